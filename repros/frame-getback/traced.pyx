@@ -1,0 +1,3 @@
+# cython: linetrace=True
+def probe():
+    return 1
