@@ -1,0 +1,3 @@
+# cython: linetrace=True, profile=True
+def compiled():
+    return 1
