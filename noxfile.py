@@ -1,0 +1,56 @@
+"""`nox -s matrix -- ARGS` is `crashmatrix run ARGS`, and `nox -s bisect -- ARGS` likewise."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    """Install the checkout, unless its requirements are as they were the last time."""
+    project = Path("pyproject.toml")
+    stamp = Path(session.virtualenv.location, "installed")
+    wanted = hashlib.sha256(project.read_bytes() + os.fsencode(Path.cwd())).hexdigest()
+    if not stamp.exists() or stamp.read_text() != wanted:
+        extra = nox.project.dependency_groups(nox.project.load_toml(project), *groups)
+        session.install("-e", ".", *extra)
+        stamp.write_text(wanted)
+
+
+def crashmatrix(session: nox.Session, command: str) -> None:
+    install(session)
+    session.run("crashmatrix", command, *session.posargs)
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Run the repros across the environments of matrix.toml."""
+    crashmatrix(session, "run")
+
+
+@nox.session
+def bisect(session: nox.Session) -> None:
+    """Find the versions at which a repro's outcome changes."""
+    crashmatrix(session, "bisect")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, on real interpreters."""
+    install(session, "test")
+    session.run("pytest", *(session.posargs or ["-n", "auto", "--maxprocesses=4"]))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code and strict mypy on the source."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")

@@ -1,0 +1,3 @@
+from crashmatrix.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Compiling a repro's native code against the cell's own headers and ABI."""

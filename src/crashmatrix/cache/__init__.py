@@ -1,0 +1,1 @@
+"""Interpreters, package sets, builds and version lists, kept between runs. Never outcomes."""

@@ -1,0 +1,68 @@
+"""What an entry's files looked like when it was made, to notice damage later."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+# Relative path to size and modification time. Whole seconds survive a CI cache's tar file.
+Manifest = dict[str, tuple[int, int]]
+
+_SMALL_ENTRY = 64
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, int(status.st_mtime)
+
+
+def _files(folder: str, prefix: str = "") -> Iterator[tuple[str, tuple[int, int]]]:
+    with os.scandir(folder) as items:
+        for item in items:
+            if item.is_dir(follow_symlinks=False):
+                yield from _files(item.path, f"{prefix}{item.name}/")
+            elif item.is_symlink():
+                yield prefix + item.name, (0, 0)
+            else:
+                yield prefix + item.name, _stamp(item.stat())
+
+
+def survey(root: Path) -> Manifest:
+    # Names that are not UTF-8 cannot be stored as JSON, and are no interpreter's.
+    return {name: stamp for name, stamp in _files(str(root)) if name.isprintable()}
+
+
+def vital_part(root: Path, manifest: Manifest) -> Manifest:
+    """The few paths worth a look on every use.
+
+    A cut in native code can pass for a segfault, and a file dropped where Python looks at
+    start-up can turn any outcome into any other. Other damage shows as an exception.
+    """
+    if len(manifest) <= _SMALL_ENTRY:
+        return {name: stamp for name, stamp in manifest.items() if stamp != (0, 0)}
+    vital = {
+        name: stamp
+        for name, stamp in manifest.items()
+        if stamp != (0, 0) and (".so" in name or "bin/python" in name or name.endswith(".cfg"))
+    }
+    for pattern in ("lib/python3*", "lib/python3*/site-packages", "usr/lib/python3*"):
+        for folder in root.glob(pattern):
+            vital[str(folder.relative_to(root))] = _stamp(folder.stat())
+    return vital
+
+
+def unchanged(root: Path, stamps: Manifest) -> bool:
+    try:
+        return all(_stamp(os.stat(f"{root}/{name}")) == stamp for name, stamp in stamps.items())
+    except OSError:
+        return False
+
+
+def intact(root: Path, manifest: Manifest) -> bool:
+    """Nothing was changed, removed or added, but for bytecode that Python wrote."""
+    try:
+        found = survey(root)
+    except OSError:
+        return False
+    return all(
+        "__pycache__/" in name and (name not in found or found[name][1] != stamp[1])
+        for name, stamp in manifest.items() - found.items()
+    ) and all("__pycache__/" in name for name in found.keys() - manifest.keys())

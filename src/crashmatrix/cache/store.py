@@ -1,0 +1,213 @@
+"""Folders that are made once, named after their inputs and shared between runs.
+
+An entry is built in place, since prefixes cannot be moved, and counts only once its seal is
+written. Whatever a killed run left without a seal is deleted by the next one that needs it.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from crashmatrix.cache import manifest
+from crashmatrix.errors import HarnessError
+from crashmatrix.progress import Progress
+
+_RECHECK_SECONDS = 2.0
+
+
+class Entry(msgspec.Struct, frozen=True):
+    path: Path
+    # What the function that made the entry returned.
+    info: dict[str, Any]
+
+
+class _Seal(msgspec.Struct):
+    info: dict[str, Any]
+    vital: manifest.Manifest
+    path: str
+
+
+def digest(*inputs: object) -> str:
+    encoded = msgspec.json.encode(inputs, enc_hook=str, order="deterministic")
+    return hashlib.sha256(encoded).hexdigest()[:16]
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def seal_of(entry: Path) -> Path:
+    return entry.with_suffix(".seal")
+
+
+def remove_entry(entry: Path) -> None:
+    seal_of(entry).unlink(missing_ok=True)
+    entry.with_suffix(".files").unlink(missing_ok=True)
+    shutil.rmtree(entry, ignore_errors=True)
+
+
+class Store:
+    def __init__(self, cache_dir: Path, progress: Progress) -> None:
+        self.cache_dir = cache_dir
+        self.root = cache_dir / "store"
+        self._progress = progress
+        self._vital: dict[Path, manifest.Manifest] = {}
+        self._checked: dict[Path, float] = {}
+        self._guard = threading.Lock()
+        self._leases: int | None = None
+
+    def get(
+        self,
+        kind: str,
+        inputs: object,
+        make: Callable[[Path], dict[str, Any] | None],
+        activity: str | None = None,
+        *,
+        still_valid: Callable[[dict[str, Any]], bool] = lambda info: True,
+    ) -> Entry:
+        """The entry for `inputs`. If there is none, `make` fills an empty folder."""
+        path = self.root / kind / digest(inputs)
+        self.lease(f"{kind}/{path.name}")
+        if (entry := self._open(path)) and still_valid(entry.info):
+            return entry
+        with self.exclusively(f"{kind}-{path.name}"):
+            if (entry := self._open(path)) and still_valid(entry.info):
+                return entry
+            if entry is None and seal_of(path).exists():
+                self._discard(path)
+            remove_entry(path)
+            path.mkdir(parents=True)
+            try:
+                if activity is None:
+                    info = make(path)
+                else:
+                    with self._progress.activity(activity):
+                        info = make(path)
+                return self._seal(path, info or {})
+            except BaseException:
+                remove_entry(path)
+                raise
+
+    def downloads(self, tool: str) -> Path:
+        """The folder where a package manager keeps what it has fetched."""
+        self.lease("downloads")
+        folder = self.cache_dir / "downloads" / tool
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder on the cache's disk. If a kill leaves it, the next pruning takes it."""
+        path = self.root / "scratch" / os.urandom(8).hex()
+        self.lease(f"scratch/{path.name}")
+        path.mkdir(parents=True)
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+
+    @contextmanager
+    def exclusively(self, name: str) -> Iterator[None]:
+        """Hold a lock against other threads and other runs."""
+        import filelock
+
+        (self.cache_dir / "locks").mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.cache_dir / "locks" / name):
+            yield
+
+    def lease(self, name: str, *, exclusive: bool = False) -> bool:
+        """Runs share a lease on what they use; pruning takes only what it can lease alone.
+
+        Each is one byte of one file, so a thousand entries cost one descriptor, and the kernel
+        frees them all when the process dies.
+        """
+        with self._guard:
+            if self._leases is None:
+                self.root.mkdir(parents=True, exist_ok=True)
+                self._leases = os.open(self.cache_dir / "leases", os.O_RDWR | os.O_CREAT, 0o666)
+        mode = fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH
+        try:
+            fcntl.lockf(self._leases, mode, 1, int(digest(name)[:12], 16))
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def discard_damaged(self, entries: Iterable[Path], *, thorough: bool) -> bool:
+        """Throw out those of `entries` that have changed since they were made; say if any had."""
+        damaged = [path for path in entries if not self._looks_whole(path, thorough=thorough)]
+        for path in damaged:
+            with self.exclusively(f"{path.parent.name}-{path.name}"):
+                # Another thread or run may have made it again in the meantime.
+                if not (self._open(path) and self._intact(path)):
+                    self._discard(path)
+        return bool(damaged)
+
+    def close(self) -> None:
+        with self._guard:
+            if self._leases is not None:
+                os.close(self._leases)
+                self._leases = None
+
+    def _looks_whole(self, path: Path, *, thorough: bool) -> bool:
+        if path in self._vital and manifest.unchanged(path, self._vital[path]):
+            checked = self._checked.get(path)
+            if not thorough or (checked and time.monotonic() - checked < _RECHECK_SECONDS):
+                return True
+        return self._intact(path)
+
+    def _intact(self, path: Path) -> bool:
+        try:
+            listed = path.with_suffix(".files").read_bytes()
+            whole = manifest.intact(path, msgspec.json.decode(listed, type=manifest.Manifest))
+        except (OSError, msgspec.DecodeError):
+            return False
+        if whole:
+            self._checked[path] = time.monotonic()
+        return whole
+
+    def _open(self, path: Path) -> Entry | None:
+        try:
+            seal = msgspec.json.decode(seal_of(path).read_bytes(), type=_Seal)
+        except (OSError, msgspec.DecodeError):
+            return None
+        moved = seal.path != str(path)
+        if moved or not path.is_dir():
+            return None
+        if not manifest.unchanged(path, seal.vital):
+            return self._seal(path, seal.info) if self._intact(path) else None
+        self._vital[path] = seal.vital
+        with suppress(OSError):
+            seal_of(path).touch()  # pruning goes by the time of last use
+        return Entry(path, seal.info)
+
+    def _seal(self, path: Path, info: dict[str, Any]) -> Entry:
+        try:
+            files = manifest.survey(path)
+            vital = manifest.vital_part(path, files)
+            write_atomically(path.with_suffix(".files"), msgspec.json.encode(files))
+            encoded = msgspec.json.encode(_Seal(info, vital, str(path)))
+            write_atomically(seal_of(path), encoded)
+        except OSError as error:
+            raise HarnessError(f"cannot write to the cache: {error.strerror}") from error
+        self._vital[path] = vital
+        return Entry(path, msgspec.json.decode(encoded, type=_Seal).info)
+
+    def _discard(self, path: Path) -> None:
+        self._progress.note(f"the cache entry {path.parent.name}/{path.name} is damaged; remaking")
+        self._vital.pop(path, None)
+        self._checked.pop(path, None)
+        remove_entry(path)

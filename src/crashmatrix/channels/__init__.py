@@ -1,0 +1,1 @@
+"""The package ecosystems that things come from: conda-forge, apt and PyPI."""

@@ -1,0 +1,123 @@
+"""Prefixes made of conda-forge packages. py-rattler is imported only on a cache miss."""
+
+import os
+import struct
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from crashmatrix.cache.store import Entry
+from crashmatrix.errors import Unavailable, Unsupported
+from crashmatrix.machine import host_arch
+from crashmatrix.vocabulary import Arch
+from crashmatrix.workspace import Workspace
+
+if TYPE_CHECKING:
+    from crashmatrix.channels.rattler_client import RattlerClient
+
+
+class Package(msgspec.Struct, frozen=True):
+    name: str
+    version: str
+    build: str
+
+    @property
+    def spec(self) -> str:
+        return f"{self.name} =={self.version} {self.build}"
+
+
+class _Solution(msgspec.Struct, frozen=True):
+    packages: tuple[Package, ...] = ()
+    conflict: str = ""
+
+
+def subdir(arch: Arch) -> str:
+    return "linux-64" if arch is Arch.X86_64 else "linux-aarch64"
+
+
+def builds_of(workspace: Workspace, name: str, arch: Arch) -> list[Package]:
+    """Every build of a package, the most recent rebuild of each version first."""
+    return workspace.listings.get(
+        f"conda-forge's list of {name} for {arch}",
+        workspace.settings.conda_channel,
+        list[Package],
+        lambda: _client(workspace).search(name, subdir(arch)),
+    )
+
+
+def solved_prefix(workspace: Workspace, what: str, specs: Sequence[str], arch: Arch) -> Entry:
+    """A prefix of the newest packages that fit: it follows the channel, an hour behind at most."""
+
+    def solve() -> _Solution:
+        try:
+            return _Solution(_client(workspace).solve(specs, subdir(arch)))
+        except Unsupported as conflict:
+            return _Solution(conflict=conflict.log)
+
+    inputs = (workspace.settings.conda_channel, specs, arch)
+    solution = workspace.listings.get(f"conda-forge's versions of {what}", inputs, _Solution, solve)
+    if solution.conflict:
+        raise Unsupported(f"conda-forge has no {what} that fit together", solution.conflict)
+    exact = [package.spec for package in solution.packages]
+    return prefix(workspace, "packages", what, [exact], arch)
+
+
+def prefix(
+    workspace: Workspace,
+    kind: str,
+    what: str,
+    alternatives: Sequence[Sequence[str]],
+    arch: Arch,
+    finish: Callable[[Path], None] | None = None,
+) -> Entry:
+    """Install the first list of specs that can be solved, once."""
+
+    def make(folder: Path) -> dict[str, Any]:
+        packages = _client(workspace).install(alternatives, subdir(arch), folder)
+        _revive_bytecode(folder)
+        if finish:
+            finish(folder)
+        return {"packages": {each.name: (each.version, each.build) for each in packages}}
+
+    inputs = (workspace.settings.conda_channel, alternatives, arch)
+    return workspace.store.get(kind, inputs, make, f"installing {what}")
+
+
+def tools(
+    workspace: Workspace,
+    what: str,
+    specs: Sequence[str],
+    finish: Callable[[Path], None] | None = None,
+) -> Path:
+    """Programs for the harness's own use."""
+
+    def install() -> Path:
+        try:
+            return prefix(workspace, "tools", what, [specs], host_arch(), finish).path
+        except Unsupported as conflict:
+            raise Unavailable(f"conda-forge does not have {what} here", conflict.log) from conflict
+
+    return workspace.provisioned(("tools", *specs), install)
+
+
+def _client(workspace: Workspace) -> "RattlerClient":
+    from crashmatrix.channels.rattler_client import RattlerClient
+
+    return workspace.once("rattler", lambda: RattlerClient(workspace))
+
+
+def _revive_bytecode(folder: Path) -> None:
+    """Packaging moves some sources' times by a second, and Python then compiles them on every
+    start, since cells cannot write to the cache."""
+    for compiled in folder.glob("lib/python3*/**/__pycache__/*.pyc"):
+        source = compiled.parent.parent / f"{compiled.name.partition('.')[0]}.py"
+        with compiled.open("rb") as file:
+            header = file.read(16)
+        if len(header) < 16 or not source.exists():
+            continue
+        flags, modified, size = struct.unpack("<4xIII", header)
+        status = source.stat()
+        if flags == 0 and size == status.st_size and 0 < abs(status.st_mtime - modified) <= 2:
+            os.utime(source, (modified, modified))

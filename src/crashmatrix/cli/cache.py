@@ -1,0 +1,58 @@
+import click
+import msgspec
+
+from crashmatrix.cache import upkeep
+from crashmatrix.cli import options
+
+
+@click.group("cache", invoke_without_command=True)
+@click.pass_context
+def command(context: click.Context) -> None:
+    """Measure or empty the cache. Safe beside a run: what is in use stays."""
+    if context.invoked_subcommand is None:
+        context.invoke(size)
+
+
+@command.command()
+@options.json_option
+def size(as_json: bool) -> None:
+    """Show where the cache is and what it holds."""
+    from rich.filesize import decimal
+
+    with options.open_workspace({}) as workspace:
+        sizes = upkeep.sizes(workspace.store)
+    folder, total = workspace.settings.cache_dir, sum(sizes.values())
+    if as_json:
+        click.echo(msgspec.json.encode({"path": str(folder), "bytes": total, "kinds": sizes}))
+        return
+    click.echo(folder)
+    for kind, amount in (*sizes.items(), ("total", total)):
+        click.echo(f"  {kind:14}{decimal(amount):>10}")
+
+
+@command.command()
+@click.option(
+    "--days",
+    type=click.FloatRange(min=0),
+    default=30,
+    show_default=True,
+    help="Keep what was used within so many days.",
+)
+def prune(days: float) -> None:
+    """Remove what has not been used lately, and what killed runs left half made."""
+    with options.open_workspace({}) as workspace:
+        pruned = upkeep.prune(workspace.store, days)
+    _tell(pruned)
+
+
+@command.command()
+def clear() -> None:
+    """Remove everything. Container images stay with the engine."""
+    with options.open_workspace({}) as workspace:
+        pruned = upkeep.clear(workspace.store)
+    _tell(pruned)
+
+
+def _tell(pruned: upkeep.Pruned) -> None:
+    kept = f"; kept {pruned.in_use} that a run is using" if pruned.in_use else ""
+    click.echo(f"removed {pruned.removed} entries{kept}")

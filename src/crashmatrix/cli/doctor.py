@@ -1,0 +1,30 @@
+from typing import Any
+
+import click
+import msgspec
+from rich.table import Table
+from rich.text import Text
+
+from crashmatrix.cli import options
+from crashmatrix.doctor import examine
+from crashmatrix.reports.terminal import new_console
+
+
+@click.command("doctor")
+@options.json_option
+@options.network_options
+def command(**flags: Any) -> int:
+    """Say what this machine can provide, and how to get the rest."""
+    with options.open_workspace(flags) as workspace:
+        findings = list(examine(workspace))
+    if flags["as_json"]:
+        click.echo(msgspec.json.encode({"findings": findings}))
+        return 0
+    table = Table.grid(padding=(0, 2))
+    for _ in range(3):
+        table.add_column(overflow="fold")
+    for finding in findings:
+        state = Text("ok", "green") if finding.available else Text("missing", "bold yellow")
+        table.add_row(state, finding.name, finding.detail)
+    new_console().print(table)
+    return 0

@@ -1,0 +1,58 @@
+from typing import Any
+
+import click
+import msgspec
+
+from crashmatrix.cli import options
+from crashmatrix.plan.cells import Cell
+from crashmatrix.plan.selection import plan
+from crashmatrix.plan.shards import Shard
+from crashmatrix.record import SCHEMA
+from crashmatrix.reports.summary import printable
+
+
+@click.command("list")
+@options.selection_options
+@options.cell_options
+@click.option("--shard", metavar="I/N", help="List the I-th of N parts, counted from 1.")
+@options.json_option
+@options.network_options
+def command(**flags: Any) -> int:
+    """List the cells that `run` would run, without running them."""
+    shard = Shard.parse(flags["shard"]) if flags["shard"] else None
+    selection, cell_options = options.selection_from(flags), options.options_from(flags)
+    with options.open_workspace(flags) as workspace:
+        cells = plan(workspace, selection, cell_options)
+    cells = shard.take(cells) if shard else cells
+    if flags["as_json"]:
+        click.echo(msgspec.json.encode({"schema": SCHEMA, "cells": list(map(_described, cells))}))
+        return 0
+    width = max((len(cell.id) for cell in cells), default=0)
+    for cell in cells:
+        choice = cell.choice
+        source = choice.outcome or f"{choice.release} from {choice.provider}".strip()
+        click.echo(printable(f"{cell.id:{width}}  {source}"))
+    problems = dict.fromkeys(
+        f"{c.choice.outcome}: {c.choice.problem}" for c in cells if c.choice.outcome
+    )
+    hidden = [] if selection.sets else [r.name for r in selection.load_repros() if not r.default]
+    if hidden:
+        problems[f"not run by default: {', '.join(hidden)}"] = None
+    click.echo(printable("\n".join([*problems, f"{len(cells)} cells"])), err=True)
+    return 0
+
+
+def _described(cell: Cell) -> dict[str, object]:
+    choice = cell.choice
+    return {
+        "id": cell.id,
+        "repro": cell.repro.name,
+        "title": cell.repro.title,
+        "case": cell.case.name,
+        "control": cell.case.control,
+        "request": choice.request,
+        "requested_packages": cell.requested_packages,
+        "provider": choice.provider or None,
+        "release": choice.release or None,
+        "problem": choice.problem or None,
+    }

@@ -1,0 +1,115 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from crashmatrix import record
+from crashmatrix.cache.store import digest
+from crashmatrix.cli import options
+from crashmatrix.errors import UsageError
+from crashmatrix.execute.parallel import run_cells
+from crashmatrix.execute.runner import Runner
+from crashmatrix.plan.cells import Cell
+from crashmatrix.plan.selection import plan
+from crashmatrix.plan.shards import Shard
+from crashmatrix.privacy import shareable_path
+from crashmatrix.reports.summary import counts_line, exit_status
+from crashmatrix.results import CellResult
+from crashmatrix.vocabulary import Outcome
+
+
+@click.command("run")
+@options.selection_options
+@options.cell_options
+@options.jobs_option
+@click.option("--shard", metavar="I/N", help="Run the I-th of N parts, counted from 1.")
+@options.strict_option
+@options.results_option
+@click.option("--name", metavar="NAME", help="Record the run as NAME.jsonl, replacing that file.")
+@click.option("--resume", is_flag=True, help="Finish the newest unfinished run of these cells.")
+@options.json_option
+@options.network_options
+def command(**flags: Any) -> int:
+    """Run repros across environments.
+
+    A PATH is a script, a repro folder or a folder of repros; by default, repros/.
+    """
+    shard = Shard.parse(flags["shard"]) if flags["shard"] else None
+    selection, cell_options = options.selection_from(flags), options.options_from(flags)
+    with options.open_workspace(flags) as workspace:
+        everything = plan(workspace, selection, cell_options)
+        cells = shard.take(everything) if shard else everything
+        header = record.new_header(shard=str(shard) if shard else None, plan=_fingerprint(cells))
+        writer, kept = _start(flags["results"], header, flags["name"], resume=flags["resume"])
+        results = {result.id: _slim(result) for result in kept}
+        if kept:
+            workspace.progress.note(f"resuming {writer.path.name} after {len(kept)} cells")
+        waiting = [cell for cell in cells if cell.id not in results]
+        for result in run_cells(Runner(workspace), waiting, flags["jobs"]):
+            writer.add(result)
+            results[result.id] = _slim(result)
+        writer.finish()
+
+    ordered = [results[cell.id] for cell in cells]
+    if not everything:
+        click.echo("crashmatrix: nothing ran, since no cell is selected", err=True)
+    if flags["as_json"]:
+        sys.stdout.buffer.writelines(record.document_chunks(writer.path))
+        click.echo(counts_line(ordered), err=True)
+    else:
+        from crashmatrix.reports.terminal import new_console, print_run
+
+        print_run(new_console(), ordered)
+    sys.stdout.flush()
+    click.echo(f"results: {shareable_path(writer.path)}", err=True)
+    if everything and not cells:
+        return 0
+    return exit_status(ordered, strict=flags["strict"])
+
+
+def _slim(result: CellResult) -> CellResult:
+    """What the closing summary needs. The rest is on disk, so memory stays flat."""
+    shown = 8 if result.verdict.unexpected else 0
+    return replace(
+        result,
+        stdout="",
+        stderr="",
+        threads=(),
+        package_builds={},
+        frames=result.frames[:shown],
+        python_stack=result.python_stack[:shown],
+    )
+
+
+def _fingerprint(cells: list[Cell]) -> str:
+    """Equal for runs whose cells may be mixed: the same cells, options and files."""
+    repros = dict.fromkeys(cell.repro for cell in cells)
+    files = {id(repro.files): repro.files for repro in repros}
+    chosen = [(cell.id, cell.options) for cell in cells]
+    return digest(chosen, list(files.values()), [repro.cases for repro in repros])
+
+
+def _start(
+    folder: Path, header: record.Header, name: str | None, *, resume: bool
+) -> tuple[record.RunWriter, tuple[CellResult, ...]]:
+    if name is not None and ("/" in name or not name.strip(".")):
+        raise UsageError(f"--name: {name!r} is not a file name; --results chooses the folder")
+    name = name and name.removesuffix(".jsonl")
+    if not resume:
+        return record.RunWriter.create(folder, header, name), ()
+    candidates = [folder / f"{name}.jsonl"] if name else folder.glob("[!.]*.jsonl")
+    for path in sorted(filter(Path.exists, candidates), key=lambda p: -p.stat().st_mtime_ns):
+        with path.open("rb") as file:
+            if str(header.plan).encode() not in file.readline(4096):
+                continue
+        run = record.read_run(path)
+        if run.complete:
+            break
+        # Whatever ended the run may have caused these.
+        retried = (Outcome.ERROR, Outcome.UNAVAILABLE)
+        run = replace(run, cells=tuple(each for each in run.cells if each.outcome not in retried))
+        return record.RunWriter.reopen(path, run), run.cells
+    click.echo("note: there is no unfinished run of these cells and files; starting anew", err=True)
+    return record.RunWriter.create(folder, header, name), ()

@@ -1,0 +1,153 @@
+"""Native frames and the Python stack of a run that crashed or hung.
+
+Native frames come from the run itself. The Python stack, and native frames under emulation, need
+a handler inside the process. That could change what happens, so it goes into a further run,
+which counts only if it ends as the first did and never decides the outcome.
+"""
+
+import ctypes
+import time
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.channels import conda
+from crashmatrix.classify.outcome import Ending, classify
+from crashmatrix.classify.python_stack import python_stack
+from crashmatrix.classify.signature import stuck_thread
+from crashmatrix.errors import CellStopped, HarnessError
+from crashmatrix.results import Frame, Stack
+from crashmatrix.runtimes.jobs import Job, Report, Runtime
+from crashmatrix.vocabulary import Outcome
+from crashmatrix.workspace import Workspace
+
+# A flaky crash may take several further runs to come again.
+_MAX_TRIES = 10
+_PATIENCE_SECONDS = 3.0
+_CATCHABLE = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP")
+
+
+class Backtrace(msgspec.Struct, frozen=True, kw_only=True):
+    frames: tuple[Frame, ...] = ()
+    threads: tuple[Stack, ...] = ()
+    python_stack: tuple[Frame, ...] = ()
+    stack_overflow: bool = False
+    notes: tuple[str, ...] = ()
+
+
+@cache
+def machine_libdw() -> str | None:
+    try:
+        ctypes.CDLL("libdw.so.1")
+    except OSError:
+        return None
+    return "libdw.so.1"
+
+
+def libdw_for(workspace: Workspace, runtime: Runtime) -> str:
+    if runtime.name == "container":
+        from crashmatrix.runtimes.container import container_of
+
+        return container_of(runtime).kit.libdw
+    return machine_libdw() or f"{conda.tools(workspace, 'elfutils', ['elfutils'])}/lib/libdw.so.1"
+
+
+def collect(workspace: Workspace, runtime: Runtime, job: Job, first: Report) -> Backtrace:
+    ending = classify(first)
+    if ending.outcome is not Outcome.TIMEOUT and ending.signal not in _CATCHABLE:
+        return Backtrace(notes=(f"no backtrace: {ending.signal} is not a crash of its own",))
+    notes = []
+    try:
+        native = _native(workspace, runtime, job, first, ending)
+    except CellStopped as problem:
+        native = Backtrace()
+        notes.append(f"no native frames: {problem}")
+    try:
+        stack = _python(runtime, job, first, ending)
+        if not stack:
+            notes.append("no Python stack: no Python code was running in that thread")
+    except CellStopped as problem:
+        stack = ()
+        notes.append(f"no Python stack: {problem}")
+    return replace(native, python_stack=stack, notes=tuple(notes))
+
+
+def _native(
+    workspace: Workspace, runtime: Runtime, job: Job, report: Report, ending: Ending
+) -> Backtrace:
+    if not report.traced:
+        raise HarnessError("the program was not traced (trace = false, or ptrace is not allowed)")
+    job = replace(job, libdw=libdw_for(workspace, runtime))
+    if runtime.emulated:
+        job = replace(job, preload=_guest_handler(workspace), abort_on_timeout=True)
+    problem = report.crash.problem if report.crash else report.hung_problem
+    if not (problem or report.hung or (report.crash and report.crash.frames)):
+        report = _again(runtime, job, ending)
+    if crash := report.crash:
+        found = Backtrace(frames=crash.frames, stack_overflow=crash.stack_overflow)
+    else:
+        stuck = stuck_thread(report.hung)
+        found = Backtrace(frames=stuck.frames if stuck else (), threads=report.hung)
+    if not found.frames:
+        problem = crash.problem if crash else report.hung_problem
+        raise HarnessError(problem or "the program's registers could not be read")
+    return found
+
+
+def _python(runtime: Runtime, job: Job, first: Report, ending: Ending) -> tuple[Frame, ...]:
+    for said in (first.crash.last_words if first.crash else "", first.stderr):
+        if ending.outcome.crashed and (stack := python_stack(said, first.folder)):
+            return stack
+    python, *arguments = job.argv
+    job = replace(
+        job,
+        # The option survives -I and -E; the variable reaches children.
+        argv=(python, "-X", "faulthandler", *arguments),
+        env=job.env | {"PYTHONFAULTHANDLER": "1"},
+        libdw=None,
+        abort_on_timeout=True,
+        keep=job.keep * 8,
+    )
+    report = _again(runtime, job, ending)
+    return python_stack(report.stderr, report.folder) or ()
+
+
+def _again(runtime: Runtime, job: Job, wanted: Ending) -> Report:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for _ in range(_MAX_TRIES):
+        report = runtime.run(job)
+        ending = classify(report)
+        if (ending.outcome, ending.signal, ending.child) == (
+            wanted.outcome,
+            wanted.signal,
+            wanted.child,
+        ):
+            return report
+        if time.monotonic() > deadline:
+            break
+    raise HarnessError(f"the {wanted.outcome} did not come again in a further run")
+
+
+def _guest_handler(workspace: Workspace) -> str:
+    from crashmatrix.build import steps
+    from crashmatrix.build.toolchain import cross_toolchain
+
+    source = Path(steps.__file__).with_name("guest_registers.c").read_bytes()
+
+    def make(folder: Path) -> None:
+        toolchain = cross_toolchain(workspace, "c")
+        flags = ("-shared", "-fPIC", "-O1", "-nostdlib", "-fno-stack-protector")
+        job = Job(
+            argv=(*toolchain.command, *flags, "handler.c", "-o", "handler.so"),
+            env=toolchain.env,
+            files={"handler.c": source},
+            collect=("handler.so",),
+            timeout=steps.BUILD_SECONDS,
+        )
+        if not (report := toolchain.runtime.run(job)).ok:
+            raise steps.failure(report, "the crash handler")
+        (folder / "handler.so").write_bytes(report.collected["handler.so"])
+
+    return f"{workspace.store.get('tools', source, make).path}/handler.so"

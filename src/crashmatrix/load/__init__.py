@@ -1,0 +1,1 @@
+"""Reading repros and `matrix.toml`, and refusing wrong ones before anything runs."""

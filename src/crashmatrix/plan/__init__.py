@@ -1,0 +1,1 @@
+"""From repros and requests to the cells of a run."""

@@ -1,0 +1,128 @@
+"""Cells: a case, in an environment, with chosen package versions. All of this is pure."""
+
+import itertools
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.plan.resolve import Choice
+from crashmatrix.privacy import shareable_path
+from crashmatrix.repro import Case, Repro
+from crashmatrix.requirements import is_local, name_of
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    """What the command line adds to every cell."""
+
+    # Each has been through `requirements.checked`.
+    requirements: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    python_args: tuple[str, ...] = ()
+    repeat: int | None = None
+    timeout: float | None = None
+    backtrace: bool = True
+    # Characters added to the scratch folder's name, to move the heap's layout.
+    padding: int = 0
+    # Building a source distribution runs its code on the host, outside any container.
+    wheels_only: bool = False
+
+
+class Cell(msgspec.Struct, frozen=True, kw_only=True):
+    repro: Repro
+    case: Case
+    choice: Choice
+    # One version, or "latest", from each `[versions]` axis.
+    versions: tuple[tuple[str, str], ...] = ()
+    options: Options = Options()
+
+    @property
+    def requested_packages(self) -> tuple[str, ...]:
+        axes = (f"{name}=={version}" for name, version in self.versions)
+        return (*axes, *map(_shareable, self.options.requirements))
+
+    @property
+    def id(self) -> str:
+        """From what was asked for alone, so `3.13` is the same cell after the next release."""
+        options = self.options
+        variables = (f"{name}={value}" for name, value in options.env)
+        padding = [f"padding={options.padding}"] if options.padding else []
+        extras = [*self.requested_packages, *variables, *options.python_args, *padding]
+        suffix = f"[{','.join(extras)}]" if extras else ""
+        return f"{self.repro.name}/{self.case.name}@{self.choice.request.label}{suffix}"
+
+    @property
+    def controls(self) -> list["Cell"]:
+        """The cells that gate this one."""
+        if self.case.control:
+            return []
+        return [replace(self, case=case) for case in self.repro.cases if case.control]
+
+    def packages(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """What to install from PyPI and from conda-forge. Later sources override by name."""
+        pypi, conda = list(self.repro.dependencies), list(self.repro.conda)
+        from_conda = set(map(name_of, conda))
+        axes = [name if v == "latest" else f"{name}=={v}" for name, v in self.versions]
+        for overrides in (axes, self.options.requirements):
+            names = set(map(name_of, overrides))
+            pypi = [each for each in pypi if name_of(each) not in names]
+            conda = [each for each in conda if name_of(each) not in names]
+            for each in overrides:
+                (conda if name_of(each) in from_conda else pypi).append(each)
+        return tuple(pypi), tuple(conda)
+
+    def rerun(self, python: str | None = None, installed: Mapping[str, str] = {}) -> str:
+        """The command for this cell alone, with floating versions fixed at those that ran."""
+        request, options = self.choice.request, self.options
+        words = ["crashmatrix", "run", shareable_path(self.repro.path)]
+        flags: list[tuple[str, object]] = [
+            ("--case", self.case.name if len(self.repro.cases) > 1 else None),
+            ("--image", request.image),
+            ("--python", python or request.python),
+            ("--build", request.build),
+            ("--libc", request.libc),
+            ("--arch", request.arch),
+            ("--provider", request.provider),
+            *(("--configure", flag) for flag in request.configure),
+            *(("--with", each) for each in self._pins(installed)),
+            *(("--env", f"{name}={value}") for name, value in options.env),
+            *(("--python-arg", argument) for argument in options.python_args),
+            ("--repeat", options.repeat),
+            ("--timeout", options.timeout and f"{options.timeout:g}"),
+            ("--padding", options.padding or None),
+        ]
+        for flag, value in flags:
+            if value is not None:
+                words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+        return shlex.join(words + ["--container"] * request.container)
+
+    def _pins(self, installed: Mapping[str, str]) -> Iterator[str]:
+        axes = [name if v == "latest" else f"{name}=={v}" for name, v in self.versions]
+        for each in (*axes, *self.options.requirements):
+            floating = name_of(each) in installed and not any(mark in each for mark in "[@")
+            yield f"{name_of(each)}=={installed[name_of(each)]}" if floating else _shareable(each)
+
+
+def _shareable(requirement: str) -> str:
+    if not is_local(requirement):
+        return requirement
+    path = shareable_path(Path(requirement))
+    return path if path.startswith(("/", "~", ".")) else f"./{path}"
+
+
+def version_axes(repro: Repro, options: Options) -> list[list[tuple[str, str]]]:
+    """`--with` replaces the axis of the package that it names."""
+    overridden = set(map(name_of, options.requirements))
+    return [
+        [(name, version) for version in versions]
+        for name, versions in repro.versions.items()
+        if name not in overridden
+    ]
+
+
+def cells_of(repro: Repro, choice: Choice, options: Options) -> Iterator[Cell]:
+    for versions in itertools.product(*version_axes(repro, options)):
+        for case in repro.cases:
+            yield Cell(repro=repro, case=case, choice=choice, versions=versions, options=options)

@@ -1,0 +1,132 @@
+"""What a command line selects: repros, environments and cases."""
+
+import math
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.errors import UsageError
+from crashmatrix.load import tables
+from crashmatrix.load.matrix import (
+    MATRIX_FILE,
+    Entry,
+    Matrix,
+    Selected,
+    load_matrix,
+    requests_of,
+)
+from crashmatrix.load.repros import load_repros
+from crashmatrix.plan.cells import Cell, Options, cells_of, version_axes
+from crashmatrix.plan.resolve import Choice, Resolver
+from crashmatrix.repro import Repro
+from crashmatrix.workspace import Workspace
+
+MAX_CELLS = 100_000
+DEFAULT_REPROS = Path("repros")
+
+
+class Selection(msgspec.Struct, frozen=True, kw_only=True):
+    paths: tuple[Path, ...] = ()
+    matrix: Path | None = None
+    sets: tuple[str, ...] = ()
+    keyword: str | None = None
+    cases: tuple[str, ...] = ()
+    # The command line's axis options, and its --container, --provider and --configure.
+    entry: Entry = Entry()
+
+    @property
+    def matrix_file(self) -> Path:
+        return self.matrix or Path(MATRIX_FILE)
+
+    def load_matrix(self) -> Matrix:
+        if self.matrix is None and not self.matrix_file.exists():
+            return Matrix()
+        return load_matrix(self.matrix_file)
+
+    def load_repros(self) -> list[Repro]:
+        if not self.paths and not DEFAULT_REPROS.is_dir():
+            raise UsageError("there is no repros/ folder here; name a script or a repro folder")
+        repros = load_repros(self.paths or [DEFAULT_REPROS])
+        known = {case.name: None for repro in repros for case in repro.cases}
+        for name in self.cases:
+            if name not in known:
+                raise UsageError(
+                    f"--case: no case is named {name!r}; {tables.suggestion(name, known)}"
+                )
+        return repros
+
+
+def plan(workspace: Workspace, selection: Selection, options: Options) -> list[Cell]:
+    """Every selected cell, once, in the order of repros and then of environments."""
+    repros, matrix = selection.load_repros(), selection.load_matrix()
+    wanted = [
+        (each.request, chosen)
+        for each in _environments(selection, matrix, repros)
+        if (chosen := [repro for repro in repros if _runs_on(repro, each.repros)])
+    ]
+    _check_size(sum(_cell_count(repro, options) for _, chosen in wanted for repro in chosen))
+
+    resolver = Resolver(workspace, matrix.providers)
+    choices: dict[Repro, list[Choice]] = {repro: [] for repro in repros}
+    for request, chosen in wanted:
+        resolved = resolver.resolve(request)
+        for repro in chosen:
+            choices[repro] += resolved
+    _check_size(sum(_cell_count(repro, options) * len(each) for repro, each in choices.items()))
+
+    cells: dict[str, Cell] = {}
+    keyword = (selection.keyword or "").casefold()
+    for repro, each in choices.items():
+        for cell in (cell for choice in each for cell in cells_of(repro, choice, options)):
+            named = not selection.cases or cell.case.name in selection.cases
+            if named and keyword in (identifier := cell.id).casefold():
+                cells.setdefault(identifier, cell)
+    return list(cells.values())
+
+
+def _environments(selection: Selection, matrix: Matrix, repros: list[Repro]) -> list[Selected]:
+    file, given = selection.matrix_file, selection.entry
+    names = selection.sets or (("default",) if matrix.sets and not given else ())
+    for name in names:
+        if name not in matrix.sets:
+            hint = tables.suggestion(name, matrix.sets)
+            raise UsageError(f"{file}: sets: no set is named {name!r}; {hint}")
+    entries = [(name, entry) for name in names for entry in matrix.sets[name]]
+    if given or not names:
+        # Axis options replace a set's environments, and keep its choice of repros.
+        globs = dict.fromkeys(entry.repros for _, entry in entries) or {(): None}
+        return [Selected(each, glob) for glob in globs for each in requests_of(given, Path())]
+
+    selected = []
+    for name, entry in entries:
+        with tables.located(f"{file}: sets.{name}"):
+            for glob in () if selection.paths else entry.repros:
+                if not any(fnmatchcase(repro.name, glob) for repro in repros):
+                    hint = tables.suggestion(glob, (repro.name for repro in repros))
+                    raise UsageError(f"repros: {glob!r} matches no repro; {hint}")
+            entry = replace(
+                entry,
+                container=entry.container or given.container,
+                provider=given.provider or entry.provider,
+                configure=entry.configure + given.configure,
+            )
+            selected += [Selected(each, entry.repros) for each in requests_of(entry, file.parent)]
+    return selected
+
+
+def _runs_on(repro: Repro, globs: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(repro.name, glob) for glob in globs) if globs else repro.default
+
+
+def _cell_count(repro: Repro, options: Options) -> int:
+    return len(repro.cases) * math.prod(map(len, version_axes(repro, options)))
+
+
+def _check_size(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise UsageError(
+            f"that makes {cells:,} cells, and the limit for a run is {MAX_CELLS:,}; "
+            "name fewer repros, environments or [versions]"
+        )

@@ -1,0 +1,51 @@
+"""What a provider is."""
+
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+from packaging.version import Version
+
+from crashmatrix.environment import Target
+from crashmatrix.runtimes.jobs import Job, Runtime
+from crashmatrix.workspace import Workspace
+
+_COMMON_IMPORTS = "import ctypes, json, subprocess, sysconfig, threading, traceback, weakref"
+
+
+class Installation(msgspec.Struct, frozen=True, kw_only=True):
+    """An interpreter on disk. What it really is, only running it tells."""
+
+    executable: str
+    provider: str
+    # Equal only for the same interpreter: builds and package sets are cached under it.
+    identity: str
+    distribution: str = ""
+    entry: Path | None = None
+    env: dict[str, str] = {}
+    cflags: tuple[str, ...] = ()
+    # Where its libc is under emulation, if it brings its own.
+    sysroot: str | None = None
+    # Name to version and build, for packages that were installed together with it.
+    packages: dict[str, tuple[str, str]] = {}
+
+
+class Provider(Protocol):
+    def releases(self, workspace: Workspace, target: Target) -> list[Version]:
+        """Raises `Unavailable` to say why it has none, and `Outage` if it cannot tell."""
+
+    def install(
+        self, workspace: Workspace, release: str, target: Target, runtime: Runtime
+    ) -> Installation:
+        """`release` is one of `releases`, or the path that the request names."""
+
+
+def compile_common_modules(runtime: Runtime, installation: Installation, folder: Path) -> None:
+    """Cells cannot write bytecode, so without this each would compile these modules again."""
+    job = Job(
+        argv=(installation.executable, "-I", "-c", _COMMON_IMPORTS),
+        env=runtime.env | installation.env,
+        sysroot=installation.sysroot,
+        timeout=120,
+    )
+    runtime.run_writing(job, folder)

@@ -1,0 +1,1 @@
+"""Getting the interpreter and the packages that a cell needs."""

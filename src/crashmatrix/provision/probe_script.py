@@ -1,0 +1,46 @@
+"""Runs on the interpreter under test, 3.7 or newer, in a process of its own: what is it?"""
+
+import json
+import os
+import platform
+import site
+import sys
+import sysconfig
+
+
+def glibc_version() -> str:
+    try:
+        return (os.confstr("CS_GNU_LIBC_VERSION") or " ").split(" ")[1]
+    except (ValueError, OSError):
+        return ""
+
+
+def build() -> str:
+    names = ("CFLAGS", "CPPFLAGS", "PY_CORE_CFLAGS", "LDFLAGS")
+    flags = " ".join(str(sysconfig.get_config_var(name)) for name in names)
+    if "-fsanitize=address" in flags:
+        return "asan"
+    if hasattr(sys, "gettotalrefcount"):
+        return "debug"
+    return "release" if flags.rfind("-DNDEBUG") > flags.rfind("-UNDEBUG") else "assert"
+
+
+if __name__ == "__main__":
+    paths = sysconfig.get_paths()
+    base = os.path.realpath(sys.executable)
+    # A build that was never installed keeps its headers in its source and build folders.
+    in_tree = [os.path.dirname(sysconfig.get_config_h_filename())] * sysconfig.is_python_build()
+    facts = {
+        "implementation": sys.implementation.name,
+        "version": platform.python_version().rstrip("+"),
+        "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+        "build": build(),
+        "glibc": glibc_version(),
+        "machine": os.uname().machine,
+        "extension_suffix": sysconfig.get_config_var("EXT_SUFFIX"),
+        "includes": [paths["include"], paths["platinclude"], *in_tree],
+        "base_executable": base,
+        "prefixes": [sys.prefix, sys.base_prefix],
+        "venv_packages": site.getsitepackages() if sys.prefix != sys.base_prefix else [],
+    }
+    print("\n" + json.dumps(facts))

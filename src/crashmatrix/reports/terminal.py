@@ -1,0 +1,83 @@
+"""How a run ends in a terminal: the grid, what needs attention, and the counts."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from crashmatrix.reports.grid import grid
+from crashmatrix.reports.summary import by_signature, counts_line, outcome_with_rate, printable
+from crashmatrix.results import CellResult
+from crashmatrix.vocabulary import Outcome
+
+PIPED_WIDTH = 100
+FRAMES_SHOWN = 8
+_MAX_SKIP_REASONS = 12
+
+
+def new_console(**options: object) -> Console:
+    """Nothing that a program printed is taken for markup."""
+    console = Console(markup=False, highlight=False, emoji=False, **options)  # type: ignore[arg-type]
+    if not console.is_terminal:
+        console.width = PIPED_WIDTH
+    return console
+
+
+def print_run(console: Console, cells: Sequence[CellResult]) -> None:
+    if cells:
+        for part in grid(cells, console.width):
+            console.print(part)
+    text = Text()
+    for line, style in (*_unexpected(cells), *_flaky(cells), *_skipped(cells)):
+        text.append(printable(line) + "\n", style)
+    text.append(counts_line(cells), "bold")
+    # Left unwrapped, so that commands can be copied.
+    console.print(text, soft_wrap=True)
+
+
+def _unexpected(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
+    unexpected = [cell for cell in cells if cell.verdict.unexpected]
+    groups = by_signature(unexpected)
+    if passed := [cell for cell in unexpected if not cell.signature]:
+        groups["pass, where a failure was expected"] = passed
+    for signature, group in groups.items():
+        yield signature, "bold red"
+        for frame in group[0].frames[:FRAMES_SHOWN]:
+            yield f"    {frame}", "dim"
+        for frame in group[0].python_stack[:3]:
+            yield f"    Python: {frame}", "dim"
+        for cell in group:
+            expected = " or ".join(cell.expected) or "pass"
+            yield f"  {cell.verdict}: {cell.id}: {outcome_with_rate(cell)}, expected {expected}", ""
+            for detail in filter(None, (cell.message, *cell.notes)):
+                yield f"    - {' '.join(detail.splitlines())}", ""
+            yield f"    {cell.rerun}", "cyan"
+        yield "", ""
+
+
+def _flaky(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
+    expected = [cell for cell in cells if not cell.verdict.unexpected]
+    for cell in expected:
+        if cell.flaky:
+            yield f"{cell.id}: {outcome_with_rate(cell)}", "yellow"
+    if unchecked := sum(any("is unchecked" in note for note in cell.notes) for cell in expected):
+        yield f"The expected frame is unchecked in {unchecked} cells that have no frames.", "yellow"
+
+
+def _skipped(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
+    for outcome in (Outcome.ERROR, Outcome.UNAVAILABLE, Outcome.UNSUPPORTED):
+        reasons: dict[str, list[CellResult]] = {}
+        for cell in cells:
+            if cell.outcome is outcome:
+                reasons.setdefault(" ".join(cell.message.split()), []).append(cell)
+        style = "bold red" if outcome is Outcome.ERROR else "yellow"
+        for reason, group in list(reasons.items())[:_MAX_SKIP_REASONS]:
+            more = f" and {len(group) - 1} more" if len(group) > 1 else ""
+            yield f"{outcome}: {group[0].id}{more}", style
+            yield f"    - {reason}", ""
+            if outcome is Outcome.ERROR:
+                yield f"    {group[0].rerun}", "cyan"
+        if (left := len(reasons) - _MAX_SKIP_REASONS) > 0:
+            yield f"{outcome}: {left} more reasons are in the results file", style
+        if reasons:
+            yield "", ""

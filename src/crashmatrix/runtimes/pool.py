@@ -1,0 +1,117 @@
+"""The harness's end of its supervisors."""
+
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+import msgspec
+
+from crashmatrix.errors import HarnessError
+from crashmatrix.runtimes.jobs import Job, Report
+
+
+class Link(Protocol):
+    """Lines to and from one supervisor."""
+
+    def send(self, line: bytes) -> None: ...
+
+    def receive(self) -> bytes:
+        """The next line; one without its newline if the supervisor has gone."""
+
+    def hang_up(self) -> None:
+        """End the supervisor's input, which makes it clean up and exit."""
+
+    def release(self, scratch_root: str | None) -> str:
+        """Wait for the exit, clean up after a violent one, and return what it said of it."""
+
+
+class _Greeting(msgspec.Struct):
+    root: str
+    protected: bool
+
+
+class _Supervisor:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.greeting: _Greeting | None = None
+
+    def ask(self, job: Job) -> Report:
+        if self.greeting is None:
+            self.greeting = msgspec.json.decode(self.link.receive(), type=_Greeting)
+        self.link.send(msgspec.json.encode(job) + b"\n")
+        report = msgspec.json.decode(self.link.receive(), type=Report)
+        return msgspec.structs.replace(report, cache_protected=self.greeting.protected)
+
+    def release(self) -> str:
+        return self.link.release(self.greeting.root if self.greeting else None)
+
+
+class SupervisorPool:
+    """Supervisors run one job at a time, are started as needed and are used again."""
+
+    def __init__(self, start: Callable[[], Link], limit: int | None = None) -> None:
+        self._start = start
+        self._limit = limit
+        self._changed = threading.Condition()
+        self._idle: list[_Supervisor] = []
+        self._all: set[_Supervisor] = set()
+        self._busy = 0
+        self._closed = False
+
+    def allow_one_more(self) -> None:
+        with self._changed:
+            self._limit = (self._limit or 0) + 1
+            self._changed.notify()
+
+    def run(self, job: Job) -> Report:
+        with self._changed:
+            self._changed.wait_for(lambda: self._limit is None or self._busy < self._limit)
+            self._busy += 1
+            supervisor = self._idle.pop() if self._idle else None
+        try:
+            report = self._ask(supervisor or self._start_one(), job)
+        finally:
+            with self._changed:
+                self._busy -= 1
+                self._changed.notify()
+        if report.failure is not None:
+            raise HarnessError(report.failure)
+        return report
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            supervisors, self._all, self._idle = self._all, set(), []
+        for supervisor in supervisors:
+            supervisor.link.hang_up()
+        for supervisor in supervisors:
+            supervisor.release()
+
+    def _start_one(self) -> _Supervisor:
+        if not self._closed:
+            supervisor = _Supervisor(self._start())
+            with self._changed:
+                if not self._closed:
+                    self._all.add(supervisor)
+                    return supervisor
+            supervisor.link.hang_up()
+            supervisor.release()
+        raise HarnessError("the run was stopped")
+
+    def _ask(self, supervisor: _Supervisor, job: Job) -> Report:
+        try:
+            report = supervisor.ask(job)
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            with self._changed:
+                mine = supervisor in self._all
+                self._all.discard(supervisor)
+            if not mine:
+                raise HarnessError("the run was stopped") from error
+            supervisor.link.hang_up()
+            said = supervisor.release().strip()
+            reason = said.splitlines()[-1] if said else "it was killed"
+            raise HarnessError(f"lost the supervisor: {reason}", said) from error
+        with self._changed:
+            if not self._closed:
+                self._idle.append(supervisor)
+        return report

@@ -1,0 +1,113 @@
+"""What users type to name Python versions: `3.11.1`, `3.13t`, `3.11.*`, `>=3.10,<3.13`, a path."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from crashmatrix.errors import UsageError
+
+OLDEST_SUPPORTED = Version("3.7.0a0")
+OLDEST_DEFAULT_SERIES = (3, 9)
+
+_SERIES = re.compile(r"\d+\.\d+")
+_RELEASE = re.compile(r"\d+\.\d+\.\d+((a|b|rc)\d+)?")
+_FREE_THREADED = re.compile(r"(?<=[\d*])t\b")
+_ARCHIVES = (".tar.xz", ".tar.gz", ".tar.bz2", ".tgz", ".tar")
+
+
+class Kind(Enum):
+    RELEASE = auto()
+    SERIES = auto()
+    RANGE = auto()
+    LATEST = auto()
+    PRERELEASE = auto()
+
+
+class PythonSpec(msgspec.Struct, frozen=True):
+    kind: Kind
+    specifier: SpecifierSet
+    free_threaded: bool
+
+    def select(self, releases: Iterable[Version], *, unreleased: bool = False) -> list[Version]:
+        """Those of `releases` that the spec stands for, oldest first.
+
+        With `unreleased`, a series that has no final release gives its newest pre-release.
+        """
+        known = sorted({each for each in releases if each >= OLDEST_SUPPORTED})
+        if self.kind is Kind.PRERELEASE:
+            return [newest for newest in known[-1:] if newest.is_prerelease]
+        early = bool(self.specifier.prereleases) or (unreleased and self.kind is Kind.SERIES)
+        matching = [
+            each
+            for each in known
+            if (early or not each.is_prerelease) and self.specifier.contains(each, prereleases=True)
+        ]
+        return matching if self.kind is Kind.RANGE else matching[-1:]
+
+    def spelled(self, version: Version | str) -> str:
+        return f"{version}t" if self.free_threaded else str(version)
+
+
+def is_path(text: str) -> bool:
+    return "/" in text or text.startswith((".", "~")) or text.endswith(_ARCHIVES)
+
+
+def split_revision(text: str) -> tuple[Path, str | None]:
+    """`DIR@REV` names a commit of a checkout."""
+    folder, at, revision = text.rpartition("@")
+    if at and not Path(text).expanduser().exists():
+        return Path(folder).expanduser(), revision
+    return Path(text).expanduser(), None
+
+
+def is_source_tree(text: str) -> bool:
+    """A CPython tarball, checkout or commit, as opposed to an interpreter."""
+    path, revision = split_revision(text)
+    is_checkout = (path / "Include/patchlevel.h").exists()
+    return text.endswith(_ARCHIVES) or is_checkout or (revision is not None and path.is_dir())
+
+
+@cache
+def parse_python(text: str) -> PythonSpec:
+    bare, marks = _FREE_THREADED.subn("", text.strip().lower())
+    named = {"latest": Kind.LATEST, "prerelease": Kind.PRERELEASE}
+    if (word := bare.removesuffix("-t")) in named:
+        return PythonSpec(named[word], SpecifierSet(), word != bare)
+    if _SERIES.fullmatch(bare) or _RELEASE.fullmatch(bare):
+        kind = Kind.SERIES if _SERIES.fullmatch(bare) else Kind.RELEASE
+        if Version(bare) < OLDEST_SUPPORTED:
+            raise UsageError(f"Python {text} is too old; crashmatrix tests 3.7 and newer")
+    else:
+        kind = Kind.RANGE
+    try:
+        if not bare or bare.isdecimal():
+            raise InvalidSpecifier(bare)
+        return PythonSpec(kind, parse_specifier(bare), bool(marks))
+    except InvalidSpecifier:
+        raise UsageError(
+            f"{text!r} names no Python; write a release (3.11.1), a series (3.11, 3.13t), "
+            "a range ('3.11.*', '>=3.10,<3.13') or a path (./python)"
+        ) from None
+
+
+@cache
+def parse_specifier(text: str) -> SpecifierSet:
+    """A version specifier, in which a bare `3.11` is that series and `3.11.1` that release."""
+    text = text.strip()
+    if text[:1].isdigit():
+        return SpecifierSet(f"=={text}.*" if _SERIES.fullmatch(text) else f"=={text}")
+    return SpecifierSet(text)
+
+
+@cache
+def python_matches(specifier: str, version: str) -> bool:
+    """A pre-release counts as its final release, unless the specifier names a pre-release."""
+    wanted, found = parse_specifier(specifier), Version(version)
+    names_one = any(re.search(r"\d(a|b|c|rc|\.?dev)", clause.version) for clause in wanted)
+    return wanted.contains(found if names_one else Version(found.base_version), prereleases=True)

@@ -1,0 +1,140 @@
+"""The system calls that Python does not wrap."""
+
+import ctypes
+import os
+import struct
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
+_libc.ptrace.restype = ctypes.c_long
+_libc.mount.argtypes = [ctypes.c_char_p] * 3 + [ctypes.c_ulong, ctypes.c_void_p]
+
+WAIT_ALL = 0x40000000
+EVENT_STOP = 128
+
+_CONT, _GETSIGINFO, _GETREGSET = 7, 0x4202, 0x4204
+_SEIZE, _INTERRUPT, _LISTEN = 0x4206, 0x4207, 0x4208
+# Follow fork, vfork and clone, and kill every tracee if the tracer dies.
+_TRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x100000
+_SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
+_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_RDONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
+
+
+def seize(pid: int) -> bool:
+    return bool(_libc.ptrace(_SEIZE, pid, None, _TRACE_OPTIONS) == 0)
+
+
+def resume(tid: int, signal_number: int = 0) -> None:
+    _libc.ptrace(_CONT, tid, None, signal_number)
+
+
+def leave_stopped(tid: int) -> None:
+    _libc.ptrace(_LISTEN, tid, None, None)
+
+
+def interrupt(tid: int) -> bool:
+    return bool(_libc.ptrace(_INTERRUPT, tid, None, None) == 0)
+
+
+def signal_origin(tid: int) -> tuple[int, int]:
+    """The pending signal's code, above 0 for a fault, and the address that faulted."""
+    info = ctypes.create_string_buffer(128)
+    _libc.ptrace(_GETSIGINFO, tid, None, info)
+    code, address = struct.unpack_from("8xi4xQ", info)
+    return code, address
+
+
+def registers(tid: int) -> list[int]:
+    """In DWARF's numbering, with the program counter last. Empty if the thread is gone."""
+    raw = (ctypes.c_uint64 * 34)()
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(raw), ctypes.sizeof(raw))
+    if _libc.ptrace(_GETREGSET, tid, 1, vector) != 0:
+        return []
+    if vector[1] == ctypes.sizeof(raw):
+        return list(raw[:33])
+    return [raw[slot] for slot in (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16)]
+
+
+def stack_pointer(values: list[int]) -> int:
+    return values[31 if len(values) == 33 else 7]
+
+
+def status_of(tid: int) -> dict[str, str]:
+    try:
+        with open(f"/proc/{tid}/status", errors="replace") as lines:
+            return {key: value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    except OSError:
+        return {}
+
+
+def adopt_orphans() -> None:
+    _libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    _libc.prctl(_SET_PDEATHSIG, 9, 0, 0, 0)
+
+
+def make_read_only(folder: str) -> bool:
+    """For this process and its children alone. Not every machine lets a user do that."""
+    user, group = os.geteuid(), os.getegid()
+    if _libc.unshare(_NEW_MOUNTS) != 0:
+        if not _works_in_a_child(user, group):
+            return False
+        _enter_user_namespace(user, group)
+    path = os.fsencode(folder)
+    # A remount must repeat the nosuid, nodev and noexec of the mount that it copies.
+    kept = os.statvfs(folder).f_flag & 0xE
+    return bool(
+        _libc.mount(None, b"/", None, _RECURSIVE | _SLAVE, None) == 0
+        and _libc.mount(path, path, None, _BIND | _RECURSIVE, None) == 0
+        and _libc.mount(None, path, None, _BIND | _REMOUNT | _RDONLY | kept, None) == 0
+    )
+
+
+def _works_in_a_child(user: int, group: int) -> bool:
+    """AppArmor may allow the namespace and refuse its set-up, and there is no way back out."""
+    if (pid := os.fork()) == 0:
+        status = 1
+        try:
+            _enter_user_namespace(user, group)
+            status = int(_libc.mount(None, b"/", None, _RECURSIVE | _SLAVE, None) != 0)
+        finally:
+            os._exit(status)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def _enter_user_namespace(user: int, group: int) -> None:
+    if _libc.unshare(_NEW_USERS | _NEW_MOUNTS) != 0:
+        raise OSError(ctypes.get_errno(), "unshare")
+    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    for name, text in maps.items():
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text)
+
+
+def find_oom_counter() -> str | None:
+    """The file in which this process's control group counts its out-of-memory kills."""
+    candidates = []
+    try:
+        with open("/proc/self/cgroup") as lines:
+            for line in lines:
+                _, controllers, group = line.rstrip("\n").split(":", 2)
+                # A container sees its own group at the root of the mount.
+                for place in (group, ""):
+                    if "memory" in controllers.split(","):
+                        candidates.append(f"/sys/fs/cgroup/memory{place}/memory.oom_control")
+                    elif not controllers:
+                        candidates.append(f"/sys/fs/cgroup{place}/memory.events")
+    except OSError:
+        return None
+    return next((path for path in candidates if os.access(path, os.R_OK)), None)
+
+
+def oom_kills(counter: str | None) -> int:
+    if counter is None:
+        return 0
+    with open(counter, "rb", buffering=0) as file:
+        words = file.read(512).split()
+    return int(words[words.index(b"oom_kill") + 1]) if b"oom_kill" in words else 0

@@ -1,0 +1,88 @@
+"""Starting a program, and ending all that it started."""
+
+import os
+import signal
+from contextlib import suppress
+from typing import NoReturn
+
+from . import kernel
+
+
+def start(
+    argv: list[str], env: dict[str, str], folder: str, outputs: tuple[int, int], *, trace: bool
+) -> tuple[int, bool, int]:
+    """Return the process id, whether it is traced, and a pipe that tells of a failed exec."""
+    gate, release = os.pipe()
+    failure, tell = os.pipe()
+    try:
+        pid = os.fork()
+        if pid == 0:
+            os.close(release)
+            _become(argv, env, folder, outputs, gate, tell)
+        # The child waits at the gate, so that not even its first fork escapes.
+        traced = trace and kernel.seize(pid)
+        # When memory runs out, the kernel should pick the program and not the harness.
+        with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
+            score.write(b"1000")
+    except OSError:
+        os.close(failure)
+        raise
+    finally:
+        for descriptor in (gate, release, tell):
+            os.close(descriptor)
+    return pid, traced, failure
+
+
+def _become(
+    argv: list[str],
+    env: dict[str, str],
+    folder: str,
+    outputs: tuple[int, int],
+    gate: int,
+    tell: int,
+) -> NoReturn:
+    try:
+        os.setsid()
+        kernel.die_with_parent()
+        os.chdir(folder)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(outputs[0], 1)
+        os.dup2(outputs[1], 2)
+        os.read(gate, 1)
+        if "/" in argv[0]:
+            os.execve(argv[0], argv, env)
+        os.execvpe(argv[0], argv, env)
+    except BaseException as error:
+        reason = getattr(error, "strerror", None) or error
+        os.write(tell, f"cannot start {argv[0]}: {reason}".encode(errors="replace"))
+    finally:
+        os._exit(127)
+
+
+def end_everything(group: int, tracees: set[int]) -> None:
+    """Kill and reap every descendant. Orphans become this process's children, so none hides."""
+    victims = {-group, *tracees}
+    while True:
+        for pid in victims:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        victims = set()
+        try:
+            while (event := os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL))[0]:
+                if os.WIFSTOPPED(event[1]):
+                    victims.add(event[0])
+        except ChildProcessError:
+            return
+        victims |= _dependants()
+        signal.sigtimedwait([signal.SIGCHLD], 0.001)
+
+
+def _dependants() -> set[int]:
+    me = str(os.getpid())
+    found = set()
+    for name in os.listdir("/proc"):
+        if name.isdigit():
+            status = kernel.status_of(int(name))
+            if me in (status.get("PPid"), status.get("TracerPid")):
+                found.add(int(name))
+    return found

@@ -1,0 +1,67 @@
+"""The folders that programs run in."""
+
+import binascii
+import os
+import shutil
+import stat
+from typing import Any
+
+# Heap layout decides some crashes, and the length of a script's path decides the layout.
+_ROOT_LENGTH = 32
+
+
+def make_root() -> str:
+    for parent in ("/tmp", "/var/tmp", "/dev/shm", os.environ.get("TMPDIR", "/tmp")):
+        try:
+            if os.statvfs(parent).f_flag & os.ST_NOEXEC:
+                continue  # no extension could be loaded from there
+            root = f"{parent}/crashmatrix-"
+            root += os.urandom(16).hex()[: max(8, _ROOT_LENGTH - len(root))]
+            os.mkdir(root, 0o700)
+        except OSError:
+            continue
+        return root
+    raise OSError("no temporary folder can be written to and executed from; set TMPDIR to one")
+
+
+def fill(folder: str, job: dict[str, Any]) -> None:
+    for name in (*job["files"], *job["copies"]):
+        if "/" in name:
+            os.makedirs(f"{folder}/{os.path.dirname(name)}", exist_ok=True)
+    for name, content in job["files"].items():
+        with open(f"{folder}/{name}", "wb") as file:
+            file.write(binascii.a2b_base64(content))
+    for name, source in job["copies"].items():
+        shutil.copyfile(source, f"{folder}/{name}")
+    for name in job["executables"]:
+        os.chmod(f"{folder}/{name}", 0o755)
+
+
+def collect(folder: str, names: list[str]) -> dict[str, str]:
+    found = {}
+    for name in names:
+        if os.path.isfile(f"{folder}/{name}"):
+            with open(f"{folder}/{name}", "rb") as file:
+                found[name] = binascii.b2a_base64(file.read(), newline=False).decode()
+    return found
+
+
+def is_full(folder: str) -> bool:
+    space = os.statvfs(folder)
+    return space.f_blocks > 0 and space.f_bavail * space.f_frsize < 256 * 1024
+
+
+def remove(folder: str) -> None:
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):
+        # A program may have taken away its own permissions, or nested folders very deeply.
+        try:
+            os.chmod(folder, stat.S_IRWXU)
+            for parent, folders, _ in os.walk(folder):
+                for name in folders:
+                    if not os.path.islink(f"{parent}/{name}"):
+                        os.chmod(f"{parent}/{name}", stat.S_IRWXU)
+            shutil.rmtree(folder)
+        except (OSError, RecursionError):
+            pass

@@ -1,0 +1,122 @@
+"""From an address to function, file, line and module, with inlined calls spelled out."""
+
+import ctypes
+import os
+from ctypes import byref, c_int, c_void_p
+from typing import Any
+
+from .libdw import Attribute, Die, Symbol, Word
+
+_SUBPROGRAM, _INLINED, _NAMESPACE = 0x2E, 0x1D, 0x39
+_CALL_FILE, _CALL_LINE = 0x58, 0x59
+
+
+def _text(raw: bytes | None) -> str | None:
+    return raw.decode(errors="replace") if raw else None
+
+
+def _base_name(raw: bytes | None) -> str | None:
+    return _text(raw and os.path.basename(raw))
+
+
+class Symbols:
+    def __init__(self, library: ctypes.CDLL, session: int) -> None:
+        self._dw = library
+        self._session = session
+        self._known: dict[int, list[dict[str, Any]]] = {}
+
+    def module(self, address: int) -> int | None:
+        module: int | None = self._dw.dwfl_addrmodule(self._session, address)
+        if module is None:
+            return None
+        start, end = Word(), Word()
+        self._dw.dwfl_module_info(module, None, byref(start), byref(end), None, None, None, None)
+        return module if start.value <= address < end.value else None
+
+    def elf(self, address: int) -> int | None:
+        module = self.module(address)
+        return module and self._dw.dwfl_module_getelf(module, byref(Word()))
+
+    def has_unwind_table(self, address: int) -> bool:
+        module, bias = self.module(address), Word()
+        for find in (self._dw.dwfl_module_eh_cfi, self._dw.dwfl_module_dwarf_cfi):
+            table = module and find(module, byref(bias))
+            rule = byref(c_void_p())
+            if table and self._dw.dwarf_cfi_addrframe(table, address - bias.value, rule) == 0:
+                return True
+        return False
+
+    def symbol(self, address: int) -> tuple[str | None, int]:
+        """The name and start of the function that covers the address, and not just a near one."""
+        module, offset, symbol = self.module(address), Word(), Symbol()
+        name = module and self._dw.dwfl_module_addrinfo(
+            module, address, byref(offset), symbol, None, None, None
+        )
+        if not name or offset.value >= symbol[2]:
+            return None, 0
+        return _text(name.partition(b"@")[0]), address - offset.value
+
+    def frames_at(self, address: int) -> list[dict[str, Any]]:
+        if address not in self._known:
+            self._known[address] = self._look_up(address)
+        return self._known[address]
+
+    def _look_up(self, address: int) -> list[dict[str, Any]]:
+        module = self.module(address)
+        if not module:
+            return [{}]
+        path = self._dw.dwfl_module_info(module, *[None] * 7).removesuffix(b" (deleted)")
+        name = "[vdso]" if path.startswith(b"[vdso") else _base_name(path)
+        frames = self._from_debug_information(module, address) or [{}]
+        frames[-1]["function"] = frames[-1].get("function") or self.symbol(address)[0]
+        return [frame | {"module": name} for frame in frames]
+
+    def _from_debug_information(self, module: int, address: int) -> list[dict[str, Any]]:
+        bias = Word()
+        unit = self._dw.dwfl_module_addrdie(module, address, byref(bias))
+        if not unit:
+            # clang writes no address index, so each unit has to be asked.
+            unit = self._dw.dwfl_module_nextcu(module, None, byref(bias))
+            while unit and self._dw.dwarf_haspc(unit, address - bias.value) != 1:
+                unit = self._dw.dwfl_module_nextcu(module, unit, byref(bias))
+        address -= bias.value
+        if not unit or self._dw.dwarf_haspc(unit, address) != 1:
+            return []
+        file, line = None, c_int()
+        if row := self._dw.dwarf_getsrc_die(unit, address):
+            file = _base_name(self._dw.dwarf_linesrc(row, None, None))
+            self._dw.dwarf_lineno(row, byref(line))
+        place = {"file": file, "line": line.value or None}
+        frames = []
+        for function in reversed(self._functions_around(unit, address)):
+            frames.append({"function": _text(self._dw.dwarf_diename(function)), **place})
+            place = self._call_site(unit, function)
+        return frames or [place]
+
+    def _functions_around(self, parent: Any, address: int) -> list[Any]:
+        """Outermost first. libdw's own search gives up on code optimised at link time."""
+        child = Die()
+        more = self._dw.dwarf_child(parent, child) == 0
+        while more:
+            tag = self._dw.dwarf_tag(child)
+            if tag == _NAMESPACE or self._dw.dwarf_haspc(child, address) == 1:
+                inner = self._functions_around(child, address)
+                if tag in (_SUBPROGRAM, _INLINED):
+                    return [child, *inner]
+                if inner:
+                    return inner
+            more = self._dw.dwarf_siblingof(child, child) == 0
+        return []
+
+    def _call_site(self, unit: int, function: Any) -> dict[str, Any]:
+        index, files = self._number(function, _CALL_FILE), c_void_p()
+        file = None
+        if index is not None and self._dw.dwarf_getsrcfiles(unit, byref(files), None) == 0:
+            file = _base_name(self._dw.dwarf_filesrc(files, index, None, None))
+        return {"file": file, "line": self._number(function, _CALL_LINE)}
+
+    def _number(self, die: Any, name: int) -> int | None:
+        value, storage = Word(), Attribute()
+        attribute = self._dw.dwarf_attr(die, name, storage)
+        found = attribute and self._dw.dwarf_formudata(attribute, byref(value)) == 0
+        return value.value if found else None

@@ -1,0 +1,124 @@
+"""Unwinding one stopped process with libdw, from given registers.
+
+The registers are an argument, not read by libdw, because they may be those of an earlier signal
+or of the guest inside an emulator, whose memory is the emulator's own.
+"""
+
+import ctypes
+import os
+from ctypes import byref, c_bool, c_void_p
+from typing import Any
+
+from . import libdw, stack_scan
+from .libdw import Word
+from .symbols import Symbols
+
+_MAX_FRAMES = 96
+_X86_64_REGISTERS, _SP, _LINK = 17, 7, 30
+
+
+def backtraces(
+    path: str, threads: list[tuple[int, list[int]]], memories: list[int]
+) -> list[list[dict[str, Any]]]:
+    library = libdw.load(path)
+    processes: dict[bytes, Process] = {}
+    stacks = []
+    for (tid, registers), memory in zip(threads, memories, strict=True):
+        with open(f"/proc/{tid}/status", "rb") as status:
+            group = next(line for line in status if line.startswith(b"Tgid"))
+        if group not in processes:
+            processes[group] = Process(library, tid, memory)
+        stacks.append(processes[group].backtrace(registers))
+    return stacks
+
+
+class Process:
+    def __init__(self, library: ctypes.CDLL, tid: int, memory: int) -> None:
+        self._dw = library
+        self._tid = tid
+        self._memory = memory
+        self._registers: list[int] = []
+        self._finders = (c_void_p * 4)(
+            libdw.address_of(library.dwfl_linux_proc_find_elf),
+            libdw.address_of(library.dwfl_standard_find_debuginfo),
+        )
+        self._session = library.dwfl_begin(self._finders)
+        if library.dwfl_linux_proc_report(self._session, tid) != 0:
+            raise OSError("cannot read the process's memory map")
+        library.dwfl_report_end(self._session, None, None)
+        self.symbols = Symbols(library, self._session)
+        self._callbacks = (
+            libdw.NextThread(self._next_thread),
+            libdw.ReadMemory(self._read_word),
+            libdw.SetRegisters(self._set_registers),
+        )
+        next_thread, read, set_registers = map(libdw.address_of, self._callbacks)
+        self._table = (c_void_p * 7)(next_thread, None, read, set_registers)
+        self._attached = False
+
+    def backtrace(self, registers: list[int]) -> list[dict[str, Any]]:
+        x86_64 = len(registers) == _X86_64_REGISTERS
+        registers = list(registers)
+        addresses = []
+        if not self.symbols.module(registers[-1]):
+            # A call through a bad pointer: the caller's address is where the call left it.
+            caller = self.word(registers[_SP]) if x86_64 else registers[_LINK]
+            if self.symbols.module(caller):
+                addresses.append(registers[-1])
+                registers[-1] = caller - 1
+                registers[_SP] += 8 * x86_64
+        if x86_64 and not self.symbols.has_unwind_table(registers[-1]):
+            addresses += stack_scan.walk_past_library(self, registers)
+        else:
+            addresses += self.walk(registers)
+        return [frame for address in addresses for frame in self.symbols.frames_at(address)]
+
+    def walk(self, registers: list[int]) -> list[int]:
+        """An address inside each frame's current instruction, innermost first."""
+        if not self._attached:
+            # libdw learns the architecture from any one of the program's modules.
+            elf = next(filter(None, map(self.symbols.elf, reversed(registers))), None)
+            if not self._dw.dwfl_attach_state(self._session, elf, self._tid, self._table, None):
+                raise OSError(self._dw.dwfl_errmsg(-1).decode())
+            self._attached = True
+        self._registers = registers
+        addresses: list[int] = []
+
+        def on_frame(frame: int, _: int) -> int:
+            pc, interrupted = Word(), c_bool()
+            if not self._dw.dwfl_frame_pc(frame, byref(pc), byref(interrupted)):
+                return 1
+            addresses.append(pc.value if interrupted else pc.value - 1)
+            return int(len(addresses) >= _MAX_FRAMES)
+
+        self._dw.dwfl_getthread_frames(self._session, self._tid, libdw.OnFrame(on_frame), None)
+        while len(addresses) > 1 and not self.symbols.module(addresses[-1]):
+            addresses.pop()
+        return addresses
+
+    def read(self, address: int, size: int) -> bytes:
+        try:
+            return os.pread(self._memory, size, address)
+        except (OSError, OverflowError):
+            return b""
+
+    def word(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 8), "little")
+
+    def _next_thread(self, session: int, _: int, state: Any) -> int:
+        if state[0]:
+            return 0
+        state[0] = session
+        return self._tid
+
+    def _read_word(self, session: int, address: int, result: Any, _: int) -> bool:
+        data = self.read(address, 8)
+        result[0] = int.from_bytes(data, "little")
+        return len(data) == 8
+
+    def _set_registers(self, thread: int, _: int) -> bool:
+        # On x86-64 the program counter is DWARF's register 16; on arm64 it has no number.
+        values = self._registers[:32]
+        self._dw.dwfl_thread_state_register_pc(thread, self._registers[-1])
+        array = (Word * len(values))(*values)
+        return bool(self._dw.dwfl_thread_state_registers(thread, 0, len(values), array))
