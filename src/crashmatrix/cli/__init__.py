@@ -15,6 +15,14 @@ from crashmatrix.errors import CrashmatrixError
 
 _COMMANDS = {
     "run": "run",
+    "bisect": "bisect",
+    "triage": "triage",
+    "reduce": "reduce",
+    "shell": "shell",
+    "report": "report",
+    "diff": "diff",
+    "init": "init",
+    "new": "new",
     "list": "listing",
     "doctor": "doctor",
     "cache": "cache",
