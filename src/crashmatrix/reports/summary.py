@@ -10,7 +10,7 @@ from crashmatrix.vocabulary import Outcome, Verdict
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
 # GitHub Actions obeys "::name::" at the start of a line and "##[name]" anywhere in it.
-_WORKFLOW_COMMAND = re.compile(r"(?m)(^\s*:)(?=:)|(#)(?=#(vso)?\[)")
+_WORKFLOW_COMMAND = re.compile(r"(?m)(^[^\S\n]*:)(?=:)|(#)(?=#(vso)?\[)")
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,64 @@
+"""Untrusted text in Markdown: it makes no mention, link, tag, fence or workflow command.
+
+GitHub finds mentions after it has undone backslash escapes, and leaves only code alone. So
+whatever is not plainly harmless is written as code.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from crashmatrix.reports.summary import printable
+
+_BACKTICKS = re.compile(r"`+")
+_PLAIN_WORDS = re.compile(r"[^\W_](?:[^\W_]|[ ,.;()%=+'-]|: |(?<=[^\W_])_(?=[^\W_]))*")
+_ACTIVE_WORDS = re.compile(r"^\d+[.)]( |$)|www\.|gh-\d", re.IGNORECASE)
+
+
+def code(text: str) -> str:
+    """Inline code, on one line. Nothing for empty text."""
+    if not (line := _one_line(text)):
+        return ""
+    ticks = _more_backticks_than(line)
+    gap = " " if "`" in (line[0], line[-1]) else ""
+    return f"{ticks}{gap}{line}{gap}{ticks}"
+
+
+def words(text: str) -> str:
+    """A name or a phrase, on one line: as it is where that is harmless, otherwise as code."""
+    line = _one_line(text)
+    return line if _PLAIN_WORDS.fullmatch(line) and not _ACTIVE_WORDS.search(line) else code(line)
+
+
+def table_cell(text: str) -> str:
+    """`words`, for a table written by hand. `table` takes `words` and `code` themselves."""
+    return _without_bars(words(text))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A table of cells that are Markdown already, such as `code` and `words` give."""
+    lines = (headings, ["---"] * len(headings), *rows)
+    return "\n".join(f"| {' | '.join(map(_without_bars, line))} |" for line in lines)
+
+
+def fenced(text: str, language: str = "text") -> str:
+    """A block of code. It must start a line, outside any list or quotation."""
+    body = printable(text).strip("\n")
+    fence = _more_backticks_than(body + " ``")
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def folded(summary: str, markdown: str) -> str:
+    """A section that opens on a click. The summary is the caller's own wording."""
+    return f"<details>\n<summary>{summary}</summary>\n\n{markdown}\n\n</details>"
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _more_backticks_than(text: str) -> str:
+    return max(_BACKTICKS.findall(text), key=len, default="") + "`"
+
+
+def _without_bars(markdown: str) -> str:
+    return markdown.replace("|", "\\|")
