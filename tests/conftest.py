@@ -5,6 +5,9 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -14,11 +17,14 @@ from crashmatrix.settings import Settings
 from crashmatrix.workspace import Workspace
 
 
-@pytest.fixture(autouse=True)
-def _predictable_environment(monkeypatch):
+@pytest.fixture(scope="session", autouse=True)
+def _predictable_environment():
     """CI would turn --strict on, and the other providers would reach for python.org or GitHub."""
-    monkeypatch.delenv("CI", raising=False)
-    monkeypatch.setenv("CRASHMATRIX_PROVIDERS", "conda-forge,apt")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("CI", raising=False)
+        patch.setenv("CRASHMATRIX_PROVIDERS", "conda-forge,apt")
+        patch.setenv("CRASHMATRIX_PYTHON_MIRROR", "none")
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -91,3 +97,24 @@ class Project:
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+def processes_holding(mark):
+    """Processes, in containers too, that hold a memory file of this name or were given it."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            held = [os.readlink(link) for link in (process / "fd").iterdir()]
+            if any(
+                mark in text for text in [*held, (process / "cmdline").read_text(errors="replace")]
+            ):
+                found.append(int(process.name))
+    return found
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + 300
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
+    return result

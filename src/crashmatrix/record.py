@@ -22,6 +22,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     shard: str | None = None
     # Tells `--resume` whether a file holds the run that it was asked to finish.
     plan: str | None = None
+    # The same in all shards of one run, so that a shard of another cannot stand in for one.
+    whole: str | None = None
+    # Why a merged run lacks cells.
+    incomplete: tuple[str, ...] = ()
 
 
 class End(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,8 +48,12 @@ def _now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def new_header(*, shard: str | None = None, plan: str | None = None) -> Header:
-    return Header(schema=SCHEMA, started=_now(), tool_version=__version__, shard=shard, plan=plan)
+def new_header(
+    *, shard: str | None = None, plan: str | None = None, whole: str | None = None
+) -> Header:
+    return Header(
+        schema=SCHEMA, started=_now(), tool_version=__version__, shard=shard, plan=plan, whole=whole
+    )
 
 
 class RunWriter:
@@ -154,7 +162,7 @@ def _read_lines(path: Path, text: str) -> Run:
             was_cut = number == len(lines) + 1 and not isinstance(error, msgspec.ValidationError)
             if not was_cut:
                 raise UsageError(f"{path}, line {number}, is damaged: {error}") from error
-    return Run(header=header, cells=tuple(cells), complete=complete)
+    return Run(header=header, cells=tuple(cells), complete=complete and not header.incomplete)
 
 
 def _checked(path: Path, header: Header) -> Header:

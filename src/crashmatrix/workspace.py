@@ -23,6 +23,8 @@ class Workspace:
         self.once = Once()
         # For whatever rests on cache entries: forgotten when one turns out to be damaged.
         self.provisioned = Once()
+        # Constraints such as `cython<=3.2.1`, by series and requirements; see plan/pins.py.
+        self.ceilings: dict[tuple[str, tuple[str, ...]], tuple[str, ...]] = {}
         self._resources = ExitStack()
         self.on_close(self.store.close)
         self.on_close(self.host.close)

@@ -17,6 +17,8 @@ from crashmatrix.workspace import Workspace
 
 # Unoptimised and with assertions: a repro's own fault should be neither removed nor hidden.
 _FLAGS = ("-fPIC", "-g", "-O0")
+# Errors since GCC 14 and warnings before it. An outcome should not depend on which is installed.
+_C_WARNINGS = ("incompatible-pointer-types", "int-conversion", "implicit-function-declaration")
 
 
 class Built(msgspec.Struct, frozen=True):
@@ -141,6 +143,7 @@ class _Builder:
         ]
         return [
             *(*toolchain.command, "-shared", *self._python_flags()),
+            *(f"-Wno-error={warning}" for warning in _C_WARNINGS if language == "c"),
             *(f"-I{folder}" for folder in dict.fromkeys(includes)),
             *(*native.cflags, *each_source, "-x", "none", "-o", "built.so", *ldflags),
         ]

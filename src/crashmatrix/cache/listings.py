@@ -23,6 +23,8 @@ class Listings:
         self._settings = settings
         self._progress = progress
         self._once = Once()
+        # A list from before the run was planned, on another machine, may lack what was chosen.
+        self.not_before = 0.0
 
     def get(self, what: str, inputs: object, shape: type[T], fetch: Callable[[], T]) -> T:
         """`what` reads as the object of "fetching". The answer holds for the whole run."""
@@ -39,7 +41,8 @@ class Listings:
             if kept is None:
                 raise Outage(f"the cache does not hold {what}, and --offline forbids fetching")
             return kept
-        if kept is not None and age < _FRESH_SECONDS and not self._settings.refresh:
+        fresh = age < min(_FRESH_SECONDS, time.time() - self.not_before)
+        if kept is not None and fresh and not self._settings.refresh:
             return kept
         try:
             with self._progress.activity(f"fetching {what}"):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from crashmatrix.classify.outcome import STACK_OVERFLOW
-from crashmatrix.results import Frame, Stack
+from crashmatrix.results import CellResult, Frame, Stack
 from crashmatrix.vocabulary import Outcome
 
 _TELLING_FRAMES = 2
@@ -73,6 +73,10 @@ def signature(
     else:
         detail = _steady(message) or _place(frames)
     return f"{kind}: {detail}" if detail else kind
+
+
+def signature_of(result: CellResult) -> str | None:
+    return signature(result.outcome, result.message, result.frames, result.signal, result.threads)
 
 
 def stuck_thread(threads: Sequence[Stack]) -> Stack | None:

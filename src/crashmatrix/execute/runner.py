@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from crashmatrix.classify.outcome import STACK_OVERFLOW, Ending, classify
-from crashmatrix.classify.signature import signature
+from crashmatrix.classify.signature import signature, signature_of
 from crashmatrix.errors import CellStopped, HarnessError, Unavailable, Unsupported
 from crashmatrix.execute import backtraces
 from crashmatrix.execute.prepare import Prepared, prepare
@@ -138,10 +138,6 @@ class Runner:
             seconds=round(report.seconds, 4),
         )
         return result, report
-
-
-def signature_of(result: CellResult) -> str | None:
-    return signature(result.outcome, result.message, result.frames, result.signal, result.threads)
 
 
 def _control_key(cell: Cell) -> Hashable:

@@ -50,8 +50,12 @@ def target_of(request: Request) -> Target:
 
 
 class Resolver:
-    def __init__(self, workspace: Workspace, configured: Sequence[str] = ()) -> None:
-        """`configured` is the order of providers from `matrix.toml`."""
+    def __init__(
+        self, workspace: Workspace, configured: Sequence[str] = (), *, check_runtimes: bool = True
+    ) -> None:
+        """`configured` is the order of providers from `matrix.toml`. A machine that only plans
+        for others need not have their runtimes."""
+        self._check_runtimes = check_runtimes
         providers.check_names(workspace.settings.providers, "CRASHMATRIX_PROVIDERS")
         self._workspace = workspace
         self._restricted = workspace.settings.providers
@@ -64,7 +68,8 @@ class Resolver:
             if request.python is None and not request.image:
                 each_series = (replace(request, python=series) for series in self.default_series())
                 return [choice for each in each_series for choice in self.resolve(each)]
-            check_runtime(self._workspace, request)
+            if self._check_runtimes:
+                check_runtime(self._workspace, request)
             python = request.python or ""
             if request.image:
                 return [Choice(request=request, provider="image", release=python)]

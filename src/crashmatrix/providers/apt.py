@@ -31,7 +31,8 @@ class AptProvider:
     def install(
         self, workspace: Workspace, release: str, target: Target, runtime: Runtime
     ) -> Installation:
-        revision = _packaged(workspace, target.arch)[release]
+        if (revision := _packaged(workspace, target.arch).get(release)) is None:
+            raise Unavailable(f"this machine's apt does not have Python {release}")
         python = "python{}.{}".format(*Version(release).release)
 
         def describe(root: Path) -> Installation:

@@ -60,7 +60,10 @@ class CondaForge:
         return _installation(conda.solved_prefix(workspace, what, [last, *packages], target.arch))
 
     def _specs(self, workspace: Workspace, release: str, target: Target) -> list[str]:
-        return [each.spec for each in self._builds(workspace, target) if each.version == release]
+        specs = [each.spec for each in self._builds(workspace, target) if each.version == release]
+        if not specs:
+            raise Unavailable(f"conda-forge does not list Python {release} for this machine")
+        return specs
 
     def _builds(self, workspace: Workspace, target: Target) -> list[conda.Package]:
         if target.build is not Build.RELEASE or target.libc is not Libc.GLIBC or target.configure:

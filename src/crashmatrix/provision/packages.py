@@ -103,10 +103,14 @@ class _Installer:
         return (*others, *(f"{name} @ {wheel.as_uri()}" for name, wheel in local.items()))
 
     def _resolve(self, requirements: tuple[str, ...]) -> tuple[str, ...]:
+        ceilings = self._workspace.ceilings.get((self._interpreter.series, requirements), ())
+
         def fetch() -> _Resolution:
             try:
                 listed = self._uv(
                     *("compile", "requirements.txt", "--no-header", "--no-annotate"),
+                    *(("-c", "constraints.txt") if ceilings else ()),
+                    constraints=ceilings,
                     requirements=requirements,
                     python=self._interpreter.installation.executable,
                 )
@@ -121,7 +125,7 @@ class _Installer:
         names = ", ".join(map(name_of, requirements))
         resolution = self._workspace.listings.get(
             f"the versions of {names} {self._for}",
-            (requirements, platform, uv.index_settings()),
+            (requirements, ceilings, platform, uv.index_settings()),
             _Resolution,
             fetch,
         )
@@ -172,10 +176,17 @@ class _Installer:
         if facts.venv_packages:
             (site / "own.pth").write_text("\n".join(facts.venv_packages), encoding="utf-8")
 
-    def _uv(self, *arguments: str, requirements: tuple[str, ...], python: str) -> str:
+    def _uv(
+        self,
+        *arguments: str,
+        requirements: tuple[str, ...],
+        python: str,
+        constraints: tuple[str, ...] = (),
+    ) -> str:
         target = ["--python", python] if self._native else self._foreign_target()
         command = ["pip", *arguments, *target, *(["--no-build"] if self._wheels_only else [])]
-        files = {"requirements.txt": "\n".join(requirements).encode()}
+        lists = {"requirements.txt": requirements, "constraints.txt": constraints}
+        files = {name: "\n".join(lines).encode() for name, lines in lists.items()}
         env = self._interpreter.installation.env
         try:
             return uv.run(self._workspace, *command, env=env, files=files)

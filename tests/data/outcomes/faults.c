@@ -1,0 +1,66 @@
+#include <Python.h>
+#include <assert.h>
+#include <pthread.h>
+
+static int read_through(volatile int *pointer) { return *pointer; }
+
+static PyObject *null_read(PyObject *module, PyObject *unused)
+{
+    return PyLong_FromLong(read_through(NULL));
+}
+
+static void read_null_at_exit(void) { read_through(NULL); }
+
+static PyObject *null_read_at_exit(PyObject *module, PyObject *unused)
+{
+    Py_AtExit(read_null_at_exit);
+    Py_RETURN_NONE;
+}
+
+static void *read_null_in_thread(void *unused) { return (void *)(long)read_through(NULL); }
+
+static PyObject *null_read_in_thread(PyObject *module, PyObject *unused)
+{
+    pthread_t thread;
+    pthread_create(&thread, NULL, read_null_in_thread, NULL);
+    pthread_join(thread, NULL);
+    Py_RETURN_NONE;
+}
+
+static PyObject *null_call(PyObject *module, PyObject *unused)
+{
+    void (*volatile function)(void) = NULL;
+    function();
+    Py_RETURN_NONE;
+}
+
+static PyObject *null_strlen(PyObject *module, PyObject *unused)
+{
+    const char *volatile text = NULL;
+    return PyLong_FromSize_t(strlen(text));
+}
+
+static PyObject *failed_assert(PyObject *module, PyObject *unused)
+{
+    int answer = 41;
+    assert(answer == 42 && (answer > 0));
+    Py_RETURN_NONE;
+}
+
+static PyObject *fatal_error(PyObject *module, PyObject *unused) { Py_FatalError("the sky fell"); }
+
+static long ping(long depth);
+static long pong(long depth) { return ping(depth + 1) + 1; }
+static long ping(long depth) { return depth < 0 ? 0 : pong(depth + 1) + 1; }
+
+static PyObject *overflow(PyObject *module, PyObject *unused) { return PyLong_FromLong(ping(0)); }
+
+#define FUNCTION(name) {#name, name, METH_NOARGS, NULL}
+static PyMethodDef functions[] = {
+    FUNCTION(null_read), FUNCTION(null_read_at_exit), FUNCTION(null_read_in_thread),
+    FUNCTION(null_call), FUNCTION(null_strlen),       FUNCTION(failed_assert),
+    FUNCTION(fatal_error), FUNCTION(overflow),        {NULL},
+};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "faults", NULL, -1, functions};
+
+PyMODINIT_FUNC PyInit_faults(void) { return PyModule_Create(&definition); }
