@@ -1,0 +1,1 @@
+"""Finding the versions between which an outcome changes."""

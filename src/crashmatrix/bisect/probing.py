@@ -1,0 +1,167 @@
+"""Running the versions that the search asks for, through the one runner."""
+
+import queue
+import re
+import threading
+import time
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.bisect.evidence import Tally
+from crashmatrix.bisect.search import Probe
+from crashmatrix.execute.runner import Runner
+from crashmatrix.plan.cells import Cell
+from crashmatrix.repro import Case
+from crashmatrix.results import CellResult
+from crashmatrix.vocabulary import Outcome
+
+_CANNOT_LOAD = re.compile(
+    r"(ImportError|ModuleNotFoundError|SyntaxError|IndentationError|TabError)\b"
+    r"|\S*python[\w.]*: No module named "
+)
+# Of one version's failures, so many are unwound, to see whether the signature drifts.
+_UNWOUND = 2
+
+
+class Point(msgspec.Struct, frozen=True, kw_only=True):
+    """A version on the axis: its cell, or why it has none."""
+
+    name: str
+    series: str = ""
+    cell: Cell | None = None
+    gap: str = ""
+
+
+class Trial(msgspec.Struct, frozen=True):
+    """All runs of one version."""
+
+    tally: Tally = Tally()
+    # For each outcome, the first result that has it, or the first with frames.
+    examples: dict[Outcome, CellResult] = {}
+    signatures: tuple[str, ...] = ()
+    # The result that made the version neither good nor bad.
+    obstacle: CellResult | None = None
+
+    def adding(self, result: CellResult, case: Case, *, unwound: bool) -> "Trial":
+        if is_untestable(result, case):
+            return replace(self, tally=Tally(untested=True), obstacle=result)
+        examples, signatures = self.examples, self.signatures
+        known = examples.get(result.outcome)
+        if known is None or (result.frames and not known.frames):
+            examples = examples | {result.outcome: result}
+        if result.signature and result.signature not in signatures and (unwound or not signatures):
+            signatures += (result.signature,)
+        return Trial(self.tally.adding(result.outcome), examples, signatures)
+
+    @property
+    def result(self) -> CellResult | None:
+        """As if one cell had made all the runs."""
+        if self.obstacle or not self.examples:
+            return self.obstacle
+        result, counts = self.examples[self.tally.outcome], self.tally.counts
+        others = (f"also seen as {each}" for each in self.signatures if each != result.signature)
+        repeat = f" --repeat {self.tally.runs}" if len(counts) > 1 else ""
+        notes = (*result.notes, *others)
+        return replace(result, counts=counts, notes=notes, rerun=result.rerun + repeat)
+
+
+def is_untestable(result: CellResult, case: Case) -> bool:
+    """It was skipped, or could not load the repro in a way that no `expect` names."""
+    if result.outcome is not Outcome.FAIL or not _CANNOT_LOAD.match(result.message):
+        return result.outcome.skipped
+    return not any(
+        Outcome.FAIL in each.outcome and each.message and each.message in result.message
+        for each in case.expect
+    )
+
+
+class Prober:
+    def __init__(
+        self, runner: Runner, points: Sequence[Point], jobs: int, deadline: float | None
+    ) -> None:
+        self._runner = runner
+        self._points = points
+        self._jobs = jobs
+        self._deadline = deadline
+        self._stopped = threading.Event()
+        self.trials = [Trial() for _ in points]
+
+    def run(self, probes: Sequence[Probe]) -> bool:
+        """False if the deadline came first. No download or hang is waited for beyond it."""
+        if self._seconds_left() == 0:
+            return False
+        progress = self._runner.workspace.progress
+        progress.expect(len(probes))
+        waiting = list(reversed(probes))
+        finished: queue.SimpleQueue[Probe | BaseException] = queue.SimpleQueue()
+
+        def work() -> None:
+            try:
+                while probe := _take(waiting):
+                    self._probe(probe)
+                    finished.put(probe)
+            except BaseException as error:
+                finished.put(error)
+
+        for _ in range(min(self._jobs, len(probes))):
+            threading.Thread(target=work, daemon=True).start()
+        try:
+            for _ in probes:
+                done = finished.get(timeout=self._seconds_left())
+                if isinstance(done, BaseException):
+                    raise done
+                progress.step(self._told(done.index))
+        except queue.Empty:
+            return False
+        return True
+
+    def stop(self) -> list[Trial]:
+        self._stopped.set()
+        return list(self.trials)
+
+    def _seconds_left(self) -> float | None:
+        return None if self._deadline is None else max(0, self._deadline - time.monotonic())
+
+    def _probe(self, probe: Probe) -> None:
+        """One run at a time: a probe ends at a failure, and the control runs only once."""
+        cell = self._points[probe.index].cell
+        assert cell is not None
+        case = replace(cell.case, repeat=1)
+        for _ in range(probe.runs):
+            if self._stopped.is_set():
+                return
+            trial = self.trials[probe.index]
+            unwound = not _has_enough_backtraces(trial.tally)
+            options = replace(
+                cell.options, repeat=None, backtrace=cell.options.backtrace and unwound
+            )
+            result = self._runner.run(replace(cell, case=case, options=options))
+            self.trials[probe.index] = trial.adding(result, case, unwound=unwound)
+            if result.outcome is not Outcome.PASS:
+                return
+
+    def _told(self, index: int) -> str:
+        trial = self.trials[index]
+        if (result := trial.result) is None:
+            return self._points[index].name
+        if trial.obstacle:
+            return f"{result.id}: untested ({result.outcome}: {result.message[:100]})"
+        return f"{result.id}: {result.outcome} in {runs_of(result)}"
+
+
+def runs_of(result: CellResult) -> str:
+    return f"{result.counts[result.outcome]} of {result.runs} run{'s' * (result.runs != 1)}"
+
+
+def _take(waiting: list[Probe]) -> Probe | None:
+    try:
+        return waiting.pop()
+    except IndexError:
+        return None
+
+
+def _has_enough_backtraces(tally: Tally) -> bool:
+    enough = 1 if tally.outcome is Outcome.TIMEOUT else _UNWOUND
+    return len(tally.failing) == 1 and tally.rate.failures >= enough

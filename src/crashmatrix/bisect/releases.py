@@ -1,0 +1,112 @@
+"""Bisecting over CPython's releases, series by series, since fixes are backported."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from crashmatrix.bisect.answer import Bisection
+from crashmatrix.bisect.axis import Axis, bisect_axis
+from crashmatrix.bisect.evidence import Rate
+from crashmatrix.bisect.probing import Point
+from crashmatrix.bisect.search import Rules
+from crashmatrix.environment import Request
+from crashmatrix.errors import Outage, Unavailable, UsageError
+from crashmatrix.execute.runner import Runner
+from crashmatrix.plan.cells import Cell, Options
+from crashmatrix.plan.resolve import Choice, Resolver
+from crashmatrix.repro import Case, Repro
+from crashmatrix.specs import OLDEST_DEFAULT_SERIES, Kind, is_path, parse_python
+from crashmatrix.vocabulary import Outcome
+
+CPYTHON = "https://github.com/python/cpython"
+
+
+def bisect_releases(
+    runner: Runner,
+    repro: Repro,
+    case: Case,
+    request: Request,
+    options: Options,
+    *,
+    jobs: int = 1,
+    confidence: float = 0.99,
+    exhaustive: bool = False,
+    deadline: float | None = None,
+    prior: Rate | None = None,
+    versions: tuple[tuple[str, str], ...] = (),
+    resolver: Resolver | None = None,
+) -> Bisection:
+    """`request.python` is a series, a range, or None for every default series.
+
+    `deadline` is a `time.monotonic()`; `prior` counts earlier runs of versions that crash;
+    `versions` is as in `Cell`. Raises `Unavailable` or `Outage` if there is no list of releases.
+    """
+    choices = releases_of(resolver or Resolver(runner.workspace), [request])
+    cell = Cell(repro=repro, case=case, choice=choices[0], versions=versions, options=options)
+    rules = Rules(confidence=confidence, exhaustive=exhaustive, prior=prior or Rate())
+    axis = release_axis(cell, choices, [request])
+    return bisect_axis(runner, axis, rules, jobs=jobs, deadline=deadline)
+
+
+def resolved(resolver: Resolver, request: Request) -> list[Choice]:
+    choices = resolver.resolve(request)
+    if choices[0].outcome is not None:
+        unavailable = choices[0].outcome is Outcome.UNAVAILABLE
+        raise (Unavailable if unavailable else Outage)(choices[0].problem)
+    return choices
+
+
+def releases_of(resolver: Resolver, requests: Sequence[Request]) -> list[Choice]:
+    """Every release that the requests name, oldest first, all from one provider."""
+    ranges = [replace(request, python=_as_range(request)) for request in requests]
+    if len({parse_python(each.python or "").free_threaded for each in ranges}) > 1:
+        raise UsageError("--python: bisect free-threaded builds and the others separately")
+    choices = [choice for each in ranges for choice in resolved(resolver, each)]
+    if len(providers := dict.fromkeys(choice.provider for choice in choices)) > 1:
+        raise UsageError(
+            f"those releases come from {' and '.join(providers)}, whose builds may differ in "
+            "more than their version; choose one with --provider"
+        )
+    by_version = {Version(choice.release): replace(choice, substitutes=()) for choice in choices}
+    return [by_version[version] for version in sorted(by_version)]
+
+
+def release_axis(cell: Cell, choices: Sequence[Choice], requests: Sequence[Request]) -> Axis:
+    """The cell on each of `choices`, with the patch releases that are missing among them."""
+    specs = [parse_python(_as_range(request)) for request in requests]
+    cells = {Version(choice.release): replace(cell, choice=choice) for choice in choices}
+    earlier = {Version(f"{v.major}.{v.minor}.{n}") for v in cells for n in range(v.micro)}
+    points = []
+    for version in sorted(earlier.union(cells)):
+        name, series = specs[0].spelled(version), specs[0].spelled(_series(version))
+        if version in cells:
+            points.append(Point(name=name, series=series, cell=cells[version]))
+        elif any(version in spec.specifier for spec in specs):
+            points.append(Point(name=name, series=series, gap=f"{choices[0].provider} lacks it"))
+        elif version > min(cells):
+            points.append(Point(name=name, series=series, gap="--python leaves it out"))
+    return Axis(name="python", points=tuple(points), compare=_compare)
+
+
+def _series(version: Version) -> str:
+    return f"{version.major}.{version.minor}"
+
+
+def _compare(before: str, after: str) -> str:
+    return f"{CPYTHON}/compare/v{before.removesuffix('t')}...v{after.removesuffix('t')}"
+
+
+def _as_range(request: Request) -> str:
+    python = request.python
+    if request.image or (python and is_path(python)):
+        raise UsageError(
+            f"{request.image or python} is one interpreter; name a series such as 3.12 with "
+            "--python, or say what to vary with --package or --git"
+        )
+    if python is None:
+        return ">={}.{}".format(*OLDEST_DEFAULT_SERIES)
+    kind = parse_python(python).kind
+    if kind in (Kind.LATEST, Kind.PRERELEASE):
+        raise UsageError(f"--python: {python} is one release; name a series or a range to bisect")
+    return f"{python.strip()}.*" if kind is Kind.SERIES else python
