@@ -1,103 +1,206 @@
-"""Building the user's own project into a wheel for one interpreter, away from its tree."""
+"""Building the user's own project into a wheel for one interpreter, away from its tree.
 
-import hashlib
+The build's requirements are fetched on the host, like a cell's packages. The build itself runs
+where the interpreter does, so it works in a container and under emulation too.
+"""
+
+import json
 import os
-import shlex
+import re
 import shutil
+import tomllib
 from pathlib import Path
+from typing import Any
 
-from crashmatrix.build.toolchain import build_variables
-from crashmatrix.channels import uv
-from crashmatrix.errors import Unavailable, Unsupported
-from crashmatrix.load.files import is_results_file, walk
+import msgspec
+
+from crashmatrix.build import steps
+from crashmatrix.errors import BuildError, CellStopped, HarnessError, Unsupported
+from crashmatrix.provision import project_sources
 from crashmatrix.provision.interpreter import Interpreter
-from crashmatrix.provision.packages import runs_on_host
+from crashmatrix.provision.packages import PackageSet, packages_for
+from crashmatrix.provision.project_compilers import (
+    Compilers,
+    compilers_for,
+    write_script,
+    write_wrappers,
+)
+from crashmatrix.provision.project_sources import Sources
+from crashmatrix.runtimes.emulated import EmulatedRuntime
+from crashmatrix.runtimes.host import tool_environment
+from crashmatrix.runtimes.jobs import Job, Report, Runtime
 from crashmatrix.workspace import Workspace
 
-# What an earlier build in the user's tree left, which a build here would take for fresh.
-_LEFTOVER_FOLDERS = ("build", "dist", "_skbuild")
-_LEFTOVER_SUFFIXES = (".o", ".pyc")
+_BUILD_HOURS = 4
+# The user's variables that are known to change what a build makes.
+_BUILD_VARIABLE = re.compile(r"(C|CXX|CPP|LD|F|RUST)FLAGS|PKG_CONFIG_PATH|(CMAKE|SKBUILD)_\w+")
+_DIAGNOSIS = re.compile(
+    r"^\S+:\d+(:\d+)?: (fatal error|error|ERROR): .*|^\S+\.p[xy][xdi]:\d+:\d+: .*"
+    r"|^.*(undefined reference|cannot find -l).*|^CMake Error.*\n.*",
+    re.M,
+)
+_EXCEPTION = re.compile(r"^(?!subprocess\.|build\.|pyproject_hooks\.)[\w.]*Error: .*", re.M)
+_FRONT_END = """
+import json, sys, build
+step, output, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
+builder = build.ProjectBuilder(".")
+if step == "build":
+    builder.build("wheel", output, settings)
+else:
+    with open(output, "w") as file:
+        json.dump(sorted(builder.get_requires_for_build("wheel", settings)), file)
+"""
+
+
+class _BuildSystem(msgspec.Struct, frozen=True, rename="kebab"):
+    requires: tuple[str, ...] = ("setuptools>=40.8",)
+    build_backend: str = ""
+
+
+class _Pyproject(msgspec.Struct, frozen=True, rename="kebab"):
+    build_system: _BuildSystem = _BuildSystem()
 
 
 def wheel_of(workspace: Workspace, interpreter: Interpreter, project: Path) -> Path:
     """`project` is a folder, a source distribution or a wheel."""
-    files, content = workspace.once(("project", project), lambda: _survey(workspace, project))
-    is_wheel = project.suffix == ".whl"
-    if not (is_wheel or runs_on_host(interpreter)):
-        raise Unavailable(
-            f"{project.name} can be built only for this machine's own libc and architecture; "
-            "build a wheel for this environment and name that instead"
-        )
+    sources = workspace.once(
+        ("project", project), lambda: project_sources.survey(workspace, project)
+    )
+    if project.suffix == ".whl":
 
-    def make(folder: Path) -> None:
-        if is_wheel:
+        def keep(folder: Path) -> None:
             shutil.copy(project, folder)
-        else:
-            _build(workspace, interpreter, project, files, folder)
 
-    inputs = (content, project.name, None if is_wheel else interpreter.installation.identity)
-    activity = f"building {project.name} for Python {interpreter.facts.version}"
-    return next(workspace.store.get("projects", inputs, make, activity).path.glob("*.whl"))
+        entry = workspace.store.get("projects", (sources.digests, project.name), keep)
+        return entry.path / project.name
 
-
-def _build(
-    workspace: Workspace, interpreter: Interpreter, project: Path, files: list[Path], folder: Path
-) -> None:
-    # The copy stays in the entry, where a debugger will look for the sources.
-    source = project
-    if project.is_dir():
-        source = folder / "source"
-        for path in files:
-            copy = source / path.relative_to(project)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(path, copy)
-        if (project / ".git").exists():
-            (source / ".git").symlink_to(project / ".git")  # for versions that come from tags
-    compilers = build_variables(workspace)
-    env = {
-        **interpreter.installation.env,
-        **compilers,
-        "CPPFLAGS": shlex.join(["-g", *interpreter.installation.cflags]),
-        "GIT_OPTIONAL_LOCKS": "0",
-        "SKBUILD_INSTALL_STRIP": "false",
-    }
-    python = interpreter.installation.executable
-    try:
-        uv.run(workspace, "build", "--wheel", "--python", python, "-o", folder, source, env=env)
-    except uv.WillNotBuild as failure:
-        raise Unsupported(f"{project.name} does not build here", failure.log) from failure
-    if project.is_dir():
-        (source / ".git").unlink(missing_ok=True)
+    compilers = compilers_for(workspace, interpreter)
+    variables = {name: os.environ[name] for name in os.environ if _BUILD_VARIABLE.fullmatch(name)}
+    entry = workspace.store.get(
+        "projects",
+        (sources.digests, sources.description, interpreter.identity, compilers.identity, variables),
+        lambda folder: _Build(workspace, interpreter, sources, compilers, folder).run(variables),
+        f"building {project.name} for Python {interpreter.facts.version}",
+    )
+    return entry.path / str(entry.info["wheel"])
 
 
-def _survey(workspace: Workspace, project: Path) -> tuple[list[Path], str]:
-    files = _sources(workspace, project) if project.is_dir() else [project]
-    content = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            name = os.fsencode(path.relative_to(project))
-            content.update(name + b"\0" + hashlib.file_digest(file, "sha256").digest())
-    return files, content.hexdigest()
+def version_from(description: str) -> str:
+    """What stands in for a version from git where the build cannot ask git."""
+    found = re.fullmatch(r"\D*(\d+(?:\.\d+)*(?:(?:a|b|rc)\d+)?).*-(\d+)-(g\w+)", description)
+    if not found:
+        return "0+unknown"
+    tag, distance, commit = found.groups()
+    return tag if distance == "0" else f"{tag}+{distance}.{commit}"
 
 
-def _sources(workspace: Workspace, project: Path) -> list[Path]:
-    """What git would keep, or without git, all that does not look left over from a build."""
-    paths: list[Path] = []
-    if shutil.which("git"):
-        listed = workspace.host.run_tool(
-            "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=project
+class _Build:
+    def __init__(
+        self,
+        workspace: Workspace,
+        interpreter: Interpreter,
+        sources: Sources,
+        compilers: Compilers,
+        folder: Path,
+    ) -> None:
+        self._workspace = workspace
+        self._interpreter = interpreter
+        self._sources = sources
+        self._compilers = compilers
+        self._folder = folder
+        self._name = sources.project.name
+        self._runtime: Runtime = interpreter.runtime
+        if self._runtime.emulated and not interpreter.environment.image:
+            self._runtime = EmulatedRuntime(workspace, workspace.host)  # with the cross-compiler
+        # The copy stays in the entry, where a debugger will look for the sources.
+        self._source = project_sources.copy_to(sources, folder / "source")
+        self._tools = folder / "tools"
+        self._tools.mkdir()
+
+    def run(self, variables: dict[str, str]) -> dict[str, Any]:
+        system, env = self._build_system(), self._variables(variables)
+        # These would build in a temporary folder, and take their generated sources with it.
+        keeps = system.build_backend.startswith(("mesonpy", "scikit_build_core.build"))
+        settings = json.dumps({"build-dir": str(self._folder / "build")} if keeps else {})
+        listing = self._folder / "requires.json"
+        requires = ("build", *system.requires)
+        self._step(requires, env, "requires", str(listing), settings)
+        requires += tuple(json.loads(listing.read_bytes()))
+        self._step(requires, env, "build", str(self._folder), settings)
+        shutil.rmtree(self._source / ".git", ignore_errors=True)
+
+        # It fits the interpreter that built it, which uv cannot always tell from its tags.
+        (wheel,) = self._folder.glob("*.whl")
+        name = "{}-{}-py3-none-any.whl".format(*wheel.name.split("-"))
+        wheel.rename(self._folder / name)
+        return {"wheel": name}
+
+    def _build_system(self) -> _BuildSystem:
+        path = self._source / "pyproject.toml"
+        if not path.exists():
+            return _BuildSystem()
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+            path.write_text(text, encoding="utf-8")  # no back end reads a byte-order mark
+            return msgspec.convert(tomllib.loads(text), _Pyproject).build_system
+        except (ValueError, msgspec.ValidationError) as error:
+            raise Unsupported(f"{self._name} does not build: pyproject.toml: {error}") from None
+
+    def _variables(self, variables: dict[str, str]) -> dict[str, str]:
+        on_host = self._runtime.name == "host"
+        env = (tool_environment() if on_host else self._runtime.env) | variables
+        env = {name: value for name, value in env.items() if not name.startswith("GIT_")}
+        env |= self._interpreter.installation.env
+        env |= write_wrappers(self._compilers, self._interpreter, self._tools)
+        env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} -DCMAKE_STRIP=/bin/true".strip()
+        env["GIT_CEILING_DIRECTORIES"] = str(self._folder)
+        env["ASAN_OPTIONS"] = "detect_leaks=0"
+        env["PYTHONNOUSERSITE"] = "1"
+        has_git = on_host and project_sources.lend_history(
+            self._workspace, self._sources, self._source
         )
-        for path in (project / name for name in listed.stdout.split("\0") if name and listed.ok):
-            paths += walk(path) if path.is_dir() else [path]  # a folder here is a submodule
-    if not {project / "pyproject.toml", project / "setup.py"} & set(paths):
-        paths = list(walk(project))
-    return [
-        path
-        for path in sorted(set(paths))
-        if path.is_file()
-        and path.relative_to(project).parts[0] not in _LEFTOVER_FOLDERS
-        and path.suffix not in _LEFTOVER_SUFFIXES
-        and ".cpython-" not in path.name
-        and not path.parent.name.endswith(".egg-info")
-        and not is_results_file(path)
-    ]
+        if not (has_git or (self._source / "PKG-INFO").exists()):
+            version = version_from(self._sources.description)
+            env.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", version)
+        return env
+
+    def _step(self, requires: tuple[str, ...], env: dict[str, str], *arguments: str) -> None:
+        try:
+            packages = packages_for(self._workspace, self._interpreter, requires)
+        except Unsupported as reason:
+            raise Unsupported(f"{self._name} does not build here: {reason}", reason.log) from reason
+        self._adopt_scripts(packages)
+        path = f"{self._tools}:{os.path.dirname(packages.executable)}:{env['PATH']}"
+        job = Job(
+            argv=(packages.executable, "-I", "-c", _FRONT_END, *arguments),
+            env=env | {"PATH": path},
+            cwd=str(self._source),
+            timeout=_BUILD_HOURS * 3600,
+            keep=4 << 20,
+            sysroot=self._interpreter.installation.sysroot,
+        )
+        if not (report := self._runtime.run_writing(job, self._folder)).ok:
+            raise self._failure(report)
+
+    def _adopt_scripts(self, packages: PackageSet) -> None:
+        """Where uv could not start the interpreter, scripts such as `meson` name another one."""
+        for script in packages.site.glob("bin/*") if packages.site else ():
+            content = script.read_bytes()
+            if content.startswith(b"#!"):
+                content = os.fsencode(f'#!/bin/sh\nexec "{packages.executable}" "{script}" "$@"\n')
+            write_script(self._tools / script.name, content)
+
+    def _failure(self, report: Report) -> CellStopped:
+        """Never a `build-error`: that is a result of the repro, and this is not."""
+        if report.timed_out:
+            return HarnessError(f"building {self._name} took over {_BUILD_HOURS} h", report.output)
+        stop = steps.failure(report, self._name)
+        if not isinstance(stop, BuildError):
+            return stop
+        found = _DIAGNOSIS.search(stop.log)
+        for reason in self._compilers.missing.values():
+            if str(reason) in stop.log and not found:
+                return type(reason)(f"{self._name} does not build here: {reason}", stop.log)
+        found = found or _EXCEPTION.search(stop.log)
+        why = " ".join((found[0] if found else str(stop)).removeprefix("../source/").split())
+        return Unsupported(f"{self._name} does not build here: {why[:400]}", stop.log)

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.18)
+project(boom LANGUAGES C)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+python_add_library(boom MODULE boom.c WITH_SOABI)
+install(TARGETS boom DESTINATION .)
