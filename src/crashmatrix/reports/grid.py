@@ -3,15 +3,20 @@
 from collections.abc import Iterator, Sequence
 
 from rich import box
+from rich.cells import cell_len, chop_cells
 from rich.console import RenderableType
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from crashmatrix.reports.summary import printable, row_of
+from crashmatrix.reports.layout import Layout, Row
+from crashmatrix.reports.summary import one_line, short_row
 from crashmatrix.results import CellResult
 from crashmatrix.vocabulary import Outcome
 
 _SHORT = {
+    Outcome.PASS: "ok",
     Outcome.SEGFAULT: "segv",
     Outcome.ASSERT: "asrt",
     Outcome.ABORT: "abrt",
@@ -29,23 +34,25 @@ _MAX_LABEL = 40
 _MAX_HEADING = 16
 _FEW_ROWS = 4
 
-Row = tuple[str, str]
+_BLANK = Segment("")
+
+# The lines of a heading, and the width of the column.
+Band = dict[str, tuple[str, int]]
 
 
 def grid(cells: Sequence[CellResult], width: int) -> Iterator[RenderableType]:
     """One table if it fits, with short words if need be; otherwise several, then a legend."""
-    rows: dict[Row, dict[str, CellResult]] = {}
-    headings: dict[str, tuple[str, ...]] = {}
-    for cell in cells:
-        rows.setdefault((cell.repro, row_of(cell)), {})[cell.request.label] = cell
-        headings.setdefault(cell.request.label, cell.request.words or ("default",))
-    short = False
-    tables = _bands(rows, headings, width, short=False)
-    if len(tables) > 1 and len(rows) <= _FEW_ROWS:
-        tables = [_transposed(rows, headings)]
-    elif len(tables) > 1:
-        short = True
-        tables = _bands(rows, headings, width, short=True)
+    layout = Layout(cells)
+    longest = max(cell_len(label) for label, _ in _labelled(list(layout.rows)))
+    label_width = max(1, min(longest, _MAX_LABEL, width // 2))
+    bands = _bands(layout, width - label_width, short=False)
+    short = len(bands) > 1 and len(layout.rows) > _FEW_ROWS
+    if short:
+        bands = _bands(layout, width - label_width, short=True)
+    if len(bands) > 1 and not short:
+        tables = [_transposed(layout)]
+    else:
+        tables = [_table(layout, band, label_width, short=short) for band in bands]
     for table in tables:
         yield table
         yield Text()
@@ -60,9 +67,9 @@ def grid(cells: Sequence[CellResult], width: int) -> Iterator[RenderableType]:
         yield Text("   ".join(legend) + "\n", "dim")
 
 
-def _mark(cell: CellResult | None, *, short: bool) -> Text:
+def _mark(cell: CellResult | None, *, short: bool) -> Segment:
     if cell is None:
-        return Text()
+        return _BLANK
     word = _SHORT.get(cell.outcome, cell.outcome) if short else cell.outcome
     if cell.verdict.unexpected or cell.outcome is Outcome.ERROR:
         style = "bold red"
@@ -70,7 +77,7 @@ def _mark(cell: CellResult | None, *, short: bool) -> Text:
         style = (
             "dim" if cell.outcome.skipped else "green" if cell.outcome is Outcome.PASS else "yellow"
         )
-    return Text(word + "~" * cell.flaky + "!" * cell.verdict.unexpected, style)
+    return Segment(word + "~" * cell.flaky + "!" * cell.verdict.unexpected, Style.parse(style))
 
 
 def _new_table() -> Table:
@@ -84,56 +91,61 @@ def _labelled(rows: Sequence[Row]) -> Iterator[tuple[str, Row | None]]:
         by_repro.setdefault(row[0], []).append(row)
     for repro, own in by_repro.items():
         if len(own) == 1:
-            yield printable(f"{repro} {own[0][1].removeprefix('default')}".strip()), own[0]
+            yield one_line(f"{repro} {short_row(own[0][1])}"), own[0]
         else:
-            yield printable(repro), None
-            yield from ((printable(f" {row[1]}".replace("==", " ")), row) for row in own)
+            yield one_line(repro), None
+            yield from ((" " + one_line(row[1].replace("==", " ")), row) for row in own)
 
 
-def _bands(
-    rows: dict[Row, dict[str, CellResult]],
-    headings: dict[str, tuple[str, ...]],
-    width: int,
-    *,
-    short: bool,
-) -> list[Table]:
-    label_width = min(_MAX_LABEL, max(len(label) for label, _ in _labelled(list(rows))))
-    bands: list[dict[str, tuple[str, int]]] = []
+def _bands(layout: Layout, width: int, *, short: bool) -> list[Band]:
+    widest = dict.fromkeys(layout.columns, 0)
+    for row in layout.rows.values():
+        for column, cell in row.items():
+            widest[column] = max(widest[column], len(_mark(cell, short=short).text))
+    bands: list[Band] = []
     room = 0
-    for column, words in headings.items():
-        lines = [printable(_SHORT_WORDS.get(word, word) if short else word) for word in words]
-        marks = (len(_mark(row.get(column), short=short)) for row in rows.values())
-        needed = max(min(_MAX_HEADING, max(map(len, lines))), *marks) + (not short)
+    for column, words in layout.columns.items():
+        lines = [one_line(_SHORT_WORDS.get(word, word) if short else word) for word in words]
+        needed = max(min(_MAX_HEADING, max(map(cell_len, lines))), widest[column]) + (not short)
         if needed + 1 > room:
             bands.append({})
-            room = width - label_width
+            room = width
         bands[-1][column] = ("\n".join(lines), needed)
         room -= needed + 1
-
-    tables = []
-    for band in bands:
-        table = _new_table()
-        table.add_column(width=label_width, overflow="fold")
-        for heading, needed in band.values():
-            table.add_column(Text(heading), width=needed, overflow="fold")
-        for label, row in _labelled([row for row in rows if rows[row].keys() & band.keys()]):
-            marks_in_row = (_mark(rows[row].get(each), short=short) for each in band) if row else ()
-            table.add_row(Text(label, "" if label.startswith(" ") else "bold"), *marks_in_row)
-        tables.append(table)
-    return tables
+    return bands
 
 
-def _transposed(
-    rows: dict[Row, dict[str, CellResult]], columns: dict[str, tuple[str, ...]]
-) -> Table:
+def _table(layout: Layout, band: Band, label_width: int, *, short: bool) -> Table:
+    table = _new_table()
+    table.add_column(width=label_width)
+    for heading, needed in band.values():
+        table.add_column(Text(heading), width=needed, overflow="fold")
+    lines = []
+    shown = [row for row, cells in layout.rows.items() if not cells.keys().isdisjoint(band)]
+    for label, row in _labelled(shown):
+        style = Style(bold=not label.startswith(" "))
+        cells = layout.rows[row] if row else {}
+        for piece in chop_cells(label, label_width):
+            marks = (_mark(cells.get(column), short=short) for column in band)
+            lines.append((Segment(piece, style), *marks))
+            cells = {}
+    # One tall row: rich takes many times longer over a row for each line.
+    table.add_row(*(Segments(column, new_lines=True) for column in zip(*lines, strict=True)))
+    return table
+
+
+def _transposed(layout: Layout) -> Table:
     """For one script on many releases."""
     table = _new_table()
     table.padding = (0, 1, 0, 0)
     table.add_column(overflow="fold")
-    for repro, row in rows:
-        heading = f"{repro}\n{row.removeprefix('default')}".strip()
-        table.add_column(Text(printable(heading)), overflow="fold")
-    for column in columns:
-        marks = (_mark(row.get(column), short=False) for row in rows.values())
-        table.add_row(Text(printable(column)), *marks)
+    for repro, row in layout.rows:
+        table.add_column(
+            Text(f"{one_line(repro)}\n{one_line(short_row(row))}".strip()), overflow="fold"
+        )
+    for column in layout.columns:
+        marks = (_mark(row.get(column), short=False) for row in layout.rows.values())
+        table.add_row(
+            Text(one_line(column)), *(Text(each.text, each.style or "") for each in marks)
+        )
     return table

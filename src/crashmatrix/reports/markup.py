@@ -7,16 +7,18 @@ whatever is not plainly harmless is written as code.
 import re
 from collections.abc import Iterable, Sequence
 
-from crashmatrix.reports.summary import printable
+from crashmatrix.reports.summary import one_line, printable
 
 _BACKTICKS = re.compile(r"`+")
-_PLAIN_WORDS = re.compile(r"[^\W_](?:[^\W_]|[ ,.;()%=+'-]|: |(?<=[^\W_])_(?=[^\W_]))*")
+_PLAIN_WORDS = re.compile(
+    r"[^\W_](?:[^\W_]|[ ,.;()%=+'-]|:(?= |\d\d(?!\w))|(?<=[^\W_])_(?=[^\W_]))*"
+)
 _ACTIVE_WORDS = re.compile(r"^\d+[.)]( |$)|www\.|gh-\d", re.IGNORECASE)
 
 
 def code(text: str) -> str:
     """Inline code, on one line. Nothing for empty text."""
-    if not (line := _one_line(text)):
+    if not (line := one_line(text)):
         return ""
     ticks = _more_backticks_than(line)
     gap = " " if "`" in (line[0], line[-1]) else ""
@@ -25,7 +27,7 @@ def code(text: str) -> str:
 
 def words(text: str) -> str:
     """A name or a phrase, on one line: as it is where that is harmless, otherwise as code."""
-    line = _one_line(text)
+    line = one_line(text)
     return line if _PLAIN_WORDS.fullmatch(line) and not _ACTIVE_WORDS.search(line) else code(line)
 
 
@@ -52,8 +54,34 @@ def folded(summary: str, markdown: str) -> str:
     return f"<details>\n<summary>{summary}</summary>\n\n{markdown}\n\n</details>"
 
 
-def _one_line(text: str) -> str:
-    return " ".join(printable(text).split())
+def alert(kind: str, markdown: str) -> str:
+    """One line that GitHub sets off as a NOTE, WARNING or CAUTION, and others as a quotation."""
+    return f"> [!{kind}]\n> {markdown}"
+
+
+def within(limit: int, blocks: Iterable[str], rest: str) -> list[str]:
+    """The first blocks that fit in `limit` bytes, and then `rest` if any is left out."""
+    kept = []
+    room = limit - size_of([rest])
+    for block in blocks:
+        if (room := room - size_of([block])) < 0:
+            return [*kept, rest]
+        kept.append(block)
+    return kept
+
+
+def document(blocks: Iterable[str]) -> str:
+    """Blocks with a blank line between them, except between the items of a list."""
+    text, in_list = [], False
+    for block in blocks:
+        text += ["\n" if in_list and block.startswith("- ") else "\n\n", block]
+        in_list = block.startswith("- ") and "\n\n" not in block
+    return "".join(text[1:]) + "\n"
+
+
+def size_of(blocks: Iterable[str]) -> int:
+    """In bytes, with a blank line after each."""
+    return sum(len(block.encode()) + 2 for block in blocks)
 
 
 def _more_backticks_than(text: str) -> str:

@@ -1,18 +1,31 @@
 """How a run ends in a terminal: the grid, what needs attention, and the counts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
-from rich.text import Text
+from rich.segment import Segment, Segments
+from rich.style import Style
 
+from crashmatrix.record import Run
 from crashmatrix.reports.grid import grid
-from crashmatrix.reports.summary import by_signature, counts_line, outcome_with_rate, printable
+from crashmatrix.reports.summary import (
+    counts_line,
+    expectation_of,
+    incomplete_line,
+    outcome_with_rate,
+    printable,
+    skip_reasons,
+    unexpected_groups,
+)
 from crashmatrix.results import CellResult
 from crashmatrix.vocabulary import Outcome
 
 PIPED_WIDTH = 100
 FRAMES_SHOWN = 8
 _MAX_SKIP_REASONS = 12
+
+# Text, and the name of its style.
+Line = tuple[str, str]
 
 
 def new_console(**options: object) -> Console:
@@ -27,27 +40,33 @@ def print_run(console: Console, cells: Sequence[CellResult]) -> None:
     if cells:
         for part in grid(cells, console.width):
             console.print(part)
-    text = Text()
-    for line, style in (*_unexpected(cells), *_flaky(cells), *_skipped(cells)):
-        text.append(printable(line) + "\n", style)
-    text.append(counts_line(cells), "bold")
-    # Left unwrapped, so that commands can be copied.
-    console.print(text, soft_wrap=True)
+    closing = (counts_line(cells), "bold")
+    print_lines(console, [*_unexpected(cells), *_flaky(cells), *_skipped(cells), closing])
 
 
-def _unexpected(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
-    unexpected = [cell for cell in cells if cell.verdict.unexpected]
-    groups = by_signature(unexpected)
-    if passed := [cell for cell in unexpected if not cell.signature]:
-        groups["pass, where a failure was expected"] = passed
-    for signature, group in groups.items():
+def print_report(console: Console, run: Run) -> None:
+    """What a stored run lacks is said first and last."""
+    warning = [] if run.complete else [(incomplete_line(run), "bold red")]
+    print_lines(console, [*warning, ("", "")] if warning else [])
+    print_run(console, run.cells)
+    print_lines(console, warning)
+
+
+def print_lines(console: Console, lines: Iterable[Line]) -> None:
+    """Left unwrapped, so that commands can be copied."""
+    segments = (Segment(printable(text), Style.parse(style)) for text, style in lines)
+    console.print(Segments(segments, new_lines=True), crop=False, soft_wrap=True)
+
+
+def _unexpected(cells: Sequence[CellResult]) -> Iterator[Line]:
+    for signature, group in unexpected_groups(cells).items():
         yield signature, "bold red"
         for frame in group[0].frames[:FRAMES_SHOWN]:
             yield f"    {frame}", "dim"
         for frame in group[0].python_stack[:3]:
             yield f"    Python: {frame}", "dim"
         for cell in group:
-            expected = " or ".join(cell.expected) or "pass"
+            expected = expectation_of(cell)
             yield f"  {cell.verdict}: {cell.id}: {outcome_with_rate(cell)}, expected {expected}", ""
             for detail in filter(None, (cell.message, *cell.notes)):
                 yield f"    - {' '.join(detail.splitlines())}", ""
@@ -55,7 +74,7 @@ def _unexpected(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
         yield "", ""
 
 
-def _flaky(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
+def _flaky(cells: Sequence[CellResult]) -> Iterator[Line]:
     expected = [cell for cell in cells if not cell.verdict.unexpected]
     for cell in expected:
         if cell.flaky:
@@ -64,12 +83,9 @@ def _flaky(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
         yield f"The expected frame is unchecked in {unchecked} cells that have no frames.", "yellow"
 
 
-def _skipped(cells: Sequence[CellResult]) -> Iterator[tuple[str, str]]:
+def _skipped(cells: Sequence[CellResult]) -> Iterator[Line]:
     for outcome in (Outcome.ERROR, Outcome.UNAVAILABLE, Outcome.UNSUPPORTED):
-        reasons: dict[str, list[CellResult]] = {}
-        for cell in cells:
-            if cell.outcome is outcome:
-                reasons.setdefault(" ".join(cell.message.split()), []).append(cell)
+        reasons = skip_reasons(cells, outcome)
         style = "bold red" if outcome is Outcome.ERROR else "yellow"
         for reason, group in list(reasons.items())[:_MAX_SKIP_REASONS]:
             more = f" and {len(group) - 1} more" if len(group) > 1 else ""

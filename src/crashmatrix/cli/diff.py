@@ -1,0 +1,43 @@
+from functools import partial
+from pathlib import Path
+
+import click
+
+from crashmatrix.cli import options
+from crashmatrix.cli.output import output_option, refuse_overwriting, show, write
+from crashmatrix.diff import text
+from crashmatrix.diff.compare import compare
+from crashmatrix.reports.merge import files_in, read_merged
+from crashmatrix.reports.terminal import print_lines
+
+
+@click.command("diff")
+@click.argument("old", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "markdown"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="`markdown` fits in a GitHub issue.",
+)
+@options.json_option
+@output_option
+def command(old: Path, new: Path, form: str, as_json: bool, output: Path | None) -> int:
+    """Say what changed between two runs. Exit with 1 if anything did.
+
+    OLD and NEW are each a results file, a --json document or a folder of shards.
+    """
+    if as_json and form != "table":
+        raise click.UsageError(f"give either --json or --format {form}")
+    old_files, new_files = files_in([old]), files_in([new])
+    refuse_overwriting(output, [*old_files, *new_files])
+    diff = compare(read_merged(old_files), read_merged(new_files))
+    if as_json:
+        write(output, text.document(diff))
+    elif form == "markdown":
+        write(output, text.markdown(diff).encode())
+    else:
+        show(output, partial(print_lines, lines=text.terminal_lines(diff)))
+    return int(bool(diff.changes))

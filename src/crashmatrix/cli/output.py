@@ -1,0 +1,48 @@
+"""Where `report` and `diff` write."""
+
+import io
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from crashmatrix.errors import UsageError
+from crashmatrix.reports.terminal import new_console
+
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, dir_okay=False),
+    callback=lambda _context, _option, path: None if path == Path("-") else path,
+    metavar="FILE",
+    help="Write this file instead of standard output.",
+)
+
+
+def refuse_overwriting(output: Path | None, runs: Sequence[Path]) -> None:
+    if output and output.exists() and any(run.exists() and run.samefile(output) for run in runs):
+        raise UsageError(f"--output would overwrite the run {output}; choose another file")
+
+
+def write(output: Path | None, content: bytes) -> None:
+    if output is None:
+        sys.stdout.buffer.write(content)
+        sys.stdout.flush()
+        return
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_bytes(content)
+    except OSError as error:
+        raise UsageError(f"cannot write {output}: {error.strerror}") from error
+
+
+def show(output: Path | None, printer: Callable[[Console], None]) -> None:
+    """Text for a terminal. A file gets no colour."""
+    if output is None:
+        printer(new_console())
+    else:
+        text = io.StringIO()
+        printer(new_console(file=text, force_terminal=False))
+        write(output, text.getvalue().encode())

@@ -1,0 +1,56 @@
+from functools import partial
+from pathlib import Path
+
+import click
+
+from crashmatrix.cli.output import output_option, refuse_overwriting, show, write
+from crashmatrix.privacy import shareable_path
+from crashmatrix.reports import merge
+from crashmatrix.reports.html import html
+from crashmatrix.reports.junit import junit
+from crashmatrix.reports.markdown import markdown
+from crashmatrix.reports.summary import counts_line, exit_status, incomplete_line, printable
+from crashmatrix.reports.terminal import print_report
+
+_DOCUMENTS = {"markdown": markdown, "html": html, "junit": junit}
+
+
+@click.command("report")
+@click.argument("runs", nargs=-1, type=click.Path(path_type=Path), metavar="[RUN]...")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", *_DOCUMENTS, "jsonl"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="`jsonl` is the merged run as one results file.",
+)
+@output_option
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Exit with 3 if the run is incomplete, nothing ran, or a cell is in error or unavailable.",
+)
+def command(runs: tuple[Path, ...], form: str, output: Path | None, strict: bool) -> int:
+    """Show stored runs or shards, merged into one.
+
+    A RUN is a results file, a --json document or a folder of them; by default, the newest run
+    in results/. Where runs hold the same cell, the later one counts.
+    """
+    if not runs:
+        runs = (merge.newest_in(Path("results")),)
+        click.echo(printable(f"results: {shareable_path(runs[0])}"), err=True)
+    files = merge.files_in(runs, output=output if form == "jsonl" else None)
+    refuse_overwriting(output, files)
+    run = merge.read_merged(files)
+    if form == "table":
+        show(output, partial(print_report, run=run))
+    else:
+        write(
+            output, merge.results_file(run) if form == "jsonl" else _DOCUMENTS[form](run).encode()
+        )
+
+    untrustworthy = not run.complete or exit_status(run.cells, strict=True) == 3
+    if untrustworthy and (output or form != "table"):
+        click.echo(printable(f"{incomplete_line(run)}\n{counts_line(run.cells)}".strip()), err=True)
+    return 3 if strict and untrustworthy else 0

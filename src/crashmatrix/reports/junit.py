@@ -1,0 +1,78 @@
+"""JUnit XML: a suite for each repro and a test case for each cell."""
+
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from crashmatrix.record import Run
+from crashmatrix.reports.layout import by_repro
+from crashmatrix.reports.summary import (
+    environment_of,
+    expectation_of,
+    incomplete_line,
+    one_line,
+    outcome_with_rate,
+    printable,
+    stacks_of,
+)
+from crashmatrix.results import CellResult
+from crashmatrix.vocabulary import Outcome
+
+_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def junit(run: Run) -> str:
+    root = Element("testsuites", name="crashmatrix")
+    if problem := incomplete_line(run) or _nothing_ran(run.cells):
+        suite = SubElement(root, "testsuite", name="crashmatrix")
+        case = SubElement(suite, "testcase", classname="crashmatrix", name="the run", time="0")
+        SubElement(case, "error", type="incomplete", message=one_line(problem))
+    for repro, cells in by_repro(run.cells).items():
+        SubElement(root, "testsuite", name=one_line(repro)).extend(map(_test_case, cells))
+    for group in (root, *root):
+        cases = list(group.iter("testcase"))
+        group.set("tests", str(len(cases)))
+        for attribute, tag in _COUNTED.items():
+            group.set(attribute, str(sum(case.find(tag) is not None for case in cases)))
+        group.set("time", f"{sum(float(case.attrib['time']) for case in cases):.3f}")
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _nothing_ran(cells: Sequence[CellResult]) -> str:
+    """Most readers show a file of skipped tests as a success."""
+    return "NOTHING RAN" * all(cell.outcome.skipped for cell in cells)
+
+
+def _test_case(cell: CellResult) -> Element:
+    name = one_line(cell.id.removeprefix(f"{cell.repro}/"))
+    case = Element(
+        "testcase", classname=one_line(cell.repro), name=name, time=f"{cell.seconds:.3f}"
+    )
+    if cell.outcome.skipped:
+        tag = "error" if cell.outcome is Outcome.ERROR else "skipped"
+        message = f"{cell.outcome}: {cell.message}"
+        SubElement(case, tag, type=cell.outcome, message=one_line(message))
+    elif cell.verdict.unexpected:
+        message = f"{cell.verdict}: {outcome_with_rate(cell)}, expected {expectation_of(cell)}"
+        SubElement(case, "failure", type=cell.verdict, message=message).text = _details(cell)
+    elif cell.outcome is not Outcome.PASS:
+        SubElement(
+            case, "system-out"
+        ).text = f"expected: {outcome_with_rate(cell)}\n{_details(cell)}"
+    if cell.verdict.unexpected or cell.outcome is Outcome.ERROR:
+        for tag, output in (("system-out", cell.stdout), ("system-err", cell.stderr)):
+            if output:
+                SubElement(case, tag).text = _inert(output)
+    return case
+
+
+def _details(cell: CellResult) -> str:
+    lines = [cell.signature, cell.message, *cell.notes, environment_of(cell)]
+    for title, frames in stacks_of(cell):
+        lines += [f"{title}:", *(f"  {frame}" for frame in frames)]
+    return _inert("\n".join(filter(None, [*lines, cell.rerun])) + "\n")
+
+
+def _inert(text: str) -> str:
+    """Jenkins and GitLab attach whatever file a test's output names in this way."""
+    return printable(text).replace("[[ATTACHMENT|", "[[ATTACHMENT\\|")

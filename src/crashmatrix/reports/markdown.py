@@ -1,0 +1,192 @@
+"""A run as GitHub's Markdown, for a job summary or a README."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from crashmatrix.record import Run
+from crashmatrix.reports import markup
+from crashmatrix.reports.layout import Layout, by_repro
+from crashmatrix.reports.markup import code, fenced, folded, words
+from crashmatrix.reports.ranges import failed
+from crashmatrix.reports.summary import (
+    by_signature,
+    counted,
+    counts_line,
+    expectation_of,
+    listed,
+    origin_of,
+    outcome_with_rate,
+    outputs_of,
+    skip_reasons,
+    stacks_of,
+    unexpected_groups,
+)
+from crashmatrix.results import CellResult
+from crashmatrix.vocabulary import Outcome
+
+# GitHub drops a job summary of more than 1 MiB. This leaves room for a diff beside the report.
+MAX_BYTES = 900_000
+_CELLS_SHOWN = 10
+_FRAMES_SHOWN = 12
+_OUTPUT_SHOWN = 1500
+_MAX_COLUMNS = 14
+_MAX_ROWS = 200
+_LEFT_OUT = markup.alert(
+    "NOTE", "The rest of this section is left out for size. `--format html` has every cell."
+)
+_LEGEND = (
+    "A failure is in **bold**, whether expected or not. "
+    "❗ marks an outcome that the repro does not expect. "
+    "An outcome in _italics_ means that the repro did not run there."
+)
+
+
+def markdown(run: Run, limit: int = MAX_BYTES) -> str:
+    cells, repros = run.cells, by_repro(run.cells)
+    blocks = ["# crashmatrix results"]
+    if not run.complete:
+        reasons = listed([words(reason) for reason in run.header.incomplete])
+        blocks.append(markup.alert("CAUTION", f"**INCOMPLETE RUN:** {reasons}"))
+    blocks += [f"**{counts_line(cells)}**", words(origin_of(run))]
+    # Each section may fill a share of the room that is left, so that none crowds out the others.
+    sections = (
+        ("Unexpected", 0.25, list(_unexpected(cells))),
+        ("Not tested", 0.1, list(_skipped(cells, Outcome.ERROR, Outcome.UNAVAILABLE))),
+        ("Repros", 0.8, list(_repros(repros))),
+        ("Signatures", 0.5, list(_signatures(cells))),
+        ("Unsupported", 0.9, list(_skipped(cells, Outcome.UNSUPPORTED))),
+    )
+    for title, share, parts in sections:
+        if parts:
+            blocks.append(f"## {title}")
+            blocks += markup.within(int((limit - markup.size_of(blocks)) * share), parts, _LEFT_OUT)
+    return markup.document(blocks)
+
+
+def _unexpected(cells: Sequence[CellResult]) -> Iterator[str]:
+    for title, group in unexpected_groups(cells).items():
+        first = group[0]
+        lines = [
+            f"- **{cell.verdict}**: {code(cell.id)}: {outcome_with_rate(cell)}, "
+            f"expected {expectation_of(cell)}"
+            + "".join(f"\n  - {words(note)}" for note in cell.notes)
+            for cell in group[:_CELLS_SHOWN]
+        ]
+        if len(group) > _CELLS_SHOWN:
+            lines.append(f"- and {counted(len(group) - _CELLS_SHOWN, 'more cell')}")
+        parts = [f"### {words(title) if not first.signature else code(title)}", "\n".join(lines)]
+        if first.rerun:
+            parts.append(fenced(first.rerun, "sh"))
+        if evidence := "\n\n".join(_evidence(first)):
+            parts.append(folded("Stacks and output of the first", evidence))
+        yield "\n\n".join(parts)
+
+
+def _evidence(cell: CellResult) -> Iterator[str]:
+    if cell.message:
+        yield code(cell.message)
+    for title, frames in stacks_of(cell)[:2]:
+        more = ["..."] * (len(frames) > _FRAMES_SHOWN)
+        yield f"{title}:"
+        yield fenced("\n".join([*map(str, frames[:_FRAMES_SHOWN]), *more]))
+    for title, output in outputs_of(cell):
+        yield f"{title}{', its end' * (len(output) > _OUTPUT_SHOWN)}:"
+        yield fenced(_end_of(output))
+
+
+def _end_of(output: str) -> str:
+    """Its last whole lines, unless one line is all there is room for."""
+    if len(output) <= _OUTPUT_SHOWN:
+        return output
+    end = output[-_OUTPUT_SHOWN:].rstrip()
+    return end.partition("\n")[2] or end
+
+
+def _skipped(cells: Sequence[CellResult], *outcomes: Outcome) -> Iterator[str]:
+    for outcome in outcomes:
+        for reason, group in skip_reasons(cells, outcome).items():
+            more = f" and {len(group) - 1:,} more" * (len(group) > 1)
+            yield f"- {outcome}: {code(group[0].id)}{more}: {code(reason)}"
+
+
+def _repros(repros: dict[str, list[CellResult]]) -> Iterator[str]:
+    yield from _tables(
+        ["repro", "cells", "failures", "unexpected", "skipped"],
+        (_overview(repro, cells) for repro, cells in repros.items()),
+    )
+    yield from [_LEGEND] * bool(repros)
+    for repro, cells in repros.items():
+        yield f"### {words(repro)}"
+        yield from _grids(Layout(cells))
+
+
+def _tables(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """In pieces, so that the size limit need not cost a long table all its rows."""
+    rest = iter(rows)
+    while piece := list(islice(rest, _MAX_ROWS)):
+        yield markup.table(headings, piece)
+
+
+def _overview(repro: str, cells: Sequence[CellResult]) -> list[str]:
+    failures = Counter(cell.outcome for cell in cells if failed(cell.outcome))
+    unexpected = sum(cell.verdict.unexpected for cell in cells)
+    return [
+        words(repro),
+        str(len(cells)),
+        ", ".join(f"{count} {outcome}" for outcome, count in failures.most_common()) or "0",
+        f"❗ **{unexpected}**" if unexpected else "0",
+        str(sum(cell.outcome.skipped for cell in cells)),
+    ]
+
+
+def _grids(layout: Layout) -> Iterator[str]:
+    rows = [(_row_title(row, cells), cells) for (_, row), cells in layout.rows.items()]
+    headings = {column: _heading(layout, column) for column in layout.columns}
+    if len(rows) < min(len(headings), _MAX_COLUMNS // 2):
+        yield from _tables(
+            ["environment", *(title for title, _ in rows)],
+            (
+                [heading, *(_mark(cells.get(column)) for _, cells in rows)]
+                for column, heading in headings.items()
+            ),
+        )
+        return
+    columns = list(headings)
+    for start in range(0, len(columns), _MAX_COLUMNS):
+        band = columns[start : start + _MAX_COLUMNS]
+        yield from _tables(
+            ["case", *(headings[column] for column in band)],
+            ([title, *(_mark(cells.get(column)) for column in band)] for title, cells in rows),
+        )
+
+
+def _row_title(row: str, cells: dict[str, CellResult]) -> str:
+    return words(row) + " (control)" * any(cell.control for cell in cells.values())
+
+
+def _heading(layout: Layout, column: str) -> str:
+    """With the release that a floating request came to."""
+    release = layout.release_in(column)
+    return words(" ".join(layout.columns[column])) + (f" ({words(release)})" if release else "")
+
+
+def _mark(cell: CellResult | None) -> str:
+    if cell is None:
+        return ""
+    if cell.outcome.skipped:
+        return f"_{cell.outcome}_"
+    word = str(cell.outcome) if cell.outcome is Outcome.PASS else f"**{cell.outcome}**"
+    rate = f" (flaky, {cell.counts[cell.outcome]}/{cell.runs})" if cell.flaky else ""
+    return "❗ " * cell.verdict.unexpected + word + rate
+
+
+def _signatures(cells: Sequence[CellResult]) -> Iterator[str]:
+    if groups := by_signature(cells):
+        yield from _tables(
+            ["signature", "cells", "repros"],
+            (
+                [code(signature), str(len(group)), listed(list(map(words, by_repro(group))))]
+                for signature, group in groups.items()
+            ),
+        )
