@@ -10,6 +10,8 @@ from crashmatrix.providers.base import Provider
 _MODULES = {
     "conda-forge": "conda_forge",
     "apt": "apt",
+    "standalone": "standalone",
+    "source": "source",
     "path": "path",
     "image": "image",
 }

@@ -1,0 +1,80 @@
+"""Upstream tarballs, as the source packages on the machine's apt mirror carry them."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from crashmatrix.channels import debian
+from crashmatrix.errors import Outage, Unavailable
+from crashmatrix.machine import host_arch
+from crashmatrix.workspace import Workspace
+
+# Each has its own Python releases. The machine's own suite is added in front.
+_SUITES = {"debian": ("bookworm", "trixie", "bullseye", "sid"), "ubuntu": ("noble", "jammy")}
+_STANZA = re.compile(
+    rb"\nPackage: (python3\.\d+|libffi|zlib)\n(?:.+\n)*?Version: (\S+)\n(?:.+\n)*?"
+    rb" \w+ \d+ \1_(\S+)\.orig\.tar\.\w+\n"
+)
+# These will be no different in a minute, unlike an outage.
+_NOT_SERVED = re.compile(r"\b404 +\w|NO_PUBKEY|EXPKEYSIG|Missing key|is expired|is not signed")
+
+
+class SourcePackage(msgspec.Struct, frozen=True):
+    name: str
+    version: str
+    upstream: str
+    suite: str
+
+
+def suites() -> tuple[str, ...]:
+    if (found := debian.distribution()) is None:
+        return ()
+    system, own = found
+    return tuple(dict.fromkeys((own, *_SUITES[system])))
+
+
+def packages(workspace: Workspace, suite: str) -> list[SourcePackage]:
+    """Python, libffi and zlib. There are none in a suite that is missing or cannot be verified."""
+
+    def fetch() -> list[SourcePackage]:
+        query = ("indextargets", "--format", "$(FILENAME)", "Identifier: Sources")
+        try:
+            indexes = _apt(workspace, suite).run("apt-get", *query).splitlines()
+        except Unavailable:
+            return []
+        except Outage as outage:
+            if not _NOT_SERVED.search(outage.log):
+                raise
+            workspace.progress.note(f"leaving out {suite}: apt cannot find it or verify it")
+            return []
+        # `apt-cache showsrc` would read the whole index once for each name.
+        return [each for index in indexes for each in parse(Path(index).read_bytes(), suite)]
+
+    what = f"apt's list of source packages in {suite}"
+    return workspace.listings.get(what, debian.distribution(), list[SourcePackage], fetch)
+
+
+def parse(index: bytes, suite: str) -> list[SourcePackage]:
+    return [
+        SourcePackage(name.decode(), version.decode(), upstream.decode(), suite)
+        for name, version, upstream in _STANZA.findall(b"\n" + index)
+    ]
+
+
+def download(workspace: Workspace, package: SourcePackage, path: Path) -> None:
+    """Only the upstream tarball: none of the distribution's patches."""
+    with workspace.store.scratch() as folder:
+        _apt(workspace, package.suite).run(
+            *("apt-get", "source", "--download-only", "--tar-only", "--only-source"),
+            f"{package.name}={package.version}",
+            cwd=folder,
+        )
+        # Its signature has the same name and a further suffix.
+        min(folder.glob("*.orig.tar.*")).replace(path)
+
+
+def _apt(workspace: Workspace, suite: str) -> debian.Apt:
+    own = debian.repositories(workspace)
+    mirror = min(own, key=lambda each: "-" in each.suite).uri
+    return debian.Apt(workspace, host_arch(), [f"deb-src {mirror} {suite} main"])
