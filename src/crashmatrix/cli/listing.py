@@ -1,10 +1,13 @@
+from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 
 from crashmatrix.cli import options
+from crashmatrix.cli.run import for_arch_option, shard_option
 from crashmatrix.plan.cells import Cell
+from crashmatrix.plan.pins import pin, write_pins
 from crashmatrix.plan.selection import plan
 from crashmatrix.plan.shards import Shard
 from crashmatrix.record import SCHEMA
@@ -14,7 +17,14 @@ from crashmatrix.reports.summary import printable
 @click.command("list")
 @options.selection_options
 @options.cell_options
-@click.option("--shard", metavar="I/N", help="List the I-th of N parts, counted from 1.")
+@shard_option
+@for_arch_option
+@click.option(
+    "--write-pins",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Record what floating versions stand for now, for `run --pins` on each shard.",
+)
 @options.json_option
 @options.network_options
 def command(**flags: Any) -> int:
@@ -22,7 +32,11 @@ def command(**flags: Any) -> int:
     shard = Shard.parse(flags["shard"]) if flags["shard"] else None
     selection, cell_options = options.selection_from(flags), options.options_from(flags)
     with options.open_workspace(flags) as workspace:
-        cells = plan(workspace, selection, cell_options)
+        if flags["write_pins"]:
+            cells, pins = pin(workspace, selection, cell_options)
+            write_pins(flags["write_pins"], pins)
+        else:
+            cells = plan(workspace, selection, cell_options)
     cells = shard.take(cells) if shard else cells
     if flags["as_json"]:
         click.echo(msgspec.json.encode({"schema": SCHEMA, "cells": list(map(_described, cells))}))

@@ -17,14 +17,28 @@ from crashmatrix.plan.shards import Shard
 from crashmatrix.privacy import shareable_path
 from crashmatrix.reports.summary import counts_line, exit_status
 from crashmatrix.results import CellResult
-from crashmatrix.vocabulary import Outcome
+from crashmatrix.vocabulary import Arch, Outcome
+
+shard_option = click.option("--shard", metavar="I/N", help="Only the I-th of N parts, from 1.")
+for_arch_option = click.option(
+    "--for-arch",
+    type=options._Word(Arch),
+    help="Only this architecture's environments; those that name none count as its own.",
+)
 
 
 @click.command("run")
 @options.selection_options
 @options.cell_options
 @options.jobs_option
-@click.option("--shard", metavar="I/N", help="Run the I-th of N parts, counted from 1.")
+@shard_option
+@for_arch_option
+@click.option(
+    "--pins",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Take floating versions from this file of `list --write-pins`.",
+)
 @options.strict_option
 @options.results_option
 @click.option("--name", metavar="NAME", help="Record the run as NAME.jsonl, replacing that file.")
@@ -39,17 +53,26 @@ def command(**flags: Any) -> int:
     shard = Shard.parse(flags["shard"]) if flags["shard"] else None
     selection, cell_options = options.selection_from(flags), options.options_from(flags)
     with options.open_workspace(flags) as workspace:
-        everything = plan(workspace, selection, cell_options)
+        if flags["pins"]:
+            from crashmatrix.plan.pins import plan_from_pins
+
+            everything = plan_from_pins(workspace, selection, cell_options, flags["pins"])
+        else:
+            everything = plan(workspace, selection, cell_options)
         cells = shard.take(everything) if shard else everything
-        header = record.new_header(shard=str(shard) if shard else None, plan=_fingerprint(cells))
+        header = record.new_header(
+            shard=str(shard) if shard else None,
+            plan=_fingerprint(cells),
+            whole=digest(sorted(cell.id for cell in everything)) if shard else None,
+        )
         writer, kept = _start(flags["results"], header, flags["name"], resume=flags["resume"])
-        results = {result.id: _slim(result) for result in kept}
+        results = {result.id: slim(result) for result in kept}
         if kept:
             workspace.progress.note(f"resuming {writer.path.name} after {len(kept)} cells")
         waiting = [cell for cell in cells if cell.id not in results]
         for result in run_cells(Runner(workspace), waiting, flags["jobs"]):
             writer.add(result)
-            results[result.id] = _slim(result)
+            results[result.id] = slim(result)
         writer.finish()
 
     ordered = [results[cell.id] for cell in cells]
@@ -69,7 +92,7 @@ def command(**flags: Any) -> int:
     return exit_status(ordered, strict=flags["strict"])
 
 
-def _slim(result: CellResult) -> CellResult:
+def slim(result: CellResult) -> CellResult:
     """What the closing summary needs. The rest is on disk, so memory stays flat."""
     shown = 8 if result.verdict.unexpected else 0
     return replace(

@@ -1,12 +1,14 @@
 """What a command line selects: repros, environments and cases."""
 
 import math
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.environment import Request
 from crashmatrix.errors import UsageError
 from crashmatrix.load import tables
 from crashmatrix.load.matrix import (
@@ -21,10 +23,13 @@ from crashmatrix.load.repros import load_repros
 from crashmatrix.plan.cells import Cell, Options, cells_of, version_axes
 from crashmatrix.plan.resolve import Choice, Resolver
 from crashmatrix.repro import Repro
+from crashmatrix.vocabulary import Arch
 from crashmatrix.workspace import Workspace
 
 MAX_CELLS = 100_000
 DEFAULT_REPROS = Path("repros")
+
+Resolve = Callable[[Request], list[Choice]]
 
 
 class Selection(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,6 +40,8 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     cases: tuple[str, ...] = ()
     # The command line's axis options, and its --container, --provider and --configure.
     entry: Entry = Entry()
+    # Keeps only this architecture's environments; those that name none count as its own.
+    for_arch: Arch | None = None
 
     @property
     def matrix_file(self) -> Path:
@@ -58,8 +65,13 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
         return repros
 
 
-def plan(workspace: Workspace, selection: Selection, options: Options) -> list[Cell]:
-    """Every selected cell, once, in the order of repros and then of environments."""
+def plan(
+    workspace: Workspace, selection: Selection, options: Options, resolve: Resolve | None = None
+) -> list[Cell]:
+    """Every selected cell, once, in the order of repros and then of environments.
+
+    `resolve` stands in for the providers where a run spans machines.
+    """
     repros, matrix = selection.load_repros(), selection.load_matrix()
     wanted = [
         (each.request, chosen)
@@ -68,10 +80,10 @@ def plan(workspace: Workspace, selection: Selection, options: Options) -> list[C
     ]
     _check_size(sum(_cell_count(repro, options) for _, chosen in wanted for repro in chosen))
 
-    resolver = Resolver(workspace, matrix.providers)
+    resolve = resolve or Resolver(workspace, matrix.providers).resolve
     choices: dict[Repro, list[Choice]] = {repro: [] for repro in repros}
     for request, chosen in wanted:
-        resolved = resolver.resolve(request)
+        resolved = resolve(request)
         for repro in chosen:
             choices[repro] += resolved
     _check_size(sum(_cell_count(repro, options) * len(each) for repro, each in choices.items()))
@@ -97,7 +109,8 @@ def _environments(selection: Selection, matrix: Matrix, repros: list[Repro]) -> 
     if given or not names:
         # Axis options replace a set's environments, and keep its choice of repros.
         globs = dict.fromkeys(entry.repros for _, entry in entries) or {(): None}
-        return [Selected(each, glob) for glob in globs for each in requests_of(given, Path())]
+        requests = _requests(given, Path(), selection.for_arch)
+        return [Selected(each, glob) for glob in globs for each in requests]
 
     selected = []
     for name, entry in entries:
@@ -112,8 +125,17 @@ def _environments(selection: Selection, matrix: Matrix, repros: list[Repro]) -> 
                 provider=given.provider or entry.provider,
                 configure=entry.configure + given.configure,
             )
-            selected += [Selected(each, entry.repros) for each in requests_of(entry, file.parent)]
+            requests = _requests(entry, file.parent, selection.for_arch)
+            selected += [Selected(each, entry.repros) for each in requests]
     return selected
+
+
+def _requests(entry: Entry, base: Path, for_arch: Arch | None) -> list[Request]:
+    if for_arch is None:
+        return requests_of(entry, base)
+    if entry.arch and for_arch not in entry.arch:
+        return []
+    return requests_of(replace(entry, arch=(for_arch,)), base)
 
 
 def _runs_on(repro: Repro, globs: tuple[str, ...]) -> bool:

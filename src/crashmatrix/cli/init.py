@@ -1,0 +1,72 @@
+import os
+from pathlib import Path
+
+import click
+
+from crashmatrix.errors import UsageError
+from crashmatrix.load.matrix import MATRIX_FILE
+from crashmatrix.plan.selection import DEFAULT_REPROS
+from crashmatrix.scaffold import files
+
+_EXAMPLE = DEFAULT_REPROS / "example"
+
+
+@click.command("init")
+@click.option(
+    "--source",
+    metavar="LOCATION",
+    help="What the workflow and nox install crashmatrix from; by default, this copy's git URL.",
+)
+def command(source: str | None) -> int:
+    """Write matrix.toml, an example repro, a nox session and a scheduled workflow here.
+
+    A file that exists is left as it is.
+    """
+    source = files.own_source() if source is None else _checked(source.strip())
+    contents = files.project_files(source)
+    if os.path.lexists(_EXAMPLE):
+        contents[_EXAMPLE] = ""  # so that it is named as kept, and nothing is added to it
+    else:
+        example = files.repro_files(_EXAMPLE.name, "python")
+        contents |= {_EXAMPLE / name: text for name, text in example.items()}
+    written = files.create(Path(), contents)
+    for path in contents:
+        click.echo(f"wrote {path}" if path in written else f"kept  {path}, which exists")
+    for advice in _advice(source, written):
+        click.echo(f"\n{advice}")
+    click.echo("\nNext: `crashmatrix run`, and `crashmatrix new NAME` for a repro of your own.")
+    return 0
+
+
+def _checked(source: str) -> str:
+    is_location = "/" in source or source.startswith(".") or source.endswith((".whl", ".tar.gz"))
+    if not (is_location and source.isprintable()) or "${{" in source or source.startswith("-"):
+        raise UsageError("--source: give a git+https URL, a wheel or a folder; it is not on PyPI")
+    return source
+
+
+def _advice(source: str, written: list[Path]) -> list[str]:
+    advice = []
+    if files.NOXFILE not in written and not _mentions(files.NOXFILE, "crashmatrix"):
+        advice.append(
+            f"For `nox -s matrix`, add this to noxfile.py:\n\n{files.nox_session(source)}"
+        )
+    if files.WORKFLOW in written:
+        if source:
+            advice.append(f"The workflow installs crashmatrix from {source}")
+        else:
+            advice.append(
+                f"TO DO: set CRASHMATRIX_SOURCE in {files.WORKFLOW} and in noxfile.py.\n"
+                "crashmatrix is not on PyPI and this copy did not come from a git URL, so the\n"
+                "workflow fails until it is told where to install it from."
+            )
+        if Path(MATRIX_FILE) not in written:
+            advice.append(
+                f"The workflow runs the sets `default` and `prerelease`. If {MATRIX_FILE} lacks "
+                'the second, add:\n\n[[sets.prerelease]]\npython = "prerelease"'
+            )
+    return [each.rstrip() for each in advice]
+
+
+def _mentions(path: Path, word: str) -> bool:
+    return path.is_file() and word.encode() in path.read_bytes()

@@ -1,0 +1,86 @@
+"""Cells as pytest tests. Every pytest loads this, so the harness waits until there are repros."""
+
+import argparse
+import os
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from crashmatrix.pytest_plugin import discovery
+
+# `--crashmatrix-NAME` is `crashmatrix run --NAME`, and is checked by that command's own parser.
+VALUE_OPTIONS = (
+    *("matrix", "set", "case", "python", "build", "libc", "arch", "image", "provider"),
+    *("configure", "with", "env", "python-arg", "repeat", "timeout", "results"),
+)
+SWITCHES = ("container", "no-backtrace", "strict", "no-strict", "refresh", "offline")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("crashmatrix")
+    for name in VALUE_OPTIONS:
+        group.addoption(
+            f"--crashmatrix-{name}",
+            action="append",
+            dest="crashmatrix",
+            type=f"--{name}={{}}".format,
+            metavar="VALUE",
+            help=f"as `crashmatrix run --{name}`",
+        )
+    for name in SWITCHES:
+        group.addoption(
+            f"--crashmatrix-{name}",
+            action="append_const",
+            dest="crashmatrix",
+            const=f"--{name}",
+            help=f"as `crashmatrix run --{name}`",
+        )
+    parser.addini(
+        discovery.FOLDERS_SETTING,
+        "folders in which each loose .py file is a repro",
+        type="args",
+        default=[discovery.USUAL_FOLDER],
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+    """A conftest.py inside a repro is part of the program that crashes, and must stay unloaded."""
+    options: argparse.Namespace = early_config.known_args_namespace
+    typed = options.file_or_dir
+    at_root = early_config.invocation_params.dir == early_config.rootpath
+    arguments = typed or (early_config.getini("testpaths") if at_root else []) or ["."]
+    search = discovery.Search(early_config)
+    outside = [search.outside_repros(argument) for argument in arguments]
+    if outside != arguments:
+        options.file_or_dir = outside
+    try:
+        return (yield)
+    finally:
+        options.file_or_dir = typed
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "crashmatrix: a cell of a repro")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    if hasattr(config, "workerinput"):
+        if "crashmatrix" in config.workerinput:
+            from crashmatrix.pytest_plugin.session import start_worker
+
+            start_worker(config, config.workerinput["crashmatrix"])
+    elif paths := discovery.Search(config).find(config.args):
+        from crashmatrix.pytest_plugin.session import start
+
+        start(config, paths)
+
+
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+    """A repro that lies too deep to be run is still no module to import."""
+    if os.path.isfile(os.path.join(collection_path, discovery.REPRO_FILE)):
+        return None if collection_path in config.stash.get(discovery.FOUND, ()) else True
+    return None

@@ -1,0 +1,89 @@
+"""Which of pytest's arguments lead to repros. It costs a few system calls, and no imports."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+import pytest
+
+REPRO_FILE = "repro.toml"
+USUAL_FOLDER = "repros"
+FOLDERS_SETTING = "crashmatrix_folders"
+# Repros and folders of repros, as `crashmatrix run` would be given them.
+FOUND = pytest.StashKey[list[Path]]()
+
+
+def is_repro_folder(path: Path) -> bool:
+    return os.path.isfile(path / REPRO_FILE)
+
+
+class Search:
+    def __init__(self, config: pytest.Config, folder_names: Iterable[str] = ()) -> None:
+        """A remote worker's copy lies elsewhere, so it goes by the controller's `folder_names`."""
+        self._config = config
+        self._here = config.invocation_params.dir
+        self._names = set(folder_names)
+        self._configured = [
+            Path(os.path.abspath(base / name))
+            for base in (config.rootpath, self._here)
+            for name in config.getini(FOLDERS_SETTING)
+        ]
+
+    def find(self, arguments: Iterable[str]) -> list[Path]:
+        found: list[Path] = []
+        for path in map(self._path_of, arguments):
+            if owner := self._owner(path):
+                found.append(owner)
+            else:
+                found += (each for each in self._below(path) if not self.is_ignored(each))
+        return list(dict.fromkeys(found))
+
+    def outside_repros(self, argument: str) -> str:
+        """The argument, or else the nearest folder above it that holds no repro's code."""
+        if not (path := self._owner(self._path_of(argument))):
+            return argument
+        return str(path.parent.parent if self.is_folder_of_repros(path.parent) else path.parent)
+
+    def is_folder_of_repros(self, path: Path) -> bool:
+        if not os.path.isdir(path) or is_repro_folder(path):
+            return False
+        if path in self._configured or path.name in self._names:
+            return True
+        # Anywhere else the name is not enough: some projects keep ordinary tests under it.
+        return path.name == USUAL_FOLDER and (
+            os.path.isfile(path.parent / "matrix.toml")
+            or any(map(is_repro_folder, _children(path)))
+        )
+
+    def is_ignored(self, path: Path) -> bool:
+        paths = map(self._path_of, self._config.getoption("ignore") or ())
+        globs = map(self._path_of, self._config.getoption("ignore_glob") or ())
+        return any(map(path.is_relative_to, paths)) or any(
+            fnmatch(str(path), str(g)) for g in globs
+        )
+
+    def _path_of(self, argument: str) -> Path:
+        return Path(os.path.abspath(self._here / argument.partition("::")[0]))
+
+    def _owner(self, path: Path) -> Path | None:
+        """The repro that `path` is or lies in, or `path` itself if it is a folder of repros."""
+        if repro := next(filter(is_repro_folder, (path, *path.parents)), None):
+            return repro
+        is_script = path.suffix == ".py" and os.path.isfile(path)
+        return path if self.is_folder_of_repros(path.parent if is_script else path) else None
+
+    def _below(self, folder: Path) -> Iterator[Path]:
+        configured = [each for each in self._configured if folder in each.parents]
+        for path in (*_children(folder), *configured):
+            if any(fnmatch(path.name, glob) for glob in self._config.getini("norecursedirs")):
+                continue
+            if is_repro_folder(path) or self.is_folder_of_repros(path):
+                yield path
+
+
+def _children(folder: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return sorted(Path(entry) for entry in entries if entry.is_dir())
+    return []

@@ -1,0 +1,74 @@
+"""The plan as xdist's controller hands it to each worker, so that all run the very same cells."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.machine import host_arch, host_libc
+from crashmatrix.plan.cells import Cell, Options
+from crashmatrix.plan.pins import Pins
+from crashmatrix.plan.resolve import Choice
+from crashmatrix.privacy import shareable_path
+from crashmatrix.repro import Repro
+from crashmatrix.vocabulary import Arch, Libc
+
+
+class _Planned(msgspec.Struct, frozen=True, array_like=True):
+    repro: str
+    case: str
+    choice: Choice
+    versions: tuple[tuple[str, str], ...]
+
+
+class Handover(msgspec.Struct, frozen=True, kw_only=True):
+    # With their files: a worker's own copy may be stale.
+    repros: list[Repro]
+    planned: list[_Planned]
+    options: Options
+    pins: Pins
+    folder_names: list[str]
+    arch: Arch
+    libc: Libc
+    strict: bool
+    offline: bool
+
+    def cells(self) -> list[Cell]:
+        repros = {each.name: replace(each, path=each.path.expanduser()) for each in self.repros}
+        return [
+            Cell(
+                repro=repros[each.repro],
+                case=next(case for case in repros[each.repro].cases if case.name == each.case),
+                choice=self._as_meant(each.choice),
+                versions=each.versions,
+                options=self.options,
+            )
+            for each in self.planned
+        ]
+
+    def _as_meant(self, choice: Choice) -> Choice:
+        """An axis that is left open means the controller's, or an id would name another cell."""
+        request = choice.request
+        if self.arch is not host_arch():
+            request = replace(request, arch=request.arch or self.arch)
+        if self.libc is not host_libc():
+            request = replace(request, libc=request.libc or self.libc)
+        return replace(choice, request=request)
+
+
+def pack(cells: list[Cell], **rest: Any) -> bytes:
+    repros = dict.fromkeys(cell.repro for cell in cells)
+    handover = Handover(
+        # Rerun commands are for the controller's folder.
+        repros=[replace(repro, path=Path(shareable_path(repro.path))) for repro in repros],
+        planned=[_Planned(c.repro.name, c.case.name, c.choice, c.versions) for c in cells],
+        arch=host_arch(),
+        libc=host_libc(),
+        **rest,
+    )
+    return msgspec.msgpack.encode(handover, enc_hook=str)
+
+
+def unpack(packed: bytes) -> Handover:
+    return msgspec.msgpack.decode(packed, type=Handover, dec_hook=lambda kind, text: kind(text))

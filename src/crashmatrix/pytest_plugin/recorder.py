@@ -1,0 +1,70 @@
+"""The one results file of a pytest run. Results reach it inside reports, from any machine."""
+
+from collections.abc import Generator
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from crashmatrix import record
+from crashmatrix.cli.run import slim
+from crashmatrix.errors import CrashmatrixError
+from crashmatrix.privacy import shareable_path
+from crashmatrix.reports.summary import counts_line, printable
+from crashmatrix.results import CellResult
+
+# The attribute of a test report that holds its cell's result, as JSON.
+RESULT = "crashmatrix_result"
+
+
+class Recorder:
+    def __init__(self, folder: Path, notes: list[str], *, nothing_planned: bool) -> None:
+        self._folder = folder
+        self._notes = notes
+        self._nothing_planned = nothing_planned
+        self._writer: record.RunWriter | None = None
+        self._results: list[CellResult] = []
+        self._lost_a_cell = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not (encoded := getattr(report, RESULT, None)):
+            self._lost_a_cell |= report.failed and "crashmatrix" in report.keywords
+            return
+        result = msgspec.json.decode(encoded, type=CellResult)
+        delattr(report, RESULT)  # pytest keeps every report
+        self._results.append(slim(result))
+        try:
+            self._writer = self._writer or record.RunWriter.create(
+                self._folder, record.new_header()
+            )
+            self._writer.add(result)
+        except CrashmatrixError as error:
+            message = str(error).replace("--results", "--crashmatrix-results")
+            pytest.exit(f"crashmatrix: {message}", pytest.ExitCode.USAGE_ERROR)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self) -> None:
+        self._lost_a_cell = True
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        if self._writer:
+            ended = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+            if ended and not (session.shouldfail or session.shouldstop or self._lost_a_cell):
+                self._writer.finish()
+            self._writer.close()
+            # To pytest, a run of nothing but skips is a success.
+            nothing_ran = all(result.outcome.skipped for result in self._results)
+            if nothing_ran and session.exitstatus == pytest.ExitCode.OK:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        return (yield)
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        lines = [f"note: {note}" for note in self._notes]
+        if self._nothing_planned:
+            lines.append("no cell is selected")
+        if self._writer:
+            lines += [counts_line(self._results), f"results: {shareable_path(self._writer.path)}"]
+        if lines:
+            terminalreporter.section("crashmatrix")
+            terminalreporter.line(printable("\n".join(lines)))

@@ -1,0 +1,1 @@
+"""A scheduled run: what is news since the last one, and telling it."""
