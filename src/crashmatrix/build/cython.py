@@ -24,6 +24,7 @@ def translate(
     native: Native,
     source: str,
     files: dict[str, bytes],
+    contained: bool,
 ) -> dict[str, bytes]:
     """The generated files, the C or C++ one first.
 
@@ -65,6 +66,8 @@ def translate(
         return {name: (entry.path / str(index)).read_bytes() for index, name in names}
 
     pin = next((each for each in packages.pins if name_of(each) == "cython"), "")
+    if contained:
+        return with_python(interpreter, packages.executable, "contained")
     if "==" in pin:
         try:
             harness = harness_interpreter(workspace)

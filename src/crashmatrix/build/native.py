@@ -38,14 +38,18 @@ def build_all(
     packages: PackageSet,
     repro: Repro,
     natives: tuple[Native, ...],
+    contained: bool = False,
 ) -> list[Built]:
-    """In order, so that each can link against the libraries before it."""
+    """In order, so that each can link against the libraries before it.
+
+    A compiler reads whatever files a source names, so `contained` keeps it off the host.
+    """
     built: list[Built] = []
     libraries: list[Built] = []
     for native in natives:
         linked = tuple(libraries) if native.ldflags else ()
-        builder = _Builder(workspace, interpreter, packages, repro, native, linked)
-        key = ("native", interpreter, packages.entry, repro, native, linked)
+        builder = _Builder(workspace, interpreter, packages, repro, native, linked, contained)
+        key = ("native", interpreter, packages.entry, repro, native, linked, contained)
         built.append(workspace.provisioned(key, builder.build))
         if native.kind == "library":
             libraries.append(built[-1])
@@ -65,7 +69,9 @@ class _Builder:
         repro: Repro,
         native: Native,
         libraries: tuple[Built, ...],
+        contained: bool,
     ) -> None:
+        self._contained = contained
         self._workspace = workspace
         self._interpreter = interpreter
         self._packages = packages
@@ -80,13 +86,21 @@ class _Builder:
         for index, source in enumerate(sources):
             if source.endswith(".pyx"):
                 generated = cython.translate(
-                    self._workspace, interpreter, self._packages, native, source, files
+                    self._workspace,
+                    interpreter,
+                    self._packages,
+                    native,
+                    source,
+                    files,
+                    self._contained,
                 )
                 files, sources[index] = files | generated, next(iter(generated))
         language: Language = "c++" if "c++" in map(_language, sources) else "c"
         toolchain = toolchain_for(
             self._workspace, interpreter.runtime, interpreter.environment, language
         )
+        if self._contained and toolchain.runtime.name == "host":
+            raise Unsupported("a report's native code is not compiled outside a container")
         if "-fopenmp" in (*native.cflags, *native.ldflags) and not toolchain.has_openmp:
             raise Unsupported("there is no OpenMP runtime for musl here")
 

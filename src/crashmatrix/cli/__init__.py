@@ -21,6 +21,7 @@ _COMMANDS = {
     "shell": "shell",
     "report": "report",
     "diff": "diff",
+    "watch": "watch",
     "init": "init",
     "new": "new",
     "list": "listing",

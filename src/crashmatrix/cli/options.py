@@ -28,7 +28,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]
 
 
-class _Word(click.Choice[StrEnum]):
+class Word(click.Choice[StrEnum]):
     def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
         return canonical_word(str(choice))
 
@@ -53,9 +53,9 @@ axis_options = combined(
         "3.11.1, 3.11 (its newest), 3.13t, '3.11.*', '>=3.10,<3.13' or a path.",
         metavar="SPEC",
     ),
-    _many("--build", "build", "Kind of build.", type=_Word(Build)),
-    _many("--libc", "libc", "C library.", type=_Word(Libc)),
-    _many("--arch", "arch", "Architecture; amd64 and arm64 work too.", type=_Word(Arch)),
+    _many("--build", "build", "Kind of build.", type=Word(Build)),
+    _many("--libc", "libc", "C library.", type=Word(Libc)),
+    _many("--arch", "arch", "Architecture; amd64 and arm64 work too.", type=Word(Arch)),
     _many("--image", "image", "Use the Python in this OCI image.", metavar="REF"),
     click.option("--container", is_flag=True, help="Put every environment in a container."),
     click.option("--provider", metavar="NAME", help="Take interpreters from this provider alone."),

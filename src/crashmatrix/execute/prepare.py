@@ -58,7 +58,9 @@ def prepare(workspace: Workspace, cell: Cell, prepared: Prepared) -> Job:
         prepared.entries += filter(None, [packages.entry])
         prepared.packages |= packages.versions
         prepared.package_builds |= packages.builds
-        for built in build_all(workspace, interpreter, packages, cell.repro, cell.case.native):
+        contained = cell.options.wheels_only and interpreter.runtime.name == "container"
+        natives = cell.case.native
+        for built in build_all(workspace, interpreter, packages, cell.repro, natives, contained):
             copies[built.name] = str(built.file)
             prepared.entries.append(built.entry)
             prepared.compiler = built.compiler

@@ -91,7 +91,7 @@ def _load_script(path: Path, siblings: dict[Path, Files]) -> Repro:
     files = siblings[folder]
     if path.name not in files.contents:
         files = read_files(folder, [path, *folder.glob("*.py")])
-    table = tables.convert(_script_keys(files.contents[path.name]), ReproTable)
+    table = tables.convert(script_keys(files.contents[path.name]), ReproTable)
     if table.native:
         sources = {folder / name for native in table.native for name in native.sources}
         inside = [each for each in sources if each.resolve().is_relative_to(folder.resolve())]
@@ -101,7 +101,7 @@ def _load_script(path: Path, siblings: dict[Path, Files]) -> Repro:
     return make_repro(path.stem, Path(os.path.abspath(path)), table, files, script)
 
 
-def _script_keys(source: bytes) -> dict[str, Any]:
+def script_keys(source: bytes) -> dict[str, Any]:
     """The keys of a PEP 723 block. The script itself may be in any encoding."""
     if b"# /// script" not in source:
         return {}

@@ -26,7 +26,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     backtrace: bool = True
     # Characters added to the scratch folder's name, to move the heap's layout.
     padding: int = 0
-    # Building a source distribution runs its code on the host, outside any container.
+    # For a stranger's repro: no source distribution is built, since that happens on the host,
+    # and a cell in a container has its native code translated and compiled there too.
     wheels_only: bool = False
 
 
