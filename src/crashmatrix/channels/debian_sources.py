@@ -16,8 +16,7 @@ _STANZA = re.compile(
     rb"\nPackage: (python3\.\d+|libffi|zlib)\n(?:.+\n)*?Version: (\S+)\n(?:.+\n)*?"
     rb" \w+ \d+ \1_(\S+)\.orig\.tar\.\w+\n"
 )
-# These will be no different in a minute, unlike an outage.
-_NOT_SERVED = re.compile(r"\b404 +\w|NO_PUBKEY|EXPKEYSIG|Missing key|is expired|is not signed")
+_NOT_SERVED = re.compile(r"\b404 +\w|NO_PUBKEY|EXPKEYSIG|Missing key|is expired")
 
 
 class SourcePackage(msgspec.Struct, frozen=True):
@@ -44,7 +43,7 @@ def packages(workspace: Workspace, suite: str) -> list[SourcePackage]:
         except Unavailable:
             return []
         except Outage as outage:
-            if not _NOT_SERVED.search(outage.log):
+            if not _is_lasting(outage.log):
                 raise
             workspace.progress.note(f"leaving out {suite}: apt cannot find it or verify it")
             return []
@@ -72,6 +71,12 @@ def download(workspace: Workspace, package: SourcePackage, path: Path) -> None:
         )
         # Its signature has the same name and a further suffix.
         min(folder.glob("*.orig.tar.*")).replace(path)
+
+
+def _is_lasting(log: str) -> bool:
+    # apt also calls a suite unsigned when it merely failed to fetch the signature.
+    unsigned = "is not signed" in log and "Failed to fetch" not in log
+    return unsigned or bool(_NOT_SERVED.search(log))
 
 
 def _apt(workspace: Workspace, suite: str) -> debian.Apt:
