@@ -1,0 +1,64 @@
+"""A report's code blocks and code spans, with the prose that leads to each."""
+
+import html
+import re
+import textwrap
+from collections.abc import Iterator
+
+import msgspec
+from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock, html_block
+
+_PREFORMATTED = re.compile(r"<pre\b[^>]{0,200}>(?:<code\b[^>]{0,200}>)?\n?", re.I)
+_END_OF_PREFORMATTED = re.compile(r"</(?:code|pre)>", re.I)
+
+
+class Block(msgspec.Struct, frozen=True, kw_only=True):
+    text: str
+    line: int
+    info: str = ""
+    # The headings and paragraphs since the block before.
+    lead: tuple[str, ...] = ()
+    inline: bool = False
+
+
+def _comment_or_pre(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Other HTML stays prose: as a block, <details> would swallow a fence right below it."""
+    at = state.bMarks[start] + state.tShift[start]
+    return state.src.startswith(("<!--", "<pre"), at) and html_block(state, start, end, silent)
+
+
+def _parser() -> MarkdownIt:
+    parser = MarkdownIt("commonmark")
+    interrupts = ["paragraph", "reference", "blockquote"]
+    parser.block.ruler.at("html_block", _comment_or_pre, {"alt": interrupts})
+    return parser
+
+
+def blocks_of(text: str, first_line: int = 1) -> Iterator[Block]:
+    lead: list[str] = []
+    for token in _parser().parse(text):
+        line = first_line + (token.map[0] if token.map else 0)
+        content = token.content
+        if token.type == "inline":
+            spans = (each for each in token.children or () if each.type == "code_inline")
+            yield from (Block(text=span.content, line=line, inline=True) for span in spans)
+            lead.append(content)
+            continue
+        if token.type == "html_block" and (opening := _PREFORMATTED.search(content)):
+            content = html.unescape(_END_OF_PREFORMATTED.split(content[opening.end() :])[0])
+        elif token.type not in ("fence", "code_block"):
+            continue
+        content = _dedented(content)
+        if token.type == "code_block" and first_line == 1 and re.search("^```", content, re.M):
+            # A fence that was indented along with the HTML around it.
+            yield from blocks_of(content, line)
+        else:
+            line += token.type == "fence"
+            yield Block(text=content, line=line, info=token.info.strip(), lead=tuple(lead))
+        lead = []
+
+
+def _dedented(text: str) -> str:
+    """`dedent` also empties lines of spaces, which may be part of a string."""
+    return textwrap.dedent(text) if text.lstrip("\n")[:1] in (" ", "\t") else text

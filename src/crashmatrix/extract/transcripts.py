@@ -1,0 +1,115 @@
+"""Cutting a shell transcript into commands, each with its input and its output."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+import msgspec
+
+KNOWN_COMMAND = (
+    r"(?:[A-Z_][A-Z_0-9]*=\S* +)*(?:\S{0,200}[/\\])?"
+    r"(?:python[\d.]*[td]{0,2}(?:-dbg|\.exe|\.bat)?|py|ipython3?|pip[\d.]*|uv|pytest|cythonize|cython"
+    r"|gcc|g\+\+|cc|clang(?:\+\+)?|cat|echo|export|env|gdb|valgrind|cd|git|conda|sudo|make|time)"
+    r"(?: +(?![=(:]| )|$)"
+)
+_PROMPT = re.compile(
+    r"(?:\([\w .-]{1,60}\) ?){0,2}"
+    r"(?:(?:\[[^\]]{1,200}\]|[\w.-]{1,60}@[\w.-]{1,60}(?:[: ][^$#%>]{0,200})?"
+    r"|(?:ba|z)?sh-[\d.]+) ?[$#%>]"
+    r"|(?:[~/][^\s$]{0,200} ?)?[$\u276f\u03bb]|(?:PS )?[A-Z]:\\[^>]{0,200}>"
+    rf"|(?:[\w~/.-]{{0,200}} ?[%>$]|\u279c +\S+(?: git:\S+)?(?: \u2717)?)(?= +{KNOWN_COMMAND}))"
+    rf"(?: +|$|(?={KNOWN_COMMAND}))"
+)
+_C_STRING = re.compile(r"(?<= )\$'((?:[^'\\]|\\.)*)'")
+_MAX_CONTINUATIONS = 300
+
+
+class Step(msgspec.Struct, frozen=True, kw_only=True):
+    words: tuple[str, ...]
+    # Counted from the block's first line.
+    offset: int
+    heredoc: str | None = None
+    output: str = ""
+
+
+def has_prompt(text: str) -> bool:
+    return any(map(_PROMPT.match, text.split("\n")))
+
+
+def is_command(line: str) -> bool:
+    return re.match(KNOWN_COMMAND, line) is not None
+
+
+def before_first_prompt(text: str) -> str:
+    lines = text.split("\n")
+    first = next((n for n, line in enumerate(lines) if _PROMPT.match(line)), len(lines))
+    return "".join(f"{line}\n" for line in lines[:first])
+
+
+def steps_of(text: str) -> Iterator[Step]:
+    """Where there are no prompts, each line that begins like a command is one."""
+    lines = text.removesuffix("\n").split("\n")
+    if has_prompt(text):
+        typed = [found and line[found.end() :] for line in lines for found in [_PROMPT.match(line)]]
+    else:
+        typed = [line if is_command(line) else None for line in lines]
+    at = 0
+    while at < len(lines):
+        command, offset = typed[at], at
+        at += 1
+        if command is None:
+            continue
+        words, at = _whole_command(command, lines, at)
+        heredoc = None
+        if "<<" in words[:-1]:
+            heredoc, at = _heredoc(words[words.index("<<") + 1].lstrip("-"), lines, at)
+        end = next((n for n in range(at, len(lines)) if typed[n] is not None), len(lines))
+        output = "".join(f"{line}\n" for line in lines[at:end])
+        yield Step(words=words, offset=offset, heredoc=heredoc, output=output)
+        at = end
+
+
+def words_of(command: str) -> tuple[str, ...] | None:
+    """None while a quotation is open. Operators are words of their own."""
+
+    def spelled_out(found: re.Match[str]) -> str:
+        escapes = {"n": "\n", "t": "\t"}
+        return shlex.quote(re.sub(r"\\(.)", lambda m: escapes.get(m[1], m[1]), found[1]))
+
+    # A Windows path to the program, whose backslashes escape nothing.
+    command = re.sub(r"^[\w.:\\-]+\\(?=\w)", "", command)
+    lexer = shlex.shlex(_C_STRING.sub(spelled_out, command), posix=True, punctuation_chars=";&|<>")
+    lexer.whitespace_split = True
+    try:
+        return tuple(lexer)
+    except ValueError:
+        return None
+
+
+def _whole_command(command: str, lines: list[str], start: int) -> tuple[tuple[str, ...], int]:
+    quote = ""
+    for at in range(start, min(start + _MAX_CONTINUATIONS, len(lines)) + 1):
+        # Only a quotation mark can end a quotation, so other lines need no new try.
+        if quote != "open" and (words := words_of(command)) is not None:
+            return words, at
+        if at < len(lines):
+            line = _without_second_prompt(lines[at])
+            joined = command.endswith("\\") and words_of(command[:-1]) is not None
+            command = command[:-1] + line if joined else f"{command}\n{line}"
+            quote = "" if joined or "'" in line or '"' in line else "open"
+    return (), start
+
+
+def _heredoc(marker: str, lines: list[str], start: int) -> tuple[str, int]:
+    ends = (
+        n for n in range(start, len(lines)) if _without_second_prompt(lines[n]).strip() == marker
+    )
+    end = next(ends, len(lines))
+    body = lines[start:end]
+    if end < len(lines) and lines[end].strip() != marker:
+        body = list(map(_without_second_prompt, body))
+    return "".join(f"{line}\n" for line in body), end + 1
+
+
+def _without_second_prompt(line: str) -> str:
+    return re.sub(r"^(?:heredoc|d?quote)?>(?: |$)", "", line)
