@@ -100,7 +100,7 @@ def project(tmp_path):
 
 
 def processes_holding(mark):
-    """Processes, in containers too, that hold a memory file of this name or were given it."""
+    """Processes, in containers too, that hold a file of this name or were given it."""
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

@@ -11,6 +11,7 @@ from crashmatrix import providers
 from crashmatrix.environment import Request, Target
 from crashmatrix.errors import CellStopped, Outage, Unavailable, UsageError
 from crashmatrix.machine import host_arch, host_libc
+from crashmatrix.providers.base import vouches_for
 from crashmatrix.runtimes.selection import check_runtime
 from crashmatrix.specs import (
     OLDEST_DEFAULT_SERIES,
@@ -105,12 +106,17 @@ class Resolver:
 
     def _by_version(self, request: Request, spec: PythonSpec) -> list[Choice]:
         target, names = target_of(request), self._candidates(request)
+        exact = Version(next(iter(spec.specifier)).version) if spec.kind is Kind.RELEASE else None
         listed: dict[str, list[Version]] = {}
         reasons: list[str] = []
         outage: Outage | None = None
         for position, name in enumerate(names):
+            provider = providers.provider_named(name)
             try:
-                listed[name] = providers.provider_named(name).releases(self._workspace, target)
+                if exact and vouches_for(provider, self._workspace, target, exact):
+                    listed[name] = [exact]
+                else:
+                    listed[name] = provider.releases(self._workspace, target)
             except Unavailable as refusal:
                 reasons.append(f"{name} {refusal}")
                 continue

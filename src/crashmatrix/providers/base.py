@@ -1,7 +1,7 @@
 """What a provider is."""
 
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import msgspec
 from packaging.version import Version
@@ -38,6 +38,17 @@ class Provider(Protocol):
         self, workspace: Workspace, release: str, target: Target, runtime: Runtime
     ) -> Installation:
         """`release` is one of `releases`, or the path that the request names."""
+
+
+@runtime_checkable
+class Searches(Protocol):
+    """A provider that can vouch for one release when its whole list is slow or out of reach."""
+
+    def has(self, workspace: Workspace, target: Target, release: Version) -> bool: ...
+
+
+def vouches_for(provider: Provider, workspace: Workspace, target: Target, release: Version) -> bool:
+    return isinstance(provider, Searches) and provider.has(workspace, target, release)
 
 
 def compile_common_modules(runtime: Runtime, installation: Installation, folder: Path) -> None:

@@ -12,7 +12,7 @@ from crashmatrix.environment import Environment, Request
 from crashmatrix.errors import HarnessError, Outage, Unavailable, Unsupported
 from crashmatrix.plan.resolve import Choice, target_of
 from crashmatrix.providers import provider_named
-from crashmatrix.providers.base import Installation
+from crashmatrix.providers.base import Installation, vouches_for
 from crashmatrix.runtimes.jobs import Job, Runtime
 from crashmatrix.runtimes.selection import needs_container, runtime_for
 from crashmatrix.specs import OLDEST_SUPPORTED, Kind, is_path, parse_python
@@ -116,7 +116,9 @@ def _install(workspace: Workspace, choice: Choice, runtime: Runtime) -> Installa
         for name in choice.substitutes:
             provider = provider_named(name)
             with suppress(Outage, Unavailable):
-                if Version(choice.release) in provider.releases(workspace, target):
+                release = Version(choice.release)
+                vouched = vouches_for(provider, workspace, target, release)
+                if vouched or release in provider.releases(workspace, target):
                     installation = provider.install(workspace, choice.release, target, runtime)
                     workspace.progress.note(
                         f"{choice.provider} cannot be reached; {name} provides {choice.release}"

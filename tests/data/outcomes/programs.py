@@ -56,11 +56,12 @@ def leave_a_child(new_session):
     if os.fork() == 0:
         if new_session:
             os.setsid()
-        os.memfd_create(os.environ["MARK"])
+        os.open(os.environ["MARK"], os.O_CREAT)
         os.write(tell, b"!")
         time.sleep(3600)
         os._exit(0)
-    os.read(ready, 1)
+    os.close(tell)
+    assert os.read(ready, 1)
     print("child started", flush=True)
 
 
