@@ -7,6 +7,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from crashmatrix.errors import UsageError
+from crashmatrix.specs import split_revision
 
 _NAME = re.compile(r"[A-Za-z0-9_][\w.-]*")
 _DISTRIBUTIONS = (".whl", ".tar.gz", ".zip")
@@ -38,7 +39,8 @@ def checked(text: str, base: Path) -> str:
                 "write it as 'name', 'name==1.2' or a path such as ./project"
             ) from None
     path = Path(os.path.abspath(base / os.path.expanduser(text)))
-    is_project = any((path / name).is_file() for name in ("pyproject.toml", "setup.py"))
+    folder, _ = split_revision(str(path))
+    is_project = any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
     if not (is_project or (text.endswith(_DISTRIBUTIONS) and path.is_file())):
         raise UsageError(
             f"{text} is not a project; name a folder with a pyproject.toml or a setup.py, "

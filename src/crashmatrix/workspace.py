@@ -25,6 +25,8 @@ class Workspace:
         self.provisioned = Once()
         # Constraints such as `cython<=3.2.1`, by series and requirements; see plan/pins.py.
         self.ceilings: dict[tuple[str, tuple[str, ...]], tuple[str, ...]] = {}
+        # Goes before the compiler in a project's build; bisecting commits puts ccache here.
+        self.compiler_launcher: tuple[str, ...] = ()
         self._resources = ExitStack()
         self.on_close(self.store.close)
         self.on_close(self.host.close)

@@ -56,7 +56,9 @@ def compilers_for(workspace: Workspace, interpreter: Interpreter) -> Compilers:
     return compilers
 
 
-def write_wrappers(compilers: Compilers, interpreter: Interpreter, folder: Path) -> dict[str, str]:
+def write_wrappers(
+    compilers: Compilers, interpreter: Interpreter, folder: Path, launcher: tuple[str, ...] = ()
+) -> dict[str, str]:
     """Return the variables that name them."""
     flags = [
         "-g",
@@ -68,7 +70,7 @@ def write_wrappers(compilers: Compilers, interpreter: Interpreter, folder: Path)
     for language, variable in _VARIABLES.items():
         if toolchain := compilers.toolchains.get(language):
             script = _WRAPPER.format(
-                compiler=shlex.join(toolchain.command),
+                compiler=shlex.join((*launcher, *toolchain.command)),
                 flags=shlex.join(flags),
                 ldflags=shlex.quote(shlex.join(toolchain.ldflags)),
             )

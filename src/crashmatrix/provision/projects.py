@@ -29,6 +29,7 @@ from crashmatrix.provision.project_sources import Sources
 from crashmatrix.runtimes.emulated import EmulatedRuntime
 from crashmatrix.runtimes.host import tool_environment
 from crashmatrix.runtimes.jobs import Job, Report, Runtime
+from crashmatrix.specs import split_revision
 from crashmatrix.workspace import Workspace
 
 _BUILD_HOURS = 4
@@ -62,7 +63,13 @@ class _Pyproject(msgspec.Struct, frozen=True, rename="kebab"):
 
 
 def wheel_of(workspace: Workspace, interpreter: Interpreter, project: Path) -> Path:
-    """`project` is a folder, a source distribution or a wheel."""
+    """`project` is a folder, `FOLDER@COMMIT`, a source distribution or a wheel."""
+    checkout, revision = split_revision(str(project))
+    if revision is not None:
+        from crashmatrix.provision.project_commits import checked_out
+
+        with checked_out(workspace, checkout, revision) as commit:
+            return wheel_of(workspace, interpreter, commit)
     sources = workspace.once(
         ("project", project), lambda: project_sources.survey(workspace, project)
     )
@@ -151,7 +158,8 @@ class _Build:
         env = (tool_environment() if on_host else self._runtime.env) | variables
         env = {name: value for name, value in env.items() if not name.startswith("GIT_")}
         env |= self._interpreter.installation.env
-        env |= write_wrappers(self._compilers, self._interpreter, self._tools)
+        launcher = self._workspace.compiler_launcher if on_host else ()
+        env |= write_wrappers(self._compilers, self._interpreter, self._tools, launcher)
         env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} -DCMAKE_STRIP=/bin/true".strip()
         env["GIT_CEILING_DIRECTORIES"] = str(self._folder)
         env["ASAN_OPTIONS"] = "detect_leaks=0"

@@ -35,7 +35,7 @@ def working_tree(workspace: Workspace, folder: Path) -> Contents:
     """With edits and new files, and without what git ignores, such as the user's own build."""
     if (folder / ".git").exists():
         wanted = ("--cached", "--others", "--exclude-standard")
-        return _contents(folder, _git(workspace, folder, "ls-files", "-z", *wanted).split("\0"))
+        return _contents(folder, git(workspace, folder, "ls-files", "-z", *wanted).split("\0"))
     if (folder / "pyconfig.h").exists():
         raise Unavailable(
             f"{folder} holds a build, and is no git checkout that could tell it from the sources; "
@@ -57,7 +57,7 @@ def commit_of(workspace: Workspace, folder: Path, revision: str) -> str:
 def exported(workspace: Workspace, folder: Path, commit: str) -> Iterator[Path]:
     with workspace.store.scratch() as scratch:
         archive = scratch / "commit.tar"
-        _git(workspace, folder, "archive", "--prefix=tree/", f"--output={archive}", commit)
+        git(workspace, folder, "archive", "--prefix=tree/", f"--output={archive}", commit)
         archives.unpack(workspace, archive, scratch / "tree")
         yield scratch / "tree"
 
@@ -72,7 +72,7 @@ def _contents(folder: Path, names: list[str]) -> Contents:
     }
 
 
-def _git(workspace: Workspace, folder: Path, *arguments: str) -> str:
+def git(workspace: Workspace, folder: Path, *arguments: str) -> str:
     report = _try_git(workspace, folder, *arguments)
     if not report.ok:
         reason = report.stderr.partition("\n")[0]
