@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import subprocess
 from pathlib import Path
 
 import nox
@@ -19,13 +20,15 @@ def install(session: nox.Session, *groups: str) -> None:
     wanted = hashlib.sha256(project.read_bytes() + os.fsencode(Path.cwd())).hexdigest()
     if not stamp.exists() or stamp.read_text() != wanted:
         extra = nox.project.dependency_groups(nox.project.load_toml(project), *groups)
-        session.install("-e", ".", *extra)
+        session.install("-e", ".", *extra, env={"UV_COMPILE_BYTECODE": "1"})
         stamp.write_text(wanted)
 
 
 def crashmatrix(session: nox.Session, command: str) -> None:
     install(session)
-    session.run("crashmatrix", command, *session.posargs)
+    # Not session.run, which would turn every exit status into 1.
+    if status := subprocess.call([f"{session.bin}/crashmatrix", command, *session.posargs]):
+        raise SystemExit(status)
 
 
 @nox.session
@@ -44,7 +47,9 @@ def bisect(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests, on real interpreters."""
     install(session, "test")
-    session.run("pytest", *(session.posargs or ["-n", "auto", "--maxprocesses=4"]))
+    session.run(
+        "pytest", *(session.posargs or ["-n", "auto", "--maxprocesses=4", "--dist=loadfile"])
+    )
 
 
 @nox.session

@@ -1,0 +1,209 @@
+"""Wrong configuration is refused before anything runs; configuration as people save it is not."""
+
+from pathlib import Path
+
+import pytest
+
+from crashmatrix.errors import UsageError
+from crashmatrix.load.matrix import load_matrix, requests_of
+from crashmatrix.load.repros import load_repro, load_repros
+
+ROOT = Path(__file__).parent.parent
+CASE = '[cases.one]\nrun = ["repro.py"]\n'
+
+
+def repro_with(project, config):
+    project.write("bug/repro.py", "")
+    project.write("bug/hook.c", "")
+    return project.write("bug/repro.toml", config).parent
+
+
+@pytest.mark.parametrize(
+    ("config", "key", "remedy"),
+    [
+        ("timout = 3", "timout", "did you mean 'timeout'"),
+        ('requires_python = ">=3.9"', "requires_python", "did you mean 'requires-python'"),
+        (CASE + 'expect = [{ outcome = "segfualt" }]', "cases.one.expect[0].outcome", "'segfault'"),
+        (CASE + 'expect = [{ python = "3.11" }]', "cases.one.expect[0].outcome", "missing"),
+        (CASE + 'expect = [{ python = 3.10, outcome = "fail" }]', "expect[0].python", '"3.10"'),
+        (CASE + 'expect = [{ python = "=>3", outcome = "fail" }]', "expect[0].python", "write one"),
+        (CASE + 'expect = [{ python = "3.13t", outcome = "fail" }]', "python", "free-threaded"),
+        ('requires-python = "three"', "requires-python", "version specifier"),
+        ('[[native]]\nname = "hook"\nsources = ["hok.c"]', "native[0].sources", "'hook.c'"),
+        ('[[native]]\nname = "a-b"\nsources = ["hook.c"]', "native[0].name", "letters"),
+        ('[[native]]\nname = "a"\nsources = ["../x.c"]', "native[0].sources", "no file"),
+        ('[cases.one]\nrun = ["-X", "dev", "rpro.py"]', "cases.one.run", "'repro.py'"),
+        (CASE + 'native = ["nope"]', "cases.one.native", "there are none"),
+        ("[versions]\ncython = [3.0]", "versions.cython[0]", '"3.0"'),
+        ('[versions]\ncython = ["newest"]', "versions.cython", '"latest"'),
+        ('dependencies = ["numpy=1.2"]', "dependencies", "name==1.2"),
+        ('dependencies = ["./nowhere"]', "dependencies", "pyproject.toml"),
+        ('conda = ["other::numpy"]', "conda", "only conda-forge"),
+        ("timeout = 0", "timeout", "above 0"),
+        ("timeout = nan", "timeout", "above 0"),
+        ('repeat = "3"', "repeat", "whole number"),
+        ("env = 3", "env", "table"),
+        ("requires-python = 3.11.1", "line 1", "quotes"),
+        ("#" * (1 << 20) + "\n", "larger than", "1 MiB"),
+        ('title = "x"'.encode("utf-16"), "not UTF-8", "save it again"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_wrong_repro_names_the_file_the_key_and_the_remedy(project, config, key, remedy):
+    with pytest.raises(UsageError) as refusal:
+        load_repro(repro_with(project, config))
+    assert all(part in str(refusal.value) for part in ("repro.toml", key, remedy)), refusal.value
+
+
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        (
+            "python = 3.10",
+            'sets.default[0].python: 3.10 is a number, not text; put it in quotes: "3.10"',
+        ),
+        ('python = ["3.9", 3.10]', "sets.default[0].python[1]: 3.10 is a number"),
+        ('python = "3.x"', "python: '3.x' names no Python; write a release"),
+        ('python = "2.7"', "too old"),
+        ('pyhton = "3.11"', "pyhton: unknown key; did you mean 'python'?"),
+        ('arch = "sparc"', "choose from x86_64, aarch64"),
+        ('provider = "conda"', "did you mean 'conda-forge'?"),
+    ],
+)
+def test_a_wrong_matrix_exits_2_before_anything_runs(project, entry, said):
+    project.write("repros/a.py", "")
+    project.write("matrix.toml", f"[[sets.default]]\n{entry}\n")
+    done = project.crashmatrix("run", status=2)
+    assert done.stderr.startswith("crashmatrix: matrix.toml: ")
+    assert said in done.stderr
+    assert not (project.path / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("a.py --python 3.10.3", "the nearest releases are 3.10.1, 3.10.2, 3.10.4, 3.10.5"),
+        ("a.py --python 3.11.99", "the nearest releases are 3.11."),
+        ("a.py --python 3.99", "the nearest releases are 3."),
+        ("a.py --python ./nowhere", "is not an interpreter"),
+        ("a.py --env NAME", "NAME=VALUE"),
+        ("a.py --shard 0/2", "such as 1/4"),
+        ("a.py --case other", "no case is named 'other'"),
+        ("a.py --set nightly", "no set is named 'nightly'"),
+        ("b.py", "No such file"),
+        ("", "no repros/ folder"),
+    ],
+)
+def test_wrong_usage_exits_2(project, arguments, said):
+    project.write("a.py", "")
+    assert said in project.crashmatrix("run", *arguments.split(), status=2).stderr
+
+
+def test_a_matrix_as_people_save_it(project):
+    clean = '[[sets.default]]\npython = ["3.11"]\narch = ["aarch64"]\nbuild = ["debug"]\n'
+    typed = '\ufeff[sets.default]\r\npython = " 3.11"\r\narch = "ARM64"\r\nbuild = "Debug"\r\n'
+    (one,), (other,) = (
+        load_matrix(project.write("matrix.toml", text.encode())).sets["default"]
+        for text in (clean, typed)
+    )
+    assert requests_of(one, project.path) == requests_of(other, project.path)
+
+
+def test_a_repro_as_people_save_it(project):
+    clean = """env = { N = "1" }
+        [cases.a]
+        run = ["-X", "dev", "repro.py"]
+        expect = [{ outcome = ["segfault"], arch = ["x86_64"] }]"""
+    typed = """\ufeffenv = { N = 1 }
+        [cases.a]
+        run = "-X dev repro.py"
+        expect = { outcome = "Segfault", arch = "amd64" }""".replace("\n", "\r\n")
+    one, other = (load_repro(repro_with(project, text.encode())) for text in (clean, typed))
+    assert one.cases == other.cases
+
+
+def test_an_entry_is_the_product_of_its_lists_less_its_exclusions(project):
+    text = """[[sets.s]]
+        python = "3.11"
+        libc = ["glibc", "musl"]
+        arch = ["x86_64", "aarch64"]
+        exclude = [{ libc = "musl", arch = "aarch64" }]"""
+    (entry,) = load_matrix(project.write("matrix.toml", text)).sets["s"]
+    labels = [request.label for request in requests_of(entry, project.path)]
+    assert labels == ["3.11", "3.11-aarch64", "3.11-musl"]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_script_carries_its_keys_in_a_pep_723_block(project, newline):
+    text = """\ufeff# /// script
+# dependencies = ["six"]
+# requires-python = ">=3.10"
+#
+# [tool.crashmatrix]
+# timeout = 5
+# expect = [{ outcome = "abort" }]
+# ///
+import six
+""".replace("\n", newline)
+    repro = load_repro(project.write("bug.py", text.encode()))
+    (case,) = repro.cases
+    assert (repro.name, repro.dependencies, repro.files["bug.py"]) == (
+        "bug",
+        ("six",),
+        text.encode(),
+    )
+    assert (case.run, case.timeout, case.requires_python) == (("bug.py",), 5, ">=3.10")
+    assert case.expect[0].outcome == ("abort",)
+
+
+def test_a_script_takes_along_only_the_python_files_beside_it(project):
+    for name in ("bug.py", "helper.py", "secret.txt", "deeper/other.py"):
+        project.write(name, "")
+    assert sorted(load_repro(project.path / "bug.py").files) == ["bug.py", "helper.py"]
+
+
+def test_too_many_files_are_refused(project):
+    for number in range(1001):
+        project.write(f"f{number}.py", "")
+    with pytest.raises(UsageError, match="limit of 1000 files"):
+        load_repro(project.path / "f0.py")
+
+
+def test_too_many_cells_are_refused(project):
+    versions = [f"1.{number}" for number in range(100)]
+    repro_with(project, f"[versions]\na = {versions}\nb = {versions}\nc = {versions}\n")
+    done = project.crashmatrix("run", "bug", "--python", "3.11.1", status=2)
+    assert "1,000,000 cells, and the limit for a run is 100,000" in done.stderr
+
+
+def test_a_repro_that_is_not_default_runs_when_named(project):
+    folder = repro_with(project, "default = false")
+    assert [repro.default for repro in load_repros([project.path])] == [False]
+    assert [repro.default for repro in load_repros([folder])] == [True]
+
+
+def test_two_repros_cannot_share_a_name(project):
+    paths = [project.write("a/bug.py", ""), project.write("b/bug.py", "")]
+    with pytest.raises(UsageError, match="both named 'bug'"):
+        load_repros(paths)
+
+
+def test_the_default_repros_are_the_founding_five():
+    defaults = [repro for repro in load_repros([ROOT / "repros"]) if repro.default]
+    assert [repro.name for repro in defaults] == [
+        "ctypes-value-stack",
+        "cython-linetrace",
+        "frame-getback",
+        "longjmp-frame-pop",
+        "openmp-team-size",
+    ]
+    assert all(any(case.control for case in repro.cases) for repro in defaults)
+
+
+def test_the_full_set_holds_the_default_one():
+    sets = load_matrix(ROOT / "matrix.toml").sets
+    default, full = (
+        {request for entry in sets[name] for request in requests_of(entry, ROOT)}
+        for name in ("default", "full")
+    )
+    assert default < full

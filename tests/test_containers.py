@@ -1,0 +1,241 @@
+"""What is particular to containers. Their outcomes are in test_outcomes.py."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import uuid
+from contextlib import suppress
+
+import pytest
+from conftest import processes_holding, wait_until
+
+from crashmatrix.channels import debian
+from crashmatrix.machine import host_arch
+from crashmatrix.runtimes.engine import OWNER_LABEL
+from crashmatrix.settings import Settings
+from crashmatrix.vocabulary import Arch
+from crashmatrix.workspace import Workspace
+
+pytestmark = pytest.mark.usefixtures("engine")
+INSIDE = ("--python", "3.12", "--container")
+
+
+def containers_of(engine, run):
+    everyone = engine.containers(all=True, filters={"label": OWNER_LABEL})
+    return [each["Id"] for each in everyone if each["Labels"][OWNER_LABEL].endswith(f"/{run.pid}")]
+
+
+def sleeper(project, name="a.py"):
+    mark = uuid.uuid4().hex
+    project.write(name, f"import time; held = open({mark!r}, 'w'); time.sleep(600)")
+    return mark
+
+
+def test_a_cell_sees_no_network_and_none_of_the_host(project):
+    secret = project.write("secret.txt", "")
+    project.write(
+        "a.py",
+        f"""
+        import os, socket, sys
+        print([name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "lo"))])
+        print(os.path.exists({str(secret)!r}), os.access(sys.prefix, os.W_OK), os.access("/", os.W_OK))
+        """,
+    )
+    assert project.cell("a.py", *INSIDE)["stdout"] == "['lo']\nFalse False False\n"
+
+
+def test_one_container_serves_an_environment(project):
+    for number in range(4):
+        project.write(f"repros/r{number}.py", "import os; print(os.uname().nodename)")
+    names = {cell["stdout"] for cell in project.cells(*INSIDE, "-j4", status=0)}
+    assert len(names) == 1
+    assert names != {os.uname().nodename + "\n"}
+
+
+def test_hogs_are_capped_and_later_cells_are_unaffected(project):
+    project.write("repros/a_memory.py", "held = [b'x' * (1 << 20) for _ in range(4096)]")
+    project.write("repros/b_kills_itself.py", "import os; os.kill(os.getpid(), 9)")
+    project.write(
+        "repros/c_forks.py",
+        """
+        # /// script
+        # [tool.crashmatrix]
+        # timeout = 3
+        # ///
+        import os, time
+        while True:
+            try:
+                os.fork()
+            except OSError:
+                time.sleep(600)
+        """,
+    )
+    project.write(
+        "repros/d_later.py", "import os; print(sum(map(str.isdigit, os.listdir('/proc'))))"
+    )
+    cells = project.cells(
+        *INSIDE, "-j1", "--no-backtrace", "-k", "_", env={"CRASHMATRIX_CONTAINER_MEMORY_MB": 1024}
+    )
+    assert [cell["outcome"] for cell in cells] == ["out-of-memory", "signal", "timeout", "pass"]
+    assert cells[-1]["stdout"] == "2\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_container_outlives_the_harness(project, engine, number):
+    mark = sleeper(project)
+    with project.start("run", "a.py", *INSIDE, "--timeout", "600") as run:
+        wait_until(lambda: processes_holding(mark), "the cell runs")
+        assert len(containers_of(engine, run)) == 1
+        run.send_signal(number)
+        run.communicate()
+    wait_until(lambda: not containers_of(engine, run), "its container is gone")
+    assert processes_holding(mark) == []
+
+
+def test_a_container_that_is_killed_is_an_error_and_not_a_signal(project, engine):
+    mark = sleeper(project, "repros/a.py")
+    project.write("repros/b.py", "")
+    with project.start("run", *INSIDE, "--timeout", "600", "-j1", "--json") as run:
+        wait_until(lambda: processes_holding(mark), "the cell runs")
+        engine.kill(containers_of(engine, run)[0])
+        cells = json.loads(run.communicate()[0])["cells"]
+    assert ([cell["outcome"] for cell in cells], run.returncode) == (["error", "pass"], 3)
+
+
+def test_losing_the_engine_keeps_finished_cells_and_makes_errors_of_the_rest(project, engine):
+    """The engine is shared, so what dies is a relay in front of it."""
+    real = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
+    relay = socket.create_server(("127.0.0.1", 0))
+    sockets = [relay]
+
+    def pump(source, sink):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                near, far = relay.accept()[0], socket.socket(socket.AF_UNIX)
+                sockets.extend((near, far))
+                far.connect(real)
+                for pair in ((near, far), (far, near)):
+                    threading.Thread(target=pump, args=pair, daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+    project.write("repros/a.py", "")
+    mark = sleeper(project, "repros/b.py")
+    project.write("repros/c.py", "")
+    env = {"DOCKER_HOST": f"tcp://127.0.0.1:{relay.getsockname()[1]}"}
+    with project.start("run", *INSIDE, "--timeout", "600", "-j1", "--json", env=env) as run:
+        wait_until(lambda: processes_holding(mark), "the second cell runs")
+        for each in sockets:
+            with each, suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+        cells = json.loads(run.communicate()[0])["cells"]
+    assert [cell["outcome"] for cell in cells] == ["pass", "error", "error"]
+    wait_until(lambda: not containers_of(engine, run), "its container is gone")
+
+
+def test_an_interpreter_by_path_can_go_in_a_container(project):
+    project.write("a.py", "import msgspec")
+    cell = project.cell("a.py", "--python", sys.executable, "--container", status=0)
+    assert (cell["environment"]["provider"], cell["environment"]["runtime"]) == (
+        "path",
+        "container",
+    )
+
+
+@pytest.fixture(scope="module")
+def image_for(engine, tmp_path_factory):
+    """Imports Debian's Python, with no compiler, as a user's own image."""
+    made = {}
+
+    def image(arch):
+        if arch not in made:
+            root = tmp_path_factory.mktemp("root")
+            with Workspace(Settings.from_environment()) as workspace:
+                debian.unpack(workspace, arch, ["python3"], root, with_dependencies=True)
+            archive = root.with_suffix(".tar")
+            subprocess.run(["tar", "-cf", archive, "-C", root, "."], check=True)
+            engine.import_image(str(archive), f"crashmatrix-test-{os.getpid()}", arch.debian)
+            shutil.rmtree(root)
+            archive.unlink()
+            made[arch] = f"crashmatrix-test-{os.getpid()}:{arch.debian}"
+        return made[arch]
+
+    yield image
+    for name in made.values():
+        engine.remove_image(name, force=True)
+
+
+@pytest.mark.parametrize("arch", sorted({host_arch(), Arch.AARCH64}))
+def test_an_image_is_what_its_interpreter_says_whatever_its_label(project, image_for, arch):
+    project.write("a.py", "import six, ctypes; ctypes.string_at(0)")
+    cell = project.cell("a.py", "--image", image_for(arch), "--with", "six")
+    assert cell["outcome"] == "segfault", cell
+    environment = cell["environment"]
+    assert (environment["provider"], environment["arch"]) == ("image", arch)
+    assert environment["emulated"] == (arch is not host_arch())
+    assert any(frame["module"].startswith("_ctypes") for frame in cell["frames"])
+
+
+def test_an_image_that_is_not_what_was_asked_for_is_an_error(project, image_for):
+    project.write("a.py", "")
+    cell = project.cell("a.py", "--image", image_for(host_arch()), "--libc", "musl", status=3)
+    assert (cell["outcome"], cell["message"]) == (
+        "error",
+        "the interpreter is glibc where musl was asked for",
+    )
+
+
+def test_an_image_without_a_compiler_makes_native_cells_unavailable(project, image_for):
+    project.write("bug/a.c", "")
+    project.write("bug/repro.py", "")
+    project.write("bug/repro.toml", '[[native]]\nname = "a"\nsources = "a.c"')
+    cell = project.cell("bug", "--image", image_for(host_arch()), status=3)
+    assert cell["outcome"] == "unavailable"
+    assert "has no C compiler" in cell["message"]
+
+
+@pytest.fixture
+def registry(project):
+    if not shutil.which("docker-registry"):
+        outcome = pytest.fail if os.environ.get("CRASHMATRIX_REQUIRE_ENGINE") else pytest.skip
+        outcome("no registry to pull from: `sudo apt-get install docker-registry`")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    storage = {"filesystem": {"rootdirectory": str(project.path / "registry")}}
+    settings = {"version": 0.1, "storage": storage, "http": {"addr": "{}:{}".format(*address)}}
+    config = project.write("registry.yml", json.dumps(settings))
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(address) == 0
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(["docker-registry", "serve", config], **quiet) as server:
+        wait_until(listening, "the registry listens")
+        yield settings["http"]["addr"]
+        server.terminate()
+
+
+def test_an_image_is_pulled_when_needed(project, engine, image_for, registry):
+    name = f"{registry}/python:latest"
+    engine.tag(image_for(host_arch()), f"{registry}/python", "latest")
+    assert not [event for event in engine.push(name, stream=True, decode=True) if "error" in event]
+    engine.remove_image(name)
+    project.write("a.py", "")
+    try:
+        assert "pulling" in project.crashmatrix("run", "a.py", "--image", name, status=0).stderr
+        assert "pulling" not in project.crashmatrix("run", "a.py", "--image", name, status=0).stderr
+    finally:
+        engine.remove_image(name)
+    missing = project.cell("a.py", "--image", f"{registry}/python:none", status=3)
+    assert (missing["outcome"], missing["message"][:11]) == ("error", "cannot pull")
