@@ -50,8 +50,11 @@ def releases(workspace: Workspace) -> list[Version]:
 
 
 def has(workspace: Workspace, release: Version) -> bool:
-    if mirror() is None:
+    if release in releases(workspace):
+        return True
+    if mirror() is None or not release.is_prerelease:
         return False
+    # The list leaves out the release candidates of older patch releases.
     folder = Version(release.base_version)
     what = f"python.org's list of files for {folder}"
     names = workspace.listings.get(what, mirror(), list[str], lambda: _in_folder(workspace, folder))

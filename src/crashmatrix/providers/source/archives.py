@@ -1,7 +1,6 @@
 """Unpacking tarballs."""
 
 import lzma
-import shutil
 import tarfile
 import zlib
 from pathlib import Path
@@ -23,7 +22,8 @@ def unpack(workspace: Workspace, archive: Path, destination: Path) -> None:
             with tarfile.open(archive) as opened, plain.open("wb") as copy:
                 assert opened.fileobj is not None
                 opened.fileobj.seek(0)
-                shutil.copyfileobj(opened.fileobj, copy)
+                while chunk := opened.fileobj.read(1 << 20):
+                    copy.write(chunk)
         except (tarfile.TarError, EOFError, lzma.LZMAError, zlib.error, OSError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise HarnessError(f"cannot unpack {archive.name}: {error.strerror}") from error
