@@ -1,0 +1,103 @@
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from crashmatrix.cli import Stopped, options
+from crashmatrix.cli.one_repro import one_repro_options
+from crashmatrix.errors import HarnessError, UsageError
+from crashmatrix.load.repros import load_repro
+from crashmatrix.plan.selection import plan
+from crashmatrix.reduce.reduction import Reduced, Reduction
+from crashmatrix.reduce.same_failure import first_failing
+from crashmatrix.reduce.saving import output_for
+from crashmatrix.reduce.script import script_of
+from crashmatrix.reports.summary import printable
+
+_LINES_SHOWN = 40
+_ENDINGS = {
+    "budget": "the time budget ran out; reduce the result to go on",
+    "interrupted": "interrupted; reduce the result to go on",
+}
+
+
+@click.command("reduce")
+@one_repro_options
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="A new script or folder; by default NAME.reduced.py or NAME.reduced beside the original.",
+)
+@click.option(
+    "--file", metavar="NAME", help="The repro's file to reduce; by default, what it runs."
+)
+@click.option(
+    "--budget",
+    type=click.FloatRange(0, 1e7, min_open=True),
+    default=600,
+    metavar="SECONDS",
+    help="Keep the best so far after this long; by default, 600.",
+)
+@click.option("--thorough", is_flag=True, help="Also shrink names and strings, byte by byte.")
+@options.json_option
+def command(path: Path, **flags: Any) -> int:
+    """Shrink a repro's script while it keeps its signature.
+
+    The first selected cell that fails is used. The original is left as it is. Hundreds of
+    mutilated copies of the script are run: give --container if it writes or deletes anything.
+    """
+    if flags["no_backtrace"]:
+        raise UsageError("--no-backtrace: reduce needs backtraces to tell one crash from another")
+    if math.isnan(flags["budget"]):
+        raise UsageError("--budget: give a number of seconds")
+    output = output_for(load_repro(path), flags["output"])
+    selection = options.selection_from(flags | {"paths": (path,)})
+    status = 0
+    with options.open_workspace(flags) as workspace:
+        cells = plan(workspace, selection, options.options_from(flags))
+        wanted = [cell for cell in cells if flags["cases"] or not cell.case.control]
+        cell, original = first_failing(workspace, wanted)
+        script = script_of(cell, flags["file"], original.test)
+        note = workspace.progress.note
+        note(f"using {cell.id}, the first cell that fails: {original.signature}")
+        if original.environment and original.environment.runtime == "host":
+            note(
+                "mutilated copies of the script will run on this machine; --container confines them"
+            )
+        reduction = Reduction(workspace, cell, original, script)
+
+        notes = []
+        if original.outcome.crashed and not original.frames:
+            notes.append(
+                f"there are no native frames, so another {original.outcome} may pass for it"
+            )
+        try:
+            finished = reduction.search(flags["budget"], thorough=flags["thorough"])
+            ended = "finished" if finished else "budget"
+        except Stopped as stop:
+            ended, status = "interrupted", 128 + stop.number
+        except HarnessError as error:
+            ended, status = "error", 3
+            notes.append(f"it stopped early: {error}")
+        notes += filter(None, [_ENDINGS.get(ended)])
+        reduced = reduction.finish(output, ended, notes)
+
+    click.echo(msgspec.json.encode(reduced) if flags["as_json"] else printable(_told(reduced)))
+    return status or (0 if reduced.verified else 3)
+
+
+def _told(reduced: Reduced) -> str:
+    last = reduced.cells[-1]
+    lines = [reduced.source.rstrip(), ""] if reduced.after.lines <= _LINES_SHOWN else []
+    lines += [
+        f"{reduced.output}: {reduced.after}, from {reduced.before}; "
+        f"{reduced.candidates} candidates in {reduced.seconds:.0f} s",
+        f"{'same signature' if reduced.verified else 'NOT VERIFIED to be'}: {reduced.signature}",
+        *(f"note: {note}" for note in reduced.notes),
+    ]
+    if reduced.verified and last.rerun:
+        lines.append(f"run it: {last.rerun}")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Shrinking a repro's script while it keeps its signature."""

@@ -1,0 +1,1 @@
+"""A shell or a debugger in one cell's environment."""
