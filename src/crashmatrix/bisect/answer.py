@@ -26,6 +26,11 @@ class Boundary(msgspec.Struct, frozen=True, kw_only=True):
     # Other packages that differ between the sides, as "numpy 2.0.2 -> 2.2.6".
     also_changed: tuple[str, ...] = ()
     compare: str | None = None
+    # For commits: the first line of `after`'s message, whether it is a merge, and the merge that
+    # brought it in from a branch.
+    subject: str | None = None
+    merge: bool = False
+    merged_by: str | None = None
 
     @property
     def change(self) -> str:
@@ -76,6 +81,8 @@ class Bisection(msgspec.Struct, frozen=True, kw_only=True):
     rate_ruled_out: float | None
     # The deadline ended the search.
     expired: bool = False
+    # The good and the bad commit behave alike, so those between them were not tried.
+    ends_alike: bool = False
 
     @property
     def affected(self) -> tuple[Span, ...]:
@@ -91,4 +98,4 @@ class Bisection(msgspec.Struct, frozen=True, kw_only=True):
         if self.boundaries:
             return self.errors < len(self.run)
         compared = len(self.run) > 1 or bool(self.too_rare)
-        return compared and not (self.errors or self.expired)
+        return compared and not (self.errors or self.expired or self.ends_alike)

@@ -12,10 +12,7 @@ from crashmatrix.bisect.evidence import rate_ruled_out
 from crashmatrix.bisect.probing import Point, Prober, Trial, runs_of
 from crashmatrix.bisect.search import Rules, Search
 from crashmatrix.execute.runner import Runner
-from crashmatrix.results import CellResult
 from crashmatrix.vocabulary import Outcome
-
-Record = Callable[[CellResult], None]
 
 
 class Axis(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,9 +32,9 @@ def bisect_axis(
     *,
     jobs: int = 1,
     deadline: float | None = None,
-    record: Record | None = None,
+    known: dict[str, Trial] | None = None,
 ) -> Bisection:
-    """`record` gets each version's result at the end, even if the search is interrupted."""
+    """The runs in `known` count, and new ones are added to it even if the search is interrupted."""
     points = [point for point in axis.points if point.cell]
     cell = points[0].cell
     assert cell is not None
@@ -48,15 +45,15 @@ def bisect_axis(
     def search(trials: Sequence[Trial]) -> Search:
         return Search([trial.tally for trial in trials], series, rules)
 
+    known = {} if known is None else known
     prober = Prober(runner, points, jobs, deadline)
+    prober.trials = [known.get(point.name, Trial()) for point in points]
     try:
         while (probes := search(prober.trials).next_probes()) and prober.run(probes):
             pass
     finally:
         trials = prober.stop()
-        for trial in trials:
-            if record and trial.result:
-                record(trial.result)
+        known.update(zip((point.name for point in points), trials, strict=True))
     packages = tuple(name if v == "latest" else f"{name}=={v}" for name, v in cell.versions)
     return _Reading(axis, cell.case.name, packages, trials, search(trials)).bisection(bool(probes))
 
@@ -114,6 +111,7 @@ class _Reading:
             too_rare=tuple(points[n].name for n in sorted(search.rare)),
             rate_ruled_out=ruled_out and round(ruled_out, 4),
             expired=expired,
+            ends_alike=not (changes or search.rules.sweep or search.rules.exhaustive),
         )
 
     def _why_untested(self, index: int, expired: bool) -> str:

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import msgspec
 
@@ -26,27 +26,27 @@ class Rate(msgspec.Struct, frozen=True):
         return math.exp(longer - math.lgamma(passes) + math.lgamma(total))
 
 
-class Tally(msgspec.Struct, frozen=True):
+class Tally(msgspec.Struct, frozen=True, dict=True):
     """The runs of one version so far."""
 
     counts: dict[Outcome, int] = {}
     # It is neither good nor bad, and is not run again.
     untested: bool = False
 
-    @property
+    @cached_property
     def runs(self) -> int:
         return sum(self.counts.values())
 
-    @property
+    @cached_property
     def rate(self) -> Rate:
         passes = self.counts.get(Outcome.PASS, 0)
         return Rate(self.runs - passes, passes)
 
-    @property
+    @cached_property
     def failing(self) -> list[Outcome]:
         return [outcome for outcome in self.counts if outcome is not Outcome.PASS]
 
-    @property
+    @cached_property
     def outcome(self) -> Outcome:
         return max(self.failing, key=self.counts.__getitem__, default=Outcome.PASS)
 
@@ -73,15 +73,17 @@ def rate_ruled_out(passes: int, confidence: float) -> float:
     return 1 - math.pow(1 - confidence, 1 / passes)
 
 
-def risk_of_luck(rate: Rate, passes: Iterable[int]) -> float:
+def risk_of_luck(rate: Rate, passes: Iterable[int], versions: int) -> float:
     """The chance that a boundary lies further on, given the passes of each version beyond it.
 
-    Every place for the boundary is as likely as any other before the runs.
+    Before the runs, every place for it is as likely as any other, and that there is none is as
+    likely as all places together: among many bad `versions`, one is bound to be lucky.
     """
     odds, lucky = 0.0, 0
     for count in passes:
         lucky += count
         odds += rate.miss(lucky)
+    odds += versions * rate.miss(lucky)
     return odds / (1 + odds)
 
 

@@ -125,10 +125,11 @@ class Prober:
         return None if self._deadline is None else max(0, self._deadline - time.monotonic())
 
     def _probe(self, probe: Probe) -> None:
-        """One run at a time: a probe ends at a failure, and the control runs only once."""
+        """One run at a time: a probe ends at its last failure, and the control runs only once."""
         cell = self._points[probe.index].cell
         assert cell is not None
         case = replace(cell.case, repeat=1)
+        failures = 0
         for _ in range(probe.runs):
             if self._stopped.is_set():
                 return
@@ -139,7 +140,8 @@ class Prober:
             )
             result = self._runner.run(replace(cell, case=case, options=options))
             self.trials[probe.index] = trial.adding(result, case, unwound=unwound)
-            if result.outcome is not Outcome.PASS:
+            failures += result.outcome is not Outcome.PASS
+            if failures == probe.failures or self.trials[probe.index].obstacle:
                 return
 
     def _told(self, index: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from packaging.version import Version
 
+from crashmatrix.bisect import links
 from crashmatrix.bisect.answer import Bisection
 from crashmatrix.bisect.axis import Axis, bisect_axis
 from crashmatrix.bisect.evidence import Rate
@@ -18,8 +19,6 @@ from crashmatrix.plan.resolve import Choice, Resolver
 from crashmatrix.repro import Case, Repro
 from crashmatrix.specs import OLDEST_DEFAULT_SERIES, Kind, is_path, parse_python
 from crashmatrix.vocabulary import Outcome
-
-CPYTHON = "https://github.com/python/cpython"
 
 
 def bisect_releases(
@@ -86,15 +85,11 @@ def release_axis(cell: Cell, choices: Sequence[Choice], requests: Sequence[Reque
             points.append(Point(name=name, series=series, gap=f"{choices[0].provider} lacks it"))
         elif version > min(cells):
             points.append(Point(name=name, series=series, gap="--python leaves it out"))
-    return Axis(name="python", points=tuple(points), compare=_compare)
+    return Axis(name="python", points=tuple(points), compare=links.between_pythons)
 
 
 def _series(version: Version) -> str:
     return f"{version.major}.{version.minor}"
-
-
-def _compare(before: str, after: str) -> str:
-    return f"{CPYTHON}/compare/v{before.removesuffix('t')}...v{after.removesuffix('t')}"
 
 
 def _as_range(request: Request) -> str:

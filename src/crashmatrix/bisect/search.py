@@ -48,10 +48,11 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Probe(msgspec.Struct, frozen=True):
-    """Run a version `runs` more times, and stop at its first failure."""
+    """Run a version `runs` more times, or until it has failed `failures` more times."""
 
     index: int
     runs: int = 1
+    failures: int = 1
 
 
 class Search:
@@ -78,8 +79,11 @@ class Search:
                 rates[outcome] = rates.get(outcome, known) + tallies[n].rate
                 if tallies[n].runs < rules.max_runs:
                     examples.setdefault(outcome, n)
-        self._unmeasured = [n for n in unclear if n not in self.rare] + [
-            n for outcome, n in examples.items() if rates[outcome].failures < _to_confirm(outcome)
+        self._rates = rates
+        self._measuring = [self._until_failure(n) for n in unclear if n not in self.rare] + [
+            self._until_failure(n, failures=missing)
+            for outcome, n in examples.items()
+            if (missing := _to_confirm(outcome) - rates[outcome].failures) > 0
         ]
         # An exception on old versions says nothing about how often new ones crash.
         self._crash_seen = bool(rules.prior.failures) or any(map(_is_crash, rates))
@@ -91,7 +95,7 @@ class Search:
 
     def next_probes(self) -> list[Probe]:
         """They may run at the same time. There are none when the search is over."""
-        probes = [self._until_failure(n) for n in self._unmeasured]
+        probes = self._measuring
         if not probes:
             probes = [probe for line in self.lines for probe in self._within(line)]
         if not probes:
@@ -134,7 +138,9 @@ class Search:
             if self.tallies[n].failing:
                 break
             passes.append(self.tallies[n].runs)
-        return evidence.risk_of_luck(self.tallies[bad].rate, passes)
+        # A few quick failures flatter the rate, and other versions may fail less often.
+        rates = (self.tallies[bad].rate, self._rates[self.tallies[bad].outcome])
+        return max(evidence.risk_of_luck(rate, passes, len(line)) for rate in rates)
 
     def is_decided(self, before: int, after: int) -> bool:
         between = range(before + 1, after)
@@ -160,10 +166,11 @@ class Search:
                 or self._confirm_all(line)
                 or self._repeat(ends, blind)
             )
+        first = min(self._enough, _FIRST_ROUND)
         sweeps = self.rules.sweep or self.rules.exhaustive
         return (
             self._repeat(ends, min(blind, _FIRST_ROUND))
-            or [Probe(n) for n in line if sweeps and not self.tallies[n].counts]
+            or [Probe(n, first) for n in line if sweeps and not self.tallies[n].counts]
             or self._confirm_all(line)
             or self._repeat(tried, blind)
         )
@@ -182,7 +189,7 @@ class Search:
             # Versions that do not build come in stretches, so step well clear of one.
             groups = groupby(range(before + 1, after), usable.__contains__)
             if longest := max((list(each) for ok, each in groups if ok), key=len, default=None):
-                probes.append(Probe(longest[len(longest) // 2]))
+                probes.append(Probe(longest[len(longest) // 2], self._enough))
         return probes
 
     def _confirm_all(self, line: list[int]) -> list[Probe]:
@@ -195,7 +202,7 @@ class Search:
         room = {n: tally for n, tally in sides.items() if tally.runs < self.rules.max_runs}
         # A fix may only have made the crash rarer, so the passing side never gets fewer runs.
         probes = [
-            self._until_failure(n) if tally.failing else Probe(n, missing)
+            self._until_failure(n, failures=missing) if tally.failing else Probe(n, missing)
             for n, tally in room.items()
             if (missing := self._missing(tally)) > 0
         ]
@@ -211,9 +218,9 @@ class Search:
             return _to_confirm(tally.outcome) - tally.rate.failures
         return self.rules.blind_runs - tally.runs
 
-    def _until_failure(self, index: int, runs: int | None = None) -> Probe:
+    def _until_failure(self, index: int, runs: int | None = None, failures: int = 1) -> Probe:
         room = self.rules.max_runs - self.tallies[index].runs
-        return Probe(index, min(runs or room, room))
+        return Probe(index, min(runs or room, room), failures)
 
     def _to_expose(self, rate: Rate) -> int:
         return evidence.runs_to_expose(rate, self.rules.risk, self.rules.max_runs)

@@ -1,0 +1,137 @@
+"""Runs the real search against made-up histories, and counts how often it is right.
+
+python benchmarks/bisect_simulation.py [--trials N] [--seed N]
+"""
+
+import argparse
+import math
+import random
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import mean
+
+from crashmatrix.bisect.evidence import Tally
+from crashmatrix.bisect.search import Rules, Search
+from crashmatrix.vocabulary import Outcome
+
+PASS, CRASH, OTHER = Outcome.PASS, Outcome.SEGFAULT, Outcome.FAIL
+# The outcome of each stretch of versions, oldest first.
+SHAPES = {
+    "introduced": (PASS, CRASH),
+    "fixed": (CRASH, PASS),
+    "window": (PASS, CRASH, PASS),
+    "one release wide": (PASS, CRASH, PASS),
+    "fixed and back": (CRASH, PASS, CRASH),
+    "changed": (PASS, CRASH, OTHER),
+    "none": (PASS,),
+}
+RATES = (0.1, 0.2, 0.5, 0.9, 1.0)
+
+
+@dataclass(frozen=True)
+class Trial:
+    size: int
+    truth: list[tuple[int, int]]
+    # Each boundary that was reported, and its confidence.
+    found: dict[tuple[int, int], float]
+    versions: int
+    runs: int
+
+    @property
+    def right(self) -> bool:
+        return list(self.found) == self.truth
+
+
+def history(rng: random.Random, shape: str, size: int, gaps: float) -> list[Outcome | None]:
+    """None is a version that turns out not to be testable. Every stretch keeps one that is."""
+    stretches = SHAPES[shape]
+    size = max(size, len(stretches))
+    cuts = sorted(rng.sample(range(1, size), len(stretches) - 1))
+    if shape == "one release wide":
+        cuts[1] = cuts[0] + 1
+    versions: list[Outcome | None] = []
+    for outcome, (start, end) in zip(stretches, pairwise([0, *cuts, size]), strict=True):
+        kept = rng.randrange(start, end)
+        versions += [
+            outcome if n == kept or rng.random() >= gaps else None for n in range(start, end)
+        ]
+    return versions
+
+
+def search(rng: random.Random, versions: list[Outcome | None], rate: float) -> Trial:
+    tallies, series, rules = [Tally()] * len(versions), [range(len(versions))], Rules()
+    while probes := (state := Search(tallies, series, rules)).next_probes():
+        for probe in probes:
+            kind = versions[probe.index]
+            if kind is None:
+                tallies[probe.index] = Tally(untested=True)
+            failures = 0
+            for _ in range(probe.runs if kind else 0):
+                outcome = PASS if kind is CRASH and rng.random() >= rate else kind
+                tallies[probe.index] = tallies[probe.index].adding(outcome)
+                failures += outcome is not PASS
+                if failures == probe.failures:
+                    break
+    testable = [n for n, kind in enumerate(versions) if kind]
+    changes = [pair for line in state.lines for pair in state.changes(line)]
+    return Trial(
+        size=len(versions),
+        truth=[(a, b) for a, b in pairwise(testable) if versions[a] is not versions[b]],
+        found={pair: 1 - state.risk(*pair) for pair in changes if state.is_decided(*pair)},
+        versions=sum(bool(tally.runs) or tally.untested for tally in tallies),
+        runs=sum(tally.runs for tally in tallies),
+    )
+
+
+def simulate(seed: int, shape: str, rate: float, trials: int) -> list[Trial]:
+    """2 to 200 versions, evenly on a log scale; in half of the trials, a fifth are gaps."""
+    rng = random.Random(f"{seed} {shape} {rate}")
+    sizes = (round(2 * 100 ** rng.random()) for _ in range(trials))
+    return [search(rng, history(rng, shape, size, rng.choice((0, 0.2))), rate) for size in sizes]
+
+
+def calibration(trials: list[Trial]) -> tuple[int, int, float]:
+    """Boundaries reported, those that were wrong, and how many their confidence allows."""
+    stated = [(pair in each.truth, sure) for each in trials for pair, sure in each.found.items()]
+    return len(stated), sum(not right for right, _ in stated), sum(1 - sure for _, sure in stated)
+
+
+def versions_over_log(sizes: range) -> int:
+    """The most versions beyond ceil(log2 n) that a deterministic single boundary takes."""
+    rng = random.Random(0)
+    return max(
+        search(rng, [old] * cut + [new] * (size - cut), 1.0).versions - math.ceil(math.log2(size))
+        for size in sizes
+        for cut in range(1, size)
+        for old, new in ((PASS, CRASH), (CRASH, PASS))
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=300, help="for each shape and rate")
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    print(
+        "| crash rate | trials | right | worst shape | boundaries | wrong | allowed | mean runs |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    for rate in RATES:
+        shapes = {
+            shape: simulate(arguments.seed, shape, rate, arguments.trials) for shape in SHAPES
+        }
+        trials = [trial for each in shapes.values() for trial in each]
+        worst = min(mean(trial.right for trial in each) for each in shapes.values())
+        reported, wrong, allowed = calibration(trials)
+        runs = mean(trial.runs for trial in shapes["introduced"] + shapes["fixed"])
+        print(
+            f"| {rate:.0%} | {len(trials)} | {mean(trial.right for trial in trials):.2%} "
+            f"| {worst:.1%} | {reported} | {wrong} | {allowed:.1f} | {runs:.0f} |",
+            flush=True,
+        )
+    extra = versions_over_log(range(2, 201, 9))
+    print(f"\nA deterministic single boundary takes at most ceil(log2 n) + {extra} versions.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""From what the command line asks to one bisection for each case and `[versions]` combination."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.bisect import commits
+from crashmatrix.bisect.answer import Bisection
+from crashmatrix.bisect.axis import Axis
+from crashmatrix.bisect.history import History
+from crashmatrix.bisect.packages import package_axis, parse_package
+from crashmatrix.bisect.releases import release_axis, releases_of, resolved
+from crashmatrix.environment import Request
+from crashmatrix.errors import UsageError
+from crashmatrix.plan.cells import Cell, Options, cells_of
+from crashmatrix.plan.resolve import Choice, Resolver
+from crashmatrix.privacy import shareable_path
+from crashmatrix.provision.project_sources import PROJECT_FILES
+from crashmatrix.repro import Repro
+from crashmatrix.requirements import name_of
+from crashmatrix.specs import is_path, parse_python, python_matches
+from crashmatrix.workspace import Workspace
+
+Searcher = Callable[[Axis], Bisection]
+
+
+class Question(msgspec.Struct, frozen=True, kw_only=True):
+    cells: list[Cell]
+    bisect: Callable[[Cell, Searcher], Bisection]
+    # Options that ask the same again, with whatever floats fixed.
+    arguments: tuple[tuple[str, str], ...]
+
+
+class Asker:
+    """`requests` differ only in `python`. With no `cases`, all but the controls are bisected."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        resolver: Resolver,
+        repro: Repro,
+        cases: Sequence[str],
+        requests: Sequence[Request],
+        options: Options,
+    ) -> None:
+        self._workspace, self._resolver = workspace, resolver
+        self._repro, self._requests, self._options = repro, requests, options
+        self._cases = cases or [case.name for case in repro.cases if not case.control]
+        if not self._cases:
+            raise UsageError(f"{repro.name} has only controls; name one with --case")
+
+    def releases(self) -> Question:
+        choices = releases_of(self._resolver, self._requests)
+        if len(choices) < 2:
+            raise UsageError(
+                f"bisecting takes two releases, and {choices[0].provider} has only "
+                f"{choices[0].release} of those; widen --python, choose another --provider, or say "
+                "what to vary with --package or --git"
+            )
+        return Question(
+            cells=self._cells(choices[0]),
+            bisect=lambda cell, search: search(release_axis(cell, choices, self._requests)),
+            arguments=tuple(("--python", each.python) for each in self._requests if each.python),
+        )
+
+    def package(self, text: str) -> Question:
+        wanted = parse_package(text)
+        choice, python = self._one_interpreter("--package")
+        return Question(
+            cells=self._cells(choice, name_of(wanted.name)),
+            bisect=lambda cell, search: search(package_axis(self._workspace, cell, wanted)),
+            arguments=(*python, ("--package", text.strip())),
+        )
+
+    def git(self, typed: Path, good: str, bad: str) -> Question:
+        folder = Path(os.path.abspath(typed.expanduser()))
+        history = History(self._workspace, folder)
+        old, new = history.ends(good, bad)
+        shared = shareable_path(folder)
+        at: Callable[..., Cell]
+        python: tuple[tuple[str, str], ...] = ()
+        if history.has(new, "Include/patchlevel.h"):
+            if self._requests[0].python or self._requests[0].image:
+                raise UsageError(
+                    f"--git: {typed} is CPython itself; leave out --python and --image"
+                )
+            tree = shared if is_path(shared) else f"./{shared}"
+            (choice,) = resolved(self._resolver, replace(self._requests[0], python=f"{tree}@{new}"))
+            package, at = None, commits.with_interpreter_at
+        elif history.has(new, *PROJECT_FILES):
+            choice, python = self._one_interpreter("--git")
+            package = commits.project_name(history, new)
+            at = partial(commits.with_project_at, project=folder)
+            commits.compile_incrementally(self._workspace)
+        else:
+            raise UsageError(
+                f"--git: at {new[:12]}, {typed} is neither CPython nor a project; name the folder "
+                f"that holds {' or '.join(PROJECT_FILES)}"
+            )
+
+        def bisect(cell: Cell, search: Searcher) -> Bisection:
+            line = commits.Commits(history, lambda commit: at(cell, commit=commit), package)
+            return line.bisect(old, new, search)
+
+        ends = (("--good", history.commit(good)[:12]), ("--bad", history.commit(bad)[:12]))
+        return Question(
+            cells=self._cells(choice, package),
+            bisect=bisect,
+            arguments=(*python, ("--git", shared), *ends),
+        )
+
+    def _cells(self, choice: Choice, varied: str | None = None) -> list[Cell]:
+        versions = {name: each for name, each in self._repro.versions.items() if name != varied}
+        cells = cells_of(replace(self._repro, versions=versions), choice, self._options)
+        return [cell for cell in cells if cell.case.name in self._cases]
+
+    def _one_interpreter(self, option: str) -> tuple[Choice, tuple[tuple[str, str], ...]]:
+        """Where none is named, the newest that the cases allow."""
+        request = self._requests[0]
+        if not (request.python or request.image):
+            request = replace(request, python=self._newest_series())
+        choices = resolved(self._resolver, request)
+        if len(self._requests) > 1 or len(choices) > 1:
+            raise UsageError(f"{option} takes one interpreter, as in --python 3.12 or 3.12.3")
+        python = request.python
+        if python and not (request.image or is_path(python)):
+            python = parse_python(python).spelled(choices[0].release)
+        return choices[0], (("--python", python),) if python else ()
+
+    def _newest_series(self) -> str:
+        limits = [case.requires_python for case in self._repro.cases if case.name in self._cases]
+        for series in reversed(self._resolver.default_series()):
+            if all(python_matches(limit, f"{series}.999") for limit in limits if limit):
+                return series
+        raise UsageError("no default series fits the repro's requires-python; give --python")
