@@ -59,3 +59,10 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time crashmatrix against nox, tox and the bare processes."""
+    install(session, "bench")
+    session.run("python", "benchmarks/bench.py", *session.posargs)

@@ -156,15 +156,25 @@ import six
     assert case.expect[0].outcome == ("abort",)
 
 
-def test_a_script_takes_along_only_the_python_files_beside_it(project):
-    for name in ("bug.py", "helper.py", "secret.txt", "deeper/other.py"):
+@pytest.mark.parametrize(
+    ("source", "taken"),
+    [
+        ("print('secret.txt')", ""),
+        ("from helper import x", "helper.py inner.py"),
+        ("subprocess.run([sys.executable, 'a-child.py'])", "a-child.py"),
+        ("__import__('in' + 'ner')", "a-child.py helper.py inner.py"),
+    ],
+)
+def test_a_script_takes_along_only_python_files_that_it_can_reach(project, source, taken):
+    for name in ("a-child.py", "inner.py", "secret.txt", "deeper/other.py"):
         project.write(name, "")
-    assert sorted(load_repro(project.path / "bug.py").files) == ["bug.py", "helper.py"]
+    project.write("helper.py", "import inner")
+    assert load_repro(project.write("bug.py", source)).files.keys() == {"bug.py", *taken.split()}
 
 
 def test_too_many_files_are_refused(project):
     for number in range(1001):
-        project.write(f"f{number}.py", "")
+        project.write(f"f{number}.py", "import importlib")
     with pytest.raises(UsageError, match="limit of 1000 files"):
         load_repro(project.path / "f0.py")
 

@@ -43,7 +43,7 @@ def test_a_cell_sees_no_network_and_none_of_the_host(project):
         f"""
         import os, socket, sys
         print([name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "lo"))])
-        print(os.path.exists({str(secret)!r}), os.access(sys.prefix, os.W_OK), os.access("/", os.W_OK))
+        print(os.path.exists({str(secret)!r}), *(os.access(p, os.W_OK) for p in (sys.prefix, "/")))
         """,
     )
     assert project.cell("a.py", *INSIDE)["stdout"] == "['lo']\nFalse False False\n"

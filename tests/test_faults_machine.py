@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import uuid
-from pathlib import Path
 
 import pytest
 from conftest import Project, processes_holding, wait_until
@@ -155,11 +154,10 @@ def test_a_full_cache_disk_is_an_error(project):
 
 def test_a_full_scratch_disk_is_an_error_and_not_a_failure(project):
     project.write("a.py", "open('big', 'wb').write(bytes(4 << 20))")
-    # With /tmp not executable, scratch folders go to /var/tmp.
-    setup = "mount -t tmpfs -o size=1m none /var/tmp; mount --rbind /tmp /tmp; mount -o remount,bind,noexec /tmp"
-    if Path(project.command[0]).is_relative_to("/tmp"):
-        pytest.skip("the harness's own environment is under /tmp")
-    cell = in_namespace(project, setup).cell("a.py", *ONE, status=3)
+    # With /tmp read-only, scratch folders go to /var/tmp.
+    setup = "mount -t tmpfs -o size=1m none /var/tmp; mount --rbind /tmp /tmp"
+    setup += "; mount -o remount,bind,ro /tmp; cd /dev/shm; mount -t tmpfs none .; cd $PWD"
+    cell = in_namespace(project, setup).cell(project.path / "a.py", *ONE, status=3)
     assert (cell["outcome"], cell["message"]) == (
         "error",
         "the disk that holds the scratch folder is full",

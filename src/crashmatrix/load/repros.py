@@ -1,6 +1,7 @@
 """Finding repros: folders with `repro.toml`, and scripts with or without a PEP 723 block."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,17 +16,23 @@ from crashmatrix.repro import Repro
 
 REPRO_FILE = "repro.toml"
 _INCLUDED = (".h", ".hpp", ".hh", ".inc", ".pxd", ".pxi")
+# A script that uses any of these may reach a file without naming it.
+_FINDS_FILES = frozenset(
+    ["__import__", "importlib", "runpy", "pkgutil", "exec", "eval", "listdir", "scandir", "iterdir", "walk", "glob", "rglob", "pytest", "unittest"]
+)
+
+Listings = dict[Path, list[str]]
 
 
 def load_repros(paths: Sequence[Path]) -> list[Repro]:
     """A repro that is named by its own path runs even with `default = false`."""
     found: dict[str, Repro] = {}
-    siblings: dict[Path, Files] = {}
+    listings: Listings = {}
     for path in paths:
         path = path.expanduser()
         named = is_repro(path)
         for each in [path] if named else repros_in(path):
-            repro = load_repro(each, siblings)
+            repro = load_repro(each, listings)
             earlier = found.get(repro.name)
             if earlier and not earlier.path.samefile(repro.path):
                 raise UsageError(
@@ -55,8 +62,8 @@ def repros_in(folder: Path) -> list[Path]:
     ]
 
 
-def load_repro(path: Path, siblings: dict[Path, Files] | None = None) -> Repro:
-    """`siblings` lets the scripts of one folder share a single reading of it."""
+def load_repro(path: Path, listings: Listings | None = None) -> Repro:
+    """`listings` lets the scripts of one folder share a single listing of it."""
     path = path.expanduser()
     if path.name == REPRO_FILE and path.is_file():
         path = path.parent
@@ -69,7 +76,7 @@ def load_repro(path: Path, siblings: dict[Path, Files] | None = None) -> Repro:
     if path.suffix not in (".py", ".pyw", ""):
         raise UsageError(f"{path} is not a Python script; name a .py file or a repro folder")
     with tables.located(path):
-        return _load_script(path, {} if siblings is None else siblings)
+        return _load_script(path, {} if listings is None else listings)
 
 
 def _load_folder(folder: Path) -> Repro:
@@ -84,21 +91,43 @@ def _load_folder(folder: Path) -> Repro:
         return make_repro(absolute.name, absolute, table, files, script)
 
 
-def _load_script(path: Path, siblings: dict[Path, Files]) -> Repro:
+def _load_script(path: Path, listings: Listings) -> Repro:
     folder = path.parent
-    if folder not in siblings:
-        siblings[folder] = read_files(folder, folder.glob("*.py"))
-    files = siblings[folder]
-    if path.name not in files.contents:
-        files = read_files(folder, [path, *folder.glob("*.py")])
+    if folder not in listings:
+        listings[folder] = sorted(os.listdir(folder))
+    files = read_files(folder, [path])
     table = tables.convert(script_keys(files.contents[path.name]), ReproTable)
     if table.native:
-        sources = {folder / name for native in table.native for name in native.sources}
+        sources = [folder / name for native in table.native for name in native.sources]
         inside = [each for each in sources if each.resolve().is_relative_to(folder.resolve())]
-        headers = [each for each in folder.iterdir() if each.suffix in _INCLUDED]
-        files = read_files(folder, [*(folder / name for name in files.contents), *inside, *headers])
+        headers = [folder / name for name in listings[folder] if name.endswith(_INCLUDED)]
+        files = read_files(folder, [path, *inside, *headers])
+    files = _with_siblings(folder, files, listings[folder])
     script = f"./{path.name}" if path.name.startswith("-") else path.name
     return make_repro(path.stem, Path(os.path.abspath(path)), table, files, script)
+
+
+def _with_siblings(folder: Path, files: Files, names: list[str]) -> Files:
+    """Add the `.py` files that these could reach. Taking all would make every cell in a folder
+    of a thousand scripts copy a thousand files."""
+    while True:
+        text = b"\n".join(files.contents.values()).decode(errors="replace")
+        words = set(re.findall(r"\w+", text))
+        everything = not words.isdisjoint(_FINDS_FILES)
+        wanted = [
+            name
+            for name in names
+            if name.endswith(".py")
+            and (
+                everything or name[:-3] in words or (not name[:-3].isidentifier() and name in text)
+            )
+        ]
+        more = read_files(
+            folder, (folder / name for name in dict.fromkeys([*files.contents, *wanted]))
+        )
+        if more.contents.keys() == files.contents.keys():
+            return files
+        files = more
 
 
 def script_keys(source: bytes) -> dict[str, Any]:

@@ -1,0 +1,192 @@
+"""crashmatrix against nox, tox and the bare processes, with 2 jobs. Run by `nox -s bench`."""
+
+import argparse
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import work
+
+from crashmatrix.cache.upkeep import sizes
+from crashmatrix.record import read_run
+from crashmatrix.settings import Settings
+from crashmatrix.workspace import Workspace
+
+ROOT = Path(__file__).resolve().parent.parent
+EIGHT = [word for release in work.RELEASES for word in ("--python", release)]
+Timer = Callable[[], float]
+
+
+class Bench:
+    def __init__(self, folder: Path, rounds: int) -> None:
+        self.folder, self.rounds = folder, rounds
+        self.users_environment = dict(os.environ)
+        os.environ["CRASHMATRIX_CACHE_DIR"] = str(folder / "cache")
+        os.environ["RATTLER_CACHE_DIR"] = str(folder / "nox-cache")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        self.workspace = Workspace(Settings.from_environment())
+        self.pythons = work.interpreters(self.workspace, work.RELEASES)
+        self.peers = folder / "peers"
+        work.write_peers(self.peers, self.pythons)
+        self.peak_megabytes = 0.0
+
+    def timed(self, *command: str, cwd: Path | None = None, status: int = 0, env=None) -> float:
+        with tempfile.TemporaryFile() as log:
+            started = time.perf_counter()
+            process = subprocess.Popen(
+                command, cwd=cwd or self.peers, env=env, stdout=log, stderr=log
+            )
+            _, ending, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - started
+            process.returncode = os.waitstatus_to_exitcode(ending)
+            log.seek(0)
+            if process.returncode != status:
+                raise SystemExit(f"{command} gave {process.returncode}:\n{log.read().decode()}")
+        self.peak_megabytes = usage.ru_maxrss / 1024
+        return seconds
+
+    def ours(self, copies: int, *options: str, prefix: tuple[str, ...] = ()) -> Timer:
+        repros = self.folder / f"repros-{copies}"
+        work.write_repros(repros, copies)
+        command = (*prefix, work.tool("crashmatrix"), "run", str(repros), *EIGHT, "-j2", *options)
+
+        def run() -> float:
+            seconds = self.timed(*command, "--name", "run", cwd=self.folder, status=1)
+            outcomes = [cell.outcome for cell in read_run(self.folder / "results/run.jsonl").cells]
+            each_half = work.CRASHING * copies * len(work.RELEASES)
+            assert outcomes.count("pass") == sum(o.crashed for o in outcomes) == each_half
+            return seconds
+
+        return run
+
+    def floor(self, copies: int) -> Timer:
+        command = work.floor(self.peers, self.pythons, [f"{n}_0.py" for n in work.SCRIPTS] * copies)
+        return lambda: self.timed(*command)
+
+    def compare(self, title: str, **timers: Timer) -> dict[str, float]:
+        """Medians of runs taken in turn, after one each to warm up. Ratios are paired by round."""
+        rounds = [{n: timer() for n, timer in timers.items()} for _ in range(self.rounds + 1)][1:]
+        medians = {name: statistics.median(each[name] for each in rounds) for name in timers}
+        base = next(iter(timers))
+        print(title)
+        for name, seconds in medians.items():
+            ratio = statistics.median(each[name] / each[base] for each in rounds)
+            print(f"  {name:22}{seconds:8.2f} s {ratio:7.2f} x {base}", flush=True)
+        return medians
+
+    def warm_80(self) -> None:
+        # Where a user may have one, an empty network namespace shows that no request is made.
+        isolated = ("unshare", "-rn")
+        prefix = isolated if subprocess.call([*isolated, "true"]) == 0 else ()
+        self.ours(1, "--no-backtrace")()
+        medians = self.compare(
+            f"80 warm cells{', crashmatrix with no network' * bool(prefix)}",
+            floor=self.floor(1),
+            crashmatrix=self.ours(1, "--no-backtrace", prefix=prefix),
+            nox=lambda: self.timed(work.tool("nox"), "-j2", "-R"),
+            tox=lambda: self.timed(work.tool("tox"), "run-parallel", "-p2", "--skip-pkg-install"),
+            backtraces=self.ours(1),
+        )
+        extra = (medians["backtraces"] - medians["crashmatrix"]) / (work.CRASHING * 8)
+        print(f"  backtraces add {extra:.2f} s of wall time for each crashed cell")
+
+    def warm_800(self) -> None:
+        self.compare(
+            "800 warm cells", floor=self.floor(10), crashmatrix=self.ours(10, "--no-backtrace")
+        )
+
+    def environments(self) -> None:
+        def after_removing(folder: Path, timer: Timer) -> Timer:
+            return lambda: (shutil.rmtree(folder, ignore_errors=True), timer())[1]
+
+        self.compare(
+            "80 cells, environments to be made, packages cached",
+            crashmatrix=after_removing(self.folder / "cache/store", self.ours(1, "--no-backtrace")),
+            nox=after_removing(self.peers / ".nox", lambda: self.timed(work.tool("nox"), "-j2")),
+        )
+
+    def every_release(self) -> None:
+        script = self.folder / "one/serialise_0.py"
+        work.write_repros(script.parent, 1)
+        command = (work.tool("crashmatrix"), "run", str(script), "--python", ">=3.9", "-j2")
+        cold = self.timed(*command)
+        pythons = work.interpreters(self.workspace, (">=3.9",))
+        disk = sum(sizes(self.workspace.store).values()) / 1e9
+        floor = work.floor(self.peers, pythons, [script.name])
+        self.compare(
+            f"one script on {len(pythons)} releases; {cold:.0f} s with only the eight cached, {disk:.1f} GB",
+            floor=lambda: self.timed(*floor),
+            crashmatrix=lambda: self.timed(*command),
+        )
+
+    def container(self) -> None:
+        def passing(count: int, *options: str) -> Timer:
+            folder = self.folder / f"passing-{count}"
+            folder.mkdir(exist_ok=True)
+            for number in range(count):
+                (folder / f"s{number}.py").write_text("pass")
+            command = (work.tool("crashmatrix"), "run", str(folder), "--python", "3.11.2", "-j1")
+            return lambda: self.timed(*command, *options)
+
+        medians = self.compare(
+            "passing cells in one environment, one at a time",
+            host_100=passing(100),
+            container_100=passing(100, "--container"),
+        )
+        extra = (medians["container_100"] - medians["host_100"]) * 10
+        print(f"  a container adds {extra:.1f} ms a cell, its start and removal included")
+
+    def many_cells(self) -> None:
+        print("many cells, once each")
+        for copies in (25, 125):
+            seconds = self.ours(copies, "--no-backtrace")()
+            cells = copies * 80
+            each = f"{seconds / cells * 1000:.2f} ms a cell"
+            print(f"  {cells:6} cells{seconds:8.1f} s, {each}, peak {self.peak_megabytes:.0f} MB")
+
+    def nox_overhead(self) -> None:
+        selection = (
+            "repros/longjmp-frame-pop",
+            "--python",
+            "3.11.2",
+            "--results",
+            str(self.folder),
+        )
+        here = {"cwd": ROOT, "env": self.users_environment}
+        self.compare(
+            "one repro of this checkout",
+            crashmatrix=lambda: self.timed(work.tool("crashmatrix"), "run", *selection, **here),
+            nox=lambda: self.timed(work.tool("nox"), "-s", "matrix", "--", *selection, **here),
+        )
+
+
+ROWS = (
+    *("warm_80", "warm_800", "environments", "container"),
+    *("many_cells", "nox_overhead", "every_release"),
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--keep", type=Path, help="work in this folder, and leave it for next time")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"no such row: {', '.join(unknown)}")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with tempfile.TemporaryDirectory() as temporary:
+        bench = Bench((arguments.keep or Path(temporary)).resolve(), arguments.rounds)
+        with bench.workspace:
+            for row in arguments.rows or ROWS:
+                getattr(bench, row)()
+
+
+if __name__ == "__main__":
+    main()
