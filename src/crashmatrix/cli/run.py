@@ -22,7 +22,7 @@ from crashmatrix.vocabulary import Arch, Outcome
 shard_option = click.option("--shard", metavar="I/N", help="Only the I-th of N parts, from 1.")
 for_arch_option = click.option(
     "--for-arch",
-    type=options._Word(Arch),
+    type=options.Word(Arch),
     help="Only this architecture's environments; those that name none count as its own.",
 )
 

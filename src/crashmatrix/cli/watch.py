@@ -5,7 +5,7 @@ import click
 from crashmatrix.cli import options
 from crashmatrix.cli.output import refuse_overwriting, write
 from crashmatrix.reports.merge import results_file
-from crashmatrix.reports.summary import counts_line, exit_status, printable
+from crashmatrix.reports.summary import counts_line, exit_status
 from crashmatrix.watch.gather import gather, read_known, write_known
 from crashmatrix.watch.github import Tracker
 from crashmatrix.watch.message import headline, message
@@ -27,6 +27,7 @@ _FILE = click.Path(path_type=Path, dir_okay=False)
 @click.option("--pins", type=_FILE, multiple=True, help="Every cell in it must have a result.")
 @click.option("--merged", type=_FILE, help="Write the merged run here, with what it lacks.")
 @click.option("--issue", is_flag=True, help="Tell the news in one GitHub issue too.")
+@click.option("--quiet", is_flag=True, help="Leave out the counts on standard error, for cron.")
 @options.strict_option
 def command(
     runs: tuple[Path, ...],
@@ -35,6 +36,7 @@ def command(
     pins: tuple[Path, ...],
     merged: Path | None,
     issue: bool,
+    quiet: bool,
     strict: bool,
 ) -> int:
     """Print what is new in a scheduled run, as Markdown, or nothing if nothing is.
@@ -49,7 +51,8 @@ def command(
         write(merged, results_file(run))
     known, compared_with = read_known(state, baseline)
     news = news_of(run, known)
-    click.echo(printable(f"{counts_line(run.cells)}\n{headline(news)}"), err=True)
+    if not quiet:
+        click.echo(f"{counts_line(run.cells)}\n{headline(news)}", err=True)
     if news.worth_telling:
         markdown = message(news, compared_with)
         write(None, markdown.encode())

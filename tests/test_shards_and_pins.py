@@ -1,0 +1,141 @@
+"""One run on many machines."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from crashmatrix.environment import Request
+from crashmatrix.errors import UsageError
+from crashmatrix.machine import host_arch
+from crashmatrix.plan.cells import Options, cells_of
+from crashmatrix.plan.pins import Pins, pin
+from crashmatrix.plan.resolve import Choice, Resolver
+from crashmatrix.plan.selection import Selection, plan
+from crashmatrix.plan.shards import Shard
+from crashmatrix.pytest_plugin import handover
+from crashmatrix.repro import Case, Repro
+from crashmatrix.vocabulary import Arch, Outcome
+
+CASES = (Case(name="bug", run=()), Case(name="control", run=(), control=True))
+
+
+def cells_for(pairs):
+    repros = {n: Repro(name=f"r{n}", path=Path("r"), cases=CASES, files={}) for n, _ in pairs}
+    return [
+        cell
+        for number, patch in pairs
+        for cell in cells_of(
+            repros[number], Choice(request=Request(python=f"3.11.{patch}")), Options()
+        )
+    ]
+
+
+@settings(deadline=None, max_examples=50, database=None)
+@given(st.sets(st.tuples(st.integers(0, 4), st.integers(0, 5))), st.integers(1, 8))
+def test_shards_are_complete_disjoint_and_stable(pairs, count):
+    cells = cells_for(pairs)
+    shards = [Shard(index + 1, count) for index in range(count)]
+    parts = [shard.take(cells) for shard in shards]
+    assert sorted(cell.id for part in parts for cell in part) == sorted(cell.id for cell in cells)
+    for shard, part in zip(shards, parts, strict=True):
+        ids = {cell.id for cell in part}
+        assert {cell.id for cell in shard.take(cells[::-1])} == ids
+        assert all(control.id in ids for cell in part for control in cell.controls)
+    if len(environments := {cell.choice for cell in cells}) >= count:
+        assert sum(len({cell.choice for cell in part}) for part in parts) == len(environments)
+        assert all(parts)
+
+
+@pytest.mark.parametrize("text", ["0/2", "3/2", "1", "1/0", "a/b", "-1/2"])
+def test_a_wrong_shard_is_refused(text):
+    with pytest.raises(UsageError, match="is not I/N"):
+        Shard.parse(text)
+
+
+@pytest.fixture
+def selection(project):
+    matrix = project.write(
+        "matrix.toml",
+        """
+        sets.default = [
+            { python = "3.12" },
+            { python = "3.12", arch = "aarch64" },
+            { python = "3.13", arch = "x86_64" },
+            { python = "3.14", exclude = [{ arch = "aarch64" }] },
+        ]
+        sets.next = [{ python = ["3.12", "prerelease"] }]
+        """,
+    )
+    return Selection(paths=(project.write("a.py", ""),), matrix=matrix)
+
+
+def test_architectures_share_no_cell(workspace, selection):
+    def labels(arch):
+        cells = plan(
+            workspace, replace(selection, for_arch=arch), Options(), lambda r: [Choice(request=r)]
+        )
+        return [cell.choice.request.label for cell in cells]
+
+    assert labels(Arch.X86_64) == ["3.12", "3.13", "3.14"]
+    assert labels(Arch.AARCH64) == ["3.12-aarch64"]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "cells"), [(Outcome.UNAVAILABLE, 1), (Outcome.ERROR, 2), (None, 2)]
+)
+def test_pins_leave_out_a_prerelease_only_if_there_is_none(
+    workspace, selection, monkeypatch, outcome, cells
+):
+    def resolve(self, request):
+        return [
+            Choice(request=request, outcome=outcome if request.python == "prerelease" else None)
+        ]
+
+    monkeypatch.setattr(Resolver, "resolve", resolve)
+    _, pins = pin(workspace, replace(selection, sets=("next",)), Options())
+    assert len(pins.cells) == cells
+
+
+def test_a_shard_runs_what_was_newest_when_the_run_was_planned(project):
+    project.write("repros/a/repro.py", "import six")
+    project.write("repros/a/repro.toml", 'versions.six = ["latest"]')
+    project.crashmatrix("list", "--python", "3.11", "--write-pins", "plan/pins.json", status=0)
+    path = project.path / "plan/pins.json"
+    pins = json.loads(path.read_text())
+    ((choice,),), (ceiling,) = pins["choices"].values(), pins["ceilings"]
+    assert choice["release"].startswith("3.11.")
+    assert ceiling["constraints"][0].startswith("six<=1.")
+
+    # As if newer ones had come out since.
+    choice["release"], ceiling["constraints"] = "3.11.1", ["six<=1.15.0"]
+    path.write_text(json.dumps(pins), encoding="utf-8-sig")
+    cell = project.cell("--python", "3.11", "--pins", path, "--shard", "1/2", status=0)
+    assert (cell["environment"]["python"], cell["packages"]) == ("3.11.1", {"six": "1.15.0"})
+    assert cell["id"].startswith("a/default@3.11")
+
+    choice["release"] = "3.11.999"
+    path.write_text(json.dumps(pins))
+    assert project.cell("--python", "3.11", "--pins", path, status=3)["outcome"] == "unavailable"
+    for other in (["--python", "3.12"], ["--python", "3.11", "--env", "A=1"]):
+        assert "same repros" in project.crashmatrix("run", *other, "--pins", path, status=2).stderr
+    project.crashmatrix("run", "--pins", "repros/a/repro.py", status=2)
+
+
+def test_the_planning_machine_needs_no_container_engine(project):
+    project.write("a.py", "")
+    arguments = ("list", "a.py", "--python", "3.11.1", "--container", "--write-pins", "pins.json")
+    (cell,) = project.json(*arguments, env={"DOCKER_HOST": f"unix://{project.path}/none"})["cells"]
+    assert (cell["release"], cell["problem"]) == ("3.11.1", None)
+
+
+def test_a_worker_of_another_architecture_keeps_the_controllers():
+    pins = Pins(planned=0, choices={}, ceilings=(), cells=())
+    rest = {"options": Options(), "folder_names": [], "strict": False, "offline": False}
+    given = handover.unpack(handover.pack(cells_for([(0, 1)]), pins=pins, **rest))
+    assert given.cells()[0].choice.request.arch is None
+    (other,) = set(Arch) - {host_arch()}
+    assert replace(given, arch=other).cells()[0].choice.request.arch is other
