@@ -93,7 +93,7 @@ def document(diff: Diff) -> bytes:
 
 def _side(cell: CellResult | None) -> dict[str, object] | None:
     fields = ("outcome", "verdict", "signature", "message", "counts", "environment", "packages")
-    return cell and {field: getattr(cell, field) for field in fields}
+    return {field: getattr(cell, field) for field in fields} if cell else None
 
 
 def _warnings(diff: Diff) -> list[str]:

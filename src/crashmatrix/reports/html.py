@@ -80,7 +80,8 @@ def _worth_showing(strips: Sequence[Strip]) -> Iterator[Strip]:
             seen.setdefault(strip.row, set()).update(span.outcome for span in strip.failures)
     for strip in strips:
         news = {span.outcome for span in strip.failures} - seen.get(strip.row, set())
-        if len(strip.cells) > 1 or strip.row not in seen or news:
+        unexpected = any(cell.verdict.unexpected for cell in strip.cells.values())
+        if len(strip.cells) > 1 or strip.row not in seen or news or unexpected:
             yield strip
 
 

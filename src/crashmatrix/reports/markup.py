@@ -61,7 +61,7 @@ def alert(kind: str, markdown: str) -> str:
 
 def within(limit: int, blocks: Iterable[str], rest: str) -> list[str]:
     """The first blocks that fit in `limit` bytes, and then `rest` if any is left out."""
-    kept = []
+    kept: list[str] = []
     room = limit - size_of([rest])
     for block in blocks:
         if (room := room - size_of([block])) < 0:

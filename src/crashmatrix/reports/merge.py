@@ -51,7 +51,7 @@ def merged(named_runs: Sequence[tuple[str, Run]]) -> Run:
     named_runs = sorted(named_runs, key=lambda each: each[1].header.started)
     runs = [run for _, run in named_runs]
     cells = {cell.id: cell for run in runs for cell in run.cells}
-    reasons = tuple(dict.fromkeys([*_cut_short(named_runs), *_missing_shards(runs)]))
+    reasons = tuple(dict.fromkeys([*_cut_short(named_runs), *_missing_shards(named_runs)]))
     header = Header(
         schema=SCHEMA,
         started=runs[-1].header.started,
@@ -83,11 +83,14 @@ def _cut_short(named_runs: Sequence[tuple[str, Run]]) -> Iterator[str]:
             yield f"{name}{shard} stops after {counted(len(run.cells), 'cell')}, before its end"
 
 
-def _missing_shards(runs: Sequence[Run]) -> Iterator[str]:
+def _missing_shards(named_runs: Sequence[tuple[str, Run]]) -> Iterator[str]:
     present: dict[tuple[str | None, int], set[int]] = {}
-    for run in runs:
+    for name, run in named_runs:
         if run.header.shard:
-            shard = Shard.parse(run.header.shard)
+            try:
+                shard = Shard.parse(run.header.shard)
+            except UsageError:
+                raise UsageError(f"{name} names the shard {run.header.shard!r}, not I/N") from None
             present.setdefault((run.header.whole, shard.count), set()).add(shard.index)
     for (_, count), indexes in present.items():
         missing = [f"{index}/{count}" for index in range(1, count + 1) if index not in indexes]

@@ -78,7 +78,8 @@ function showDetail(mark) {
   $("#detail-outcome").classList.remove("out");
   $("#detail-verdict").textContent = cell.verdict;
   $("#detail-id").textContent = texts[cell.id];
-  $("#rerun").textContent = texts[cell.rerun];
+  // In pieces, so that no line breaks inside an option.
+  $("#rerun").replaceChildren(...texts[cell.rerun].split(/(?<= )/).map((word) => element("span", word)));
   $("#copy").textContent = "Copy";
   const pairs = (list, first, second) =>
     list.flatMap(([title, text]) => [element(first, texts[title]), element(second, texts[text])]);
@@ -189,5 +190,7 @@ filters.addEventListener("submit", (event) => event.preventDefault());
 $("#close").addEventListener("click", closeDetail);
 $("#copy").addEventListener("click", copyRerun);
 addEventListener("hashchange", showLinkedCell);
+new ResizeObserver(([{ target }]) => $("#grid").style.setProperty("--head", `${target.offsetHeight}px`))
+  .observe($("#grid thead"));
 showView(tabs[0]);
 showLinkedCell();
