@@ -6,6 +6,7 @@ python benchmarks/bisect_simulation.py [--trials N] [--seed N]
 import argparse
 import math
 import random
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import mean
@@ -58,22 +59,31 @@ def history(rng: random.Random, shape: str, size: int, gaps: float) -> list[Outc
     return versions
 
 
-def search(rng: random.Random, versions: list[Outcome | None], rate: float) -> Trial:
-    tallies, series, rules = [Tally()] * len(versions), [range(len(versions))], Rules()
+def finished_search(
+    size: int, series: list[range], rules: Rules, run: Callable[[int, Tally], Outcome | None]
+) -> Search:
+    """`run` gives the outcome of a version's next run."""
+    tallies = [Tally()] * size
     while probes := (state := Search(tallies, series, rules)).next_probes():
         for probe in probes:
-            kind = versions[probe.index]
-            if kind is None:
-                tallies[probe.index] = Tally(untested=True)
-            failures = 0
-            for _ in range(probe.runs if kind else 0):
-                outcome = PASS if kind is CRASH and rng.random() >= rate else kind
-                tallies[probe.index] = tallies[probe.index].adding(outcome)
+            tally, failures = tallies[probe.index], 0
+            for _ in range(probe.runs):
+                outcome = run(probe.index, tally)
+                tally = tally.adding(outcome) if outcome else Tally(untested=True)
                 failures += outcome is not PASS
-                if failures == probe.failures:
+                if failures == probe.failures or tally.untested:
                     break
+            tallies[probe.index] = tally
+    return state
+
+
+def search(rng: random.Random, versions: list[Outcome | None], rate: float) -> Trial:
+    def run(index: int, tally: Tally) -> Outcome | None:
+        return PASS if versions[index] is CRASH and rng.random() >= rate else versions[index]
+
+    state = finished_search(len(versions), [range(len(versions))], Rules(), run)
+    tallies, changes = state.tallies, state.all_changes()
     testable = [n for n, kind in enumerate(versions) if kind]
-    changes = [pair for line in state.lines for pair in state.changes(line)]
     return Trial(
         size=len(versions),
         truth=[(a, b) for a, b in pairwise(testable) if versions[a] is not versions[b]],
@@ -96,7 +106,7 @@ def calibration(trials: list[Trial]) -> tuple[int, int, float]:
     return len(stated), sum(not right for right, _ in stated), sum(1 - sure for _, sure in stated)
 
 
-def versions_over_log(sizes: range) -> int:
+def versions_over_log(sizes: Iterable[int]) -> int:
     """The most versions beyond ceil(log2 n) that a deterministic single boundary takes."""
     rng = random.Random(0)
     return max(

@@ -71,8 +71,7 @@ class _Reading:
 
     def bisection(self, expired: bool) -> Bisection:
         search, points = self._search, self._points
-        within = [pair for line in search.lines for pair in search.changes(line)]
-        changes = {pair: search.is_decided(*pair) for pair in (*within, *search.between_series())}
+        changes = {pair: search.is_decided(*pair) for pair in search.all_changes()}
         run = [n for line in search.lines for n in search.tried(line)]
         inferred = [
             n
@@ -96,8 +95,8 @@ class _Reading:
             case=self._case,
             packages=self._packages,
             probes={points[n].name: result for n, result in self._results.items()},
-            boundaries=tuple(self._boundary(*pair) for pair in sorted(changes) if changes[pair]),
-            undecided=tuple(self._boundary(*pair) for pair in sorted(changes) if not changes[pair]),
+            boundaries=tuple(self._boundary(*pair) for pair in changes if changes[pair]),
+            undecided=tuple(self._boundary(*pair) for pair in changes if not changes[pair]),
             spans=tuple(
                 self._span(each, explained) for line in search.lines for each in self._alike(line)
             ),

@@ -4,6 +4,7 @@ Nothing is remembered but the tallies. A version that passed by luck and fails l
 bad from then on, and the search goes on from there.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
@@ -34,8 +35,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def risk(self) -> float:
-        """For each boundary; a window has two."""
-        return (1 - self.confidence) / 2
+        """For each boundary. An answer may hold several, and should be right as a whole."""
+        return (1 - self.confidence) / 4
 
     @property
     def blind_runs(self) -> int:
@@ -116,6 +117,10 @@ class Search:
         pairs = pairwise(self.tried(line))
         return [(a, b) for a, b in pairs if not self.tallies[a].is_like(self.tallies[b])]
 
+    def all_changes(self) -> list[tuple[int, int]]:
+        within = (pair for line in self.lines for pair in self.changes(line))
+        return sorted([*within, *self.between_series()])
+
     def between_series(self) -> Iterator[tuple[int, int]]:
         """A series branches off before the patch releases of the one before it, so it brings a
         change only if its first release is unlike all of them."""
@@ -140,7 +145,10 @@ class Search:
             passes.append(self.tallies[n].runs)
         # A few quick failures flatter the rate, and other versions may fail less often.
         rates = (self.tallies[bad].rate, self._rates[self.tallies[bad].outcome])
-        return max(evidence.risk_of_luck(rate, passes, len(line)) for rate in rates)
+        risk = max(evidence.risk_of_luck(rate, passes, len(line)) for rate in rates)
+        if any(rate.passes for rate in rates):
+            return max(risk, math.pow(1 - self.rules.min_rate, passes[0]))
+        return risk
 
     def is_decided(self, before: int, after: int) -> bool:
         between = range(before + 1, after)

@@ -1,0 +1,166 @@
+"""A package's releases, from an index on loopback that serves either form of its page."""
+
+import http.server
+import json
+import threading
+import zipfile
+
+import pytest
+from packaging.specifiers import SpecifierSet
+from packaging.tags import parse_tag
+from packaging.version import Version
+
+from crashmatrix.bisect import links
+from crashmatrix.bisect.packages import unfit_releases
+from crashmatrix.channels.package_index import Distribution, distributions_of
+from crashmatrix.environment import Environment
+from crashmatrix.errors import Outage
+
+CRASH = "import ctypes; ctypes.string_at(0)"
+RELEASES = {
+    "1.0": "",
+    "1.1": "import not_there",
+    "1.2rc1": CRASH,
+    "1.2": CRASH,
+    "1.3": "",  # yanked
+    "1.4": CRASH,
+    "1.5": "raise ValueError('wrong result')",
+}
+
+
+def wheel(folder, version, code):
+    path, info = folder / f"cm_sample-{version}-py3-none-any.whl", f"cm_sample-{version}.dist-info"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("cm_sample.py", code)
+        archive.writestr(
+            f"{info}/METADATA",
+            f"Metadata-Version: 2.1\nName: cm-sample\nVersion: {version}\n"
+            f"Project-URL: Notes, https://github.com/example/sample/releases/tag/v{version}\n",
+        )
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return path.name
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    names = [wheel(tmp_path, version, code) for version, code in RELEASES.items()]
+    files = [{"filename": n, "url": f"/{n}", "hashes": {}, "yanked": "-1.3-" in n} for n in names]
+    anchors = (f"<a href='{f['url']}' {'data-yanked' * f['yanked']}>x</a>" for f in files)
+    pages = {
+        "/json/cm-sample/": ("application/vnd.pypi.simple.v1+json", json.dumps({"files": files})),
+        "/html/cm-sample/": ("text/html", "".join(anchors)),
+        "/broken/cm-sample/": ("application/json", '{"files": ['),
+    }
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def __init__(self, *arguments):
+            super().__init__(*arguments, directory=tmp_path)
+
+        def do_GET(self):
+            if self.path not in pages:
+                return super().do_GET()
+            self.send_response(200)
+            self.send_header("Content-Type", pages[self.path][0])
+            self.end_headers()
+            return self.wfile.write(pages[self.path][1].encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        yield lambda form: monkeypatch.setenv("UV_DEFAULT_INDEX", f"{address}/{form}")
+        server.shutdown()
+
+
+@pytest.mark.parametrize("form", ["json", "html"])
+def test_both_forms_of_an_index_leave_out_what_is_yanked(index, workspace, form):
+    index(form)
+    listed = [str(each.version) for each in distributions_of(workspace, "cm-sample")]
+    assert listed == [version for version in RELEASES if version != "1.3"]
+    assert distributions_of(workspace, "cm-other") == []
+
+
+def test_a_folder_of_wheels_is_an_index(tmp_path, monkeypatch, workspace):
+    wheel(tmp_path, "2.0", "")
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
+    monkeypatch.setenv("UV_NO_INDEX", "1")
+    assert [each.version for each in distributions_of(workspace, "cm-sample")] == [Version("2.0")]
+
+
+def test_a_broken_page_is_an_outage_and_not_an_empty_list(index, workspace):
+    index("broken")
+    with pytest.raises(Outage):
+        distributions_of(workspace, "cm-sample")
+
+
+def test_a_crash_that_turns_into_a_wrong_result_is_no_fix(index, project):
+    index("html")
+    project.write("use.py", "import cm_sample")
+    arguments = ("--python", "3.12", "--package", "CM_Sample", "--min-rate", "0.5")
+    found = project.json("bisect", "use.py", *arguments, status=0)
+    keys = ("axis", "before", "after", "from", "to", "untested")
+    assert [[each[key] for key in keys] for each in found["boundaries"]] == [
+        ["cm-sample", "1.0", "1.2", "pass", "segfault", ["1.1"]],
+        ["cm-sample", "1.4", "1.5", "segfault", "fail", []],
+    ]
+    assert "https://github.com/example/sample/compare/v1.4...v1.5" in found["text"]
+    assert "changed: cm-sample 1.4 -> 1.5" in found["text"]
+
+
+def test_an_import_error_that_expect_names_is_a_result(index, project):
+    index("json")
+    project.write("r/repro.py", "import cm_sample")
+    project.write(
+        "r/repro.toml",
+        """
+        [versions]
+        cm-sample = ["1.0", "1.5"]
+        [cases.load]
+        run = ["repro.py"]
+        expect = [{ outcome = "fail", message = "not_there" }]
+        """,
+    )
+    arguments = ("--python", "3.12", "--package", "cm-sample>=1.1,<=1.2rc1")
+    (boundary,) = project.json("bisect", "r", *arguments, status=0)["boundaries"]
+    assert (boundary["before"], boundary["after"], boundary["from"]) == ("1.1", "1.2rc1", "fail")
+
+
+def test_releases_that_cannot_fit_are_not_tried():
+    files = [
+        Distribution(Version(version), parse_tag(tag) if tag else frozenset(), requires)
+        for version, tag, requires in (
+            ("1", "cp38-cp38-manylinux2014_x86_64", None),
+            ("2", "cp312-cp312-win_amd64", None),
+            ("3", "cp38-abi3-manylinux_2_17_x86_64", ">=3.6.*"),
+            ("4", "", ">=3.9"),
+            ("5", "py3-none-any", ">=3.13"),
+        )
+    ]
+    where = {"build": "release", "libc": "glibc", "arch": "x86_64", "emulated": False}
+    environment = Environment(
+        python="3.12.3", free_threaded=False, provider="", runtime="", **where
+    )
+    for wanted, unfit in (("", ["1", "2", "5"]), (">=1", ["5"])):
+        assert list(map(str, unfit_releases(files, SpecifierSet(wanted), environment))) == unfit
+
+
+@pytest.mark.parametrize(
+    ("addresses", "link"),
+    [
+        (
+            ["https://github.com/a/b/blob/b-2.0/NEWS"],
+            "https://github.com/a/b/compare/b-1.0...b-2.0",
+        ),
+        (
+            ["https://github.com/a/b/issues", "https://github.com/sponsors/a"],
+            "https://github.com/a/b/compare",
+        ),
+        (["https://github.com/a/b", "https://github.com/a/docs"], None),
+        (["https://git.example.invalid/a/b"], None),
+    ],
+)
+def test_tag_names_are_never_guessed(addresses, link):
+    assert links.between_releases(addresses, "1.0", "2.0") == link
