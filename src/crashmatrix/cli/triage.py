@@ -79,7 +79,7 @@ def command(**flags: Any) -> int:
     if flags["extract_only"]:
         return _only_extract(subject, cell_options, destination, as_json=flags["as_json"])
     if subject.is_report:
-        click.echo(printable(describe(subject, cell_options)), err=True)
+        click.echo(describe(subject, cell_options), err=True)
         contained = _agree_on_containment(yes=flags["yes"], piped=flags["file"] == STANDARD_INPUT)
         requests = [replace(each, container=each.container or contained) for each in requests]
         cell_options = replace(cell_options, wheels_only=True)
@@ -125,7 +125,7 @@ def _only_extract(
 ) -> int:
     if not subject.is_report or as_json:
         raise UsageError("--extract-only is for a report, and has no JSON form")
-    click.echo(printable(describe(subject, cell_options)))
+    click.echo(describe(subject, cell_options))
     if destination:
         repro, nowhere = subject.repro, Choice(request=Request())
         cell = Cell(repro=repro, case=repro.cases[0], choice=nowhere, options=cell_options)
@@ -180,7 +180,8 @@ def _triage(
         cell = Cell(
             repro=repro, case=case, choice=releases[-1], versions=versions, options=cell_options
         )
-        findings.append(replace(investigate(lab, resolver, cell, releases), left_out=left_out))
+        found = investigate(lab, resolver, cell, releases)
+        findings.append(replace(found, left_out=(*found.left_out, *left_out)))
     return findings
 
 

@@ -8,7 +8,13 @@ from crashmatrix.extract import names, recipes
 from crashmatrix.extract.blocks import Block, blocks_of
 from crashmatrix.extract.clues import Clues, Command, Source
 from crashmatrix.extract.installs import read_install
-from crashmatrix.extract.languages import is_python, language_of, language_of_name, without_output
+from crashmatrix.extract.languages import (
+    is_python,
+    language_of,
+    language_of_name,
+    language_of_tag,
+    without_output,
+)
 from crashmatrix.extract.sessions import PROMPT
 from crashmatrix.extract.shell import read_sessions, read_transcript
 from crashmatrix.extract.transcripts import before_first_prompt, has_prompt, is_command
@@ -19,10 +25,18 @@ _SETUP = re.compile(r"^(from|import) (setuptools|distutils|Cython\.Build)\b", re
 def gather(text: str) -> Clues:
     clues = Clues()
     # Valid Python is no Markdown, whatever its indented lines and docstrings look like.
-    if not is_python(text):
-        for block in blocks_of(text):
-            _read_block(block, clues)
+    blocks = [] if is_python(text) else list(blocks_of(text))
+    for block in blocks:
+        _read_block(block, clues)
     if not (clues.sources or clues.commands):
+        # What crashes the parser need not look like Python; then the tag is all there is.
+        clues.sources += (
+            Source(language="python", text=code, line=each.line)
+            for each in blocks
+            if language_of_tag(each.info) == "python"
+            and (code := without_output(each.text)).strip()
+        )
+    if not blocks or not (clues.sources or clues.commands or "```" in text):
         clues = Clues()
         _read_block(Block(text=text, line=1), clues)
     for path in clues.requirement_files:

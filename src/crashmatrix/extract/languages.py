@@ -41,6 +41,7 @@ _CYTHON = re.compile(
 )
 _C = re.compile(r"^# *include *[<\"]|^PyMODINIT_FUNC|^(static|void|int) [\w *]+\(.*\)\s*\{", re.M)
 _CPLUSPLUS = re.compile(r"\bstd::|^# *include *<(\w+|pybind11/.*)>|^(template|namespace)\b", re.M)
+_PRINTED_LINES = 6
 _ACTS = (ast.Import, ast.ImportFrom, ast.Call, ast.FunctionDef, ast.ClassDef, ast.For, ast.While)
 
 
@@ -63,20 +64,35 @@ def language_of_name(name: str) -> Language | None:
     return next((language for language, known in SUFFIXES.items() if suffix in known), None)
 
 
+def language_of_tag(info: str) -> Language | None:
+    tag = re.split(r"[\s:,{}]", info.lower().lstrip("{."))[0]
+    return next((language for language, tags in _TAGS.items() if tag in tags), None)
+
+
 def without_output(text: str) -> str:
     """People paste what the program printed into the same block, below the code."""
     tree = parsed(text)
     if tree is not None:
         return re.sub(r"(?m)^(Aborted|Killed)\s*\Z", "", text)
-    found = _OUTPUT.search(text)
-    return text[: found.start()] if found else text
+    if not (found := _OUTPUT.search(text)):
+        return text
+    lines = text[: found.start()].splitlines(keepends=True)
+    # Above the crash there may be a few lines that the program printed itself.
+    shorter = ("".join(lines[: len(lines) - n]) for n in range(min(len(lines), _PRINTED_LINES)))
+    above = "".join(lines)
+    return next(
+        (each for each in shorter if _is_printed(above[len(each) :]) and parsed(each)), above
+    )
+
+
+def _is_printed(lines: str) -> bool:
+    return not re.search(r"[(=]|^\s+\S", lines, re.M)
 
 
 def language_of(code: str, info: str) -> Language | None:
     """None for output, and for whatever else is not code."""
-    tag = re.split(r"[\s:,{]", info.lower().lstrip("{."))[0]
-    tagged = next((language for language, tags in _TAGS.items() if tag in tags), None)
-    if not code.strip() or tag in ("diff", "patch", "pytb", "gdb", "toml", "yaml", "json"):
+    tagged = language_of_tag(info)
+    if not code.strip() or info.lower() in ("diff", "patch", "pytb", "gdb", "toml", "yaml", "json"):
         return None
     if tagged == "cython":
         return tagged
@@ -87,6 +103,4 @@ def language_of(code: str, info: str) -> Language | None:
     if _C.search(code) or tagged in ("c", "c++"):
         return "c++" if tagged == "c++" or _CPLUSPLUS.search(code) else "c"
     # Its syntax may be newer than the Python that reads it here.
-    if tree := parsed(code):
-        return tagged if tree.body else None
     return "python" if _PYTHON.search(code) else None

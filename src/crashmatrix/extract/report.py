@@ -18,6 +18,7 @@ from crashmatrix.repro import Native
 from crashmatrix.requirements import name_of
 
 MAX_REPORT_BYTES = 1 << 20
+MAX_LINES = 10_000
 MAX_PIECES = 200
 SCRIPT = "repro.py"
 
@@ -80,7 +81,10 @@ def _text_of(data: bytes) -> str:
         raise UsageError(f"it is not UTF-8 (at byte {error.start}); save it as UTF-8") from None
     if "\0" in text:
         raise UsageError("it holds NUL bytes, as UTF-16 does; save it as UTF-8")
-    return re.sub(r"\r\n?", "\n", text)
+    text = re.sub(r"\r\n?", "\n", text)
+    if text.count("\n") > MAX_LINES:
+        raise UsageError(f"it is longer than the limit of {MAX_LINES:,} lines; cut its logs")
+    return text
 
 
 def _importing_program(clues: Clues) -> Program:

@@ -10,9 +10,11 @@ from crashmatrix.reports.markup import code, words
 from crashmatrix.results import CellResult
 from crashmatrix.triage import details
 from crashmatrix.triage.findings import Effect, Findings, Layout, Variation
+from crashmatrix.triage.subject import command_of
 from crashmatrix.triage.symptoms import has_run, is_crash
 from crashmatrix.vocabulary import Build, Outcome
 
+_ERRORS = (Outcome.FAIL, Outcome.BUILD_ERROR)
 _NAMES = {"libc": "The libc", "architecture": "The architecture", "allocator": "The allocator"}
 _NAMES |= {"build": "The kind of build", "free-threading": "Free-threading"}
 
@@ -57,14 +59,23 @@ def _history(
     firsts, lasts = {each.first for each in same}, {each.last for each in same}
     began = [each for each in boundaries if each.after in firsts and each.before not in lasts]
     ended = [each for each in boundaries if each.before in lasts and each.after not in firsts]
-    fixed = [each for each in ended if not is_crash(each.to)]
-    for verb, group in (("Introduced", began), ("Fixed", fixed)):
+    # An exception may be the fix, or may only show that the repro does not apply there.
+    phrases = (
+        ("Introduced in {}", [each for each in began if each.from_ is Outcome.PASS]),
+        ("Begins in {}; before, it ends in an error", [e for e in began if e.from_ in _ERRORS]),
+        ("Fixed in {}", [each for each in ended if each.to is Outcome.PASS]),
+        ("From {}, it ends in an error instead", [each for each in ended if each.to in _ERRORS]),
+    )
+    for phrase, group in phrases:
         if group:
-            yield f"{verb} in {details.listed(list(map(_release_that_changed, group)))}"
-    if same and same[0].already_bad:
-        yield f"When it began is not known: {same[0].first} is the oldest tested of its series"
-    if spans and spans[-1] in same:
-        yield f"Still there in {spans[-1].last}, the newest tested"
+            yield phrase.format(details.listed(list(map(_release_that_changed, group))))
+    if len(spans) == 1 and spans[0].first == spans[0].last:
+        yield "No other release was tested this way"
+    else:
+        if same and same[0].already_bad:
+            yield f"When it began is not known: {same[0].first} is the oldest tested of its series"
+        if spans and spans[-1] in same:
+            yield f"Still there in {spans[-1].last}, the newest tested"
     if len({signature for each in same for signature in each.signatures}) > 1:
         yield "The signature is not the same on all of these; see the table of releases"
     for each in spans:
@@ -104,10 +115,11 @@ def _layout_line(layout: Layout, findings: Findings) -> str:
     )
     if layout.certain_with:
         return f"{line}{code(layout.certain_with)} makes it certain"
-    assert findings.crash is not None
+    cell = findings.cell
     return (
         f"{line}No allocator makes it certain, so a release that passes may still have the bug. "
-        f"It shows with {code(findings.crash.rerun)}"
+        f"It shows with {code(command_of(cell.case, cell.options))} and crashmatrix's "
+        f"{code(f'--padding {cell.options.padding}')}"
     )
 
 

@@ -9,14 +9,13 @@ from crashmatrix.bisect.search import Rules
 from crashmatrix.plan.cells import Cell
 from crashmatrix.plan.resolve import Choice, Resolver, target_of
 from crashmatrix.triage import settings
-from crashmatrix.triage.environments import exact_choices, from_source, prebuilt
+from crashmatrix.triage.environments import SOURCE, can_be_free_threaded, from_provider, prebuilt
 from crashmatrix.triage.findings import Attempt
 from crashmatrix.triage.lab import Lab
 from crashmatrix.triage.symptoms import has_run, is_symptom, why_nothing_ran
 from crashmatrix.vocabulary import Build, Outcome
 
 AS_GIVEN = "as given"
-DEBUG_BUILD = "on debug builds"
 _SHARE = 0.4
 
 
@@ -44,7 +43,7 @@ def discover(lab: Lab, resolver: Resolver, given: Cell, releases: list[Choice]) 
         return Discovery(attempts=(attempt,), obstacle=why_nothing_ran(first))
 
     attempts = []
-    for way in _ways(lab, resolver, given, releases):
+    for way in (each for each in _ways(lab, resolver, given, releases) if each.cells):
         results = lab.measure(way.cells, way.runs, share=_SHARE, first_only=True)
         crashed = [c for c, r in zip(way.cells, results, strict=True) if is_symptom(r, case)]
         ran = tuple(filter(None, results))
@@ -73,32 +72,30 @@ def _ways(lab: Lab, resolver: Resolver, given: Cell, releases: list[Choice]) -> 
     if settings.allocator_of(given) != "debug" and not settings.ignores_variables(given):
         hooked = settings.with_allocator(given, "debug")
         yield _Way("with PYTHONMALLOC=debug", releases, everywhere(releases, hooked), runs)
-    if target.build is Build.RELEASE:
-        wanted = [replace(each.request, build=Build.DEBUG) for each in releases]
-        debug = prebuilt(exact_choices(resolver, wanted)[0])
-        # One provider's few releases may lie anywhere among another's many.
-        ends = [
+    wanted = [replace(each.request, build=Build.DEBUG) for each in releases]
+    debug = prebuilt(resolver, wanted)[0] if target.build is Build.RELEASE else []
+    # One provider's few releases may lie anywhere among another's many.
+    debug_ends = on(
+        [
             end
             for provider in dict.fromkeys(each.provider for each in debug)
             for end in settings.ends_of([each for each in debug if each.provider == provider])
         ]
-        yield _Way(DEBUG_BUILD, debug, on(ends), runs)
-        if not any(has_run(each, given.case) for each in lab.measure(on(ends), 1, share=0)):
-            built = from_source(resolver, wanted)[-1:]
-            yield from [_Way("on a debug build from source", built, on(built), runs)] * len(built)
-    threaded: list[Choice] = []
-    if not target.free_threaded:
-        wanted = [replace(each.request, python=f"{each.release}t") for each in releases]
-        threaded = prebuilt(exact_choices(resolver, wanted)[0])
-        threaded = [each for each in threaded if each.provider == releases[0].provider]
-        if threaded:
-            yield _Way("on free-threaded builds", threaded, everywhere(threaded), runs)
+    )
+    yield _Way("on debug builds", debug, debug_ends, runs)
+    newer = [each for each in releases if can_be_free_threaded(each) and not target.free_threaded]
+    threaded, _ = prebuilt(resolver, (replace(e.request, python=f"{e.release}t") for e in newer))
+    threaded = [each for each in threaded if each.provider == threaded[-1].provider]
+    yield _Way("on free-threaded builds", threaded, everywhere(threaded), runs)
     moved = [each for cell in on(settings.ends_of(releases)) for each in settings.layouts_of(cell)]
     yield _Way("with other path lengths and flags", releases, moved, runs)
     many = max(runs, Rules().blind_runs)
     yield _Way("repeated", releases, on(settings.ends_of(releases)), many)
-    if threaded:
-        yield _Way("repeated, free-threaded", threaded, on(settings.ends_of(threaded)), many)
+    yield _Way("repeated, free-threaded", threaded, on(settings.ends_of(threaded)), many)
+    had_debug = any(has_run(lab.result(each), given.case) for each in debug_ends)
+    needs_one = target.build is Build.RELEASE and not had_debug
+    if needs_one and (built := from_provider(resolver, SOURCE, reversed(wanted))):
+        yield _Way("on a debug build from source", [built], on([built]), runs)
 
 
 def _why_unsettled(attempts: Sequence[Attempt]) -> str | None:

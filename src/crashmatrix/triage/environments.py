@@ -1,6 +1,10 @@
-"""Which interpreters a triage can have beyond those that it was asked for."""
+"""Which interpreters a triage can have beyond those that it was asked for.
 
-from collections.abc import Sequence
+Each request names one release, so that a provider that is out of reach is passed over.
+"""
+
+import copy
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -10,36 +14,35 @@ from crashmatrix.errors import UsageError
 from crashmatrix.plan.resolve import Choice, Resolver, target_of
 
 SOURCE = "source"
+_FIRST_FREE_THREADED = (3, 13)
 
 
 def release_name(choice: Choice) -> str:
     return choice.release + "t" * target_of(choice.request).free_threaded
 
 
-def exact_choices(resolver: Resolver, requests: Sequence[Request]) -> tuple[list[Choice], str]:
-    """The requests that can be served; and why not, for the first one that cannot.
+def can_be_free_threaded(choice: Choice) -> bool:
+    return tuple(map(int, choice.release.split(".")[:2])) >= _FIRST_FREE_THREADED
 
-    Each names one release, so that a provider that is out of reach is passed over.
-    """
-    choices: list[Choice] = []
+
+def resolved(resolver: Resolver, requests: Iterable[Request]) -> Iterator[Choice]:
+    """With those that cannot be served, whose `problem` says why."""
     for request in requests:
-        # Such as a free-threaded 3.11, which does not exist.
+        # No provider knows of such a release.
         with suppress(UsageError):
-            choices += resolver.resolve(request)
+            yield from resolver.resolve(request)
+
+
+def prebuilt(resolver: Resolver, requests: Iterable[Request]) -> tuple[list[Choice], str]:
+    """Those that take seconds to get and not minutes; and the first reason for a missing one."""
+    quick = copy.copy(resolver)
+    quick.order = tuple(name for name in resolver.order if name != SOURCE)
+    choices = list(resolved(quick, (replace(each, provider=None) for each in requests)))
     problem = next((each.problem for each in choices if each.outcome), "")
     return [each for each in choices if not each.outcome], problem
 
 
-def prebuilt(choices: Sequence[Choice]) -> list[Choice]:
-    """Those that take seconds to get, and cannot fall back on a build that takes minutes."""
-    return [
-        replace(each, substitutes=tuple(name for name in each.substitutes if name != SOURCE))
-        for each in choices
-        if each.provider != SOURCE
-    ]
-
-
-def from_source(resolver: Resolver, requests: Sequence[Request]) -> list[Choice]:
-    if SOURCE not in resolver.order:
-        return []
-    return exact_choices(resolver, [replace(each, provider=SOURCE) for each in requests])[0]
+def from_provider(resolver: Resolver, name: str, requests: Iterable[Request]) -> Choice | None:
+    """The first of the requests that this provider serves."""
+    named = (replace(each, provider=name) for each in requests if name in resolver.order)
+    return next((each for each in resolved(resolver, named) if not each.outcome), None)

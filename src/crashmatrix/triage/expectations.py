@@ -9,7 +9,7 @@ from packaging.version import Version
 from crashmatrix.bisect.answer import Bisection, Span
 from crashmatrix.environment import Environment
 from crashmatrix.judge import judge
-from crashmatrix.plan.resolve import target_of
+from crashmatrix.plan.resolve import Choice, target_of
 from crashmatrix.repro import Expectation
 from crashmatrix.results import CellResult
 from crashmatrix.triage.findings import Findings
@@ -79,9 +79,9 @@ def _marks(span: Span, bisection: Bisection) -> tuple[str | None, str | None]:
 
 def _comparable(findings: Findings) -> list[CellResult]:
     """One result for each environment, under the settings that the saved repro has."""
-    row = findings.cell.id.rpartition(findings.cell.choice.request.label)[2]
+    cell = findings.cell
     results = [each for each in findings.cells if each.environment and each.counts]
-    alike = [each for each in results if each.id.rpartition(each.request.label)[2] == row]
+    alike = [e for e in results if e.id == replace(cell, choice=Choice(request=e.request)).id]
     # `expect` cannot select by provider, so the one that is asked first decides.
     by_environment: dict[object, CellResult] = {}
     for each in sorted(alike, key=lambda result: result.request.provider is not None):

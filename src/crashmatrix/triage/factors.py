@@ -12,7 +12,7 @@ from crashmatrix.plan.resolve import Choice, Resolver, target_of
 from crashmatrix.repro import Case
 from crashmatrix.results import CellResult
 from crashmatrix.triage import settings
-from crashmatrix.triage.environments import SOURCE, exact_choices, from_source, prebuilt
+from crashmatrix.triage.environments import SOURCE, can_be_free_threaded, from_provider, prebuilt
 from crashmatrix.triage.findings import Effect, Variation
 from crashmatrix.triage.lab import Lab
 from crashmatrix.triage.symptoms import MAX_RUNS, has_run, is_symptom, runs_to_clear
@@ -75,7 +75,7 @@ class Factors:
         # Last, since each takes minutes.
         for change in changes:
             if found[change].effect is Effect.UNTESTED:
-                found[change] = self._built(change) or found[change]
+                found[change] = self._built(change, found[change])
         ordered = list(found.values())
         return [*ordered[:2], *allocators, *ordered[2:]]
 
@@ -112,7 +112,9 @@ class Factors:
             )
 
     def _requests(self, change: _Change) -> list[Request]:
-        return [change.apply(replace(each.request, provider=None)) for each in self._affected]
+        threading = change.factor == "free-threading"
+        possible = [each for each in self._affected if not threading or can_be_free_threaded(each)]
+        return [change.apply(each.request) for each in possible]
 
     def _among_prebuilt(self, change: _Change) -> Variation:
         """One try for each provider, the baseline's own first."""
@@ -122,12 +124,12 @@ class Factors:
             return _untested(
                 change, "the report's native code would be compiled outside a container"
             )
-        choices, problem = exact_choices(self._resolver, self._requests(change))
+        choices, problem = prebuilt(self._resolver, self._requests(change))
         firsts: dict[str, Choice] = {}
-        for each in sorted(prebuilt(choices), key=lambda c: c.provider != cell.choice.provider):
+        for each in sorted(choices, key=lambda c: c.provider != cell.choice.provider):
             firsts.setdefault(each.provider, each)
         if "no provider has" in problem or not problem:
-            problem = "no provider has such a build of an affected release"
+            problem = "no provider has an affected release prebuilt that way"
         tries = []
         for choice in firsts.values():
             tries.append(self._compared(change, choice, _SHARE))
@@ -135,20 +137,17 @@ class Factors:
                 return tries[-1]
         return tries[0] if tries else _untested(change, problem)
 
-    def _built(self, change: _Change) -> Variation | None:
-        """A crash that needs a special build has few prebuilt ones to be compared on."""
-        if change.factor == "architecture":
-            return None
-        if not (choices := from_source(self._resolver, self._requests(change))):
-            return None
-        if self._may_build():
-            return self._compared(change, choices[0], 1)
-        budget = f"--budget {2 * SECONDS_FOR_BUILDS}"
-        return _untested(change, f"it takes a build from source, which {budget} has time for")
-
-    def _may_build(self) -> bool:
+    def _built(self, change: _Change, untested: Variation) -> Variation:
+        requests = self._requests(change)
+        if change.factor == "architecture" or not requests or SOURCE not in self._resolver.order:
+            return untested
+        # A crash that needs a special build has few prebuilt ones to be compared on.
         special = self._target.build is not Build.RELEASE or self._cell.choice.provider == SOURCE
-        return special or self._lab.seconds_left >= SECONDS_FOR_BUILDS
+        if not (special or self._lab.seconds_left >= SECONDS_FOR_BUILDS):
+            more = f"with --budget {2 * SECONDS_FOR_BUILDS}, a build from source is tried"
+            return replace(untested, remark=f"{untested.remark}; {more}")
+        choice = from_provider(self._resolver, SOURCE, requests)
+        return self._compared(change, choice, 1) if choice else untested
 
     def _compared(self, change: _Change, choice: Choice, share: float) -> Variation:
         cell, case = self._cell, self._cell.case
@@ -161,8 +160,8 @@ class Factors:
         provider = result.environment.provider if result and result.environment else own.provider
         if effect in (Effect.MATTERS, Effect.CHANGES) and provider != own.provider:
             # A provider's patches or compiler flags may make the whole difference.
-            peers, _ = exact_choices(self._resolver, [replace(own.request, provider=provider)])
-            if peers and (peer := self._baseline(peers[0], share)):
+            same = from_provider(self._resolver, provider, [own.request])
+            if same and (peer := self._baseline(same, share)):
                 effect, remark = effect_of(peer, result, case)
             elif effect is Effect.MATTERS:
                 effect = Effect.UNTESTED

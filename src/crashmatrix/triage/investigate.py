@@ -34,11 +34,22 @@ def investigate(lab: Lab, resolver: Resolver, given: Cell, releases: list[Choice
     findings = Findings(cell=given, attempts=found.attempts, obstacle=found.obstacle)
     if found.cell:
         findings = _examine(lab, resolver, findings, found)
+        findings = replace(findings, left_out=_series_without(found, releases))
     elif _ends_in_several_ways(found):
         findings = replace(findings, bisections=_bisect(lab, given, releases, Rate()))
     probes = [probe for each in findings.bisections for probe in each.probes.values()]
     shown = [findings.crash, *(each.result for each in findings.variations)]
     return replace(findings, cells=_merged([*lab.results, *probes, *filter(None, shown)]))
+
+
+def _series_without(found: Discovery, releases: Sequence[Choice]) -> tuple[str, ...]:
+    """The crash needs a kind of build that not every series has."""
+    covered = set(map(settings.series_of, found.releases))
+    series = [
+        each for each in dict.fromkeys(map(settings.series_of, releases)) if each not in covered
+    ]
+    text = f"Python {', '.join(series)}: no provider has the build that the crash needs prebuilt"
+    return (text,) if series else ()
 
 
 def _ends_in_several_ways(found: Discovery) -> bool:

@@ -20,6 +20,8 @@ _SHORTEST_TIMEOUT = 3
 # How many times the usual run, and the slowest, must pass before a run counts as a hang.
 _USUAL_MARGIN, _SLOWEST_MARGIN = 20, 3
 _SLOW_BUILD = 3
+# After so many whole timeouts, the search for a release that ends is given up.
+_HANGS = 4
 
 
 class Lab:
@@ -29,7 +31,7 @@ class Lab:
         self._end = time.monotonic() + seconds
         self._trials: dict[str, Trial] = {}
         self._durations: list[float] = []
-        self._has_hung = False
+        self._hangs = 0
 
     @property
     def seconds_left(self) -> float:
@@ -45,7 +47,7 @@ class Lab:
 
     def timed(self, cell: Cell) -> Cell:
         """The first hang is given the whole timeout. Later ones get many times a normal run."""
-        if cell.options.timeout or not (self._has_hung and self._durations):
+        if cell.options.timeout or not (self._hangs and self._durations):
             return cell
         usual, slowest = statistics.median(self._durations), max(self._durations)
         seconds = round(max(_SHORTEST_TIMEOUT, _USUAL_MARGIN * usual, _SLOWEST_MARGIN * slowest))
@@ -72,17 +74,17 @@ class Lab:
         progress = self.runner.workspace.progress
         wanted = [each for each in cells if not self._is_done(each, runs, crashes)]
         progress.expect(len(wanted))
-        if any(is_symptom(self._result(each), each.case) for each in cells):
+        if any(is_symptom(self.result(each), each.case) for each in cells):
             found.set()
 
         def work(cell: Cell) -> None:
             # A hang goes on to a release that ends, which tells how long a run should take.
-            if first_only and found.is_set() and (self._durations or not self._has_hung):
+            if first_only and found.is_set() and (self._durations or not 0 < self._hangs < _HANGS):
                 progress.expect(-1)
                 return
             while not (self._is_done(cell, runs, crashes) or stopped.is_set()):
                 self._run_once(cell, stopped)
-            if not stopped.is_set() and (result := self._result(cell)):
+            if not stopped.is_set() and (result := self.result(cell)):
                 told = f"in {runs_of(result)}" if result.counts else f"({result.message[:100]})"
                 progress.step(f"{result.id}: {result.outcome} {told}")
                 if is_symptom(result, cell.case):
@@ -92,14 +94,14 @@ class Lab:
             self._in_threads(work, wanted, deadline)
         finally:
             stopped.set()
-        return [self._result(cell) for cell in cells]
+        return [self.result(cell) for cell in cells]
 
     def one(
         self, cell: Cell, runs: int, *, crashes: int = 1, share: float = 1
     ) -> CellResult | None:
         return self.measure([cell], runs, crashes=crashes, share=share)[0]
 
-    def _result(self, cell: Cell) -> CellResult | None:
+    def result(self, cell: Cell) -> CellResult | None:
         """A crash is the result, though exceptions may outnumber it."""
         trial = self._trials.get(cell.id, Trial())
         crashed = [each for outcome, each in trial.examples.items() if is_crash(outcome)]
@@ -109,7 +111,7 @@ class Lab:
         return result
 
     def _is_done(self, cell: Cell, runs: int, crashes: int) -> bool:
-        if (result := self._result(cell)) is None:
+        if (result := self.result(cell)) is None:
             return False
         if self._trials[cell.id].obstacle or result.outcome is Outcome.BUILD_ERROR:
             return True
@@ -129,7 +131,7 @@ class Lab:
         if stopped.is_set():
             return
         self._trials[cell.id] = trial.adding(result, case, unwound=unwound)
-        self._has_hung |= result.outcome is Outcome.TIMEOUT
+        self._hangs += result.outcome is Outcome.TIMEOUT
         native = result.environment is not None and not result.environment.emulated
         ended = result.outcome in (Outcome.PASS, Outcome.FAIL)
         if native and ended and not self._trials[cell.id].obstacle:

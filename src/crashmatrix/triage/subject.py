@@ -15,6 +15,7 @@ from crashmatrix.load.repro_file import make_repro
 from crashmatrix.load.repros import REPRO_FILE, load_repro
 from crashmatrix.load.tables import located
 from crashmatrix.plan.cells import Options
+from crashmatrix.reports.summary import printable
 from crashmatrix.repro import Case, Repro
 
 STANDARD_INPUT = Path("-")
@@ -69,4 +70,6 @@ def describe(subject: Subject, options: Options) -> str:
     lines.append(f"runs:     {command_of(case, options)}")
     packages = (*repro.dependencies, *options.requirements)
     lines.append(f"packages: {', '.join(packages) or 'none'}")
-    return "\n".join([*lines, *(f"note: {note}" for note in subject.notes)])
+    text = "\n".join([*lines, *(f"note: {note}" for note in subject.notes)])
+    # `printable` would drop an escape sequence, and with it any code that hides inside.
+    return printable(text.replace("\x1b", "\\x1b"))
