@@ -91,6 +91,13 @@ def test_luck_is_the_hypergeometric_chance(crashes, runs, later):
     assert luck(flaky(crashes, runs - crashes), passes(later)) == pytest.approx(exact)
 
 
+@pytest.mark.parametrize(("crashes", "runs", "needed"), [(5, 10, 12), (10, 20, 9), (1, 1, 99)])
+def test_the_passes_that_show_a_fix_are_those_in_the_docs(crashes, runs, needed):
+    old = replace(flaky(crashes, runs - crashes), expected_flaky=True)
+    assert not diff_of(old, passes(needed - 1)).changes
+    assert [change.kind for change in diff_of(old, passes(needed)).changes] == [Kind.FIXED]
+
+
 def commands(old, new):
     (change,) = diff_of(old, new).changes
     return [command.removeprefix("crashmatrix ") for command in change.commands]
@@ -145,6 +152,24 @@ def test_several_upgrades_are_crossed_one_at_a_time():
 
 def test_with_no_cause_the_series_is_searched():
     assert commands(cell(), crash()) == ["bisect bug.py --python 3.12"]
+    first = {"python": "3.15", "ran": "3.15.0a1"}
+    assert commands(cell(**first), crash(**first)) == ["bisect bug.py --python '>=3.14,<=3.15.0a1'"]
+    debian = {"environment": replace(cell().environment, provider="apt")}
+    assert commands(cell(**debian), crash(**debian)) == ["run bug.py --python 3.12.4"]
+
+
+def test_a_branch_of_cpython_that_moved_is_searched_by_commit():
+    def built_at(commit, outcome):
+        return cell(
+            outcome,
+            request=Request(python="../cpython@main"),
+            environment=replace(cell().environment, provider="source", distribution=commit * 40),
+            rerun="crashmatrix run bug.py --python ../cpython@main --build debug",
+        )
+
+    assert commands(built_at("a", "pass"), built_at("b", "abort")) == [
+        f"bisect bug.py --build debug --git ../cpython --good {'a' * 12} --bad {'b' * 12}"
+    ]
 
 
 def test_an_image_gives_way_to_releases_only_if_its_python_moved():

@@ -110,6 +110,13 @@ def test_a_report_names_passing_repros_and_says_when_nothing_ran(render):
     assert "NOTHING RAN" in render(run_of(cell("unsupported")))
 
 
+@pytest.mark.parametrize("render", [table, markdown, html])
+def test_expected_failures_are_grouped_by_signature(render):
+    known = [cell("segfault", each, stack=["f"], verdict="expected") for each in ("3.12", "3.13")]
+    grouped = r"2  bug: segfault: f|`segfault: f` \| 2 \| bug|segfault: f</code>.*2 cells of bug"
+    assert re.search(grouped, render(run_of(*known)))
+
+
 def test_junit_fails_on_verdicts_and_not_on_expected_crashes():
     cells = (
         cell(case="passes"),

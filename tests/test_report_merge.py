@@ -1,5 +1,5 @@
 import pytest
-from report_samples import cell, run_of
+from report_samples import cell, hostile_cells, run_of
 
 from crashmatrix.errors import UsageError
 from crashmatrix.record import read_run
@@ -50,6 +50,13 @@ def test_what_is_missing_survives_writing_and_merging_again(tmp_path):
     assert not read_run(path).complete
     again = merge(read_run(path), run_of(cell(python="3.13")))
     assert (again.complete, again.header.incomplete) == (False, ("shard 2/2 is missing",))
+
+
+def test_a_merged_file_keeps_the_output_and_commands_no_ci_log(tmp_path):
+    run, path = merge(run_of(*hostile_cells())), tmp_path / "merged.jsonl"
+    path.write_bytes(results_file(run))
+    assert read_run(path) == run
+    assert b"##" not in path.read_bytes()
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):

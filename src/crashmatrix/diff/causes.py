@@ -1,5 +1,6 @@
 """What differs in the surroundings of two results. All of this is pure."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -17,10 +18,11 @@ _ENVIRONMENT = (
     "emulated",
     "image",
 )
+_COMMIT = re.compile(r"[0-9a-f]{40,64}")
 
 
 class Cause(msgspec.Struct, frozen=True):
-    axis: Literal["python", "package", "package build", "environment"]
+    axis: Literal["python", "commit", "package", "package build", "environment"]
     name: str
     # None where a side does not have it.
     old: str | None
@@ -42,7 +44,9 @@ def _interpreter(old: CellResult, new: CellResult) -> Iterator[Cause]:
     if before is None or after is None:
         return
     yield Cause("python", "python", before.python, after.python)
-    if before.python == after.python:
+    if _COMMIT.fullmatch(before.distribution) and _COMMIT.fullmatch(after.distribution):
+        yield Cause("commit", "commit", before.distribution[:12], after.distribution[:12])
+    elif before.python == after.python:
         yield Cause("environment", "interpreter build", before.distribution, after.distribution)
     for field in _ENVIRONMENT:
         values = (getattr(each, field) for each in (before, after))

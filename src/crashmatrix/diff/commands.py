@@ -42,13 +42,16 @@ def locating(cell: CellResult, causes: Sequence[Cause]) -> tuple[str, ...]:
     found = []
     suffix = "t" * (cell.environment.free_threaded and not cell.request.configure)
     python = next((_range(c.old, c.new, suffix) for c in causes if c.axis == "python"), None)
-    if python:
+    if commits := _commits(cell, causes):
+        others = [each for each in flags if each[0] != "--python"]
+        found.append(_bisect(cell, [*others, *commits], pins))
+    elif python:
         found.append(_bisect(cell, [*_by_release(cell, flags), ("--python", python)], pins))
     for name, (_, new, span) in list(moved.items())[:_MAX_PACKAGES]:
         found.append(_bisect(cell, [*flags, ("--package", name + span)], pins | {name: None}))
         pins[name] = new
-    if not found and (series := _series(cell)):
-        found.append(_bisect(cell, [*_by_release(cell, flags), ("--python", series + suffix)], {}))
+    if not found and (series := _series(cell, suffix)):
+        found.append(_bisect(cell, [*_by_release(cell, flags), ("--python", series)], {}))
     return tuple(found) or rerun(cell)
 
 
@@ -73,13 +76,26 @@ def _range(old: str | None, new: str | None, suffix: str = "") -> str | None:
     return f">={min(ends)}{suffix},<={max(ends)}{suffix}" if len(ends) == 2 else None
 
 
-def _series(cell: CellResult) -> str | None:
-    """None for an interpreter of the user's own, which has no releases to search."""
-    release = version_of(cell.environment.python) if cell.environment else None
-    if release is None or _is_own(cell):
+def _commits(cell: CellResult, causes: Sequence[Cause]) -> Flags:
+    """For `--python DIR@BRANCH`, where the branch has moved."""
+    folder, at, _ = (cell.request.python or "").rpartition("@")
+    for cause in causes:
+        if at and cause.axis == "commit":
+            return [("--git", folder), ("--good", cause.old), ("--bad", cause.new)]
+    return []
+
+
+def _series(cell: CellResult, suffix: str) -> str | None:
+    """None where there is a single release to search: the user's own, or the distribution's."""
+    found = cell.environment
+    if not found or found.provider == "apt" or _is_own(cell):
         return None
-    series = f"{release.major}.{release.minor}"
-    return f">={series}.0a1,<={release}" if release.is_prerelease else series
+    if (release := version_of(found.python)) is None:
+        return None
+    if release.micro:
+        return f"{release.major}.{release.minor}{suffix}"
+    # A new series may have no other release yet.
+    return f">={release.major}.{release.minor - 1}{suffix},<={release}{suffix}"
 
 
 def _is_own(cell: CellResult) -> bool:

@@ -15,6 +15,7 @@ from crashmatrix.reports.summary import (
     listed,
     one_line,
     outcome_with_rate,
+    printable_json,
 )
 from crashmatrix.reports.terminal import Line
 from crashmatrix.results import CellResult
@@ -87,8 +88,7 @@ def document(diff: Diff) -> bytes:
         "changes": changes,
         "doubts": diff.doubts,
     }
-    # A CI log obeys "##[" anywhere in a line. This spelling of it is the same JSON.
-    return msgspec.json.encode(content).replace(b"##", b"#\\u0023") + b"\n"
+    return printable_json(msgspec.json.encode(content)) + b"\n"
 
 
 def _side(cell: CellResult | None) -> dict[str, object] | None:

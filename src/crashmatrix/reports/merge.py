@@ -9,7 +9,7 @@ from crashmatrix.errors import UsageError
 from crashmatrix.plan.shards import Shard
 from crashmatrix.record import SCHEMA, End, Header, Run, read_run
 from crashmatrix.reports.layout import cell_order
-from crashmatrix.reports.summary import counted, listed
+from crashmatrix.reports.summary import counted, listed, printable_json
 
 _SUFFIXES = (".jsonl", ".json")
 
@@ -65,7 +65,7 @@ def merged(named_runs: Sequence[tuple[str, Run]]) -> Run:
 def results_file(run: Run) -> bytes:
     """An incomplete run gets no end line, so that no reader takes it for a whole one."""
     end = [End(end=run.header.started, cells=len(run.cells))] if run.complete else []
-    return msgspec.json.Encoder().encode_lines([run.header, *run.cells, *end])
+    return printable_json(msgspec.json.Encoder().encode_lines([run.header, *run.cells, *end]))
 
 
 def _cut_short(named_runs: Sequence[tuple[str, Run]]) -> Iterator[str]:

@@ -21,6 +21,11 @@ def printable(text: str) -> str:
     return _WORKFLOW_COMMAND.sub(lambda found: found[0] + "\\", text)
 
 
+def printable_json(encoded: bytes) -> bytes:
+    """The same JSON, spelled without the "##" that begins a workflow command."""
+    return encoded.replace(b"##", b"#\\u0023")
+
+
 def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 

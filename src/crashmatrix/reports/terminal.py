@@ -8,10 +8,13 @@ from rich.style import Style
 
 from crashmatrix.record import Run
 from crashmatrix.reports.grid import grid
+from crashmatrix.reports.layout import by_repro
 from crashmatrix.reports.summary import (
+    by_signature,
     counts_line,
     expectation_of,
     incomplete_line,
+    listed,
     outcome_with_rate,
     printable,
     skip_reasons,
@@ -36,19 +39,19 @@ def new_console(**options: object) -> Console:
     return console
 
 
-def print_run(console: Console, cells: Sequence[CellResult]) -> None:
+def print_run(console: Console, cells: Sequence[CellResult], more: Iterable[Line] = ()) -> None:
     if cells:
         for part in grid(cells, console.width):
             console.print(part)
     closing = (counts_line(cells), "bold")
-    print_lines(console, [*_unexpected(cells), *_flaky(cells), *_skipped(cells), closing])
+    print_lines(console, [*more, *_unexpected(cells), *_flaky(cells), *_skipped(cells), closing])
 
 
 def print_report(console: Console, run: Run) -> None:
     """What a stored run lacks is said first and last."""
     warning = [] if run.complete else [(incomplete_line(run), "bold red")]
     print_lines(console, [*warning, ("", "")] if warning else [])
-    print_run(console, run.cells)
+    print_run(console, run.cells, _signatures(run.cells))
     print_lines(console, warning)
 
 
@@ -56,6 +59,14 @@ def print_lines(console: Console, lines: Iterable[Line]) -> None:
     """Left unwrapped, so that commands can be copied."""
     segments = (Segment(printable(text), Style.parse(style)) for text, style in lines)
     console.print(Segments(segments, new_lines=True), crop=False, soft_wrap=True)
+
+
+def _signatures(cells: Sequence[CellResult]) -> Iterator[Line]:
+    if groups := by_signature(cell for cell in cells if not cell.verdict.unexpected):
+        yield "expected failures, by signature", "bold"
+        for signature, group in groups.items():
+            yield f"{len(group):5}  {listed(list(by_repro(group)), 3)}: {signature}", ""
+        yield "", ""
 
 
 def _unexpected(cells: Sequence[CellResult]) -> Iterator[Line]:
