@@ -126,3 +126,22 @@ def test_a_deadline_leaves_versions_untested_and_infers_none(workspace, project)
     found = bisect_releases(Runner(workspace), *arguments, deadline=time.monotonic())
     assert (found.expired, found.answered, found.inferred) == (True, False, ())
     assert found.untested == {"3.11.1": "time ran out", "3.11.2": "time ran out"}
+
+
+def test_a_series_that_is_left_out_is_a_gap(workspace, project):
+    repro = load_repro(project.write("fine.py", ""))
+    requests = [Request(python="3.10.0"), Request(python="3.12.0")]
+    choices = releases_of(Resolver(workspace), requests)
+    points = release_axis(
+        Cell(repro=repro, case=repro.cases[0], choice=choices[0]), choices, requests
+    ).points
+    assert [(point.name, point.gap) for point in points if point.gap] == [
+        ("3.11", "--python leaves it out")
+    ]
+
+
+def test_a_range_of_one_release_is_run_and_is_no_answer(project):
+    project.write("fails.py", "raise SystemExit(1)")
+    found = project.json("bisect", "fails.py", "--python", ">3.11.1,<3.11.3", status=3)
+    assert found["cases"][0]["run"] == ["3.11.2"]
+    assert "only one version could be tested" in found["text"]

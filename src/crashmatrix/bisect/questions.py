@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,14 +16,14 @@ from crashmatrix.bisect.history import History
 from crashmatrix.bisect.packages import package_axis, parse_package
 from crashmatrix.bisect.releases import release_axis, releases_of, resolved
 from crashmatrix.environment import Request
-from crashmatrix.errors import UsageError
+from crashmatrix.errors import CellStopped, UsageError
 from crashmatrix.plan.cells import Cell, Options, cells_of
 from crashmatrix.plan.resolve import Choice, Resolver
 from crashmatrix.privacy import shareable_path
 from crashmatrix.provision.project_sources import PROJECT_FILES
 from crashmatrix.repro import Repro
 from crashmatrix.requirements import name_of
-from crashmatrix.specs import is_path, parse_python, python_matches
+from crashmatrix.specs import Kind, is_path, parse_python, python_matches
 from crashmatrix.workspace import Workspace
 
 Searcher = Callable[[Axis], Bisection]
@@ -55,12 +56,8 @@ class Asker:
 
     def releases(self) -> Question:
         choices = releases_of(self._resolver, self._requests)
-        if len(choices) < 2:
-            raise UsageError(
-                f"bisecting takes two releases, and {choices[0].provider} has only "
-                f"{choices[0].release} of those; widen --python, choose another --provider, or say "
-                "what to vary with --package or --git"
-            )
+        if len(choices) == 1:
+            choices = self._beyond(choices[0])
         return Question(
             cells=self._cells(choices[0]),
             bisect=lambda cell, search: search(release_axis(cell, choices, self._requests)),
@@ -112,6 +109,22 @@ class Asker:
             bisect=bisect,
             arguments=(*python, ("--git", shared), *ends),
         )
+
+    def _beyond(self, only: Choice) -> list[Choice]:
+        """A provider with one release, as apt has of its debug build, cannot serve a bisection."""
+        request, order = self._requests[0], self._resolver.order
+        if request.python and parse_python(request.python).kind is Kind.RELEASE:
+            raise UsageError(
+                f"bisecting takes two releases, and {request.python} is one; name a series or a "
+                "range, or say what to vary with --package or --git"
+            )
+        for name in () if request.provider else order[order.index(only.provider) + 1 :]:
+            with suppress(CellStopped):
+                requests = [replace(each, provider=name) for each in self._requests]
+                if len(choices := releases_of(self._resolver, requests)) > 1:
+                    return choices
+        self._workspace.progress.note(f"of those releases, only {only.release} can be had here")
+        return [only]
 
     def _cells(self, choice: Choice, varied: str | None = None) -> list[Cell]:
         versions = {name: each for name, each in self._repro.versions.items() if name != varied}

@@ -76,8 +76,10 @@ def release_axis(cell: Cell, choices: Sequence[Choice], requests: Sequence[Reque
     specs = [parse_python(_as_range(request)) for request in requests]
     cells = {Version(choice.release): replace(cell, choice=choice) for choice in choices}
     earlier = {Version(f"{v.major}.{v.minor}.{n}") for v in cells for n in range(v.micro)}
+    minors = {version.minor for version in cells}
+    whole_series = {Version(f"3.{n}") for n in range(min(minors), max(minors)) if n not in minors}
     points = []
-    for version in sorted(earlier.union(cells)):
+    for version in sorted(earlier.union(cells, whole_series)):
         name, series = specs[0].spelled(version), specs[0].spelled(_series(version))
         if version in cells:
             points.append(Point(name=name, series=series, cell=cells[version]))

@@ -205,8 +205,6 @@ class Search:
 
     def _confirm(self, before: int, after: int) -> list[Probe]:
         sides = {n: self.tallies[n] for n in (before, after)}
-        if any(tally.outcome is Outcome.BUILD_ERROR for tally in sides.values()):
-            return []
         room = {n: tally for n, tally in sides.items() if tally.runs < self.rules.max_runs}
         # A fix may only have made the crash rarer, so the passing side never gets fewer runs.
         probes = [

@@ -88,11 +88,12 @@ def _boundary(found: Bisection, boundary: Boundary, shown: set[str | None]) -> I
     details = (
         boundary.subject and f"{boundary.after} is: {boundary.subject}",
         boundary.merged_by and f"it came in with the merge {boundary.merged_by}",
-        boundary.merge and "that is a merge, and no single commit of its branch shows the change",
+        boundary.merge
+        and "that is a merge; the change could not be traced to one commit of its branch",
         boundary.untested
         and f"untested between them, so it may be in: {_listed(boundary.untested)}",
         boundary.between_series
-        and "a new series: the change is in its development or pre-releases",
+        and "a new series, which branched off before the patch releases of the older one",
         boundary.also_changed and f"these changed too: {', '.join(boundary.also_changed)}",
         f"confidence {boundary.confidence:g} ({runs})",
         boundary.compare,
