@@ -120,7 +120,7 @@ class Bench:
         disk = sum(sizes(self.workspace.store).values()) / 1e9
         floor = work.floor(self.peers, pythons, [script.name])
         self.compare(
-            f"one script on {len(pythons)} releases; {cold:.0f} s with only the eight cached, {disk:.1f} GB",
+            f"one script on {len(pythons)} releases ({cold:.0f} s to install, {disk:.1f} GB)",
             floor=lambda: self.timed(*floor),
             crashmatrix=lambda: self.timed(*command),
         )

@@ -154,10 +154,10 @@ def test_a_full_cache_disk_is_an_error(project):
 
 def test_a_full_scratch_disk_is_an_error_and_not_a_failure(project):
     project.write("a.py", "open('big', 'wb').write(bytes(4 << 20))")
-    # With /tmp read-only, scratch folders go to /var/tmp.
-    setup = "mount -t tmpfs -o size=1m none /var/tmp; mount --rbind /tmp /tmp"
-    setup += "; mount -o remount,bind,ro /tmp; cd /dev/shm; mount -t tmpfs none .; cd $PWD"
-    cell = in_namespace(project, setup).cell(project.path / "a.py", *ONE, status=3)
+    # With the usual places read-only, scratch folders go to /dev/shm.
+    setup = "for d in /tmp /var/tmp; do mount --rbind $d $d; mount -o remount,bind,ro $d; done"
+    setup += "; mount -t tmpfs -o size=1m none /dev/shm"
+    cell = in_namespace(project, setup).cell("a.py", *ONE, status=3)
     assert (cell["outcome"], cell["message"]) == (
         "error",
         "the disk that holds the scratch folder is full",

@@ -13,10 +13,37 @@
 static char prefix[512];
 static char spare_stack[1 << 16];
 
+/* The program's own handler may have caught a fault and raised it again. The registers at the
+   fault are then in the large gap that the kernel left in the chain of frame pointers. */
+static const mcontext_t *earlier_fault(const mcontext_t *machine)
+{
+    uint64_t *frame = (uint64_t *)machine->regs[29];
+    if ((uintptr_t)frame - machine->sp > 1 << 16)
+        return NULL;
+    for (int depth = 0; depth < 16; depth++) {
+        uint64_t *next = (uint64_t *)frame[0];
+        if (next <= frame || next - frame > 2048)
+            break;
+        for (uint64_t *slot = frame; next - slot > 512; slot++) {
+            const mcontext_t *saved = (mcontext_t *)slot;
+            if (saved->regs[29] == next[0] && saved->regs[30] == next[1])
+                return saved;
+        }
+        frame = next;
+    }
+    return NULL;
+}
+
 static void on_crash(int number, siginfo_t *info, void *context)
 {
     const mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
+    int raised_here = info->si_code <= 0 && info->si_pid == getpid();
+    const mcontext_t *fault = raised_here && number != SIGABRT ? earlier_fault(machine) : NULL;
     uint64_t record[34] = {info->si_code > 0 ? (uintptr_t)info->si_addr : 0};
+    if (fault) {
+        machine = fault;
+        record[0] = fault->fault_address;
+    }
     for (int i = 0; i < 31; i++)
         record[1 + i] = machine->regs[i];
     record[32] = machine->sp;

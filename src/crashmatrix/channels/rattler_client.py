@@ -1,6 +1,7 @@
 """Every use of py-rattler."""
 
 import asyncio
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,11 +36,14 @@ class RattlerClient:
         )
 
     def search(self, name: str, platform: str) -> list[Package]:
-        with _as_outage("read conda-forge's index"):
-            found = asyncio.run(
-                self._gateway.query(self._channels, _subdirs(platform), [name], recursive=False)
-            )
-        records = [record for source in found for record in source]
+        """Without builds that lack their other half, such as a `python` whose `libpython` has not
+        reached the mirror."""
+        records = self._query([name], platform)
+        halves = {need for record in records for need in record.depends if _pins_a_build(need)}
+        found = self._query(sorted({need.split()[0] for need in halves}), platform)
+        present = {(p.name, p.version, p.build) for p in map(_package, found)}
+        missing = {need for need in halves if tuple(need.replace("==", "").split()) not in present}
+        records = [record for record in records if missing.isdisjoint(record.depends)]
         records.sort(key=lambda record: (record.build_number, str(record.build)), reverse=True)
         return list(dict.fromkeys(map(_package, records)))
 
@@ -80,6 +84,13 @@ class RattlerClient:
             )
         return packages
 
+    def _query(self, names: list[str], platform: str) -> list[rattler.RepoDataRecord]:
+        with _as_outage("read conda-forge's index"):
+            found = asyncio.run(
+                self._gateway.query(self._channels, _subdirs(platform), names, recursive=False)
+            )
+        return [record for source in found for record in source]
+
     def _solve(self, specs: Sequence[str], platform: str) -> list[rattler.RepoDataRecord]:
         try:
             with _as_outage("read conda-forge's index"):
@@ -102,6 +113,10 @@ def spec_problem(spec: str) -> str | None:
     except (exceptions.InvalidMatchSpecError, exceptions.PackageNameMatcherParseError) as error:
         return str(error)
     return None
+
+
+def _pins_a_build(need: str) -> bool:
+    return re.fullmatch(r"\w[\w.-]* (==)?\d[\w.]* \w+", need) is not None and need[0] != "_"
 
 
 def _package(record: rattler.RepoDataRecord) -> Package:

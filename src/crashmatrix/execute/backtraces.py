@@ -81,7 +81,7 @@ def _native(
         raise HarnessError("the program was not traced (trace = false, or ptrace is not allowed)")
     job = replace(job, libdw=libdw_for(workspace, runtime))
     if runtime.emulated:
-        job = replace(job, preload=_guest_handler(workspace), abort_on_timeout=True)
+        job = replace(job, preload=_guest_handler(workspace), dump_on_timeout=True)
     problem = report.crash.problem if report.crash else report.hung_problem
     if not (problem or report.hung or (report.crash and report.crash.frames)):
         report = _again(runtime, job, ending)
@@ -107,11 +107,13 @@ def _python(runtime: Runtime, job: Job, first: Report, ending: Ending) -> tuple[
         argv=(python, "-X", "faulthandler", *arguments),
         env=job.env | {"PYTHONFAULTHANDLER": "1"},
         libdw=None,
-        abort_on_timeout=True,
+        dump_on_timeout=True,
         keep=job.keep * 8,
     )
     report = _again(runtime, job, ending)
-    return python_stack(report.stderr, report.folder) or ()
+    if (stack := python_stack(report.stderr, report.folder)) is None:
+        raise HarnessError("faulthandler printed none, as happens late in Python's shutdown")
+    return stack
 
 
 def _again(runtime: Runtime, job: Job, wanted: Ending) -> Report:

@@ -17,8 +17,9 @@ from crashmatrix.repro import Repro
 REPRO_FILE = "repro.toml"
 _INCLUDED = (".h", ".hpp", ".hh", ".inc", ".pxd", ".pxi")
 # A script that uses any of these may reach a file without naming it.
-_FINDS_FILES = frozenset(
-    ["__import__", "importlib", "runpy", "pkgutil", "exec", "eval", "listdir", "scandir", "iterdir", "walk", "glob", "rglob", "pytest", "unittest"]
+_FINDS_FILES = (
+    *("__import__", "importlib", "runpy", "pkgutil", "exec", "eval", "pytest", "unittest"),
+    *("listdir", "scandir", "iterdir", "walk", "glob", "rglob"),
 )
 
 Listings = dict[Path, list[str]]

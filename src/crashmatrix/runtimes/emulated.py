@@ -16,7 +16,7 @@ TIMEOUT_SCALE = 10
 _CPU = "neoverse-n1"
 _OWN_MESSAGE = re.compile(r"qemu(?:-[\w-]+)?: uncaught target signal \d+ \([^)\n]*\).*\n")
 
-# What an emulated exec really starts. Left alone, the emulator could not start the host's own
+# What an emulated exec starts in a shell. Left alone, the emulator could not start the host's own
 # programs, and would lose its settings to a child that is given an empty environment.
 _EXEC_GUEST = """#!/bin/sh
 case $(command -p od -An -j18 -N1 -tx1 "$3") in *b7) exec {emulator} -execve "$0" "$@";; esac
@@ -38,42 +38,53 @@ class EmulatedRuntime:
         self.env = inner.env
 
     def run(self, job: Job) -> Report:
-        return _without_own_messages(self.inner.run(self.wrap(job)))
+        return _without_own_messages(self.inner.run(self._supervised(job)))
 
     def run_writing(self, job: Job, folder: Path) -> Report:
-        return _without_own_messages(self.inner.run_writing(self.wrap(job), folder))
+        return _without_own_messages(self.inner.run_writing(self._supervised(job), folder))
 
     def wrap(self, job: Job) -> Job:
-        if self._emulator:
-            launcher = [self._emulator]
-            sysroot = job.sysroot or "/"
-            env = {"QEMU_EXECVE": self._emulator, "QEMU_CPU": _CPU, "QEMU_LD_PREFIX": sysroot}
-        else:
-            launcher = self._workspace.provisioned(
-                ("emulator", job.sysroot), lambda: self._host_launcher(job.sysroot)
-            )
-            env = {}
-        preload = ["-E", f"LD_PRELOAD={job.preload}"] if job.preload else []
-        return replace(
-            job,
-            argv=(*launcher, *preload, *job.argv),
-            env=job.env | env,
-            timeout=job.timeout * TIMEOUT_SCALE,
-            emulated=True,
-        )
+        """For an interactive shell, where no supervisor hands children to the emulator.
 
-    def _host_launcher(self, sysroot: str | None) -> list[str]:
-        prefix = conda.tools(self._workspace, "the arm64 emulator", [PACKAGE])
-        sysroot = sysroot or f"{prefix}/aarch64-conda-linux-gnu/sysroot"
-        emulator = [f"{prefix}/bin/{PACKAGE}", "-L", sysroot, "-cpu", _CPU]
-        script = _EXEC_GUEST.format(emulator=shlex.join(emulator))
+        The emulator's own way overruns argv[0] when a program is found through PATH.
+        """
+        launcher = self._launcher(job)
+        if self._emulator:
+            env = {"QEMU_EXECVE": self._emulator, "QEMU_CPU": _CPU, "QEMU_LD_PREFIX": launcher[2]}
+            return replace(job, argv=(*launcher, *job.argv), env=job.env | env)
+        script = _EXEC_GUEST.format(emulator=shlex.join(launcher))
 
         def write(folder: Path) -> None:
             (folder / "exec-guest").write_text(script, encoding="utf-8")
             (folder / "exec-guest").chmod(0o755)
 
         entry = self._workspace.store.get("tools", script, write)
-        return [*emulator, "-execve", f"{entry.path}/exec-guest"]
+        return replace(job, argv=(*launcher, "-execve", f"{entry.path}/exec-guest", *job.argv))
+
+    def _supervised(self, job: Job) -> Job:
+        launcher = self._launcher(job)
+        if job.preload:
+            launcher += ("-E", f"LD_PRELOAD={job.preload}")
+        return replace(
+            job,
+            # The supervisor can start a script or find a name on PATH; this works untraced too.
+            argv=(*launcher, *job.argv) if _is_interpreter(job.argv[0]) else job.argv,
+            timeout=job.timeout * TIMEOUT_SCALE,
+            emulator=launcher,
+            # No emulated program can use ptrace itself, and its children depend on it.
+            trace=True,
+        )
+
+    def _launcher(self, job: Job) -> tuple[str, ...]:
+        if self._emulator:
+            return (self._emulator, "-L", job.sysroot or "/", "-cpu", _CPU)
+        prefix = conda.tools(self._workspace, "the arm64 emulator", [PACKAGE])
+        sysroot = job.sysroot or f"{prefix}/aarch64-conda-linux-gnu/sysroot"
+        return (f"{prefix}/bin/{PACKAGE}", "-L", sysroot, "-cpu", _CPU)
+
+
+def _is_interpreter(program: str) -> bool:
+    return "/" in program and Path(program).name.startswith("python")
 
 
 def _without_own_messages(report: Report) -> Report:

@@ -27,11 +27,12 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     trace: bool = False
     child_crashes: bool = True
     libdw: str | None = None
-    abort_on_timeout: bool = False
+    dump_on_timeout: bool = False
     # Under emulation: where the program's libc is, and a library to load into it alone.
     sysroot: str | None = None
     preload: str | None = None
-    emulated: bool = False
+    # The words that go before any arm64 program that the job starts.
+    emulator: tuple[str, ...] = ()
 
 
 class Crash(msgspec.Struct, frozen=True, kw_only=True):

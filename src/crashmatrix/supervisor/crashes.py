@@ -76,7 +76,7 @@ class Crashes:
 
     def _backtrace(self, pid: int, tid: int, delivery: _Delivery) -> dict[str, Any]:
         registers, address = delivery.registers, delivery.fault_address
-        if self._job["emulated"]:
+        if self._job["emulator"]:
             try:
                 with open(f"{self._home}/registers-{pid}", "rb") as file:
                     address, *registers = _GUEST_RECORD.unpack(file.read())

@@ -10,13 +10,14 @@ _libc.ptrace.restype = ctypes.c_long
 _libc.mount.argtypes = [ctypes.c_char_p] * 3 + [ctypes.c_ulong, ctypes.c_void_p]
 
 WAIT_ALL = 0x40000000
-EVENT_STOP = 128
+EVENT_FILTER, EVENT_STOP = 7, 128
 
+_GETREGS, _SETREGS = 12, 13
 _CONT, _GETSIGINFO, _GETREGSET = 7, 0x4202, 0x4204
 _SEIZE, _INTERRUPT, _LISTEN = 0x4206, 0x4207, 0x4208
-# Follow fork, vfork and clone, and kill every tracee if the tracer dies.
-_TRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x100000
-_SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
+# Follow fork, vfork, clone and seccomp filters, and kill every tracee if the tracer dies.
+_TRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x80 | 0x100000
+_SET_PDEATHSIG, _SET_SECCOMP, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 22, 36, 38
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _RDONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
 
@@ -54,6 +55,23 @@ def registers(tid: int) -> list[int]:
     if vector[1] == ctypes.sizeof(raw):
         return list(raw[:33])
     return [raw[slot] for slot in (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16)]
+
+
+def raw_registers(tid: int) -> list[int]:
+    """x86-64's, in the kernel's order."""
+    raw = (ctypes.c_uint64 * 27)()
+    _libc.ptrace(_GETREGS, tid, None, raw)
+    return list(raw)
+
+
+def set_raw_registers(tid: int, values: list[int]) -> None:
+    _libc.ptrace(_SETREGS, tid, None, (ctypes.c_uint64 * 27)(*values))
+
+
+def install_filter(program: bytes) -> None:
+    _libc.prctl(_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    if _libc.prctl(_SET_SECCOMP, 2, program, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), "emulation needs seccomp filters")
 
 
 def stack_pointer(values: list[int]) -> int:

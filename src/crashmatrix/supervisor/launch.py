@@ -3,13 +3,13 @@
 import os
 import signal
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from . import kernel
+from . import guest_exec, kernel
 
 
 def start(
-    argv: list[str], env: dict[str, str], folder: str, outputs: tuple[int, int], *, trace: bool
+    job: dict[str, Any], env: dict[str, str], folder: str, outputs: tuple[int, int]
 ) -> tuple[int, bool, int]:
     """Return the process id, whether it is traced, and a pipe that tells of a failed exec."""
     gate, release = os.pipe()
@@ -18,12 +18,13 @@ def start(
         pid = os.fork()
         if pid == 0:
             os.close(release)
-            _become(argv, env, folder, outputs, gate, tell)
+            _become(job, env, folder, outputs, gate, tell)
         # The child waits at the gate, so that not even its first fork escapes.
-        traced = trace and kernel.seize(pid)
+        traced = job["trace"] and kernel.seize(pid)
         # When memory runs out, the kernel should pick the program and not the harness.
         with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
             score.write(b"1000")
+        os.write(release, b"traced" if traced else b"free")
     except OSError:
         os.close(failure)
         raise
@@ -34,13 +35,14 @@ def start(
 
 
 def _become(
-    argv: list[str],
+    job: dict[str, Any],
     env: dict[str, str],
     folder: str,
     outputs: tuple[int, int],
     gate: int,
     tell: int,
 ) -> NoReturn:
+    argv = job["argv"]
     try:
         os.setsid()
         kernel.die_with_parent()
@@ -48,7 +50,8 @@ def _become(
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(outputs[0], 1)
         os.dup2(outputs[1], 2)
-        os.read(gate, 1)
+        if os.read(gate, 8) == b"traced" and job["emulator"]:
+            guest_exec.stop_at_every_exec()
         if "/" in argv[0]:
             os.execve(argv[0], argv, env)
         os.execvpe(argv[0], argv, env)

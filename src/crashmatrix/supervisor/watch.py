@@ -11,13 +11,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import kernel, launch
+from . import guest_exec, kernel, launch
 from .crashes import CRASH_SIGNALS, Crashes
 from .output import Output
 from .stacks import hung_stacks
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_DUMP_SECONDS = 2.0
+_DUMP_SECONDS = 5.0
 
 
 class HarnessGone(Exception):
@@ -43,9 +43,7 @@ class Watch:
         started = time.monotonic()
         try:
             try:
-                self._pid, traced, failure = launch.start(
-                    self._job["argv"], env, folder, writers, trace=self._job["trace"]
-                )
+                self._pid, traced, failure = launch.start(self._job, env, folder, writers)
             finally:
                 for writer in writers:
                     os.close(writer)
@@ -91,14 +89,15 @@ class Watch:
         return report
 
     def _inspect_hang(self, report: dict[str, Any]) -> None:
-        if self._job["abort_on_timeout"]:
+        if self._job["dump_on_timeout"]:
             # Asked for by a second run whose handler writes the stacks down and dies.
+            # Not SIGABRT, which the emulator keeps for itself.
             with suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGABRT)
+                os.kill(self._pid, signal.SIGFPE)
             self._wait_until(time.monotonic() + _DUMP_SECONDS)
             if dump := self._crashes.of_main:
                 report["hung"] = [{"frames": dump["frames"]}]
-        elif self._job["libdw"] and not self._job["emulated"]:
+        elif self._job["libdw"] and not self._job["emulator"]:
             report["hung"], report["hung_problem"] = hung_stacks(
                 self._job["libdw"], self._pid, self._tracees
             )
@@ -142,6 +141,8 @@ class Watch:
         if event == kernel.EVENT_STOP and number in _JOB_CONTROL:
             kernel.leave_stopped(tid)
         elif event:
+            if event == kernel.EVENT_FILTER and self._job["emulator"]:
+                guest_exec.redirect(tid, self._job["emulator"])
             kernel.resume(tid)
         else:
             if number in CRASH_SIGNALS:

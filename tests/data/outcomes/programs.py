@@ -95,6 +95,12 @@ def starts_other_programs():
     assert subprocess.check_output("echo from a shell", shell=True) == b"from a shell\n"
     machine = [sys.executable, "-c", "import os; print(os.uname().machine)"]
     assert subprocess.check_output(machine, env={}, text=True).strip() == os.uname().machine
+    by_name = ["python3", "-c", "import sys; print(*sys.argv[1:])", "one", "two"]
+    assert subprocess.check_output(by_name) == b"one two\n"
+    with open("script", "w") as script:
+        script.write(f"#!{sys.executable} -S\nimport sys; sys.exit(int(sys.argv[1]))")
+    os.chmod("script", 0o755)
+    assert os.WEXITSTATUS(os.system("./script 7")) == 7
 
 
 def one_gigabyte():

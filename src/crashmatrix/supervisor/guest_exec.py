@@ -1,0 +1,76 @@
+"""Starting arm64 programs in the emulator, whoever execs them, without root or binfmt_misc.
+
+A seccomp filter stops each execve, and where the program is for arm64 its arguments are rewritten
+to start the emulator. Only for x86-64 hosts, since nothing is emulated elsewhere.
+"""
+
+import ctypes
+import os
+import struct
+from contextlib import suppress
+
+from . import kernel
+
+_EXECVE = 59
+_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_TRACE, _ALLOW = 0x7FF00000, 0x7FFF0000
+_FILTER = (
+    (_LOAD, 0, 0, 0),
+    (_JUMP_IF_EQUAL, 0, 1, _EXECVE),
+    (_RETURN, 0, 0, _TRACE),
+    (_RETURN, 0, 0, _ALLOW),
+)
+_RSI, _RDI, _RSP = 13, 14, 19
+_RED_ZONE = 256
+_ARM64 = b"\xb7\x00"
+
+
+def stop_at_every_exec() -> None:
+    """In a process that is traced; without a tracer, every exec would fail."""
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in _FILTER))
+    kernel.install_filter(struct.pack("HP", len(_FILTER), ctypes.addressof(code)))
+
+
+def redirect(tid: int, emulator: list[str]) -> None:
+    """If anything here fails, the exec goes ahead unchanged and the kernel gives the error."""
+    with suppress(OSError, OverflowError, ValueError), open(f"/proc/{tid}/mem", "r+b", 0) as file:
+        memory, registers = file.fileno(), kernel.raw_registers(tid)
+        path = os.pread(memory, 4096, registers[_RDI]).partition(b"\0")[0]
+        if (command := _arm64_command(tid, path)) is None:
+            return
+        arguments = []
+        while pointer := int.from_bytes(
+            os.pread(memory, 8, registers[_RSI] + 8 * len(arguments)), "little"
+        ):
+            arguments.append(pointer)
+        # Each word is new text, or the address of text that the process has already.
+        words: list[bytes | int] = [*map(os.fsencode, emulator)]
+        if command == [path]:
+            words += [b"-0", arguments[0] if arguments else path]
+        words += [*command, *arguments[1:]]
+
+        text = b"".join(word + b"\0" for word in words if isinstance(word, bytes))
+        table = (registers[_RSP] - _RED_ZONE - len(text) - 8 * (len(words) + 1)) & ~15
+        place = table + 8 * (len(words) + 1)
+        pointers = []
+        for word in words:
+            pointers.append(place if isinstance(word, bytes) else word)
+            place += len(word) + 1 if isinstance(word, bytes) else 0
+        block = struct.pack(f"{len(words) + 1}Q", *pointers, 0) + text
+        if os.pwrite(memory, block, table) == len(block):
+            registers[_RDI], registers[_RSI] = pointers[0], table
+            kernel.set_raw_registers(tid, registers)
+
+
+def _arm64_command(tid: int, path: bytes, depth: int = 0) -> list[bytes] | None:
+    """The words that stand for `path`: itself, or a script's interpreter and then itself."""
+    location = os.path.join(f"/proc/{tid}/cwd".encode(), path)
+    if depth > 4 or not (os.path.isfile(location) and os.access(location, os.X_OK)):
+        return None
+    with open(location, "rb") as file:
+        head = file.read(256)
+    if head.startswith(b"#!"):
+        interpreter, *argument = head[2:].partition(b"\n")[0].strip().split(None, 1)
+        command = _arm64_command(tid, interpreter, depth + 1)
+        return command and [*command, *argument, path]
+    return [path] if head.startswith(b"\x7fELF") and head[18:20] == _ARM64 else None
