@@ -31,11 +31,6 @@ def words(text: str) -> str:
     return line if _PLAIN_WORDS.fullmatch(line) and not _ACTIVE_WORDS.search(line) else code(line)
 
 
-def table_cell(text: str) -> str:
-    """`words`, for a table written by hand. `table` takes `words` and `code` themselves."""
-    return _without_bars(words(text))
-
-
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A table of cells that are Markdown already, such as `code` and `words` give."""
     lines = (headings, ["---"] * len(headings), *rows)
