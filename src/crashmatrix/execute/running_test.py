@@ -19,9 +19,10 @@ _MAX_TRIES = 10
 _PATIENCE_SECONDS = 5.0
 _VERBOSE = ("--verbosity=1", "--color=no", "--capture=fd", "-o", "log_cli=false")
 _WORD = r"(?:PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)"
+_NAME = r"(\S.*?\.\w+::[^\s\[]+(?:\[.*?\])?) (?:<- \S+ )?"
+_STARTED = re.compile(_NAME)
 # A word follows the name once the test's body has ended, while its fixtures are torn down.
-_STARTED = re.compile(rf"(\S.*?\.\w+::[^\s\[]+(?:\[.*?\])?) (?:<- \S+ )?(?:{_WORD}\b.*)?")
-_ENDED = re.compile(rf"^\S.*::.* {_WORD}\b", re.M)
+_ENDED = re.compile(rf"^{_NAME}{_WORD}(?: .*)?$", re.M)
 _LETTERS = re.compile(r"^(?:\S.*\.\w+ )?([.FEsxX]+)(?: +\[[ \d%/]+\])?$", re.M)
 _WORKER_CRASH = re.compile(r"worker '\w+' crashed while running (['\"])(.+)\1$", re.M)
 
@@ -62,7 +63,8 @@ def running_test(runtime: Runtime, job: Job, first: Report, stack: tuple[Frame, 
 
 def last_started(output: str) -> str | None:
     """pytest ends a test's line only when it has something more to say."""
-    found = _STARTED.fullmatch(output.rpartition("\n")[2])
+    line = output.rpartition("\n")[2]
+    found = _STARTED.fullmatch(line) or _ENDED.fullmatch(line)
     return found[1] if found else None
 
 

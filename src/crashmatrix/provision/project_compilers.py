@@ -77,9 +77,10 @@ def write_wrappers(
         else:
             reason = shlex.quote(str(compilers.missing[language]))
             script = f"#!/bin/sh\necho {reason} >&2\nexit 1\n"
-        # By name, through PATH: build systems split these variables at spaces.
-        variables[variable] = f"crashmatrix-{variable.lower()}"
-        write_script(folder / variables[variable], script.encode())
+        path = folder / f"crashmatrix-{variable.lower()}"
+        write_script(path, script.encode())
+        # Build systems split these variables at spaces; the folder is on their PATH.
+        variables[variable] = path.name if " " in str(path) else str(path)
     return variables
 
 

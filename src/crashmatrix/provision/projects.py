@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from crashmatrix.build import steps
-from crashmatrix.errors import BuildError, CellStopped, HarnessError, Unsupported
+from crashmatrix.errors import BuildError, CellStopped, HarnessError, Unavailable, Unsupported
 from crashmatrix.provision import project_sources
 from crashmatrix.provision.interpreter import Interpreter
 from crashmatrix.provision.packages import PackageSet, packages_for
@@ -117,7 +117,7 @@ class _Build:
         self._folder = folder
         self._name = sources.project.name
         self._runtime: Runtime = interpreter.runtime
-        if self._runtime.emulated and not interpreter.environment.image:
+        if self._runtime.emulated:
             self._runtime = EmulatedRuntime(workspace, workspace.host)  # with the cross-compiler
         # The copy stays in the entry, where a debugger will look for the sources.
         self._source = project_sources.copy_to(sources, folder / "source")
@@ -125,10 +125,16 @@ class _Build:
         self._tools.mkdir()
 
     def run(self, variables: dict[str, str]) -> dict[str, Any]:
-        system, env = self._build_system(), self._variables(variables)
-        # These would build in a temporary folder, and take their generated sources with it.
-        keeps = system.build_backend.startswith(("mesonpy", "scikit_build_core.build"))
-        settings = json.dumps({"build-dir": str(self._folder / "build")} if keeps else {})
+        system = self._build_system()
+        uses_ninja = system.build_backend.startswith(("mesonpy", "scikit_build_core.build"))
+        if self._runtime.emulated and (uses_ninja or self._interpreter.environment.image):
+            raise Unavailable(
+                f"{self._name} cannot be built under emulation with Meson or CMake, or in an image; "
+                "build a wheel for arm64 and name that instead"
+            )
+        env = self._variables(variables)
+        # They would build in a temporary folder, and take their generated sources with it.
+        settings = json.dumps({"build-dir": str(self._folder / "build")} if uses_ninja else {})
         listing = self._folder / "requires.json"
         requires = ("build", *system.requires)
         self._step(requires, env, "requires", str(listing), settings)
@@ -164,7 +170,8 @@ class _Build:
         env["GIT_CEILING_DIRECTORIES"] = str(self._folder)
         env["ASAN_OPTIONS"] = "detect_leaks=0"
         env["PYTHONNOUSERSITE"] = "1"
-        has_git = on_host and project_sources.lend_history(
+        has_git = on_host and not self._runtime.emulated
+        has_git = has_git and project_sources.lend_history(
             self._workspace, self._sources, self._source
         )
         if not (has_git or (self._source / "PKG-INFO").exists()):

@@ -3,6 +3,7 @@
 import codecs
 import posixpath
 import re
+from itertools import pairwise
 
 import msgspec
 from msgspec.structs import replace
@@ -28,7 +29,7 @@ def script_of(cell: Cell, named: str | None = None, test: str | None = None) -> 
     if named:
         guesses = [named]
     else:
-        modules = [after for word, after in zip(run, run[1:], strict=False) if word == "-m"]
+        modules = [after for word, after in pairwise(run) if word == "-m"]
         guesses = [
             *([test.partition("::")[0]] if test else []),
             *([cell.repro.path.name] if cell.repro.path.name in run else []),

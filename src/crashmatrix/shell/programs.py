@@ -12,6 +12,7 @@ from crashmatrix.channels import conda
 from crashmatrix.errors import Unavailable
 from crashmatrix.runtimes.emulated import EmulatedRuntime
 from crashmatrix.runtimes.jobs import SYSTEM_PATH, Job, Runtime
+from crashmatrix.runtimes.kit import Kit
 from crashmatrix.workspace import Workspace
 
 _STUB = "../gdb"
@@ -26,26 +27,33 @@ class Program(msgspec.Struct, frozen=True):
     env: dict[str, str]
 
 
-def shell(runtime: Runtime, job: Job, folder: Path) -> Program:
+def shell(workspace: Workspace, runtime: Runtime, job: Job, folder: Path) -> Program:
     """`folder` gets the `python` commands. The interpreter's own folder may have none, as with a
     debug build, or one that does not start without the emulator."""
-    folder.mkdir()
-    own = {"PATH": f"{folder}:{job.env['PATH']}", "PS1": "(crashmatrix) $ "}
-    commands = (folder / "python", folder / "python3")
     python = replace(job, argv=job.argv[:1])
+    choices: list[tuple[str, ...]] = [("bash", "--norc", "--noprofile"), ("sh",)]
+    own = {"PATH": f"{folder}:{job.env['PATH']}", "PS1": "(crashmatrix) $ "}
+    preamble = "#!/bin/sh"
     if isinstance(runtime, EmulatedRuntime):
-        if runtime.name == "container":
-            # The image's shell is emulated too, and then so is all that it starts.
-            if not Path(job.argv[0]).with_name("python").is_symlink():
-                for command in commands:
-                    command.symlink_to(job.argv[0])
-            sh = runtime.wrap(replace(job, argv=("/bin/sh",)))
-            return Program([sh.argv], sh.env | own)
         python = runtime.wrap(python)
-    for command in commands:
-        command.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(python.argv)} "$@"\n'))
+    if runtime.emulated and runtime.name == "container":
+        # The image's own shell is for arm64, and the emulator garbles what that starts by name.
+        tools = conda.tools(workspace, "a shell for arm64 images", ["bash", "coreutils"])
+        own["PATH"] = f"{folder}:{tools}/bin:{job.env['PATH']}"
+        own["LD_LIBRARY_PATH"] = str(kit_in(runtime).libraries)
+        libraries = shlex.quote(job.env.get("LD_LIBRARY_PATH", ""))
+        preamble = f"#!{tools}/bin/bash\nLD_LIBRARY_PATH={libraries}"
+    folder.mkdir()
+    for command in (folder / "python", folder / "python3"):
+        command.write_bytes(os.fsencode(f'{preamble}\nexec {shlex.join(python.argv)} "$@"\n'))
         command.chmod(0o755)
-    return Program([("bash", "--norc", "--noprofile"), ("sh",)], python.env | own)
+    return Program(choices, python.env | own)
+
+
+def kit_in(runtime: Runtime) -> Kit:
+    from crashmatrix.runtimes.container import container_of
+
+    return container_of(runtime).kit
 
 
 def gdb(workspace: Workspace, runtime: Runtime, job: Job) -> Program:
@@ -58,6 +66,7 @@ def gdb(workspace: Workspace, runtime: Runtime, job: Job) -> Program:
         f"set exec-wrapper env -u LINES -u COLUMNS {shlex.join(variables)}",
         # As in any other run; nor may a container turn it off.
         "set disable-randomization off",
+        "add-auto-load-safe-path /lib:/lib64:/usr/lib:/usr/lib64",  # for libthread_db
         "set breakpoint pending on",
     )
     command = (*_native_gdb(workspace, runtime), *_options(settings), "--args", *job.argv)
@@ -70,9 +79,7 @@ def _native_gdb(workspace: Workspace, runtime: Runtime) -> tuple[str, ...]:
     prefix = conda.tools(workspace, "gdb", ["gdb >=14"])
     if runtime.name == "host":
         return (f"{prefix}/bin/gdb",)
-    from crashmatrix.runtimes.container import container_of
-
-    kit = container_of(runtime).kit
+    kit = kit_in(runtime)
     return str(kit.loader), "--library-path", f"{prefix}/lib:{kit.libraries}", f"{prefix}/bin/gdb"
 
 

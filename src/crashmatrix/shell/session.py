@@ -15,7 +15,7 @@ from crashmatrix.runtimes import backchannel
 from crashmatrix.runtimes.emulated import EmulatedRuntime
 from crashmatrix.runtimes.jobs import Job, Runtime
 from crashmatrix.shell import terminal
-from crashmatrix.shell.programs import Program
+from crashmatrix.shell.programs import Program, kit_in
 
 _TERMINAL_VARIABLES = ("TERM", "COLORTERM")
 
@@ -28,9 +28,10 @@ def enter(runtime: Runtime, job: Job, program: Program, folder: Path) -> int:
     env = (inherited if interactive else {}) | program.env
     script = Path(__file__).with_name("entry_script.py").read_text(encoding="utf-8")
     arguments = json.dumps([str(folder / backchannel.SOCKET), program.choices, env])
+    python = [sys.executable] if native.name == "host" else kit_in(native).python
     entry = replace(
         job,
-        argv=(*_own_python(native), "-I", "-S", "-X", "utf8", "-c", script, arguments),
+        argv=(*python, "-I", "-S", "-X", "utf8", "-c", script, arguments),
         env={name: os.environ[name] for name in {"LD_LIBRARY_PATH"} & set(os.environ)},
         timeout=backchannel.NO_TIMEOUT,
         trace=False,  # a process has only one tracer, and that may be the user's gdb
@@ -44,11 +45,3 @@ def enter(runtime: Runtime, job: Job, program: Program, folder: Path) -> int:
     if report.stderr:
         raise backchannel.failure("the shell", report)
     return 128 + report.signal if report.signal else report.exit_code or 0
-
-
-def _own_python(runtime: Runtime) -> list[str]:
-    if runtime.name == "host":
-        return [sys.executable]
-    from crashmatrix.runtimes.container import container_of
-
-    return container_of(runtime).kit.python
