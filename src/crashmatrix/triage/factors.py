@@ -125,8 +125,11 @@ class Factors:
                 change, "the report's native code would be compiled outside a container"
             )
         choices, problem = prebuilt(self._resolver, self._requests(change))
+        own = cell.choice.provider
+        if own != SOURCE and all(each.provider != own for each in choices):
+            choices += filter(None, [from_provider(self._resolver, own, self._requests(change))])
         firsts: dict[str, Choice] = {}
-        for each in sorted(choices, key=lambda c: c.provider != cell.choice.provider):
+        for each in sorted(choices, key=lambda choice: choice.provider != own):
             firsts.setdefault(each.provider, each)
         if "no provider has" in problem or not problem:
             problem = "no provider has an affected release prebuilt that way"

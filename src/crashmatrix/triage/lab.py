@@ -20,7 +20,7 @@ _SHORTEST_TIMEOUT = 3
 # How many times the usual run, and the slowest, must pass before a run counts as a hang.
 _USUAL_MARGIN, _SLOWEST_MARGIN = 20, 3
 _SLOW_BUILD = 3
-# After so many whole timeouts, the search for a release that ends is given up.
+# After so many whole timeouts, the search for a release that passes is given up.
 _HANGS = 4
 
 
@@ -78,7 +78,7 @@ class Lab:
             found.set()
 
         def work(cell: Cell) -> None:
-            # A hang goes on to a release that ends, which tells how long a run should take.
+            # A hang goes on to a release that passes, which tells how long a run should take.
             if first_only and found.is_set() and (self._durations or not 0 < self._hangs < _HANGS):
                 progress.expect(-1)
                 return
@@ -133,8 +133,7 @@ class Lab:
         self._trials[cell.id] = trial.adding(result, case, unwound=unwound)
         self._hangs += result.outcome is Outcome.TIMEOUT
         native = result.environment is not None and not result.environment.emulated
-        ended = result.outcome in (Outcome.PASS, Outcome.FAIL)
-        if native and ended and not self._trials[cell.id].obstacle:
+        if native and result.outcome is Outcome.PASS:
             self._durations.append(result.seconds)
 
     def _in_threads(
