@@ -15,7 +15,7 @@ from crashmatrix.plan.cells import Cell
 from crashmatrix.plan.selection import plan
 from crashmatrix.plan.shards import Shard
 from crashmatrix.privacy import shareable_path
-from crashmatrix.reports.summary import counts_line, exit_status
+from crashmatrix.reports.summary import counts_line, exit_status, printable_json
 from crashmatrix.results import CellResult
 from crashmatrix.vocabulary import Arch, Outcome
 
@@ -79,7 +79,7 @@ def command(**flags: Any) -> int:
     if not everything:
         click.echo("crashmatrix: nothing ran, since no cell is selected", err=True)
     if flags["as_json"]:
-        sys.stdout.buffer.writelines(record.document_chunks(writer.path))
+        sys.stdout.buffer.writelines(map(printable_json, record.document_chunks(writer.path)))
         click.echo(counts_line(ordered), err=True)
     else:
         from crashmatrix.reports.terminal import new_console, print_run
