@@ -30,7 +30,8 @@ def without_addresses(text: str) -> str:
 def shareable_path(path: Path) -> str:
     """A path that works again from this folder and does not name the user's home."""
     path = Path(os.path.abspath(path))
-    if path.is_relative_to(Path.cwd()):
+    above_home = path.is_relative_to(Path.home()) and not Path.cwd().is_relative_to(Path.home())
+    if path.is_relative_to(Path.cwd()) and not above_home:
         relative = str(path.relative_to(Path.cwd()))
         return f"./{relative}" if relative.startswith(("-", "~")) else relative
     return _home().sub("~", str(path), count=1)

@@ -41,7 +41,7 @@ def vital_part(root: Path, manifest: Manifest) -> Manifest:
     vital = {
         name: stamp
         for name, stamp in manifest.items()
-        if stamp != (0, 0) and (".so" in name or "bin/python" in name or name.endswith(".cfg"))
+        if stamp != (0, 0) and (".so" in name or "bin/" in name or name.endswith(".cfg"))
     }
     for pattern in ("lib/python3*", "lib/python3*/site-packages", "usr/lib/python3*"):
         for folder in root.glob(pattern):

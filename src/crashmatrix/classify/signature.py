@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from sys import stdlib_module_names
 
 from crashmatrix.classify.outcome import STACK_OVERFLOW
 from crashmatrix.results import CellResult, Frame, Stack
 from crashmatrix.vocabulary import Outcome
 
-_TELLING_FRAMES = 2
 _CYCLE_NAMES = 3
 
 _COMPILER_SUFFIX = re.compile(r"(\.(isra|part|constprop|cold|lto_priv|llvm|localalias)(\.\d+)?)+$")
@@ -60,7 +60,7 @@ def signature(
     if outcome is Outcome.TIMEOUT:
         # Where a busy loop happened to be says nothing.
         busy = any(thread.running and thread.frames == tuple(frames) for thread in threads)
-        detail = "busy" if busy else _place(frames)
+        detail = "busy" if busy else _place(frames, any_caller=True)
     elif outcome is Outcome.OUT_OF_MEMORY:
         detail = ""
     elif outcome is Outcome.SANITIZER:
@@ -95,26 +95,36 @@ def _steady(message: str) -> str:
 
 
 def _is_telling(frame: Frame) -> bool:
-    from_system = _SYSTEM_MODULE.match(frame.module or "")
-    return bool(frame.module) and not (
-        from_system or _PLUMBING.fullmatch(function_name(frame) or "")
-    )
+    name, file = function_name(frame) or "", frame.file or ""
+    # CPython's inline helpers show only where there is debug information.
+    helper = name.startswith(("Py", "_Py")) and file.endswith(".h") and not file.endswith(".c.h")
+    plumbing = _SYSTEM_MODULE.match(frame.module or "") or _PLUMBING.fullmatch(name)
+    return bool(frame.module) and not (plumbing or (helper and not _DISPATCH.fullmatch(name)))
 
 
-def _place(frames: Sequence[Frame]) -> str:
-    names: list[str] = []
+def _library(frame: Frame) -> str:
+    return re.split(r"[.-]", frame.module or "")[0]
+
+
+def _place(frames: Sequence[Frame], *, any_caller: bool = False) -> str:
+    """The first telling function, and the nearest caller that is not part of CPython.
+
+    Which of CPython's own callers show changes from build to build, with its tail calls.
+    """
+    first = None
     for frame in filter(_is_telling, frames):
-        # Without symbols, the library's name is all that there is.
-        name = function_name(frame) or re.split(r"[.-]", frame.module or "")[0]
+        # Without symbols, the library's name is all that there is. Argument Clinic's wrapper and
+        # its _impl are one function, inlined or not.
+        name = (function_name(frame) or _library(frame)).removesuffix("_impl")
         if _DISPATCH.fullmatch(name):
-            return " < ".join(names or [name])
-        # Argument Clinic's wrapper and its _impl are one function, inlined or not.
-        name = name.removesuffix("_impl")
-        if name not in names:
-            names.append(name)
-        if len(names) == _TELLING_FRAMES:
-            break
-    return " < ".join(names)
+            return first or name
+        library = _library(frame)
+        in_cpython = library.startswith(("python", "libpython")) or library in stdlib_module_names
+        if first is None:
+            first = name
+        elif name != first and (any_caller or not in_cpython):
+            return f"{first} < {name}"
+    return first or ""
 
 
 def _cycle(frames: Sequence[Frame]) -> list[str]:

@@ -61,7 +61,7 @@ class Runner:
         for _ in range(2):
             prepared = Prepared()
             result, protected = self._attempt(cell, prepared)
-            thorough = result.outcome in _SUSPICIOUS
+            thorough = result.outcome in _SUSPICIOUS or result.signal == "SIGBUS"
             if protected and not thorough:
                 return result
             if not store.discard_damaged(prepared.entries, thorough=thorough):
