@@ -5,7 +5,7 @@ import click
 import msgspec
 
 from crashmatrix.cli import options
-from crashmatrix.cli.run import for_arch_option, shard_option
+from crashmatrix.cli.run import planning_options
 from crashmatrix.plan.cells import Cell
 from crashmatrix.plan.pins import pin, write_pins
 from crashmatrix.plan.selection import plan
@@ -15,10 +15,7 @@ from crashmatrix.reports.summary import printable
 
 
 @click.command("list")
-@options.selection_options
-@options.cell_options
-@shard_option
-@for_arch_option
+@planning_options
 @click.option(
     "--write-pins",
     type=click.Path(path_type=Path),

@@ -19,20 +19,22 @@ from crashmatrix.reports.summary import counts_line, exit_status, printable_json
 from crashmatrix.results import CellResult
 from crashmatrix.vocabulary import Arch, Outcome
 
-shard_option = click.option("--shard", metavar="I/N", help="Only the I-th of N parts, from 1.")
-for_arch_option = click.option(
-    "--for-arch",
-    type=options.Word(Arch),
-    help="Only this architecture's environments; those that name none count as its own.",
+# What decides the cells of a run; `list` takes the same.
+planning_options = options.combined(
+    options.selection_options,
+    options.cell_options,
+    click.option("--shard", metavar="I/N", help="Only the I-th of N parts, counted from 1."),
+    click.option(
+        "--for-arch",
+        type=options.Word(Arch),
+        help="Only this architecture's environments; those that name none count as its own.",
+    ),
 )
 
 
 @click.command("run")
-@options.selection_options
-@options.cell_options
+@planning_options
 @options.jobs_option
-@shard_option
-@for_arch_option
 @click.option(
     "--pins",
     type=click.Path(path_type=Path),
