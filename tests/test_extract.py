@@ -193,6 +193,16 @@ def test_pytest_runs_the_block():
         (fence("cdef int x = 1"), "import os, fast", ("fast", "fast.pyx", "extension")),
         ("`fast.pyx`" + fence("def f(): pass"), "import fast", ("fast", "fast.pyx", "extension")),
         (
+            fence("def f(): pass") + fence("$ cythonize -i fast.pyx"),
+            "import fast",
+            ("fast", "fast.pyx", "extension"),
+        ),
+        (
+            fence("$ cat pure.py\nimport cython\n$ cythonize -i pure.py"),
+            "import pure",
+            ("pure", "pure.pyx", "extension"),
+        ),
+        (
             fence("int f(void) { return 1; }", "c") + fence("cc -shared f.c -o libone.so"),
             "import ctypes\nctypes.CDLL('./libone.so')",
             ("one", "f.c", "library"),
@@ -223,6 +233,11 @@ def test_two_programs_need_a_choice(more):
     assert list(read(report, blocks=[1, 2]).files.values()) == [CRASH + OTHER]
     with pytest.raises(UsageError, match="has only these"):
         read(report, blocks=[3])
+
+
+def test_a_module_named_in_passing_does_not_outrank_the_code():
+    with pytest.raises(UsageError, match="--block"):
+        read("I also saw it in `python -m test`.", fence(CRASH))
 
 
 def test_the_run_that_is_shown_crashing_wins_and_the_other_is_named():

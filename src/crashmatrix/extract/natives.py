@@ -23,6 +23,25 @@ def imports_of(code: str) -> set[str]:
     return {re.split(r"[. ]", each.strip())[0] for each in listed} - {""}
 
 
+def with_compiled_python(sources: Sequence[Source], known: Sequence[Recipe]) -> list[Source]:
+    """Much Cython is valid Python; only the line that builds it tells."""
+    sources = list(sources)
+    has_nameless = any(each.language == "cython" and not each.name for each in sources)
+    for name in (name for recipe in known for name in recipe.sources if name.endswith(".pyx")):
+        if any(each.name == name for each in sources):
+            continue
+        stem = name.removesuffix(".pyx")
+        scripts = [each for each in sources if each.language == "python"]
+        fitting = [each for each in scripts if each.name == f"{stem}.py"] or [
+            each
+            for each in scripts
+            if not (each.name or has_nameless or stem in imports_of(each.text))
+        ]
+        if fitting:
+            sources[sources.index(fitting[0])] = replace(fitting[0], language="cython", name=name)
+    return sources
+
+
 def named_natives(
     sources: Sequence[Source], known: Sequence[Recipe], code: str, installed: Collection[str]
 ) -> list[Source]:

@@ -132,7 +132,8 @@ def choose(
 
 
 def _is_open(likeliest: Sequence[Program], programs: Sequence[Program]) -> bool:
-    """A snippet at a prompt, with no crash below it, does not outrank another block."""
+    """A snippet or a module, with no crash below it, does not outrank another block."""
     command = likeliest[0].command
     others = any(each.code != likeliest[0].code for each in programs)
-    return others and command.code is not None and not command.shows_crash
+    runs_a_block = command.code is None and likeliest[0].source is not None
+    return others and not (runs_a_block or command.shows_crash)

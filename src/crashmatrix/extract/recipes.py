@@ -47,7 +47,7 @@ def from_cythonize(arguments: Sequence[str]) -> Iterator[Recipe]:
     for before, word in zip(["", *arguments], arguments, strict=False):
         if before in ("-X", "--directive") or word.startswith(("-X", "--directive=")):
             flags += _directive(word.removeprefix("-X").removeprefix("--directive="))
-    for source in _sources(arguments):
+    for source in _sources(map(_as_pyx, arguments)):
         yield Recipe(sources=(source,), cython_flags=tuple(flags))
 
 
@@ -70,7 +70,8 @@ def from_setup(code: str) -> Iterator[Recipe]:
                 flag for pair in directives.items() for flag in _directive("{}={}".format(*pair))
             ]
             # Its modules may be anywhere in the file, behind a variable.
-            for source in _sources(re.findall(r"[\"']([\w./-]{1,200}\.pyx)[\"']", code)):
+            named = re.findall(r"[\"']([\w./-]{1,200}\.pyx?)[\"']", code)
+            for source in _sources(map(_as_pyx, named)):
                 yield Recipe(sources=(source,), cython_flags=tuple(flags))
 
 
@@ -105,6 +106,11 @@ def _extension(given: dict[Any, Any], name: str | None) -> Recipe:
         flags=flags,
         cython_flags=("--cplus",) * (given.get("language") == "c++"),
     )
+
+
+def _as_pyx(name: str) -> str:
+    """Cython compiles a .py file too. Here it must be a .pyx, or Python would just import it."""
+    return f"{name}x" if name.endswith(".py") else name
 
 
 def _directive(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from crashmatrix.extract import installs
 from crashmatrix.extract.clues import Clues, Command, Source
 from crashmatrix.extract.gather import gather, take_setup_files
 from crashmatrix.extract.names import inside
-from crashmatrix.extract.natives import named_natives, natives_of
+from crashmatrix.extract.natives import named_natives, natives_of, with_compiled_python
 from crashmatrix.extract.programs import Program, choose, programs_of
 from crashmatrix.load.repro_file import ReproTable
 from crashmatrix.load.repros import script_keys
@@ -37,6 +37,7 @@ def extract(data: bytes, blocks: Sequence[int] = ()) -> Extraction:
     if len(clues.sources) + len(clues.commands) + len(clues.recipes) > MAX_PIECES:
         raise UsageError(f"it has over {MAX_PIECES} blocks and commands; keep those that matter")
     take_setup_files(clues)
+    clues.sources = with_compiled_python(clues.sources, clues.recipes)
     programs = programs_of(clues) or [_importing_program(clues)]
     program = choose(programs, blocks, clues.guessed)
     notes = [

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from packaging.version import Version
-
 from crashmatrix.bisect.answer import Span
 from crashmatrix.bisect.probing import runs_of
 from crashmatrix.reports.markup import code, fenced, folded, table, words
 from crashmatrix.repro import Case
 from crashmatrix.results import CellResult, Frame
 from crashmatrix.triage.findings import Attempt, Findings, Variation
+from crashmatrix.triage.ranges import version_of
 from crashmatrix.triage.subject import command_of
 from crashmatrix.triage.symptoms import has_run
 
@@ -40,7 +39,7 @@ def where(result: CellResult) -> str:
 
 
 def releases(results: Sequence[CellResult]) -> str:
-    names = sorted(set(map(release_of, results)), key=lambda name: Version(name.removesuffix("t")))
+    names = sorted(set(map(release_of, results)), key=version_of)
     return listed(names) if len(names) < 4 else f"{len(names)} releases, {names[0]} to {names[-1]}"
 
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
-from packaging.version import Version
 
 from crashmatrix.bisect.answer import Bisection, Span
 from crashmatrix.environment import Environment
@@ -13,6 +12,7 @@ from crashmatrix.plan.resolve import Choice, target_of
 from crashmatrix.repro import Expectation
 from crashmatrix.results import CellResult
 from crashmatrix.triage.findings import Findings
+from crashmatrix.triage.ranges import version_of
 from crashmatrix.vocabulary import Build, Outcome
 
 
@@ -54,12 +54,12 @@ def _was_flaky(findings: Findings, span: Span) -> bool:
 
 def _specifier(span: Span, bisection: Bisection) -> str:
     first, last = span.first.removesuffix("t"), span.last.removesuffix("t")
-    fix = next((each for each in bisection.boundaries if each.before == span.last), None)
-    ended = fix is not None and not fix.between_series
-    if ended:
+    later = (*bisection.run, *bisection.untested)
+    newest = version_of(last)
+    if any(each > newest and each.minor == newest.minor for each in map(version_of, later)):
         return f"=={first}" if first == last else f">={first},<={last}"
     # Nothing shows an end, so the series' next release is expected to have it too.
-    return f">={first},<{Version(last).major}.{Version(last).minor + 1}"
+    return f">={first},<{newest.major}.{newest.minor + 1}"
 
 
 def _marks(span: Span, bisection: Bisection) -> tuple[str | None, str | None]:

@@ -3,29 +3,23 @@
 from collections.abc import Sequence
 
 from msgspec.structs import replace
-from packaging.version import Version
 
 from crashmatrix.bisect.answer import Bisection
-from crashmatrix.bisect.axis import bisect_axis
 from crashmatrix.bisect.evidence import Rate
-from crashmatrix.bisect.releases import release_axis
-from crashmatrix.bisect.search import Rules
-from crashmatrix.environment import Request
 from crashmatrix.plan.cells import Cell
 from crashmatrix.plan.resolve import Choice, Resolver
 from crashmatrix.results import CellResult
 from crashmatrix.triage import settings
 from crashmatrix.triage.discover import Discovery, discover
-from crashmatrix.triage.environments import release_name
 from crashmatrix.triage.factors import Factors
 from crashmatrix.triage.findings import Findings
 from crashmatrix.triage.lab import Lab
 from crashmatrix.triage.layout import RATE_CRASHES, examine_layouts
+from crashmatrix.triage.ranges import bisect_all, holds
 from crashmatrix.triage.symptoms import MAX_RUNS, is_crash, is_symptom, rate_of
 from crashmatrix.vocabulary import Outcome
 
 _RATE_SHARE = 0.1
-_BISECTION_SHARE = 0.7
 
 
 def investigate(lab: Lab, resolver: Resolver, given: Cell, releases: list[Choice]) -> Findings:
@@ -36,7 +30,7 @@ def investigate(lab: Lab, resolver: Resolver, given: Cell, releases: list[Choice
         findings = _examine(lab, resolver, findings, found)
         findings = replace(findings, left_out=_series_without(found, releases))
     elif _ends_in_several_ways(found):
-        findings = replace(findings, bisections=_bisect(lab, given, releases, Rate()))
+        findings = replace(findings, bisections=bisect_all(lab, given, releases, Rate()))
     probes = [probe for each in findings.bisections for probe in each.probes.values()]
     shown = [findings.crash, *(each.result for each in findings.variations)]
     return replace(findings, cells=_merged([*lab.results, *probes, *filter(None, shown)]))
@@ -76,7 +70,7 @@ def _examine(lab: Lab, resolver: Resolver, findings: Findings, found: Discovery)
             cell, crash = steady, certain
 
     releases = list(found.releases)
-    bisections = _bisect(lab, cell, releases, rate_of(crash))
+    bisections = bisect_all(lab, cell, releases, rate_of(crash))
     affected = _affected(bisections, releases, crash)
     variations = Factors(lab, resolver, cell, crash, affected).variations()
     return replace(
@@ -94,38 +88,11 @@ def _rated(lab: Lab, cell: Cell) -> CellResult | None:
     return result if is_symptom(result, cell.case) else None
 
 
-def _bisect(lab: Lab, cell: Cell, releases: Sequence[Choice], prior: Rate) -> tuple[Bisection, ...]:
-    """Once for each provider, since builds from two may differ in more than their version."""
-    # Halving between unlike ends could step over a window that is known to lie between them.
-    rules = Rules(prior=prior, exhaustive=cell.choice not in settings.ends_of(list(releases)))
-    providers = sorted(
-        {each.provider for each in releases}, key=lambda p: p != cell.choice.provider
-    )
-    bisections = []
-    for provider in providers:
-        choices = [replace(each, substitutes=()) for each in releases if each.provider == provider]
-        asked = [Request(python=release_name(each)) for each in choices]
-        axis = release_axis(lab.timed(cell), choices, asked)
-        points = tuple(
-            replace(each, gap="no build of it was among those to test") if each.gap else each
-            for each in axis.points
-        )
-        deadline = lab.deadline(_BISECTION_SHARE)
-        axis = replace(axis, points=points)
-        bisections.append(bisect_axis(lab.runner, axis, rules, jobs=lab.jobs, deadline=deadline))
-    return tuple(bisections)
-
-
 def _affected(
     bisections: Sequence[Bisection], releases: Sequence[Choice], crash: CellResult
 ) -> list[Choice]:
-    ranges = [
-        (Version(span.first.removesuffix("t")), Version(span.last.removesuffix("t")))
-        for each in bisections
-        for span in each.spans
-        if crash.outcome in span.outcomes
-    ]
-    return [c for c in releases if any(a <= Version(c.release) <= b for a, b in ranges)]
+    spans = [span for each in bisections for span in each.spans if crash.outcome in span.outcomes]
+    return [each for each in releases if any(holds(span, each.release) for span in spans)]
 
 
 def _merged(results: Sequence[CellResult]) -> tuple[CellResult, ...]:

@@ -1,0 +1,111 @@
+"""The affected ranges: bisecting within the budget, and claiming no more than was tested."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from crashmatrix.bisect.answer import Bisection, Span
+from crashmatrix.bisect.axis import bisect_axis
+from crashmatrix.bisect.evidence import Rate
+from crashmatrix.bisect.releases import release_axis
+from crashmatrix.bisect.search import Rules
+from crashmatrix.environment import Request
+from crashmatrix.plan.cells import Cell
+from crashmatrix.plan.resolve import Choice
+from crashmatrix.triage import settings
+from crashmatrix.triage.environments import release_name
+from crashmatrix.triage.lab import Lab
+from crashmatrix.vocabulary import Outcome
+
+GAP = "no build of it was among those to test"
+_SHARE = 0.7
+
+
+def version_of(name: str) -> Version:
+    return Version(name.removesuffix("t"))
+
+
+def holds(span: Span, name: str) -> bool:
+    return version_of(span.first) <= version_of(name) <= version_of(span.last)
+
+
+def bisect_all(
+    lab: Lab, cell: Cell, releases: Sequence[Choice], prior: Rate
+) -> tuple[Bisection, ...]:
+    """Once for each provider, since builds from two may differ in more than their version."""
+    # Halving between unlike ends could step over a window that is known to lie between them.
+    rules = Rules(prior=prior, exhaustive=cell.choice not in settings.ends_of(list(releases)))
+
+    def bisect(choices: list[Choice]) -> Bisection:
+        choices = [replace(each, substitutes=()) for each in choices]
+        asked = [Request(python=release_name(each)) for each in choices]
+        axis = release_axis(lab.timed(cell), choices, asked)
+        points = tuple(replace(each, gap=GAP) if each.gap else each for each in axis.points)
+        axis, deadline = replace(axis, points=points), lab.deadline(_SHARE)
+        return split_at_holes(
+            bisect_axis(lab.runner, axis, rules, jobs=lab.jobs, deadline=deadline)
+        )
+
+    own = [each for each in releases if each.provider == cell.choice.provider]
+    found = [bisect(own)]
+    series = [each for each in own if settings.series_of(each) == settings.series_of(cell.choice)]
+    if found[0].expired and len(series) < len(own):
+        # Of all series, the one that is known to crash is worth the last of the time.
+        again = bisect(series)
+        if not again.expired:
+            found = [_with_series(found[0], again, cell.choice.release)]
+    others = dict.fromkeys(each.provider for each in releases if each not in own)
+    return (*found, *(bisect([each for each in releases if each.provider == p]) for p in others))
+
+
+def _with_series(whole: Bisection, part: Bisection, release: str) -> Bisection:
+    def is_other(name: str) -> bool:
+        return version_of(name).release[:2] != version_of(release).release[:2]
+
+    spans = [*(each for each in whole.spans if is_other(each.first)), *part.spans]
+    kept = [each for each in whole.boundaries if is_other(each.before) and is_other(each.after)]
+    return replace(
+        whole,
+        probes={name: each for name, each in whole.probes.items() if is_other(name)} | part.probes,
+        boundaries=tuple(sorted([*kept, *part.boundaries], key=lambda b: version_of(b.after))),
+        undecided=(*(each for each in whole.undecided if is_other(each.after)), *part.undecided),
+        spans=tuple(sorted(spans, key=lambda span: version_of(span.first))),
+        run=(*filter(is_other, whole.run), *part.run),
+        inferred=(*filter(is_other, whole.inferred), *part.inferred),
+        untested={name: why for name, why in whole.untested.items() if is_other(name)}
+        | part.untested,
+    )
+
+
+def split_at_holes(bisection: Bisection) -> Bisection:
+    """A span reaches across releases that time or an error left out, and may hide a window."""
+    spans = (part for span in bisection.spans for part in _parts(span, bisection))
+    return replace(bisection, spans=tuple(spans))
+
+
+def _parts(span: Span, bisection: Bisection) -> Iterator[Span]:
+    holes = {name for name, reason in bisection.untested.items() if reason != GAP}
+    known = (*bisection.run, *bisection.inferred, *holes)
+    names = sorted((name for name in known if holds(span, name)), key=version_of)
+    for is_hole, group in groupby(names, holes.__contains__):
+        stretch = list(group)
+        results = [bisection.probes[name] for name in stretch if name in bisection.probes]
+        if is_hole or not results:
+            continue
+        runs = sum(each.runs for each in results)
+        signatures = {
+            signature: shown
+            for signature, versions in span.signatures.items()
+            if (shown := tuple(name for name in versions if name in stretch))
+        }
+        yield replace(
+            span,
+            first=stretch[0],
+            last=stretch[-1],
+            signatures=signatures,
+            runs=runs,
+            failures=runs - sum(each.counts.get(Outcome.PASS, 0) for each in results),
+            already_bad=span.already_bad and stretch[0] == span.first,
+        )
