@@ -109,6 +109,13 @@ def test_commits_build_incrementally_each_into_its_own_entry(checkout, install):
     assert checkout.git("status", "--porcelain", "--ignored") == ""
 
 
+def test_no_source_looks_older_than_what_it_was_generated_from(checkout, install):
+    names = [f"generated{number}" for number in range(300)]
+    rules = f"python: | {' '.join(names)}\n{' '.join(names[1:])}: {names[0]} ; false\n"
+    files = dict.fromkeys(names, "") | {"Makefile.pre.in": TREE["Makefile.pre.in"] + rules}
+    assert says(install(checkout.commit(files))) == "one"
+
+
 def test_commits_built_at_once_do_not_mix(checkout, install):
     commits = [checkout.commit(value(number)) for number in range(3)]
     with ThreadPoolExecutor() as pool:

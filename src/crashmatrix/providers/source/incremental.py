@@ -88,8 +88,11 @@ class BuildTree:
             shutil.copy(source / name, path, follow_symlinks=False)
             if content_of(path) != after[name]:
                 raise HarnessError(f"{name} changed while it was being copied; run this again")
-        for name in _sources_including(self._tree, changed) & after.keys():
-            os.utime(self._tree / name)
+        # One time for all, or make would regenerate a source that was copied before its template.
+        os.utime(self._work)
+        now = self._work.stat().st_mtime_ns
+        for name in (changed | _sources_including(self._tree, changed)) & after.keys():
+            os.utime(self._tree / name, ns=(now, now), follow_symlinks=False)
 
 
 def _changed(before: Contents, after: Contents) -> set[str]:
