@@ -115,7 +115,7 @@ def _sanitizer_report(said: str, recent: list[str]) -> str | None:
         tool, text = reports[-1]
         return f"{tool}: {text.split(' on ')[0]}"
     found = _UNDEFINED_BEHAVIOUR.search("\n".join(recent))
-    return found and f"UndefinedBehaviorSanitizer: {found[1]}"
+    return found and f"UndefinedBehaviorSanitizer: {found[1].partition(': ')[0]}"
 
 
 def _why_it_failed(stderr: str, stdout: str) -> str:

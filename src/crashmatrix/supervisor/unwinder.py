@@ -63,7 +63,7 @@ class Process:
         if not self.symbols.module(registers[-1]):
             # A call through a bad pointer: the caller's address is where the call left it.
             caller = self.word(registers[_SP]) if x86_64 else registers[_LINK]
-            if self.symbols.module(caller):
+            if self.symbols.has_unwind_table(caller - 1):
                 addresses.append(registers[-1])
                 registers[-1] = caller - 1
                 registers[_SP] += 8 * x86_64

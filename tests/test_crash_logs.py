@@ -1,0 +1,61 @@
+"""The crash parser, on real captures. A file has the signal, the native frames and the right
+answers, then a blank line, then standard error as it was written."""
+
+import signal
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from crashmatrix.classify.outcome import STACK_OVERFLOW, classify, read_signal
+from crashmatrix.classify.python_stack import python_stack
+from crashmatrix.classify.signature import signature
+from crashmatrix.results import Frame
+from crashmatrix.runtimes.jobs import Report
+from crashmatrix.vocabulary import Outcome
+
+LOGS = sorted(Path(__file__).parent.glob("data/logs/*.log"))
+
+
+def frame(text):
+    function, file, module = (None if word == "-" else word for word in text.split())
+    return Frame(function=function, file=file, module=module)
+
+
+@pytest.mark.parametrize("path", LOGS, ids=lambda path: path.stem)
+def test_captured_log(path):
+    head, _, stderr = path.read_text().partition("\n\n")
+    fields = [line.split(": ", 1) for line in head.splitlines()]
+    right = dict(fields)
+    frames = [frame(value) for key, value in fields if key == "frame"]
+    outcome, message = read_signal(signal.Signals[right["signal"]], stderr)
+    assert signature(outcome, message, frames) == right["signature"]
+    innermost = [each.function for each in python_stack(stderr) or ()][:1]
+    assert innermost == right.get("python", "").split()
+
+
+def test_compiler_suffixes_do_not_change_a_signature():
+    plain = [frame("f f.c ext.so"), frame("g f.c ext.so")]
+    optimised = [
+        replace(plain[0], function="f.isra.0.cold"),
+        replace(plain[1], function="g.lto_priv.0"),
+    ]
+    assert {signature(Outcome.SEGFAULT, "", each) for each in (plain, optimised)} == {
+        "segfault: f < g"
+    }
+
+
+@pytest.mark.parametrize("top", ["", "leaf", "b", "leaf b"])
+def test_a_stack_overflow_is_its_cycle_wherever_the_stack_ran_out(top):
+    frames = [frame(f"{name} x.c x.so") for name in [*top.split(), *"ab" * 20]]
+    assert signature(Outcome.SEGFAULT, STACK_OVERFLOW, frames) == "segfault: stack overflow in a, b"
+
+
+def test_the_allocators_own_assertion_is_a_heap_check():
+    said = "python: malloc.c:2379: sysmalloc: Assertion `old_top == initial_top (av)' failed.\n"
+    assert read_signal(signal.SIGABRT, said)[0] is Outcome.ABORT
+
+
+def test_an_exception_is_named_by_its_first_line():
+    said = 'Traceback (most recent call last):\n  File "a.py", line 1\nImportError: no\n\nSee the guide.\n'
+    assert classify(Report(exit_code=1, stderr=said)).message == "ImportError: no"
