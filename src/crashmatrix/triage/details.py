@@ -170,6 +170,8 @@ def _left_out(findings: Findings) -> Iterator[str]:
     for attempt in findings.attempts:
         if attempt.missed:
             reasons.setdefault("time ran out", []).append(f"{attempt.missed} cells {attempt.name}")
+    if (layout := findings.layout) and layout.missed:
+        reasons.setdefault("time ran out", []).append(f"{layout.missed} path lengths and flags")
     for variation in findings.variations:
         if variation.remark:
             reasons.setdefault(variation.remark, []).append(setting(variation))

@@ -88,7 +88,7 @@ def _ways(lab: Lab, resolver: Resolver, given: Cell, releases: list[Choice]) -> 
     threaded = [each for each in threaded if each.provider == threaded[-1].provider]
     yield _Way("on free-threaded builds", threaded, everywhere(threaded), runs)
     moved = [each for cell in on(settings.ends_of(releases)) for each in settings.layouts_of(cell)]
-    yield _Way("with other path lengths and flags", releases, moved, runs)
+    yield _Way("with other path lengths and flags", releases, moved, 1)
     many = max(runs, Rules().blind_runs)
     yield _Way("repeated", releases, on(settings.ends_of(releases)), many)
     yield _Way("repeated, free-threaded", threaded, on(settings.ends_of(threaded)), many)

@@ -34,6 +34,8 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
     allocator: str
     tried: int
     crashed: int
+    # Layouts that time or an error left out.
+    missed: int
     sensitive: bool
     # The setting under which every layout crashed.
     certain_with: str | None = None

@@ -43,6 +43,7 @@ def examine_layouts(
             allocator=settings.allocator_of(cell),
             tried=len(crashing) + len(passing),
             crashed=len(crashing),
+            missed=len(settings.layouts_of(cell)[:count]) - len(crashing) - len(passing),
             sensitive=sensitive,
         )
         if sensitive:
