@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from crashmatrix.bisect.answer import Bisection, Boundary, Span
 from crashmatrix.bisect.probing import runs_of
+from crashmatrix.reports.summary import one_line
 from crashmatrix.reports.terminal import FRAMES_SHOWN, Line
 from crashmatrix.results import CellResult
 
 _COMMIT = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28}(?:[0-9a-f]{24})?\b")
-_VERSIONS_SHOWN = 24
+_LIST_CHARACTERS = 1000
 
 
 def answer_lines(repro: str, bisections: Sequence[Bisection], command: str) -> Iterator[Line]:
@@ -51,7 +52,7 @@ def _bisection(repro: str, found: Bisection) -> Iterator[Line]:
             yield f"{title}: {_listed(versions)}", ""
     by_reason: dict[str, list[str]] = {}
     for version, reason in found.untested.items():
-        by_reason.setdefault(_one_line(reason), []).append(version)
+        by_reason.setdefault(_short(reason), []).append(version)
     for reason, alike in by_reason.items():
         yield f"untested: {_listed(alike)} ({reason})", "yellow"
     if found.rate_ruled_out:
@@ -109,15 +110,16 @@ def _evidence(result: CellResult, shown: set[str | None]) -> Iterator[Line]:
     """A stack is shown once for each signature."""
     if not result.signature:
         return
-    yield f"    signature: {_one_line(result.signature)}", ""
+    yield f"    signature: {_short(result.signature)}", ""
     if result.signature not in shown:
         shown.add(result.signature)
-        for frame in result.frames[:FRAMES_SHOWN]:
+        # The way to abort() takes up the first several.
+        for frame in result.frames[: FRAMES_SHOWN * (2 if result.signal == "SIGABRT" else 1)]:
             yield f"        {frame}", "dim"
         for frame in result.python_stack[:3]:
             yield f"        Python: {frame}", "dim"
         for note in result.notes:
-            yield f"        - {_one_line(note)}", ""
+            yield f"        - {_short(note)}", ""
 
 
 def _conclusions(found: Bisection) -> Iterator[str]:
@@ -146,15 +148,15 @@ def _span(span: Span) -> Iterator[Line]:
     if len(span.signatures) > 1:
         yield "    its signature drifts:", ""
         for signature, seen in span.signatures.items():
-            yield f"        {_one_line(signature)} ({_listed(seen)})", ""
+            yield f"        {_short(signature)} ({_listed(seen)})", ""
 
 
 def _listed(versions: Iterable[str]) -> str:
     names = list(versions)
-    if len(names) > _VERSIONS_SHOWN:
+    if len(", ".join(names)) > _LIST_CHARACTERS:
         return f"{len(names)} from {names[0]} to {names[-1]}"
     return ", ".join(names)
 
 
-def _one_line(text: str) -> str:
-    return " ".join(text.split())[:240]
+def _short(text: str) -> str:
+    return one_line(text)[:240]

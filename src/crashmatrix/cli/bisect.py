@@ -24,7 +24,7 @@ from crashmatrix.plan.cells import Cell
 from crashmatrix.plan.resolve import Resolver
 from crashmatrix.plan.selection import Selection
 from crashmatrix.privacy import shareable_path
-from crashmatrix.reports.summary import printable
+from crashmatrix.reports.summary import printable, printable_json
 from crashmatrix.reports.terminal import new_console, print_lines
 from crashmatrix.vocabulary import Outcome
 
@@ -97,7 +97,7 @@ def command(**flags: Any) -> int:
     if flags["as_json"]:
         text = printable("\n".join(text for text, _ in lines))
         document = asdict(writer.header) | _document(found) | {"rerun": again, "text": text}
-        sys.stdout.buffer.write(msgspec.json.encode(document) + b"\n")
+        sys.stdout.buffer.write(printable_json(msgspec.json.encode(document)) + b"\n")
     else:
         print_lines(new_console(), lines)
     sys.stdout.flush()
