@@ -30,7 +30,7 @@ _SHORT = {
     Outcome.ERROR: "ERR",
 }
 _SHORT_WORDS = {"aarch64": "arm64", "container": "ctr", "source": "src"}
-_MAX_LABEL = 40
+_MAX_LABEL = 48
 _MAX_HEADING = 16
 _FEW_ROWS = 4
 
