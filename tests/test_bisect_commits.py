@@ -6,6 +6,7 @@ import pytest
 
 from crashmatrix.bisect.history import History
 from crashmatrix.errors import UsageError
+from crashmatrix.provision.project_commits import checked_out
 
 SETUP = """
 from setuptools import Extension, setup
@@ -124,3 +125,14 @@ def test_the_line_of_commits_leads_from_one_end_to_the_other(repository, workspa
     for good, message in (("main", "the same commit"), ("--all", "has no commit")):
         with pytest.raises(UsageError, match=message):
             history.ends(good, "HEAD")
+
+
+def test_a_project_in_a_subfolder_gets_its_submodule_as_it_was(repository, workspace):
+    repository.git("clone", ".", "vendor")
+    old = repository.commit("Add a submodule", {"python/setup.py": ""})
+    repository.project.write(repository.path / "vendor/value.h", "newer")
+    repository.git("-C", "vendor", "commit", "--all", "--message", "Move on")
+    repository.commit("Update the submodule")
+    with checked_out(workspace, repository.path / "python", old) as folder:
+        assert folder.name == "python"
+        assert (folder.parent / "vendor/value.h").read_text() == "#define PLACE &fine\n"

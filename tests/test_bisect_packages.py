@@ -11,10 +11,13 @@ from packaging.tags import parse_tag
 from packaging.version import Version
 
 from crashmatrix.bisect import links
-from crashmatrix.bisect.packages import unfit_releases
+from crashmatrix.bisect.packages import package_axis, parse_package, unfit_releases
 from crashmatrix.channels.package_index import Distribution, distributions_of
-from crashmatrix.environment import Environment
+from crashmatrix.environment import Environment, Request
 from crashmatrix.errors import Outage
+from crashmatrix.load.repros import load_repro
+from crashmatrix.plan.cells import Cell
+from crashmatrix.plan.resolve import Resolver
 
 CRASH = "import ctypes; ctypes.string_at(0)"
 RELEASES = {
@@ -164,3 +167,14 @@ def test_releases_that_cannot_fit_are_not_tried():
 )
 def test_tag_names_are_never_guessed(addresses, link):
     assert links.between_releases(addresses, "1.0", "2.0") == link
+
+
+def test_a_conda_package_varies_over_conda_forge_s_releases(workspace, project):
+    project.write("r/repro.py", "")
+    repro = load_repro(project.write("r/repro.toml", 'conda = ["typing_extensions >=4"]'))
+    (choice,) = Resolver(workspace).resolve(Request(python="3.12"))
+    cell = Cell(repro=repro, case=repro.cases[0], choice=choice)
+    axis = package_axis(workspace, cell, parse_package("typing-extensions>=4.9,<=4.11"))
+    assert [point.cell.packages() for point in axis.points] == [
+        ((), (f"typing_extensions=={version}",)) for version in ("4.9.0", "4.10.0", "4.11.0")
+    ]
