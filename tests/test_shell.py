@@ -44,7 +44,7 @@ def is_running(word):
 def test_piped_commands_run_in_the_cell(project, place):
     commands = """
         ls; echo "$WORD/$SECRET"; python -V; echo aside >&2
-        python repro.py; echo "status $?"; exit 7
+        python repro.py frame-new; echo "status $?"; exit 7
     """
     done = project.crashmatrix(
         *("shell", FRAME_GETBACK, "--case", "frame-new", "--python", "3.11.1", *place),
@@ -56,7 +56,7 @@ def test_piped_commands_run_in_the_cell(project, place):
     lines = done.stdout.splitlines()
     assert {"two words/", "Python 3.11.1", "status 139"} <= set(lines)
     assert any(line.startswith("hook.cpython-311-") for line in lines)
-    assert "To run the case: python repro.py" in done.stderr
+    assert "To run the case: python repro.py frame-new" in done.stderr
     assert "aside" in done.stderr
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from crashmatrix.build import steps
-from crashmatrix.errors import BuildError, CellStopped, HarnessError, Unavailable, Unsupported
+from crashmatrix.errors import BuildError, CellStopped, HarnessError, Unsupported
 from crashmatrix.provision import project_sources
 from crashmatrix.provision.interpreter import Interpreter
 from crashmatrix.provision.packages import PackageSet, packages_for
@@ -117,7 +117,7 @@ class _Build:
         self._folder = folder
         self._name = sources.project.name
         self._runtime: Runtime = interpreter.runtime
-        if self._runtime.emulated:
+        if self._runtime.emulated and not interpreter.environment.image:
             self._runtime = EmulatedRuntime(workspace, workspace.host)  # with the cross-compiler
         # The copy stays in the entry, where a debugger will look for the sources.
         self._source = project_sources.copy_to(sources, folder / "source")
@@ -125,15 +125,9 @@ class _Build:
         self._tools.mkdir()
 
     def run(self, variables: dict[str, str]) -> dict[str, Any]:
-        system = self._build_system()
+        system, env = self._build_system(), self._variables(variables)
         uses_ninja = system.build_backend.startswith(("mesonpy", "scikit_build_core.build"))
-        if self._runtime.emulated and (uses_ninja or self._interpreter.environment.image):
-            raise Unavailable(
-                f"{self._name} cannot be built under emulation with Meson or CMake, or in an image; "
-                "build a wheel for arm64 and name that instead"
-            )
-        env = self._variables(variables)
-        # They would build in a temporary folder, and take their generated sources with it.
+        # Those would build in a temporary folder, and take their generated sources with it.
         settings = json.dumps({"build-dir": str(self._folder / "build")} if uses_ninja else {})
         listing = self._folder / "requires.json"
         requires = ("build", *system.requires)

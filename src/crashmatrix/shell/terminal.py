@@ -8,6 +8,7 @@ import termios
 import tty
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import Any
 
 from crashmatrix.errors import HarnessError
 
@@ -33,7 +34,7 @@ def relay(link: socket.socket, has_ended: Callable[[], bool]) -> None:
     def copy_size(*_: object) -> None:
         termios.tcsetwinsize(theirs, termios.tcgetwinsize(0))
 
-    def restore(modes: list[int]) -> None:
+    def restore(modes: list[Any]) -> None:
         with suppress(termios.error):  # the terminal may be gone
             termios.tcsetattr(0, termios.TCSADRAIN, modes)
 
