@@ -45,7 +45,8 @@ def releases(results: Sequence[CellResult]) -> str:
 
 def extent(attempt: Attempt, case: Case) -> str:
     ran = [each for each in attempt.results if has_run(each, case)]
-    return f"{sum(each.runs for each in ran)} runs on {releases(ran)}"
+    runs = sum(each.runs for each in ran)
+    return f"{runs} run{'s' * (runs != 1)} on {releases(ran)}"
 
 
 def setting(variation: Variation) -> str:
