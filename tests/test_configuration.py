@@ -213,7 +213,7 @@ def test_the_default_repros_are_the_founding_five():
 def test_the_full_set_holds_the_default_one():
     sets = load_matrix(ROOT / "matrix.toml").sets
     default, full = (
-        {request for entry in sets[name] for request in requests_of(entry, ROOT)}
+        {request.label for entry in sets[name] for request in requests_of(entry, ROOT)}
         for name in ("default", "full")
     )
     assert default < full

@@ -12,6 +12,7 @@ from crashmatrix.classify.python_stack import python_stack
 from crashmatrix.classify.signature import signature
 from crashmatrix.results import Frame
 from crashmatrix.runtimes.jobs import Report
+from crashmatrix.supervisor.demangle import bare_name
 from crashmatrix.vocabulary import Outcome
 
 LOGS = sorted(Path(__file__).parent.glob("data/logs/*.log"))
@@ -57,5 +58,24 @@ def test_the_allocators_own_assertion_is_a_heap_check():
 
 
 def test_an_exception_is_named_by_its_first_line():
-    said = 'Traceback (most recent call last):\n  File "a.py", line 1\nImportError: no\n\nSee the guide.\n'
+    said = 'Traceback (most recent call last):\n  File "a.py", line 1\n'
+    said += "ImportError: no\n\nSee the guide.\n"
     assert classify(Report(exit_code=1, stderr=said)).message == "ImportError: no"
+
+
+@pytest.mark.parametrize(
+    ("full", "bare"),
+    [
+        ("unsigned long x::Page::Push<x::Batch>(x::Batch const&, float)", "x::Page::Push"),
+        ("(anonymous namespace)::A<B<int> >::get[abi:cxx11]() const", "A::get"),
+        (
+            "std::vector<int, std::allocator<int> >::operator[](unsigned long)",
+            "std::vector::operator[]",
+        ),
+        ("A::operator<<(int) const", "A::operator<<"),
+        ("A::~A()", "A::~A"),
+        ("core::ptr::read::h0123456789abcdef", "core::ptr::read"),
+    ],
+)
+def test_a_mangled_name_loses_its_types(full, bare):
+    assert bare_name(full) == bare

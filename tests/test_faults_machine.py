@@ -164,14 +164,15 @@ def test_a_full_scratch_disk_is_an_error_and_not_a_failure(project):
     )
 
 
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own caché")
+    yield folder
+    shutil.rmtree(folder)
+
+
 class TestOwnCache:
     """These damage an interpreter, so they have a cache to themselves."""
-
-    @pytest.fixture(scope="class")
-    def cache(self, tmp_path_factory):
-        folder = tmp_path_factory.mktemp("own caché")
-        yield folder
-        shutil.rmtree(folder)
 
     @pytest.fixture
     def prefix(self, cache, project, monkeypatch):

@@ -115,6 +115,12 @@ IN_F = {"frames": (Frame(function="g"), Frame(function="f.isra.0"))}
         ),
         ([{"outcome": "assert", "message": "a == b"}], "assert", {"message": "c"}, "changed"),
         ([SEGFAULT | {"frame": "f"}], "segfault", IN_F, "expected"),
+        (
+            [SEGFAULT | {"frame": "B::f"}],
+            "segfault",
+            {"frames": (Frame(function="a::B::f"),)},
+            "expected",
+        ),
         ([SEGFAULT | {"frame": "isra"}], "segfault", IN_F, "changed"),
     ],
 )

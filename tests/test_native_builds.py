@@ -129,3 +129,18 @@ def test_packages_are_resolved_for_the_emulated_target(project):
     project.write("a.py", "import markupsafe._speedups as compiled; print(compiled.__file__)")
     cell = project.cell("a.py", "--python", "3.12", "--arch", "arm64", "--with", "markupsafe")
     assert cell["stdout"].endswith("cpython-312-aarch64-linux-gnu.so\n"), cell
+
+
+@pytest.mark.parametrize("debug_information", ["-g", "-g0"])
+def test_cpp_frames_are_demangled(project, debug_information):
+    source = """
+        namespace rows { struct Page { template <class T> T push(T *from) { return *from; } }; }
+        extern "C" int enter() { return rows::Page().push<int>(nullptr); }
+        """
+    project.write("bug/rows.cpp", source)
+    project.write("bug/repro.py", "import ctypes; ctypes.CDLL('./librows.so').enter()")
+    native = (
+        f'name = "rows"\nkind = "library"\nsources = "rows.cpp"\ncflags = "{debug_information}"'
+    )
+    project.write("bug/repro.toml", f"[[native]]\n{native}")
+    assert project.cell("bug", *ONE)["signature"] == "segfault: rows::Page::push < enter"

@@ -52,7 +52,8 @@ def _compare(result: CellResult, expected: Expectation) -> tuple[Verdict, list[s
         names = {name for frame in frames for name in (frame.function, function_name(frame))}
         if not any(names):
             return Verdict.EXPECTED, [f"frame {expected.frame} is unchecked: no frames collected"]
-        if expected.frame not in names:
+        # A C++ function may be named without its namespace or class.
+        if not any(f"::{name}".endswith(f"::{expected.frame}") for name in names):
             return Verdict.CHANGED, [f"the expected frame is not on the stack: {expected.frame}"]
     return Verdict.EXPECTED, []
 

@@ -146,7 +146,7 @@ class Resolver:
                 f"the nearest releases are {_nearest(known, spec)}{unchecked}"
             )
         raise outage or Unavailable(
-            f"no provider has Python {request.python} as a {target}: {'; '.join(reasons)}. "
+            f"no provider has Python {request.python} ({target}): {'; '.join(reasons)}. "
             "Choose one of those, or run `crashmatrix doctor`"
         )
 

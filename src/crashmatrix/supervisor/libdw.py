@@ -44,6 +44,8 @@ _FUNCTIONS: dict[str, tuple[object, ...]] = {
     "dwarf_haspc": (c_int, _P, Word),
     "dwarf_diename": (c_char_p, _P),
     "dwarf_attr": (_P, _P, c_uint, _P),
+    "dwarf_attr_integrate": (_P, _P, c_uint, _P),
+    "dwarf_formstring": (c_char_p, _P),
     "dwarf_formudata": (c_int, _P, _P),
 }
 

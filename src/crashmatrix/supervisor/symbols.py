@@ -5,10 +5,12 @@ import os
 from ctypes import byref, c_int, c_void_p
 from typing import Any
 
+from .demangle import demangled
 from .libdw import Attribute, Die, Symbol, Word
 
 _SUBPROGRAM, _INLINED, _NAMESPACE = 0x2E, 0x1D, 0x39
-_CALL_FILE, _CALL_LINE = 0x58, 0x59
+_CALL_FILE, _CALL_LINE, _LINKAGE_NAME = 0x58, 0x59, 0x6E
+_DATA = 1
 
 
 def _text(raw: bytes | None) -> str | None:
@@ -52,9 +54,10 @@ class Symbols:
         name = module and self._dw.dwfl_module_addrinfo(
             module, address, byref(offset), symbol, None, None, None
         )
-        if not name or offset.value >= symbol[2]:
+        if not name or offset.value >= symbol[2] or symbol[0] >> 32 & 0xF == _DATA:
             return None, 0
-        return _text(name.partition(b"@")[0]), address - offset.value
+        name = name.partition(b"@")[0]
+        return demangled(name, self._dw._name) or _text(name), address - offset.value
 
     def frames_at(self, address: int) -> list[dict[str, Any]]:
         if address not in self._known:
@@ -89,9 +92,15 @@ class Symbols:
         place = {"file": file, "line": line.value or None}
         frames = []
         for function in reversed(self._functions_around(unit, address)):
-            frames.append({"function": _text(self._dw.dwarf_diename(function)), **place})
+            frames.append({"function": self._name_of(function), **place})
             place = self._call_site(unit, function)
         return frames or [place]
+
+    def _name_of(self, function: Any) -> str | None:
+        storage = Attribute()
+        linkage = self._dw.dwarf_attr_integrate(function, _LINKAGE_NAME, storage)
+        qualified = linkage and demangled(self._dw.dwarf_formstring(linkage) or b"", self._dw._name)
+        return qualified or _text(self._dw.dwarf_diename(function))
 
     def _functions_around(self, parent: Any, address: int) -> list[Any]:
         """Outermost first. libdw's own search gives up on code optimised at link time."""

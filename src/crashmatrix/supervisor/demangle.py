@@ -1,0 +1,39 @@
+"""C++ and Rust symbols as people write them: `space::Class::method`, without types."""
+
+import ctypes
+import os
+import re
+from functools import cache
+
+_INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\[[^\[\]]*\]")
+_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
+
+
+@cache
+def _demangler(libdw: str) -> "ctypes._NamedFuncPointer | None":
+    try:
+        library = ctypes.CDLL(os.path.join(os.path.dirname(libdw), "libstdc++.so.6"))
+    except OSError:
+        return None
+    function = library["__cxa_demangle"]
+    function.restype = ctypes.c_char_p
+    return function
+
+
+def demangled(symbol: bytes, libdw: str) -> str | None:
+    """None if it is not mangled. libstdc++ is looked for where libdw was."""
+    demangle = _demangler(libdw) if symbol.startswith(b"_Z") else None
+    full = demangle(symbol.partition(b".")[0], None, None, None) if demangle else None
+    return bare_name(full.decode(errors="replace")) if full else None
+
+
+def bare_name(full: str) -> str:
+    # An operator's own brackets would pass for those of a type.
+    name, operator, rest = full.replace("(anonymous namespace)::", "").partition("::operator")
+    removed = 1
+    while removed:
+        name, removed = _INNERMOST_BRACKETS.subn("", name)
+    name = re.sub(r" (const\b|volatile\b|&&?)", "", name).split()[-1]
+    if operator:
+        name += operator + ("()" if rest.startswith("()") else rest.partition("(")[0].strip())
+    return _RUST_HASH.sub("", name)
