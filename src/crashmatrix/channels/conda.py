@@ -3,6 +3,7 @@
 import os
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -111,13 +112,20 @@ def _client(workspace: Workspace) -> "RattlerClient":
 def _revive_bytecode(folder: Path) -> None:
     """Packaging moves some sources' times by a second, and Python then compiles them on every
     start, since cells cannot write to the cache."""
-    for compiled in folder.glob("lib/python3*/**/__pycache__/*.pyc"):
-        source = compiled.parent.parent / f"{compiled.name.partition('.')[0]}.py"
-        with compiled.open("rb") as file:
-            header = file.read(16)
-        if len(header) < 16 or not source.exists():
-            continue
-        flags, modified, size = struct.unpack("<4xIII", header)
-        status = source.stat()
-        if flags == 0 and size == status.st_size and 0 < abs(status.st_mtime - modified) <= 2:
-            os.utime(source, (modified, modified))
+    libraries = {library.resolve() for library in folder.glob("lib/python3*")}
+    for cache in (each for library in libraries for each in _bytecode_folders(str(library))):
+        for name in os.listdir(cache):
+            source = f"{os.path.dirname(cache)}/{name.partition('.')[0]}.py"
+            with suppress(OSError, struct.error), open(f"{cache}/{name}", "rb", 0) as file:
+                flags, modified, size = struct.unpack("<4xIII", file.read(16))
+                status = os.stat(source)
+                if (
+                    not flags
+                    and size == status.st_size
+                    and 0 < abs(status.st_mtime - modified) <= 2
+                ):
+                    os.utime(source, (modified, modified))
+
+
+def _bytecode_folders(library: str) -> list[str]:
+    return [folder for folder, _, _ in os.walk(library) if folder.endswith("/__pycache__")]

@@ -1,11 +1,14 @@
 """Every use of py-rattler."""
 
 import asyncio
+import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 import rattler
 from rattler import exceptions
 
@@ -63,10 +66,18 @@ class RattlerClient:
                     raise
         packages = list(map(_package, records))
         downloads = self._workspace.store.downloads("conda")
-        if self._workspace.settings.offline:
-            for package in packages:
-                if not (downloads / f"{package.name}-{package.version}-{package.build}").is_dir():
-                    raise Outage(f"{package.spec} is not cached, and --offline forbids fetching")
+        unpacked = {
+            each: downloads / f"{each.name}-{each.version}-{each.build}" for each in packages
+        }
+        absent = [package for package, path in unpacked.items() if not path.is_dir()]
+        if absent and self._workspace.settings.offline:
+            raise Outage(f"{absent[0].spec} is not cached, and --offline forbids fetching")
+        # Unpacked downloads are hard-linked into prefixes, and damaged with them. Checking their
+        # hashes takes as long as fetching them again, so that waits for a reason.
+        suspect = not all(
+            _looks_whole(path) for each, path in unpacked.items() if each not in absent
+        )
+        validation = rattler.ValidationMode.full() if suspect else rattler.ValidationMode.skip()
         with _as_outage("install from conda-forge"):
             asyncio.run(
                 rattler.install(
@@ -76,9 +87,8 @@ class RattlerClient:
                     execute_link_scripts=False,
                     show_progress=False,
                     client=self._downloader,
-                    # Unpacked downloads are hard-linked into prefixes, and damaged with them.
                     package_cache=rattler.PackageCache.new_layered(
-                        [downloads], validation_mode=rattler.ValidationMode.full()
+                        [downloads], validation_mode=validation
                     ),
                 )
             )
@@ -113,6 +123,20 @@ def spec_problem(spec: str) -> str | None:
     except (exceptions.InvalidMatchSpecError, exceptions.PackageNameMatcherParseError) as error:
         return str(error)
     return None
+
+
+def _looks_whole(unpacked: Path) -> bool:
+    """Each file has its listed size, and was not written after it was unpacked."""
+    try:
+        unpacked_at = unpacked.stat().st_mtime
+        for file in msgspec.json.decode((unpacked / "info/paths.json").read_bytes())["paths"]:
+            status = os.lstat(f"{unpacked}/{file['_path']}")
+            resized = status.st_size != file.get("size_in_bytes", status.st_size)
+            if stat.S_ISREG(status.st_mode) and (resized or status.st_mtime > unpacked_at):
+                return False
+    except (OSError, msgspec.DecodeError):
+        return False
+    return True
 
 
 def _pins_a_build(need: str) -> bool:
