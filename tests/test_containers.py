@@ -164,10 +164,10 @@ def image_for(engine, tmp_path_factory):
                 debian.unpack(workspace, arch, ["python3"], root, with_dependencies=True)
             archive = root.with_suffix(".tar")
             subprocess.run(["tar", "-cf", archive, "-C", root, "."], check=True)
-            engine.import_image(str(archive), f"crashmatrix-test-{os.getpid()}", arch.debian)
+            made[arch] = f"crashmatrix-test-{os.getpid()}-{arch.debian}"
+            engine.import_image(str(archive), made[arch], "latest")
             shutil.rmtree(root)
             archive.unlink()
-            made[arch] = f"crashmatrix-test-{os.getpid()}:{arch.debian}"
         return made[arch]
 
     yield image

@@ -84,6 +84,20 @@ def test_an_extension_links_against_a_library_of_the_repro(project):
     assert project.cell("bug", *ONE)["stdout"] == "7 3.11.2\n"
 
 
+def test_a_cross_built_library_finds_its_compilers_runtimes(project):
+    source = """
+        #include <omp.h>
+        #include <string>
+        extern "C" int one() { return std::to_string(omp_get_thread_num()).size(); }
+        """
+    project.write("bug/one.cpp", source)
+    project.write("bug/repro.py", "import ctypes; print(ctypes.CDLL('./libone.so').one())")
+    native = 'name = "one"\nkind = "library"\nsources = "one.cpp"\ncflags = "-fopenmp"'
+    project.write("bug/repro.toml", f"[[native]]\n{native}")
+    cell = project.cell("bug", "--python", "3.11", "--build", "debug", "--arch", "arm64")
+    assert cell["stdout"] == "1\n", cell
+
+
 def test_a_versions_axis_reaches_cython(project):
     project.write(
         "bug/src/fast.pyx",

@@ -206,7 +206,7 @@ def test_the_grid_fits_100_columns_and_shows_every_cell(repros, releases):
     assert max(map(len, grid.splitlines())) <= 100
     crashes = sum(each.outcome.crashed for each in cells)
     assert len(re.findall(r"\b(segv|segfault)!", grid)) == crashes
-    assert len(re.findall(r"\b(ok|pass)\b", grid)) == len(cells) - crashes
+    assert len(re.findall(r"\bpass\b", grid)) == len(cells) - crashes
 
 
 def test_a_long_or_wide_name_keeps_the_grid_aligned():

@@ -93,13 +93,14 @@ def _from_conda_forge(workspace: Workspace, arch: Arch, language: Language) -> T
     # An old sysroot, so that what it builds loads on any system that conda-forge supports.
     specs = [f"{package}_impl_{platform} 14.*", f"sysroot_{platform} 2.28.*"]
     prefix = conda.tools(workspace, f"conda-forge's {language.upper()} compiler for {arch}", specs)
-    runtime_libraries = prefix / ("lib" if arch is host_arch() else f"{triplet}/lib")
+    # Where its OpenMP and C++ runtimes are, which the interpreter may not bring.
+    libraries = prefix.glob("lib" if arch is host_arch() else f"lib/gcc/{triplet}/*")
     return Toolchain(
         runtime=workspace.host,
         command=(f"{prefix}/bin/{triplet}-{driver}",),
         identity=prefix.name,
         env={"PATH": f"{prefix}/bin:{workspace.host.env['PATH']}"},
-        ldflags=(f"-Wl,-rpath,{runtime_libraries}",),
+        ldflags=tuple(f"-Wl,-rpath,{folder}" for folder in libraries),
     )
 
 

@@ -16,7 +16,6 @@ from crashmatrix.results import CellResult
 from crashmatrix.vocabulary import Outcome
 
 _SHORT = {
-    Outcome.PASS: "ok",
     Outcome.SEGFAULT: "segv",
     Outcome.ASSERT: "asrt",
     Outcome.ABORT: "abrt",

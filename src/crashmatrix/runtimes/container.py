@@ -159,7 +159,7 @@ class ContainerRuntime:
 
 def _limits() -> list[Ulimit]:
     """Podman's defaults can exceed what the machine allows, and then nothing starts."""
-    wanted = {"nofile": (resource.RLIMIT_NOFILE, 4096), "nproc": (resource.RLIMIT_NPROC, 65536)}
+    wanted = {"nofile": (resource.RLIMIT_NOFILE, 4096), "nproc": (resource.RLIMIT_NPROC, 32768)}
     limits = []
     for name, (kind, most) in wanted.items():
         ceiling = resource.getrlimit(kind)[1]

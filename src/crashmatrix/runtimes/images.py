@@ -103,7 +103,8 @@ def _bootstrap(workspace: Workspace, recipe: str, arch: Arch, package_list: byte
     """Unpack the machine's own packages into an image: no registry, root or emulator needed."""
     lines = package_list.decode().splitlines()
     packages = [*_BASE_PACKAGES, *(name for line in lines for name in line.split("#")[0].split())]
-    repository = f"crashmatrix-{recipe}-base"
+    # Podman ignores the tag of an import, so the architecture goes into the name.
+    repository = f"crashmatrix-{recipe}-base-{arch.debian}"
     with workspace.store.scratch() as folder:
         root = folder / "root"
         debian.unpack(workspace, arch, packages, root, with_dependencies=True)
@@ -124,9 +125,9 @@ def _bootstrap(workspace: Workspace, recipe: str, arch: Arch, package_list: byte
             raise HarnessError(f"cannot pack the {recipe} image", packed.output)
         with engine_errors("importing an image"):
             connect(workspace).api.import_image(
-                str(archive), repository, arch.debian, changes=[f"ENV PATH={SYSTEM_PATH}"]
+                str(archive), repository, "latest", changes=[f"ENV PATH={SYSTEM_PATH}"]
             )
-    return _existing(workspace, f"{repository}:{arch.debian}").id
+    return _existing(workspace, f"{repository}:latest").id
 
 
 def _build(workspace: Workspace, tag: str, base: str, files: dict[str, bytes]) -> None:
