@@ -38,7 +38,7 @@ def redirect(tid: int, emulator: list[str]) -> None:
         path = os.pread(memory, 4096, registers[_RDI]).partition(b"\0")[0]
         if (command := _arm64_command(tid, path)) is None:
             return
-        arguments = []
+        arguments: list[int] = []
         while pointer := int.from_bytes(
             os.pread(memory, 8, registers[_RSI] + 8 * len(arguments)), "little"
         ):
