@@ -186,6 +186,18 @@ def test_an_image_is_what_its_interpreter_says_whatever_its_label(project, image
     assert any(frame["module"].startswith("_ctypes") for frame in cell["frames"])
 
 
+def test_a_recipe_is_built_on_a_local_base(project, engine, image_for):
+    base = image_for(Arch.AARCH64)
+    project.write("a.py", "import os; print(os.path.exists('/usr/bin/python3'))")
+    before = {each["Id"] for each in engine.images(filters={"label": "crashmatrix.recipe"})}
+    cell = project.cell("a.py", *INSIDE, "--arch", "arm64", env={"CRASHMATRIX_BASE_IMAGE": base})
+    for image in engine.images(filters={"label": "crashmatrix.recipe"}):
+        on_base = engine.inspect_image(base)["Id"] in {each["Id"] for each in engine.history(image)}
+        if on_base and image["Id"] not in before:
+            engine.remove_image(image["Id"], force=True)
+    assert cell["stdout"] == "True\n", cell
+
+
 def test_an_image_that_is_not_what_was_asked_for_is_an_error(project, image_for):
     project.write("a.py", "")
     cell = project.cell("a.py", "--image", image_for(host_arch()), "--libc", "musl", status=3)

@@ -4,8 +4,6 @@ import os
 import re
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from crashmatrix.errors import UsageError
 from crashmatrix.specs import split_revision
 
@@ -19,6 +17,8 @@ def is_local(requirement: str) -> bool:
 
 
 def name_of(requirement: str) -> str:
+    from packaging.utils import canonicalize_name  # slow to import, and most runs have no need
+
     match = _NAME.match(requirement)
     return canonicalize_name(match[0]) if match else requirement
 

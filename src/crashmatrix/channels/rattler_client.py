@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 import rattler
 from rattler import exceptions
+from rattler.networking import CacheAction
 
 from crashmatrix.channels.conda import Package, subdir
 from crashmatrix.errors import HarnessError, Outage, Unsupported
@@ -27,11 +28,12 @@ class RattlerClient:
         self._workspace = workspace
         settings = workspace.settings
         self._channels = [settings.conda_channel]
+        # By default it trusts its own copy of the index for as long as the server allows.
+        online: CacheAction = "no-cache" if settings.refresh else "cache-or-fetch"
+        cache_action: CacheAction = "force-cache-only" if settings.offline else online
         self._gateway = rattler.Gateway(
             cache_dir=workspace.store.downloads("conda-index"),
-            default_config=rattler.SourceConfig(
-                cache_action="force-cache-only" if settings.offline else "cache-or-fetch"
-            ),
+            default_config=rattler.SourceConfig(cache_action=cache_action),
             client=rattler.Client.default_client(max_retries=1, timeout=settings.network_timeout),
         )
         self._downloader = rattler.Client.default_client(

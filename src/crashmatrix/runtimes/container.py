@@ -5,6 +5,7 @@ import os
 import resource
 import socket
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,11 @@ class _ContainerLink:
         self._said = bytearray()
         self._pending = bytearray()
         with engine_errors("starting a container"):
-            self._id = self._api.create_container(**options)["Id"]
+            created = self._api.create_container(**options)
+            self._id = created["Id"]
+            # A cap that the kernel does not support is dropped with no more than this.
+            for warning in created.get("Warnings") or ():
+                workspace.once(warning, partial(workspace.progress.note, f"the engine: {warning}"))
             try:
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 self._stream: Any = self._api.attach_socket(self._id, params=streams)

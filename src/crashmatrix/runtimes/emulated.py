@@ -63,8 +63,12 @@ class EmulatedRuntime:
 
     def _supervised(self, job: Job) -> Job:
         launcher = self._launcher(job)
-        if job.preload:
-            launcher += ("-E", f"LD_PRELOAD={job.preload}")
+        if preload := job.preload:
+            # QEMU splits this option at commas, and the loader splits the value at spaces and colons.
+            if re.search("[ ,:]", preload):
+                job = replace(job, copies=job.copies | {"../preload.so": preload})
+                preload = "../preload.so"
+            launcher += ("-E", f"LD_PRELOAD={preload} {job.env.get('LD_PRELOAD', '')}".strip())
         return replace(
             job,
             # The supervisor can start a script or find a name on PATH; this works untraced too.
