@@ -38,7 +38,7 @@ def cell(outcome="pass", python="3.12", ran=None, *, repro="bug", case="default"
         "environment": None if outcome.skipped else environment,
         "counts": {} if outcome.skipped else {outcome: 1},
         "verdict": Verdict.SKIPPED if outcome.skipped else passed,
-        "frames": tuple(Frame(function=name, module="python3") for name in stack),
+        "frames": tuple(Frame(function=name, module="extension.so") for name in stack),
         "path": "bug.py",
         "rerun": f"crashmatrix run bug.py --python {ran}{'t' * environment.free_threaded}",
     } | more

@@ -212,7 +212,7 @@ def test_the_grid_fits_100_columns_and_shows_every_cell(repros, releases):
 def test_a_long_or_wide_name_keeps_the_grid_aligned():
     text = table(run_of(cell(repro="x" * 50), cell("abort", repro="クラッシュ")))
     assert [line.rstrip() for line in text.splitlines()[2:5]] == [
-        "x" * 40 + " pass",
-        "x" * 10,
-        "クラッシュ" + " " * 31 + "abort!",
+        "x" * 48 + " pass",
+        "x" * 2,
+        "クラッシュ" + " " * 39 + "abort!",
     ]

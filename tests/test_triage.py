@@ -115,7 +115,7 @@ def test_a_report_is_triaged_in_containers_and_saved(project, engine):
             ["--python", "3.12.1"],
             "segfault: bytesiobuf_releasebuffer",
         ),
-        (["cat"], ["--python", "3.12.2"], "segfault: _PyFrame_IsIncomplete"),
+        (["cat"], ["--python", "3.12.2"], "segfault: PyFrame_GetBack"),
         (["extension"], ["--python", "3.11.2", "--build", "debug"], "datastack_top"),
         (["cython"], ["--python", "3.11.1", "--env", "PYTHONMALLOC=debug"], "PyFrame_GetBack"),
     ],

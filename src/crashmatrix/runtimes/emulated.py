@@ -64,7 +64,7 @@ class EmulatedRuntime:
     def _supervised(self, job: Job) -> Job:
         launcher = self._launcher(job)
         if preload := job.preload:
-            # QEMU splits this option at commas, and the loader splits the value at spaces and colons.
+            # QEMU splits this option at commas, and the loader its value at spaces and colons.
             if re.search("[ ,:]", preload):
                 job = replace(job, copies=job.copies | {"../preload.so": preload})
                 preload = "../preload.so"
