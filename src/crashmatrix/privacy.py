@@ -29,9 +29,10 @@ def without_addresses(text: str) -> str:
 
 def shareable_path(path: Path) -> str:
     """A path that works again from this folder and does not name the user's home."""
-    path = Path(os.path.abspath(path))
-    above_home = path.is_relative_to(Path.home()) and not Path.cwd().is_relative_to(Path.home())
-    if path.is_relative_to(Path.cwd()) and not above_home:
-        relative = str(path.relative_to(Path.cwd()))
+    absolute, here = os.path.abspath(path), os.getcwd()
+    shortened = _home().sub("~", absolute, count=1)
+    above_home = shortened != absolute and not _home().match(here)
+    if f"{absolute}/".startswith(f"{here.rstrip('/')}/") and not above_home:
+        relative = absolute[len(here) :].lstrip("/") or "."
         return f"./{relative}" if relative.startswith(("-", "~")) else relative
-    return _home().sub("~", str(path), count=1)
+    return shortened

@@ -39,6 +39,9 @@ class PythonSpec(msgspec.Struct, frozen=True):
 
         With `unreleased`, a series that has no final release gives its newest pre-release.
         """
+        if self.kind is Kind.RELEASE:
+            exact = Version(next(iter(self.specifier)).version)
+            return [exact] if exact in releases else []
         known = sorted({each for each in releases if each >= OLDEST_SUPPORTED})
         if self.kind is Kind.PRERELEASE:
             return [newest for newest in known[-1:] if newest.is_prerelease]

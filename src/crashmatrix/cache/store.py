@@ -21,8 +21,6 @@ from crashmatrix.cache import manifest
 from crashmatrix.errors import HarnessError
 from crashmatrix.progress import Progress
 
-_RECHECK_SECONDS = 2.0
-
 
 class Entry(msgspec.Struct, frozen=True):
     path: Path
@@ -146,9 +144,12 @@ class Store:
             return False
         return True
 
-    def discard_damaged(self, entries: Iterable[Path], *, thorough: bool) -> bool:
-        """Throw out those of `entries` that have changed since they were made; say if any had."""
-        damaged = [path for path in entries if not self._looks_whole(path, thorough=thorough)]
+    def discard_damaged(self, entries: Iterable[Path], max_age: float | None) -> bool:
+        """Throw out those of `entries` that have changed since they were made; say if any had.
+
+        With `max_age`, all their files are checked, unless they were so many seconds ago.
+        """
+        damaged = [path for path in entries if not self._looks_whole(path, max_age)]
         for path in damaged:
             with self.exclusively(f"{path.parent.name}-{path.name}"):
                 # Another thread or run may have made it again in the meantime.
@@ -162,10 +163,10 @@ class Store:
                 os.close(self._leases)
                 self._leases = None
 
-    def _looks_whole(self, path: Path, *, thorough: bool) -> bool:
+    def _looks_whole(self, path: Path, max_age: float | None) -> bool:
         if path in self._vital and manifest.unchanged(path, self._vital[path]):
             checked = self._checked.get(path)
-            if not thorough or (checked and time.monotonic() - checked < _RECHECK_SECONDS):
+            if max_age is None or (checked and time.monotonic() - checked < max_age):
                 return True
         return self._intact(path)
 

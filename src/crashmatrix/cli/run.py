@@ -55,6 +55,7 @@ def command(**flags: Any) -> int:
     shard = Shard.parse(flags["shard"]) if flags["shard"] else None
     selection, cell_options = options.selection_from(flags), options.options_from(flags)
     with options.open_workspace(flags) as workspace:
+        workspace.host.start_ahead(min(flags["jobs"], 2))
         if flags["pins"]:
             from crashmatrix.plan.pins import plan_from_pins
 

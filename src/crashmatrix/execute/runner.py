@@ -26,8 +26,8 @@ from crashmatrix.workspace import Workspace
 
 # Of many repeats, so many crashes are unwound, to see whether the signature drifts.
 _UNWOUND_REPEATS = 5
-# What a damaged cache entry can look like, beyond the files that are checked on every use.
-_SUSPICIOUS = (Outcome.FAIL, Outcome.ABORT, Outcome.BUILD_ERROR, Outcome.ERROR)
+# How long a check of all an entry's files holds, where cells can and cannot write to the cache.
+_TRUSTED_SECONDS = {False: 2.0, True: 60.0}
 
 
 class Runner:
@@ -61,10 +61,11 @@ class Runner:
         for _ in range(2):
             prepared = Prepared()
             result, protected = self._attempt(cell, prepared)
-            thorough = result.outcome in _SUSPICIOUS or result.signal == "SIGBUS"
+            thorough = _may_be_damage(result)
             if protected and not thorough:
                 return result
-            if not store.discard_damaged(prepared.entries, thorough=thorough):
+            max_age = _TRUSTED_SECONDS[protected] if thorough else None
+            if not store.discard_damaged(prepared.entries, max_age):
                 return result
             self.workspace.provisioned.forget()
         changed = HarnessError("the repro, or something beside it, keeps changing the cache")
@@ -138,6 +139,14 @@ class Runner:
             seconds=round(report.seconds, 4),
         )
         return result, report
+
+
+def _may_be_damage(result: CellResult) -> bool:
+    """What a damaged entry can look like, beyond the files that are checked on every use."""
+    if result.outcome is Outcome.ABORT:
+        return result.message.lower().startswith(("init", "py_init"))
+    failed = result.outcome in (Outcome.FAIL, Outcome.BUILD_ERROR, Outcome.ERROR)
+    return failed or result.signal == "SIGBUS"
 
 
 def _control_key(cell: Cell) -> Hashable:

@@ -30,11 +30,14 @@ def cpython_builds(builds: Sequence[conda.Package], *, free_threaded: bool) -> l
 
 class CondaForge:
     def releases(self, workspace: Workspace, target: Target) -> list[Version]:
-        versions = set()
-        for text in {package.version for package in self._builds(workspace, target)}:
-            with suppress(InvalidVersion):
-                versions.add(Version(text))
-        return sorted(versions)
+        def parse() -> list[Version]:
+            versions = set()
+            for text in {package.version for package in self._builds(workspace, target)}:
+                with suppress(InvalidVersion):
+                    versions.add(Version(text))
+            return sorted(versions)
+
+        return list(workspace.once(("conda-forge releases", target), parse))
 
     def install(
         self, workspace: Workspace, release: str, target: Target, runtime: Runtime
@@ -69,7 +72,10 @@ class CondaForge:
         if target.build is not Build.RELEASE or target.libc is not Libc.GLIBC or target.configure:
             raise Unavailable("has only release builds for glibc")
         builds = conda.builds_of(workspace, "python", target.arch)
-        return cpython_builds(builds, free_threaded=target.free_threaded)
+        return workspace.once(
+            ("conda-forge builds", target),
+            lambda: cpython_builds(builds, free_threaded=target.free_threaded),
+        )
 
 
 def _installation(entry: Entry) -> Installation:

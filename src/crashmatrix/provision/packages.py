@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from packaging.utils import canonicalize_name
 
 from crashmatrix.build.toolchain import build_variables
 from crashmatrix.channels import uv
@@ -98,7 +97,7 @@ class _Installer:
             for each in requirements
             if is_local(each)
         ]
-        local = {canonicalize_name(wheel.name.split("-")[0]): wheel for wheel in wheels}
+        local = {name_of(wheel.name.split("-")[0]): wheel for wheel in wheels}
         others = [each for each in requirements if not (is_local(each) or name_of(each) in local)]
         return (*others, *(f"{name} @ {wheel.as_uri()}" for name, wheel in local.items()))
 
@@ -152,8 +151,8 @@ class _Installer:
         for record in sorted(site.glob("*.dist-info")):
             name, _, version = record.stem.rpartition("-")
             tag = re.search(r"^Tag: (\S+)", (record / "WHEEL").read_text(errors="replace"), re.M)
-            versions[canonicalize_name(name)] = version
-            builds[canonicalize_name(name)] = f"{version} {tag[1] if tag else ''}".strip()
+            versions[name_of(name)] = version
+            builds[name_of(name)] = f"{version} {tag[1] if tag else ''}".strip()
         return {"versions": versions, "builds": builds}
 
     def _site(self, folder: Path) -> Path:

@@ -85,6 +85,10 @@ class HostRuntime:
     def run(self, job: Job) -> Report:
         return self._programs.run(job)
 
+    def start_ahead(self, count: int) -> None:
+        with suppress(OSError):  # said by the cell that needs one
+            self._programs.start_ahead(count)
+
     def run_writing(self, job: Job, folder: Path) -> Report:
         return self._tools.run(job)
 

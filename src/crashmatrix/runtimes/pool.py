@@ -63,6 +63,12 @@ class SupervisorPool:
             self._limit = (self._limit or 0) + 1
             self._changed.notify()
 
+    def start_ahead(self, count: int) -> None:
+        """They take a moment to start, which can pass while the run is being planned."""
+        supervisors = [self._start_one() for _ in range(count)]
+        with self._changed:
+            self._idle += supervisors
+
     def run(self, job: Job) -> Report:
         with self._changed:
             self._changed.wait_for(lambda: self._limit is None or self._busy < self._limit)

@@ -1,5 +1,6 @@
 """The supervisor's main loop."""
 
+import gc
 import json
 import os
 import resource
@@ -16,6 +17,8 @@ _STACK_BYTES = 8 << 20
 
 def main() -> None:
     """The one argument, if given, is a folder that programs must not be able to change."""
+    # A collection would touch every object, and each touched page is copied after a fork.
+    gc.freeze()
     wakeup = _prepare_process()
     protected = len(sys.argv) > 1 and kernel.make_read_only(sys.argv[1])
     oom_counter = kernel.find_oom_counter()
