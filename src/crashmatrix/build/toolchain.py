@@ -124,7 +124,7 @@ def _in_container(
     return Toolchain(
         runtime=runtime,
         command=(command,),
-        identity=image.id,
+        identity=runtime.identity,
         env=runtime.env,
         has_openmp=not musl_recipe,
     )

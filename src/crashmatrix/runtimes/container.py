@@ -98,7 +98,8 @@ class ContainerRuntime:
         self.kit = kit
         self._foreign = foreign
         self._inputs = inputs
-        self.identity = image.id
+        # A recipe's name holds its hash, so what was built in it outlasts the engine's images.
+        self.identity = image.name if image.from_recipe else image.id
         self.env = image.env
         # Environments on the same image share its containers, and each adds one to their number.
         self._pool = workspace.provisioned(("containers", image.id, kit, inputs), self._new_pool)
