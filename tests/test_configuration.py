@@ -43,6 +43,7 @@ def repro_with(project, config):
         ("timeout = nan", "timeout", "above 0"),
         ('repeat = "3"', "repeat", "whole number"),
         ("env = 3", "env", "table"),
+        ('title =\xa0"x"', "line 1", r"title =\xa0"),
         ("requires-python = 3.11.1", "line 1", "quotes"),
         ("#" * (1 << 20) + "\n", "larger than", "1 MiB"),
         ('title = "x"'.encode("utf-16"), "not UTF-8", "save it again"),
@@ -97,6 +98,11 @@ def test_a_wrong_matrix_exits_2_before_anything_runs(project, entry, said):
 def test_wrong_usage_exits_2(project, arguments, said):
     project.write("a.py", "")
     assert said in project.crashmatrix("run", *arguments.split(), status=2).stderr
+
+
+def test_an_empty_matrix_is_not_taken_for_none(project):
+    with pytest.raises(UsageError, match="the file is empty"):
+        load_matrix(project.write("matrix.toml", ""))
 
 
 def test_a_matrix_as_people_save_it(project):

@@ -58,6 +58,8 @@ class Selected(msgspec.Struct, frozen=True):
 def load_matrix(path: Path) -> Matrix:
     with tables.located(path):
         matrix = tables.convert(tables.read_toml(path), Matrix)
+        if not (matrix.sets or matrix.providers):
+            raise UsageError("the file is empty; add a [[sets.default]] entry, or remove it")
         providers.check_names(matrix.providers, "providers")
         for name, entries in matrix.sets.items():
             for index, entry in enumerate(entries):

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 import shlex
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -70,8 +71,12 @@ def parse_toml(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text, parse_float=_Float)
     except tomllib.TOMLDecodeError as error:
+        # Shown with escapes, since the cause is often a character that looks like another.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1].strip(" \t\r")[:80]
         raise UsageError(
-            f'not valid TOML: {error}; text and versions need straight quotes, as in "3.11.1"'
+            f"not valid TOML: {error}: {line!a}; "
+            'use plain spaces and line ends, and straight quotes around text, as in "3.11.1"'
         ) from None
     except (RecursionError, ValueError):
         raise UsageError("not valid TOML: a value is too large or nested too deeply") from None
