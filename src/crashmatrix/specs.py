@@ -34,13 +34,17 @@ class PythonSpec(msgspec.Struct, frozen=True):
     specifier: SpecifierSet
     free_threaded: bool
 
+    @property
+    def exact(self) -> Version | None:
+        """The one release that it names, if it does."""
+        return Version(next(iter(self.specifier)).version) if self.kind is Kind.RELEASE else None
+
     def select(self, releases: Iterable[Version], *, unreleased: bool = False) -> list[Version]:
         """Those of `releases` that the spec stands for, oldest first.
 
         With `unreleased`, a series that has no final release gives its newest pre-release.
         """
-        if self.kind is Kind.RELEASE:
-            exact = Version(next(iter(self.specifier)).version)
+        if exact := self.exact:
             return [exact] if exact in releases else []
         known = sorted({each for each in releases if each >= OLDEST_SUPPORTED})
         if self.kind is Kind.PRERELEASE:

@@ -106,7 +106,7 @@ class Resolver:
 
     def _by_version(self, request: Request, spec: PythonSpec) -> list[Choice]:
         target, names = target_of(request), self._candidates(request)
-        exact = Version(next(iter(spec.specifier)).version) if spec.kind is Kind.RELEASE else None
+        exact = spec.exact
         listed: dict[str, list[Version]] = {}
         reasons: list[str] = []
         outage: Outage | None = None
