@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Self
 
+from crashmatrix.cache.inspector import Inspector
 from crashmatrix.cache.listings import Listings
 from crashmatrix.cache.store import Store
 from crashmatrix.once import Once
@@ -17,6 +18,7 @@ class Workspace:
         self.settings = settings
         self.progress = progress or Progress()
         self.store = Store(settings.cache_dir, self.progress)
+        self.inspector = Inspector(self.store)
         self.listings = Listings(settings, self.progress)
         self.host = HostRuntime(settings.cache_dir)
         # For version lists and connections, which stay as they are for the whole invocation.
@@ -29,6 +31,7 @@ class Workspace:
         self.compiler_launcher: tuple[str, ...] = ()
         self._resources = ExitStack()
         self.on_close(self.store.close)
+        self.on_close(self.inspector.close)
         self.on_close(self.host.close)
 
     def on_close(self, release: Callable[[], object]) -> None:

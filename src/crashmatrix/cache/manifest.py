@@ -4,17 +4,24 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-# Relative path to size and modification time. Whole seconds survive a CI cache's tar file.
-Manifest = dict[str, tuple[int, int]]
+# Size, and modification time in nanoseconds.
+Stamp = tuple[int, int]
+# By relative path.
+Manifest = dict[str, Stamp]
 
 _SMALL_ENTRY = 64
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, int(status.st_mtime)
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_mtime_ns
 
 
-def _files(folder: str, prefix: str = "") -> Iterator[tuple[str, tuple[int, int]]]:
+def _same(found: Stamp | None, listed: Stamp) -> bool:
+    """A CI cache's tar file may have cut the time to whole seconds."""
+    return found == listed or found == (listed[0], listed[1] - listed[1] % 10**9)
+
+
+def _files(folder: str, prefix: str = "") -> Iterator[tuple[str, Stamp]]:
     with os.scandir(folder) as items:
         for item in items:
             if item.is_dir(follow_symlinks=False):
@@ -51,7 +58,7 @@ def vital_part(root: Path, manifest: Manifest) -> Manifest:
 
 def unchanged(root: Path, stamps: Manifest) -> bool:
     try:
-        return all(_stamp(os.stat(f"{root}/{name}")) == stamp for name, stamp in stamps.items())
+        return all(_same(_stamp(os.stat(f"{root}/{name}")), each) for name, each in stamps.items())
     except OSError:
         return False
 
@@ -63,6 +70,7 @@ def intact(root: Path, manifest: Manifest) -> bool:
     except OSError:
         return False
     return all(
-        "__pycache__/" in name and (name not in found or found[name][1] != stamp[1])
+        "__pycache__/" in name and (name not in found or found[name][1] > stamp[1])
         for name, stamp in manifest.items() - found.items()
+        if not _same(found.get(name), stamp)
     ) and all("__pycache__/" in name for name in found.keys() - manifest.keys())

@@ -9,8 +9,7 @@ import hashlib
 import os
 import shutil
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -52,9 +51,33 @@ def seal_of(entry: Path) -> Path:
     return entry.with_suffix(".seal")
 
 
+def _list_of(entry: Path) -> Path:
+    return entry.with_suffix(".files")
+
+
+def files_of(entry: Path) -> manifest.Manifest:
+    return msgspec.json.decode(_list_of(entry).read_bytes(), type=manifest.Manifest)
+
+
+def made_at(entry: Path) -> int | None:
+    """Tells one making of an entry from the next. None while it is not there."""
+    try:
+        return os.stat(f"{entry}.files").st_mtime_ns
+    except OSError:
+        return None
+
+
+def is_intact(entry: Path) -> bool:
+    """The slow check, of every file."""
+    try:
+        return manifest.intact(entry, files_of(entry))
+    except (OSError, msgspec.DecodeError):
+        return False
+
+
 def remove_entry(entry: Path) -> None:
     seal_of(entry).unlink(missing_ok=True)
-    entry.with_suffix(".files").unlink(missing_ok=True)
+    _list_of(entry).unlink(missing_ok=True)
     shutil.rmtree(entry, ignore_errors=True)
 
 
@@ -64,7 +87,6 @@ class Store:
         self.root = cache_dir / "store"
         self._progress = progress
         self._vital: dict[Path, manifest.Manifest] = {}
-        self._checked: dict[Path, float] = {}
         self._guard = threading.Lock()
         self._leases: int | None = None
 
@@ -144,41 +166,21 @@ class Store:
             return False
         return True
 
-    def discard_damaged(self, entries: Iterable[Path], max_age: float | None) -> bool:
-        """Throw out those of `entries` that have changed since they were made; say if any had.
+    def looks_whole(self, path: Path) -> bool:
+        """The quick check, of an entry that this run has opened."""
+        return path in self._vital and manifest.unchanged(path, self._vital[path])
 
-        With `max_age`, all their files are checked, unless they were so many seconds ago.
-        """
-        damaged = [path for path in entries if not self._looks_whole(path, max_age)]
-        for path in damaged:
-            with self.exclusively(f"{path.parent.name}-{path.name}"):
-                # Another thread or run may have made it again in the meantime.
-                if not (self._open(path) and self._intact(path)):
-                    self._discard(path)
-        return bool(damaged)
+    def discard_if_damaged(self, path: Path) -> None:
+        with self.exclusively(f"{path.parent.name}-{path.name}"):
+            # Another thread or run may have made it again in the meantime.
+            if not (self._open(path) and is_intact(path)):
+                self._discard(path)
 
     def close(self) -> None:
         with self._guard:
             if self._leases is not None:
                 os.close(self._leases)
                 self._leases = None
-
-    def _looks_whole(self, path: Path, max_age: float | None) -> bool:
-        if path in self._vital and manifest.unchanged(path, self._vital[path]):
-            checked = self._checked.get(path)
-            if max_age is None or (checked and time.monotonic() - checked < max_age):
-                return True
-        return self._intact(path)
-
-    def _intact(self, path: Path) -> bool:
-        try:
-            listed = path.with_suffix(".files").read_bytes()
-            whole = manifest.intact(path, msgspec.json.decode(listed, type=manifest.Manifest))
-        except (OSError, msgspec.DecodeError):
-            return False
-        if whole:
-            self._checked[path] = time.monotonic()
-        return whole
 
     def _open(self, path: Path) -> Entry | None:
         try:
@@ -189,17 +191,20 @@ class Store:
         if moved or not path.is_dir():
             return None
         if not manifest.unchanged(path, seal.vital):
-            return self._seal(path, seal.info) if self._intact(path) else None
+            return self._seal(path, seal.info, files_of(path)) if is_intact(path) else None
         self._vital[path] = seal.vital
         with suppress(OSError):
             seal_of(path).touch()  # pruning goes by the time of last use
         return Entry(path, seal.info)
 
-    def _seal(self, path: Path, info: dict[str, Any]) -> Entry:
+    def _seal(
+        self, path: Path, info: dict[str, Any], files: manifest.Manifest | None = None
+    ) -> Entry:
         try:
-            files = manifest.survey(path)
+            if files is None:
+                files = manifest.survey(path)
+                write_atomically(_list_of(path), msgspec.json.encode(files))
             vital = manifest.vital_part(path, files)
-            write_atomically(path.with_suffix(".files"), msgspec.json.encode(files))
             encoded = msgspec.json.encode(_Seal(info, vital, str(path)))
             write_atomically(seal_of(path), encoded)
         except OSError as error:
@@ -210,5 +215,4 @@ class Store:
     def _discard(self, path: Path) -> None:
         self._progress.note(f"the cache entry {path.parent.name}/{path.name} is damaged; remaking")
         self._vital.pop(path, None)
-        self._checked.pop(path, None)
         remove_entry(path)

@@ -26,8 +26,6 @@ from crashmatrix.workspace import Workspace
 
 # Of many repeats, so many crashes are unwound, to see whether the signature drifts.
 _UNWOUND_REPEATS = 5
-# How long a check of all an entry's files holds, where cells can and cannot write to the cache.
-_TRUSTED_SECONDS = {False: 2.0, True: 60.0}
 
 
 class Runner:
@@ -57,33 +55,34 @@ class Runner:
 
     def _checked(self, cell: Cell) -> CellResult:
         """A result counts only if the cache entries behind it were whole."""
-        store = self.workspace.store
         for _ in range(2):
             prepared = Prepared()
-            result, protected = self._attempt(cell, prepared)
-            thorough = _may_be_damage(result)
-            if protected and not thorough:
-                return result
-            max_age = _TRUSTED_SECONDS[protected] if thorough else None
-            if not store.discard_damaged(prepared.entries, max_age):
+            if result := self._attempt(cell, prepared):
                 return result
             self.workspace.provisioned.forget()
         changed = HarnessError("the repro, or something beside it, keeps changing the cache")
         return self._finished(cell, _stopped(_blank(cell, prepared), changed), None)
 
-    def _attempt(self, cell: Cell, prepared: Prepared) -> tuple[CellResult, bool]:
-        report = None
+    def _attempt(self, cell: Cell, prepared: Prepared) -> CellResult | None:
+        inspector = self.workspace.inspector
+        report = marks = None
         try:
             try:
                 job = prepare(self.workspace, cell, prepared)
             except OSError as error:
                 raise HarnessError(f"cannot prepare the cell: {error}") from error
             assert prepared.interpreter is not None
+            marks = inspector.before(prepared.entries)
             runtime = prepared.interpreter.runtime
             result, report = self._measure(cell, _blank(cell, prepared), runtime, job)
         except CellStopped as stop:
             result = _stopped(_blank(cell, prepared), stop)
-        return self._finished(cell, result, report), report is None or report.cache_protected
+        spoiled = inspector.spoiled(
+            marks or inspector.before(prepared.entries),
+            exposed=report is not None and not report.cache_protected,
+            suspect=_may_be_damage(result),
+        )
+        return None if spoiled else self._finished(cell, result, report)
 
     def _finished(self, cell: Cell, result: CellResult, report: Report | None) -> CellResult:
         result = redacted(judge(result, cell.case.expect), report, self.workspace.settings)
