@@ -14,6 +14,10 @@ from crashmatrix.record import read_run
 
 ONE = ("--python", "3.11.2")
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
+SUPERVISOR = (
+    "import os, re, sys, time; "
+    "pid = int(re.search(r'TracerPid:\\s*(\\d+)', open('/proc/self/status').read())[1])"
+)
 
 
 def in_namespace(project, setup):
@@ -97,10 +101,19 @@ def test_a_signal_during_a_build(project, number):
 
 
 def test_a_repro_that_kills_the_supervisor_is_an_error_and_the_run_goes_on(project):
-    project.write("repros/a.py", "import os, time; os.kill(os.getppid(), 9); time.sleep(600)")
+    project.write("repros/a.py", f"{SUPERVISOR}; os.kill(pid, 9); time.sleep(600)")
     project.write("repros/b.py", "")
     outcomes = [cell["outcome"] for cell in project.cells(*ONE, "-j1", status=3)]
     assert outcomes == ["error", "pass"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGABRT])
+def test_a_repro_that_signals_its_parent_keeps_its_outcome_and_so_does_the_next(project, number):
+    project.write("repros/a.py", f"import os; os.kill(os.getppid(), {number:d}); os._exit(4)")
+    project.write("repros/b.py", "import os\nif not os.fork(): os.abort()\nos.wait()")
+    project.write("repros/c.py", "")
+    cells = project.cells(*ONE, "-j1", "--no-backtrace")
+    assert [cell["outcome"] for cell in cells] == ["fail", "abort", "pass"]
 
 
 def test_a_repro_that_stops_itself_times_out(project):
@@ -111,13 +124,12 @@ def test_a_repro_that_stops_itself_times_out(project):
 def test_the_harness_stays_small_beside_a_gigabyte_of_output(project):
     project.write(
         "a.py",
-        """
-        import os, re, sys
+        f"""
+        {SUPERVISOR}
         for _ in range(1024):
             os.write(1, b"x" * (1 << 20))
-        pid = os.getppid()
         for _ in ("supervisor", "harness"):
-            status = open(f"/proc/{pid}/status").read()
+            status = open(f"/proc/{{pid}}/status").read()
             print(re.search(r"VmHWM:\\s*(\\d+)", status)[1], file=sys.stderr)
             pid = re.search(r"PPid:\\s*(\\d+)", status)[1]
         """,
@@ -197,22 +209,30 @@ class TestOwnCache:
         assert project.cell("a.py", *ONE, status=0)["stdout"] == "1\n"
 
     @pytest.mark.parametrize("namespaces", [True, False])
+    @pytest.mark.parametrize("first", [True, False])
+    @pytest.mark.parametrize("victim", ["site-packages/sitecustomize.py", "json/tool.py"])
     def test_a_repro_that_writes_into_its_prefix_does_not_reach_later_cells(
-        self, project, prefix, namespaces
+        self, project, prefix, namespaces, first, victim
     ):
-        project.write(
-            "repros/a.py",
-            """
-            import site
-            with open(site.getsitepackages()[0] + "/sitecustomize.py", "w") as file:
-                file.write("import os; os.abort()")
-            """,
-        )
-        project.write("repros/b.py", "")
+        target = str(prefix / "lib/python3.11" / victim)
+        project.write("repros/b.py", f"open({target!r}, 'a').write('import os; os.abort()')")
+        project.write("repros/c.py", "import json.tool")
+        if not first:
+            project.write("repros/a.py", "")
         limits = "true" if namespaces else "echo 0 | tee /proc/sys/user/max_mnt_namespaces >&2"
-        writer, later = in_namespace(project, limits).cells(*ONE, "-j1")
+        *_, writer, later = in_namespace(project, limits).cells(*ONE, "-j1")
         assert writer["outcome"] == ("fail" if namespaces else "error"), writer
         assert later["outcome"] == "pass"
+
+    def test_a_cell_whose_interpreter_is_remade_under_it_is_run_again(self, project, prefix):
+        project.write("b.py", waits_for_go(project)[0])
+        with project.start("run", "b.py", *ONE, "--json", "--timeout", "300") as run:
+            wait_until(lambda: list(project.path.glob("started*")), "it runs")
+            shutil.rmtree(prefix)
+            project.cell("a.py", *ONE, status=0)
+            project.write("go", "")
+            (cell,) = json.loads(run.communicate()[0])["cells"]
+        assert (cell["outcome"], len(list(project.path.glob("started*")))) == ("pass", 2)
 
     def test_clearing_the_cache_during_a_run_spares_what_it_uses(self, project, prefix):
         project.write("b.py", waits_for_go(project)[0])

@@ -6,12 +6,21 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from . import guest_exec, kernel
+from .spawner import Spawner
 
 
 def start(
-    job: dict[str, Any], env: dict[str, str], folder: str, outputs: tuple[int, int]
-) -> tuple[int, bool, int]:
-    """Return the process id, whether it is traced, and a pipe that tells of a failed exec."""
+    spawner: Spawner,
+    job: dict[str, Any],
+    env: dict[str, str],
+    folder: str,
+    outputs: tuple[int, int],
+) -> tuple[int, bool, int | None]:
+    """Return the process id, whether it is traced, and any pipe that tells of a failed exec."""
+    quick = job["trace"] and not job["emulator"] and "/" in job["argv"][0]
+    if quick and (pid := spawner.spawn(job["argv"], env, folder, outputs)):
+        return pid, True, None
+    spawner.stop()
     gate, release = os.pipe()
     failure, tell = os.pipe()
     try:
@@ -21,9 +30,7 @@ def start(
             _become(job, env, folder, outputs, gate, tell)
         # The child waits at the gate, so that not even its first fork escapes.
         traced = job["trace"] and kernel.seize(pid)
-        # When memory runs out, the kernel should pick the program and not the harness.
-        with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
-            score.write(b"1000")
+        kernel.kill_first_for_memory(pid)
         os.write(release, b"traced" if traced else b"free")
     except OSError:
         os.close(failure)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import kernel, scratch
+from .spawner import Spawner
 from .watch import HarnessGone, Watch
 
 _STACK_BYTES = 8 << 20
@@ -23,12 +24,13 @@ def main() -> None:
     protected = len(sys.argv) > 1 and kernel.make_read_only(sys.argv[1])
     oom_counter = kernel.find_oom_counter()
     root = scratch.make_root()
+    spawner = Spawner()
     try:
         _send({"root": root, "protected": protected})
         for number, line in enumerate(sys.stdin.buffer):
             home = f"{root}/{number % 10**6:06}"
             try:
-                report = _run(json.loads(line), home, wakeup, oom_counter)
+                report = _run(json.loads(line), home, wakeup, spawner, oom_counter)
             except OSError as error:
                 report = {"failure": str(error)}
             finally:
@@ -37,6 +39,7 @@ def main() -> None:
     except (HarnessGone, BrokenPipeError):
         pass
     finally:
+        spawner.stop()
         scratch.remove(root)
     os._exit(0)
 
@@ -65,7 +68,9 @@ def _prepare_process() -> int:
     return reader
 
 
-def _run(job: dict[str, Any], home: str, wakeup: int, oom_counter: str | None) -> dict[str, Any]:
+def _run(
+    job: dict[str, Any], home: str, wakeup: int, spawner: Spawner, oom_counter: str | None
+) -> dict[str, Any]:
     folder = job["cwd"] or f"{home}/repro{'x' * job['padding']}"
     os.mkdir(home)
     if not job["cwd"]:
@@ -74,7 +79,7 @@ def _run(job: dict[str, Any], home: str, wakeup: int, oom_counter: str | None) -
     env = {"HOME": home, "TMPDIR": home, **job["env"]}
 
     kills_before = kernel.oom_kills(oom_counter)
-    report = Watch(job, home, wakeup).run(folder, env)
+    report = Watch(job, home, wakeup, spawner).run(folder, env)
     if report["exit_code"] != 0 and scratch.is_full(home):
         return {"failure": "the disk that holds the scratch folder is full"}
     report["out_of_memory"] = report.pop("killed") and kernel.oom_kills(oom_counter) > kills_before

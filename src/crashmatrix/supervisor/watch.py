@@ -14,6 +14,7 @@ from typing import Any
 from . import guest_exec, kernel, launch
 from .crashes import CRASH_SIGNALS, Crashes
 from .output import Output
+from .spawner import Spawner
 from .stacks import hung_stacks
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -25,7 +26,8 @@ class HarnessGone(Exception):
 
 
 class Watch:
-    def __init__(self, job: dict[str, Any], home: str, wakeup: int) -> None:
+    def __init__(self, job: dict[str, Any], home: str, wakeup: int, spawner: Spawner) -> None:
+        self._spawner = spawner
         self._job = job
         self._wakeup = wakeup
         self._stdout = Output(job["keep"])
@@ -35,6 +37,7 @@ class Watch:
         self._pid = 0
         self._status: int | None = None
         self._killed = False
+        self._alone = True
 
     def run(self, folder: str, env: dict[str, str]) -> dict[str, Any]:
         outputs = (self._stdout, self._stderr)
@@ -43,18 +46,20 @@ class Watch:
         started = time.monotonic()
         try:
             try:
-                self._pid, traced, failure = launch.start(self._job, env, folder, writers)
+                self._pid, traced, failure = launch.start(
+                    self._spawner, self._job, env, folder, writers
+                )
             finally:
                 for writer in writers:
                     os.close(writer)
-            descriptors.append(failure)
+            descriptors += filter(None, [failure])
             if traced:
                 self._tracees.add(self._pid)
             try:
                 report = self._follow(started)
             finally:
-                launch.end_everything(self._pid, self._tracees)
-            if reason := os.read(failure, 4096):
+                self._clean_up()
+            if failure and (reason := os.read(failure, 4096)):
                 raise OSError(reason.decode())
             for output in outputs:
                 output.drain()
@@ -67,6 +72,14 @@ class Watch:
             "stdout": self._stdout.text(),
             "stderr": self._stderr.text(),
         }
+
+    def _clean_up(self) -> None:
+        """The spawner is kept only after a program that is known to have started nothing."""
+        if not (
+            self._spawner.pid and self._alone and self._status is not None and not self._killed
+        ):
+            self._spawner.stop()
+            launch.end_everything(self._pid, self._tracees)
 
     def _follow(self, started: float) -> dict[str, Any]:
         self._wait_until(started + self._job["timeout"])
@@ -126,6 +139,9 @@ class Watch:
             tid, status = os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
             if tid == 0:
                 return
+            self._alone &= tid == self._pid and not status >> 16
+            if tid == self._spawner.pid:
+                continue
             if os.WIFSTOPPED(status):
                 self._on_stop(tid, os.WSTOPSIG(status), event=status >> 16)
                 continue
