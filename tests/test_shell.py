@@ -73,6 +73,20 @@ def test_python_is_the_cells_own(project, place, environment, expected):
     assert done.stdout.startswith(expected)
 
 
+def test_an_emulated_python_starts_programs_by_name_with_their_arguments_whole(project, place):
+    project.write(
+        "a.py",
+        """
+        import subprocess
+        subprocess.run(["python3.12", "-c", "import sys; print(sys.argv[1:])", "x"])
+        subprocess.run(["echo", "one", "two"])
+        """,
+    )
+    arm64 = ("--python", "3.12", "--arch", "arm64", *place)
+    done = project.crashmatrix("shell", "a.py", *arm64, input="python a.py", status=0)
+    assert done.stdout == "['x']\none two\n"
+
+
 def test_gdb_stops_at_the_crash(project, place):
     project.write("crash.py", CRASH)
     done = project.crashmatrix(

@@ -49,7 +49,7 @@ def command(path: Path, **flags: Any) -> int:
                 program = programs.gdb(workspace, runtime, job)
                 start = "continue" if runtime.emulated else "run"
             else:
-                program = programs.shell(workspace, runtime, job, folder / "bin")
+                program = programs.shell(job, folder / "bin")
                 start = shlex.join(["python", *job.argv[1:]])
         place = "in a container" if runtime.name == "container" else "on this machine"
         banner = (

@@ -1,7 +1,6 @@
 """Running arm64 programs on x86-64 through conda-forge's build of QEMU, without root."""
 
 import re
-import shlex
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,14 +14,6 @@ TIMEOUT_SCALE = 10
 # A common server core. The default one signs return addresses, which is slow and hides frames.
 _CPU = "neoverse-n1"
 _OWN_MESSAGE = re.compile(r"qemu(?:-[\w-]+)?: uncaught target signal \d+ \([^)\n]*\).*\n")
-
-# What an emulated exec starts in a shell. Left alone, the emulator could not start the host's own
-# programs, and would lose its settings to a child that is given an empty environment.
-_EXEC_GUEST = """#!/bin/sh
-case $(command -p od -An -j18 -N1 -tx1 "$3") in *b7) exec {emulator} -execve "$0" "$@";; esac
-shift 2
-exec "$@"
-"""
 
 
 class EmulatedRuntime:
@@ -43,26 +34,8 @@ class EmulatedRuntime:
     def run_writing(self, job: Job, folder: Path) -> Report:
         return _without_own_messages(self.inner.run_writing(self._supervised(job), folder))
 
-    def wrap(self, job: Job) -> Job:
-        """For an interactive shell, where no supervisor hands children to the emulator.
-
-        The emulator's own way overruns argv[0] when a program is found through PATH.
-        """
-        launcher = self._launcher(job)
-        if self._emulator:
-            env = {"QEMU_EXECVE": self._emulator, "QEMU_CPU": _CPU, "QEMU_LD_PREFIX": launcher[2]}
-            return replace(job, argv=(*launcher, *job.argv), env=job.env | env)
-        script = _EXEC_GUEST.format(emulator=shlex.join(launcher))
-
-        def write(folder: Path) -> None:
-            (folder / "exec-guest").write_text(script, encoding="utf-8")
-            (folder / "exec-guest").chmod(0o755)
-
-        entry = self._workspace.store.get("tools", script, write)
-        return replace(job, argv=(*launcher, "-execve", f"{entry.path}/exec-guest", *job.argv))
-
     def _supervised(self, job: Job) -> Job:
-        launcher = self._launcher(job)
+        launcher = self.launcher(job)
         if preload := job.preload:
             # QEMU splits this option at commas, and the loader its value at spaces and colons.
             if re.search("[ ,:]", preload):
@@ -79,7 +52,8 @@ class EmulatedRuntime:
             trace=True,
         )
 
-    def _launcher(self, job: Job) -> tuple[str, ...]:
+    def launcher(self, job: Job) -> tuple[str, ...]:
+        """The words that go before an arm64 program."""
         if self._emulator:
             return (self._emulator, "-L", job.sysroot or "/", "-cpu", _CPU)
         prefix = conda.tools(self._workspace, "the arm64 emulator", [PACKAGE])

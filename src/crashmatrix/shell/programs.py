@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from crashmatrix.channels import conda
 from crashmatrix.errors import Unavailable
@@ -27,27 +26,14 @@ class Program(msgspec.Struct, frozen=True):
     env: dict[str, str]
 
 
-def shell(workspace: Workspace, runtime: Runtime, job: Job, folder: Path) -> Program:
-    """`folder` gets the `python` commands. The interpreter's own folder may have none, as with a
-    debug build, or one that does not start without the emulator."""
-    python = replace(job, argv=job.argv[:1])
-    choices: list[tuple[str, ...]] = [("bash", "--norc", "--noprofile"), ("sh",)]
-    own = {"PATH": f"{folder}:{job.env['PATH']}", "PS1": "(crashmatrix) $ "}
-    preamble = "#!/bin/sh"
-    if isinstance(runtime, EmulatedRuntime):
-        python = runtime.wrap(python)
-    if runtime.emulated and runtime.name == "container":
-        # The image's own shell is for arm64, and the emulator garbles what that starts by name.
-        tools = conda.tools(workspace, "a shell for arm64 images", ["bash", "coreutils"])
-        own["PATH"] = f"{folder}:{tools}/bin:{job.env['PATH']}"
-        own["LD_LIBRARY_PATH"] = str(kit_in(runtime).libraries)
-        libraries = shlex.quote(job.env.get("LD_LIBRARY_PATH", ""))
-        preamble = f"#!{tools}/bin/bash\nLD_LIBRARY_PATH={libraries}"
+def shell(job: Job, folder: Path) -> Program:
+    """`folder` gets the `python` commands, which a debug build's own folder does not have."""
     folder.mkdir()
     for command in (folder / "python", folder / "python3"):
-        command.write_bytes(os.fsencode(f'{preamble}\nexec {shlex.join(python.argv)} "$@"\n'))
+        command.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(job.argv[0])} "$@"\n'))
         command.chmod(0o755)
-    return Program(choices, python.env | own)
+    own = {"PATH": f"{folder}:{job.env['PATH']}", "PS1": "(crashmatrix) $ "}
+    return Program([("bash", "--norc", "--noprofile"), ("sh",)], job.env | own)
 
 
 def kit_in(runtime: Runtime) -> Kit:
@@ -90,8 +76,7 @@ def _gdb_on_emulator(runtime: EmulatedRuntime, job: Job, variables: list[str]) -
         )
     if not (debugger := shutil.which("gdb-multiarch")):
         raise Unavailable("no gdb for arm64: run `sudo apt-get install gdb-multiarch`")
-    wrapped = runtime.wrap(job).argv
-    launcher = wrapped[: -len(job.argv)]
+    launcher = runtime.launcher(job)
     sysroot = launcher[launcher.index("-L") + 1]
     # gdb looks for every library under the sysroot, but only libc is there.
     settings = (

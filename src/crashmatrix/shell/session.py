@@ -34,7 +34,9 @@ def enter(runtime: Runtime, job: Job, program: Program, folder: Path) -> int:
         argv=(*python, "-I", "-S", "-X", "utf8", "-c", script, arguments),
         env={name: os.environ[name] for name in {"LD_LIBRARY_PATH"} & set(os.environ)},
         timeout=backchannel.NO_TIMEOUT,
-        trace=False,  # a process has only one tracer, and that may be the user's gdb
+        # A process has only one tracer. That may be the user's gdb, unless the emulator needs it.
+        trace=runtime.emulated,
+        emulator=runtime.launcher(job) if isinstance(runtime, EmulatedRuntime) else (),
     )
     with backchannel.connected(folder, "the shell", lambda: native.run(entry)) as (link, ended):
         if interactive:
