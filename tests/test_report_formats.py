@@ -18,8 +18,9 @@ from crashmatrix.reports.junit import junit
 from crashmatrix.reports.layout import Layout, cell_order
 from crashmatrix.reports.markdown import markdown
 from crashmatrix.reports.ranges import strips
+from crashmatrix.reports.screen import print_lines
 from crashmatrix.reports.summary import one_line, printable
-from crashmatrix.reports.terminal import new_console, print_lines, print_report
+from crashmatrix.reports.terminal import print_report
 from crashmatrix.vocabulary import Build
 
 GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -27,7 +28,7 @@ GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 def printed(printer, what):
     file = io.StringIO()
-    printer(new_console(file=file, force_terminal=False), what)
+    printer(file, what)
     return file.getvalue()
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from crashmatrix.bisect.answer import Bisection, Boundary, Span
 from crashmatrix.bisect.probing import runs_of
+from crashmatrix.reports.screen import Line
 from crashmatrix.reports.summary import one_line
-from crashmatrix.reports.terminal import FRAMES_SHOWN, Line
+from crashmatrix.reports.terminal import FRAMES_SHOWN
 from crashmatrix.results import CellResult
 
 _COMMIT = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28}(?:[0-9a-f]{24})?\b")

@@ -24,8 +24,8 @@ from crashmatrix.plan.cells import Cell
 from crashmatrix.plan.resolve import Resolver
 from crashmatrix.plan.selection import Selection
 from crashmatrix.privacy import shareable_path
+from crashmatrix.reports.screen import print_lines
 from crashmatrix.reports.summary import printable, printable_json
-from crashmatrix.reports.terminal import new_console, print_lines
 from crashmatrix.vocabulary import Outcome
 
 _DEFAULTS = Rules()
@@ -99,7 +99,7 @@ def command(**flags: Any) -> int:
         document = asdict(writer.header) | _document(found) | {"rerun": again, "text": text}
         sys.stdout.buffer.write(printable_json(msgspec.json.encode(document)) + b"\n")
     else:
-        print_lines(new_console(), lines)
+        print_lines(sys.stdout, lines)
     sys.stdout.flush()
     click.echo(f"results: {shareable_path(writer.path)}", err=True)
     return _exit_status(found, strict=flags["strict"])

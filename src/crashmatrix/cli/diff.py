@@ -8,7 +8,7 @@ from crashmatrix.cli.output import output_option, refuse_overwriting, show, writ
 from crashmatrix.diff import text
 from crashmatrix.diff.compare import compare
 from crashmatrix.reports.merge import files_in, read_merged
-from crashmatrix.reports.terminal import print_lines
+from crashmatrix.reports.screen import print_lines
 
 
 @click.command("diff")

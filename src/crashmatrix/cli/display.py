@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from crashmatrix.progress import Progress
+from crashmatrix.reports.screen import new_console
 from crashmatrix.reports.summary import printable
 
 
@@ -40,13 +41,11 @@ class _LiveDisplay(Progress):
     def __init__(self) -> None:
         from rich import progress
 
-        from crashmatrix.reports.terminal import new_console
-
         self.display = progress.Progress(
             progress.SpinnerColumn(),
             progress.TimeElapsedColumn(),
             progress.TextColumn("{task.description}", markup=False),
-            console=new_console(stderr=True),
+            console=new_console(sys.stderr),
             transient=True,
             redirect_stdout=False,
         )

@@ -1,3 +1,4 @@
+import sys
 from typing import Any
 
 import click
@@ -7,7 +8,7 @@ from rich.text import Text
 
 from crashmatrix.cli import options
 from crashmatrix.doctor import examine
-from crashmatrix.reports.terminal import new_console
+from crashmatrix.reports.screen import new_console
 
 
 @click.command("doctor")
@@ -26,5 +27,5 @@ def command(**flags: Any) -> int:
     for finding in findings:
         state = Text("ok", "green") if finding.available else Text("missing", "bold yellow")
         table.add_row(state, finding.name, finding.detail)
-    new_console().print(table)
+    new_console(sys.stdout).print(table)
     return 0

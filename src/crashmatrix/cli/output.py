@@ -4,12 +4,11 @@ import io
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TextIO
 
 import click
-from rich.console import Console
 
 from crashmatrix.errors import UsageError
-from crashmatrix.reports.terminal import new_console
 
 output_option = click.option(
     "-o",
@@ -38,11 +37,11 @@ def write(output: Path | None, content: bytes) -> None:
         raise UsageError(f"cannot write {output}: {error.strerror}") from error
 
 
-def show(output: Path | None, printer: Callable[[Console], None]) -> None:
+def show(output: Path | None, printer: Callable[[TextIO], None]) -> None:
     """Text for a terminal. A file gets no colour."""
     if output is None:
-        printer(new_console())
+        printer(sys.stdout)
     else:
         text = io.StringIO()
-        printer(new_console(file=text, force_terminal=False))
+        printer(text)
         write(output, text.getvalue().encode())

@@ -16,6 +16,7 @@ from crashmatrix.plan.selection import plan
 from crashmatrix.plan.shards import Shard
 from crashmatrix.privacy import shareable_path
 from crashmatrix.reports.summary import counts_line, exit_status, printable_json
+from crashmatrix.reports.terminal import print_run
 from crashmatrix.results import CellResult
 from crashmatrix.vocabulary import Arch, Outcome
 
@@ -85,9 +86,7 @@ def command(**flags: Any) -> int:
         sys.stdout.buffer.writelines(map(printable_json, record.document_chunks(writer.path)))
         click.echo(counts_line(ordered), err=True)
     else:
-        from crashmatrix.reports.terminal import new_console, print_run
-
-        print_run(new_console(), ordered)
+        print_run(sys.stdout, ordered)
     sys.stdout.flush()
     click.echo(f"results: {shareable_path(writer.path)}", err=True)
     if everything and not cells:

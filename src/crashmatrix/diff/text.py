@@ -8,6 +8,7 @@ from crashmatrix.diff.compare import Change, Diff, Kind
 from crashmatrix.record import SCHEMA
 from crashmatrix.reports import markup
 from crashmatrix.reports.markup import code, fenced, words
+from crashmatrix.reports.screen import Line
 from crashmatrix.reports.summary import (
     counted,
     counts_line,
@@ -17,7 +18,6 @@ from crashmatrix.reports.summary import (
     outcome_with_rate,
     printable_json,
 )
-from crashmatrix.reports.terminal import Line
 from crashmatrix.results import CellResult
 
 # GitHub refuses an issue of more than 65,536 characters.

@@ -1,16 +1,12 @@
 """The grid of repros by environments, for a terminal. Colour only repeats what the text says."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
-from rich import box
 from rich.cells import cell_len, chop_cells
-from rich.console import RenderableType
-from rich.segment import Segment, Segments
-from rich.style import Style
-from rich.table import Table
-from rich.text import Text
 
 from crashmatrix.reports.layout import Layout, Row
+from crashmatrix.reports.screen import Span
 from crashmatrix.reports.summary import one_line, short_row
 from crashmatrix.results import CellResult
 from crashmatrix.vocabulary import Outcome
@@ -33,13 +29,11 @@ _MAX_LABEL = 48
 _MAX_HEADING = 16
 _FEW_ROWS = 4
 
-_BLANK = Segment("")
-
-# The lines of a heading, and the width of the column.
-Band = dict[str, tuple[str, int]]
+# For each column, the lines of its heading and its width.
+Band = dict[str, tuple[list[str], int]]
 
 
-def grid(cells: Sequence[CellResult], width: int) -> Iterator[RenderableType]:
+def grid(cells: Sequence[CellResult], width: int, rule: str) -> Iterator[Span]:
     """One table if it fits, with short words if need be; otherwise several, then a legend."""
     layout = Layout(cells)
     longest = max(cell_len(label) for label, _ in _labelled(list(layout.rows)))
@@ -49,12 +43,10 @@ def grid(cells: Sequence[CellResult], width: int) -> Iterator[RenderableType]:
     if short:
         bands = _bands(layout, width - label_width, short=True)
     if len(bands) > 1 and not short:
-        tables = [_transposed(layout)]
+        yield from _transposed(layout, width, rule)
     else:
-        tables = [_table(layout, band, label_width, short=short) for band in bands]
-    for table in tables:
-        yield table
-        yield Text()
+        for band in bands:
+            yield from _upright(layout, band, label_width, rule, short=short)
 
     outcomes = {cell.outcome for cell in cells}
     legend = [
@@ -62,13 +54,24 @@ def grid(cells: Sequence[CellResult], width: int) -> Iterator[RenderableType]:
     ]
     legend += ["! unexpected"] * any(cell.verdict.unexpected for cell in cells)
     legend += ["~ flaky"] * any(cell.flaky for cell in cells)
-    if legend:
-        yield Text("   ".join(legend) + "\n", "dim")
+    for line in _wrapped(legend, width):
+        yield line + "\n", "dim"
+    yield "\n" * bool(legend), ""
 
 
-def _mark(cell: CellResult | None, *, short: bool) -> Segment:
+def _wrapped(entries: list[str], width: int) -> list[str]:
+    lines: list[str] = []
+    for entry in entries:
+        if lines and len(joined := f"{lines[-1]}   {entry}") <= width:
+            lines[-1] = joined
+        else:
+            lines.append(entry)
+    return lines
+
+
+def _mark(cell: CellResult | None, *, short: bool) -> Span:
     if cell is None:
-        return _BLANK
+        return "", ""
     word = _SHORT.get(cell.outcome, cell.outcome) if short else cell.outcome
     if cell.verdict.unexpected or cell.outcome is Outcome.ERROR:
         style = "bold red"
@@ -76,11 +79,7 @@ def _mark(cell: CellResult | None, *, short: bool) -> Segment:
         style = (
             "dim" if cell.outcome.skipped else "green" if cell.outcome is Outcome.PASS else "yellow"
         )
-    return Segment(word + "~" * cell.flaky + "!" * cell.verdict.unexpected, Style.parse(style))
-
-
-def _new_table() -> Table:
-    return Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+    return word + "~" * cell.flaky + "!" * cell.verdict.unexpected, style
 
 
 def _labelled(rows: Sequence[Row]) -> Iterator[tuple[str, Row | None]]:
@@ -100,7 +99,7 @@ def _bands(layout: Layout, width: int, *, short: bool) -> list[Band]:
     widest = dict.fromkeys(layout.columns, 0)
     for row in layout.rows.values():
         for column, cell in row.items():
-            widest[column] = max(widest[column], len(_mark(cell, short=short).text))
+            widest[column] = max(widest[column], len(_mark(cell, short=short)[0]))
     bands: list[Band] = []
     room = 0
     for column, words in layout.columns.items():
@@ -109,42 +108,66 @@ def _bands(layout: Layout, width: int, *, short: bool) -> list[Band]:
         if needed + 1 > room:
             bands.append({})
             room = width
-        bands[-1][column] = ("\n".join(lines), needed)
+        bands[-1][column] = (lines, needed)
         room -= needed + 1
     return bands
 
 
-def _table(layout: Layout, band: Band, label_width: int, *, short: bool) -> Table:
-    table = _new_table()
-    table.add_column(width=label_width)
-    for heading, needed in band.values():
-        table.add_column(Text(heading), width=needed, overflow="fold")
-    lines = []
+def _upright(
+    layout: Layout, band: Band, label_width: int, rule: str, *, short: bool
+) -> Iterator[Span]:
     shown = [row for row, cells in layout.rows.items() if not cells.keys().isdisjoint(band)]
+    rows = []
     for label, row in _labelled(shown):
-        style = Style(bold=not label.startswith(" "))
         cells = layout.rows[row] if row else {}
-        for piece in chop_cells(label, label_width):
-            marks = (_mark(cells.get(column), short=short) for column in band)
-            lines.append((Segment(piece, style), *marks))
-            cells = {}
-    # One tall row: rich takes many times longer over a row for each line.
-    table.add_row(*(Segments(column, new_lines=True) for column in zip(*lines, strict=True)))
-    return table
+        marks = (_mark(cells.get(column), short=short) for column in band)
+        rows.append([(label, "" if label.startswith(" ") else "bold"), *marks])
+    return _table([([], label_width), *band.values()], rows, rule)
 
 
-def _transposed(layout: Layout) -> Table:
+def _transposed(layout: Layout, width: int, rule: str) -> Iterator[Span]:
     """For one script on many releases."""
-    table = _new_table()
-    table.padding = (0, 1, 0, 0)
-    table.add_column(overflow="fold")
-    for repro, row in layout.rows:
-        table.add_column(
-            Text(f"{one_line(repro)}\n{one_line(short_row(row))}".strip()), overflow="fold"
+    rows = [
+        [(one_line(name), ""), *(_mark(row.get(name), short=False) for row in layout.rows.values())]
+        for name in layout.columns
+    ]
+    headings = [[], *([one_line(repro), one_line(short_row(row))] for repro, row in layout.rows)]
+    widths = [
+        max(map(cell_len, [*heading, *(text for text, _ in column)])) + 1
+        for heading, column in zip(headings, zip(*rows, strict=True), strict=True)
+    ]
+    while sum(widths) + len(widths) - 1 > width and max(widths) > 2:
+        widths[widths.index(max(widths))] -= 1
+    return _table(list(zip(headings, widths, strict=True)), rows, rule)
+
+
+def _table(
+    columns: list[tuple[list[str], int]], rows: list[list[Span]], rule: str
+) -> Iterator[Span]:
+    """Not rich's table: importing that would add a tenth to a small run."""
+    widths = [width for _, width in columns]
+    headings = [
+        [(piece, "bold") for line in lines for piece in chop_cells(line, width)]
+        for lines, width in columns
+    ]
+    for line in reversed(list(zip_longest(*map(reversed, headings), fillvalue=("", "")))):
+        yield from _line(line, widths)
+    yield rule * (sum(widths) + len(widths) - 1) + "\n", ""
+    for row in rows:
+        pieces = (
+            [(piece, style) for piece in chop_cells(text, width)]
+            for (text, style), width in zip(row, widths, strict=True)
         )
-    for column in layout.columns:
-        marks = (_mark(row.get(column), short=False) for row in layout.rows.values())
-        table.add_row(
-            Text(one_line(column)), *(Text(each.text, each.style or "") for each in marks)
-        )
-    return table
+        for line in zip_longest(*pieces, fillvalue=("", "")):
+            yield from _line(line, widths)
+    yield "\n", ""
+
+
+def _line(spans: Sequence[Span], widths: list[int]) -> Iterator[Span]:
+    gap = 0
+    for (text, style), width in zip(spans, widths, strict=True):
+        if text:
+            yield " " * gap + text, style
+            gap = -cell_len(text)
+        gap += width + 1
+    yield "\n", ""

@@ -1,14 +1,12 @@
 """How a run ends in a terminal: the grid, what needs attention, and the counts."""
 
 from collections.abc import Iterable, Iterator, Sequence
-
-from rich.console import Console
-from rich.segment import Segment, Segments
-from rich.style import Style
+from typing import TextIO
 
 from crashmatrix.record import Run
 from crashmatrix.reports.grid import grid
 from crashmatrix.reports.layout import by_repro
+from crashmatrix.reports.screen import Line, print_lines, print_spans, width_of
 from crashmatrix.reports.summary import (
     by_signature,
     counts_line,
@@ -16,49 +14,30 @@ from crashmatrix.reports.summary import (
     incomplete_line,
     listed,
     outcome_with_rate,
-    printable,
     skip_reasons,
     unexpected_groups,
 )
 from crashmatrix.results import CellResult
 from crashmatrix.vocabulary import Outcome
 
-PIPED_WIDTH = 100
 FRAMES_SHOWN = 8
 _MAX_SKIP_REASONS = 12
 
-# Text, and the name of its style.
-Line = tuple[str, str]
 
-
-def new_console(**options: object) -> Console:
-    """Nothing that a program printed is taken for markup."""
-    console = Console(markup=False, highlight=False, emoji=False, **options)  # type: ignore[arg-type]
-    if not console.is_terminal:
-        console.width = PIPED_WIDTH
-    return console
-
-
-def print_run(console: Console, cells: Sequence[CellResult], more: Iterable[Line] = ()) -> None:
+def print_run(file: TextIO, cells: Sequence[CellResult], more: Iterable[Line] = ()) -> None:
     if cells:
-        for part in grid(cells, console.width):
-            console.print(part)
+        rule = "─" if (file.encoding or "utf-8").lower().startswith("utf") else "-"
+        print_spans(file, grid(cells, width_of(file), rule))
     closing = (counts_line(cells), "bold")
-    print_lines(console, [*more, *_unexpected(cells), *_flaky(cells), *_skipped(cells), closing])
+    print_lines(file, [*more, *_unexpected(cells), *_flaky(cells), *_skipped(cells), closing])
 
 
-def print_report(console: Console, run: Run) -> None:
+def print_report(file: TextIO, run: Run) -> None:
     """What a stored run lacks is said first and last."""
     warning = [] if run.complete else [(incomplete_line(run), "bold red")]
-    print_lines(console, [*warning, ("", "")] if warning else [])
-    print_run(console, run.cells, _signatures(run.cells))
-    print_lines(console, warning)
-
-
-def print_lines(console: Console, lines: Iterable[Line]) -> None:
-    """Left unwrapped, so that commands can be copied."""
-    segments = (Segment(printable(text), Style.parse(style)) for text, style in lines)
-    console.print(Segments(segments, new_lines=True), crop=False, soft_wrap=True)
+    print_lines(file, [*warning, ("", "")] if warning else [])
+    print_run(file, run.cells, _signatures(run.cells))
+    print_lines(file, warning)
 
 
 def _signatures(cells: Sequence[CellResult]) -> Iterator[Line]:
