@@ -9,14 +9,11 @@ from crashmatrix import record
 from crashmatrix.cache.store import digest
 from crashmatrix.cli import options
 from crashmatrix.errors import UsageError
-from crashmatrix.execute.parallel import run_cells
-from crashmatrix.execute.runner import Runner
 from crashmatrix.plan.cells import Cell
 from crashmatrix.plan.selection import plan
 from crashmatrix.plan.shards import Shard
 from crashmatrix.privacy import shareable_path
 from crashmatrix.reports.summary import counts_line, exit_status, printable_json
-from crashmatrix.reports.terminal import print_run
 from crashmatrix.results import CellResult
 from crashmatrix.vocabulary import Arch, Outcome
 
@@ -57,6 +54,11 @@ def command(**flags: Any) -> int:
     selection, cell_options = options.selection_from(flags), options.options_from(flags)
     with options.open_workspace(flags) as workspace:
         workspace.host.start_ahead(min(flags["jobs"], 2))
+        # Imported here, while the supervisors start on another core.
+        from crashmatrix.execute.parallel import run_cells
+        from crashmatrix.execute.runner import Runner
+        from crashmatrix.reports.terminal import print_run
+
         if flags["pins"]:
             from crashmatrix.plan.pins import plan_from_pins
 

@@ -1,6 +1,5 @@
 """From TOML to typed tables, with errors that name the file, the key and the remedy."""
 
-import difflib
 import math
 import re
 import shlex
@@ -47,6 +46,8 @@ def located(where: object) -> Iterator[None]:
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
+    import difflib
+
     known = list(known)
     close = difflib.get_close_matches(typed.lower(), known, n=1)
     if close:

@@ -1,10 +1,10 @@
 """Who provides interpreters. A new provider is a module and a line in `_MODULES`."""
 
-import difflib
 from collections.abc import Iterable
 from importlib import import_module
 
 from crashmatrix.errors import UsageError
+from crashmatrix.load.tables import suggestion
 from crashmatrix.providers.base import Provider
 
 _MODULES = {
@@ -27,8 +27,5 @@ def provider_named(name: str) -> Provider:
 def check_names(names: Iterable[str], where: str) -> None:
     for name in names:
         if name not in _MODULES:
-            close = difflib.get_close_matches(name, _MODULES, n=1, cutoff=0.5)
-            hint = f"did you mean {close[0]!r}? " if close else ""
-            raise UsageError(
-                f"{where}: there is no provider {name!r}; {hint}choose from {', '.join(_MODULES)}"
-            )
+            hint = suggestion(name, _MODULES)
+            raise UsageError(f"{where}: there is no provider {name!r}; {hint}")

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import struct
 from contextlib import suppress
 
@@ -21,6 +22,7 @@ _TRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
 _SET_PDEATHSIG, _SET_SECCOMP, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 22, 36, 38
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _RDONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
+_STATUS_FIELD = re.compile(r"\n(State|Tgid|PPid|TracerPid|SigIgn|SigCgt):\s*(\w+)")
 
 
 def seize(pid: int) -> bool:
@@ -88,8 +90,8 @@ def stack_pointer(values: list[int]) -> int:
 
 def status_of(tid: int) -> dict[str, str]:
     try:
-        with open(f"/proc/{tid}/status", errors="replace") as lines:
-            return {key: value.strip() for key, _, value in (x.partition(":") for x in lines)}
+        with open(f"/proc/{tid}/status", "rb", buffering=0) as file:
+            return dict(_STATUS_FIELD.findall(file.read().decode(errors="replace")))
     except OSError:
         return {}
 

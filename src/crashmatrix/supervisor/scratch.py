@@ -2,8 +2,8 @@
 
 import binascii
 import os
-import shutil
 import stat
+from contextlib import suppress
 from typing import Any
 
 # Heap layout decides some crashes, and the length of a script's path decides the layout.
@@ -32,7 +32,8 @@ def fill(folder: str, job: dict[str, Any]) -> None:
         with open(f"{folder}/{name}", "wb") as file:
             file.write(binascii.a2b_base64(content))
     for name, source in job["copies"].items():
-        shutil.copyfile(source, f"{folder}/{name}")
+        with open(source, "rb", buffering=0) as original, open(f"{folder}/{name}", "wb") as file:
+            file.write(original.read())
     for name in job["executables"]:
         os.chmod(f"{folder}/{name}", 0o755)
 
@@ -52,16 +53,29 @@ def is_full(folder: str) -> bool:
 
 
 def remove(folder: str) -> None:
+    """Nothing else runs by now, so shutil's costly care against swapped links is not needed."""
     try:
-        shutil.rmtree(folder)
+        if not os.path.islink(folder):
+            _remove_tree(folder)
     except (OSError, RecursionError):
-        # A program may have taken away its own permissions, or nested folders very deeply.
-        try:
-            os.chmod(folder, stat.S_IRWXU)
-            for parent, folders, _ in os.walk(folder):
-                for name in folders:
-                    if not os.path.islink(f"{parent}/{name}"):
-                        os.chmod(f"{parent}/{name}", stat.S_IRWXU)
-            shutil.rmtree(folder)
-        except (OSError, RecursionError):
-            pass
+        _remove_stubborn(folder)
+
+
+def _remove_tree(folder: str) -> None:
+    with os.scandir(folder) as items:
+        for item in items:
+            (_remove_tree if item.is_dir(follow_symlinks=False) else os.unlink)(item.path)
+    os.rmdir(folder)
+
+
+def _remove_stubborn(folder: str) -> None:
+    """A program may have taken away its own permissions, or nested folders very deeply."""
+    import shutil
+
+    with suppress(OSError, RecursionError):
+        os.chmod(folder, stat.S_IRWXU)
+        for parent, folders, _ in os.walk(folder):
+            for name in folders:
+                if not os.path.islink(f"{parent}/{name}"):
+                    os.chmod(f"{parent}/{name}", stat.S_IRWXU)
+        shutil.rmtree(folder)
