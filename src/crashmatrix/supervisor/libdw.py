@@ -1,7 +1,7 @@
 """The declarations of elfutils' libdw that the unwinder uses."""
 
 import ctypes
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_uint, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_ssize_t, c_uint, c_void_p
 
 Word = ctypes.c_uint64
 Die = c_void_p * 4
@@ -42,6 +42,7 @@ _FUNCTIONS: dict[str, tuple[object, ...]] = {
     "dwarf_siblingof": (c_int, _P, _P),
     "dwarf_tag": (c_int, _P),
     "dwarf_haspc": (c_int, _P, Word),
+    "dwarf_ranges": (c_ssize_t, _P, c_ssize_t, _P, _P, _P),
     "dwarf_diename": (c_char_p, _P),
     "dwarf_attr": (_P, _P, c_uint, _P),
     "dwarf_attr_integrate": (_P, _P, c_uint, _P),

@@ -13,6 +13,10 @@ Frames = list[dict[str, Any]]
 
 _UNWIND_SECONDS = 30
 _MAX_HUNG_THREADS = 16
+_MAX_KNOWN = 5000
+
+# What earlier unwinders found at places in files. Reading debug information is most of their time.
+_known: dict[str, Frames] = {}
 
 
 def unwind(libdw: str, threads: list[tuple[int, list[int]]]) -> tuple[list[Frames], str]:
@@ -33,11 +37,15 @@ def unwind(libdw: str, threads: list[tuple[int, list[int]]]) -> tuple[list[Frame
                 os.close(writer)
             answer = answers.read()
             os.waitpid(pid, 0)
-        stacks = json.loads(answer or '"the unwinder died"')
+        found = json.loads(answer or '"the unwinder died"')
     except (OSError, ValueError) as error:
-        stacks = str(error)
-    if isinstance(stacks, str):
-        return [[] for _ in threads], stacks
+        found = str(error)
+    if isinstance(found, str):
+        return [[] for _ in threads], found
+    stacks, learnt = found
+    if len(_known) > _MAX_KNOWN:
+        _known.clear()
+    _known.update(learnt)
     return stacks, ""
 
 
@@ -47,11 +55,12 @@ def _answer(
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_UNWIND_SECONDS)
-        answer: list[Frames] | str
+        answer: object
         try:
             from .unwinder import backtraces
 
-            answer = backtraces(libdw, threads, memories)
+            before = len(_known)
+            answer = backtraces(libdw, threads, memories, _known), list(_known.items())[before:]
         except Exception as error:
             answer = str(error)
         with open(writer, "w") as pipe:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Iterator
 from ctypes import byref, c_int, c_void_p
 from typing import Any
 
@@ -9,8 +10,14 @@ from .demangle import demangled
 from .libdw import Attribute, Die, Symbol, Word
 
 _SUBPROGRAM, _INLINED, _NAMESPACE = 0x2E, 0x1D, 0x39
+_SCOPES = (_SUBPROGRAM, _INLINED, _NAMESPACE, 0x0B, 0x25, 0x32)  # and plain, catch and try blocks
 _CALL_FILE, _CALL_LINE, _LINKAGE_NAME = 0x58, 0x59, 0x6E
 _DATA = 1
+
+# The frames at a place in a file.
+Known = dict[str, list[dict[str, Any]]]
+# A tag, the addresses that it covers, and its entry in the debug information.
+_Scope = tuple[int, list[range], Any]
 
 
 def _text(raw: bytes | None) -> str | None:
@@ -22,10 +29,11 @@ def _base_name(raw: bytes | None) -> str | None:
 
 
 class Symbols:
-    def __init__(self, library: ctypes.CDLL, session: int) -> None:
+    def __init__(self, library: ctypes.CDLL, session: int, known: Known) -> None:
         self._dw = library
         self._session = session
-        self._known: dict[int, list[dict[str, Any]]] = {}
+        self._known = known
+        self._scopes: dict[int, tuple[list[_Scope], Iterator[_Scope]]] = {}
 
     def module(self, address: int) -> int | None:
         module: int | None = self._dw.dwfl_addrmodule(self._session, address)
@@ -60,16 +68,21 @@ class Symbols:
         return demangled(name, self._dw._name) or _text(name), address - offset.value
 
     def frames_at(self, address: int) -> list[dict[str, Any]]:
-        if address not in self._known:
-            self._known[address] = self._look_up(address)
-        return self._known[address]
-
-    def _look_up(self, address: int) -> list[dict[str, Any]]:
-        module = self.module(address)
+        module, start = self.module(address), Word()
         if not module:
             return [{}]
-        path = self._dw.dwfl_module_info(module, *[None] * 7).removesuffix(b" (deleted)")
-        name = "[vdso]" if path.startswith(b"[vdso") else _base_name(path)
+        path = self._dw.dwfl_module_info(module, None, byref(start), *[None] * 5)
+        try:
+            file = os.stat(path)
+        except OSError:
+            return self._look_up(module, path, address)
+        place = f"{path} {file.st_ino} {file.st_ctime_ns} {address - start.value}"
+        if place not in self._known:
+            self._known[place] = self._look_up(module, path, address)
+        return self._known[place]
+
+    def _look_up(self, module: int, path: bytes, address: int) -> list[dict[str, Any]]:
+        name = "[vdso]" if path[:5] == b"[vdso" else _base_name(path.removesuffix(b" (deleted)"))
         frames = self._from_debug_information(module, address) or [{}]
         frames[-1]["function"] = frames[-1].get("function") or self.symbol(address)[0]
         return [frame | {"module": name} for frame in frames]
@@ -104,18 +117,36 @@ class Symbols:
 
     def _functions_around(self, parent: Any, address: int) -> list[Any]:
         """Outermost first. libdw's own search gives up on code optimised at link time."""
-        child = Die()
-        more = self._dw.dwarf_child(parent, child) == 0
-        while more:
-            tag = self._dw.dwarf_tag(child)
-            if tag == _NAMESPACE or self._dw.dwarf_haspc(child, address) == 1:
+        for tag, ranges, child in self._scopes_in(parent):
+            if tag == _NAMESPACE or any(address in each for each in ranges):
                 inner = self._functions_around(child, address)
                 if tag in (_SUBPROGRAM, _INLINED):
                     return [child, *inner]
                 if inner:
                     return inner
-            more = self._dw.dwarf_siblingof(child, child) == 0
         return []
+
+    def _scopes_in(self, parent: Any) -> Iterator[_Scope]:
+        """Each is read once: link-time optimisation puts all of CPython into one unit."""
+        key = ctypes.cast(parent, ctypes.POINTER(c_void_p))[0]
+        read, unread = self._scopes.setdefault(key, ([], self._read_scopes(parent)))
+        yield from read
+        for scope in unread:
+            read.append(scope)
+            yield scope
+
+    def _read_scopes(self, parent: Any) -> Iterator[_Scope]:
+        child, bounds = Die(), (Word(), Word(), Word())
+        pointers, (_, low, high) = [byref(each) for each in bounds], bounds
+        more = self._dw.dwarf_child(parent, child) == 0
+        while more:
+            if (tag := self._dw.dwarf_tag(child)) in _SCOPES:
+                ranges, position = [], 0
+                while (position := self._dw.dwarf_ranges(child, position, *pointers)) > 0:
+                    ranges.append(range(low.value, high.value))
+                if ranges or tag == _NAMESPACE:
+                    yield tag, ranges, Die.from_buffer_copy(child)
+            more = self._dw.dwarf_siblingof(child, child) == 0
 
     def _call_site(self, unit: int, function: Any) -> dict[str, Any]:
         index, files = self._number(function, _CALL_FILE), c_void_p()

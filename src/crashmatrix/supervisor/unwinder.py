@@ -11,14 +11,14 @@ from typing import Any
 
 from . import libdw, stack_scan
 from .libdw import Word
-from .symbols import Symbols
+from .symbols import Known, Symbols
 
 _MAX_FRAMES = 96
 _X86_64_REGISTERS, _SP, _LINK = 17, 7, 30
 
 
 def backtraces(
-    path: str, threads: list[tuple[int, list[int]]], memories: list[int]
+    path: str, threads: list[tuple[int, list[int]]], memories: list[int], known: Known
 ) -> list[list[dict[str, Any]]]:
     library = libdw.load(path)
     processes: dict[bytes, Process] = {}
@@ -27,13 +27,13 @@ def backtraces(
         with open(f"/proc/{tid}/status", "rb") as status:
             group = next(line for line in status if line.startswith(b"Tgid"))
         if group not in processes:
-            processes[group] = Process(library, tid, memory)
+            processes[group] = Process(library, tid, memory, known)
         stacks.append(processes[group].backtrace(registers))
     return stacks
 
 
 class Process:
-    def __init__(self, library: ctypes.CDLL, tid: int, memory: int) -> None:
+    def __init__(self, library: ctypes.CDLL, tid: int, memory: int, known: Known) -> None:
         self._dw = library
         self._tid = tid
         self._memory = memory
@@ -46,7 +46,7 @@ class Process:
         if library.dwfl_linux_proc_report(self._session, tid) != 0:
             raise OSError("cannot read the process's memory map")
         library.dwfl_report_end(self._session, None, None)
-        self.symbols = Symbols(library, self._session)
+        self.symbols = Symbols(library, self._session, known)
         self._callbacks = (
             libdw.NextThread(self._next_thread),
             libdw.ReadMemory(self._read_word),
