@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import work
+from msgspec.structs import replace
 
 from crashmatrix.cache.upkeep import sizes
 from crashmatrix.record import read_run
@@ -102,27 +103,39 @@ class Bench:
         )
 
     def environments(self) -> None:
-        def after_removing(folder: Path, timer: Timer) -> Timer:
-            return lambda: (shutil.rmtree(folder, ignore_errors=True), timer())[1]
+        def after_removing(timer: Timer, *folders: Path) -> Timer:
+            def run() -> float:
+                for folder in folders:
+                    shutil.rmtree(folder, ignore_errors=True)
+                return timer()
 
+            return run
+
+        ours, store = self.ours(1, "--no-backtrace"), self.workspace.store.root
+        tox = (work.tool("tox"), "run-parallel", "-p2")
         self.compare(
             "80 cells, environments to be made, packages cached",
-            crashmatrix=after_removing(self.folder / "cache/store", self.ours(1, "--no-backtrace")),
-            nox=after_removing(self.peers / ".nox", lambda: self.timed(work.tool("nox"), "-j2")),
+            nox=after_removing(lambda: self.timed(work.tool("nox"), "-j2"), self.peers / ".nox"),
+            crashmatrix=after_removing(ours, store),
+            interpreters_kept=after_removing(ours, store / "builds", store / "facts"),
+            tox=after_removing(lambda: self.timed(*tox), self.peers / ".tox"),
         )
 
     def every_release(self) -> None:
-        script = self.folder / "one/serialise_0.py"
+        script, cache = self.folder / "one/serialise_0.py", self.folder / "every-release"
         work.write_repros(script.parent, 1)
+        shutil.rmtree(cache, ignore_errors=True)
+        env = os.environ | {"CRASHMATRIX_CACHE_DIR": str(cache)}
         command = (work.tool("crashmatrix"), "run", str(script), "--python", ">=3.9", "-j2")
-        cold = self.timed(*command)
-        pythons = work.interpreters(self.workspace, (">=3.9",))
-        disk = sum(sizes(self.workspace.store).values()) / 1e9
+        cold = self.timed(*command, env=env)
+        with Workspace(replace(self.workspace.settings, cache_dir=cache)) as workspace:
+            pythons = work.interpreters(workspace, (">=3.9",))
+            disk = sum(sizes(workspace.store).values()) / 1e9
         floor = work.floor(self.peers, pythons, [script.name])
         self.compare(
-            f"one script on {len(pythons)} releases ({cold:.0f} s to install, {disk:.1f} GB)",
+            f"one script on {len(pythons)} releases ({cold:.0f} s cold, {disk:.1f} GB)",
             floor=lambda: self.timed(*floor),
-            crashmatrix=lambda: self.timed(*command),
+            crashmatrix=lambda: self.timed(*command, env=env),
         )
 
     def container(self) -> None:
