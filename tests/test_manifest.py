@@ -1,6 +1,7 @@
 """Damage is noticed however soon it follows the making, and a tar file's rounding is none."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 
@@ -45,3 +46,20 @@ def test_times_cut_to_whole_seconds(entry, tmp_path):
     for path in tmp_path.rglob("*"):
         set_time(path, SECOND)
     assert entry[1]() == (True, True)
+
+
+def test_bytecode_that_is_renamed_during_the_check(entry, monkeypatch):
+    site, checks = entry
+    (site / "__pycache__").mkdir()
+    (draft := site / "__pycache__/a.pyc.1234").touch()
+    scandir = os.scandir
+
+    def list_then_rename(folder):
+        items = list(scandir(folder))
+        if folder.endswith("__pycache__"):
+            draft.rename(draft.with_suffix(""))
+        return nullcontext(items)
+
+    monkeypatch.setattr(os, "scandir", list_then_rename)
+    assert checks()[1]
+    monkeypatch.undo()

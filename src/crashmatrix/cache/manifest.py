@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 # Size, and modification time in nanoseconds.
@@ -29,7 +30,9 @@ def _files(folder: str, prefix: str = "") -> Iterator[tuple[str, Stamp]]:
             elif item.is_symlink():
                 yield prefix + item.name, (0, 0)
             else:
-                yield prefix + item.name, _stamp(item.stat())
+                # Python writes bytecode under a passing name.
+                with suppress(FileNotFoundError):
+                    yield prefix + item.name, _stamp(item.stat())
 
 
 def survey(root: Path) -> Manifest:
