@@ -7,10 +7,11 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
+import tempfile
 import uuid
-from contextlib import suppress
+from pathlib import Path
 
+import docker
 import pytest
 from conftest import processes_holding, wait_until
 
@@ -82,7 +83,7 @@ def test_hogs_are_capped_and_later_cells_are_unaffected(project):
         *INSIDE, "-j1", "--no-backtrace", "-k", "_", env={"CRASHMATRIX_CONTAINER_MEMORY_MB": 1024}
     )
     assert [cell["outcome"] for cell in cells] == ["out-of-memory", "signal", "timeout", "pass"]
-    assert cells[-1]["stdout"] == "2\n"
+    assert cells[-1]["stdout"] == "3\n"  # the supervisor, its spawner and this cell
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -105,42 +106,6 @@ def test_a_container_that_is_killed_is_an_error_and_not_a_signal(project, engine
         engine.kill(containers_of(engine, run)[0])
         cells = json.loads(run.communicate()[0])["cells"]
     assert ([cell["outcome"] for cell in cells], run.returncode) == (["error", "pass"], 3)
-
-
-def test_losing_the_engine_keeps_finished_cells_and_makes_errors_of_the_rest(project, engine):
-    """The engine is shared, so what dies is a relay in front of it."""
-    real = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
-    relay = socket.create_server(("127.0.0.1", 0))
-    sockets = [relay]
-
-    def pump(source, sink):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
-
-    def accept():
-        with suppress(OSError):
-            while True:
-                near, far = relay.accept()[0], socket.socket(socket.AF_UNIX)
-                sockets.extend((near, far))
-                far.connect(real)
-                for pair in ((near, far), (far, near)):
-                    threading.Thread(target=pump, args=pair, daemon=True).start()
-
-    threading.Thread(target=accept, daemon=True).start()
-    project.write("repros/a.py", "")
-    mark = sleeper(project, "repros/b.py")
-    project.write("repros/c.py", "")
-    env = {"DOCKER_HOST": f"tcp://127.0.0.1:{relay.getsockname()[1]}"}
-    with project.start("run", *INSIDE, "--timeout", "600", "-j1", "--json", env=env) as run:
-        wait_until(lambda: processes_holding(mark), "the second cell runs")
-        for each in sockets:
-            with each, suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-        cells = json.loads(run.communicate()[0])["cells"]
-    assert [cell["outcome"] for cell in cells] == ["pass", "error", "error"]
-    wait_until(lambda: not containers_of(engine, run), "its container is gone")
 
 
 def test_an_interpreter_by_path_can_go_in_a_container(project):
@@ -214,6 +179,80 @@ def test_an_image_without_a_compiler_makes_native_cells_unavailable(project, ima
     cell = project.cell("bug", "--image", image_for(host_arch()), status=3)
     assert cell["outcome"] == "unavailable"
     assert "has no C compiler" in cell["message"]
+
+
+class OwnEngine:
+    """A second dockerd, which a test may kill."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.address = f"unix://{folder}/docker.sock"
+
+    def start(self):
+        settings = {
+            "hosts": [self.address],
+            **{name: f"{self.folder}/{name}" for name in ("data-root", "exec-root", "pidfile")},
+            **dict.fromkeys(("iptables", "ip6tables", "ip-forward", "ip-masq"), False),
+            "bridge": "none",
+            # Where the machine's containerd is shared, the other engine's containers stay apart.
+            "containerd-namespace": f"test{os.getpid()}",
+        }
+        (self.folder / "daemon.json").write_text(json.dumps(settings))
+        for stale in ("pidfile", "exec-root/containerd/containerd.pid"):
+            (self.folder / stale).unlink(missing_ok=True)
+        self.process = subprocess.Popen(
+            # In the machine's network namespace, it would delete the other engine's bridge.
+            ["unshare", "--net", "dockerd", f"--config-file={self.folder}/daemon.json"],
+            env=os.environ | {"PATH": f"{os.environ['PATH']}:/usr/sbin"},
+        )
+        wait_until(self._listens, "the engine listens")
+        self.api = docker.APIClient(self.address, version="auto", timeout=300)
+
+    def _listens(self):
+        assert self.process.poll() is None, "dockerd did not start"
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(f"{self.folder}/docker.sock") == 0
+
+    def stop(self, number):
+        self.api.close()
+        self.process.send_signal(number)
+        self.process.wait()
+
+
+@pytest.fixture
+def own_engine():
+    if os.geteuid() or not shutil.which("dockerd", path=f"{os.environ['PATH']}:/usr/sbin"):
+        pytest.skip("starting an engine takes root and dockerd")
+    # Not under tmp_path, which is too long for the engine's sockets.
+    own = OwnEngine(Path(tempfile.mkdtemp(prefix="engine.")))
+    own.start()
+    yield own
+    own.stop(signal.SIGTERM)
+    subprocess.run(["umount", f"{own.folder}/exec-root/netns/default"], capture_output=True)
+    subprocess.run(["umount", f"{own.folder}/data-root"], capture_output=True)
+    shutil.rmtree(own.folder, ignore_errors=True)
+
+
+def test_an_engine_that_is_killed_costs_no_finished_cell(project, engine, image_for, own_engine):
+    image = image_for(host_arch())
+    own_engine.api.load_image(b"".join(engine.get_image(image)))
+    mark = uuid.uuid4().hex
+    project.write("repros/a.py", "import os; print(os.uname().nodename)")
+    project.write("repros/b.py", f"import time; held = open({mark!r}, 'w'); time.sleep(8)")
+    project.write("repros/c.py", "")
+    options, env = ("--image", image, "-j1"), {"DOCKER_HOST": own_engine.address}
+    with project.start("run", *options, "--json", env=env) as run:
+        wait_until(lambda: processes_holding(mark), "the second cell runs")
+        own_engine.stop(signal.SIGKILL)
+        cells = json.loads(run.communicate()[0])["cells"]
+    own_engine.start()
+    assert ([cell["outcome"] for cell in cells], run.returncode) == (["pass", "error", "error"], 3)
+
+    again = project.cells(*options, "--resume", env=env, status=0)
+    assert [cell["outcome"] for cell in again] == ["pass"] * 3
+    assert again[0]["stdout"] == cells[0]["stdout"]
+    assert own_engine.api.containers(all=True) == []
+    assert processes_holding(mark) == []
 
 
 @pytest.fixture

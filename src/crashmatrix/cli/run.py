@@ -132,7 +132,7 @@ def _start(
             if str(header.plan).encode() not in file.readline(4096):
                 continue
         run = record.read_run(path)
-        if run.complete:
+        if run.complete and all(each.outcome is not Outcome.ERROR for each in run.cells):
             break
         # Whatever ended the run may have caused these.
         retried = (Outcome.ERROR, Outcome.UNAVAILABLE)
