@@ -1,19 +1,32 @@
-"""A conda channel and a PyPI index on loopback, which can be told to misbehave."""
+"""A download server on loopback that can be told to misbehave, and things to put on it."""
 
 import hashlib
 import io
 import json
 import os
+import re
 import shlex
 import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from crashmatrix.channels.conda import subdir
 from crashmatrix.machine import host_arch
 
 WHEEL = "tiny-1.0-py3-none-any.whl"
+
+
+def tarball(files, top, compression):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode=f"w:{compression}") as archive:
+        for name, content in files.items():
+            data = content.encode() if isinstance(content, str) else content
+            member = tarfile.TarInfo(os.path.join(top, name))
+            member.size, member.mode = len(data), 0o755
+            archive.addfile(member, io.BytesIO(data))
+    return packed.getvalue()
 
 
 def python_package(executable):
@@ -26,13 +39,7 @@ def python_package(executable):
     paths = [{"_path": name, "path_type": "hardlink"} for name in files]
     files["info/index.json"] = json.dumps(index).encode()
     files["info/paths.json"] = json.dumps({"paths": paths, "paths_version": 1}).encode()
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:bz2", compresslevel=1) as archive:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(content), 0o755
-            archive.addfile(member, io.BytesIO(content))
-    content = packed.getvalue()
+    content = tarball(files, "", "bz2")
     return content, index | {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content)}
 
 
@@ -50,29 +57,38 @@ def wheel():
 
 
 class Mirror(ThreadingHTTPServer):
-    """`fault` is None, "500", "403", "stall" or "truncate", for paths that hold `faulty`."""
+    """`answers` maps a pattern for a path to bytes or to a status; all else is 404.
 
-    def __init__(self, executable):
+    `fault` is None, "500", "403", "stall" or "truncate", for paths that hold `faulty`.
+    """
+
+    def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
+        self.address = f"http://127.0.0.1:{self.server_port}"
+        self.answers, self.requests = {}, []
+        self.fault, self.faulty = None, ""
+        self.stalled, self.released = threading.Event(), threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def serve_packages(self, executable):
+        """Become a conda channel and a PyPI index; return the variables that lead here."""
         package, record = python_package(executable)
         platform, name = subdir(host_arch()), "python-3.11.2-0.tar.bz2"
-        self.files = {
+        self.answers |= {
             f"/conda/{platform}/repodata.json": json.dumps({"packages": {name: record}}).encode(),
             "/conda/noarch/repodata.json": b'{"packages": {}}',
             f"/conda/{platform}/{name}": package,
             "/simple/tiny/": f'<a href="/{WHEEL}">{WHEEL}</a>'.encode(),
             f"/{WHEEL}": wheel(),
         }
-        self.fault, self.faulty = None, ""
-        self.requests = []
-        self.stalled, self.released = threading.Event(), threading.Event()
-        address = f"http://127.0.0.1:{self.server_port}"
-        self.env = {
-            "CRASHMATRIX_CONDA_CHANNEL": f"{address}/conda",
-            "UV_DEFAULT_INDEX": f"{address}/simple",
+        return {
+            "CRASHMATRIX_CONDA_CHANNEL": f"{self.address}/conda",
+            "UV_DEFAULT_INDEX": f"{self.address}/simple",
             "CRASHMATRIX_PROVIDERS": "conda-forge",
         }
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.stop()
 
     def stop(self):
         self.released.set()
@@ -85,12 +101,12 @@ class Mirror(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        mirror = self.server
-        mirror.requests.append(f"{self.command} {self.path}")
-        content = mirror.files.get(self.path)
-        fault = mirror.fault if mirror.faulty in self.path else None
-        if content is None or fault in ("500", "403"):
-            self.send_error(int(fault) if content else 404)
+        mirror, path = self.server, unquote(self.path)
+        mirror.requests.append(path)
+        content = next((a for p, a in mirror.answers.items() if re.fullmatch(p, path)), 404)
+        fault = mirror.fault if mirror.faulty in path else None
+        if isinstance(content, int) or fault in ("500", "403"):
+            self.send_error(content if isinstance(content, int) else int(fault))
             return
         self.send_response(200)
         self.send_header("Content-Length", str(len(content)))

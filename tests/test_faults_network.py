@@ -18,12 +18,12 @@ RUN = ("a.py", "--python", "3.11", "--with", "tiny")
 @pytest.fixture
 def mirror(project, workspace, monkeypatch):
     (choice,) = Resolver(workspace).resolve(Request(python="3.11.2"))
-    server = Mirror(interpreter_for(workspace, choice).installation.executable)
-    for name, value in (server.env | {"CRASHMATRIX_CACHE_DIR": project.path / "a caché"}).items():
-        monkeypatch.setenv(name, str(value))
     project.write("a.py", "import tiny; print(tiny.answer)")
-    yield server
-    server.stop()
+    with Mirror() as server:
+        env = server.serve_packages(interpreter_for(workspace, choice).installation.executable)
+        for name, value in (env | {"CRASHMATRIX_CACHE_DIR": project.path / "a caché"}).items():
+            monkeypatch.setenv(name, str(value))
+        yield server
 
 
 def assert_recovers(project, mirror):

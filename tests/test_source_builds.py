@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from mirror import tarball
 from msgspec.structs import replace
-from provider_mirror import tarball
 
 from crashmatrix.environment import Target
 from crashmatrix.errors import HarnessError, Unavailable, UsageError

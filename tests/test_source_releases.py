@@ -1,8 +1,8 @@
 """Which releases the provider `source` offers, with python.org played by a server on loopback."""
 
 import pytest
+from mirror import Mirror, tarball
 from packaging.version import Version
-from provider_mirror import Mirror, tarball
 
 from crashmatrix.channels import debian, debian_sources
 from crashmatrix.environment import Request

@@ -4,8 +4,8 @@ import json
 import subprocess
 
 import pytest
+from mirror import Mirror, tarball
 from packaging.version import Version
-from provider_mirror import Mirror, tarball
 from uv import find_uv_bin
 
 from crashmatrix.environment import Request, Target
