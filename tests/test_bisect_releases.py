@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from crashmatrix.bisect.releases import bisect_releases, release_axis, releases_of
+from crashmatrix.bisect.axis import bisect_axis
+from crashmatrix.bisect.releases import release_axis, releases_of
+from crashmatrix.bisect.search import Rules
 from crashmatrix.environment import Request
 from crashmatrix.execute.runner import Runner
 from crashmatrix.load.repros import load_repro
-from crashmatrix.plan.cells import Cell, Options
+from crashmatrix.plan.cells import Cell
 from crashmatrix.plan.resolve import Resolver
 from crashmatrix.record import read_run
 
@@ -121,11 +123,21 @@ def test_releases_that_the_provider_lacks_stay_gaps(workspace, project):
 
 
 def test_a_deadline_leaves_versions_untested_and_infers_none(workspace, project):
-    repro = load_repro(project.write("fine.py", ""))
-    arguments = (repro, repro.cases[0], Request(python=TWO[1]), Options())
-    found = bisect_releases(Runner(workspace), *arguments, deadline=time.monotonic())
+    repro, requests = load_repro(project.write("fine.py", "")), [Request(python=TWO[1])]
+    choices = releases_of(Resolver(workspace), requests)
+    axis = release_axis(
+        Cell(repro=repro, case=repro.cases[0], choice=choices[0]), choices, requests
+    )
+    found = bisect_axis(Runner(workspace), axis, Rules(), deadline=time.monotonic())
     assert (found.expired, found.answered, found.inferred) == (True, False, ())
     assert found.untested == {"3.11.1": "time ran out", "3.11.2": "time ran out"}
+
+
+def test_a_range_does_not_reach_across_a_release_that_could_not_be_tested(project):
+    project.write("a.py", "import os, sys\nif sys.version_info[2] == 1: import absent\nos.abort()")
+    (found,) = project.json("bisect", "a.py", "--python", ">=3.11.0,<=3.11.2")["cases"]
+    spans = [(each["first"], each["last"], each["already_bad"]) for each in found["spans"]]
+    assert spans == [("3.11.0", "3.11.0", True), ("3.11.2", "3.11.2", False)]
 
 
 def test_a_series_that_is_left_out_is_a_gap(workspace, project):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from crashmatrix.bisect.answer import Bisection, Span
 from crashmatrix.environment import Request
 from crashmatrix.plan.cells import Cell, Options
 from crashmatrix.plan.resolve import Choice
@@ -11,7 +10,6 @@ from crashmatrix.results import CellResult, Frame
 from crashmatrix.triage import settings
 from crashmatrix.triage.factors import effect_of
 from crashmatrix.triage.findings import Effect
-from crashmatrix.triage.ranges import GAP, split_at_holes
 from crashmatrix.triage.subject import describe, load_subject
 from crashmatrix.triage.symptoms import is_symptom
 from crashmatrix.vocabulary import Outcome, Verdict
@@ -89,32 +87,3 @@ def test_no_code_hides_in_an_escape_sequence_when_consent_is_asked(project):
     shown = describe(load_subject(report, (), None), Options())
     assert 'print("hidden")' in shown
     assert "\x1b" not in shown
-
-
-def test_a_range_does_not_reach_across_releases_that_time_left_out():
-    run = ("3.11.0", "3.11.2", "3.11.10")
-    whole = Span(
-        series="3.11",
-        first="3.11.0",
-        last="3.11.10",
-        outcomes=(Outcome.PASS,),
-        signatures={},
-        runs=24,
-        failures=0,
-        already_bad=False,
-    )
-    bisection = Bisection(
-        axis="python",
-        case="default",
-        probes={name: result("pass", 8) for name in run},
-        boundaries=(),
-        undecided=(),
-        spans=(whole,),
-        run=run,
-        inferred=(),
-        untested={"3.11.1": GAP} | {f"3.11.{n}": "time ran out" for n in range(3, 10)},
-        too_rare=(),
-        rate_ruled_out=None,
-    )
-    parts = [(each.first, each.last, each.runs) for each in split_at_holes(bisection).spans]
-    assert parts == [("3.11.0", "3.11.2", 16), ("3.11.10", "3.11.10", 8)]

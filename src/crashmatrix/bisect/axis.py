@@ -1,7 +1,7 @@
 """Bisecting one case along any axis: search, run, and put names to what was found."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 import msgspec
@@ -89,7 +89,6 @@ class _Reading:
         }
         passes = [self._results[n].runs for n in run if not search.tallies[n].failing]
         ruled_out = rate_ruled_out(min(passes), search.rules.confidence) if passes else None
-        explained = {after for _, after in changes}
         return Bisection(
             axis=self._axis.name,
             case=self._case,
@@ -97,9 +96,7 @@ class _Reading:
             probes={points[n].name: result for n, result in self._results.items()},
             boundaries=tuple(self._boundary(*pair) for pair in changes if changes[pair]),
             undecided=tuple(self._boundary(*pair) for pair in changes if not changes[pair]),
-            spans=tuple(
-                self._span(each, explained) for line in search.lines for each in self._alike(line)
-            ),
+            spans=tuple(self._spans(settled, explained={after for _, after in changes})),
             run=tuple(points[n].name for n in run),
             inferred=tuple(points[n].name for n in inferred),
             untested={
@@ -144,16 +141,21 @@ class _Reading:
             compare=self._axis.compare(older.name, newer.name),
         )
 
-    def _alike(self, line: list[int]) -> list[list[int]]:
-        starts = {after for _, after in self._search.changes(line)}
-        groups: list[list[int]] = []
-        for n in self._search.tried(line):
-            if n in starts or not groups:
-                groups.append([])
-            groups[-1].append(n)
-        return groups
+    def _spans(self, settled: set[int], explained: set[int]) -> Iterator[Span]:
+        """None reaches across a version that time or an error left out: it may hide a window."""
+        for line in self._search.lines:
+            starts = {after for _, after in self._search.changes(line)}
+            known = [n for n in line if n in settled]
+            groups: list[list[int]] = []
+            for n in known:
+                if n in starts or not groups or groups[-1][-1] != n - 1:
+                    groups.append([])
+                groups[-1].append(n)
+            for group in groups:
+                if any(n in self._results for n in group):
+                    yield self._span(group, group[0] == known[0] and group[0] not in explained)
 
-    def _span(self, versions: list[int], explained: set[int]) -> Span:
+    def _span(self, versions: list[int], unexplained: bool) -> Span:
         counts: Counter[Outcome] = Counter()
         signatures: dict[str, tuple[str, ...]] = {}
         for n in versions:
@@ -169,5 +171,5 @@ class _Reading:
             signatures=signatures,
             runs=counts.total(),
             failures=counts.total() - counts[Outcome.PASS],
-            already_bad=bool(failing) and versions[0] not in explained,
+            already_bad=bool(failing) and unexplained,
         )

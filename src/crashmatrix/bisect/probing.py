@@ -1,9 +1,7 @@
 """Running the versions that the search asks for, through the one runner."""
 
-import queue
 import re
 import threading
-import time
 from collections.abc import Sequence
 
 import msgspec
@@ -13,8 +11,10 @@ from crashmatrix.bisect.evidence import Tally
 from crashmatrix.bisect.search import Probe
 from crashmatrix.execute.runner import Runner
 from crashmatrix.plan.cells import Cell
+from crashmatrix.reports.summary import counted
 from crashmatrix.repro import Case
 from crashmatrix.results import CellResult
+from crashmatrix.threads import in_threads
 from crashmatrix.vocabulary import Outcome
 
 _CANNOT_LOAD = re.compile(
@@ -90,41 +90,19 @@ class Prober:
 
     def run(self, probes: Sequence[Probe]) -> bool:
         """False if the deadline came first. No download or hang is waited for beyond it."""
-        if self._seconds_left() == 0:
-            return False
         progress = self._runner.workspace.progress
         progress.expect(len(probes))
-        waiting = list(reversed(probes))
-        finished: queue.SimpleQueue[Probe | BaseException] = queue.SimpleQueue()
-
-        def work() -> None:
-            try:
-                while probe := _take(waiting):
-                    self._probe(probe)
-                    finished.put(probe)
-            except BaseException as error:
-                finished.put(error)
-
-        for _ in range(min(self._jobs, len(probes))):
-            threading.Thread(target=work, daemon=True).start()
-        try:
-            for _ in probes:
-                done = finished.get(timeout=self._seconds_left())
-                if isinstance(done, BaseException):
-                    raise done
-                progress.step(self._told(done.index))
-        except queue.Empty:
-            return False
-        return True
+        done = 0
+        for index in in_threads(self._probe, probes, self._jobs, self._deadline):
+            progress.step(self._told(index))
+            done += 1
+        return done == len(probes)
 
     def stop(self) -> list[Trial]:
         self._stopped.set()
         return list(self.trials)
 
-    def _seconds_left(self) -> float | None:
-        return None if self._deadline is None else max(0, self._deadline - time.monotonic())
-
-    def _probe(self, probe: Probe) -> None:
+    def _probe(self, probe: Probe) -> int:
         """One run at a time: a probe ends at its last failure, and the control runs only once."""
         cell = self._points[probe.index].cell
         assert cell is not None
@@ -132,7 +110,7 @@ class Prober:
         failures = 0
         for _ in range(probe.runs):
             if self._stopped.is_set():
-                return
+                break
             trial = self.trials[probe.index]
             unwound = not _has_enough_backtraces(trial.tally)
             options = replace(
@@ -142,7 +120,8 @@ class Prober:
             self.trials[probe.index] = trial.adding(result, case, unwound=unwound)
             failures += result.outcome is not Outcome.PASS
             if failures == probe.failures or self.trials[probe.index].obstacle:
-                return
+                break
+        return probe.index
 
     def _told(self, index: int) -> str:
         trial = self.trials[index]
@@ -154,14 +133,7 @@ class Prober:
 
 
 def runs_of(result: CellResult) -> str:
-    return f"{result.counts[result.outcome]} of {result.runs} run{'s' * (result.runs != 1)}"
-
-
-def _take(waiting: list[Probe]) -> Probe | None:
-    try:
-        return waiting.pop()
-    except IndexError:
-        return None
+    return f"{result.counts[result.outcome]} of {counted(result.runs, 'run')}"
 
 
 def _has_enough_backtraces(tally: Tally) -> bool:

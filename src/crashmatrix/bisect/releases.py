@@ -6,46 +6,14 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from crashmatrix.bisect import links
-from crashmatrix.bisect.answer import Bisection
-from crashmatrix.bisect.axis import Axis, bisect_axis
-from crashmatrix.bisect.evidence import Rate
+from crashmatrix.bisect.axis import Axis
 from crashmatrix.bisect.probing import Point
-from crashmatrix.bisect.search import Rules
 from crashmatrix.environment import Request
 from crashmatrix.errors import Outage, Unavailable, UsageError
-from crashmatrix.execute.runner import Runner
-from crashmatrix.plan.cells import Cell, Options
+from crashmatrix.plan.cells import Cell
 from crashmatrix.plan.resolve import Choice, Resolver
-from crashmatrix.repro import Case, Repro
 from crashmatrix.specs import OLDEST_DEFAULT_SERIES, Kind, is_path, parse_python
 from crashmatrix.vocabulary import Outcome
-
-
-def bisect_releases(
-    runner: Runner,
-    repro: Repro,
-    case: Case,
-    request: Request,
-    options: Options,
-    *,
-    jobs: int = 1,
-    confidence: float = 0.99,
-    exhaustive: bool = False,
-    deadline: float | None = None,
-    prior: Rate | None = None,
-    versions: tuple[tuple[str, str], ...] = (),
-    resolver: Resolver | None = None,
-) -> Bisection:
-    """`request.python` is a series, a range, or None for every default series.
-
-    `deadline` is a `time.monotonic()`; `prior` counts earlier runs of versions that crash;
-    `versions` is as in `Cell`. Raises `Unavailable` or `Outage` if there is no list of releases.
-    """
-    choices = releases_of(resolver or Resolver(runner.workspace), [request])
-    cell = Cell(repro=repro, case=case, choice=choices[0], versions=versions, options=options)
-    rules = Rules(confidence=confidence, exhaustive=exhaustive, prior=prior or Rate())
-    axis = release_axis(cell, choices, [request])
-    return bisect_axis(runner, axis, rules, jobs=jobs, deadline=deadline)
 
 
 def resolved(resolver: Resolver, request: Request) -> list[Choice]:

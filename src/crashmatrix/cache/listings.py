@@ -15,7 +15,7 @@ from crashmatrix.settings import Settings
 
 T = TypeVar("T")
 
-_FRESH_SECONDS = 3600
+FRESH_SECONDS = 3600
 
 
 class Listings:
@@ -41,7 +41,7 @@ class Listings:
             if kept is None:
                 raise Outage(f"the cache does not hold {what}, and --offline forbids fetching")
             return kept
-        fresh = age < min(_FRESH_SECONDS, time.time() - self.not_before)
+        fresh = age < min(FRESH_SECONDS, time.time() - self.not_before)
         if kept is not None and fresh and not self._settings.refresh:
             return kept
         try:

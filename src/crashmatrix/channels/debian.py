@@ -11,13 +11,12 @@ from pathlib import Path
 
 import msgspec
 
+from crashmatrix.cache.listings import FRESH_SECONDS
 from crashmatrix.cache.store import digest
 from crashmatrix.errors import HarnessError, Outage, Unavailable
 from crashmatrix.privacy import without_addresses
 from crashmatrix.vocabulary import Arch
 from crashmatrix.workspace import Workspace
-
-_FRESH_SECONDS = 3600
 
 
 class Repository(msgspec.Struct, frozen=True):
@@ -82,7 +81,7 @@ class Apt:
         (self._state / "sources.list").write_text("\n".join(self._sources) + "\n")
         (self._state / "apt.conf").write_text(self._configuration(), encoding="utf-8")
         stamp = self._state / "updated"
-        fresh = stamp.exists() and time.time() - stamp.stat().st_mtime < _FRESH_SECONDS
+        fresh = stamp.exists() and time.time() - stamp.stat().st_mtime < FRESH_SECONDS
         if not fresh or self._workspace.settings.refresh:
             self._run("apt-get", "update", "--error-on=any")
             stamp.touch()

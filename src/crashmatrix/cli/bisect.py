@@ -1,10 +1,8 @@
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 from msgspec.structs import asdict, replace
 
 from crashmatrix import record
@@ -15,6 +13,8 @@ from crashmatrix.bisect.questions import Asker, Question
 from crashmatrix.bisect.search import Rules
 from crashmatrix.bisect.text import answer_lines
 from crashmatrix.cli import options
+from crashmatrix.cli.output import print_json
+from crashmatrix.command_line import command_line
 from crashmatrix.environment import Request
 from crashmatrix.errors import UsageError
 from crashmatrix.execute.runner import Runner
@@ -25,7 +25,7 @@ from crashmatrix.plan.resolve import Resolver
 from crashmatrix.plan.selection import Selection
 from crashmatrix.privacy import shareable_path
 from crashmatrix.reports.screen import print_lines
-from crashmatrix.reports.summary import printable, printable_json
+from crashmatrix.reports.summary import printable
 from crashmatrix.vocabulary import Outcome
 
 _DEFAULTS = Rules()
@@ -97,10 +97,9 @@ def command(**flags: Any) -> int:
     if flags["as_json"]:
         text = printable("\n".join(text for text, _ in lines))
         document = asdict(writer.header) | _document(found) | {"rerun": again, "text": text}
-        sys.stdout.buffer.write(printable_json(msgspec.json.encode(document)) + b"\n")
+        print_json(document)
     else:
         print_lines(sys.stdout, lines)
-    sys.stdout.flush()
     click.echo(f"results: {shareable_path(writer.path)}", err=True)
     return _exit_status(found, strict=flags["strict"])
 
@@ -184,9 +183,6 @@ def _command_line(flags: options.Flags, question: Question, request: Request) ->
         *(("--env", each) for each in flags["env"]),
         *(("--python-arg", each) for each in flags["python_args"]),
         *((f"--{name}", f"{number:.10g}") for name, number in numbers.items()),
+        *((f"--{name}", flags[name]) for name in ("container", "exhaustive")),
     ]
-    words = ["crashmatrix", "bisect", shareable_path(flags["path"].expanduser())]
-    for flag, value in pairs:
-        if value:
-            words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
-    return shlex.join(words + [f"--{name}" for name in ("container", "exhaustive") if flags[name]])
+    return command_line("bisect", shareable_path(flags["path"].expanduser()), pairs)

@@ -1,8 +1,8 @@
 import click
-import msgspec
 
 from crashmatrix.cache import upkeep
 from crashmatrix.cli import options
+from crashmatrix.cli.output import print_json
 
 
 @click.group("cache", invoke_without_command=True)
@@ -23,7 +23,7 @@ def size(as_json: bool) -> None:
         sizes = upkeep.sizes(workspace.store)
     folder, total = workspace.settings.cache_dir, sum(sizes.values())
     if as_json:
-        click.echo(msgspec.json.encode({"path": str(folder), "bytes": total, "kinds": sizes}))
+        print_json({"path": str(folder), "bytes": total, "kinds": sizes})
         return
     click.echo(folder)
     for kind, amount in (*sizes.items(), ("total", total)):

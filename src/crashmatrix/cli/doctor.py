@@ -2,11 +2,11 @@ import sys
 from typing import Any
 
 import click
-import msgspec
 from rich.table import Table
 from rich.text import Text
 
 from crashmatrix.cli import options
+from crashmatrix.cli.output import print_json
 from crashmatrix.doctor import examine
 from crashmatrix.reports.screen import new_console
 
@@ -19,7 +19,7 @@ def command(**flags: Any) -> int:
     with options.open_workspace(flags) as workspace:
         findings = list(examine(workspace))
     if flags["as_json"]:
-        click.echo(msgspec.json.encode({"findings": findings}))
+        print_json({"findings": findings})
         return 0
     table = Table.grid(padding=(0, 2))
     for _ in range(3):

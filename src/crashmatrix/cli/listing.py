@@ -2,9 +2,9 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 from crashmatrix.cli import options
+from crashmatrix.cli.output import print_json
 from crashmatrix.cli.run import planning_options
 from crashmatrix.plan.cells import Cell
 from crashmatrix.plan.pins import pin, write_pins
@@ -36,7 +36,7 @@ def command(**flags: Any) -> int:
             cells = plan(workspace, selection, cell_options)
     cells = shard.take(cells) if shard else cells
     if flags["as_json"]:
-        click.echo(msgspec.json.encode({"schema": SCHEMA, "cells": list(map(_described, cells))}))
+        print_json({"schema": SCHEMA, "cells": list(map(_described, cells))})
         return 0
     width = max((len(cell.id) for cell in cells), default=0)
     for cell in cells:

@@ -1,4 +1,4 @@
-"""Where `report` and `diff` write."""
+"""Where commands write what they found."""
 
 import io
 import sys
@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TextIO
 
 import click
+import msgspec
 
 from crashmatrix.errors import UsageError
+from crashmatrix.reports.summary import printable_json
 
 output_option = click.option(
     "-o",
@@ -35,6 +37,10 @@ def write(output: Path | None, content: bytes) -> None:
         output.write_bytes(content)
     except OSError as error:
         raise UsageError(f"cannot write {output}: {error.strerror}") from error
+
+
+def print_json(document: object) -> None:
+    write(None, printable_json(msgspec.json.encode(document)) + b"\n")
 
 
 def show(output: Path | None, printer: Callable[[TextIO], None]) -> None:

@@ -3,10 +3,10 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 from crashmatrix.cli import Stopped, options
 from crashmatrix.cli.one_repro import one_repro_options
+from crashmatrix.cli.output import print_json
 from crashmatrix.errors import HarnessError, UsageError
 from crashmatrix.load.repros import load_repro
 from crashmatrix.plan.selection import plan
@@ -85,7 +85,10 @@ def command(path: Path, **flags: Any) -> int:
         notes += filter(None, [_ENDINGS.get(ended)])
         reduced = reduction.finish(output, ended, notes)
 
-    click.echo(msgspec.json.encode(reduced) if flags["as_json"] else printable(_told(reduced)))
+    if flags["as_json"]:
+        print_json(reduced)
+    else:
+        click.echo(printable(_told(reduced)))
     return status or (0 if reduced.verified else 3)
 
 

@@ -1,4 +1,3 @@
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,8 @@ from msgspec.structs import replace
 from crashmatrix import record
 from crashmatrix.bisect.releases import releases_of
 from crashmatrix.cli import options
+from crashmatrix.cli.output import print_json
+from crashmatrix.command_line import command_line
 from crashmatrix.environment import Request
 from crashmatrix.errors import Unavailable, UsageError
 from crashmatrix.execute.runner import Runner
@@ -90,7 +91,10 @@ def command(**flags: Any) -> int:
     if subject.is_report and not destination:
         findings = [_rerun_by(typed, each) for each in findings]
     markdown = comment(findings, typed)
-    click.echo(_document(findings, markdown) if flags["as_json"] else markdown.rstrip())
+    if flags["as_json"]:
+        print_json(_document(findings, markdown))
+    else:
+        click.echo(markdown.rstrip())
     if obstacles := [each.obstacle for each in findings if each.obstacle]:
         unsaved = "; nothing is saved" if destination else ""
         click.echo(printable(f"crashmatrix: no answer: {obstacles[0]}{unsaved}"), err=True)
@@ -188,7 +192,8 @@ def _triage(
 def _typed(flags: options.Flags) -> str:
     """The command, with the options that decide its answer and no path of this machine."""
     path = flags["file"]
-    words = ["-" if path == STANDARD_INPUT else shareable_path(path.expanduser())]
+    file = "-" if path == STANDARD_INPUT else shareable_path(path.expanduser())
+    pairs: list[tuple[str, object]] = []
     names = {
         "blocks": "block",
         "cases": "case",
@@ -198,11 +203,11 @@ def _typed(flags: options.Flags) -> str:
     for key in (*names, "python", "build", "libc", "arch", "configure", "env"):
         for value in map(str, flags[key]):
             value = shareable_path(Path(value)) if value.startswith("/") else value
-            flag = f"--{names.get(key, key)}"
-            words += [f"{flag}={value}"] if value.startswith("-") else [flag, value]
-    for key in ("provider", "repeat", "timeout", "padding"):
-        words += [f"--{key}", str(flags[key])] * bool(flags[key])
-    return shlex.join(["crashmatrix", "triage", *words])
+            pairs.append((f"--{names.get(key, key)}", value))
+    pairs += (
+        (f"--{key}", flags[key] or None) for key in ("provider", "repeat", "timeout", "padding")
+    )
+    return command_line("triage", file, pairs)
 
 
 def _rerun_by(typed: str, findings: Findings) -> Findings:
@@ -214,7 +219,7 @@ def _rerun_by(typed: str, findings: Findings) -> Findings:
     )
 
 
-def _document(findings: list[Findings], markdown: str) -> str:
+def _document(findings: list[Findings], markdown: str) -> dict[str, object]:
     def summary(each: Findings) -> dict[str, object]:
         return {
             "case": each.cell.case.name,
@@ -229,13 +234,12 @@ def _document(findings: list[Findings], markdown: str) -> str:
             ],
         }
 
-    document = msgspec.structs.asdict(record.new_header()) | {
+    return msgspec.structs.asdict(record.new_header()) | {
         "cells": [cell for each in findings for cell in each.cells],
         "boundaries": [b for each in findings for one in each.bisections for b in one.boundaries],
         "findings": list(map(summary, findings)),
         "markdown": markdown,
     }
-    return msgspec.json.encode(document).decode()
 
 
 def _save(folder: Path, findings: list[Findings], readme: str, subject: Subject) -> None:

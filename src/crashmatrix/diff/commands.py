@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from packaging.version import Version
 
+from crashmatrix.command_line import command_line
 from crashmatrix.diff.causes import Cause
 from crashmatrix.reports.layout import version_of
 from crashmatrix.requirements import name_of
@@ -115,10 +116,5 @@ def _bisect(cell: CellResult, flags: Flags, pins: Mapping[str, str | None]) -> s
     """`pins` replace the packages' own; None leaves a package to the search."""
     kept = [(f, v) for f, v in flags if not (f == "--with" and name_of(v or "") in pins)]
     added = [("--with", f"{name}=={version}") for name, version in pins.items() if version]
-    words = ["crashmatrix", "bisect", cell.path or shlex.split(cell.rerun)[2]]
-    for flag, value in (*kept, *added):
-        if value is None:
-            words.append(flag)
-        else:
-            words += [f"{flag}={value}"] if value.startswith("-") else [flag, value]
-    return shlex.join(words)
+    options = [(flag, True if value is None else value) for flag, value in (*kept, *added)]
+    return command_line("bisect", cell.path or shlex.split(cell.rerun)[2], options)

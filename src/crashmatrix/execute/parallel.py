@@ -1,46 +1,21 @@
 """Running many cells at once."""
 
-import queue
-import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from crashmatrix.execute.runner import Runner
 from crashmatrix.plan.cells import Cell
 from crashmatrix.results import CellResult
+from crashmatrix.threads import in_threads
 
 
 def run_cells(runner: Runner, cells: Sequence[Cell], jobs: int) -> Iterator[CellResult]:
     """Results in the order in which they end."""
-    waiting: queue.SimpleQueue[Cell] = queue.SimpleQueue()
-    for cell in interleaved(cells):
-        waiting.put(cell)
-    finished: queue.SimpleQueue[CellResult | BaseException] = queue.SimpleQueue()
-    stopped = threading.Event()
-
-    def work() -> None:
-        try:
-            while not stopped.is_set():
-                finished.put(runner.run(waiting.get_nowait()))
-        except queue.Empty:
-            pass
-        except BaseException as error:
-            finished.put(error)
-
     progress = runner.workspace.progress
     progress.expect(len(cells))
-    # Daemons, unlike an executor's threads: Ctrl-C must not wait for a download.
-    for _ in range(min(jobs, len(cells))):
-        threading.Thread(target=work, daemon=True).start()
-    try:
-        for _ in cells:
-            result = finished.get()
-            if isinstance(result, BaseException):
-                raise result
-            yield result
-            progress.step(f"{result.id}: {result.outcome}")
-    finally:
-        stopped.set()
+    for result in in_threads(runner.run, interleaved(cells), jobs):
+        yield result
+        progress.step(f"{result.id}: {result.outcome}")
 
 
 def interleaved(cells: Sequence[Cell]) -> list[Cell]:

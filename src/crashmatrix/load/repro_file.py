@@ -58,7 +58,7 @@ def make_repro(name: str, path: Path, table: ReproTable, files: Files, script: s
     if table.cases and table.expect:
         raise UsageError("expect: a repro with [cases] has its expectations there; move it")
     _check_specifier(table.requires_python, "requires-python")
-    check_env(table.env, "env")
+    _check_env(table.env, "env")
     natives = tuple(_native(each, files, f"native[{n}]") for n, each in enumerate(table.native))
     if len({native.name for native in natives}) < len(natives):
         raise UsageError("native: two entries have the same name; rename one")
@@ -91,7 +91,7 @@ def make_repro(name: str, path: Path, table: ReproTable, files: Files, script: s
     )
 
 
-def check_env(env: dict[str, str], key: str) -> None:
+def _check_env(env: dict[str, str], key: str) -> None:
     for name in env:
         if not name or "=" in name or "\0" in name:
             raise UsageError(f'{key}: {name!r} cannot name a variable; write NAME = "value"')
@@ -108,7 +108,7 @@ def _case(
     if program := _script_in(run):
         _existing(program, files, f"{key}run")
     _check_specifier(case.requires_python, f"{key}requires-python")
-    check_env(case.env, f"{key}env")
+    _check_env(case.env, f"{key}env")
     natives = {native.name: native for native in repro.native}
     for wanted in case.native or ():
         if wanted not in natives:

@@ -1,13 +1,13 @@
 """Cells: a case, in an environment, with chosen package versions. All of this is pure."""
 
 import itertools
-import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.command_line import command_line
 from crashmatrix.plan.resolve import Choice
 from crashmatrix.privacy import shareable_path
 from crashmatrix.repro import Case, Repro
@@ -77,7 +77,6 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     def rerun(self, python: str | None = None, installed: Mapping[str, str] = {}) -> str:
         """The command for this cell alone, with floating versions fixed at those that ran."""
         request, options = self.choice.request, self.options
-        words = ["crashmatrix", "run", shareable_path(self.repro.path)]
         flags: list[tuple[str, object]] = [
             ("--case", self.case.name if len(self.repro.cases) > 1 else None),
             ("--image", request.image),
@@ -93,11 +92,9 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
             ("--repeat", options.repeat),
             ("--timeout", options.timeout and f"{options.timeout:g}"),
             ("--padding", options.padding or None),
+            ("--container", request.container),
         ]
-        for flag, value in flags:
-            if value is not None:
-                words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
-        return shlex.join(words + ["--container"] * request.container)
+        return command_line("run", shareable_path(self.repro.path), flags)
 
     def _pins(self, installed: Mapping[str, str]) -> Iterator[str]:
         axes = [name if v == "latest" else f"{name}=={v}" for name, v in self.versions]

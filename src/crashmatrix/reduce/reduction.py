@@ -15,6 +15,7 @@ from crashmatrix.reduce.reducer import Reducer
 from crashmatrix.reduce.same_failure import SameFailure, is_same
 from crashmatrix.reduce.saving import save
 from crashmatrix.reduce.script import Script, with_body
+from crashmatrix.reports.summary import counted
 from crashmatrix.results import CellResult
 from crashmatrix.workspace import Workspace
 
@@ -24,7 +25,7 @@ class Size(msgspec.Struct, frozen=True):
     bytes: int
 
     def __str__(self) -> str:
-        return f"{self.lines} line{'s' * (self.lines != 1)} ({self.bytes:,} bytes)"
+        return f"{counted(self.lines, 'line')} ({self.bytes:,} bytes)"
 
 
 class Reduced(msgspec.Struct, frozen=True, kw_only=True):

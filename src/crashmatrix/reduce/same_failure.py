@@ -1,11 +1,11 @@
 """Deciding whether a changed script still fails as the original does."""
 
-import math
 import time
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from crashmatrix.bisect.evidence import runs_to_rule_out
 from crashmatrix.errors import HarnessError, UsageError
 from crashmatrix.execute.runner import Runner
 from crashmatrix.plan.cells import Cell
@@ -54,7 +54,7 @@ def tries_for(rate: float) -> int:
     """Enough runs to see, 19 times in 20, a failure that comes at this rate."""
     if rate >= 1:
         return 1
-    return min(_MAX_TRIES, max(2, math.ceil(math.log(0.05) / math.log(1 - rate))))
+    return min(_MAX_TRIES, max(2, runs_to_rule_out(rate, 0.05)))
 
 
 class SameFailure:

@@ -17,7 +17,7 @@ from crashmatrix.environment import Request
 from crashmatrix.errors import HarnessError, Unavailable
 from crashmatrix.machine import host_arch, host_libc
 from crashmatrix.runtimes import images
-from crashmatrix.runtimes.emulated import EmulatedRuntime
+from crashmatrix.runtimes.emulated import EmulatedRuntime, check_can_run
 from crashmatrix.runtimes.engine import OWNER_LABEL, connect, engine_errors, owner
 from crashmatrix.runtimes.host import PACKAGE, supervisor_arguments
 from crashmatrix.runtimes.jobs import Job, Report, Runtime
@@ -182,8 +182,7 @@ def container_runtime(workspace: Workspace, request: Request, inputs: tuple[str,
         arch = request.arch or host_arch()
         image = images.recipe_image(workspace, request.libc or host_libc(), arch)
     foreign = arch is not host_arch()
-    if foreign and arch is not Arch.AARCH64:
-        raise Unavailable("x86-64 is not emulated on arm64; run this cell on an x86-64 machine")
+    check_can_run(arch)
     kit = kit_for(workspace, with_emulator=foreign)
     runtime = ContainerRuntime(workspace, image, kit, foreign, *inputs)
     return EmulatedRuntime(workspace, runtime, kit.emulator) if foreign else runtime

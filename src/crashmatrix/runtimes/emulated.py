@@ -6,7 +6,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from crashmatrix.channels import conda
+from crashmatrix.errors import Unavailable
+from crashmatrix.machine import host_arch
 from crashmatrix.runtimes.jobs import Job, Report, Runtime
+from crashmatrix.vocabulary import Arch
 from crashmatrix.workspace import Workspace
 
 PACKAGE = "qemu-execve-aarch64"
@@ -14,6 +17,11 @@ TIMEOUT_SCALE = 10
 # A common server core. The default one signs return addresses, which is slow and hides frames.
 _CPU = "neoverse-n1"
 _OWN_MESSAGE = re.compile(r"qemu(?:-[\w-]+)?: uncaught target signal \d+ \([^)\n]*\).*\n")
+
+
+def check_can_run(arch: Arch | None) -> None:
+    if arch is Arch.X86_64 and host_arch() is not Arch.X86_64:
+        raise Unavailable("x86-64 is not emulated on arm64; run this cell on an x86-64 machine")
 
 
 class EmulatedRuntime:

@@ -1,12 +1,10 @@
 """Which runtime a request needs."""
 
 from crashmatrix.environment import Request
-from crashmatrix.errors import Unavailable
 from crashmatrix.machine import host_arch, host_libc
-from crashmatrix.runtimes.emulated import EmulatedRuntime
+from crashmatrix.runtimes.emulated import EmulatedRuntime, check_can_run
 from crashmatrix.runtimes.jobs import Runtime
 from crashmatrix.specs import is_path, is_source_tree
-from crashmatrix.vocabulary import Arch
 from crashmatrix.workspace import Workspace
 
 
@@ -21,8 +19,7 @@ def names_an_interpreter(request: Request) -> bool:
 
 def check_runtime(workspace: Workspace, request: Request) -> None:
     """Raise `Unavailable` now, before anything is downloaded for a place that does not exist."""
-    if request.arch is Arch.X86_64 and host_arch() is not Arch.X86_64:
-        raise Unavailable("x86-64 is not emulated on arm64; run this cell on an x86-64 machine")
+    check_can_run(request.arch)
     if needs_container(request):
         from crashmatrix.runtimes.engine import connect
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from crashmatrix.bisect.answer import Span
 from crashmatrix.bisect.probing import runs_of
 from crashmatrix.reports.markup import code, fenced, folded, table, words
+from crashmatrix.reports.summary import counted
 from crashmatrix.repro import Case
 from crashmatrix.results import CellResult, Frame
 from crashmatrix.triage.findings import Attempt, Findings, Variation
@@ -46,7 +47,7 @@ def releases(results: Sequence[CellResult]) -> str:
 def extent(attempt: Attempt, case: Case) -> str:
     ran = [each for each in attempt.results if has_run(each, case)]
     runs = sum(each.runs for each in ran)
-    return f"{runs} run{'s' * (runs != 1)} on {releases(ran)}"
+    return f"{counted(runs, 'run')} on {releases(ran)}"
 
 
 def setting(variation: Variation) -> str:

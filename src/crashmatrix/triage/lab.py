@@ -3,9 +3,7 @@
 import statistics
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -13,6 +11,7 @@ from crashmatrix.bisect.probing import Trial, runs_of
 from crashmatrix.execute.runner import Runner
 from crashmatrix.plan.cells import Cell
 from crashmatrix.results import CellResult
+from crashmatrix.threads import in_threads
 from crashmatrix.triage.symptoms import is_crash, is_symptom, rate_of
 from crashmatrix.vocabulary import Build, Outcome
 
@@ -91,7 +90,7 @@ class Lab:
                     found.set()
 
         try:
-            self._in_threads(work, wanted, deadline)
+            list(in_threads(work, wanted, self.jobs, deadline))
         finally:
             stopped.set()
         return [self.result(cell) for cell in cells]
@@ -135,32 +134,3 @@ class Lab:
         native = result.environment is not None and not result.environment.emulated
         if native and result.outcome is Outcome.PASS:
             self._durations.append(result.seconds)
-
-    def _in_threads(
-        self, work: Callable[[Cell], None], cells: Sequence[Cell], deadline: float
-    ) -> None:
-        """No download, build or hang is waited for beyond the deadline."""
-        waiting = deque(cells)
-        errors: list[BaseException] = []
-
-        def drain() -> None:
-            try:
-                while time.monotonic() < deadline and (cell := _next_of(waiting)):
-                    work(cell)
-            except BaseException as error:
-                errors.append(error)
-                waiting.clear()
-
-        threads = [threading.Thread(target=drain, daemon=True) for _ in cells[: self.jobs]]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
-        if errors:
-            raise errors[0]
-
-
-def _next_of(waiting: deque[Cell]) -> Cell | None:
-    with suppress(IndexError):
-        return waiting.popleft()
-    return None

@@ -1,7 +1,6 @@
-"""The affected ranges: bisecting within the budget, and claiming no more than was tested."""
+"""The affected ranges: bisecting within the budget."""
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 from packaging.version import Version
@@ -17,9 +16,8 @@ from crashmatrix.plan.resolve import Choice
 from crashmatrix.triage import settings
 from crashmatrix.triage.environments import release_name
 from crashmatrix.triage.lab import Lab
-from crashmatrix.vocabulary import Outcome
 
-GAP = "no build of it was among those to test"
+_GAP = "no build of it was among those to test"
 _SHARE = 0.7
 
 
@@ -42,11 +40,9 @@ def bisect_all(
         choices = [replace(each, substitutes=()) for each in choices]
         asked = [Request(python=release_name(each)) for each in choices]
         axis = release_axis(lab.timed(cell), choices, asked)
-        points = tuple(replace(each, gap=GAP) if each.gap else each for each in axis.points)
+        points = tuple(replace(each, gap=_GAP) if each.gap else each for each in axis.points)
         axis, deadline = replace(axis, points=points), lab.deadline(_SHARE)
-        return split_at_holes(
-            bisect_axis(lab.runner, axis, rules, jobs=lab.jobs, deadline=deadline)
-        )
+        return bisect_axis(lab.runner, axis, rules, jobs=lab.jobs, deadline=deadline)
 
     own = [each for each in releases if each.provider == cell.choice.provider]
     found = [bisect(own)]
@@ -77,35 +73,3 @@ def _with_series(whole: Bisection, part: Bisection, release: str) -> Bisection:
         untested={name: why for name, why in whole.untested.items() if is_other(name)}
         | part.untested,
     )
-
-
-def split_at_holes(bisection: Bisection) -> Bisection:
-    """A span reaches across releases that time or an error left out, and may hide a window."""
-    spans = (part for span in bisection.spans for part in _parts(span, bisection))
-    return replace(bisection, spans=tuple(spans))
-
-
-def _parts(span: Span, bisection: Bisection) -> Iterator[Span]:
-    holes = {name for name, reason in bisection.untested.items() if reason != GAP}
-    known = (*bisection.run, *bisection.inferred, *holes)
-    names = sorted((name for name in known if holds(span, name)), key=version_of)
-    for is_hole, group in groupby(names, holes.__contains__):
-        stretch = list(group)
-        results = [bisection.probes[name] for name in stretch if name in bisection.probes]
-        if is_hole or not results:
-            continue
-        runs = sum(each.runs for each in results)
-        signatures = {
-            signature: shown
-            for signature, versions in span.signatures.items()
-            if (shown := tuple(name for name in versions if name in stretch))
-        }
-        yield replace(
-            span,
-            first=stretch[0],
-            last=stretch[-1],
-            signatures=signatures,
-            runs=runs,
-            failures=runs - sum(each.counts.get(Outcome.PASS, 0) for each in results),
-            already_bad=span.already_bad and stretch[0] == span.first,
-        )

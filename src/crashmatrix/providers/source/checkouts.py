@@ -46,7 +46,7 @@ def working_tree(workspace: Workspace, folder: Path) -> Contents:
 
 def commit_of(workspace: Workspace, folder: Path, revision: str) -> str:
     verify = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-    report = _try_git(workspace, folder, *verify)
+    report = try_git(workspace, folder, *verify)
     if not report.ok:
         reason = report.stderr.partition("\n")[0].removeprefix("fatal: ")
         raise UsageError(f"{folder} has no commit {revision!r}{': ' * bool(reason)}{reason}")
@@ -73,14 +73,14 @@ def _contents(folder: Path, names: list[str]) -> Contents:
 
 
 def git(workspace: Workspace, folder: Path, *arguments: str) -> str:
-    report = _try_git(workspace, folder, *arguments)
+    report = try_git(workspace, folder, *arguments)
     if not report.ok:
         reason = report.stderr.partition("\n")[0]
         raise HarnessError(f"git {arguments[0]} failed in {folder}: {reason}", report.output)
     return report.stdout
 
 
-def _try_git(workspace: Workspace, folder: Path, *arguments: str) -> Report:
+def try_git(workspace: Workspace, folder: Path, *arguments: str) -> Report:
     if not shutil.which("git"):
         raise Unavailable("reading a checkout needs git: run `sudo apt-get install git`")
     # `git bisect run` and hooks set these, and they would outweigh the folder.

@@ -1,0 +1,50 @@
+"""Work in threads that nobody has to wait for.
+
+They are daemons, unlike an executor's: Ctrl-C and a deadline must not wait for a download.
+"""
+
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+def in_threads(
+    work: Callable[[Item], Answer], items: Sequence[Item], jobs: int, deadline: float | None = None
+) -> Iterator[Answer]:
+    """Answers in the order in which they come, until `deadline`, a `time.monotonic()`."""
+    waiting = deque(items)
+    finished: queue.SimpleQueue[tuple[Answer] | BaseException] = queue.SimpleQueue()
+
+    def seconds_left() -> float | None:
+        return None if deadline is None else max(0, deadline - time.monotonic())
+
+    def drain() -> None:
+        while seconds_left() != 0:
+            try:
+                item = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                finished.put((work(item),))
+            except BaseException as error:
+                finished.put(error)
+                return
+
+    for _ in items[:jobs]:
+        threading.Thread(target=drain, daemon=True).start()
+    try:
+        for _ in items:
+            answer = finished.get(timeout=seconds_left())
+            if isinstance(answer, BaseException):
+                raise answer
+            yield answer[0]
+    except queue.Empty:
+        return
+    finally:
+        waiting.clear()
