@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import resource
 import shutil
 import statistics
@@ -24,6 +25,16 @@ EIGHT = [word for release in work.RELEASES for word in ("--python", release)]
 Timer = Callable[[], float]
 
 
+def peak_megabytes(process: subprocess.Popen[bytes]) -> float:
+    """Not from rusage, which starts at the size of the process that forked it."""
+    peak = 0
+    while process.poll() is None:
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            peak = int(found[1])
+        time.sleep(0.05)
+    return peak / 1024
+
+
 class Bench:
     def __init__(self, folder: Path, rounds: int) -> None:
         self.folder, self.rounds = folder, rounds
@@ -35,7 +46,7 @@ class Bench:
         self.pythons = work.interpreters(self.workspace, work.RELEASES)
         self.peers = folder / "peers"
         work.write_peers(self.peers, self.pythons)
-        self.peak_megabytes = 0.0
+        self.watch_memory, self.peak_megabytes = False, 0.0
 
     def timed(self, *command: str, cwd: Path | None = None, status: int = 0, env=None) -> float:
         with tempfile.TemporaryFile() as log:
@@ -43,13 +54,13 @@ class Bench:
             process = subprocess.Popen(
                 command, cwd=cwd or self.peers, env=env, stdout=log, stderr=log
             )
-            _, ending, usage = os.wait4(process.pid, 0)
+            if self.watch_memory:
+                self.peak_megabytes = peak_megabytes(process)
+            process.wait()
             seconds = time.perf_counter() - started
-            process.returncode = os.waitstatus_to_exitcode(ending)
             log.seek(0)
             if process.returncode != status:
                 raise SystemExit(f"{command} gave {process.returncode}:\n{log.read().decode()}")
-        self.peak_megabytes = usage.ru_maxrss / 1024
         return seconds
 
     def ours(self, copies: int, *options: str, prefix: tuple[str, ...] = ()) -> Timer:
@@ -77,8 +88,11 @@ class Bench:
         base = next(iter(timers))
         print(title)
         for name, seconds in medians.items():
-            ratio = statistics.median(each[name] / each[base] for each in rounds)
-            print(f"  {name:22}{seconds:8.2f} s {ratio:7.2f} x {base}", flush=True)
+            ratios = sorted(each[name] / each[base] for each in rounds)
+            ratio = (
+                f"{statistics.median(ratios):7.2f} x {base} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            )
+            print(f"  {name:22}{seconds:8.2f} s {ratio}", flush=True)
         return medians
 
     def warm_80(self) -> None:
@@ -157,11 +171,14 @@ class Bench:
 
     def many_cells(self) -> None:
         print("many cells, once each")
+        self.ours(1, "--no-backtrace")()
+        self.watch_memory = True
         for copies in (25, 125):
             seconds = self.ours(copies, "--no-backtrace")()
             cells = copies * 80
             each = f"{seconds / cells * 1000:.2f} ms a cell"
             print(f"  {cells:6} cells{seconds:8.1f} s, {each}, peak {self.peak_megabytes:.0f} MB")
+        self.watch_memory = False
 
     def nox_overhead(self) -> None:
         selection = (

@@ -79,7 +79,8 @@ def floor(folder: Path, pythons: list[Interpreter], scripts: list[str]) -> list[
     listing = folder / f"floor-{len(pythons)}-{len(scripts)}.txt"
     lines = (shlex.join([p.installation.executable, each]) for each in scripts for p in pythons)
     listing.write_text("\n".join(lines) + "\n")
-    return ["env", "-i", "xargs", "-a", str(listing), "-P2", "-L1", "sh", "-c", '"$@"; :', "sh"]
+    as_in_a_cell = ("env", "-i", "LANG=C.UTF-8")
+    return [*as_in_a_cell, "xargs", "-a", str(listing), "-P2", "-L1", "sh", "-c", '"$@"; :', "sh"]
 
 
 def tool(name: str) -> str:

@@ -33,9 +33,9 @@ def main() -> None:
                 report = _run(json.loads(line), home, wakeup, spawner, oom_counter)
             except OSError as error:
                 report = {"failure": str(error)}
-            finally:
-                scratch.remove(home)
             _send(report)
+            # After the report, so that it passes while the harness is busy.
+            scratch.remove(home)
     except (HarnessGone, BrokenPipeError):
         pass
     finally:
