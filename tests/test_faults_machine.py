@@ -116,6 +116,31 @@ def test_a_repro_that_signals_its_parent_keeps_its_outcome_and_so_does_the_next(
     assert [cell["outcome"] for cell in cells] == ["fail", "abort", "pass"]
 
 
+def test_a_repro_that_exits_while_a_thread_forks_leaves_nothing_to_the_next(project):
+    mark = uuid.uuid4().hex
+    project.write(
+        "repros/a.py",
+        f"""
+        import os, random, threading, time
+        held = open({mark!r}, "w")
+        def fork():
+            if not os.fork():
+                os.abort()
+        ballast = bytearray(b"x") * (64 << 20)
+        threading.Thread(target=fork).start()
+        time.sleep(random.random() / 500)
+        os._exit(0)
+        """,
+    )
+    project.write("repros/b.py", "import time; time.sleep(0.05)")
+    for number in range(20):
+        shutil.copy(project.path / "repros/a.py", project.path / f"repros/r{number:02}a.py")
+        shutil.copy(project.path / "repros/b.py", project.path / f"repros/r{number:02}b.py")
+    cells = project.cells(*ONE, "-j1", "--no-backtrace")
+    assert {cell["outcome"] for cell in cells if cell["repro"].endswith("b")} == {"pass"}
+    assert processes_holding(mark) == []
+
+
 def test_a_repro_that_stops_itself_times_out(project):
     project.write("a.py", "import os, signal; os.kill(os.getpid(), signal.SIGSTOP)")
     assert project.cell("a.py", *ONE, "--timeout", "2", "--no-backtrace")["outcome"] == "timeout"

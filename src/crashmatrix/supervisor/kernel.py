@@ -12,7 +12,7 @@ _libc.ptrace.restype = ctypes.c_long
 _libc.mount.argtypes = [ctypes.c_char_p] * 3 + [ctypes.c_ulong, ctypes.c_void_p]
 
 WAIT_ALL = 0x40000000
-EVENT_VFORK, EVENT_EXEC, EVENT_FILTER, EVENT_STOP = 2, 4, 7, 128
+EVENT_FORK, EVENT_VFORK, EVENT_EXEC, EVENT_FILTER, EVENT_STOP = 1, 2, 4, 7, 128
 
 _GETREGS, _SETREGS = 12, 13
 _CONT, _GETEVENTMSG, _GETSIGINFO, _GETREGSET = 7, 0x4201, 0x4202, 0x4204

@@ -69,6 +69,15 @@ def _become(
         os._exit(127)
 
 
+def remains(group: int) -> bool:
+    """A program that died in the middle of a fork leaves a child of which no event has told."""
+    try:
+        os.waitid(os.P_PGID, group, os.WEXITED | os.WNOHANG | os.WNOWAIT | kernel.WAIT_ALL)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def end_everything(group: int, tracees: set[int]) -> None:
     """Kill and reap every descendant. Orphans become this process's children, so none hides."""
     victims = {-group, *tracees}

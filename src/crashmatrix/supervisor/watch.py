@@ -37,7 +37,7 @@ class Watch:
         self._pid = 0
         self._status: int | None = None
         self._killed = False
-        self._alone = True
+        self._forked = False
 
     def run(self, folder: str, env: dict[str, str]) -> dict[str, Any]:
         outputs = (self._stdout, self._stderr)
@@ -74,10 +74,8 @@ class Watch:
         }
 
     def _clean_up(self) -> None:
-        """The spawner is kept only after a program that is known to have started nothing."""
-        if not (
-            self._spawner.pid and self._alone and self._status is not None and not self._killed
-        ):
+        """The spawner is kept only if it is certain that nothing else is left."""
+        if self._forked or self._tracees or not self._spawner.pid or launch.remains(self._pid):
             self._spawner.stop()
             launch.end_everything(self._pid, self._tracees)
 
@@ -139,8 +137,8 @@ class Watch:
             tid, status = os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
             if tid == 0:
                 return
-            self._alone &= tid == self._pid and not status >> 16
-            if tid == self._spawner.pid:
+            if tid == self._spawner.pid:  # the program has signalled its parent
+                self._spawner.stop()
                 continue
             if os.WIFSTOPPED(status):
                 self._on_stop(tid, os.WSTOPSIG(status), event=status >> 16)
@@ -154,6 +152,7 @@ class Watch:
 
     def _on_stop(self, tid: int, number: int, event: int) -> None:
         self._tracees.add(tid)
+        self._forked |= event in (kernel.EVENT_FORK, kernel.EVENT_VFORK)
         if event == kernel.EVENT_STOP and number in _JOB_CONTROL:
             kernel.leave_stopped(tid)
         elif event:
