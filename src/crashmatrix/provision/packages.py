@@ -121,7 +121,7 @@ class _Installer:
 
         facts = self._interpreter.facts
         platform = (facts.version, facts.extension_suffix, facts.glibc, self._wheels_only)
-        names = ", ".join(map(name_of, requirements))
+        names = ", ".join(dict.fromkeys(map(name_of, requirements)))
         resolution = self._workspace.listings.get(
             f"the versions of {names} {self._for}",
             (requirements, ceilings, platform, uv.index_settings()),

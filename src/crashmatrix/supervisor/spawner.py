@@ -73,10 +73,10 @@ def _serve(reader: int) -> NoReturn:
     try:
         kernel.die_with_parent()
         os.setsid()
+        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
         # The harness waits for the supervisor's output to close, and a job's pipes are open now.
         os.dup2(reader, 0)
-        os.closerange(1, os.sysconf("SC_OPEN_MAX"))
-        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
+        os.closerange(1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         with open(0, "rb") as requests:
             while True:
                 argv, env, folder, (stdout, stderr) = marshal.load(requests)
