@@ -29,13 +29,8 @@ def tarball(files, top, compression):
     return packed.getvalue()
 
 
-def python_package(executable):
-    """A small `python` 3.11.2 that hands over to a real one."""
-    files = {
-        "bin/python3": f'#!/bin/sh\nexec {shlex.quote(executable)} "$@"\n'.encode(),
-        "share/ballast": os.urandom(1 << 20),
-    }
-    index = {"name": "python", "version": "3.11.2", "build": "0", "build_number": 0, "depends": []}
+def conda_package(name, version, files):
+    index = {"name": name, "version": version, "build": "0", "build_number": 0, "depends": []}
     paths = [{"_path": name, "path_type": "hardlink"} for name in files]
     files["info/index.json"] = json.dumps(index).encode()
     files["info/paths.json"] = json.dumps({"paths": paths, "paths_version": 1}).encode()
@@ -72,12 +67,18 @@ class Mirror(ThreadingHTTPServer):
 
     def serve_packages(self, executable):
         """Become a conda channel and a PyPI index; return the variables that lead here."""
-        package, record = python_package(executable)
-        platform, name = subdir(host_arch()), "python-3.11.2-0.tar.bz2"
+        hands_over = f'#!/bin/sh\nexec {shlex.quote(executable)} "$@"\n'
+        contents = {
+            ("python", "3.11.2"): {"bin/python3": hands_over, "share/ballast": os.urandom(1 << 20)},
+            ("other", "1.0"): {"share/other": "text"},
+        }
+        folder, records = f"/conda/{subdir(host_arch())}", {}
+        for (name, version), files in contents.items():
+            file = f"{name}-{version}-0.tar.bz2"
+            self.answers[f"{folder}/{file}"], records[file] = conda_package(name, version, files)
         self.answers |= {
-            f"/conda/{platform}/repodata.json": json.dumps({"packages": {name: record}}).encode(),
+            f"{folder}/repodata.json": json.dumps({"packages": records}).encode(),
             "/conda/noarch/repodata.json": b'{"packages": {}}',
-            f"/conda/{platform}/{name}": package,
             "/simple/tiny/": f'<a href="/{WHEEL}">{WHEEL}</a>'.encode(),
             f"/{WHEEL}": wheel(),
         }

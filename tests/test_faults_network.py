@@ -8,9 +8,12 @@ import time
 import pytest
 from mirror import WHEEL, Mirror
 
+from crashmatrix.channels import conda
 from crashmatrix.environment import Request
 from crashmatrix.plan.resolve import Resolver
 from crashmatrix.provision.interpreter import interpreter_for
+from crashmatrix.settings import Settings
+from crashmatrix.workspace import Workspace
 
 RUN = ("a.py", "--python", "3.11", "--with", "tiny")
 
@@ -68,6 +71,18 @@ def test_a_signal_during_a_download(project, mirror, path, number):
     assert run.returncode == (-number if number == signal.SIGKILL else 128 + number)
     assert "Traceback" not in said
     assert_recovers(project, mirror)
+
+
+def test_a_stalled_download_does_not_hold_up_another_install(project, mirror):
+    mirror.fault, mirror.faulty = "stall", "python-3"
+    with project.start("run", *RUN) as run:
+        assert mirror.stalled.wait(120)
+        with Workspace(Settings.from_environment()) as beside:
+            other = conda.tools(beside, "another package", ["other"])
+        still_stalled = run.poll() is None
+        run.kill()
+        run.communicate()
+    assert ((other / "share/other").read_text(), still_stalled) == ("text", True)
 
 
 def test_a_warm_run_makes_no_request_and_survives_an_outage(project, mirror):

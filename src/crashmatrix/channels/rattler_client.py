@@ -1,19 +1,17 @@
 """Every use of py-rattler."""
 
 import asyncio
-import os
 import re
-import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
 import rattler
 from rattler import exceptions
 from rattler.networking import CacheAction
 
 from crashmatrix.channels.conda import Package, subdir
+from crashmatrix.channels.conda_downloads import cache_layers
 from crashmatrix.errors import HarnessError, Outage, Unsupported
 from crashmatrix.machine import host_arch
 from crashmatrix.privacy import without_addresses
@@ -67,20 +65,8 @@ class RattlerClient:
                 if specs is alternatives[-1]:
                     raise
         packages = list(map(_package, records))
-        downloads = self._workspace.store.downloads("conda")
-        unpacked = {
-            each: downloads / f"{each.name}-{each.version}-{each.build}" for each in packages
-        }
-        absent = [package for package, path in unpacked.items() if not path.is_dir()]
-        if absent and self._workspace.settings.offline:
-            raise Outage(f"{absent[0].spec} is not cached, and --offline forbids fetching")
-        # Unpacked downloads are hard-linked into prefixes, and damaged with them. Checking their
-        # hashes takes as long as fetching them again, so that waits for a reason.
-        suspect = not all(
-            _looks_whole(path) for each, path in unpacked.items() if each not in absent
-        )
-        validation = rattler.ValidationMode.full() if suspect else rattler.ValidationMode.skip()
-        with _as_outage("install from conda-forge"):
+        names = (f"{each.name}-{each.version}-{each.build}" for each in packages)
+        with cache_layers(self._workspace, names) as layers, _as_outage("install from conda-forge"):
             asyncio.run(
                 rattler.install(
                     records,
@@ -90,7 +76,7 @@ class RattlerClient:
                     show_progress=False,
                     client=self._downloader,
                     package_cache=rattler.PackageCache.new_layered(
-                        [downloads], validation_mode=validation
+                        [*layers], validation_mode=rattler.ValidationMode.skip()
                     ),
                 )
             )
@@ -125,20 +111,6 @@ def spec_problem(spec: str) -> str | None:
     except (exceptions.InvalidMatchSpecError, exceptions.PackageNameMatcherParseError) as error:
         return str(error)
     return None
-
-
-def _looks_whole(unpacked: Path) -> bool:
-    """Each file has its listed size, and was not written after it was unpacked."""
-    try:
-        unpacked_at = unpacked.stat().st_mtime
-        for file in msgspec.json.decode((unpacked / "info/paths.json").read_bytes())["paths"]:
-            status = os.lstat(f"{unpacked}/{file['_path']}")
-            resized = status.st_size != file.get("size_in_bytes", status.st_size)
-            if stat.S_ISREG(status.st_mode) and (resized or status.st_mtime > unpacked_at):
-                return False
-    except (OSError, msgspec.DecodeError):
-        return False
-    return True
 
 
 def _pins_a_build(need: str) -> bool:
