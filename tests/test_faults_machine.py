@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from conftest import Project, processes_holding, wait_until
 
 from crashmatrix.record import read_run
+from crashmatrix.settings import Settings
 
 ONE = ("--python", "3.11.2")
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
@@ -191,8 +193,11 @@ def test_a_full_cache_disk_is_an_error(project):
 
 def test_a_full_scratch_disk_is_an_error_and_not_a_failure(project):
     project.write("a.py", "open('big', 'wb').write(bytes(4 << 20))")
-    # With the usual places read-only, scratch folders go to /dev/shm.
-    setup = "for d in /tmp /var/tmp; do mount --rbind $d $d; mount -o remount,bind,ro $d; done"
+    # With the usual places read-only, scratch folders go to /dev/shm. The cache may be in one.
+    project.crashmatrix("run", "a.py", *ONE, status=0)
+    cache = shlex.quote(str(Settings.from_environment().cache_dir))
+    setup = f"mount --bind {cache} {cache}; "
+    setup += "for d in /tmp /var/tmp; do mount --rbind $d $d; mount -o remount,bind,ro $d; done"
     setup += "; mount -t tmpfs -o size=1m none /dev/shm"
     cell = in_namespace(project, setup).cell("a.py", *ONE, status=3)
     assert (cell["outcome"], cell["message"]) == (
