@@ -62,7 +62,7 @@ def files_of(entry: Path) -> manifest.Manifest:
 def made_at(entry: Path) -> int | None:
     """Tells one making of an entry from the next. None while it is not there."""
     try:
-        return os.stat(f"{entry}.files").st_mtime_ns
+        return _list_of(entry).stat().st_mtime_ns
     except OSError:
         return None
 
