@@ -12,13 +12,26 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from crashmatrix.cache import manifest
 from crashmatrix.errors import HarnessError
 from crashmatrix.progress import Progress
+
+EntryKind = Literal[
+    "build-trees",
+    "builds",
+    "facts",
+    "interpreters",
+    "libraries",
+    "packages",
+    "projects",
+    "scratch",
+    "sources",
+    "tools",
+]
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -92,7 +105,7 @@ class Store:
 
     def get(
         self,
-        kind: str,
+        kind: EntryKind,
         inputs: object,
         make: Callable[[Path], dict[str, Any] | None],
         activity: str | None = None,

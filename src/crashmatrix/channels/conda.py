@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from crashmatrix.cache.store import Entry
+from crashmatrix.cache.store import Entry, EntryKind
 from crashmatrix.errors import Unavailable, Unsupported
 from crashmatrix.machine import host_arch
 from crashmatrix.vocabulary import Arch
@@ -67,7 +67,7 @@ def solved_prefix(workspace: Workspace, what: str, specs: Sequence[str], arch: A
 
 def prefix(
     workspace: Workspace,
-    kind: str,
+    kind: EntryKind,
     what: str,
     alternatives: Sequence[Sequence[str]],
     arch: Arch,

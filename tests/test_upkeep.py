@@ -1,0 +1,69 @@
+"""Pruning and clearing remove only what crashmatrix made."""
+
+import pytest
+
+from crashmatrix.cache import upkeep
+from crashmatrix.cache.store import Store
+from crashmatrix.progress import Progress
+
+USERS = [
+    "downloads/thesis.pdf",
+    "downloads/conda/Miniconda3-latest-Linux.sh",
+    "downloads/conda/my-own-env/notes.txt",
+    "downloads/uv/uv-0.5.tar.gz",
+    "downloads/apt/python3.deb",
+    "listings/flats.json",
+    "logs/build-monday.log",
+    "store/photos/0123456789abcdef/cat.jpg",
+    "store/tools/hammer.txt",
+    "notes.txt",
+]
+# As d8db222 left them.
+RELEASED = [
+    "store/interpreters/0123456789abcdef/bin/python3",
+    "store/interpreters/0123456789abcdef.seal",
+    "store/interpreters/0123456789abcdef.files",
+    "store/scratch/fedcba9876543210/half",
+    "downloads/conda/python-3.11.2-h1_0_cpython/info/paths.json",
+    "downloads/conda/python-3.11.2-h1_0_cpython.lock",
+    "downloads/conda-index/3018e552.info.json",
+    "downloads/uv/archive-v0/x/six.py",
+    "downloads/apt/6ee31111bffa5406/status",
+    "listings/049b95acd279caa7.json",
+    "logs/build-049b95acd279caa7.log",
+]
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def store(tmp_path):
+    opened = Store(tmp_path, Progress())
+    yield opened
+    opened.close()
+
+
+def test_a_folder_that_is_no_cache_is_left_as_it_is(project, store):
+    for name in USERS:
+        project.write(name, "mine")
+    assert upkeep.sizes(store) == {}
+    assert upkeep.clear(store).removed == 0
+    assert files_in(project.path) == set(USERS)
+
+
+def test_a_released_cache_among_the_users_files_is_cleared_without_them(project, store):
+    for name in USERS + RELEASED:
+        project.write(name, "text")
+    assert set(upkeep.sizes(store)) == {"interpreters", "scratch", "downloads", "listings", "logs"}
+    assert upkeep.clear(store).removed == 2
+    assert files_in(project.path) == {*USERS, "leases"}
+
+
+def test_a_link_is_not_followed(project, store):
+    kept = project.write("elsewhere/cat.jpg", "mine")
+    (project.path / "store/tools").mkdir(parents=True)
+    (project.path / "store/tools/0123456789abcdef").symlink_to(kept.parent)
+    upkeep.clear(store)
+    assert kept.exists()
