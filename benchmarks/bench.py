@@ -15,10 +15,10 @@ from pathlib import Path
 import work
 from msgspec.structs import replace
 
-from crashmatrix.cache.upkeep import sizes
-from crashmatrix.record import read_run
-from crashmatrix.settings import Settings
-from crashmatrix.workspace import Workspace
+from crashmatrix.config.settings import Settings
+from crashmatrix.reports.runs import read_run
+from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.upkeep import sizes
 
 ROOT = Path(__file__).resolve().parent.parent
 EIGHT = [word for release in work.RELEASES for word in ("--python", release)]
@@ -42,8 +42,8 @@ class Bench:
         os.environ["CRASHMATRIX_CACHE_DIR"] = str(folder / "cache")
         os.environ["RATTLER_CACHE_DIR"] = str(folder / "nox-cache")
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        self.workspace = Workspace(Settings.from_environment())
-        self.pythons = work.interpreters(self.workspace, work.RELEASES)
+        self.services = open_services(Settings.from_environment())
+        self.pythons = work.interpreters(self.services, work.RELEASES)
         self.peers = folder / "peers"
         work.write_peers(self.peers, self.pythons)
         self.watch_memory, self.peak_megabytes = False, 0.0
@@ -125,7 +125,7 @@ class Bench:
 
             return run
 
-        ours, store = self.ours(1, "--no-backtrace"), self.workspace.store.root
+        ours, store = self.ours(1, "--no-backtrace"), self.services.store.root
         tox = (work.tool("tox"), "run-parallel", "-p2")
         self.compare(
             "80 cells, environments to be made, packages cached",
@@ -142,9 +142,9 @@ class Bench:
         env = os.environ | {"CRASHMATRIX_CACHE_DIR": str(cache)}
         command = (work.tool("crashmatrix"), "run", str(script), "--python", ">=3.9", "-j2")
         cold = self.timed(*command, env=env)
-        with Workspace(replace(self.workspace.settings, cache_dir=cache)) as workspace:
-            pythons = work.interpreters(workspace, (">=3.9",))
-            disk = sum(sizes(workspace.store).values()) / 1e9
+        with open_services(replace(self.services.settings, cache_dir=cache)) as services:
+            pythons = work.interpreters(services, (">=3.9",))
+            disk = sum(sizes(services.store).values()) / 1e9
         floor = work.floor(self.peers, pythons, [script.name])
         self.compare(
             f"one script on {len(pythons)} releases ({cold:.0f} s cold, {disk:.1f} GB)",
@@ -213,7 +213,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with tempfile.TemporaryDirectory() as temporary:
         bench = Bench((arguments.keep or Path(temporary)).resolve(), arguments.rounds)
-        with bench.workspace:
+        with bench.services:
             for row in arguments.rows or ROWS:
                 getattr(bench, row)()
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import mean
 
-from crashmatrix.bisect.evidence import Tally
-from crashmatrix.bisect.search import Rules, Search
-from crashmatrix.vocabulary import Outcome
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.workflows.bisect.evidence import Tally
+from crashmatrix.workflows.bisect.search import BoundarySearch, Rules
 
 PASS, CRASH, OTHER = Outcome.PASS, Outcome.SEGFAULT, Outcome.FAIL
 # The outcome of each stretch of versions, oldest first.
@@ -61,10 +61,10 @@ def history(rng: random.Random, shape: str, size: int, gaps: float) -> list[Outc
 
 def finished_search(
     size: int, series: list[range], rules: Rules, run: Callable[[int, Tally], Outcome | None]
-) -> Search:
+) -> BoundarySearch:
     """`run` gives the outcome of a version's next run."""
     tallies = [Tally()] * size
-    while probes := (state := Search(tallies, series, rules)).next_probes():
+    while probes := (state := BoundarySearch(tallies, series, rules)).next_probes():
         for probe in probes:
             tally, failures = tallies[probe.index], 0
             for _ in range(probe.runs):

@@ -5,10 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from crashmatrix.environment import Request
-from crashmatrix.plan.resolve import Resolver
-from crashmatrix.provision.interpreter import Interpreter, interpreter_for
-from crashmatrix.workspace import Workspace
+from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.store.services import Services
 
 RELEASES = ("3.9.23", "3.10.13", "3.11.0", "3.11.1", "3.11.2", "3.12.3", "3.13.1", "3.14.2")
 SCRIPTS = {
@@ -42,10 +42,10 @@ def matrix(session):
 """
 
 
-def interpreters(workspace: Workspace, specs: tuple[str, ...]) -> list[Interpreter]:
-    resolver = Resolver(workspace)
-    choices = [choice for spec in specs for choice in resolver.resolve(Request(python=spec))]
-    return [interpreter_for(workspace, choice) for choice in choices]
+def interpreters(services: Services, specs: tuple[str, ...]) -> list[Interpreter]:
+    resolver = Resolver(services)
+    choices = [choice for spec in specs for choice in resolver.resolve(EnvRequest(python=spec))]
+    return [interpreter_for(services, choice) for choice in choices]
 
 
 def write_repros(folder: Path, copies: int) -> None:

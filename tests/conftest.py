@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from crashmatrix.errors import Unavailable
-from crashmatrix.runtimes.engine import connect
-from crashmatrix.settings import Settings
-from crashmatrix.workspace import Workspace
+from crashmatrix.config.settings import Settings
+from crashmatrix.model.errors import Unavailable
+from crashmatrix.runtimes.container.daemon import connect
+from crashmatrix.runtimes.local import open_services
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,9 +30,9 @@ def _predictable_environment():
 @pytest.fixture(scope="session")
 def engine():
     """The docker SDK's client. With CRASHMATRIX_REQUIRE_ENGINE set, having none is a failure."""
-    with Workspace(Settings.from_environment()) as workspace:
+    with open_services(Settings.from_environment()) as services:
         try:
-            api = connect(workspace).api
+            api = connect(services).api
         except Unavailable as missing:
             if os.environ.get("CRASHMATRIX_REQUIRE_ENGINE"):
                 pytest.fail(str(missing))
@@ -41,8 +41,8 @@ def engine():
 
 
 @pytest.fixture
-def workspace():
-    with Workspace(Settings.from_environment()) as opened:
+def services():
+    with open_services(Settings.from_environment()) as opened:
         yield opened
 
 

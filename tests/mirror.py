@@ -12,8 +12,8 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-from crashmatrix.channels.conda import subdir
-from crashmatrix.machine import host_arch
+from crashmatrix.model.machine import host_arch
+from crashmatrix.store.channels.conda_downloads import subdir
 
 WHEEL = "tiny-1.0-py3-none-any.whl"
 

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from crashmatrix.classify.signature import signature_of
-from crashmatrix.environment import Environment, Request
-from crashmatrix.record import SCHEMA, Header, Run
-from crashmatrix.results import CellResult, Frame
-from crashmatrix.vocabulary import Arch, Build, Libc, Outcome, Verdict
+from crashmatrix.engine.classify.signature import signature_of
+from crashmatrix.model.environment import Environment, EnvRequest
+from crashmatrix.model.results import CellResult, Frame
+from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome, Verdict
+from crashmatrix.reports.runs import SCHEMA, Header, Run
 
 HOSTILE = (
     "<script>window.hacked = 1</script><img src=x onerror='window.hacked = 1'></pre></details>\n"
@@ -20,7 +20,7 @@ HOSTILE = (
 def cell(outcome="pass", python="3.12", ran=None, *, repro="bug", case="default", stack=(), **more):
     """`python` is what was asked for and `ran` the release; `stack` names native functions."""
     outcome = Outcome(outcome)
-    request = more.pop("request", Request(python=python))
+    request = more.pop("request", EnvRequest(python=python))
     ran = ran or python.removesuffix("t") + ".4" * (python.count(".") == 1)
     environment = Environment(
         python=ran,
@@ -57,7 +57,7 @@ def hostile_cells():
     said = {"message": HOSTILE, "stdout": HOSTILE, "stderr": HOSTILE, "notes": (HOSTILE,)}
     return (
         cell("abort", repro=HOSTILE, case=HOSTILE, stack=[HOSTILE], rerun=HOSTILE, **said),
-        cell("fail", request=Request(image=HOSTILE), packages={HOSTILE: HOSTILE}, **said),
+        cell("fail", request=EnvRequest(image=HOSTILE), packages={HOSTILE: HOSTILE}, **said),
         cell("error", "3.13", **said),
     )
 

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from crashmatrix.bisect.history import History
-from crashmatrix.errors import UsageError
-from crashmatrix.provision.project_commits import checked_out
+from crashmatrix.interpreters.projects.commits import checked_out
+from crashmatrix.model.errors import UsageError
+from crashmatrix.workflows.bisect.history import History
 
 SETUP = """
 from setuptools import Extension, setup
@@ -109,13 +109,13 @@ def test_ends_that_do_not_differ_are_no_answer(repository):
     assert "the ends do not differ" in found["text"]
 
 
-def test_the_line_of_commits_leads_from_one_end_to_the_other(repository, workspace):
+def test_the_line_of_commits_leads_from_one_end_to_the_other(repository, services):
     repository.git("switch", "--create", "topic")
     side = repository.commit("Side")
     repository.git("switch", "main")
     main = repository.commit("Main")
     repository.git("merge", "--no-ff", "--message", "Merge", "topic")
-    history = History(workspace, repository.path)
+    history = History(services, repository.path)
     merge = history.commit("HEAD")
 
     assert history.path(repository.first, merge) == [repository.first, main, merge]
@@ -127,12 +127,12 @@ def test_the_line_of_commits_leads_from_one_end_to_the_other(repository, workspa
             history.ends(good, "HEAD")
 
 
-def test_a_project_in_a_subfolder_gets_its_submodule_as_it_was(repository, workspace):
+def test_a_project_in_a_subfolder_gets_its_submodule_as_it_was(repository, services):
     repository.git("clone", ".", "vendor")
     old = repository.commit("Add a submodule", {"python/setup.py": ""})
     repository.project.write(repository.path / "vendor/value.h", "newer")
     repository.git("-C", "vendor", "commit", "--all", "--message", "Move on")
     repository.commit("Update the submodule")
-    with checked_out(workspace, repository.path / "python", old) as folder:
+    with checked_out(services, repository.path / "python", old) as folder:
         assert folder.name == "python"
         assert (folder.parent / "vendor/value.h").read_text() == "#define PLACE &fine\n"

@@ -10,14 +10,14 @@ from packaging.specifiers import SpecifierSet
 from packaging.tags import parse_tag
 from packaging.version import Version
 
-from crashmatrix.bisect import links
-from crashmatrix.bisect.packages import package_axis, parse_package, unfit_releases
-from crashmatrix.channels.package_index import Distribution, distributions_of
-from crashmatrix.environment import Environment, Request
-from crashmatrix.errors import Outage
-from crashmatrix.load.repros import load_repro
-from crashmatrix.plan.cells import Cell
-from crashmatrix.plan.resolve import Resolver
+from crashmatrix.config.repros import load_repro
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.environment import Environment, EnvRequest
+from crashmatrix.model.errors import Outage
+from crashmatrix.store.channels.package_index import Distribution, distributions_of
+from crashmatrix.workflows.bisect import links
+from crashmatrix.workflows.bisect.packages import package_axis, parse_package, unfit_releases
 
 CRASH = "import ctypes; ctypes.string_at(0)"
 RELEASES = {
@@ -79,24 +79,24 @@ def index(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["json", "html"])
-def test_both_forms_of_an_index_leave_out_what_is_yanked(index, workspace, form):
+def test_both_forms_of_an_index_leave_out_what_is_yanked(index, services, form):
     index(form)
-    listed = [str(each.version) for each in distributions_of(workspace, "cm-sample")]
+    listed = [str(each.version) for each in distributions_of(services, "cm-sample")]
     assert listed == [version for version in RELEASES if version != "1.3"]
-    assert distributions_of(workspace, "cm-other") == []
+    assert distributions_of(services, "cm-other") == []
 
 
-def test_a_folder_of_wheels_is_an_index(tmp_path, monkeypatch, workspace):
+def test_a_folder_of_wheels_is_an_index(tmp_path, monkeypatch, services):
     wheel(tmp_path, "2.0", "")
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
     monkeypatch.setenv("UV_NO_INDEX", "1")
-    assert [each.version for each in distributions_of(workspace, "cm-sample")] == [Version("2.0")]
+    assert [each.version for each in distributions_of(services, "cm-sample")] == [Version("2.0")]
 
 
-def test_a_broken_page_is_an_outage_and_not_an_empty_list(index, workspace):
+def test_a_broken_page_is_an_outage_and_not_an_empty_list(index, services):
     index("broken")
     with pytest.raises(Outage):
-        distributions_of(workspace, "cm-sample")
+        distributions_of(services, "cm-sample")
 
 
 def test_a_crash_that_turns_into_a_wrong_result_is_no_fix(index, project):
@@ -169,12 +169,12 @@ def test_tag_names_are_never_guessed(addresses, link):
     assert links.between_releases(addresses, "1.0", "2.0") == link
 
 
-def test_a_conda_package_varies_over_conda_forge_s_releases(workspace, project):
+def test_a_conda_package_varies_over_conda_forge_s_releases(services, project):
     project.write("r/repro.py", "")
     repro = load_repro(project.write("r/repro.toml", 'conda = ["typing_extensions >=4"]'))
-    (choice,) = Resolver(workspace).resolve(Request(python="3.12"))
+    (choice,) = Resolver(services).resolve(EnvRequest(python="3.12"))
     cell = Cell(repro=repro, case=repro.cases[0], choice=choice)
-    axis = package_axis(workspace, cell, parse_package("typing-extensions>=4.9,<=4.11"))
+    axis = package_axis(services, cell, parse_package("typing-extensions>=4.9,<=4.11"))
     assert [point.cell.packages() for point in axis.points] == [
         ((), (f"typing_extensions=={version}",)) for version in ("4.9.0", "4.10.0", "4.11.0")
     ]

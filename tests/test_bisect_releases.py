@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from crashmatrix.bisect.axis import bisect_axis
-from crashmatrix.bisect.releases import release_axis, releases_of
-from crashmatrix.bisect.search import Rules
-from crashmatrix.environment import Request
-from crashmatrix.execute.runner import Runner
-from crashmatrix.load.repros import load_repro
-from crashmatrix.plan.cells import Cell
-from crashmatrix.plan.resolve import Resolver
-from crashmatrix.record import read_run
+from crashmatrix.config.repros import load_repro
+from crashmatrix.engine.execute.runner import Runner
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.reports.runs import read_run
+from crashmatrix.workflows.bisect.axis import bisect_axis
+from crashmatrix.workflows.bisect.releases import release_axis, releases_of
+from crashmatrix.workflows.bisect.search import Rules
 
 REPROS = Path(__file__).parent.parent / "repros"
 TWO = ("--python", ">=3.11.1,<=3.11.2")
@@ -112,9 +112,9 @@ def test_wrong_usage(project, arguments, message):
     assert message in project.crashmatrix("bisect", "fine.py", *arguments.split(), status=2).stderr
 
 
-def test_releases_that_the_provider_lacks_stay_gaps(workspace, project):
-    repro, requests = load_repro(project.write("fine.py", "")), [Request(python="3.13t")]
-    choices = releases_of(Resolver(workspace), requests)
+def test_releases_that_the_provider_lacks_stay_gaps(services, project):
+    repro, requests = load_repro(project.write("fine.py", "")), [EnvRequest(python="3.13t")]
+    choices = releases_of(Resolver(services), requests)
     cell = Cell(repro=repro, case=repro.cases[0], choice=choices[0])
     points = release_axis(cell, choices, requests).points
     assert [point.name for point in points[:7]] == [f"3.13.{n}t" for n in range(7)]
@@ -122,13 +122,13 @@ def test_releases_that_the_provider_lacks_stay_gaps(workspace, project):
     assert not any(choice.substitutes for choice in choices)
 
 
-def test_a_deadline_leaves_versions_untested_and_infers_none(workspace, project):
-    repro, requests = load_repro(project.write("fine.py", "")), [Request(python=TWO[1])]
-    choices = releases_of(Resolver(workspace), requests)
+def test_a_deadline_leaves_versions_untested_and_infers_none(services, project):
+    repro, requests = load_repro(project.write("fine.py", "")), [EnvRequest(python=TWO[1])]
+    choices = releases_of(Resolver(services), requests)
     axis = release_axis(
         Cell(repro=repro, case=repro.cases[0], choice=choices[0]), choices, requests
     )
-    found = bisect_axis(Runner(workspace), axis, Rules(), deadline=time.monotonic())
+    found = bisect_axis(Runner(services), axis, Rules(), deadline=time.monotonic())
     assert (found.expired, found.answered, found.inferred) == (True, False, ())
     assert found.untested == {"3.11.1": "time ran out", "3.11.2": "time ran out"}
 
@@ -140,10 +140,10 @@ def test_a_range_does_not_reach_across_a_release_that_could_not_be_tested(projec
     assert spans == [("3.11.0", "3.11.0", True), ("3.11.2", "3.11.2", False)]
 
 
-def test_a_series_that_is_left_out_is_a_gap(workspace, project):
+def test_a_series_that_is_left_out_is_a_gap(services, project):
     repro = load_repro(project.write("fine.py", ""))
-    requests = [Request(python="3.10.0"), Request(python="3.12.0")]
-    choices = releases_of(Resolver(workspace), requests)
+    requests = [EnvRequest(python="3.10.0"), EnvRequest(python="3.12.0")]
+    choices = releases_of(Resolver(services), requests)
     points = release_axis(
         Cell(repro=repro, case=repro.cases[0], choice=choices[0]), choices, requests
     ).points

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from crashmatrix.bisect import evidence
-from crashmatrix.bisect.evidence import Rate, Tally
-from crashmatrix.bisect.search import Rules, Search
-from crashmatrix.vocabulary import Outcome
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.workflows.bisect import evidence
+from crashmatrix.workflows.bisect.evidence import Rate, Tally
+from crashmatrix.workflows.bisect.search import BoundarySearch, Rules
 
 simulation = SimpleNamespace(
     **runpy.run_path(str(Path(__file__).parent.parent / "benchmarks/bisect_simulation.py"))
@@ -143,7 +143,7 @@ def test_one_stray_timeout_does_not_hide_a_boundary():
 def test_an_unfinished_search_has_decided_nothing():
     crashed, passed = Tally({Outcome.SEGFAULT: 9}), Tally({Outcome.PASS: 99})
     for tallies in ([crashed, Tally(), passed], [crashed, Tally({Outcome.PASS: 2})]):
-        search = Search(tallies, [range(len(tallies))], Rules())
+        search = BoundarySearch(tallies, [range(len(tallies))], Rules())
         assert (len(search.all_changes()), boundaries(search)) == (1, [])
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from crashmatrix.errors import UsageError
-from crashmatrix.load.matrix import load_matrix, requests_of
-from crashmatrix.load.repros import load_repro, load_repros
+from crashmatrix.config.matrix import load_matrix, requests_of
+from crashmatrix.config.repros import load_repro, load_repros
+from crashmatrix.model.errors import UsageError
 
 ROOT = Path(__file__).parent.parent
 CASE = '[cases.one]\nrun = ["repro.py"]\n'

@@ -15,12 +15,12 @@ import docker
 import pytest
 from conftest import processes_holding, wait_until
 
-from crashmatrix.channels import debian
-from crashmatrix.machine import host_arch
-from crashmatrix.runtimes.engine import OWNER_LABEL
-from crashmatrix.settings import Settings
-from crashmatrix.vocabulary import Arch
-from crashmatrix.workspace import Workspace
+from crashmatrix.config.settings import Settings
+from crashmatrix.model.machine import host_arch
+from crashmatrix.model.vocabulary import Arch
+from crashmatrix.runtimes.container.daemon import OWNER_LABEL
+from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.channels import debian
 
 pytestmark = pytest.mark.usefixtures("engine")
 INSIDE = ("--python", "3.12", "--container")
@@ -125,8 +125,8 @@ def image_for(engine, tmp_path_factory):
     def image(arch):
         if arch not in made:
             root = tmp_path_factory.mktemp("root")
-            with Workspace(Settings.from_environment()) as workspace:
-                debian.unpack(workspace, arch, ["python3"], root, with_dependencies=True)
+            with open_services(Settings.from_environment()) as services:
+                debian.unpack(services, arch, ["python3"], root, with_dependencies=True)
             archive = root.with_suffix(".tar")
             subprocess.run(["tar", "-cf", archive, "-C", root, "."], check=True)
             made[arch] = f"crashmatrix-test-{os.getpid()}-{arch.debian}"

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from crashmatrix.classify.outcome import STACK_OVERFLOW, classify, read_signal
-from crashmatrix.classify.python_stack import python_stack
-from crashmatrix.classify.signature import signature
-from crashmatrix.results import Frame
-from crashmatrix.runtimes.jobs import Report
-from crashmatrix.supervisor.demangle import bare_name
-from crashmatrix.vocabulary import Outcome
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, classify, read_signal
+from crashmatrix.engine.classify.python_stack import python_stack
+from crashmatrix.engine.classify.signature import signature
+from crashmatrix.model.jobs import JobReport
+from crashmatrix.model.results import Frame
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.runtimes.supervisor.demangle import bare_name
 
 LOGS = sorted(Path(__file__).parent.glob("data/logs/*.log"))
 
@@ -60,7 +60,7 @@ def test_the_allocators_own_assertion_is_a_heap_check():
 def test_an_exception_is_named_by_its_first_line():
     said = 'Traceback (most recent call last):\n  File "a.py", line 1\n'
     said += "ImportError: no\n\nSee the guide.\n"
-    assert classify(Report(exit_code=1, stderr=said)).message == "ImportError: no"
+    assert classify(JobReport(exit_code=1, stderr=said)).message == "ImportError: no"
 
 
 @pytest.mark.parametrize(

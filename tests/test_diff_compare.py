@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 from report_samples import cell, run_of
 
-from crashmatrix.diff.compare import Kind, compare, luck
-from crashmatrix.environment import Request
-from crashmatrix.vocabulary import Build
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.vocabulary import Build
+from crashmatrix.reports.diff.compare import ChangeKind, compare, luck
 
 DOUBT = "a difference that is no change"
 KNOWN_FLAKY = {"expected": ("segfault",), "expected_flaky": True, "verdict": "expected"}
@@ -30,14 +30,14 @@ def diff_of(old, new):
 
 
 CASES = {
-    "newly broken": (cell(), crash(), Kind.BROKEN),
-    "broken as the repro expects": (cell(), crash(verdict="expected"), Kind.BROKEN),
-    "fixed": (crash(), cell(), Kind.FIXED),
-    "a crash turned into a wrong result": (crash(), cell("fail"), Kind.OUTCOME),
+    "newly broken": (cell(), crash(), ChangeKind.BROKEN),
+    "broken as the repro expects": (cell(), crash(verdict="expected"), ChangeKind.BROKEN),
+    "fixed": (crash(), cell(), ChangeKind.FIXED),
+    "a crash turned into a wrong result": (crash(), cell("fail"), ChangeKind.OUTCOME),
     "a new patch release passes too": (cell(ran="3.12.4"), cell(ran="3.12.5"), None),
     "a new patch release crashes too": (crash("f"), crash("f", ran="3.12.5"), None),
-    "another function": (crash("f"), crash("g"), Kind.SIGNATURE),
-    "another caller": (crash("f", "g"), crash("f", "h", ran="3.12.5"), Kind.SIGNATURE),
+    "another function": (crash("f"), crash("g"), ChangeKind.SIGNATURE),
+    "another caller": (crash("f", "g"), crash("f", "h", ran="3.12.5"), ChangeKind.SIGNATURE),
     "a caller that one build hides": (crash("f", "g"), crash("f", ran="3.12.5"), DOUBT),
     "an older tool's signature": (crash("raise", "f", signature="raise"), crash("f"), None),
     "no frames now": (crash("f"), crash(), DOUBT),
@@ -47,7 +47,7 @@ CASES = {
     "another assertion needs no frames": (
         cell("assert", message="a", stack=["f"]),
         cell("assert", message="b"),
-        Kind.SIGNATURE,
+        ChangeKind.SIGNATURE,
     ),
     "a signature seen in repeats": (
         crash("f", notes=["also seen as segfault: g"]),
@@ -56,25 +56,29 @@ CASES = {
     ),
     "an outcome seen in repeats": (crash(counts={"segfault": 3, "abort": 2}), cell("abort"), DOUBT),
     "either outcome is expected": (crash(**EITHER), cell("abort", **EITHER), DOUBT),
-    "a pass turns flaky": (passes(10), flaky(2, 8), Kind.FLAKY),
-    "a crash turns flaky": (crash(counts={"segfault": 10}), flaky(2, 8), Kind.FLAKY),
+    "a pass turns flaky": (passes(10), flaky(2, 8), ChangeKind.FLAKY),
+    "a crash turns flaky": (crash(counts={"segfault": 10}), flaky(2, 8), ChangeKind.FLAKY),
     "still flaky": (flaky(5, 5), flaky(1, 9), None),
     "flaky, and one pass": (flaky(5, 5), passes(1), DOUBT),
     "rare, and twenty passes": (flaky(1, 19), passes(20), DOUBT),
-    "flaky, and thirty passes": (flaky(5, 5), passes(30), Kind.FIXED),
+    "flaky, and thirty passes": (flaky(5, 5), passes(30), ChangeKind.FIXED),
     "known to be flaky, and one pass": (crash(**KNOWN_FLAKY), passes(1, **KNOWN_FLAKY), DOUBT),
     "declared flaky since": (crash(), passes(1, **KNOWN_FLAKY), DOUBT),
-    "known to be flaky, and 200 passes": (crash(**KNOWN_FLAKY), passes(200), Kind.FIXED),
+    "known to be flaky, and 200 passes": (crash(**KNOWN_FLAKY), passes(200), ChangeKind.FIXED),
     "back after a lucky pass": (passes(1, **KNOWN_FLAKY), crash(**KNOWN_FLAKY), DOUBT),
-    "another crash than the flaky one": (passes(1, **KNOWN_FLAKY), cell("abort"), Kind.BROKEN),
-    "gone": (crash(), None, Kind.NOT_RUN),
-    "now in error": (crash(), cell("error"), Kind.NOT_RUN),
-    "now unavailable": (crash(), cell("unavailable"), Kind.NOT_RUN),
-    "now unsupported": (cell(), cell("unsupported"), Kind.NOT_RUN),
+    "another crash than the flaky one": (
+        passes(1, **KNOWN_FLAKY),
+        cell("abort"),
+        ChangeKind.BROKEN,
+    ),
+    "gone": (crash(), None, ChangeKind.NOT_RUN),
+    "now in error": (crash(), cell("error"), ChangeKind.NOT_RUN),
+    "now unavailable": (crash(), cell("unavailable"), ChangeKind.NOT_RUN),
+    "now unsupported": (cell(), cell("unsupported"), ChangeKind.NOT_RUN),
     "never ran": (cell("unavailable"), cell("error"), None),
     "never ran, and gone": (cell("unsupported"), None, None),
-    "runs again": (cell("error"), crash(), Kind.APPEARED),
-    "new": (None, cell(), Kind.APPEARED),
+    "runs again": (cell("error"), crash(), ChangeKind.APPEARED),
+    "new": (None, cell(), ChangeKind.APPEARED),
 }
 
 
@@ -95,7 +99,7 @@ def test_luck_is_the_hypergeometric_chance(crashes, runs, later):
 def test_the_passes_that_show_a_fix_are_those_in_the_docs(crashes, runs, needed):
     old = replace(flaky(crashes, runs - crashes), expected_flaky=True)
     assert not diff_of(old, passes(needed - 1)).changes
-    assert [change.kind for change in diff_of(old, passes(needed)).changes] == [Kind.FIXED]
+    assert [change.kind for change in diff_of(old, passes(needed)).changes] == [ChangeKind.FIXED]
 
 
 def commands(old, new):
@@ -120,7 +124,7 @@ def test_an_image_a_build_and_a_compiler_are_causes():
 
 
 def test_the_command_keeps_what_makes_the_cell():
-    asked = {"python": "3.13t", "request": Request(python="3.13t", build=Build.DEBUG)}
+    asked = {"python": "3.13t", "request": EnvRequest(python="3.13t", build=Build.DEBUG)}
     options = "--build debug --env 'A=b c' --python-arg=-Xdev --container"
     new = crash(
         ran="3.13.2",
@@ -162,7 +166,7 @@ def test_a_branch_of_cpython_that_moved_is_searched_by_commit():
     def built_at(commit, outcome):
         return cell(
             outcome,
-            request=Request(python="../cpython@main"),
+            request=EnvRequest(python="../cpython@main"),
             environment=replace(cell().environment, provider="source", distribution=commit * 40),
             rerun="crashmatrix run bug.py --python ../cpython@main --build debug",
         )
@@ -173,7 +177,10 @@ def test_a_branch_of_cpython_that_moved_is_searched_by_commit():
 
 
 def test_an_image_gives_way_to_releases_only_if_its_python_moved():
-    image = {"request": Request(image="python"), "rerun": "crashmatrix run bug.py --image python"}
+    image = {
+        "request": EnvRequest(image="python"),
+        "rerun": "crashmatrix run bug.py --image python",
+    }
     assert commands(cell(**image), crash(**image)) == ["run bug.py --image python"]
     assert commands(cell(ran="3.12.3", **image), crash(**image)) == [
         "bisect bug.py --build release --libc glibc --arch x86_64 --python '>=3.12.3,<=3.12.4'"
@@ -183,5 +190,5 @@ def test_an_image_gives_way_to_releases_only_if_its_python_moved():
 def test_a_release_that_a_range_gains_is_compared_with_the_one_before():
     known = cell(python="3.12.3")
     (change,) = compare(run_of(known), run_of(known, crash(python="3.12.5"))).changes
-    assert (change.kind, change.neighbour.id) == (Kind.APPEARED, known.id)
+    assert (change.kind, change.neighbour.id) == (ChangeKind.APPEARED, known.id)
     assert change.commands == ("crashmatrix bisect bug.py --python '>=3.12.3,<=3.12.5'",)

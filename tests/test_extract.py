@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crashmatrix.errors import UsageError
-from crashmatrix.extract.names import inside
-from crashmatrix.extract.report import MAX_REPORT_BYTES, extract
+from crashmatrix.model.errors import UsageError
+from crashmatrix.workflows.triage.reading.names import inside
+from crashmatrix.workflows.triage.reading.report import MAX_REPORT_BYTES, extract
 
 REPORTS = Path(__file__).parent / "data/triage"
 CRASH = "import ctypes\nctypes.string_at(0)\n"

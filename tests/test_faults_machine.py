@@ -11,8 +11,8 @@ import uuid
 import pytest
 from conftest import Project, processes_holding, wait_until
 
-from crashmatrix.record import read_run
-from crashmatrix.settings import Settings
+from crashmatrix.config.settings import Settings
+from crashmatrix.reports.runs import read_run
 
 ONE = ("--python", "3.11.2")
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]

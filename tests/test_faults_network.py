@@ -8,22 +8,22 @@ import time
 import pytest
 from mirror import WHEEL, Mirror
 
-from crashmatrix.channels import conda
-from crashmatrix.environment import Request
-from crashmatrix.plan.resolve import Resolver
-from crashmatrix.provision.interpreter import interpreter_for
-from crashmatrix.settings import Settings
-from crashmatrix.workspace import Workspace
+from crashmatrix.config.settings import Settings
+from crashmatrix.interpreters.interpreter import interpreter_for
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.channels import conda
 
 RUN = ("a.py", "--python", "3.11", "--with", "tiny")
 
 
 @pytest.fixture
-def mirror(project, workspace, monkeypatch):
-    (choice,) = Resolver(workspace).resolve(Request(python="3.11.2"))
+def mirror(project, services, monkeypatch):
+    (choice,) = Resolver(services).resolve(EnvRequest(python="3.11.2"))
     project.write("a.py", "import tiny; print(tiny.answer)")
     with Mirror() as server:
-        env = server.serve_packages(interpreter_for(workspace, choice).installation.executable)
+        env = server.serve_packages(interpreter_for(services, choice).installation.executable)
         for name, value in (env | {"CRASHMATRIX_CACHE_DIR": project.path / "a caché"}).items():
             monkeypatch.setenv(name, str(value))
         yield server
@@ -77,7 +77,7 @@ def test_a_stalled_download_does_not_hold_up_another_install(project, mirror):
     mirror.fault, mirror.faulty = "stall", "python-3"
     with project.start("run", *RUN) as run:
         assert mirror.stalled.wait(120)
-        with Workspace(Settings.from_environment()) as beside:
+        with open_services(Settings.from_environment()) as beside:
             other = conda.tools(beside, "another package", ["other"])
         still_stalled = run.poll() is None
         run.kill()

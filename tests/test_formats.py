@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from crashmatrix.load.matrix import load_matrix, requests_of
-from crashmatrix.load.repros import load_repro
-from crashmatrix.record import SCHEMA, read_run
+from crashmatrix.config.matrix import load_matrix, requests_of
+from crashmatrix.config.repros import load_repro
+from crashmatrix.reports.runs import SCHEMA, read_run
 
 FORMATS = Path(__file__).parent / "data/formats"
 

@@ -3,16 +3,16 @@
 import pytest
 from packaging.version import Version
 
-from crashmatrix.channels.conda import Package
-from crashmatrix.environment import Environment, Request
-from crashmatrix.judge import judge
-from crashmatrix.load.tables import convert
-from crashmatrix.providers.conda_forge import cpython_builds
+from crashmatrix.config.tables import convert
+from crashmatrix.engine.judge import judge
+from crashmatrix.interpreters.providers.conda_forge import cpython_builds
+from crashmatrix.model.environment import Environment, EnvRequest
+from crashmatrix.model.repro import Expectation
+from crashmatrix.model.results import CellResult, Frame
+from crashmatrix.model.versions import parse_python, python_matches
+from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.summary import exit_status
-from crashmatrix.repro import Expectation
-from crashmatrix.results import CellResult, Frame
-from crashmatrix.specs import parse_python, python_matches
-from crashmatrix.vocabulary import Outcome, Verdict
+from crashmatrix.store.channels.conda_downloads import Package
 
 RELEASES = "3.6.15 3.10.9 3.11.0rc1 3.11.1 3.11.2 3.11.10 3.12.0 3.13.0b1"
 
@@ -77,7 +77,7 @@ def result(outcome, verdict=Verdict.SKIPPED, **more):
         id="r/c@3.11.1",
         repro="r",
         case="c",
-        request=Request(python="3.11.1"),
+        request=EnvRequest(python="3.11.1"),
         environment=environment,
         packages={"cython": "3.0.0b3"},
         outcome=Outcome(outcome),

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from crashmatrix.cache import manifest
+from crashmatrix.store import manifest
 
 SECOND = 1_700_000_000 * 10**9
 MADE = SECOND + 100_000_000

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from crashmatrix.provision.project_sources import source_names
-from crashmatrix.provision.projects import version_from
+from crashmatrix.interpreters.projects.sources import source_names
+from crashmatrix.interpreters.projects.wheels import version_from
 
 DATA = Path(__file__).parent / "data" / "projects"
 

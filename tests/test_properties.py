@@ -7,26 +7,25 @@ import msgspec
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from crashmatrix import record
-from crashmatrix.classify.outcome import classify, read_signal
-from crashmatrix.classify.python_stack import python_stack
-from crashmatrix.classify.signature import signature
-from crashmatrix.environment import Request
-from crashmatrix.execute.parallel import interleaved
-from crashmatrix.plan.cells import Options, cells_of
-from crashmatrix.plan.resolve import Choice
-from crashmatrix.plan.shards import Shard
-from crashmatrix.repro import Case, Repro
-from crashmatrix.results import CellResult, Frame
-from crashmatrix.runtimes.jobs import Report
-from crashmatrix.vocabulary import Build, Outcome, Verdict
+from crashmatrix.engine.classify.outcome import classify, read_signal
+from crashmatrix.engine.classify.python_stack import python_stack
+from crashmatrix.engine.classify.signature import signature
+from crashmatrix.engine.execute.parallel import interleaved
+from crashmatrix.model.cells import CellOptions, Choice, cells_of
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.jobs import JobReport
+from crashmatrix.model.repro import Case, Repro
+from crashmatrix.model.results import CellResult, Frame
+from crashmatrix.model.shards import Shard
+from crashmatrix.model.vocabulary import Build, Outcome, Verdict
+from crashmatrix.reports import runs
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 names = st.text("abc-", min_size=1, max_size=3)
 requests = st.builds(
-    Request,
+    EnvRequest,
     python=st.sampled_from(["3.9", "3.11.1", "3.11.2", "3.13t"]),
     build=st.sampled_from([None, Build.DEBUG]),
     container=st.booleans(),
@@ -44,7 +43,7 @@ def plans(draw):
         versions = ("1.0", "2.0", "latest")[: draw(st.integers(1, 3))]
         axes = {"a": versions, "b": versions[:2]}
         repro = Repro(name=name, path=Path(name), cases=cases, files={}, versions=axes)
-        cells += [cell for choice in choices for cell in cells_of(repro, choice, Options())]
+        cells += [cell for choice in choices for cell in cells_of(repro, choice, CellOptions())]
         wanted += len(choices) * len(cases) * len(versions) * len(versions[:2])
     return cells, wanted
 
@@ -93,20 +92,20 @@ results = st.builds(
 @seeded
 @given(st.lists(results, max_size=4), st.data())
 def test_results_survive_both_formats_and_a_cut(tmp_path, cells, data):
-    writer = record.RunWriter.create(tmp_path, record.new_header(), "run")
+    writer = runs.RunWriter.create(tmp_path, runs.new_header(), "run")
     for cell in cells:
         writer.add(cell)
     writer.finish()
     document = tmp_path / "run.json"
-    document.write_bytes(b"".join(record.document_chunks(writer.path)))
-    whole = record.Run(header=writer.header, cells=tuple(cells), complete=True)
-    assert record.read_run(writer.path) == record.read_run(document) == whole
+    document.write_bytes(b"".join(runs.document_chunks(writer.path)))
+    whole = runs.Run(header=writer.header, cells=tuple(cells), complete=True)
+    assert runs.read_run(writer.path) == runs.read_run(document) == whole
 
     content = writer.path.read_bytes()
     kept = content[: data.draw(st.integers(content.index(b"\n"), len(content) - 2))]
     writer.path.write_bytes(kept)
     finished = sum(line + b"\n" in content for line in kept.split(b"\n")[1:] if line[-1:] == b"}")
-    assert record.read_run(writer.path) == msgspec.structs.replace(
+    assert runs.read_run(writer.path) == msgspec.structs.replace(
         whole, cells=tuple(cells[:finished]), complete=False
     )
 
@@ -118,9 +117,9 @@ noise = st.lists(st.text() | st.sampled_from(LOGS)).map("\n".join)
 @seeded
 @given(noise, noise, st.integers(0, 255), st.sampled_from(signal.Signals))
 def test_text_alone_never_makes_or_hides_a_crash(stdout, stderr, status, number):
-    exited = classify(Report(exit_code=status, stdout=stdout, stderr=stderr))
+    exited = classify(JobReport(exit_code=status, stdout=stdout, stderr=stderr))
     assert exited.outcome is (Outcome.FAIL if status else Outcome.PASS)
-    killed = classify(Report(signal=number, stdout=stdout, stderr=stderr))
+    killed = classify(JobReport(signal=number, stdout=stdout, stderr=stderr))
     assert killed.outcome.crashed
     assert (killed.outcome is Outcome.SEGFAULT) == (number in (signal.SIGSEGV, signal.SIGBUS))
     assert "\n" not in signature(killed.outcome, killed.message, signal=killed.signal)

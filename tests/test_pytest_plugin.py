@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from crashmatrix.pytest_plugin import SWITCHES, VALUE_OPTIONS
-from crashmatrix.record import read_run
+from crashmatrix.reports.runs import read_run
 
 ABORT = "import os; os.abort()\n"
 SEGFAULT = "import ctypes; ctypes.string_at(0)\n"

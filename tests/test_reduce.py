@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from crashmatrix.reduce.same_failure import tries_for
-from crashmatrix.reduce.script import split_header
+from crashmatrix.workflows.reduce.same_failure import tries_for
+from crashmatrix.workflows.reduce.script import split_header
 
 BUG = Path(__file__).parent.parent / "repros" / "exit-bytesio-view" / "repro.py"
 BLOCK = b"# /// script\r\n# dependencies = []\r\n# ///\r\n"

@@ -6,8 +6,8 @@ import shlex
 import pytest
 from report_samples import HOSTILE, cell, run_of
 
-from crashmatrix.record import read_run
 from crashmatrix.reports.merge import results_file
+from crashmatrix.reports.runs import read_run
 
 SEGFAULT = "import ctypes; ctypes.string_at(0)"
 

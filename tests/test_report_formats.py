@@ -9,19 +9,19 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from report_samples import HOSTILE, cell, hostile_cells, many_cells, run_of
 
-from crashmatrix.diff import text as diff_text
-from crashmatrix.diff.compare import compare
-from crashmatrix.environment import Request
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.text import one_line, printable
+from crashmatrix.model.vocabulary import Build
 from crashmatrix.reports import markup
+from crashmatrix.reports.diff import text as diff_text
+from crashmatrix.reports.diff.compare import compare
 from crashmatrix.reports.html import html
 from crashmatrix.reports.junit import junit
-from crashmatrix.reports.layout import Layout, cell_order
 from crashmatrix.reports.markdown import markdown
+from crashmatrix.reports.order import Grid, cell_order
 from crashmatrix.reports.ranges import strips
 from crashmatrix.reports.screen import print_lines
-from crashmatrix.reports.summary import one_line, printable
 from crashmatrix.reports.terminal import print_report
-from crashmatrix.vocabulary import Build
 
 GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -176,8 +176,8 @@ def test_the_page_leaves_out_the_output_of_passes_first():
 def test_columns_and_rows_are_in_order_of_version():
     asked = ["3.9", "3.10", "3.11.2", "3.11.10", "3.11", "3.15.0a1", "prerelease", "3.13t"]
     cells = [cell(python=each, ran="3.11.0") for each in asked]
-    cells.append(cell(request=Request(python="3.9", build=Build.DEBUG)))
-    assert list(Layout(reversed(cells)).columns) == [*asked, "3.9-debug"]
+    cells.append(cell(request=EnvRequest(python="3.9", build=Build.DEBUG)))
+    assert list(Grid(reversed(cells)).columns) == [*asked, "3.9-debug"]
     versions = ["0.29.37", "3.0.0b3", "3.0.0", "3.0.12", "latest"]
     rows = [cell(id=f"bug/default@3.12[cython=={each}]") for each in versions]
     assert sorted([*rows[2:], rows[1], rows[0]], key=cell_order) == rows

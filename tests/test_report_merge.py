@@ -1,9 +1,9 @@
 import pytest
 from report_samples import cell, hostile_cells, run_of
 
-from crashmatrix.errors import UsageError
-from crashmatrix.record import read_run
+from crashmatrix.model.errors import UsageError
 from crashmatrix.reports.merge import files_in, merged, read_merged, results_file
+from crashmatrix.reports.runs import read_run
 
 MONDAY, TUESDAY = "2026-03-02T04:00:00Z", "2026-03-03T04:00:00Z"
 

@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from report_samples import HOSTILE, cell, hostile_cells, many_cells, run_of
 
+from crashmatrix.model.results import Frame
+from crashmatrix.model.text import printable
 from crashmatrix.reports.html import html
-from crashmatrix.reports.summary import printable
-from crashmatrix.results import Frame
 
 CELLS = (
     cell("segfault", "3.11.0", stack=["culprit"], verdict="expected"),

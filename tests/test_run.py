@@ -96,14 +96,14 @@ def test_the_rerun_command_gives_the_same_cell(project):
     assert again["requested_packages"] == [f"six=={first['packages']['six']}"]
 
 
-def test_results_hold_no_home_or_cache_path(project, workspace):
+def test_results_hold_no_home_or_cache_path(project, services):
     project.write("a.py", f"import json; print({str(Path.home() / 'x')!r}); json.loads('')")
     project.crashmatrix("run", "a.py", *ONE, "--name", "run", env={"SECRET": "hunter2"}, status=1)
     text = (project.path / "results/run.jsonl").read_text()
     header, cell, end = map(json.loads, text.splitlines())
     assert (header["schema"], end["cells"], cell["stdout"]) == (1, 1, "~/x\n")
     assert 'File "./a.py"' in cell["stderr"]
-    for private in (workspace.settings.cache_dir, f"{Path.home()}/", project.path, "hunter2"):
+    for private in (services.settings.cache_dir, f"{Path.home()}/", project.path, "hunter2"):
         assert str(private) not in text
 
 

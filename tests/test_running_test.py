@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from crashmatrix.execute import running_test
+from crashmatrix.engine.execute import running_test
 
 SUITE = """
 import ctypes, io, os, time

@@ -10,8 +10,8 @@ import pytest
 import yaml
 from uv import find_uv_bin
 
-from crashmatrix.channels.uv import index_settings
-from crashmatrix.scaffold import files
+from crashmatrix.config import scaffold
+from crashmatrix.store.channels.uv import index_settings
 
 ROOT = Path(__file__).parent.parent
 
@@ -59,10 +59,10 @@ def test_init_overwrites_nothing_and_says_what_to_add(project):
     said = project.crashmatrix("init", "--source", "./vendor/my copy", status=0).stdout
     after = snapshot(project.path)
     assert before.items() <= after.items()
-    assert after.keys() - before.keys() == {project.path / files.WORKFLOW}
+    assert after.keys() - before.keys() == {project.path / scaffold.WORKFLOW}
     assert "def matrix(session)" in said
     assert "[[sets.prerelease]]" in said
-    workflow = yaml.safe_load(after[project.path / files.WORKFLOW])
+    workflow = yaml.safe_load(after[project.path / scaffold.WORKFLOW])
     assert workflow["env"]["CRASHMATRIX_SOURCE"] == "./vendor/my copy"
 
     assert "wrote" not in project.crashmatrix("init", status=0).stdout
@@ -72,7 +72,7 @@ def test_init_overwrites_nothing_and_says_what_to_add(project):
 def test_nothing_installs_crashmatrix_by_its_name(project):
     project.crashmatrix("init", "--source", "crashmatrix", status=2)
     assert not snapshot(project.path)
-    steps = yaml.safe_load(files.workflow("", ""))["jobs"]["plan"]["steps"]
+    steps = yaml.safe_load(scaffold.workflow("", ""))["jobs"]["plan"]["steps"]
     (install,) = [step["run"] for step in steps if "pip" in step.get("run", "")]
     unset = {"CRASHMATRIX_SOURCE": ""}
     done = subprocess.run(["/bin/bash", "-c", install], env=unset, capture_output=True, text=True)
@@ -81,7 +81,7 @@ def test_nothing_installs_crashmatrix_by_its_name(project):
 
 
 def test_the_nox_session_runs(project):
-    files.create(project.path, files.project_files(""))
+    scaffold.create(project.path, scaffold.project_files(""))
     project.write("repros/fine.py", "")
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     project.command = (sys.executable, "-m", "nox", "-db", "uv", "-s", "matrix", "--")
@@ -106,7 +106,7 @@ def test_the_nox_session_runs(project):
 )
 def test_the_source_is_where_this_copy_came_from(url, more, source):
     origin = {"url": url, "vcs_info": {"vcs": "git", "commit_id": "abc"}} | more
-    assert files.source_from(json.dumps(origin)) == source
+    assert scaffold.source_from(json.dumps(origin)) == source
 
 
 @pytest.mark.parametrize(

@@ -8,17 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from crashmatrix.environment import Request
-from crashmatrix.errors import UsageError
-from crashmatrix.machine import host_arch
-from crashmatrix.plan.cells import Options, cells_of
-from crashmatrix.plan.pins import Pins, pin
-from crashmatrix.plan.resolve import Choice, Resolver
-from crashmatrix.plan.selection import Selection, plan
-from crashmatrix.plan.shards import Shard
+from crashmatrix.engine.pins import Pins, pin
+from crashmatrix.engine.plan import Selection, plan
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.cells import CellOptions, Choice, cells_of
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.machine import host_arch
+from crashmatrix.model.repro import Case, Repro
+from crashmatrix.model.shards import Shard
+from crashmatrix.model.vocabulary import Arch, Outcome
 from crashmatrix.pytest_plugin import handover
-from crashmatrix.repro import Case, Repro
-from crashmatrix.vocabulary import Arch, Outcome
 
 CASES = (Case(name="bug", run=()), Case(name="control", run=(), control=True))
 
@@ -29,7 +29,7 @@ def cells_for(pairs):
         cell
         for number, patch in pairs
         for cell in cells_of(
-            repros[number], Choice(request=Request(python=f"3.11.{patch}")), Options()
+            repros[number], Choice(request=EnvRequest(python=f"3.11.{patch}")), CellOptions()
         )
     ]
 
@@ -73,10 +73,13 @@ def selection(project):
     return Selection(paths=(project.write("a.py", ""),), matrix=matrix)
 
 
-def test_architectures_share_no_cell(workspace, selection):
+def test_architectures_share_no_cell(services, selection):
     def labels(arch):
         cells = plan(
-            workspace, replace(selection, for_arch=arch), Options(), lambda r: [Choice(request=r)]
+            services,
+            replace(selection, for_arch=arch),
+            CellOptions(),
+            lambda r: [Choice(request=r)],
         )
         return [cell.choice.request.label for cell in cells]
 
@@ -88,7 +91,7 @@ def test_architectures_share_no_cell(workspace, selection):
     ("outcome", "cells"), [(Outcome.UNAVAILABLE, 1), (Outcome.ERROR, 2), (None, 2)]
 )
 def test_pins_leave_out_a_prerelease_only_if_there_is_none(
-    workspace, selection, monkeypatch, outcome, cells
+    services, selection, monkeypatch, outcome, cells
 ):
     def resolve(self, request):
         return [
@@ -96,7 +99,7 @@ def test_pins_leave_out_a_prerelease_only_if_there_is_none(
         ]
 
     monkeypatch.setattr(Resolver, "resolve", resolve)
-    _, pins = pin(workspace, replace(selection, sets=("next",)), Options())
+    _, pins = pin(services, replace(selection, sets=("next",)), CellOptions())
     assert len(pins.cells) == cells
 
 
@@ -134,7 +137,7 @@ def test_the_planning_machine_needs_no_container_engine(project):
 
 def test_a_worker_of_another_architecture_keeps_the_controllers():
     pins = Pins(planned=0, choices={}, ceilings=(), cells=())
-    rest = {"options": Options(), "folder_names": [], "strict": False, "offline": False}
+    rest = {"options": CellOptions(), "folder_names": [], "strict": False, "offline": False}
     given = handover.unpack(handover.pack(cells_for([(0, 1)]), pins=pins, **rest))
     assert given.cells()[0].choice.request.arch is None
     (other,) = set(Arch) - {host_arch()}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from crashmatrix.runtimes.engine import OWNER_LABEL
+from crashmatrix.runtimes.container.daemon import OWNER_LABEL
 
 FRAME_GETBACK = Path(__file__).parent.parent / "repros" / "frame-getback"
 CRASH = "import ctypes, os\nprint('seen', os.environ['WORD'], flush=True)\nctypes.string_at(8)\n"

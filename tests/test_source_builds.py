@@ -8,14 +8,15 @@ import pytest
 from mirror import tarball
 from msgspec.structs import replace
 
-from crashmatrix.environment import Target
-from crashmatrix.errors import HarnessError, Unavailable, UsageError
-from crashmatrix.machine import host_arch, host_libc
-from crashmatrix.providers.source import PROVIDER, libraries
-from crashmatrix.providers.source.flags import configure_arguments
-from crashmatrix.settings import Settings
-from crashmatrix.vocabulary import Arch, Build, Libc
-from crashmatrix.workspace import Workspace
+from crashmatrix.config.settings import Settings
+from crashmatrix.interpreters.providers import PROVIDERS
+from crashmatrix.interpreters.providers.source import libraries
+from crashmatrix.interpreters.providers.source.flags import configure_arguments
+from crashmatrix.model.environment import Target
+from crashmatrix.model.errors import HarnessError, Unavailable, UsageError
+from crashmatrix.model.machine import host_arch, host_libc
+from crashmatrix.model.vocabulary import Arch, Build, Libc
+from crashmatrix.runtimes.local import open_services
 
 HERE = Target(libc=host_libc(), arch=host_arch())
 # Its Makefile knows nothing of value.h, as CPython's knows nothing of many headers.
@@ -81,8 +82,10 @@ def checkout(tmp_path):
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     monkeypatch.setattr(libraries, "_LIBRARIES", ())
-    with Workspace(Settings(cache_dir=tmp_path / "the cache")) as cold:
-        yield lambda source, target=HERE: PROVIDER.install(cold, str(source), target, cold.host)
+    with open_services(Settings(cache_dir=tmp_path / "the cache")) as cold:
+        yield lambda source, target=HERE: PROVIDERS["source"].install(
+            cold, str(source), target, cold.host
+        )
 
 
 def value(text):

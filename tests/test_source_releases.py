@@ -4,13 +4,13 @@ import pytest
 from mirror import Mirror, tarball
 from packaging.version import Version
 
-from crashmatrix.channels import debian, debian_sources
-from crashmatrix.environment import Request
-from crashmatrix.errors import Outage, UsageError
-from crashmatrix.plan.resolve import Resolver
-from crashmatrix.providers.source import releases
-from crashmatrix.settings import Settings
-from crashmatrix.workspace import Workspace
+from crashmatrix.config.settings import Settings
+from crashmatrix.interpreters.providers.source import releases
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import Outage, UsageError
+from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.channels import debian, debian_sources
 
 FOLDERS = {
     "3.6.15": ["3.6.15"],
@@ -64,7 +64,9 @@ def opened(tmp_path):
     """Each call is a new invocation on the same cache."""
 
     def open_one(**options):
-        workspaces.append(Workspace(Settings(cache_dir=tmp_path, providers=("source",), **options)))
+        workspaces.append(
+            open_services(Settings(cache_dir=tmp_path, providers=("source",), **options))
+        )
         return workspaces[-1]
 
     workspaces = []
@@ -77,7 +79,7 @@ def opened(tmp_path):
 def apt(monkeypatch):
     """Suite to its index, or to None while it cannot be reached."""
 
-    def packages(workspace, suite):
+    def packages(services, suite):
         if indexes[suite] is None:
             raise Outage(f"cannot reach {suite}")
         return debian_sources.parse(indexes[suite], suite)
@@ -88,8 +90,8 @@ def apt(monkeypatch):
     return indexes
 
 
-def resolved(workspace, python):
-    choices = Resolver(workspace).resolve(Request(python=python))
+def resolved(services, python):
+    choices = Resolver(services).resolve(EnvRequest(python=python))
     return [choice.outcome or choice.release for choice in choices]
 
 
@@ -157,8 +159,8 @@ def test_a_broken_download_is_an_outage_and_is_not_kept(opened, mirror, apt, tmp
             releases.unpack(opened(), release, tmp_path / "tree")
         assert "127.0.0.1" not in str(raised.value)
     mirror.answers[path] = whole
-    for name, workspace in (("tree", opened()), ("again", opened(offline=True))):
-        releases.unpack(workspace, release, tmp_path / name)
+    for name, services in (("tree", opened()), ("again", opened(offline=True))):
+        releases.unpack(services, release, tmp_path / name)
         assert (tmp_path / name / "configure").read_text() == "here"
 
 
@@ -171,7 +173,7 @@ def test_a_mirror_setting_that_is_no_address(opened, apt, monkeypatch):
 @pytest.mark.skipif(debian.distribution() is None, reason="needs apt")
 def test_apt_tells_a_missing_or_unsigned_suite_from_an_outage(opened, mirror, monkeypatch):
     repository = debian.Repository(f"{mirror.address}/debian/", "own", "main")
-    monkeypatch.setattr(debian, "repositories", lambda workspace: [repository])
+    monkeypatch.setattr(debian, "repositories", lambda services: [repository])
     mirror.answers["/debian/dists/unsigned/Release"] = b"Suite: unsigned\n"
     mirror.answers["/debian/dists/down/.*"] = 503
     assert debian_sources.packages(opened(), "missing") == []

@@ -8,15 +8,15 @@ from mirror import Mirror, tarball
 from packaging.version import Version
 from uv import find_uv_bin
 
-from crashmatrix.environment import Request, Target
-from crashmatrix.errors import Outage, Unavailable
-from crashmatrix.machine import host_arch
-from crashmatrix.plan.resolve import Resolver
-from crashmatrix.providers.standalone import PROVIDER
-from crashmatrix.provision.interpreter import interpreter_for
-from crashmatrix.settings import Settings
-from crashmatrix.vocabulary import Arch, Build, Libc
-from crashmatrix.workspace import Workspace
+from crashmatrix.config.settings import Settings
+from crashmatrix.interpreters.interpreter import interpreter_for
+from crashmatrix.interpreters.providers import PROVIDERS
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.environment import EnvRequest, Target
+from crashmatrix.model.errors import Outage, Unavailable
+from crashmatrix.model.machine import host_arch
+from crashmatrix.model.vocabulary import Arch, Build, Libc
+from crashmatrix.runtimes.local import open_services
 
 GLIBC = Target(libc=Libc.GLIBC, arch=Arch.X86_64)
 
@@ -31,7 +31,7 @@ def mirror(monkeypatch):
 
 @pytest.fixture
 def cold(tmp_path):
-    with Workspace(Settings(cache_dir=tmp_path / "cache")) as opened:
+    with open_services(Settings(cache_dir=tmp_path / "cache")) as opened:
         yield opened
 
 
@@ -62,10 +62,10 @@ def name_own_list(monkeypatch, tmp_path, mirror, variants):
 
 
 def test_listing_needs_no_network(tmp_path, mirror):
-    with Workspace(Settings(cache_dir=tmp_path, offline=True)) as offline:
-        musl = PROVIDER.releases(offline, Target(libc=Libc.MUSL, arch=Arch.AARCH64))
+    with open_services(Settings(cache_dir=tmp_path, offline=True)) as offline:
+        musl = PROVIDERS["standalone"].releases(offline, Target(libc=Libc.MUSL, arch=Arch.AARCH64))
         threaded = Target(libc=Libc.GLIBC, arch=Arch.X86_64, free_threaded=True)
-        free = PROVIDER.releases(offline, threaded)
+        free = PROVIDERS["standalone"].releases(offline, threaded)
     assert Version("3.13.7") in musl
     assert Version("3.11.1") not in musl
     assert Version("3.14.0") in free
@@ -76,11 +76,14 @@ def test_listing_needs_no_network(tmp_path, mirror):
 @pytest.mark.parametrize("kind", [{"build": Build.ASAN}, {"configure": ("--with-lto",)}])
 def test_other_builds_are_refused(cold, kind):
     with pytest.raises(Unavailable, match="only release and debug"):
-        PROVIDER.releases(cold, Target(libc=Libc.GLIBC, arch=Arch.X86_64, **kind))
+        PROVIDERS["standalone"].releases(cold, Target(libc=Libc.GLIBC, arch=Arch.X86_64, **kind))
 
 
 def test_uv_has_a_debug_build_for_each_release_that_it_lists(cold, tmp_path):
-    keys = [f"cpython-{each}+debug-linux-x86_64-gnu" for each in PROVIDER.releases(cold, GLIBC)]
+    keys = [
+        f"cpython-{each}+debug-linux-x86_64-gnu"
+        for each in PROVIDERS["standalone"].releases(cold, GLIBC)
+    ]
     options = ["--no-bin", "--no-cache", "-i", tmp_path, "--mirror", tmp_path.as_uri()]
     said = subprocess.run(
         [find_uv_bin(), "python", "install", *options, *keys], capture_output=True, text=True
@@ -89,10 +92,10 @@ def test_uv_has_a_debug_build_for_each_release_that_it_lists(cold, tmp_path):
 
 
 def test_a_cell_runs_on_it_and_nothing_is_written_at_home(
-    project, mirror, workspace, monkeypatch, tmp_path
+    project, mirror, services, monkeypatch, tmp_path
 ):
-    (choice,) = Resolver(workspace).resolve(Request(python="3.11.1"))
-    real = interpreter_for(workspace, choice).installation.executable
+    (choice,) = Resolver(services).resolve(EnvRequest(python="3.11.1"))
+    real = interpreter_for(services, choice).installation.executable
     name_own_list(monkeypatch, tmp_path, mirror, [None])
     mirror.answers[".*"] = archive("3.11", f'exec "{real}" "$@"')
     project.write("crash.py", "import ctypes; ctypes.string_at(0)")
@@ -124,7 +127,7 @@ def test_a_cell_runs_on_it_and_nothing_is_written_at_home(
 )
 def test_the_unstripped_archive_is_preferred(cold, mirror, release, target, ending):
     mirror.answers[".*"] = archive(".".join(release.split(".")[:2]), "echo here")
-    installed = PROVIDER.install(cold, release, target, cold.host)
+    installed = PROVIDERS["standalone"].install(cold, release, target, cold.host)
     (request,) = mirror.requests
     assert (
         request == f"/{installed.distribution}/cpython-{release}+{installed.distribution}-{ending}"
@@ -134,16 +137,18 @@ def test_the_unstripped_archive_is_preferred(cold, mirror, release, target, endi
 
 def test_a_prerelease(cold, mirror):
     # uv drops the pre-releases of older series, so none can be named here.
-    newest = max(each for each in PROVIDER.releases(cold, GLIBC) if each.is_prerelease)
+    newest = max(
+        each for each in PROVIDERS["standalone"].releases(cold, GLIBC) if each.is_prerelease
+    )
     mirror.answers[f".*cpython-{newest}.*"] = archive(f"3.{newest.minor}", "echo early")
-    installed = PROVIDER.install(cold, str(newest), GLIBC, cold.host)
+    installed = PROVIDERS["standalone"].install(cold, str(newest), GLIBC, cold.host)
     assert subprocess.check_output(installed.executable) == b"early\n"
 
 
 def test_a_mirror_without_it_is_asked_for_the_stripped_one_whose_checksum_counts(cold, mirror):
     mirror.answers[".*_stripped.tar.gz"] = archive("3.12")
     with pytest.raises(Outage, match=r"uv cannot download Python 3\.12\.8.*Hash mismatch"):
-        PROVIDER.install(cold, "3.12.8", GLIBC, cold.host)
+        PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, cold.host)
     assert mirror.requests[0].endswith("install_only.tar.gz")
 
 
@@ -151,7 +156,7 @@ def test_a_debug_build_is_its_own_archive(cold, mirror, monkeypatch, tmp_path):
     name_own_list(monkeypatch, tmp_path, mirror, [None, "debug"])
     mirror.answers[".*/debug.tar.gz"] = archive("3.11", "echo debug")
     target = Target(libc=Libc.GLIBC, arch=host_arch(), build=Build.DEBUG)
-    installed = PROVIDER.install(cold, "3.11.1", target, cold.host)
+    installed = PROVIDERS["standalone"].install(cold, "3.11.1", target, cold.host)
     assert subprocess.check_output(installed.executable) == b"debug\n"
 
 
@@ -159,7 +164,7 @@ def test_a_debug_build_that_uv_lacks_is_unavailable(cold, mirror, monkeypatch, t
     name_own_list(monkeypatch, tmp_path, mirror, [None])
     target = Target(libc=Libc.GLIBC, arch=host_arch(), build=Build.DEBUG)
     with pytest.raises(Unavailable, match="--provider source"):
-        PROVIDER.install(cold, "3.11.1", target, cold.host)
+        PROVIDERS["standalone"].install(cold, "3.11.1", target, cold.host)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +173,6 @@ def test_a_debug_build_that_uv_lacks_is_unavailable(cold, mirror, monkeypatch, t
 def test_a_failed_download_is_an_outage_and_leaves_nothing(cold, mirror, answer):
     mirror.answers[".*"] = answer
     with pytest.raises(Outage, match=r"uv cannot download Python 3\.12\.8") as raised:
-        PROVIDER.install(cold, "3.12.8", GLIBC, cold.host)
+        PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, cold.host)
     assert "127.0.0.1" not in str(raised.value) + raised.value.log
     assert list((cold.store.root / "interpreters").iterdir()) == []

@@ -2,17 +2,16 @@
 
 import pytest
 
-from crashmatrix.environment import Request
-from crashmatrix.plan.cells import Cell, Options
-from crashmatrix.plan.resolve import Choice
-from crashmatrix.repro import Case, Expectation
-from crashmatrix.results import CellResult, Frame
-from crashmatrix.triage import settings
-from crashmatrix.triage.factors import effect_of
-from crashmatrix.triage.findings import Effect
-from crashmatrix.triage.subject import describe, load_subject
-from crashmatrix.triage.symptoms import is_symptom
-from crashmatrix.vocabulary import Outcome, Verdict
+from crashmatrix.model.cells import Cell, CellOptions, Choice
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.repro import Case, Expectation
+from crashmatrix.model.results import CellResult, Frame
+from crashmatrix.model.vocabulary import Outcome, Verdict
+from crashmatrix.workflows.triage import variants
+from crashmatrix.workflows.triage.factors import effect_of
+from crashmatrix.workflows.triage.findings import Effect
+from crashmatrix.workflows.triage.subject import describe, load_subject
+from crashmatrix.workflows.triage.symptoms import is_symptom
 
 CASE = Case(name="default", run=("repro.py",))
 
@@ -23,7 +22,7 @@ def result(outcome, runs=1, *, passes=0, function=None, message=""):
         id="",
         repro="",
         case="",
-        request=Request(),
+        request=EnvRequest(),
         outcome=Outcome(outcome),
         counts=counts | {Outcome(outcome): runs},
         verdict=Verdict.EXPECTED,
@@ -78,12 +77,12 @@ def test_an_exception_is_the_bug_only_where_the_case_expects_it():
 def test_the_allocator_follows_flags_and_variables(project, command, allocator, ignored):
     report = project.write("r.md", f"```\n$ cat x.py\nimport os\n$ {command}\n```")
     repro = load_subject(report, (), None).repro
-    cell = Cell(repro=repro, case=repro.cases[0], choice=Choice(request=Request()))
-    assert (settings.allocator_of(cell), settings.ignores_variables(cell)) == (allocator, ignored)
+    cell = Cell(repro=repro, case=repro.cases[0], choice=Choice(request=EnvRequest()))
+    assert (variants.allocator_of(cell), variants.ignores_variables(cell)) == (allocator, ignored)
 
 
 def test_no_code_hides_in_an_escape_sequence_when_consent_is_asked(project):
     report = project.write("r.md", '```python\n"\x1b]"; print("hidden"); "\x07"\n```')
-    shown = describe(load_subject(report, (), None), Options())
+    shown = describe(load_subject(report, (), None), CellOptions())
     assert 'print("hidden")' in shown
     assert "\x1b" not in shown

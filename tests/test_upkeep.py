@@ -2,9 +2,9 @@
 
 import pytest
 
-from crashmatrix.cache import upkeep
-from crashmatrix.cache.store import Store
-from crashmatrix.progress import Progress
+from crashmatrix.model.progress import Progress
+from crashmatrix.store import upkeep
+from crashmatrix.store.entries import Store
 
 USERS = [
     "downloads/thesis.pdf",

@@ -16,18 +16,18 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from crashmatrix.channels import conda
-from crashmatrix.environment import Request
-from crashmatrix.machine import host_arch
-from crashmatrix.record import Run, new_header, read_run
+from crashmatrix.config import scaffold
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.machine import host_arch
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.merge import results_file
-from crashmatrix.results import CellResult
-from crashmatrix.scaffold import files
-from crashmatrix.vocabulary import Outcome, Verdict
-from crashmatrix.watch.gather import gather
-from crashmatrix.watch.github import MARK, Tracker
-from crashmatrix.watch.message import message
-from crashmatrix.watch.news import Known, news_of
+from crashmatrix.reports.runs import Run, new_header, read_run
+from crashmatrix.store.channels import conda
+from crashmatrix.workflows.watch.gather import gather
+from crashmatrix.workflows.watch.github import MARK, Tracker
+from crashmatrix.workflows.watch.message import message
+from crashmatrix.workflows.watch.news import Known, news_of
 
 ROOT = Path(__file__).parent.parent
 
@@ -40,7 +40,7 @@ def cell(name, outcome="pass", verdict=None, python="3.12", **fields):
         id=f"{name}/default@{python}",
         repro=name,
         case="default",
-        request=Request(python=python),
+        request=EnvRequest(python=python),
         outcome=outcome,
         verdict=Verdict(verdict or usual),
         **fields,
@@ -207,12 +207,14 @@ def test_another_file_is_not_taken_for_the_state(project):
 
 
 def test_this_repository_uses_the_workflow_that_init_writes():
-    assert (ROOT / files.WORKFLOW).read_text() == files.workflow(".", "--set full --set prerelease")
+    assert (ROOT / scaffold.WORKFLOW).read_text() == scaffold.workflow(
+        ".", "--set full --set prerelease"
+    )
 
 
-def test_the_workflows_are_clean_under_actionlint(project, workspace):
-    tools = conda.tools(workspace, "actionlint", ["actionlint", "shellcheck"]) / "bin"
-    written = project.write("init.yml", files.project_files("")[files.WORKFLOW])
+def test_the_workflows_are_clean_under_actionlint(project, services):
+    tools = conda.tools(services, "actionlint", ["actionlint", "shellcheck"]) / "bin"
+    written = project.write("init.yml", scaffold.project_files("")[scaffold.WORKFLOW])
     workflows = [written, *ROOT.glob(".github/workflows/*.yml")]
     command = [tools / "actionlint", f"-shellcheck={tools / 'shellcheck'}", *workflows]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -223,7 +225,7 @@ class Actions:
     """Runs a workflow's jobs in order. Of its actions, only artifacts have any effect."""
 
     def __init__(self, project, folder):
-        self.workflow = yaml.safe_load((ROOT / files.WORKFLOW).read_text())
+        self.workflow = yaml.safe_load((ROOT / scaffold.WORKFLOW).read_text())
         self.checkout, self.folder = project.path, folder
         self.artifacts = folder / "artifacts"
         self.summary = folder / "summary.md"

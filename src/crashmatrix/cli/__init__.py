@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 from crashmatrix import __version__
-from crashmatrix.errors import CrashmatrixError
+from crashmatrix.model.errors import Error, Stopped
 
 _COMMANDS = {
     "run": "run",
@@ -48,13 +48,6 @@ def cli() -> None:
     """Run a native crash reproducer across CPython releases, builds, libcs and architectures."""
 
 
-class Stopped(BaseException):
-    """Ctrl-C or SIGTERM. Not a KeyboardInterrupt, which click would turn into status 1."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-
 def _stop(number: int, frame: object) -> NoReturn:
     raise Stopped(number)
 
@@ -85,7 +78,7 @@ def _invoke() -> int:
     except (Stopped, click.Abort) as stop:
         click.echo("crashmatrix: stopped", err=True)
         return 128 + int(getattr(stop, "number", signal.SIGINT))
-    except (CrashmatrixError, OSError) as error:
+    except (Error, OSError) as error:
         click.echo(f"crashmatrix: {error}", err=True)
         return int(getattr(error, "exit_status", 3))
     except SystemExit as stop:

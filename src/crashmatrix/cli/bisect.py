@@ -5,28 +5,28 @@ from typing import Any
 import click
 from msgspec.structs import asdict, replace
 
-from crashmatrix import record
-from crashmatrix.bisect.answer import Bisection
-from crashmatrix.bisect.axis import Axis, bisect_axis
-from crashmatrix.bisect.probing import Trial
-from crashmatrix.bisect.questions import Asker, Question
-from crashmatrix.bisect.search import Rules
-from crashmatrix.bisect.text import answer_lines
 from crashmatrix.cli import options
 from crashmatrix.cli.output import print_json
-from crashmatrix.command_line import command_line
-from crashmatrix.environment import Request
-from crashmatrix.errors import UsageError
-from crashmatrix.execute.runner import Runner
-from crashmatrix.load.matrix import requests_of
-from crashmatrix.load.repros import is_repro
-from crashmatrix.plan.cells import Cell
-from crashmatrix.plan.resolve import Resolver
-from crashmatrix.plan.selection import Selection
-from crashmatrix.privacy import shareable_path
+from crashmatrix.config.matrix import requests_of
+from crashmatrix.config.repros import is_repro
+from crashmatrix.engine.execute.runner import Runner
+from crashmatrix.engine.plan import Selection
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.command_line import command_line
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.text import printable
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports import runs
 from crashmatrix.reports.screen import print_lines
-from crashmatrix.reports.summary import printable
-from crashmatrix.vocabulary import Outcome
+from crashmatrix.workflows.bisect.answer import Bisection
+from crashmatrix.workflows.bisect.axis import Axis, bisect_axis
+from crashmatrix.workflows.bisect.probing import Trial
+from crashmatrix.workflows.bisect.questions import Asker, Question
+from crashmatrix.workflows.bisect.search import Rules
+from crashmatrix.workflows.bisect.text import answer_lines
 
 _DEFAULTS = Rules()
 
@@ -76,9 +76,9 @@ def command(**flags: Any) -> int:
     selection = options.selection_from(flags | {"paths": (flags["path"],)})
     (repro,) = selection.load_repros()
     requests, cell_options = _requests(selection), options.options_from(flags)
-    with options.open_workspace(flags) as workspace:
-        resolver = Resolver(workspace, selection.load_matrix().providers)
-        asker = Asker(workspace, resolver, repro, selection.cases, requests, cell_options)
+    with options.services_for(flags) as services:
+        resolver = Resolver(services, selection.load_matrix().providers)
+        asker = Asker(services, resolver, repro, selection.cases, requests, cell_options)
         if flags["git"]:
             question = asker.git(flags["git"], flags["good"], flags["bad"])
         elif flags["package"] is not None:
@@ -86,8 +86,8 @@ def command(**flags: Any) -> int:
         else:
             question = asker.releases()
         runner, writer = (
-            Runner(workspace),
-            record.RunWriter.create(flags["results"], record.new_header()),
+            Runner(services),
+            runs.RunWriter.create(flags["results"], runs.new_header()),
         )
         found = [_bisect(runner, question, cell, flags, writer) for cell in question.cells]
         writer.finish()
@@ -117,7 +117,7 @@ def _check(flags: options.Flags) -> None:
             raise UsageError(f"--{name.replace('_', '-')}: give a number")
 
 
-def _requests(selection: Selection) -> list[Request]:
+def _requests(selection: Selection) -> list[EnvRequest]:
     for axis in ("build", "libc", "arch", "image"):
         if len(set(getattr(selection.entry, axis))) > 1:
             raise UsageError(f"--{axis}: a bisection varies one thing; give it once")
@@ -125,7 +125,7 @@ def _requests(selection: Selection) -> list[Request]:
 
 
 def _bisect(
-    runner: Runner, question: Question, cell: Cell, flags: options.Flags, writer: record.RunWriter
+    runner: Runner, question: Question, cell: Cell, flags: options.Flags, writer: runs.RunWriter
 ) -> Bisection:
     rules = Rules(
         confidence=flags["confidence"],
@@ -168,7 +168,7 @@ def _exit_status(found: list[Bisection], *, strict: bool) -> int:
     return 0 if applying and all(each.answered for each in applying) else 3
 
 
-def _command_line(flags: options.Flags, question: Question, request: Request) -> str:
+def _command_line(flags: options.Flags, question: Question, request: EnvRequest) -> str:
     axes = ("image", "build", "libc", "arch", "provider")
     numbers = {name: flags[name] for name in ("repeat", "timeout", "padding") if flags[name]}
     for name in ("confidence", "min_rate"):

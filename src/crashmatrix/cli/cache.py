@@ -1,8 +1,8 @@
 import click
 
-from crashmatrix.cache import upkeep
 from crashmatrix.cli import options
 from crashmatrix.cli.output import print_json
+from crashmatrix.store import upkeep
 
 
 @click.group("cache", invoke_without_command=True)
@@ -19,9 +19,9 @@ def size(as_json: bool) -> None:
     """Show where the cache is and what it holds."""
     from rich.filesize import decimal
 
-    with options.open_workspace({}) as workspace:
-        sizes = upkeep.sizes(workspace.store)
-    folder, total = workspace.settings.cache_dir, sum(sizes.values())
+    with options.services_for({}) as services:
+        sizes = upkeep.sizes(services.store)
+    folder, total = services.settings.cache_dir, sum(sizes.values())
     if as_json:
         print_json({"path": str(folder), "bytes": total, "kinds": sizes})
         return
@@ -40,16 +40,16 @@ def size(as_json: bool) -> None:
 )
 def prune(days: float) -> None:
     """Remove what has not been used lately, and what killed runs left half made."""
-    with options.open_workspace({}) as workspace:
-        pruned = upkeep.prune(workspace.store, days)
+    with options.services_for({}) as services:
+        pruned = upkeep.prune(services.store, days)
     _tell(pruned)
 
 
 @command.command()
 def clear() -> None:
     """Remove everything. Container images stay with the engine."""
-    with options.open_workspace({}) as workspace:
-        pruned = upkeep.clear(workspace.store)
+    with options.services_for({}) as services:
+        pruned = upkeep.clear(services.store)
     _tell(pruned)
 
 

@@ -5,8 +5,8 @@ import click
 
 from crashmatrix.cli import options
 from crashmatrix.cli.output import output_option, refuse_overwriting, show, write
-from crashmatrix.diff import text
-from crashmatrix.diff.compare import compare
+from crashmatrix.reports.diff import text
+from crashmatrix.reports.diff.compare import compare
 from crashmatrix.reports.merge import files_in, read_merged
 from crashmatrix.reports.screen import print_lines
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from crashmatrix.progress import Progress
+from crashmatrix.model.progress import Progress
+from crashmatrix.model.text import printable
 from crashmatrix.reports.screen import new_console
-from crashmatrix.reports.summary import printable
 
 
 class _PlainLines(Progress):

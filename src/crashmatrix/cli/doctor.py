@@ -7,8 +7,8 @@ from rich.text import Text
 
 from crashmatrix.cli import options
 from crashmatrix.cli.output import print_json
-from crashmatrix.doctor import examine
 from crashmatrix.reports.screen import new_console
+from crashmatrix.workflows.doctor import examine
 
 
 @click.command("doctor")
@@ -16,8 +16,8 @@ from crashmatrix.reports.screen import new_console
 @options.network_options
 def command(**flags: Any) -> int:
     """Say what this machine can provide, and how to get the rest."""
-    with options.open_workspace(flags) as workspace:
-        findings = list(examine(workspace))
+    with options.services_for(flags) as services:
+        findings = list(examine(services))
     if flags["as_json"]:
         print_json({"findings": findings})
         return 0

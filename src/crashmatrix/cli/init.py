@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from crashmatrix.errors import UsageError
-from crashmatrix.load.matrix import MATRIX_FILE
-from crashmatrix.plan.selection import DEFAULT_REPROS
-from crashmatrix.scaffold import files
+from crashmatrix.config import scaffold
+from crashmatrix.config.matrix import MATRIX_FILE
+from crashmatrix.engine.plan import DEFAULT_REPROS
+from crashmatrix.model.errors import UsageError
 
 _EXAMPLE = DEFAULT_REPROS / "example"
 
@@ -22,14 +22,14 @@ def command(source: str | None) -> int:
 
     A file that exists is left as it is.
     """
-    source = files.own_source() if source is None else _checked(source.strip())
-    contents = files.project_files(source)
+    source = scaffold.own_source() if source is None else _checked(source.strip())
+    contents = scaffold.project_files(source)
     if os.path.lexists(_EXAMPLE):
         contents[_EXAMPLE] = ""  # so that it is named as kept, and nothing is added to it
     else:
-        example = files.repro_files(_EXAMPLE.name, "python")
+        example = scaffold.repro_files(_EXAMPLE.name, "python")
         contents |= {_EXAMPLE / name: text for name, text in example.items()}
-    written = files.create(Path(), contents)
+    written = scaffold.create(Path(), contents)
     for path in contents:
         click.echo(f"wrote {path}" if path in written else f"kept  {path}, which exists")
     for advice in _advice(source, written):
@@ -47,16 +47,16 @@ def _checked(source: str) -> str:
 
 def _advice(source: str, written: list[Path]) -> list[str]:
     advice = []
-    if files.NOXFILE not in written and not _mentions(files.NOXFILE, "crashmatrix"):
+    if scaffold.NOXFILE not in written and not _mentions(scaffold.NOXFILE, "crashmatrix"):
         advice.append(
-            f"For `nox -s matrix`, add this to noxfile.py:\n\n{files.nox_session(source)}"
+            f"For `nox -s matrix`, add this to noxfile.py:\n\n{scaffold.nox_session(source)}"
         )
-    if files.WORKFLOW in written:
+    if scaffold.WORKFLOW in written:
         if source:
             advice.append(f"The workflow installs crashmatrix from {source}")
         else:
             advice.append(
-                f"TO DO: set CRASHMATRIX_SOURCE in {files.WORKFLOW} and in noxfile.py.\n"
+                f"TO DO: set CRASHMATRIX_SOURCE in {scaffold.WORKFLOW} and in noxfile.py.\n"
                 "crashmatrix is not on PyPI and this copy did not come from a git URL, so the\n"
                 "workflow fails until it is told where to install it from."
             )

@@ -6,12 +6,12 @@ import click
 from crashmatrix.cli import options
 from crashmatrix.cli.output import print_json
 from crashmatrix.cli.run import planning_options
-from crashmatrix.plan.cells import Cell
-from crashmatrix.plan.pins import pin, write_pins
-from crashmatrix.plan.selection import plan
-from crashmatrix.plan.shards import Shard
-from crashmatrix.record import SCHEMA
-from crashmatrix.reports.summary import printable
+from crashmatrix.engine.pins import pin, write_pins
+from crashmatrix.engine.plan import plan
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.shards import Shard
+from crashmatrix.model.text import printable
+from crashmatrix.reports.runs import SCHEMA
 
 
 @click.command("list")
@@ -28,12 +28,12 @@ def command(**flags: Any) -> int:
     """List the cells that `run` would run, without running them."""
     shard = Shard.parse(flags["shard"]) if flags["shard"] else None
     selection, cell_options = options.selection_from(flags), options.options_from(flags)
-    with options.open_workspace(flags) as workspace:
+    with options.services_for(flags) as services:
         if flags["write_pins"]:
-            cells, pins = pin(workspace, selection, cell_options)
+            cells, pins = pin(services, selection, cell_options)
             write_pins(flags["write_pins"], pins)
         else:
-            cells = plan(workspace, selection, cell_options)
+            cells = plan(services, selection, cell_options)
     cells = shard.take(cells) if shard else cells
     if flags["as_json"]:
         print_json({"schema": SCHEMA, "cells": list(map(_described, cells))})

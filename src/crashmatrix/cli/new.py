@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from crashmatrix.errors import UsageError
-from crashmatrix.load.files import is_generated
-from crashmatrix.plan.selection import DEFAULT_REPROS
-from crashmatrix.scaffold import files
+from crashmatrix.config import scaffold
+from crashmatrix.config.files import is_generated
+from crashmatrix.engine.plan import DEFAULT_REPROS
+from crashmatrix.model.errors import UsageError
 
 _NAME = re.compile(r"\w[\w.+-]{0,59}")
 
@@ -30,7 +30,7 @@ def command(name: str, **languages: bool) -> int:
     for taken in (folder, Path(f"{folder}.py")):
         if os.path.lexists(taken):
             raise UsageError(f"{taken} exists; choose another name")
-    for path in files.create(folder, files.repro_files(name, language)):
+    for path in scaffold.create(folder, scaffold.repro_files(name, language)):
         click.echo(f"wrote {path}")
     click.echo(f"\nNext: crashmatrix run {shlex.quote(str(folder))}")
     return 0

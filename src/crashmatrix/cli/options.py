@@ -10,18 +10,19 @@ from typing import Any, TypeVar
 
 import click
 
-from crashmatrix import requirements
 from crashmatrix.cli.display import showing_progress
-from crashmatrix.errors import UsageError
-from crashmatrix.load.matrix import Entry
-from crashmatrix.load.repro_file import MAX_REPEAT
-from crashmatrix.load.tables import located
-from crashmatrix.machine import usable_cores
-from crashmatrix.plan.cells import Options
-from crashmatrix.plan.selection import Selection
-from crashmatrix.settings import Settings
-from crashmatrix.vocabulary import Arch, Build, Libc, canonical_word
-from crashmatrix.workspace import Workspace
+from crashmatrix.config.matrix import MatrixEntry
+from crashmatrix.config.repro_file import MAX_REPEAT
+from crashmatrix.config.settings import Settings
+from crashmatrix.config.tables import located
+from crashmatrix.engine.plan import Selection
+from crashmatrix.model import requirements
+from crashmatrix.model.cells import CellOptions
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.machine import usable_cores
+from crashmatrix.model.vocabulary import Arch, Build, Libc, canonical_word
+from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.services import Services
 
 F = TypeVar("F", bound=Callable[..., Any])
 # A command's parsed options, by name.
@@ -126,9 +127,9 @@ strict_option = click.option(
 )
 
 
-def entry_from(flags: Flags) -> Entry:
+def entry_from(flags: Flags) -> MatrixEntry:
     names = ("python", "build", "libc", "arch", "image", "container", "provider", "configure")
-    return Entry(**{name: flags[name] for name in names})
+    return MatrixEntry(**{name: flags[name] for name in names})
 
 
 def selection_from(flags: Flags) -> Selection:
@@ -136,7 +137,7 @@ def selection_from(flags: Flags) -> Selection:
     return Selection(**given, entry=entry_from(flags))
 
 
-def options_from(flags: Flags) -> Options:
+def options_from(flags: Flags) -> CellOptions:
     variables = {}
     for setting in flags["env"]:
         name, equals, value = setting.partition("=")
@@ -147,7 +148,7 @@ def options_from(flags: Flags) -> Options:
         raise UsageError("--timeout: give a number of seconds")
     with located("--with"):
         wanted = [requirements.checked(each, Path()) for each in flags["requirements"]]
-    return Options(
+    return CellOptions(
         requirements=tuple(dict.fromkeys(wanted)),
         env=tuple(variables.items()),
         python_args=flags["python_args"],
@@ -159,10 +160,12 @@ def options_from(flags: Flags) -> Options:
 
 
 @contextmanager
-def open_workspace(flags: Flags) -> Iterator[Workspace]:
-    """A workspace that shows its progress on standard error."""
+def services_for(flags: Flags) -> Iterator[Services]:
+    """Services that show their progress on standard error."""
     settings = Settings.from_environment(
-        offline=flags.get("offline", False), refresh=flags.get("refresh", False)
+        offline=flags.get("offline", False),
+        refresh=flags.get("refresh", False),
+        lists_not_before=flags.get("planned", 0.0),
     )
-    with showing_progress() as progress, Workspace(settings, progress) as workspace:
-        yield workspace
+    with showing_progress() as progress, open_services(settings, progress) as services:
+        yield services

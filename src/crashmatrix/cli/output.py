@@ -9,8 +9,8 @@ from typing import TextIO
 import click
 import msgspec
 
-from crashmatrix.errors import UsageError
-from crashmatrix.reports.summary import printable_json
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.text import printable_json
 
 output_option = click.option(
     "-o",

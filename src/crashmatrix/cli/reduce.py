@@ -4,17 +4,17 @@ from typing import Any
 
 import click
 
-from crashmatrix.cli import Stopped, options
+from crashmatrix.cli import options
 from crashmatrix.cli.one_repro import one_repro_options
 from crashmatrix.cli.output import print_json
-from crashmatrix.errors import HarnessError, UsageError
-from crashmatrix.load.repros import load_repro
-from crashmatrix.plan.selection import plan
-from crashmatrix.reduce.reduction import Reduced, Reduction
-from crashmatrix.reduce.same_failure import first_failing
-from crashmatrix.reduce.saving import output_for
-from crashmatrix.reduce.script import script_of
-from crashmatrix.reports.summary import printable
+from crashmatrix.config.repros import load_repro
+from crashmatrix.engine.plan import plan
+from crashmatrix.model.errors import HarnessError, Stopped, UsageError
+from crashmatrix.model.text import printable
+from crashmatrix.workflows.reduce.reduction import Reduced, Reduction
+from crashmatrix.workflows.reduce.same_failure import first_failing
+from crashmatrix.workflows.reduce.saving import output_for
+from crashmatrix.workflows.reduce.script import script_of
 
 _LINES_SHOWN = 40
 _ENDINGS = {
@@ -56,18 +56,18 @@ def command(path: Path, **flags: Any) -> int:
     output = output_for(load_repro(path), flags["output"])
     selection = options.selection_from(flags | {"paths": (path,)})
     status = 0
-    with options.open_workspace(flags) as workspace:
-        cells = plan(workspace, selection, options.options_from(flags))
+    with options.services_for(flags) as services:
+        cells = plan(services, selection, options.options_from(flags))
         wanted = [cell for cell in cells if flags["cases"] or not cell.case.control]
-        cell, original = first_failing(workspace, wanted)
+        cell, original = first_failing(services, wanted)
         script = script_of(cell, flags["file"], original.test)
-        note = workspace.progress.note
+        note = services.progress.note
         note(f"using {cell.id}, the first cell that fails: {original.signature}")
         if original.environment and original.environment.runtime == "host":
             note(
                 "mutilated copies of the script will run on this machine; --container confines them"
             )
-        reduction = Reduction(workspace, cell, original, script)
+        reduction = Reduction(services, cell, original, script)
 
         notes = []
         if original.outcome.crashed and not original.frames:

@@ -4,12 +4,13 @@ from pathlib import Path
 import click
 
 from crashmatrix.cli.output import output_option, refuse_overwriting, show, write
-from crashmatrix.privacy import shareable_path
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.text import printable
 from crashmatrix.reports import merge
 from crashmatrix.reports.html import html
 from crashmatrix.reports.junit import junit
 from crashmatrix.reports.markdown import markdown
-from crashmatrix.reports.summary import counts_line, exit_status, incomplete_line, printable
+from crashmatrix.reports.summary import counts_line, exit_status, incomplete_line
 from crashmatrix.reports.terminal import print_report
 
 _DOCUMENTS = {"markdown": markdown, "html": html, "junit": junit}

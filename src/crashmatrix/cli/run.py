@@ -5,17 +5,20 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from crashmatrix import record
-from crashmatrix.cache.store import digest
 from crashmatrix.cli import options
-from crashmatrix.errors import UsageError
-from crashmatrix.plan.cells import Cell
-from crashmatrix.plan.selection import plan
-from crashmatrix.plan.shards import Shard
-from crashmatrix.privacy import shareable_path
-from crashmatrix.reports.summary import counts_line, exit_status, printable_json
-from crashmatrix.results import CellResult
-from crashmatrix.vocabulary import Arch, Outcome
+from crashmatrix.engine.pins import read_pins
+from crashmatrix.engine.plan import plan
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.shards import Shard
+from crashmatrix.model.text import printable_json
+from crashmatrix.model.vocabulary import Arch, Outcome
+from crashmatrix.reports import runs
+from crashmatrix.reports.runs import slim
+from crashmatrix.reports.summary import counts_line, exit_status
+from crashmatrix.store.entries import digest
 
 # What decides the cells of a run; `list` takes the same.
 planning_options = options.combined(
@@ -52,21 +55,20 @@ def command(**flags: Any) -> int:
     """
     shard = Shard.parse(flags["shard"]) if flags["shard"] else None
     selection, cell_options = options.selection_from(flags), options.options_from(flags)
-    with options.open_workspace(flags) as workspace:
-        workspace.host.start_ahead(min(flags["jobs"], 2))
-        # Imported here, while the supervisors start on another core.
-        from crashmatrix.execute.parallel import run_cells
-        from crashmatrix.execute.runner import Runner
+    pins = flags["pins"] and read_pins(flags["pins"])
+    with options.services_for(flags | {"planned": pins.planned if pins else 0.0}) as services:
+        from crashmatrix.engine.execute.parallel import run_cells
+        from crashmatrix.engine.execute.runner import Runner
         from crashmatrix.reports.terminal import print_run
 
-        if flags["pins"]:
-            from crashmatrix.plan.pins import plan_from_pins
+        if pins:
+            from crashmatrix.engine.pins import plan_from_pins
 
-            everything = plan_from_pins(workspace, selection, cell_options, flags["pins"])
+            everything = plan_from_pins(services, selection, cell_options, pins, flags["pins"])
         else:
-            everything = plan(workspace, selection, cell_options)
+            everything = plan(services, selection, cell_options)
         cells = shard.take(everything) if shard else everything
-        header = record.new_header(
+        header = runs.new_header(
             shard=str(shard) if shard else None,
             plan=_fingerprint(cells),
             whole=digest(sorted(cell.id for cell in everything)) if shard else None,
@@ -74,9 +76,9 @@ def command(**flags: Any) -> int:
         writer, kept = _start(flags["results"], header, flags["name"], resume=flags["resume"])
         results = {result.id: slim(result) for result in kept}
         if kept:
-            workspace.progress.note(f"resuming {writer.path.name} after {len(kept)} cells")
+            services.progress.note(f"resuming {writer.path.name} after {len(kept)} cells")
         waiting = [cell for cell in cells if cell.id not in results]
-        for result in run_cells(Runner(workspace), waiting, flags["jobs"]):
+        for result in run_cells(Runner(services), waiting, flags["jobs"]):
             writer.add(result)
             results[result.id] = slim(result)
         writer.finish()
@@ -85,7 +87,7 @@ def command(**flags: Any) -> int:
     if not everything:
         click.echo("crashmatrix: nothing ran, since no cell is selected", err=True)
     if flags["as_json"]:
-        sys.stdout.buffer.writelines(map(printable_json, record.document_chunks(writer.path)))
+        sys.stdout.buffer.writelines(map(printable_json, runs.document_chunks(writer.path)))
         click.echo(counts_line(ordered), err=True)
     else:
         print_run(sys.stdout, ordered)
@@ -94,20 +96,6 @@ def command(**flags: Any) -> int:
     if everything and not cells:
         return 0
     return exit_status(ordered, strict=flags["strict"])
-
-
-def slim(result: CellResult) -> CellResult:
-    """What the closing summary needs. The rest is on disk, so memory stays flat."""
-    shown = 8 if result.verdict.unexpected else 0
-    return replace(
-        result,
-        stdout="",
-        stderr="",
-        threads=(),
-        package_builds={},
-        frames=result.frames[:shown],
-        python_stack=result.python_stack[:shown],
-    )
 
 
 def _fingerprint(cells: list[Cell]) -> str:
@@ -119,24 +107,24 @@ def _fingerprint(cells: list[Cell]) -> str:
 
 
 def _start(
-    folder: Path, header: record.Header, name: str | None, *, resume: bool
-) -> tuple[record.RunWriter, tuple[CellResult, ...]]:
+    folder: Path, header: runs.Header, name: str | None, *, resume: bool
+) -> tuple[runs.RunWriter, tuple[CellResult, ...]]:
     if name is not None and ("/" in name or not name.strip(".")):
         raise UsageError(f"--name: {name!r} is not a file name; --results chooses the folder")
     name = name and name.removesuffix(".jsonl")
     if not resume:
-        return record.RunWriter.create(folder, header, name), ()
+        return runs.RunWriter.create(folder, header, name), ()
     candidates = [folder / f"{name}.jsonl"] if name else folder.glob("[!.]*.jsonl")
     for path in sorted(filter(Path.exists, candidates), key=lambda p: -p.stat().st_mtime_ns):
         with path.open("rb") as file:
             if str(header.plan).encode() not in file.readline(4096):
                 continue
-        run = record.read_run(path)
+        run = runs.read_run(path)
         if run.complete and all(each.outcome is not Outcome.ERROR for each in run.cells):
             break
         # Whatever ended the run may have caused these.
         retried = (Outcome.ERROR, Outcome.UNAVAILABLE)
         run = replace(run, cells=tuple(each for each in run.cells if each.outcome not in retried))
-        return record.RunWriter.reopen(path, run), run.cells
+        return runs.RunWriter.reopen(path, run), run.cells
     click.echo("note: there is no unfinished run of these cells and files; starting anew", err=True)
-    return record.RunWriter.create(folder, header, name), ()
+    return runs.RunWriter.create(folder, header, name), ()

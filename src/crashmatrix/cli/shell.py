@@ -1,4 +1,3 @@
-import shlex
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -8,16 +7,12 @@ import click
 from crashmatrix.cli import options
 from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.one_repro import one_repro_options
-from crashmatrix.errors import CellStopped, CrashmatrixError
-from crashmatrix.execute.prepare import Prepared, prepare
-from crashmatrix.load.repros import load_repro
-from crashmatrix.plan.selection import plan
-from crashmatrix.reports.summary import printable
-from crashmatrix.settings import Settings
-from crashmatrix.shell import programs
-from crashmatrix.shell.choosing import only_cell
-from crashmatrix.shell.session import enter
-from crashmatrix.workspace import Workspace
+from crashmatrix.config.repros import load_repro
+from crashmatrix.config.settings import Settings
+from crashmatrix.engine.plan import plan
+from crashmatrix.model.text import printable
+from crashmatrix.runtimes.local import open_services
+from crashmatrix.workflows.debug_shell.session import open_session
 
 
 @click.command("shell")
@@ -34,28 +29,8 @@ def command(path: Path, **flags: Any) -> int:
     with ExitStack() as resources:
         # The live display must have left the terminal before the shell takes it.
         with showing_progress() as progress:
-            workspace = resources.enter_context(Workspace(settings, progress))
-            cell = only_cell(plan(workspace, selection, options.options_from(flags)))
-            prepared = Prepared()
-            try:
-                job = prepare(workspace, cell, prepared)
-            except CellStopped as stop:
-                told = f"{cell.id}: {stop.outcome}: {stop}\n{stop.log}"
-                raise CrashmatrixError(printable(told.rstrip())) from stop
-            assert prepared.interpreter is not None
-            runtime = prepared.interpreter.runtime
-            folder = resources.enter_context(workspace.store.scratch())
-            if flags["gdb"]:
-                program = programs.gdb(workspace, runtime, job)
-                start = "continue" if runtime.emulated else "run"
-            else:
-                program = programs.shell(job, folder / "bin")
-                start = shlex.join(["python", *job.argv[1:]])
-        place = "in a container" if runtime.name == "container" else "on this machine"
-        banner = (
-            f"{cell.id}: Python {prepared.interpreter.facts.version} {place}"
-            f"{', emulated' * runtime.emulated}. This folder is a copy, and is deleted on exit.\n"
-            f"To run the case: {start}"
-        )
-        click.echo(printable(banner), err=True)
-        return enter(runtime, job, program, folder)
+            services = resources.enter_context(open_services(settings, progress))
+            cells = plan(services, selection, options.options_from(flags))
+            session = open_session(services, cells, gdb=flags["gdb"])
+        click.echo(printable(session.banner), err=True)
+        return session.enter()

@@ -6,31 +6,31 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix import record
-from crashmatrix.bisect.releases import releases_of
 from crashmatrix.cli import options
 from crashmatrix.cli.output import print_json
-from crashmatrix.command_line import command_line
-from crashmatrix.environment import Request
-from crashmatrix.errors import Unavailable, UsageError
-from crashmatrix.execute.runner import Runner
-from crashmatrix.load.matrix import requests_of
-from crashmatrix.load.tables import suggestion
-from crashmatrix.plan.cells import Cell, Options, version_axes
-from crashmatrix.plan.resolve import Choice, Resolver
-from crashmatrix.privacy import shareable_path
-from crashmatrix.reports.summary import printable
-from crashmatrix.repro import Case, Repro
-from crashmatrix.runtimes.engine import connect
-from crashmatrix.settings import Settings
-from crashmatrix.specs import is_path
-from crashmatrix.triage.comment import comment
-from crashmatrix.triage.findings import Findings
-from crashmatrix.triage.investigate import investigate
-from crashmatrix.triage.lab import Lab
-from crashmatrix.triage.save import check_destination, save
-from crashmatrix.triage.subject import STANDARD_INPUT, Subject, describe, load_subject
-from crashmatrix.workspace import Workspace
+from crashmatrix.config.matrix import requests_of
+from crashmatrix.config.settings import Settings
+from crashmatrix.engine.execute.runner import Runner
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.cells import Cell, CellOptions, Choice, version_axes
+from crashmatrix.model.command_line import command_line
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import Unavailable, UsageError
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.repro import Case, Repro
+from crashmatrix.model.text import printable, suggestion
+from crashmatrix.model.versions import is_path
+from crashmatrix.reports import runs
+from crashmatrix.runtimes.container.daemon import connect
+from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.services import Services
+from crashmatrix.workflows.bisect.releases import releases_of
+from crashmatrix.workflows.triage.comment import comment
+from crashmatrix.workflows.triage.findings import Findings
+from crashmatrix.workflows.triage.investigate import investigate
+from crashmatrix.workflows.triage.lab import Lab
+from crashmatrix.workflows.triage.save import check_destination, save
+from crashmatrix.workflows.triage.subject import STANDARD_INPUT, Subject, describe, load_subject
 
 DEFAULT_BUDGET = 900
 
@@ -85,8 +85,8 @@ def command(**flags: Any) -> int:
         requests = [replace(each, container=each.container or contained) for each in requests]
         cell_options = replace(cell_options, wheels_only=True)
 
-    with options.open_workspace(flags) as workspace:
-        findings = _triage(workspace, subject.repro, cases, requests, cell_options, flags)
+    with options.services_for(flags) as services:
+        findings = _triage(services, subject.repro, cases, requests, cell_options, flags)
     typed = _typed(flags)
     if subject.is_report and not destination:
         findings = [_rerun_by(typed, each) for each in findings]
@@ -104,7 +104,7 @@ def command(**flags: Any) -> int:
     return 0
 
 
-def _requests(flags: options.Flags) -> list[Request]:
+def _requests(flags: options.Flags) -> list[EnvRequest]:
     if flags["image"] or any(map(is_path, flags["python"])):
         raise UsageError("triage compares releases; for one interpreter or image, use `run`")
     requests = requests_of(options.entry_from(flags), Path())
@@ -125,13 +125,13 @@ def _cases(repro: Repro, names: tuple[str, ...]) -> list[Case]:
 
 
 def _only_extract(
-    subject: Subject, cell_options: Options, destination: Path | None, *, as_json: bool
+    subject: Subject, cell_options: CellOptions, destination: Path | None, *, as_json: bool
 ) -> int:
     if not subject.is_report or as_json:
         raise UsageError("--extract-only is for a report, and has no JSON form")
     click.echo(describe(subject, cell_options))
     if destination:
-        repro, nowhere = subject.repro, Choice(request=Request())
+        repro, nowhere = subject.repro, Choice(request=EnvRequest())
         cell = Cell(repro=repro, case=repro.cases[0], choice=nowhere, options=cell_options)
         _save(destination, [Findings(cell=cell)], f"# {repro.name}\n", subject)
     return 0
@@ -140,8 +140,8 @@ def _only_extract(
 def _agree_on_containment(*, yes: bool, piped: bool) -> bool:
     """Whether there is an engine. Without one, this returns only with the user's consent."""
     try:
-        with Workspace(Settings.from_environment()) as workspace:
-            engine = connect(workspace).description
+        with open_services(Settings.from_environment()) as services:
+            engine = connect(services).description
     except Unavailable:
         pass
     else:
@@ -161,14 +161,14 @@ def _agree_on_containment(*, yes: bool, piped: bool) -> bool:
 
 
 def _triage(
-    workspace: Workspace,
+    services: Services,
     repro: Repro,
     cases: list[Case],
-    requests: list[Request],
-    cell_options: Options,
+    requests: list[EnvRequest],
+    cell_options: CellOptions,
     flags: options.Flags,
 ) -> list[Findings]:
-    runner, resolver = Runner(workspace), Resolver(workspace)
+    runner, resolver = Runner(services), Resolver(services)
     whole = Lab(runner, flags["jobs"], flags["budget"])
     releases = releases_of(resolver, requests)
     axes = version_axes(repro, cell_options)
@@ -234,7 +234,7 @@ def _document(findings: list[Findings], markdown: str) -> dict[str, object]:
             ],
         }
 
-    return msgspec.structs.asdict(record.new_header()) | {
+    return msgspec.structs.asdict(runs.new_header()) | {
         "cells": [cell for each in findings for cell in each.cells],
         "boundaries": [b for each in findings for one in each.bisections for b in one.boundaries],
         "findings": list(map(summary, findings)),

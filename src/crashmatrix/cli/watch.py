@@ -6,10 +6,10 @@ from crashmatrix.cli import options
 from crashmatrix.cli.output import refuse_overwriting, write
 from crashmatrix.reports.merge import results_file
 from crashmatrix.reports.summary import counts_line, exit_status
-from crashmatrix.watch.gather import gather, read_known, write_known
-from crashmatrix.watch.github import Tracker
-from crashmatrix.watch.message import headline, message
-from crashmatrix.watch.news import news_of
+from crashmatrix.workflows.watch.gather import gather, read_known, write_known
+from crashmatrix.workflows.watch.github import Tracker
+from crashmatrix.workflows.watch.message import headline, message
+from crashmatrix.workflows.watch.news import news_of
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
 

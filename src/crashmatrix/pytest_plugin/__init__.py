@@ -51,7 +51,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     typed = options.file_or_dir
     at_root = early_config.invocation_params.dir == early_config.rootpath
     arguments = typed or (early_config.getini("testpaths") if at_root else []) or ["."]
-    search = discovery.Search(early_config)
+    search = discovery.ReproFinder(early_config)
     outside = [search.outside_repros(argument) for argument in arguments]
     if outside != arguments:
         options.file_or_dir = outside
@@ -73,7 +73,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
             from crashmatrix.pytest_plugin.session import start_worker
 
             start_worker(config, config.workerinput["crashmatrix"])
-    elif paths := discovery.Search(config).find(config.args):
+    elif paths := discovery.ReproFinder(config).find(config.args):
         from crashmatrix.pytest_plugin.session import start
 
         start(config, paths)

@@ -19,7 +19,7 @@ def is_repro_folder(path: Path) -> bool:
     return os.path.isfile(path / REPRO_FILE)
 
 
-class Search:
+class ReproFinder:
     def __init__(self, config: pytest.Config, folder_names: Iterable[str] = ()) -> None:
         """A remote worker's copy lies elsewhere, so it goes by the controller's `folder_names`."""
         self._config = config

@@ -6,13 +6,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.machine import host_arch, host_libc
-from crashmatrix.plan.cells import Cell, Options
-from crashmatrix.plan.pins import Pins
-from crashmatrix.plan.resolve import Choice
-from crashmatrix.privacy import shareable_path
-from crashmatrix.repro import Repro
-from crashmatrix.vocabulary import Arch, Libc
+from crashmatrix.engine.pins import Pins
+from crashmatrix.model.cells import Cell, CellOptions, Choice
+from crashmatrix.model.machine import host_arch, host_libc
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.repro import Repro
+from crashmatrix.model.vocabulary import Arch, Libc
 
 
 class _Planned(msgspec.Struct, frozen=True, array_like=True):
@@ -26,7 +25,7 @@ class Handover(msgspec.Struct, frozen=True, kw_only=True):
     # With their files: a worker's own copy may be stale.
     repros: list[Repro]
     planned: list[_Planned]
-    options: Options
+    options: CellOptions
     pins: Pins
     folder_names: list[str]
     arch: Arch

@@ -10,13 +10,14 @@ from typing import Any
 
 import pytest
 
-from crashmatrix.execute.runner import Runner
-from crashmatrix.plan.cells import Cell
-from crashmatrix.pytest_plugin.discovery import REPRO_FILE, Search
-from crashmatrix.reports.summary import expectation_of, one_line, outcome_with_rate, printable
+from crashmatrix.engine.execute.runner import Runner
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import one_line, printable
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.pytest_plugin.discovery import REPRO_FILE, ReproFinder
+from crashmatrix.reports.summary import expectation_of, outcome_with_rate
 from crashmatrix.reports.terminal import FRAMES_SHOWN
-from crashmatrix.results import CellResult
-from crashmatrix.vocabulary import Outcome
 
 RUNNER = pytest.StashKey[Runner]()
 STRICT = pytest.StashKey[bool]()
@@ -34,7 +35,7 @@ class ReproFolder(pytest.Collector):
         self._cells = cells
 
     def collect(self) -> Iterator[pytest.Collector]:
-        search = Search(self.config)
+        search = ReproFinder(self.config)
         for path, cells in self._cells.items():
             if path == self.path:
                 yield ReproFile.from_parent(self, path=path / REPRO_FILE, cells=cells)

@@ -6,12 +6,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from crashmatrix import record
-from crashmatrix.cli.run import slim
-from crashmatrix.errors import CrashmatrixError
-from crashmatrix.privacy import shareable_path
-from crashmatrix.reports.summary import counts_line, printable
-from crashmatrix.results import CellResult
+from crashmatrix.model.errors import Error
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import printable
+from crashmatrix.reports import runs
+from crashmatrix.reports.runs import slim
+from crashmatrix.reports.summary import counts_line
 
 # The attribute of a test report that holds its cell's result, as JSON.
 RESULT = "crashmatrix_result"
@@ -22,7 +23,7 @@ class Recorder:
         self._folder = folder
         self._notes = notes
         self._nothing_planned = nothing_planned
-        self._writer: record.RunWriter | None = None
+        self._writer: runs.RunWriter | None = None
         self._results: list[CellResult] = []
         self._lost_a_cell = False
 
@@ -34,11 +35,9 @@ class Recorder:
         delattr(report, RESULT)  # pytest keeps every report
         self._results.append(slim(result))
         try:
-            self._writer = self._writer or record.RunWriter.create(
-                self._folder, record.new_header()
-            )
+            self._writer = self._writer or runs.RunWriter.create(self._folder, runs.new_header())
             self._writer.add(result)
-        except CrashmatrixError as error:
+        except Error as error:
             message = str(error).replace("--results", "--crashmatrix-results")
             pytest.exit(f"crashmatrix: {message}", pytest.ExitCode.USAGE_ERROR)
 

@@ -10,20 +10,21 @@ import pytest
 from msgspec.structs import replace
 
 from crashmatrix.cli import options, run
-from crashmatrix.errors import CrashmatrixError
-from crashmatrix.execute.runner import Runner
-from crashmatrix.load.matrix import MATRIX_FILE
-from crashmatrix.load.repros import is_repro, repros_in
-from crashmatrix.plan.cells import Cell
-from crashmatrix.plan.pins import pin
-from crashmatrix.plan.selection import plan
-from crashmatrix.progress import Progress
+from crashmatrix.config.matrix import MATRIX_FILE
+from crashmatrix.config.repros import is_repro, repros_in
+from crashmatrix.config.settings import Settings
+from crashmatrix.engine.execute.runner import Runner
+from crashmatrix.engine.pins import pin
+from crashmatrix.engine.plan import plan
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import Error
+from crashmatrix.model.progress import Progress
 from crashmatrix.pytest_plugin import handover
-from crashmatrix.pytest_plugin.discovery import FOUND, Search, is_repro_folder
+from crashmatrix.pytest_plugin.discovery import FOUND, ReproFinder, is_repro_folder
 from crashmatrix.pytest_plugin.nodes import RUNNER, STRICT, CellTest, ReproFolder
 from crashmatrix.pytest_plugin.recorder import RESULT, Recorder
-from crashmatrix.settings import Settings
-from crashmatrix.workspace import Workspace
+from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.services import Services
 
 
 class _Notes(Progress):
@@ -41,7 +42,7 @@ def start(config: pytest.Config, paths: list[Path]) -> None:
     except click.ClickException as error:
         message = error.format_message().replace("'--", "'--crashmatrix-")
         raise pytest.UsageError(message) from None
-    except CrashmatrixError as error:
+    except Error as error:
         raise pytest.UsageError(f"crashmatrix: {error}") from None
 
 
@@ -54,10 +55,10 @@ def _start(config: pytest.Config, paths: list[Path]) -> None:
     selection = replace(options.selection_from(flags), paths=tuple(paths))
     cell_options = options.options_from(flags)
     notes = _Notes()
-    workspace = _open(config, notes, offline=flags["offline"], refresh=flags["refresh"])
+    services = _open(config, notes, offline=flags["offline"], refresh=flags["refresh"])
 
     if config.pluginmanager.has_plugin("dsession"):
-        cells, pins = pin(workspace, selection, cell_options)
+        cells, pins = pin(services, selection, cell_options)
         packed = handover.pack(
             cells,
             options=cell_options,
@@ -68,8 +69,8 @@ def _start(config: pytest.Config, paths: list[Path]) -> None:
         )
         config.pluginmanager.register(_Controller(packed))
     else:
-        cells = plan(workspace, selection, cell_options)
-        _Cells(config, workspace, Search(config), cells, strict=flags["strict"])
+        cells = plan(services, selection, cell_options)
+        _Cells(config, services, ReproFinder(config), cells, strict=flags["strict"])
     config.pluginmanager.register(
         Recorder(flags["results"], notes.texts, nothing_planned=not cells)
     )
@@ -77,17 +78,22 @@ def _start(config: pytest.Config, paths: list[Path]) -> None:
 
 def start_worker(config: pytest.Config, packed: bytes) -> None:
     given = handover.unpack(packed)
-    workspace = _open(config, Progress(), offline=given.offline)
-    given.pins.apply(workspace, own_cache=config.workerinput["crashmatrix_remote"])  # type: ignore[attr-defined]
+    remote = config.workerinput["crashmatrix_remote"]  # type: ignore[attr-defined]
+    planned = given.pins.planned if remote else 0.0
+    services = _open(config, Progress(), offline=given.offline, lists_not_before=planned)
     _Cells(
-        config, workspace, Search(config, given.folder_names), given.cells(), strict=given.strict
+        config,
+        services,
+        ReproFinder(config, given.folder_names),
+        given.pins.limiting(given.cells()),
+        strict=given.strict,
     )
 
 
-def _open(config: pytest.Config, progress: Progress, **network: bool) -> Workspace:
-    workspace = Workspace(Settings.from_environment(**network), progress)
-    config.add_cleanup(workspace.close)
-    return workspace
+def _open(config: pytest.Config, progress: Progress, **network: Any) -> Services:
+    services = open_services(Settings.from_environment(**network), progress)
+    config.add_cleanup(services.close)
+    return services
 
 
 def _folders_of_repros(paths: list[Path]) -> set[Path]:
@@ -109,8 +115,8 @@ class _Cells:
     def __init__(
         self,
         config: pytest.Config,
-        workspace: Workspace,
-        search: Search,
+        services: Services,
+        search: ReproFinder,
         cells: list[Cell],
         *,
         strict: bool,
@@ -119,7 +125,7 @@ class _Cells:
         self._paths = paths = search.find(config.args)
         self._cells = _by_local_path(cells, paths)
         config.stash[FOUND] = [*paths, *self._cells]
-        config.stash[RUNNER] = Runner(workspace)
+        config.stash[RUNNER] = Runner(services)
         config.stash[STRICT] = strict
         config.pluginmanager.register(self)
 

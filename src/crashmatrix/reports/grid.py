@@ -5,11 +5,12 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from crashmatrix.reports.layout import Layout, Row
-from crashmatrix.reports.screen import Span
-from crashmatrix.reports.summary import one_line, short_row
-from crashmatrix.results import CellResult
-from crashmatrix.vocabulary import Outcome
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import one_line
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.order import Grid, Row
+from crashmatrix.reports.screen import Styled
+from crashmatrix.reports.summary import short_row
 
 _SHORT = {
     Outcome.SEGFAULT: "segv",
@@ -33,9 +34,9 @@ _FEW_ROWS = 4
 Band = dict[str, tuple[list[str], int]]
 
 
-def grid(cells: Sequence[CellResult], width: int, rule: str) -> Iterator[Span]:
+def grid(cells: Sequence[CellResult], width: int, rule: str) -> Iterator[Styled]:
     """One table if it fits, with short words if need be; otherwise several, then a legend."""
-    layout = Layout(cells)
+    layout = Grid(cells)
     longest = max(cell_len(label) for label, _ in _labelled(list(layout.rows)))
     label_width = max(1, min(longest, _MAX_LABEL, width // 2))
     bands = _bands(layout, width - label_width, short=False)
@@ -69,7 +70,7 @@ def _wrapped(entries: list[str], width: int) -> list[str]:
     return lines
 
 
-def _mark(cell: CellResult | None, *, short: bool) -> Span:
+def _mark(cell: CellResult | None, *, short: bool) -> Styled:
     if cell is None:
         return "", ""
     word = _SHORT.get(cell.outcome, cell.outcome) if short else cell.outcome
@@ -95,7 +96,7 @@ def _labelled(rows: Sequence[Row]) -> Iterator[tuple[str, Row | None]]:
             yield from ((" " + one_line(row[1].replace("==", " ")), row) for row in own)
 
 
-def _bands(layout: Layout, width: int, *, short: bool) -> list[Band]:
+def _bands(layout: Grid, width: int, *, short: bool) -> list[Band]:
     widest = dict.fromkeys(layout.columns, 0)
     for row in layout.rows.values():
         for column, cell in row.items():
@@ -114,8 +115,8 @@ def _bands(layout: Layout, width: int, *, short: bool) -> list[Band]:
 
 
 def _upright(
-    layout: Layout, band: Band, label_width: int, rule: str, *, short: bool
-) -> Iterator[Span]:
+    layout: Grid, band: Band, label_width: int, rule: str, *, short: bool
+) -> Iterator[Styled]:
     shown = [row for row, cells in layout.rows.items() if not cells.keys().isdisjoint(band)]
     rows = []
     for label, row in _labelled(shown):
@@ -125,7 +126,7 @@ def _upright(
     return _table([([], label_width), *band.values()], rows, rule)
 
 
-def _transposed(layout: Layout, width: int, rule: str) -> Iterator[Span]:
+def _transposed(layout: Grid, width: int, rule: str) -> Iterator[Styled]:
     """For one script on many releases."""
     rows = [
         [(one_line(name), ""), *(_mark(row.get(name), short=False) for row in layout.rows.values())]
@@ -142,8 +143,8 @@ def _transposed(layout: Layout, width: int, rule: str) -> Iterator[Span]:
 
 
 def _table(
-    columns: list[tuple[list[str], int]], rows: list[list[Span]], rule: str
-) -> Iterator[Span]:
+    columns: list[tuple[list[str], int]], rows: list[list[Styled]], rule: str
+) -> Iterator[Styled]:
     """Not rich's table: importing that would add a tenth to a small run."""
     widths = [width for _, width in columns]
     headings = [
@@ -163,7 +164,7 @@ def _table(
     yield "\n", ""
 
 
-def _line(spans: Sequence[Span], widths: list[int]) -> Iterator[Span]:
+def _line(spans: Sequence[Styled], widths: list[int]) -> Iterator[Styled]:
     gap = 0
     for (text, style), width in zip(spans, widths, strict=True):
         if text:

@@ -11,13 +11,13 @@ import jinja2
 import msgspec
 from packaging.version import Version
 
-from crashmatrix.record import Run
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import printable
+from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports import ranges, summary
-from crashmatrix.reports.layout import Layout, by_repro, column_of
+from crashmatrix.reports.order import Grid, by_repro, column_of
 from crashmatrix.reports.ranges import Strip, failed
-from crashmatrix.reports.summary import printable
-from crashmatrix.results import CellResult
-from crashmatrix.vocabulary import Outcome, Verdict
+from crashmatrix.reports.runs import Run
 
 # Of stacks and output, so that a browser still opens the page. Equal texts count once.
 MAX_EVIDENCE = 20_000_000
@@ -35,7 +35,7 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    layout = Layout(cells)
+    layout = Grid(cells)
     verdicts, outcomes = Counter(c.verdict for c in cells), Counter(c.outcome for c in cells)
     signatures = summary.by_signature(cells)
     return environment.from_string(_part("report.html")).render(

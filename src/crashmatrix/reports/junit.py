@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from crashmatrix.record import Run
-from crashmatrix.reports.layout import by_repro
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import one_line, printable
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.order import by_repro
+from crashmatrix.reports.runs import Run
 from crashmatrix.reports.summary import (
     environment_of,
     expectation_of,
     incomplete_line,
-    one_line,
     outcome_with_rate,
-    printable,
     stacks_of,
 )
-from crashmatrix.results import CellResult
-from crashmatrix.vocabulary import Outcome
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -4,17 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from crashmatrix.record import Run
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import counted, listed
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import markup
-from crashmatrix.reports.layout import Layout, by_repro
 from crashmatrix.reports.markup import code, fenced, folded, words
+from crashmatrix.reports.order import Grid, by_repro
 from crashmatrix.reports.ranges import failed
+from crashmatrix.reports.runs import Run
 from crashmatrix.reports.summary import (
     by_signature,
-    counted,
     counts_line,
     expectation_of,
-    listed,
     origin_of,
     outcome_with_rate,
     outputs_of,
@@ -22,8 +23,6 @@ from crashmatrix.reports.summary import (
     stacks_of,
     unexpected_groups,
 )
-from crashmatrix.results import CellResult
-from crashmatrix.vocabulary import Outcome
 
 # GitHub drops a job summary of more than 1 MiB. This leaves room for a diff beside the report.
 MAX_BYTES = 900_000
@@ -118,7 +117,7 @@ def _repros(repros: dict[str, list[CellResult]]) -> Iterator[str]:
     yield from [_LEGEND] * bool(repros)
     for repro, cells in repros.items():
         yield f"### {words(repro)}"
-        yield from _grids(Layout(cells))
+        yield from _grids(Grid(cells))
 
 
 def _tables(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
@@ -140,7 +139,7 @@ def _overview(repro: str, cells: Sequence[CellResult]) -> list[str]:
     ]
 
 
-def _grids(layout: Layout) -> Iterator[str]:
+def _grids(layout: Grid) -> Iterator[str]:
     rows = [(_row_title(row, cells), cells) for (_, row), cells in layout.rows.items()]
     headings = {column: _heading(layout, column) for column in layout.columns}
     if len(rows) < min(len(headings), _MAX_COLUMNS // 2):
@@ -165,7 +164,7 @@ def _row_title(row: str, cells: dict[str, CellResult]) -> str:
     return words(row) + " (control)" * any(cell.control for cell in cells.values())
 
 
-def _heading(layout: Layout, column: str) -> str:
+def _heading(layout: Grid, column: str) -> str:
     """With the release that a floating request came to."""
     release = layout.release_in(column)
     return words(" ".join(layout.columns[column])) + (f" ({words(release)})" if release else "")

@@ -7,7 +7,7 @@ whatever is not plainly harmless is written as code.
 import re
 from collections.abc import Iterable, Sequence
 
-from crashmatrix.reports.summary import one_line, printable
+from crashmatrix.model.text import one_line, printable
 
 _BACKTICKS = re.compile(r"`+")
 _PLAIN_WORDS = re.compile(

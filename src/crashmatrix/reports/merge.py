@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from crashmatrix.errors import UsageError
-from crashmatrix.plan.shards import Shard
-from crashmatrix.record import SCHEMA, End, Header, Run, read_run
-from crashmatrix.reports.layout import cell_order
-from crashmatrix.reports.summary import counted, listed, printable_json
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.shards import Shard
+from crashmatrix.model.text import counted, listed, printable_json
+from crashmatrix.reports.order import cell_order
+from crashmatrix.reports.runs import SCHEMA, End, Header, Run, read_run
 
 _SUFFIXES = (".jsonl", ".json")
 

@@ -6,13 +6,13 @@ from itertools import groupby
 import msgspec
 from packaging.version import Version
 
-from crashmatrix.reports.layout import version_of
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.order import version_of
 from crashmatrix.reports.summary import row_of
-from crashmatrix.results import CellResult
-from crashmatrix.vocabulary import Outcome
 
 
-class Span(msgspec.Struct, frozen=True):
+class FailingRange(msgspec.Struct, frozen=True):
     """Neighbours among the releases tried that have one outcome. Others may lie between."""
 
     outcome: Outcome
@@ -41,9 +41,11 @@ class Strip(msgspec.Struct, frozen=True):
         return not all(cell.outcome.skipped for cell in self.cells.values())
 
     @property
-    def failures(self) -> list[Span]:
+    def failures(self) -> list[FailingRange]:
         spans = groupby(self.cells, key=lambda release: self.cells[release].outcome)
-        return [Span(outcome, tuple(releases)) for outcome, releases in spans if failed(outcome)]
+        return [
+            FailingRange(outcome, tuple(releases)) for outcome, releases in spans if failed(outcome)
+        ]
 
 
 def failed(outcome: Outcome) -> bool:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
-from crashmatrix.reports.summary import printable
+from crashmatrix.model.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 PIPED_WIDTH = 100
 
 # Text, and the name of its style.
-Span = tuple[str, str]
+Styled = tuple[str, str]
 # A span that is a whole line, without its end.
-Line = Span
+Line = Styled
 
 
 def new_console(file: TextIO) -> "Console":
@@ -31,7 +31,7 @@ def width_of(file: TextIO) -> int:
     return shutil.get_terminal_size().columns if file.isatty() else PIPED_WIDTH
 
 
-def print_spans(file: TextIO, spans: Iterable[Span]) -> None:
+def print_spans(file: TextIO, spans: Iterable[Styled]) -> None:
     """Left unwrapped, so that commands can be copied."""
     if file.isatty() or (file is sys.stdout and os.environ.get("FORCE_COLOR")):
         from rich.segment import Segment, Segments

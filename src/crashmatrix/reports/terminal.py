@@ -3,22 +3,22 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from crashmatrix.record import Run
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import listed
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.grid import grid
-from crashmatrix.reports.layout import by_repro
+from crashmatrix.reports.order import by_repro
+from crashmatrix.reports.runs import Run
 from crashmatrix.reports.screen import Line, print_lines, print_spans, width_of
 from crashmatrix.reports.summary import (
     by_signature,
     counts_line,
     expectation_of,
     incomplete_line,
-    listed,
     outcome_with_rate,
     skip_reasons,
     unexpected_groups,
 )
-from crashmatrix.results import CellResult
-from crashmatrix.vocabulary import Outcome
 
 FRAMES_SHOWN = 8
 _MAX_SKIP_REASONS = 12

@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from crashmatrix.errors import HarnessError
-from crashmatrix.runtimes.jobs import Report
+from crashmatrix.model.errors import HarnessError
+from crashmatrix.model.jobs import JobReport
 
 SOCKET = "socket"
 # For a job that ends when its user says so.
@@ -18,10 +18,10 @@ NO_TIMEOUT = 1e9
 
 @contextmanager
 def connected(
-    folder: Path, what: str, run: Callable[[], Report]
-) -> Iterator[tuple[socket.socket, Future[Report]]]:
+    folder: Path, what: str, run: Callable[[], JobReport]
+) -> Iterator[tuple[socket.socket, Future[JobReport]]]:
     """Call `run` in a thread, and wait for its program to connect to `SOCKET` in `folder`."""
-    ended: Future[Report] = Future()
+    ended: Future[JobReport] = Future()
     folder.chmod(0o700)
     with socket.socket(socket.AF_UNIX) as listener:
         # A socket's path may hold only 107 bytes, and the cache may be anywhere.
@@ -50,6 +50,6 @@ def connected(
         yield connection, ended
 
 
-def failure(what: str, report: Report) -> HarnessError:
+def failure(what: str, report: JobReport) -> HarnessError:
     reason = report.stderr.strip().rpartition("\n")[2] or "it was killed"
     return HarnessError(f"{what} failed: {reason}", report.output)

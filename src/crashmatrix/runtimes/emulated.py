@@ -5,12 +5,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.channels import conda
-from crashmatrix.errors import Unavailable
-from crashmatrix.machine import host_arch
-from crashmatrix.runtimes.jobs import Job, Report, Runtime
-from crashmatrix.vocabulary import Arch
-from crashmatrix.workspace import Workspace
+from crashmatrix.model.errors import HarnessError, Unavailable
+from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.machine import host_arch
+from crashmatrix.model.vocabulary import Arch, Libc
+from crashmatrix.runtimes import compilers, gdb
+from crashmatrix.runtimes.host import host_runtime
+from crashmatrix.runtimes.protocol import (
+    Debugger,
+    Image,
+    ImageContents,
+    Language,
+    Runtime,
+    Toolchain,
+)
+from crashmatrix.store.channels import conda
+from crashmatrix.store.services import Services
 
 PACKAGE = "qemu-execve-aarch64"
 TIMEOUT_SCALE = 10
@@ -25,25 +35,67 @@ def check_can_run(arch: Arch | None) -> None:
 
 
 class EmulatedRuntime:
+    """Wraps another runtime, whose programs for arm64 then start in QEMU."""
+
     emulated = True
 
-    def __init__(self, workspace: Workspace, inner: Runtime, emulator: str | None = None) -> None:
-        """`emulator` is its path in a container, whose own files are then the system's."""
-        self._workspace = workspace
-        self.inner = inner
-        self._emulator = emulator
-        self.name = inner.name
+    def __init__(
+        self, services: Services, inner: Runtime, emulator: str | None = None, *, cross: bool = True
+    ) -> None:
+        """`emulator` is its path in a container, whose own files are then the system's. Without
+        `cross`, the compiler is the one that `inner` has, and is emulated too."""
+        self._services, self._inner = services, inner
+        self._emulator, self._cross = emulator, cross
+        self.name, self.confined = inner.name, inner.confined
+        self.description = f"{inner.description}, emulated"
         self.identity = f"{inner.identity} emulated"
-        self.env = inner.env
+        self.env, self.tool_env = inner.env, inner.tool_env
 
-    def run(self, job: Job) -> Report:
-        return _without_own_messages(self.inner.run(self._supervised(job)))
+    def run(self, job: Job) -> JobReport:
+        return _without_own_messages(self._inner.run(self._supervised(job)))
 
-    def run_writing(self, job: Job, folder: Path) -> Report:
-        return _without_own_messages(self.inner.run_writing(self._supervised(job), folder))
+    def run_writing(self, job: Job, folder: Path) -> JobReport:
+        return _without_own_messages(self._inner.run_writing(self._supervised(job), folder))
+
+    def run_helper(self, job: Job, *arguments: str) -> JobReport:
+        job = replace(job, emulator=self._launcher(job), trace=True)
+        return self._inner.run_helper(job, *arguments)
+
+    def unwinding(self, job: Job, *, intrusive: bool) -> Job:
+        if not intrusive:
+            return job
+        job = self._inner.unwinding(job, intrusive=True)
+        return replace(job, preload=self._register_writer(), dump_on_timeout=True)
+
+    def toolchain(self, language: Language, libc: Libc) -> Toolchain:
+        if self._cross:
+            return self._cross_toolchain(language)
+        return replace(self._inner.toolchain(language, libc), runtime=self, identity=self.identity)
+
+    def for_builds(self) -> Runtime:
+        return (
+            EmulatedRuntime(self._services, host_runtime(self._services)) if self._cross else self
+        )
+
+    def make(self, toolchain: Toolchain) -> tuple[int, dict[str, str]]:
+        return self._inner.make(toolchain)
+
+    def has_library(self, name: str) -> bool:
+        return False
+
+    def image(self) -> tuple[Image, ImageContents]:
+        return self._inner.image()
+
+    def debugger(self, job: Job) -> Debugger:
+        if self.confined:
+            raise Unavailable(
+                "gdb cannot debug an emulated program in a container; "
+                "leave out --container and --image"
+            )
+        return gdb.on_emulator(job, self._launcher(job))
 
     def _supervised(self, job: Job) -> Job:
-        launcher = self.launcher(job)
+        launcher = self._launcher(job)
         if preload := job.preload:
             # QEMU splits this option at commas, and the loader its value at spaces and colons.
             if re.search("[ ,:]", preload):
@@ -60,20 +112,44 @@ class EmulatedRuntime:
             trace=True,
         )
 
-    def launcher(self, job: Job) -> tuple[str, ...]:
+    def _launcher(self, job: Job) -> tuple[str, ...]:
         """The words that go before an arm64 program."""
         if self._emulator:
             return (self._emulator, "-L", job.sysroot or "/", "-cpu", _CPU)
-        prefix = conda.tools(self._workspace, "the arm64 emulator", [PACKAGE])
+        prefix = conda.tools(self._services, "the arm64 emulator", [PACKAGE])
         sysroot = job.sysroot or f"{prefix}/aarch64-conda-linux-gnu/sysroot"
         return (f"{prefix}/bin/{PACKAGE}", "-L", sysroot, "-cpu", _CPU)
+
+    def _cross_toolchain(self, language: Language) -> Toolchain:
+        host = host_runtime(self._services)
+        return compilers.from_conda_forge(self._services, host, Arch.AARCH64, language)
+
+    def _register_writer(self) -> str:
+        """ptrace sees only QEMU's registers, so a handler in the program writes down its own."""
+        source = Path(__file__).with_name("guest_registers.c").read_bytes()
+
+        def make(folder: Path) -> None:
+            toolchain = self._cross_toolchain("c")
+            flags = ("-shared", "-fPIC", "-O1", "-nostdlib", "-fno-stack-protector")
+            job = Job(
+                argv=(*toolchain.command, *flags, "handler.c", "-o", "handler.so"),
+                env=toolchain.env,
+                files={"handler.c": source},
+                collect=("handler.so",),
+                timeout=300,
+            )
+            if not (report := toolchain.runtime.run(job)).ok:
+                raise HarnessError("cannot build the crash handler", report.output)
+            (folder / "handler.so").write_bytes(report.collected["handler.so"])
+
+        return f"{self._services.store.get('tools', source, make).path}/handler.so"
 
 
 def _is_interpreter(program: str) -> bool:
     return "/" in program and Path(program).name.startswith("python")
 
 
-def _without_own_messages(report: Report) -> Report:
+def _without_own_messages(report: JobReport) -> JobReport:
     crash = report.crash
     return replace(
         report,

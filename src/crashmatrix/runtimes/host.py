@@ -1,120 +1,114 @@
 """Running programs directly on this machine."""
 
+import ctypes
 import os
 import shutil
-import socket
-import subprocess
 import sys
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from crashmatrix.runtimes.jobs import SYSTEM_PATH, Job, Report
+from msgspec.structs import replace
+
+from crashmatrix.model.errors import Unavailable, Unsupported
+from crashmatrix.model.jobs import SYSTEM_PATH, Job, JobReport
+from crashmatrix.model.machine import host_arch, host_libc, usable_cores
+from crashmatrix.model.vocabulary import Libc
+from crashmatrix.runtimes import compilers, gdb
+from crashmatrix.runtimes.local import LocalLink, tool_environment
 from crashmatrix.runtimes.pool import SupervisorPool
-
-PACKAGE = Path(__file__).parent.parent
-_CLEAN_UP_SECONDS = 40
-
-
-def supervisor_arguments(package: Path) -> list[str]:
-    """What follows `python`. Isolated and without `site`, it starts fast and forks cheaply."""
-    start = f"sys.path.append({str(package)!r}); from supervisor.serve import main; main()"
-    return ["-I", "-S", "-X", "utf8", "-c", f"import sys; {start}"]
-
-
-def tool_environment() -> dict[str, str]:
-    """For package managers, which need the user's proxies, mirrors and certificates."""
-    unwanted = ("PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "LC_", "FORCE_COLOR")
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(unwanted) and (name + value).isprintable()
-    }
-    return {"PATH": SYSTEM_PATH, "HOME": str(Path.home()), **kept, "LC_ALL": "C.UTF-8"}
+from crashmatrix.runtimes.protocol import (
+    Debugger,
+    Image,
+    ImageContents,
+    Language,
+    Runtime,
+    Toolchain,
+)
+from crashmatrix.store.channels import conda
+from crashmatrix.store.services import Services
 
 
-class _HostLink:
-    def __init__(self, *arguments: str) -> None:
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            # In a session of its own, no Ctrl-C or group kill keeps it from cleaning up.
-            self._process = subprocess.Popen(
-                [sys.executable, *supervisor_arguments(PACKAGE), *arguments],
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=subprocess.PIPE,
-                env={k: v for k, v in os.environ.items() if k in ("TMPDIR", "LD_LIBRARY_PATH")},
-                cwd="/",
-                start_new_session=True,
-            )
-        self._lines = self._socket.makefile("rb")
-
-    def send(self, line: bytes) -> None:
-        self._socket.sendall(line)
-
-    def receive(self) -> bytes:
-        return self._lines.readline()
-
-    def hang_up(self) -> None:
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-
-    def release(self, scratch_root: str | None) -> str:
-        try:
-            _, said = self._process.communicate(timeout=_CLEAN_UP_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            _, said = self._process.communicate()
-        self._lines.close()
-        self._socket.close()
-        if scratch_root and self._process.returncode:
-            shutil.rmtree(scratch_root, ignore_errors=True)
-        return said.decode(errors="replace")
+def host_runtime(services: Services) -> Runtime:
+    return services.once("host", lambda: _HostRuntime(services))
 
 
-class HostRuntime:
-    name = "host"
-    identity = "host"
-    emulated = False
+@cache
+def machine_libdw() -> str | None:
+    try:
+        ctypes.CDLL("libdw.so.1")
+    except OSError:
+        return None
+    return "libdw.so.1"
 
-    def __init__(self, cache_dir: Path) -> None:
+
+class _HostRuntime:
+    name = identity = "host"
+    description = "on this machine"
+    emulated = confined = False
+
+    def __init__(self, services: Services) -> None:
         self.env = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
-        self._cache_dir = cache_dir
+        self.tool_env = tool_environment()
+        self._services = services
         self._programs = SupervisorPool(self._start_protecting_cache)
-        self._tools = SupervisorPool(_HostLink)
+        self._tools = SupervisorPool(LocalLink)
+        services.on_close(self._programs.close)
+        services.on_close(self._tools.close)
 
-    def run(self, job: Job) -> Report:
+    def run(self, job: Job) -> JobReport:
         return self._programs.run(job)
 
-    def start_ahead(self, count: int) -> None:
-        with suppress(OSError):  # said by the cell that needs one
-            self._programs.start_ahead(count)
-
-    def run_writing(self, job: Job, folder: Path) -> Report:
+    def run_writing(self, job: Job, folder: Path) -> JobReport:
         return self._tools.run(job)
 
-    def run_tool(
-        self,
-        *argv: str | Path,
-        cwd: Path | None = None,
-        env: dict[str, str] | None = None,
-        files: dict[str, bytes] | None = None,
-        timeout: float = 3600,
-    ) -> Report:
-        """Run one of the machine's own tools, so that it too ends when the harness does."""
-        job = Job(
-            argv=tuple(map(str, argv)),
-            env=tool_environment() | (env or {}),
-            cwd=str(cwd) if cwd else None,
-            files=files or {},
-            timeout=timeout,
-            keep=64 << 20,
-        )
-        return self._tools.run(job)
+    def run_helper(self, job: Job, *arguments: str) -> JobReport:
+        env = {name: os.environ[name] for name in {"LD_LIBRARY_PATH"} & set(os.environ)}
+        return self.run(replace(job, argv=(sys.executable, *arguments), env=env))
 
-    def close(self) -> None:
-        self._programs.close()
-        self._tools.close()
+    def unwinding(self, job: Job, *, intrusive: bool) -> Job:
+        libdw = machine_libdw() or f"{self._tool('elfutils', 'elfutils')}/lib/libdw.so.1"
+        return replace(job, libdw=libdw)
 
-    def _start_protecting_cache(self) -> _HostLink:
-        self._cache_dir.mkdir(parents=True, exist_ok=True)
-        return _HostLink(str(self._cache_dir))
+    def toolchain(self, language: Language, libc: Libc) -> Toolchain:
+        if libc is not host_libc():
+            if language == "c++":
+                raise Unsupported("there is no C++ compiler for musl here; use an Alpine --image")
+            if not (wrapper := shutil.which("musl-gcc")):
+                raise Unavailable("no compiler for musl: run `sudo apt-get install musl-tools`")
+            return replace(compilers.of_this_machine(self, [wrapper]), has_openmp=False)
+        if command := compilers.machine_compiler(language):
+            return compilers.of_this_machine(self, command)
+        return compilers.from_conda_forge(self._services, self, host_arch(), language)
+
+    def for_builds(self) -> Runtime:
+        return self
+
+    def make(self, toolchain: Toolchain) -> tuple[int, dict[str, str]]:
+        env = {"PATH": toolchain.env["PATH"]}
+        # conda-forge's compiler brings these under its own prefix, and the machine may have none.
+        for tool in ("ar", "ranlib"):
+            beside = toolchain.command[0].removesuffix("gcc") + tool
+            if not shutil.which(tool, path=env["PATH"]) and shutil.which(beside):
+                env[tool.upper()] = beside
+        if not shutil.which("make", path=env["PATH"]):
+            env["PATH"] += f":{self._tool('make', 'make')}/bin"
+        return usable_cores(), env
+
+    def has_library(self, name: str) -> bool:
+        folders = (f"/{lib}/{host_arch()}-linux-gnu" for lib in ("lib", "usr/lib"))
+        return any(Path(folder, name).exists() for folder in folders)
+
+    def image(self) -> tuple[Image, ImageContents]:
+        raise Unavailable("the provider image needs an --image")
+
+    def debugger(self, job: Job) -> Debugger:
+        program = shutil.which("gdb") or f"{self._tool('gdb', gdb.PACKAGE)}/bin/gdb"
+        return gdb.native(job, os.path.abspath(program))
+
+    def _tool(self, what: str, spec: str) -> Path:
+        return conda.tools(self._services, what, [spec])
+
+    def _start_protecting_cache(self) -> LocalLink:
+        cache_dir = self._services.settings.cache_dir
+        cache_dir.mkdir(parents=True, exist_ok=True)
+        return LocalLink(str(cache_dir))

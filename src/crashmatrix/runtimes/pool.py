@@ -6,8 +6,8 @@ from typing import Protocol
 
 import msgspec
 
-from crashmatrix.errors import HarnessError
-from crashmatrix.runtimes.jobs import Job, Report
+from crashmatrix.model.errors import HarnessError
+from crashmatrix.model.jobs import Job, JobReport
 
 
 class Link(Protocol):
@@ -35,11 +35,11 @@ class _Supervisor:
         self.link = link
         self.greeting: _Greeting | None = None
 
-    def ask(self, job: Job) -> Report:
+    def ask(self, job: Job) -> JobReport:
         if self.greeting is None:
             self.greeting = msgspec.json.decode(self.link.receive(), type=_Greeting)
         self.link.send(msgspec.json.encode(job) + b"\n")
-        report = msgspec.json.decode(self.link.receive(), type=Report)
+        report = msgspec.json.decode(self.link.receive(), type=JobReport)
         return msgspec.structs.replace(report, cache_protected=self.greeting.protected)
 
     def release(self) -> str:
@@ -63,13 +63,7 @@ class SupervisorPool:
             self._limit = (self._limit or 0) + 1
             self._changed.notify()
 
-    def start_ahead(self, count: int) -> None:
-        """They take a moment to start, which can pass while the run is being planned."""
-        supervisors = [self._start_one() for _ in range(count)]
-        with self._changed:
-            self._idle += supervisors
-
-    def run(self, job: Job) -> Report:
+    def run(self, job: Job) -> JobReport:
         with self._changed:
             self._changed.wait_for(lambda: self._limit is None or self._busy < self._limit)
             self._busy += 1
@@ -104,7 +98,7 @@ class SupervisorPool:
             supervisor.release()
         raise HarnessError("the run was stopped")
 
-    def _ask(self, supervisor: _Supervisor, job: Job) -> Report:
+    def _ask(self, supervisor: _Supervisor, job: Job) -> JobReport:
         try:
             report = supervisor.ask(job)
         except (OSError, ValueError, msgspec.DecodeError) as error:

@@ -1,38 +1,39 @@
 """Which runtime a request needs."""
 
-from crashmatrix.environment import Request
-from crashmatrix.machine import host_arch, host_libc
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.machine import host_arch, host_libc
+from crashmatrix.model.versions import is_path, is_source_tree
 from crashmatrix.runtimes.emulated import EmulatedRuntime, check_can_run
-from crashmatrix.runtimes.jobs import Runtime
-from crashmatrix.specs import is_path, is_source_tree
-from crashmatrix.workspace import Workspace
+from crashmatrix.runtimes.host import host_runtime
+from crashmatrix.runtimes.protocol import Runtime
+from crashmatrix.store.services import Services
 
 
-def needs_container(request: Request) -> bool:
+def needs_container(request: EnvRequest) -> bool:
     other_libc = request.libc not in (None, host_libc()) and not names_an_interpreter(request)
     return request.container or request.image is not None or other_libc
 
 
-def names_an_interpreter(request: Request) -> bool:
+def names_an_interpreter(request: EnvRequest) -> bool:
     return is_path(request.python or "") and not is_source_tree(request.python or "")
 
 
-def check_runtime(workspace: Workspace, request: Request) -> None:
+def check_runtime(services: Services, request: EnvRequest) -> None:
     """Raise `Unavailable` now, before anything is downloaded for a place that does not exist."""
     check_can_run(request.arch)
     if needs_container(request):
-        from crashmatrix.runtimes.engine import connect
+        from crashmatrix.runtimes.container.daemon import connect
 
-        connect(workspace)
+        connect(services)
 
 
-def runtime_for(workspace: Workspace, request: Request, inputs: tuple[str, ...] = ()) -> Runtime:
+def runtime_for(services: Services, request: EnvRequest, inputs: tuple[str, ...] = ()) -> Runtime:
     """`inputs` are folders outside the cache that a container must be able to read."""
-    check_runtime(workspace, request)
+    check_runtime(services, request)
     if needs_container(request):
-        from crashmatrix.runtimes.container import container_runtime
+        from crashmatrix.runtimes.container.runtime import container_runtime
 
-        return container_runtime(workspace, request, inputs)
+        return container_runtime(services, request, inputs)
     if request.arch not in (None, host_arch()):
-        return EmulatedRuntime(workspace, workspace.host)
-    return workspace.host
+        return EmulatedRuntime(services, host_runtime(services))
+    return host_runtime(services)

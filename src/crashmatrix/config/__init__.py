@@ -1,0 +1,1 @@
+"""Reading `matrix.toml`, repros and settings, refusing wrong ones, and writing new ones."""

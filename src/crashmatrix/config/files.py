@@ -1,0 +1,67 @@
+"""Reading a repro's files, byte for byte and within limits."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from crashmatrix.model.errors import UsageError
+
+MAX_FILES = 1000
+MAX_BYTES = 32 << 20
+_NOT_SOURCES = ("__pycache__", "node_modules")
+
+
+class Files(msgspec.Struct, frozen=True):
+    contents: dict[str, bytes]
+    executables: tuple[str, ...] = ()
+
+
+def is_generated(folder: Path) -> bool:
+    """Caches, version control and virtual environments."""
+    hidden = folder.name.startswith(".") or folder.name in _NOT_SOURCES
+    return hidden or (folder / "pyvenv.cfg").exists()
+
+
+def is_results_file(path: Path) -> bool:
+    """A run may be recorded inside the very folder that it tests."""
+    if path.suffix != ".jsonl" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'"tool_version":' in file.read(100)
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not is_generated(Path(parent, name)))
+        paths = (Path(parent, name) for name in sorted(names))
+        yield from (path for path in paths if not is_results_file(path))
+
+
+def read_files(folder: Path, paths: Iterable[Path]) -> Files:
+    contents: dict[str, bytes] = {}
+    executables = []
+    size = 0
+    for path in paths:
+        name = str(path.relative_to(folder))
+        try:
+            if not path.is_file():
+                continue
+            status = path.stat()
+            size += status.st_size
+            if len(contents) >= MAX_FILES or size > MAX_BYTES:
+                raise UsageError(
+                    f"the files that would be taken along from {folder} pass the limit of "
+                    f"{MAX_FILES} files or {MAX_BYTES >> 20} MiB; move the repro to its own folder"
+                )
+            name.encode()
+            contents[name] = path.read_bytes()
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        except UnicodeEncodeError:
+            raise UsageError(f"the file name {name!a} is not UTF-8; rename it") from None
+        if status.st_mode & stat.S_IXUSR:
+            executables.append(name)
+    return Files(contents, tuple(executables))

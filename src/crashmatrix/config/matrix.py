@@ -1,0 +1,147 @@
+"""`matrix.toml`: named sets of environments."""
+
+import itertools
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from crashmatrix.config import tables
+from crashmatrix.config.settings import check_providers
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.machine import host_arch, host_libc
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.repro import Table
+from crashmatrix.model.versions import is_path, is_source_tree, parse_python, split_revision
+from crashmatrix.model.vocabulary import Arch, Build, Libc
+
+MATRIX_FILE = "matrix.toml"
+MAX_ENVIRONMENTS = 10_000
+
+
+class Axes(Table, frozen=True, kw_only=True):
+    python: tuple[str, ...] = ()
+    build: tuple[Build, ...] = ()
+    libc: tuple[Libc, ...] = ()
+    arch: tuple[Arch, ...] = ()
+    image: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return any((self.python, self.build, self.libc, self.arch, self.image))
+
+
+class MatrixEntry(Axes, frozen=True, kw_only=True):
+    """The product of its lists."""
+
+    exclude: tuple[Axes, ...] = ()
+    container: bool = False
+    provider: str | None = None
+    configure: tuple[str, ...] = ()
+    repros: tuple[str, ...] = ()
+
+
+class Matrix(Table, frozen=True, kw_only=True):
+    sets: dict[str, tuple[MatrixEntry, ...]] = {}
+    providers: tuple[str, ...] = ()
+
+
+class Selected(msgspec.Struct, frozen=True):
+    """A request, and the globs of the repros that run on it; none means the default repros."""
+
+    request: EnvRequest
+    repros: tuple[str, ...] = ()
+
+
+def load_matrix(path: Path) -> Matrix:
+    with tables.located(path):
+        matrix = tables.convert(tables.read_toml(path), Matrix)
+        if not (matrix.sets or matrix.providers):
+            raise UsageError("the file is empty; add a [[sets.default]] entry, or remove it")
+        check_providers(matrix.providers, "providers")
+        for name, entries in matrix.sets.items():
+            for index, entry in enumerate(entries):
+                with tables.located(f"sets.{name}[{index}]"):
+                    _check(entry)
+    return matrix
+
+
+def requests_of(entry: MatrixEntry, base: Path) -> list[EnvRequest]:
+    """`base` is the folder that paths are relative to."""
+    _check(entry)
+    requests = []
+    for python, build, libc, arch, image in itertools.product(*_axes(entry)):
+        request = EnvRequest(
+            python=python and python.strip(),
+            build=build,
+            libc=libc,
+            arch=arch,
+            image=image,
+            container=entry.container,
+            provider=entry.provider,
+            configure=entry.configure,
+        )
+        if not any(_excludes(each, request) for each in entry.exclude):
+            requests.append(_settled(request, base))
+    return requests
+
+
+def _axes(entry: MatrixEntry) -> list[tuple[Any, ...]]:
+    listed = (entry.python, entry.build, entry.libc, entry.arch, entry.image)
+    return [axis or (None,) for axis in listed]
+
+
+def _check(entry: MatrixEntry) -> None:
+    if math.prod(map(len, _axes(entry))) > MAX_ENVIRONMENTS:
+        raise UsageError(f"its product passes the limit of {MAX_ENVIRONMENTS} environments")
+    check_providers([entry.provider] if entry.provider else [], "provider")
+    with tables.located("python"):
+        for python in (*entry.python, *(p for each in entry.exclude for p in each.python)):
+            if not is_path(python):
+                parse_python(python)
+    if not all(entry.exclude):
+        raise UsageError("exclude: an empty table would exclude everything; name an axis in it")
+    if any(not image or image.split() != [image] for image in entry.image):
+        raise UsageError("image: write a reference such as python:3.12-alpine")
+
+
+def _excludes(exclusion: Axes, request: EnvRequest) -> bool:
+    pairs = (
+        (exclusion.python, request.python),
+        (exclusion.build, request.build or Build.RELEASE),
+        (exclusion.libc, request.libc or host_libc()),
+        (exclusion.arch, request.arch or host_arch()),
+        (exclusion.image, request.image),
+    )
+    return all(not listed or value in listed for listed, value in pairs)
+
+
+def _settled(request: EnvRequest, base: Path) -> EnvRequest:
+    """Spell out what would mean something else in another folder or on another machine."""
+    replace = msgspec.structs.replace
+    if request.image:
+        return request
+    if request.python and is_path(request.python):
+        typed = str(base / os.path.expanduser(request.python))
+        path, revision = split_revision(typed)
+        if not (is_source_tree(typed) and path.exists()):
+            if path.is_dir() and (path / "bin/python3").exists():
+                path = path / "bin/python3"
+            if not (path.is_file() and os.access(path, os.X_OK)):
+                raise UsageError(
+                    f"python: {request.python} is not an interpreter, a CPython checkout or a "
+                    "release tarball; check the path"
+                )
+        shared = shareable_path(path)
+        python = (shared if is_path(shared) else f"./{shared}") + (f"@{revision}" * bool(revision))
+        request = replace(request, python=python)
+        if not is_source_tree(python):
+            return request
+    # An id means the same cell on every machine.
+    if request.arch is None and host_arch() is not Arch.X86_64:
+        request = replace(request, arch=host_arch())
+    if request.libc is None and host_libc() is not Libc.GLIBC:
+        request = replace(request, libc=host_libc())
+    return request

@@ -1,0 +1,224 @@
+"""The keys of `repro.toml`, and the checks that turn them into a `Repro`."""
+
+import posixpath
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.specifiers import InvalidSpecifier
+from packaging.version import InvalidVersion, Version
+
+from crashmatrix.config.files import Files
+from crashmatrix.config.tables import located
+from crashmatrix.model import requirements
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Expectation, Native, Repro, Table
+from crashmatrix.model.text import suggestion
+from crashmatrix.model.versions import parse_specifier
+
+DEFAULT_CASE = "default"
+SOURCE_SUFFIXES = (".c", ".cpp", ".cc", ".cxx", ".pyx")
+MAX_REPEAT = 100_000
+
+
+class CaseTable(Table, frozen=True, kw_only=True):
+    run: tuple[str, ...] | None = None
+    control: bool = False
+    expect: tuple[Expectation, ...] = ()
+    env: dict[str, str] = {}
+    timeout: float | None = None
+    repeat: int | None = None
+    requires_python: str | None = None
+    native: tuple[str, ...] | None = None
+    child_crashes: bool | None = None
+    trace: bool | None = None
+
+
+class ReproTable(Table, frozen=True, kw_only=True):
+    title: str = ""
+    links: tuple[str, ...] = ()
+    requires_python: str | None = None
+    default: bool = True
+    dependencies: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    timeout: float = DEFAULT_TIMEOUT
+    repeat: int = 1
+    child_crashes: bool = True
+    trace: bool = True
+    versions: dict[str, tuple[str, ...]] = {}
+    native: tuple[Native, ...] = ()
+    cases: dict[str, CaseTable] = {}
+    # For a repro with one case.
+    run: tuple[str, ...] | None = None
+    expect: tuple[Expectation, ...] = ()
+
+
+def make_repro(name: str, path: Path, table: ReproTable, files: Files, script: str | None) -> Repro:
+    """`script` is what a case runs when nothing says otherwise."""
+    if table.cases and table.expect:
+        raise UsageError("expect: a repro with [cases] has its expectations there; move it")
+    _check_specifier(table.requires_python, "requires-python")
+    _check_env(table.env, "env")
+    natives = tuple(_native(each, files, f"native[{n}]") for n, each in enumerate(table.native))
+    if len({native.name for native in natives}) < len(natives):
+        raise UsageError("native: two entries have the same name; rename one")
+    table = replace(table, native=natives)
+    cases = table.cases or {DEFAULT_CASE: CaseTable(expect=table.expect)}
+
+    with located("dependencies"):
+        base = path if path.is_dir() else path.parent
+        dependencies = [requirements.checked(each, base) for each in table.dependencies]
+    _check_conda(table.conda)
+    versions = {requirements.name_of(k): _versions(k, each) for k, each in table.versions.items()}
+    named = {*versions, *map(requirements.name_of, (*dependencies, *table.conda))}
+    if "cython" not in named and any(s.endswith(".pyx") for n in natives for s in n.sources):
+        dependencies.append("cython")
+    return Repro(
+        name=name,
+        path=path,
+        cases=tuple(
+            _case(key, each, table, files, script, f"cases.{key}." if table.cases else "")
+            for key, each in cases.items()
+        ),
+        files=files.contents,
+        executables=files.executables,
+        title=table.title,
+        links=table.links,
+        default=table.default,
+        dependencies=tuple(dependencies),
+        conda=table.conda,
+        versions=versions,
+    )
+
+
+def _check_env(env: dict[str, str], key: str) -> None:
+    for name in env:
+        if not name or "=" in name or "\0" in name:
+            raise UsageError(f'{key}: {name!r} cannot name a variable; write NAME = "value"')
+
+
+def _case(
+    name: str, case: CaseTable, repro: ReproTable, files: Files, script: str | None, key: str
+) -> Case:
+    if not name.strip() or not name.isprintable():
+        raise UsageError(f"cases: {name!r} cannot name a case; use letters, digits and dashes")
+    run = case.run or repro.run or ((script,) if script else ())
+    if not run:
+        raise UsageError(f'{key}run: say what follows `python`, as in run = ["repro.py"]')
+    if program := _script_in(run):
+        _existing(program, files, f"{key}run")
+    _check_specifier(case.requires_python, f"{key}requires-python")
+    _check_env(case.env, f"{key}env")
+    natives = {native.name: native for native in repro.native}
+    for wanted in case.native or ():
+        if wanted not in natives:
+            hint = suggestion(wanted, natives)
+            raise UsageError(f"{key}native: no [[native]] is named {wanted!r}; {hint}")
+    if (case.repeat or repro.repeat) > MAX_REPEAT:
+        raise UsageError(f"{key}repeat: is above the limit of {MAX_REPEAT}; lower it")
+    return Case(
+        name=name,
+        run=run,
+        control=case.control,
+        expect=tuple(_expectation(e, f"{key}expect[{n}]") for n, e in enumerate(case.expect)),
+        env=repro.env | case.env,
+        timeout=case.timeout or repro.timeout,
+        repeat=case.repeat or repro.repeat,
+        requires_python=case.requires_python or repro.requires_python,
+        native=tuple(n for n in repro.native if case.native is None or n.name in case.native),
+        child_crashes=repro.child_crashes if case.child_crashes is None else case.child_crashes,
+        trace=repro.trace if case.trace is None else case.trace,
+    )
+
+
+def _script_in(run: tuple[str, ...]) -> str | None:
+    """The file that `python` would run, unless it is given a module or a command."""
+    arguments = iter(run)
+    for argument in arguments:
+        if not argument.startswith("-"):
+            return None if argument.startswith("/") else argument
+        if argument == "-" or re.match(r"-[^-XW]*?[cm]", argument):
+            return None
+        if re.fullmatch(r"-[^-XW]*[XW]|--check-hash-based-pycs", argument):
+            next(arguments, None)
+    return None
+
+
+def _existing(name: str, files: Files, key: str) -> str:
+    normal = posixpath.normpath(name)
+    if normal not in files.contents and f"{normal}/__main__.py".removeprefix("./") not in (
+        files.contents
+    ):
+        hint = suggestion(name, list(files.contents)[:20])
+        raise UsageError(f"{key}: the repro has no file {name!r}; {hint}")
+    return normal
+
+
+def _native(native: Native, files: Files, key: str) -> Native:
+    pattern = r"[\w.+-]+" if native.kind == "library" else r"[^\W\d]\w*(\.[^\W\d]\w*)*"
+    if not re.fullmatch(pattern, native.name):
+        raise UsageError(
+            f"{key}.name: {native.name!r} is no module name; use letters, digits and _"
+        )
+    if not native.sources:
+        raise UsageError(f"{key}.sources: is empty; list the source files")
+    sources = tuple(_existing(source, files, f"{key}.sources") for source in native.sources)
+    for source in sources:
+        if not source.endswith(SOURCE_SUFFIXES):
+            kinds = ", ".join(SOURCE_SUFFIXES)
+            raise UsageError(f"{key}.sources: cannot compile {source!r}; list only {kinds} files")
+    if sum(source.endswith(".pyx") for source in sources) > 1:
+        raise UsageError(f"{key}.sources: a module has one .pyx; give each its own [[native]]")
+    return replace(native, sources=sources)
+
+
+def _expectation(expectation: Expectation, key: str) -> Expectation:
+    if not expectation.outcome:
+        raise UsageError(f'{key}.outcome: is empty; name one, such as "segfault"')
+    for specifier in expectation.python:
+        if re.search(r"[\d*]t\b", specifier):
+            raise UsageError(f"{key}.python: drop the t, and select with free-threaded = true")
+        _check_specifier(specifier, f"{key}.python")
+    for name, specifier in expectation.packages.items():
+        _check_specifier(specifier, f"{key}.packages.{name}")
+    packages = {requirements.name_of(name): each for name, each in expectation.packages.items()}
+    return replace(expectation, packages=packages)
+
+
+def _check_specifier(specifier: str | None, key: str) -> None:
+    try:
+        parse_specifier(specifier or "")
+    except InvalidSpecifier:
+        raise UsageError(
+            f'{key}: {specifier!r} is not a version specifier; write one like ">=3.11.0,<3.11.2"'
+        ) from None
+
+
+def _versions(package: str, versions: tuple[str, ...]) -> tuple[str, ...]:
+    if not re.fullmatch(r"\w[\w.-]*", package, re.ASCII) or not versions:
+        raise UsageError(f'versions.{package}: write it as name = ["1.2.3", "latest"]')
+    tidied = [version.strip().lower().removeprefix("==") for version in versions]
+    for version in tidied:
+        try:
+            if version != "latest":
+                Version(version)
+        except InvalidVersion:
+            raise UsageError(
+                f'versions.{package}: {version!r} is no version; write "1.2.3" or "latest"'
+            ) from None
+    return tuple(dict.fromkeys(tidied))
+
+
+def _check_conda(specs: tuple[str, ...]) -> None:
+    for spec in specs:
+        import rattler  # slow to import, and most repros have no need
+        from rattler import exceptions
+
+        try:
+            rattler.MatchSpec(spec)
+            problem = "only conda-forge is used" if "::" in spec else None
+        except (exceptions.InvalidMatchSpecError, exceptions.PackageNameMatcherParseError) as error:
+            problem = str(error)
+        if problem:
+            raise UsageError(f"conda: {spec!r}: {problem}; write 'name' or 'name=1.2'")

@@ -1,0 +1,161 @@
+"""Finding repros: folders with `repro.toml`, and scripts with or without a PEP 723 block."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from crashmatrix.config import tables
+from crashmatrix.config.files import Files, is_generated, read_files, walk
+from crashmatrix.config.repro_file import ReproTable, make_repro
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.repro import Repro
+
+REPRO_FILE = "repro.toml"
+_INCLUDED = (".h", ".hpp", ".hh", ".inc", ".pxd", ".pxi")
+# A script that uses any of these may reach a file without naming it.
+_FINDS_FILES = (
+    *("__import__", "importlib", "runpy", "pkgutil", "exec", "eval", "pytest", "unittest"),
+    *("listdir", "scandir", "iterdir", "walk", "glob", "rglob"),
+)
+
+_FolderListings = dict[Path, list[str]]
+
+
+def load_repros(paths: Sequence[Path]) -> list[Repro]:
+    """A repro that is named by its own path runs even with `default = false`."""
+    found: dict[str, Repro] = {}
+    listings: _FolderListings = {}
+    for path in paths:
+        path = path.expanduser()
+        named = is_repro(path)
+        for each in [path] if named else repros_in(path):
+            repro = load_repro(each, listings)
+            earlier = found.get(repro.name)
+            if earlier and not earlier.path.samefile(repro.path):
+                raise UsageError(
+                    f"{earlier.path} and {repro.path} are both named {repro.name!r}; "
+                    "rename one, or run them separately"
+                )
+            if named or not earlier:
+                found[repro.name] = replace(repro, default=repro.default or named)
+    return list(found.values())
+
+
+def is_repro(path: Path) -> bool:
+    return path.is_file() or (path / REPRO_FILE).is_file()
+
+
+def repros_in(folder: Path) -> list[Path]:
+    try:
+        children = sorted(folder.iterdir())
+    except OSError as error:
+        raise UsageError(
+            f"{folder}: {error.strerror}; name a script, a repro folder or a folder of repros"
+        ) from None
+    return [
+        child
+        for child in children
+        if not is_generated(child) and is_repro(child) and (child.is_dir() or child.suffix == ".py")
+    ]
+
+
+def load_repro(path: Path, listings: _FolderListings | None = None) -> Repro:
+    """`listings` lets the scripts of one folder share a single listing of it."""
+    path = path.expanduser()
+    if path.name == REPRO_FILE and path.is_file():
+        path = path.parent
+    if not is_repro(path):
+        raise UsageError(f"{path} is not a repro; name a script or a folder with a {REPRO_FILE}")
+    if not os.path.abspath(path).isprintable():
+        raise UsageError(f"the path {str(path)!a} is not printable UTF-8; rename it")
+    if path.is_dir():
+        return _load_folder(path)
+    if path.suffix not in (".py", ".pyw", ""):
+        raise UsageError(f"{path} is not a Python script; name a .py file or a repro folder")
+    with tables.located(path):
+        return _load_script(path, {} if listings is None else listings)
+
+
+def _load_folder(folder: Path) -> Repro:
+    absolute = Path(os.path.abspath(folder))
+    with tables.located(folder / REPRO_FILE):
+        table = tables.convert(tables.read_toml(folder / REPRO_FILE), ReproTable)
+        files = read_files(folder, walk(folder))
+        scripts = [name for name in files.contents if name.endswith(".py") and "/" not in name]
+        if "repro.py" in scripts:
+            scripts = ["repro.py"]
+        script = scripts[0] if len(scripts) == 1 else None
+        return make_repro(absolute.name, absolute, table, files, script)
+
+
+def _load_script(path: Path, listings: _FolderListings) -> Repro:
+    folder = path.parent
+    if folder not in listings:
+        listings[folder] = sorted(os.listdir(folder))
+    files = read_files(folder, [path])
+    table = tables.convert(script_keys(files.contents[path.name]), ReproTable)
+    if table.native:
+        sources = [folder / name for native in table.native for name in native.sources]
+        inside = [each for each in sources if each.resolve().is_relative_to(folder.resolve())]
+        headers = [folder / name for name in listings[folder] if name.endswith(_INCLUDED)]
+        files = read_files(folder, [path, *inside, *headers])
+    files = _with_siblings(folder, files, listings[folder])
+    script = f"./{path.name}" if path.name.startswith("-") else path.name
+    return make_repro(path.stem, Path(os.path.abspath(path)), table, files, script)
+
+
+def _with_siblings(folder: Path, files: Files, names: list[str]) -> Files:
+    """Add the `.py` files that these could reach. Taking all would make every cell in a folder
+    of a thousand scripts copy a thousand files."""
+    while True:
+        text = b"\n".join(files.contents.values()).decode(errors="replace")
+        words = set(re.findall(r"\w+", text))
+        everything = not words.isdisjoint(_FINDS_FILES)
+        wanted = [
+            name
+            for name in names
+            if name.endswith(".py")
+            and (
+                everything or name[:-3] in words or (not name[:-3].isidentifier() and name in text)
+            )
+        ]
+        more = read_files(
+            folder, (folder / name for name in dict.fromkeys([*files.contents, *wanted]))
+        )
+        if more.contents.keys() == files.contents.keys():
+            return files
+        files = more
+
+
+def script_keys(source: bytes) -> dict[str, Any]:
+    """The keys of a PEP 723 block. The script itself may be in any encoding."""
+    if b"# /// script" not in source:
+        return {}
+    lines = [line.rstrip() for line in source.decode("utf-8-sig", errors="replace").split("\n")]
+    if "# /// script" not in lines:
+        return {}
+    start = lines.index("# /// script") + 1
+    comments = next((n for n in range(start, len(lines)) if lines[n][:1] != "#"), len(lines))
+    ends = [n for n in range(start, comments) if lines[n] == "# ///"]
+    if not ends:
+        raise UsageError("the `# /// script` block is not closed; end it with a line `# ///`")
+    # Blank lines in front keep the line numbers of TOML errors true.
+    text = "\n" * start + "\n".join(line[1:].removeprefix(" ") for line in lines[start : ends[-1]])
+    if len(text) > tables.MAX_CONFIGURATION_BYTES:
+        raise UsageError("the `# /// script` block is larger than the limit of 1 MiB")
+    block = tables.parse_toml(text)
+    tools = block.pop("tool", {})
+    keys = tools.get("crashmatrix", {}) if isinstance(tools, dict) else None
+    if not isinstance(keys, dict):
+        raise UsageError("tool.crashmatrix: must be a table, as in [tool.crashmatrix]")
+    for key in block:
+        if key not in ("dependencies", "requires-python"):
+            raise UsageError(
+                f"{key}: only dependencies and requires-python go at the top of the block; "
+                "put the rest under [tool.crashmatrix]"
+            )
+    return block | keys

@@ -1,0 +1,63 @@
+"""What the environment variables and the network options say."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.text import suggestion
+from crashmatrix.model.vocabulary import PROVIDER_NAMES
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    cache_dir: Path
+    providers: tuple[str, ...] = ()
+    conda_channel: str = "conda-forge"
+    network_timeout: int = 30
+    container_memory_mb: int = 4096
+    offline: bool = False
+    refresh: bool = False
+    # A list from before a run was planned, on another machine, may lack what was chosen.
+    lists_not_before: float = 0.0
+
+    @classmethod
+    def from_environment(
+        cls, *, offline: bool = False, refresh: bool = False, lists_not_before: float = 0.0
+    ) -> "Settings":
+        if offline and refresh:
+            raise UsageError("--refresh needs the network, so it cannot go with --offline")
+        names = os.environ.get("CRASHMATRIX_PROVIDERS", "").lower().split(",")
+        return cls(
+            cache_dir=_cache_dir(),
+            providers=tuple(name.strip() for name in names if name.strip()),
+            conda_channel=os.environ.get("CRASHMATRIX_CONDA_CHANNEL") or "conda-forge",
+            network_timeout=_positive("CRASHMATRIX_NETWORK_TIMEOUT", 30),
+            container_memory_mb=_positive("CRASHMATRIX_CONTAINER_MEMORY_MB", 4096),
+            offline=offline,
+            refresh=refresh,
+            lists_not_before=lists_not_before,
+        )
+
+
+def _cache_dir() -> Path:
+    if moved := os.environ.get("CRASHMATRIX_CACHE_DIR"):
+        return Path(moved).expanduser().resolve()
+    import platformdirs
+
+    return platformdirs.user_cache_path("crashmatrix").resolve()
+
+
+def _positive(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "").strip() or str(default)
+    if not text.isdecimal() or int(text) == 0:
+        raise UsageError(f"{variable} is {text!r}; set it to a whole number above 0")
+    return int(text)
+
+
+def check_providers(names: Iterable[str], where: str) -> None:
+    for name in names:
+        if name not in PROVIDER_NAMES:
+            hint = suggestion(name, PROVIDER_NAMES)
+            raise UsageError(f"{where}: there is no provider {name!r}; {hint}")

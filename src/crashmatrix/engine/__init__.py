@@ -1,0 +1,1 @@
+"""Planning cells, running them, and deciding what their runs mean."""

@@ -1,0 +1,29 @@
+"""Reading the Python stack that faulthandler or a fatal error prints."""
+
+import re
+
+from crashmatrix.model.results import Frame
+
+_THREAD = re.compile(
+    r"^(?P<kind>Current thread|Thread|Stack)\b.*\(most recent call first\):\n(?P<body>(?:  .*\n)*)",
+    re.M,
+)
+_FRAME = re.compile(r'^  File "(?P<file>.*)", line (?P<line>\d+|\?+) in (?P<function>.*)$', re.M)
+_LIBRARY = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[\w.]*)/")
+
+
+def python_stack(text: str, folder: str = "") -> tuple[Frame, ...] | None:
+    """The faulting thread's frames, innermost first; None if there is no dump in the text."""
+    _, marker, dump = text.rpartition("Fatal Python error: ")
+    if not marker:
+        return None
+    threads = list(_THREAD.finditer(dump + "\n"))
+    current = next((each for each in threads if each["kind"] != "Thread"), None)
+    return tuple(
+        Frame(
+            function=frame["function"],
+            file=_LIBRARY.sub("", frame["file"].removeprefix(f"{folder}/" if folder else "")),
+            line=int(frame["line"]) if frame["line"].isdigit() else None,
+        )
+        for frame in _FRAME.finditer(current["body"] if current else "")
+    )

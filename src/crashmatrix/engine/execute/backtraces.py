@@ -1,0 +1,106 @@
+"""Native frames and the Python stack of a run that crashed or hung.
+
+Native frames come from the run itself. The Python stack, and native frames under emulation, need
+a handler inside the process. That could change what happens, so it goes into a further run,
+which counts only if it ends as the first did and never decides the outcome.
+"""
+
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.engine.classify.outcome import Ending, classify
+from crashmatrix.engine.classify.python_stack import python_stack
+from crashmatrix.engine.classify.signature import stuck_thread
+from crashmatrix.model.errors import CellStopped, HarnessError
+from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.results import Frame, Stack
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.runtimes.protocol import Runtime
+
+# A flaky crash may take several further runs to come again.
+_MAX_TRIES = 10
+_PATIENCE_SECONDS = 3.0
+_CATCHABLE = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP")
+
+
+class Backtrace(msgspec.Struct, frozen=True, kw_only=True):
+    frames: tuple[Frame, ...] = ()
+    threads: tuple[Stack, ...] = ()
+    python_stack: tuple[Frame, ...] = ()
+    stack_overflow: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def collect(runtime: Runtime, job: Job, first: JobReport) -> Backtrace:
+    ending = classify(first)
+    if ending.outcome is not Outcome.TIMEOUT and ending.signal not in _CATCHABLE:
+        return Backtrace(notes=(f"no backtrace: {ending.signal} is not a crash of its own",))
+    notes = []
+    try:
+        native = _native(runtime, job, first, ending)
+    except CellStopped as problem:
+        native = Backtrace()
+        notes.append(f"no native frames: {problem}")
+    try:
+        stack = _python(runtime, job, first, ending)
+        if not stack:
+            notes.append("no Python stack: no Python code was running in that thread")
+    except CellStopped as problem:
+        stack = ()
+        notes.append(f"no Python stack: {problem}")
+    return replace(native, python_stack=stack, notes=tuple(notes))
+
+
+def _native(runtime: Runtime, job: Job, report: JobReport, ending: Ending) -> Backtrace:
+    if not report.traced:
+        raise HarnessError("the program was not traced (trace = false, or ptrace is not allowed)")
+    problem = report.crash.problem if report.crash else report.hung_problem
+    if not (problem or report.hung or (report.crash and report.crash.frames)):
+        report = _again(runtime, runtime.unwinding(job, intrusive=True), ending)
+    if crash := report.crash:
+        found = Backtrace(frames=crash.frames, stack_overflow=crash.stack_overflow)
+    else:
+        stuck = stuck_thread(report.hung)
+        found = Backtrace(frames=stuck.frames if stuck else (), threads=report.hung)
+    if not found.frames:
+        problem = crash.problem if crash else report.hung_problem
+        raise HarnessError(problem or "the program's registers could not be read")
+    return found
+
+
+def _python(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> tuple[Frame, ...]:
+    for said in (first.crash.last_words if first.crash else "", first.stderr):
+        if ending.outcome.crashed and (stack := python_stack(said, first.folder)):
+            return stack
+    python, *arguments = job.argv
+    job = replace(
+        job,
+        # The option survives -I and -E; the variable reaches children.
+        argv=(python, "-X", "faulthandler", *arguments),
+        env=job.env | {"PYTHONFAULTHANDLER": "1"},
+        libdw=None,
+        dump_on_timeout=True,
+        keep=job.keep * 8,
+    )
+    report = _again(runtime, job, ending)
+    if (stack := python_stack(report.stderr, report.folder)) is None:
+        raise HarnessError("faulthandler printed none, as happens late in Python's shutdown")
+    return stack
+
+
+def _again(runtime: Runtime, job: Job, wanted: Ending) -> JobReport:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for _ in range(_MAX_TRIES):
+        report = runtime.run(job)
+        ending = classify(report)
+        if (ending.outcome, ending.signal, ending.child) == (
+            wanted.outcome,
+            wanted.signal,
+            wanted.child,
+        ):
+            return report
+        if time.monotonic() > deadline:
+            break
+    raise HarnessError(f"the {wanted.outcome} did not come again in a further run")

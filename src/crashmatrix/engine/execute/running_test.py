@@ -1,0 +1,75 @@
+"""Which test was running when a pytest run crashed or hung.
+
+pytest names each test as it starts, if it is verbose. If the run was not, a further one is, and
+that counts only if it ends in the same way after the same number of tests.
+"""
+
+import re
+import time
+
+from msgspec.structs import replace
+
+from crashmatrix.engine.classify.outcome import classify
+from crashmatrix.engine.classify.python_stack import python_stack
+from crashmatrix.model.errors import CellStopped
+from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.results import Frame
+from crashmatrix.runtimes.protocol import Runtime
+
+_MAX_TRIES = 10
+_PATIENCE_SECONDS = 5.0
+_VERBOSE = ("--verbosity=1", "--color=no", "--capture=fd", "-o", "log_cli=false")
+_WORD = r"(?:PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)"
+_NAME = r"(\S.*?\.\w+::[^\s\[]+(?:\[.*?\])?) (?:<- \S+ )?"
+_STARTED = re.compile(_NAME)
+# A word follows the name once the test's body has ended, while its fixtures are torn down.
+_ENDED = re.compile(rf"^{_NAME}{_WORD}(?: .*)?$", re.M)
+_LETTERS = re.compile(r"^(?:\S.*\.\w+ )?([.FEsxX]+)(?: +\[[ \d%/]+\])?$", re.M)
+_WORKER_CRASH = re.compile(r"worker '\w+' crashed while running (['\"])(.+)\1$", re.M)
+
+
+def running_test(
+    runtime: Runtime, job: Job, first: JobReport, stack: tuple[Frame, ...]
+) -> str | None:
+    """The test's node id; None if no test was running, or if it is not certain which."""
+    if not {"pytest", "-mpytest"} & set(job.argv):
+        return None
+    if of_xdist := _WORKER_CRASH.search(first.stdout):
+        return of_xdist[2]
+    ending = classify(first)
+    if ending.child:
+        return None
+    captured = not {"-s", "--capture=no"} & set(job.argv)
+    if captured and (test := last_started(first.stdout)):
+        return test
+
+    end = job.argv.index("--") if "--" in job.argv else len(job.argv)
+    verbose = replace(job, argv=(*job.argv[:end], *_VERBOSE, *job.argv[end:]), keep=16 << 20)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for _ in range(_MAX_TRIES):
+        try:
+            report = runtime.run(verbose)
+        except CellStopped:
+            return None
+        again = classify(report)
+        if (again.outcome, again.signal, again.child) == (ending.outcome, ending.signal, False):
+            test = last_started(report.stdout)
+            # What tests print hides how far the first run came; the stack has to do then.
+            dumped = python_stack(report.stderr, report.folder)
+            same_place = not captured and bool(dumped) and dumped == stack
+            if not test or same_place or tests_ended(report.stdout) == tests_ended(first.stdout):
+                return test
+        if time.monotonic() > deadline:
+            break
+    return None
+
+
+def last_started(output: str) -> str | None:
+    """pytest ends a test's line only when it has something more to say."""
+    line = output.rpartition("\n")[2]
+    found = _STARTED.fullmatch(line) or _ENDED.fullmatch(line)
+    return found[1] if found else None
+
+
+def tests_ended(output: str) -> int:
+    return len(_ENDED.findall(output)) or sum(map(len, _LETTERS.findall(output)))

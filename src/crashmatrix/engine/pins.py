@@ -1,0 +1,154 @@
+"""Floating versions, resolved once for all the machines that share a run."""
+
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+from packaging.version import Version
+
+from crashmatrix.engine.plan import Selection, plan
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.cells import Cell, CellOptions, Choice
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import CellStopped, Unsupported, UsageError
+from crashmatrix.model.requirements import is_local, name_of
+from crashmatrix.model.versions import SpecKind, is_path, parse_python
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.store.channels import uv
+from crashmatrix.store.services import Services
+
+_SAME_OPTIONS = "give `list --write-pins` and `run --pins` the same repros and options"
+
+
+class Ceiling(msgspec.Struct, frozen=True):
+    """The newest packages that `requirements` could mean for a series when the run was planned.
+
+    An upper limit and not an exact version: which wheel fits is known only to the machine that
+    has the interpreter, and a pin that it could not meet would read as `unsupported`.
+    """
+
+    series: str
+    requirements: tuple[str, ...]
+    constraints: tuple[str, ...]
+
+
+class Pins(msgspec.Struct, frozen=True, kw_only=True):
+    planned: float
+    # By the label of the request. None are left of a `prerelease` while there is no such thing.
+    choices: dict[str, list[Choice]]
+    ceilings: tuple[Ceiling, ...]
+    # The ids of the whole run, which is how a lost shard is noticed.
+    cells: tuple[str, ...]
+
+    def limiting(self, cells: Iterable[Cell]) -> list[Cell]:
+        """The cells, each with its ceilings."""
+        limits = {(each.series, each.requirements): each.constraints for each in self.ceilings}
+        return [replace(cell, ceilings=limits.get(_ceiling_key(cell), ())) for cell in cells]
+
+
+def pin(services: Services, selection: Selection, options: CellOptions) -> tuple[list[Cell], Pins]:
+    """Plan for other machines, which may have a container engine though this one has none."""
+    resolver = Resolver(services, selection.load_matrix().providers, check_runtimes=False)
+    choices: dict[str, list[Choice]] = {}
+
+    def resolve(request: EnvRequest) -> list[Choice]:
+        found = resolver.resolve(request)
+        if asks_for_prerelease(request) and found[0].outcome is Outcome.UNAVAILABLE:
+            services.progress.note(f"leaving out {request.label}: no provider has one at present")
+            found = []
+        return choices.setdefault(request.label, found)
+
+    planned = time.time()
+    cells = plan(services, selection, options, resolve)
+    ceilings = () if services.settings.offline else _ceilings(services, cells)
+    ids = tuple(cell.id for cell in cells)
+    return cells, Pins(planned=planned, choices=choices, ceilings=ceilings, cells=ids)
+
+
+def plan_from_pins(
+    services: Services, selection: Selection, options: CellOptions, pins: Pins, path: Path
+) -> list[Cell]:
+
+    def resolve(request: EnvRequest) -> list[Choice]:
+        if request.label not in pins.choices:
+            wanted = request.label or "the default series"
+            raise UsageError(f"{path} has no pin for {wanted}; {_SAME_OPTIONS}")
+        # An axis that the planning machine left open may mean something else on this one.
+        return [
+            replace(choice, request=replace(request, python=choice.request.python))
+            for choice in pins.choices[request.label]
+        ]
+
+    cells = plan(services, selection, options, resolve)
+    if unplanned := {cell.id for cell in cells}.difference(pins.cells):
+        raise UsageError(f"{path} does not have the cell {min(unplanned)}; {_SAME_OPTIONS}")
+    return pins.limiting(cells)
+
+
+def asks_for_prerelease(request: EnvRequest) -> bool:
+    python = request.python
+    return bool(python and not is_path(python) and parse_python(python).kind is SpecKind.PRERELEASE)
+
+
+def write_pins(path: Path, pins: Pins) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(msgspec.json.format(msgspec.json.encode(pins)) + b"\n")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def read_pins(path: Path) -> Pins:
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig", errors="replace"), type=Pins)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is not a file of `list --write-pins`: {error}") from error
+
+
+def _ceiling_key(cell: Cell) -> tuple[str, tuple[str, ...]]:
+    release = cell.choice.version
+    return release.series if release else "", cell.packages()[0]
+
+
+def _ceilings(services: Services, cells: Iterable[Cell]) -> tuple[Ceiling, ...]:
+    """Paths and images have no version until they run, and a project's needs none until built."""
+    ceilings = []
+    for series, requirements in dict.fromkeys(map(_ceiling_key, cells)):
+        if not (series and requirements) or any(map(is_local, requirements)):
+            continue
+        what = f"the newest {', '.join(dict.fromkeys(map(name_of, requirements)))} for {series}"
+        try:
+            newest = _newest(services, what, series, requirements)
+        except CellStopped as stop:
+            services.progress.note(f"each machine will choose {what} by itself: {stop}")
+        else:
+            ceilings.append(Ceiling(series, requirements, newest))
+    return tuple(ceilings)
+
+
+def _newest(
+    services: Services, what: str, series: str, requirements: tuple[str, ...]
+) -> tuple[str, ...]:
+    def fetch() -> tuple[str, ...]:
+        try:
+            listed = uv.run(
+                services,
+                *("pip", "compile", "requirements.txt", "--no-header", "--no-annotate"),
+                # The series' last patch release, so that no `requires-python` lowers a ceiling.
+                *("--python", sys.executable, "--python-version", f"{series}.99"),
+                files={"requirements.txt": "\n".join(requirements).encode()},
+            )
+        except Unsupported:
+            return ()  # the cells find that out for themselves, and say why
+        exact = (
+            line.split("==") for line in listed.splitlines() if "==" in line and "@" not in line
+        )
+        return tuple(f"{name}<={Version(version).public}" for name, version in exact)
+
+    inputs = (requirements, uv.index_settings())
+    return services.listings.get(what, inputs, tuple[str, ...], fetch)

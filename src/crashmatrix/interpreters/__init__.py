@@ -1,0 +1,1 @@
+"""Getting the interpreter, the packages and the native code that a cell needs."""

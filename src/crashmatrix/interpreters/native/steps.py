@@ -1,0 +1,63 @@
+"""What the translation and the compilation of native code have in common."""
+
+import os
+import re
+from pathlib import PurePosixPath
+from typing import Any
+
+from crashmatrix.model.errors import BuildError, CellStopped, HarnessError
+from crashmatrix.model.jobs import JobReport
+from crashmatrix.model.repro import Repro
+
+BUILD_SECONDS = 900
+_NOT_THE_CODE = re.compile(
+    r"No space left on device|Killed signal terminated|[Oo]ut of memory|virtual memory exhausted"
+    r"|Cannot allocate memory|Resource temporarily unavailable|Disk quota exceeded"
+)
+_FIRST_ERROR = re.compile(r"^.*(?:\berror\b[: ]|undefined reference|cannot find -l).*", re.M)
+_CYTHON_ERROR = re.compile(r"^\S+\.p[xy][xdi]?:\d+:\d+: .*", re.M)
+
+
+def build_inputs(repro: Repro) -> dict[str, bytes]:
+    """Any file may be included by a source, except those that plainly are not code for it."""
+    return {
+        name: content
+        for name, content in repro.files.items()
+        if not name.endswith((".py", ".md", ".toml")) or PurePosixPath(name).name == "__init__.py"
+    }
+
+
+def failure(report: JobReport, what: str) -> CellStopped:
+    """A `build-error` only if the tool ran to its end and refused the code."""
+    log = report.output.replace(f"{report.folder}/", "")
+    if report.timed_out:
+        return HarnessError(f"building {what} did not end in {BUILD_SECONDS} s", log)
+    if report.exit_code is None or report.out_of_memory:
+        return HarnessError(f"the build of {what} was killed", log)
+    if trouble := _NOT_THE_CODE.search(log):
+        return HarnessError(f"the build of {what} ran short: {trouble[0]}", log)
+    first = _CYTHON_ERROR.search(log) or _FIRST_ERROR.search(log)
+    return BuildError((first[0] if first else log.strip().rpartition("\n")[2]).strip(), log)
+
+
+def stamps_of_outside_files(dependencies: bytes, cache_dir: str) -> dict[str, list[int]]:
+    """From a Makefile rule: headers elsewhere on the machine, which can be edited too."""
+    words = re.findall(r"(?:\\ |[^\s\\])+", os.fsdecode(dependencies))
+    paths = (word.replace("\\ ", " ") for word in words if word.startswith("/"))
+    return {
+        path: _stamp(path)
+        for path in paths
+        if not path.startswith(cache_dir) and path.isprintable() and os.path.isfile(path)
+    }
+
+
+def outside_files_unchanged(info: dict[str, Any]) -> bool:
+    return all(_stamp(path) == stamp for path, stamp in info["outside"].items())
+
+
+def _stamp(path: str) -> list[int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns]

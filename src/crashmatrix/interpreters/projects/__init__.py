@@ -1,0 +1,1 @@
+"""Building the user's own project for an interpreter."""

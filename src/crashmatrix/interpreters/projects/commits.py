@@ -1,0 +1,36 @@
+"""A commit of the user's project, checked out beside the cache. Their repository is only read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from crashmatrix.interpreters.projects.sources import PROJECT_FILES
+from crashmatrix.interpreters.providers.source import checkouts
+from crashmatrix.model.errors import Unsupported
+from crashmatrix.store.services import Services
+
+_SUBMODULE_MODE = "160000 "
+
+
+@contextmanager
+def checked_out(services: Services, project: Path, revision: str) -> Iterator[Path]:
+    """A clone and no archive, since builds take versions from tags and sources from submodules."""
+    commit = checkouts.commit_of(services, project, revision)
+    top = Path(checkouts.git(services, project, "rev-parse", "--show-toplevel").rstrip("\n"))
+    with services.store.scratch() as scratch:
+        clone = scratch / f"{top.name}@{commit[:12]}"
+        _clone(services, top, commit, clone)
+        folder = clone / project.resolve().relative_to(top)
+        if not any((folder / name).is_file() for name in PROJECT_FILES):
+            raise Unsupported(f"commit {commit[:12]} has no {' or '.join(PROJECT_FILES)}")
+        yield folder
+
+
+def _clone(services: Services, origin: Path, commit: str, clone: Path) -> None:
+    checkouts.git(services, origin, "clone", "--shared", "--no-checkout", ".", str(clone))
+    no_hooks = ("-c", "core.hooksPath=/dev/null")
+    checkouts.git(services, clone, *no_hooks, "checkout", "--detach", commit)
+    for line in checkouts.git(services, clone, "ls-files", "--stage", "-z").split("\0"):
+        details, _, name = line.partition("\t")
+        if details.startswith(_SUBMODULE_MODE) and (origin / name / ".git").exists():
+            _clone(services, origin / name, details.split()[1], clone / name)

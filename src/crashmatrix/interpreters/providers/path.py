@@ -1,0 +1,26 @@
+"""An interpreter that the user already has."""
+
+import os
+
+from packaging.version import Version
+
+from crashmatrix.interpreters.providers.base import Installation
+from crashmatrix.model.environment import Target
+from crashmatrix.model.errors import Unavailable
+from crashmatrix.runtimes.protocol import Runtime
+from crashmatrix.store.entries import digest
+from crashmatrix.store.services import Services
+
+
+class PathProvider:
+    def releases(self, services: Services, target: Target) -> list[Version]:
+        raise Unavailable("serves only an interpreter that is named by its path")
+
+    def install(
+        self, services: Services, release: str, target: Target, runtime: Runtime
+    ) -> Installation:
+        # Not resolved: a virtual environment's python is a link, and must be run as that link.
+        executable = os.path.abspath(os.path.expanduser(release))
+        status = os.stat(executable)
+        identity = digest(executable, status.st_size, status.st_mtime_ns)
+        return Installation(executable=executable, provider="path", identity=identity)

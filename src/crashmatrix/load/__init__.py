@@ -1,1 +1,0 @@
-"""Reading repros and `matrix.toml`, and refusing wrong ones before anything runs."""

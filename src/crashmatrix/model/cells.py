@@ -1,0 +1,164 @@
+"""Cells: a case, in an environment, with chosen package versions. All of this is pure."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.model.command_line import command_line
+from crashmatrix.model.environment import EnvRequest, Target
+from crashmatrix.model.machine import host_arch, host_libc
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.repro import Case, Repro
+from crashmatrix.model.requirements import is_local, name_of
+from crashmatrix.model.versions import Release, is_path, parse_python
+from crashmatrix.model.vocabulary import Build, Outcome
+
+
+class Choice(msgspec.Struct, frozen=True, kw_only=True):
+    """A request with its floating parts fixed. Plain data, so that it can go to other machines."""
+
+    request: EnvRequest
+    provider: str = ""
+    # A version, or the path that the request names.
+    release: str = ""
+    # Who may stand in if the provider cannot be reached; only for an exact release.
+    substitutes: tuple[str, ...] = ()
+    # Set when nothing can run: `unavailable` or `error`, and why.
+    outcome: Outcome | None = None
+    problem: str = ""
+
+    @property
+    def version(self) -> Release | None:
+        """None where only running it will tell: for a path or an image."""
+        found = None if self.request.image else Release.parse(self.release)
+        return found and Release(found.version, target_of(self.request).free_threaded)
+
+
+def target_of(request: EnvRequest) -> Target:
+    named = request.python is not None and not is_path(request.python)
+    return Target(
+        free_threaded=named and parse_python(request.python or "").free_threaded,
+        build=request.build or Build.RELEASE,
+        libc=request.libc or host_libc(),
+        arch=request.arch or host_arch(),
+        configure=request.configure,
+    )
+
+
+class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """What the command line adds to every cell."""
+
+    # Each has been through `requirements.checked`.
+    requirements: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    python_args: tuple[str, ...] = ()
+    repeat: int | None = None
+    timeout: float | None = None
+    backtrace: bool = True
+    # Characters added to the scratch folder's name, to move the heap's layout.
+    padding: int = 0
+    # For a stranger's repro: no source distribution is built, since that happens on the host,
+    # and a cell in a container has its native code translated and compiled there too.
+    wheels_only: bool = False
+
+
+class Cell(msgspec.Struct, frozen=True, kw_only=True):
+    repro: Repro
+    case: Case
+    choice: Choice
+    # One version, or "latest", from each `[versions]` axis.
+    versions: tuple[tuple[str, str], ...] = ()
+    options: CellOptions = CellOptions()
+    # From a file of pins: constraints such as `cython<=3.2.1`.
+    ceilings: tuple[str, ...] = ()
+    # Goes before the compiler in a project's build; bisecting commits puts ccache here.
+    compiler_launcher: tuple[str, ...] = ()
+
+    @property
+    def requested_packages(self) -> tuple[str, ...]:
+        axes = (f"{name}=={version}" for name, version in self.versions)
+        return (*axes, *map(_shareable, self.options.requirements))
+
+    @property
+    def id(self) -> str:
+        """From what was asked for alone, so `3.13` is the same cell after the next release."""
+        options = self.options
+        variables = (f"{name}={value}" for name, value in options.env)
+        padding = [f"padding={options.padding}"] if options.padding else []
+        extras = [*self.requested_packages, *variables, *options.python_args, *padding]
+        suffix = f"[{','.join(extras)}]" if extras else ""
+        return f"{self.repro.name}/{self.case.name}@{self.choice.request.label}{suffix}"
+
+    @property
+    def controls(self) -> list["Cell"]:
+        """The cells that gate this one."""
+        if self.case.control:
+            return []
+        return [replace(self, case=case) for case in self.repro.cases if case.control]
+
+    def packages(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """What to install from PyPI and from conda-forge. Later sources override by name."""
+        pypi, conda = list(self.repro.dependencies), list(self.repro.conda)
+        from_conda = set(map(name_of, conda))
+        axes = [name if v == "latest" else f"{name}=={v}" for name, v in self.versions]
+        for overrides in (axes, self.options.requirements):
+            names = set(map(name_of, overrides))
+            pypi = [each for each in pypi if name_of(each) not in names]
+            conda = [each for each in conda if name_of(each) not in names]
+            for each in overrides:
+                (conda if name_of(each) in from_conda else pypi).append(each)
+        return tuple(pypi), tuple(conda)
+
+    def rerun(self, python: str | None = None, installed: Mapping[str, str] = {}) -> str:
+        """The command for this cell alone, with floating versions fixed at those that ran."""
+        request, options = self.choice.request, self.options
+        flags: list[tuple[str, object]] = [
+            ("--case", self.case.name if len(self.repro.cases) > 1 else None),
+            ("--image", request.image),
+            ("--python", python or request.python),
+            ("--build", request.build),
+            ("--libc", request.libc),
+            ("--arch", request.arch),
+            ("--provider", request.provider),
+            *(("--configure", flag) for flag in request.configure),
+            *(("--with", each) for each in self._pins(installed)),
+            *(("--env", f"{name}={value}") for name, value in options.env),
+            *(("--python-arg", argument) for argument in options.python_args),
+            ("--repeat", options.repeat),
+            ("--timeout", options.timeout and f"{options.timeout:g}"),
+            ("--padding", options.padding or None),
+            ("--container", request.container),
+        ]
+        return command_line("run", shareable_path(self.repro.path), flags)
+
+    def _pins(self, installed: Mapping[str, str]) -> Iterator[str]:
+        axes = [name if v == "latest" else f"{name}=={v}" for name, v in self.versions]
+        for each in (*axes, *self.options.requirements):
+            floating = name_of(each) in installed and not any(mark in each for mark in "[@")
+            yield f"{name_of(each)}=={installed[name_of(each)]}" if floating else _shareable(each)
+
+
+def _shareable(requirement: str) -> str:
+    if not is_local(requirement):
+        return requirement
+    path = shareable_path(Path(requirement))
+    return path if path.startswith(("/", "~", ".")) else f"./{path}"
+
+
+def version_axes(repro: Repro, options: CellOptions) -> list[list[tuple[str, str]]]:
+    """`--with` replaces the axis of the package that it names."""
+    overridden = set(map(name_of, options.requirements))
+    return [
+        [(name, version) for version in versions]
+        for name, versions in repro.versions.items()
+        if name not in overridden
+    ]
+
+
+def cells_of(repro: Repro, choice: Choice, options: CellOptions) -> Iterator[Cell]:
+    for versions in itertools.product(*version_axes(repro, options)):
+        for case in repro.cases:
+            yield Cell(repro=repro, case=case, choice=choice, versions=versions, options=options)

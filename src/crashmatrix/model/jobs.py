@@ -1,0 +1,70 @@
+"""What a runtime is asked to do and what it answers. These are the supervisor's messages too."""
+
+import msgspec
+
+from crashmatrix.model.results import Frame, Stack
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+OUTPUT_BYTES_KEPT = 16 * 1024
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    argv: tuple[str, ...]
+    # The whole environment, but that HOME and TMPDIR default to a new scratch folder.
+    env: dict[str, str]
+    timeout: float
+    # Without `cwd`, the program runs in a new folder that holds `files` and `copies`.
+    cwd: str | None = None
+    files: dict[str, bytes] = {}
+    copies: dict[str, str] = {}
+    executables: tuple[str, ...] = ()
+    padding: int = 0
+    collect: tuple[str, ...] = ()
+    keep: int = OUTPUT_BYTES_KEPT
+    trace: bool = False
+    child_crashes: bool = True
+    libdw: str | None = None
+    dump_on_timeout: bool = False
+    # Under emulation: where the program's libc is, and a library to load into it alone.
+    sysroot: str | None = None
+    preload: str | None = None
+    # The words that go before any arm64 program that the job starts.
+    emulator: tuple[str, ...] = ()
+
+
+class Crash(msgspec.Struct, frozen=True, kw_only=True):
+    signal: int
+    child: bool
+    # Standard error as it stood when the signal came.
+    last_words: str
+    frames: tuple[Frame, ...] = ()
+    stack_overflow: bool = False
+    problem: str = ""
+
+
+class JobReport(msgspec.Struct, frozen=True, kw_only=True):
+    # Set when the supervisor could not run the job at all.
+    failure: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    timed_out: bool = False
+    out_of_memory: bool = False
+    crash: Crash | None = None
+    hung: tuple[Stack, ...] = ()
+    hung_problem: str = ""
+    traced: bool = False
+    cache_protected: bool = False
+    seconds: float = 0.0
+    stdout: str = ""
+    stderr: str = ""
+    collected: dict[str, bytes] = {}
+    folder: str = ""
+    home: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def output(self) -> str:
+        return self.stdout + self.stderr

@@ -1,0 +1,68 @@
+"""A repro as it has been loaded and checked: a snapshot that later edits do not touch."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome
+
+DEFAULT_TIMEOUT = 30.0
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=True):
+    """A table of a configuration file."""
+
+
+class Expectation(Table, frozen=True, kw_only=True):
+    outcome: tuple[Outcome, ...]
+    python: tuple[str, ...] = ()
+    build: tuple[Build, ...] = ()
+    libc: tuple[Libc, ...] = ()
+    arch: tuple[Arch, ...] = ()
+    free_threaded: bool | None = None
+    packages: dict[str, str] = {}
+    message: str | None = None
+    frame: str | None = None
+    flaky: bool = False
+
+
+class Native(Table, frozen=True, kw_only=True):
+    name: str
+    sources: tuple[str, ...]
+    kind: Literal["extension", "library"] = "extension"
+    cflags: tuple[str, ...] = ()
+    ldflags: tuple[str, ...] = ()
+    cython_flags: tuple[str, ...] = ()
+    package_includes: tuple[str, ...] = ()
+
+
+class Case(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    run: tuple[str, ...]
+    control: bool = False
+    expect: tuple[Expectation, ...] = ()
+    env: dict[str, str] = {}
+    timeout: float = DEFAULT_TIMEOUT
+    repeat: int = 1
+    requires_python: str | None = None
+    native: tuple[Native, ...] = ()
+    child_crashes: bool = True
+    trace: bool = True
+
+
+class Repro(msgspec.Struct, frozen=True, kw_only=True, eq=False):
+    """Compared by identity: two loads of one folder may hold different files."""
+
+    name: str
+    path: Path
+    cases: tuple[Case, ...]
+    files: dict[str, bytes]
+    executables: tuple[str, ...] = ()
+    title: str = ""
+    links: tuple[str, ...] = ()
+    default: bool = True
+    # PyPI requirements, and absolute paths of local projects.
+    dependencies: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    versions: dict[str, tuple[str, ...]] = {}

@@ -1,0 +1,48 @@
+"""Splitting a run between machines."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import UsageError
+
+
+class Shard(msgspec.Struct, frozen=True):
+    index: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text, re.ASCII)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise UsageError(f"--shard: {text!r} is not I/N with I from 1 to N, such as 1/4")
+        return cls(int(match[1]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+    def take(self, cells: Sequence[Cell]) -> list[Cell]:
+        """This shard's cells. It depends on their ids alone, not on order or on the machine.
+
+        An environment's cells stay together, so that one machine installs it. With fewer
+        environments than shards they are split by repro and packages, which keeps each control
+        with the cases that it gates.
+        """
+        labels = [cell.choice.request.label for cell in cells]
+        if len(set(labels)) < self.count:
+            labels = [
+                f"{label} {cell.repro.name} {cell.requested_packages}"
+                for label, cell in zip(labels, cells, strict=True)
+            ]
+        sizes = Counter(labels)
+        loads = [0] * min(self.count, len(sizes))
+        mine = set()
+        for label in sorted(sizes, key=lambda label: (-sizes[label], label)):
+            lightest = loads.index(min(loads))
+            loads[lightest] += sizes[label]
+            if lightest == self.index - 1:
+                mine.add(label)
+        return [cell for cell, label in zip(cells, labels, strict=True) if label in mine]

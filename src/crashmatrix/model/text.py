@@ -1,0 +1,44 @@
+"""Small phrases, and making a program's text harmless."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
+# GitHub Actions obeys "::name::" at the start of a line and "##[name]" anywhere in it.
+_WORKFLOW_COMMAND = re.compile(r"(?m)(^[^\S\n]*:)(?=:)|(#)(?=#(vso)?\[)")
+
+
+def printable(text: str) -> str:
+    """A program's text with nothing left that a terminal, a CI log or XML would act on."""
+    text = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")
+    text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _WORKFLOW_COMMAND.sub(lambda found: found[0] + "\\", text)
+
+
+def printable_json(encoded: bytes) -> bytes:
+    """The same JSON, spelled without the "##" that begins a workflow command."""
+    return encoded.replace(b"##", b"#\\u0023")
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    import difflib
+
+    known = list(known)
+    close = difflib.get_close_matches(typed.lower(), known, n=1)
+    if close:
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(known)}" if known else "there are none"

@@ -1,0 +1,82 @@
+"""The closed sets of words that configuration, results and reports share."""
+
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    SEGFAULT = "segfault"
+    ASSERT = "assert"
+    ABORT = "abort"
+    SIGNAL = "signal"
+    SANITIZER = "sanitizer"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out-of-memory"
+    BUILD_ERROR = "build-error"
+    UNSUPPORTED = "unsupported"
+    UNAVAILABLE = "unavailable"
+    ERROR = "error"
+
+    @property
+    def skipped(self) -> bool:
+        """The repro did not run, so this says nothing about the bug."""
+        return self in (Outcome.UNSUPPORTED, Outcome.UNAVAILABLE, Outcome.ERROR)
+
+    @property
+    def crashed(self) -> bool:
+        """A process died of a signal."""
+        return self in (
+            Outcome.SEGFAULT,
+            Outcome.ASSERT,
+            Outcome.ABORT,
+            Outcome.SIGNAL,
+            Outcome.SANITIZER,
+        )
+
+
+class Verdict(StrEnum):
+    EXPECTED = "expected"
+    BROKEN = "broken"
+    FIXED = "fixed"
+    CHANGED = "changed"
+    SKIPPED = "skipped"
+
+    @property
+    def unexpected(self) -> bool:
+        return self in (Verdict.BROKEN, Verdict.FIXED, Verdict.CHANGED)
+
+
+class Build(StrEnum):
+    RELEASE = "release"
+    DEBUG = "debug"
+    ASSERT = "assert"
+    ASAN = "asan"
+
+
+class Libc(StrEnum):
+    GLIBC = "glibc"
+    MUSL = "musl"
+
+
+class Arch(StrEnum):
+    X86_64 = "x86_64"
+    AARCH64 = "aarch64"
+
+    @property
+    def debian(self) -> str:
+        """The name that Debian and container engines use."""
+        return "amd64" if self is Arch.X86_64 else "arm64"
+
+
+_SPELLINGS = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
+
+
+def canonical_word(typed: str) -> str:
+    """Fold case and the other names of an architecture: `ARM64` is `aarch64`."""
+    word = typed.strip().lower()
+    return _SPELLINGS.get(word, word)
+
+
+# In the order in which they are asked. The last two serve only what is named by a path or an image.
+PROVIDER_NAMES = ("conda-forge", "apt", "standalone", "source", "path", "image")

@@ -1,1 +1,0 @@
-"""From repros and requests to the cells of a run."""

@@ -1,1 +1,0 @@
-"""Getting the interpreter and the packages that a cell needs."""

@@ -1,0 +1,1 @@
+"""Docker and Podman: images, and containers whose first process is the supervisor."""

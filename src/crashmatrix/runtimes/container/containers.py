@@ -1,0 +1,166 @@
+"""Containers whose first process is the supervisor."""
+
+import json
+import os
+import resource
+import socket
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from docker.types import LogConfig, Mount, Ulimit
+from docker.utils.socket import STDOUT, SocketError, frames_iter
+
+from crashmatrix.model.errors import HarnessError
+from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.machine import host_arch
+from crashmatrix.runtimes.container.daemon import OWNER_LABEL, connect, engine_errors, owner
+from crashmatrix.runtimes.container.tools import LOADERS, MountedTools, mounted_tools
+from crashmatrix.runtimes.local import RUNTIMES, supervisor_arguments
+from crashmatrix.runtimes.pool import SupervisorPool
+from crashmatrix.runtimes.protocol import Image, ImageContents
+from crashmatrix.store.services import Services
+
+MAX_PROCESSES = 1024
+_PACKAGE_INSIDE = Path("/crashmatrix")
+
+
+class _ContainerLink:
+    """The container lives as long as this connection: its input closes, it exits, it is removed."""
+
+    def __init__(self, services: Services, options: dict[str, Any]) -> None:
+        self._api = connect(services).api
+        self._said = bytearray()
+        self._pending = bytearray()
+        with engine_errors("starting a container"):
+            created = self._api.create_container(**options)
+            self._id = created["Id"]
+            # A cap that the kernel does not support is dropped with no more than this.
+            for warning in created.get("Warnings") or ():
+                services.once(warning, partial(services.progress.note, f"the engine: {warning}"))
+            try:
+                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                self._stream: Any = self._api.attach_socket(self._id, params=streams)
+                self._socket: socket.socket = getattr(self._stream, "_sock", self._stream)
+                self._socket.settimeout(None)
+                self._api.start(self._id)
+            except BaseException:
+                self._remove()
+                raise
+        self._frames = frames_iter(self._stream, tty=False)
+
+    def send(self, line: bytes) -> None:
+        self._socket.sendall(line)
+
+    def receive(self) -> bytes:
+        with suppress(SocketError):
+            while not self._pending.endswith(b"\n") and (frame := next(self._frames, None)):
+                (self._pending if frame[0] == STDOUT else self._said).extend(frame[1])
+        line = bytes(self._pending)
+        self._pending.clear()
+        return line
+
+    def hang_up(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def release(self, scratch_root: str | None) -> str:
+        self._remove()
+        with suppress(OSError, ValueError):
+            self._stream._response.close()
+        self._socket.close()
+        return self._said.decode(errors="replace") or "its container or the engine has stopped"
+
+    def _remove(self) -> None:
+        # The engine may be removing it already, or be gone itself.
+        with suppress(OSError):
+            self._api.remove_container(self._id, force=True, v=True)
+        with suppress(OSError):
+            self._api.wait(self._id, timeout=30, condition="removed")
+
+
+def _limits() -> list[Ulimit]:
+    """Podman's defaults can exceed what the machine allows, and then nothing starts."""
+    wanted = {"nofile": (resource.RLIMIT_NOFILE, 4096), "nproc": (resource.RLIMIT_NPROC, 32768)}
+    limits = []
+    for name, (kind, most) in wanted.items():
+        ceiling = resource.getrlimit(kind)[1]
+        value = most if ceiling == resource.RLIM_INFINITY else min(most, ceiling)
+        limits.append(Ulimit(name=name, soft=value, hard=value))
+    return limits
+
+
+def container_options(
+    services: Services,
+    image: Image,
+    tools: MountedTools,
+    inputs: tuple[str, ...] = (),
+    writable: Path | None = None,
+) -> dict[str, Any]:
+    """The arguments of the SDK's `create_container`. `inputs` are further folders to read."""
+    engine = connect(services)
+    memory = services.settings.container_memory_mb << 20
+    readable = [str(services.store.root), *inputs]
+    mounts = [Mount(path, path, "bind", read_only=True) for path in readable]
+    inside, outside = (str(path / "supervisor") for path in (_PACKAGE_INSIDE, RUNTIMES))
+    mounts.append(Mount(inside, outside, "bind", read_only=True))
+    if tools.emulator:
+        mounts.append(Mount(LOADERS[host_arch()], str(tools.loader), "bind", read_only=True))
+    if writable:
+        mounts.append(Mount(str(writable), str(writable), "bind"))
+    host_config = engine.api.create_host_config(
+        auto_remove=True,
+        network_mode="none",
+        read_only=True,
+        mounts=mounts,
+        tmpfs={"/tmp": "rw,exec,mode=1777"},
+        mem_limit=memory,
+        memswap_limit=memory,
+        pids_limit=MAX_PROCESSES,
+        cap_drop=["ALL"],
+        security_opt=["no-new-privileges"],
+        log_config=LogConfig(type="none"),
+        ulimits=_limits(),
+    )
+    return {
+        "image": image.id,
+        "entrypoint": [*tools.python, *supervisor_arguments(_PACKAGE_INSIDE)],
+        "command": [],
+        # A rootless engine's root is the user already.
+        "user": "0:0" if engine.rootless else f"{os.getuid()}:{os.getgid()}",
+        "environment": {"LD_PRELOAD": "", "LD_LIBRARY_PATH": ""},
+        "working_dir": "/",
+        "stdin_open": True,
+        "healthcheck": {"test": ["NONE"]},
+        "labels": {OWNER_LABEL: owner()},
+        "host_config": host_config,
+        "use_config_proxy": False,
+    }
+
+
+def container_pool(services: Services, options: dict[str, Any], limit: int) -> SupervisorPool:
+    pool = SupervisorPool(lambda: _ContainerLink(services, options), limit)
+    services.on_close(pool.close)
+    return pool
+
+
+def run_once(services: Services, options: dict[str, Any], job: Job) -> JobReport:
+    with closing(container_pool(services, options, limit=1)) as pool:
+        return pool.run(job)
+
+
+def contents_of(services: Services, image: Image) -> ImageContents:
+    def survey(folder: Path) -> dict[str, Any]:
+        tools = mounted_tools(services, with_emulator=False)
+        script = Path(__file__).with_name("image_survey.py").read_text(encoding="utf-8")
+        env = {"PATH": image.env["PATH"]}
+        job = Job(argv=(*tools.python, "-I", "-S", "-c", script), env=env, timeout=60)
+        report = run_once(services, container_options(services, image, tools), job)
+        if not report.ok:
+            raise HarnessError(f"cannot look into the image {image.name}", report.output)
+        return dict(json.loads(report.stdout))
+
+    entry = services.store.get("facts", ("image", image.id), survey)
+    return msgspec.convert(entry.info, ImageContents)

@@ -1,0 +1,93 @@
+"""Finding Docker or Podman, and speaking of their failures."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from crashmatrix.model.errors import HarnessError, Unavailable
+from crashmatrix.model.privacy import without_addresses
+from crashmatrix.store.services import Services
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+OWNER_LABEL = "crashmatrix.owner"
+_HOW_TO_GET_ONE = (
+    "run `sudo apt-get install docker.io && sudo usermod -aG docker $USER` and log in again, "
+    "or `sudo apt-get install podman && systemctl --user enable --now podman.socket`, "
+    "or point DOCKER_HOST at an engine on this machine"
+)
+
+
+class Daemon(msgspec.Struct, frozen=True):
+    api: "APIClient"
+    description: str
+    rootless: bool
+
+
+def connect(services: Services) -> Daemon:
+    return services.once("engine", lambda: _connect(services))
+
+
+@contextmanager
+def engine_errors(doing: str) -> Iterator[None]:
+    from docker.errors import APIError, DockerException
+    from urllib3.exceptions import HTTPError
+
+    try:
+        yield
+    except (DockerException, HTTPError, OSError) as error:
+        reason = error.explanation if isinstance(error, APIError) else error
+        message = f"the container engine failed while {doing}: {reason}"
+        raise HarnessError(without_addresses(message)) from error
+
+
+def owner() -> str:
+    """Names this process among those that can see each other's ids."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}/{os.getpid()}"
+
+
+def _addresses() -> list[str]:
+    if named := os.environ.get("DOCKER_HOST"):
+        return [named]
+    session = os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
+    sockets = (
+        "/var/run/docker.sock",
+        f"{session}/docker.sock",
+        f"{session}/podman/podman.sock",
+        "/run/podman/podman.sock",
+    )
+    return [f"unix://{path}" for path in sockets if os.access(path, os.W_OK)]
+
+
+def _connect(services: Services) -> Daemon:
+    for address in _addresses():
+        import docker
+        from docker.utils import kwargs_from_env
+
+        options = kwargs_from_env({**os.environ, "DOCKER_HOST": address})
+        with suppress(docker.errors.DockerException, OSError):
+            api = docker.APIClient(version="auto", timeout=120, **options)
+            services.on_close(api.close)
+            product = api.version()["Components"][0]
+            name = "Podman" if "Podman" in product["Name"] else "Docker"
+            rootless = "name=rootless" in (api.info().get("SecurityOptions") or ())
+            _remove_abandoned_containers(api)
+            return Daemon(api, f"{name} {product['Version']}", rootless)
+    where = " at DOCKER_HOST" if os.environ.get("DOCKER_HOST") else ""
+    raise Unavailable(f"no container engine answers{where}: {_HOW_TO_GET_ONE}")
+
+
+def _remove_abandoned_containers(api: "APIClient") -> None:
+    """A running container removes itself. One whose engine died, or that never started, cannot."""
+    here = owner().rpartition("/")[0]
+    for container in api.containers(all=True, filters={"label": OWNER_LABEL}):
+        place, _, pid = container["Labels"][OWNER_LABEL].rpartition("/")
+        if place == here and not os.path.exists(f"/proc/{pid}"):
+            with suppress(OSError):
+                api.remove_container(container["Id"], force=True, v=True)

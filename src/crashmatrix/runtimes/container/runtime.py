@@ -1,0 +1,125 @@
+"""Running programs in containers."""
+
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import Unavailable, Unsupported
+from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.machine import host_arch, host_libc, usable_cores
+from crashmatrix.model.vocabulary import Arch, Libc
+from crashmatrix.runtimes import gdb
+from crashmatrix.runtimes.container import images
+from crashmatrix.runtimes.container.containers import (
+    container_options,
+    container_pool,
+    contents_of,
+    run_once,
+)
+from crashmatrix.runtimes.container.tools import MountedTools, mounted_tools
+from crashmatrix.runtimes.emulated import EmulatedRuntime, check_can_run
+from crashmatrix.runtimes.protocol import (
+    Debugger,
+    Image,
+    ImageContents,
+    Language,
+    Runtime,
+    Toolchain,
+)
+from crashmatrix.store.channels import conda
+from crashmatrix.store.services import Services
+
+_MEGABYTES_PER_COMPILER = 512
+
+
+def container_runtime(services: Services, request: EnvRequest, inputs: tuple[str, ...]) -> Runtime:
+    if request.image:
+        image = images.named_image(services, request.image, request.arch)
+        # From the image's programs: some engines label an imported arm64 image amd64.
+        if (machine := contents_of(services, image).machine) not in tuple(Arch):
+            raise Unavailable(f"the image {image.name} has no x86-64 or arm64 Python on its PATH")
+        arch = Arch(machine or "")
+    else:
+        arch = request.arch or host_arch()
+        image = images.recipe_image(services, request.libc or host_libc(), arch)
+    check_can_run(arch)
+    tools = mounted_tools(services, with_emulator=arch is not host_arch())
+    runtime = _ContainerRuntime(services, image, tools, inputs)
+    if tools.emulator:
+        return EmulatedRuntime(services, runtime, tools.emulator, cross=image.from_recipe)
+    return runtime
+
+
+class _ContainerRuntime:
+    """Cells take turns in a container, so that its caps on memory and processes are theirs."""
+
+    name = "container"
+    description = "in a container"
+    emulated, confined = False, True
+
+    def __init__(
+        self, services: Services, image: Image, tools: MountedTools, inputs: tuple[str, ...]
+    ) -> None:
+        self._services, self._image, self._tools = services, image, tools
+        self._options = partial(container_options, services, image, tools, inputs)
+        # A recipe's name holds its hash, so what was built in it outlasts the engine's images.
+        self.identity = image.name if image.from_recipe else image.id
+        self.env = self.tool_env = image.env
+        # Environments on the same image share its containers, and each adds one to their number.
+        self._pool = services.provisioned(
+            ("containers", image.id, tools, inputs),
+            lambda: container_pool(services, self._options(), limit=0),
+        )
+        self._pool.allow_one_more()
+
+    def run(self, job: Job) -> JobReport:
+        return replace(self._pool.run(job), cache_protected=True)
+
+    def run_writing(self, job: Job, folder: Path) -> JobReport:
+        return run_once(self._services, self._options(writable=folder), job)
+
+    def run_helper(self, job: Job, *arguments: str) -> JobReport:
+        return self.run(replace(job, argv=(*self._tools.python, *arguments), env={}))
+
+    def unwinding(self, job: Job, *, intrusive: bool) -> Job:
+        return replace(job, libdw=self._tools.libdw)
+
+    def toolchain(self, language: Language, libc: Libc) -> Toolchain:
+        musl_recipe = self._image.from_recipe and libc is Libc.MUSL
+        if musl_recipe and language == "c++":
+            raise Unsupported("the musl image has no C++ compiler; use an Alpine --image")
+        command: str | None = "cc" if language == "c" else "c++"
+        if not self._image.from_recipe:
+            contents = contents_of(self._services, self._image)
+            command = contents.cc if language == "c" else contents.cxx
+        if not command:
+            raise Unavailable(
+                f"the image {self._image.name} has no {language.upper()} compiler; "
+                f"use one that has, or add {'gcc' if language == 'c' else 'g++'} to it"
+            )
+        return Toolchain(
+            runtime=self,
+            command=(command,),
+            identity=self.identity,
+            env=self.env,
+            has_openmp=not musl_recipe,
+        )
+
+    def for_builds(self) -> Runtime:
+        return self
+
+    def make(self, toolchain: Toolchain) -> tuple[int, dict[str, str]]:
+        room = self._services.settings.container_memory_mb // _MEGABYTES_PER_COMPILER
+        return min(usable_cores(), room or 1), {}
+
+    def has_library(self, name: str) -> bool:
+        return False
+
+    def image(self) -> tuple[Image, ImageContents]:
+        return self._image, contents_of(self._services, self._image)
+
+    def debugger(self, job: Job) -> Debugger:
+        prefix = conda.tools(self._services, "gdb", [gdb.PACKAGE])
+        return gdb.native(job, *self._tools.launched(prefix, "gdb"))

@@ -1,0 +1,93 @@
+"""What every runtime can do. Callers ask it for that, and never which one it is."""
+
+from pathlib import Path
+from typing import Literal, Protocol
+
+import msgspec
+
+from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.vocabulary import Libc
+
+Language = Literal["c", "c++"]
+
+
+class Toolchain(msgspec.Struct, frozen=True, kw_only=True):
+    """A compiler, and where it runs."""
+
+    runtime: "Runtime"
+    command: tuple[str, ...]
+    # Changes whenever the compiler does.
+    identity: str
+    env: dict[str, str]
+    ldflags: tuple[str, ...] = ()
+    # Debian's musl-gcc would link glibc's OpenMP runtime, which musl cannot load.
+    has_openmp: bool = True
+
+
+class ImageContents(msgspec.Struct, frozen=True):
+    """What `container/image_survey.py` finds on an image's PATH."""
+
+    python: str | None
+    pythons: dict[str, str]
+    cc: str | None
+    cxx: str | None = msgspec.field(name="c++")
+    machine: str | None = None
+
+
+class Image(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    env: dict[str, str]
+    from_recipe: bool = False
+
+
+class Debugger(msgspec.Struct, frozen=True):
+    argv: tuple[str, ...]
+    # What the user types to start the program.
+    start: str
+
+
+class Runtime(Protocol):
+    # For the record of a result: `host` or `container`, and whether through QEMU.
+    name: str
+    emulated: bool
+    # For people, as in "in a container".
+    description: str
+    # Differs whenever the libraries or the tools around a program may differ.
+    identity: str
+    # Whether this machine's files, tools and network are out of a program's reach.
+    confined: bool
+    # The variables that every program here starts from, and those that a build system does.
+    env: dict[str, str]
+    tool_env: dict[str, str]
+
+    def run(self, job: Job) -> JobReport:
+        """Run a program that cannot change the cache. Raises `HarnessError` if it cannot start."""
+
+    def run_writing(self, job: Job, folder: Path) -> JobReport:
+        """Run a tool that fills `folder`, a cache entry in the making."""
+
+    def run_helper(self, job: Job, *arguments: str) -> JobReport:
+        """Run the supervisor's own Python with these arguments, in place of the job's program."""
+
+    def unwinding(self, job: Job, *, intrusive: bool) -> Job:
+        """The job, with native frames in its report. Unless it may be `intrusive`, that is only
+        so where nothing has to be loaded into the program."""
+
+    def toolchain(self, language: Language, libc: Libc) -> Toolchain:
+        """The compiler for programs that run here. Raises `CellStopped` if there is none."""
+
+    def for_builds(self) -> "Runtime":
+        """Where a build system can start both an interpreter of this runtime and its compiler."""
+
+    def make(self, toolchain: Toolchain) -> tuple[int, dict[str, str]]:
+        """How many jobs `make` may run here, and the variables that lead to it and its tools."""
+
+    def has_library(self, name: str) -> bool:
+        """Whether the system here is known to have this shared library."""
+
+    def image(self) -> tuple[Image, ImageContents]:
+        """Raises `Unavailable` where programs run in no image."""
+
+    def debugger(self, job: Job) -> Debugger:
+        """gdb on the job's program."""

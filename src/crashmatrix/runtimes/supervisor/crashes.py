@@ -1,0 +1,113 @@
+"""What is known of a crash at the moment when its signal is about to be delivered."""
+
+import os
+import signal
+import stat
+import struct
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from . import kernel
+from .output import Output
+from .stacks import unwind
+
+CRASH_SIGNALS = frozenset(
+    (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
+)
+_LAST_WORDS = 16384
+_NEAR_STACK_TOP = 1 << 20
+# What runtimes/guest_registers.c writes: the faulting address, x0 to x30, sp and pc.
+_GUEST_RECORD = struct.Struct("34Q")
+
+
+class _Delivery(NamedTuple):
+    number: int
+    registers: list[int]
+    fault_address: int | None
+    stack_top: bytes
+    last_words: str
+
+
+class Crashes:
+    def __init__(self, job: dict[str, Any], home: str, stderr: Output) -> None:
+        self._job = job
+        self._home = home
+        self._stderr = stderr
+        self._handled: dict[int, _Delivery] = {}
+        self.of_main: dict[str, Any] | None = None
+        self.of_children: dict[str, Any] | None = None
+        self.seconds_held = 0.0
+
+    def on_signal(self, tid: int, number: int, main_pid: int) -> None:
+        status = kernel.status_of(tid)
+        if not status:
+            return
+        pid = int(status["Tgid"])
+        child = pid != main_pid
+        if self.of_main or (child and (self.of_children or not self._job["child_crashes"])):
+            return
+        delivery = self._observe(tid, number)
+        if (int(status["SigCgt"], 16) | int(status["SigIgn"], 16)) >> (number - 1) & 1:
+            self._handled[tid] = delivery
+            return
+        # A handler such as faulthandler raises the signal again; the crash is the first one.
+        first = self._handled.get(tid)
+        raised_again = first and first.number == number and delivery.fault_address is None
+        if first and raised_again and first.stack_top == _stack_top(tid, first.registers):
+            delivery = first
+
+        held_since = time.monotonic()
+        crash = {"signal": number, "child": child, "last_words": delivery.last_words}
+        crash |= self._backtrace(pid, tid, delivery)
+        self.seconds_held += time.monotonic() - held_since
+        if child:
+            self.of_children = crash
+        else:
+            self.of_main = crash
+
+    def _observe(self, tid: int, number: int) -> _Delivery:
+        code, address = kernel.signal_origin(tid)
+        registers = kernel.registers(tid)
+        self._stderr.drain()
+        words = _redirected_stderr(tid) or self._stderr.text()[-_LAST_WORDS:]
+        fault_address = address if code > 0 else None
+        return _Delivery(number, registers, fault_address, _stack_top(tid, registers), words)
+
+    def _backtrace(self, pid: int, tid: int, delivery: _Delivery) -> dict[str, Any]:
+        registers, address = delivery.registers, delivery.fault_address
+        if self._job["emulator"]:
+            try:
+                with open(f"{self._home}/registers-{pid}", "rb") as file:
+                    address, *registers = _GUEST_RECORD.unpack(file.read())
+            except (OSError, struct.error):
+                registers = []
+        if not registers:
+            return {"frames": []}
+        overflow = (
+            delivery.number == signal.SIGSEGV
+            and address is not None
+            and abs(address - kernel.stack_pointer(registers)) < _NEAR_STACK_TOP
+        )
+        if not self._job["libdw"]:
+            return {"frames": [], "stack_overflow": overflow}
+        (frames,), problem = unwind(self._job["libdw"], [(tid, registers)])
+        return {"frames": frames, "stack_overflow": overflow, "problem": problem}
+
+
+def _stack_top(tid: int, registers: list[int]) -> bytes:
+    with suppress(OSError, OverflowError, IndexError), open(f"/proc/{tid}/mem", "rb", 0) as memory:
+        return os.pread(memory.fileno(), 128, kernel.stack_pointer(registers))
+    return b""
+
+
+def _redirected_stderr(tid: int) -> str:
+    """Under pytest, say, an assertion's text goes to a file that dies with the process."""
+    path = f"/proc/{tid}/fd/2"
+    with suppress(OSError):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode):
+            with open(path, "rb") as file:
+                file.seek(max(0, status.st_size - _LAST_WORDS))
+                return file.read(_LAST_WORDS).decode(errors="replace")
+    return ""

@@ -1,0 +1,165 @@
+"""Following one program to its end.
+
+The program and its descendants are traced. That is how a child's crash is seen when its parent
+hides it, and how a dying thread is held still for its backtrace, with nothing loaded into it.
+"""
+
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+from typing import Any
+
+from . import guest_exec, kernel, launch
+from .crashes import CRASH_SIGNALS, Crashes
+from .output import Output
+from .spawner import Spawner
+from .stacks import hung_stacks
+
+_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_DUMP_SECONDS = 5.0
+
+
+class HarnessGone(Exception):
+    pass
+
+
+class Follower:
+    def __init__(self, job: dict[str, Any], home: str, wakeup: int, spawner: Spawner) -> None:
+        self._spawner = spawner
+        self._job = job
+        self._wakeup = wakeup
+        self._stdout = Output(job["keep"])
+        self._stderr = Output(job["keep"])
+        self._crashes = Crashes(job, home, self._stderr)
+        self._tracees: set[int] = set()
+        self._pid = 0
+        self._status: int | None = None
+        self._killed = False
+        self._forked = False
+
+    def run(self, folder: str, env: dict[str, str]) -> dict[str, Any]:
+        outputs = (self._stdout, self._stderr)
+        writers = (self._stdout.writer, self._stderr.writer)
+        descriptors = [output.reader for output in outputs]
+        started = time.monotonic()
+        try:
+            try:
+                self._pid, traced, failure = launch.start(
+                    self._spawner, self._job, env, folder, writers
+                )
+            finally:
+                for writer in writers:
+                    os.close(writer)
+            descriptors += filter(None, [failure])
+            if traced:
+                self._tracees.add(self._pid)
+            try:
+                report = self._follow(started)
+            finally:
+                self._clean_up()
+            if failure and (reason := os.read(failure, 4096)):
+                raise OSError(reason.decode())
+            for output in outputs:
+                output.drain()
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        return report | {
+            "traced": traced,
+            "killed": self._killed,
+            "stdout": self._stdout.text(),
+            "stderr": self._stderr.text(),
+        }
+
+    def _clean_up(self) -> None:
+        """The spawner is kept only if it is certain that nothing else is left."""
+        if self._forked or self._tracees or not self._spawner.pid or launch.remains(self._pid):
+            self._spawner.stop()
+            launch.end_everything(self._pid, self._tracees)
+
+    def _follow(self, started: float) -> dict[str, Any]:
+        self._wait_until(started + self._job["timeout"])
+        status = self._status
+        report: dict[str, Any] = {
+            "seconds": time.monotonic() - started - self._crashes.seconds_held,
+            "timed_out": status is None,
+            "exit_code": None,
+            "signal": None,
+        }
+        if status is None:
+            report["crash"] = self._crashes.of_children
+            self._inspect_hang(report)
+        elif os.WIFEXITED(status):
+            report["exit_code"] = os.WEXITSTATUS(status)
+            report["crash"] = self._crashes.of_children
+        else:
+            report["signal"] = os.WTERMSIG(status)
+            report["crash"] = self._crashes.of_main or self._crashes.of_children
+        return report
+
+    def _inspect_hang(self, report: dict[str, Any]) -> None:
+        if self._job["dump_on_timeout"]:
+            # Asked for by a second run whose handler writes the stacks down and dies.
+            # Not SIGABRT, which the emulator keeps for itself.
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGFPE)
+            self._wait_until(time.monotonic() + _DUMP_SECONDS)
+            if dump := self._crashes.of_main:
+                report["hung"] = [{"frames": dump["frames"]}]
+        elif self._job["libdw"] and not self._job["emulator"]:
+            report["hung"], report["hung_problem"] = hung_stacks(
+                self._job["libdw"], self._pid, self._tracees
+            )
+
+    def _wait_until(self, deadline: float) -> None:
+        outputs = {output.reader: output for output in (self._stdout, self._stderr)}
+        poller = select.poll()
+        for descriptor in (0, self._wakeup, *outputs):
+            poller.register(descriptor, select.POLLIN)
+        while self._status is None:
+            left = deadline + self._crashes.seconds_held - time.monotonic()
+            for descriptor, _ in poller.poll(min(max(left, 0), 3600) * 1000):
+                if descriptor == 0:
+                    raise HarnessGone
+                if descriptor == self._wakeup:
+                    os.read(self._wakeup, 65536)
+                    self._take_events()
+                elif not outputs[descriptor].drain():
+                    poller.unregister(descriptor)
+            if left <= 0:
+                return
+
+    def _take_events(self) -> None:
+        # Bounded, or a program that forks without end could keep the supervisor from its clock.
+        for _ in range(256):
+            tid, status = os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
+            if tid == 0:
+                return
+            if tid == self._spawner.pid:  # the program has signalled its parent
+                self._spawner.stop()
+                continue
+            if os.WIFSTOPPED(status):
+                self._on_stop(tid, os.WSTOPSIG(status), event=status >> 16)
+                continue
+            self._tracees.discard(tid)
+            self._killed |= os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL
+            if tid == self._pid:
+                self._status = status
+                return
+        signal.raise_signal(signal.SIGCHLD)
+
+    def _on_stop(self, tid: int, number: int, event: int) -> None:
+        self._tracees.add(tid)
+        self._forked |= event in (kernel.EVENT_FORK, kernel.EVENT_VFORK)
+        if event == kernel.EVENT_STOP and number in _JOB_CONTROL:
+            kernel.leave_stopped(tid)
+        elif event:
+            if event == kernel.EVENT_FILTER and self._job["emulator"]:
+                guest_exec.redirect(tid, self._job["emulator"])
+            kernel.resume(tid)
+        else:
+            if number in CRASH_SIGNALS:
+                self._crashes.on_signal(tid, number, self._pid)
+            kernel.resume(tid, number)

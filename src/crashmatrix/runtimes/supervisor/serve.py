@@ -1,0 +1,95 @@
+"""The supervisor's main loop."""
+
+import gc
+import json
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+from . import kernel, scratch
+from .follow import Follower, HarnessGone
+from .spawner import Spawner
+
+_STACK_BYTES = 8 << 20
+
+
+def main() -> None:
+    """The one argument, if given, is a folder that programs must not be able to change."""
+    # A collection would touch every object, and each touched page is copied after a fork.
+    gc.freeze()
+    wakeup = _prepare_process()
+    protected = len(sys.argv) > 1 and kernel.make_read_only(sys.argv[1])
+    oom_counter = kernel.find_oom_counter()
+    root = scratch.make_root()
+    spawner = Spawner()
+    try:
+        _send({"root": root, "protected": protected})
+        for number, line in enumerate(sys.stdin.buffer):
+            home = f"{root}/{number % 10**6:06}"
+            try:
+                report = _run(json.loads(line), home, wakeup, spawner, oom_counter)
+            except OSError as error:
+                report = {"failure": str(error)}
+            _send(report)
+            # After the report, so that it passes while the harness is busy.
+            scratch.remove(home)
+    except (HarnessGone, BrokenPipeError):
+        pass
+    finally:
+        spawner.stop()
+        scratch.remove(root)
+    os._exit(0)
+
+
+def _prepare_process() -> int:
+    """Give programs the same signals and limits, whatever shell the harness was started from."""
+    kernel.adopt_orphans()
+    os.umask(0o022)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    # A handler is reset by exec, while an ignored signal would stay ignored.
+    for number in signal.valid_signals():
+        if number == signal.SIGCHLD or signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGINT, lambda *_: None)
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    # A daemon that core_pattern pipes to is handed the core at every limit but 1.
+    with suppress(OSError, ValueError), open("/proc/sys/kernel/core_pattern") as pattern:
+        if pattern.read(1) == "|":
+            resource.setrlimit(resource.RLIMIT_CORE, (1, 1))
+    with suppress(ValueError):
+        ceiling = resource.getrlimit(resource.RLIMIT_STACK)[1]
+        resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, ceiling))
+    return reader
+
+
+def _run(
+    job: dict[str, Any], home: str, wakeup: int, spawner: Spawner, oom_counter: str | None
+) -> dict[str, Any]:
+    folder = job["cwd"] or f"{home}/repro{'x' * job['padding']}"
+    os.mkdir(home)
+    if not job["cwd"]:
+        os.mkdir(folder)
+        scratch.fill(folder, job)
+    env = {"HOME": home, "TMPDIR": home, **job["env"]}
+
+    kills_before = kernel.oom_kills(oom_counter)
+    report = Follower(job, home, wakeup, spawner).run(folder, env)
+    if report["exit_code"] != 0 and scratch.is_full(home):
+        return {"failure": "the disk that holds the scratch folder is full"}
+    report["out_of_memory"] = report.pop("killed") and kernel.oom_kills(oom_counter) > kills_before
+    report["collected"] = scratch.collect(folder, job["collect"])
+    report["folder"] = folder
+    report["home"] = home
+    return report
+
+
+def _send(message: dict[str, Any]) -> None:
+    data = memoryview(json.dumps(message).encode() + b"\n")
+    while data:
+        data = data[os.write(1, data) :]

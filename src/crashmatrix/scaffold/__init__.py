@@ -1,1 +1,0 @@
-"""The files that `init` and `new` write."""

@@ -1,0 +1,45 @@
+"""Plain downloads."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from crashmatrix.config.settings import Settings
+from crashmatrix.model.errors import Outage
+
+_MAX_PAGE_BYTES = 64 << 20
+
+
+class NotFound(Outage):
+    """The server answers, and has no such file."""
+
+
+def page(settings: Settings, address: str, what: str, accept: str = "*/*") -> str:
+    content = bytearray()
+    for chunk in _chunks(settings, address, what, accept):
+        content += chunk
+        if len(content) > _MAX_PAGE_BYTES:
+            raise Outage(f"cannot fetch {what}: the answer is over {_MAX_PAGE_BYTES >> 20} MB")
+    return content.decode(errors="replace")
+
+
+def download(settings: Settings, address: str, path: Path, what: str) -> None:
+    with path.open("wb") as file:
+        file.writelines(_chunks(settings, address, what))
+
+
+def _chunks(settings: Settings, address: str, what: str, accept: str = "*/*") -> Iterator[bytes]:
+    """Failures speak of `what`, since an address can name a private mirror or hold a password."""
+    if settings.offline:
+        raise Outage(f"the cache does not hold {what}, and --offline forbids fetching")
+    import requests
+
+    try:
+        with requests.get(
+            address, headers={"Accept": accept}, stream=True, timeout=settings.network_timeout
+        ) as response:
+            if not response.ok:
+                kind = NotFound if response.status_code == 404 else Outage
+                raise kind(f"cannot fetch {what}: the server answered {response.status_code}")
+            yield from response.iter_content(1 << 16)
+    except requests.RequestException as error:
+        raise Outage(f"cannot fetch {what}: {type(error).__name__}") from error

@@ -1,0 +1,142 @@
+"""Every use of py-rattler."""
+
+import asyncio
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import rattler
+from rattler import exceptions
+from rattler.networking import CacheAction
+
+from crashmatrix.model.errors import HarnessError, Outage, Unsupported
+from crashmatrix.model.machine import host_arch
+from crashmatrix.model.privacy import without_addresses
+from crashmatrix.store.channels.conda_downloads import Package, cache_layers, subdir
+from crashmatrix.store.services import Services
+
+# Its client has a limit for a whole transfer and none for a stall, and packages can be large.
+_DOWNLOAD_TIME_SCALE = 10
+
+
+class RattlerClient:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        settings = services.settings
+        self._channels = [settings.conda_channel]
+        # By default it trusts its own copy of the index for as long as the server allows.
+        online: CacheAction = "no-cache" if settings.refresh else "cache-or-fetch"
+        cache_action: CacheAction = "force-cache-only" if settings.offline else online
+        self._gateway = rattler.Gateway(
+            cache_dir=services.store.downloads("conda-index"),
+            default_config=rattler.SourceConfig(cache_action=cache_action),
+            client=rattler.Client.default_client(max_retries=1, timeout=settings.network_timeout),
+        )
+        self._downloader = rattler.Client.default_client(
+            max_retries=1, timeout=settings.network_timeout * _DOWNLOAD_TIME_SCALE
+        )
+
+    def search(self, name: str, platform: str) -> list[Package]:
+        """Without builds that lack their other half, such as a `python` whose `libpython` has not
+        reached the mirror."""
+        records = self._query([name], platform)
+        halves = {need for record in records for need in record.depends if _pins_a_build(need)}
+        found = self._query(sorted({need.split()[0] for need in halves}), platform)
+        present = {(p.name, p.version, p.build) for p in map(_package, found)}
+        missing = {need for need in halves if tuple(need.replace("==", "").split()) not in present}
+        records = [record for record in records if missing.isdisjoint(record.depends)]
+        records.sort(key=lambda record: (record.build_number, str(record.build)), reverse=True)
+        return list(dict.fromkeys(map(_package, records)))
+
+    def solve(self, specs: Sequence[str], platform: str) -> tuple[Package, ...]:
+        packages = map(_package, self._solve(specs, platform))
+        return tuple(sorted(packages, key=lambda package: package.name))
+
+    def install(
+        self, alternatives: Sequence[Sequence[str]], platform: str, folder: Path
+    ) -> list[Package]:
+        for specs in alternatives:
+            try:
+                records = self._solve(specs, platform)
+                break
+            except Unsupported:
+                if specs is alternatives[-1]:
+                    raise
+        packages = list(map(_package, records))
+        names = (f"{each.name}-{each.version}-{each.build}" for each in packages)
+        with cache_layers(self._services, names) as layers, _as_outage("install from conda-forge"):
+            asyncio.run(
+                rattler.install(
+                    records,
+                    folder,
+                    platform=rattler.Subdir(platform),
+                    execute_link_scripts=False,
+                    show_progress=False,
+                    client=self._downloader,
+                    package_cache=rattler.PackageCache.new_layered(
+                        [*layers], validation_mode=rattler.ValidationMode.skip()
+                    ),
+                )
+            )
+        return packages
+
+    def _query(self, names: list[str], platform: str) -> list[rattler.RepoDataRecord]:
+        with _as_outage("read conda-forge's index"):
+            found = asyncio.run(
+                self._gateway.query(self._channels, _subdirs(platform), names, recursive=False)
+            )
+        return [record for source in found for record in source]
+
+    def _solve(self, specs: Sequence[str], platform: str) -> list[rattler.RepoDataRecord]:
+        try:
+            with _as_outage("read conda-forge's index"):
+                return asyncio.run(
+                    rattler.solve(
+                        self._channels,
+                        [rattler.MatchSpec(spec) for spec in specs],
+                        gateway=self._gateway,
+                        platforms=_subdirs(platform),
+                        virtual_packages=_virtual_packages(platform),
+                    )
+                )
+        except exceptions.SolverError as error:
+            raise Unsupported("the packages conflict", without_addresses(str(error))) from error
+
+
+def _pins_a_build(need: str) -> bool:
+    return re.fullmatch(r"\w[\w.-]* (==)?\d[\w.]* \w+", need) is not None and need[0] != "_"
+
+
+def _package(record: rattler.RepoDataRecord) -> Package:
+    return Package(record.name.normalized, str(record.version), str(record.build))
+
+
+def _subdirs(platform: str) -> list[rattler.Subdir]:
+    return [rattler.Subdir(platform), rattler.Subdir("noarch")]
+
+
+def _virtual_packages(platform: str) -> list[rattler.GenericVirtualPackage]:
+    # Pre-releases depend on _python_rc only to keep them from being installed by accident.
+    versions = {"__unix": "0", "__linux": "5.10", "__glibc": "2.34", "_python_rc": "1"}
+    if platform == subdir(host_arch()):
+        detected = (package.into_generic() for package in rattler.VirtualPackage.detect())
+        versions |= {p.name.normalized: str(p.version) for p in detected if "glibc" in str(p.name)}
+    return [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in versions.items()
+    ]
+
+
+@contextmanager
+def _as_outage(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except exceptions.SolverError:
+        raise
+    except Exception as error:  # its errors have no common base
+        reason = " ".join(without_addresses(str(error)).split())
+        kind = HarnessError if "No space left" in reason else Outage
+        raise kind(f"cannot {doing}: {reason}") from error

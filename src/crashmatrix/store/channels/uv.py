@@ -1,0 +1,75 @@
+"""Running uv, and telling a package that does not exist from a server that does not answer."""
+
+import os
+import re
+from pathlib import Path
+
+from crashmatrix.model.errors import CellStopped, HarnessError, Outage, Unsupported
+from crashmatrix.model.privacy import without_addresses
+from crashmatrix.store.services import Services
+
+_NETWORK_TROUBLE = re.compile(
+    r"Failed to (fetch|download(?! and build)|extract)|error sending request|Request failed"
+    r"|network (was|is) disabled|Network connectivity|operation timed out|HTTP status"
+    r"|could not be queried|Hash mismatch|returned a \d{3}|dns error|error decoding response",
+    re.IGNORECASE,
+)
+
+
+class WillNotBuild(Unsupported):
+    """A source distribution's own build failed."""
+
+
+def index_settings() -> dict[str, str]:
+    """Where packages come from. uv does not read pip's variable, though many machines set it."""
+    names = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+    settings = {
+        n: os.environ[n] for n in (*names, "UV_FIND_LINKS", "UV_NO_INDEX") if n in os.environ
+    }
+    if "PIP_INDEX_URL" in os.environ and not settings.keys() & names[:2]:
+        settings["UV_DEFAULT_INDEX"] = os.environ["PIP_INDEX_URL"]
+    return settings
+
+
+def run(
+    services: Services,
+    *arguments: str | Path,
+    env: dict[str, str] | None = None,
+    files: dict[str, bytes] | None = None,
+) -> str:
+    """Return what uv prints, or raise the outcome that its failure means for a cell."""
+    from uv import find_uv_bin
+
+    settings = services.settings
+    own = {
+        "UV_CACHE_DIR": str(services.store.downloads("uv")),
+        "UV_HTTP_TIMEOUT": str(settings.network_timeout),
+        "UV_HTTP_RETRIES": "1",
+        "UV_NO_PROGRESS": "1",
+        "UV_NO_WRAP": "1",
+        "NO_COLOR": "1",
+        **({"UV_OFFLINE": "1"} if settings.offline else {}),
+    }
+    report = services.run_tool(
+        find_uv_bin(), *arguments, env=index_settings() | own | (env or {}), files=files
+    )
+    if report.ok:
+        return report.stdout
+    raise failure(without_addresses(report.stderr))
+
+
+def failure(log: str) -> CellStopped:
+    lines = [line.strip(" ×╰├│─▶") for line in log.splitlines()]  # noqa: RUF001
+    told = [line for line in lines if line and not line.startswith(("Using ", "Resolved "))]
+    start = next((n for n, line in enumerate(told) if re.match("error|No sol|Failed", line)), 0)
+    reason = " ".join(told[start : start + 3]).removeprefix("error: ")[:400]
+    if "No space left" in log:
+        return HarnessError("the disk that holds the cache is full", log)
+    if _NETWORK_TROUBLE.search(log):
+        return Outage(f"cannot reach the package index: {reason}", log)
+    if re.search(r"Failed to (download and )?build|build backend returned an error", log):
+        name = re.search(r"Failed to (?:download and )?build `([^`]+)`", log)
+        return WillNotBuild(f"{name[1] if name else 'a dependency'} does not build here", log)
+    if re.search("No solution found|incompatible with the current platform", log):
+        return Unsupported(reason, log)
+    return HarnessError(f"uv failed: {reason}", log)

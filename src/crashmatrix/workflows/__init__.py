@@ -1,0 +1,1 @@
+"""One workflow for each command: a typed request in, a record out. None prints."""

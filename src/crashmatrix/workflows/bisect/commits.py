@@ -1,0 +1,125 @@
+"""Bisecting over the commits of CPython or of the package under test."""
+
+import shutil
+import tomllib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import CellStopped
+from crashmatrix.model.requirements import is_local, name_of
+from crashmatrix.model.versions import split_revision
+from crashmatrix.store.channels import conda
+from crashmatrix.store.services import Services
+from crashmatrix.workflows.bisect import links
+from crashmatrix.workflows.bisect.answer import Bisection, Boundary
+from crashmatrix.workflows.bisect.axis import Axis
+from crashmatrix.workflows.bisect.history import History
+from crashmatrix.workflows.bisect.probing import Point
+
+
+class Commits:
+    """The commits from `old` to `new`, and the cell that `at` makes of each."""
+
+    def __init__(self, history: History, at: Callable[[str], Cell], package: str | None) -> None:
+        self._history = history
+        self._at = at
+        self._package = package
+
+    def bisect(self, old: str, new: str, search: Callable[[Axis], Bisection]) -> Bisection:
+        """Along one line of parents first, and then into each merge that makes a boundary."""
+        found = search(self._axis(self._history.path(old, new)))
+        sides: list[Bisection] = []
+        boundaries = tuple(self._narrowed(each, search, sides) for each in found.boundaries)
+        for side in sides:
+            run = tuple(dict.fromkeys((*found.run, *side.run)))
+            inferred = dict.fromkeys((*found.inferred, *side.inferred))
+            found = replace(
+                found,
+                probes=found.probes | side.probes,
+                run=run,
+                inferred=tuple(each for each in inferred if each not in run),
+                untested=found.untested | side.untested,
+            )
+        return replace(found, boundaries=boundaries)
+
+    def _narrowed(
+        self, boundary: Boundary, search: Callable[[Axis], Bisection], sides: list[Bisection]
+    ) -> Boundary:
+        history, merge = self._history, boundary.after
+        parents = history.parents(merge)
+        for parent in () if boundary.untested else parents:
+            if parent == boundary.before or not (fork := history.fork(boundary.before, parent)):
+                continue
+            sides.append(search(self._axis([*history.path(fork, parent), merge])))
+            for inner in reversed(sides[-1].boundaries):
+                if (inner.from_, inner.to) != (boundary.from_, boundary.to):
+                    continue
+                if inner.after != merge:
+                    return replace(self._narrowed(inner, search, sides), merged_by=merge)
+                untested = (*boundary.untested, *inner.untested)
+                boundary = replace(boundary, untested=untested)
+        return replace(boundary, subject=history.subject(merge), merge=len(parents) > 1)
+
+    def _axis(self, commits: Sequence[str]) -> Axis:
+        return Axis(
+            name="commit",
+            points=tuple(Point(name=commit, cell=self._at(commit)) for commit in commits),
+            compare=partial(links.between_commits, self._history.remote()),
+            package=self._package,
+        )
+
+
+def with_interpreter_at(cell: Cell, commit: str) -> Cell:
+    """`cell` names some commit of a CPython checkout."""
+    python = f"{cell.choice.release.rpartition('@')[0]}@{commit}"
+    request = replace(cell.choice.request, python=python)
+    return replace(cell, choice=replace(cell.choice, request=request, release=python))
+
+
+def with_project_at(cell: Cell, project: Path, launcher: tuple[str, ...], commit: str) -> Cell:
+    """The commit takes the place of the working tree, if the cell names that."""
+
+    def others(requirements: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(
+            each
+            for each in requirements
+            if not (is_local(each) and split_revision(each)[0].resolve() == project.resolve())
+        )
+
+    requirements = (*others(cell.options.requirements), f"{project}@{commit}")
+    repro = cell.repro
+    if others(repro.dependencies) != repro.dependencies:
+        repro = replace(repro, dependencies=others(repro.dependencies))
+    options = replace(cell.options, requirements=requirements)
+    return replace(cell, repro=repro, options=options, compiler_launcher=launcher)
+
+
+def project_name(history: History, commit: str) -> str:
+    """Only a build could tell the name that `setup.py` gives; the folder's stands in for it."""
+    with suppress(ValueError, KeyError, TypeError):
+        return name_of(tomllib.loads(history.text_of(commit, "pyproject.toml"))["project"]["name"])
+    return name_of(history.folder.name)
+
+
+def ccache_launcher(services: Services) -> tuple[str, ...]:
+    """ccache goes by content, so that no commit is ever tested with another's object files."""
+    try:
+        ccache = (
+            shutil.which("ccache") or conda.tools(services, "ccache", ["ccache"]) / "bin/ccache"
+        )
+    except CellStopped as reason:
+        services.progress.note(f"without ccache, every commit is built in full: {reason}")
+        return ()
+    return (
+        "env",
+        f"CCACHE_DIR={services.store.downloads('ccache')}",
+        # Each commit is built in a folder of its own.
+        f"CCACHE_BASEDIR={services.store.root}",
+        "CCACHE_NOHASHDIR=1",
+        str(ccache),
+    )

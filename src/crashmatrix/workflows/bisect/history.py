@@ -1,0 +1,72 @@
+"""Reading the commits of the user's repository. Nothing there is written."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from crashmatrix.interpreters.providers.source import checkouts
+from crashmatrix.model.errors import HarnessError, UsageError
+from crashmatrix.store.services import Services
+
+
+class History:
+    def __init__(self, services: Services, folder: Path) -> None:
+        if not folder.is_dir():
+            raise UsageError(f"--git: {folder} is not a folder; name a git checkout")
+        self._services = services
+        self.folder = folder
+
+    def commit(self, revision: str) -> str:
+        return checkouts.commit_of(self._services, self.folder, revision)
+
+    def ends(self, good: str, bad: str) -> tuple[str, str]:
+        """The older and the newer commit. A `good` on another branch gives way to the fork."""
+        first, second = self.commit(good), self.commit(bad)
+        if first == second:
+            raise UsageError(f"--good {good} and --bad {bad} are the same commit")
+        if (fork := self.fork(first, second)) is None:
+            raise UsageError(
+                f"{good} and {bad} have no common ancestor; a shallow clone needs "
+                "`git fetch --unshallow`"
+            )
+        if fork not in (first, second):
+            self._services.progress.note(
+                f"{good} is on another branch; starting from {fork[:12]}, where it forked"
+            )
+        return (second, first) if fork == second else (fork, second)
+
+    def fork(self, first: str, second: str) -> str | None:
+        with suppress(HarnessError):  # git's way of saying that there is none
+            return self._git("merge-base", first, second).strip()
+        return None
+
+    def path(self, old: str, new: str) -> list[str]:
+        """Each commit is a parent of the next: the first one that still leads back to `old`."""
+        listed = self._git("rev-list", "--parents", "--ancestry-path", f"{old}..{new}", "--")
+        parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
+        path = [new]
+        while path[-1] != old:
+            path.append(next(each for each in parents[path[-1]] if each in parents or each == old))
+        return path[::-1]
+
+    def parents(self, commit: str) -> list[str]:
+        return self._git("rev-parse", f"{commit}^@").split()
+
+    def subject(self, commit: str) -> str:
+        shown = ("--no-show-signature", "--format=%s", "-1", commit, "--")
+        return self._git("log", *shown).strip()
+
+    def remote(self) -> str:
+        """In a fork, `upstream` is the project itself."""
+        for name in ("upstream", "origin"):
+            if address := self._git("config", "--default=", f"remote.{name}.url").strip():
+                return address
+        return ""
+
+    def has(self, commit: str, *names: str) -> bool:
+        return bool(self._git("ls-tree", "--name-only", commit, "--", *names))
+
+    def text_of(self, commit: str, name: str) -> str:
+        return self._git("show", f"{commit}:./{name}") if self.has(commit, name) else ""
+
+    def _git(self, *arguments: str) -> str:
+        return checkouts.git(self._services, self.folder, *arguments)

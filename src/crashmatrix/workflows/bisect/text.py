@@ -1,0 +1,163 @@
+"""The answer as text to paste into a bug report."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import one_line
+from crashmatrix.reports.screen import Line
+from crashmatrix.reports.terminal import FRAMES_SHOWN
+from crashmatrix.workflows.bisect.answer import Bisection, Boundary, Span
+from crashmatrix.workflows.bisect.probing import runs_of
+
+_COMMIT = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28}(?:[0-9a-f]{24})?\b")
+_LIST_CHARACTERS = 1000
+
+
+def answer_lines(repro: str, bisections: Sequence[Bisection], command: str) -> Iterator[Line]:
+    for found in bisections:
+        for text, style in _bisection(repro, found):
+            yield _COMMIT.sub(r"\1", text), style
+        yield "", ""
+    yield "To repeat this:", ""
+    yield f"    {command}", "cyan"
+
+
+def _bisection(repro: str, found: Bisection) -> Iterator[Line]:
+    packages = f" with {', '.join(found.packages)}" if found.packages else ""
+    over = {"python": "Python releases", "commit": "commits"}.get(found.axis)
+    yield f"{repro}/{found.case}{packages}, over {over or f'{found.axis} releases'}", "bold"
+    if found.run:
+        yield _setting(found.probes[found.run[-1]], found.axis), ""
+    yield "", ""
+    shown: set[str | None] = set()
+    for boundary in found.boundaries:
+        yield from _boundary(found, boundary, shown)
+    for boundary in found.undecided:
+        yield f"undecided: {_change(found, boundary)}", "bold yellow"
+        yield f"    this may be luck (confidence {boundary.confidence:g})", ""
+    for span in found.affected:
+        if span.already_bad:
+            within = f" of {span.series}" if span.series else ""
+            where = _named(found, span.first)
+            yield f"already bad in the oldest version{within} tried: {where}", "bold red"
+            yield from _evidence(found.probes[span.first], shown)
+    for conclusion in _conclusions(found):
+        yield conclusion, "bold yellow"
+    yield "", ""
+    for span in found.spans:
+        yield from _span(span)
+    for title, versions in (("ran", found.run), ("inferred", found.inferred)):
+        if versions:
+            yield f"{title}: {_listed(versions)}", ""
+    by_reason: dict[str, list[str]] = {}
+    for version, reason in found.untested.items():
+        by_reason.setdefault(_short(reason), []).append(version)
+    for reason, alike in by_reason.items():
+        yield f"untested: {_listed(alike)} ({reason})", "yellow"
+    if found.rate_ruled_out:
+        percent = math.ceil(100 * found.rate_ruled_out)
+        yield f"the runs of each version that passed rule out failing {percent}% of the time", ""
+
+
+def _setting(result: CellResult, axis: str) -> str:
+    if (found := result.environment) is None:
+        return ""
+    varies = axis == "python" or (axis == "commit" and "@" in (result.request.python or ""))
+    python = "" if varies else f"Python {found.python}, "
+    threading = "free-threaded " * found.free_threaded
+    emulated = " (emulated)" * found.emulated
+    source = found.image or found.provider
+    build = f"{python}{threading}{found.build} build"
+    return f"{build}, {found.libc}, {found.arch}{emulated}, from {source}"
+
+
+def _named(found: Bisection, version: str) -> str:
+    return f"{'Python' if found.axis == 'python' else found.axis} {version}"
+
+
+def _change(found: Bisection, boundary: Boundary) -> str:
+    versions = f"{_named(found, boundary.before)} -> {boundary.after}"
+    return f"{versions}, {boundary.from_} -> {boundary.to}"
+
+
+def _boundary(found: Bisection, boundary: Boundary, shown: set[str | None]) -> Iterator[Line]:
+    style = "bold green" if boundary.change == "fixed" else "bold red"
+    yield f"{boundary.change}: {_change(found, boundary)}", style
+    sides = {name: found.probes[name] for name in (boundary.before, boundary.after)}
+    runs = "; ".join(f"{name}: {each.outcome} in {runs_of(each)}" for name, each in sides.items())
+    details = (
+        boundary.subject and f"{boundary.after} is: {boundary.subject}",
+        boundary.merged_by and f"it came in with the merge {boundary.merged_by}",
+        boundary.merge
+        and "that is a merge; the change could not be traced to one commit of its branch",
+        boundary.untested
+        and f"untested between them, so it may be in: {_listed(boundary.untested)}",
+        boundary.between_series
+        and "a new series, which branched off before the patch releases of the older one",
+        boundary.also_changed and f"these changed too: {', '.join(boundary.also_changed)}",
+        f"confidence {boundary.confidence:g} ({runs})",
+        boundary.compare,
+    )
+    for detail in details:
+        if detail:
+            yield f"    {detail}", ""
+    for result in sides.values():
+        yield from _evidence(result, shown)
+
+
+def _evidence(result: CellResult, shown: set[str | None]) -> Iterator[Line]:
+    """A stack is shown once for each signature."""
+    if not result.signature:
+        return
+    yield f"    signature: {_short(result.signature)}", ""
+    if result.signature not in shown:
+        shown.add(result.signature)
+        # The way to abort() takes up the first several.
+        for frame in result.frames[: FRAMES_SHOWN * (2 if result.signal == "SIGABRT" else 1)]:
+            yield f"        {frame}", "dim"
+        for frame in result.python_stack[:3]:
+            yield f"        Python: {frame}", "dim"
+        for note in result.notes:
+            yield f"        - {_short(note)}", ""
+
+
+def _conclusions(found: Bisection) -> Iterator[str]:
+    if found.too_rare:
+        yield f"too rare to decide: it failed on {_listed(found.too_rare)}, but too seldom"
+    if found.expired:
+        yield "time ran out before the search was over"
+    if found.errors:
+        yield f"{found.errors} of the versions ended in an error of the harness or the network"
+    if found.boundaries or found.undecided or found.too_rare:
+        return
+    if len(found.run) < 2:
+        yield f"no answer: {'only one' if found.run else 'no'} version could be tested"
+    elif found.ends_alike:
+        yield "no answer: the ends do not differ; check them, or try every commit with --exhaustive"
+    elif not found.affected:
+        yield "no boundary: every version that ran passed"
+    else:
+        yield "no boundary among the versions that ran"
+
+
+def _span(span: Span) -> Iterator[Line]:
+    versions = span.first if span.first == span.last else f"{span.first} to {span.last}"
+    flaky = f" in {span.failures} of {span.runs} runs" if 0 < span.failures < span.runs else ""
+    yield f"{versions}: {' or '.join(span.outcomes)}{flaky}", ""
+    if len(span.signatures) > 1:
+        yield "    its signature drifts:", ""
+        for signature, seen in span.signatures.items():
+            yield f"        {_short(signature)} ({_listed(seen)})", ""
+
+
+def _listed(versions: Iterable[str]) -> str:
+    names = list(versions)
+    if len(", ".join(names)) > _LIST_CHARACTERS:
+        return f"{len(names)} from {names[0]} to {names[-1]}"
+    return ", ".join(names)
+
+
+def _short(text: str) -> str:
+    return one_line(text)[:240]

@@ -1,0 +1,97 @@
+"""The user's shell as one more job of the cell's supervisor.
+
+So it has the scratch folder, the limits and the read-only cache of any run, and whatever it
+starts ends with it, or with the harness.
+"""
+
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.engine.execute.prepare import Prepared, prepare
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import CellStopped, Error
+from crashmatrix.model.jobs import SYSTEM_PATH, Job
+from crashmatrix.model.text import printable
+from crashmatrix.runtimes import backchannel
+from crashmatrix.runtimes.protocol import Runtime
+from crashmatrix.store.services import Services
+from crashmatrix.workflows.debug_shell import terminal
+from crashmatrix.workflows.debug_shell.choosing import only_cell
+
+_TERMINAL_VARIABLES = ("TERM", "COLORTERM")
+
+
+class ShellSession(msgspec.Struct, frozen=True, kw_only=True):
+    """A cell that is ready to be entered, for as long as its services are open."""
+
+    banner: str
+    runtime: Runtime
+    job: Job
+    # Command lines, of which the first whose program exists is started, with `env`.
+    programs: list[tuple[str, ...]]
+    env: dict[str, str]
+    folder: Path
+
+    def enter(self) -> int:
+        """Hand over the terminal, and return the program's exit status as a shell would give it."""
+        interactive = terminal.is_interactive()
+        inherited = {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ}
+        env = (inherited if interactive else {}) | self.env
+        script = Path(__file__).with_name("entry_script.py").read_text(encoding="utf-8")
+        arguments = json.dumps([str(self.folder / backchannel.SOCKET), self.programs, env])
+        # A process has only one tracer, and that may be the user's gdb.
+        job = replace(self.job, timeout=backchannel.NO_TIMEOUT, trace=False)
+        run = partial(
+            self.runtime.run_helper, job, "-I", "-S", "-X", "utf8", "-c", script, arguments
+        )
+        with backchannel.connected(self.folder, "the shell", run) as (link, ended):
+            if interactive:
+                terminal.relay(link, ended.done)
+            else:
+                terminal.lend_streams(link)
+            report = ended.result()
+        if report.stderr:
+            raise backchannel.failure("the shell", report)
+        return 128 + report.signal if report.signal else report.exit_code or 0
+
+
+def open_session(services: Services, cells: Sequence[Cell], *, gdb: bool) -> ShellSession:
+    """`cells` must be exactly one."""
+    cell, prepared = only_cell(cells), Prepared()
+    try:
+        runtime, job = prepare(services, cell, prepared)
+    except CellStopped as stop:
+        raise Error(printable(f"{cell.id}: {stop.outcome}: {stop}\n{stop.log}".rstrip())) from stop
+    folder = services.resources.enter_context(services.store.scratch())
+    if gdb:
+        debugger = runtime.debugger(job)
+        programs, start = [debugger.argv], debugger.start
+        env = {"PATH": f"{job.env['PATH']}:{SYSTEM_PATH}", "LANG": "C.UTF-8"}
+    else:
+        _write_python_commands(job, folder / "bin")
+        programs = [("bash", "--norc", "--noprofile"), ("sh",)]
+        start = shlex.join(["python", *job.argv[1:]])
+        env = job.env | {"PATH": f"{folder}/bin:{job.env['PATH']}", "PS1": "(crashmatrix) $ "}
+    assert prepared.interpreter is not None
+    banner = (
+        f"{cell.id}: Python {prepared.interpreter.facts.version} {runtime.description}. "
+        f"This folder is a copy, and is deleted on exit.\nTo run the case: {start}"
+    )
+    return ShellSession(
+        banner=banner, runtime=runtime, job=job, programs=programs, env=env, folder=folder
+    )
+
+
+def _write_python_commands(job: Job, folder: Path) -> None:
+    """A debug build's own folder does not have them."""
+    folder.mkdir()
+    for command in (folder / "python", folder / "python3"):
+        command.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(job.argv[0])} "$@"\n'))
+        command.chmod(0o755)

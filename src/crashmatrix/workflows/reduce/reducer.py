@@ -1,0 +1,53 @@
+"""shrinkray, on an interpreter of its own, with this process to judge its candidates."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from crashmatrix.interpreters.interpreter import interpreter_for
+from crashmatrix.interpreters.packages import packages_for
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.runtimes import backchannel
+from crashmatrix.store.services import Services
+
+_PYTHON = "3.12"
+# Exact, since the script uses its classes. Later releases bring a language model's runtime along.
+_SHRINKRAY = "shrinkray==26.4.14.0"
+
+
+class Reducer:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        (choice,) = Resolver(services).resolve(EnvRequest(python=_PYTHON))
+        self._interpreter = interpreter_for(services, choice)
+        self._python = packages_for(services, self._interpreter, (_SHRINKRAY,)).executable
+
+    def shrink(
+        self, source: bytes, accepts: Callable[[bytes], bool], seconds: float, *, thorough: bool
+    ) -> bool:
+        """Whether it finished in time. The last candidate that was accepted is the best."""
+        script = Path(__file__).with_name("reducer_script.py").read_text(encoding="utf-8")
+        arguments = (backchannel.SOCKET, str(seconds), *["thorough"] * thorough)
+        job = self._interpreter.job(
+            self._python, "-I", "-c", script, *arguments, timeout=backchannel.NO_TIMEOUT
+        )
+        with (
+            self._services.store.scratch() as folder,
+            backchannel.connected(
+                folder,
+                "the reducer",
+                lambda: self._interpreter.runtime.run(replace(job, cwd=str(folder))),
+            ) as (link, ended),
+            Connection(link.detach()) as reducer,
+            suppress(EOFError, ConnectionError),
+        ):
+            reducer.send_bytes(source)
+            while True:
+                reducer.send_bytes(b"yes" if accepts(reducer.recv_bytes()) else b"no")
+        if not (report := ended.result()).ok:
+            raise backchannel.failure("the reducer", report)
+        return report.stdout.endswith("finished\n")

@@ -1,0 +1,169 @@
+"""One reduction, from the cell that fails to a smaller repro on disk that was seen to fail."""
+
+import re
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.config.repros import load_repro
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import HarnessError, UsageError
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import counted
+from crashmatrix.store.services import Services
+from crashmatrix.workflows.reduce.reducer import Reducer
+from crashmatrix.workflows.reduce.same_failure import SameFailure, is_same
+from crashmatrix.workflows.reduce.saving import save
+from crashmatrix.workflows.reduce.script import Script, with_body
+
+
+class Size(msgspec.Struct, frozen=True):
+    lines: int
+    bytes: int
+
+    def __str__(self) -> str:
+        return f"{counted(self.lines, 'line')} ({self.bytes:,} bytes)"
+
+
+class Reduced(msgspec.Struct, frozen=True, kw_only=True):
+    """What `reduce --json` prints."""
+
+    schema: int = 1
+    output: str
+    file: str
+    source: str
+    signature: str | None
+    before: Size
+    after: Size
+    candidates: int
+    seconds: float
+    # `finished`, `budget`, `interrupted` or `error`.
+    ended: str
+    # Whether a last run of what was saved had the signature.
+    verified: bool
+    notes: tuple[str, ...]
+    # The original's result, and that last run's.
+    cells: tuple[CellResult, CellResult]
+
+
+def size_of(source: bytes) -> Size:
+    return Size(len(source.splitlines()), len(source))
+
+
+class Reduction:
+    """However `search` ends, `finish` saves the best that it found."""
+
+    def __init__(
+        self, services: Services, cell: Cell, original: CellResult, script: Script
+    ) -> None:
+        self._services = services
+        self._cell = cell
+        self._original = original
+        self._script = script
+        self._started = time.monotonic()
+        self._reducer = Reducer(services)
+        self._failure = SameFailure(services, cell, original)
+        self._accepted = [script.body]
+        self._candidates = 0
+        self._told = 0.0
+        if not is_same(original, again := self._failure.confirm(self._with(script.body))):
+            raise HarnessError(
+                f"{cell.id} does not fail in the same way twice: first {original.signature}, then "
+                f"{again.signature or again.outcome}; give --repeat if it is flaky"
+            )
+        if (tries := self._failure.tries) > 1:
+            services.progress.note(f"it is flaky, so a candidate gets up to {tries} runs")
+
+    def search(self, seconds: float, *, thorough: bool) -> bool:
+        """Whether it finished in time."""
+        with self._services.progress.activity(f"reducing {self._script.name}"):
+            return self._reducer.shrink(self._script.body, self._try, seconds, thorough=thorough)
+
+    def finish(self, output: Path, ended: str, notes: list[str]) -> Reduced:
+        script, repro = self._script, self._cell.repro
+        # Saved before anything else is run, in case that is interrupted too.
+        self._save(self._accepted[-1], output)
+        with self._services.progress.activity("running the result once more"):
+            body, result = self._newest_that_holds()
+            if body is not self._accepted[-1]:
+                notes.append("the smallest script did not fail again, so this is an earlier one")
+                saved = output if output.suffix == ".py" else output / script.name
+                saved.write_bytes(self._content(body, output))
+            if not is_same(self._original, result):
+                notes.append(f"run again, it ends in {result.signature or result.outcome}")
+            elif script.name == repro.path.name or output.is_dir():
+                result = self._as_saved(output, result, notes)
+            else:
+                notes.append(f"it was run in place of {script.name}, with the rest of {repro.name}")
+                result = replace(result, rerun="")
+        content = self._content(body, output)
+        return Reduced(
+            output=shareable_path(output),
+            file=script.name,
+            source=content.decode(errors="replace"),
+            signature=self._original.signature,
+            before=size_of(repro.files[script.name]),
+            after=size_of(content),
+            candidates=self._candidates,
+            seconds=round(time.monotonic() - self._started, 1),
+            ended=ended,
+            verified=is_same(self._original, result),
+            notes=tuple(notes),
+            cells=(self._original, result),
+        )
+
+    def _try(self, body: bytes) -> bool:
+        self._candidates += 1
+        if not self._failure.shows(self._with(body)):
+            return False
+        self._accepted.append(body)
+        if time.monotonic() - self._told > 5:
+            self._told = time.monotonic()
+            self._services.progress.note(f"down to {size_of(self._script.header + body)}")
+        return True
+
+    def _newest_that_holds(self) -> tuple[bytes, CellResult]:
+        """A candidate may have been accepted by luck, or for being slow; go back in ever longer
+        steps, to the original if need be."""
+        index, step = len(self._accepted) - 1, 1
+        while True:
+            result = self._failure.confirm(self._with(self._accepted[index]))
+            if index == 0 or result.outcome.skipped or is_same(self._original, result):
+                return self._accepted[index], result
+            index, step = max(0, index - step), step * 2
+
+    def _as_saved(self, output: Path, in_place: CellResult, notes: list[str]) -> CellResult:
+        try:
+            repro = load_repro(output)
+        except UsageError as problem:
+            notes.append(f"it was run in the original's place, since here: {problem}")
+            return replace(in_place, rerun="")
+        case = next(each for each in repro.cases if each.name == self._cell.case.name)
+        cell = replace(self._cell, repro=repro, case=case)
+        result = self._failure.confirm(cell)
+        if not is_same(self._original, result):
+            notes.append(
+                f"as saved it ends in {result.signature or result.outcome}; it needs the name "
+                f"{self._script.name}, or the files that are beside the original"
+            )
+        # The check's own options are no part of the command; a flaky failure needs its repeats.
+        tries = self._failure.tries
+        options = replace(cell.options, repeat=3 * tries) if tries > 1 else cell.options
+        return replace(result, rerun=replace(cell, options=options).rerun(None, result.packages))
+
+    def _with(self, body: bytes) -> Cell:
+        return with_body(self._cell, self._script, body)
+
+    def _save(self, body: bytes, output: Path) -> None:
+        save(self._cell.repro, self._script.name, self._content(body, output), output)
+
+    def _content(self, body: bytes, output: Path) -> bytes:
+        header = self._script.header
+        if output.suffix == ".py":
+            # A `run` key that names the script must not go on running the original.
+            old = rb"(?<=[\"'/])" + re.escape(self._script.name.encode()) + rb"(?=[\"':])"
+            header = re.sub(old, lambda _: output.name.encode(), header)
+        return header + body

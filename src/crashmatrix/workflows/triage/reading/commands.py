@@ -1,0 +1,229 @@
+"""What a report's shell commands mean. They are read, and never run."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from crashmatrix.workflows.triage.reading import recipes
+from crashmatrix.workflows.triage.reading.clues import Clues, Command, Source
+from crashmatrix.workflows.triage.reading.installs import read_install
+from crashmatrix.workflows.triage.reading.languages import CRASH, language_of_name
+from crashmatrix.workflows.triage.reading.names import inside
+from crashmatrix.workflows.triage.reading.sessions import PROMPT, read_session, split_sessions
+from crashmatrix.workflows.triage.reading.transcripts import Step, steps_of
+
+_PYTHON = re.compile(r"python[\d.]*[td]{0,2}(-dbg|_d)?(\.exe|\.bat)?|py|ipython3?")
+_TOOL = re.compile(rf"{_PYTHON.pattern}|pip[\d.]*|pytest|cythonize")
+_COMPILER = re.compile(r"(gcc|g\+\+|cc|c\+\+|clang|clang\+\+)(-\d+)?")
+_WRAPPERS = ("env", "time", "timeout", "sudo", "gdb", "lldb", "valgrind", "uv", "poetry", "pixi")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S | re.A)
+# These describe the reporter's machine, or act on the tools around a cell.
+_FOREIGN_VARIABLE = re.compile(
+    r"(LD|DYLD|QEMU|PIP|UV|CRASHMATRIX)_\w+|\w*PATH|\w*HOME|TMPDIR|CC|CXX|\w*FLAGS"
+    r"|PYTHON(STARTUP|INSPECT|USERBASE|PYCACHEPREFIX)"
+)
+_SETS_UP = ("venv", "virtualenv", "build", "ensurepip", "sysconfig", "site", "platform")
+_ASKS_VERSION = re.compile(
+    r"(import [\w., ]+[;\n]\s*)+(print|sys\.displayhook)\(.*(version|platform\.|sysconfig\.).*\)\s*"
+)
+
+
+def read_transcript(text: str, line: int, clues: Clues) -> None:
+    for step in steps_of(text):
+        piped = None
+        for words, pipes in _simple_commands(step.words):
+            said = _read_command(words, piped, step, line + step.offset, clues)
+            piped = said if pipes else None
+
+
+def read_sessions(text: str, start: Command, clues: Clues) -> None:
+    """`start` is how Python was started, as far as the report shows."""
+    for part in split_sessions(text):
+        session = read_session(part)
+        line = start.line + text[: text.index(part)].count("\n")
+        for name, code in session.modules.items():
+            clues.sources.append(
+                Source(language="cython", text=code, line=line, name=f"{name}.pyx")
+            )
+        for command in session.shell_lines:
+            read_transcript(command, line, clues)
+        clues.notes += (f"line {line}: IPython's `{each}` is left out" for each in session.left_out)
+        if session.code and not _asks_version(session.code):
+            clues.commands.append(
+                Command(
+                    line=line,
+                    flags=start.flags,
+                    code=session.code,
+                    env=start.env,
+                    shows_crash=bool(CRASH.search(part)),
+                )
+            )
+
+
+def _asks_version(code: str) -> bool:
+    return len(code) < 200 and _ASKS_VERSION.fullmatch(code) is not None
+
+
+def _simple_commands(words: Sequence[str]) -> Iterator[tuple[list[str], bool]]:
+    """Each with whether its output goes to the next."""
+    command: list[str] = []
+    for word in (*words, ";"):
+        if word in (";", "&&", "||", "&", "|", "|&"):
+            yield command, word in ("|", "|&")
+            command = []
+        else:
+            command.append(word)
+
+
+def _redirected(words: list[str]) -> tuple[list[str], dict[str, str]]:
+    kept: list[str] = []
+    redirections = {}
+    rest = iter(words)
+    for word in rest:
+        if word in (">", ">>", "<", "<<", "<<<", ">&", "&>"):
+            to_stderr = word[0] == ">" and kept[-1:] == ["2"]
+            redirections[f"{kept.pop()}{word}" if to_stderr else word] = next(rest, "")
+        else:
+            kept.append(word)
+    return kept, redirections
+
+
+def _program_of(word: str) -> str:
+    return word.rpartition("/")[2]
+
+
+def _read_command(
+    words: list[str], piped: str | None, step: Step, line: int, clues: Clues
+) -> str | None:
+    """Note what the command shows. The result is what it would write, if that is plain."""
+    words, redirections = _redirected(words)
+    given = step.heredoc if "<<" in redirections else redirections.get("<<<", piped)
+    while words[:1] in (["do"], ["then"], ["while"]):
+        words = words[1:]
+    start = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word)), len(words))
+    if words[start:] and words[start] in _WRAPPERS:
+        tools = (n for n in range(start, len(words)) if _TOOL.fullmatch(_program_of(words[n])))
+        start = next((n for n in tools if words[n - 1] not in ("--with", "--python")), len(words))
+        extras = [words[n + 1] for n in range(start - 1) if words[n] == "--with"]
+        read_install(extras, line, clues)
+        if words[:2] == ["uv", "run"] and start == len(words):
+            script = next((n for n, word in enumerate(words) if word.endswith(".py")), start)
+            words, start = ["python", *words[script:]], 0
+    if start == len(words):
+        return None
+    program, arguments = _program_of(words[start]), words[start + 1 :]
+
+    if program == "export":
+        clues.exported |= _variables(arguments, line, clues)
+    elif program in ("cat", "tee", "echo", "type"):
+        return _read_file(program, arguments, redirections.get(">"), given, step, line, clues)
+    elif _COMPILER.fullmatch(program):
+        clues.recipes += recipes.from_compiler(arguments)
+    elif program in ("cythonize", "cython"):
+        clues.recipes += recipes.from_cythonize(arguments)
+    elif program.startswith("pip") and "install" in arguments:
+        read_install(arguments[arguments.index("install") + 1 :], line, clues)
+    elif program in ("conda", "mamba", "micromamba") and {"install", "create"} & set(arguments):
+        clues.notes.append(f"line {line}: conda's packages are left out; --with adds PyPI's")
+    elif program == "pytest" or _PYTHON.fullmatch(program):
+        env = clues.exported | _variables(words[:start], line, clues)
+        arguments = ["-m", "pytest"] * (program == "pytest") + arguments
+        if "<" in redirections:
+            arguments = [*(each for each in arguments if each != "-"), redirections["<"]]
+        _read_python(arguments, env, given, step, line, clues)
+    return None
+
+
+def _variables(words: Sequence[str], line: int, clues: Clues) -> dict[str, str]:
+    variables = {}
+    for found in filter(None, map(_ASSIGNMENT.fullmatch, words)):
+        name, value = found.groups()
+        if _FOREIGN_VARIABLE.fullmatch(name) or "$" in value or "`" in value:
+            clues.notes.append(f"line {line}: the variable {name} is left out; --env sets one")
+        else:
+            variables[name] = value
+    return variables
+
+
+def _read_file(
+    program: str,
+    arguments: list[str],
+    target: str | None,
+    given: str | None,
+    step: Step,
+    line: int,
+    clues: Clues,
+) -> str | None:
+    paths = [each for each in arguments if not each.startswith("-")]
+    if program == "echo":
+        given = " ".join(each for each in arguments if each not in ("-e", "-n")) + "\n"
+        given = given.replace("\\n", "\n") if "-e" in arguments else given
+    elif program == "tee":
+        target = paths[0] if paths else None
+    elif len(paths) == 1 and "|" in step.words:
+        name = inside(paths[0])
+        return next((each.text for each in reversed(clues.sources) if each.name == name), None)
+    elif len(paths) == 1 and not target:
+        target, given = paths[0], step.output.rstrip("\n") + "\n"
+    elif given is None:
+        given = step.output
+    name = inside(target or "")
+    if name and given and given.strip() and (language := language_of_name(name)):
+        clues.sources.append(Source(language=language, text=given, line=line, name=name))
+    return given
+
+
+def _split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Python's own options, and the rest, with `-Bc` taken apart and `-mx` as `-m x`."""
+    flags: list[str] = []
+    rest = iter(arguments)
+    for word in rest:
+        if found := re.fullmatch(r"-([^-XWcm]*)([cm])(.*)", word, re.S):
+            flags += [f"-{found[1]}"] * bool(found[1])
+            return flags, [f"-{found[2]}", *filter(None, [found[3]]), *rest]
+        if word == "-" or not word.startswith("-"):
+            return flags, [word, *rest]
+        if re.fullmatch(r"-[^-XW]*[XW]", word):
+            flags += [word, next(rest, "")]
+        # The Windows launcher's choice of version, and a prompt that nobody would answer.
+        elif not re.fullmatch(r"-\d.*|-V:.*|-i|--", word):
+            flags.append(word)
+    return flags, []
+
+
+def _read_python(
+    arguments: list[str],
+    env: dict[str, str],
+    given: str | None,
+    step: Step,
+    line: int,
+    clues: Clues,
+) -> None:
+    flags, rest = _split_flags(arguments)
+    module = rest[1] if rest[:1] == ["-m"] and rest[1:] else ""
+    code = None
+    if {"-V", "-VV", "--version", "-h", "--help"} & set(flags) or rest in (["-c"], ["-m"]):
+        return
+    if module in ("pip", "cython", "Cython.Build.Cythonize"):
+        _read_command([module.rpartition(".")[2].lower(), *rest[2:]], None, step, line, clues)
+        return
+    if module in _SETS_UP or module == "test.pythoninfo" or rest[:1] == ["setup.py"]:
+        return
+    if rest[:1] == ["-c"]:
+        code, rest = rest[1].lstrip("\n"), rest[2:]
+    elif rest[:1] in ([], ["-"]):
+        code, rest = given, rest[1:]
+        if code is None:
+            if PROMPT.search(step.output):
+                read_sessions(step.output, Command(line=line, flags=tuple(flags), env=env), clues)
+            return
+    if code is None or not _asks_version(code):
+        clues.commands.append(
+            Command(
+                line=line,
+                flags=tuple(flags),
+                arguments=tuple(rest),
+                code=code and code.rstrip("\n") + "\n",
+                env=env,
+                shows_crash=bool(CRASH.search(step.output)),
+            )
+        )

@@ -1,0 +1,106 @@
+"""Telling code from output, and one language from another. Tags are often wrong or missing."""
+
+import ast
+import re
+import warnings
+from pathlib import PurePosixPath
+
+from crashmatrix.workflows.triage.reading.clues import Language
+
+_TAGS: dict[Language, tuple[str, ...]] = {
+    "python": ("python", "python3", "py", "py3", "pycon", "ipython"),
+    "cython": ("cython", "pyx", "pyrex", "pxd", "pxi"),
+    "c": ("c", "h"),
+    "c++": ("c++", "cpp", "cxx", "cc", "hpp"),
+}
+SUFFIXES: dict[Language, tuple[str, ...]] = {
+    "python": (".py",),
+    "cython": (".pyx", ".pxd", ".pxi"),
+    "c": (".c", ".h"),
+    "c++": (".cpp", ".cc", ".cxx", ".hpp"),
+    "data": (".txt", ".json", ".csv", ".xml", ".html", ".ini", ".yaml", ".yml", ".sql", ".dat"),
+}
+CRASH = re.compile(
+    r"segmentation fault|segfault|core dumped|\bSIG(SEGV|ABRT|BUS|ILL|FPE)\b|bus error|\baborted\b"
+    r"|abort trap|\babort  |fatal python error|assertion .{0,500}failed|Sanitizer:|double free",
+    re.I,
+)
+_OUTPUT = re.compile(
+    r"^(Traceback \(most recent|Fatal Python error|Segmentation fault|Bus error|Aborted\b"
+    r"|Killed$|(zsh|fish|bash): |\[\d+\] +\d+ |Candidate received signal|\(gdb\) |\(lldb\) "
+    r"|(Current t|T)hread 0x|==\d+==|Python \d\.\d+\.\d|Error compiling Cython|diff --git |@@ -\d"
+    r"|  File \".{1,300}\", line \d|#\d+ +0x[0-9a-f]+ in |\S{1,100}: \S{1,200}:\d+: .*Assertion )",
+    re.M,
+)
+_PYTHON = re.compile(
+    r"^(import \w|from [\w.]+ import |(async )?def \w+[(\[]|class \w+[(:\[]|type \w+(\[.*\])? = )",
+    re.M,
+)
+_CYTHON = re.compile(
+    r"^[ \t]*(cp?def +[\w(]|ctypedef |cimport \w|from [\w.]+ cimport |# *distutils *:)", re.M
+)
+_C = re.compile(r"^# *include *[<\"]|^PyMODINIT_FUNC|^(static|void|int) [\w *]+\(.*\)\s*\{", re.M)
+_CPLUSPLUS = re.compile(r"\bstd::|^# *include *<(\w+|pybind11/.*)>|^(template|namespace)\b", re.M)
+_PRINTED_LINES = 6
+_ACTS = (ast.Import, ast.ImportFrom, ast.Call, ast.FunctionDef, ast.ClassDef, ast.For, ast.While)
+
+
+def parsed(code: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def is_python(text: str) -> bool:
+    """Valid, and more than the lone words and comments that output can pass for."""
+    tree = parsed(text)
+    return tree is not None and any(isinstance(node, _ACTS) for node in ast.walk(tree))
+
+
+def language_of_name(name: str) -> Language | None:
+    suffix = PurePosixPath(name).suffix
+    return next((language for language, known in SUFFIXES.items() if suffix in known), None)
+
+
+def language_of_tag(info: str) -> Language | None:
+    tag = re.split(r"[\s:,{}]", info.lower().lstrip("{."))[0]
+    return next((language for language, tags in _TAGS.items() if tag in tags), None)
+
+
+def without_output(text: str) -> str:
+    """People paste what the program printed into the same block, below the code."""
+    tree = parsed(text)
+    if tree is not None:
+        return re.sub(r"(?m)^(Aborted|Killed)\s*\Z", "", text)
+    if not (found := _OUTPUT.search(text)):
+        return text
+    lines = text[: found.start()].splitlines(keepends=True)
+    # Above the crash there may be a few lines that the program printed itself.
+    shorter = ("".join(lines[: len(lines) - n]) for n in range(min(len(lines), _PRINTED_LINES)))
+    above = "".join(lines)
+    return next(
+        (each for each in shorter if _is_printed(above[len(each) :]) and parsed(each)), above
+    )
+
+
+def _is_printed(lines: str) -> bool:
+    return not re.search(r"[(=]|^\s+\S", lines, re.M)
+
+
+def language_of(code: str, info: str) -> Language | None:
+    """None for output, and for whatever else is not code."""
+    tagged = language_of_tag(info)
+    if not code.strip() or info.lower() in ("diff", "patch", "pytb", "gdb", "toml", "yaml", "json"):
+        return None
+    if tagged == "cython":
+        return tagged
+    if is_python(code):
+        return "cython" if re.search(r"^# *(distutils|cython) *:", code, re.M) else "python"
+    if _CYTHON.search(code):
+        return "cython"
+    if _C.search(code) or tagged in ("c", "c++"):
+        return "c++" if tagged == "c++" or _CPLUSPLUS.search(code) else "c"
+    # Its syntax may be newer than the Python that reads it here.
+    return "python" if _PYTHON.search(code) else None

@@ -1,0 +1,78 @@
+"""File names: where a report gives them, and what is left of them inside the repro's folder."""
+
+import re
+import sys
+from collections.abc import Collection, Iterator
+
+from crashmatrix.workflows.triage.reading.blocks import Block
+from crashmatrix.workflows.triage.reading.clues import Language
+from crashmatrix.workflows.triage.reading.languages import SUFFIXES, language_of_name
+
+_ENDINGS = "|".join(suffix[1:] for suffixes in SUFFIXES.values() for suffix in suffixes)
+_NAME = re.compile(rf"(?<![\w./\\~-])[\w./\\~-]{{0,200}}\w\.(?:{_ENDINGS})(?![\w/-]|\.\w)")
+_LABEL = re.compile(
+    rf"(?:#|//|/\*)[\s=*-]*(?:(?:file(?: ?name)?|save as|contents? of)[: ]+)?`?({_NAME.pattern})`?"
+    r"(?:[\s:=*/-]*| +[-(].*|: .*)",
+    re.I,
+)
+_NOT_A_LABEL = re.compile(
+    r"\w{1,10}://\S+|`[^`]{0,200}\b(python[\d.]*|gcc|cythonize) [^`]{0,500}`"
+    r"|\babove\b.{0,60}?\.(pyx?|c)\b|\S{1,200} above\b"
+)
+_MAX_DEPTH = 5
+
+
+def inside(name: str) -> str | None:
+    """A path that leads out of the folder, or names a hidden one, keeps only its last part."""
+    *folders, last = name.replace("\\", "/").split("/")
+    if not (re.fullmatch(r"\w[\w.+ -]{0,60}", last) and language_of_name(last)):
+        return None
+    folders = [each for each in folders if each != "."]
+    plain = all(re.fullmatch(r"\w[\w-]{0,60}", each) for each in folders)
+    return "/".join([*folders, last]) if plain and len(folders) <= _MAX_DEPTH else last
+
+
+def label_in(line: str) -> str | None:
+    """The name in a comment such as `# helper.py` or `/* file: hook.c */`."""
+    found = len(line) < 300 and _LABEL.fullmatch(line.strip())
+    return inside(found[1]) if found else None
+
+
+def stated_name(block: Block) -> str | None:
+    """From the fence's info or the first comment, which leave no doubt."""
+    if found := _NAME.search(block.info[:300]):
+        return inside(found[0])
+    opening = [line for line in block.text.split("\n", 3)[:3] if line and line[:2] != "#!"]
+    return label_in(opening[0]) if opening else None
+
+
+def name_in_prose(block: Block, language: Language | None, taken: Collection[str]) -> str | None:
+    """The last file of a fitting kind that the words before the block mention."""
+    kinds: tuple[Language | None, ...] = (language,)
+    if language == "python" and not re.search(r"^(import|from) ", block.text, re.M):
+        kinds = ("python", "cython")
+    elif language in ("c", "c++"):
+        kinds = ("c", "c++")
+    for name, is_title in _mentions(block.lead):
+        kind = language_of_name(name)
+        # A title outranks the look of the code: much Cython is valid Python.
+        titled = is_title and (kind == "data" or (kind, language) == ("cython", "python"))
+        if name not in taken and (kind in kinds or titled):
+            return name
+    return None
+
+
+def is_standard(name: str) -> bool:
+    """`threading.py` above a block is a quotation; as a file it would shadow the real one."""
+    top = name.split("/")[0].removesuffix(".py")
+    return top == "Lib" or (top in sys.stdlib_module_names and name.endswith(".py"))
+
+
+def _mentions(lead: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
+    """Nearest first. Further up than the last paragraph, only a name that stands alone counts."""
+    for distance, paragraph in enumerate(reversed(lead[-3:])):
+        prose = _NOT_A_LABEL.sub(" ", re.sub(r"</?\w{1,10}>", " ", paragraph[-1000:]))
+        is_title = len(prose.split()) <= 3
+        if distance == 0 or is_title:
+            names = map(inside, reversed(_NAME.findall(prose)))
+            yield from ((name, is_title) for name in names if name)

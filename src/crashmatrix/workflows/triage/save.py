@@ -1,0 +1,103 @@
+"""Writing a triaged repro as a folder that is ready for `repros/`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
+from msgspec.structs import replace
+
+from crashmatrix.config.repro_file import CaseTable, ReproTable
+from crashmatrix.config.repros import REPRO_FILE
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Repro
+from crashmatrix.model.requirements import is_local
+from crashmatrix.workflows.triage.expectations import expectations_of
+from crashmatrix.workflows.triage.findings import Findings
+from crashmatrix.workflows.triage.symptoms import MAX_RUNS, runs_to_clear
+
+_ONE_OR_MANY = ("outcome", "python", "build", "libc", "arch")
+
+
+def check_destination(folder: Path) -> None:
+    """Before the work as well as after it, so that no triage ends with nowhere to go."""
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise UsageError(f"--save: {folder} exists, and nothing is overwritten; name a new folder")
+    parent = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise UsageError(f"--save: cannot make a folder in {parent}")
+
+
+def save(folder: Path, findings: Sequence[Findings], readme: str) -> None:
+    check_destination(folder)
+    repro = findings[0].cell.repro
+    table = msgspec.to_builtins(_table(findings, folder))
+    for case in table["cases"].values():
+        case.update({"expect": list(map(_terse, case["expect"]))} if "expect" in case else {})
+    files = {"README.md": readme.encode(), **repro.files, REPRO_FILE: tomli_w.dumps(table).encode()}
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(content)
+        if name in repro.executables:
+            path.chmod(0o755)
+
+
+def _table(findings: Sequence[Findings], folder: Path) -> ReproTable:
+    first = findings[0].cell
+    repro = first.repro
+    pypi, conda = first.packages()
+    cases = {each.cell.case.name: _measured_case(each) for each in findings}
+    controls = {each.name: _case(replace(first, case=each)) for each in repro.cases if each.control}
+    return ReproTable(
+        title=repro.title,
+        links=repro.links,
+        dependencies=tuple(_from(folder, each) for each in pypi),
+        conda=conda,
+        native=tuple(_natives(repro).values()),
+        cases=controls | cases,
+    )
+
+
+def _from(folder: Path, requirement: str) -> str:
+    return f"./{os.path.relpath(requirement, folder)}" if is_local(requirement) else requirement
+
+
+def _natives(repro: Repro) -> dict[str, Any]:
+    return {native.name: native for case in repro.cases for native in case.native}
+
+
+def _measured_case(findings: Findings) -> CaseTable:
+    case, crash = _case(findings.cell), findings.crash
+    repeat = min(runs_to_clear(crash), MAX_RUNS) if crash and crash.flaky else case.repeat
+    return replace(case, expect=expectations_of(findings), repeat=repeat)
+
+
+def _case(cell: Cell) -> CaseTable:
+    case: Case = cell.case
+    options = cell.options
+    timeout, repeat = options.timeout or case.timeout, options.repeat or case.repeat
+    built = tuple(each.name for each in case.native)
+    return CaseTable(
+        run=(*options.python_args, *case.run),
+        control=case.control,
+        expect=case.expect,
+        env=case.env | dict(options.env),
+        timeout=None if timeout == DEFAULT_TIMEOUT else timeout,
+        repeat=None if repeat == 1 else repeat,
+        requires_python=case.requires_python,
+        native=None if len(built) == len(_natives(cell.repro)) else built,
+        child_crashes=None if case.child_crashes else False,
+        trace=None if case.trace else False,
+    )
+
+
+def _terse(entry: dict[str, Any]) -> dict[str, Any]:
+    """As people write it: what selects the cell first, and no list around a single value."""
+    single = {key: entry[key][0] for key in _ONE_OR_MANY if len(entry.get(key, ())) == 1}
+    later = ("outcome", "message", "frame", "flaky")
+    return dict(sorted((entry | single).items(), key=lambda pair: pair[0] in later))

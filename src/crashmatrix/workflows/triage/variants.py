@@ -1,0 +1,76 @@
+"""Cells that differ from another in one setting. All of this is pure."""
+
+import re
+from itertools import groupby, takewhile
+
+from msgspec.structs import replace
+
+from crashmatrix.model.cells import Cell, Choice, target_of
+from crashmatrix.model.vocabulary import Build
+
+ALLOCATOR = "PYTHONMALLOC"
+# Scratch paths that fall in different size classes, and flags that mean nothing to a repro.
+_LAYOUTS = (
+    (16, ()),
+    (0, ("-B",)),
+    (48, ("-u",)),
+    (100, ()),
+    (8, ("-X", "layout")),
+    (32, ()),
+    (0, ("-X", "faulthandler")),
+    (64, ("-B",)),
+    (24, ("-X", "utf8")),
+    (80, ()),
+    (150, ("-W", "ignore::FutureWarning")),
+)
+
+
+def _flags(cell: Cell) -> str:
+    words = (*cell.options.python_args, *cell.case.run)
+    return " ".join(takewhile(lambda w: w not in ("-c", "-m") and not w.endswith(".py"), words))
+
+
+def ignores_variables(cell: Cell) -> bool:
+    return re.search(r"(?<!\S)-[a-zB]*[EI]", _flags(cell)) is not None
+
+
+def allocator_of(cell: Cell) -> str:
+    env = cell.case.env | dict(cell.options.env)
+    dev_mode = env.get("PYTHONDEVMODE") or re.search(r"-X ?dev\b", _flags(cell))
+    return env.get(ALLOCATOR) or ("debug" if dev_mode else "default")
+
+
+def other_allocators(cell: Cell) -> list[str]:
+    """A debug build's default is `debug`, and a free-threaded one cannot use `malloc`."""
+    target = target_of(cell.choice.request)
+    names = ["default", *["debug"] * (target.build is not Build.DEBUG)]
+    names += ["malloc"] * (not target.free_threaded)
+    return [name for name in names if name != allocator_of(cell)]
+
+
+def with_allocator(cell: Cell, name: str) -> Cell:
+    env = tuple(pair for pair in cell.options.env if pair[0] != ALLOCATOR)
+    bare = replace(cell, options=replace(cell.options, env=env))
+    if allocator_of(bare) == name:
+        return bare
+    return replace(cell, options=replace(cell.options, env=(*env, (ALLOCATOR, name))))
+
+
+def layouts_of(cell: Cell) -> list[Cell]:
+    """The cell itself first."""
+    given = cell.options
+    varied = (
+        replace(given, padding=padding, python_args=(*flags, *given.python_args))
+        for padding, flags in _LAYOUTS
+    )
+    return [replace(cell, options=options) for options in dict.fromkeys((given, *varied))]
+
+
+def series_of(choice: Choice) -> str:
+    return ".".join(choice.release.split(".")[:2])
+
+
+def ends_of(choices: list[Choice]) -> list[Choice]:
+    """The last and the first release of each series, newest first."""
+    groups = [list(each) for _, each in groupby(choices, series_of)]
+    return list(dict.fromkeys(end for each in reversed(groups) for end in (each[-1], each[0])))
