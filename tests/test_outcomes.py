@@ -33,6 +33,8 @@ ENDINGS = {
     "os_abort": ("abort", "SIGABRT", None, ""),
     "fatal_error": ("abort", "SIGABRT", None, "fatal_error: the sky fell"),
     "kills_its_group": ("signal", "SIGKILL", None, ""),
+    "makes_a_session": ("pass", None, 0, ""),
+    "makes_a_group": ("pass", None, 0, ""),
     "never_ends": ("timeout", None, None, None),
     "child_holds_output": ("pass", None, 0, ""),
     "forked_child_crashes": ("segfault", "SIGSEGV", 0, ""),
@@ -122,7 +124,7 @@ def test_surroundings(cells):
     seen = json.loads(cells["surroundings"]["stdout"])
     assert not seen["env"].keys() & {*PLANTED, "CRASHMATRIX_PROVIDERS"}
     assert seen["env"]["PYTHONNOUSERSITE"] == "1"
-    assert (seen["stdin"], seen["leads_group"], seen["folder_length"]) == ("", True, 45)
+    assert (seen["stdin"], seen["leads"], seen["folder_length"]) == ("", False, 45)
     assert seen["core_limit"] in (0, 1)
     assert [name for name in seen["files"] if "cpython" not in name] == [
         "faults.c",

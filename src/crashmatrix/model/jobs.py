@@ -21,6 +21,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     padding: int = 0
     collect: tuple[str, ...] = ()
     keep: int = OUTPUT_BYTES_KEPT
+    # Texts whose lines are kept even from the part of the output that is cut.
+    sought: tuple[str, ...] = ()
     trace: bool = False
     child_crashes: bool = True
     libdw: str | None = None

@@ -46,6 +46,16 @@ def os_abort():
     os.abort()
 
 
+def makes_a_session():
+    os.setsid()
+    assert os.getsid(0) == os.getpid()
+
+
+def makes_a_group():
+    os.setpgrp()
+    assert os.getpgrp() == os.getpid()
+
+
 def kills_its_group():
     os.killpg(0, signal.SIGKILL)
 
@@ -123,7 +133,7 @@ def surroundings():
     facts = {
         "env": dict(os.environ),
         "stdin": sys.stdin.read(),
-        "leads_group": os.getpgrp() == os.getpid(),
+        "leads": os.getpid() in (os.getpgrp(), os.getsid(0)),
         "core_limit": resource.getrlimit(resource.RLIMIT_CORE)[0],
         "files": sorted(os.listdir()),
         "folder_length": len(os.getcwd()),

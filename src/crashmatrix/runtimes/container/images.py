@@ -34,9 +34,8 @@ _BASE_PACKAGES = (
 def named_image(services: Services, name: str, arch: Arch | None) -> Image:
     def find() -> Image:
         local = _local(services, name)
-        if local is None or services.settings.refresh:
-            _pull(services, name, arch)
-        elif arch and _is_pulled_for_another(services, local, arch):
+        renew = local is None or services.settings.refresh
+        if renew or (local and arch and _is_pulled_for_another(services, local, arch)):
             _pull(services, name, arch)
         return _existing(services, name)
 

@@ -14,7 +14,6 @@ from typing import Any
 from . import guest_exec, kernel, launch
 from .crashes import CRASH_SIGNALS, Crashes
 from .output import Output
-from .spawner import Spawner
 from .stacks import hung_stacks
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -26,40 +25,38 @@ class HarnessGone(Exception):
 
 
 class Follower:
-    def __init__(self, job: dict[str, Any], home: str, wakeup: int, spawner: Spawner) -> None:
-        self._spawner = spawner
+    def __init__(self, job: dict[str, Any], home: str, wakeup: int) -> None:
         self._job = job
         self._wakeup = wakeup
-        self._stdout = Output(job["keep"])
-        self._stderr = Output(job["keep"])
+        self._stdout = Output(job["keep"], job["sought"])
+        self._stderr = Output(job["keep"], job["sought"])
         self._crashes = Crashes(job, home, self._stderr)
         self._tracees: set[int] = set()
-        self._pid = 0
+        self._pid = self._parent = 0
         self._status: int | None = None
         self._killed = False
-        self._forked = False
 
     def run(self, folder: str, env: dict[str, str]) -> dict[str, Any]:
         outputs = (self._stdout, self._stderr)
-        writers = (self._stdout.writer, self._stderr.writer)
+        writers = [output.writer for output in outputs]
         descriptors = [output.reader for output in outputs]
         started = time.monotonic()
         try:
             try:
-                self._pid, traced, failure = launch.start(
-                    self._spawner, self._job, env, folder, writers
+                self._pid, self._parent, traced, failure = launch.start(
+                    self._job, env, folder, writers
                 )
             finally:
                 for writer in writers:
                     os.close(writer)
-            descriptors += filter(None, [failure])
+            descriptors.append(failure)
             if traced:
                 self._tracees.add(self._pid)
             try:
                 report = self._follow(started)
             finally:
-                self._clean_up()
-            if failure and (reason := os.read(failure, 4096)):
+                launch.end_everything(self._parent, self._tracees)
+            if reason := os.read(failure, 4096):
                 raise OSError(reason.decode())
             for output in outputs:
                 output.drain()
@@ -72,12 +69,6 @@ class Follower:
             "stdout": self._stdout.text(),
             "stderr": self._stderr.text(),
         }
-
-    def _clean_up(self) -> None:
-        """The spawner is kept only if it is certain that nothing else is left."""
-        if self._forked or self._tracees or not self._spawner.pid or launch.remains(self._pid):
-            self._spawner.stop()
-            launch.end_everything(self._pid, self._tracees)
 
     def _follow(self, started: float) -> dict[str, Any]:
         self._wait_until(started + self._job["timeout"])
@@ -134,11 +125,12 @@ class Follower:
     def _take_events(self) -> None:
         # Bounded, or a program that forks without end could keep the supervisor from its clock.
         for _ in range(256):
-            tid, status = os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
+            tid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | kernel.WAIT_ALL)
             if tid == 0:
                 return
-            if tid == self._spawner.pid:  # the program has signalled its parent
-                self._spawner.stop()
+            if tid == self._parent:
+                if os.WIFSTOPPED(status):  # by the program, whose status it would keep
+                    os.kill(tid, signal.SIGCONT)
                 continue
             if os.WIFSTOPPED(status):
                 self._on_stop(tid, os.WSTOPSIG(status), event=status >> 16)
@@ -152,7 +144,6 @@ class Follower:
 
     def _on_stop(self, tid: int, number: int, event: int) -> None:
         self._tracees.add(tid)
-        self._forked |= event in (kernel.EVENT_FORK, kernel.EVENT_VFORK)
         if event == kernel.EVENT_STOP and number in _JOB_CONTROL:
             kernel.leave_stopped(tid)
         elif event:

@@ -12,14 +12,15 @@ _libc.ptrace.restype = ctypes.c_long
 _libc.mount.argtypes = [ctypes.c_char_p] * 3 + [ctypes.c_ulong, ctypes.c_void_p]
 
 WAIT_ALL = 0x40000000
-EVENT_FORK, EVENT_VFORK, EVENT_EXEC, EVENT_FILTER, EVENT_STOP = 1, 2, 4, 7, 128
+EVENT_FILTER, EVENT_STOP = 7, 128
 
 _GETREGS, _SETREGS = 12, 13
-_CONT, _GETEVENTMSG, _GETSIGINFO, _GETREGSET = 7, 0x4201, 0x4202, 0x4204
+_CONT, _GETSIGINFO, _GETREGSET = 7, 0x4202, 0x4204
 _SEIZE, _INTERRUPT, _LISTEN = 0x4206, 0x4207, 0x4208
 # Follow fork, vfork, clone, exec and seccomp filters, and kill every tracee if the tracer dies.
 _TRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
 _SET_PDEATHSIG, _SET_SECCOMP, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 22, 36, 38
+_SET_MASK = 2
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _RDONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
 _STATUS_FIELD = re.compile(r"\n(State|Tgid|PPid|TracerPid|SigIgn|SigCgt):\s*(\w+)")
@@ -39,13 +40,6 @@ def leave_stopped(tid: int) -> None:
 
 def interrupt(tid: int) -> bool:
     return bool(_libc.ptrace(_INTERRUPT, tid, None, None) == 0)
-
-
-def new_child(tid: int) -> int:
-    """Of a thread that is stopped in a fork."""
-    pid = ctypes.c_ulong()
-    _libc.ptrace(_GETEVENTMSG, tid, None, ctypes.byref(pid))
-    return pid.value
 
 
 def signal_origin(tid: int) -> tuple[int, int]:
@@ -100,8 +94,13 @@ def adopt_orphans() -> None:
     _libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def die_with_parent() -> None:
-    _libc.prctl(_SET_PDEATHSIG, 9, 0, 0, 0)
+def signal_when_orphaned(number: int) -> None:
+    _libc.prctl(_SET_PDEATHSIG, number, 0, 0, 0)
+
+
+def block_signals(blocked: bool) -> None:
+    """All or none. Python's own call spends long on naming each signal of the old mask."""
+    _libc.sigprocmask(_SET_MASK, (b"\xff" if blocked else b"\0") * 128, None)
 
 
 def kill_first_for_memory(pid: int) -> None:

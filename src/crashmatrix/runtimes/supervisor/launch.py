@@ -1,66 +1,83 @@
-"""Starting a program, and ending all that it started."""
+"""Starting a program, and ending all that it started.
+
+There is one way to start, traced or not. The supervisor forks a stand-in for the user's shell,
+which leads a new session and forks the program. So the program leads no group and no session,
+and may make its own; and a signal to its group or its parent does not reach the supervisor.
+"""
 
 import os
 import signal
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from . import guest_exec, kernel
-from .spawner import Spawner
 
 
-def start(
-    spawner: Spawner,
-    job: dict[str, Any],
-    env: dict[str, str],
-    folder: str,
-    outputs: tuple[int, int],
-) -> tuple[int, bool, int | None]:
-    """Return the process id, whether it is traced, and any pipe that tells of a failed exec."""
-    quick = job["trace"] and not job["emulator"] and "/" in job["argv"][0]
-    if quick and (pid := spawner.spawn(job["argv"], env, folder, outputs)):
-        return pid, True, None
-    spawner.stop()
+class Started(NamedTuple):
+    pid: int
+    # Its parent, which is also its session and its group.
+    parent: int
+    traced: bool
+    # A pipe that tells why the exec failed, if it did.
+    failure: int
+
+
+def start(job: dict[str, Any], env: dict[str, str], folder: str, outputs: list[int]) -> Started:
     gate, release = os.pipe()
-    failure, tell = os.pipe()
+    news, tell = os.pipe()
     try:
-        pid = os.fork()
-        if pid == 0:
-            os.close(release)
-            _become(job, env, folder, outputs, gate, tell)
-        # The child waits at the gate, so that not even its first fork escapes.
+        supervisor = os.getpid()
+        if (parent := os.fork()) == 0:
+            try:
+                os.setsid()
+                kernel.block_signals(True)
+                if (pid := os.fork()) == 0:
+                    _become(job, env, folder, outputs, gate, tell)
+                _stand_by(pid, supervisor)
+            except OSError as error:
+                os.write(tell, bytes(4) + f"cannot start a process: {error.strerror}".encode())
+            finally:
+                os._exit(0)
+        if not (pid := int.from_bytes(os.read(news, 4))):
+            raise OSError(os.read(news, 4096).decode())
+        # The program waits at the gate, so that not even its first fork escapes.
         traced = job["trace"] and kernel.seize(pid)
         kernel.kill_first_for_memory(pid)
         os.write(release, b"traced" if traced else b"free")
     except OSError:
-        os.close(failure)
+        os.close(news)
         raise
     finally:
         for descriptor in (gate, release, tell):
             os.close(descriptor)
-    return pid, traced, failure
+    return Started(pid, parent, traced, news)
+
+
+def _stand_by(pid: int, supervisor: int) -> None:
+    """Never reaps the program: when this returns, the supervisor inherits it and its status."""
+    # The harness waits for the supervisor's streams to close.
+    os.closerange(0, 3)
+    kernel.signal_when_orphaned(signal.SIGCHLD)
+    while os.getppid() == supervisor:
+        if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            return
+        signal.sigwait([signal.SIGCHLD])
+    os.kill(pid, signal.SIGKILL)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _become(
-    job: dict[str, Any],
-    env: dict[str, str],
-    folder: str,
-    outputs: tuple[int, int],
-    gate: int,
-    tell: int,
+    job: dict[str, Any], env: dict[str, str], folder: str, outputs: list[int], gate: int, tell: int
 ) -> NoReturn:
     argv = job["argv"]
     try:
-        os.setsid()
-        kernel.die_with_parent()
+        os.write(tell, os.getpid().to_bytes(4))
         os.chdir(folder)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(outputs[0], 1)
-        os.dup2(outputs[1], 2)
+        for number, stream in enumerate((os.open(os.devnull, os.O_RDONLY), *outputs)):
+            os.dup2(stream, number)
         if os.read(gate, 8) == b"traced" and job["emulator"]:
             guest_exec.stop_at_every_exec()
-        if "/" in argv[0]:
-            os.execve(argv[0], argv, env)
+        kernel.block_signals(False)
         os.execvpe(argv[0], argv, env)
     except BaseException as error:
         reason = getattr(error, "strerror", None) or error
@@ -69,31 +86,25 @@ def _become(
         os._exit(127)
 
 
-def remains(group: int) -> bool:
-    """A program that died in the middle of a fork leaves a child of which no event has told."""
-    try:
-        os.waitid(os.P_PGID, group, os.WEXITED | os.WNOHANG | os.WNOWAIT | kernel.WAIT_ALL)
-    except ChildProcessError:
-        return False
-    return True
-
-
-def end_everything(group: int, tracees: set[int]) -> None:
+def end_everything(parent: int, tracees: set[int]) -> None:
     """Kill and reap every descendant. Orphans become this process's children, so none hides."""
-    victims = {-group, *tracees}
-    while True:
-        for pid in victims:
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
-        victims = set()
-        try:
-            while (event := os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL))[0]:
-                if os.WIFSTOPPED(event[1]):
-                    victims.add(event[0])
-        except ChildProcessError:
-            return
-        victims |= _dependants()
-        signal.sigtimedwait([signal.SIGCHLD], 0.001)
+    _kill({-parent, *tracees})
+    with suppress(ChildProcessError):
+        os.waitpid(parent, 0)
+    with suppress(ChildProcessError):  # how the kernel says that none is left
+        while True:
+            tid, status = os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
+            if tid == 0:
+                _kill(_dependants())
+                signal.sigtimedwait([signal.SIGCHLD], 0.001)
+            elif os.WIFSTOPPED(status):
+                _kill({tid})
+
+
+def _kill(pids: set[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def _dependants() -> set[int]:

@@ -2,9 +2,14 @@
 
 import os
 
+_MAX_EXCERPTS = 8
+# Enough to hold the line before, which tells a message from a traceback that quotes it.
+_CONTEXT = 500
+
 
 class Output:
-    def __init__(self, keep: int) -> None:
+    def __init__(self, keep: int, sought: list[str]) -> None:
+        """Lines that hold one of the `sought` texts are kept from the part that is cut."""
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self._head_limit = keep // 4
@@ -12,6 +17,12 @@ class Output:
         self._head = b""
         self._tail = bytearray()
         self._total = 0
+        # For each text, by the line that holds it: where it starts and ends, and its context.
+        self._excerpts: dict[bytes, dict[bytes, tuple[int, int, bytes]]] = {
+            text.encode(encoding, "replace"): {}
+            for text in sought
+            for encoding in ("utf-8", "latin-1")
+        }
 
     def drain(self) -> bool:
         """Take what is waiting; False once every writer has gone."""
@@ -24,13 +35,32 @@ class Output:
             if not chunk:
                 return False
             self._total += len(chunk)
-            room = self._head_limit - len(self._head)
-            self._head += chunk[:room]
-            self._tail += chunk[room:]
-            del self._tail[: -self._tail_limit]
+            self._head += chunk[: self._head_limit - len(self._head)]
+            self._tail += chunk
+            if len(self._tail) > self._tail_limit + self._head_limit:
+                self._take_excerpts()
+                del self._tail[: -self._tail_limit - self._head_limit]
         return True
 
     def text(self) -> str:
-        dropped = self._total - len(self._head) - len(self._tail)
-        gap = f"\n[... {dropped:,} bytes left out ...]\n".encode() if dropped else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
+        dropped = self._total - self._head_limit - self._tail_limit
+        if dropped <= 0:
+            return self._tail.decode(errors="replace")
+        cut = range(self._head_limit, self._head_limit + dropped)
+        excerpts = sorted(each for lines in self._excerpts.values() for each in lines.values())
+        kept = (lines for start, end, lines in excerpts if end > cut.start and start < cut.stop)
+        gap = f"\n[... {dropped:,} bytes left out ...]\n".encode()
+        middle = gap + b"".join(lines + b"\n[...]\n" for lines in kept)
+        return (self._head + middle + self._tail[-self._tail_limit :]).decode(errors="replace")
+
+    def _take_excerpts(self) -> None:
+        recent, offset = self._tail, self._total - len(self._tail)
+        for text, excerpts in self._excerpts.items():
+            end = _CONTEXT if offset else 0  # the start was searched before, with its context
+            while len(excerpts) < _MAX_EXCERPTS and (at := recent.find(text, end)) >= 0:
+                earliest, after = max(0, at - _CONTEXT), at + len(text)
+                start = recent.rfind(b"\n", earliest, at) + 1 or earliest
+                end = after + len(recent[after : after + _CONTEXT].partition(b"\n")[0])
+                before = recent.find(b"\n", earliest, start) + 1 if earliest else 0
+                lines = bytes(recent[before or earliest : end])
+                excerpts.setdefault(bytes(recent[start:end]), (offset + at, offset + after, lines))

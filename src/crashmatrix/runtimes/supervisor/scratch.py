@@ -2,6 +2,7 @@
 
 import binascii
 import os
+import shutil
 import stat
 from contextlib import suppress
 from typing import Any
@@ -32,8 +33,7 @@ def fill(folder: str, job: dict[str, Any]) -> None:
         with open(f"{folder}/{name}", "wb") as file:
             file.write(binascii.a2b_base64(content))
     for name, source in job["copies"].items():
-        with open(source, "rb", buffering=0) as original, open(f"{folder}/{name}", "wb") as file:
-            file.write(original.read())
+        shutil.copyfile(source, f"{folder}/{name}")
     for name in job["executables"]:
         os.chmod(f"{folder}/{name}", 0o755)
 
@@ -53,27 +53,13 @@ def is_full(folder: str) -> bool:
 
 
 def remove(folder: str) -> None:
-    """Nothing else runs by now, so shutil's costly care against swapped links is not needed."""
-    try:
-        if not os.path.islink(folder):
-            _remove_tree(folder)
-    except (OSError, RecursionError):
-        _remove_stubborn(folder)
-
-
-def _remove_tree(folder: str) -> None:
-    with os.scandir(folder) as items:
-        for item in items:
-            (_remove_tree if item.is_dir(follow_symlinks=False) else os.unlink)(item.path)
-    os.rmdir(folder)
-
-
-def _remove_stubborn(folder: str) -> None:
-    """A program may have taken away its own permissions, or nested folders very deeply."""
-    import shutil
-
     with suppress(OSError, RecursionError):
-        os.chmod(folder, stat.S_IRWXU)
+        shutil.rmtree(folder)
+        return
+    # A program may have taken away its own permissions.
+    with suppress(OSError, RecursionError):
+        if not os.path.islink(folder):
+            os.chmod(folder, stat.S_IRWXU)
         for parent, folders, _ in os.walk(folder):
             for name in folders:
                 if not os.path.islink(f"{parent}/{name}"):

@@ -11,7 +11,6 @@ from typing import Any
 
 from . import kernel, scratch
 from .follow import Follower, HarnessGone
-from .spawner import Spawner
 
 _STACK_BYTES = 8 << 20
 
@@ -24,13 +23,12 @@ def main() -> None:
     protected = len(sys.argv) > 1 and kernel.make_read_only(sys.argv[1])
     oom_counter = kernel.find_oom_counter()
     root = scratch.make_root()
-    spawner = Spawner()
     try:
         _send({"root": root, "protected": protected})
         for number, line in enumerate(sys.stdin.buffer):
             home = f"{root}/{number % 10**6:06}"
             try:
-                report = _run(json.loads(line), home, wakeup, spawner, oom_counter)
+                report = _run(json.loads(line), home, wakeup, oom_counter)
             except OSError as error:
                 report = {"failure": str(error)}
             _send(report)
@@ -39,7 +37,6 @@ def main() -> None:
     except (HarnessGone, BrokenPipeError):
         pass
     finally:
-        spawner.stop()
         scratch.remove(root)
     os._exit(0)
 
@@ -48,7 +45,7 @@ def _prepare_process() -> int:
     """Give programs the same signals and limits, whatever shell the harness was started from."""
     kernel.adopt_orphans()
     os.umask(0o022)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    kernel.block_signals(False)
     # A handler is reset by exec, while an ignored signal would stay ignored.
     for number in signal.valid_signals():
         if number == signal.SIGCHLD or signal.getsignal(number) == signal.SIG_IGN:
@@ -68,9 +65,7 @@ def _prepare_process() -> int:
     return reader
 
 
-def _run(
-    job: dict[str, Any], home: str, wakeup: int, spawner: Spawner, oom_counter: str | None
-) -> dict[str, Any]:
+def _run(job: dict[str, Any], home: str, wakeup: int, oom_counter: str | None) -> dict[str, Any]:
     folder = job["cwd"] or f"{home}/repro{'x' * job['padding']}"
     os.mkdir(home)
     if not job["cwd"]:
@@ -79,7 +74,7 @@ def _run(
     env = {"HOME": home, "TMPDIR": home, **job["env"]}
 
     kills_before = kernel.oom_kills(oom_counter)
-    report = Follower(job, home, wakeup, spawner).run(folder, env)
+    report = Follower(job, home, wakeup).run(folder, env)
     if report["exit_code"] != 0 and scratch.is_full(home):
         return {"failure": "the disk that holds the scratch folder is full"}
     report["out_of_memory"] = report.pop("killed") and kernel.oom_kills(oom_counter) > kills_before

@@ -26,6 +26,7 @@ def main(address: str, programs: list[list[str]], env: dict[str, str]) -> None:
         harness.connect(f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{name}")
         _, streams, _, _ = socket.recv_fds(harness, 1, 3)
         if not streams:
+            os.setsid()
             outer, inner = os.openpty()
             fcntl.ioctl(inner, termios.TIOCSCTTY, 0)
             socket.send_fds(harness, [b"."], [outer])
