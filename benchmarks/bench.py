@@ -142,7 +142,9 @@ class Bench:
         env = os.environ | {"CRASHMATRIX_CACHE_DIR": str(cache)}
         command = (work.tool("crashmatrix"), "run", str(script), "--python", ">=3.9", "-j2")
         cold = self.timed(*command, env=env)
-        with open_services(replace(self.services.settings, cache_dir=cache)) as services:
+        with open_services(
+            replace(self.services.settings, cache_dir=cache, cache_location=cache)
+        ) as services:
             pythons = work.interpreters(services, (">=3.9",))
             disk = sum(sizes(services.store).values()) / 1e9
         floor = work.floor(self.peers, pythons, [script.name])

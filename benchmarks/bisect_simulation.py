@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import mean
 
+from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.tally import Standing
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.bisect.evidence import Tally
 from crashmatrix.workflows.bisect.search import BoundarySearch, Rules
 
 PASS, CRASH, OTHER = Outcome.PASS, Outcome.SEGFAULT, Outcome.FAIL
@@ -60,36 +61,36 @@ def history(rng: random.Random, shape: str, size: int, gaps: float) -> list[Outc
 
 
 def finished_search(
-    size: int, series: list[range], rules: Rules, run: Callable[[int, Tally], Outcome | None]
+    size: int, series: list[range], rules: Rules, run: Callable[[int, Standing], Outcome | None]
 ) -> BoundarySearch:
-    """`run` gives the outcome of a version's next run."""
-    tallies = [Tally()] * size
-    while probes := (state := BoundarySearch(tallies, series, rules)).next_probes():
+    """`run` gives the outcome of a version's next run. Any failure is sought."""
+    versions = [Standing()] * size
+    while probes := (state := BoundarySearch(versions, series, rules)).next_probes():
         for probe in probes:
-            tally, failures = tallies[probe.index], 0
-            for _ in range(probe.runs):
-                outcome = run(probe.index, tally)
-                tally = tally.adding(outcome) if outcome else Tally(untested=True)
-                failures += outcome is not PASS
-                if failures == probe.failures or tally.untested:
-                    break
-            tallies[probe.index] = tally
+            while not probe.is_met(version := versions[probe.index]):
+                counts, outcome = dict(version.counts), run(probe.index, version)
+                if outcome:
+                    kind = (Evidence.CLEAN if outcome is PASS else Evidence.BUG, outcome)
+                    counts[kind] = counts.get(kind, 0) + 1
+                versions[probe.index] = Standing(
+                    counts, blocked=outcome in (None, Outcome.BUILD_ERROR)
+                )
     return state
 
 
 def search(rng: random.Random, versions: list[Outcome | None], rate: float) -> Trial:
-    def run(index: int, tally: Tally) -> Outcome | None:
+    def run(index: int, version: Standing) -> Outcome | None:
         return PASS if versions[index] is CRASH and rng.random() >= rate else versions[index]
 
     state = finished_search(len(versions), [range(len(versions))], Rules(), run)
-    tallies, changes = state.tallies, state.all_changes()
+    changes = state.all_changes()
     testable = [n for n, kind in enumerate(versions) if kind]
     return Trial(
         size=len(versions),
         truth=[(a, b) for a, b in pairwise(testable) if versions[a] is not versions[b]],
         found={pair: 1 - state.risk(*pair) for pair in changes if state.is_decided(*pair)},
-        versions=sum(bool(tally.runs) or tally.untested for tally in tallies),
-        runs=sum(tally.runs for tally in tallies),
+        versions=sum(bool(each.runs) or each.blocked for each in state.versions),
+        runs=sum(each.runs for each in state.versions),
     )
 
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.store.services import Services
 
@@ -43,7 +43,7 @@ def matrix(session):
 
 
 def interpreters(services: Services, specs: tuple[str, ...]) -> list[Interpreter]:
-    resolver = Resolver(services)
+    resolver = resolver_for(services)
     choices = [choice for spec in specs for choice in resolver.resolve(EnvRequest(python=spec))]
     return [interpreter_for(services, choice) for choice in choices]
 

@@ -1,3 +1,59 @@
-"""Run a native crash reproducer across CPython releases, builds, libcs and architectures."""
+"""Run a native crash reproducer across CPython releases, builds, libcs and architectures.
 
-__version__ = "0.1.0"
+Only what `__all__` names is public; docs/api.md describes it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "Bisection",
+    "Boundary",
+    "CellResult",
+    "Error",
+    "Outcome",
+    "Progress",
+    "Run",
+    "Triage",
+    "UsageError",
+    "Verdict",
+    "__version__",
+    "bisect",
+    "read",
+    "run",
+    "triage",
+]
+
+if TYPE_CHECKING:
+    from crashmatrix.model.about import VERSION as __version__
+    from crashmatrix.model.errors import Error, UsageError
+    from crashmatrix.model.progress import Progress
+    from crashmatrix.model.results import CellResult
+    from crashmatrix.model.vocabulary import Outcome, Verdict
+    from crashmatrix.reports.runs import Run
+    from crashmatrix.workflows.api import bisect, read, run, triage
+    from crashmatrix.workflows.bisect.answer import Bisection, Boundary
+    from crashmatrix.workflows.triage.findings import Triage
+else:
+    # Every pytest on the machine imports this package, for the plugin. So the rest waits.
+    _MODULES = {
+        "model.errors": ("Error", "UsageError"),
+        "model.progress": ("Progress",),
+        "model.results": ("CellResult",),
+        "model.vocabulary": ("Outcome", "Verdict"),
+        "reports.runs": ("Run",),
+        "workflows.api": ("bisect", "read", "run", "triage"),
+        "workflows.bisect.answer": ("Bisection", "Boundary"),
+        "workflows.triage.findings": ("Triage",),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("crashmatrix.model.about").VERSION
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"crashmatrix.{module}"), name)
+        raise AttributeError(f"module 'crashmatrix' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,7 +1,7 @@
 """The command line. Each command is a module with a `command`, imported when it is used."""
 
-import gc
 import io
+import logging
 import os
 import signal
 import sys
@@ -11,8 +11,10 @@ from typing import NoReturn
 
 import click
 
-from crashmatrix import __version__
+from crashmatrix.model.about import VERSION
 from crashmatrix.model.errors import Error, Stopped
+from crashmatrix.model.privacy import without_credentials
+from crashmatrix.model.text import printable
 
 _COMMANDS = {
     "run": "run",
@@ -31,6 +33,29 @@ _COMMANDS = {
 }
 
 
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Not a stream handler: the live display replaces `sys.stderr` while it is shown.
+        print(printable(f"+ {record.getMessage()}"), file=sys.stderr)
+
+
+def _show_log(context: click.Context, parameter: click.Parameter, verbose: bool) -> None:
+    logger = logging.getLogger("crashmatrix")
+    if verbose and not logger.handlers:
+        logger.addHandler(_LogLines())
+        logger.setLevel(logging.DEBUG)
+
+
+_verbose_option = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_show_log,
+    help="Show the commands that are run, and why each provider was chosen.",
+)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -39,11 +64,15 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = import_module(f"{__name__}.{_COMMANDS[cmd_name]}").command
+        for each in (command, *getattr(command, "commands", {}).values()):
+            if not any("-v" in parameter.opts for parameter in each.params):
+                _verbose_option(each)
         return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="crashmatrix")
+@_verbose_option
+@click.version_option(VERSION, prog_name="crashmatrix")
 def cli() -> None:
     """Run a native crash reproducer across CPython releases, builds, libcs and architectures."""
 
@@ -54,8 +83,7 @@ def _stop(number: int, frame: object) -> NoReturn:
 
 def main() -> NoReturn:
     """A command returns its exit status; every expected failure is caught here, once."""
-    # Start-up makes many objects and no garbage; collecting would take a tenth of its time.
-    gc.set_threshold(100_000)
+    _open_closed_streams()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     for stream in (sys.stdout, sys.stderr):
@@ -69,6 +97,13 @@ def main() -> NoReturn:
     os._exit(status)
 
 
+def _open_closed_streams() -> None:
+    """Or the first file to be opened would take the place of one, and get what is printed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
 def _invoke() -> int:
     try:
         return int(cli.main(prog_name="crashmatrix", standalone_mode=False) or 0)
@@ -79,7 +114,7 @@ def _invoke() -> int:
         click.echo("crashmatrix: stopped", err=True)
         return 128 + int(getattr(stop, "number", signal.SIGINT))
     except (Error, OSError) as error:
-        click.echo(f"crashmatrix: {error}", err=True)
+        click.echo(f"crashmatrix: {without_credentials(str(error))}", err=True)
         return int(getattr(error, "exit_status", 3))
     except SystemExit as stop:
         # click's way out of a closed pipe. Status 1 would read as a verdict.

@@ -2,6 +2,8 @@ import click
 
 from crashmatrix.cli import options
 from crashmatrix.cli.output import print_json
+from crashmatrix.config.settings import Settings
+from crashmatrix.runtimes.local import open_services
 from crashmatrix.store import upkeep
 
 
@@ -19,9 +21,9 @@ def size(as_json: bool) -> None:
     """Show where the cache is and what it holds."""
     from rich.filesize import decimal
 
-    with options.services_for({}) as services:
+    with open_services(Settings.from_environment()) as services:
         sizes = upkeep.sizes(services.store)
-    folder, total = services.settings.cache_dir, sum(sizes.values())
+    folder, total = services.settings.cache_location, sum(sizes.values())
     if as_json:
         print_json({"path": str(folder), "bytes": total, "kinds": sizes})
         return
@@ -40,7 +42,7 @@ def size(as_json: bool) -> None:
 )
 def prune(days: float) -> None:
     """Remove what has not been used lately, and what killed runs left half made."""
-    with options.services_for({}) as services:
+    with open_services(Settings.from_environment()) as services:
         pruned = upkeep.prune(services.store, days)
     _tell(pruned)
 
@@ -48,7 +50,7 @@ def prune(days: float) -> None:
 @command.command()
 def clear() -> None:
     """Remove everything. Container images stay with the engine."""
-    with options.services_for({}) as services:
+    with open_services(Settings.from_environment()) as services:
         pruned = upkeep.clear(services.store)
     _tell(pruned)
 

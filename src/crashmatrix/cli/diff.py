@@ -4,10 +4,10 @@ from pathlib import Path
 import click
 
 from crashmatrix.cli import options
-from crashmatrix.cli.output import output_option, refuse_overwriting, show, write
+from crashmatrix.cli.output import output_option, show, write
 from crashmatrix.reports.diff import text
-from crashmatrix.reports.diff.compare import compare
-from crashmatrix.reports.merge import files_in, read_merged
+from crashmatrix.reports.diff.compare import comparable, compare
+from crashmatrix.reports.merge import files_in, read_merged, refuse_overwriting
 from crashmatrix.reports.screen import print_lines
 
 
@@ -33,7 +33,8 @@ def command(old: Path, new: Path, form: str, as_json: bool, output: Path | None)
         raise click.UsageError(f"give either --json or --format {form}")
     old_files, new_files = files_in([old]), files_in([new])
     refuse_overwriting(output, [*old_files, *new_files])
-    diff = compare(read_merged(old_files), read_merged(new_files))
+    keep = comparable()
+    diff = compare(read_merged(old_files, keep), read_merged(new_files, keep))
     if as_json:
         write(output, text.document(diff))
     elif form == "markdown":

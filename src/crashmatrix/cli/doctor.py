@@ -1,24 +1,27 @@
 import sys
-from typing import Any
 
 import click
 from rich.table import Table
 from rich.text import Text
 
 from crashmatrix.cli import options
+from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.output import print_json
+from crashmatrix.config.settings import Settings
 from crashmatrix.reports.screen import new_console
+from crashmatrix.runtimes.local import open_services
 from crashmatrix.workflows.doctor import examine
 
 
 @click.command("doctor")
 @options.json_option
 @options.network_options
-def command(**flags: Any) -> int:
+def command(as_json: bool, offline: bool, refresh: bool) -> int:
     """Say what this machine can provide, and how to get the rest."""
-    with options.services_for(flags) as services:
+    settings = Settings.from_environment(offline=offline, refresh=refresh)
+    with showing_progress() as progress, open_services(settings, progress) as services:
         findings = list(examine(services))
-    if flags["as_json"]:
+    if as_json:
         print_json({"findings": findings})
         return 0
     table = Table.grid(padding=(0, 2))

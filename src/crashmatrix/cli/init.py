@@ -5,7 +5,7 @@ import click
 
 from crashmatrix.config import scaffold
 from crashmatrix.config.matrix import MATRIX_FILE
-from crashmatrix.engine.plan import DEFAULT_REPROS
+from crashmatrix.config.selection import DEFAULT_REPROS
 from crashmatrix.model.errors import UsageError
 
 _EXAMPLE = DEFAULT_REPROS / "example"

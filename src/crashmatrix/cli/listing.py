@@ -1,21 +1,20 @@
 from pathlib import Path
-from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from crashmatrix.cli import options
+from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.output import print_json
-from crashmatrix.cli.run import planning_options
-from crashmatrix.engine.pins import pin, write_pins
-from crashmatrix.engine.plan import plan
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.shards import Shard
+from crashmatrix.model.privacy import shareable
 from crashmatrix.model.text import printable
 from crashmatrix.reports.runs import SCHEMA
+from crashmatrix.workflows.run import RunRequest, list_cells
 
 
 @click.command("list")
-@planning_options
+@options.planning_options
 @click.option(
     "--write-pins",
     type=click.Path(path_type=Path),
@@ -24,18 +23,13 @@ from crashmatrix.reports.runs import SCHEMA
 )
 @options.json_option
 @options.network_options
-def command(**flags: Any) -> int:
+def command(as_json: bool, write_pins: Path | None, **given: object) -> int:
     """List the cells that `run` would run, without running them."""
-    shard = Shard.parse(flags["shard"]) if flags["shard"] else None
-    selection, cell_options = options.selection_from(flags), options.options_from(flags)
-    with options.services_for(flags) as services:
-        if flags["write_pins"]:
-            cells, pins = pin(services, selection, cell_options)
-            write_pins(flags["write_pins"], pins)
-        else:
-            cells = plan(services, selection, cell_options)
-    cells = shard.take(cells) if shard else cells
-    if flags["as_json"]:
+    request = RunRequest.of(given)
+    with showing_progress() as progress:
+        cells = list_cells(request, progress, write_pins)
+    selection = request.selection
+    if as_json:
         print_json({"schema": SCHEMA, "cells": list(map(_described, cells))})
         return 0
     width = max((len(cell.id) for cell in cells), default=0)
@@ -61,7 +55,9 @@ def _described(cell: Cell) -> dict[str, object]:
         "title": cell.repro.title,
         "case": cell.case.name,
         "control": cell.case.control,
-        "request": choice.request,
+        "request": replace(
+            choice.request, configure=tuple(map(shareable, choice.request.configure))
+        ),
         "requested_packages": cell.requested_packages,
         "provider": choice.provider or None,
         "release": choice.release or None,

@@ -7,7 +7,7 @@ import click
 
 from crashmatrix.config import scaffold
 from crashmatrix.config.files import is_generated
-from crashmatrix.engine.plan import DEFAULT_REPROS
+from crashmatrix.config.selection import DEFAULT_REPROS
 from crashmatrix.model.errors import UsageError
 
 _NAME = re.compile(r"\w[\w.+-]{0,59}")

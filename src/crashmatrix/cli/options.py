@@ -1,32 +1,16 @@
-"""Options that several commands take, each declared once."""
+"""Options that several commands take, each declared once, under its name in the Python API."""
 
-import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from crashmatrix.cli.display import showing_progress
-from crashmatrix.config.matrix import MatrixEntry
-from crashmatrix.config.repro_file import MAX_REPEAT
-from crashmatrix.config.settings import Settings
-from crashmatrix.config.tables import located
-from crashmatrix.engine.plan import Selection
-from crashmatrix.model import requirements
-from crashmatrix.model.cells import CellOptions
-from crashmatrix.model.errors import UsageError
-from crashmatrix.model.machine import usable_cores
 from crashmatrix.model.vocabulary import Arch, Build, Libc, canonical_word
-from crashmatrix.runtimes.local import open_services
-from crashmatrix.store.services import Services
 
 F = TypeVar("F", bound=Callable[..., Any])
-# A command's parsed options, by name.
-Flags = dict[str, Any]
 
 
 class Word(click.Choice[StrEnum]):
@@ -62,37 +46,31 @@ axis_options = combined(
     click.option("--provider", metavar="NAME", help="Take interpreters from this provider alone."),
     _many("--configure", "configure", "Build from source with this flag.", metavar="FLAG"),
 )
-case_option = _many(
-    "--case", "cases", "Only this case; its controls still gate it.", metavar="NAME"
-)
+case_option = _many("--case", "case", "Only this case; its controls still gate it.", metavar="NAME")
 matrix_option = click.option(
     "--matrix", type=click.Path(path_type=Path), help="Read this instead of ./matrix.toml."
 )
-selection_options = combined(
-    click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[PATH]..."),
+narrowing_options = combined(
     matrix_option,
-    _many("--set", "sets", "A set of matrix.toml; by default, `default`.", metavar="NAME"),
-    click.option("-k", "keyword", metavar="TEXT", help="Only cells whose id holds this text."),
+    _many("--set", "set", "A set of matrix.toml; by default, `default`.", metavar="NAME"),
+    click.option("-k", "k", metavar="TEXT", help="Only cells whose id holds this text."),
     case_option,
     axis_options,
 )
 cell_options = combined(
-    _many("--with", "requirements", "Install this package or project too.", metavar="REQUIREMENT"),
+    _many("--with", "with_", "Install this package or project too.", metavar="REQUIREMENT"),
     _many("--env", "env", "Set a variable for the repro.", metavar="NAME=VALUE"),
-    _many("--python-arg", "python_args", "Put this before the repro's arguments.", metavar="ARG"),
-    click.option(
-        "--repeat", type=click.IntRange(1, MAX_REPEAT), metavar="N", help="Run each cell N times."
-    ),
+    _many("--python-arg", "python_arg", "Put this before the repro's arguments.", metavar="ARG"),
+    click.option("--repeat", type=int, metavar="N", help="Run each cell N times."),
     click.option(
         "--timeout",
-        type=click.FloatRange(0, 1e7, min_open=True),
+        type=float,
         metavar="SECONDS",
         help="Limit for one run; ten times this under emulation.",
     ),
     click.option(
         "--padding",
-        type=click.IntRange(0, 200),
-        default=0,
+        type=int,
         metavar="N",
         help="Lengthen the scratch path, which moves the heap's layout.",
     ),
@@ -105,8 +83,7 @@ network_options = combined(
 jobs_option = click.option(
     "-j",
     "--jobs",
-    type=click.IntRange(1, 256),
-    default=usable_cores,
+    type=int,
     metavar="N",
     help="Cells at once; by default, one for each core.",
 )
@@ -127,45 +104,22 @@ strict_option = click.option(
 )
 
 
-def entry_from(flags: Flags) -> MatrixEntry:
-    names = ("python", "build", "libc", "arch", "image", "container", "provider", "configure")
-    return MatrixEntry(**{name: flags[name] for name in names})
-
-
-def selection_from(flags: Flags) -> Selection:
-    given = {name: flags[name] for name in Selection.__struct_fields__ if name in flags}
-    return Selection(**given, entry=entry_from(flags))
-
-
-def options_from(flags: Flags) -> CellOptions:
-    variables = {}
-    for setting in flags["env"]:
-        name, equals, value = setting.partition("=")
-        if not (name and equals):
-            raise UsageError(f"--env: {setting!r} is not NAME=VALUE")
-        variables[name] = value
-    if math.isnan(flags["timeout"] or 0):
-        raise UsageError("--timeout: give a number of seconds")
-    with located("--with"):
-        wanted = [requirements.checked(each, Path()) for each in flags["requirements"]]
-    return CellOptions(
-        requirements=tuple(dict.fromkeys(wanted)),
-        env=tuple(variables.items()),
-        python_args=flags["python_args"],
-        repeat=flags["repeat"],
-        timeout=flags["timeout"],
-        padding=flags["padding"],
-        backtrace=not flags["no_backtrace"],
-    )
-
-
-@contextmanager
-def services_for(flags: Flags) -> Iterator[Services]:
-    """Services that show their progress on standard error."""
-    settings = Settings.from_environment(
-        offline=flags.get("offline", False),
-        refresh=flags.get("refresh", False),
-        lists_not_before=flags.get("planned", 0.0),
-    )
-    with showing_progress() as progress, open_services(settings, progress) as services:
-        yield services
+# What decides the cells of a run, for `run` and `list`.
+planning_options = combined(
+    click.argument("path", nargs=-1, type=click.Path(path_type=Path), metavar="[PATH]..."),
+    narrowing_options,
+    cell_options,
+    click.option("--shard", metavar="I/N", help="Only the I-th of N parts, counted from 1."),
+    click.option(
+        "--for-arch",
+        type=Word(Arch),
+        help="Only this architecture's environments; those that name none count as its own.",
+    ),
+)
+# For commands that pick one cell of one repro.
+one_repro_options = combined(
+    click.argument("path", type=click.Path(path_type=Path)),
+    narrowing_options,
+    cell_options,
+    network_options,
+)

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
 
@@ -20,11 +20,6 @@ output_option = click.option(
     metavar="FILE",
     help="Write this file instead of standard output.",
 )
-
-
-def refuse_overwriting(output: Path | None, runs: Sequence[Path]) -> None:
-    if output and output.exists() and any(run.exists() and run.samefile(output) for run in runs):
-        raise UsageError(f"--output would overwrite the run {output}; choose another file")
 
 
 def write(output: Path | None, content: bytes) -> None:

@@ -3,13 +3,14 @@ from pathlib import Path
 
 import click
 
-from crashmatrix.cli.output import output_option, refuse_overwriting, show, write
+from crashmatrix.cli.output import output_option, show, write
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.text import printable
 from crashmatrix.reports import merge
 from crashmatrix.reports.html import html
 from crashmatrix.reports.junit import junit
 from crashmatrix.reports.markdown import markdown
+from crashmatrix.reports.merge import refuse_overwriting
 from crashmatrix.reports.summary import counts_line, exit_status, incomplete_line
 from crashmatrix.reports.terminal import print_report
 
@@ -41,7 +42,7 @@ def command(runs: tuple[Path, ...], form: str, output: Path | None, strict: bool
     if not runs:
         runs = (merge.newest_in(Path("results")),)
         click.echo(printable(f"results: {shareable_path(runs[0])}"), err=True)
-    files = merge.files_in(runs, output=output if form == "jsonl" else None)
+    files = merge.files_in(runs)
     refuse_overwriting(output, files)
     run = merge.read_merged(files)
     if form == "table":

@@ -1,15 +1,11 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
 from crashmatrix.cli import options
-from crashmatrix.cli.output import refuse_overwriting, write
-from crashmatrix.reports.merge import results_file
-from crashmatrix.reports.summary import counts_line, exit_status
-from crashmatrix.workflows.watch.gather import gather, read_known, write_known
-from crashmatrix.workflows.watch.github import Tracker
-from crashmatrix.workflows.watch.message import headline, message
-from crashmatrix.workflows.watch.news import news_of
+from crashmatrix.cli.output import write
+from crashmatrix.workflows.watch.workflow import WatchRequest, watch
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
 
@@ -29,38 +25,15 @@ _FILE = click.Path(path_type=Path, dir_okay=False)
 @click.option("--issue", is_flag=True, help="Tell the news in one GitHub issue too.")
 @click.option("--quiet", is_flag=True, help="Leave out the counts on standard error, for cron.")
 @options.strict_option
-def command(
-    runs: tuple[Path, ...],
-    state: Path,
-    baseline: Path,
-    pins: tuple[Path, ...],
-    merged: Path | None,
-    issue: bool,
-    quiet: bool,
-    strict: bool,
-) -> int:
+def command(quiet: bool, **given: Any) -> int:
     """Print what is new in a scheduled run, as Markdown, or nothing if nothing is.
 
     A RUN is a results file or a folder of shards. Exit with 1 on a change, and with 3 whenever
     the run is incomplete, a cell is in error or nothing ran.
     """
-    refuse_overwriting(merged, [*runs, *pins, state, baseline])
-    tracker = Tracker() if issue else None
-    run = gather(runs, pins)
-    if merged:
-        write(merged, results_file(run))
-    known, compared_with = read_known(state, baseline)
-    news = news_of(run, known)
-    if not quiet:
-        click.echo(f"{counts_line(run.cells)}\n{headline(news)}", err=True)
-    if news.worth_telling:
-        markdown = message(news, compared_with)
-        write(None, markdown.encode())
-        if tracker:
-            number = tracker.tell(f"crashmatrix: {headline(news)}", markdown)
-            click.echo(f"told in issue {number}", err=True)
-    # Only now: news that could not be told is still news the next time.
-    write_known(state, news.known)
-    if not run.complete or exit_status(run.cells, strict=strict) == 3:
-        return 3
-    return int(bool(news.changes))
+
+    def note(text: str) -> None:
+        if not quiet:
+            click.echo(text, err=True)
+
+    return watch(WatchRequest(**given), lambda news: write(None, news.encode()), note)

@@ -13,7 +13,7 @@ from crashmatrix.config.settings import check_providers
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.machine import host_arch, host_libc
-from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.privacy import expanded, shareable_path
 from crashmatrix.model.repro import Table
 from crashmatrix.model.versions import is_path, is_source_tree, parse_python, split_revision
 from crashmatrix.model.vocabulary import Arch, Build, Libc
@@ -124,7 +124,7 @@ def _settled(request: EnvRequest, base: Path) -> EnvRequest:
     if request.image:
         return request
     if request.python and is_path(request.python):
-        typed = str(base / os.path.expanduser(request.python))
+        typed = str(base / expanded(request.python))
         path, revision = split_revision(typed)
         if not (is_source_tree(typed) and path.exists()):
             if path.is_dir() and (path / "bin/python3").exists():
@@ -135,7 +135,9 @@ def _settled(request: EnvRequest, base: Path) -> EnvRequest:
                     "release tarball; check the path"
                 )
         shared = shareable_path(path)
-        python = (shared if is_path(shared) else f"./{shared}") + (f"@{revision}" * bool(revision))
+        python = (shared if is_path(shared) else f"./{shared}") + (
+            f"@{revision}" if revision else ""
+        )
         request = replace(request, python=python)
         if not is_source_tree(python):
             return request

@@ -67,7 +67,7 @@ def make_repro(name: str, path: Path, table: ReproTable, files: Files, script: s
     cases = table.cases or {DEFAULT_CASE: CaseTable(expect=table.expect)}
 
     with located("dependencies"):
-        base = path if path.is_dir() else path.parent
+        base = path if path.is_dir() else (path.resolve() if path.is_symlink() else path).parent
         dependencies = [requirements.checked(each, base) for each in table.dependencies]
     _check_conda(table.conda)
     versions = {requirements.name_of(k): _versions(k, each) for k, each in table.versions.items()}

@@ -9,9 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from crashmatrix.config import tables
-from crashmatrix.config.files import Files, is_generated, read_files, walk
+from crashmatrix.config.files import MAX_FILES, Files, is_generated, read_files, walk
 from crashmatrix.config.repro_file import ReproTable, make_repro
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import expanded
 from crashmatrix.model.repro import Repro
 
 REPRO_FILE = "repro.toml"
@@ -22,6 +23,7 @@ _FINDS_FILES = (
     *("listdir", "scandir", "iterdir", "walk", "glob", "rglob"),
 )
 
+_PROSE = re.compile(r"(?s)(\"\"\"|''').*?\1|(?-s:#.*|\"[^\"\n]*\"|'[^'\n]*')")
 _FolderListings = dict[Path, list[str]]
 
 
@@ -30,7 +32,7 @@ def load_repros(paths: Sequence[Path]) -> list[Repro]:
     found: dict[str, Repro] = {}
     listings: _FolderListings = {}
     for path in paths:
-        path = path.expanduser()
+        path = expanded(path)
         named = is_repro(path)
         for each in [path] if named else repros_in(path):
             repro = load_repro(each, listings)
@@ -65,7 +67,7 @@ def repros_in(folder: Path) -> list[Path]:
 
 def load_repro(path: Path, listings: _FolderListings | None = None) -> Repro:
     """`listings` lets the scripts of one folder share a single listing of it."""
-    path = path.expanduser()
+    path = expanded(path)
     if path.name == REPRO_FILE and path.is_file():
         path = path.parent
     if not is_repro(path):
@@ -93,18 +95,22 @@ def _load_folder(folder: Path) -> Repro:
 
 
 def _load_script(path: Path, listings: _FolderListings) -> Repro:
-    folder = path.parent
+    # As for `python`, a link's neighbours are those of the file that it leads to.
+    real = path.resolve() if path.is_symlink() else path
+    folder = real.parent
     if folder not in listings:
         listings[folder] = sorted(os.listdir(folder))
-    files = read_files(folder, [path])
-    table = tables.convert(script_keys(files.contents[path.name]), ReproTable)
+    files = read_files(folder, [real])
+    table = tables.convert(script_keys(files.contents[real.name]), ReproTable)
     if table.native:
         sources = [folder / name for native in table.native for name in native.sources]
         inside = [each for each in sources if each.resolve().is_relative_to(folder.resolve())]
         headers = [folder / name for name in listings[folder] if name.endswith(_INCLUDED)]
-        files = read_files(folder, [path, *inside, *headers])
+        files = read_files(folder, [real, *inside, *headers])
     files = _with_siblings(folder, files, listings[folder])
-    script = f"./{path.name}" if path.name.startswith("-") else path.name
+    name = real.name if path.name in files.contents else path.name
+    files = replace(files, contents=files.contents | {name: files.contents[real.name]})
+    script = f"./{name}" if name.startswith("-") else name
     return make_repro(path.stem, Path(os.path.abspath(path)), table, files, script)
 
 
@@ -114,7 +120,9 @@ def _with_siblings(folder: Path, files: Files, names: list[str]) -> Files:
     while True:
         text = b"\n".join(files.contents.values()).decode(errors="replace")
         words = set(re.findall(r"\w+", text))
-        everything = not words.isdisjoint(_FINDS_FILES)
+        # Where taking all would pass the limit, a word in a comment or a string is no reason.
+        code = set(re.findall(r"\w+", _PROSE.sub("", text))) if len(names) > MAX_FILES else words
+        everything = not code.isdisjoint(_FINDS_FILES)
         wanted = [
             name
             for name in names

@@ -1,18 +1,24 @@
 """What the environment variables and the network options say."""
 
+import hashlib
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import platformdirs
 
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import expanded, home_folder
 from crashmatrix.model.text import suggestion
 from crashmatrix.model.vocabulary import PROVIDER_NAMES
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    # The path by which the cache is used, and the folder that it is.
     cache_dir: Path
+    cache_location: Path
     providers: tuple[str, ...] = ()
     conda_channel: str = "conda-forge"
     network_timeout: int = 30
@@ -29,8 +35,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         if offline and refresh:
             raise UsageError("--refresh needs the network, so it cannot go with --offline")
         names = os.environ.get("CRASHMATRIX_PROVIDERS", "").lower().split(",")
+        location = _cache_location()
         return cls(
-            cache_dir=_cache_dir(),
+            cache_dir=_listable(location),
+            cache_location=location,
             providers=tuple(name.strip() for name in names if name.strip()),
             conda_channel=os.environ.get("CRASHMATRIX_CONDA_CHANNEL") or "conda-forge",
             network_timeout=_positive("CRASHMATRIX_NETWORK_TIMEOUT", 30),
@@ -41,12 +49,28 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-def _cache_dir() -> Path:
+def _cache_location() -> Path:
     if moved := os.environ.get("CRASHMATRIX_CACHE_DIR"):
-        return Path(moved).expanduser().resolve()
-    import platformdirs
-
+        return expanded(moved).resolve()
+    if not (home_folder() or os.environ.get("XDG_CACHE_HOME")):
+        raise UsageError("this user has no home folder for the cache; set CRASHMATRIX_CACHE_DIR")
     return platformdirs.user_cache_path("crashmatrix").resolve()
+
+
+def _listable(folder: Path) -> Path:
+    """Search paths, linker flags and mounts are split at these signs, so a link stands in."""
+    if not set(":,;") & set(str(folder)):
+        return folder
+    name = hashlib.sha256(os.fsencode(f"{os.getuid()} {folder}")).hexdigest()[:16]
+    for parent in ("/var/tmp", "/tmp"):
+        link = Path(parent, f"crashmatrix-cache-{name}")
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                link.symlink_to(folder)
+            if link.lstat().st_uid == os.getuid() and link.readlink() == folder:
+                return link
+    raise UsageError(f"cannot use {folder}; set CRASHMATRIX_CACHE_DIR to a path without : , or ;")
 
 
 def _positive(variable: str, default: int) -> int:

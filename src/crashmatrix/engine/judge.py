@@ -1,18 +1,21 @@
-"""How an outcome compares with what the repro expects. All of this is pure."""
+"""From a cell's tally to its result, with a verdict on every run. All of this is pure."""
 
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
-from crashmatrix.engine.classify.signature import function_name
+from crashmatrix.engine.evidence import Evidence, Sought, evidence, has_frame, says
+from crashmatrix.engine.tally import Tally, rank_of
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import counted
 from crashmatrix.model.versions import parse_specifier, python_matches
 from crashmatrix.model.vocabulary import Outcome, Verdict
 
 _PASS = Expectation(outcome=(Outcome.PASS,))
+_NOT_UTF8 = ("\ufffd", "Non-UTF-8 code", "'utf-8' codec can't decode")
 
 
 def expectation_for(
@@ -22,40 +25,78 @@ def expectation_for(
     return next((each for each in expectations if _selects(each, environment, packages)), _PASS)
 
 
-def judge(result: CellResult, expectations: Sequence[Expectation]) -> CellResult:
-    if result.outcome.skipped or result.environment is None:
-        return replace(result, verdict=Verdict.SKIPPED)
-    expected = expectation_for(expectations, result.environment, result.packages)
-    verdict, notes = _compare(result, expected)
+def judge(
+    tally: Tally, expectations: Sequence[Expectation], sought: Sought | None = None
+) -> CellResult:
+    """One result for all the runs, which shows the failure that most needs to be seen.
+
+    That is an unexpected one, a crash before an exception; or what ranks highest given `sought`.
+    """
+    counts, obstacle = tally.counts, tally.obstacle
+    if obstacle and counts.keys() <= {Outcome.PASS}:
+        before = [f"it passed {counted(counts.total(), 'run')} before that"] if counts else []
+        return replace(obstacle, notes=(*obstacle.notes, *before))
+    first = tally.groups[0].first
+    expected = _PASS
+    if first.environment:
+        expected = expectation_for(expectations, first.environment, first.packages)
+    judged = [_judged(group.first, expected) for group in tally.groups]
+    failures = [each for each in judged if each.outcome is not Outcome.PASS]
+    wrong = [each for each in failures if each.verdict.unexpected]
+
+    def urgency(run: CellResult) -> tuple[object, ...]:
+        kind = evidence(run, sought) if sought else Evidence.OTHER
+        rank = rank_of(kind, run.outcome) if sought or wrong else None
+        return kind is not Evidence.NONE, rank, counts[run.outcome], bool(run.frames)
+
+    shown = max(judged if sought else wrong or failures or judged, key=urgency)
+    notes = [f"also seen as {each.signature}" for each in failures if _differs(each, shown)]
+    caveats = [caveat for each in failures or judged for caveat in each.caveats]
+    if obstacle:
+        caveats.append(f"a further run ended in {obstacle.outcome}: {obstacle.message}")
     return replace(
-        result,
-        verdict=verdict,
+        shown,
+        counts=dict(counts),
+        verdict=(wrong or failures or judged)[0].verdict,
         expected=expected.outcome,
         expected_flaky=expected.flaky,
-        notes=(*result.notes, *notes),
-    )
+        gil_enabled=any(each.gil_enabled for each in judged),
+        notes=(*shown.notes, *dict.fromkeys(notes)),
+    ).with_caveats(*caveats)
 
 
-def _compare(result: CellResult, expected: Expectation) -> tuple[Verdict, list[str]]:
-    if result.outcome is Outcome.PASS:
+def _differs(run: CellResult, shown: CellResult) -> bool:
+    unplaced = run.outcome is shown.outcome and shown.frames and not run.frames
+    return run.signature != shown.signature and not unplaced
+
+
+def _judged(run: CellResult, expected: Expectation) -> CellResult:
+    def given(verdict: Verdict, *notes: str) -> CellResult:
+        return replace(run, verdict=verdict, notes=(*run.notes, *notes))
+
+    kind = evidence(run, Sought(symptoms=(expected,)))
+    if run.outcome is Outcome.PASS:
         if Outcome.PASS in expected.outcome:
-            return Verdict.EXPECTED, []
+            return given(Verdict.EXPECTED)
         if expected.flaky:
-            return Verdict.EXPECTED, ["the failure is flaky, so this pass does not show a fix"]
-        return Verdict.FIXED, []
-    if result.outcome not in expected.outcome:
-        return Verdict.BROKEN if expected.outcome == _PASS.outcome else Verdict.CHANGED, []
-    if expected.message and not any(expected.message in t for t in (result.message, result.stderr)):
-        return Verdict.CHANGED, [f"the expected message is missing: {expected.message}"]
-    if expected.frame and (result.outcome.crashed or result.outcome is Outcome.TIMEOUT):
-        frames = [*result.frames, *(frame for each in result.threads for frame in each.frames)]
-        names = {name for frame in frames for name in (frame.function, function_name(frame))}
-        if not any(names):
-            return Verdict.EXPECTED, [f"frame {expected.frame} is unchecked: no frames collected"]
-        # A C++ function may be named without its namespace or class.
-        if not any(f"::{name}".endswith(f"::{expected.frame}") for name in names):
-            return Verdict.CHANGED, [f"the expected frame is not on the stack: {expected.frame}"]
-    return Verdict.EXPECTED, []
+            return given(Verdict.EXPECTED, "the failure is flaky, so this pass does not show a fix")
+        return given(Verdict.FIXED)
+    if kind is Evidence.BUG:
+        unchecked = has_frame(run, expected.frame) is None
+        caveats = [f"frame {expected.frame} is unchecked: no frames collected"] if unchecked else []
+        return given(Verdict.EXPECTED).with_caveats(*caveats)
+    if run.outcome not in expected.outcome:
+        return given(Verdict.BROKEN if expected.outcome == _PASS.outcome else Verdict.CHANGED)
+    if not expected.message and kind is Evidence.NONE:
+        return given(Verdict.EXPECTED).with_caveats(
+            "it fails because it cannot be loaded; if that is the bug, say so with `message`"
+        )
+    if not expected.message or says(run, expected.message):
+        return given(Verdict.CHANGED, f"the expected frame is not on the stack: {expected.frame}")
+    notes = [f"the expected message is missing: {expected.message}"]
+    if not expected.message.isascii() and any(mark in run.stderr for mark in _NOT_UTF8):
+        notes.append("the script or its output is not UTF-8; save it in that encoding")
+    return given(Verdict.CHANGED, *notes)
 
 
 def _selects(entry: Expectation, found: Environment, packages: Mapping[str, str]) -> bool:

@@ -9,11 +9,13 @@ import msgspec
 from msgspec.structs import replace
 from packaging.version import Version
 
-from crashmatrix.engine.plan import Selection, plan
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.config.selection import Selection
+from crashmatrix.engine.plan import plan
+from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Cell, CellOptions, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import CellStopped, Unsupported, UsageError
+from crashmatrix.model.privacy import shareable_requirement
 from crashmatrix.model.requirements import is_local, name_of
 from crashmatrix.model.versions import SpecKind, is_path, parse_python
 from crashmatrix.model.vocabulary import Outcome
@@ -51,7 +53,7 @@ class Pins(msgspec.Struct, frozen=True, kw_only=True):
 
 def pin(services: Services, selection: Selection, options: CellOptions) -> tuple[list[Cell], Pins]:
     """Plan for other machines, which may have a container engine though this one has none."""
-    resolver = Resolver(services, selection.load_matrix().providers, check_runtimes=False)
+    resolver = resolver_for(services, selection.load_matrix().providers, check_runtimes=False)
     choices: dict[str, list[Choice]] = {}
 
     def resolve(request: EnvRequest) -> list[Choice]:
@@ -62,14 +64,14 @@ def pin(services: Services, selection: Selection, options: CellOptions) -> tuple
         return choices.setdefault(request.label, found)
 
     planned = time.time()
-    cells = plan(services, selection, options, resolve)
+    cells = plan(selection, options, resolve)
     ceilings = () if services.settings.offline else _ceilings(services, cells)
     ids = tuple(cell.id for cell in cells)
     return cells, Pins(planned=planned, choices=choices, ceilings=ceilings, cells=ids)
 
 
 def plan_from_pins(
-    services: Services, selection: Selection, options: CellOptions, pins: Pins, path: Path
+    selection: Selection, options: CellOptions, pins: Pins, path: Path
 ) -> list[Cell]:
 
     def resolve(request: EnvRequest) -> list[Choice]:
@@ -82,7 +84,7 @@ def plan_from_pins(
             for choice in pins.choices[request.label]
         ]
 
-    cells = plan(services, selection, options, resolve)
+    cells = plan(selection, options, resolve)
     if unplanned := {cell.id for cell in cells}.difference(pins.cells):
         raise UsageError(f"{path} does not have the cell {min(unplanned)}; {_SAME_OPTIONS}")
     return pins.limiting(cells)
@@ -106,19 +108,20 @@ def read_pins(path: Path) -> Pins:
         return msgspec.json.decode(path.read_text("utf-8-sig", errors="replace"), type=Pins)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not a file of `list --write-pins`: {error}") from error
 
 
 def _ceiling_key(cell: Cell) -> tuple[str, tuple[str, ...]]:
     release = cell.choice.version
-    return release.series if release else "", cell.packages()[0]
+    return release.series if release else "", tuple(map(shareable_requirement, cell.packages()[0]))
 
 
 def _ceilings(services: Services, cells: Iterable[Cell]) -> tuple[Ceiling, ...]:
     """Paths and images have no version until they run, and a project's needs none until built."""
     ceilings = []
-    for series, requirements in dict.fromkeys(map(_ceiling_key, cells)):
+    wanted = {_ceiling_key(cell): cell.packages()[0] for cell in cells}
+    for (series, shared), requirements in wanted.items():
         if not (series and requirements) or any(map(is_local, requirements)):
             continue
         what = f"the newest {', '.join(dict.fromkeys(map(name_of, requirements)))} for {series}"
@@ -127,7 +130,7 @@ def _ceilings(services: Services, cells: Iterable[Cell]) -> tuple[Ceiling, ...]:
         except CellStopped as stop:
             services.progress.note(f"each machine will choose {what} by itself: {stop}")
         else:
-            ceilings.append(Ceiling(series, requirements, newest))
+            ceilings.append(Ceiling(series, shared, newest))
     return tuple(ceilings)
 
 

@@ -1,24 +1,22 @@
-"""What a command line selects: repros, environments and cases."""
+"""From a selection to the cells of a run."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.config import tables
 from crashmatrix.config.matrix import (
-    MATRIX_FILE,
     Matrix,
     MatrixEntry,
     Selected,
-    load_matrix,
     requests_of,
 )
-from crashmatrix.config.repros import load_repros
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.config.request import Request
+from crashmatrix.config.selection import Selection
+from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Cell, CellOptions, Choice, cells_of, version_axes
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
@@ -28,49 +26,12 @@ from crashmatrix.model.vocabulary import Arch
 from crashmatrix.store.services import Services
 
 MAX_CELLS = 100_000
-DEFAULT_REPROS = Path("repros")
 
 Resolve = Callable[[EnvRequest], list[Choice]]
 
 
-class Selection(msgspec.Struct, frozen=True, kw_only=True):
-    paths: tuple[Path, ...] = ()
-    matrix: Path | None = None
-    sets: tuple[str, ...] = ()
-    keyword: str | None = None
-    cases: tuple[str, ...] = ()
-    # The command line's axis options, and its --container, --provider and --configure.
-    entry: MatrixEntry = MatrixEntry()
-    # Keeps only this architecture's environments; those that name none count as its own.
-    for_arch: Arch | None = None
-
-    @property
-    def matrix_file(self) -> Path:
-        return self.matrix or Path(MATRIX_FILE)
-
-    def load_matrix(self) -> Matrix:
-        if self.matrix is None and not self.matrix_file.exists():
-            return Matrix()
-        return load_matrix(self.matrix_file)
-
-    def load_repros(self) -> list[Repro]:
-        if not self.paths and not DEFAULT_REPROS.is_dir():
-            raise UsageError("there is no repros/ folder here; name a script or a repro folder")
-        repros = load_repros(self.paths or [DEFAULT_REPROS])
-        known = {case.name: None for repro in repros for case in repro.cases}
-        for name in self.cases:
-            if name not in known:
-                raise UsageError(f"--case: no case is named {name!r}; {suggestion(name, known)}")
-        return repros
-
-
-def plan(
-    services: Services, selection: Selection, options: CellOptions, resolve: Resolve | None = None
-) -> list[Cell]:
-    """Every selected cell, once, in the order of repros and then of environments.
-
-    `resolve` stands in for the providers where a run spans machines.
-    """
+def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[Cell]:
+    """Every selected cell, once, in the order of repros and then of environments."""
     repros, matrix = selection.load_repros(), selection.load_matrix()
     wanted = [
         (each.request, chosen)
@@ -79,7 +40,6 @@ def plan(
     ]
     _check_size(sum(_cell_count(repro, options) for _, chosen in wanted for repro in chosen))
 
-    resolve = resolve or Resolver(services, matrix.providers).resolve
     choices: dict[Repro, list[Choice]] = {repro: [] for repro in repros}
     for request, chosen in wanted:
         resolved = resolve(request)
@@ -95,6 +55,19 @@ def plan(
             if named and keyword in (identifier := cell.id).casefold():
                 cells.setdefault(identifier, cell)
     return list(cells.values())
+
+
+def plan_here(services: Services, request: Request) -> list[Cell]:
+    """With what this machine's providers have now. What a range has to do without is told."""
+    resolver = resolver_for(services, request.selection.load_matrix().providers)
+    cells = plan(request.selection, request.options, resolver.resolve)
+    for note in notes_of(cell.choice for cell in cells):
+        services.progress.note(note)
+    return cells
+
+
+def notes_of(choices: Iterable[Choice]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(choice.note for choice in choices if choice.note))
 
 
 def _environments(selection: Selection, matrix: Matrix, repros: list[Repro]) -> list[Selected]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from packaging.version import Version
 
 from crashmatrix.interpreters.providers import PROVIDERS
@@ -12,10 +13,10 @@ from crashmatrix.interpreters.providers.base import Installation, vouches_for
 from crashmatrix.interpreters.providers.conda_forge import CondaForge
 from crashmatrix.model.cells import Choice, target_of
 from crashmatrix.model.environment import Environment, EnvRequest
-from crashmatrix.model.errors import HarnessError, Outage, Unavailable, Unsupported
+from crashmatrix.model.errors import HarnessError, Outage, Unavailable, Unsupported, stop_for
 from crashmatrix.model.jobs import Job
 from crashmatrix.model.versions import OLDEST_SUPPORTED, SpecKind, is_path, parse_python
-from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome, canonical_word
+from crashmatrix.model.vocabulary import Arch, Build, Libc, canonical_word
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.runtimes.protocol import Language, Runtime, Toolchain
 from crashmatrix.runtimes.selection import needs_container, runtime_for
@@ -63,7 +64,7 @@ def interpreter_for(
     services: Services, choice: Choice, conda_packages: tuple[str, ...] = ()
 ) -> Interpreter:
     if choice.outcome is not None:
-        raise (Unavailable if choice.outcome is Outcome.UNAVAILABLE else Outage)(choice.problem)
+        raise stop_for(choice.outcome, choice.problem)
     return services.provisioned(
         ("interpreter", choice, conda_packages),
         lambda: _provision(services, choice, conda_packages),
@@ -93,6 +94,10 @@ def _provision(services: Services, choice: Choice, conda: tuple[str, ...]) -> In
     else:
         inputs = (installation.identity, runtime.identity, _PROBE)
         facts = msgspec.convert(services.store.get("facts", inputs, probe).info, Facts)
+    # The path that it is known by in containers, where the two differ.
+    location, cache_dir = services.settings.cache_location, services.settings.cache_dir
+    if (executable := Path(facts.base_executable)).is_relative_to(location):
+        facts = replace(facts, base_executable=str(cache_dir / executable.relative_to(location)))
     environment = _environment(facts, installation, runtime, request)
     _check(environment, choice)
     return Interpreter(

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Unsupported
@@ -19,7 +19,10 @@ from crashmatrix.model.requirements import name_of
 from crashmatrix.runtimes.compilers import machine_compiler
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.store.channels import uv
+from crashmatrix.store.channels.package_index import check_answers
 from crashmatrix.store.services import Services
+
+_WITHOUT_VERSIONS = re.compile(r"(?:no versions? of|only) ([\w.-]+)")
 
 
 class PackageSet(msgspec.Struct, frozen=True, kw_only=True):
@@ -107,6 +110,8 @@ class _Installer:
             except uv.WillNotBuild:
                 raise
             except Unsupported as conflict:
+                blamed = _WITHOUT_VERSIONS.findall(" ".join(conflict.log.split()))
+                check_answers(self._services, dict.fromkeys(map(name_of, blamed)))
                 return _Resolution(conflict=str(conflict))
             return _Resolution(tuple(line for line in listed.splitlines() if line.strip()))
 
@@ -200,7 +205,7 @@ class _Installer:
         python = sys.executable
         if facts.free_threaded != harness_interpreter(self._services).facts.free_threaded:
             request = EnvRequest(python=self._series)
-            (choice,) = Resolver(self._services).resolve(request)
+            (choice,) = resolver_for(self._services).resolve(request)
             python = interpreter_for(self._services, choice).installation.executable
         version = re.sub(r"(a|b|rc)\d+$", "", facts.version)
         return ["--python", python, "--python-version", version, "--python-platform", platform]

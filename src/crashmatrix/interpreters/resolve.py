@@ -1,43 +1,43 @@
 """From a request to the exact releases that it stands for, and who provides them."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 
+import msgspec
 from msgspec.structs import replace
 from packaging.version import Version
 
 from crashmatrix.config.settings import check_providers
-from crashmatrix.interpreters.providers import PROVIDERS
-from crashmatrix.interpreters.providers.base import vouches_for
+from crashmatrix.interpreters.catalogue import Catalogue
 from crashmatrix.model.cells import Choice, target_of
 from crashmatrix.model.environment import EnvRequest, Target
 from crashmatrix.model.errors import CellStopped, Outage, Unavailable, UsageError
 from crashmatrix.model.machine import host_arch
+from crashmatrix.model.text import from_to, listed
 from crashmatrix.model.versions import (
     OLDEST_DEFAULT_SERIES,
     PythonSpec,
+    Release,
     SpecKind,
     is_path,
     is_source_tree,
     parse_python,
+    with_predecessors,
 )
 from crashmatrix.model.vocabulary import PROVIDER_NAMES, Libc
-from crashmatrix.runtimes.selection import check_runtime
 from crashmatrix.store.services import Services
 
+_log = logging.getLogger(__name__)
 
-class Resolver:
-    def __init__(
-        self, services: Services, configured: Sequence[str] = (), *, check_runtimes: bool = True
-    ) -> None:
-        """`configured` is the order of providers from `matrix.toml`. A machine that only plans
-        for others need not have their runtimes."""
-        self._check_runtimes = check_runtimes
-        check_providers(services.settings.providers, "CRASHMATRIX_PROVIDERS")
-        self._services = services
-        self._restricted = services.settings.providers
-        order = services.settings.providers or configured or PROVIDER_NAMES
-        self.order = tuple(name for name in order if name not in ("path", "image"))
+
+class Resolver(msgspec.Struct, frozen=True):
+    catalogue: Catalogue
+    # The providers, in the order in which they are asked.
+    order: tuple[str, ...]
+    # If not empty, no other provider may even be named.
+    restricted: tuple[str, ...] = ()
 
     def resolve(self, request: EnvRequest) -> list[Choice]:
         """One choice, or one for each release of a range. Never none: a gap has to show."""
@@ -45,8 +45,7 @@ class Resolver:
             if request.python is None and not request.image:
                 each_series = (replace(request, python=series) for series in self.default_series())
                 return [choice for each in each_series for choice in self.resolve(each)]
-            if self._check_runtimes:
-                check_runtime(self._services, request)
+            self.catalogue.check_runtime(request)
             python = request.python or ""
             if request.image:
                 return [Choice(request=request, provider="image", release=python)]
@@ -69,53 +68,64 @@ class Resolver:
         target = Target(libc=Libc.GLIBC, arch=host_arch())
         for name in self.order:
             with suppress(Unavailable):
-                if releases := PROVIDERS[name].releases(self._services, target):
+                if releases := self.catalogue.releases(name, target):
                     return releases
         return []
 
     def _candidates(self, request: EnvRequest) -> tuple[str, ...]:
         if request.provider is None:
             return self.order
-        if self._restricted and request.provider not in self._restricted:
+        if self.restricted and request.provider not in self.restricted:
             raise Unavailable(f"the provider {request.provider} is not in CRASHMATRIX_PROVIDERS")
         return (request.provider,)
 
     def _by_version(self, request: EnvRequest, spec: PythonSpec) -> list[Choice]:
+        """The first provider that has the release; for a range, the first that has most of it."""
         target, names = target_of(request), self._candidates(request)
-        exact = spec.exact
-        listed: dict[str, list[Version]] = {}
+        lists: dict[str, list[Version]] = {}
         reasons: list[str] = []
         outage: Outage | None = None
-        for position, name in enumerate(names):
-            provider = PROVIDERS[name]
+        for name in names:
             try:
-                if exact and vouches_for(provider, self._services, target, exact):
-                    listed[name] = [exact]
-                else:
-                    listed[name] = provider.releases(self._services, target)
+                lists[name] = self.catalogue.releases(name, target, spec.exact)
             except Unavailable as refusal:
                 reasons.append(f"{name} {refusal}")
                 continue
             except Outage as error:
                 outage = outage or Outage(f"{name}: {error}")
+                reasons.append(f"{name} could not be asked")
                 # Passing over it must not change which version is tested.
                 if spec.kind is SpecKind.RELEASE:
                     continue
                 break
-            if found := spec.select(listed[name]):
-                substitutes = names[position + 1 :] if spec.kind is SpecKind.RELEASE else ()
-                return _choices(request, spec, name, found, substitutes)
-            reasons.append(f"{name} has {_nearest(listed[name], spec) or 'none'}")
-        for name, releases in listed.items():
-            if found := spec.select(releases, unreleased=True):
-                return _choices(request, spec, name, found, ())
-
-        known = [each for releases in listed.values() for each in releases]
+            found = spec.select(lists[name])
+            if found and 2 * len(found) > len(self._whole_range(spec, found)):
+                break
+            offered = listed(list(map(str, found))) or _nearest(lists[name], spec)
+            reasons.append(f"{name} has {offered or 'none'}")
+        for unreleased in (False, True):
+            offers = {
+                name: spec.select(each, unreleased=unreleased) for name, each in lists.items()
+            }
+            if any(offers.values()):
+                name = max(offers, key=lambda each: len(offers[each]))
+                others = [each for each in reasons if not each.startswith(f"{name} ")]
+                _log.info(
+                    "%s: from %s (%s)", request.label, name, "; ".join(others) or "asked first"
+                )
+                substitutes = names[names.index(name) + 1 :] if spec.exact else ()
+                choice = Choice(request=request, provider=name, substitutes=substitutes)
+                return self._choices(choice, spec, offers[name], outage)
+        known = [each for releases in lists.values() for each in releases]
         if outage and not known:
             raise outage
         with suppress(Outage):
             known += self.known_releases()
-        if known and spec.kind is not SpecKind.PRERELEASE and not _exists(known, spec):
+        if (
+            known
+            and spec.kind is not SpecKind.PRERELEASE
+            and not spec.select(known, unreleased=True)
+        ):
             unchecked = f" ({str(outage).partition(':')[0]} could not be asked)" if outage else ""
             raise UsageError(
                 f"no provider has a Python {request.python}; "
@@ -126,29 +136,43 @@ class Resolver:
             "Choose one of those, or run `crashmatrix doctor`"
         )
 
+    def _whole_range(self, spec: PythonSpec, found: list[Version]) -> list[Version]:
+        """What the spec would stand for if every release were to be had."""
+        if spec.kind is not SpecKind.RANGE:
+            return found
+        known = found
+        with suppress(Outage):
+            known = [*found, *spec.select(self.known_releases())]
+        whole = spec.select(with_predecessors(known))
+        return [v for v in whole if not spec.free_threaded or Release(v).can_be_free_threaded]
 
-def _exists(known: list[Version], spec: PythonSpec) -> bool:
-    return bool(spec.select(known, unreleased=True))
+    def _choices(
+        self, choice: Choice, spec: PythonSpec, releases: list[Version], outage: Outage | None
+    ) -> list[Choice]:
+        request = choice.request
+        if spec.kind is not SpecKind.RANGE:
+            return [replace(choice, release=str(releases[0]))]
+        stretches = groupby(self._whole_range(spec, releases), releases.__contains__)
+        missing = [list(each) for present, each in stretches if not present]
+        if gaps := [from_to(each[0], each[-1]) for each in missing]:
+            unasked = f" ({outage})" if outage else ""
+            lacks = f"{choice.provider} lacks {listed(gaps, 20)}{unasked}"
+            choice = replace(choice, note=f"not tested in {request.label}: {lacks}")
+        return [
+            replace(choice, request=replace(request, python=spec.spelled(each)), release=str(each))
+            for each in releases
+        ]
 
 
-def _choices(
-    request: EnvRequest,
-    spec: PythonSpec,
-    provider: str,
-    releases: list[Version],
-    substitutes: tuple[str, ...],
-) -> list[Choice]:
-    return [
-        Choice(
-            request=replace(request, python=spec.spelled(release))
-            if spec.kind is SpecKind.RANGE
-            else request,
-            provider=provider,
-            release=str(release),
-            substitutes=substitutes,
-        )
-        for release in releases
-    ]
+def resolver_for(
+    services: Services, configured: Sequence[str] = (), *, check_runtimes: bool = True
+) -> Resolver:
+    """`configured` is the order of providers from `matrix.toml`."""
+    restricted = services.settings.providers
+    check_providers(restricted, "CRASHMATRIX_PROVIDERS")
+    order = restricted or configured or PROVIDER_NAMES
+    catalogue = Catalogue(services, check_runtimes=check_runtimes)
+    return Resolver(catalogue, tuple(n for n in order if n not in ("path", "image")), restricted)
 
 
 def _nearest(releases: Sequence[Version], spec: PythonSpec) -> str:

@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.model.command_line import command_line
+from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import EnvRequest, Target
 from crashmatrix.model.machine import host_arch, host_libc
-from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.privacy import shareable, shareable_path, shareable_requirement
 from crashmatrix.model.repro import Case, Repro
-from crashmatrix.model.requirements import is_local, name_of
+from crashmatrix.model.requirements import name_of
 from crashmatrix.model.versions import Release, is_path, parse_python
 from crashmatrix.model.vocabulary import Build, Outcome
 
@@ -29,6 +29,8 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
     # Set when nothing can run: `unavailable` or `error`, and why.
     outcome: Outcome | None = None
     problem: str = ""
+    # What the range that it is part of had to do without.
+    note: str = ""
 
     @property
     def version(self) -> Release | None:
@@ -64,6 +66,17 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     # and a cell in a container has its native code translated and compiled there too.
     wheels_only: bool = False
 
+    def command_line(self, *paths: Path) -> CommandLine:
+        return CommandLine(
+            paths=tuple(map(shareable_path, paths)),
+            requirements=tuple(map(shareable_requirement, self.requirements)),
+            env=tuple(f"{name}={value}" for name, value in self.env),
+            python_args=self.python_args,
+            repeat=self.repeat,
+            timeout=self.timeout,
+            padding=self.padding,
+        )
+
 
 class Cell(msgspec.Struct, frozen=True, kw_only=True):
     repro: Repro
@@ -80,7 +93,24 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def requested_packages(self) -> tuple[str, ...]:
         axes = (f"{name}=={version}" for name, version in self.versions)
-        return (*axes, *map(_shareable, self.options.requirements))
+        given = (shareable(shareable_requirement(each)) for each in self.options.requirements)
+        return (*axes, *given)
+
+    @property
+    def axis_requirements(self) -> tuple[str, ...]:
+        """`versions`, as an installer takes them."""
+        return tuple(name if v == "latest" else f"{name}=={v}" for name, v in self.versions)
+
+    @property
+    def repeat(self) -> int:
+        return self.options.repeat or self.case.repeat
+
+    @property
+    def timeout(self) -> float:
+        return self.options.timeout or self.case.timeout
+
+    def with_options(self, **changes: object) -> "Cell":
+        return replace(self, options=replace(self.options, **changes))
 
     @property
     def id(self) -> str:
@@ -88,7 +118,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         options = self.options
         variables = (f"{name}={value}" for name, value in options.env)
         padding = [f"padding={options.padding}"] if options.padding else []
-        extras = [*self.requested_packages, *variables, *options.python_args, *padding]
+        settings = map(shareable, (*variables, *options.python_args))
+        extras = [*self.requested_packages, *settings, *padding]
         suffix = f"[{','.join(extras)}]" if extras else ""
         return f"{self.repro.name}/{self.case.name}@{self.choice.request.label}{suffix}"
 
@@ -103,8 +134,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         """What to install from PyPI and from conda-forge. Later sources override by name."""
         pypi, conda = list(self.repro.dependencies), list(self.repro.conda)
         from_conda = set(map(name_of, conda))
-        axes = [name if v == "latest" else f"{name}=={v}" for name, v in self.versions]
-        for overrides in (axes, self.options.requirements):
+        for overrides in (self.axis_requirements, self.options.requirements):
             names = set(map(name_of, overrides))
             pypi = [each for each in pypi if name_of(each) not in names]
             conda = [each for each in conda if name_of(each) not in names]
@@ -112,40 +142,32 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
                 (conda if name_of(each) in from_conda else pypi).append(each)
         return tuple(pypi), tuple(conda)
 
-    def rerun(self, python: str | None = None, installed: Mapping[str, str] = {}) -> str:
-        """The command for this cell alone, with floating versions fixed at those that ran."""
-        request, options = self.choice.request, self.options
-        flags: list[tuple[str, object]] = [
-            ("--case", self.case.name if len(self.repro.cases) > 1 else None),
-            ("--image", request.image),
-            ("--python", python or request.python),
-            ("--build", request.build),
-            ("--libc", request.libc),
-            ("--arch", request.arch),
-            ("--provider", request.provider),
-            *(("--configure", flag) for flag in request.configure),
-            *(("--with", each) for each in self._pins(installed)),
-            *(("--env", f"{name}={value}") for name, value in options.env),
-            *(("--python-arg", argument) for argument in options.python_args),
-            ("--repeat", options.repeat),
-            ("--timeout", options.timeout and f"{options.timeout:g}"),
-            ("--padding", options.padding or None),
-            ("--container", request.container),
-        ]
-        return command_line("run", shareable_path(self.repro.path), flags)
+    def rerun(self, python: str | None = None, installed: Mapping[str, str] = {}) -> CommandLine:
+        """The arguments for this cell alone, with floating versions fixed at those that ran."""
 
-    def _pins(self, installed: Mapping[str, str]) -> Iterator[str]:
-        axes = [name if v == "latest" else f"{name}=={v}" for name, v in self.versions]
-        for each in (*axes, *self.options.requirements):
-            floating = name_of(each) in installed and not any(mark in each for mark in "[@")
-            yield f"{name_of(each)}=={installed[name_of(each)]}" if floating else _shareable(each)
+        def pinned(requirement: str) -> str:
+            name = name_of(requirement)
+            floating = name in installed and not any(mark in requirement for mark in "[@")
+            return f"{name}=={installed[name]}" if floating else requirement
+
+        request = self.choice.request
+        requirements = tuple(map(pinned, (*self.axis_requirements, *self.options.requirements)))
+        return replace(
+            replace(self.options, requirements=requirements).command_line(self.repro.path),
+            cases=(self.case.name,) if len(self.repro.cases) > 1 else (),
+            image=_given(request.image),
+            python=_given(python or request.python),
+            build=_given(request.build),
+            libc=_given(request.libc),
+            arch=_given(request.arch),
+            provider=request.provider,
+            configure=request.configure,
+            container=request.container,
+        )
 
 
-def _shareable(requirement: str) -> str:
-    if not is_local(requirement):
-        return requirement
-    path = shareable_path(Path(requirement))
-    return path if path.startswith(("/", "~", ".")) else f"./{path}"
+def _given(value: str | None) -> tuple[str, ...]:
+    return (str(value),) if value else ()
 
 
 def version_axes(repro: Repro, options: CellOptions) -> list[list[tuple[str, str]]]:

@@ -1,15 +1,73 @@
 """The commands that results offer for copying."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.model.privacy import home_pattern, without_credentials
+
+# A flag and its value. With True it stands alone; with None or False it is left out.
+Option = tuple[str, object]
 
 
-def command_line(command: str, path: str, options: Iterable[tuple[str, object]]) -> str:
-    """An option whose value is True stands alone; with None or False it is left out."""
-    words = ["crashmatrix", command, path]
-    for flag, value in options:
-        if value is True:
-            words.append(flag)
-        elif value is not None and value is not False:
-            words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
-    return shlex.join(words)
+class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The arguments that decide which cells a command runs, and how."""
+
+    # As `shareable_path` and `shareable_requirement` give them.
+    paths: tuple[str, ...]
+    requirements: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()
+    image: tuple[str, ...] = ()
+    python: tuple[str, ...] = ()
+    build: tuple[str, ...] = ()
+    libc: tuple[str, ...] = ()
+    arch: tuple[str, ...] = ()
+    provider: str | None = None
+    configure: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    python_args: tuple[str, ...] = ()
+    repeat: int | None = None
+    timeout: float | None = None
+    padding: int = 0
+    container: bool = False
+
+    def text(self, command: str, *own: Option) -> str:
+        """For a shell. `own` are the options that only this command has."""
+        options: list[Option] = [
+            *(("--case", name) for name in self.cases),
+            *(("--image", image) for image in self.image),
+            *(("--python", python) for python in self.python),
+            *own,
+            *(("--build", build) for build in self.build),
+            *(("--libc", libc) for libc in self.libc),
+            *(("--arch", arch) for arch in self.arch),
+            ("--provider", self.provider),
+            *(("--configure", flag) for flag in self.configure),
+            *(("--with", requirement) for requirement in self.requirements),
+            *(("--env", setting) for setting in self.env),
+            *(("--python-arg", argument) for argument in self.python_args),
+            ("--repeat", self.repeat),
+            ("--timeout", self.timeout and f"{self.timeout:.10g}"),
+            ("--padding", self.padding or None),
+            ("--container", self.container),
+        ]
+        words = ["crashmatrix", command, *self.paths]
+        for flag, value in options:
+            if value is True:
+                words.append(flag)
+            elif value is not None and value is not False:
+                words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+        return " ".join(map(shell_word, words))
+
+    def with_settings(self, change: Callable[[str], str]) -> "CommandLine":
+        """With `change` made to each of the texts that may hold a path or an address."""
+        lists = ("requirements", "configure", "env", "python_args")
+        return replace(self, **{name: tuple(map(change, getattr(self, name))) for name in lists})
+
+
+def shell_word(text: str) -> str:
+    """Quoted, without credentials, and with the shell left to fill in the home folder."""
+    parts = home_pattern().split(without_credentials(text))
+    return '"$HOME"'.join(part and shlex.quote(part) for part in parts) or "''"

@@ -3,6 +3,7 @@
 import msgspec
 from packaging.version import Version
 
+from crashmatrix.model.privacy import shareable
 from crashmatrix.model.versions import Release
 from crashmatrix.model.vocabulary import Arch, Build, Libc
 
@@ -30,7 +31,7 @@ class EnvRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             self.arch if self.arch is not Arch.X86_64 else None,
             "container" if self.container and not self.image else None,
             self.provider,
-            *self.configure,
+            *map(shareable, self.configure),
         )
         return tuple(str(word) for word in words if word)
 

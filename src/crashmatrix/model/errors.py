@@ -4,6 +4,8 @@ from crashmatrix.model.vocabulary import Outcome
 
 
 class Error(Exception):
+    """What crashmatrix raises, with a message that names the cause and a remedy."""
+
     exit_status = 3
 
 
@@ -48,3 +50,9 @@ class Stopped(BaseException):
 
     def __init__(self, number: int) -> None:
         self.number = number
+
+
+def stop_for(outcome: Outcome, message: str) -> CellStopped:
+    """The exception for an outcome that is `skipped`."""
+    kinds = {Outcome.UNSUPPORTED: Unsupported, Outcome.UNAVAILABLE: Unavailable}
+    return kinds.get(outcome, Outage)(message)

@@ -68,5 +68,9 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
         return self.exit_code == 0
 
     @property
+    def unwinding_problem(self) -> str:
+        return self.crash.problem if self.crash else self.hung_problem
+
+    @property
     def output(self) -> str:
         return self.stdout + self.stderr

@@ -1,4 +1,4 @@
-"""Keep this machine's paths and mirrors out of what gets pasted into bug reports."""
+"""Keep this machine's paths, mirrors and passwords out of what gets pasted into bug reports."""
 
 import os
 import re
@@ -7,19 +7,41 @@ from pathlib import Path
 
 _ADDRESS = re.compile(r"\b(?:https?|ftp|file|unix|tcp|http\+docker)://[^\s'\"`)>]+")
 _HOST = re.compile(r"(host=|resolv(?:e|ing) )'[^']+'")
+# A token may stand in place of the user's name.
+_CREDENTIALS = re.compile(r"://(?!git@)[^/\s]*@")
+_QUERY = re.compile(r"\?[^#\s]*")
+
+
+def home_folder() -> str | None:
+    """None for a user with neither HOME nor an entry in the password file."""
+    home = os.path.expanduser("~")
+    return None if home == "~" else home
+
+
+def expanded(path: str | Path) -> Path:
+    """With `~` as a shell reads it, unless a file is really called so."""
+    return Path(path if os.path.lexists(path) else os.path.expanduser(path))
 
 
 @cache
-def _home() -> re.Pattern[str]:
-    homes = {str(Path.home()), str(Path.home().resolve())} - {"/"}
-    names = "|".join(map(re.escape, homes)) or "(?!)"
-    return re.compile(rf"(?<![\w./-])(?:{names})(?![\w-])")
+def home_pattern() -> re.Pattern[str]:
+    home = home_folder() or "/"
+    names = "|".join(map(re.escape, {home, os.path.realpath(home)} - {"/"})) or "(?!)"
+    return re.compile(rf"(?:(?<![\w./-])|(?<=-[IL])|(?<=file://))(?:{names})(?![\w-])")
 
 
-def without_paths(text: str, cache_dir: Path) -> str:
-    if "/" not in text:
-        return text
-    return _home().sub("~", text.replace(str(cache_dir), "<cache>"))
+def without_credentials(text: str) -> str:
+    return _CREDENTIALS.sub("://", text)
+
+
+def shareable(text: str) -> str:
+    """With the home folder written `~`, and no address that holds a password."""
+    return home_pattern().sub("~", without_credentials(text)) if "/" in text else text
+
+
+def unshared(text: str) -> str:
+    """The home folder back in a setting that `shareable` took it out of."""
+    return re.sub(r"~(?=/)", lambda _: home_folder() or "~", text)
 
 
 def without_addresses(text: str) -> str:
@@ -30,9 +52,17 @@ def without_addresses(text: str) -> str:
 def shareable_path(path: Path) -> str:
     """A path that works again from this folder and does not name the user's home."""
     absolute, here = os.path.abspath(path), os.getcwd()
-    shortened = _home().sub("~", absolute, count=1)
-    above_home = shortened != absolute and not _home().match(here)
+    shortened = home_pattern().sub("~", absolute, count=1)
+    above_home = shortened != absolute and not home_pattern().match(here)
     if f"{absolute}/".startswith(f"{here.rstrip('/')}/") and not above_home:
         relative = absolute[len(here) :].lstrip("/") or "."
         return f"./{relative}" if relative.startswith(("-", "~")) else relative
     return shortened
+
+
+def shareable_requirement(requirement: str) -> str:
+    """Without credentials. A project's path starts with a sign that tells it from a name."""
+    if not requirement.startswith("/"):
+        return _QUERY.sub("", without_credentials(requirement))
+    path = shareable_path(Path(requirement))
+    return path if path.startswith(("/", "~", ".")) else f"./{path}"

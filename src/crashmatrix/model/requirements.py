@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import expanded
 from crashmatrix.model.versions import split_revision
 
 _NAME = re.compile(r"[A-Za-z0-9_][\w.-]*")
@@ -38,7 +39,7 @@ def checked(text: str, base: Path) -> str:
                 f"{text!r} is not a requirement ({reason}); "
                 "write it as 'name', 'name==1.2' or a path such as ./project"
             ) from None
-    path = Path(os.path.abspath(base / os.path.expanduser(text)))
+    path = Path(os.path.abspath(base / expanded(text)))
     folder, _ = split_revision(str(path))
     is_project = any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
     if not (is_project or (text.endswith(_DISTRIBUTIONS) and path.is_file())):

@@ -1,8 +1,11 @@
 """The result of a cell, as it is stored and printed as JSON."""
 
 import msgspec
+from msgspec.structs import replace
 
+from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import Environment, EnvRequest
+from crashmatrix.model.privacy import shareable
 from crashmatrix.model.vocabulary import Outcome, Verdict
 
 
@@ -24,6 +27,13 @@ class Stack(msgspec.Struct, frozen=True, kw_only=True):
     main_thread: bool = True
     running: bool = False
     frames: tuple[Frame, ...] = ()
+
+
+class LaterAttempt(msgspec.Struct, frozen=True):
+    """How a later run, merged with this result's, failed to run the cell."""
+
+    outcome: Outcome
+    message: str
 
 
 class CellResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,13 +63,27 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     python_stack: tuple[Frame, ...] = ()
     # The test that was running, if the case runs pytest.
     test: str | None = None
+    # An extension module turned the GIL back on in a free-threaded interpreter.
+    gil_enabled: bool = False
     notes: tuple[str, ...] = ()
+    # Those of the notes that limit what the result shows. Every report has them.
+    caveats: tuple[str, ...] = ()
+    older_than: LaterAttempt | None = None
     stdout: str = ""
     stderr: str = ""
     seconds: float = 0.0
     # The repro's path as `rerun` gives it.
     path: str = ""
     rerun: str = ""
+    rerun_arguments: CommandLine | None = None
+
+    def with_caveats(self, *caveats: str) -> "CellResult":
+        new = tuple(each for each in dict.fromkeys(caveats) if each not in self.caveats)
+        return replace(self, notes=(*self.notes, *new), caveats=(*self.caveats, *new))
+
+    def with_rerun(self, arguments: CommandLine) -> "CellResult":
+        stored = arguments.with_settings(shareable)
+        return replace(self, rerun=arguments.text("run"), rerun_arguments=stored)
 
     @property
     def runs(self) -> int:

@@ -42,3 +42,11 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     if close:
         return f"did you mean {close[0]!r}?"
     return f"choose from {', '.join(known)}" if known else "there are none"
+
+
+def from_to(first: object, last: object) -> str:
+    return str(first) if first == last else f"{first} to {last}"
+
+
+def in_prose(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))

@@ -1,7 +1,7 @@
 """What users type to name Python versions: `3.11.1`, `3.13t`, `3.11.*`, `>=3.10,<3.13`, a path."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import expanded
 
 OLDEST_SUPPORTED = Version("3.7.0a0")
 OLDEST_DEFAULT_SERIES = (3, 9)
@@ -105,9 +106,9 @@ def is_path(text: str) -> bool:
 def split_revision(text: str) -> tuple[Path, str | None]:
     """`DIR@REV` names a commit of a checkout."""
     folder, at, revision = text.rpartition("@")
-    if at and not Path(text).expanduser().exists():
-        return Path(folder).expanduser(), revision
-    return Path(text).expanduser(), None
+    if at and not expanded(text).exists():
+        return expanded(folder), revision
+    return expanded(text), None
 
 
 def is_source_tree(text: str) -> bool:
@@ -155,3 +156,11 @@ def python_matches(specifier: str, version: str) -> bool:
     wanted, found = parse_specifier(specifier), Version(version)
     names_one = any(re.search(r"\d(a|b|c|rc|\.?dev)", clause.version) for clause in wanted)
     return wanted.contains(found if names_one else Version(found.base_version), prereleases=True)
+
+
+def with_predecessors(versions: Collection[Version]) -> set[Version]:
+    """With the releases that must have come before: earlier patches, and each series' first."""
+    patches = (f"{v.major}.{v.minor}.{n}" for v in versions for n in range(v.micro))
+    newest = max((version.minor for version in versions), default=0)
+    firsts = (f"3.{minor}.0" for minor in range(OLDEST_SUPPORTED.minor, newest))
+    return {*versions, *map(Version, {*patches, *firsts})}

@@ -21,18 +21,22 @@ class Outcome(StrEnum):
     @property
     def skipped(self) -> bool:
         """The repro did not run, so this says nothing about the bug."""
-        return self in (Outcome.UNSUPPORTED, Outcome.UNAVAILABLE, Outcome.ERROR)
+        return self in {"unsupported", "unavailable", "error"}
+
+    @property
+    def unanswered(self) -> bool:
+        """This machine, this time, could not tell. It never replaces what is known of a cell."""
+        return self in {"unavailable", "error"}
+
+    @property
+    def is_fatal(self) -> bool:
+        """The program did not end by itself: a crash, a hang or a lack of memory."""
+        return self.crashed or self in {"timeout", "out-of-memory"}
 
     @property
     def crashed(self) -> bool:
         """A process died of a signal."""
-        return self in (
-            Outcome.SEGFAULT,
-            Outcome.ASSERT,
-            Outcome.ABORT,
-            Outcome.SIGNAL,
-            Outcome.SANITIZER,
-        )
+        return self in {"segfault", "assert", "abort", "signal", "sanitizer"}
 
 
 class Verdict(StrEnum):

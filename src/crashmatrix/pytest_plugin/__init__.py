@@ -2,19 +2,27 @@
 
 import argparse
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 import pytest
 
 from crashmatrix.pytest_plugin import discovery
 
-# `--crashmatrix-NAME` is `crashmatrix run --NAME`, and is checked by that command's own parser.
+# `--crashmatrix-NAME` is `crashmatrix run --NAME`, and goes into the same request.
 VALUE_OPTIONS = (
     *("matrix", "set", "case", "python", "build", "libc", "arch", "image", "provider"),
     *("configure", "with", "env", "python-arg", "repeat", "timeout", "results"),
 )
 SWITCHES = ("container", "no-backtrace", "strict", "no-strict", "refresh", "offline")
+
+
+def _keyword_reader(name: str) -> Callable[[str], tuple[str, object]]:
+    def value(text: str) -> tuple[str, object]:
+        keyword = "with_" if name == "with" else name.replace("-", "_")
+        return keyword, {"repeat": int, "timeout": float}.get(name, str)(text)
+
+    return value
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,7 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             f"--crashmatrix-{name}",
             action="append",
             dest="crashmatrix",
-            type=f"--{name}={{}}".format,
+            type=_keyword_reader(name),
             metavar="VALUE",
             help=f"as `crashmatrix run --{name}`",
         )
@@ -33,7 +41,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             f"--crashmatrix-{name}",
             action="append_const",
             dest="crashmatrix",
-            const=f"--{name}",
+            const=("strict", False) if name == "no-strict" else (name.replace("-", "_"), True),
             help=f"as `crashmatrix run --{name}`",
         )
     parser.addini(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from crashmatrix.engine.pins import Pins
 from crashmatrix.model.cells import Cell, CellOptions, Choice
 from crashmatrix.model.machine import host_arch, host_libc
-from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.privacy import expanded, shareable_path
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.vocabulary import Arch, Libc
 
@@ -34,7 +34,7 @@ class Handover(msgspec.Struct, frozen=True, kw_only=True):
     offline: bool
 
     def cells(self) -> list[Cell]:
-        repros = {each.name: replace(each, path=each.path.expanduser()) for each in self.repros}
+        repros = {each.name: replace(each, path=expanded(each.path)) for each in self.repros}
         return [
             Cell(
                 repro=repros[each.repro],

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from crashmatrix.engine.execute.runner import Runner
+from crashmatrix.engine.sampler import Sampler
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import one_line, printable
@@ -19,7 +19,7 @@ from crashmatrix.pytest_plugin.discovery import REPRO_FILE, ReproFinder
 from crashmatrix.reports.summary import expectation_of, outcome_with_rate
 from crashmatrix.reports.terminal import FRAMES_SHOWN
 
-RUNNER = pytest.StashKey[Runner]()
+SAMPLER = pytest.StashKey[Sampler]()
 STRICT = pytest.StashKey[bool]()
 
 
@@ -72,7 +72,7 @@ class CellTest(pytest.Item):
         return self.path, 0, printable(self.cell.id)
 
     def runtest(self) -> None:
-        self.result = result = self.config.stash[RUNNER].run(self.cell)
+        self.result = result = self.config.stash[SAMPLER].measure(self.cell)
         for stream, text in (("stdout", result.stdout), ("stderr", result.stderr)):
             self.add_report_section("call", stream, printable(text))
         reason = one_line(_reason(result))

@@ -10,20 +10,22 @@ from crashmatrix.model.errors import Error
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import printable
-from crashmatrix.reports import runs
-from crashmatrix.reports.runs import slim
-from crashmatrix.reports.summary import counts_line
+from crashmatrix.reports.recording import RunWriter
+from crashmatrix.reports.runs import Header, slim
+from crashmatrix.reports.summary import and_more, caveats_of, counts_line
 
 # The attribute of a test report that holds its cell's result, as JSON.
 RESULT = "crashmatrix_result"
 
 
 class Recorder:
-    def __init__(self, folder: Path, notes: list[str], *, nothing_planned: bool) -> None:
-        self._folder = folder
+    def __init__(
+        self, folder: Path, header: Header, notes: list[str], *, nothing_planned: bool
+    ) -> None:
+        self._folder, self._header = folder, header
         self._notes = notes
         self._nothing_planned = nothing_planned
-        self._writer: runs.RunWriter | None = None
+        self._writer: RunWriter | None = None
         self._results: list[CellResult] = []
         self._lost_a_cell = False
 
@@ -35,7 +37,7 @@ class Recorder:
         delattr(report, RESULT)  # pytest keeps every report
         self._results.append(slim(result))
         try:
-            self._writer = self._writer or runs.RunWriter.create(self._folder, runs.new_header())
+            self._writer = self._writer or RunWriter(self._folder, self._header)
             self._writer.add(result)
         except Error as error:
             message = str(error).replace("--results", "--crashmatrix-results")
@@ -59,7 +61,9 @@ class Recorder:
         return (yield)
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
-        lines = [f"note: {note}" for note in self._notes]
+        lines = [f"note: {note}" for note in dict.fromkeys((*self._notes, *self._header.notes))]
+        for caveat, cells in caveats_of(self._results).items():
+            lines.append(f"note: {cells[0].id}{and_more(cells)}: {caveat}")
         if self._nothing_planned:
             lines.append("no cell is selected")
         if self._writer:

@@ -1,30 +1,31 @@
 """A pytest run that has repros: planning it, and collecting its cells on each machine."""
 
+import re
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
-import click
 import msgspec
 import pytest
 from msgspec.structs import replace
 
-from crashmatrix.cli import options, run
 from crashmatrix.config.matrix import MATRIX_FILE
 from crashmatrix.config.repros import is_repro, repros_in
 from crashmatrix.config.settings import Settings
-from crashmatrix.engine.execute.runner import Runner
+from crashmatrix.engine.lab import open_lab
 from crashmatrix.engine.pins import pin
-from crashmatrix.engine.plan import plan
+from crashmatrix.engine.plan import notes_of, plan_here
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Error
 from crashmatrix.model.progress import Progress
 from crashmatrix.pytest_plugin import handover
 from crashmatrix.pytest_plugin.discovery import FOUND, ReproFinder, is_repro_folder
-from crashmatrix.pytest_plugin.nodes import RUNNER, STRICT, CellTest, ReproFolder
+from crashmatrix.pytest_plugin.nodes import SAMPLER, STRICT, CellTest, ReproFolder
 from crashmatrix.pytest_plugin.recorder import RESULT, Recorder
+from crashmatrix.reports.runs import new_header
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.services import Services
+from crashmatrix.workflows.run import RunRequest
 
 
 class _Notes(Progress):
@@ -39,48 +40,49 @@ def start(config: pytest.Config, paths: list[Path]) -> None:
     """In the process that the user started, be it alone or xdist's controller."""
     try:
         _start(config, paths)
-    except click.ClickException as error:
-        message = error.format_message().replace("'--", "'--crashmatrix-")
-        raise pytest.UsageError(message) from None
     except Error as error:
-        raise pytest.UsageError(f"crashmatrix: {error}") from None
+        message = re.sub(r"^--([\w-]+):", r"'--crashmatrix-\1':", str(error))
+        raise pytest.UsageError(f"crashmatrix: {message}") from None
 
 
 def _start(config: pytest.Config, paths: list[Path]) -> None:
-    arguments = [f"--results={config.rootpath / 'results'}"]
-    if not Path(MATRIX_FILE).exists() and (config.rootpath / MATRIX_FILE).exists():
-        arguments.append(f"--matrix={config.rootpath / MATRIX_FILE}")
-    arguments += config.getoption("crashmatrix") or ()
-    flags = run.command.make_context("pytest", arguments).params
-    selection = replace(options.selection_from(flags), paths=tuple(paths))
-    cell_options = options.options_from(flags)
-    notes = _Notes()
-    services = _open(config, notes, offline=flags["offline"], refresh=flags["refresh"])
-
+    request, notes = _request(config, paths), _Notes()
+    services = _open(config, request.settings(), notes)
     if config.pluginmanager.has_plugin("dsession"):
-        cells, pins = pin(services, selection, cell_options)
+        cells, pins = pin(services, request.selection, request.options)
         packed = handover.pack(
             cells,
-            options=cell_options,
+            options=request.options,
             pins=pins,
             folder_names=[folder.name for folder in _folders_of_repros(paths)],
-            strict=flags["strict"],
-            offline=flags["offline"],
+            strict=request.strict,
+            offline=request.offline,
         )
         config.pluginmanager.register(_Controller(packed))
     else:
-        cells = plan(services, selection, cell_options)
-        _Cells(config, services, ReproFinder(config), cells, strict=flags["strict"])
-    config.pluginmanager.register(
-        Recorder(flags["results"], notes.texts, nothing_planned=not cells)
-    )
+        cells = plan_here(services, request)
+        _Cells(config, services, ReproFinder(config), cells, strict=request.strict)
+    header = replace(new_header(), notes=notes_of(cell.choice for cell in cells))
+    folder = request.results or config.rootpath / "results"
+    config.pluginmanager.register(Recorder(folder, header, notes.texts, nothing_planned=not cells))
+
+
+def _request(config: pytest.Config, paths: list[Path]) -> RunRequest:
+    given: dict[str, Any] = {"path": paths}
+    if not Path(MATRIX_FILE).exists() and (config.rootpath / MATRIX_FILE).exists():
+        given["matrix"] = config.rootpath / MATRIX_FILE
+    for name, value in config.getoption("crashmatrix") or ():
+        repeats = name not in ("matrix", "provider", "results") and isinstance(value, str)
+        given[name] = [*given.get(name, ()), value] if repeats else value
+    return RunRequest.of(given)
 
 
 def start_worker(config: pytest.Config, packed: bytes) -> None:
     given = handover.unpack(packed)
     remote = config.workerinput["crashmatrix_remote"]  # type: ignore[attr-defined]
     planned = given.pins.planned if remote else 0.0
-    services = _open(config, Progress(), offline=given.offline, lists_not_before=planned)
+    settings = Settings.from_environment(offline=given.offline, lists_not_before=planned)
+    services = _open(config, settings, Progress())
     _Cells(
         config,
         services,
@@ -90,8 +92,8 @@ def start_worker(config: pytest.Config, packed: bytes) -> None:
     )
 
 
-def _open(config: pytest.Config, progress: Progress, **network: Any) -> Services:
-    services = open_services(Settings.from_environment(**network), progress)
+def _open(config: pytest.Config, settings: Settings, progress: Progress) -> Services:
+    services = open_services(settings, progress)
     config.add_cleanup(services.close)
     return services
 
@@ -125,7 +127,7 @@ class _Cells:
         self._paths = paths = search.find(config.args)
         self._cells = _by_local_path(cells, paths)
         config.stash[FOUND] = [*paths, *self._cells]
-        config.stash[RUNNER] = Runner(services)
+        config.stash[SAMPLER] = open_lab(services).sampler
         config.stash[STRICT] = strict
         config.pluginmanager.register(self)
 

@@ -12,7 +12,7 @@ import msgspec
 from packaging.version import Version
 
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import printable
+from crashmatrix.model.text import counted, listed, printable
 from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports import ranges, summary
 from crashmatrix.reports.order import Grid, by_repro, column_of
@@ -41,6 +41,8 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
     return environment.from_string(_part("report.html")).render(
         run=run,
         summary=summary,
+        counted=counted,
+        listed=listed,
         by_repro=by_repro,
         tone=_tone,
         numbers={cell.id: number for number, cell in enumerate(cells)},
@@ -131,14 +133,14 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
 
 
 def _facts(cell: CellResult) -> Iterator[tuple[str, str | None]]:
-    ran = not cell.outcome.skipped
-    yield "Expected", summary.expectation_of(cell) + " (flaky)" * cell.expected_flaky if ran else ""
+    if not cell.outcome.skipped:
+        yield "Expected", summary.expectation_of(cell) + (" (flaky)" if cell.expected_flaky else "")
     yield "Signature", cell.signature
     yield "Message", cell.message
     if cell.runs > 1:
         yield "Repeats", ", ".join(f"{count} {outcome}" for outcome, count in cell.counts.items())
     status = "" if cell.exit_code is None else f"exit status {cell.exit_code}"
-    yield "Ended with", (cell.signal or status) + " in a child process" * cell.child
+    yield "Ended with", (cell.signal or status) + (" in a child process" if cell.child else "")
     yield "Time", f"{cell.seconds:.2f} s" if cell.seconds else ""
     yield "Environment", summary.environment_of(cell)
     yield "Packages", ", ".join(f"{name} {version}" for name, version in cell.packages.items())

@@ -27,6 +27,10 @@ def junit(run: Run) -> str:
         SubElement(case, "error", type="incomplete", message=one_line(problem))
     for repro, cells in by_repro(run.cells).items():
         SubElement(root, "testsuite", name=one_line(repro)).extend(map(_test_case, cells))
+    if run.notes:
+        suite = SubElement(root, "testsuite", name="not tested")
+        for note in map(one_line, run.notes):
+            SubElement(SubElement(suite, "testcase", name=note, time="0"), "skipped", message=note)
     for group in (root, *root):
         cases = list(group.iter("testcase"))
         group.set("tests", str(len(cases)))
@@ -39,7 +43,7 @@ def junit(run: Run) -> str:
 
 def _nothing_ran(cells: Sequence[CellResult]) -> str:
     """Most readers show a file of skipped tests as a success."""
-    return "NOTHING RAN" * all(cell.outcome.skipped for cell in cells)
+    return "NOTHING RAN" if all(cell.outcome.skipped for cell in cells) else ""
 
 
 def _test_case(cell: CellResult) -> Element:
@@ -54,7 +58,7 @@ def _test_case(cell: CellResult) -> Element:
     elif cell.verdict.unexpected:
         message = f"{cell.verdict}: {outcome_with_rate(cell)}, expected {expectation_of(cell)}"
         SubElement(case, "failure", type=cell.verdict, message=message).text = _details(cell)
-    elif cell.outcome is not Outcome.PASS:
+    elif cell.outcome is not Outcome.PASS or cell.caveats:
         SubElement(
             case, "system-out"
         ).text = f"expected: {outcome_with_rate(cell)}\n{_details(cell)}"

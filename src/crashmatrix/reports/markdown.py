@@ -13,10 +13,13 @@ from crashmatrix.reports.order import Grid, by_repro
 from crashmatrix.reports.ranges import failed
 from crashmatrix.reports.runs import Run
 from crashmatrix.reports.summary import (
+    and_more,
     by_signature,
+    caveats_of,
     counts_line,
     expectation_of,
     origin_of,
+    other_failures,
     outcome_with_rate,
     outputs_of,
     skip_reasons,
@@ -45,13 +48,15 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     cells, repros = run.cells, by_repro(run.cells)
     blocks = ["# crashmatrix results"]
     if not run.complete:
-        reasons = listed([words(reason) for reason in run.header.incomplete])
+        reasons = listed([words(reason) for reason in run.incomplete])
         blocks.append(markup.alert("CAUTION", f"**INCOMPLETE RUN:** {reasons}"))
     blocks += [f"**{counts_line(cells)}**", words(origin_of(run))]
+    left_out = [f"- {code(note)}" for note in run.notes]
     # Each section may fill a share of the room that is left, so that none crowds out the others.
     sections = (
         ("Unexpected", 0.25, list(_unexpected(cells))),
-        ("Not tested", 0.1, list(_skipped(cells, Outcome.ERROR, Outcome.UNAVAILABLE))),
+        ("Not tested", 0.1, [*left_out, *_skipped(cells, Outcome.ERROR, Outcome.UNAVAILABLE)]),
+        ("Notes", 0.1, list(_reasons("note", caveats_of(cells)))),
         ("Repros", 0.8, list(_repros(repros))),
         ("Signatures", 0.5, list(_signatures(cells))),
         ("Unsupported", 0.9, list(_skipped(cells, Outcome.UNSUPPORTED))),
@@ -86,11 +91,11 @@ def _evidence(cell: CellResult) -> Iterator[str]:
     if cell.message:
         yield code(cell.message)
     for title, frames in stacks_of(cell)[:2]:
-        more = ["..."] * (len(frames) > _FRAMES_SHOWN)
+        more = ["..."] if len(frames) > _FRAMES_SHOWN else []
         yield f"{title}:"
         yield fenced("\n".join([*map(str, frames[:_FRAMES_SHOWN]), *more]))
     for title, output in outputs_of(cell):
-        yield f"{title}{', its end' * (len(output) > _OUTPUT_SHOWN)}:"
+        yield f"{title}, its end:" if len(output) > _OUTPUT_SHOWN else f"{title}:"
         yield fenced(_end_of(output))
 
 
@@ -104,9 +109,12 @@ def _end_of(output: str) -> str:
 
 def _skipped(cells: Sequence[CellResult], *outcomes: Outcome) -> Iterator[str]:
     for outcome in outcomes:
-        for reason, group in skip_reasons(cells, outcome).items():
-            more = f" and {len(group) - 1:,} more" * (len(group) > 1)
-            yield f"- {outcome}: {code(group[0].id)}{more}: {code(reason)}"
+        yield from _reasons(outcome, skip_reasons(cells, outcome))
+
+
+def _reasons(title: str, reasons: dict[str, list[CellResult]]) -> Iterator[str]:
+    for reason, group in reasons.items():
+        yield f"- {title}: {code(group[0].id)}{and_more(group)}: {code(reason)}"
 
 
 def _repros(repros: dict[str, list[CellResult]]) -> Iterator[str]:
@@ -114,7 +122,8 @@ def _repros(repros: dict[str, list[CellResult]]) -> Iterator[str]:
         ["repro", "cells", "failures", "unexpected", "skipped"],
         (_overview(repro, cells) for repro, cells in repros.items()),
     )
-    yield from [_LEGEND] * bool(repros)
+    if repros:
+        yield _LEGEND
     for repro, cells in repros.items():
         yield f"### {words(repro)}"
         yield from _grids(Grid(cells))
@@ -161,7 +170,7 @@ def _grids(layout: Grid) -> Iterator[str]:
 
 
 def _row_title(row: str, cells: dict[str, CellResult]) -> str:
-    return words(row) + " (control)" * any(cell.control for cell in cells.values())
+    return f"{words(row)} (control)" if any(c.control for c in cells.values()) else words(row)
 
 
 def _heading(layout: Grid, column: str) -> str:
@@ -176,8 +185,12 @@ def _mark(cell: CellResult | None) -> str:
     if cell.outcome.skipped:
         return f"_{cell.outcome}_"
     word = str(cell.outcome) if cell.outcome is Outcome.PASS else f"**{cell.outcome}**"
-    rate = f" (flaky, {cell.counts[cell.outcome]}/{cell.runs})" if cell.flaky else ""
-    return "❗ " * cell.verdict.unexpected + word + rate
+    if cell.flaky:
+        others = "".join(f"; **{each}** {cell.counts[each]}" for each in other_failures(cell))
+        word += f" (flaky, {cell.counts[cell.outcome]}/{cell.runs}{others})"
+    if cell.older_than:
+        word += " (older)"
+    return f"❗ {word}" if cell.verdict.unexpected else word
 
 
 def _signatures(cells: Sequence[CellResult]) -> Iterator[str]:

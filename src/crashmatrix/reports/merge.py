@@ -4,18 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.results import CellResult, LaterAttempt
 from crashmatrix.model.shards import Shard
 from crashmatrix.model.text import counted, listed, printable_json
 from crashmatrix.reports.order import cell_order
-from crashmatrix.reports.runs import SCHEMA, End, Header, Run, read_run
+from crashmatrix.reports.runs import End, Keep, Run, changed_inputs, read_run
 
 _SUFFIXES = (".jsonl", ".json")
 
 
-def files_in(paths: Sequence[Path], *, output: Path | None = None) -> list[Path]:
-    """The runs that `paths` name. A folder is searched at every depth, but not for `output`."""
+def files_in(paths: Sequence[Path], *, other_than: Sequence[Path] = ()) -> list[Path]:
+    """The runs that `paths` name. A folder is searched at every depth, but not for `other_than`."""
     files: list[Path] = []
     for path in paths:
         if not path.is_dir():
@@ -27,7 +29,7 @@ def files_in(paths: Sequence[Path], *, output: Path | None = None) -> list[Path]
             if each.suffix in _SUFFIXES
             and not each.is_dir()
             and not any(part.startswith(".") for part in each.relative_to(path).parts)
-            and not (output and each.resolve() == output.resolve())
+            and each.resolve() not in map(Path.resolve, other_than)
         ]
         if not found:
             raise UsageError(f"{path} holds no results files (*.jsonl or *.json)")
@@ -42,63 +44,87 @@ def newest_in(folder: Path) -> Path:
     return runs[-1]
 
 
-def read_merged(files: Sequence[Path]) -> Run:
-    return merged([(path.name, read_run(path)) for path in files])
+def read_merged(files: Sequence[Path], keep: Keep = lambda cell: cell) -> Run:
+    return merged([(path.name, read_run(path, keep)) for path in files])
 
 
 def merged(named_runs: Sequence[tuple[str, Run]]) -> Run:
-    """For one id, the run that started later wins; in a tie, the one named later."""
-    named_runs = sorted(named_runs, key=lambda each: each[1].header.started)
+    """For one id, the run that started later wins; in a tie, the one named later. But one that
+    could not run the cell only marks the result that there is as older."""
+    named_runs = sorted(named_runs, key=lambda each: each[1].started)
     runs = [run for _, run in named_runs]
-    cells = {cell.id: cell for run in runs for cell in run.cells}
+    cells: dict[str, CellResult] = {}
+    for cell in (cell for run in runs for cell in run.cells):
+        known = cells.get(cell.id)
+        if known and cell.outcome.unanswered and not known.outcome.unanswered:
+            older = replace(known, older_than=LaterAttempt(cell.outcome, cell.message))
+            caveat = f"this result is from an older run; a later one had {cell.outcome}"
+            cell = older.with_caveats(f"{caveat}: {cell.message}")
+        cells[cell.id] = cell
     reasons = tuple(dict.fromkeys([*_cut_short(named_runs), *_missing_shards(named_runs)]))
-    header = Header(
-        schema=SCHEMA,
-        started=runs[-1].header.started,
-        tool_version=runs[-1].header.tool_version,
+    return Run(
+        started=runs[-1].started,
+        tool_version=runs[-1].tool_version,
+        notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
         incomplete=reasons,
+        cells=tuple(sorted(cells.values(), key=cell_order)),
+        complete=not reasons,
     )
-    ordered = tuple(sorted(cells.values(), key=cell_order))
-    return Run(header=header, cells=ordered, complete=not reasons)
 
 
 def results_file(run: Run) -> bytes:
+    return result_lines([run.header, *run.cells, *ending_of(run)])
+
+
+def result_lines(records: Sequence[msgspec.Struct]) -> bytes:
+    return printable_json(msgspec.json.Encoder().encode_lines(records))
+
+
+def ending_of(run: Run) -> list[End]:
     """An incomplete run gets no end line, so that no reader takes it for a whole one."""
-    end = [End(end=run.header.started, cells=len(run.cells))] if run.complete else []
-    return printable_json(msgspec.json.Encoder().encode_lines([run.header, *run.cells, *end]))
+    return [End(end=run.started, cells=len(run.cells))] if run.complete else []
 
 
 def _cut_short(named_runs: Sequence[tuple[str, Run]]) -> Iterator[str]:
     """A run that stopped early is made good by a later, whole run of the same cells."""
     last_finished = {
-        run.header.plan: position
+        run.plan: position
         for position, (_, run) in enumerate(named_runs)
-        if run.complete and run.header.plan
+        if run.complete and run.plan
     }
     for position, (name, run) in enumerate(named_runs):
-        if run.header.incomplete:
-            yield from run.header.incomplete
-        elif not run.complete and last_finished.get(run.header.plan or "", -1) < position:
-            shard = f" (shard {run.header.shard})" if run.header.shard else ""
+        if run.incomplete:
+            yield from run.incomplete
+        elif not run.complete and last_finished.get(run.plan or "", -1) < position:
+            shard = f" (shard {run.shard})" if run.shard else ""
             yield f"{name}{shard} stops after {counted(len(run.cells), 'cell')}, before its end"
 
 
 def _missing_shards(named_runs: Sequence[tuple[str, Run]]) -> Iterator[str]:
-    present: dict[tuple[str | None, int], set[int]] = {}
+    splits: dict[tuple[str | None, int], dict[int, Run]] = {}
+    newest: dict[tuple[str | None, int], Run] = {}
     for name, run in named_runs:
-        if run.header.shard:
+        if run.shard:
             try:
-                shard = Shard.parse(run.header.shard)
+                shard = Shard.parse(run.shard)
             except UsageError:
-                raise UsageError(f"{name} names the shard {run.header.shard!r}, not I/N") from None
-            present.setdefault((run.header.whole, shard.count), set()).add(shard.index)
-    for (_, count), indexes in present.items():
-        missing = [f"{index}/{count}" for index in range(1, count + 1) if index not in indexes]
-        if missing:
+                raise UsageError(f"{name} names the shard {run.shard!r}, not I/N") from None
+            splits.setdefault((run.whole, shard.count), {})[shard.index] = run
+            newest[run.whole, shard.count] = run
+    for (whole, count), shards in splits.items():
+        if missing := [f"{index}/{count}" for index in range(1, count + 1) if index not in shards]:
             subject = "shard {} is" if len(missing) == 1 else "shards {} are"
-            yield f"{subject.format(listed(missing))} missing" + _mixed(present, count)
+            yield f"{subject.format(listed(missing))} missing" + _mixed(splits, count)
+        for index, run in sorted(shards.items()):
+            if changed := changed_inputs(run, newest[whole, count]):
+                yield f"shard {index}/{count} predates a change to {listed(changed)}; run it again"
 
 
 def _mixed(present: Mapping[tuple[str | None, int], object], count: int) -> str:
     splits = sum(other == count for _, other in present)
     return f" from one of {splits} runs that selected different cells" if splits > 1 else ""
+
+
+def refuse_overwriting(output: Path | None, runs: Sequence[Path], option: str = "--output") -> None:
+    if output and output.exists() and any(run.exists() and run.samefile(output) for run in runs):
+        raise UsageError(f"{option} would overwrite the run {output}; choose another file")

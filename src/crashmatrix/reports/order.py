@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.results import CellResult
-from crashmatrix.reports.summary import row_of
+from crashmatrix.reports.summary import grouped, row_of
 
 _DIGITS = re.compile(r"([0-9]{1,18})")
 _PINNED = re.compile(r"(?<===)([0-9][\w.]*)")
@@ -46,10 +46,7 @@ def column_of(request: EnvRequest) -> str:
 
 
 def by_repro(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
-    groups: dict[str, list[CellResult]] = {}
-    for cell in cells:
-        groups.setdefault(cell.repro, []).append(cell)
-    return groups
+    return grouped((cell.repro, cell) for cell in cells)
 
 
 def cell_order(cell: CellResult) -> tuple[object, ...]:

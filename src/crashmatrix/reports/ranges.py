@@ -52,7 +52,7 @@ def failed(outcome: Outcome) -> bool:
     return outcome is not Outcome.PASS and not outcome.skipped
 
 
-def release_of(cell: CellResult) -> Version | None:
+def _release_of(cell: CellResult) -> Version | None:
     """The release that ran or, where none did, the exact one that was asked for."""
     if cell.environment:
         return version_of(cell.environment.python.removesuffix("+"))
@@ -72,7 +72,7 @@ def kind_of(cell: CellResult) -> str:
 def strips(cells: Iterable[CellResult]) -> Iterator[Strip]:
     groups: dict[tuple[str, str, str], dict[Version, CellResult]] = {}
     for cell in cells:
-        if release := release_of(cell):
+        if release := _release_of(cell):
             group = groups.setdefault((cell.repro, row_of(cell), kind_of(cell)), {})
             # `3.12` and `3.12.15` may be one release, and a pass must not hide a failure.
             group[release] = max(group.get(release, cell), cell, key=_weight)

@@ -1,23 +1,22 @@
-"""A run on disk: a header line, a line for each cell as it ends, and an end line."""
+"""A run as it is stored: a header line, a line for each cell as it ends, and an end line."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from crashmatrix import __version__
-from crashmatrix.model.errors import Error, UsageError
+from crashmatrix.model.about import VERSION
+from crashmatrix.model.errors import UsageError
 from crashmatrix.model.results import CellResult
 
 SCHEMA = 1
+Keep = Callable[[CellResult], CellResult]
 
 
 class Header(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int
+    schema: int = SCHEMA
     started: str = ""
     tool_version: str = ""
     shard: str | None = None
@@ -25,6 +24,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     plan: str | None = None
     # The same in all shards of one run, so that a shard of another cannot stand in for one.
     whole: str | None = None
+    # A digest for each thing whose edit makes cells of two runs unfit to be mixed.
+    inputs: dict[str, str] = {}
+    # What was asked for and has no cell.
+    notes: tuple[str, ...] = ()
     # Why a merged run lacks cells.
     incomplete: tuple[str, ...] = ()
 
@@ -34,85 +37,91 @@ class End(msgspec.Struct, frozen=True, kw_only=True):
     cells: int
 
 
-class Run(msgspec.Struct, frozen=True, kw_only=True):
-    header: Header
-    cells: tuple[CellResult, ...]
-    complete: bool
+class Run(Header, frozen=True, kw_only=True):
+    """The results of a run, with the fields of `run --json`."""
 
-
-class _Document(Header, frozen=True, kw_only=True):
     cells: tuple[CellResult, ...]
     complete: bool = True
 
+    @property
+    def header(self) -> Header:
+        return msgspec.convert(self, Header, from_attributes=True)
 
-def _now() -> str:
+
+class _Outline(msgspec.Struct):
+    """The first line of a results file, or a whole document whose cells are still to be read."""
+
+    schema: int
+    cells: list[msgspec.Raw] | None = None
+    complete: bool = True
+
+
+def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def new_header(
-    *, shard: str | None = None, plan: str | None = None, whole: str | None = None
-) -> Header:
-    return Header(
-        schema=SCHEMA, started=_now(), tool_version=__version__, shard=shard, plan=plan, whole=whole
-    )
+def new_header() -> Header:
+    return Header(started=now(), tool_version=VERSION)
 
 
-class RunWriter:
-    """Each line goes to the kernel as it is added, so a killed run keeps its finished cells."""
+def changed_inputs(old: Header, new: Header) -> list[str]:
+    return [
+        name for name in old.inputs | new.inputs if old.inputs.get(name) != new.inputs.get(name)
+    ]
 
-    def __init__(self, path: Path, header: Header, file: BinaryIO, cells: int = 0) -> None:
-        self.path = path
-        self.header = header
-        self._file = file
-        self._cells = cells
 
-    @classmethod
-    def create(cls, folder: Path, header: Header, name: str | None = None) -> "RunWriter":
-        """Start `NAME.jsonl`; by default under a new name that sorts by time."""
-        if name is None:
-            name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{os.urandom(2).hex()}"
-        path = folder / f"{name}.jsonl"
+def read_run(path: Path, keep: Keep = lambda cell: cell) -> Run:
+    """Open a results file or a `--json` document. One that was cut off is not `complete`.
+
+    Of each cell, only what `keep` returns is held.
+    """
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+            _, text = next(lines, (0, ""))
+            try:
+                outline = msgspec.json.decode(text, type=_Outline)
+            except msgspec.DecodeError:  # a document of several lines
+                outline = msgspec.json.decode(text := text + file.read(), type=_Outline)
+            header = _checked(path, msgspec.json.decode(text, type=Header))
+            cells = [keep(msgspec.json.decode(raw, type=CellResult)) for raw in outline.cells or ()]
+            complete = outline.complete
+            if outline.cells is None:
+                cells, complete = _read_lines(path, lines, keep)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not a crashmatrix results file: {error}") from error
+    return Run(**asdict(header), cells=tuple(cells), complete=complete and not header.incomplete)
+
+
+def _read_lines(
+    path: Path, lines: Iterator[tuple[int, str]], keep: Keep
+) -> tuple[list[CellResult], bool]:
+    cells: list[CellResult] = []
+    complete = False
+    for number, line in lines:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            writer = cls(path, header, path.open("wb", buffering=0))
-        except OSError as error:
-            raise UsageError(
-                f"cannot write results to {folder}: {error.strerror}; "
-                "choose another folder with --results"
-            ) from error
-        writer._write(header)
-        return writer
+            record = msgspec.json.decode(line)
+            if isinstance(record, dict) and "end" in record:
+                complete = msgspec.convert(record, End).cells == len(cells)
+            else:
+                cells.append(keep(msgspec.convert(record, CellResult)))
+                complete = False
+        except msgspec.DecodeError as error:
+            # A kill may have cut the last line.
+            if isinstance(error, msgspec.ValidationError) or next(lines, None):
+                raise UsageError(f"{path}, line {number}, is damaged: {error}") from error
+    return cells, complete
 
-    @classmethod
-    def reopen(cls, path: Path, run: Run) -> "RunWriter":
-        """Go on with a run of which `run.cells` are to be kept."""
-        fresh = cls.create(path.parent, run.header, f".{path.stem}")
-        for cell in run.cells:
-            fresh.add(cell)
-        fresh.path = fresh.path.replace(path)
-        return fresh
 
-    def add(self, cell: CellResult) -> None:
-        self._write(cell)
-        self._cells += 1
-
-    def finish(self) -> None:
-        self._write(End(end=_now(), cells=self._cells))
-        self.close()
-
-    def close(self) -> None:
-        self._file.close()
-
-    def _write(self, record: msgspec.Struct) -> None:
-        line = memoryview(msgspec.json.encode(record) + b"\n")
-        try:
-            while line:
-                line = line[self._file.write(line) :]
-        except OSError as error:
-            raise Error(
-                f"cannot write to {self.path}: {error.strerror}; "
-                "make room, then finish the run with --resume"
-            ) from error
+def _checked(path: Path, header: Header) -> Header:
+    if header.schema > SCHEMA:
+        raise UsageError(
+            f"{path} has results format {header.schema}, and this crashmatrix reads up to "
+            f"{SCHEMA}; upgrade crashmatrix"
+        )
+    return header
 
 
 def document_chunks(path: Path) -> Iterator[bytes]:
@@ -123,56 +132,6 @@ def document_chunks(path: Path) -> Iterator[bytes]:
         for index, cell in enumerate(cells):
             yield (b",\n" if index else b"\n") + cell
     yield b"\n]}\n"
-
-
-def read_run(path: Path) -> Run:
-    """Open a results file or a `--json` document. One that was cut off is not `complete`."""
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        try:
-            whole = msgspec.json.decode(text)
-        except msgspec.DecodeError:
-            return _read_lines(path, text)
-        if not (isinstance(whole, dict) and "cells" in whole):
-            return _read_lines(path, text)
-        header = _checked(path, msgspec.convert(whole, Header))
-        document = msgspec.convert(whole, _Document)
-        return Run(header=header, cells=document.cells, complete=document.complete)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    except msgspec.DecodeError as error:
-        raise UsageError(f"{path} is not a crashmatrix results file: {error}") from error
-
-
-def _read_lines(path: Path, text: str) -> Run:
-    first, *lines = text.strip().split("\n")
-    header = _checked(path, msgspec.json.decode(first, type=Header))
-    cells: list[CellResult] = []
-    complete = False
-    for number, line in enumerate(lines, start=2):
-        if not line.strip():
-            continue
-        try:
-            record = msgspec.json.decode(line)
-            if isinstance(record, dict) and "end" in record:
-                complete = msgspec.convert(record, End).cells == len(cells)
-            else:
-                cells.append(msgspec.convert(record, CellResult))
-                complete = False
-        except msgspec.DecodeError as error:
-            was_cut = number == len(lines) + 1 and not isinstance(error, msgspec.ValidationError)
-            if not was_cut:
-                raise UsageError(f"{path}, line {number}, is damaged: {error}") from error
-    return Run(header=header, cells=tuple(cells), complete=complete and not header.incomplete)
-
-
-def _checked(path: Path, header: Header) -> Header:
-    if header.schema > SCHEMA:
-        raise UsageError(
-            f"{path} has results format {header.schema}, and this crashmatrix reads up to "
-            f"{SCHEMA}; upgrade crashmatrix"
-        )
-    return header
 
 
 def slim(result: CellResult) -> CellResult:

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import asdict
+
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.runs import Run
@@ -21,11 +23,41 @@ def short_row(row: str) -> str:
 
 
 def outcome_with_rate(cell: CellResult) -> str:
+    """With every failure that occurred."""
     if not cell.flaky:
         return str(cell.outcome)
-    return (
-        f"{cell.outcome}, flaky: {cell.counts[cell.outcome]} of {cell.runs} runs ({cell.rate:.0%})"
-    )
+    others = "".join(f", {outcome} in {cell.counts[outcome]}" for outcome in other_failures(cell))
+    rate = f"{cell.counts.get(cell.outcome, 0)} of {cell.runs} runs ({cell.rate:.0%})"
+    return f"{cell.outcome}, flaky: {rate}{others}"
+
+
+def other_failures(cell: CellResult) -> list[Outcome]:
+    return [outcome for outcome in cell.counts if outcome not in (cell.outcome, Outcome.PASS)]
+
+
+def latest(cell: CellResult) -> CellResult:
+    """The cell as the newest of the merged runs had it."""
+    if cell.older_than is None:
+        return cell
+    asked = ("id", "repro", "case", "control", "request", "requested_packages", "path", "rerun")
+    fields = {name: getattr(cell, name) for name in asked} | asdict(cell.older_than)
+    return CellResult(**fields, verdict=Verdict.SKIPPED)
+
+
+def caveats_of(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
+    return grouped((caveat, cell) for cell in cells for caveat in cell.caveats)
+
+
+def grouped(pairs: Iterable[tuple[str, CellResult]]) -> dict[str, list[CellResult]]:
+    groups: dict[str, list[CellResult]] = {}
+    for key, cell in pairs:
+        groups.setdefault(key, []).append(cell)
+    return groups
+
+
+def and_more(group: Sequence[CellResult]) -> str:
+    """What follows the id of a group's first cell."""
+    return f" and {len(group) - 1:,} more" if len(group) > 1 else ""
 
 
 def expectation_of(cell: CellResult) -> str:
@@ -38,10 +70,10 @@ def environment_of(cell: CellResult) -> str:
         return ""
     words = (
         f"CPython {found.python}",
-        "free-threaded" * found.free_threaded,
+        "free-threaded" if found.free_threaded else "",
         found.build,
         found.libc,
-        found.arch + " (emulated)" * found.emulated,
+        f"{found.arch} (emulated)" if found.emulated else found.arch,
         f"from {found.provider} {found.distribution}".strip(),
         found.image and f"in {found.image}",
     )
@@ -53,7 +85,7 @@ def stacks_of(cell: CellResult) -> list[tuple[str, tuple[Frame, ...]]]:
     stacks = [("Native stack", cell.frames), ("Python stack", cell.python_stack)]
     for thread in cell.threads:
         if thread.frames != cell.frames:
-            owner = " of a child process" * thread.child
+            owner = " of a child process" if thread.child else ""
             state = "running" if thread.running else "waiting"
             which = "Main" if thread.main_thread else "Another"
             stacks.append((f"{which} thread{owner}, {state}", thread.frames))
@@ -66,29 +98,19 @@ def outputs_of(cell: CellResult) -> list[tuple[str, str]]:
 
 
 def skip_reasons(cells: Iterable[CellResult], outcome: Outcome) -> dict[str, list[CellResult]]:
-    reasons: dict[str, list[CellResult]] = {}
-    for cell in cells:
-        if cell.outcome is outcome:
-            reasons.setdefault(" ".join(cell.message.split()), []).append(cell)
-    return reasons
+    return grouped((" ".join(c.message.split()), c) for c in cells if c.outcome is outcome)
 
 
 def unexpected_groups(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
-    groups: dict[str, list[CellResult]] = {}
-    for cell in cells:
-        if cell.verdict.unexpected:
-            passed = cell.outcome is Outcome.PASS
-            title = "pass, where a failure was expected" if passed else cell.signature
-            groups.setdefault(title or cell.outcome, []).append(cell)
-    return groups
+    def title(cell: CellResult) -> str:
+        passed = cell.outcome is Outcome.PASS
+        return "pass, where a failure was expected" if passed else cell.signature or cell.outcome
+
+    return grouped((title(cell), cell) for cell in cells if cell.verdict.unexpected)
 
 
 def by_signature(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
-    groups: dict[str, list[CellResult]] = {}
-    for cell in cells:
-        if cell.signature:
-            groups.setdefault(cell.signature, []).append(cell)
-    return groups
+    return grouped((cell.signature, cell) for cell in cells if cell.signature)
 
 
 def counts_line(cells: Sequence[CellResult]) -> str:
@@ -96,29 +118,31 @@ def counts_line(cells: Sequence[CellResult]) -> str:
     verdicts = Counter(cell.verdict for cell in cells)
     outcomes = Counter(cell.outcome for cell in cells)
     ran = [f"{verdicts[v]} {v}" for v in Verdict if verdicts[v] and v is not Verdict.SKIPPED]
-    line = f"{len(cells)} cell{'s' * (len(cells) != 1)}: {', '.join(ran) or 'NOTHING RAN'}"
+    line = (
+        f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}: {', '.join(ran) or 'NOTHING RAN'}"
+    )
     if flaky := sum(cell.flaky for cell in cells):
         line += f" ({flaky} flaky)"
+    if older := sum(cell.older_than is not None for cell in cells):
+        line += f"; {older} OLDER, which a later run could not repeat"
     if skipped := [f"{outcomes[o]} {o}" for o in Outcome if outcomes[o] and o.skipped]:
         line += f"; {verdicts[Verdict.SKIPPED]} SKIPPED: {', '.join(skipped)}"
     return line
 
 
 def origin_of(run: Run) -> str:
-    started = run.header.started.replace("T", " ").replace("Z", " UTC")
-    return (
-        f"Run{f' on {started}' * bool(started)} with crashmatrix {run.header.tool_version}".strip()
-    )
+    started = f" on {run.started}".replace("T", " ").replace("Z", " UTC") if run.started else ""
+    return f"Run{started} with crashmatrix {run.tool_version}".strip()
 
 
 def incomplete_line(run: Run, name: str = "RUN") -> str:
     """Empty for a complete run."""
-    reasons = "; ".join(run.header.incomplete) or "it stops before its end"
+    reasons = "; ".join(run.incomplete) or "it stops before its end"
     return "" if run.complete else f"INCOMPLETE {name}: {reasons}"
 
 
 def exit_status(cells: Sequence[CellResult], *, strict: bool) -> int:
-    outcomes = {cell.outcome for cell in cells}
+    outcomes = {latest(cell).outcome for cell in cells}
     nothing_ran = all(outcome.skipped for outcome in outcomes)
     if nothing_ran or Outcome.ERROR in outcomes or (strict and Outcome.UNAVAILABLE in outcomes):
         return 3

@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import listed
+from crashmatrix.model.text import listed, one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.grid import grid
 from crashmatrix.reports.order import by_repro
 from crashmatrix.reports.runs import Run
 from crashmatrix.reports.screen import Line, print_lines, print_spans, width_of
 from crashmatrix.reports.summary import (
+    and_more,
     by_signature,
+    caveats_of,
     counts_line,
     expectation_of,
     incomplete_line,
@@ -21,22 +23,25 @@ from crashmatrix.reports.summary import (
 )
 
 FRAMES_SHOWN = 8
-_MAX_SKIP_REASONS = 12
+_MAX_REASONS = 12
 
 
-def print_run(file: TextIO, cells: Sequence[CellResult], more: Iterable[Line] = ()) -> None:
-    if cells:
+def print_run(file: TextIO, run: Run, more: Iterable[Line] = ()) -> None:
+    if cells := run.cells:
         rule = "─" if (file.encoding or "utf-8").lower().startswith("utf") else "-"
         print_spans(file, grid(cells, width_of(file), rule))
-    closing = (counts_line(cells), "bold")
-    print_lines(file, [*more, *_unexpected(cells), *_flaky(cells), *_skipped(cells), closing])
+    lines = [*more, *_unexpected(cells), *_flaky(cells), *_reasons("note", caveats_of(cells))]
+    for outcome in (Outcome.ERROR, Outcome.UNAVAILABLE, Outcome.UNSUPPORTED):
+        lines += _reasons(outcome, skip_reasons(cells, outcome))
+    lines += ((note, "yellow") for note in run.notes)
+    print_lines(file, [*lines, (counts_line(cells), "bold")])
 
 
 def print_report(file: TextIO, run: Run) -> None:
     """What a stored run lacks is said first and last."""
     warning = [] if run.complete else [(incomplete_line(run), "bold red")]
     print_lines(file, [*warning, ("", "")] if warning else [])
-    print_run(file, run.cells, _signatures(run.cells))
+    print_run(file, run, _signatures(run.cells))
     print_lines(file, warning)
 
 
@@ -65,25 +70,19 @@ def _unexpected(cells: Sequence[CellResult]) -> Iterator[Line]:
 
 
 def _flaky(cells: Sequence[CellResult]) -> Iterator[Line]:
-    expected = [cell for cell in cells if not cell.verdict.unexpected]
-    for cell in expected:
-        if cell.flaky:
+    for cell in cells:
+        if cell.flaky and not cell.verdict.unexpected:
             yield f"{cell.id}: {outcome_with_rate(cell)}", "yellow"
-    if unchecked := sum(any("is unchecked" in note for note in cell.notes) for cell in expected):
-        yield f"The expected frame is unchecked in {unchecked} cells that have no frames.", "yellow"
 
 
-def _skipped(cells: Sequence[CellResult]) -> Iterator[Line]:
-    for outcome in (Outcome.ERROR, Outcome.UNAVAILABLE, Outcome.UNSUPPORTED):
-        reasons = skip_reasons(cells, outcome)
-        style = "bold red" if outcome is Outcome.ERROR else "yellow"
-        for reason, group in list(reasons.items())[:_MAX_SKIP_REASONS]:
-            more = f" and {len(group) - 1} more" if len(group) > 1 else ""
-            yield f"{outcome}: {group[0].id}{more}", style
-            yield f"    - {reason}", ""
-            if outcome is Outcome.ERROR:
-                yield f"    {group[0].rerun}", "cyan"
-        if (left := len(reasons) - _MAX_SKIP_REASONS) > 0:
-            yield f"{outcome}: {left} more reasons are in the results file", style
-        if reasons:
-            yield "", ""
+def _reasons(title: str, reasons: dict[str, list[CellResult]]) -> Iterator[Line]:
+    style = "bold red" if title == Outcome.ERROR else "yellow"
+    for reason, group in list(reasons.items())[:_MAX_REASONS]:
+        yield f"{title}: {group[0].id}{and_more(group)}", style
+        yield f"    - {one_line(reason)}", ""
+        if title == Outcome.ERROR:
+            yield f"    {group[0].rerun}", "cyan"
+    if (left := len(reasons) - _MAX_REASONS) > 0:
+        yield f"{title}: {left} more reasons are in the results file", style
+    if reasons:
+        yield "", ""

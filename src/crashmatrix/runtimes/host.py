@@ -109,6 +109,5 @@ class _HostRuntime:
         return conda.tools(self._services, what, [spec])
 
     def _start_protecting_cache(self) -> LocalLink:
-        cache_dir = self._services.settings.cache_dir
-        cache_dir.mkdir(parents=True, exist_ok=True)
-        return LocalLink(str(cache_dir))
+        self._services.store.lease("runs")  # which makes the folder
+        return LocalLink(str(self._services.settings.cache_dir))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from crashmatrix.config.settings import Settings
 from crashmatrix.model.jobs import SYSTEM_PATH, Job, JobReport
+from crashmatrix.model.privacy import home_folder
 from crashmatrix.model.progress import Progress
 from crashmatrix.runtimes.pool import SupervisorPool
 from crashmatrix.store.damage import DamageGuard
@@ -38,6 +39,8 @@ def tool_environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith(unwanted) and (name + value).isprintable()
     }
+    if home := home_folder():
+        kept["HOME"] = home
     return {"PATH": SYSTEM_PATH, **kept, "LC_ALL": "C.UTF-8"}
 
 

@@ -1,5 +1,8 @@
 """The harness's end of its supervisors."""
 
+import logging
+import re
+import shlex
 import threading
 from collections.abc import Callable
 from typing import Protocol
@@ -8,6 +11,9 @@ import msgspec
 
 from crashmatrix.model.errors import HarnessError
 from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.privacy import without_credentials
+
+_log = logging.getLogger(__name__)
 
 
 class Link(Protocol):
@@ -64,6 +70,10 @@ class SupervisorPool:
             self._changed.notify()
 
     def run(self, job: Job) -> JobReport:
+        if _log.isEnabledFor(logging.DEBUG):
+            # Not its variables, which may hold a token. Of a script, the start is enough.
+            words = (re.sub(r"(?s)(?<=\S)\n.*", " ...", word) for word in job.argv)
+            _log.debug("%s", without_credentials(shlex.join(words)))
         with self._changed:
             self._changed.wait_for(lambda: self._limit is None or self._busy < self._limit)
             self._busy += 1

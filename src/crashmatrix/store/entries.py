@@ -8,9 +8,10 @@ import fcntl
 import hashlib
 import os
 import shutil
+import struct
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,6 +59,13 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def unwritable(error: OSError) -> HarnessError:
+    return HarnessError(
+        f"cannot write to the cache: {error.strerror}; "
+        "mend that, or set CRASHMATRIX_CACHE_DIR to another folder"
+    )
 
 
 def seal_of(entry: Path) -> Path:
@@ -123,8 +131,8 @@ class Store:
             if entry is None and seal_of(path).exists():
                 self._discard(path)
             remove_entry(path)
-            path.mkdir(parents=True)
             try:
+                path.mkdir(parents=True)
                 if activity is None:
                     info = make(path)
                 else:
@@ -158,8 +166,11 @@ class Store:
         """Hold a lock against other threads and other runs."""
         import filelock
 
-        (self.cache_dir / "locks").mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self.cache_dir / "locks" / name):
+        with ExitStack() as held:
+            try:
+                held.enter_context(filelock.FileLock(self.cache_dir / "locks" / name))
+            except OSError as error:
+                raise unwritable(error) from error
             yield
 
     def lease(self, name: str, *, exclusive: bool = False) -> bool:
@@ -170,14 +181,23 @@ class Store:
         """
         with self._guard:
             if self._leases is None:
-                self.root.mkdir(parents=True, exist_ok=True)
-                self._leases = os.open(self.cache_dir / "leases", os.O_RDWR | os.O_CREAT, 0o666)
-        mode = fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH
+                self._leases = self._open_leases()
+        # Locks of the open file and not of the process, which may have several runs going.
+        command = fcntl.F_OFD_SETLK if exclusive else fcntl.F_OFD_SETLKW
+        kind = fcntl.F_WRLCK if exclusive else fcntl.F_RDLCK
+        lock = struct.pack("hhqqi4x", kind, os.SEEK_SET, int(digest(name)[:12], 16), 1, 0)
         try:
-            fcntl.lockf(self._leases, mode, 1, int(digest(name)[:12], 16))
+            fcntl.fcntl(self._leases, command, lock)
         except (BlockingIOError, PermissionError):
             return False
         return True
+
+    def _open_leases(self) -> int:
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            return os.open(self.cache_dir / "leases", os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise unwritable(error) from error
 
     def looks_whole(self, path: Path) -> bool:
         """The quick check, of an entry that this run has opened."""
@@ -221,7 +241,7 @@ class Store:
             encoded = msgspec.json.encode(_Seal(info, vital, str(path)))
             write_atomically(seal_of(path), encoded)
         except OSError as error:
-            raise HarnessError(f"cannot write to the cache: {error.strerror}") from error
+            raise unwritable(error) from error
         self._vital[path] = vital
         return CacheEntry(path, msgspec.json.decode(encoded, type=_Seal).info)
 

@@ -10,7 +10,7 @@ import msgspec
 from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import Outage
 from crashmatrix.model.progress import Progress
-from crashmatrix.store.entries import digest, write_atomically
+from crashmatrix.store.entries import digest, unwritable, write_atomically
 from crashmatrix.store.once import Once
 
 T = TypeVar("T")
@@ -50,6 +50,9 @@ class Listings:
                 raise
             self._progress.note(f"could not renew {what}; using a copy {age / 3600:.1f} hours old")
             return kept
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, msgspec.json.encode(fetched))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, msgspec.json.encode(fetched))
+        except OSError as error:
+            raise unwritable(error) from error
         return fetched

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from crashmatrix.interpreters.providers import PROVIDERS
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import CellStopped, Unavailable
 from crashmatrix.model.jobs import Job, JobReport
@@ -23,17 +23,17 @@ from crashmatrix.store.channels import conda
 from crashmatrix.store.services import Services
 
 
-class Finding(msgspec.Struct, frozen=True):
+class Checked(msgspec.Struct, frozen=True):
     name: str
     available: bool
     detail: str
 
 
-def examine(services: Services) -> Iterator[Finding]:
+def examine(services: Services) -> Iterator[Checked]:
     checks: dict[str, Callable[[Services], str]] = {
         "machine": lambda _: f"Linux on {host_arch()} with {host_libc()}",
         "cache": _cache,
-        **{f"provider {name}": partial(_provider, name) for name in Resolver(services).order},
+        **{f"provider {name}": partial(_provider, name) for name in resolver_for(services).order},
         "C compiler": partial(_compiler, "c"),
         "C++ compiler": partial(_compiler, "c++"),
         "containers and musl": _engine,
@@ -43,13 +43,13 @@ def examine(services: Services) -> Iterator[Finding]:
     }
     for name, check in checks.items():
         try:
-            yield Finding(name, True, check(services))
+            yield Checked(name, True, check(services))
         except (CellStopped, OSError) as problem:
-            yield Finding(name, False, str(problem))
+            yield Checked(name, False, str(problem))
 
 
 def _cache(services: Services) -> str:
-    folder = services.settings.cache_dir
+    folder = services.settings.cache_location
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise Unavailable(f"cannot write to {folder}; set CRASHMATRIX_CACHE_DIR to another folder")

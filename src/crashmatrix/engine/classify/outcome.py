@@ -5,6 +5,7 @@ import signal
 
 import msgspec
 
+from crashmatrix.engine.classify.failed_tests import with_failed_tests
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.vocabulary import Outcome
 
@@ -70,9 +71,8 @@ def classify(report: JobReport) -> Ending:
     if report.ok:
         return Ending(outcome=Outcome.PASS, exit_code=0)
     message = _why_it_failed(report.stderr, report.stdout) or f"exit status {report.exit_code}"
-    return Ending(
-        outcome=Outcome.FAIL, exit_code=report.exit_code, message=message[:_MESSAGE_LIMIT]
-    )
+    message = with_failed_tests(message[:_MESSAGE_LIMIT], report.stdout, report.stderr)
+    return Ending(outcome=Outcome.FAIL, exit_code=report.exit_code, message=message)
 
 
 def signal_name(number: int | None) -> str | None:

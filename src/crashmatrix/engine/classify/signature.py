@@ -5,13 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 from sys import stdlib_module_names
 
+from crashmatrix.engine.classify.failed_tests import failed_tests_in
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
 from crashmatrix.model.results import CellResult, Frame, Stack
 from crashmatrix.model.vocabulary import Outcome
 
 _CYCLE_NAMES = 3
 
-_COMPILER_SUFFIX = re.compile(r"(\.(isra|part|constprop|cold|lto_priv|llvm|localalias)(\.\d+)?)+$")
+# GCC's and LLVM's clones of a function, and the parts that BOLT splits it into.
+_COMPILER_SUFFIX = re.compile(
+    r"(\.(isra|part|constprop|cold|warm|org|lto_priv|llvm|localalias|specialized|__uniq|__part)"
+    r"(\.\d+)?(/\d+)?)+$"
+)
 _SYSTEM_MODULE = re.compile(
     r"(libc|libpthread|libgcc_s|libstdc\+\+|libffi|libasan|libubsan)[.-]|ld-(linux|musl)|\[vdso"
 )
@@ -31,11 +36,18 @@ _DISPATCH = re.compile(
     r"|run_eval_code_obj|type_call|ffi_call\w*|_call_function_pointer|_ctypes_callproc"
 )
 _WAITING_FOR_CHILD = re.compile(r"os_wait(pid|id|3|4)?(_impl)?$")
+# What differs between two runs of one program, or between two builds of one source.
 _NOISE = (
     (re.compile(r"0x[0-9a-fA-F]+"), "0x"),
     (re.compile(r"(\.(?:c|cc|cpp|h|pyx|py)):\d+(:\d+)?"), r"\1"),
     (re.compile(r"(?<![\w.])/(?:[^\s/'\"]+/)+"), ""),
-    (re.compile(r"\b\d{4,}\b"), "N"),
+    (re.compile(r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )+(?:\d+ \w{3}|\w{3} +\d+)"), "DATE"),
+    (re.compile(r"\b\d{4}([-/])\d\d\1\d\dT?|\b\d\d?/\d\d?/\d{2,4}\b"), "DATE "),
+    (re.compile(r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"), "TIME"),
+    (re.compile(r"\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){2,}\b|\btmp\w{8}\b"), "ID"),
+    (re.compile(r"(?<![\w.])\d+(?:\.\d+(?:e[-+]?\d+)?(?!\.?\d)|(?= ?[mnu]?s\b))"), "N"),
+    (re.compile(r"(?i)\b(pid|tid|process|thread|port)([ =:-]+)\d+"), r"\1\2N"),
+    (re.compile(r"\b\d{4,}\b|\d{6,}"), "N"),
     (re.compile(r"\s+"), " "),
 )
 
@@ -65,13 +77,15 @@ def signature(
         detail = ""
     elif outcome is Outcome.SANITIZER:
         detail = " in ".join(filter(None, (_steady(message), _place(frames))))
+    elif outcome is Outcome.ABORT and (place := _place(frames)).startswith("os_abort"):
+        detail = place  # os.abort() has no message, whatever was written before it
     elif outcome is Outcome.ABORT:
         # Python began to put the function's name in front of a fatal error in 3.9.
         detail = _steady(re.sub(r"^\w*_\w+: (?=.)", "", message)) or _place(frames)
     elif outcome is Outcome.BUILD_ERROR:
         detail = _steady(message.rpartition("error: ")[2])
     else:
-        detail = _steady(message) or _place(frames)
+        detail = _steady(failed_tests_in(message) or message) or _place(frames)
     return f"{kind}: {detail}" if detail else kind
 
 

@@ -6,6 +6,7 @@ which counts only if it ends as the first did and never decides the outcome.
 """
 
 import time
+from collections.abc import Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -53,20 +54,21 @@ def collect(runtime: Runtime, job: Job, first: JobReport) -> Backtrace:
     return replace(native, python_stack=stack, notes=tuple(notes))
 
 
+def native_frames(report: JobReport) -> Backtrace:
+    """As far as the run itself has them."""
+    if crash := report.crash:
+        return Backtrace(frames=crash.frames, stack_overflow=crash.stack_overflow)
+    stuck = stuck_thread(report.hung)
+    return Backtrace(frames=stuck.frames if stuck else (), threads=report.hung)
+
+
 def _native(runtime: Runtime, job: Job, report: JobReport, ending: Ending) -> Backtrace:
     if not report.traced:
         raise HarnessError("the program was not traced (trace = false, or ptrace is not allowed)")
-    problem = report.crash.problem if report.crash else report.hung_problem
-    if not (problem or report.hung or (report.crash and report.crash.frames)):
+    if not (report.unwinding_problem or report.hung or native_frames(report).frames):
         report = _again(runtime, runtime.unwinding(job, intrusive=True), ending)
-    if crash := report.crash:
-        found = Backtrace(frames=crash.frames, stack_overflow=crash.stack_overflow)
-    else:
-        stuck = stuck_thread(report.hung)
-        found = Backtrace(frames=stuck.frames if stuck else (), threads=report.hung)
-    if not found.frames:
-        problem = crash.problem if crash else report.hung_problem
-        raise HarnessError(problem or "the program's registers could not be read")
+    if not (found := native_frames(report)).frames:
+        raise HarnessError(report.unwinding_problem or "the program's registers could not be read")
     return found
 
 
@@ -90,17 +92,21 @@ def _python(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> tup
     return stack
 
 
-def _again(runtime: Runtime, job: Job, wanted: Ending) -> JobReport:
+def recurrences(runtime: Runtime, job: Job, wanted: Ending) -> Iterator[JobReport]:
+    """Those of a few further runs that end as wanted. They are no evidence, as the job differs."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     for _ in range(_MAX_TRIES):
-        report = runtime.run(job)
-        ending = classify(report)
-        if (ending.outcome, ending.signal, ending.child) == (
-            wanted.outcome,
+        ending = classify(report := runtime.run(job))
+        if ending.outcome is wanted.outcome and (ending.signal, ending.child) == (
             wanted.signal,
             wanted.child,
         ):
-            return report
+            yield report
         if time.monotonic() > deadline:
-            break
+            return
+
+
+def _again(runtime: Runtime, job: Job, wanted: Ending) -> JobReport:
+    for report in recurrences(runtime, job, wanted):
+        return report
     raise HarnessError(f"the {wanted.outcome} did not come again in a further run")

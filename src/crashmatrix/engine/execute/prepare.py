@@ -11,6 +11,7 @@ from crashmatrix.interpreters.native.modules import build_all
 from crashmatrix.interpreters.packages import packages_for
 from crashmatrix.interpreters.projects.wheels import with_projects_built
 from crashmatrix.model.cells import Cell
+from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.jobs import Job
 from crashmatrix.model.requirements import name_of
@@ -30,7 +31,7 @@ _SANITIZERS = {
 class Prepared(msgspec.Struct, kw_only=True):
     """Filled step by step, so that a cell that stops early still says how far it came."""
 
-    interpreter: Interpreter | None = None
+    environment: Environment | None = None
     packages: dict[str, str] = {}
     package_builds: dict[str, str] = {}
     compiler: str | None = None
@@ -49,7 +50,7 @@ def prepare(
         _require_python(cell, cell.choice.release)
     interpreter = interpreter_for(services, cell.choice, conda)
     installation = interpreter.installation
-    prepared.interpreter = interpreter
+    prepared.environment = interpreter.environment
     uses(installation.entry)
     _require_python(cell, interpreter.facts.version)
     if conda:
@@ -81,7 +82,7 @@ def prepare(
     return interpreter.runtime, Job(
         argv=(executable, *cell.options.python_args, *cell.case.run),
         env=_variables(cell, interpreter, executable),
-        timeout=cell.options.timeout or cell.case.timeout,
+        timeout=cell.timeout,
         files=cell.repro.files,
         executables=cell.repro.executables,
         copies=copies,

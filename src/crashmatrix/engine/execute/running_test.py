@@ -5,19 +5,18 @@ that counts only if it ends in the same way after the same number of tests.
 """
 
 import re
-import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from crashmatrix.engine.classify.outcome import classify
 from crashmatrix.engine.classify.python_stack import python_stack
+from crashmatrix.engine.execute.backtraces import recurrences
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.results import Frame
 from crashmatrix.runtimes.protocol import Runtime
 
-_MAX_TRIES = 10
-_PATIENCE_SECONDS = 5.0
 _VERBOSE = ("--verbosity=1", "--color=no", "--capture=fd", "-o", "log_cli=false")
 _WORD = r"(?:PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)"
 _NAME = r"(\S.*?\.\w+::[^\s\[]+(?:\[.*?\])?) (?:<- \S+ )?"
@@ -45,22 +44,14 @@ def running_test(
 
     end = job.argv.index("--") if "--" in job.argv else len(job.argv)
     verbose = replace(job, argv=(*job.argv[:end], *_VERBOSE, *job.argv[end:]), keep=16 << 20)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    for _ in range(_MAX_TRIES):
-        try:
-            report = runtime.run(verbose)
-        except CellStopped:
-            return None
-        again = classify(report)
-        if (again.outcome, again.signal, again.child) == (ending.outcome, ending.signal, False):
+    with suppress(CellStopped):
+        for report in recurrences(runtime, verbose, ending):
             test = last_started(report.stdout)
             # What tests print hides how far the first run came; the stack has to do then.
             dumped = python_stack(report.stderr, report.folder)
             same_place = not captured and bool(dumped) and dumped == stack
             if not test or same_place or tests_ended(report.stdout) == tests_ended(first.stdout):
                 return test
-        if time.monotonic() > deadline:
-            break
     return None
 
 

@@ -43,7 +43,7 @@ def survey(services: Services, project: Path) -> Sources:
 def _survey(services: Services, project: Path) -> Sources:
     if not project.is_dir():
         return Sources(project, {".": file_digest(project)})
-    cache = services.settings.cache_dir
+    cache = services.settings.cache_location
     paths = _kept_by_git(services, project) or walk(project)
     if not project.resolve().is_relative_to(cache):
         paths = (path for path in paths if not path.resolve().is_relative_to(cache))

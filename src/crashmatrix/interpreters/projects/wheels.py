@@ -70,11 +70,21 @@ def with_projects_built(
 ) -> tuple[str, ...]:
     """The cell's PyPI requirements. A local project stands in for any other of the same name."""
     requirements, _ = cell.packages()
-    wheels = {}
+    wheels, given = {}, cell.options.requirements
+    taken = {
+        name_of(each)
+        for each in given
+        if not is_local(each) and re.search("==|@", each.partition(";")[0])
+    }
     for each in filter(is_local, requirements):
         build = partial(wheel_of, services, interpreter, Path(each), cell.compiler_launcher)
         wheel = services.provisioned(("wheel", interpreter, each), build)
-        wheels[name_of(wheel.name.split("-")[0])] = wheel
+        wheels[name := name_of(wheel.name.split("-")[0])] = wheel
+        if each in given:
+            # The cell's id would name two versions of the project, of which one runs.
+            if name in taken:
+                raise HarnessError(f"--with gives two versions of {name}; give one")
+            taken.add(name)
     others = [each for each in requirements if not (is_local(each) or name_of(each) in wheels)]
     return (*others, *(f"{name} @ {wheel.as_uri()}" for name, wheel in wheels.items()))
 

@@ -7,6 +7,7 @@ from packaging.version import Version
 from crashmatrix.interpreters.providers.base import Installation
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import Unavailable
+from crashmatrix.model.privacy import expanded
 from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.entries import digest
 from crashmatrix.store.services import Services
@@ -20,7 +21,7 @@ class PathProvider:
         self, services: Services, release: str, target: Target, runtime: Runtime
     ) -> Installation:
         # Not resolved: a virtual environment's python is a link, and must be run as that link.
-        executable = os.path.abspath(os.path.expanduser(release))
+        executable = os.path.abspath(expanded(release))
         status = os.stat(executable)
         identity = digest(executable, status.st_size, status.st_mtime_ns)
         return Installation(executable=executable, provider="path", identity=identity)

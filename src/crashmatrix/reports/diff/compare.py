@@ -1,12 +1,15 @@
 """Which differences between two runs are changes. All of this is pure."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from enum import StrEnum
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.engine.chance import Rate, luck
+from crashmatrix.engine.classify.failed_tests import with_failed_tests
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.model.results import CellResult
@@ -16,10 +19,13 @@ from crashmatrix.reports.diff import causes, commands
 from crashmatrix.reports.diff.causes import Cause
 from crashmatrix.reports.order import cell_order
 from crashmatrix.reports.ranges import strips
-from crashmatrix.reports.runs import Run
+from crashmatrix.reports.runs import Keep, Run
+from crashmatrix.reports.summary import latest
 
 # Passes show that a flaky failure is absent once luck would explain them this rarely.
 MAX_LUCK = 0.01
+# For what is asked of every flaky cell after every run, and would be lucky sooner or later.
+MAX_LUCK_REPEATEDLY = 0.001
 
 
 class ChangeKind(StrEnum):
@@ -28,6 +34,7 @@ class ChangeKind(StrEnum):
     OUTCOME = "changed outcome"
     SIGNATURE = "changed signature"
     FLAKY = "newly flaky"
+    RATE = "changed rate"
     APPEARED = "appeared"
     NOT_RUN = "no longer run"
 
@@ -61,13 +68,14 @@ class Diff(msgspec.Struct, frozen=True, kw_only=True):
         return {kind: group for kind, group in groups.items() if group}
 
 
-def compare(old: Run, new: Run) -> Diff:
-    before, after = _signed(old), _signed(new)
+def compare(old: Run, new: Run, added_up: Container[str] = ()) -> Diff:
+    """`added_up` are the cells whose new counts are those of several runs, compared after each."""
+    before, after = _signed(old.cells), _signed(map(latest, new.cells))
     neighbours = dict(_neighbours(after))
     changes, doubts = [], []
     for cell in sorted((before | after).values(), key=cell_order):
         pair = before.get(cell.id), after.get(cell.id)
-        match kind_of_change(*pair):
+        match kind_of_change(*pair, MAX_LUCK_REPEATEDLY if cell.id in added_up else MAX_LUCK):
             case ChangeKind() as kind:
                 changes.append(_explained(kind, cell.id, *pair, neighbours.get(cell.id)))
             case str(reason):
@@ -75,7 +83,23 @@ def compare(old: Run, new: Run) -> Diff:
     return Diff(old=old, new=new, changes=tuple(changes), doubts=tuple(doubts))
 
 
-def kind_of_change(old: CellResult | None, new: CellResult | None) -> ChangeKind | str | None:
+def comparable() -> Keep:
+    """For `read_run`: all of a cell that a comparison needs, with equal parts held once."""
+    held: dict[object, Any] = {}
+
+    def keep(cell: CellResult) -> CellResult:
+        shared = ("repro", "case", "request", "environment", "frames", "python_stack", "notes")
+        parts = {name: held.setdefault(part := getattr(cell, name), part) for name in shared}
+        if cell.outcome is Outcome.FAIL:  # an older crashmatrix did not name the tests
+            parts["message"] = with_failed_tests(cell.message, cell.stdout, cell.stderr)
+        return replace(cell, stdout="", stderr="", **parts)
+
+    return keep
+
+
+def kind_of_change(
+    old: CellResult | None, new: CellResult | None, max_luck: float = MAX_LUCK
+) -> ChangeKind | str | None:
     """The kind of change; or why a difference does not count as one; or None."""
     if old is None:
         return ChangeKind.APPEARED
@@ -84,27 +108,31 @@ def kind_of_change(old: CellResult | None, new: CellResult | None) -> ChangeKind
     if old.outcome.skipped:
         return ChangeKind.APPEARED
     if new.outcome is Outcome.PASS:
-        return None if old.outcome is Outcome.PASS else _now_passes(old, new)
+        return None if old.outcome is Outcome.PASS else _now_passes(old, new, max_luck)
     if old.outcome is Outcome.PASS:
         return _now_fails(old, new)
     difference = _other_outcome(old, new) or _other_signature(old, new)
     newly_flaky = new.flaky and not (old.flaky or old.expected_flaky)
-    return (
-        ChangeKind.FLAKY if newly_flaky and not isinstance(difference, ChangeKind) else difference
-    )
+    if newly_flaky and old.outcome in new.counts and difference is not ChangeKind.SIGNATURE:
+        return ChangeKind.FLAKY
+    if not isinstance(difference, ChangeKind) and _has_other_rate(old, new):
+        return ChangeKind.RATE
+    return difference
 
 
-def luck(failing: CellResult, passing: CellResult) -> float:
-    """If nothing changed, the chance that every failure fell to one side: Fisher's exact test."""
-    runs, passes = max(1, failing.runs), max(1, passing.runs)
-    chance = 1.0
-    for earlier in range(runs - failing.counts.get(Outcome.PASS, 0)):
-        chance *= (runs - earlier) / (runs + passes - earlier)
-    return chance
+def _failures(cell: CellResult) -> set[Outcome]:
+    return {cell.outcome, *cell.counts} - {Outcome.PASS}
 
 
-def _now_passes(old: CellResult, new: CellResult) -> ChangeKind | str:
-    if (old.flaky or old.expected_flaky or new.expected_flaky) and luck(old, new) > MAX_LUCK:
+def _rate(cell: CellResult, outcomes: Collection[Outcome]) -> Rate:
+    counts = cell.counts or {cell.outcome: 1}
+    failures = sum(counts.get(outcome, 0) for outcome in outcomes)
+    return Rate(failures, sum(counts.values()) - failures)
+
+
+def _now_passes(old: CellResult, new: CellResult, max_luck: float) -> ChangeKind | str:
+    flaky = old.flaky or old.expected_flaky or new.expected_flaky
+    if flaky and luck(_rate(old, _failures(old)), _rate(new, ())) > max_luck:
         return (
             f"passes in {counted(max(1, new.runs), 'run')}, which may be luck: "
             f"the {old.outcome} is flaky; a larger --repeat would tell"
@@ -113,20 +141,34 @@ def _now_passes(old: CellResult, new: CellResult) -> ChangeKind | str:
 
 
 def _now_fails(old: CellResult, new: CellResult) -> ChangeKind | str:
-    known = old.expected_flaky and new.outcome in old.expected and not new.verdict.unexpected
-    if known and luck(new, old) > MAX_LUCK:
+    known = (
+        old.expected_flaky and _failures(new) <= set(old.expected) and not new.verdict.unexpected
+    )
+    if known and luck(_rate(new, _failures(new)), _rate(old, ())) > MAX_LUCK:
         return f"the {new.outcome} is known to be flaky, so the earlier pass may have been luck"
     return ChangeKind.FLAKY if Outcome.PASS in new.counts else ChangeKind.BROKEN
 
 
 def _other_outcome(old: CellResult, new: CellResult) -> ChangeKind | str | None:
-    if old.outcome is new.outcome:
-        return None
-    if new.outcome in old.counts or old.outcome in new.counts:
+    """Every failure counts, and not only the one that a cell is shown by."""
+    if unseen := _failures(new) - _failures(old):
+        if _are_all_expected(old, new):
+            return f"{old.outcome} became {min(unseen)}, and the repro expects either"
+        return ChangeKind.OUTCOME
+    if old.outcome is not new.outcome:
         return f"{old.outcome} and {new.outcome} both occur among the repeats of one run"
-    if {old.outcome, new.outcome} <= set(old.expected) and not new.verdict.unexpected:
-        return f"{old.outcome} became {new.outcome}, and the repro expects either"
-    return ChangeKind.OUTCOME
+    return None
+
+
+def _are_all_expected(old: CellResult, new: CellResult) -> bool:
+    return _failures(old) | _failures(new) <= set(old.expected) and not new.verdict.unexpected
+
+
+def _has_other_rate(old: CellResult, new: CellResult) -> bool:
+    failures = _failures(old) | _failures(new)
+    each_alone = [] if _are_all_expected(old, new) else [{outcome} for outcome in failures]
+    rates = ((_rate(old, each), _rate(new, each)) for each in (failures, *each_alone))
+    return any(min(luck(a, b), luck(b, a)) <= MAX_LUCK_REPEATEDLY for a, b in rates)
 
 
 def _other_signature(old: CellResult, new: CellResult) -> ChangeKind | str | None:
@@ -152,9 +194,14 @@ def _without_frames(cell: CellResult) -> str | None:
     return signature_of(replace(cell, frames=(), threads=(), message=message))
 
 
-def _signed(run: Run) -> dict[str, CellResult]:
+def _signed(cells: Iterable[CellResult]) -> dict[str, CellResult]:
     """With today's signatures, since the runs may come from different versions of this tool."""
-    return {cell.id: replace(cell, signature=signature_of(cell)) for cell in run.cells}
+    return {
+        cell.id: cell
+        if (today := signature_of(cell)) == cell.signature
+        else replace(cell, signature=today)
+        for cell in cells
+    }
 
 
 def _neighbours(cells: dict[str, CellResult]) -> Iterator[tuple[str, CellResult]]:

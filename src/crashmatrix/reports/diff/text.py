@@ -81,7 +81,7 @@ def document(diff: Diff) -> bytes:
     content = {
         "schema": SCHEMA,
         "summary": _headline(diff),
-        "incomplete": {"old": diff.old.header.incomplete, "new": diff.new.header.incomplete},
+        "incomplete": {"old": diff.old.incomplete, "new": diff.new.incomplete},
         "changes": changes,
         "doubts": diff.doubts,
     }
@@ -121,6 +121,8 @@ def _details(change: Change, quote: Quote) -> Iterator[str]:
         said = cell and (cell.message if cell.outcome.skipped else cell.signature)
         if cell and said and said != cell.outcome:
             yield f"{title}: {quote(said)}"
+    for caveat in change.new.caveats if change.new else ():
+        yield f"note: {quote(caveat)}"
     if change.neighbour:
         yield f"the release before it: {quote(change.neighbour.id)}: {change.neighbour.outcome}"
     causes = [

@@ -146,7 +146,7 @@ def container_pool(services: Services, options: dict[str, Any], limit: int) -> S
     return pool
 
 
-def run_once(services: Services, options: dict[str, Any], job: Job) -> JobReport:
+def run_in_new_container(services: Services, options: dict[str, Any], job: Job) -> JobReport:
     with closing(container_pool(services, options, limit=1)) as pool:
         return pool.run(job)
 
@@ -157,7 +157,7 @@ def contents_of(services: Services, image: Image) -> ImageContents:
         script = Path(__file__).with_name("image_survey.py").read_text(encoding="utf-8")
         env = {"PATH": image.env["PATH"]}
         job = Job(argv=(*tools.python, "-I", "-S", "-c", script), env=env, timeout=60)
-        report = run_once(services, container_options(services, image, tools), job)
+        report = run_in_new_container(services, container_options(services, image, tools), job)
         if not report.ok:
             raise HarnessError(f"cannot look into the image {image.name}", report.output)
         return dict(json.loads(report.stdout))

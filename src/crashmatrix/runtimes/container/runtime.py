@@ -16,7 +16,7 @@ from crashmatrix.runtimes.container.containers import (
     container_options,
     container_pool,
     contents_of,
-    run_once,
+    run_in_new_container,
 )
 from crashmatrix.runtimes.container.tools import MountedTools, mounted_tools
 from crashmatrix.runtimes.emulated import EmulatedRuntime, check_can_run
@@ -78,7 +78,7 @@ class _ContainerRuntime:
         return replace(self._pool.run(job), cache_protected=True)
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
-        return run_once(self._services, self._options(writable=folder), job)
+        return run_in_new_container(self._services, self._options(writable=folder), job)
 
     def run_helper(self, job: Job, *arguments: str) -> JobReport:
         return self.run(replace(job, argv=(*self._tools.python, *arguments), env={}))

@@ -1,7 +1,9 @@
 """The files that a package has on the indexes that uv installs from."""
 
 import os
+import re
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from html.parser import HTMLParser
 from pathlib import Path
@@ -12,11 +14,20 @@ from packaging.tags import Tag
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from crashmatrix.model.errors import Outage
+from crashmatrix.model.errors import CellStopped, Outage
 from crashmatrix.store.channels import http, uv
 from crashmatrix.store.services import Services
 
 _EITHER_FORM = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
+
+
+_FILE_NAME = re.compile(r"-\d.*\.(whl|tar\.\w+|tgz|zip|egg|exe)$")
+# What a project's page has even when it lists no file.
+_INDEX_MARK = re.compile(r"pypi:repository-version|links for", re.IGNORECASE)
+
+
+class NotAnIndex(Outage):
+    """The server answers, but not as an index does."""
 
 
 class _File(msgspec.Struct, frozen=True, rename="kebab"):
@@ -55,6 +66,17 @@ def distributions_of(services: Services, name: str) -> list[Distribution]:
             if project == name and not file.yanked:
                 found.append(Distribution(version, tags, file.requires_python))
     return found
+
+
+def check_answers(services: Services, names: Iterable[str]) -> None:
+    """Raise `NotAnIndex` where uv's "no such version" rests on a page that is something else."""
+    for name in names:
+        try:
+            _fetch(services, name, f"the releases of {name}")
+        except NotAnIndex:
+            raise
+        except CellStopped:
+            continue  # uv may have credentials that are not to be had here
 
 
 def _fetch(services: Services, name: str, what: str) -> list[_File]:
@@ -96,7 +118,13 @@ def _parse(page: str, what: str) -> list[_File]:
     if not page.lstrip().startswith("{"):
         links = _Links()
         links.feed(page)
-        return links.files
+        files = [each for each in links.files if _FILE_NAME.search(each.filename)]
+        if not files and links.has_content and not _INDEX_MARK.search(page):
+            raise NotAnIndex(
+                f"cannot fetch {what}: the index answers with a page that lists no files, "
+                "such as one for signing in"
+            )
+        return files
     try:
         return msgspec.json.decode(page, type=_Page).files
     except msgspec.DecodeError as error:
@@ -107,9 +135,14 @@ class _Links(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.files: list[_File] = []
+        self.has_content = False
+
+    def handle_data(self, data: str) -> None:
+        self.has_content |= bool(data.strip())
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         link = dict(attrs)
+        self.has_content |= tag in ("form", "script", "meta")
         if tag == "a" and (address := link.get("href")):
             name = unquote(address.partition("#")[0].partition("?")[0].rpartition("/")[2])
             self.files.append(_File(name, link.get("data-requires-python"), "data-yanked" in link))

@@ -2,9 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 import rattler
 from rattler import exceptions
@@ -15,9 +16,11 @@ from crashmatrix.model.machine import host_arch
 from crashmatrix.model.privacy import without_addresses
 from crashmatrix.store.channels.conda_downloads import Package, cache_layers, subdir
 from crashmatrix.store.services import Services
+from crashmatrix.store.threads import in_threads
 
 # Its client has a limit for a whole transfer and none for a stall, and packages can be large.
 _DOWNLOAD_TIME_SCALE = 10
+T = TypeVar("T")
 
 
 class RattlerClient:
@@ -66,7 +69,7 @@ class RattlerClient:
         packages = list(map(_package, records))
         names = (f"{each.name}-{each.version}-{each.build}" for each in packages)
         with cache_layers(self._services, names) as layers, _as_outage("install from conda-forge"):
-            asyncio.run(
+            _wait_for(
                 rattler.install(
                     records,
                     folder,
@@ -83,7 +86,7 @@ class RattlerClient:
 
     def _query(self, names: list[str], platform: str) -> list[rattler.RepoDataRecord]:
         with _as_outage("read conda-forge's index"):
-            found = asyncio.run(
+            found = _wait_for(
                 self._gateway.query(self._channels, _subdirs(platform), names, recursive=False)
             )
         return [record for source in found for record in source]
@@ -91,7 +94,7 @@ class RattlerClient:
     def _solve(self, specs: Sequence[str], platform: str) -> list[rattler.RepoDataRecord]:
         try:
             with _as_outage("read conda-forge's index"):
-                return asyncio.run(
+                return _wait_for(
                     rattler.solve(
                         self._channels,
                         [rattler.MatchSpec(spec) for spec in specs],
@@ -102,6 +105,12 @@ class RattlerClient:
                 )
         except exceptions.SolverError as error:
             raise Unsupported("the packages conflict", without_addresses(str(error))) from error
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """In a thread of its own, since the caller's may have an event loop running."""
+    (answer,) = in_threads(asyncio.run, [work], jobs=1)
+    return answer
 
 
 def _pins_a_build(need: str) -> bool:

@@ -2,8 +2,12 @@
 
 import msgspec
 
+from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import from_to
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.runs import Header
 
 
 class Boundary(msgspec.Struct, frozen=True, kw_only=True):
@@ -16,6 +20,9 @@ class Boundary(msgspec.Struct, frozen=True, kw_only=True):
     after: str
     from_: Outcome = msgspec.field(name="from")
     to: Outcome
+    # What the runs of each side are evidence of.
+    from_evidence: Evidence
+    to_evidence: Evidence
     # The versions between the two. The change may lie in any of them.
     untested: tuple[str, ...]
     confidence: float
@@ -34,9 +41,10 @@ class Boundary(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def change(self) -> str:
-        if self.from_ is Outcome.PASS:
+        if self.from_ is Outcome.PASS and self.to_evidence is Evidence.BUG:
             return "introduced"
-        return "fixed" if self.to is Outcome.PASS else "changed"
+        fixed = self.to is Outcome.PASS and self.from_evidence is Evidence.BUG
+        return "fixed" if fixed else "changed"
 
 
 class Span(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,29 +53,32 @@ class Span(msgspec.Struct, frozen=True, kw_only=True):
     series: str
     first: str
     last: str
-    # The commonest first. `pass` stands alone.
+    evidence: Evidence
+    # First the one that `evidence` is about, then the commonest. `pass` stands alone.
     outcomes: tuple[Outcome, ...]
+    counts: dict[Outcome, int]
     # Each signature, and the versions that showed it.
     signatures: dict[str, tuple[str, ...]]
     runs: int
     failures: int
-    # It fails, and no boundary says since when.
+    # It has the bug, and no boundary says since when.
     already_bad: bool
 
     @property
     def affected(self) -> bool:
         return Outcome.PASS not in self.outcomes
 
+    @property
+    def extent(self) -> str:
+        return from_to(self.first, self.last)
 
-class Bisection(msgspec.Struct, frozen=True, kw_only=True):
-    """One case along one axis."""
+
+class CaseSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """What the search of one case along one axis covered."""
 
     axis: str
     case: str
     packages: tuple[str, ...] = ()
-    # One for each version that was tried, oldest first, with the counts of all its runs.
-    probes: dict[str, CellResult]
-    boundaries: tuple[Boundary, ...]
     # Changes that could not be narrowed or confirmed. They are not findings.
     undecided: tuple[Boundary, ...]
     spans: tuple[Span, ...]
@@ -84,13 +95,20 @@ class Bisection(msgspec.Struct, frozen=True, kw_only=True):
     # The good and the bad commit behave alike, so those between them were not tried.
     ends_alike: bool = False
 
+
+class CaseBisection(CaseSummary, frozen=True, kw_only=True):
+    # One for each version that was tried, oldest first.
+    probes: dict[str, Sample]
+    boundaries: tuple[Boundary, ...]
+
     @property
     def affected(self) -> tuple[Span, ...]:
         return tuple(span for span in self.spans if span.affected)
 
     @property
     def errors(self) -> int:
-        return sum(probe.outcome is Outcome.ERROR for probe in self.probes.values())
+        obstacles = (probe.tally.obstacle for probe in self.probes.values())
+        return sum(each.outcome is Outcome.ERROR for each in obstacles if each)
 
     @property
     def answered(self) -> bool:
@@ -99,3 +117,15 @@ class Bisection(msgspec.Struct, frozen=True, kw_only=True):
             return self.errors < len(self.run)
         compared = len(self.run) > 1 or bool(self.too_rare)
         return compared and not (self.errors or self.expired or self.ends_alike)
+
+
+class Bisection(Header, frozen=True, kw_only=True):
+    """The answer of `bisect`, with the fields of its `--json`."""
+
+    probes: tuple[CellResult, ...]
+    boundaries: tuple[Boundary, ...]
+    cases: tuple[CaseSummary, ...]
+    # False where `bisect` exits with 3: too little could be tested to say anything.
+    answered: bool
+    rerun: str
+    text: str

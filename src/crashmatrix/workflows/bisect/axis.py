@@ -1,18 +1,29 @@
 """Bisecting one case along any axis: search, run, and put names to what was found."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import groupby, pairwise
 
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.engine.execute.runner import Runner
+from crashmatrix.engine.chance import rate_ruled_out
+from crashmatrix.engine.evidence import Evidence, Sought
+from crashmatrix.engine.sampler import Sample, Sampler
+from crashmatrix.engine.tally import Standing
+from crashmatrix.model.cells import Cell
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.bisect.answer import Bisection, Boundary, Span
-from crashmatrix.workflows.bisect.evidence import rate_ruled_out
-from crashmatrix.workflows.bisect.probing import Point, Prober, Trial, runs_of
+from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection, Span
 from crashmatrix.workflows.bisect.search import BoundarySearch, Rules
+
+
+class Point(msgspec.Struct, frozen=True, kw_only=True):
+    """A version on the axis: its cell, or why it has none."""
+
+    name: str
+    series: str = ""
+    cell: Cell | None = None
+    gap: str = ""
 
 
 class Axis(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,55 +37,36 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def bisect_axis(
-    runner: Runner,
-    axis: Axis,
-    rules: Rules,
-    *,
-    jobs: int = 1,
-    deadline: float | None = None,
-    known: dict[str, Trial] | None = None,
-) -> Bisection:
-    """The runs in `known` count, and new ones are added to it even if the search is interrupted."""
+    sampler: Sampler, axis: Axis, sought: Sought, rules: Rules, deadline: float | None = None
+) -> CaseBisection:
+    """The runs that the sampler has made of these cells before count too."""
     points = [point for point in axis.points if point.cell]
-    cell = points[0].cell
-    assert cell is not None
-    rules = replace(rules, least_runs=cell.options.repeat or cell.case.repeat)
+    cells = [point.cell for point in points if point.cell]
+    rules = replace(rules, least_runs=cells[0].repeat)
     groups = (list(each) for _, each in groupby(range(len(points)), lambda n: points[n].series))
     series = [range(each[0], each[-1] + 1) for each in groups]
-
-    def search(trials: Sequence[Trial]) -> BoundarySearch:
-        return BoundarySearch([trial.tally for trial in trials], series, rules)
-
-    known = {} if known is None else known
-    prober = Prober(runner, points, jobs, deadline)
-    prober.trials = [known.get(point.name, Trial()) for point in points]
-    try:
-        while (probes := search(prober.trials).next_probes()) and prober.run(probes):
-            pass
-    finally:
-        trials = prober.stop()
-        known.update(zip((point.name for point in points), trials, strict=True))
-    packages = tuple(name if v == "latest" else f"{name}=={v}" for name, v in cell.versions)
-    return _Reading(axis, cell.case.name, packages, trials, search(trials)).bisection(bool(probes))
+    in_time = True
+    while True:
+        samples = [sampler.sample(cell, sought) for cell in cells]
+        search = BoundarySearch([each.standing for each in samples], series, rules)
+        probes = search.next_probes()
+        if not (probes and in_time):
+            return _Reading(axis, points, samples, search).bisection(expired=bool(probes))
+        goals = [(cells[probe.index], probe.is_met) for probe in probes]
+        in_time = sampler.extend(goals, sought, deadline)
 
 
 class _Reading:
     """From the search's indexes to versions and results."""
 
     def __init__(
-        self,
-        axis: Axis,
-        case: str,
-        packages: tuple[str, ...],
-        trials: list[Trial],
-        search: BoundarySearch,
+        self, axis: Axis, points: list[Point], samples: list[Sample], search: BoundarySearch
     ) -> None:
-        self._axis, self._case, self._packages = axis, case, packages
-        self._trials, self._search = trials, search
-        self._points = [point for point in axis.points if point.cell]
-        self._results = {n: result for n, trial in enumerate(trials) if (result := trial.result)}
+        self._axis, self._points, self._search = axis, points, search
+        self._cell = samples[0].cell
+        self._tried = {n: sample for n, sample in enumerate(samples) if sample.was_tried}
 
-    def bisection(self, expired: bool) -> Bisection:
+    def bisection(self, *, expired: bool) -> CaseBisection:
         search, points = self._search, self._points
         changes = {pair: search.is_decided(*pair) for pair in search.all_changes()}
         run = [n for line in search.lines for n in search.tried(line)]
@@ -84,7 +76,7 @@ class _Reading:
             for pair in pairwise(search.tried(line))
             if pair not in changes
             for n in range(pair[0] + 1, pair[1])
-            if n not in self._results
+            if n not in self._tried
         ]
         settled = {*run, *inferred}
         reasons = {
@@ -92,13 +84,13 @@ class _Reading:
             for n, point in enumerate(points)
             if n not in settled
         }
-        passes = [self._results[n].runs for n in run if not search.tallies[n].failing]
+        passes = [search.versions[n].runs for n in run if not search.versions[n].fails]
         ruled_out = rate_ruled_out(min(passes), search.rules.confidence) if passes else None
-        return Bisection(
+        return CaseBisection(
             axis=self._axis.name,
-            case=self._case,
-            packages=self._packages,
-            probes={points[n].name: result for n, result in self._results.items()},
+            case=self._cell.case.name,
+            packages=self._cell.axis_requirements,
+            probes={points[n].name: sample for n, sample in self._tried.items()},
             boundaries=tuple(self._boundary(*pair) for pair in changes if changes[pair]),
             undecided=tuple(self._boundary(*pair) for pair in changes if not changes[pair]),
             spans=tuple(self._spans(settled, explained={after for _, after in changes})),
@@ -116,27 +108,30 @@ class _Reading:
         )
 
     def _why_untested(self, index: int, expired: bool) -> str:
-        if (result := self._results.get(index)) is None:
+        if (sample := self._tried.get(index)) is None:
             return "time ran out" if expired else "not tried, since the ends do not differ"
         if index in self._search.rare:
-            return f"{result.outcome} in {runs_of(result)}, too rare to decide"
-        return f"{result.outcome}: {result.message}"
+            return f"{sample}, too rare to decide"
+        return sample.hindrance
 
     def _boundary(self, before: int, after: int) -> Boundary:
         older, newer = self._points[before], self._points[after]
-        old, new = self._results[before], self._results[after]
+        sides = self._tried[before], self._tried[after]
+        old, new = (side.result for side in sides)
         names = [point.name for point in self._axis.points]
         return Boundary(
             axis=self._axis.name,
-            case=self._case,
+            case=self._cell.case.name,
             signature=new.signature or old.signature,
             before=older.name,
             after=newer.name,
             from_=old.outcome,
             to=new.outcome,
+            from_evidence=sides[0].standing.evidence,
+            to_evidence=sides[1].standing.evidence,
             untested=tuple(names[names.index(older.name) + 1 : names.index(newer.name)]),
             confidence=round(1 - self._search.risk(before, after), 4),
-            packages=self._packages,
+            packages=self._cell.axis_requirements,
             between_series=older.series != newer.series,
             also_changed=tuple(
                 f"{name} {old.packages.get(name, 'none')} -> {new.packages.get(name, 'none')}"
@@ -157,24 +152,30 @@ class _Reading:
                     groups.append([])
                 groups[-1].append(n)
             for group in groups:
-                if any(n in self._results for n in group):
+                if any(n in self._tried for n in group):
                     yield self._span(group, group[0] == known[0] and group[0] not in explained)
 
     def _span(self, versions: list[int], unexplained: bool) -> Span:
-        counts: Counter[Outcome] = Counter()
+        runs: Counter[tuple[Evidence, Outcome]] = Counter()
         signatures: dict[str, tuple[str, ...]] = {}
-        for n in versions:
-            counts.update(self._trials[n].tally.counts)
-            for each in self._trials[n].signatures:
+        for n in filter(self._tried.__contains__, versions):
+            runs.update(self._tried[n].standing.counts)
+            for each in self._tried[n].signatures:
                 signatures[each] = (*signatures.get(each, ()), self._points[n].name)
-        failing = tuple(outcome for outcome, _ in counts.most_common() if outcome != Outcome.PASS)
+        together, counts = Standing(runs), Counter[Outcome]()
+        for (kind, outcome), count in runs.items():
+            if kind is not Evidence.NONE:
+                counts[outcome] += count
+        others = (outcome for outcome, _ in counts.most_common() if outcome is not Outcome.PASS)
         return Span(
             series=self._points[versions[0]].series,
             first=self._points[versions[0]].name,
             last=self._points[versions[-1]].name,
-            outcomes=failing or (Outcome.PASS,),
+            evidence=together.evidence,
+            outcomes=tuple(dict.fromkeys((together.outcome, *others))),
+            counts=dict(counts),
             signatures=signatures,
-            runs=counts.total(),
-            failures=counts.total() - counts[Outcome.PASS],
-            already_bad=bool(failing) and unexplained,
+            runs=together.runs,
+            failures=together.runs - counts[Outcome.PASS],
+            already_bad=together.has_bug and unexplained,
         )

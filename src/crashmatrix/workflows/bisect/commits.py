@@ -16,10 +16,9 @@ from crashmatrix.model.versions import split_revision
 from crashmatrix.store.channels import conda
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.bisect import links
-from crashmatrix.workflows.bisect.answer import Bisection, Boundary
-from crashmatrix.workflows.bisect.axis import Axis
+from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection
+from crashmatrix.workflows.bisect.axis import Axis, Point
 from crashmatrix.workflows.bisect.history import History
-from crashmatrix.workflows.bisect.probing import Point
 
 
 class Commits:
@@ -30,10 +29,10 @@ class Commits:
         self._at = at
         self._package = package
 
-    def bisect(self, old: str, new: str, search: Callable[[Axis], Bisection]) -> Bisection:
+    def bisect(self, old: str, new: str, search: Callable[[Axis], CaseBisection]) -> CaseBisection:
         """Along one line of parents first, and then into each merge that makes a boundary."""
         found = search(self._axis(self._history.path(old, new)))
-        sides: list[Bisection] = []
+        sides: list[CaseBisection] = []
         boundaries = tuple(self._narrowed(each, search, sides) for each in found.boundaries)
         for side in sides:
             run = tuple(dict.fromkeys((*found.run, *side.run)))
@@ -48,7 +47,10 @@ class Commits:
         return replace(found, boundaries=boundaries)
 
     def _narrowed(
-        self, boundary: Boundary, search: Callable[[Axis], Bisection], sides: list[Bisection]
+        self,
+        boundary: Boundary,
+        search: Callable[[Axis], CaseBisection],
+        sides: list[CaseBisection],
     ) -> Boundary:
         history, merge = self._history, boundary.after
         parents = history.parents(merge)

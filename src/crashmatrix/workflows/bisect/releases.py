@@ -8,19 +8,22 @@ from packaging.version import Version
 from crashmatrix.interpreters.resolve import Resolver
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest
-from crashmatrix.model.errors import Outage, Unavailable, UsageError
-from crashmatrix.model.versions import OLDEST_DEFAULT_SERIES, SpecKind, is_path, parse_python
-from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.model.errors import UsageError, stop_for
+from crashmatrix.model.versions import (
+    OLDEST_DEFAULT_SERIES,
+    Release,
+    SpecKind,
+    is_path,
+    parse_python,
+)
 from crashmatrix.workflows.bisect import links
-from crashmatrix.workflows.bisect.axis import Axis
-from crashmatrix.workflows.bisect.probing import Point
+from crashmatrix.workflows.bisect.axis import Axis, Point
 
 
 def resolved(resolver: Resolver, request: EnvRequest) -> list[Choice]:
     choices = resolver.resolve(request)
     if choices[0].outcome is not None:
-        unavailable = choices[0].outcome is Outcome.UNAVAILABLE
-        raise (Unavailable if unavailable else Outage)(choices[0].problem)
+        raise stop_for(choices[0].outcome, choices[0].problem)
     return choices
 
 
@@ -48,7 +51,7 @@ def release_axis(cell: Cell, choices: Sequence[Choice], requests: Sequence[EnvRe
     whole_series = {Version(f"3.{n}") for n in range(min(minors), max(minors)) if n not in minors}
     points = []
     for version in sorted(earlier.union(cells, whole_series)):
-        name, series = specs[0].spelled(version), specs[0].spelled(_series(version))
+        name, series = specs[0].spelled(version), specs[0].spelled(Release(version).series)
         if version in cells:
             points.append(Point(name=name, series=series, cell=cells[version]))
         elif any(version in spec.specifier for spec in specs):
@@ -56,10 +59,6 @@ def release_axis(cell: Cell, choices: Sequence[Choice], requests: Sequence[EnvRe
         elif version > min(cells):
             points.append(Point(name=name, series=series, gap="--python leaves it out"))
     return Axis(name="python", points=tuple(points), compare=links.between_pythons)
-
-
-def _series(version: Version) -> str:
-    return f"{version.major}.{version.minor}"
 
 
 def _as_range(request: EnvRequest) -> str:

@@ -6,17 +6,18 @@ bad from then on, and the search goes on from there.
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 
 import msgspec
 
+from crashmatrix.engine import chance
+from crashmatrix.engine.chance import Rate
+from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.tally import Standing
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.bisect import evidence
-from crashmatrix.workflows.bisect.evidence import Rate, Tally
 
-# Failures that confirm a version and measure its rate. Each hang costs a whole timeout.
+# Failures that confirm a version and measure its rate.
 _FAILURES = 4
-_FEWER_FAILURES = {Outcome.TIMEOUT: 2, Outcome.OUT_OF_MEMORY: 2, Outcome.BUILD_ERROR: 1}
 # With no rate to go by, passes are repeated in rounds: a crash elsewhere may end the need.
 _FIRST_ROUND = 8
 
@@ -41,7 +42,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def blind_runs(self) -> int:
         """Passes that rule out `min_rate`."""
-        return max(self.least_runs, evidence.runs_to_rule_out(self.min_rate, self.risk))
+        return max(self.least_runs, chance.runs_to_rule_out(self.min_rate, self.risk))
 
     @property
     def max_runs(self) -> int:
@@ -49,47 +50,51 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Probe(msgspec.Struct, frozen=True):
-    """Run a version `runs` more times, or until it has failed `failures` more times."""
+    """Run a version until it has so many runs or failures in all, or shows something worse."""
 
     index: int
-    runs: int = 1
-    failures: int = 1
+    rank: tuple[bool, int]
+    runs: int
+    failures: int | None = None
+
+    def is_met(self, standing: Standing) -> bool:
+        confirmed = self.failures is not None and standing.rate.failures >= self.failures
+        worse = standing.rank > self.rank
+        return confirmed or worse or standing.runs >= self.runs or standing.is_stuck
 
 
 class BoundarySearch:
-    """One look at the tallies. Each of `series` holds indexes of versions, oldest first."""
+    """One look at the versions. Each of `series` holds indexes of them, oldest first."""
 
-    def __init__(self, tallies: Sequence[Tally], series: Sequence[range], rules: Rules) -> None:
-        self.tallies, self.rules = tallies, rules
-        failing = [n for n, tally in enumerate(tallies) if tally.failing and not tally.untested]
-        unclear = [n for n in failing if self._to_expose(tallies[n].rate) > rules.max_runs]
+    def __init__(self, versions: Sequence[Standing], series: Sequence[range], rules: Rules) -> None:
+        self.versions, self.rules = versions, rules
+        self.untestable = {n for n, each in enumerate(versions) if each.is_untestable}
+        failing = [n for n, each in enumerate(versions) if each.fails and n not in self.untestable]
+        unclear = [n for n in failing if self._to_expose(versions[n].rate) > rules.max_runs]
         # These fail so seldom that no pass beside them would mean anything.
-        self.rare = {n for n in unclear if tallies[n].runs >= rules.max_runs}
+        self.rare = {n for n in unclear if not self._has_room(n)}
         # The versions that are, or may yet be found, good or bad.
-        lines = (
-            [n for n in each if not tallies[n].untested and n not in self.rare] for each in series
-        )
-        self.lines = [line for line in lines if line]
-
-        rates: dict[Outcome, Rate] = {}
-        examples: dict[Outcome, int] = {}
+        left_out = self.untestable | self.rare
+        self.lines = [line for each in series if (line := [n for n in each if n not in left_out])]
+        self._rates: dict[tuple[Evidence, Outcome], Rate] = {}
+        examples: dict[tuple[Evidence, Outcome], int] = {}
         for n in failing:
-            outcome = tallies[n].outcome
-            if n not in self.rare and outcome is not Outcome.BUILD_ERROR:
-                known = rules.prior if _is_crash(outcome) else Rate()
-                rates[outcome] = rates.get(outcome, known) + tallies[n].rate
-                if tallies[n].runs < rules.max_runs:
-                    examples.setdefault(outcome, n)
-        self._rates = rates
+            if n not in self.rare and versions[n].outcome is not Outcome.BUILD_ERROR:
+                kind = versions[n].leading[0]
+                known = rules.prior if versions[n].has_bug else Rate()
+                self._rates[kind] = self._rates.get(kind, known) + versions[n].rate
+                if self._has_room(n):
+                    examples.setdefault(kind, n)
         self._measuring = [self._until_failure(n) for n in unclear if n not in self.rare] + [
             self._until_failure(n, failures=missing)
-            for outcome, n in examples.items()
-            if (missing := _to_confirm(outcome) - rates[outcome].failures) > 0
+            for kind, n in examples.items()
+            if (missing := _to_confirm(versions[n]) - self._rates[kind].failures) > 0
         ]
         # An exception on old versions says nothing about how often new ones crash.
-        self._crash_seen = bool(rules.prior.failures) or any(map(_is_crash, rates))
-        measured = list(rates.values())
-        if rules.prior.failures and not any(map(_is_crash, rates)):
+        crashes = any(kind is Evidence.BUG and outcome.is_fatal for kind, outcome in self._rates)
+        self._crash_seen = crashes or bool(rules.prior.failures)
+        measured = list(self._rates.values())
+        if rules.prior.failures and not crashes:
             measured.append(rules.prior)
         enough = min(max(map(self._to_expose, measured), default=1), rules.max_runs)
         self._enough = max(enough, rules.least_runs)
@@ -104,18 +109,18 @@ class BoundarySearch:
         return list({probe.index: probe for probe in probes}.values())
 
     def tried(self, line: Sequence[int]) -> list[int]:
-        return [n for n in line if self.tallies[n].counts]
+        return [n for n in line if self.versions[n].runs]
 
     def infers(self, line: Sequence[int]) -> bool:
         """Whether versions between two like ones are taken to be like them too."""
-        first, last = self.tallies[line[0]], self.tallies[line[-1]]
+        first, last = self.versions[line[0]], self.versions[line[-1]]
         return (
             not self.rules.exhaustive and bool(first.runs and last.runs) and not first.is_like(last)
         )
 
     def changes(self, line: Sequence[int]) -> list[tuple[int, int]]:
         pairs = pairwise(self.tried(line))
-        return [(a, b) for a, b in pairs if not self.tallies[a].is_like(self.tallies[b])]
+        return [(a, b) for a, b in pairs if not self.versions[a].is_like(self.versions[b])]
 
     def all_changes(self) -> list[tuple[int, int]]:
         within = (pair for line in self.lines for pair in self.changes(line))
@@ -125,48 +130,44 @@ class BoundarySearch:
         """A series branches off before the patch releases of the one before it, so it brings a
         change only if its first release is unlike all of them."""
         for older, newer in pairwise(filter(None, map(self.tried, self.lines))):
-            if not any(self.tallies[n].is_like(self.tallies[newer[0]]) for n in older):
+            if not any(self.versions[n].is_like(self.versions[newer[0]]) for n in older):
                 yield older[-1], newer[0]
 
     def risk(self, before: int, after: int) -> float:
         """The chance that luck made these two look like the sides of a boundary."""
-        left, right = self.tallies[before], self.tallies[after]
+        left, right = self.versions[before], self.versions[after]
         if Outcome.BUILD_ERROR in (left.outcome, right.outcome):
             return 0.0
-        if left.failing and right.failing:
-            return evidence.risk_of_mixture(left.rate.failures, right.rate.failures)
-        bad, good = (before, after) if left.failing else (after, before)
+        if (good := self._milder(before, after)) is None:
+            return chance.risk_of_mixture(left.rate.failures, right.rate.failures)
+        bad = right if good == before else left
         line = next(line for line in self.lines if good in line)
         place = line.index(good)
-        passes = []
-        for n in line[place:] if good > bad else line[place::-1]:
-            if self.tallies[n].failing:
-                break
-            passes.append(self.tallies[n].runs)
+        beyond = (self.versions[n] for n in (line[place:] if good == after else line[place::-1]))
+        misses = [each.runs for each in takewhile(lambda each: each.rank < bad.rank, beyond)]
         # A few quick failures flatter the rate, and other versions may fail less often.
-        rates = (self.tallies[bad].rate, self._rates[self.tallies[bad].outcome])
-        risk = max(evidence.risk_of_luck(rate, passes, len(line)) for rate in rates)
+        rates = (bad.rate, self._rates[bad.leading[0]])
+        risk = max(chance.risk_of_luck(rate, misses, len(line)) for rate in rates)
         if any(rate.passes for rate in rates):
-            return max(risk, math.pow(1 - self.rules.min_rate, passes[0]))
+            return max(risk, math.pow(1 - self.rules.min_rate, misses[0]))
         return risk
 
     def is_decided(self, before: int, after: int) -> bool:
-        between = range(before + 1, after)
-        sides = (self.tallies[before], self.tallies[after])
+        between = set(range(before + 1, after))
+        sides = (self.versions[before], self.versions[after])
         return (
-            all(self.tallies[n].untested or n in self.rare for n in between)
-            and not any(self.tallies[n].is_like(s) for n in self.rare & {*between} for s in sides)
+            between <= self.untestable | self.rare
+            and not any(self.versions[n].is_like(s) for n in self.rare & between for s in sides)
             and not self._confirm(before, after)
             and self.risk(before, after) <= 1 - self.rules.confidence
         )
 
     def _within(self, line: list[int]) -> list[Probe]:
         ends, tried = (line[0], line[-1]), self.tried(line)
-        if untried := [Probe(n) for n in ends if n not in tried]:
+        if untried := [self._up_to(n, 1) for n in ends if n not in tried]:
             return untried
-        halving = self.infers(line)
         blind = self._enough if self._crash_seen else max(self._enough, self.rules.blind_runs)
-        if halving:
+        if self.infers(line):
             # A lucky pass in the middle is caught when its boundary is confirmed.
             return (
                 self._repeat(tried, self._enough)
@@ -178,18 +179,18 @@ class BoundarySearch:
         sweeps = self.rules.sweep or self.rules.exhaustive
         return (
             self._repeat(ends, min(blind, _FIRST_ROUND))
-            or [Probe(n, first) for n in line if sweeps and not self.tallies[n].counts]
+            or [self._up_to(n, first) for n in line if sweeps and not self.versions[n].runs]
             or self._confirm_all(line)
             or self._repeat(tried, blind)
         )
 
-    def _repeat(self, versions: Sequence[int], passes: int) -> list[Probe]:
-        probes = []
-        for n in versions:
-            if not self.tallies[n].failing and (runs := self.tallies[n].runs) < passes:
-                this_round = max(self._enough, _FIRST_ROUND, 3 * runs)
-                probes.append(Probe(n, min(passes, this_round) - runs))
-        return probes
+    def _repeat(self, versions: Sequence[int], runs: int) -> list[Probe]:
+        """An exception hides a flaky crash as well as a pass does."""
+        return [
+            self._up_to(n, min(runs, max(self._enough, _FIRST_ROUND, 3 * self.versions[n].runs)))
+            for n in versions
+            if self.versions[n].may_hide_more and self.versions[n].runs < runs
+        ]
 
     def _halve(self, line: list[int]) -> list[Probe]:
         usable, probes = set(line), []
@@ -197,48 +198,50 @@ class BoundarySearch:
             # Versions that do not build come in stretches, so step well clear of one.
             groups = groupby(range(before + 1, after), usable.__contains__)
             if longest := max((list(each) for ok, each in groups if ok), key=len, default=None):
-                probes.append(Probe(longest[len(longest) // 2], self._enough))
+                probes.append(self._up_to(longest[len(longest) // 2], self._enough))
         return probes
 
     def _confirm_all(self, line: list[int]) -> list[Probe]:
         return [probe for pair in self.changes(line) for probe in self._confirm(*pair)]
 
     def _confirm(self, before: int, after: int) -> list[Probe]:
-        sides = {n: self.tallies[n] for n in (before, after)}
-        room = {n: tally for n, tally in sides.items() if tally.runs < self.rules.max_runs}
-        # A fix may only have made the crash rarer, so the passing side never gets fewer runs.
-        probes = [
-            self._until_failure(n, failures=missing) if tally.failing else Probe(n, missing)
-            for n, tally in room.items()
-            if (missing := self._missing(tally)) > 0
-        ]
+        good = self._milder(before, after)
+        sides = {n: self.versions[n] for n in (before, after) if self._has_room(n)}
+        probes = []
+        for n, side in sides.items():
+            # A fix may only have made the crash rarer, so the good side never gets fewer runs.
+            if n == good and side.runs < self.rules.blind_runs:
+                probes.append(self._up_to(n, self.rules.blind_runs))
+            elif n != good and (missing := _to_confirm(side) - side.rate.failures) > 0:
+                probes.append(self._until_failure(n, failures=missing))
         if probes or self.risk(before, after) <= self.rules.risk:
             return probes
-        if good := [n for n, tally in sides.items() if not tally.failing]:
-            return [self._until_failure(n, sides[n].runs // 4 + 1) for n in good if n in room]
-        spare = [n for n, tally in room.items() if not _is_costly(tally)]
-        return [self._until_failure(n) for n in spare or room]
+        if good is not None:
+            return [self._up_to(n, sides[n].runs * 5 // 4 + 1) for n in sides if n == good]
+        cheap = [
+            n for n, side in sides.items() if side.rate.failures <= (side.few_runs or math.inf)
+        ]
+        return [self._until_failure(n) for n in cheap or sides]
 
-    def _missing(self, tally: Tally) -> int:
-        if tally.failing:
-            return _to_confirm(tally.outcome) - tally.rate.failures
-        return self.rules.blind_runs - tally.runs
+    def _milder(self, before: int, after: int) -> int | None:
+        """The side on which further runs could yet show what the other has."""
+        lower, higher = sorted((before, after), key=lambda n: self.versions[n].rank)
+        milder = self.versions[lower]
+        return lower if milder.rank < self.versions[higher].rank and milder.may_hide_more else None
 
-    def _until_failure(self, index: int, runs: int | None = None, failures: int = 1) -> Probe:
-        room = self.rules.max_runs - self.tallies[index].runs
-        return Probe(index, min(runs or room, room), failures)
+    def _has_room(self, index: int) -> bool:
+        return not self.versions[index].is_stuck and self.versions[index].runs < self.rules.max_runs
+
+    def _up_to(self, index: int, runs: int) -> Probe:
+        return Probe(index, self.versions[index].rank, min(runs, self.rules.max_runs))
+
+    def _until_failure(self, index: int, failures: int = 1) -> Probe:
+        version = self.versions[index]
+        return Probe(index, version.rank, self.rules.max_runs, version.rate.failures + failures)
 
     def _to_expose(self, rate: Rate) -> int:
-        return evidence.runs_to_expose(rate, self.rules.risk, self.rules.max_runs)
+        return chance.runs_to_expose(rate, self.rules.risk, self.rules.max_runs)
 
 
-def _is_crash(outcome: Outcome) -> bool:
-    return outcome.crashed or outcome is Outcome.TIMEOUT
-
-
-def _to_confirm(outcome: Outcome) -> int:
-    return _FEWER_FAILURES.get(outcome, _FAILURES)
-
-
-def _is_costly(tally: Tally) -> bool:
-    return tally.rate.failures > _FEWER_FAILURES.get(tally.outcome, tally.runs)
+def _to_confirm(version: Standing) -> int:
+    return version.few_runs or _FAILURES

@@ -4,32 +4,37 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from crashmatrix.engine.evidence import Evidence
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import one_line
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.screen import Line
+from crashmatrix.reports.summary import caveats_of
 from crashmatrix.reports.terminal import FRAMES_SHOWN
-from crashmatrix.workflows.bisect.answer import Bisection, Boundary, Span
-from crashmatrix.workflows.bisect.probing import runs_of
+from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection, Span
 
 _COMMIT = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28}(?:[0-9a-f]{24})?\b")
 _LIST_CHARACTERS = 1000
 
 
-def answer_lines(repro: str, bisections: Sequence[Bisection], command: str) -> Iterator[Line]:
+def answer_lines(
+    repro: str, bisections: Sequence[CaseBisection], notes: Sequence[str], command: str
+) -> Iterator[Line]:
     for found in bisections:
         for text, style in _bisection(repro, found):
             yield _COMMIT.sub(r"\1", text), style
         yield "", ""
+    yield from ((f"{note}\n", "yellow") for note in notes)
     yield "To repeat this:", ""
     yield f"    {command}", "cyan"
 
 
-def _bisection(repro: str, found: Bisection) -> Iterator[Line]:
+def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
     packages = f" with {', '.join(found.packages)}" if found.packages else ""
     over = {"python": "Python releases", "commit": "commits"}.get(found.axis)
     yield f"{repro}/{found.case}{packages}, over {over or f'{found.axis} releases'}", "bold"
     if found.run:
-        yield _setting(found.probes[found.run[-1]], found.axis), ""
+        yield _setting(found.probes[found.run[-1]].result, found.axis), ""
     yield "", ""
     shown: set[str | None] = set()
     for boundary in found.boundaries:
@@ -42,7 +47,7 @@ def _bisection(repro: str, found: Bisection) -> Iterator[Line]:
             within = f" of {span.series}" if span.series else ""
             where = _named(found, span.first)
             yield f"already bad in the oldest version{within} tried: {where}", "bold red"
-            yield from _evidence(found.probes[span.first], shown)
+            yield from _stack(found.probes[span.first].result, shown)
     for conclusion in _conclusions(found):
         yield conclusion, "bold yellow"
     yield "", ""
@@ -56,6 +61,8 @@ def _bisection(repro: str, found: Bisection) -> Iterator[Line]:
         by_reason.setdefault(_short(reason), []).append(version)
     for reason, alike in by_reason.items():
         yield f"untested: {_listed(alike)} ({reason})", "yellow"
+    for caveat in caveats_of(probe.result for probe in found.probes.values()):
+        yield f"note: {_short(caveat)}", "yellow"
     if found.rate_ruled_out:
         percent = math.ceil(100 * found.rate_ruled_out)
         yield f"the runs of each version that passed rule out failing {percent}% of the time", ""
@@ -66,27 +73,32 @@ def _setting(result: CellResult, axis: str) -> str:
         return ""
     varies = axis == "python" or (axis == "commit" and "@" in (result.request.python or ""))
     python = "" if varies else f"Python {found.python}, "
-    threading = "free-threaded " * found.free_threaded
-    emulated = " (emulated)" * found.emulated
+    threading = "free-threaded " if found.free_threaded else ""
+    emulated = " (emulated)" if found.emulated else ""
     source = found.image or found.provider
     build = f"{python}{threading}{found.build} build"
     return f"{build}, {found.libc}, {found.arch}{emulated}, from {source}"
 
 
-def _named(found: Bisection, version: str) -> str:
+def _named(found: CaseBisection, version: str) -> str:
     return f"{'Python' if found.axis == 'python' else found.axis} {version}"
 
 
-def _change(found: Bisection, boundary: Boundary) -> str:
+def _change(found: CaseBisection, boundary: Boundary) -> str:
     versions = f"{_named(found, boundary.before)} -> {boundary.after}"
-    return f"{versions}, {boundary.from_} -> {boundary.to}"
+    before = f"{boundary.from_}{_aside(boundary.from_, boundary.from_evidence)}"
+    return f"{versions}, {before} -> {boundary.to}{_aside(boundary.to, boundary.to_evidence)}"
 
 
-def _boundary(found: Bisection, boundary: Boundary, shown: set[str | None]) -> Iterator[Line]:
+def _aside(outcome: Outcome, kind: Evidence) -> str:
+    return "" if kind is Evidence.BUG or outcome is Outcome.PASS else " (not the expected failure)"
+
+
+def _boundary(found: CaseBisection, boundary: Boundary, shown: set[str | None]) -> Iterator[Line]:
     style = "bold green" if boundary.change == "fixed" else "bold red"
     yield f"{boundary.change}: {_change(found, boundary)}", style
     sides = {name: found.probes[name] for name in (boundary.before, boundary.after)}
-    runs = "; ".join(f"{name}: {each.outcome} in {runs_of(each)}" for name, each in sides.items())
+    runs = "; ".join(f"{name}: {each}" for name, each in sides.items())
     details = (
         boundary.subject and f"{boundary.after} is: {boundary.subject}",
         boundary.merged_by and f"it came in with the merge {boundary.merged_by}",
@@ -103,11 +115,11 @@ def _boundary(found: Bisection, boundary: Boundary, shown: set[str | None]) -> I
     for detail in details:
         if detail:
             yield f"    {detail}", ""
-    for result in sides.values():
-        yield from _evidence(result, shown)
+    for side in sides.values():
+        yield from _stack(side.result, shown)
 
 
-def _evidence(result: CellResult, shown: set[str | None]) -> Iterator[Line]:
+def _stack(result: CellResult, shown: set[str | None]) -> Iterator[Line]:
     """A stack is shown once for each signature."""
     if not result.signature:
         return
@@ -123,7 +135,7 @@ def _evidence(result: CellResult, shown: set[str | None]) -> Iterator[Line]:
             yield f"        - {_short(note)}", ""
 
 
-def _conclusions(found: Bisection) -> Iterator[str]:
+def _conclusions(found: CaseBisection) -> Iterator[str]:
     if found.too_rare:
         yield f"too rare to decide: it failed on {_listed(found.too_rare)}, but too seldom"
     if found.expired:
@@ -137,17 +149,20 @@ def _conclusions(found: Bisection) -> Iterator[str]:
     elif found.ends_alike:
         yield "no answer: the ends do not differ; check them, or try every commit with --exhaustive"
     elif not found.affected:
-        yield "no boundary: every version that ran passed"
+        yield f"no boundary: no failure on the {len(found.run)} versions that could be tested"
     else:
         yield "no boundary among the versions that ran"
 
 
 def _span(span: Span) -> Iterator[Line]:
-    versions = span.first if span.first == span.last else f"{span.first} to {span.last}"
-    flaky = f" in {span.failures} of {span.runs} runs" if 0 < span.failures < span.runs else ""
-    yield f"{versions}: {' or '.join(span.outcomes)}{flaky}", ""
+    first, *others = span.outcomes
+    told = f"{first}{_aside(first, span.evidence)}"
+    if len(span.counts) > 1:
+        told += f" in {span.counts[first]} of {span.runs} runs"
+    yield f"{span.extent}: {told}" + "".join(f", {o} in {span.counts[o]}" for o in others), ""
     if len(span.signatures) > 1:
         yield "    its signature drifts:", ""
+    if len(span.signatures) > 1 or span.evidence is not Evidence.BUG:
         for signature, seen in span.signatures.items():
             yield f"        {_short(signature)} ({_listed(seen)})", ""
 

@@ -7,15 +7,16 @@ starts ends with it, or with the harness.
 import json
 import os
 import shlex
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.config.repros import load_repro
+from crashmatrix.config.request import Request
 from crashmatrix.engine.execute.prepare import Prepared, prepare
-from crashmatrix.model.cells import Cell
+from crashmatrix.engine.plan import plan_here
 from crashmatrix.model.errors import CellStopped, Error
 from crashmatrix.model.jobs import SYSTEM_PATH, Job
 from crashmatrix.model.text import printable
@@ -62,9 +63,10 @@ class ShellSession(msgspec.Struct, frozen=True, kw_only=True):
         return 128 + report.signal if report.signal else report.exit_code or 0
 
 
-def open_session(services: Services, cells: Sequence[Cell], *, gdb: bool) -> ShellSession:
-    """`cells` must be exactly one."""
-    cell, prepared = only_cell(cells), Prepared()
+def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSession:
+    """The request must come to exactly one cell."""
+    load_repro(request.one_path())
+    cell, prepared = only_cell(plan_here(services, request)), Prepared()
     try:
         runtime, job = prepare(services, cell, prepared)
     except CellStopped as stop:
@@ -79,9 +81,9 @@ def open_session(services: Services, cells: Sequence[Cell], *, gdb: bool) -> She
         programs = [("bash", "--norc", "--noprofile"), ("sh",)]
         start = shlex.join(["python", *job.argv[1:]])
         env = job.env | {"PATH": f"{folder}/bin:{job.env['PATH']}", "PS1": "(crashmatrix) $ "}
-    assert prepared.interpreter is not None
+    assert prepared.environment is not None
     banner = (
-        f"{cell.id}: Python {prepared.interpreter.facts.version} {runtime.description}. "
+        f"{cell.id}: Python {prepared.environment.python} {runtime.description}. "
         f"This folder is a copy, and is deleted on exit.\nTo run the case: {start}"
     )
     return ShellSession(

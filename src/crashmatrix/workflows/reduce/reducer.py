@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from crashmatrix.interpreters.interpreter import interpreter_for
 from crashmatrix.interpreters.packages import packages_for
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.runtimes import backchannel
 from crashmatrix.store.services import Services
@@ -22,7 +22,7 @@ _SHRINKRAY = "shrinkray==26.4.14.0"
 class Reducer:
     def __init__(self, services: Services) -> None:
         self._services = services
-        (choice,) = Resolver(services).resolve(EnvRequest(python=_PYTHON))
+        (choice,) = resolver_for(services).resolve(EnvRequest(python=_PYTHON))
         self._interpreter = interpreter_for(services, choice)
         self._python = packages_for(services, self._interpreter, (_SHRINKRAY,)).executable
 
@@ -31,7 +31,7 @@ class Reducer:
     ) -> bool:
         """Whether it finished in time. The last candidate that was accepted is the best."""
         script = Path(__file__).with_name("reducer_script.py").read_text(encoding="utf-8")
-        arguments = (backchannel.SOCKET, str(seconds), *["thorough"] * thorough)
+        arguments = (backchannel.SOCKET, str(seconds), "thorough" if thorough else "quick")
         job = self._interpreter.job(
             self._python, "-I", "-c", script, *arguments, timeout=backchannel.NO_TIMEOUT
         )

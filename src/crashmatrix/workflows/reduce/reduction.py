@@ -8,6 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.config.repros import load_repro
+from crashmatrix.engine.evidence import Evidence, evidence
+from crashmatrix.engine.sampler import Sample, Sampler
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, UsageError
 from crashmatrix.model.privacy import shareable_path
@@ -15,7 +17,7 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.reduce.reducer import Reducer
-from crashmatrix.workflows.reduce.same_failure import SameFailure, is_same
+from crashmatrix.workflows.reduce.same_failure import SameFailure
 from crashmatrix.workflows.reduce.saving import save
 from crashmatrix.workflows.reduce.script import Script, with_body
 
@@ -57,7 +59,7 @@ class Reduction:
     """However `search` ends, `finish` saves the best that it found."""
 
     def __init__(
-        self, services: Services, cell: Cell, original: CellResult, script: Script
+        self, services: Services, sampler: Sampler, cell: Cell, original: CellResult, script: Script
     ) -> None:
         self._services = services
         self._cell = cell
@@ -65,14 +67,14 @@ class Reduction:
         self._script = script
         self._started = time.monotonic()
         self._reducer = Reducer(services)
-        self._failure = SameFailure(services, cell, original)
+        self._failure = SameFailure(sampler, cell, original)
         self._accepted = [script.body]
         self._candidates = 0
         self._told = 0.0
-        if not is_same(original, again := self._failure.confirm(self._with(script.body))):
+        if not (again := self._failure.confirm(self._with(script.body))).standing.has_bug:
             raise HarnessError(
                 f"{cell.id} does not fail in the same way twice: first {original.signature}, then "
-                f"{again.signature or again.outcome}; give --repeat if it is flaky"
+                f"{_ending(again)}; give --repeat if it is flaky"
             )
         if (tries := self._failure.tries) > 1:
             services.progress.note(f"it is flaky, so a candidate gets up to {tries} runs")
@@ -87,18 +89,19 @@ class Reduction:
         # Saved before anything else is run, in case that is interrupted too.
         self._save(self._accepted[-1], output)
         with self._services.progress.activity("running the result once more"):
-            body, result = self._newest_that_holds()
+            body, last = self._newest_that_holds()
+            result = last.result
             if body is not self._accepted[-1]:
                 notes.append("the smallest script did not fail again, so this is an earlier one")
                 saved = output if output.suffix == ".py" else output / script.name
                 saved.write_bytes(self._content(body, output))
-            if not is_same(self._original, result):
-                notes.append(f"run again, it ends in {result.signature or result.outcome}")
+            if not last.standing.has_bug:
+                notes.append(f"run again, it ends in {_ending(last)}")
             elif script.name == repro.path.name or output.is_dir():
                 result = self._as_saved(output, result, notes)
             else:
                 notes.append(f"it was run in place of {script.name}, with the rest of {repro.name}")
-                result = replace(result, rerun="")
+                result = replace(result, rerun="", rerun_arguments=None)
         content = self._content(body, output)
         return Reduced(
             output=shareable_path(output),
@@ -110,7 +113,7 @@ class Reduction:
             candidates=self._candidates,
             seconds=round(time.monotonic() - self._started, 1),
             ended=ended,
-            verified=is_same(self._original, result),
+            verified=evidence(result, last.sought) is Evidence.BUG,
             notes=tuple(notes),
             cells=(self._original, result),
         )
@@ -125,14 +128,14 @@ class Reduction:
             self._services.progress.note(f"down to {size_of(self._script.header + body)}")
         return True
 
-    def _newest_that_holds(self) -> tuple[bytes, CellResult]:
+    def _newest_that_holds(self) -> tuple[bytes, Sample]:
         """A candidate may have been accepted by luck, or for being slow; go back in ever longer
         steps, to the original if need be."""
         index, step = len(self._accepted) - 1, 1
         while True:
-            result = self._failure.confirm(self._with(self._accepted[index]))
-            if index == 0 or result.outcome.skipped or is_same(self._original, result):
-                return self._accepted[index], result
+            sample = self._failure.confirm(self._with(self._accepted[index]))
+            if index == 0 or sample.tally.obstacle or sample.standing.has_bug:
+                return self._accepted[index], sample
             index, step = max(0, index - step), step * 2
 
     def _as_saved(self, output: Path, in_place: CellResult, notes: list[str]) -> CellResult:
@@ -140,19 +143,18 @@ class Reduction:
             repro = load_repro(output)
         except UsageError as problem:
             notes.append(f"it was run in the original's place, since here: {problem}")
-            return replace(in_place, rerun="")
+            return replace(in_place, rerun="", rerun_arguments=None)
         case = next(each for each in repro.cases if each.name == self._cell.case.name)
         cell = replace(self._cell, repro=repro, case=case)
-        result = self._failure.confirm(cell)
-        if not is_same(self._original, result):
+        if not (sample := self._failure.confirm(cell)).standing.has_bug:
             notes.append(
-                f"as saved it ends in {result.signature or result.outcome}; it needs the name "
+                f"as saved it ends in {_ending(sample)}; it needs the name "
                 f"{self._script.name}, or the files that are beside the original"
             )
         # The check's own options are no part of the command; a flaky failure needs its repeats.
         tries = self._failure.tries
-        options = replace(cell.options, repeat=3 * tries) if tries > 1 else cell.options
-        return replace(result, rerun=replace(cell, options=options).rerun(None, result.packages))
+        cell = cell.with_options(repeat=3 * tries) if tries > 1 else cell
+        return sample.result.with_rerun(cell.rerun(None, sample.result.packages))
 
     def _with(self, body: bytes) -> Cell:
         return with_body(self._cell, self._script, body)
@@ -167,3 +169,7 @@ class Reduction:
             old = rb"(?<=[\"'/])" + re.escape(self._script.name.encode()) + rb"(?=[\"':])"
             header = re.sub(old, lambda _: output.name.encode(), header)
         return header + body
+
+
+def _ending(sample: Sample) -> str:
+    return sample.result.signature or sample.result.outcome

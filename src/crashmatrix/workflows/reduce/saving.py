@@ -4,13 +4,14 @@ import os
 from pathlib import Path
 
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import expanded
 from crashmatrix.model.repro import Repro
 
 
 def output_for(repro: Repro, wanted: Path | None) -> Path:
     """Checked before the work starts, so that none is lost."""
     name = f"{repro.name}.reduced{'' if repro.path.is_dir() else '.py'}"
-    output = Path(os.path.abspath(wanted.expanduser())) if wanted else repro.path.with_name(name)
+    output = Path(os.path.abspath(expanded(wanted))) if wanted else repro.path.with_name(name)
     if os.path.lexists(output):
         raise UsageError(f"{wanted or name} exists already; remove it, or give another --output")
     if not repro.path.is_dir() and output.suffix != ".py":

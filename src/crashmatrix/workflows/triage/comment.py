@@ -2,63 +2,89 @@
 
 from collections.abc import Iterator, Sequence
 
-from crashmatrix import __version__
+from crashmatrix.engine.evidence import Evidence, evidence
+from crashmatrix.engine.sampler import Sample
+from crashmatrix.model.about import VERSION
 from crashmatrix.model.cells import target_of
-from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.vocabulary import Build, Outcome
 from crashmatrix.reports.markup import code, words
+from crashmatrix.reports.summary import caveats_of
 from crashmatrix.workflows.bisect.answer import Boundary, Span
-from crashmatrix.workflows.bisect.probing import runs_of
-from crashmatrix.workflows.triage import details
-from crashmatrix.workflows.triage.findings import Effect, Findings, LayoutCheck, Variation
+from crashmatrix.workflows.triage import details, variants
+from crashmatrix.workflows.triage.environments import release_of
+from crashmatrix.workflows.triage.findings import (
+    Effect,
+    Investigation,
+    LayoutCheck,
+    Variation,
+    ends_of_span,
+    holds,
+)
 from crashmatrix.workflows.triage.subject import command_of
-from crashmatrix.workflows.triage.symptoms import has_run, is_crash
 
 _ERRORS = (Outcome.FAIL, Outcome.BUILD_ERROR)
 _NAMES = {"libc": "The libc", "architecture": "The architecture", "allocator": "The allocator"}
 _NAMES |= {"build": "The kind of build", "free-threading": "Free-threading"}
 
 
-def comment(findings: Sequence[Findings], command: str) -> str:
+def comment(findings: Sequence[Investigation], command: str) -> str:
     blocks: list[str] = []
     for each in findings:
         if len(findings) > 1:
             blocks.append(f"### Case {code(each.cell.case.name)}")
         blocks += _found(each, each.crash) if each.crash else _not_found(each)
         blocks += details.sections(each)
-    blocks.append(f"Measured by crashmatrix {__version__} with {code(command)}.")
+    blocks.append(f"Measured by crashmatrix {VERSION} with {code(command)}.")
     return "\n\n".join(blocks) + "\n"
 
 
-def _found(findings: Findings, crash: CellResult) -> list[str]:
+def _found(findings: Investigation, sample: Sample) -> list[str]:
+    crash, rate = sample.result, sample.standing.rate
     spans = [span for each in findings.bisections for span in each.spans]
-    same = [each for each in spans if _is_same(each, crash)]
-    target = target_of(findings.cell.choice.request)
-    kind = f"{target.build} builds of " * (target.build is not Build.RELEASE)
-    where = details.in_prose([details.range_of(each) for each in same]) or details.where(crash)
-    lines = [f"- Signature: {code(crash.signature or '')}"]
-    rate = f"- Rate: {runs_of(crash)} on {details.where(crash)}"
+    same = [each for each in spans if each.evidence is Evidence.BUG]
+    build = target_of(findings.cell.choice.request).build
+    kind = "" if build is Build.RELEASE else f"{build} builds of "
+    where = in_prose([each.extent for each in same]) or details.where(sample)
+    measured = f"Rate: {rate.failures} of {counted(rate.runs, 'run')} on {details.where(sample)}"
     if crash.outcome is Outcome.TIMEOUT:
-        rate += f" ({words(crash.message)})"
-    lines.append(rate + (f" ({crash.rate:.0%}, flaky)" if crash.flaky else ""))
-    lines += (
-        f"- {line}" for line in (*_history(findings, spans, same, crash), *_factors(findings))
-    )
-    return [f"**Reproduced: {crash.outcome} on {kind}CPython {where}.**", "\n".join(lines)]
+        measured += f" ({words(crash.message)})"
+    if rate.passes:
+        measured += f" ({rate.share:.0%}, flaky)"
+    lines = [f"Signature: {code(crash.signature or '')}", measured]
+    if variants.is_gil_kept_off(findings.cell):
+        lines.append(f"Run with the GIL kept off, as by {code('PYTHON_GIL=0')}")
+    lines += [
+        *_history(findings, spans, same),
+        *_other_crashes(findings, same),
+        *_factors(findings),
+    ]
+    lines += (f"Note: {words(caveat)}" for caveat in crash.caveats)
+    headline = f"**Reproduced: {crash.outcome} on {kind}CPython {where}.**"
+    return [headline, "\n".join(f"- {line}" for line in lines)]
 
 
-def _is_same(span: Span, crash: CellResult) -> bool:
-    """Corrupt memory shows in many places, so only the outcome has to agree."""
-    return crash.outcome in span.outcomes or crash.signature in span.signatures
+def _other_crashes(findings: Investigation, same: list[Span]) -> Iterator[str]:
+    """Whatever crash was seen, and is neither in the headline nor the finding of a variation."""
+    headline = findings.crash.result.outcome if findings.crash else None
+    varied = {each.result for each in findings.variations if each.effect is not Effect.UNTESTED}
+    seen: dict[str, dict[str, None]] = {}
+    for name, sample in findings.samples.items():
+        release = sample.cell.choice.version
+        in_range = release and any(holds(span, release) for span in same)
+        for run in (group.first for group in sample.tally.groups if group.first.outcome.is_fatal):
+            is_it = run.outcome is headline and evidence(run, sample.sought) is Evidence.BUG
+            told = (is_it and in_range) or (name in varied and run.outcome is sample.result.outcome)
+            if not told:
+                seen.setdefault(run.signature or "", {})[details.where(sample)] = None
+    for signature, places in seen.items():
+        yield f"Also seen on {listed(list(places))}: {code(signature)}"
 
 
-def _history(
-    findings: Findings, spans: list[Span], same: list[Span], crash: CellResult
-) -> Iterator[str]:
+def _history(findings: Investigation, spans: list[Span], same: list[Span]) -> Iterator[str]:
     boundaries = [boundary for each in findings.bisections for boundary in each.boundaries]
-    firsts, lasts = {each.first for each in same}, {each.last for each in same}
-    began = [each for each in boundaries if each.after in firsts and each.before not in lasts]
-    ended = [each for each in boundaries if each.before in lasts and each.after not in firsts]
+    began = [e for e in boundaries if e.to_evidence is Evidence.BUG is not e.from_evidence]
+    ended = [e for e in boundaries if e.from_evidence is Evidence.BUG is not e.to_evidence]
     # An exception may be the fix, or may only show that the repro does not apply there.
     phrases = (
         ("Introduced in {}", [each for each in began if each.from_ is Outcome.PASS]),
@@ -68,20 +94,18 @@ def _history(
     )
     for phrase, group in phrases:
         if group:
-            yield phrase.format(details.in_prose(list(map(_release_that_changed, group))))
+            yield phrase.format(in_prose(list(map(_release_that_changed, group))))
     if len(spans) == 1 and spans[0].first == spans[0].last:
         yield "No other release was tested this way"
     else:
         if same and same[0].already_bad:
             yield f"When it began is not known: {same[0].first} is the oldest tested of its series"
-        if spans and spans[-1] in same:
-            yield f"Still there in {spans[-1].last}, the newest tested"
-    if len({signature for each in same for signature in each.signatures}) > 1:
+        newest = max(spans, key=lambda each: ends_of_span(each)[1], default=None)
+        if newest and newest in same:
+            yield f"Still there in {newest.last}, the newest tested"
+    probes = (probe for each in findings.bisections for probe in each.probes.values())
+    if len({probe.result.signature for probe in probes if probe.standing.has_bug}) > 1:
         yield "The signature is not the same on all of these; see the table of releases"
-    for each in spans:
-        if each not in same and any(map(is_crash, each.outcomes)):
-            signature = code(next(iter(each.signatures), ""))
-            yield f"Another crash on {details.range_of(each)}: {signature}"
     if any(each.expired or each.undecided or each.too_rare for each in findings.bisections):
         yield "**The ranges are incomplete**: see what was left out"
     elif any(each.errors for each in findings.bisections):
@@ -94,7 +118,7 @@ def _release_that_changed(boundary: Boundary) -> str:
     return f"a release after {boundary.before} (by {boundary.after})"
 
 
-def _factors(findings: Findings) -> Iterator[str]:
+def _factors(findings: Investigation) -> Iterator[str]:
     layout, variations = findings.layout, findings.variations
     sensitive = layout is not None and layout.sensitive
     if layout and sensitive:
@@ -108,7 +132,7 @@ def _factors(findings: Findings) -> Iterator[str]:
         yield f"Not tested: {', '.join(untested)}"
 
 
-def _layout_line(layout: LayoutCheck, findings: Findings) -> str:
+def _layout_line(layout: LayoutCheck, findings: Investigation) -> str:
     line = (
         f"**Layout-sensitive**: with the {words(layout.allocator)} allocator it shows under "
         f"{layout.crashed} of {layout.tried} combinations of path length and flags. "
@@ -123,62 +147,61 @@ def _layout_line(layout: LayoutCheck, findings: Findings) -> str:
     )
 
 
-def _factor_line(tested: list[Variation], findings: Findings) -> str:
+def _factor_line(tested: list[Variation], findings: Investigation) -> str:
     first = tested[0]
     if hiding := [each for each in tested if each.effect is Effect.MATTERS]:
-        evidence = "; ".join(f"with {details.setting(each)}, {_ending(each)}" for each in hiding)
+        evidence = "; ".join(
+            f"with {details.setting(each)}, {_ending(findings, each)}" for each in hiding
+        )
         return f"**{_need(first, hiding, findings)}**: {evidence}"
     if changing := [each for each in tested if each.effect is Effect.CHANGES]:
         return "; ".join(
-            f"With {details.setting(each)} it ends as {code(each.result.signature or '')}"
+            f"With {details.setting(each)} it ends as {code(result.signature or '')}"
             for each in changing
-            if each.result
+            if (result := findings.samples[each.result or ""].result)
         )
-    values = details.in_prose(
-        [words(each) for each in (first.baseline, *(e.changed_to for e in tested))]
-    )
+    values = in_prose([words(each) for each in (first.baseline, *(e.changed_to for e in tested))])
     return f"{_NAMES[first.factor]} does not matter ({values})"
 
 
-def _need(first: Variation, hiding: list[Variation], findings: Findings) -> str:
+def _need(first: Variation, hiding: list[Variation], findings: Investigation) -> str:
     hidden_by = {each.changed_to for each in hiding}
     if first.factor == "allocator":
         if "default" in hidden_by:
             return f"Needs {code(f'PYTHONMALLOC={first.baseline}')}"
         return "The allocator matters"
     if first.factor == "build" and Build.RELEASE in hidden_by:
-        asserts = findings.crash is not None and findings.crash.outcome is Outcome.ASSERT
+        asserts = findings.crash is not None and findings.crash.result.outcome is Outcome.ASSERT
         return "Needs assertions enabled" if asserts else f"Needs a {first.baseline} build"
     if first.baseline == "free-threaded":
         return "Needs a free-threaded build"
     return f"{_NAMES[first.factor]} matters"
 
 
-def _ending(variation: Variation) -> str:
-    result = variation.result
-    assert result is not None
+def _ending(findings: Investigation, variation: Variation) -> str:
+    sample = findings.samples[variation.result or ""]
+    result = sample.result
     ending = "passes" if result.outcome is Outcome.PASS else f"ends in {code(result.message)}"
-    return f"{details.release_of(result)} {ending} in {result.runs} runs"
+    return f"{release_of(sample.cell.choice)} {ending} in {result.runs} runs"
 
 
-def _not_found(findings: Findings) -> list[str]:
+def _not_found(findings: Investigation) -> list[str]:
     if findings.obstacle:
         return [f"**No answer**: {words(findings.obstacle)}"]
-    case = findings.cell.case
-    ran = [each for each in findings.attempts[0].results if has_run(each, case)]
-    lines = [
-        f"- Tried {each.name}: {details.extent(each, case)}"
-        for each in findings.attempts
-        if any(has_run(result, case) for result in each.results)
-    ]
-    failing = [span for each in findings.bisections for span in each.affected]
+    clean = [each for each in findings.attempts[0].samples if each.standing.count(Evidence.CLEAN)]
+    lines = [f"Tried {each.name}: {details.extent(each)}" for each in findings.attempts if each.ran]
     lines += (
-        f"- It ends in {code(next(iter(each.signatures), ''))} on {details.range_of(each)}"
-        for each in failing
+        f"It ends in {code(next(iter(span.signatures), ''))} on {span.extent}"
+        for each in findings.bisections
+        for span in each.affected
     )
-    if all(each.outcome is Outcome.FAIL for each in ran):
-        lines.append(f"- **Every release ends with an error**, such as {code(ran[0].message)}")
-    builds = {each.request.build for each in findings.cells if has_run(each, case)}
-    if Build.DEBUG not in builds:
-        lines.append("- Not tried on a debug build: none was available")
-    return [f"**Not reproduced**: no crash or hang on {details.releases(ran)}.", "\n".join(lines)]
+    if all(each.standing.fails for each in clean):
+        lines.append(
+            f"**Every release ends with an error**, such as {code(clean[0].result.message)}"
+        )
+    samples = findings.samples.values()
+    if not any(e.standing.has_run for e in samples if e.cell.choice.request.build is Build.DEBUG):
+        lines.append("Not tried on a debug build")
+    lines += (f"Note: {words(caveat)}" for caveat in caveats_of(each.result for each in samples))
+    headline = f"**Not reproduced**: no crash or hang on {details.releases(clean)}."
+    return [headline, "\n".join(f"- {line}" for line in lines)]

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from crashmatrix.model.repro import Case
-from crashmatrix.model.results import CellResult, Frame
-from crashmatrix.model.text import counted
+from crashmatrix.engine.sampler import Sample
+from crashmatrix.model.results import Frame
+from crashmatrix.model.text import counted, in_prose
 from crashmatrix.reports.markup import code, fenced, folded, table, words
-from crashmatrix.workflows.bisect.answer import Span
-from crashmatrix.workflows.bisect.probing import runs_of
-from crashmatrix.workflows.triage.findings import Attempt, Findings, Variation
-from crashmatrix.workflows.triage.ranges import version_of
+from crashmatrix.workflows.triage.environments import release_of
+from crashmatrix.workflows.triage.findings import Attempt, Investigation, Variation
 from crashmatrix.workflows.triage.subject import command_of
-from crashmatrix.workflows.triage.symptoms import has_run
 
 _FRAMES = 25
 _OUTPUT_CHARACTERS = 2000
@@ -20,36 +17,23 @@ _REASON_CHARACTERS = 200
 _MAX_REASONS = 20
 
 
-def in_prose(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
-
-
-def range_of(span: Span) -> str:
-    return span.first if span.first == span.last else f"{span.first} to {span.last}"
-
-
-def release_of(result: CellResult) -> str:
-    found = result.environment
-    return found.python + "t" * found.free_threaded if found else result.request.python or ""
-
-
-def where(result: CellResult) -> str:
+def where(sample: Sample) -> str:
     """The release, and whatever is unusual about its build."""
-    unusual = [word for word in result.request.words[1:] if word != "container"]
-    return " ".join([release_of(result), *unusual])
+    choice = sample.cell.choice
+    unusual = [word for word in choice.request.words[1:] if word != "container"]
+    return " ".join([str(choice.version or choice.request.python), *unusual])
 
 
-def releases(results: Sequence[CellResult]) -> str:
-    names = sorted(set(map(release_of, results)), key=version_of)
+def releases(samples: Sequence[Sample]) -> str:
+    names = list(map(str, sorted({release_of(each.cell.choice) for each in samples})))
     return (
         in_prose(names) if len(names) < 4 else f"{len(names)} releases, {names[0]} to {names[-1]}"
     )
 
 
-def extent(attempt: Attempt, case: Case) -> str:
-    ran = [each for each in attempt.results if has_run(each, case)]
-    runs = sum(each.runs for each in ran)
-    return f"{counted(runs, 'run')} on {releases(ran)}"
+def extent(attempt: Attempt) -> str:
+    runs = sum(each.standing.runs for each in attempt.ran)
+    return f"{counted(runs, 'run')} on {releases(attempt.ran)}"
 
 
 def setting(variation: Variation) -> str:
@@ -61,7 +45,7 @@ def setting(variation: Variation) -> str:
     return f"a {value} build" if variation.factor in ("build", "free-threading") else value
 
 
-def sections(findings: Findings) -> Iterator[str]:
+def sections(findings: Investigation) -> Iterator[str]:
     parts = (
         ("Releases", _releases(findings)),
         ("What was varied", _variations(findings)),
@@ -74,13 +58,13 @@ def sections(findings: Findings) -> Iterator[str]:
             yield folded(summary, text)
 
 
-def _releases(findings: Findings) -> Iterator[str]:
+def _releases(findings: Investigation) -> Iterator[str]:
     for bisection in findings.bisections:
         rows = [
             (
-                range_of(span),
+                span.extent,
                 ", ".join(span.outcomes),
-                f"{span.failures or span.runs} of {span.runs}",
+                f"{', '.join(str(span.counts[each]) for each in span.outcomes)} of {span.runs}",
                 "; ".join(map(code, list(span.signatures)[:3])),
             )
             for span in bisection.spans
@@ -88,12 +72,13 @@ def _releases(findings: Findings) -> Iterator[str]:
         if not rows:
             continue
         yield table(("releases", "outcome", "runs", "signature"), rows)
-        found = next(each.environment for each in bisection.probes.values() if each.environment)
+        found = bisection.probes[bisection.run[0]].result.environment
+        assert found is not None
+        inferred = ", ".join(bisection.inferred)
         yield (
             f"{len(bisection.run)} of {found.provider}'s {found.build} builds were run, "
             f"on {found.libc} and {found.arch}."
-            + f" Taken to be like both neighbours: {', '.join(bisection.inferred)}."
-            * bool(bisection.inferred)
+            + (f" Taken to be like both neighbours: {inferred}." if inferred else "")
         )
         if changes := [
             f"- [{each.before} to {each.after}]({each.compare}): {each.from_} to {each.to}, "
@@ -104,34 +89,36 @@ def _releases(findings: Findings) -> Iterator[str]:
             yield "\n".join(changes)
 
 
-def _variations(findings: Findings) -> Iterator[str]:
+def _variations(findings: Investigation) -> Iterator[str]:
     rows = [
-        (
-            setting(each),
-            f"{release_of(result)} from {result.environment.provider}",
-            f"{result.outcome} in {runs_of(result)}",
-            str(each.effect),
-        )
+        (setting(each), f"{found.release} from {found.provider}", str(varied), str(each.effect))
         for each in findings.variations
-        if (result := each.result) and result.environment and result.counts
+        if (varied := findings.samples.get(each.result or "")) and varied.standing.runs
+        if (found := varied.result.environment) and not varied.result.outcome.skipped
     ]
     if rows:
         yield table(("with", "on", "outcome", "finding"), rows)
     if (layout := findings.layout) and not layout.sensitive:
         yield f"It showed under {layout.crashed} of {layout.tried} path lengths and sets of flags."
-    if findings.crash and len(findings.attempts) > 1:
-        case = findings.cell.case
-        ran = [e for e in findings.attempts[:-1] if any(has_run(r, case) for r in e.results)]
-        yield "\n".join(f"- No crash {each.name}: {extent(each, case)}" for each in ran)
+    if findings.crash:
+        # The runs that came later may have shown it there too.
+        earlier = (each for each in findings.attempts[:-1] if each.ran)
+        yield "\n".join(
+            f"- No crash {each.name}: {extent(each)}"
+            for each in earlier
+            if not any(findings.samples[s.cell.id].standing.outcome.is_fatal for s in each.samples)
+        )
 
 
-def _stacks(crash: CellResult) -> Iterator[str]:
+def _stacks(sample: Sample) -> Iterator[str]:
+    crash = sample.result
+
     def stack(frames: Sequence[Frame]) -> str:
-        more = [f"... {len(frames) - _FRAMES} more"] * (len(frames) > _FRAMES)
+        more = [f"... {len(frames) - _FRAMES} more"] if len(frames) > _FRAMES else []
         return fenced("\n".join([*(str(each)[:300] for each in frames[:_FRAMES]), *more]))
 
     if crash.frames:
-        yield f"Native, on {where(crash)}:"
+        yield f"Native, on {where(sample)}:"
         yield stack(crash.frames)
     if crash.python_stack:
         yield "Python:"
@@ -142,8 +129,8 @@ def _stacks(crash: CellResult) -> Iterator[str]:
     yield "\n".join(f"- {words(note)}" for note in crash.notes)
 
 
-def _program(findings: Findings) -> Iterator[str]:
-    cell, crash = findings.cell, findings.crash
+def _program(findings: Investigation) -> Iterator[str]:
+    cell, crash = findings.cell, findings.crash and findings.crash.result
     yield fenced(command_of(cell.case, cell.options), "sh")
     if crash and crash.packages:
         yield "With " + ", ".join(code(f"{k}=={v}") for k, v in crash.packages.items()) + "."
@@ -158,7 +145,7 @@ def _program(findings: Findings) -> Iterator[str]:
             yield fenced(content.decode("utf-8-sig", errors="replace"), language or "text")
 
 
-def _left_out(findings: Findings) -> Iterator[str]:
+def _left_out(findings: Investigation) -> Iterator[str]:
     reasons: dict[str, list[str]] = {}
     for bisection in findings.bisections:
         for name, reason in bisection.untested.items():
@@ -167,10 +154,9 @@ def _left_out(findings: Findings) -> Iterator[str]:
             reason = f"{each.from_} changes to {each.to}, but that was not narrowed or confirmed"
             reasons.setdefault(reason, []).append(f"{each.before} to {each.after}")
     for attempt in findings.attempts if not findings.bisections else ():
-        for result in attempt.results:
-            if not has_run(result, findings.cell.case):
-                names = reasons.setdefault(f"{result.outcome}: {result.message}", [])
-                names += [where(result)] * (where(result) not in names)
+        for sample in attempt.samples:
+            if not sample.standing.has_run:
+                reasons.setdefault(sample.hindrance, []).append(where(sample))
     for attempt in findings.attempts:
         if attempt.missed:
             reasons.setdefault("time ran out", []).append(f"{attempt.missed} cells {attempt.name}")
@@ -180,8 +166,8 @@ def _left_out(findings: Findings) -> Iterator[str]:
         if variation.remark:
             reasons.setdefault(variation.remark, []).append(setting(variation))
     lines = [
-        f"- {', '.join(names)}: {words(reason[:_REASON_CHARACTERS])}"
+        f"- {', '.join(dict.fromkeys(names))}: {words(reason[:_REASON_CHARACTERS])}"
         for reason, names in reasons.items()
     ]
-    more = [f"- and {len(lines) - _MAX_REASONS} more"] * (len(lines) > _MAX_REASONS)
+    more = [f"- and {len(lines) - _MAX_REASONS} more"] if len(lines) > _MAX_REASONS else []
     yield "\n".join([*lines[:_MAX_REASONS], *more, *(f"- {words(e)}" for e in findings.left_out)])

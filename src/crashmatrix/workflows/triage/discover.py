@@ -1,27 +1,29 @@
 """Looking for the crash: as the repro is given, and then in ways that bring one out."""
 
-from collections.abc import Iterator, Sequence
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.sampler import Sample, until
 from crashmatrix.model.cells import Cell, Choice, target_of
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.text import counted
 from crashmatrix.model.vocabulary import Build, Outcome
 from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage import variants
-from crashmatrix.workflows.triage.environments import (
-    SOURCE,
-    can_be_free_threaded,
-    from_provider,
-    prebuilt,
-)
+from crashmatrix.workflows.triage.environments import SOURCE, from_provider, prebuilt, release_of
+from crashmatrix.workflows.triage.experiments import Experiments
 from crashmatrix.workflows.triage.findings import Attempt
-from crashmatrix.workflows.triage.lab import Lab
-from crashmatrix.workflows.triage.symptoms import has_run, is_symptom, why_nothing_ran
 
 AS_GIVEN = "as given"
 _SHARE = 0.4
+_MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
 
 
 class Discovery(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,33 +41,31 @@ class _Approach(msgspec.Struct, frozen=True):
     runs: int
 
 
-def discover(lab: Lab, resolver: Resolver, given: Cell, releases: list[Choice]) -> Discovery:
-    case = given.case
+def discover(experiments: Experiments, given: Cell, releases: list[Choice]) -> Discovery:
     ends = [replace(given, choice=each) for each in variants.ends_of(releases)]
-    first = list(filter(None, lab.measure(ends, 1, share=_SHARE, first_only=True)))
-    if not any(has_run(each, case) for each in first):
-        attempt = Attempt(name=AS_GIVEN, results=tuple(first), missed=len(ends) - len(first))
-        return Discovery(attempts=(attempt,), obstacle=why_nothing_ran(first))
-
+    first = tuple(each for each in experiments.search(ends, 1, _SHARE) if each.was_tried)
+    attempt = Attempt(name=AS_GIVEN, samples=first, missed=len(ends) - len(first))
+    if not attempt.ran:
+        return Discovery(attempts=(attempt,), obstacle=_why_nothing_ran(first))
     attempts = []
-    for way in (each for each in _ways(lab, resolver, given, releases) if each.cells):
-        results = lab.measure(way.cells, way.runs, share=_SHARE, first_only=True)
-        crashed = [c for c, r in zip(way.cells, results, strict=True) if is_symptom(r, case)]
-        ran = tuple(filter(None, results))
-        short = sum(each.outcome is Outcome.PASS and each.runs < way.runs for each in ran)
-        missed = 0 if crashed else len(results) - len(ran) + short
-        attempts.append(Attempt(name=way.name, results=ran, missed=missed))
+    for approach in (each for each in _approaches(experiments, given, releases) if each.cells):
+        samples = experiments.search(approach.cells, approach.runs, _SHARE)
+        crashed = [each.cell for each in samples if each.standing.has_bug]
+        missed = 0 if crashed else sum(not until(approach.runs)(each.standing) for each in samples)
+        tried = tuple(each for each in samples if each.was_tried)
+        attempts.append(Attempt(name=approach.name, samples=tried, missed=missed))
         if crashed:
-            return Discovery(
-                attempts=tuple(attempts), cell=crashed[0], releases=tuple(way.releases)
-            )
+            found = tuple(approach.releases)
+            return Discovery(attempts=tuple(attempts), cell=crashed[0], releases=found)
     return Discovery(attempts=tuple(attempts), obstacle=_why_unsettled(attempts))
 
 
-def _ways(lab: Lab, resolver: Resolver, given: Cell, releases: list[Choice]) -> Iterator[_Approach]:
+def _approaches(
+    experiments: Experiments, given: Cell, releases: list[Choice]
+) -> Iterator[_Approach]:
     """The nearest to the report first. Interpreters are looked up only when their turn comes."""
-    runs = given.options.repeat or given.case.repeat
-    target = target_of(releases[0].request)
+    resolver, runs = experiments.lab.resolver, given.repeat
+    target, ends = target_of(releases[0].request), variants.ends_of(releases)
 
     def on(choices: Sequence[Choice], cell: Cell = given) -> list[Cell]:
         return [replace(cell, choice=each) for each in choices]
@@ -73,40 +73,72 @@ def _ways(lab: Lab, resolver: Resolver, given: Cell, releases: list[Choice]) -> 
     def everywhere(choices: list[Choice], cell: Cell = given) -> list[Cell]:
         return on(list(dict.fromkeys([*variants.ends_of(choices), *reversed(choices)])), cell)
 
+    def listed_or_in_error(requests: Iterable[EnvRequest]) -> tuple[list[Choice], list[Cell]]:
+        """Where an outage leaves none, its cell shows that this was not tried."""
+        served, others = prebuilt(resolver, requests)
+        errors = [each for each in others if each.outcome is Outcome.ERROR]
+        return served, [] if served else on(errors[:1])
+
     yield _Approach(AS_GIVEN, releases, everywhere(releases), runs)
     if variants.allocator_of(given) != "debug" and not variants.ignores_variables(given):
         hooked = variants.with_allocator(given, "debug")
         yield _Approach("with PYTHONMALLOC=debug", releases, everywhere(releases, hooked), runs)
-    wanted = [replace(each.request, build=Build.DEBUG) for each in releases]
-    debug = prebuilt(resolver, wanted)[0] if target.build is Build.RELEASE else []
+    as_debug = [replace(each.request, build=Build.DEBUG) for each in releases]
+    wanted = as_debug if target.build is Build.RELEASE else []
+    debug, errors = listed_or_in_error(wanted)
     # One provider's few releases may lie anywhere among another's many.
-    debug_ends = on(
-        [
-            end
-            for provider in dict.fromkeys(each.provider for each in debug)
-            for end in variants.ends_of([each for each in debug if each.provider == provider])
-        ]
-    )
-    yield _Approach("on debug builds", debug, debug_ends, runs)
-    newer = [each for each in releases if can_be_free_threaded(each) and not target.free_threaded]
-    threaded, _ = prebuilt(resolver, (replace(e.request, python=f"{e.release}t") for e in newer))
+    debug_ends = [
+        cell
+        for provider in dict.fromkeys(each.provider for each in debug)
+        for cell in on(variants.ends_of([each for each in debug if each.provider == provider]))
+    ]
+    yield _Approach("on debug builds", debug, debug_ends or errors, runs)
+    newer = [e for e in releases if release_of(e).can_be_free_threaded and not target.free_threaded]
+    threaded, errors = listed_or_in_error(replace(e.request, python=f"{e.release}t") for e in newer)
     threaded = [each for each in threaded if each.provider == threaded[-1].provider]
-    yield _Approach("on free-threaded builds", threaded, everywhere(threaded), runs)
-    moved = [each for cell in on(variants.ends_of(releases)) for each in variants.layouts_of(cell)]
+    yield _Approach("on free-threaded builds", threaded, everywhere(threaded) or errors, runs)
+    free = given
+    if any(each.result.gil_enabled for each in experiments.samples()):
+        free, threaded = variants.with_gil_kept_off(given), threaded or releases
+        yield _Approach("with PYTHON_GIL=0", threaded, everywhere(threaded, free), runs)
+    moved = [each for cell in on(ends) for each in variants.layouts_of(cell)]
     yield _Approach("with other path lengths and flags", releases, moved, 1)
     many = max(runs, Rules().blind_runs)
-    yield _Approach("repeated", releases, on(variants.ends_of(releases)), many)
-    yield _Approach("repeated, free-threaded", threaded, on(variants.ends_of(threaded)), many)
-    had_debug = any(has_run(lab.result(each), given.case) for each in debug_ends)
-    needs_one = target.build is Build.RELEASE and not had_debug
-    if needs_one and (built := from_provider(resolver, SOURCE, reversed(wanted))):
+    yield _Approach("repeated", releases, on(ends), many)
+    yield _Approach("repeated, free-threaded", threaded, on(variants.ends_of(threaded), free), many)
+    had_debug = any(experiments.sample(each).standing.has_run for each in debug_ends)
+    if not had_debug and (built := from_provider(resolver, SOURCE, reversed(wanted))):
         yield _Approach("on a debug build from source", [built], on([built]), runs)
 
 
 def _why_unsettled(attempts: Sequence[Attempt]) -> str | None:
-    """No crash is an answer only if nothing kept one from showing."""
-    if errors := [each for each in attempts[0].results if each.outcome is Outcome.ERROR]:
-        return f"{len(errors)} of the releases could not be tested ({errors[0].message})"
+    """No crash is an answer only if the code ran, and nothing kept one from showing."""
+    for attempt in attempts:
+        obstacles = filter(None, (each.tally.obstacle for each in attempt.samples))
+        errors = [each for each in obstacles if each.outcome is Outcome.ERROR]
+        if errors and (attempt.name == AS_GIVEN or not attempt.ran):
+            cells = counted(len(errors), "cell")
+            return f"{cells} could not be tested {attempt.name} ({errors[0].message})"
     if cut := [each.name for each in attempts if each.missed]:
         return f"time ran out before the repro was fully tried {cut[0]}; raise --budget"
+    if not any(each.standing.count(Evidence.CLEAN) for each in attempts[0].samples):
+        return _why_nothing_ran(attempts[0].samples)
     return None
+
+
+def _why_nothing_ran(samples: Sequence[Sample]) -> str:
+    """Raises `UsageError` for a missing import, which the command line can mend."""
+    results = [each.result for each in samples]
+    failures = [each.message for each in results if each.outcome is Outcome.FAIL]
+    missing = Counter(found[1] for each in failures if (found := _MISSING_MODULE.search(each)))
+    for module, _ in missing.most_common():
+        if (top := module.partition(".")[0]) not in sys.stdlib_module_names:
+            raise UsageError(
+                f"the repro imports {top}, which is not installed. No package is guessed from an "
+                "import: name the one that provides it with --with REQUIREMENT"
+            )
+    if not results:
+        return "time ran out before anything had run; raise --budget"
+    telling = [each for each in results if not each.outcome.skipped] or results
+    ((outcome, message), _), *_ = Counter((e.outcome, e.message) for e in telling).most_common()
+    return f"the repro ran to its end on no release ({outcome}: {message})"

@@ -2,92 +2,103 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
+from crashmatrix.engine.evidence import Evidence, says
 from crashmatrix.engine.judge import judge
-from crashmatrix.model.cells import Choice, target_of
+from crashmatrix.engine.sampler import Sample
+from crashmatrix.model.cells import target_of
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.vocabulary import Build, Outcome
-from crashmatrix.workflows.bisect.answer import Bisection, Span
-from crashmatrix.workflows.triage.findings import Findings
-from crashmatrix.workflows.triage.ranges import version_of
+from crashmatrix.model.versions import Release
+from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome
+from crashmatrix.workflows.bisect.answer import CaseBisection, Span
+from crashmatrix.workflows.triage.findings import Effect, Investigation, ends_of_span
+
+_Condition = TypeVar("_Condition", Libc, Arch)
 
 
-def expectations_of(findings: Findings) -> tuple[Expectation, ...]:
+def expectations_of(findings: Investigation) -> tuple[Expectation, ...]:
     """The ranges, and in front of them whatever was measured that they would get wrong."""
     ranges = tuple(_ranges(findings))
     exceptions: list[Expectation] = []
-    for result in _comparable(findings):
-        environment = result.environment
-        if environment and judge(result, (*exceptions, *ranges)).verdict.unexpected:
-            exceptions = _adding(exceptions, _exactly(result, environment))
+    for environment, sample in _comparable(findings).items():
+        if judge(sample.tally, (*exceptions, *ranges)).verdict.unexpected:
+            exceptions = _adding(exceptions, _exactly(sample.result, environment))
     return (*exceptions, *ranges)
 
 
-def _ranges(findings: Findings) -> Iterator[Expectation]:
-    target = target_of(findings.cell.choice.request)
+def _ranges(findings: Investigation) -> Iterator[Expectation]:
+    target, layout, crash = target_of(findings.cell.choice.request), findings.layout, findings.crash
+    effects = {each.factor: each.effect for each in findings.variations}
+
+    def condition(factor: str, value: _Condition, usual: _Condition) -> tuple[_Condition, ...]:
+        """One that the user gave holds until it is shown not to matter."""
+        effect = effects.get(factor, Effect.UNTESTED)
+        unknown = effect is Effect.UNTESTED and value is not usual
+        return (value,) if unknown or effect in (Effect.MATTERS, Effect.CHANGES) else ()
+
     # A repro cannot fix its scratch path's length, so such a crash may stay away.
-    layout = findings.layout
     unsteady = layout is not None and layout.sensitive and layout.certain_with is None
+    # A span's few runs may all have crashed by chance.
+    unsteady |= crash is not None and Outcome.PASS in crash.tally.counts
     for bisection in findings.bisections:
         for span in bisection.affected:
             message, frame = _marks(span, bisection)
             yield Expectation(
                 outcome=span.outcomes,
                 python=(_specifier(span, bisection),),
-                build=(target.build,) * (target.build is not Build.RELEASE),
+                build=() if target.build is Build.RELEASE else (target.build,),
+                libc=condition("libc", target.libc, Libc.GLIBC),
+                arch=condition("architecture", target.arch, Arch.X86_64),
                 free_threaded=target.free_threaded or None,
                 message=message,
                 frame=frame,
-                flaky=unsteady or span.failures < span.runs or _was_flaky(findings, span),
+                flaky=span.failures < span.runs or (unsteady and span.evidence is Evidence.BUG),
             )
 
 
-def _was_flaky(findings: Findings, span: Span) -> bool:
-    """A span's few runs may all have crashed by chance."""
-    crash = findings.crash
-    return crash is not None and Outcome.PASS in crash.counts and crash.outcome in span.outcomes
-
-
-def _specifier(span: Span, bisection: Bisection) -> str:
-    first, last = span.first.removesuffix("t"), span.last.removesuffix("t")
-    later = (*bisection.run, *bisection.untested)
-    newest = version_of(last)
-    if any(each > newest and each.minor == newest.minor for each in map(version_of, later)):
+def _specifier(span: Span, bisection: CaseBisection) -> str:
+    first, last = ends_of_span(span)
+    known = filter(None, map(Release.parse, (*bisection.run, *bisection.untested)))
+    if any(each.version > last and each.version.minor == last.minor for each in known):
         return f"=={first}" if first == last else f">={first},<={last}"
     # Nothing shows an end, so the series' next release is expected to have it too.
-    return f">={first},<{newest.major}.{newest.minor + 1}"
+    return f">={first},<{last.major}.{last.minor + 1}"
 
 
-def _marks(span: Span, bisection: Bisection) -> tuple[str | None, str | None]:
+def _marks(span: Span, bisection: CaseBisection) -> tuple[str | None, str | None]:
     """A message or a frame that tells this crash from another, if the whole span showed it."""
     if len(span.signatures) != 1 or len(span.outcomes) != 1:
         return None, None
     ((signature, versions),) = span.signatures.items()
-    results = [bisection.probes[each] for each in versions]
+    results = [bisection.probes[each].result for each in versions]
     detail = signature.partition(": ")[2]
     if span.outcomes[0] is Outcome.SEGFAULT:
         top = detail.partition(" < ")[0]
         shown = all(any(frame.function == top for frame in each.frames) for each in results)
         return None, top if shown else None
-    steady = detail and all(detail in each.message for each in results)
-    return detail if steady and not re.search(r"0x|\d{3}", detail) else None, None
+    described = (each.message for each in bisection.probes[versions[0]].sought.symptoms)
+    for message in (*described, None if re.search(r"0x|\d{3}", detail) else detail):
+        if message and all(says(each, message) for each in results):
+            return message, None
+    return None, None
 
 
-def _comparable(findings: Findings) -> list[CellResult]:
-    """One result for each environment, under the settings that the saved repro has."""
-    cell = findings.cell
-    results = [each for each in findings.cells if each.environment and each.counts]
-    alike = [e for e in results if e.id == replace(cell, choice=Choice(request=e.request)).id]
+def _comparable(findings: Investigation) -> dict[Environment, Sample]:
+    """One sample for each environment, under the settings that the saved repro has."""
+    by_environment: dict[Environment, Sample] = {}
     # `expect` cannot select by provider, so the one that is asked first decides.
-    by_environment: dict[object, CellResult] = {}
-    for each in sorted(alike, key=lambda result: result.request.provider is not None):
-        assert each.environment is not None
-        by_environment.setdefault(replace(each.environment, provider="", distribution=""), each)
-    return list(by_environment.values())
+    for each in sorted(
+        findings.samples.values(), key=lambda e: bool(e.cell.choice.request.provider)
+    ):
+        alike = each.cell.id == replace(findings.cell, choice=each.cell.choice).id
+        if alike and each.tally.groups and (found := each.result.environment):
+            by_environment.setdefault(replace(found, provider="", distribution=""), each)
+    return by_environment
 
 
 def _exactly(result: CellResult, environment: Environment) -> Expectation:

@@ -2,67 +2,63 @@
 
 from msgspec.structs import replace
 
+from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.triage import variants
+from crashmatrix.workflows.triage.experiments import MAX_RUNS, Experiments, runs_to_clear
 from crashmatrix.workflows.triage.findings import LayoutCheck
-from crashmatrix.workflows.triage.lab import Lab
-from crashmatrix.workflows.triage.symptoms import MAX_RUNS, has_run, is_symptom, runs_to_clear
 
-RATE_CRASHES = 20
 _SHARE = 0.1
 _LAYOUTS_OF_A_HANG = 3
 
 
 def examine_layouts(
-    lab: Lab, given: Cell, found: Cell, crash: CellResult
+    experiments: Experiments, given: Cell, crash: Sample
 ) -> tuple[LayoutCheck | None, Cell]:
-    """Also the cell to go on with: `found`, or one whose allocator makes the crash certain.
+    """Also the cell to go on with: the crash's, or one whose allocator makes it certain.
 
-    `given` is on the same interpreter as `found`, but has no setting that triage added.
+    `given` is on the same interpreter as the crash, but has no setting that triage added.
     """
-    count = _LAYOUTS_OF_A_HANG if crash.outcome is Outcome.TIMEOUT else None
+    count = _LAYOUTS_OF_A_HANG if crash.standing.outcome is Outcome.TIMEOUT else None
 
-    def grid(cell: Cell, runs: int) -> tuple[list[Cell], list[Cell]]:
-        cells = variants.layouts_of(cell)[:count]
-        pairs = list(zip(cells, lab.measure(cells, runs, share=_SHARE), strict=True))
-        return (
-            [each for each, result in pairs if is_symptom(result, cell.case)],
-            [e for e, r in pairs if has_run(r, cell.case) and not is_symptom(r, cell.case)],
-        )
+    def layouts(cell: Cell, runs: int) -> tuple[list[Cell], list[Cell], int]:
+        """Those with the bug, those without it, and how many gave no answer."""
+        samples = experiments.measure(variants.layouts_of(cell)[:count], runs, _SHARE)
+        crashing = [each.cell for each in samples if each.standing.has_bug]
+        clean = [each.cell for each in samples if each.standing.evidence is Evidence.CLEAN]
+        return crashing, clean, len(samples) - len(crashing) - len(clean)
 
     fixed = variants.ignores_variables(given)
     # The debug allocator hides the dependence, so it is looked for without that too.
     usual = [] if fixed else [variants.with_allocator(given, "default")]
-    layout = None
+    layout, runs = None, runs_to_clear(crash) if crash.standing.rate.passes else 2
     for cell in {each.id: each for each in (given, *usual)}.values():
-        crashing, passing = grid(cell, runs_to_clear(crash) if crash.flaky else 2)
-        sensitive = bool(crashing and passing) and _differ(lab, crashing[0], passing[0])
+        crashing, clean, missed = layouts(cell, runs)
         examined = LayoutCheck(
             allocator=variants.allocator_of(cell),
-            tried=len(crashing) + len(passing),
+            tried=len(crashing) + len(clean),
             crashed=len(crashing),
-            missed=len(variants.layouts_of(cell)[:count]) - len(crashing) - len(passing),
-            sensitive=sensitive,
+            missed=missed,
+            sensitive=bool(crashing and clean) and _differ(experiments, crashing[0], clean[0]),
         )
-        if sensitive:
+        if examined.sensitive:
             for name in [] if fixed else variants.other_allocators(cell):
                 certain = variants.with_allocator(given, name)
-                if len(grid(certain, 1)[0]) >= examined.tried:
-                    setting = f"{variants.ALLOCATOR}={name}"
-                    return replace(examined, certain_with=setting), certain
-            return examined, found
+                crashing, clean, _ = layouts(certain, 1)
+                steady = len(crashing) >= examined.tried and not clean
+                if steady and not experiments.rated(certain).standing.rate.passes:
+                    return replace(examined, certain_with=f"{variants.ALLOCATOR}={name}"), certain
+            return examined, crash.cell
         if layout is None and examined.tried > 1 and crashing:
             layout = examined
-    return layout, found
+    return layout, crash.cell
 
 
-def _differ(lab: Lab, crashing: Cell, passing: Cell) -> bool:
+def _differ(experiments: Experiments, crashing: Cell, clean: Cell) -> bool:
     """A flaky crash also spares some layouts, but not for long."""
-    crash = lab.one(crashing, MAX_RUNS, crashes=RATE_CRASHES, share=_SHARE)
-    if crash is None or not is_symptom(crash, crashing.case):
+    if (runs := runs_to_clear(experiments.rated(crashing))) > MAX_RUNS:
         return False
-    runs = runs_to_clear(crash)
-    spared = lab.one(passing, runs, share=_SHARE) if runs <= MAX_RUNS else None
-    return spared is not None and spared.runs >= runs and not is_symptom(spared, passing.case)
+    spared = experiments.measure([clean], runs, _SHARE)[0].standing
+    return not spared.has_bug and spared.count(Evidence.CLEAN) >= runs

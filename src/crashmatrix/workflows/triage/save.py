@@ -13,11 +13,14 @@ from crashmatrix.config.repro_file import CaseTable, ReproTable
 from crashmatrix.config.repros import REPRO_FILE
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Repro
+from crashmatrix.model.privacy import shareable_requirement, without_credentials
+from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Expectation, Repro
 from crashmatrix.model.requirements import is_local
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.expectations import expectations_of
-from crashmatrix.workflows.triage.findings import Findings
-from crashmatrix.workflows.triage.symptoms import MAX_RUNS, runs_to_clear
+from crashmatrix.workflows.triage.experiments import MAX_RUNS, runs_to_clear
+from crashmatrix.workflows.triage.findings import Investigation
 
 _ONE_OR_MANY = ("outcome", "python", "build", "libc", "arch")
 
@@ -31,7 +34,7 @@ def check_destination(folder: Path) -> None:
         raise UsageError(f"--save: cannot make a folder in {parent}")
 
 
-def save(folder: Path, findings: Sequence[Findings], readme: str) -> None:
+def save(folder: Path, findings: Sequence[Investigation], readme: str) -> None:
     check_destination(folder)
     repro = findings[0].cell.repro
     table = msgspec.to_builtins(_table(findings, folder))
@@ -47,12 +50,18 @@ def save(folder: Path, findings: Sequence[Findings], readme: str) -> None:
             path.chmod(0o755)
 
 
-def _table(findings: Sequence[Findings], folder: Path) -> ReproTable:
+def _table(findings: Sequence[Investigation], folder: Path) -> ReproTable:
     first = findings[0].cell
     repro = first.repro
     pypi, conda = first.packages()
     cases = {each.cell.case.name: _measured_case(each) for each in findings}
     controls = {each.name: _case(replace(first, case=each)) for each in repro.cases if each.control}
+    for each in findings:
+        if variants.is_gil_kept_off(each.cell):
+            # An interpreter with the GIL does not start so; this makes its cells `unsupported`.
+            gated = Expectation(outcome=(Outcome.FAIL,), python=(">=3.13",), free_threaded=False)
+            starts = Case(name="starts", run=("-c", ""), control=True, expect=(gated,))
+            controls[starts.name] = _case(replace(each.cell, case=starts))
     return ReproTable(
         title=repro.title,
         links=repro.links,
@@ -64,29 +73,35 @@ def _table(findings: Sequence[Findings], folder: Path) -> ReproTable:
 
 
 def _from(folder: Path, requirement: str) -> str:
-    return f"./{os.path.relpath(requirement, folder)}" if is_local(requirement) else requirement
+    return (
+        f"./{os.path.relpath(requirement, folder)}"
+        if is_local(requirement)
+        else shareable_requirement(requirement)
+    )
 
 
 def _natives(repro: Repro) -> dict[str, Any]:
     return {native.name: native for case in repro.cases for native in case.native}
 
 
-def _measured_case(findings: Findings) -> CaseTable:
+def _measured_case(findings: Investigation) -> CaseTable:
     case, crash = _case(findings.cell), findings.crash
-    repeat = min(runs_to_clear(crash), MAX_RUNS) if crash and crash.flaky else case.repeat
+    repeat = (
+        min(runs_to_clear(crash), MAX_RUNS) if crash and crash.standing.rate.passes else case.repeat
+    )
     return replace(case, expect=expectations_of(findings), repeat=repeat)
 
 
 def _case(cell: Cell) -> CaseTable:
     case: Case = cell.case
     options = cell.options
-    timeout, repeat = options.timeout or case.timeout, options.repeat or case.repeat
+    timeout, repeat = cell.timeout, cell.repeat
     built = tuple(each.name for each in case.native)
     return CaseTable(
         run=(*options.python_args, *case.run),
         control=case.control,
         expect=case.expect,
-        env=case.env | dict(options.env),
+        env={k: without_credentials(v) for k, v in (case.env | dict(options.env)).items()},
         timeout=None if timeout == DEFAULT_TIMEOUT else timeout,
         repeat=None if repeat == 1 else repeat,
         requires_python=case.requires_python,

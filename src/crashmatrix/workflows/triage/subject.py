@@ -1,7 +1,6 @@
 """What is to be triaged: the user's own script or repro, or a stranger's report."""
 
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,9 @@ from crashmatrix.config.repro_file import make_repro
 from crashmatrix.config.repros import REPRO_FILE, load_repro
 from crashmatrix.config.tables import located
 from crashmatrix.model.cells import CellOptions
+from crashmatrix.model.command_line import shell_word
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import expanded, shareable_requirement
 from crashmatrix.model.repro import Case, Repro
 from crashmatrix.model.text import printable
 from crashmatrix.workflows.triage.reading.report import MAX_REPORT_BYTES, extract
@@ -30,7 +31,7 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
 def load_subject(path: Path, blocks: Sequence[int], destination: Path | None) -> Subject:
     """A report's repro takes its name and path from the folder that it will be saved in."""
     piped = path == STANDARD_INPUT
-    path = path.expanduser()
+    path = expanded(path)
     if path.is_dir() or path.suffix in (".py", ".pyw") or path.name == REPRO_FILE:
         if blocks:
             raise UsageError("--block chooses among a report's blocks; --case chooses a case")
@@ -52,8 +53,8 @@ def load_subject(path: Path, blocks: Sequence[int], destination: Path | None) ->
 def command_of(case: Case, options: CellOptions) -> str:
     """How to start the program by hand."""
     env = case.env | dict(options.env)
-    variables = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
-    return " ".join([*variables, shlex.join(["python", *options.python_args, *case.run])])
+    variables = [f"{name}={shell_word(value)}" for name, value in env.items()]
+    return " ".join([*variables, "python", *map(shell_word, (*options.python_args, *case.run))])
 
 
 def describe(subject: Subject, options: CellOptions) -> str:
@@ -68,7 +69,7 @@ def describe(subject: Subject, options: CellOptions) -> str:
         flags = (*native.cython_flags, *native.cflags, *native.ldflags)
         lines.append(f"builds:   {native.name} from {' '.join([*native.sources, *flags])}")
     lines.append(f"runs:     {command_of(case, options)}")
-    packages = (*repro.dependencies, *options.requirements)
+    packages = map(shareable_requirement, (*repro.dependencies, *options.requirements))
     lines.append(f"packages: {', '.join(packages) or 'none'}")
     text = "\n".join([*lines, *(f"note: {note}" for note in subject.notes)])
     # `printable` would drop an escape sequence, and with it any code that hides inside.

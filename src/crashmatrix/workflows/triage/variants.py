@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from crashmatrix.model.cells import Cell, Choice, target_of
 from crashmatrix.model.vocabulary import Build
+from crashmatrix.workflows.triage.environments import release_of
 
 ALLOCATOR = "PYTHONMALLOC"
+NO_GIL = ("PYTHON_GIL", "0")
 # Scratch paths that fall in different size classes, and flags that mean nothing to a repro.
 _LAYOUTS = (
     (16, ()),
@@ -43,17 +45,33 @@ def allocator_of(cell: Cell) -> str:
 def other_allocators(cell: Cell) -> list[str]:
     """A debug build's default is `debug`, and a free-threaded one cannot use `malloc`."""
     target = target_of(cell.choice.request)
-    names = ["default", *["debug"] * (target.build is not Build.DEBUG)]
-    names += ["malloc"] * (not target.free_threaded)
-    return [name for name in names if name != allocator_of(cell)]
+    usable = {
+        "default": True,
+        "debug": target.build is not Build.DEBUG,
+        "malloc": not target.free_threaded,
+    }
+    return [name for name in usable if usable[name] and name != allocator_of(cell)]
 
 
 def with_allocator(cell: Cell, name: str) -> Cell:
     env = tuple(pair for pair in cell.options.env if pair[0] != ALLOCATOR)
-    bare = replace(cell, options=replace(cell.options, env=env))
-    if allocator_of(bare) == name:
-        return bare
-    return replace(cell, options=replace(cell.options, env=(*env, (ALLOCATOR, name))))
+    bare = cell.with_options(env=env)
+    return bare if allocator_of(bare) == name else cell.with_options(env=(*env, (ALLOCATOR, name)))
+
+
+def with_gil_kept_off(cell: Cell) -> Cell:
+    if ignores_variables(cell):
+        return cell.with_options(python_args=("-Xgil=0", *cell.options.python_args))
+    return cell.with_options(env=tuple((dict(cell.options.env) | dict([NO_GIL])).items()))
+
+
+def on(cell: Cell, choice: Choice) -> Cell:
+    """The cell on another interpreter. One with the GIL does not start if it is to be kept off."""
+    if not release_of(choice).free_threaded:
+        env = tuple(pair for pair in cell.options.env if pair != NO_GIL)
+        python_args = tuple(each for each in cell.options.python_args if each != "-Xgil=0")
+        cell = cell.with_options(env=env, python_args=python_args)
+    return replace(cell, choice=choice)
 
 
 def layouts_of(cell: Cell) -> list[Cell]:
@@ -66,11 +84,11 @@ def layouts_of(cell: Cell) -> list[Cell]:
     return [replace(cell, options=options) for options in dict.fromkeys((given, *varied))]
 
 
-def series_of(choice: Choice) -> str:
-    return ".".join(choice.release.split(".")[:2])
-
-
 def ends_of(choices: list[Choice]) -> list[Choice]:
     """The last and the first release of each series, newest first."""
-    groups = [list(each) for _, each in groupby(choices, series_of)]
+    groups = [list(each) for _, each in groupby(choices, lambda choice: release_of(choice).series)]
     return list(dict.fromkeys(end for each in reversed(groups) for end in (each[-1], each[0])))
+
+
+def is_gil_kept_off(cell: Cell) -> bool:
+    return NO_GIL in cell.options.env or "-Xgil=0" in cell.options.python_args

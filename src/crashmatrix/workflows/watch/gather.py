@@ -1,73 +1,90 @@
 """Reading what the shards left. A file that is missing or damaged is a finding, not an error."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from crashmatrix.engine.pins import asks_for_prerelease, read_pins
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import listed
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports.merge import files_in, merged
+from crashmatrix.reports.diff.compare import comparable
+from crashmatrix.reports.merge import ending_of, files_in, merged, result_lines
 from crashmatrix.reports.runs import Run, new_header, read_run
-from crashmatrix.store.entries import write_atomically
-from crashmatrix.workflows.watch.news import Known
+from crashmatrix.reports.summary import latest
 
 
-def gather(paths: Sequence[Path], pins: Sequence[Path]) -> Run:
-    """The merged run, incomplete unless it has every cell of every file of pins."""
+class Gathered(msgspec.Struct, frozen=True):
+    # Merged, without the programs' output, and incomplete unless it has every planned cell.
+    run: Run
+    # The runs that it was made of, the oldest first.
+    parts: list[tuple[Path, Run]]
+
+    @property
+    def started(self) -> dict[str, str]:
+        return {cell.id: run.started for _, run in self.parts for cell in run.cells}
+
+    def write(self, path: Path) -> None:
+        """As one results file. The output is read again, a cell at a time."""
+        waiting = {cell.id: cell for cell in self.run.cells}
+
+        def copy(cell: CellResult) -> CellResult:
+            held = waiting.get(cell.id, cell)
+            if cell.id in waiting and held.outcome is cell.outcome:
+                file.write(result_lines([replace(held, stdout=cell.stdout, stderr=cell.stderr)]))
+                del waiting[cell.id]
+            return held
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.write(result_lines([self.run.header]))
+            for part, _ in reversed(self.parts):
+                read_run(part, copy)
+            file.write(result_lines(ending_of(self.run)))
+
+
+def gather(
+    paths: Sequence[Path], pins: Sequence[Path], other_than: Sequence[Path] = ()
+) -> Gathered:
+    """`other_than` are files that may lie among the runs, and are none."""
     gaps: list[str] = []
-    runs: list[tuple[str, Run]] = []
+    files: list[Path] = []
+    parts: list[tuple[Path, Run]] = []
     planned: list[str] = []
-    for path in paths:
-        try:
-            files = files_in([path])
-        except UsageError as error:
-            gaps.append(str(error))
-            continue
-        for file in files:
-            try:
-                runs.append((file.name, read_run(file)))
-            except UsageError as error:
-                gaps.append(str(error))
-    for path in pins:
-        try:
-            planned += read_pins(path).cells
-        except UsageError as error:
-            gaps.append(f"a part of the run was never planned: {error}")
 
-    run = merged(runs) if runs else Run(header=new_header(), cells=(), complete=True)
+    @contextmanager
+    def noting(lead: str = "") -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            gaps.append(f"{lead}{error}")
+
+    for path in paths:
+        with noting():
+            files += files_in([path], other_than=[*other_than, *pins])
+    keep = comparable()
+    for file in files:
+        with noting():
+            parts.append((file, read_run(file, keep)))
+    for path in pins:
+        with noting("a part of the run was never planned: "):
+            planned += read_pins(path).cells
+    parts.sort(key=lambda part: part[1].started)
+    run = merged(
+        [(file.name, run) for file, run in parts] or [("", Run(**asdict(new_header()), cells=()))]
+    )
     present = {cell.id for cell in run.cells}
     if lost := [each for each in dict.fromkeys(planned) if each not in present]:
         gaps.append(f"{len(lost):,} of the planned cells have no result: {listed(lost, 3)}")
     # For part of each year there is no pre-release. Pins leave such cells out by themselves.
     cells = tuple(
         cell
-        for cell in run.cells
+        for cell in map(latest, run.cells)
         if pins or not (cell.outcome is Outcome.UNAVAILABLE and asks_for_prerelease(cell.request))
     )
-    reasons = (*run.header.incomplete, *gaps)
-    return Run(header=replace(run.header, incomplete=reasons), cells=cells, complete=not reasons)
-
-
-def read_known(state: Path, baseline: Path) -> tuple[Known, str]:
-    """What the run is compared with, and its name."""
-    if state.exists():
-        try:
-            text = state.read_text("utf-8-sig", errors="replace")
-            return msgspec.json.decode(text, type=Known), "the previous run"
-        except msgspec.DecodeError as error:
-            raise UsageError(
-                f"{state} is not a state of `crashmatrix watch` ({error}); "
-                "name another file, or delete it to start again"
-            ) from error
-    if baseline.exists():
-        return Known(cells=read_run(baseline).cells), "the baseline"
-    return Known(cells=()), "what the repros expect, since there is no earlier run"
-
-
-def write_known(state: Path, known: Known) -> None:
-    state.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(state, msgspec.json.encode(known) + b"\n")
+    reasons = (*run.incomplete, *gaps)
+    return Gathered(replace(run, incomplete=reasons, cells=cells, complete=not reasons), parts)

@@ -3,11 +3,18 @@
 from collections.abc import Iterator
 
 from crashmatrix.model.text import counted
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import markup
 from crashmatrix.reports.diff import text
 from crashmatrix.reports.markup import code, words
-from crashmatrix.reports.summary import counts_line, expectation_of, skip_reasons
-from crashmatrix.workflows.watch.news import INCOMPLETE, NO_ANSWER, NOTHING_RAN, News
+from crashmatrix.reports.summary import (
+    and_more,
+    counts_line,
+    expectation_of,
+    outcome_with_rate,
+    skip_reasons,
+)
+from crashmatrix.workflows.watch.news import INCOMPLETE, NOTHING_RAN, News
 
 _SECTION_BYTES = 8000
 _LEFT_OUT = "More are left out for size; the run's report lists them all."
@@ -16,7 +23,7 @@ _LEFT_OUT = "More are left out for size; the run's report lists them all."
 def headline(news: News) -> str:
     parts = [counted(news.changes, "change")] if news.changes else []
     parts += [each for each in (NOTHING_RAN, INCOMPLETE) if each in news.troubles]
-    if unanswered := sum(cell.outcome in NO_ANSWER for cell in news.run.cells):
+    if unanswered := sum(cell.outcome.unanswered for cell in news.run.cells):
         parts.append(f"{counted(unanswered, 'cell')} could not be run")
     return "; ".join(parts) or "no changes"
 
@@ -29,7 +36,7 @@ def message(news: News, compared_with: str) -> str:
     sections = {
         "No answer": list(_gaps(news)),
         "The same outcome, but no longer the expected one": [
-            f"- {code(cell.id)}: {cell.outcome}, expected {expectation_of(cell)}"
+            f"- {code(cell.id)}: {outcome_with_rate(cell)}, expected {expectation_of(cell)}"
             for cell in news.newly_unexpected
         ],
     }
@@ -42,8 +49,7 @@ def message(news: News, compared_with: str) -> str:
 
 
 def _gaps(news: News) -> Iterator[str]:
-    yield from (f"- {words(reason[:1000])}" for reason in news.run.header.incomplete)
-    for outcome in NO_ANSWER:
+    yield from (f"- {words(reason[:1000])}" for reason in news.run.incomplete)
+    for outcome in (Outcome.ERROR, Outcome.UNAVAILABLE):
         for reason, cells in skip_reasons(news.run.cells, outcome).items():
-            more = f" and {len(cells) - 1:,} more" if len(cells) > 1 else ""
-            yield f"- {outcome} in {code(cells[0].id)}{more}: {code(reason[:1000])}"
+            yield f"- {outcome} in {code(cells[0].id)}{and_more(cells)}: {code(reason[:1000])}"

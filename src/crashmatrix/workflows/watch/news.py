@@ -1,6 +1,7 @@
 """What a maintainer should hear of a run, given what is known already. All of this is pure."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -8,21 +9,29 @@ from msgspec.structs import replace
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.diff.compare import Change, ChangeKind, Diff, compare
-from crashmatrix.reports.runs import SCHEMA, Header, Run
+from crashmatrix.reports.runs import SCHEMA, Run
 
 INCOMPLETE = "the run is incomplete"
 NOTHING_RAN = "nothing ran"
-# These say nothing of a cell, so they never replace what is known of it.
-NO_ANSWER = (Outcome.ERROR, Outcome.UNAVAILABLE)
+
+
+class Streak(msgspec.Struct, frozen=True):
+    """A flaky cell's latest runs, while they all end alike. They may yet add up to a change."""
+
+    counts: dict[Outcome, int] = {}
+    # Tells the run that was added last from any other, so that none counts twice.
+    last: str = ""
 
 
 class Known(msgspec.Struct, frozen=True, kw_only=True):
-    """The last answer for each cell. As JSON it is a run that `report` and `diff` can read."""
+    """The last answer for each cell, without its output; a flaky one has the counts of all its
+    runs but for its streak. As JSON it is a run that `report` and `diff` can read."""
 
     schema: int = SCHEMA
     cells: tuple[CellResult, ...]
     # Those of the last run, which have been told.
     troubles: tuple[str, ...] = ()
+    streaks: dict[str, Streak] = {}
 
 
 class News(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,32 +53,68 @@ class News(msgspec.Struct, frozen=True, kw_only=True):
         return bool(self.changes or self.new_troubles)
 
 
-def news_of(run: Run, known: Known) -> News:
-    before = {cell.id: cell for cell in known.cells if cell.outcome not in NO_ANSWER}
-    answered = {cell.id: cell for cell in run.cells if cell.outcome not in NO_ANSWER}
-    comparable = tuple(cell for cell in before.values() if cell.id in answered)
-    diff = compare(Run(header=Header(schema=SCHEMA), cells=comparable, complete=True), run)
-    diff = replace(diff, changes=tuple(filter(_is_news, diff.changes)))
-
+def news_of(run: Run, known: Known, started: Mapping[str, str] = {}) -> News:
+    """`started` says when each cell was run, where that was not at `run.started`."""
+    before = {cell.id: cell for cell in known.cells if not cell.outcome.unanswered}
+    now = {cell.id: cell for cell in run.cells}
+    streaks, marks, added_up = dict(known.streaks), {}, set()
+    for name, cell in now.items():
+        if _may_be_flaky(cell) or _may_be_flaky(before.get(name, cell)):
+            marks[name] = f"{started.get(name, run.started)} {cell.seconds}"
+        if name in marks and name in before and not cell.outcome.skipped:
+            streak = streaks.get(name, Streak())
+            if streak.last == marks[name]:
+                now[name] = before[name]
+                del marks[name]
+            elif streak.counts.keys() == cell.counts.keys():
+                now[name] = _with_runs(cell, streak.counts)
+                added_up.add(name)
+            else:
+                before[name] = _with_runs(before[name], streak.counts)
+    answered = {name: cell for name, cell in now.items() if not cell.outcome.unanswered}
+    earlier = Run(cells=tuple(cell for name, cell in before.items() if name in answered))
+    diff = compare(earlier, replace(run, cells=tuple(now.values())), added_up)
+    diff = replace(diff, new=run, changes=tuple(filter(_is_news, diff.changes)))
     changed = {change.id for change in diff.changes}
-    # A lucky pass must not make the flaky crash look new when it comes back.
     lucky = {doubt.id for doubt in diff.doubts if answered[doubt.id].outcome is Outcome.PASS}
-    settled = {name: cell for name, cell in answered.items() if name not in lucky}
     newly_unexpected = tuple(
         cell
-        for name, cell in settled.items()
-        if cell.verdict.unexpected and name not in changed and not before[name].verdict.unexpected
+        for name, cell in answered.items()
+        if cell.verdict.unexpected and name not in changed and name not in lucky
+        if not before[name].verdict.unexpected
     )
-    troubles = tuple(_troubles(run))
-    told = set(known.troubles)
+    for name in marks.keys() & answered.keys():
+        waiting: dict[Outcome, int] = {}
+        if name in before and name not in changed:
+            answered[name], waiting = _remembered(before[name], answered[name])
+        streaks[name] = Streak(waiting, marks[name])
+    troubles, told = tuple(_troubles(run)), set(known.troubles)
     return News(
         run=run,
         diff=diff,
         newly_unexpected=newly_unexpected,
         troubles=troubles,
         new_troubles=tuple(each for each in troubles if each not in told),
-        known=Known(cells=tuple((before | settled).values()), troubles=troubles),
+        known=Known(cells=tuple((before | answered).values()), troubles=troubles, streaks=streaks),
     )
+
+
+def _may_be_flaky(cell: CellResult) -> bool:
+    return cell.flaky or cell.expected_flaky
+
+
+def _with_runs(cell: CellResult, counts: dict[Outcome, int]) -> CellResult:
+    return replace(cell, counts=dict(Counter(cell.counts) + Counter(counts)))
+
+
+def _remembered(old: CellResult, new: CellResult) -> tuple[CellResult, dict[Outcome, int]]:
+    """What is known of a flaky cell that has not changed, and its streak."""
+    passes = new.outcome is Outcome.PASS
+    if new.flaky or not (passes or new.outcome in old.counts):
+        return _with_runs(new, old.counts), {}
+    # A lucky pass must not make the crash look new when it comes back.
+    example = old if passes and old.outcome is not Outcome.PASS else new
+    return replace(example, counts=old.counts), new.counts
 
 
 def _is_news(change: Change) -> bool:
@@ -84,4 +129,4 @@ def _troubles(run: Run) -> Iterator[str]:
         yield INCOMPLETE
     if all(cell.outcome.skipped for cell in run.cells):
         yield NOTHING_RAN
-    yield from (f"{cell.outcome}: {cell.id}" for cell in run.cells if cell.outcome in NO_ANSWER)
+    yield from (f"{cell.outcome}: {cell.id}" for cell in run.cells if cell.outcome.unanswered)

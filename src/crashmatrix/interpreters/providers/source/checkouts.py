@@ -24,7 +24,7 @@ def file_digest(path: Path) -> str:
 def content_of(path: Path) -> str:
     if path.is_symlink():
         return f"link to {os.readlink(path)}"
-    return file_digest(path) + "x" * bool(path.stat().st_mode & 0o100)
+    return file_digest(path) + ("x" if path.stat().st_mode & 0o100 else "")
 
 
 def folder_contents(folder: Path) -> Contents:
@@ -32,7 +32,14 @@ def folder_contents(folder: Path) -> Contents:
 
 
 def working_tree(services: Services, folder: Path) -> Contents:
-    """With edits and new files, and without what git ignores, such as the user's own build."""
+    """With edits and new files, and without what git ignores, such as the user's own build.
+
+    It is read once, so that all cells of a run have the same sources.
+    """
+    return services.once(("working tree", folder), lambda: _working_tree(services, folder))
+
+
+def _working_tree(services: Services, folder: Path) -> Contents:
     if (folder / ".git").exists():
         wanted = ("--cached", "--others", "--exclude-standard")
         return _contents(folder, git(services, folder, "ls-files", "-z", *wanted).split("\0"))
@@ -49,7 +56,7 @@ def commit_of(services: Services, folder: Path, revision: str) -> str:
     report = try_git(services, folder, *verify)
     if not report.ok:
         reason = report.stderr.partition("\n")[0].removeprefix("fatal: ")
-        raise UsageError(f"{folder} has no commit {revision!r}{': ' * bool(reason)}{reason}")
+        raise UsageError(f"{folder} has no commit {revision!r}: {reason}".removesuffix(": "))
     return report.stdout.strip()
 
 

@@ -32,6 +32,8 @@ def _parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark")
     interrupts = ["paragraph", "reference", "blockquote"]
     parser.block.ruler.at("html_block", _comment_or_pre, {"alt": interrupts})
+    # Only code spans are wanted of a paragraph, and looking for links is slow in a run of brackets.
+    parser.inline.ruler.enableOnly(["text", "escape", "backticks"])
     return parser
 
 

@@ -1,0 +1,137 @@
+"""What every command that runs cells is asked. Each workflow adds its own options to it."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.config.keywords import Keywords
+from crashmatrix.config.matrix import MatrixEntry
+from crashmatrix.config.repro_file import MAX_REPEAT
+from crashmatrix.config.selection import Selection
+from crashmatrix.config.settings import Settings
+from crashmatrix.config.tables import located
+from crashmatrix.model import requirements
+from crashmatrix.model.cells import CellOptions
+from crashmatrix.model.command_line import CommandLine
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.machine import usable_cores
+from crashmatrix.model.privacy import expanded, shareable_path, shareable_requirement
+from crashmatrix.model.requirements import is_local
+from crashmatrix.model.versions import is_path, split_revision
+from crashmatrix.model.vocabulary import Arch, Build, Libc
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    selection: Selection = Selection()
+    options: CellOptions = CellOptions()
+    jobs: int = 1
+    offline: bool = False
+    refresh: bool = False
+    # Whether a cell that is `unavailable` means that there is no answer.
+    strict: bool = False
+    # The folder in which to record the cells, if any.
+    results: Path | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, object]) -> Self:
+        """From options by their names in the Python API, with `path` for the arguments."""
+        keywords = Keywords(given)
+        in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+        request = cls(
+            selection=_selection(keywords),
+            options=_options(keywords),
+            jobs=keywords.number("jobs", 1, 256) or usable_cores(),
+            offline=keywords.switch("offline"),
+            refresh=keywords.switch("refresh"),
+            strict=keywords.switch("strict", default=in_ci),
+            results=keywords.path("results"),
+            **cls._own(keywords),
+        )
+        keywords.finish()
+        return request
+
+    @classmethod
+    def _own(cls, keywords: Keywords) -> dict[str, Any]:
+        """The fields that a subclass adds."""
+        return {}
+
+    def settings(self) -> Settings:
+        return Settings.from_environment(offline=self.offline, refresh=self.refresh)
+
+    def one_path(self) -> Path:
+        if len(self.selection.paths) != 1:
+            raise UsageError("name one script or repro folder")
+        return self.selection.paths[0]
+
+    def command_line(self) -> CommandLine:
+        entry = self.selection.entry
+        return replace(
+            self.options.command_line(*self.selection.paths),
+            cases=self.selection.cases,
+            image=entry.image,
+            python=entry.python if entry.image else tuple(map(_shareable_python, entry.python)),
+            build=entry.build,
+            libc=entry.libc,
+            arch=entry.arch,
+            provider=entry.provider,
+            configure=entry.configure,
+            container=entry.container,
+        )
+
+
+def _selection(keywords: Keywords) -> Selection:
+    return Selection(
+        paths=tuple(map(expanded, keywords.texts("path"))),
+        matrix=keywords.path("matrix"),
+        sets=keywords.texts("set"),
+        keyword=keywords.text("k"),
+        cases=keywords.texts("case"),
+        for_arch=next(iter(keywords.words("for_arch", Arch)), None),
+        entry=MatrixEntry(
+            python=keywords.texts("python"),
+            build=keywords.words("build", Build),
+            libc=keywords.words("libc", Libc),
+            arch=keywords.words("arch", Arch),
+            image=keywords.texts("image"),
+            container=keywords.switch("container"),
+            provider=keywords.text("provider"),
+            configure=keywords.texts("configure"),
+        ),
+    )
+
+
+def _options(keywords: Keywords) -> CellOptions:
+    variables = {}
+    for setting in keywords.texts("env"):
+        name, equals, value = setting.partition("=")
+        if not (name and equals):
+            raise UsageError(f"--env: {setting!r} is not NAME=VALUE")
+        variables[name] = value
+    given = keywords.texts("with_")
+    with located("--with"):
+        wanted = tuple(dict.fromkeys(requirements.checked(each, Path()) for each in given))
+    projects = Counter(split_revision(each)[0].resolve() for each in wanted if is_local(each))
+    for project, count in projects.items():
+        if count > 1:
+            raise UsageError(
+                f"--with: {shareable_path(project)} is given twice, and a cell can hold only one; "
+                "make a run for each and compare them with `diff`, or use `bisect --git`"
+            )
+    return CellOptions(
+        requirements=wanted,
+        env=tuple(variables.items()),
+        python_args=keywords.texts("python_arg"),
+        repeat=keywords.number("repeat", 1, MAX_REPEAT),
+        timeout=keywords.number("timeout", 1e-9, 1e7),
+        padding=keywords.number("padding", 0, 200) or 0,
+        backtrace=not keywords.switch("no_backtrace"),
+    )
+
+
+def _shareable_python(spec: str) -> str:
+    return shareable_requirement(os.path.abspath(expanded(spec))) if is_path(spec) else spec

@@ -1,0 +1,45 @@
+"""What a request selects: repros, environments and cases."""
+
+from pathlib import Path
+
+import msgspec
+
+from crashmatrix.config.matrix import MATRIX_FILE, Matrix, MatrixEntry, load_matrix
+from crashmatrix.config.repros import load_repros
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.repro import Repro
+from crashmatrix.model.text import suggestion
+from crashmatrix.model.vocabulary import Arch
+
+DEFAULT_REPROS = Path("repros")
+
+
+class Selection(msgspec.Struct, frozen=True, kw_only=True):
+    paths: tuple[Path, ...] = ()
+    matrix: Path | None = None
+    sets: tuple[str, ...] = ()
+    keyword: str | None = None
+    cases: tuple[str, ...] = ()
+    # The command line's axis options, and its --container, --provider and --configure.
+    entry: MatrixEntry = MatrixEntry()
+    # Keeps only this architecture's environments; those that name none count as its own.
+    for_arch: Arch | None = None
+
+    @property
+    def matrix_file(self) -> Path:
+        return self.matrix or Path(MATRIX_FILE)
+
+    def load_matrix(self) -> Matrix:
+        if self.matrix is None and not self.matrix_file.exists():
+            return Matrix()
+        return load_matrix(self.matrix_file)
+
+    def load_repros(self) -> list[Repro]:
+        if not self.paths and not DEFAULT_REPROS.is_dir():
+            raise UsageError("there is no repros/ folder here; name a script or a repro folder")
+        repros = load_repros(self.paths or [DEFAULT_REPROS])
+        known = {case.name: None for repro in repros for case in repro.cases}
+        for name in self.cases:
+            if name not in known:
+                raise UsageError(f"--case: no case is named {name!r}; {suggestion(name, known)}")
+        return repros

@@ -1,0 +1,30 @@
+"""Naming the tests of a failed suite, whose own last line only counts and times them."""
+
+import re
+
+from crashmatrix.model.text import listed
+
+_PREFIX, _SEPARATOR = "failed: ", " -- "
+_PYTEST_ENDED = re.compile(r"^=* ?(?:\d+ \w+, )*\d+ (?:failed|errors?)\b.* in \d[\d.]*s\b", re.M)
+_PYTEST_SUMMARY = re.compile(r"^(?:FAILED|ERROR) ([^\s\[]+(?:\[.*?\])?)(?: - .*)?$", re.M)
+_PYTEST_HEADING = re.compile(r"^_{2,} (\S.*?) _{2,}$", re.M)
+_UNITTEST_ENDED = re.compile(r"^FAILED \((?:failures|errors)=\d", re.M)
+_UNITTEST_HEADING = re.compile(r"^={70}\n(?:FAIL|ERROR): (\S+)", re.M)
+
+
+def with_failed_tests(message: str, stdout: str, stderr: str) -> str:
+    """The message, after the names of the tests that pytest or unittest says have failed."""
+    names = []
+    if _PYTEST_ENDED.search(stdout):
+        summary = stdout.rpartition("short test summary info")[2]
+        names = _PYTEST_SUMMARY.findall(summary) or _PYTEST_HEADING.findall(stdout)
+    elif _UNITTEST_ENDED.search(stderr):
+        names = _UNITTEST_HEADING.findall(stderr)
+    if not names or failed_tests_in(message):
+        return message
+    return f"{_PREFIX}{listed(sorted(set(names)), 3)[:400]}{_SEPARATOR}{message}"
+
+
+def failed_tests_in(message: str) -> str:
+    names, separator, _ = message.partition(_SEPARATOR)
+    return names.removeprefix(_PREFIX) if separator and names.startswith(_PREFIX) else ""

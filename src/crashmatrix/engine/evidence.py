@@ -1,0 +1,131 @@
+"""What one run means, given what is sought. No command decides that for itself. This is pure."""
+
+import re
+from enum import StrEnum
+
+import msgspec
+
+from crashmatrix.engine.classify.signature import function_name
+from crashmatrix.engine.classify.tracebacks import raised_at, without_quoted_source
+from crashmatrix.model.privacy import shareable
+from crashmatrix.model.repro import Case, Expectation
+from crashmatrix.model.results import CellResult, Frame
+from crashmatrix.model.vocabulary import Outcome
+
+_CANNOT_LOAD = re.compile(
+    r"(ImportError|ModuleNotFoundError|SyntaxError|IndentationError|TabError)\b"
+    r"|\S*python[\w.]*: No module named "
+)
+# No fix makes one of these of a crash: the script lacks something here.
+_LACKS_SOMETHING = re.compile(
+    r"(NameError|FileNotFoundError|EOFError)\b|AttributeError: module |.*can't open file"
+)
+
+ANY_CRASH = Expectation(outcome=tuple(each for each in Outcome if each.is_fatal))
+ANY_FAILURE = Expectation(outcome=(*ANY_CRASH.outcome, Outcome.FAIL, Outcome.BUILD_ERROR))
+
+
+class Evidence(StrEnum):
+    BUG = "the bug"
+    # The code under test ran, and ended without the bug.
+    CLEAN = "clean"
+    OTHER = "another failure"
+    # Another failure, before the code under test.
+    EARLY = "stopped early"
+    # It could not run, or could not even be loaded.
+    NONE = "no evidence"
+
+
+class Sought(msgspec.Struct, frozen=True, kw_only=True):
+    """The bug, as far as it is known."""
+
+    # A run is the bug if it has the outcome, the message and the frame of any one of these.
+    symptoms: tuple[Expectation, ...] = ()
+    # If set, it must also be the very same failure as this run.
+    original: CellResult | None = None
+    # An exception is clean if it comes from the code under test, as a fix's does. That code is
+    # where the bug's Python stack points; while there is none, on one of `last_lines`.
+    stack: tuple[Frame, ...] = ()
+    last_lines: range = range(0)
+    # Signatures of the exceptions with which the program ends when the bug stays away.
+    usual: frozenset[str | None] = frozenset()
+
+    @property
+    def needs_frames(self) -> bool:
+        return self.original is not None or any(each.frame for each in self.symptoms)
+
+
+def expected_failures(case: Case) -> tuple[Expectation, ...]:
+    """What the case says of the bug, on whichever interpreter."""
+    return tuple(each for each in case.expect if set(each.outcome) != {Outcome.PASS})
+
+
+def evidence(run: CellResult, sought: Sought) -> Evidence:
+    if run.outcome.skipped:
+        return Evidence.NONE
+    if run.outcome is Outcome.PASS:
+        return Evidence.CLEAN
+    cannot_load = run.outcome is Outcome.FAIL and _CANNOT_LOAD.match(run.message)
+    if sought.original and _is_same_failure(run, sought.original):
+        return Evidence.BUG
+    for symptom in () if sought.original else sought.symptoms:
+        if shows(run, symptom) and (symptom.message or not cannot_load):
+            return Evidence.BUG
+    if cannot_load:
+        return Evidence.NONE
+    if run.outcome.is_fatal:
+        return Evidence.OTHER
+    if run.outcome is Outcome.BUILD_ERROR or _LACKS_SOMETHING.match(run.message):
+        return Evidence.EARLY
+    if run.signature in sought.usual or _is_from_code_under_test(raised_at(run.stderr), sought):
+        return Evidence.CLEAN
+    return Evidence.OTHER
+
+
+def shows(run: CellResult, symptom: Expectation) -> bool:
+    """A frame that cannot be checked, for lack of any, is given the benefit of the doubt."""
+    return (
+        run.outcome in symptom.outcome
+        and says(run, symptom.message or "")
+        and has_frame(run, symptom.frame) is not False
+    )
+
+
+def says(run: CellResult, message: str) -> bool:
+    message = shareable(message)
+    derived = "" if run.message in run.stderr else run.message
+    return message in derived or message in without_quoted_source(run.stderr)
+
+
+def has_frame(run: CellResult, frame: str | None) -> bool | None:
+    """None if there are no frames to tell by."""
+    if not (frame and run.outcome.is_fatal):
+        return True
+    frames = [*run.frames, *(each for thread in run.threads for each in thread.frames)]
+    names = {name for each in frames for name in (each.function, function_name(each))}
+    # A C++ function may be named without its namespace or class.
+    return any(f"::{name}".endswith(f"::{frame}") for name in names) if any(names) else None
+
+
+def _is_same_failure(run: CellResult, original: CellResult) -> bool:
+    def essence(result: CellResult) -> tuple[object, ...]:
+        # A run that is merely slow looks like any busy loop, so the function must be the same too.
+        vague = original.signature in ("timeout", "timeout: busy")
+        function = [frame.function for frame in result.python_stack[:1] if vague]
+        return result.outcome, result.child, result.signature, function
+
+    return essence(run) == essence(original)
+
+
+def _is_from_code_under_test(raised: tuple[Frame, ...], sought: Sought) -> bool:
+    if not (raised and sought.stack):
+        return bool(raised) and raised[-1].line in sought.last_lines
+    # A library's lines move from one release to the next.
+    return (
+        len(raised) == len(sought.stack)
+        and all(
+            here.function == there.function and (here.file != there.file or here.line == there.line)
+            for here, there in zip(raised, sought.stack, strict=True)
+        )
+        and raised[-1].line == sought.stack[-1].line
+    )

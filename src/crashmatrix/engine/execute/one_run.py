@@ -1,0 +1,178 @@
+"""Running a cell's program once. What the run means is for others to say."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.config.settings import Settings
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, classify
+from crashmatrix.engine.classify.signature import signature_of
+from crashmatrix.engine.classify.tracebacks import without_quoted_source
+from crashmatrix.engine.execute import backtraces
+from crashmatrix.engine.execute.prepare import Prepared, prepare
+from crashmatrix.engine.execute.running_test import running_test
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import CellStopped, HarnessError
+from crashmatrix.model.jobs import OUTPUT_BYTES_KEPT, Job, JobReport
+from crashmatrix.model.privacy import shareable, shareable_path, without_addresses
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.versions import is_path
+from crashmatrix.model.vocabulary import Outcome, Verdict
+from crashmatrix.runtimes.protocol import Runtime
+from crashmatrix.store.damage import Use
+from crashmatrix.store.services import Services
+
+_GIL_WARNING = "(GIL) has been enabled to load module"
+_GIL_ENABLED = re.compile(rf"{re.escape(_GIL_WARNING)} '([^'\n]*)'")
+# Damage to an entry's native code is noticed when the entry is opened. Other damage shows as these.
+_AFTER_DAMAGE = (Outcome.FAIL, Outcome.ABORT, Outcome.BUILD_ERROR, Outcome.ERROR)
+
+
+class Detail(msgspec.Struct, frozen=True):
+    """How much to find out about a crash or a hang."""
+
+    # Whether to take native frames, where the run itself can give them.
+    unwind: bool = False
+    # The outcomes that get all their stacks, though that may take further runs.
+    explain: Collection[Outcome] = ()
+
+
+def run_once(services: Services, cell: Cell, detail: Detail) -> CellResult:
+    """The result has no verdict yet. Whatever keeps the program from running is its outcome."""
+    try:
+        return services.guard.on_whole_entries(partial(_attempt, services, cell, detail))
+    except HarnessError as stop:
+        return stopped(cell, stop)
+
+
+def stopped(cell: Cell, stop: CellStopped, prepared: Prepared | None = None) -> CellResult:
+    log, half = stop.log, OUTPUT_BYTES_KEPT // 2
+    if len(log) > OUTPUT_BYTES_KEPT + 100:
+        middle = without_quoted_source(log[half:-half]).splitlines()
+        firsts = (next((e for e in middle if text in e), "") for text in _messages(cell))
+        kept = "".join(f"{line[:1000]}\n[...]\n" for line in firsts if line)
+        gap = f"\n[... {len(log) - 2 * half:,} bytes left out ...]\n"
+        log = log[:half] + gap + kept + log[-half:]
+    result = described(cell, prepared or Prepared())
+    return replace(result, outcome=stop.outcome, message=str(stop), stderr=log)
+
+
+def described(cell: Cell, prepared: Prepared) -> CellResult:
+    """A result with all that is known before the program runs."""
+    environment = prepared.environment
+    request, exact = cell.choice.request, None
+    if environment and not (request.image or is_path(request.python or "")):
+        # Configure flags make it free-threaded by themselves.
+        exact = environment.python if request.configure else str(environment.release)
+    return CellResult(
+        id=cell.id,
+        repro=cell.repro.name,
+        case=cell.case.name,
+        control=cell.case.control,
+        request=replace(request, configure=tuple(map(shareable, request.configure))),
+        environment=environment,
+        requested_packages=cell.requested_packages,
+        packages=prepared.packages,
+        package_builds=prepared.package_builds,
+        compiler=prepared.compiler,
+        outcome=Outcome.ERROR,
+        verdict=Verdict.SKIPPED,
+        path=shareable_path(cell.repro.path),
+    ).with_rerun(cell.rerun(exact, prepared.packages))
+
+
+def _attempt(services: Services, cell: Cell, detail: Detail, use: Use) -> CellResult:
+    prepared, report = Prepared(), None
+    try:
+        try:
+            runtime, job = prepare(services, cell, prepared, use.add)
+        except OSError as error:
+            raise HarnessError(f"cannot prepare the cell: {error}") from error
+        job = unwinding = replace(job, sought=(*_messages(cell), _GIL_WARNING))
+        if detail.unwind:
+            with suppress(CellStopped):  # said in the result, if a backtrace is needed
+                unwinding = runtime.unwinding(job, intrusive=False)
+        report = runtime.run(unwinding)
+        result = _observed(described(cell, prepared), runtime, job, report, detail)
+        use.exposed = not report.cache_protected
+    except CellStopped as stop:
+        result = stopped(cell, stop, prepared)
+    use.suspect = result.outcome in _AFTER_DAMAGE or result.signal == "SIGBUS"
+    result = _redacted(result, report, services.settings)
+    return replace(result, signature=signature_of(result))
+
+
+def _messages(cell: Cell) -> list[str]:
+    return [each.message for each in cell.case.expect if each.message]
+
+
+def _observed(
+    result: CellResult, runtime: Runtime, job: Job, report: JobReport, detail: Detail
+) -> CellResult:
+    ending, notes, test = classify(report), [], None
+    if ending.child:
+        notes.append(f"it was a child process that died; the parent {_parent_end(report)}")
+    if job.trace and not report.traced:
+        notes.append("ptrace is not allowed here, so a child's crash would go unnoticed")
+    found = backtraces.native_frames(report)
+    if ending.outcome in detail.explain and ending.outcome is not Outcome.OUT_OF_MEMORY:
+        found = backtraces.collect(runtime, job, report)
+        if test := running_test(runtime, job, report, found.python_stack):
+            notes.append(f"the test that was running: {test}")
+    result = replace(
+        result,
+        outcome=ending.outcome,
+        signal=ending.signal,
+        exit_code=ending.exit_code,
+        child=ending.child,
+        message=STACK_OVERFLOW if found.stack_overflow else ending.message,
+        frames=found.frames,
+        threads=found.threads,
+        python_stack=found.python_stack,
+        test=test,
+        notes=(*notes, *found.notes),
+        stdout=report.stdout,
+        stderr=report.stderr,
+        seconds=round(report.seconds, 4),
+    )
+    free_threaded = result.environment and result.environment.free_threaded
+    if free_threaded and (module := _GIL_ENABLED.search(report.output)):
+        return replace(result, gil_enabled=True).with_caveats(
+            f"the module {module[1]} turned the GIL back on, so this is no free-threaded run; "
+            "--env PYTHON_GIL=0 keeps it off"
+        )
+    return result
+
+
+def _parent_end(report: JobReport) -> str:
+    if report.timed_out:
+        return "timed out"
+    return "was killed" if report.exit_code is None else f"exited with status {report.exit_code}"
+
+
+def _redacted(result: CellResult, report: JobReport | None, settings: Settings) -> CellResult:
+    """`report` is the run whose output the result holds; without one, the text is a tool's."""
+
+    def clean(text: str) -> str:
+        if report is None:
+            text = without_addresses(text)
+        else:
+            text = text.replace(f"{report.folder}/", "./").replace(report.home, "<scratch>")
+        for spelling in (settings.cache_dir, settings.cache_location):
+            text = text.replace(str(spelling), "<cache>")
+        return shareable(text)
+
+    return replace(
+        result,
+        message=clean(result.message),
+        stdout=clean(result.stdout),
+        stderr=clean(result.stderr),
+        notes=tuple(map(clean, result.notes)),
+        python_stack=tuple(
+            replace(frame, file=frame.file and clean(frame.file)) for frame in result.python_stack
+        ),
+    )

@@ -1,0 +1,34 @@
+"""What a workflow experiments with."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import msgspec
+from packaging.requirements import Requirement
+
+from crashmatrix.engine.execute.one_run import run_once
+from crashmatrix.engine.sampler import Sampler
+from crashmatrix.interpreters.package_releases import PackageReleases, releases_for
+from crashmatrix.interpreters.resolve import Resolver, resolver_for
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.progress import Progress
+from crashmatrix.store.services import Services
+
+
+class Lab(msgspec.Struct, frozen=True, kw_only=True):
+    """All releases and all runs come from here, so a test can put an invented world behind it."""
+
+    resolver: Resolver
+    sampler: Sampler
+    package_releases: Callable[[Cell, Requirement], PackageReleases]
+    progress: Progress
+
+
+def open_lab(services: Services, *, providers: Sequence[str] = (), jobs: int = 1) -> Lab:
+    """`providers` is their order in `matrix.toml`, if it has one."""
+    return Lab(
+        resolver=resolver_for(services, providers),
+        sampler=Sampler(partial(run_once, services), services.progress, jobs),
+        package_releases=partial(releases_for, services),
+        progress=services.progress,
+    )

@@ -1,0 +1,224 @@
+"""The one place where a cell is repeated. Every command gets its runs from here."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought, evidence, expected_failures
+from crashmatrix.engine.execute.one_run import Detail, stopped
+from crashmatrix.engine.execute.prepare import Prepared
+from crashmatrix.engine.judge import judge
+from crashmatrix.engine.tally import Standing, Tally
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import Unsupported, stop_for
+from crashmatrix.model.progress import Progress
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import counted
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.store.once import Once
+from crashmatrix.store.threads import in_threads
+
+# Of a cell's crashes, so many are unwound, to see whether the signature drifts.
+_UNWOUND = 5
+
+Execute = Callable[[Cell, Detail], CellResult]
+# Whether a cell has had the runs that it needs.
+Goal = Callable[[Standing], bool]
+
+
+def until(runs: int, *, bugs: int | None = 1) -> Goal:
+    """So many runs in all, or so many that are the bug. A few hangs are always enough."""
+
+    def is_met(standing: Standing) -> bool:
+        settled = standing.few_runs and standing.rate.failures >= standing.few_runs
+        found = bugs is not None and standing.count(Evidence.BUG) >= bugs
+        return bool(standing.is_stuck or standing.runs >= runs or found or settled)
+
+    return is_met
+
+
+class Sample(msgspec.Struct, frozen=True, dict=True):
+    """A cell's runs so far, seen with one bug in mind."""
+
+    cell: Cell
+    tally: Tally
+    sought: Sought
+
+    @cached_property
+    def standing(self) -> Standing:
+        return Standing.of(self.tally, self.sought)
+
+    @property
+    def was_tried(self) -> bool:
+        return bool(self.tally.groups or self.tally.obstacle)
+
+    @cached_property
+    def result(self) -> CellResult:
+        """Only of a sample that `was_tried`. A flaky one's command repeats it as often."""
+        result = judge(self.tally, self.cell.case.expect, self.sought)
+        if not result.flaky:
+            return result
+        python = result.rerun_arguments.python if result.rerun_arguments else ()
+        rerun = self.cell.with_options(repeat=result.runs).rerun(None, result.packages)
+        return result.with_rerun(replace(rerun, python=python))
+
+    @property
+    def signatures(self) -> list[str]:
+        """Of the runs that are evidence: the result's first."""
+        runs = (self.result, *(group.first for group in self.tally.groups))
+        telling = (run for run in runs if evidence(run, self.sought) is not Evidence.NONE)
+        return list(dict.fromkeys(run.signature for run in telling if run.signature))
+
+    @property
+    def hindrance(self) -> str:
+        """What kept it from being evidence, or from being more."""
+        firsts = (group.first for group in self.tally.groups)
+        unloaded = (run for run in firsts if evidence(run, self.sought) is Evidence.NONE)
+        run = self.tally.obstacle or next(unloaded, self.result)
+        return f"{run.outcome}: {run.message}"
+
+    def __str__(self) -> str:
+        """Such as "segfault in 3 of 10 runs"."""
+        if self.result.outcome.skipped or not self.standing.runs:
+            return self.hindrance
+        shown = evidence(self.result, self.sought), self.result.outcome
+        return f"{shown[1]} in {self.standing.counts[shown]} of {counted(self.result.runs, 'run')}"
+
+
+class Sampler:
+    """Safe to share between threads. Each cell is gated by its controls, which run once."""
+
+    def __init__(self, execute: Execute, progress: Progress, jobs: int = 1) -> None:
+        self._execute, self._progress, self._jobs = execute, progress, jobs
+        self._lock = threading.Lock()
+        self._kept: dict[Hashable, tuple[Cell, Tally]] = {}
+        self._controls = Once()
+        self._reported: set[Hashable] = set()
+
+    def measure(self, cell: Cell) -> CellResult:
+        """Run the cell afresh, as often as it asks for, and keep nothing."""
+        if cell.case.control:
+            with self._lock:
+                first_time = _control_key(cell) not in self._reported
+                self._reported.add(_control_key(cell))
+            if first_time:
+                return self._control(cell)
+        return self._repeated(cell)
+
+    def measure_all(self, cells: Sequence[Cell]) -> Iterator[CellResult]:
+        """Results in the order in which they end."""
+        self._progress.expect(len(cells))
+        for result in in_threads(self.measure, interleaved(cells), self._jobs):
+            yield result
+            self._progress.step(f"{result.id}: {result.outcome}")
+
+    def afresh(self, cell: Cell, sought: Sought, goal: Goal) -> Sample:
+        """Run the cell until the goal is met, and keep nothing."""
+        sample = Sample(cell, Tally(), sought)
+        while not _is_over(sample, goal):
+            sample = Sample(cell, sample.tally.adding(self._run(sample), cell.case), sought)
+        return sample
+
+    def sample(self, cell: Cell, sought: Sought) -> Sample:
+        """What `extend` has found for the cell, whatever was sought at the time."""
+        return Sample(cell, self._kept.get(_key(cell), (cell, Tally()))[1], sought)
+
+    @property
+    def cells(self) -> list[Cell]:
+        """All that `extend` has run."""
+        return [cell for cell, _ in list(self._kept.values())]
+
+    def extend(
+        self,
+        goals: Sequence[tuple[Cell, Goal]],
+        sought: Sought,
+        deadline: float | None = None,
+        at_its_turn: Callable[[Cell], Cell | None] = lambda cell: cell,
+    ) -> bool:
+        """Add runs to each cell's tally until its goal is met. False if the deadline came first.
+
+        No download or hang is waited for beyond the deadline, a `time.monotonic()`. `at_its_turn`
+        may give a cell another timeout, or None to leave it out.
+        """
+        over = threading.Event()
+
+        def work(pair: tuple[Cell, Goal]) -> Sample | None:
+            if (cell := at_its_turn(pair[0])) is None:
+                return None
+            while not (_is_over(sample := self.sample(cell, sought), pair[1]) or over.is_set()):
+                run = self._run(sample)
+                with self._lock:
+                    tally = self.sample(cell, sought).tally.adding(run, cell.case)
+                    self._kept[_key(cell)] = cell, tally
+            return sample
+
+        wanted = [each for each in goals if not _is_over(self.sample(each[0], sought), each[1])]
+        self._progress.expect(left := len(wanted))
+        try:
+            for sample in in_threads(work, wanted, self._jobs, deadline):
+                left -= 1
+                if sample:
+                    self._progress.step(f"{sample.cell.id}: {str(sample)[:120]}")
+                else:
+                    self._progress.expect(-1)
+        finally:
+            over.set()
+        return not left
+
+    def _run(self, sample: Sample) -> CellResult:
+        cell, sought, counts = sample.cell, sample.sought, sample.tally.counts
+        for control in cell.controls:
+            if (result := self._control(control)).outcome is not Outcome.PASS:
+                return _gated(cell, result)
+        if not cell.options.backtrace:
+            return self._execute(cell, Detail())
+        crashes = sum(count for outcome, count in counts.items() if outcome.is_fatal)
+        wanted = (sought.original.outcome,) if sought.original else ANY_CRASH.outcome
+        unseen = [each for each in wanted if each.is_fatal and each not in counts]
+        return self._execute(cell, Detail(crashes < _UNWOUND or sought.needs_frames, unseen))
+
+    def _control(self, cell: Cell) -> CellResult:
+        return self._controls(_control_key(cell), lambda: self._repeated(cell))
+
+    def _repeated(self, cell: Cell) -> CellResult:
+        def is_met(standing: Standing) -> bool:
+            return sum(standing.counts.values()) >= cell.repeat
+
+        sample = self.afresh(cell, Sought(symptoms=expected_failures(cell.case)), is_met)
+        return judge(sample.tally, cell.case.expect)
+
+
+def interleaved(cells: Sequence[Cell]) -> list[Cell]:
+    """Controls first and environments in turn, so that workers seldom wait for the same thing."""
+    seen: Counter[object] = Counter()
+    ranked: list[tuple[int, int, Cell]] = []
+    for cell in sorted(cells, key=lambda cell: not cell.case.control):
+        ranked.append((seen[cell.choice], len(ranked), cell))
+        seen[cell.choice] += 1
+    return [cell for _, _, cell in sorted(ranked)]
+
+
+def _is_over(sample: Sample, goal: Goal) -> bool:
+    return sample.standing.blocked or goal(sample.standing)
+
+
+def _key(cell: Cell) -> Hashable:
+    return cell.id, cell.choice.provider, cell.choice.release
+
+
+def _control_key(cell: Cell) -> Hashable:
+    options = replace(cell.options, timeout=None)
+    return cell.repro, cell.case.name, cell.choice, cell.versions, options
+
+
+def _gated(cell: Cell, control: CellResult) -> CellResult:
+    if control.outcome.skipped:
+        stop = stop_for(control.outcome, control.message)
+    else:
+        detail = f": {control.message}" if control.message else ""
+        stop = Unsupported(f"its control {control.case} ends in {control.outcome}{detail}")
+    return stopped(cell, stop, Prepared(environment=control.environment, packages=control.packages))

@@ -1,0 +1,127 @@
+"""All the runs of one cell, and where they leave it. All of this is pure."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.engine.chance import Rate
+from crashmatrix.engine.classify.tracebacks import raised_at
+from crashmatrix.engine.evidence import Evidence, Sought, evidence, says
+from crashmatrix.model.repro import Case
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.vocabulary import Outcome
+
+# Of runs that differ in nothing but their signature, so many are kept apart.
+_MAX_SIGNATURES = 8
+# So many runs settle an outcome of which each takes long, or is the same.
+_FEW_RUNS = {Outcome.TIMEOUT: 2, Outcome.OUT_OF_MEMORY: 2, Outcome.BUILD_ERROR: 1}
+
+
+class AlikeRuns(msgspec.Struct, frozen=True):
+    """Runs that are the same evidence, whatever is sought, and the first of them."""
+
+    first: CellResult
+    traits: tuple[object, ...]
+    count: int = 1
+
+
+class Tally(msgspec.Struct, frozen=True):
+    """It only ever grows: what could not run takes nothing from what did."""
+
+    groups: tuple[AlikeRuns, ...] = ()
+    # The attempt that could not run, after which none was made.
+    obstacle: CellResult | None = None
+
+    @property
+    def counts(self) -> Counter[Outcome]:
+        counts: Counter[Outcome] = Counter()
+        for group in self.groups:
+            counts[group.first.outcome] += group.count
+        return counts
+
+    def adding(self, run: CellResult, case: Case) -> "Tally":
+        if run.outcome.skipped:
+            return Tally(self.groups, run)
+        said = [says(run, each.message) for each in case.expect if each.message]
+        raised = raised_at(run.stderr) if run.outcome is Outcome.FAIL else ()
+        traits = (run.outcome, run.child, run.gil_enabled, evidence(run, Sought()), said, raised)
+        alike = [group for group in self.groups if group.traits == traits]
+        not_unwound = run.outcome.is_fatal and not run.frames
+        candidates = [group for group in alike if group.first.signature == run.signature]
+        if not_unwound or len(alike) >= _MAX_SIGNATURES:
+            candidates += alike
+        if not candidates:
+            return Tally((*self.groups, AlikeRuns(run, traits)), self.obstacle)
+        grown = replace(candidates[0], count=candidates[0].count + 1)
+        return Tally(tuple(grown if g is candidates[0] else g for g in self.groups), self.obstacle)
+
+
+def rank_of(kind: Evidence, outcome: Outcome) -> tuple[bool, int]:
+    """The bug outranks all else, a crash an exception, and that a pass."""
+    return kind is Evidence.BUG, 2 if outcome.is_fatal else int(outcome is not Outcome.PASS)
+
+
+class Standing:
+    """A tally as evidence. The cell is known by its highest-ranking runs, however few."""
+
+    def __init__(
+        self,
+        counts: Mapping[tuple[Evidence, Outcome], int] = {},
+        *,
+        blocked: bool = False,
+        seeks_crash: bool = True,
+    ) -> None:
+        self.counts = counts
+        # An attempt could not run, or the build failed. Either would only happen again.
+        self.blocked = blocked
+        ranks = {each: rank_of(*each) for each in counts if each[0] is not Evidence.NONE}
+        # Those that are evidence of anything.
+        self.runs = sum(counts[each] for each in ranks)
+        self.rank = max(ranks.values(), default=(False, 0))
+        # The highest-ranking kinds of run, the commonest first.
+        self.leading = sorted((e for e in ranks if ranks[e] == self.rank), key=lambda e: -counts[e])
+        self.evidence, self.outcome = self.leading[0] if ranks else (Evidence.NONE, Outcome.PASS)
+        self.has_bug = self.evidence is Evidence.BUG
+        self.fails = self.outcome is not Outcome.PASS
+        failures = sum(counts[each] for each in self.leading) if self.fails else 0
+        # How often it fails in the leading way.
+        self.rate = Rate(failures, self.runs - failures)
+        # Further runs are not possible, or would only fail to load.
+        self.is_stuck = blocked or sum(counts.values()) > 2 * self.runs
+        # How many failures settle it, if further ones would cost much and tell little.
+        self.few_runs = _FEW_RUNS.get(self.outcome)
+        at_the_top = self.has_bug and (self.outcome.is_fatal or not seeks_crash)
+        # Whether a further run could show something that outranks those so far.
+        self.may_hide_more = not (at_the_top or self.few_runs or self.is_stuck)
+
+    @classmethod
+    def of(cls, tally: Tally, sought: Sought) -> "Standing":
+        counts: dict[tuple[Evidence, Outcome], int] = {}
+        for group in tally.groups:
+            kind = evidence(group.first, sought), group.first.outcome
+            counts[kind] = counts.get(kind, 0) + group.count
+        unbuilt = any(outcome is Outcome.BUILD_ERROR for _, outcome in counts)
+        seeks_crash = any(outcome.is_fatal for each in sought.symptoms for outcome in each.outcome)
+        return cls(counts, blocked=unbuilt or tally.obstacle is not None, seeks_crash=seeks_crash)
+
+    def count(self, *kinds: Evidence) -> int:
+        return sum(count for (kind, _), count in self.counts.items() if kind in kinds)
+
+    @property
+    def has_run(self) -> bool:
+        """Whether any run came as far as the code under test, for all that is known."""
+        return bool(self.count(Evidence.BUG, Evidence.CLEAN, Evidence.OTHER))
+
+    @property
+    def is_untestable(self) -> bool:
+        """Neither good nor bad. A crash or the bug, once seen, counts whatever comes after it."""
+        unbuilt = self.outcome is Outcome.BUILD_ERROR
+        return self.is_stuck and not (self.has_bug or self.outcome.is_fatal or unbuilt)
+
+    def is_like(self, other: "Standing") -> bool:
+        """Corrupt memory may end in a segfault on one run and in an abort on the next."""
+        return self.rank == other.rank and any(
+            mine is theirs for _, mine in self.leading for _, theirs in other.leading
+        )

@@ -1,0 +1,32 @@
+"""Which releases of CPython are to be had."""
+
+from packaging.version import Version
+
+from crashmatrix.interpreters.providers import PROVIDERS
+from crashmatrix.interpreters.providers.base import vouches_for
+from crashmatrix.model.environment import EnvRequest, Target
+from crashmatrix.runtimes.selection import check_runtime
+from crashmatrix.store.services import Services
+
+
+class Catalogue:
+    """Asks the providers. A test may stand in for it with invented releases."""
+
+    def __init__(self, services: Services, *, check_runtimes: bool = True) -> None:
+        """A machine that only plans for others need not have their runtimes."""
+        self._services, self._check_runtimes = services, check_runtimes
+
+    def releases(
+        self, provider: str, target: Target, exact: Version | None = None
+    ) -> list[Version]:
+        """Raises `Unavailable` to say why there are none, and `Outage` if it cannot tell.
+
+        With `exact`, the list may hold only that one.
+        """
+        if exact and vouches_for(PROVIDERS[provider], self._services, target, exact):
+            return [exact]
+        return PROVIDERS[provider].releases(self._services, target)
+
+    def check_runtime(self, request: EnvRequest) -> None:
+        if self._check_runtimes:
+            check_runtime(self._services, request)

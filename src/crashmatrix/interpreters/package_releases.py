@@ -1,0 +1,126 @@
+"""A package's releases on PyPI or conda-forge, and which of them fit an interpreter."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import distributions
+
+import msgspec
+from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import compatible_tags, cpython_tags
+from packaging.version import InvalidVersion, Version
+
+from crashmatrix.interpreters.interpreter import interpreter_for
+from crashmatrix.interpreters.packages import packages_for
+from crashmatrix.interpreters.projects.wheels import with_projects_built
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.environment import Environment
+from crashmatrix.model.errors import CellStopped
+from crashmatrix.model.requirements import name_of
+from crashmatrix.model.versions import python_matches
+from crashmatrix.model.vocabulary import Libc
+from crashmatrix.store.channels import conda
+from crashmatrix.store.channels.package_index import Distribution, distributions_of
+from crashmatrix.store.services import Services
+
+
+class PackageReleases(msgspec.Struct, frozen=True, kw_only=True):
+    source: str
+    # The package as its installer wants it named, with any extras.
+    spelled: str
+    # Each release, as its source spells it.
+    versions: dict[Version, str]
+    # Why some are not worth a try.
+    unfit: dict[Version, str] = {}
+    # The links in the metadata of a cell's release.
+    addresses: Callable[[Cell], list[str]] = lambda cell: []
+
+
+def releases_for(services: Services, cell: Cell, wanted: Requirement) -> PackageReleases:
+    """From conda-forge if the cell takes the package from there, and else from uv's index."""
+    name = name_of(wanted.name)
+    environment = interpreter_for(services, cell.choice).environment
+    pypi, from_conda = ({name_of(each): each for each in side} for side in cell.packages())
+    if name in from_conda:
+        # conda-forge tells `_` from `-`.
+        spelled = re.split(r"[^\w.-]", from_conda[name])[0]
+        versions = _conda_releases(services, spelled, environment)
+        return PackageReleases(source="conda-forge", spelled=spelled, versions=versions)
+    extras = wanted.extras or (Requirement(pypi[name]).extras if name in pypi else ())
+    files = distributions_of(services, name)
+    return PackageReleases(
+        source="the package index",
+        spelled=f"{name}[{','.join(sorted(extras))}]" if extras else name,
+        versions={each.version: str(each.version) for each in files},
+        unfit=unfit_releases(files, wanted.specifier, environment),
+        addresses=partial(_project_addresses, services, name),
+    )
+
+
+_LOWER_BOUNDS = (">", ">=", "==", "~=", "===")
+
+
+def unfit_releases(
+    files: Sequence[Distribution], specifier: SpecifierSet, environment: Environment
+) -> dict[Version, str]:
+    """Why some releases are not worth a try, which may mean a long build that fails."""
+    series = Version(environment.python).release[:2]
+    abi = "cp{}{}".format(*series) + ("t" if environment.free_threaded else "m" * (series < (3, 8)))
+    tags = (*cpython_tags(series, [abi], ["any"]), *compatible_tags(series, None, ["any"]))
+    pythons = {(tag.interpreter, tag.abi) for tag in tags}
+    family = "musllinux" if environment.libc is Libc.MUSL else "manylinux"
+    platform = re.compile(rf"any|({family}\w*|linux)_{environment.arch}")
+    with_wheels = [
+        file.version
+        for file in files
+        for tag in file.tags
+        if (tag.interpreter, tag.abi) in pythons and platform.fullmatch(tag.platform)
+    ]
+    reasons = {}
+    if with_wheels and not any(clause.operator in _LOWER_BOUNDS for clause in specifier):
+        oldest = min(with_wheels)
+        reason = "has no wheel for this Python; a lower bound in --package builds it from source"
+        reasons = {file.version: reason for file in files if file.version < oldest}
+    allowed = {file.version for file in files if _allows(file, environment.python)}
+    return reasons | {
+        file.version: f"requires Python {file.requires_python}"
+        for file in files
+        if file.version not in allowed
+    }
+
+
+def _allows(file: Distribution, python: str) -> bool:
+    try:
+        return python_matches(file.requires_python or "", python)
+    except InvalidSpecifier:
+        return True
+
+
+def _conda_releases(services: Services, name: str, environment: Environment) -> dict[Version, str]:
+    releases = {}
+    for text in sorted(
+        {each.version for each in conda.builds_of(services, name, environment.arch)}
+    ):
+        try:
+            releases[Version(text)] = text
+        except InvalidVersion:
+            services.progress.note(f"{name} {text} is left out, since its place is not clear")
+    return releases
+
+
+def _project_addresses(services: Services, name: str, cell: Cell) -> list[str]:
+    """From the metadata of a release from PyPI that has run, and so is installed."""
+    try:
+        interpreter = interpreter_for(services, cell.choice, cell.packages()[1])
+        site = packages_for(
+            services, interpreter, with_projects_built(services, interpreter, cell)
+        ).site
+    except CellStopped:
+        return []
+    return [
+        value.rpartition(" ")[2]
+        for each in distributions(name=name, path=[str(site)])
+        for field in ("Project-URL", "Home-page", "Download-URL")
+        for value in each.metadata.get_all(field) or ()
+    ]

@@ -1,0 +1,80 @@
+"""Writing a run while it goes on, and finding an unfinished one again."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from crashmatrix.model.errors import Error, UsageError
+from crashmatrix.model.results import CellResult
+from crashmatrix.reports.runs import End, Header, now
+
+
+class RunWriter:
+    """Each line goes to the kernel as it is added, so a killed run keeps its finished cells.
+
+    A file that exists is replaced only by a finished run, which until then is a draft beside it.
+    """
+
+    def __init__(self, folder: Path, header: Header, name: str | None = None) -> None:
+        """Start `NAME.jsonl`; by default under a new name that sorts by time."""
+        name = name or f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{os.urandom(2).hex()}"
+        self.path = folder / f"{name}.jsonl"
+        self._written = draft_of(self.path) if os.path.lexists(self.path) else self.path
+        self._cells = 0
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._file = self._written.open("wb", buffering=0)
+        except OSError as error:
+            raise UsageError(
+                f"cannot write results to {folder}: {error.strerror}; "
+                "choose another folder with --results"
+            ) from error
+        self._write(header)
+
+    def add(self, cell: CellResult) -> None:
+        self._write(cell)
+        self._cells += 1
+
+    def take_over(self) -> None:
+        """Replace the file now. For one that holds nothing but an earlier part of this run."""
+        self._written = self._written.replace(self.path.resolve())
+
+    def finish(self) -> None:
+        self._write(End(end=now(), cells=self._cells))
+        self.close()
+        self.take_over()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, record: msgspec.Struct) -> None:
+        line = memoryview(msgspec.json.encode(record) + b"\n")
+        try:
+            while line:
+                line = line[self._file.write(line) :]
+        except OSError as error:
+            raise Error(
+                f"cannot write to {self.path}: {error.strerror}; "
+                "make room, then finish the run with --resume"
+            ) from error
+
+
+def draft_of(path: Path) -> Path:
+    """Hidden, so that no report takes it for a run."""
+    return path.with_name(f".{path.name}")
+
+
+def earlier_runs(folder: Path, name: str | None) -> Iterator[tuple[str, Path, Header]]:
+    """The name, file and header of each run or draft of that name, or of any; the newest first."""
+    named = folder / f"{name}.jsonl"
+    files = filter(Path.is_file, (named, draft_of(named)) if name else folder.glob("*.jsonl"))
+    for path in sorted(files, key=lambda each: -each.stat().st_mtime_ns):
+        try:
+            with path.open("rb") as file:
+                header = msgspec.json.decode(file.readline(1 << 20), type=Header)
+        except (OSError, msgspec.DecodeError, RecursionError):
+            continue
+        yield name or path.stem.removeprefix("."), path, header

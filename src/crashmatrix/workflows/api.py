@@ -1,0 +1,127 @@
+"""The functions that `crashmatrix` exports. None prints, exits, or writes unless it is asked to."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypedDict, Unpack
+
+from crashmatrix.config.keywords import Keywords
+from crashmatrix.model.errors import Error
+from crashmatrix.model.privacy import expanded
+from crashmatrix.model.progress import Progress
+from crashmatrix.reports.merge import files_in, read_merged
+from crashmatrix.reports.runs import Run, read_run
+from crashmatrix.workflows.bisect.answer import Bisection
+from crashmatrix.workflows.bisect.workflow import BisectRequest, bisect_repro
+from crashmatrix.workflows.run import RunRequest, run_cells
+from crashmatrix.workflows.triage.findings import Triage
+from crashmatrix.workflows.triage.workflow import TriageRequest, triage_subject
+
+StrPath = str | os.PathLike[str]
+# One, or several.
+Texts = str | Sequence[str]
+
+
+class CellKeywords(TypedDict, total=False):
+    """The options of the command line, with `_` for `-`."""
+
+    python: StrPath | Sequence[StrPath]
+    build: Texts
+    libc: Texts
+    arch: Texts
+    image: Texts
+    container: bool
+    provider: str
+    configure: Texts
+    case: Texts
+    with_: StrPath | Sequence[StrPath]
+    env: Mapping[str, str] | Texts
+    python_arg: Texts
+    repeat: int
+    timeout: float
+    padding: int
+    no_backtrace: bool
+    jobs: int
+    offline: bool
+    refresh: bool
+
+
+class RunKeywords(CellKeywords, total=False):
+    matrix: StrPath
+    set: Texts
+    k: str
+    shard: str
+    pins: StrPath
+    for_arch: str
+    results: StrPath
+    name: str
+    resume: bool
+
+
+class BisectKeywords(CellKeywords, total=False):
+    package: str
+    git: StrPath
+    good: str
+    bad: str
+    exhaustive: bool
+    confidence: float
+    min_rate: float
+    matrix: StrPath
+    results: StrPath
+    strict: bool
+
+
+class TriageKeywords(CellKeywords, total=False):
+    block: int | Sequence[int]
+    save: StrPath
+    budget: float
+    yes: bool
+
+
+def run(*paths: StrPath, progress: Progress | None = None, **options: Unpack[RunKeywords]) -> Run:
+    """Run scripts, repro folders or folders of repros; by default, `repros/`.
+
+    Returns a result for each cell. A cell that could not run is one too, whose `verdict` is
+    `skipped`. Raises `UsageError` for a wrong option or repro.
+    """
+    with _as_errors():
+        return run_cells(RunRequest.of({"path": paths, **options}), progress or Progress()).run
+
+
+def bisect(
+    path: StrPath, *, progress: Progress | None = None, **options: Unpack[BisectKeywords]
+) -> Bisection:
+    """Find the versions between which a repro's outcome changes.
+
+    Where too little could be tested, `answered` is false, and a lack of `boundaries` means nothing.
+    """
+    with _as_errors():
+        request = BisectRequest.of({"path": path, **options})
+        return bisect_repro(request, progress or Progress()).answer
+
+
+def triage(
+    path: StrPath, *, progress: Progress | None = None, **options: Unpack[TriageKeywords]
+) -> Triage:
+    """Find which releases have a report's or a script's crash, where, and what it depends on.
+
+    A report runs in containers. With no engine, that raises `UsageError` unless `yes` is true.
+    """
+    with _as_errors():
+        request = TriageRequest.of({"path": path, **options})
+        return triage_subject(request, request.subject(), progress or Progress())
+
+
+def read(path: StrPath, *more: StrPath) -> Run:
+    """Open a results file or a `--json` document. Several, or a folder of them, are merged."""
+    with _as_errors():
+        paths = list(map(expanded, Keywords({"path": (path, *more)}).texts("path")))
+        return read_merged(files_in(paths)) if more or paths[0].is_dir() else read_run(paths[0])
+
+
+@contextmanager
+def _as_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Error(str(error)) from error

@@ -1,0 +1,264 @@
+"""From a request to one bisection for each case and `[versions]` combination."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from crashmatrix.config.keywords import Keywords, flag_of
+from crashmatrix.config.matrix import requests_of
+from crashmatrix.config.repros import is_repro
+from crashmatrix.config.request import Request
+from crashmatrix.engine.evidence import ANY_FAILURE, Sought, expected_failures
+from crashmatrix.engine.lab import Lab, open_lab
+from crashmatrix.engine.plan import notes_of
+from crashmatrix.interpreters.projects.sources import PROJECT_FILES
+from crashmatrix.model.cells import Cell, Choice, cells_of
+from crashmatrix.model.command_line import Option
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.progress import Progress
+from crashmatrix.model.repro import Repro
+from crashmatrix.model.requirements import name_of
+from crashmatrix.model.text import printable
+from crashmatrix.model.versions import is_path, parse_python, python_matches
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.recording import RunWriter
+from crashmatrix.reports.runs import new_header
+from crashmatrix.reports.screen import Line
+from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.services import Services
+from crashmatrix.workflows.bisect import commits
+from crashmatrix.workflows.bisect.answer import Bisection, CaseBisection, CaseSummary
+from crashmatrix.workflows.bisect.axis import Axis, bisect_axis
+from crashmatrix.workflows.bisect.history import History
+from crashmatrix.workflows.bisect.packages import package_axis, parse_package
+from crashmatrix.workflows.bisect.releases import release_axis, releases_of, resolved
+from crashmatrix.workflows.bisect.search import Rules
+from crashmatrix.workflows.bisect.text import answer_lines
+
+_DEFAULTS = Rules()
+_Search = Callable[[Axis], CaseBisection]
+
+
+class BisectRequest(Request, frozen=True, kw_only=True):
+    package: str | None = None
+    git: Path | None = None
+    good: str = ""
+    bad: str = ""
+    rules: Rules = _DEFAULTS
+
+    @classmethod
+    def _own(cls, keywords: Keywords) -> dict[str, Any]:
+        package, git = keywords.text("package"), keywords.path("git")
+        good, bad = keywords.text("good"), keywords.text("bad")
+        if (git or good or bad) and not (git and good and bad):
+            raise UsageError("--git, --good and --bad go together; releases need no good and bad")
+        if git and package is not None:
+            raise UsageError("--git and --package each say what to vary; give one of them")
+        rules = Rules(
+            confidence=keywords.number("confidence", 0.5, 0.9999) or _DEFAULTS.confidence,
+            min_rate=keywords.number("min_rate", 0.001, 1.0) or _DEFAULTS.min_rate,
+            exhaustive=keywords.switch("exhaustive"),
+            sweep=git is None,
+        )
+        return {
+            "package": package,
+            "git": git,
+            "good": good or "",
+            "bad": bad or "",
+            "rules": rules,
+        }
+
+    def command(self) -> str:
+        own: list[Option] = [("--package", self.package and self.package.strip())]
+        if self.git:
+            own += [("--git", shareable_path(self.git)), ("--good", self.good), ("--bad", self.bad)]
+        for name in ("confidence", "min_rate", "exhaustive"):
+            if (value := getattr(self.rules, name)) != getattr(_DEFAULTS, name):
+                own.append((flag_of(name), value))
+        return self.command_line().text("bisect", *own)
+
+    def environments(self) -> list[EnvRequest]:
+        """They differ only in `python`."""
+        for axis in ("build", "libc", "arch", "image"):
+            if len(set(getattr(self.selection.entry, axis))) > 1:
+                raise UsageError(f"--{axis}: a bisection varies one thing; give it once")
+        return list(dict.fromkeys(requests_of(self.selection.entry, Path())))
+
+
+class Bisected(msgspec.Struct, frozen=True):
+    answer: Bisection
+    # `answer.text`, with styles.
+    lines: list[Line]
+    # Where the probes are recorded, if they are.
+    file: Path | None = None
+
+
+class Varied(msgspec.Struct, frozen=True, kw_only=True):
+    """What is varied, and how."""
+
+    # The request again, with whatever floats fixed.
+    request: BisectRequest
+    choices: list[Choice]
+    bisect: Callable[[Cell, _Search], CaseBisection]
+    package: str | None = None
+
+
+def bisect_repro(request: BisectRequest, progress: Progress) -> Bisected:
+    if not is_repro(path := request.one_path()):
+        raise UsageError(f"{path} is not one repro; name a script or a repro folder")
+    (repro,) = request.selection.load_repros()
+    providers = request.selection.load_matrix().providers
+    with open_services(request.settings(), progress) as services:
+        # A build uses every core by itself, and gains most from the one before it.
+        lab = open_lab(services, providers=providers, jobs=1 if request.git else request.jobs)
+        if request.git:
+            variation = _over_commits(services, lab, request, repro, request.git)
+        else:
+            variation = over_releases(lab, request, repro)
+        if request.results is None:
+            return answer_for(lab, repro, variation)
+        with closing(RunWriter(request.results, new_header())) as writer:
+            try:
+                found = answer_for(lab, repro, variation)
+            finally:
+                for cell in lab.sampler.cells:
+                    writer.add(lab.sampler.sample(cell, _sought(cell)).result)
+            writer.finish()
+    return replace(found, file=writer.path)
+
+
+def over_releases(lab: Lab, request: BisectRequest, repro: Repro) -> Varied:
+    """Those of the package, if one is named, and else those of CPython."""
+    if request.package is not None:
+        wanted = parse_package(request.package)
+        request, choice = _on_one_interpreter(lab, request, repro, "--package")
+
+        def along_package(cell: Cell, search: _Search) -> CaseBisection:
+            return search(package_axis(cell, wanted, lab.package_releases(cell, wanted)))
+
+        package = name_of(wanted.name)
+        return Varied(request=request, choices=[choice], bisect=along_package, package=package)
+    environments = request.environments()
+    choices = releases_of(lab.resolver, environments)
+    python = environments[0].python
+    if len(choices) == 1 and python and parse_python(python).exact:
+        raise UsageError(
+            f"bisecting takes two releases, and {python} is one; name a series or a range, or say "
+            "what to vary with --package or --git"
+        )
+    return Varied(
+        request=request,
+        choices=choices,
+        bisect=lambda cell, search: search(release_axis(cell, choices, environments)),
+    )
+
+
+def answer_for(lab: Lab, repro: Repro, variation: Varied) -> Bisected:
+    request = variation.request
+    names = _case_names(request, repro)
+    versions = {name: each for name, each in repro.versions.items() if name != variation.package}
+    cells = cells_of(replace(repro, versions=versions), variation.choices[0], request.options)
+    found = [
+        variation.bisect(
+            cell, partial(bisect_axis, lab.sampler, sought=_sought(cell), rules=request.rules)
+        )
+        for cell in cells
+        if cell.case.name in names
+    ]
+    notes = notes_of(variation.choices)
+    lines = list(answer_lines(repro.name, found, notes, request.command()))
+    answer = Bisection(
+        **asdict(replace(new_header(), notes=notes)),
+        probes=tuple(probe.result for each in found for probe in each.probes.values()),
+        boundaries=tuple(boundary for each in found for boundary in each.boundaries),
+        cases=tuple(msgspec.convert(each, CaseSummary, from_attributes=True) for each in found),
+        answered=_is_answered(found, strict=request.strict),
+        rerun=request.command(),
+        text=printable("\n".join(text for text, _ in lines)),
+    )
+    return Bisected(answer, lines)
+
+
+def _sought(cell: Cell) -> Sought:
+    return Sought(symptoms=expected_failures(cell.case) or (ANY_FAILURE,))
+
+
+def _case_names(request: BisectRequest, repro: Repro) -> Sequence[str]:
+    names = request.selection.cases or [case.name for case in repro.cases if not case.control]
+    if not names:
+        raise UsageError(f"{repro.name} has only controls; name one with --case")
+    return names
+
+
+def _is_answered(found: list[CaseBisection], *, strict: bool) -> bool:
+    """A case that applies to none of the versions does not spoil the answer for the others."""
+    applying = []
+    for each in found:
+        obstacles = [probe.tally.obstacle for probe in each.probes.values()]
+        if strict and any(result and result.outcome.unanswered for result in obstacles):
+            return False
+        if not all(result and result.outcome is Outcome.UNSUPPORTED for result in obstacles):
+            applying.append(each)
+    return bool(applying) and all(each.answered for each in applying)
+
+
+def _over_commits(
+    services: Services, lab: Lab, request: BisectRequest, repro: Repro, typed: Path
+) -> Varied:
+    history = History(services, Path(os.path.abspath(typed)))
+    old, new = history.ends(request.good, request.bad)
+    good, bad = (history.commit(each)[:12] for each in (request.good, request.bad))
+    request, environment = replace(request, good=good, bad=bad), request.environments()[0]
+    at: Callable[..., Cell]
+    if history.has(new, "Include/patchlevel.h"):
+        if environment.python or environment.image:
+            raise UsageError(f"--git: {typed} is CPython itself; leave out --python and --image")
+        shared = shareable_path(history.folder)
+        tree = shared if is_path(shared) else f"./{shared}"
+        (choice,) = resolved(lab.resolver, replace(environment, python=f"{tree}@{new}"))
+        package, at = None, commits.with_interpreter_at
+    elif history.has(new, *PROJECT_FILES):
+        request, choice = _on_one_interpreter(lab, request, repro, "--git")
+        package, launcher = commits.project_name(history, new), commits.ccache_launcher(services)
+        at = partial(commits.with_project_at, project=history.folder, launcher=launcher)
+    else:
+        raise UsageError(
+            f"--git: at {new[:12]}, {typed} is neither CPython nor a project; name the folder "
+            f"that holds {' or '.join(PROJECT_FILES)}"
+        )
+
+    def along_commits(cell: Cell, search: _Search) -> CaseBisection:
+        line = commits.Commits(history, lambda commit: at(cell, commit=commit), package)
+        return line.bisect(old, new, search)
+
+    return Varied(request=request, choices=[choice], bisect=along_commits, package=package)
+
+
+def _on_one_interpreter(
+    lab: Lab, request: BisectRequest, repro: Repro, option: str
+) -> tuple[BisectRequest, Choice]:
+    """Where none is named, the newest that the cases allow."""
+    environment, *others = request.environments()
+    if not (environment.python or environment.image):
+        names = _case_names(request, repro)
+        limits = [c.requires_python for c in repro.cases if c.name in names and c.requires_python]
+        for series in reversed(lab.resolver.default_series()):
+            if all(python_matches(limit, f"{series}.999") for limit in limits):
+                environment = replace(environment, python=series)
+                break
+        else:
+            raise UsageError("no default series fits the repro's requires-python; give --python")
+    choice, *more = resolved(lab.resolver, environment)
+    if others or more:
+        raise UsageError(f"{option} takes one interpreter, as in --python 3.12 or 3.12.3")
+    python = str(choice.version or environment.python or "")
+    entry = replace(request.selection.entry, python=(python,) if python else ())
+    return replace(request, selection=replace(request.selection, entry=entry)), choice

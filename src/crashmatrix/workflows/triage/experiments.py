@@ -1,0 +1,96 @@
+"""Running the cells of one case's triage, within its share of the time."""
+
+import statistics
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from crashmatrix.engine.chance import runs_to_expose
+from crashmatrix.engine.evidence import Sought
+from crashmatrix.engine.lab import Lab
+from crashmatrix.engine.sampler import Sample, until
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.repro import Case
+from crashmatrix.model.vocabulary import Build, Outcome
+
+MAX_RUNS = 300
+# So many runs of the bug measure its rate.
+RATE_BUGS = 20
+_SHORTEST_TIMEOUT = 3
+# How many times the usual run, and the slowest, must pass before a run counts as a hang.
+_USUAL_MARGIN, _SLOWEST_MARGIN = 20, 3
+_SLOW_BUILD = 3
+# After so many whole timeouts, the search for a release that passes is given up.
+_HANGS = 4
+
+
+class Experiments(msgspec.Struct, frozen=True):
+    lab: Lab
+    case: Case
+    sought: Sought
+    # When the time is up, as a `time.monotonic()`.
+    end: float
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self.end - time.monotonic())
+
+    def deadline(self, share: float) -> float:
+        """For a step that may take this share of the time that is left."""
+        return time.monotonic() + share * self.seconds_left
+
+    def sample(self, cell: Cell) -> Sample:
+        return self.lab.sampler.sample(cell, self.sought)
+
+    def samples(self) -> list[Sample]:
+        """Everything that has been run of this case."""
+        return [self.sample(c) for c in self.lab.sampler.cells if c.case.name == self.case.name]
+
+    def measure(
+        self, cells: Sequence[Cell], runs: int, share: float, *, bugs: int = 1
+    ) -> list[Sample]:
+        """Bring each cell up to `runs` runs, or `bugs` that are the bug."""
+        goals = [(cell, until(runs, bugs=bugs)) for cell in cells]
+        self.lab.sampler.extend(goals, self.sought, self.deadline(share), self.timed)
+        return list(map(self.sample, cells))
+
+    def search(self, cells: Sequence[Cell], runs: int, share: float) -> list[Sample]:
+        """Like `measure`, but no further cell is started once one has the bug."""
+
+        def at_its_turn(cell: Cell) -> Cell | None:
+            hangs, durations = self._timings()
+            # A hang goes on to a release that passes, which tells how long a run should take.
+            goes_on = 0 < hangs < _HANGS and not durations
+            found = any(self.sample(each).standing.has_bug for each in cells)
+            return None if found and not goes_on else self.timed(cell)
+
+        goals = [(cell, until(runs)) for cell in cells]
+        self.lab.sampler.extend(goals, self.sought, self.deadline(share), at_its_turn)
+        return list(map(self.sample, cells))
+
+    def rated(self, cell: Cell) -> Sample:
+        return self.measure([cell], MAX_RUNS, 0.1, bugs=RATE_BUGS)[0]
+
+    def timed(self, cell: Cell) -> Cell:
+        """The first hang is given the whole timeout. Later ones get many times a normal run."""
+        hangs, durations = self._timings()
+        if cell.options.timeout or not (hangs and durations):
+            return cell
+        usual, slowest = statistics.median(durations), max(durations)
+        seconds = round(max(_SHORTEST_TIMEOUT, _USUAL_MARGIN * usual, _SLOWEST_MARGIN * slowest))
+        if cell.choice.request.build not in (None, Build.RELEASE):
+            seconds *= _SLOW_BUILD
+        return cell if seconds >= cell.case.timeout else cell.with_options(timeout=seconds)
+
+    def _timings(self) -> tuple[int, list[float]]:
+        """How many cells have hung, and how long those that passed took without emulation."""
+        runs = [group.first for each in self.samples() for group in each.tally.groups]
+        native = (run for run in runs if run.environment and not run.environment.emulated)
+        durations = [run.seconds for run in native if run.outcome is Outcome.PASS]
+        return sum(run.outcome is Outcome.TIMEOUT for run in runs), durations
+
+
+def runs_to_clear(bug: Sample) -> int:
+    """So many runs without this bug are luck less than once in a thousand times."""
+    return max(10, runs_to_expose(bug.standing.rate, 0.001, MAX_RUNS))

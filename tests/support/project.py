@@ -1,0 +1,79 @@
+"""Using crashmatrix as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+from pathlib import Path
+
+
+class Project:
+    """A folder in which a user writes files and types commands."""
+
+    command = (sys.executable, "-m", "crashmatrix")
+
+    def __init__(self, path):
+        self.path = path
+
+    def write(self, name, content):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(
+            content if isinstance(content, bytes) else textwrap.dedent(content).encode()
+        )
+        return path
+
+    def start(self, *arguments, env=None, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [*self.command, *map(str, arguments)],
+            cwd=self.path,
+            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+            encoding="utf-8",
+            **(pipes | options),
+        )
+
+    def crashmatrix(self, *arguments, env=None, input=None, status=None):
+        """Run a command to its end. None may end in a traceback of the harness's own."""
+        stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
+        with self.start(*arguments, env=env, stdin=stdin) as process:
+            stdout, stderr = process.communicate(input)
+        assert "crashmatrix/cli/__init__.py" not in stderr, stderr
+        assert status in (None, process.returncode), stdout[-3000:] + stderr[-3000:]
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def json(self, *arguments, **options):
+        done = self.crashmatrix(*arguments, "--json", **options)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    def cells(self, *arguments, **options):
+        return self.json("run", *arguments, **options)["cells"]
+
+    def cell(self, *arguments, **options):
+        (only,) = self.cells(*arguments, **options)
+        return only
+
+
+def processes_holding(mark):
+    """Processes, in containers too, that hold a file of this name or were given it."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            held = [os.readlink(link) for link in (process / "fd").iterdir()]
+            if any(
+                mark in text for text in [*held, (process / "cmdline").read_text(errors="replace")]
+            ):
+                found.append(int(process.name))
+    return found
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + 300
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
+    return result

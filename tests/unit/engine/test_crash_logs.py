@@ -1,0 +1,82 @@
+"""The crash parser, on real captures. A file has the signal, the native frames and the right
+answers, then a blank line, then standard error as it was written."""
+
+import signal
+
+import pytest
+from msgspec.structs import replace
+
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, classify, read_signal
+from crashmatrix.engine.classify.python_stack import python_stack
+from crashmatrix.engine.classify.signature import signature
+from crashmatrix.model.jobs import JobReport
+from crashmatrix.model.results import Frame
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.runtimes.supervisor.demangle import bare_name
+
+from support import DATA
+
+LOGS = sorted(DATA.glob("logs/*.log"))
+
+
+def frame(text):
+    function, file, module = (None if word == "-" else word for word in text.split())
+    return Frame(function=function, file=file, module=module)
+
+
+@pytest.mark.parametrize("path", LOGS, ids=lambda path: path.stem)
+def test_captured_log(path):
+    head, _, stderr = path.read_text().partition("\n\n")
+    fields = [line.split(": ", 1) for line in head.splitlines()]
+    right = dict(fields)
+    frames = [frame(value) for key, value in fields if key == "frame"]
+    outcome, message = read_signal(signal.Signals[right["signal"]], stderr)
+    assert signature(outcome, message, frames) == right["signature"]
+    innermost = [each.function for each in python_stack(stderr) or ()][:1]
+    assert innermost == right.get("python", "").split()
+
+
+def test_compiler_suffixes_do_not_change_a_signature():
+    plain = [frame("f f.c ext.so"), frame("g f.c ext.so")]
+    optimised = [
+        replace(plain[0], function="f.isra.0.cold"),
+        replace(plain[1], function="g.lto_priv.0"),
+    ]
+    assert {signature(Outcome.SEGFAULT, "", each) for each in (plain, optimised)} == {
+        "segfault: f < g"
+    }
+
+
+@pytest.mark.parametrize("top", ["", "leaf", "b", "leaf b"])
+def test_a_stack_overflow_is_its_cycle_wherever_the_stack_ran_out(top):
+    frames = [frame(f"{name} x.c x.so") for name in [*top.split(), *"ab" * 20]]
+    assert signature(Outcome.SEGFAULT, STACK_OVERFLOW, frames) == "segfault: stack overflow in a, b"
+
+
+def test_the_allocators_own_assertion_is_a_heap_check():
+    said = "python: malloc.c:2379: sysmalloc: Assertion `old_top == initial_top (av)' failed.\n"
+    assert read_signal(signal.SIGABRT, said)[0] is Outcome.ABORT
+
+
+def test_an_exception_is_named_by_its_first_line():
+    said = 'Traceback (most recent call last):\n  File "a.py", line 1\n'
+    said += "ImportError: no\n\nSee the guide.\n"
+    assert classify(JobReport(exit_code=1, stderr=said)).message == "ImportError: no"
+
+
+@pytest.mark.parametrize(
+    ("full", "bare"),
+    [
+        ("unsigned long x::Page::Push<x::Batch>(x::Batch const&, float)", "x::Page::Push"),
+        ("(anonymous namespace)::A<B<int> >::get[abi:cxx11]() const", "A::get"),
+        (
+            "std::vector<int, std::allocator<int> >::operator[](unsigned long)",
+            "std::vector::operator[]",
+        ),
+        ("A::operator<<(int) const", "A::operator<<"),
+        ("A::~A()", "A::~A"),
+        ("core::ptr::read::h0123456789abcdef", "core::ptr::read"),
+    ],
+)
+def test_a_mangled_name_loses_its_types(full, bare):
+    assert bare_name(full) == bare
