@@ -101,7 +101,7 @@ class Bench:
         prefix = isolated if subprocess.call([*isolated, "true"]) == 0 else ()
         self.ours(1, "--no-backtrace")()
         medians = self.compare(
-            f"80 warm cells{', crashmatrix with no network' * bool(prefix)}",
+            "80 warm cells" + (", crashmatrix with no network" if prefix else ""),
             floor=self.floor(1),
             crashmatrix=self.ours(1, "--no-backtrace", prefix=prefix),
             nox=lambda: self.timed(work.tool("nox"), "-j2", "-R"),
@@ -142,9 +142,7 @@ class Bench:
         env = os.environ | {"CRASHMATRIX_CACHE_DIR": str(cache)}
         command = (work.tool("crashmatrix"), "run", str(script), "--python", ">=3.9", "-j2")
         cold = self.timed(*command, env=env)
-        with open_services(
-            replace(self.services.settings, cache_dir=cache, cache_location=cache)
-        ) as services:
+        with open_services(replace(self.services.settings, cache_dir=cache)) as services:
             pythons = work.interpreters(services, (">=3.9",))
             disk = sum(sizes(services.store).values()) / 1e9
         floor = work.floor(self.peers, pythons, [script.name])

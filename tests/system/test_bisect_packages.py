@@ -14,6 +14,8 @@ from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Outage
+from crashmatrix.model.machine import host_arch
+from crashmatrix.store.channels import conda
 from crashmatrix.store.channels.package_index import distributions_of
 from crashmatrix.workflows.bisect.packages import package_axis, parse_package
 
@@ -136,6 +138,8 @@ def test_a_conda_package_varies_over_conda_forge_s_releases(services, project):
     cell = Cell(repro=repro, case=repro.cases[0], choice=choice)
     wanted = parse_package("typing-extensions>=4.9,<=4.11")
     axis = package_axis(cell, wanted, releases_for(services, cell, wanted))
+    offered = {each.version for each in conda.builds_of(services, "typing_extensions", host_arch())}
     assert [point.cell.packages() for point in axis.points] == [
-        ((), (f"typing_extensions=={version}",)) for version in ("4.9.0", "4.10.0", "4.11.0")
+        ((), (f"typing_extensions=={version}",))
+        for version in sorted(wanted.specifier.filter(offered), key=Version)
     ]

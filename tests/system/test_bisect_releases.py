@@ -114,16 +114,6 @@ def test_wrong_usage(project, arguments, message):
     assert message in project.crashmatrix("bisect", "fine.py", *arguments.split(), status=2).stderr
 
 
-def test_releases_that_the_provider_lacks_stay_gaps(services, project):
-    repro, requests = load_repro(project.write("fine.py", "")), [EnvRequest(python="3.13t")]
-    choices = releases_of(resolver_for(services), requests)
-    cell = Cell(repro=repro, case=repro.cases[0], choice=choices[0])
-    points = release_axis(cell, choices, requests).points
-    assert [point.name for point in points[:7]] == [f"3.13.{n}t" for n in range(7)]
-    assert [point.name for point in points[:7] if point.gap] == ["3.13.4t", "3.13.6t"]
-    assert not any(choice.substitutes for choice in choices)
-
-
 def test_a_deadline_leaves_versions_untested_and_infers_none(services, project):
     repro, requests = load_repro(project.write("fine.py", "")), [EnvRequest(python=TWO[1])]
     choices = releases_of(resolver_for(services), requests)

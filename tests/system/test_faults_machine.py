@@ -279,5 +279,5 @@ class TestOwnCache:
         user = in_namespace(project, "true")
         user.command = ("unshare", "--map-user=1000", "--map-group=1000", *project.command)
         project.write("who.py", "import os, sys; print(os.getuid(), sys.abiflags)")
-        cell = user.cell("who.py", "--python", "3.11", "--build", "debug", env={"LC_ALL": "C"})
+        cell = user.cell("who.py", "--python", "latest", "--build", "debug", env={"LC_ALL": "C"})
         assert cell["stdout"] == "1000 d\n", cell

@@ -94,7 +94,7 @@ def test_a_cross_built_library_finds_its_compilers_runtimes(project):
     project.write("bug/repro.py", "import ctypes; print(ctypes.CDLL('./libone.so').one())")
     native = 'name = "one"\nkind = "library"\nsources = "one.cpp"\ncflags = "-fopenmp"'
     project.write("bug/repro.toml", f"[[native]]\n{native}")
-    cell = project.cell("bug", "--python", "3.11", "--build", "debug", "--arch", "arm64")
+    cell = project.cell("bug", "--python", "latest", "--build", "debug", "--arch", "arm64")
     assert cell["stdout"] == "1\n", cell
 
 

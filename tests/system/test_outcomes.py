@@ -96,6 +96,13 @@ def test_outcome(cells, name):
     assert "qemu" not in cell["stderr"]
 
 
+@pytest.mark.parametrize("call", ["os.setsid()", "os.setpgrp()", "os.kill(os.getppid(), 19)"])
+def test_an_untraced_program_starts_in_the_same_way(project, call):
+    project.write("bug/repro.toml", "trace = false")
+    project.write("bug/repro.py", f"import os; {call}; os._exit(7)")
+    assert project.cell("bug", "--python", "3.12")["exit_code"] == 7
+
+
 def test_environment_is_read_from_the_interpreter(cells, place):
     environment = cells["null_read"]["environment"]
     arm64 = "arm64" in PLACES[place]

@@ -44,7 +44,7 @@ def assert_crashes_at_its_line(cell):
     [
         ("setuptools", ["--python", "3.14t"]),
         ("meson", ["--python", "3.12"]),
-        ("cmake", ["--python", "3.11", "--build", "debug"]),
+        ("cmake", ["--python", "latest", "--build", "debug"]),
     ],
 )
 def test_a_project_builds_with_file_and_line_and_its_tree_stays_clean(project, system, environment):

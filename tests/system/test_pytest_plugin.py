@@ -190,7 +190,7 @@ def test_four_workers_on_an_empty_cache_install_each_interpreter_once(project):
     project.write(
         "conftest.py",
         """
-        from crashmatrix.progress import Progress
+        from crashmatrix import Progress
 
         def activity(self, text, silent=Progress.activity):
             with open("activities.txt", "a") as log:

@@ -32,7 +32,7 @@ def test_a_founding_bug_shows_on_its_release_and_not_on_the_next(project):
 
 def test_debug_and_free_threaded_builds_are_what_they_claim(project):
     project.write("a.py", "import sys; print(sys.abiflags)")
-    debug = project.cell("a.py", "--python", "3.11", "--build", "debug")
+    debug = project.cell("a.py", "--python", "latest", "--build", "debug")
     threaded = project.cell("a.py", "--python", "3.14t")
     assert (debug["stdout"], debug["environment"]["build"]) == ("d\n", "debug")
     assert debug["environment"]["provider"] == "apt"

@@ -65,7 +65,7 @@ def test_piped_commands_run_in_the_cell(project, place):
 @pytest.mark.parametrize(
     ("environment", "expected"),
     [
-        (["--python", "3.11", "--build", "debug"], "True"),
+        (["--python", "latest", "--build", "debug"], "True"),
         (["--python", "3.12", "--arch", "arm64"], "False aarch64"),
     ],
 )

@@ -83,7 +83,7 @@ def test_a_failed_assertion_needs_assertions_and_no_particular_libc(project, eng
     ran = {(c["environment"]["libc"], c["outcome"]) for c in found["cells"] if c["environment"]}
     assert ran == {("glibc", "pass"), ("glibc", "assert"), ("musl", "assert")}
     builds = ("--build", "debug", "--build", "release")
-    assert verdicts(project, "kept", "--python", "3.11.2", *builds) == {"expected"}
+    assert verdicts(project, "kept", "--python", "3.11.2", *builds, env=env) == {"expected"}
 
 
 def test_a_report_is_triaged_in_containers_and_saved(project, engine):
@@ -118,7 +118,7 @@ def test_a_report_is_triaged_in_containers_and_saved(project, engine):
             "segfault: bytesiobuf_releasebuffer",
         ),
         (["cat"], ["--python", "3.12.2"], "segfault: PyFrame_GetBack"),
-        (["extension"], ["--python", "3.11.2", "--build", "debug"], "datastack_top"),
+        (["extension"], ["--python", "latest", "--build", "debug"], "datastack_top"),
         (["cython"], ["--python", "3.11.1", "--env", "PYTHONMALLOC=debug"], "PyFrame_GetBack"),
     ],
     ids=["scripts and transcripts", "packages", "C", "Cython"],

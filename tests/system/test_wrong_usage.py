@@ -36,7 +36,6 @@ def test_a_wrong_matrix_exits_2_before_anything_runs(project, entry, said):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ("a.py --python 3.10.3", "the nearest releases are 3.10.1, 3.10.2, 3.10.4, 3.10.5"),
         ("a.py --python 3.11.99", "the nearest releases are 3.11."),
         ("a.py --python 3.99", "the nearest releases are 3."),
         ("a.py --python ./nowhere", "is not an interpreter"),

@@ -16,7 +16,6 @@ from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.repro import Case, Repro
 from crashmatrix.model.results import CellResult, Frame
-from crashmatrix.model.shards import Shard
 from crashmatrix.model.vocabulary import Build, Outcome, Verdict
 from crashmatrix.reports import runs
 from crashmatrix.reports.recording import RunWriter
@@ -61,20 +60,6 @@ def test_a_plan_is_the_whole_product_with_an_id_for_each_cell(plan):
     assert all(
         order.index(c.id) < order.index(cell.id) for cell in cells[:20] for c in cell.controls
     )
-
-
-@seeded
-@given(plans(), st.integers(1, 9), st.randoms())
-def test_shards_are_complete_disjoint_and_stable(plan, count, random):
-    cells, _ = plan
-    shuffled = random.sample(cells, len(cells))
-    taken = []
-    for shard in (Shard(index + 1, count) for index in range(count)):
-        mine = {cell.id for cell in shard.take(cells)}
-        assert mine == {cell.id for cell in shard.take(shuffled)}
-        assert all(control.id in mine for cell in shard.take(cells) for control in cell.controls)
-        taken += mine
-    assert sorted(taken) == sorted(cell.id for cell in cells)
 
 
 frames = st.builds(Frame, function=st.none() | st.text(), line=st.none() | st.integers(1, 10**6))

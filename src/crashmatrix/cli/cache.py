@@ -1,4 +1,5 @@
 import click
+from rich.filesize import decimal
 
 from crashmatrix.cli import options
 from crashmatrix.cli.output import print_json
@@ -19,8 +20,6 @@ def command(context: click.Context) -> None:
 @options.json_option
 def size(as_json: bool) -> None:
     """Show where the cache is and what it holds."""
-    from rich.filesize import decimal
-
     with open_services(Settings.from_environment()) as services:
         sizes = upkeep.sizes(services.store)
     folder, total = services.settings.cache_location, sum(sizes.values())

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -15,10 +16,9 @@ from crashmatrix.model.text import suggestion
 from crashmatrix.model.vocabulary import PROVIDER_NAMES
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    # The path by which the cache is used, and the folder that it is.
+class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+    # The path by which the cache is used, which may be a link.
     cache_dir: Path
-    cache_location: Path
     providers: tuple[str, ...] = ()
     conda_channel: str = "conda-forge"
     network_timeout: int = 30
@@ -28,6 +28,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     # A list from before a run was planned, on another machine, may lack what was chosen.
     lists_not_before: float = 0.0
 
+    @cached_property
+    def cache_location(self) -> Path:
+        return self.cache_dir.resolve()
+
     @classmethod
     def from_environment(
         cls, *, offline: bool = False, refresh: bool = False, lists_not_before: float = 0.0
@@ -35,10 +39,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         if offline and refresh:
             raise UsageError("--refresh needs the network, so it cannot go with --offline")
         names = os.environ.get("CRASHMATRIX_PROVIDERS", "").lower().split(",")
-        location = _cache_location()
         return cls(
-            cache_dir=_listable(location),
-            cache_location=location,
+            cache_dir=_listable(_cache_location()),
             providers=tuple(name.strip() for name in names if name.strip()),
             conda_channel=os.environ.get("CRASHMATRIX_CONDA_CHANNEL") or "conda-forge",
             network_timeout=_positive("CRASHMATRIX_NETWORK_TIMEOUT", 30),

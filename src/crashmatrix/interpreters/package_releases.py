@@ -66,7 +66,9 @@ def unfit_releases(
 ) -> dict[Version, str]:
     """Why some releases are not worth a try, which may mean a long build that fails."""
     series = Version(environment.python).release[:2]
-    abi = "cp{}{}".format(*series) + ("t" if environment.free_threaded else "m" * (series < (3, 8)))
+    abi = "cp{}{}".format(*series) + (
+        "t" if environment.free_threaded else "m" if series < (3, 8) else ""
+    )
     tags = (*cpython_tags(series, [abi], ["any"]), *compatible_tags(series, None, ["any"]))
     pythons = {(tag.interpreter, tag.abi) for tag in tags}
     family = "musllinux" if environment.libc is Libc.MUSL else "manylinux"

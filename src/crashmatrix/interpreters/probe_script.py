@@ -29,7 +29,8 @@ if __name__ == "__main__":
     paths = sysconfig.get_paths()
     base = os.path.realpath(sys.executable)
     # A build that was never installed keeps its headers in its source and build folders.
-    in_tree = [os.path.dirname(sysconfig.get_config_h_filename())] * sysconfig.is_python_build()
+    config_folder = os.path.dirname(sysconfig.get_config_h_filename())
+    in_tree = [config_folder] if sysconfig.is_python_build() else []
     facts = {
         "implementation": sys.implementation.name,
         "version": platform.python_version().rstrip("+"),

@@ -1,5 +1,6 @@
 """Small phrases, and making a program's text harmless."""
 
+import difflib
 import re
 from collections.abc import Iterable, Sequence
 
@@ -26,7 +27,7 @@ def one_line(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
@@ -35,8 +36,6 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    import difflib
-
     known = list(known)
     close = difflib.get_close_matches(typed.lower(), known, n=1)
     if close:

@@ -53,11 +53,13 @@ def grid(cells: Sequence[CellResult], width: int, rule: str) -> Iterator[Styled]
     legend = [
         f"{word} {outcome}" for outcome, word in _SHORT.items() if short and outcome in outcomes
     ]
-    legend += ["! unexpected"] * any(cell.verdict.unexpected for cell in cells)
-    legend += ["~ flaky"] * any(cell.flaky for cell in cells)
+    if any(cell.verdict.unexpected for cell in cells):
+        legend.append("! unexpected")
+    if any(cell.flaky for cell in cells):
+        legend.append("~ flaky")
     for line in _wrapped(legend, width):
         yield line + "\n", "dim"
-    yield "\n" * bool(legend), ""
+    yield "\n" if legend else "", ""
 
 
 def _wrapped(entries: list[str], width: int) -> list[str]:
@@ -80,7 +82,7 @@ def _mark(cell: CellResult | None, *, short: bool) -> Styled:
         style = (
             "dim" if cell.outcome.skipped else "green" if cell.outcome is Outcome.PASS else "yellow"
         )
-    return word + "~" * cell.flaky + "!" * cell.verdict.unexpected, style
+    return word + ("~" if cell.flaky else "") + ("!" if cell.verdict.unexpected else ""), style
 
 
 def _labelled(rows: Sequence[Row]) -> Iterator[tuple[str, Row | None]]:

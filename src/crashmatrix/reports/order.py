@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.versions import Release
 from crashmatrix.reports.summary import grouped, row_of
 
 _DIGITS = re.compile(r"([0-9]{1,18})")
@@ -37,8 +38,12 @@ class Grid:
         """The releases that ran, where the column's own words do not say."""
         cells = [row[column] for row in self.rows.values() if column in row]
         releases = {cell.environment.python for cell in cells if cell.environment}
-        asked = (cells[0].request.python or "").removesuffix("t")
-        return "" if releases == {asked} else ", ".join(sorted(releases, key=_natural))
+        asked = Release.parse(cells[0].request.python or "")
+        return (
+            ""
+            if asked and releases == {str(asked.version)}
+            else ", ".join(sorted(releases, key=_natural))
+        )
 
 
 def column_of(request: EnvRequest) -> str:
@@ -85,8 +90,7 @@ def _row_order(row: str) -> tuple[object, ...]:
 def _request_order(request: EnvRequest) -> tuple[object, ...]:
     python = request.python or ""
     kind = tuple(word for word in request.words if word != python)
-    version = version_of(python.removesuffix("t")) or _NEWEST
-    is_series = len(version.release) == 2
+    release = Release.parse(python) or Release(_NEWEST)
     # A series stands for its newest release.
-    place = (version.release[:2], is_series, version)
-    return len(kind), kind, python.endswith("t"), place, python
+    place = (release.version.release[:2], not release.is_exact, release.version)
+    return len(kind), kind, release.free_threaded, place, python

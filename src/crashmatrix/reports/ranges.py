@@ -7,8 +7,8 @@ import msgspec
 from packaging.version import Version
 
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.versions import Release
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports.order import version_of
 from crashmatrix.reports.summary import row_of
 
 
@@ -52,30 +52,28 @@ def failed(outcome: Outcome) -> bool:
     return outcome is not Outcome.PASS and not outcome.skipped
 
 
-def _release_of(cell: CellResult) -> Version | None:
+def _release_of(cell: CellResult) -> Release | None:
     """The release that ran or, where none did, the exact one that was asked for."""
     if cell.environment:
-        return version_of(cell.environment.python.removesuffix("+"))
-    asked = version_of((cell.request.python or "").removesuffix("t"))
-    return asked if asked and len(asked.release) == 3 else None
+        return cell.environment.release
+    asked = Release.parse(cell.request.python or "")
+    return asked if asked and asked.is_exact else None
 
 
-def kind_of(cell: CellResult) -> str:
+def _kind_of(cell: CellResult, release: Release) -> str:
     python = cell.request.python or ""
     names_release = python.startswith(("latest", "prerelease")) or python[:1].isdigit()
     words = [word for word in cell.request.words if not (names_release and word == python)]
-    found = cell.environment
-    free_threaded = found.free_threaded if found else python.endswith("t")
-    return " ".join(["free-threaded"] * free_threaded + words)
+    return " ".join(["free-threaded", *words] if release.free_threaded else words)
 
 
 def strips(cells: Iterable[CellResult]) -> Iterator[Strip]:
     groups: dict[tuple[str, str, str], dict[Version, CellResult]] = {}
     for cell in cells:
         if release := _release_of(cell):
-            group = groups.setdefault((cell.repro, row_of(cell), kind_of(cell)), {})
+            group = groups.setdefault((cell.repro, row_of(cell), _kind_of(cell, release)), {})
             # `3.12` and `3.12.15` may be one release, and a pass must not hide a failure.
-            group[release] = max(group.get(release, cell), cell, key=_weight)
+            group[release.version] = max(group.get(release.version, cell), cell, key=_weight)
     for (repro, row, kind), group in groups.items():
         yield Strip(repro, row, kind, dict(sorted(group.items())))
 

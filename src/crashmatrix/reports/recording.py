@@ -1,6 +1,7 @@
 """Writing a run while it goes on, and finding an unfinished one again."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -40,11 +41,14 @@ class RunWriter:
 
     def take_over(self) -> None:
         """Replace the file now. For one that holds nothing but an earlier part of this run."""
-        self._written = self._written.replace(self.path.resolve())
+        if not self.path.is_symlink():
+            self._written = self._written.replace(self.path)
 
     def finish(self) -> None:
         self._write(End(end=now(), cells=self._cells))
         self.close()
+        if self.path.is_symlink():
+            shutil.move(self._written, self.path.resolve())
         self.take_over()
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.machine import host_arch, host_libc
 from crashmatrix.model.versions import is_path, is_source_tree
+from crashmatrix.runtimes.container.daemon import connect
 from crashmatrix.runtimes.emulated import EmulatedRuntime, check_can_run
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.runtimes.protocol import Runtime
@@ -22,8 +23,6 @@ def check_runtime(services: Services, request: EnvRequest) -> None:
     """Raise `Unavailable` now, before anything is downloaded for a place that does not exist."""
     check_can_run(request.arch)
     if needs_container(request):
-        from crashmatrix.runtimes.container.daemon import connect
-
         connect(services)
 
 
@@ -31,6 +30,7 @@ def runtime_for(services: Services, request: EnvRequest, inputs: tuple[str, ...]
     """`inputs` are folders outside the cache that a container must be able to read."""
     check_runtime(services, request)
     if needs_container(request):
+        # The Docker SDK takes longer to import than a small run takes.
         from crashmatrix.runtimes.container.runtime import container_runtime
 
         return container_runtime(services, request, inputs)

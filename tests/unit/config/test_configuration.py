@@ -171,3 +171,11 @@ def test_the_full_set_holds_the_default_one():
         for name in ("default", "full")
     )
     assert default < full
+
+
+@pytest.mark.parametrize("prose", ["# walk", "'walk'", '"""We\nwalk."""'])
+def test_a_word_outside_the_code_takes_no_files_along(project, prose):
+    for number in range(1100):
+        (project.path / f"f{number}.py").touch()
+    script = project.write("bug.py", f"{prose}\nimport f7")
+    assert load_repro(script).files.keys() == {"bug.py", "f7.py"}

@@ -36,10 +36,13 @@ def test_captured_log(path):
     assert innermost == right.get("python", "").split()
 
 
-def test_compiler_suffixes_do_not_change_a_signature():
+@pytest.mark.parametrize(
+    "suffix", [".isra.0.cold", ".warm", ".org.0", ".llvm.123.cold.1", ".cold/1"]
+)
+def test_compiler_suffixes_do_not_change_a_signature(suffix):
     plain = [frame("f f.c ext.so"), frame("g f.c ext.so")]
     optimised = [
-        replace(plain[0], function="f.isra.0.cold"),
+        replace(plain[0], function=f"f{suffix}"),
         replace(plain[1], function="g.lto_priv.0"),
     ]
     assert {signature(Outcome.SEGFAULT, "", each) for each in (plain, optimised)} == {

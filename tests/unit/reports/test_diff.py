@@ -1,13 +1,15 @@
 import math
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from crashmatrix.engine.chance import Rate, luck
+from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.results import LaterAttempt
 from crashmatrix.model.vocabulary import Build, Outcome
-from crashmatrix.reports.diff.compare import ChangeKind, compare
+from crashmatrix.reports.diff.compare import ChangeKind, comparable, compare
 
 from support.results import cell, run_of
 
@@ -212,3 +214,19 @@ def test_a_release_that_a_range_gains_is_compared_with_the_one_before():
     (change,) = compare(run_of(known), run_of(known, crash(python="3.12.5"))).changes
     assert (change.kind, change.neighbour.id) == (ChangeKind.APPEARED, known.id)
     assert change.commands == ("crashmatrix bisect bug.py --python '>=3.12.3,<=3.12.5'",)
+
+
+def test_an_older_tool_s_pytest_failure_gets_today_s_signature():
+    def stored(seconds, test):
+        last = f"== 1 failed, 2 passed in {seconds}s =="
+        stdout = f"= short test summary info =\nFAILED a.py::{test} - assert 0\n{last}\n"
+        return comparable()(cell("fail", message=last, stdout=stdout))
+
+    assert not diff_of(stored(0.03, "test_x"), stored(0.25, "test_x")).changes
+    assert diff_of(stored(0.03, "test_x"), stored(0.03, "test_y")).changes
+
+
+def test_a_command_is_made_from_stored_arguments_and_not_from_the_text():
+    arguments = CommandLine(paths=("bug",), python=("3.12.4",), env=(f"A={Path.home()}/x",))
+    new = replace(crash().with_rerun(arguments), rerun="anything")
+    assert commands(cell(), new) == ['bisect bug --python 3.12 --env A="$HOME"/x']

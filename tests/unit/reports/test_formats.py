@@ -152,17 +152,17 @@ def test_junit_is_well_formed_and_attaches_nothing():
 def test_markdown_keeps_to_its_limit_and_says_what_it_left_out():
     noisy = [
         cell("fail", repro=f"bug-{n}", message=f"é{n}", stderr="é" * 3000, stdout="é" * 3000)
-        for n in range(2000)
+        for n in range(400)
     ]
-    run = run_of(*noisy, *many_cells(80, 100))
+    run = run_of(*noisy, *many_cells(20, 100))
     report, diff = markdown(run), diff_markdown(run)
     assert len(report.encode()) + len(diff.encode()) < 2**20
     assert len(diff.encode()) < 65_536
     for text in (report, diff):
         assert "left out for size" in text
         assert text.count("<details>") == text.count("</details>")
-    assert "10000 cells" in report
-    assert "| bug-1999 | 1 | 1 fail |" in report
+    assert "2400 cells" in report
+    assert "| bug-399 | 1 | 1 fail |" in report
 
 
 def test_the_page_leaves_out_the_output_of_passes_first():

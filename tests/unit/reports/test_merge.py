@@ -1,8 +1,12 @@
 import pytest
 
 from crashmatrix.model.errors import UsageError
+from crashmatrix.reports.html import html
+from crashmatrix.reports.junit import junit
+from crashmatrix.reports.markdown import markdown
 from crashmatrix.reports.merge import files_in, merged, read_merged, results_file
 from crashmatrix.reports.runs import read_run
+from crashmatrix.reports.summary import counts_line, exit_status
 
 from support.results import cell, hostile_cells, run_of
 
@@ -76,3 +80,16 @@ def test_a_folder_is_searched_at_every_depth(tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(UsageError, match="holds no results files"):
         files_in([tmp_path / "empty"])
+
+
+@pytest.mark.parametrize("later", ["unavailable", "error"])
+def test_a_result_outlasts_a_later_run_that_could_not_repeat_it(later):
+    old = run_of(cell("segfault"), started=MONDAY)
+    run = merge(old, run_of(cell(later, message="no engine"), started=TUESDAY))
+    (kept,) = run.cells
+    assert (kept.outcome, kept.older_than.outcome) == ("segfault", later)
+    assert "1 OLDER" in counts_line(run.cells)
+    assert exit_status(run.cells, strict=True) == 3
+    for render in (markdown, html, junit):
+        assert f"from an older run; a later one had {later}: no engine" in render(run)
+    assert merge(run, run_of(cell(), started="2027")).cells == (cell(),)

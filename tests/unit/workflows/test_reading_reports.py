@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crashmatrix.model.errors import UsageError
+from crashmatrix.workflows.triage.reading.blocks import _parser
 from crashmatrix.workflows.triage.reading.names import inside
 from crashmatrix.workflows.triage.reading.report import MAX_REPORT_BYTES, extract
 
@@ -349,3 +350,11 @@ def test_any_text_gives_a_repro_or_a_message(pieces):
         return
     assert found.table.run
     assert all(inside(name) == name for name in found.files)
+
+
+def test_a_paragraph_is_not_searched_for_links():
+    """That is what made a mebibyte of brackets slow."""
+    (token,) = _parser().parseInline("[[a](b) ![c](d) <e:f> *g*")
+    assert [child.type for child in token.children] == ["text"]
+    with pytest.raises(UsageError):
+        extract(b"[" * 100_000)

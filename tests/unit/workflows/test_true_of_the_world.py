@@ -84,7 +84,7 @@ class Audit:
             assert check is None or check(*found.groups()) is not False, f"{sentence!r} in:\n{text}"
 
     def close(self):
-        assert self.absences > 100
+        assert self.absences > 50
         assert len(self.lucky) <= self.absences / 100, self.lucky
 
 

@@ -1,11 +1,6 @@
 """What `watch` tells, and when."""
 
-import json
-import os
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from msgspec.structs import replace
@@ -90,56 +85,3 @@ def test_the_lack_of_a_prerelease_is_no_trouble(project):
     run = run_of(PASS, cell("a", "unavailable", python="prerelease"))
     gathered = gather([project.write("run.jsonl", results_file(run))], []).run
     assert not news_of(gathered, Known(cells=())).troubles
-
-
-class GitHub(BaseHTTPRequestHandler):
-    def answer(self):
-        url, issues = urlsplit(self.path), self.server.issues
-        sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        number, _, part = url.path.removeprefix("/repos/o/r/issues")[1:].partition("/")
-        status, content = 200, {}
-        if self.headers["Authorization"] != "Bearer secret":
-            status = 403
-        elif self.command == "GET":
-            query = {name: values[0] for name, values in parse_qs(url.query).items()}
-            states = ("open", "closed") if query.get("state") == "all" else ("open",)
-            found = [i for i in issues if query["labels"] in i["labels"] and i["state"] in states]
-            size, page = int(query["per_page"]), int(query["page"])
-            content = found[::-1][(page - 1) * size : page * size]
-        elif not number:
-            content = self.server.add(**sent)
-        elif part == "comments":
-            issues[int(number) - 1]["said"].append(sent["body"])
-        else:
-            content = issues[int(number) - 1]
-            content.update(sent)
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(content).encode())
-
-    do_GET = do_POST = do_PATCH = answer
-
-    def log_message(self, *arguments):
-        pass
-
-
-class Repository(HTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), GitHub)
-        self.issues = []
-
-    def add(self, **fields):
-        self.issues.append({"number": len(self.issues) + 1, "state": "open", "said": [], **fields})
-        return self.issues[-1]
-
-
-@pytest.fixture
-def github(monkeypatch):
-    with Repository() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setenv("GITHUB_API_URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("GITHUB_REPOSITORY", "o/r")
-        monkeypatch.setenv("GITHUB_TOKEN", "secret")
-        monkeypatch.setenv("no_proxy", f"127.0.0.1,{os.environ.get('no_proxy', '')}")
-        yield server
-        server.shutdown()

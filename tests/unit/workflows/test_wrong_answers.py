@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from crashmatrix.config.repros import load_repro
 from crashmatrix.model.environment import EnvRequest
-from crashmatrix.model.errors import Outage
+from crashmatrix.model.errors import Outage, UsageError
 from crashmatrix.model.vocabulary import Build
 from crashmatrix.reports.runs import Run
 from crashmatrix.reports.summary import outcome_with_rate
@@ -209,3 +209,11 @@ def test_a_run_that_is_watched_again_counts_once():
         news = news_of(run("pass", "Tuesday"), known)
         assert not news.worth_telling
         known = news.known
+
+
+def test_releases_that_the_provider_lacks_stay_gaps():
+    world = World("3.13.0 3.13.1 3.13.3", since("3.13.3", "segfault"))
+    (boundary,) = world.bisect(python="3.13t").boundaries
+    assert (boundary.before, boundary.untested) == ("3.13.1t", ("3.13.2t",))
+    with pytest.raises(UsageError, match=r"the nearest releases are 3.13.0, 3.13.1, 3.13.3"):
+        world.run(python="3.13.2")

@@ -191,11 +191,11 @@ class _Builder:
 
     def _check_toolchain(self, toolchain: Toolchain, language: Language) -> None:
         """A `build-error` is about the repro only where an empty module would build."""
-        openmp = "-fopenmp" in (*self._native.cflags, *self._native.ldflags)
+        openmp = {"-fopenmp"} & {*self._native.cflags, *self._native.ldflags}
         needs_python = self._native.kind == "extension"
-        headers = ["Python.h" if needs_python else "stdio.h", *["omp.h"] * openmp]
+        headers = ["Python.h" if needs_python else "stdio.h", *(["omp.h"] if openmp else [])]
         source = "".join(f"#include <{header}>\n" for header in headers).encode()
-        command = [*toolchain.command, "-shared", *self._python_flags(), *["-fopenmp"] * openmp]
+        command = [*toolchain.command, "-shared", *self._python_flags(), *openmp]
         command += ["-x", language, "empty", "-o", "built.so"]
         report = self._services.provisioned(
             ("toolchain works", *command, toolchain.identity, source),

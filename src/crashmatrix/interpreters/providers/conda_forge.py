@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from crashmatrix.interpreters.providers.base import Installation
 from crashmatrix.model.environment import Target
@@ -32,14 +32,8 @@ def cpython_builds(builds: Sequence[Package], *, free_threaded: bool) -> list[Pa
 
 class CondaForge:
     def releases(self, services: Services, target: Target) -> list[Version]:
-        def parse() -> list[Version]:
-            versions = set()
-            for text in {package.version for package in self._builds(services, target)}:
-                with suppress(InvalidVersion):
-                    versions.add(Version(text))
-            return sorted(versions)
-
-        return list(services.once(("conda-forge releases", target), parse))
+        named = map(Release.parse, {package.version for package in self._builds(services, target)})
+        return sorted({release.version for release in named if release})
 
     def install(
         self, services: Services, release: str, target: Target, runtime: Runtime
@@ -75,10 +69,7 @@ class CondaForge:
         if target.build is not Build.RELEASE or target.libc is not Libc.GLIBC or target.configure:
             raise Unavailable("has only release builds for glibc")
         builds = conda.builds_of(services, "python", target.arch)
-        return services.once(
-            ("conda-forge builds", target),
-            lambda: cpython_builds(builds, free_threaded=target.free_threaded),
-        )
+        return cpython_builds(builds, free_threaded=target.free_threaded)
 
 
 def _installation(entry: CacheEntry) -> Installation:

@@ -26,7 +26,9 @@ class ImageProvider:
             executable = release
         else:
             named = Release.parse(release)
-            flags = "t" * target.free_threaded + "d" * (target.build is Build.DEBUG)
+            flags = ("t" if target.free_threaded else "") + (
+                "d" if target.build is Build.DEBUG else ""
+            )
             names = [f"python{named.series}{flags}"] if named else []
             names += [name for name in programs.pythons if flags and name.endswith(flags)]
             known = (programs.pythons.get(name) for name in names)

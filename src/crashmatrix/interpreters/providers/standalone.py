@@ -72,7 +72,8 @@ def _libc(target: Target) -> str:
 
 
 def _key(version: str, target: Target) -> str:
-    variant = "+freethreaded" * target.free_threaded + "+debug" * (target.build is Build.DEBUG)
+    variant = "+freethreaded" if target.free_threaded else ""
+    variant += "+debug" if target.build is Build.DEBUG else ""
     return f"cpython-{version}{variant}-linux-{target.arch}-{_libc(target)}"
 
 

@@ -66,7 +66,7 @@ class Process:
             if self.symbols.has_unwind_table(caller - 1):
                 addresses.append(registers[-1])
                 registers[-1] = caller - 1
-                registers[_SP] += 8 * x86_64
+                registers[_SP] += 8 if x86_64 else 0
         if x86_64 and not self.symbols.has_unwind_table(registers[-1]):
             addresses += stack_scan.walk_past_library(self, registers)
         else:

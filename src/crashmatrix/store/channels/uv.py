@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from crashmatrix.model.errors import CellStopped, HarnessError, Outage, Unsupported
 from crashmatrix.model.privacy import without_addresses
 from crashmatrix.store.services import Services
@@ -38,8 +40,6 @@ def run(
     files: dict[str, bytes] | None = None,
 ) -> str:
     """Return what uv prints, or raise the outcome that its failure means for a cell."""
-    from uv import find_uv_bin
-
     settings = services.settings
     own = {
         "UV_CACHE_DIR": str(services.store.downloads("uv")),

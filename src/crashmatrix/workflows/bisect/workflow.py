@@ -128,9 +128,12 @@ def bisect_repro(request: BisectRequest, progress: Progress) -> Bisected:
         with closing(RunWriter(request.results, new_header())) as writer:
             try:
                 found = answer_for(lab, repro, variation)
-            finally:
+            except BaseException:  # the runs so far are kept, as an incomplete run
                 for cell in lab.sampler.cells:
                     writer.add(lab.sampler.sample(cell, _sought(cell)).result)
+                raise
+            for probe in found.answer.probes:
+                writer.add(probe)
             writer.finish()
     return replace(found, file=writer.path)
 

@@ -126,7 +126,7 @@ def _read_command(
         clues.notes.append(f"line {line}: conda's packages are left out; --with adds PyPI's")
     elif program == "pytest" or _PYTHON.fullmatch(program):
         env = clues.exported | _variables(words[:start], line, clues)
-        arguments = ["-m", "pytest"] * (program == "pytest") + arguments
+        arguments = ["-m", "pytest", *arguments] if program == "pytest" else arguments
         if "<" in redirections:
             arguments = [*(each for each in arguments if each != "-"), redirections["<"]]
         _read_python(arguments, env, given, step, line, clues)
@@ -178,7 +178,7 @@ def _split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
     rest = iter(arguments)
     for word in rest:
         if found := re.fullmatch(r"-([^-XWcm]*)([cm])(.*)", word, re.S):
-            flags += [f"-{found[1]}"] * bool(found[1])
+            flags += [f"-{found[1]}"] if found[1] else []
             return flags, [f"-{found[2]}", *filter(None, [found[3]]), *rest]
         if word == "-" or not word.startswith("-"):
             return flags, [word, *rest]

@@ -57,7 +57,7 @@ def named_natives(
         if source.name is None and source.language != "python":
             suffix = SUFFIXES[source.language][0]
             if source.language == "cython":
-                guesses = unmet if len(unmet) == 1 else ["extension"] * (not code)
+                guesses = unmet if len(unmet) == 1 else [] if code else ["extension"]
             else:
                 guesses = _MODULE.findall(source.text) or _LIBRARY.findall(code)
             fitting = [name for name in built if language_of_name(name) == source.language]
@@ -102,7 +102,8 @@ def natives_of(files: dict[str, str], known: Sequence[Recipe]) -> tuple[list[Nat
             ldflags=tuple(ldflags),
             cython_flags=tuple(flag for each in own for flag in each.cython_flags),
             package_includes=("numpy/_core/include", "numpy/core/include")
-            * bool(re.search(r"cimport numpy|numpy cimport|numpy/arrayobject", files[main])),
+            if re.search(r"cimport numpy|numpy cimport|numpy/arrayobject", files[main])
+            else (),
         )
     return sorted(natives.values(), key=lambda each: each.kind != "library"), refused
 

@@ -43,7 +43,8 @@ def from_compiler(arguments: Sequence[str]) -> Iterator[Recipe]:
 
 
 def from_cythonize(arguments: Sequence[str]) -> Iterator[Recipe]:
-    flags = ["--cplus"] * bool({"--cplus", "-+"} & set(arguments)) + ["-2"] * ("-2" in arguments)
+    given = {"--cplus" if each == "-+" else each for each in arguments}
+    flags: list[str] = [flag for flag in ("--cplus", "-2") if flag in given]
     for before, word in zip(["", *arguments], arguments, strict=False):
         if before in ("-X", "--directive") or word.startswith(("-X", "--directive=")):
             flags += _directive(word.removeprefix("-X").removeprefix("--directive="))
@@ -104,7 +105,7 @@ def _extension(given: dict[Any, Any], name: str | None) -> Recipe:
         sources=_sources(map(str, listed("sources"))),
         name=name,
         flags=flags,
-        cython_flags=("--cplus",) * (given.get("language") == "c++"),
+        cython_flags=("--cplus",) if given.get("language") == "c++" else (),
     )
 
 

@@ -40,7 +40,7 @@ def read_session(text: str) -> Session:
         if first.startswith("%%cython"):
             name = f"cell_{len(modules) + 1}"
             modules[name] = (
-                "# distutils: language = c++\n" * ("+" in first or "cplus" in first) + rest
+                f"# distutils: language = c++\n{rest}" if "+" in first or "cplus" in first else rest
             )
             statements.append(f"from {name} import *\n")
         elif first.startswith(("!", "%pip ")):
