@@ -54,7 +54,8 @@ def owner() -> str:
 
 def _addresses() -> list[str]:
     if named := os.environ.get("DOCKER_HOST"):
-        return [named]
+        missing = named.startswith("unix:///") and not os.path.exists(named.removeprefix("unix://"))
+        return [] if missing else [named]
     session = os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
     sockets = (
         "/var/run/docker.sock",

@@ -29,7 +29,8 @@ class MountedTools(msgspec.Struct, frozen=True):
 
     @property
     def loader(self) -> Path:
-        return (self.libraries / Path(LOADERS[host_arch()]).name).resolve()
+        real = (self.libraries / Path(LOADERS[host_arch()]).name).resolve()
+        return self.prefix / real.relative_to(self.prefix.resolve())
 
     def launched(self, prefix: Path, program: str) -> list[str]:
         """The words that start a program of a conda prefix on this glibc, and not the image's."""
