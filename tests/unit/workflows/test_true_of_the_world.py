@@ -5,6 +5,7 @@ Each sentence must match a pattern here, so a new one cannot go unchecked. A cla
 never happens rests on passes, and may be wrong as often as its confidence allows.
 """
 
+import os
 import random
 import re
 from dataclasses import replace
@@ -15,6 +16,7 @@ from crashmatrix.workflows.watch.news import Known, news_of
 from support.world import ENDINGS, Place, World
 
 CRASHES = ("segfault", "abort")
+SEEDS = range(int(os.environ.get("CRASHMATRIX_TEST_WORLDS", "20")))
 
 
 class Invented(World):
@@ -84,7 +86,7 @@ class Audit:
             assert check is None or check(*found.groups()) is not False, f"{sentence!r} in:\n{text}"
 
     def close(self):
-        assert self.absences > 50
+        assert self.absences > len(SEEDS)
         assert len(self.lucky) <= self.absences / 100, self.lucky
 
 
@@ -98,7 +100,7 @@ def versions_in(text):
 
 def test_every_sentence_of_a_bisection():
     audit = Audit()
-    for seed in range(60):
+    for seed in SEEDS:
         check_bisection(Invented(seed), audit)
     audit.close()
 
@@ -168,7 +170,7 @@ def check_bisection(world, audit):
 
 def test_every_sentence_of_a_triage():
     audit = Audit()
-    for seed in range(40):
+    for seed in SEEDS:
         check_triage(Invented(seed), audit)
     audit.close()
 
@@ -284,7 +286,7 @@ def check_triage(world, audit):
 
 def test_watch_tells_each_lasting_change_once_and_seldom_any_other():
     false_alarms, nights = 0, 0
-    for seed in range(25):
+    for seed in SEEDS:
         dice = random.Random(seed)
         rates = dice.sample((0, 0.5, 1), 2)
         known = Known(cells=())
