@@ -239,6 +239,17 @@ class TestOwnCache:
         damage(prefix if pattern == "." else next(prefix.glob(pattern)))
         assert project.cell("a.py", *ONE, status=0)["stdout"] == "1\n"
 
+    @pytest.mark.parametrize("series", ["3.7", "3.8"])
+    def test_an_interpreter_that_cannot_start_is_repaired(
+        self, project, tmp_path, monkeypatch, series
+    ):
+        monkeypatch.setenv("CRASHMATRIX_CACHE_DIR", str(tmp_path / ".cache"))
+        project.write("a.py", "")
+        project.cell("a.py", "--python", series, status=0)
+        (module,) = tmp_path.glob(f".cache/store/*/*/lib/python{series}/encodings/__init__.py")
+        os.truncate(module, 0)
+        assert project.cell("a.py", "--python", series, status=0)["outcome"] == "pass"
+
     @pytest.mark.parametrize("namespaces", [True, False])
     @pytest.mark.parametrize("first", [True, False])
     @pytest.mark.parametrize("victim", ["site-packages/sitecustomize.py", "json/tool.py"])

@@ -28,8 +28,6 @@ from crashmatrix.store.services import Services
 
 _GIL_WARNING = "(GIL) has been enabled to load module"
 _GIL_ENABLED = re.compile(rf"{re.escape(_GIL_WARNING)} '([^'\n]*)'")
-# Damage to an entry's native code is noticed when the entry is opened. Other damage shows as these.
-_AFTER_DAMAGE = (Outcome.FAIL, Outcome.ABORT, Outcome.BUILD_ERROR, Outcome.ERROR)
 
 
 class Detail(msgspec.Struct, frozen=True):
@@ -101,9 +99,18 @@ def _attempt(services: Services, cell: Cell, detail: Detail, use: Use) -> CellRe
         use.exposed = not report.cache_protected
     except CellStopped as stop:
         result = stopped(cell, stop, prepared)
-    use.suspect = result.outcome in _AFTER_DAMAGE or result.signal == "SIGBUS"
+    use.suspect = _damage_can_cause(result)
     result = _redacted(result, report, services.settings)
     return replace(result, signature=signature_of(result))
+
+
+def _damage_can_cause(result: CellResult) -> bool:
+    """Damage to native code is noticed when an entry is opened, so few crashes are in doubt."""
+    if result.signal == "SIGABRT" and result.environment:
+        # Where later releases exit with status 1, this one aborts if it cannot start.
+        return result.environment.release.series == "3.7"
+    failed = result.outcome in (Outcome.FAIL, Outcome.BUILD_ERROR, Outcome.ERROR)
+    return failed or result.signal == "SIGBUS"
 
 
 def _messages(cell: Cell) -> list[str]:
