@@ -11,8 +11,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import guest_exec, kernel, launch
+from . import guest_exec, kernel
 from .crashes import CRASH_SIGNALS, Crashes
+from .launch import Launcher
 from .output import Output
 from .stacks import hung_stacks
 
@@ -25,46 +26,39 @@ class HarnessGone(Exception):
 
 
 class Follower:
-    def __init__(self, job: dict[str, Any], home: str, wakeup: int) -> None:
+    def __init__(self, job: dict[str, Any], home: str, wakeup: int, launcher: Launcher) -> None:
         self._job = job
+        self._launcher = launcher
         self._wakeup = wakeup
         self._stdout = Output(job["keep"], job["sought"])
         self._stderr = Output(job["keep"], job["sought"])
         self._crashes = Crashes(job, home, self._stderr)
         self._tracees: set[int] = set()
-        self._pid = self._parent = 0
+        self._pid = 0
         self._status: int | None = None
         self._killed = False
+        # Whether the program left no process behind; None until its parent has told, or died.
+        self._alone: bool | None = None
 
     def run(self, folder: str, env: dict[str, str]) -> dict[str, Any]:
         outputs = (self._stdout, self._stderr)
         writers = [output.writer for output in outputs]
-        descriptors = [output.reader for output in outputs]
         started = time.monotonic()
         try:
             try:
-                self._pid, self._parent, traced, failure = launch.start(
-                    self._job, env, folder, writers
-                )
+                self._launcher.start(self._job, env, folder, writers)
             finally:
                 for writer in writers:
                     os.close(writer)
-            descriptors.append(failure)
-            if traced:
-                self._tracees.add(self._pid)
-            try:
-                report = self._follow(started)
-            finally:
-                launch.end_everything(self._parent, self._tracees)
-            if reason := os.read(failure, 4096):
-                raise OSError(reason.decode())
+            report = self._follow(started)
+        finally:
+            if not self._alone:
+                self._launcher.end_everything(self._tracees)
             for output in outputs:
                 output.drain()
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
+                os.close(output.reader)
         return report | {
-            "traced": traced,
+            "traced": self._launcher.traced,
             "killed": self._killed,
             "stdout": self._stdout.text(),
             "stderr": self._stderr.text(),
@@ -91,6 +85,8 @@ class Follower:
         return report
 
     def _inspect_hang(self, report: dict[str, Any]) -> None:
+        if not self._pid:
+            raise OSError("the time ran out before the program had started")
         if self._job["dump_on_timeout"]:
             # Asked for by a second run whose handler writes the stacks down and dies.
             # Not SIGABRT, which the emulator keeps for itself.
@@ -106,21 +102,38 @@ class Follower:
 
     def _wait_until(self, deadline: float) -> None:
         outputs = {output.reader: output for output in (self._stdout, self._stderr)}
-        poller = select.poll()
-        for descriptor in (0, self._wakeup, *outputs):
+        poller, line = select.poll(), self._launcher.line.fileno()
+        for descriptor in (0, self._wakeup, line, *outputs):
             poller.register(descriptor, select.POLLIN)
-        while self._status is None:
+        while self._status is None or self._alone is None:
             left = deadline + self._crashes.seconds_held - time.monotonic()
             for descriptor, _ in poller.poll(min(max(left, 0), 3600) * 1000):
                 if descriptor == 0:
                     raise HarnessGone
                 if descriptor == self._wakeup:
                     os.read(self._wakeup, 65536)
-                    self._take_events()
-                elif not outputs[descriptor].drain():
+                    with suppress(ChildProcessError):
+                        self._take_events()
+                elif not (self._take_news() if descriptor == line else outputs[descriptor].drain()):
                     poller.unregister(descriptor)
             if left <= 0:
                 return
+
+    def _take_news(self) -> bool:
+        """False once the parent has died. The program is then the supervisor's own child."""
+        told = self._launcher.news()
+        for news in told:
+            if "failure" in news:
+                raise OSError(news["failure"])
+            self._pid = news.get("pid", self._pid)
+            if "status" in news:
+                self._on_end(self._pid, news["status"])
+                self._alone = news["alone"]
+        if not told:
+            self._alone = False
+            if self._status is None and not kernel.status_of(self._pid):
+                raise OSError("the program's parent was killed, and its status was lost")
+        return bool(told)
 
     def _take_events(self) -> None:
         # Bounded, or a program that forks without end could keep the supervisor from its clock.
@@ -128,21 +141,30 @@ class Follower:
             tid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | kernel.WAIT_ALL)
             if tid == 0:
                 return
-            if tid == self._parent:
-                if os.WIFSTOPPED(status):  # by the program, whose status it would keep
-                    os.kill(tid, signal.SIGCONT)
-                continue
-            if os.WIFSTOPPED(status):
+            if tid == self._launcher.parent:
+                if os.WIFSTOPPED(status):  # by its own spawn, or by the program
+                    self._continue_parent(tid)
+            elif os.WIFSTOPPED(status):
                 self._on_stop(tid, os.WSTOPSIG(status), event=status >> 16)
-                continue
-            self._tracees.discard(tid)
-            self._killed |= os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL
-            if tid == self._pid:
-                self._status = status
-                return
+            else:
+                self._on_end(tid, status)
         signal.raise_signal(signal.SIGCHLD)
 
+    def _continue_parent(self, pid: int) -> None:
+        if self._launcher.traced:
+            kernel.resume(pid)
+        else:
+            os.kill(pid, signal.SIGCONT)
+
+    def _on_end(self, tid: int, status: int) -> None:
+        self._tracees.discard(tid)
+        self._killed |= os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL
+        if tid == self._pid:
+            self._status = status
+
     def _on_stop(self, tid: int, number: int, event: int) -> None:
+        # A traced program stops at its birth, before its parent can name it.
+        self._pid = self._pid or tid
         self._tracees.add(tid)
         if event == kernel.EVENT_STOP and number in _JOB_CONTROL:
             kernel.leave_stopped(tid)

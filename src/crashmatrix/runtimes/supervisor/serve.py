@@ -1,6 +1,5 @@
 """The supervisor's main loop."""
 
-import gc
 import json
 import os
 import resource
@@ -11,24 +10,23 @@ from typing import Any
 
 from . import kernel, scratch
 from .follow import Follower, HarnessGone
+from .launch import Launcher
 
 _STACK_BYTES = 8 << 20
 
 
 def main() -> None:
     """The one argument, if given, is a folder that programs must not be able to change."""
-    # A collection would touch every object, and each touched page is copied after a fork.
-    gc.freeze()
     wakeup = _prepare_process()
     protected = len(sys.argv) > 1 and kernel.make_read_only(sys.argv[1])
     oom_counter = kernel.find_oom_counter()
-    root = scratch.make_root()
+    root, launcher = scratch.make_root(), Launcher()
     try:
         _send({"root": root, "protected": protected})
         for number, line in enumerate(sys.stdin.buffer):
             home = f"{root}/{number % 10**6:06}"
             try:
-                report = _run(json.loads(line), home, wakeup, oom_counter)
+                report = _run(json.loads(line), home, wakeup, launcher, oom_counter)
             except OSError as error:
                 report = {"failure": str(error)}
             _send(report)
@@ -37,6 +35,7 @@ def main() -> None:
     except (HarnessGone, BrokenPipeError):
         pass
     finally:
+        launcher.end_everything(set())
         scratch.remove(root)
     os._exit(0)
 
@@ -65,7 +64,9 @@ def _prepare_process() -> int:
     return reader
 
 
-def _run(job: dict[str, Any], home: str, wakeup: int, oom_counter: str | None) -> dict[str, Any]:
+def _run(
+    job: dict[str, Any], home: str, wakeup: int, launcher: Launcher, oom_counter: str | None
+) -> dict[str, Any]:
     folder = job["cwd"] or f"{home}/repro{'x' * job['padding']}"
     os.mkdir(home)
     if not job["cwd"]:
@@ -74,7 +75,7 @@ def _run(job: dict[str, Any], home: str, wakeup: int, oom_counter: str | None) -
     env = {"HOME": home, "TMPDIR": home, **job["env"]}
 
     kills_before = kernel.oom_kills(oom_counter)
-    report = Follower(job, home, wakeup).run(folder, env)
+    report = Follower(job, home, wakeup, launcher).run(folder, env)
     if report["exit_code"] != 0 and scratch.is_full(home):
         return {"failure": "the disk that holds the scratch folder is full"}
     report["out_of_memory"] = report.pop("killed") and kernel.oom_kills(oom_counter) > kills_before

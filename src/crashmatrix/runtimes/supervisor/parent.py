@@ -1,0 +1,76 @@
+"""The parent of every program: a stand-in for the user's shell.
+
+It leads a session of its own. So a program leads no group and no session, and may make its own;
+and a signal to its group or its parent does not reach the supervisor.
+"""
+
+import json
+import os
+import shutil
+import signal
+import socket
+from contextlib import suppress
+from typing import NoReturn
+
+from . import guest_exec, kernel
+
+
+def serve(line: socket.socket, supervisor: int) -> NoReturn:
+    """Of each program it tells `pid`, then `status` and `alone`; or else `failure`."""
+    try:
+        _prepare_process(line.fileno())
+        requests, filtered = line.makefile("rb"), False
+        # The outputs arrive as 1 and 2, the lowest descriptors that are free.
+        while socket.recv_fds(line, 1, 2)[0]:
+            argv, env, folder, emulated = json.loads(requests.readline())
+            try:
+                if emulated and not filtered:
+                    guest_exec.stop_at_every_exec()
+                    filtered = True
+                os.chdir(folder)
+                program = shutil.which(argv[0], path=env.get("PATH", os.defpath)) or argv[0]
+                pid = os.posix_spawn(program, argv, env, setsigmask=())
+            except (OSError, ValueError) as error:
+                reason = getattr(error, "strerror", None) or error
+                _tell(line, failure=f"cannot start {argv[0]}: {reason}")
+                break
+            os.closerange(1, 3)
+            _tell(line, pid=pid)
+            _tell(line, status=_wait_for(pid, supervisor), alone=_has_no_child())
+    finally:
+        os._exit(0)
+
+
+def _prepare_process(kept: int) -> None:
+    kernel.block_signals(True)
+    os.setsid()
+    kernel.adopt_orphans()
+    kernel.signal_when_orphaned(signal.SIGCHLD)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.closerange(1, kept)
+    os.closerange(kept + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+
+
+def _tell(line: socket.socket, **news: object) -> None:
+    with suppress(OSError):  # a supervisor that has gone is noticed in the wait
+        line.sendall(json.dumps(news).encode() + b"\n")
+
+
+def _wait_for(program: int, supervisor: int) -> int:
+    while os.getppid() == supervisor:
+        pid, status = os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
+        if pid == program:
+            return status
+        if pid == 0:
+            signal.sigwait([signal.SIGCHLD])
+    os.kill(program, signal.SIGKILL)
+    os.killpg(0, signal.SIGKILL)
+    os._exit(0)
+
+
+def _has_no_child() -> bool:
+    try:
+        os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
+    except ChildProcessError:
+        return True
+    return False
