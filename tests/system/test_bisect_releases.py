@@ -7,7 +7,7 @@ import pytest
 
 from crashmatrix.config.repros import load_repro
 from crashmatrix.engine.evidence import Sought
-from crashmatrix.engine.lab import open_lab
+from crashmatrix.engine.sampler import open_sampler
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import EnvRequest
@@ -120,7 +120,7 @@ def test_a_deadline_leaves_versions_untested_and_infers_none(services, project):
     axis = release_axis(
         Cell(repro=repro, case=repro.cases[0], choice=choices[0]), choices, requests
     )
-    found = bisect_axis(open_lab(services).sampler, axis, Sought(), Rules(), time.monotonic())
+    found = bisect_axis(open_sampler(services), axis, Sought(), Rules(), time.monotonic())
     assert (found.expired, found.answered, found.inferred) == (True, False, ())
     assert found.untested == {"3.11.1": "time ran out", "3.11.2": "time ran out"}
 

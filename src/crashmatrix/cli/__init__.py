@@ -1,5 +1,6 @@
 """The command line. Each command is a module with a `command`, imported when it is used."""
 
+import gc
 import io
 import logging
 import os
@@ -83,6 +84,8 @@ def _stop(number: int, frame: object) -> NoReturn:
 
 def main() -> NoReturn:
     """A command returns its exit status; every expected failure is caught here, once."""
+    # Start-up makes many objects and no garbage; collecting would take a tenth of its time.
+    gc.set_threshold(100_000)
     _open_closed_streams()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)

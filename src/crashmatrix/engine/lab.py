@@ -6,8 +6,7 @@ from functools import partial
 import msgspec
 from packaging.requirements import Requirement
 
-from crashmatrix.engine.execute.one_run import run_once
-from crashmatrix.engine.sampler import Sampler
+from crashmatrix.engine.sampler import Sampler, open_sampler
 from crashmatrix.interpreters.package_releases import PackageReleases, releases_for
 from crashmatrix.interpreters.resolve import Resolver, resolver_for
 from crashmatrix.model.cells import Cell
@@ -28,7 +27,7 @@ def open_lab(services: Services, *, providers: Sequence[str] = (), jobs: int = 1
     """`providers` is their order in `matrix.toml`, if it has one."""
     return Lab(
         resolver=resolver_for(services, providers),
-        sampler=Sampler(partial(run_once, services), services.progress, jobs),
+        sampler=open_sampler(services, jobs),
         package_releases=partial(releases_for, services),
         progress=services.progress,
     )

@@ -3,13 +3,13 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought, evidence, expected_failures
-from crashmatrix.engine.execute.one_run import Detail, stopped
+from crashmatrix.engine.execute.one_run import Detail, run_once, stopped
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.judge import judge
 from crashmatrix.engine.tally import Standing, Tally
@@ -20,6 +20,7 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.store.once import Once
+from crashmatrix.store.services import Services
 from crashmatrix.store.threads import in_threads
 
 # Of a cell's crashes, so many are unwound, to see whether the signature drifts.
@@ -222,3 +223,8 @@ def _gated(cell: Cell, control: CellResult) -> CellResult:
         detail = f": {control.message}" if control.message else ""
         stop = Unsupported(f"its control {control.case} ends in {control.outcome}{detail}")
     return stopped(cell, stop, Prepared(environment=control.environment, packages=control.packages))
+
+
+def open_sampler(services: Services, jobs: int = 1) -> Sampler:
+    """One that runs real cells."""
+    return Sampler(partial(run_once, services), services.progress, jobs)

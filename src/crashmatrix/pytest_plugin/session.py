@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from crashmatrix.config.matrix import MATRIX_FILE
 from crashmatrix.config.repros import is_repro, repros_in
 from crashmatrix.config.settings import Settings
-from crashmatrix.engine.lab import open_lab
 from crashmatrix.engine.pins import pin
 from crashmatrix.engine.plan import notes_of, plan_here
+from crashmatrix.engine.sampler import open_sampler
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Error
 from crashmatrix.model.progress import Progress
@@ -127,7 +127,7 @@ class _Cells:
         self._paths = paths = search.find(config.args)
         self._cells = _by_local_path(cells, paths)
         config.stash[FOUND] = [*paths, *self._cells]
-        config.stash[SAMPLER] = open_lab(services).sampler
+        config.stash[SAMPLER] = open_sampler(services)
         config.stash[STRICT] = strict
         config.pluginmanager.register(self)
 

@@ -9,9 +9,9 @@ from msgspec.structs import asdict, replace
 
 from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.request import Request
-from crashmatrix.engine.lab import open_lab
 from crashmatrix.engine.pins import pin, plan_from_pins, read_pins, write_pins
 from crashmatrix.engine.plan import notes_of, plan_here
+from crashmatrix.engine.sampler import open_sampler
 from crashmatrix.interpreters.projects.sources import survey
 from crashmatrix.interpreters.providers.source import checkouts
 from crashmatrix.model.cells import Cell
@@ -90,7 +90,7 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = lambda cell:
             services.on_close(writer.close)
             results = {result.id: keep(result) for result in kept}
         waiting = [cell for cell in cells if cell.id not in results]
-        for result in open_lab(services, jobs=request.jobs).sampler.measure_all(waiting):
+        for result in open_sampler(services, request.jobs).measure_all(waiting):
             if writer:
                 writer.add(result)
             results[result.id] = keep(result)
