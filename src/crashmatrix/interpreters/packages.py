@@ -19,7 +19,6 @@ from crashmatrix.model.requirements import name_of
 from crashmatrix.runtimes.compilers import machine_compiler
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.store.channels import uv
-from crashmatrix.store.channels.package_index import check_answers
 from crashmatrix.store.services import Services
 
 _WITHOUT_VERSIONS = re.compile(r"(?:no versions? of|only) ([\w.-]+)")
@@ -111,6 +110,8 @@ class _Installer:
                 raise
             except Unsupported as conflict:
                 blamed = _WITHOUT_VERSIONS.findall(" ".join(conflict.log.split()))
+                from crashmatrix.store.channels.package_index import check_answers
+
                 check_answers(self._services, dict.fromkeys(map(name_of, blamed)))
                 return _Resolution(conflict=str(conflict))
             return _Resolution(tuple(line for line in listed.splitlines() if line.strip()))

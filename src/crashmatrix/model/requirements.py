@@ -4,9 +4,6 @@ import os
 import re
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded
 from crashmatrix.model.versions import split_revision
@@ -21,12 +18,17 @@ def is_local(requirement: str) -> bool:
 
 
 def name_of(requirement: str) -> str:
+    from packaging.utils import canonicalize_name
+
     match = _NAME.match(requirement)
     return canonicalize_name(match[0]) if match else requirement
 
 
 def checked(text: str, base: Path) -> str:
     """The requirement in normal form, or the absolute path of the project that it names."""
+    # Slow to import, and most runs name no package.
+    from packaging.requirements import InvalidRequirement, Requirement
+
     text = text.strip()
     try:
         if not text.endswith(_DISTRIBUTIONS) or "://" in text:
