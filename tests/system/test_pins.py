@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from msgspec.structs import replace
 
 from crashmatrix.config.selection import Selection
 from crashmatrix.engine.pins import pin
@@ -12,28 +11,11 @@ from crashmatrix.model.cells import CellOptions, Choice
 from crashmatrix.model.vocabulary import Outcome
 
 
-@pytest.fixture
-def selection(project):
-    matrix = project.write(
-        "matrix.toml",
-        """
-        sets.default = [
-            { python = "3.12" },
-            { python = "3.12", arch = "aarch64" },
-            { python = "3.13", arch = "x86_64" },
-            { python = "3.14", exclude = [{ arch = "aarch64" }] },
-        ]
-        sets.next = [{ python = ["3.12", "prerelease"] }]
-        """,
-    )
-    return Selection(paths=(project.write("a.py", ""),), matrix=matrix)
-
-
 @pytest.mark.parametrize(
     ("outcome", "cells"), [(Outcome.UNAVAILABLE, 1), (Outcome.ERROR, 2), (None, 2)]
 )
 def test_pins_leave_out_a_prerelease_only_if_there_is_none(
-    services, selection, monkeypatch, outcome, cells
+    services, project, monkeypatch, outcome, cells
 ):
     def resolve(self, request):
         return [
@@ -41,7 +23,9 @@ def test_pins_leave_out_a_prerelease_only_if_there_is_none(
         ]
 
     monkeypatch.setattr(Resolver, "resolve", resolve)
-    _, pins = pin(services, replace(selection, sets=("next",)), CellOptions())
+    matrix = project.write("matrix.toml", 'sets.default = [{ python = ["3.12", "prerelease"] }]')
+    selection = Selection(paths=(project.write("a.py", ""),), matrix=matrix)
+    _, pins = pin(services, selection, CellOptions())
     assert len(pins.cells) == cells
 
 

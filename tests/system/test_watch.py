@@ -16,38 +16,16 @@ import pytest
 import yaml
 
 from crashmatrix.config import scaffold
-from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.machine import host_arch
-from crashmatrix.model.results import CellResult
-from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.merge import results_file
 from crashmatrix.reports.runs import Run, read_run
 from crashmatrix.store.channels import conda
 from crashmatrix.workflows.watch.github import MARK, Tracker
 
 from support import ROOT
+from support.results import cell
 
-
-def cell(name, outcome="pass", verdict=None, python="3.12", **fields):
-    outcome = Outcome(outcome)
-    usual = "skipped" if outcome.skipped else "expected" if outcome == "pass" else "broken"
-    fields.setdefault("counts", {} if outcome.skipped else {outcome: 1})
-    return CellResult(
-        id=f"{name}/default@{python}",
-        repro=name,
-        case="default",
-        request=EnvRequest(python=python),
-        outcome=outcome,
-        verdict=Verdict(verdict or usual),
-        **fields,
-    )
-
-
-def run_of(*cells, complete=True):
-    return Run(cells=cells, complete=complete)
-
-
-PASS, CRASH, ERROR = cell("a"), cell("a", "segfault"), cell("a", "error")
+PASS, CRASH, ERROR = (cell(outcome, repro="a") for outcome in ("pass", "segfault", "error"))
 
 
 class GitHub(BaseHTTPRequestHandler):
@@ -116,8 +94,8 @@ def test_one_issue_is_opened_and_then_reopened(github):
 
 
 def test_news_that_could_not_be_told_is_told_the_next_time(project, github):
-    project.write("results/baseline.jsonl", results_file(run_of(PASS)))
-    project.write("new.jsonl", results_file(run_of(CRASH)))
+    project.write("results/baseline.jsonl", results_file(Run(cells=(PASS,), complete=True)))
+    project.write("new.jsonl", results_file(Run(cells=(CRASH,), complete=True)))
     watch = ("watch", "new.jsonl", "--state", "state/known.json", "--issue")
 
     done = project.crashmatrix(*watch, env={"GITHUB_TOKEN": ""}, status=2)
@@ -146,7 +124,7 @@ def test_a_run_without_answers_is_never_green_but_is_told_once(project):
 
 
 def test_another_file_is_not_taken_for_the_state(project):
-    project.write("new.jsonl", results_file(run_of(PASS)))
+    project.write("new.jsonl", results_file(Run(cells=(PASS,), complete=True)))
     notes = project.write("notes.txt", "mine")
     project.crashmatrix("watch", "new.jsonl", "--state", "notes.txt", status=2)
     assert notes.read_text() == "mine"

@@ -66,7 +66,6 @@ def selection(project):
             { python = "3.13", arch = "x86_64" },
             { python = "3.14", exclude = [{ arch = "aarch64" }] },
         ]
-        sets.next = [{ python = ["3.12", "prerelease"] }]
         """,
     )
     return Selection(paths=(project.write("a.py", ""),), matrix=matrix)

@@ -7,7 +7,11 @@ import pytest
 
 from crashmatrix.config.matrix import load_matrix, requests_of
 from crashmatrix.config.repros import load_repro
-from crashmatrix.reports.runs import SCHEMA, read_run
+from crashmatrix.engine.pins import read_pins
+from crashmatrix.model.results import CellResult
+from crashmatrix.reports.merge import results_file
+from crashmatrix.reports.runs import SCHEMA, Run, read_run
+from crashmatrix.workflows.watch.workflow import WatchRequest, watch
 
 from support import DATA, ROOT
 
@@ -55,6 +59,23 @@ def test_a_stored_repro_and_matrix_load():
         "3.11.2-debug-musl-container-source---with-lto",
         "python:3.12",
     ]
+
+
+def test_stored_pins_open_whole():
+    path = FORMATS / "1/pins.json"
+    assert holds(json.loads(msgspec.json.encode(read_pins(path))), json.loads(path.read_text()))
+
+
+def test_a_stored_watch_state_opens_whole_and_its_crash_is_no_news(tmp_path):
+    stored = json.loads((FORMATS / "1/state.json").read_text())
+    state, run = tmp_path / "state.json", tmp_path / "run.jsonl"
+    state.write_text(json.dumps(stored))
+    cells = msgspec.convert(stored["cells"], tuple[CellResult, ...])
+    run.write_bytes(results_file(Run(cells=cells, complete=True)))
+    told = []
+    request = WatchRequest(runs=(run,), state=state, baseline=tmp_path / "none")
+    assert (watch(request, told.append, note=print), told) == (0, [])
+    assert holds(json.loads(state.read_text()), stored)
 
 
 def test_the_committed_baseline_opens_and_is_as_expected():
