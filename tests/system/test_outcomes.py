@@ -96,7 +96,13 @@ def test_outcome(cells, name):
     assert "qemu" not in cell["stderr"]
 
 
-@pytest.mark.parametrize("call", ["os.setsid()", "os.setpgrp()", "os.kill(os.getppid(), 19)"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("os.setsid()", "os.setpgrp()", "os.kill(os.getppid(), 19)", "os.kill(os.getppid(), 9)"),
+        "assert sorted(os.listdir('/proc/self/fd')) == ['0', '1', '2', '3']",
+    ],
+)
 def test_an_untraced_program_starts_in_the_same_way(project, call):
     project.write("bug/repro.toml", "trace = false")
     project.write("bug/repro.py", f"import os; {call}; os._exit(7)")

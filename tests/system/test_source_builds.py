@@ -14,6 +14,7 @@ from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import HarnessError, Unavailable, UsageError
 from crashmatrix.model.machine import host_arch, host_libc
 from crashmatrix.model.vocabulary import Arch, Build, Libc
+from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.runtimes.local import open_services
 
 from support.mirror import tarball
@@ -82,10 +83,12 @@ def checkout(tmp_path):
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     monkeypatch.setattr(libraries, "_LIBRARIES", ())
-    with open_services(Settings(cache_dir=tmp_path / "the cache")) as cold:
-        yield lambda source, target=HERE: PROVIDERS["source"].install(
-            cold, str(source), target, cold.host
-        )
+
+    def in_a_run_of_its_own(source, target=HERE):
+        with open_services(Settings(cache_dir=tmp_path / "the cache")) as cold:
+            return PROVIDERS["source"].install(cold, str(source), target, host_runtime(cold))
+
+    return in_a_run_of_its_own
 
 
 def value(text):
