@@ -4,12 +4,13 @@ import ctypes
 import os
 import shutil
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.model.errors import Unavailable, Unsupported
+from crashmatrix.model.errors import Error, Unavailable, Unsupported
 from crashmatrix.model.jobs import SYSTEM_PATH, Job, JobReport
 from crashmatrix.model.machine import host_arch, host_libc, usable_cores
 from crashmatrix.model.vocabulary import Libc
@@ -29,7 +30,17 @@ from crashmatrix.store.services import Services
 
 
 def host_runtime(services: Services) -> Runtime:
+    return _host(services)
+
+
+def _host(services: Services) -> "_HostRuntime":
     return services.once("host", lambda: _HostRuntime(services))
+
+
+def start_supervisors(services: Services, count: int) -> None:
+    """Ahead of the first cells, which will say so if they cannot be started."""
+    with suppress(Error, OSError):
+        _host(services).programs.start_ahead(count)
 
 
 @cache
@@ -50,13 +61,13 @@ class _HostRuntime:
         self.env = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
         self.tool_env = tool_environment()
         self._services = services
-        self._programs = SupervisorPool(self._start_protecting_cache)
+        self.programs = SupervisorPool(self._start_protecting_cache)
         self._tools = SupervisorPool(LocalLink)
-        services.on_close(self._programs.close)
+        services.on_close(self.programs.close)
         services.on_close(self._tools.close)
 
     def run(self, job: Job) -> JobReport:
-        return self._programs.run(job)
+        return self.programs.run(job)
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
         return self._tools.run(job)

@@ -69,6 +69,11 @@ class SupervisorPool:
             self._limit = (self._limit or 0) + 1
             self._changed.notify()
 
+    def start_ahead(self, count: int) -> None:
+        supervisors = [self._start_one() for _ in range(count)]
+        with self._changed:
+            self._idle += supervisors
+
     def run(self, job: Job) -> JobReport:
         if _log.isEnabledFor(logging.DEBUG):
             # Not its variables, which may hold a token. Of a script, the start is enough.

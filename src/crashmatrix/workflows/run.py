@@ -1,6 +1,5 @@
 """`run` and `list`: plan cells, take a shard of them, run them, and record the results."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +8,18 @@ from msgspec.structs import asdict, replace
 
 from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.request import Request
-from crashmatrix.engine.pins import pin, plan_from_pins, read_pins, write_pins
-from crashmatrix.engine.plan import notes_of, plan_here
-from crashmatrix.engine.sampler import open_sampler
-from crashmatrix.interpreters.projects.sources import survey
-from crashmatrix.interpreters.providers.source import checkouts
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.errors import Error, UsageError
-from crashmatrix.model.privacy import shareable_requirement
+from crashmatrix.model.errors import UsageError
 from crashmatrix.model.progress import Progress
-from crashmatrix.model.requirements import is_local
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.shards import Shard
 from crashmatrix.model.text import listed
-from crashmatrix.model.versions import is_path, split_revision
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.recording import RunWriter, earlier_runs
-from crashmatrix.reports.runs import Header, Keep, Run, changed_inputs, new_header, read_run
+from crashmatrix.reports.runs import Header, Keep, Run, changed_inputs, read_run
 from crashmatrix.reports.summary import exit_status
+from crashmatrix.runtimes.host import start_supervisors
 from crashmatrix.runtimes.local import open_services
-from crashmatrix.store.entries import digest
-from crashmatrix.store.services import Services
 
 
 class RunRequest(Request, frozen=True, kw_only=True):
@@ -63,6 +53,9 @@ class Finished(msgspec.Struct, frozen=True):
 
 def list_cells(request: RunRequest, progress: Progress, pins_file: Path | None) -> list[Cell]:
     """The cells that `run_cells` would run. What floating versions mean now goes to `pins_file`."""
+    from crashmatrix.engine.pins import pin, write_pins
+    from crashmatrix.engine.plan import plan_here
+
     with open_services(request.settings(), progress) as services:
         if pins_file is None:
             return request.own_part(plan_here(services, request))
@@ -75,15 +68,26 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = lambda cell:
     """The cells come in the plan's order. Of each, only what `keep` returns is held in memory."""
     if request.results is None and (request.name or request.resume):
         raise UsageError("--name and --resume are about a recorded run; give --results too")
-    pins = read_pins(request.pins) if request.pins else None
+    pins = None
+    if request.pins:
+        from crashmatrix.engine.pins import read_pins
+
+        pins = read_pins(request.pins)
     settings = replace(request.settings(), lists_not_before=pins.planned if pins else 0.0)
     with open_services(settings, progress) as services:
+        start_supervisors(services, min(request.jobs, 2))
+        # Imported while those start on another core, which saves a tenth of a small run.
+        from crashmatrix.engine.pins import plan_from_pins
+        from crashmatrix.engine.plan import plan_here
+        from crashmatrix.engine.sampler import open_sampler
+        from crashmatrix.workflows.run_header import header_of
+
         if pins and request.pins:
             everything = plan_from_pins(request.selection, request.options, pins, request.pins)
         else:
             everything = plan_here(services, request)
         cells = request.own_part(everything)
-        header = _header(services, request, everything, cells)
+        header = header_of(services, request.shard, everything, cells)
         writer, results = None, dict[str, CellResult]()
         if request.results:
             writer, kept = _start(request, request.results, header, progress)
@@ -101,47 +105,6 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = lambda cell:
         progress.note("nothing ran, since no cell is selected")
     status = 0 if everything and not cells else exit_status(run.cells, strict=request.strict)
     return Finished(run, status, writer.path if writer else None)
-
-
-def _header(
-    services: Services, request: RunRequest, everything: list[Cell], cells: list[Cell]
-) -> Header:
-    return replace(
-        new_header(),
-        shard=str(request.shard) if request.shard else None,
-        plan=digest([(cell.id, cell.options) for cell in cells], *_contents(cells)),
-        whole=digest(sorted(cell.id for cell in everything)),
-        inputs={"the repros": digest(_contents(everything))} | _sources(services, everything),
-        notes=notes_of(cell.choice for cell in everything),
-    )
-
-
-def _contents(cells: list[Cell]) -> tuple[object, object]:
-    repros = dict.fromkeys(cell.repro for cell in cells)
-    return [repro.files for repro in repros], [repro.cases for repro in repros]
-
-
-def _sources(services: Services, cells: list[Cell]) -> dict[str, str]:
-    """A digest of each project and interpreter of the user's, which an id names only by path."""
-    projects = {each for cell in cells for each in cell.packages()[0] if is_local(each)}
-    choices = {cell.choice for cell in cells if not cell.choice.request.image}
-    pythons = {choice.release for choice in choices if is_path(choice.release)}
-    found = {}
-    for named in sorted(projects | pythons):
-        path, revision = split_revision(named)
-        # Whatever is wrong with it, its cells will say.
-        with suppress(Error, OSError):
-            state: object
-            if revision is not None:
-                state = checkouts.commit_of(services, path, revision)
-            elif named in projects:
-                state = survey(services, path).digests
-            elif path.is_dir():
-                state = checkouts.working_tree(services, path.resolve())
-            else:
-                state = checkouts.file_digest(path)
-            found[shareable_requirement(named)] = digest(state)
-    return found
 
 
 def _start(

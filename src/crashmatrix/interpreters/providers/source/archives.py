@@ -1,7 +1,6 @@
 """Unpacking tarballs."""
 
 import lzma
-import tarfile
 import zlib
 from pathlib import Path
 
@@ -15,6 +14,8 @@ class BrokenArchive(HarnessError):
 
 def unpack(services: Services, archive: Path, destination: Path) -> None:
     """`destination` becomes the archive's top folder, or its root if it has no single one."""
+    import tarfile
+
     with services.store.scratch() as scratch:
         plain, root = scratch / "plain.tar", scratch / "root"
         # Python needs no xz or bzip2 program; tar keeps members from landing outside the folder.

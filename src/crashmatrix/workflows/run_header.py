@@ -1,0 +1,59 @@
+"""What a run was made from, so that resuming and merging can tell whether that has changed."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from crashmatrix.engine.plan import notes_of
+from crashmatrix.interpreters.projects.sources import survey
+from crashmatrix.interpreters.providers.source import checkouts
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import Error
+from crashmatrix.model.privacy import shareable_requirement
+from crashmatrix.model.requirements import is_local
+from crashmatrix.model.shards import Shard
+from crashmatrix.model.versions import is_path, split_revision
+from crashmatrix.reports.runs import Header, new_header
+from crashmatrix.store.entries import digest
+from crashmatrix.store.services import Services
+
+
+def header_of(
+    services: Services, shard: Shard | None, everything: list[Cell], cells: list[Cell]
+) -> Header:
+    return replace(
+        new_header(),
+        shard=str(shard) if shard else None,
+        plan=digest([(cell.id, cell.options) for cell in cells], *_contents(cells)),
+        whole=digest(sorted(cell.id for cell in everything)),
+        inputs={"the repros": digest(_contents(everything))} | _sources(services, everything),
+        notes=notes_of(cell.choice for cell in everything),
+    )
+
+
+def _contents(cells: list[Cell]) -> tuple[object, object]:
+    repros = dict.fromkeys(cell.repro for cell in cells)
+    return [repro.files for repro in repros], [repro.cases for repro in repros]
+
+
+def _sources(services: Services, cells: list[Cell]) -> dict[str, str]:
+    """A digest of each project and interpreter of the user's, which an id names only by path."""
+    projects = {each for cell in cells for each in cell.packages()[0] if is_local(each)}
+    choices = {cell.choice for cell in cells if not cell.choice.request.image}
+    pythons = {choice.release for choice in choices if is_path(choice.release)}
+    found = {}
+    for named in sorted(projects | pythons):
+        path, revision = split_revision(named)
+        # Whatever is wrong with it, its cells will say.
+        with suppress(Error, OSError):
+            state: object
+            if revision is not None:
+                state = checkouts.commit_of(services, path, revision)
+            elif named in projects:
+                state = survey(services, path).digests
+            elif path.is_dir():
+                state = checkouts.working_tree(services, path.resolve())
+            else:
+                state = checkouts.file_digest(path)
+            found[shareable_requirement(named)] = digest(state)
+    return found
