@@ -103,9 +103,10 @@ class Sampler:
     def measure(self, cell: Cell) -> CellResult:
         """Run the cell afresh, as often as it asks for, and keep nothing."""
         if cell.case.control:
+            key = _control_key(cell)
             with self._lock:
-                first_time = _control_key(cell) not in self._reported
-                self._reported.add(_control_key(cell))
+                first_time = key not in self._reported
+                self._reported.add(key)
             if first_time:
                 return self._control(cell)
         return self._repeated(cell)

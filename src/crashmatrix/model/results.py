@@ -81,6 +81,10 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
         new = tuple(each for each in dict.fromkeys(caveats) if each not in self.caveats)
         return replace(self, notes=(*self.notes, *new), caveats=(*self.caveats, *new))
 
+    @property
+    def needs_attention(self) -> bool:
+        return self.verdict.unexpected or self.outcome is Outcome.ERROR
+
     def with_rerun(self, arguments: CommandLine) -> "CellResult":
         stored = arguments.with_settings(shareable)
         return replace(self, rerun=arguments.text("run"), rerun_arguments=stored)

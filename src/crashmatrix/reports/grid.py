@@ -76,7 +76,7 @@ def _mark(cell: CellResult | None, *, short: bool) -> Styled:
     if cell is None:
         return "", ""
     word = _SHORT.get(cell.outcome, cell.outcome) if short else cell.outcome
-    if cell.verdict.unexpected or cell.outcome is Outcome.ERROR:
+    if cell.needs_attention:
         style = "bold red"
     else:
         style = (

@@ -95,8 +95,7 @@ def _tone(outcome: Outcome) -> str:
 
 def _urgency(cell: CellResult) -> tuple[bool, ...]:
     """Lowest first."""
-    needs_attention = cell.verdict.unexpected or cell.outcome is Outcome.ERROR
-    return not needs_attention, not cell.outcome.crashed, not failed(cell.outcome)
+    return not cell.needs_attention, not cell.outcome.crashed, not failed(cell.outcome)
 
 
 def _details(cells: Sequence[CellResult], room: int) -> str:

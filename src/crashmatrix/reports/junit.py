@@ -62,7 +62,7 @@ def _test_case(cell: CellResult) -> Element:
         SubElement(
             case, "system-out"
         ).text = f"expected: {outcome_with_rate(cell)}\n{_details(cell)}"
-    if cell.verdict.unexpected or cell.outcome is Outcome.ERROR:
+    if cell.needs_attention:
         for tag, output in (("system-out", cell.stdout), ("system-err", cell.stderr)):
             if output:
                 SubElement(case, tag).text = _inert(output)

@@ -19,6 +19,7 @@ _SUFFIXES = (".jsonl", ".json")
 def files_in(paths: Sequence[Path], *, other_than: Sequence[Path] = ()) -> list[Path]:
     """The runs that `paths` name. A folder is searched at every depth, but not for `other_than`."""
     files: list[Path] = []
+    left_out = {path.resolve() for path in other_than}
     for path in paths:
         if not path.is_dir():
             files.append(path)
@@ -29,7 +30,7 @@ def files_in(paths: Sequence[Path], *, other_than: Sequence[Path] = ()) -> list[
             if each.suffix in _SUFFIXES
             and not each.is_dir()
             and not any(part.startswith(".") for part in each.relative_to(path).parts)
-            and each.resolve() not in map(Path.resolve, other_than)
+            and each.resolve() not in left_out
         ]
         if not found:
             raise UsageError(f"{path} holds no results files (*.jsonl or *.json)")

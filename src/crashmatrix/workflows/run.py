@@ -76,7 +76,7 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = lambda cell:
     settings = replace(request.settings(), lists_not_before=pins.planned if pins else 0.0)
     with open_services(settings, progress) as services:
         start_supervisors(services, min(request.jobs, 2))
-        # Imported while those start on another core, which saves a tenth of a small run.
+        # Imported while those start on another core.
         from crashmatrix.engine.pins import plan_from_pins
         from crashmatrix.engine.plan import plan_here
         from crashmatrix.engine.sampler import open_sampler
