@@ -4,6 +4,7 @@ They are daemons, unlike an executor's: Ctrl-C and a deadline must not wait for 
 """
 
 import queue
+import sysconfig
 import threading
 import time
 from collections import deque
@@ -12,6 +13,9 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+# Before Python 3.12, a thread finds this table half empty while another is filling it.
+sysconfig.get_config_vars()
 
 
 def in_threads(
