@@ -1,13 +1,11 @@
 from pathlib import Path
 
 import click
-from msgspec.structs import replace
 
 from crashmatrix.cli import options
 from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.output import print_json
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.privacy import shareable
 from crashmatrix.model.text import printable
 from crashmatrix.reports.runs import SCHEMA
 from crashmatrix.workflows.run import RunRequest, list_cells
@@ -55,9 +53,7 @@ def _described(cell: Cell) -> dict[str, object]:
         "title": cell.repro.title,
         "case": cell.case.name,
         "control": cell.case.control,
-        "request": replace(
-            choice.request, configure=tuple(map(shareable, choice.request.configure))
-        ),
+        "request": choice.request.for_sharing,
         "requested_packages": cell.requested_packages,
         "provider": choice.provider or None,
         "release": choice.release or None,

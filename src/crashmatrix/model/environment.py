@@ -39,6 +39,11 @@ class EnvRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def label(self) -> str:
         return "-".join(self.words)
 
+    @property
+    def for_sharing(self) -> "EnvRequest":
+        """As results and listings show it: a configure flag may name the home folder."""
+        return msgspec.structs.replace(self, configure=tuple(map(shareable, self.configure)))
+
 
 class Target(msgspec.Struct, frozen=True, kw_only=True):
     """The kind of interpreter that a provider is asked for, whatever its version."""

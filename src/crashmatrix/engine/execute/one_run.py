@@ -71,7 +71,7 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
         repro=cell.repro.name,
         case=cell.case.name,
         control=cell.case.control,
-        request=replace(request, configure=tuple(map(shareable, request.configure))),
+        request=request.for_sharing,
         environment=environment,
         requested_packages=cell.requested_packages,
         packages=prepared.packages,

@@ -22,6 +22,7 @@ from crashmatrix.model.versions import is_path
 from crashmatrix.reports.runs import new_header
 from crashmatrix.runtimes.container.daemon import connect
 from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.services import Services
 from crashmatrix.workflows.bisect.releases import releases_of
 from crashmatrix.workflows.triage.comment import comment
 from crashmatrix.workflows.triage.findings import Finding, Investigation, Triage
@@ -87,20 +88,25 @@ class TriageRequest(Request, frozen=True, kw_only=True):
 
 def engine_for_reports(request: TriageRequest) -> str | None:
     """The container engine in which a stranger's code would run, if one answers."""
-    with open_services(request.settings()) as services, suppress(Unavailable):
+    with open_services(request.settings()) as services:
+        return _engine(services)
+
+
+def _engine(services: Services) -> str | None:
+    with suppress(Unavailable):
         return connect(services).description
     return None
 
 
 def triage_subject(request: TriageRequest, subject: Subject, progress: Progress) -> Triage:
     """A report runs in containers; where there is no engine, only with the request's consent."""
-    confined = subject.is_report and engine_for_reports(request) is not None
-    if subject.is_report and not (confined or request.yes):
-        raise UsageError(
-            f"{UNCONFINED}. Read its code and pass --yes, "
-            "or see `crashmatrix doctor` for how to get an engine"
-        )
     with open_services(request.settings(), progress) as services:
+        confined = subject.is_report and _engine(services) is not None
+        if subject.is_report and not (confined or request.yes):
+            raise UsageError(
+                f"{UNCONFINED}. Read its code and pass --yes, "
+                "or see `crashmatrix doctor` for how to get an engine"
+            )
         return triage_in(open_lab(services, jobs=request.jobs), request, subject, confined=confined)
 
 
