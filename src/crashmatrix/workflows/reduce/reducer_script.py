@@ -85,8 +85,11 @@ async def main(address: str, seconds: float, thorough: bool) -> None:
     if problem.current_test_case != original and (tree := tree_of(problem.current_test_case)):
         with suppress(RecursionError):
             tidy = f"{ast.unparse(tree)}\n".encode()
-            answers.pop(tidy, None)
-            ask(tidy)
+            # A flaky failure may stay away from one try, and no other candidate follows this.
+            for _ in range(3):
+                answers.pop(tidy, None)
+                if ask(tidy):
+                    break
     print("out of time" if budget.cancelled_caught else "finished")
 
 
