@@ -67,3 +67,10 @@ def bench(session: nox.Session) -> None:
     """Time crashmatrix against nox, tox and the bare processes."""
     install(session, "bench")
     session.run("python", "benchmarks/bench.py", *session.posargs)
+
+
+@nox.session
+def corpus(session: nox.Session) -> None:
+    """Triage the reports in corpus/, and count the right, refused and wrong answers."""
+    install(session)
+    session.run("python", "corpus/score.py", *session.posargs)

@@ -16,6 +16,7 @@ from crashmatrix.engine.execute.one_run import described, stopped
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.sampler import Sampler
+from crashmatrix.interpreters.contents import Contents
 from crashmatrix.interpreters.package_releases import PackageReleases
 from crashmatrix.interpreters.resolve import Resolver
 from crashmatrix.model.cells import cells_of, target_of
@@ -26,8 +27,9 @@ from crashmatrix.model.repro import Case, Expectation, Repro
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.bisect.workflow import BisectRequest, answer_for, over_releases
+from crashmatrix.workflows.triage.request import TriageRequest
 from crashmatrix.workflows.triage.subject import Subject
-from crashmatrix.workflows.triage.workflow import TriageRequest, triage_in
+from crashmatrix.workflows.triage.workflow import triage_in
 
 from support.results import traceback
 
@@ -101,6 +103,12 @@ class World:
         versions = {Version(each): each for each in self.packages}
         return PackageReleases(source="the index", spelled=wanted.name, versions=versions)
 
+    def distributions(self, name):
+        return []
+
+    def contents(self, cell):
+        return Contents()
+
     def execute(self, cell, detail):
         if cell.choice.outcome:
             return stopped(cell, stop_for(cell.choice.outcome, cell.choice.problem))
@@ -122,6 +130,8 @@ class World:
             resolver=Resolver(self, tuple(self.providers)),
             sampler=Sampler(self.execute, Progress()),
             package_releases=self.package_releases,
+            distributions=self.distributions,
+            contents=self.contents,
             progress=Progress(),
         )
 

@@ -25,6 +25,9 @@ class _PlainLines(Progress):
     def note(self, text: str) -> None:
         self._say(f"note: {text}")
 
+    def finding(self, text: str) -> None:
+        self._say(f"so far: {text}")
+
     def expect(self, steps: int) -> None:
         self._total += steps
 
@@ -62,6 +65,9 @@ class _LiveDisplay(Progress):
 
     def note(self, text: str) -> None:
         self.display.console.print(printable(f"note: {text}"))
+
+    def finding(self, text: str) -> None:
+        self.display.console.print(printable(f"so far: {text}"), style="bold")
 
     def expect(self, steps: int) -> None:
         self._total += steps

@@ -59,6 +59,7 @@ narrowing_options = combined(
 )
 cell_options = combined(
     _many("--with", "with_", "Install this package or project too.", metavar="REQUIREMENT"),
+    click.option("--as-of", metavar="DAY", help="Take unpinned packages as they were on this day."),
     _many("--env", "env", "Set a variable for the repro.", metavar="NAME=VALUE"),
     _many("--python-arg", "python_arg", "Put this before the repro's arguments.", metavar="ARG"),
     click.option("--repeat", type=int, metavar="N", help="Run each cell N times."),

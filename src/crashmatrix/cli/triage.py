@@ -10,11 +10,13 @@ from crashmatrix.cli.output import print_json
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.text import printable
-from crashmatrix.workflows.triage.subject import STANDARD_INPUT, Subject, describe
+from crashmatrix.workflows.triage.description import describe, packages_shown
+from crashmatrix.workflows.triage.findings import Triage
+from crashmatrix.workflows.triage.request import DEFAULT_BUDGET, TriageRequest
+from crashmatrix.workflows.triage.subject import STANDARD_INPUT, Subject
 from crashmatrix.workflows.triage.workflow import (
-    DEFAULT_BUDGET,
     UNCONFINED,
-    TriageRequest,
+    StoppedEarly,
     engine_for_reports,
     save_extracted,
     triage_subject,
@@ -28,7 +30,7 @@ from crashmatrix.workflows.triage.workflow import (
     type=int,
     multiple=True,
     metavar="N",
-    help="Which of a report's runnable blocks is the repro; several are joined.",
+    help="Run only this block of a report; several are joined.",
 )
 @click.option("--extract-only", is_flag=True, help="Show what a report holds, and run nothing.")
 @click.option(
@@ -44,6 +46,12 @@ from crashmatrix.workflows.triage.workflow import (
     help=f"Time for the whole triage; by default, {DEFAULT_BUDGET}.",
 )
 @click.option("--yes", is_flag=True, help="With no container engine, run a report without asking.")
+@click.option(
+    "--git",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Go on to the commit, in this checkout of the package or of CPython.",
+)
 @options.case_option
 @options.axis_options
 @options.cell_options
@@ -53,26 +61,31 @@ from crashmatrix.workflows.triage.workflow import (
 def command(as_json: bool, extract_only: bool, **given: object) -> int:
     """From a bug report to a comment: which releases crash, where, and what matters.
 
-    FILE is a report in Markdown or plain text, a script or a repro folder; - is standard input.
+    FILE is a report in Markdown or plain text, the address of a GitHub issue, a script or a repro
+    folder; - is standard input.
     """
     request = TriageRequest.of(given)
     subject = request.subject()
     if extract_only:
-        if not subject.is_report or as_json:
-            raise UsageError("--extract-only is for a report, and has no JSON form")
-        click.echo(describe(subject, request.options))
+        if not subject.is_report:
+            raise UsageError("--extract-only is for a report")
+        text = describe(subject, request.options)
+        if as_json:
+            print_json({"claim": subject.claim, "text": text})
+        else:
+            click.echo(text)
         if request.save:
             save_extracted(request, subject, request.save)
         return _saved(request, subject)
     if subject.is_report:
-        click.echo(describe(subject, request.options), err=True)
-        request = _asking_for_consent(request)
-    with showing_progress() as progress:
-        answer = triage_subject(request, subject, progress)
-    if as_json:
-        print_json(answer)
-    else:
-        click.echo(answer.markdown.rstrip())
+        request = asking_for_consent(request, subject)
+    try:
+        with showing_progress() as progress:
+            answer = triage_subject(request, subject, progress)
+    except StoppedEarly as stop:
+        _print(stop.answer, as_json=as_json)
+        raise
+    _print(answer, as_json=as_json)
     for obstacle in filter(None, (each.obstacle for each in answer.findings)):
         unsaved = "; nothing is saved" if request.save else ""
         click.echo(printable(f"crashmatrix: no answer: {obstacle}{unsaved}"), err=True)
@@ -80,8 +93,16 @@ def command(as_json: bool, extract_only: bool, **given: object) -> int:
     return _saved(request, subject)
 
 
-def _asking_for_consent(request: TriageRequest) -> TriageRequest:
+def _print(answer: Triage, *, as_json: bool) -> None:
+    if as_json:
+        print_json(answer)
+    else:
+        click.echo(answer.markdown.rstrip())
+
+
+def asking_for_consent(request: TriageRequest, subject: Subject) -> TriageRequest:
     """With nobody to ask, the request stays as it is, and the triage refuses it."""
+    click.echo(describe(subject, request.options), err=True)
     if engine := engine_for_reports(request):
         click.echo(f"It runs in containers ({engine}), with no network.", err=True)
     elif request.yes:
@@ -89,7 +110,7 @@ def _asking_for_consent(request: TriageRequest) -> TriageRequest:
     elif request.one_path() != STANDARD_INPUT and sys.stdin.isatty():
         if not click.confirm(f"{UNCONFINED.capitalize()}. Run it?", err=True):
             raise UsageError("nothing was run")
-        return replace(request, yes=True)
+        return replace(request, yes=True, seen=packages_shown(subject, request.options))
     return request
 
 

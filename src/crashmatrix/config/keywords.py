@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from datetime import date
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -41,6 +42,14 @@ class Keywords:
 
     def path(self, name: str) -> Path | None:
         return None if (text := self.text(name)) is None else expanded(text)
+
+    def day(self, name: str) -> str | None:
+        if (text := self.text(name)) is None:
+            return None
+        try:
+            return date.fromisoformat(text).isoformat()
+        except ValueError:
+            raise self._wrong(name, "a day such as 2023-06-13", text) from None
 
     def words(self, name: str, vocabulary: type[Word]) -> tuple[Word, ...]:
         texts = self.texts(name)

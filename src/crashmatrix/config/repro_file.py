@@ -32,6 +32,7 @@ class CaseTable(Table, frozen=True, kw_only=True):
     native: tuple[str, ...] | None = None
     child_crashes: bool | None = None
     trace: bool | None = None
+    endless: bool | None = None
 
 
 class ReproTable(Table, frozen=True, kw_only=True):
@@ -46,6 +47,7 @@ class ReproTable(Table, frozen=True, kw_only=True):
     repeat: int = 1
     child_crashes: bool = True
     trace: bool = True
+    endless: bool = False
     versions: dict[str, tuple[str, ...]] = {}
     native: tuple[Native, ...] = ()
     cases: dict[str, CaseTable] = {}
@@ -129,6 +131,7 @@ def _case(
         native=tuple(n for n in repro.native if case.native is None or n.name in case.native),
         child_crashes=repro.child_crashes if case.child_crashes is None else case.child_crashes,
         trace=repro.trace if case.trace is None else case.trace,
+        endless=repro.endless if case.endless is None else case.endless,
     )
 
 

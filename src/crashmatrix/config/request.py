@@ -124,6 +124,7 @@ def _options(keywords: Keywords) -> CellOptions:
             )
     return CellOptions(
         requirements=wanted,
+        as_of=keywords.day("as_of"),
         env=tuple(variables.items()),
         python_args=keywords.texts("python_arg"),
         repeat=keywords.number("repeat", 1, MAX_REPEAT),

@@ -20,6 +20,8 @@ _CANNOT_LOAD = re.compile(
 _LACKS_SOMETHING = re.compile(
     r"(NameError|FileNotFoundError|EOFError)\b|AttributeError: module |.*can't open file"
 )
+_UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in \S+\n+OK(?: \(skipped=(\d+)\))?\s*\Z", re.M)
+_PYTEST_SKIPPED = re.compile(r"^(=+ )?\d+ skipped(, \d+ warnings?)? in \S+.*\s*\Z", re.M)
 
 ANY_CRASH = Expectation(outcome=tuple(each for each in Outcome if each.is_fatal))
 ANY_FAILURE = Expectation(outcome=(*ANY_CRASH.outcome, Outcome.FAIL, Outcome.BUILD_ERROR))
@@ -49,6 +51,8 @@ class Sought(msgspec.Struct, frozen=True, kw_only=True):
     last_lines: range = range(0)
     # Signatures of the exceptions with which the program ends when the bug stays away.
     usual: frozenset[str | None] = frozenset()
+    # Whether a test runner that skipped everything has tested nothing.
+    needs_a_test: bool = False
 
     @property
     def needs_frames(self) -> bool:
@@ -64,7 +68,7 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     if run.outcome.skipped:
         return Evidence.NONE
     if run.outcome is Outcome.PASS:
-        return Evidence.CLEAN
+        return Evidence.NONE if sought.needs_a_test and _ran_no_test(run) else Evidence.CLEAN
     cannot_load = run.outcome is Outcome.FAIL and _CANNOT_LOAD.match(run.message)
     if sought.original and _is_same_failure(run, sought.original):
         return Evidence.BUG
@@ -117,15 +121,19 @@ def _is_same_failure(run: CellResult, original: CellResult) -> bool:
     return essence(run) == essence(original)
 
 
+def _ran_no_test(run: CellResult) -> bool:
+    summary = _UNITTEST_SUMMARY.search(run.stderr)
+    return bool(
+        (summary and summary[1] == (summary[2] or "0")) or _PYTEST_SKIPPED.search(run.stdout)
+    )
+
+
 def _is_from_code_under_test(raised: tuple[Frame, ...], sought: Sought) -> bool:
     if not (raised and sought.stack):
         return bool(raised) and raised[-1].line in sought.last_lines
-    # A library's lines move from one release to the next.
-    return (
-        len(raised) == len(sought.stack)
-        and all(
-            here.function == there.function and (here.file != there.file or here.line == there.line)
-            for here, there in zip(raised, sought.stack, strict=True)
-        )
-        and raised[-1].line == sought.stack[-1].line
+    # Only the repro's own lines are compared: a library's frames change with its release.
+    own = {each.file for each in raised} & {each.file for each in sought.stack}
+    here, there = (
+        [(f.file, f.line) for f in each if f.file in own] for each in (raised, sought.stack)
     )
+    return bool(here) and here == there

@@ -7,10 +7,12 @@ import msgspec
 from packaging.requirements import Requirement
 
 from crashmatrix.engine.sampler import Sampler, open_sampler
+from crashmatrix.interpreters.contents import Contents, contents_of
 from crashmatrix.interpreters.package_releases import PackageReleases, releases_for
 from crashmatrix.interpreters.resolve import Resolver, resolver_for
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.progress import Progress
+from crashmatrix.store.channels.package_index import Distribution, distributions_of
 from crashmatrix.store.services import Services
 
 
@@ -20,6 +22,9 @@ class Lab(msgspec.Struct, frozen=True, kw_only=True):
     resolver: Resolver
     sampler: Sampler
     package_releases: Callable[[Cell, Requirement], PackageReleases]
+    # All that the index has of a package.
+    distributions: Callable[[str], list[Distribution]]
+    contents: Callable[[Cell], Contents]
     progress: Progress
 
 
@@ -29,5 +34,7 @@ def open_lab(services: Services, *, providers: Sequence[str] = (), jobs: int = 1
         resolver=resolver_for(services, providers),
         sampler=open_sampler(services, jobs),
         package_releases=partial(releases_for, services),
+        distributions=partial(distributions_of, services),
+        contents=partial(contents_of, services),
         progress=services.progress,
     )

@@ -181,6 +181,9 @@ class Sampler:
         crashes = sum(count for outcome, count in counts.items() if outcome.is_fatal)
         wanted = (sought.original.outcome,) if sought.original else ANY_CRASH.outcome
         unseen = [each for each in wanted if each.is_fatal and each not in counts]
+        if sought.stack and not sought.original:
+            # A hang's Python stack takes a whole further timeout, so one is enough.
+            unseen = [each for each in unseen if each is not Outcome.TIMEOUT]
         return self._execute(cell, Detail(crashes < _UNWOUND or sought.needs_frames, unseen))
 
     def _control(self, cell: Cell) -> CellResult:

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
-from importlib.metadata import distributions
+from functools import cache, partial
 
 import msgspec
 from packaging.requirements import Requirement
@@ -11,15 +10,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import compatible_tags, cpython_tags
 from packaging.version import InvalidVersion, Version
 
+from crashmatrix.interpreters.contents import contents_of
 from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.packages import packages_for
-from crashmatrix.interpreters.projects.wheels import with_projects_built
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.requirements import name_of
-from crashmatrix.model.versions import python_matches
-from crashmatrix.model.vocabulary import Libc
+from crashmatrix.model.versions import Release, python_matches
+from crashmatrix.model.vocabulary import Arch, Libc
 from crashmatrix.store.channels import conda
 from crashmatrix.store.channels.package_index import Distribution, distributions_of
 from crashmatrix.store.services import Services
@@ -48,7 +46,7 @@ def releases_for(services: Services, cell: Cell, wanted: Requirement) -> Package
         versions = _conda_releases(services, spelled, environment)
         return PackageReleases(source="conda-forge", spelled=spelled, versions=versions)
     extras = wanted.extras or (Requirement(pypi[name]).extras if name in pypi else ())
-    files = distributions_of(services, name)
+    files = [each for each in distributions_of(services, name) if not each.yanked]
     return PackageReleases(
         source="the package index",
         spelled=f"{name}[{','.join(sorted(extras))}]" if extras else name,
@@ -65,26 +63,14 @@ def unfit_releases(
     files: Sequence[Distribution], specifier: SpecifierSet, environment: Environment
 ) -> dict[Version, str]:
     """Why some releases are not worth a try, which may mean a long build that fails."""
-    series = Version(environment.python).release[:2]
-    abi = "cp{}{}".format(*series) + (
-        "t" if environment.free_threaded else "m" if series < (3, 8) else ""
-    )
-    tags = (*cpython_tags(series, [abi], ["any"]), *compatible_tags(series, None, ["any"]))
-    pythons = {(tag.interpreter, tag.abi) for tag in tags}
-    family = "musllinux" if environment.libc is Libc.MUSL else "manylinux"
-    platform = re.compile(rf"any|({family}\w*|linux)_{environment.arch}")
-    with_wheels = [
-        file.version
-        for file in files
-        for tag in file.tags
-        if (tag.interpreter, tag.abi) in pythons and platform.fullmatch(tag.platform)
-    ]
+    where = environment.release, environment.libc, environment.arch
+    with_wheels = [file.version for file in files if is_wheel_for(file, *where)]
     reasons = {}
     if with_wheels and not any(clause.operator in _LOWER_BOUNDS for clause in specifier):
         oldest = min(with_wheels)
         reason = "has no wheel for this Python; a lower bound in --package builds it from source"
         reasons = {file.version: reason for file in files if file.version < oldest}
-    allowed = {file.version for file in files if _allows(file, environment.python)}
+    allowed = {file.version for file in files if allows(file, environment.python)}
     return reasons | {
         file.version: f"requires Python {file.requires_python}"
         for file in files
@@ -92,7 +78,24 @@ def unfit_releases(
     }
 
 
-def _allows(file: Distribution, python: str) -> bool:
+def is_wheel_for(file: Distribution, python: Release, libc: Libc, arch: Arch) -> bool:
+    pythons = _python_tags(python.version.minor, python.free_threaded)
+    family = "musllinux" if libc is Libc.MUSL else "manylinux"
+    return any(
+        (tag.interpreter, tag.abi) in pythons
+        and re.fullmatch(rf"any|({family}\w*|linux)_{arch}", tag.platform)
+        for tag in file.tags
+    )
+
+
+@cache
+def _python_tags(minor: int, free_threaded: bool) -> set[tuple[str, str]]:
+    abi = f"cp3{minor}" + ("t" if free_threaded else "m" if minor < 8 else "")
+    tags = (*cpython_tags((3, minor), [abi], ["any"]), *compatible_tags((3, minor), None, ["any"]))
+    return {(tag.interpreter, tag.abi) for tag in tags}
+
+
+def allows(file: Distribution, python: str) -> bool:
     try:
         return python_matches(file.requires_python or "", python)
     except InvalidSpecifier:
@@ -114,15 +117,6 @@ def _conda_releases(services: Services, name: str, environment: Environment) -> 
 def _project_addresses(services: Services, name: str, cell: Cell) -> list[str]:
     """From the metadata of a release from PyPI that has run, and so is installed."""
     try:
-        interpreter = interpreter_for(services, cell.choice, cell.packages()[1])
-        site = packages_for(
-            services, interpreter, with_projects_built(services, interpreter, cell)
-        ).site
+        return contents_of(services, cell).addresses.get(name, [])
     except CellStopped:
         return []
-    return [
-        value.rpartition(" ")[2]
-        for each in distributions(name=name, path=[str(site)])
-        for field in ("Project-URL", "Home-page", "Download-URL")
-        for value in each.metadata.get_all(field) or ()
-    ]

@@ -15,7 +15,7 @@ from crashmatrix.model.cells import Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.machine import host_libc
-from crashmatrix.model.requirements import name_of
+from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.runtimes.compilers import machine_compiler
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.store.channels import uv
@@ -45,13 +45,16 @@ def packages_for(
     *,
     wheels_only: bool = False,
     ceilings: tuple[str, ...] = (),
+    as_of: str | None = None,
 ) -> PackageSet:
     """`requirements` are PEP 508 text, and `ceilings` constraints such as `cython<=3.2.1`."""
     if not requirements:
         return PackageSet(executable=interpreter.installation.executable)
     return services.provisioned(
-        ("packages", interpreter, requirements, wheels_only, ceilings),
-        lambda: _Installer(services, interpreter, wheels_only).provide(requirements, ceilings),
+        ("packages", interpreter, requirements, wheels_only, ceilings, as_of),
+        lambda: _Installer(services, interpreter, wheels_only).provide(
+            requirements, ceilings, as_of
+        ),
     )
 
 
@@ -67,6 +70,15 @@ def harness_interpreter(services: Services) -> Interpreter:
     return interpreter_for(services, choice)
 
 
+def _dated(day: str | None, requirements: tuple[str, ...]) -> tuple[str, ...]:
+    """uv's options for the packages of a day. A pinned one may be from any."""
+    if not day:
+        return ()
+    pinned = dict.fromkeys(name_of(each) for each in requirements if pinned_version(each))
+    exempt = (f"--exclude-newer-package={name}=9000-01-01T00:00:00Z" for name in pinned)
+    return f"--exclude-newer={day}T23:59:59Z", *exempt
+
+
 class _Installer:
     def __init__(self, services: Services, interpreter: Interpreter, wheels_only: bool) -> None:
         self._services = services
@@ -78,8 +90,16 @@ class _Installer:
         )
         self._for = f"for Python {interpreter.environment.release}"
 
-    def provide(self, requirements: tuple[str, ...], ceilings: tuple[str, ...]) -> PackageSet:
-        pins = self._resolve(requirements, ceilings)
+    def provide(
+        self, requirements: tuple[str, ...], ceilings: tuple[str, ...], as_of: str | None
+    ) -> PackageSet:
+        try:
+            pins = self._resolve(requirements, ceilings, _dated(as_of, (*requirements, *ceilings)))
+        except Unsupported:
+            if not as_of:
+                raise
+            # A package had no release for this Python by then.
+            pins = self._resolve(requirements, ceilings, ())
         names = ", ".join(name_of(each) if "://" in each else each for each in requirements)
         entry = self._services.store.get(
             "packages",
@@ -96,12 +116,15 @@ class _Installer:
             pins=pins,
         )
 
-    def _resolve(self, requirements: tuple[str, ...], ceilings: tuple[str, ...]) -> tuple[str, ...]:
+    def _resolve(
+        self, requirements: tuple[str, ...], ceilings: tuple[str, ...], dated: tuple[str, ...]
+    ) -> tuple[str, ...]:
         def fetch() -> _Resolution:
             try:
                 listed = self._uv(
                     *("compile", "requirements.txt", "--no-header", "--no-annotate"),
                     *(("-c", "constraints.txt") if ceilings else ()),
+                    *dated,
                     constraints=ceilings,
                     requirements=requirements,
                     python=self._interpreter.installation.executable,
@@ -121,7 +144,7 @@ class _Installer:
         names = ", ".join(dict.fromkeys(map(name_of, requirements)))
         resolution = self._services.listings.get(
             f"the versions of {names} {self._for}",
-            (requirements, ceilings, platform, uv.index_settings()),
+            (requirements, ceilings, platform, uv.index_settings(), *dated),
             _Resolution,
             fetch,
         )

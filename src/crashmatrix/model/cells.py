@@ -60,6 +60,8 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     repeat: int | None = None
     timeout: float | None = None
     backtrace: bool = True
+    # A day, as 2023-06-13. Packages that are not pinned are the newest of that day.
+    as_of: str | None = None
     # Characters added to the scratch folder's name, to move the heap's layout.
     padding: int = 0
     # For a stranger's repro: no source distribution is built, since that happens on the host,
@@ -70,6 +72,7 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
         return CommandLine(
             paths=tuple(map(shareable_path, paths)),
             requirements=tuple(map(shareable_requirement, self.requirements)),
+            as_of=self.as_of,
             env=tuple(f"{name}={value}" for name, value in self.env),
             python_args=self.python_args,
             repeat=self.repeat,
@@ -85,7 +88,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     # One version, or "latest", from each `[versions]` axis.
     versions: tuple[tuple[str, str], ...] = ()
     options: CellOptions = CellOptions()
-    # From a file of pins: constraints such as `cython<=3.2.1`.
+    # Constraints such as `cython<=3.2.1`, from a file of pins or a report's list of packages.
     ceilings: tuple[str, ...] = ()
     # Goes before the compiler in a project's build; bisecting commits puts ccache here.
     compiler_launcher: tuple[str, ...] = ()
@@ -119,7 +122,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         variables = (f"{name}={value}" for name, value in options.env)
         padding = [f"padding={options.padding}"] if options.padding else []
         settings = map(shareable, (*variables, *options.python_args))
-        extras = [*self.requested_packages, *settings, *padding]
+        day = [f"as-of={options.as_of}"] if options.as_of else []
+        extras = [*self.requested_packages, *day, *settings, *padding]
         suffix = f"[{','.join(extras)}]" if extras else ""
         return f"{self.repro.name}/{self.case.name}@{self.choice.request.label}{suffix}"
 

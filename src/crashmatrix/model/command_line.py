@@ -18,6 +18,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     # As `shareable_path` and `shareable_requirement` give them.
     paths: tuple[str, ...]
     requirements: tuple[str, ...] = ()
+    as_of: str | None = None
     cases: tuple[str, ...] = ()
     image: tuple[str, ...] = ()
     python: tuple[str, ...] = ()
@@ -46,6 +47,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             ("--provider", self.provider),
             *(("--configure", flag) for flag in self.configure),
             *(("--with", requirement) for requirement in self.requirements),
+            ("--as-of", self.as_of),
             *(("--env", setting) for setting in self.env),
             *(("--python-arg", argument) for argument in self.python_args),
             ("--repeat", self.repeat),

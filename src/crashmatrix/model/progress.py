@@ -13,6 +13,9 @@ class Progress:
     def note(self, text: str) -> None:
         """Something that the user should know, though the work goes on."""
 
+    def finding(self, text: str) -> None:
+        """The answer so far. A later one takes its place."""
+
     def expect(self, steps: int) -> None:
         """That many more steps are to come."""
 

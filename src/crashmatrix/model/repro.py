@@ -49,6 +49,8 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     native: tuple[Native, ...] = ()
     child_crashes: bool = True
     trace: bool = True
+    # The program is meant to run for ever, so to be running at the timeout is to pass.
+    endless: bool = False
 
 
 class Repro(msgspec.Struct, frozen=True, kw_only=True, eq=False):

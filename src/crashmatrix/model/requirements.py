@@ -24,6 +24,18 @@ def name_of(requirement: str) -> str:
     return canonicalize_name(match[0]) if match else requirement
 
 
+def pinned_version(requirement: str) -> str | None:
+    found = re.fullmatch(r"[\w.-]+(?:\[.*\])?===?([\w.!+]+)(?: *;.*)?", requirement)
+    return found and found[1]
+
+
+def at_version(requirement: str, version: object = None) -> str:
+    """The same package with the same extras, at this version or at any."""
+    found = re.match(r"[\w.-]+(\[.*?\])?", requirement)
+    bare = found[0] if found else requirement
+    return f"{bare}=={version}" if version else bare
+
+
 def checked(text: str, base: Path) -> str:
     """The requirement in normal form, or the absolute path of the project that it names."""
     # Slow to import, and most runs name no package.

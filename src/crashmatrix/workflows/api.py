@@ -15,7 +15,8 @@ from crashmatrix.workflows.bisect.answer import Bisection
 from crashmatrix.workflows.bisect.workflow import BisectRequest, bisect_repro
 from crashmatrix.workflows.run import RunRequest, run_cells
 from crashmatrix.workflows.triage.findings import Triage
-from crashmatrix.workflows.triage.workflow import TriageRequest, triage_subject
+from crashmatrix.workflows.triage.request import TriageRequest
+from crashmatrix.workflows.triage.workflow import triage_subject
 
 StrPath = str | os.PathLike[str]
 # One, or several.
@@ -35,6 +36,7 @@ class CellKeywords(TypedDict, total=False):
     configure: Texts
     case: Texts
     with_: StrPath | Sequence[StrPath]
+    as_of: str
     env: Mapping[str, str] | Texts
     python_arg: Texts
     repeat: int
@@ -75,6 +77,7 @@ class TriageKeywords(CellKeywords, total=False):
     block: int | Sequence[int]
     save: StrPath
     budget: float
+    git: StrPath
     yes: bool
 
 

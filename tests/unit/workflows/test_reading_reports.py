@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from crashmatrix.model.errors import UsageError
 from crashmatrix.workflows.triage.reading.blocks import _parser
 from crashmatrix.workflows.triage.reading.names import inside
-from crashmatrix.workflows.triage.reading.report import MAX_REPORT_BYTES, extract
+from crashmatrix.workflows.triage.reading.report import MAX_REPORT_BYTES, read_report, text_of
 
 from support import DATA
 
@@ -25,6 +25,11 @@ def fence(code, info=""):
 
 def read(*parts, blocks=()):
     return extract("".join(parts).encode(), blocks)
+
+
+def extract(data, blocks=()):
+    """The likeliest program."""
+    return read_report(text_of(data), blocks).programs[0]
 
 
 def sample(name):

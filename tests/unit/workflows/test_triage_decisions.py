@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from crashmatrix.config.settings import Settings
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell, CellOptions, Choice
 from crashmatrix.model.environment import EnvRequest
@@ -11,10 +12,11 @@ from crashmatrix.model.repro import Case, Repro
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.triage import variants
+from crashmatrix.workflows.triage.description import describe
 from crashmatrix.workflows.triage.factors import effect_of
 from crashmatrix.workflows.triage.findings import Effect
 from crashmatrix.workflows.triage.sought import sought_after, sought_at_first
-from crashmatrix.workflows.triage.subject import describe, load_subject
+from crashmatrix.workflows.triage.subject import load_subject
 
 from support.results import cell, raised, tally_of
 
@@ -66,13 +68,13 @@ def test_what_a_variation_proves(baseline, varied, effect):
 )
 def test_the_allocator_follows_flags_and_variables(project, command, allocator, ignored):
     report = project.write("r.md", f"```\n$ cat x.py\nimport os\n$ {command}\n```")
-    repro = load_subject(report, (), None).repro
+    repro = load_subject(report, (), None, Settings.from_environment()).repro
     given = Cell(repro=repro, case=repro.cases[0], choice=Choice(request=EnvRequest()))
     assert (variants.allocator_of(given), variants.ignores_variables(given)) == (allocator, ignored)
 
 
 def test_no_code_hides_in_an_escape_sequence_when_consent_is_asked(project):
     report = project.write("r.md", '```python\n"\x1b]"; print("hidden"); "\x07"\n```')
-    shown = describe(load_subject(report, (), None), CellOptions())
+    shown = describe(load_subject(report, (), None, Settings.from_environment()), CellOptions())
     assert 'print("hidden")' in shown
     assert "\x1b" not in shown

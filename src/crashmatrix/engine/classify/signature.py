@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from sys import stdlib_module_names
 
 from crashmatrix.engine.classify.failed_tests import failed_tests_in
@@ -91,6 +92,15 @@ def signature(
 
 def signature_of(result: CellResult) -> str | None:
     return signature(result.outcome, result.message, result.frames, result.signal, result.threads)
+
+
+def telling_functions(frames: Sequence[Frame]) -> list[str]:
+    """Those above the interpreter's dispatch, innermost first."""
+    names = (function_name(frame) for frame in frames if _is_telling(frame))
+    above = takewhile(
+        lambda name: not name.startswith(("_PyEval_", "PyEval_Eval", "_TAIL_")), filter(None, names)
+    )
+    return [name.removesuffix("_impl") for name in above if not _DISPATCH.fullmatch(name)]
 
 
 def stuck_thread(threads: Sequence[Stack]) -> Stack | None:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, classify
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.classify.tracebacks import without_quoted_source
 from crashmatrix.engine.execute import backtraces
@@ -95,7 +95,8 @@ def _attempt(services: Services, cell: Cell, detail: Detail, use: Use) -> CellRe
             with suppress(CellStopped):  # said in the result, if a backtrace is needed
                 unwinding = runtime.unwinding(job, intrusive=False)
         report = runtime.run(unwinding)
-        result = _observed(described(cell, prepared), runtime, job, report, detail)
+        result = described(cell, prepared)
+        result = _observed(result, runtime, job, report, detail, endless=cell.case.endless)
         use.exposed = not report.cache_protected
     except CellStopped as stop:
         result = stopped(cell, stop, prepared)
@@ -118,9 +119,18 @@ def _messages(cell: Cell) -> list[str]:
 
 
 def _observed(
-    result: CellResult, runtime: Runtime, job: Job, report: JobReport, detail: Detail
+    result: CellResult,
+    runtime: Runtime,
+    job: Job,
+    report: JobReport,
+    detail: Detail,
+    *,
+    endless: bool,
 ) -> CellResult:
     ending, notes, test = classify(report), [], None
+    if endless and ending.outcome is Outcome.TIMEOUT:
+        notes.append(f"it was {ending.message}, as it is meant to be")
+        ending, report = Ending(outcome=Outcome.PASS), replace(report, hung=())
     if ending.child:
         notes.append(f"it was a child process that died; the parent {_parent_end(report)}")
     if job.trace and not report.traced:

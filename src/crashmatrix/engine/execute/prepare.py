@@ -6,10 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from crashmatrix.interpreters.contents import packages_of
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.native.modules import build_all
-from crashmatrix.interpreters.packages import packages_for
-from crashmatrix.interpreters.projects.wheels import with_projects_built
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import Unsupported
@@ -61,13 +60,7 @@ def prepare(
 
     executable, copies = installation.executable, {}
     if pypi or cell.case.native:
-        packages = packages_for(
-            services,
-            interpreter,
-            with_projects_built(services, interpreter, cell),
-            wheels_only=cell.options.wheels_only,
-            ceilings=cell.ceilings,
-        )
+        packages = packages_of(services, interpreter, cell)
         executable = packages.executable
         uses(packages.entry)
         prepared.packages |= packages.versions

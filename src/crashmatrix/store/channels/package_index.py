@@ -19,8 +19,7 @@ from crashmatrix.store.channels import http, uv
 from crashmatrix.store.services import Services
 
 _EITHER_FORM = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
-
-
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _FILE_NAME = re.compile(r"-\d.*\.(whl|tar\.\w+|tgz|zip|egg|exe)$")
 # What a project's page has even when it lists no file.
 _INDEX_MARK = re.compile(r"pypi:repository-version|links for", re.IGNORECASE)
@@ -35,6 +34,7 @@ class _File(msgspec.Struct, frozen=True, rename="kebab"):
     requires_python: str | None = None
     # A string is the reason.
     yanked: bool | str | None = False
+    upload_time: str | None = None
 
 
 class _Page(msgspec.Struct, frozen=True):
@@ -46,10 +46,13 @@ class Distribution(msgspec.Struct, frozen=True):
     # A source distribution has none.
     tags: frozenset[Tag]
     requires_python: str | None
+    yanked: bool = False
+    # The day of its upload, if the index tells.
+    day: str | None = None
 
 
 def distributions_of(services: Services, name: str) -> list[Distribution]:
-    """Wheels and source distributions that are not yanked. `name` is in canonical form."""
+    """Wheels and source distributions. `name` is in canonical form."""
     what = f"the releases of {name}"
     files = services.listings.get(
         what, uv.index_settings(), list[_File], lambda: _fetch(services, name, what)
@@ -63,8 +66,12 @@ def distributions_of(services: Services, name: str) -> list[Distribution]:
                 project, version, _, tags = parse_wheel_filename(file.filename)
             else:
                 project, version = parse_sdist_filename(file.filename)
-            if project == name and not file.yanked:
-                found.append(Distribution(version, tags, file.requires_python))
+            if project == name:
+                day = _DAY.match(file.upload_time or "")
+                yanked = bool(file.yanked)
+                found.append(
+                    Distribution(version, tags, file.requires_python, yanked, day and day[0])
+                )
     return found
 
 
@@ -145,4 +152,5 @@ class _Links(HTMLParser):
         self.has_content |= tag in ("form", "script", "meta")
         if tag == "a" and (address := link.get("href")):
             name = unquote(address.partition("#")[0].partition("?")[0].rpartition("/")[2])
-            self.files.append(_File(name, link.get("data-requires-python"), "data-yanked" in link))
+            python, uploaded = link.get("data-requires-python"), link.get("data-upload-time")
+            self.files.append(_File(name, python, "data-yanked" in link, uploaded))

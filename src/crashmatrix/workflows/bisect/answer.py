@@ -50,6 +50,7 @@ class Boundary(msgspec.Struct, frozen=True, kw_only=True):
 class Span(msgspec.Struct, frozen=True, kw_only=True):
     """Neighbouring versions of one series that behave alike."""
 
+    axis: str = "python"
     series: str
     first: str
     last: str

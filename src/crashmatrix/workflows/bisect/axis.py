@@ -14,6 +14,7 @@ from crashmatrix.engine.tally import Standing
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection, Span
+from crashmatrix.workflows.bisect.outward import OutwardSearch
 from crashmatrix.workflows.bisect.search import BoundarySearch, Rules
 
 
@@ -37,7 +38,12 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def bisect_axis(
-    sampler: Sampler, axis: Axis, sought: Sought, rules: Rules, deadline: float | None = None
+    sampler: Sampler,
+    axis: Axis,
+    sought: Sought,
+    rules: Rules,
+    deadline: float | None = None,
+    at_its_turn: Callable[[Cell], Cell] = lambda cell: cell,
 ) -> CaseBisection:
     """The runs that the sampler has made of these cells before count too."""
     points = [point for point in axis.points if point.cell]
@@ -45,15 +51,15 @@ def bisect_axis(
     rules = replace(rules, least_runs=cells[0].repeat)
     groups = (list(each) for _, each in groupby(range(len(points)), lambda n: points[n].series))
     series = [range(each[0], each[-1] + 1) for each in groups]
-    in_time = True
+    in_time, kind = True, BoundarySearch if rules.start is None else OutwardSearch
     while True:
         samples = [sampler.sample(cell, sought) for cell in cells]
-        search = BoundarySearch([each.standing for each in samples], series, rules)
+        search = kind([each.standing for each in samples], series, rules)
         probes = search.next_probes()
         if not (probes and in_time):
             return _Reading(axis, points, samples, search).bisection(expired=bool(probes))
         goals = [(cells[probe.index], probe.is_met) for probe in probes]
-        in_time = sampler.extend(goals, sought, deadline)
+        in_time = sampler.extend(goals, sought, deadline, at_its_turn)
 
 
 class _Reading:
@@ -74,7 +80,7 @@ class _Reading:
             n
             for line in filter(search.infers, search.lines)
             for pair in pairwise(search.tried(line))
-            if pair not in changes
+            if pair not in search.changes(line)
             for n in range(pair[0] + 1, pair[1])
             if n not in self._tried
         ]
@@ -109,7 +115,9 @@ class _Reading:
 
     def _why_untested(self, index: int, expired: bool) -> str:
         if (sample := self._tried.get(index)) is None:
-            return "time ran out" if expired else "not tried, since the ends do not differ"
+            outward = self._search.rules.start is not None
+            why = "being away from the crash" if outward else "since the ends do not differ"
+            return "time ran out" if expired else f"not tried, {why}"
         if index in self._search.rare:
             return f"{sample}, too rare to decide"
         return sample.hindrance
@@ -168,6 +176,7 @@ class _Reading:
                 counts[outcome] += count
         others = (outcome for outcome, _ in counts.most_common() if outcome is not Outcome.PASS)
         return Span(
+            axis=self._axis.name,
             series=self._points[versions[0]].series,
             first=self._points[versions[0]].name,
             last=self._points[versions[-1]].name,

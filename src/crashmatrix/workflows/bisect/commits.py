@@ -9,16 +9,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.model.cells import Cell
+from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.model.cells import Cell, Choice
+from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import CellStopped
+from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.requirements import is_local, name_of
-from crashmatrix.model.versions import split_revision
+from crashmatrix.model.versions import is_path, split_revision
 from crashmatrix.store.channels import conda
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.bisect import links
 from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection
 from crashmatrix.workflows.bisect.axis import Axis, Point
 from crashmatrix.workflows.bisect.history import History
+from crashmatrix.workflows.bisect.releases import resolved
 
 
 class Commits:
@@ -74,6 +78,17 @@ class Commits:
             compare=partial(links.between_commits, self._history.remote()),
             package=self._package,
         )
+
+
+def is_cpython(history: History, commit: str) -> bool:
+    return history.has(commit, "Include/patchlevel.h")
+
+
+def interpreter_in(resolver: Resolver, history: History, commit: str, like: EnvRequest) -> Choice:
+    shared = shareable_path(history.folder)
+    tree = shared if is_path(shared) else f"./{shared}"
+    (choice,) = resolved(resolver, replace(like, python=f"{tree}@{commit}"))
+    return choice
 
 
 def with_interpreter_at(cell: Cell, commit: str) -> Cell:

@@ -1,7 +1,10 @@
 """Reading the commits of the user's repository. Nothing there is written."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
 
 from crashmatrix.interpreters.providers.source import checkouts
 from crashmatrix.model.errors import HarnessError, UsageError
@@ -17,6 +20,15 @@ class History:
 
     def commit(self, revision: str) -> str:
         return checkouts.commit_of(self._services, self.folder, revision)
+
+    def tag_of(self, version: str) -> str | None:
+        """The tag of a release: `v1.2`, `1.2.0`, `name-1.2` or `REL_1_2`."""
+        for tag in sorted(self._git("tag", "--list").split(), key=len):
+            number = re.sub(r"(?<=\d)_(?=\d)", ".", re.sub(r"^.*?(?=\d+[._]\d)", "", tag))
+            with suppress(InvalidVersion):
+                if Version(number) == Version(version):
+                    return f"refs/tags/{tag}"
+        return None
 
     def ends(self, good: str, bad: str) -> tuple[str, str]:
         """The older and the newer commit. A `good` on another branch gives way to the fork."""

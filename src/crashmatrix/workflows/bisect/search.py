@@ -31,8 +31,12 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     exhaustive: bool = False
     # Whether to try every version between equal ends.
     sweep: bool = True
+    # Whether to take those for alike too, as between unequal ones.
+    thrifty: bool = False
     # Runs of versions that crash, made before this search.
     prior: Rate = Rate()
+    # The index of a version that has the bug, to search outwards from it.
+    start: int | None = None
 
     @property
     def risk(self) -> float:
@@ -114,9 +118,8 @@ class BoundarySearch:
     def infers(self, line: Sequence[int]) -> bool:
         """Whether versions between two like ones are taken to be like them too."""
         first, last = self.versions[line[0]], self.versions[line[-1]]
-        return (
-            not self.rules.exhaustive and bool(first.runs and last.runs) and not first.is_like(last)
-        )
+        taken = self.rules.thrifty or not first.is_like(last)
+        return not self.rules.exhaustive and bool(first.runs and last.runs) and taken
 
     def changes(self, line: Sequence[int]) -> list[tuple[int, int]]:
         pairs = pairwise(self.tried(line))

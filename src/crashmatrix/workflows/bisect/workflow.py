@@ -27,7 +27,7 @@ from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.text import printable
-from crashmatrix.model.versions import is_path, parse_python, python_matches
+from crashmatrix.model.versions import parse_python, python_matches
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.recording import RunWriter
 from crashmatrix.reports.runs import new_header
@@ -221,12 +221,10 @@ def _over_commits(
     good, bad = (history.commit(each)[:12] for each in (request.good, request.bad))
     request, environment = replace(request, good=good, bad=bad), request.environments()[0]
     at: Callable[..., Cell]
-    if history.has(new, "Include/patchlevel.h"):
+    if commits.is_cpython(history, new):
         if environment.python or environment.image:
             raise UsageError(f"--git: {typed} is CPython itself; leave out --python and --image")
-        shared = shareable_path(history.folder)
-        tree = shared if is_path(shared) else f"./{shared}"
-        (choice,) = resolved(lab.resolver, replace(environment, python=f"{tree}@{new}"))
+        choice = commits.interpreter_in(lab.resolver, history, new, environment)
         package, at = None, commits.with_interpreter_at
     elif history.has(new, *PROJECT_FILES):
         request, choice = _on_one_interpreter(lab, request, repro, "--git")

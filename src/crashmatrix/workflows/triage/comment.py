@@ -5,25 +5,30 @@ from collections.abc import Iterator, Sequence
 from crashmatrix.engine.evidence import Evidence, evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.about import VERSION
-from crashmatrix.model.cells import target_of
 from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.vocabulary import Build, Outcome
 from crashmatrix.reports.markup import code, words
 from crashmatrix.reports.summary import caveats_of
-from crashmatrix.workflows.bisect.answer import Boundary, Span
+from crashmatrix.workflows.bisect.answer import Span
 from crashmatrix.workflows.triage import details, variants
+from crashmatrix.workflows.triage.conditions import unmet
+from crashmatrix.workflows.triage.description import command_of, phrases_of
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.findings import (
     Effect,
     Investigation,
     LayoutCheck,
     Variation,
-    ends_of_span,
     holds,
 )
-from crashmatrix.workflows.triage.subject import command_of
+from crashmatrix.workflows.triage.headline import (
+    clean_samples,
+    headline,
+)
+from crashmatrix.workflows.triage.history import history
+from crashmatrix.workflows.triage.reading.claim import Claim
 
-_ERRORS = (Outcome.FAIL, Outcome.BUILD_ERROR)
+_REMEDIES = {"--budget": "--budget 3600", "--timeout": "--timeout 300", "--with": "--with PACKAGE"}
 _NAMES = {"libc": "The libc", "architecture": "The architecture", "allocator": "The allocator"}
 _NAMES |= {"build": "The kind of build", "free-threading": "Free-threading"}
 
@@ -33,7 +38,11 @@ def comment(findings: Sequence[Investigation], command: str) -> str:
     for each in findings:
         if len(findings) > 1:
             blocks.append(f"### Case {code(each.cell.case.name)}")
-        blocks += _found(each, each.crash) if each.crash else _not_found(each)
+        lines = _found(each, each.crash) if each.crash else _not_found(each, command)
+        lines += _of_the_report(each)
+        if each.is_partial:
+            lines.append("**It was stopped**, so this is only what was known by then")
+        blocks += filter(None, [headline(each), "\n".join(f"- {line}" for line in lines)])
         blocks += details.sections(each)
     blocks.append(f"Measured by crashmatrix {VERSION} with {code(command)}.")
     return "\n\n".join(blocks) + "\n"
@@ -41,12 +50,9 @@ def comment(findings: Sequence[Investigation], command: str) -> str:
 
 def _found(findings: Investigation, sample: Sample) -> list[str]:
     crash, rate = sample.result, sample.standing.rate
-    spans = [span for each in findings.bisections for span in each.spans]
+    spans = [span for each in findings.of_python for span in each.spans]
     same = [each for each in spans if each.evidence is Evidence.BUG]
-    build = target_of(findings.cell.choice.request).build
-    kind = "" if build is Build.RELEASE else f"{build} builds of "
-    where = in_prose([each.extent for each in same]) or details.where(sample)
-    measured = f"Rate: {rate.failures} of {counted(rate.runs, 'run')} on {details.where(sample)}"
+    measured = f"Rate: {rate.failures} of {counted(rate.runs, 'run')} {details.setup(sample)}"
     if crash.outcome is Outcome.TIMEOUT:
         measured += f" ({words(crash.message)})"
     if rate.passes:
@@ -55,67 +61,42 @@ def _found(findings: Investigation, sample: Sample) -> list[str]:
     if variants.is_gil_kept_off(findings.cell):
         lines.append(f"Run with the GIL kept off, as by {code('PYTHON_GIL=0')}")
     lines += [
-        *_history(findings, spans, same),
+        *history(findings),
         *_other_crashes(findings, same),
         *_factors(findings),
     ]
     lines += (f"Note: {words(caveat)}" for caveat in crash.caveats)
-    headline = f"**Reproduced: {crash.outcome} on {kind}CPython {where}.**"
-    return [headline, "\n".join(f"- {line}" for line in lines)]
+    return lines
 
 
 def _other_crashes(findings: Investigation, same: list[Span]) -> Iterator[str]:
     """Whatever crash was seen, and is neither in the headline nor the finding of a variation."""
-    headline = findings.crash.result.outcome if findings.crash else None
+    bisected = {
+        probe.cell.id
+        for each in (*findings.bisections, *findings.commits)
+        if each.axis != "python"
+        for probe in each.probes.values()
+    }
+    outcome = findings.crash.result.outcome if findings.crash else None
     varied = {each.result for each in findings.variations if each.effect is not Effect.UNTESTED}
     seen: dict[str, dict[str, None]] = {}
     for name, sample in findings.samples.items():
         release = sample.cell.choice.version
-        in_range = release and any(holds(span, release) for span in same)
+        in_range = name in bisected or (release and any(holds(span, release) for span in same))
+        # Where packages were varied, the runs that tell whose bug it is lie off every axis.
+        in_range = in_range or not findings.of_python or bool(findings.newest)
         for run in (group.first for group in sample.tally.groups if group.first.outcome.is_fatal):
-            is_it = run.outcome is headline and evidence(run, sample.sought) is Evidence.BUG
+            is_it = (run.outcome is outcome or name in bisected) and evidence(
+                run, sample.sought
+            ) is Evidence.BUG
             told = (is_it and in_range) or (name in varied and run.outcome is sample.result.outcome)
             if not told:
-                seen.setdefault(run.signature or "", {})[details.where(sample)] = None
+                seen.setdefault(run.signature or "", {})[
+                    details.setup(sample).removeprefix("on ")
+                ] = None
     for signature, places in seen.items():
-        yield f"Also seen on {listed(list(places))}: {code(signature)}"
-
-
-def _history(findings: Investigation, spans: list[Span], same: list[Span]) -> Iterator[str]:
-    boundaries = [boundary for each in findings.bisections for boundary in each.boundaries]
-    began = [e for e in boundaries if e.to_evidence is Evidence.BUG is not e.from_evidence]
-    ended = [e for e in boundaries if e.from_evidence is Evidence.BUG is not e.to_evidence]
-    # An exception may be the fix, or may only show that the repro does not apply there.
-    phrases = (
-        ("Introduced in {}", [each for each in began if each.from_ is Outcome.PASS]),
-        ("Begins in {}; before, it ends in an error", [e for e in began if e.from_ in _ERRORS]),
-        ("Fixed in {}", [each for each in ended if each.to is Outcome.PASS]),
-        ("From {}, it ends in an error instead", [each for each in ended if each.to in _ERRORS]),
-    )
-    for phrase, group in phrases:
-        if group:
-            yield phrase.format(in_prose(list(map(_release_that_changed, group))))
-    if len(spans) == 1 and spans[0].first == spans[0].last:
-        yield "No other release was tested this way"
-    else:
-        if same and same[0].already_bad:
-            yield f"When it began is not known: {same[0].first} is the oldest tested of its series"
-        newest = max(spans, key=lambda each: ends_of_span(each)[1], default=None)
-        if newest and newest in same:
-            yield f"Still there in {newest.last}, the newest tested"
-    probes = (probe for each in findings.bisections for probe in each.probes.values())
-    if len({probe.result.signature for probe in probes if probe.standing.has_bug}) > 1:
-        yield "The signature is not the same on all of these; see the table of releases"
-    if any(each.expired or each.undecided or each.too_rare for each in findings.bisections):
-        yield "**The ranges are incomplete**: see what was left out"
-    elif any(each.errors for each in findings.bisections):
-        yield "**Some releases could not be tested**: see what was left out"
-
-
-def _release_that_changed(boundary: Boundary) -> str:
-    if not boundary.untested:
-        return boundary.after
-    return f"a release after {boundary.before} (by {boundary.after})"
+        where = listed(list(places))
+        yield f"Also seen {'' if where.startswith('with ') else 'on '}{where}: {code(signature)}"
 
 
 def _factors(findings: Investigation) -> Iterator[str]:
@@ -185,11 +166,11 @@ def _ending(findings: Investigation, variation: Variation) -> str:
     return f"{release_of(sample.cell.choice)} {ending} in {result.runs} runs"
 
 
-def _not_found(findings: Investigation) -> list[str]:
+def _not_found(findings: Investigation, command: str) -> list[str]:
+    lines = [f"Tried {words(e.name)}: {details.extent(e)}" for e in findings.attempts if e.ran]
     if findings.obstacle:
-        return [f"**No answer**: {words(findings.obstacle)}"]
-    clean = [each for each in findings.attempts[0].samples if each.standing.count(Evidence.CLEAN)]
-    lines = [f"Tried {each.name}: {details.extent(each)}" for each in findings.attempts if each.ran]
+        return [*_remedies(findings, command), *_other_crashes(findings, []), *lines]
+    clean = clean_samples(findings)
     lines += (
         f"It ends in {code(next(iter(span.signatures), ''))} on {span.extent}"
         for each in findings.bisections
@@ -202,6 +183,42 @@ def _not_found(findings: Investigation) -> list[str]:
     samples = findings.samples.values()
     if not any(e.standing.has_run for e in samples if e.cell.choice.request.build is Build.DEBUG):
         lines.append("Not tried on a debug build")
+    if findings.cell.case.endless:
+        lines.append(f"It is meant to be endless; each run had {findings.cell.timeout:g} s")
     lines += (f"Note: {words(caveat)}" for caveat in caveats_of(each.result for each in samples))
-    headline = f"**Not reproduced**: no crash or hang on {details.releases(clean)}."
-    return [headline, "\n".join(f"- {line}" for line in lines)]
+    return [*lines, *_other_crashes(findings, [])]
+
+
+def _remedies(findings: Investigation, command: str) -> Iterator[str]:
+    obstacle = findings.obstacle or ""
+    options = [each.options for each in findings.lacks]
+    options += (more for hint, more in _REMEDIES.items() if hint in obstacle)
+    if options and all(options):
+        yield f"This would settle it: {code(f'{command} {options[-1]}')}"
+    elif findings.claim:
+        saving = code(f"{command} --extract-only --save repro")
+        how = "run it on that" if findings.lacks else "mend it, and triage that folder"
+        yield f"To settle it, save the code with {saving}, {how}"
+
+
+def _of_the_report(findings: Investigation) -> Iterator[str]:
+    if not (claim := findings.claim):
+        return
+    if findings.likeness.stack:
+        yield findings.likeness.stack
+    crashes = [each.result for each in findings.samples.values() if each.standing.has_bug]
+    if findings.crash and (lacks := unmet(Claim(packages=claim.packages), crashes)):
+        stated = words(in_prose([each.what for each in lacks]))
+        yield f"**It was not seen with {stated}**, which the report seems to name"
+    if findings.block:
+        yield f"This is block {findings.block} of the report"
+    for each in findings.other_blocks:
+        tried = (one for one in (each.there, each.fixed) if one and one.was_tried)
+        yield f"Block {each.number}: {'; '.join(map(details.ending, tried))}"
+    for mend in findings.mends:
+        # What stands between its outermost backticks is the report's own text.
+        before, _, rest = mend.partition("`")
+        quoted, _, after = rest.rpartition("`")
+        yield f"Mended: {before}{code(quoted)}{after}"
+    if phrases := phrases_of(claim):
+        yield f"Read from the report, as a guess: {', '.join(map(words, phrases))}"

@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
+from packaging.version import Version
+
 from crashmatrix.engine.sampler import Sample
+from crashmatrix.model.cells import target_of
+from crashmatrix.model.requirements import name_of
 from crashmatrix.model.results import Frame
-from crashmatrix.model.text import counted, in_prose
+from crashmatrix.model.text import counted, from_to, in_prose, listed
+from crashmatrix.model.vocabulary import Build, Outcome
 from crashmatrix.reports.markup import code, fenced, folded, table, words
+from crashmatrix.workflows.triage.description import command_of
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.findings import Attempt, Investigation, Variation
-from crashmatrix.workflows.triage.subject import command_of
+from crashmatrix.workflows.triage.reading.versions import is_version
 
 _FRAMES = 25
 _OUTPUT_CHARACTERS = 2000
@@ -25,15 +31,54 @@ def where(sample: Sample) -> str:
 
 
 def releases(samples: Sequence[Sample]) -> str:
-    names = list(map(str, sorted({release_of(each.cell.choice) for each in samples})))
+    return _few(sorted({release_of(each.cell.choice) for each in samples}), 3)
+
+
+def setup(sample: Sample, python: str = "") -> str:
+    """Such as "with msgspec 0.15.0 on 3.11.3"."""
+    return f"{_with_packages([sample])}on {python}{where(sample)}"
+
+
+def ending(sample: Sample) -> str:
+    """Such as "pass in 10 of 10 runs with msgspec 0.15.1 on 3.11.3"."""
+    result = sample.result
+    why = (
+        f" ({code(result.message[:_REASON_CHARACTERS])})" if result.outcome is Outcome.FAIL else ""
+    )
+    if not sample.standing.runs:
+        return f"not tested {setup(sample)} ({code(result.message[:_REASON_CHARACTERS])})"
+    return f"{sample} {setup(sample)}{why}"
+
+
+def setups(samples: Sequence[Sample]) -> str:
+    kinds = {target_of(each.cell.choice.request).build for each in samples}
+    kind = f"{kinds.pop()} builds of " if len(kinds) == 1 and Build.RELEASE not in kinds else ""
+    return f"{_with_packages(samples)}on {kind}{releases(samples)}"
+
+
+def _with_packages(samples: Sequence[Sample]) -> str:
+    """The versions of those that were asked for by name."""
+    versions: dict[str, set[Version]] = {}
+    for each in samples:
+        for name in map(name_of, each.cell.packages()[0]):
+            if is_version(version := each.result.packages.get(name, "")):
+                versions.setdefault(name, set()).add(Version(version))
+    named = [f"{words(name)} {_few(sorted(each), 8)}" for name, each in versions.items()]
+    return f"with {'; '.join(named)} " if named else ""
+
+
+def _few(versions: Sequence[object], most: int) -> str:
+    names = list(map(str, versions))
     return (
-        in_prose(names) if len(names) < 4 else f"{len(names)} releases, {names[0]} to {names[-1]}"
+        in_prose(names)
+        if len(names) <= most
+        else f"{len(names)} releases, {names[0]} to {names[-1]}"
     )
 
 
 def extent(attempt: Attempt) -> str:
     runs = sum(each.standing.runs for each in attempt.ran)
-    return f"{counted(runs, 'run')} on {releases(attempt.ran)}"
+    return f"{counted(runs, 'run')} {_with_packages(attempt.ran)}on {releases(attempt.ran)}"
 
 
 def setting(variation: Variation) -> str:
@@ -43,6 +88,10 @@ def setting(variation: Variation) -> str:
     if value == "with the GIL":
         return "the GIL"
     return f"a {value} build" if variation.factor in ("build", "free-threading") else value
+
+
+def linked(text: str, address: str | None) -> str:
+    return f"[{text}]({address})" if address else text
 
 
 def sections(findings: Investigation) -> Iterator[str]:
@@ -60,6 +109,7 @@ def sections(findings: Investigation) -> Iterator[str]:
 
 def _releases(findings: Investigation) -> Iterator[str]:
     for bisection in findings.bisections:
+        of_python = bisection.axis == "python"
         rows = [
             (
                 span.extent,
@@ -71,17 +121,24 @@ def _releases(findings: Investigation) -> Iterator[str]:
         ]
         if not rows:
             continue
-        yield table(("releases", "outcome", "runs", "signature"), rows)
+        yield table(
+            ("releases" if of_python else words(bisection.axis), "outcome", "runs", "signature"),
+            rows,
+        )
         found = bisection.probes[bisection.run[0]].result.environment
         assert found is not None
-        inferred = ", ".join(bisection.inferred)
+        inferred = listed(bisection.inferred, 100)
+        ran = f"{len(bisection.run)} of {found.provider}'s {found.build} builds were run"
+        if not of_python:
+            pairs = (f"{each} on {where(bisection.probes[each])}" for each in bisection.run)
+            ran = f"Run: {', '.join(pairs)}"
         yield (
-            f"{len(bisection.run)} of {found.provider}'s {found.build} builds were run, "
-            f"on {found.libc} and {found.arch}."
+            f"{ran}, on {found.libc} and {found.arch}."
             + (f" Taken to be like both neighbours: {inferred}." if inferred else "")
         )
         if changes := [
-            f"- [{each.before} to {each.after}]({each.compare}): {each.from_} to {each.to}, "
+            f"- {linked(from_to(each.before, each.after), each.compare)}: "
+            f"{each.from_} to {each.to}, "
             f"confidence {min(each.confidence, 0.999):.1%}"
             + "".join(f"; also {code(other)}" for other in each.also_changed)
             for each in bisection.boundaries
@@ -147,16 +204,19 @@ def _program(findings: Investigation) -> Iterator[str]:
 
 def _left_out(findings: Investigation) -> Iterator[str]:
     reasons: dict[str, list[str]] = {}
-    for bisection in findings.bisections:
+    for bisection in (*findings.bisections, *findings.commits):
         for name, reason in bisection.untested.items():
-            reasons.setdefault(reason, []).append(name)
+            own = bisection.axis == "python" or reason in reasons
+            reasons.setdefault(reason, []).append(
+                name if own else f"{words(bisection.axis)} {name}"
+            )
         for each in bisection.undecided:
             reason = f"{each.from_} changes to {each.to}, but that was not narrowed or confirmed"
             reasons.setdefault(reason, []).append(f"{each.before} to {each.after}")
     for attempt in findings.attempts if not findings.bisections else ():
         for sample in attempt.samples:
             if not sample.standing.has_run:
-                reasons.setdefault(sample.hindrance, []).append(where(sample))
+                reasons.setdefault(sample.hindrance, []).append(setup(sample).removeprefix("on "))
     for attempt in findings.attempts:
         if attempt.missed:
             reasons.setdefault("time ran out", []).append(f"{attempt.missed} cells {attempt.name}")
@@ -166,7 +226,7 @@ def _left_out(findings: Investigation) -> Iterator[str]:
         if variation.remark:
             reasons.setdefault(variation.remark, []).append(setting(variation))
     lines = [
-        f"- {', '.join(dict.fromkeys(names))}: {words(reason[:_REASON_CHARACTERS])}"
+        f"- {listed(list(dict.fromkeys(names)), 30)}: {words(reason[:_REASON_CHARACTERS])}"
         for reason, names in reasons.items()
     ]
     more = [f"- and {len(lines) - _MAX_REASONS} more"] if len(lines) > _MAX_REASONS else []

@@ -24,10 +24,11 @@ _Condition = TypeVar("_Condition", Libc, Arch)
 def expectations_of(findings: Investigation) -> tuple[Expectation, ...]:
     """The ranges, and in front of them whatever was measured that they would get wrong."""
     ranges = tuple(_ranges(findings))
+    packages = [each.axis for each in findings.of_packages]
     exceptions: list[Expectation] = []
     for environment, sample in _comparable(findings).items():
         if judge(sample.tally, (*exceptions, *ranges)).verdict.unexpected:
-            exceptions = _adding(exceptions, _exactly(sample.result, environment))
+            exceptions = _adding(exceptions, _exactly(sample.result, environment, packages))
     return (*exceptions, *ranges)
 
 
@@ -45,12 +46,20 @@ def _ranges(findings: Investigation) -> Iterator[Expectation]:
     unsteady = layout is not None and layout.sensitive and layout.certain_with is None
     # A span's few runs may all have crashed by chance.
     unsteady |= crash is not None and Outcome.PASS in crash.tally.counts
-    for bisection in findings.bisections:
+    of_packages, of_python = findings.of_packages, findings.of_python
+    # Where more than one thing matters, the first is spelled out and the others are conditions.
+    others = {each.axis: _releases(bad[0], each) for each in of_packages[1:] if (bad := _bad(each))}
+    matters = of_packages and any(each.boundaries for each in of_python)
+    pythons = tuple(_specifier(s, each) for each in of_python for s in _bad(each) if matters)
+    for bisection in of_packages[:1] or of_python:
         for span in bisection.affected:
             message, frame = _marks(span, bisection)
             yield Expectation(
                 outcome=span.outcomes,
-                python=(_specifier(span, bisection),),
+                python=pythons if of_packages else (_specifier(span, bisection),),
+                packages={bisection.axis: _releases(span, bisection), **others}
+                if of_packages
+                else {},
                 build=() if target.build is Build.RELEASE else (target.build,),
                 libc=condition("libc", target.libc, Libc.GLIBC),
                 arch=condition("architecture", target.arch, Arch.X86_64),
@@ -59,6 +68,17 @@ def _ranges(findings: Investigation) -> Iterator[Expectation]:
                 frame=frame,
                 flaky=span.failures < span.runs or (unsteady and span.evidence is Evidence.BUG),
             )
+
+
+def _bad(bisection: CaseBisection) -> list[Span]:
+    return [each for each in bisection.spans if each.evidence is Evidence.BUG]
+
+
+def _releases(span: Span, bisection: CaseBisection) -> str:
+    """Of a package. Where nothing shows an end, its next release is expected to be the same."""
+    if span is bisection.spans[-1] and not bisection.expired:
+        return f">={span.first}"
+    return f"=={span.first}" if span.first == span.last else f">={span.first},<={span.last}"
 
 
 def _specifier(span: Span, bisection: CaseBisection) -> str:
@@ -96,12 +116,17 @@ def _comparable(findings: Investigation) -> dict[Environment, Sample]:
         findings.samples.values(), key=lambda e: bool(e.cell.choice.request.provider)
     ):
         alike = each.cell.id == replace(findings.cell, choice=each.cell.choice).id
-        if alike and each.tally.groups and (found := each.result.environment):
+        if (
+            alike
+            and each.cell.choice.version
+            and each.tally.groups
+            and (found := each.result.environment)
+        ):
             by_environment.setdefault(replace(found, provider="", distribution=""), each)
     return by_environment
 
 
-def _exactly(result: CellResult, environment: Environment) -> Expectation:
+def _exactly(result: CellResult, environment: Environment, packages: Sequence[str]) -> Expectation:
     failing = tuple(outcome for outcome in result.counts if outcome is not Outcome.PASS)
     return Expectation(
         outcome=failing or (Outcome.PASS,),
@@ -110,6 +135,7 @@ def _exactly(result: CellResult, environment: Environment) -> Expectation:
         libc=(environment.libc,),
         arch=(environment.arch,),
         free_threaded=environment.free_threaded,
+        packages={name: f"=={result.packages[name]}" for name in packages},
         flaky=bool(failing) and Outcome.PASS in result.counts,
     )
 

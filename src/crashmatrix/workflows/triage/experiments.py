@@ -5,14 +5,23 @@ import time
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.engine.chance import runs_to_expose
-from crashmatrix.engine.evidence import Sought
+from crashmatrix.engine.evidence import Evidence, Sought, evidence
 from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.sampler import Sample, until
+from crashmatrix.interpreters.contents import Contents
 from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import HarnessError
 from crashmatrix.model.repro import Case
+from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Build, Outcome
+from crashmatrix.store.threads import in_threads
+from crashmatrix.workflows.bisect.answer import CaseBisection
+from crashmatrix.workflows.bisect.axis import Axis, bisect_axis
+from crashmatrix.workflows.bisect.search import Rules
+from crashmatrix.workflows.triage.sought import last_lines
 
 MAX_RUNS = 300
 # So many runs of the bug measure its rate.
@@ -27,7 +36,8 @@ _HANGS = 4
 
 class Experiments(msgspec.Struct, frozen=True):
     lab: Lab
-    case: Case
+    # None stands for all of a report's programs, while it is not known which is the repro.
+    case: Case | None
     sought: Sought
     # When the time is up, as a `time.monotonic()`.
     end: float
@@ -41,11 +51,21 @@ class Experiments(msgspec.Struct, frozen=True):
         return time.monotonic() + share * self.seconds_left
 
     def sample(self, cell: Cell) -> Sample:
-        return self.lab.sampler.sample(cell, self.sought)
+        sought = self.sought
+        if self.case is None:
+            sought = replace(sought, last_lines=last_lines(cell))
+        return self.lab.sampler.sample(cell, sought)
 
     def samples(self) -> list[Sample]:
         """Everything that has been run of this case."""
-        return [self.sample(c) for c in self.lab.sampler.cells if c.case.name == self.case.name]
+        cells = self.lab.sampler.cells
+        return [self.sample(c) for c in cells if not self.case or c.case.name == self.case.name]
+
+    def contents(self, cell: Cell) -> Contents:
+        """Raises `CellStopped` if the cell's packages cannot be installed, or not in time."""
+        for found in in_threads(self.lab.contents, [cell], 1, self.end):
+            return found
+        raise HarnessError("time ran out while its packages were installed; raise --budget")
 
     def measure(
         self, cells: Sequence[Cell], runs: int, share: float, *, bugs: int = 1
@@ -69,12 +89,20 @@ class Experiments(msgspec.Struct, frozen=True):
         self.lab.sampler.extend(goals, self.sought, self.deadline(share), at_its_turn)
         return list(map(self.sample, cells))
 
+    def bisect(self, axis: Axis, rules: Rules, share: float) -> CaseBisection:
+        deadline = self.deadline(share)
+        return bisect_axis(self.lab.sampler, axis, self.sought, rules, deadline, self.timed)
+
     def rated(self, cell: Cell) -> Sample:
         return self.measure([cell], MAX_RUNS, 0.1, bugs=RATE_BUGS)[0]
 
     def timed(self, cell: Cell) -> Cell:
         """The first hang is given the whole timeout. Later ones get many times a normal run."""
         hangs, durations = self._timings()
+        if cell.case.endless:
+            # Here every clean run takes its whole time, and a crash tells how long is enough.
+            runs = (group.first for each in self.samples() for group in each.tally.groups)
+            hangs, durations = 1, [run.seconds for run in runs if run.outcome.crashed]
         if cell.options.timeout or not (hangs and durations):
             return cell
         usual, slowest = statistics.median(durations), max(durations)
@@ -83,11 +111,26 @@ class Experiments(msgspec.Struct, frozen=True):
             seconds *= _SLOW_BUILD
         return cell if seconds >= cell.case.timeout else cell.with_options(timeout=seconds)
 
+    def is_surely_hung(self, run: CellResult) -> bool:
+        """Whether the run was given many times as long as a clean one takes."""
+        durations = self._timings()[1]
+        return bool(durations) and run.seconds >= _USUAL_MARGIN * statistics.median(durations)
+
+    def rules(self, crash: Sample, given: Rules | None) -> Rules:
+        """After a crash that never fails to come, fewer passes show a fix; fewer still if slow."""
+        if given or crash.standing.rate.passes:
+            return given or Rules()
+        slow = (
+            crash.cell.case.endless
+            or statistics.median(self._timings()[1] or [0]) + crash.result.seconds > 2
+        )
+        return Rules(min_rate=0.6 if slow and crash.result.outcome.crashed else 0.25)
+
     def _timings(self) -> tuple[int, list[float]]:
-        """How many cells have hung, and how long those that passed took without emulation."""
+        """How many cells have hung, and how long clean runs took without emulation."""
         runs = [group.first for each in self.samples() for group in each.tally.groups]
         native = (run for run in runs if run.environment and not run.environment.emulated)
-        durations = [run.seconds for run in native if run.outcome is Outcome.PASS]
+        durations = [run.seconds for run in native if evidence(run, self.sought) is Evidence.CLEAN]
         return sum(run.outcome is Outcome.TIMEOUT for run in runs), durations
 
 

@@ -19,6 +19,7 @@ SECONDS_FOR_BUILDS = 1200
 _SHARE = 0.3
 # Enough to tell a steady crash from a rare one.
 _CRASHES = 5
+_USUAL = (Build.RELEASE, "with the GIL", Libc.GLIBC, Arch.X86_64)
 
 
 def effect_of(baseline: Sample, varied: Sample) -> tuple[Effect, str]:
@@ -50,8 +51,9 @@ class Factors:
         self._affected = list(dict.fromkeys([cell.choice, *reversed(affected)]))
         self._target = target_of(cell.choice.request)
 
-    def variations(self) -> list[Variation]:
-        changes = list(self._changes())
+    def variations(self, *, only_unusual: bool = False) -> list[Variation]:
+        """`only_unusual` leaves alone what is as most people have it, but for the allocator."""
+        changes = [e for e in self._changes() if not (only_unusual and e[0].baseline in _USUAL)]
         found = [self._among_prebuilt(*change) for change in changes]
         allocators = list(self._allocators())
         # Last, since each takes minutes.

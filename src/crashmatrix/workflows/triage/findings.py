@@ -11,6 +11,18 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import Release
 from crashmatrix.reports.runs import Header
 from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection, Span
+from crashmatrix.workflows.triage.conditions import Lack
+from crashmatrix.workflows.triage.likeness import Likeness
+from crashmatrix.workflows.triage.reading.claim import Claim
+
+
+class Status(StrEnum):
+    """Of several cases, the first of these that any has stands for all."""
+
+    NO_ANSWER = "no-answer"
+    REPRODUCED = "reproduced"
+    DIFFERENT_CRASH = "different-crash"
+    NOT_REPRODUCED = "not-reproduced"
 
 
 class Effect(StrEnum):
@@ -54,10 +66,20 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True):
     samples: tuple[Sample, ...]
     # Cells that the time budget left out.
     missed: int = 0
+    # It adds no setting to the repro.
+    is_plain: bool = True
 
     @property
     def ran(self) -> list[Sample]:
         return [each for each in self.samples if each.standing.has_run]
+
+
+class OtherBlock(msgspec.Struct, frozen=True, kw_only=True):
+    """A further block of the report, where the repro crashes and where it is fixed."""
+
+    number: int
+    there: Sample
+    fixed: Sample | None = None
 
 
 class Investigation(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,26 +97,74 @@ class Investigation(msgspec.Struct, frozen=True, kw_only=True):
     samples: dict[str, Sample] = {}
     # Why there is no answer, if there is none.
     obstacle: str | None = None
+    lacks: tuple[Lack, ...] = ()
+    # The work went on when this was written down.
+    is_partial: bool = False
+
+    # Where packages are involved: the newest of everything, and the same on other Pythons.
+    newest: Sample | None = None
+    pythons: tuple[Sample, ...] = ()
+    # The packages on the crash's stacks, innermost first.
+    owners: tuple[str, ...] = ()
+    # Boundaries at which something else changed too.
+    unisolated: tuple[Boundary, ...] = ()
+    commits: tuple[CaseBisection, ...] = ()
+    # The Pythons that the crash's packages can be installed on, such as ">=3.8,<3.12".
+    pythons_with_wheels: str | None = None
+
+    # For a report: what was read, what was done to its code, and how the rest of it fares.
+    claim: Claim | None = None
+    mends: tuple[str, ...] = ()
+    likeness: Likeness = Likeness()
+    block: int | None = None
+    other_blocks: tuple[OtherBlock, ...] = ()
+
+    @property
+    def status(self) -> Status:
+        if self.obstacle:
+            return Status.NO_ANSWER
+        if self.crash is None:
+            return Status.NOT_REPRODUCED
+        return Status.DIFFERENT_CRASH if self.likeness.reported else Status.REPRODUCED
+
+    @property
+    def of_python(self) -> list[CaseBisection]:
+        return [each for each in self.bisections if each.axis == "python"]
+
+    @property
+    def of_packages(self) -> list[CaseBisection]:
+        """Those whose releases matter; where nothing's do, the likeliest."""
+        tried = [each for each in self.bisections if each.axis != "python"]
+        matter = [each for each in tried if each.boundaries]
+        is_pythons = any(each.boundaries for each in self.of_python)
+        return matter or ([] if is_pythons else tried[:1])
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """The answer for one case."""
 
     case: str
+    status: Status
     # None with no answer, and then `obstacle` says why.
     reproduced: bool | None
     obstacle: str | None
     # The id of the cell that has the crash.
     cell: str | None
     signature: str | None
+    # What is at fault, as far as is known: "python", or packages' names.
+    axes: tuple[str, ...]
     spans: tuple[Span, ...]
     layout: LayoutCheck | None
     variations: tuple[Variation, ...]
+    mends: tuple[str, ...]
 
 
 class Triage(Header, frozen=True, kw_only=True):
     """The answer of `triage`, with the fields of its `--json`."""
 
+    status: Status
+    # What was read from a report. For a script or a repro, it is empty.
+    claim: Claim
     cells: tuple[CellResult, ...]
     boundaries: tuple[Boundary, ...]
     findings: tuple[Finding, ...]

@@ -1,51 +1,152 @@
-"""The steps of a triage: find the crash, make it steady, bisect it, and see what matters."""
+"""The steps of a triage: find the crash, make it steady, find whose it is, see what matters."""
 
-import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.evidence import ANY_FAILURE, Evidence, Sought
-from crashmatrix.engine.lab import Lab
+from crashmatrix.engine.sampler import Sample, until
 from crashmatrix.model.cells import Cell, Choice
-from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import CellStopped
+from crashmatrix.model.repro import DEFAULT_TIMEOUT
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.bisect.answer import CaseBisection
-from crashmatrix.workflows.bisect.axis import bisect_axis
-from crashmatrix.workflows.bisect.releases import release_axis
+from crashmatrix.store.threads import in_threads
 from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage import variants
-from crashmatrix.workflows.triage.discover import discover
+from crashmatrix.workflows.triage.blame import Blame, index_packages
+from crashmatrix.workflows.triage.discover import Discovery, discover
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.experiments import RATE_BUGS, Experiments
 from crashmatrix.workflows.triage.factors import Factors
-from crashmatrix.workflows.triage.findings import Attempt, Investigation, holds
+from crashmatrix.workflows.triage.findings import Investigation, holds
+from crashmatrix.workflows.triage.ground import Ground
+from crashmatrix.workflows.triage.journal import Journal
 from crashmatrix.workflows.triage.layout import examine_layouts
-from crashmatrix.workflows.triage.sought import sought_after, sought_at_first
+from crashmatrix.workflows.triage.likeness import Likeness, likeness
+from crashmatrix.workflows.triage.pythons import bisect_pythons, sweep
+from crashmatrix.workflows.triage.reading.mending import runs_for_ever
+from crashmatrix.workflows.triage.sought import sought_after
+from crashmatrix.workflows.triage.stock import Stock
 
-_GAP = "no build of it was among those to test"
-_BISECTION_SHARE = 0.7
 
-
-def investigate(lab: Lab, given: Cell, releases: list[Choice], seconds: float) -> Investigation:
-    """`releases` are oldest first, and `given` is the case on any of them."""
-    experiments = Experiments(lab, given.case, sought_at_first(given), time.monotonic() + seconds)
-    found = discover(experiments, given, releases)
-    known = Investigation(cell=given, attempts=found.attempts, obstacle=found.obstacle)
-    if not (found.cell or found.obstacle) and _ends_in_several_ways(found.attempts[0]):
+def find_in_own(experiments: Experiments, ground: Ground, journal: Journal) -> Discovery:
+    """For a script or a case of the user's."""
+    given, releases = journal.known.cell, ground.releases
+    with suppress(CellStopped):
+        stock = Stock(experiments.lab, releases)
+        if pins := stock.pins_of(given):
+            given = replace(given, choice=stock.python_for(pins) or given.choice)
+    found = discover(experiments, given, ground)
+    if found.cell or found.obstacle:
+        return found
+    outcomes = {each.standing.outcome for each in found.attempts[0].samples if each.standing.runs}
+    if Outcome.PASS in outcomes and len(outcomes) > 1:
+        # No crash, but an exception or a failed build on some releases: that has a range too.
         any_failure = replace(experiments, sought=Sought(symptoms=(ANY_FAILURE,)))
-        known = replace(known, bisections=_bisect_all(any_failure, given, releases, Rate()))
-        # Those further runs may have shown it after all.
-        crashed = (each.cell for each in experiments.samples() if each.standing.has_bug)
-        found = replace(found, cell=next(crashed, None), releases=tuple(releases))
-    if found.cell:
-        experiments = replace(experiments, sought=sought_after(experiments.rated(found.cell)))
-        known = _examine(experiments, known, found.cell, list(found.releases))
-        known = replace(known, left_out=_series_without(found.releases, releases))
-    # Where two providers' builds share an id, the one that showed most stands for it.
-    samples = sorted(experiments.samples(), key=lambda each: each.standing.rank)
-    return replace(known, samples={each.cell.id: each for each in samples})
+        journal.note(bisections=bisect_pythons(any_failure, given, releases, Rules()))
+    # Those further runs may have shown it after all.
+    crashed = (each.cell for each in experiments.samples() if each.standing.has_bug)
+    return replace(found, cell=next(crashed, None), releases=tuple(releases))
+
+
+def examine(
+    experiments: Experiments, ground: Ground, journal: Journal, found: Discovery
+) -> Experiments:
+    """All that follows the first crash, up to its ranges. The result seeks that very crash."""
+    assert found.cell
+    cell, releases = found.cell, list(found.releases)
+    _note_crash(journal, experiments.sample(cell))
+    experiments = replace(experiments, sought=sought_after(experiments.rated(cell)))
+    usual = next((each for each in ground.releases if each.release == cell.choice.release), None)
+    if usual and releases == ground.reported != ground.releases:
+        # The reporter's kind of build may be beside the point, and the usual one has more releases.
+        (there,) = experiments.measure([variants.on(cell, usual)], 2, 0.1)
+        if there.standing.has_bug:
+            cell, releases = experiments.rated(there.cell).cell, ground.releases
+    cell = _steadied(experiments, journal, cell)
+    try:
+        blame = Blame(experiments, ground, cell, releases) if index_packages(cell) else None
+    except CellStopped as stop:
+        blame = None
+        journal.note(left_out=(*journal.known.left_out, f"other releases of its packages: {stop}"))
+    if blame and blame.suspect:
+        _over_packages(experiments, journal, blame)
+    else:
+        _over_pythons(experiments, ground, journal, releases)
+    journal.note(cell=experiments.timed(cell))
+    _note_crash(journal, experiments.sample(cell))
+    if (
+        ground.is_report
+        and journal.known.crash
+        and journal.known.crash.result.outcome is Outcome.TIMEOUT
+    ):
+        journal.note(obstacle=_why_no_hang(experiments, journal.known))
+    return experiments
+
+
+def vary(experiments: Experiments, journal: Journal, releases: Sequence[Choice]) -> None:
+    known = journal.known
+    spans = [s for each in known.of_python for s in each.spans if s.evidence is Evidence.BUG]
+    affected = [each for each in releases if any(holds(s, release_of(each)) for s in spans)]
+    assert known.crash
+    factors = Factors(experiments, known.crash.cell, affected)
+    # Each further kind of interpreter would need the packages once more.
+    journal.note(variations=tuple(factors.variations(only_unusual=bool(known.of_packages))))
+    _note_crash(journal, experiments.sample(known.crash.cell))
+
+
+def _note_crash(journal: Journal, crash: Sample) -> None:
+    claim = journal.known.claim
+    journal.note(crash=crash, likeness=likeness(claim, crash) if claim else Likeness())
+
+
+def _steadied(experiments: Experiments, journal: Journal, cell: Cell) -> Cell:
+    """The cell without a setting that it does not need, or with one that makes it certain."""
+    crash, given = experiments.sample(cell), journal.known.cell.options
+    plain = cell.with_options(env=given.env, python_args=given.python_args, padding=given.padding)
+    if variants.with_gil_kept_off(plain).id == cell.id:
+        plain = cell
+    if cell.id != plain.id and (rate := crash.standing.rate).passes:
+        # A flaky crash may have turned up under a setting by chance.
+        (without,) = experiments.measure([plain], rate.runs, 0.1, bugs=RATE_BUGS)
+        if without.standing.has_bug and without.standing.rate.share >= rate.share / 2:
+            crash = without
+    layout = None
+    if crash.standing.outcome.is_fatal:
+        layout, steady = examine_layouts(experiments, plain, crash)
+        crash = crash if steady.id == crash.cell.id else experiments.rated(steady)
+    cell = crash.cell.with_options(timeout=given.timeout)
+    journal.note(cell=cell, layout=layout)
+    _note_crash(journal, experiments.sample(cell))
+    return cell
+
+
+def _over_pythons(
+    experiments: Experiments, ground: Ground, journal: Journal, releases: list[Choice]
+) -> None:
+    cell = journal.known.cell
+    rules = (
+        experiments.rules(experiments.sample(cell), ground.rules) if ground.is_report else Rules()
+    )
+    journal.note(bisections=bisect_pythons(experiments, cell, releases, rules))
+    left_out = [*journal.known.left_out, *_series_without(releases, ground.releases)]
+    if not sweep(experiments, cell, releases, nearby=ground.is_report):
+        left_out.append("some releases in the middle of a series: time ran out")
+    journal.note(
+        bisections=bisect_pythons(experiments, cell, releases, rules), left_out=tuple(left_out)
+    )
+
+
+def _over_packages(experiments: Experiments, journal: Journal, blame: Blame) -> None:
+    newest = blame.newest()
+    journal.note(newest=newest, owners=tuple(blame.owners), pythons_with_wheels=blame.with_wheels())
+    for found in blame.packages(newest):
+        journal.note(bisections=found, unisolated=tuple(blame.unisolated))
+    pythons = blame.on_other_pythons()
+    journal.note(pythons=tuple(pythons))
+    if not blame.owners or any(each.standing.evidence is Evidence.CLEAN for each in pythons):
+        journal.note(bisections=(*journal.known.bisections, *blame.pythons()))
 
 
 def _series_without(tested: Sequence[Choice], asked: Sequence[Choice]) -> tuple[str, ...]:
@@ -58,66 +159,26 @@ def _series_without(tested: Sequence[Choice], asked: Sequence[Choice]) -> tuple[
     return (text,) if series else ()
 
 
-def _ends_in_several_ways(attempt: Attempt) -> bool:
-    """No crash, but an exception or a failed build on some releases: that has a range too."""
-    outcomes = {each.standing.outcome for each in attempt.samples if each.standing.runs}
-    return Outcome.PASS in outcomes and len(outcomes) > 1
+def _why_no_hang(experiments: Experiments, known: Investigation) -> str | None:
+    """A report's hang is given little time, and may be a slow program or an endless one."""
+    assert known.crash
+    crash, cell = known.crash.result, known.crash.cell
+    if experiments.is_surely_hung(crash):
+        return None
+    code = (content.decode() for name, content in cell.repro.files.items() if name.endswith(".py"))
+    at_work = any(each.running for each in crash.threads) or "sleep" in (crash.signature or "")
+    if at_work and any(map(runs_for_ever, code)):
+        return "it has a loop with no way out, which cannot be told from a hang"
+    if cell.options.timeout:
+        return None
+    probes = [probe for each in known.bisections for probe in each.probes.values()]
+    hung = [cell, *[each.cell for each in probes if each.standing.has_bug][-1:]]
+    patient = [each.with_options(timeout=DEFAULT_TIMEOUT, backtrace=False) for each in hung]
 
+    def again(cell: Cell) -> Sample:
+        return experiments.lab.sampler.afresh(cell, experiments.sought, until(1))
 
-def _examine(
-    experiments: Experiments, known: Investigation, cell: Cell, releases: list[Choice]
-) -> Investigation:
-    crash, plain = experiments.sample(cell), replace(known.cell, choice=cell.choice)
-    if variants.with_gil_kept_off(plain).id == cell.id:
-        plain = cell
-    if cell.id != plain.id and (rate := crash.standing.rate).passes:
-        # A flaky crash may have turned up under a setting by chance.
-        (without,) = experiments.measure([plain], rate.runs, 0.1, bugs=RATE_BUGS)
-        if without.standing.has_bug and without.standing.rate.share >= rate.share / 2:
-            crash = without
-    layout = None
-    if crash.standing.outcome.is_fatal:
-        layout, steady = examine_layouts(experiments, plain, crash)
-        crash = crash if steady.id == crash.cell.id else experiments.rated(steady)
-    cell = replace(
-        crash.cell, options=replace(crash.cell.options, timeout=known.cell.options.timeout)
-    )
-    bisections = _bisect_all(experiments, cell, releases, crash.standing.rate)
-    spans = [span for each in bisections for span in each.spans if span.evidence is Evidence.BUG]
-    affected = [each for each in releases if any(holds(s, release_of(each)) for s in spans)]
-    return replace(
-        known,
-        cell=experiments.timed(cell),
-        crash=experiments.sample(cell),
-        bisections=bisections,
-        layout=layout,
-        variations=tuple(Factors(experiments, cell, affected).variations()),
-    )
-
-
-def _bisect_all(
-    experiments: Experiments, cell: Cell, releases: list[Choice], rate: Rate
-) -> tuple[CaseBisection, ...]:
-    """Once for each provider, since builds from two may differ in more than their version."""
-    # Halving between unlike ends could step over a window that is known to lie between them.
-    exhaustive = cell.choice not in variants.ends_of(releases)
-
-    def bisect(choices: list[Choice], share: float = _BISECTION_SHARE) -> CaseBisection:
-        # On the cell's own axis, its runs count by themselves.
-        rules = Rules(prior=Rate() if cell.choice in choices else rate, exhaustive=exhaustive)
-        choices = [replace(each, substitutes=()) for each in choices]
-        asked = [EnvRequest(python=str(release_of(each))) for each in choices]
-        axis = release_axis(experiments.timed(cell), choices, asked)
-        points = tuple(replace(each, gap=_GAP) if each.gap else each for each in axis.points)
-        axis, deadline = replace(axis, points=points), experiments.deadline(share)
-        return bisect_axis(experiments.lab.sampler, axis, experiments.sought, rules, deadline)
-
-    own = [each for each in releases if each.provider == cell.choice.provider]
-    found = bisect(own)
-    series = [each for each in own if release_of(each).series == release_of(cell.choice).series]
-    if found.expired and len(series) < len(own):
-        # Of all series, the one that is known to crash is worth the last of the time.
-        bisect(series)
-        found = bisect(own, share=0)
-    others = dict.fromkeys(each.provider for each in releases if each not in own)
-    return (found, *(bisect([each for each in releases if each.provider == p]) for p in others))
+    for each in in_threads(again, patient, len(patient), experiments.end):
+        if each.standing.has_run and not each.standing.has_bug:
+            return f"it is slow, and ended after {each.result.seconds:.0f} s; raise --timeout"
+    return None

@@ -8,19 +8,21 @@ from typing import Any
 import msgspec
 import tomli_w
 from msgspec.structs import replace
+from packaging.version import Version
 
-from crashmatrix.config.repro_file import CaseTable, ReproTable
+from crashmatrix.config.repro_file import DEFAULT_CASE, CaseTable, ReproTable
 from crashmatrix.config.repros import REPRO_FILE
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_requirement, without_credentials
 from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Expectation, Repro
-from crashmatrix.model.requirements import is_local
+from crashmatrix.model.requirements import is_local, name_of
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.expectations import expectations_of
 from crashmatrix.workflows.triage.experiments import MAX_RUNS, runs_to_clear
 from crashmatrix.workflows.triage.findings import Investigation
+from crashmatrix.workflows.triage.headline import fixes
 
 _ONE_OR_MANY = ("outcome", "python", "build", "libc", "arch")
 
@@ -54,7 +56,12 @@ def _table(findings: Sequence[Investigation], folder: Path) -> ReproTable:
     first = findings[0].cell
     repro = first.repro
     pypi, conda = first.packages()
-    cases = {each.cell.case.name: _measured_case(each) for each in findings}
+    cases = {
+        DEFAULT_CASE if each.claim else each.cell.case.name: _measured_case(each)
+        for each in findings
+    }
+    versions, pins = _package_versions(findings[0])
+    pypi = (*(each for each in pypi if name_of(each) not in pins), *filter(None, pins.values()))
     controls = {each.name: _case(replace(first, case=each)) for each in repro.cases if each.control}
     for each in findings:
         if variants.is_gil_kept_off(each.cell):
@@ -67,9 +74,30 @@ def _table(findings: Sequence[Investigation], folder: Path) -> ReproTable:
         links=repro.links,
         dependencies=tuple(_from(folder, each) for each in pypi),
         conda=conda,
+        versions=versions,
         native=tuple(_natives(repro).values()),
         cases=controls | cases,
     )
+
+
+def _package_versions(findings: Investigation) -> tuple[dict[str, tuple[str, ...]], dict[str, str]]:
+    """For a package at fault, a release on each side of its fix. The others may be no newer than
+    they ran there; an empty requirement drops one."""
+    runs = [findings.crash.result] if findings.crash else []
+    versions: dict[str, tuple[str, ...]] = {}
+    for each in findings.of_packages[:1]:
+        after = [each.probes[boundary.after].result for boundary in fixes([each])][:1]
+        runs += after
+        versions[each.axis] = tuple(run.packages[each.axis] for run in runs)
+    pins = dict.fromkeys(versions, "")
+    if not (findings.cell.options.as_of or findings.cell.ceilings):
+        return versions, pins
+    for name in (name for run in runs[:1] for name in run.packages if name not in pins):
+        seen = [run.packages[name] for run in runs if name in run.packages]
+        pins[name] = (
+            f"{name}<={max(seen, key=Version)}" if len(set(seen)) > 1 else f"{name}=={seen[0]}"
+        )
+    return versions, pins
 
 
 def _from(folder: Path, requirement: str) -> str:
@@ -89,7 +117,8 @@ def _measured_case(findings: Investigation) -> CaseTable:
     repeat = (
         min(runs_to_clear(crash), MAX_RUNS) if crash and crash.standing.rate.passes else case.repeat
     )
-    return replace(case, expect=expectations_of(findings), repeat=repeat)
+    python = case.requires_python or findings.pythons_with_wheels
+    return replace(case, expect=expectations_of(findings), repeat=repeat, requires_python=python)
 
 
 def _case(cell: Cell) -> CaseTable:
@@ -108,6 +137,7 @@ def _case(cell: Cell) -> CaseTable:
         native=None if len(built) == len(_natives(cell.repro)) else built,
         child_crashes=None if case.child_crashes else False,
         trace=None if case.trace else False,
+        endless=case.endless or None,
     )
 
 

@@ -2,17 +2,36 @@
 
 import ast
 import warnings
+from functools import lru_cache
+from itertools import chain, pairwise
 
 from crashmatrix.engine.evidence import ANY_CRASH, Sought, expected_failures, shows
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.repro import Expectation
+from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.workflows.triage.reading.claim import Claim
+
+_HEAP_CHECKS = ("free(): ", "malloc(): ", "realloc(): ", "munmap_chunk", "corrupt", "double free")
+
+
+def sought_in(claim: Claim) -> Sought:
+    """Where a report speaks only of a crash, a program that is slow must not end the search."""
+    hangs = Outcome.TIMEOUT in claim.symptoms or not claim.symptoms
+    outcomes = tuple(each for each in ANY_CRASH.outcome if hangs or each is not Outcome.TIMEOUT)
+    return Sought(symptoms=(Expectation(outcome=outcomes),), needs_a_test=True)
+
+
+def is_corruption(run: CellResult) -> bool:
+    """A segfault, or the allocator's finding that its heap is damaged."""
+    checked = run.outcome is Outcome.ABORT and any(each in run.message for each in _HEAP_CHECKS)
+    return checked or run.outcome is Outcome.SEGFAULT
 
 
 def sought_at_first(cell: Cell) -> Sought:
     """Any crash or hang. A fix often makes an exception of one, so that counts only if expected."""
-    return Sought(symptoms=(*expected_failures(cell.case), ANY_CRASH), last_lines=_last_lines(cell))
+    return Sought(symptoms=(*expected_failures(cell.case), ANY_CRASH), last_lines=last_lines(cell))
 
 
 def sought_after(found: Sample) -> Sought:
@@ -21,18 +40,27 @@ def sought_after(found: Sample) -> Sought:
     runs = [group.first for group in found.tally.groups]
     described = tuple(e for e in expected_failures(found.cell.case) if shows(found.result, e))
     crashes = tuple(dict.fromkeys(run.outcome for run in runs if run.outcome.is_fatal))
+    alike = [Expectation(outcome=crashes)]
+    if any(map(is_corruption, runs)):
+        alike += [Expectation(outcome=(Outcome.ABORT,), message=each) for each in _HEAP_CHECKS]
+        alike.append(Expectation(outcome=(Outcome.SEGFAULT,)))
     return Sought(
-        symptoms=described or (Expectation(outcome=crashes),),
+        symptoms=described or tuple(alike),
+        needs_a_test=found.sought.needs_a_test,
         stack=found.result.python_stack,
         usual=frozenset(run.signature for run in runs if run.outcome is Outcome.FAIL),
     )
 
 
-def _last_lines(cell: Cell) -> range:
+def last_lines(cell: Cell) -> range:
     """Those of the script's last statement: an exception from there has cut nothing short."""
-    script = next(
-        (cell.repro.files[word] for word in cell.case.run if word in cell.repro.files), b""
-    )
+    run, files = cell.case.run, cell.repro.files
+    given = (word.encode() for flag, word in pairwise(run) if flag == "-c")
+    return _last_statement(next(chain(given, (files[word] for word in run if word in files)), b""))
+
+
+@lru_cache(maxsize=64)
+def _last_statement(script: bytes) -> range:
     try:
         with warnings.catch_warnings(action="ignore"):
             last = ast.parse(script).body[-1]

@@ -2,75 +2,113 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.config.files import Files
-from crashmatrix.config.repro_file import make_repro
+from crashmatrix.config.repro_file import DEFAULT_CASE, CaseTable, make_repro
 from crashmatrix.config.repros import REPRO_FILE, load_repro
+from crashmatrix.config.settings import Settings
 from crashmatrix.config.tables import located
-from crashmatrix.model.cells import CellOptions
-from crashmatrix.model.command_line import shell_word
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.privacy import expanded, shareable_requirement
-from crashmatrix.model.repro import Case, Repro
-from crashmatrix.model.text import printable
-from crashmatrix.workflows.triage.reading.report import MAX_REPORT_BYTES, extract
+from crashmatrix.model.privacy import expanded, shareable_path
+from crashmatrix.model.repro import Repro
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.workflows.triage.issue import address_in, fetch_issue
+from crashmatrix.workflows.triage.reading.claim import Claim, Packages
+from crashmatrix.workflows.triage.reading.mending import runs_for_ever
+from crashmatrix.workflows.triage.reading.report import (
+    MAX_REPORT_BYTES,
+    Extraction,
+    read_report,
+    text_of,
+)
 
 STANDARD_INPUT = Path("-")
+# For a hang, and for a loop that is meant to be endless: each such run takes all of its time.
+SHORT_TIMEOUT = 10.0
+
+
+class Program(msgspec.Struct, frozen=True):
+    """A way to run a block of a report, as a repro with one case."""
+
+    repro: Repro
+    read: Extraction
 
 
 class Subject(msgspec.Struct, frozen=True, kw_only=True):
+    # Of a report, its likeliest program.
     repro: Repro
-    is_report: bool = False
-    notes: tuple[str, ...] = ()
+    programs: tuple[Program, ...] = ()
+    claim: Claim = Claim()
+    packages: Packages = Packages()
+
+    @property
+    def is_report(self) -> bool:
+        return bool(self.programs)
 
 
-def load_subject(path: Path, blocks: Sequence[int], destination: Path | None) -> Subject:
+def is_own(path: Path) -> bool:
+    return path.is_dir() or path.suffix in (".py", ".pyw") or path.name == REPRO_FILE
+
+
+def spelled(path: Path) -> str:
+    """As a command that others may run gives it."""
+    return "-" if path == STANDARD_INPUT else str(address_in(path) or shareable_path(path))
+
+
+def load_subject(
+    path: Path, blocks: Sequence[int], destination: Path | None, settings: Settings
+) -> Subject:
     """A report's repro takes its name and path from the folder that it will be saved in."""
-    piped = path == STANDARD_INPUT
-    path = expanded(path)
-    if path.is_dir() or path.suffix in (".py", ".pyw") or path.name == REPRO_FILE:
+    piped, address = path == STANDARD_INPUT, address_in(path)
+    path, day, notes = expanded(path), None, list[str]()
+    if address:
+        text, day, notes = fetch_issue(address, settings)
+        path = Path(f"issue-{address.number}")
+    elif is_own(path):
         if blocks:
             raise UsageError("--block chooses among a report's blocks; --case chooses a case")
         return Subject(repro=load_repro(path))
+    home = Path(os.path.abspath(destination or ("report" if piped else path)))
+    data = text.encode(errors="replace") if address else _bytes_of(path, piped=piped)
+    with located(address or ("standard input" if piped else path)):
+        reading = read_report(text_of(data), blocks)
+        programs, ways = list[Program](), Counter[int]()
+        for each in reading.programs:
+            ways[each.block] += 1
+            case = f"block-{each.block}" + (f".{ways[each.block]}" if ways[each.block] > 1 else "")
+            table = replace(
+                each.table,
+                links=(str(address),) if address else (),
+                cases={case if programs else DEFAULT_CASE: _limits(each, reading.claim)},
+            )
+            files = Files({name: code.encode() for name, code in each.files.items()})
+            repro = make_repro(home.name if destination else home.stem, home, table, files, None)
+            programs.append(Program(repro, replace(each, notes=(*each.notes, *notes))))
+    return Subject(
+        repro=programs[0].repro,
+        programs=tuple(programs),
+        claim=replace(reading.claim, day=day),
+        packages=reading.packages,
+    )
+
+
+def _bytes_of(path: Path, *, piped: bool) -> bytes:
     try:
         with sys.stdin.buffer if piped else path.open("rb") as file:
-            data = file.read(MAX_REPORT_BYTES + 1)
+            return file.read(MAX_REPORT_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    home = Path(os.path.abspath(destination or ("report" if piped else path)))
-    with located("standard input" if piped else path):
-        found = extract(data, blocks)
-        files = Files({name: text.encode() for name, text in found.files.items()})
-        name = home.name if destination else home.stem
-        repro = make_repro(name, home, found.table, files, None)
-    return Subject(repro=repro, is_report=True, notes=found.notes)
 
 
-def command_of(case: Case, options: CellOptions) -> str:
-    """How to start the program by hand."""
-    env = case.env | dict(options.env)
-    variables = [f"{name}={shell_word(value)}" for name, value in env.items()]
-    return " ".join([*variables, "python", *map(shell_word, (*options.python_args, *case.run))])
-
-
-def describe(subject: Subject, options: CellOptions) -> str:
-    """All of what would run. Nothing is cut, since this is what the user agrees to."""
-    repro, (case,) = subject.repro, subject.repro.cases
-    lines = []
-    for name, content in repro.files.items():
-        code = content.decode().removesuffix("\n").split("\n")
-        lines += [f"--- {name}", *(f"  | {line}".rstrip() for line in code)]
-    lines.append("---")
-    for native in case.native:
-        flags = (*native.cython_flags, *native.cflags, *native.ldflags)
-        lines.append(f"builds:   {native.name} from {' '.join([*native.sources, *flags])}")
-    lines.append(f"runs:     {command_of(case, options)}")
-    packages = map(shareable_requirement, (*repro.dependencies, *options.requirements))
-    lines.append(f"packages: {', '.join(packages) or 'none'}")
-    text = "\n".join([*lines, *(f"note: {note}" for note in subject.notes)])
-    # `printable` would drop an escape sequence, and with it any code that hides inside.
-    return printable(text.replace("\x1b", "\\x1b"))
+def _limits(program: Extraction, claim: Claim) -> CaseTable:
+    if claim.symptom == Outcome.TIMEOUT:
+        return CaseTable(timeout=SHORT_TIMEOUT)
+    if any(runs_for_ever(code) for name, code in program.files.items() if name.endswith(".py")):
+        return CaseTable(timeout=SHORT_TIMEOUT, endless=True)
+    return CaseTable()

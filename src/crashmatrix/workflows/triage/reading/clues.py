@@ -12,6 +12,10 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
     text: str
     line: int
     name: str | None = None
+    # What was done to the text to make it code.
+    mends: tuple[str, ...] = ()
+    # The words above it call it a workaround, or say that it does not crash.
+    said_to_work: bool = False
 
 
 class Command(msgspec.Struct, frozen=True, kw_only=True):

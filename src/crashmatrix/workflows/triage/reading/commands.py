@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from crashmatrix.workflows.triage.reading import recipes
 from crashmatrix.workflows.triage.reading.clues import Clues, Command, Source
 from crashmatrix.workflows.triage.reading.installs import read_install
 from crashmatrix.workflows.triage.reading.languages import CRASH, language_of_name
 from crashmatrix.workflows.triage.reading.names import inside
 from crashmatrix.workflows.triage.reading.sessions import PROMPT, read_session, split_sessions
-from crashmatrix.workflows.triage.reading.transcripts import Step, steps_of
+from crashmatrix.workflows.triage.reading.transcripts import Step, steps_of, words_of
 
 _PYTHON = re.compile(r"python[\d.]*[td]{0,2}(-dbg|_d)?(\.exe|\.bat)?|py|ipython3?")
 _TOOL = re.compile(rf"{_PYTHON.pattern}|pip[\d.]*|pytest|cythonize")
@@ -23,7 +25,7 @@ _FOREIGN_VARIABLE = re.compile(
 )
 _SETS_UP = ("venv", "virtualenv", "build", "ensurepip", "sysconfig", "site", "platform")
 _ASKS_VERSION = re.compile(
-    r"(import [\w., ]+[;\n]\s*)+(print|sys\.displayhook)\(.*(version|platform\.|sysconfig\.).*\)\s*"
+    r"(import|from) .*|.*(version|platform\.|sysconfig\.|show_config|show_runtime).*", re.I
 )
 
 
@@ -33,6 +35,15 @@ def read_transcript(text: str, line: int, clues: Clues) -> None:
         for words, pipes in _simple_commands(step.words):
             said = _read_command(words, piped, step, line + step.offset, clues)
             piped = said if pipes else None
+
+
+def read_shebang(source: Source, clues: Clues) -> Command:
+    """How the script starts itself, as by `#!/usr/bin/env -S NAME=value python -X dev`."""
+    first = source.text.partition("\n")[0]
+    words = list(words_of(first[2:300]) or ()) if first.startswith("#!") else []
+    start = next((n for n, w in enumerate(words) if _PYTHON.fullmatch(_program_of(w))), len(words))
+    env = clues.exported | _variables(words[:start], source.line, clues)
+    return Command(line=source.line, flags=tuple(_split_flags(words[start + 1 :])[0]), env=env)
 
 
 def read_sessions(text: str, start: Command, clues: Clues) -> None:
@@ -47,7 +58,7 @@ def read_sessions(text: str, start: Command, clues: Clues) -> None:
         for command in session.shell_lines:
             read_transcript(command, line, clues)
         clues.notes += (f"line {line}: IPython's `{each}` is left out" for each in session.left_out)
-        if session.code and not _asks_version(session.code):
+        if session.code and not asks_version(session.code):
             clues.commands.append(
                 Command(
                     line=line,
@@ -59,8 +70,11 @@ def read_sessions(text: str, start: Command, clues: Clues) -> None:
             )
 
 
-def _asks_version(code: str) -> bool:
-    return len(code) < 200 and _ASKS_VERSION.fullmatch(code) is not None
+def asks_version(code: str) -> bool:
+    """It only imports, and prints what is installed."""
+    statements = [each.strip() for each in re.split(r"[;\n]", code) if each.strip()]
+    prints = any(not each.startswith(("import ", "from ")) for each in statements)
+    return len(code) < 400 and prints and all(map(_ASKS_VERSION.fullmatch, statements))
 
 
 def _simple_commands(words: Sequence[str]) -> Iterator[tuple[list[str], bool]]:
@@ -97,7 +111,7 @@ def _read_command(
     """Note what the command shows. The result is what it would write, if that is plain."""
     words, redirections = _redirected(words)
     given = step.heredoc if "<<" in redirections else redirections.get("<<<", piped)
-    while words[:1] in (["do"], ["then"], ["while"]):
+    while words[:1] in (["do"], ["then"], ["while"], ["RUN"]):
         words = words[1:]
     start = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word)), len(words))
     if words[start:] and words[start] in _WRAPPERS:
@@ -112,9 +126,13 @@ def _read_command(
         return None
     program, arguments = _program_of(words[start]), words[start + 1 :]
 
-    if program == "export":
+    if program in ("export", "ENV"):
         clues.exported |= _variables(arguments, line, clues)
     elif program in ("cat", "tee", "echo", "type"):
+        if ">>" in redirections:
+            added = _echoed(arguments) if program == "echo" else given or ""
+            _append(inside(redirections[">>"]), added, line, clues)
+            return None
         return _read_file(program, arguments, redirections.get(">"), given, step, line, clues)
     elif _COMPILER.fullmatch(program):
         clues.recipes += recipes.from_compiler(arguments)
@@ -155,8 +173,7 @@ def _read_file(
 ) -> str | None:
     paths = [each for each in arguments if not each.startswith("-")]
     if program == "echo":
-        given = " ".join(each for each in arguments if each not in ("-e", "-n")) + "\n"
-        given = given.replace("\\n", "\n") if "-e" in arguments else given
+        given = _echoed(arguments)
     elif program == "tee":
         target = paths[0] if paths else None
     elif len(paths) == 1 and "|" in step.words:
@@ -170,6 +187,20 @@ def _read_file(
     if name and given and given.strip() and (language := language_of_name(name)):
         clues.sources.append(Source(language=language, text=given, line=line, name=name))
     return given
+
+
+def _echoed(arguments: list[str]) -> str:
+    text = " ".join(each for each in arguments if each not in ("-e", "-n")) + "\n"
+    return text.replace("\\n", "\n") if "-e" in arguments else text
+
+
+def _append(name: str | None, text: str, line: int, clues: Clues) -> None:
+    for at, source in reversed(list(enumerate(clues.sources))):
+        if name and source.name == name:
+            clues.sources[at] = replace(source, text=source.text + text)
+            return
+    if name and (language := language_of_name(name)):
+        clues.sources.append(Source(language=language, text=text, line=line, name=name))
 
 
 def _split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -216,7 +247,7 @@ def _read_python(
             if PROMPT.search(step.output):
                 read_sessions(step.output, Command(line=line, flags=tuple(flags), env=env), clues)
             return
-    if code is None or not _asks_version(code):
+    if code is None or not asks_version(code):
         clues.commands.append(
             Command(
                 line=line,

@@ -16,6 +16,7 @@ from crashmatrix.workflows.triage.reading.languages import (
     language_of_tag,
     without_output,
 )
+from crashmatrix.workflows.triage.reading.mending import without_prose
 from crashmatrix.workflows.triage.reading.sessions import PROMPT
 from crashmatrix.workflows.triage.reading.transcripts import (
     before_first_prompt,
@@ -24,6 +25,12 @@ from crashmatrix.workflows.triage.reading.transcripts import (
 )
 
 _SETUP = re.compile(r"^(from|import) (setuptools|distutils|Cython\.Build)\b", re.M)
+_SHELL_TAGS = ("sh", "bash", "shell", "zsh", "console", "dockerfile", "docker")
+_SAID_TO_WORK = re.compile(
+    r"work-?around|(?<!not )(?<!n't )\bworks\b|\bis fine"
+    r"|(\bno|\bnot|n't)\W{1,2}(\w+ )?(crash|segf|hang)",
+    re.I,
+)
 
 
 def gather(text: str) -> Clues:
@@ -64,7 +71,11 @@ def _read_block(block: Block, clues: Clues) -> None:
         if (above := before_first_prompt(text)).strip():
             _read_block(replace(block, text=above), clues)
         read_transcript(text, block.line, clues)
-    elif _opens_with_command(text) or block.info in ("sh", "bash", "shell", "zsh", "console"):
+    elif (
+        _opens_with_command(text)
+        or block.info.lower() in _SHELL_TAGS
+        or re.match(r"FROM \S+\n", text)
+    ):
         known = len(clues.commands)
         read_transcript(text, block.line, clues)
         if len(clues.commands) == known:
@@ -88,7 +99,8 @@ def _in_docstring(text: str) -> bool:
 def _read_code(block: Block, clues: Clues) -> None:
     for part in _files_in(block):
         name = names.stated_name(part)
-        code = without_output(part.text)
+        mended = without_prose(without_output(part.text))
+        code = mended.code
         language = language_of(code, part.info)
         if name is None:
             taken = [each.name for each in clues.sources if each.name]
@@ -100,7 +112,18 @@ def _read_code(block: Block, clues: Clues) -> None:
         if language == "data":
             code = part.text
         if language and code.strip():
-            clues.sources.append(Source(language=language, text=code, line=part.line, name=name))
+            lead = part.lead[-1][-300:] if part.lead else ""
+            works = bool(_SAID_TO_WORK.search(re.split(r"[.!?]\s", lead.strip())[-1]))
+            clues.sources.append(
+                Source(
+                    language=language,
+                    text=code,
+                    line=part.line,
+                    name=name,
+                    mends=mended.mends,
+                    said_to_work=works,
+                )
+            )
 
 
 def _files_in(block: Block) -> list[Block]:

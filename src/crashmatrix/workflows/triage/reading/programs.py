@@ -1,4 +1,4 @@
-"""The ways to run something that a report offers, and which of them it means."""
+"""The ways to run something that a report offers, the likeliest first."""
 
 import re
 import shlex
@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from crashmatrix.model.errors import UsageError
 from crashmatrix.workflows.triage.reading.clues import Clues, Command, Source
+from crashmatrix.workflows.triage.reading.commands import asks_version, read_shebang
+from crashmatrix.workflows.triage.reading.mending import is_data
 from crashmatrix.workflows.triage.reading.names import inside
 from crashmatrix.workflows.triage.reading.natives import imports_of
 
@@ -51,8 +53,8 @@ def programs_of(clues: Clues) -> list[Candidate]:
         is_module = any(top in names for owner, names in imported if owner != source)
         is_module |= (source.name or "").endswith(("__init__.py", "conftest.py"))
         is_run = any(each.code.strip() == source.text.strip() for each in found)
-        if not (is_module or is_run):
-            command = Command(line=source.line, env=dict(clues.exported))
+        if not (is_module or is_run or is_data(source.text) or asks_version(source.text)):
+            command = read_shebang(source, clues)
             found.append(Candidate(command=command, source=source, shown_running=False))
     distinct: dict[object, Candidate] = {}
     for each in found:
@@ -103,37 +105,30 @@ def _script(path: str, command: Command, clues: Clues) -> Source | None:
     return script
 
 
-def choose(
-    programs: Sequence[Candidate], numbers: Sequence[int], guessed: Sequence[Source]
-) -> Candidate:
+def chosen(programs: Sequence[Candidate], numbers: Sequence[int]) -> Candidate:
     """`numbers` count from 1; several are joined into one script."""
-    listing = "".join(f"\n  {n}. {each}" for n, each in enumerate(programs[:_MAX_LISTED], start=1))
     if any(number > len(programs) for number in numbers):
-        raise UsageError(f"--block: the report has only these to run:{listing}")
-    if numbers:
-        chosen = [programs[number - 1] for number in numbers]
-        last = chosen[-1]
-        joined = last.source and replace(last.source, text="".join(each.code for each in chosen))
-        return replace(last, source=joined)
-    # A command that fits several nameless blocks says little about which of them crashes.
-    certain = [each for each in programs if each.shown_running and each.source not in guessed]
-    if len({each.code for each in programs}) == 1:
-        certain = list(programs)
-    likeliest = [each for each in certain if each.command.shows_crash] or certain or programs
-    if len({(each.code, each.command.arguments) for each in likeliest}) > 1 or _is_open(
-        likeliest, programs
-    ):
-        raise UsageError(
-            "the report has several blocks that could be the repro; choose one with --block N, "
-            f"or repeat --block to join some:{listing}"
+        listing = "".join(
+            f"\n  {n}. {each}" for n, each in enumerate(programs[:_MAX_LISTED], start=1)
         )
-    # The same code, started in several ways: added settings are there to bring the crash out.
-    return max(likeliest, key=lambda each: len(each.command.flags) + len(each.command.env))
+        raise UsageError(f"--block: the report has only these to run:{listing}")
+    parts = [programs[number - 1] for number in numbers]
+    last = parts[-1]
+    joined = last.source and replace(last.source, text="".join(each.code for each in parts))
+    return replace(last, source=joined)
 
 
-def _is_open(likeliest: Sequence[Candidate], programs: Sequence[Candidate]) -> bool:
-    """A snippet or a module, with no crash below it, does not outrank another block."""
-    command = likeliest[0].command
-    others = any(each.code != likeliest[0].code for each in programs)
-    runs_a_block = command.code is None and likeliest[0].source is not None
-    return others and not (runs_a_block or command.shows_crash)
+def by_likelihood(programs: Sequence[Candidate], guessed: Sequence[Source]) -> list[Candidate]:
+    def doubt(program: Candidate) -> tuple[object, ...]:
+        command, source = program.command, program.source
+        # A command that fits several nameless blocks says little about which of them crashes.
+        is_run = program.shown_running and source not in guessed
+        return (
+            not (is_run and command.shows_crash),
+            source is None or source.said_to_work,
+            not (is_run and command.code is None),
+            # Added settings are there to bring the crash out.
+            -len(command.flags) - len(command.env),
+        )
+
+    return sorted(programs, key=doubt)

@@ -9,7 +9,7 @@ import msgspec
 KNOWN_COMMAND = (
     r"(?:[A-Z_][A-Z_0-9]*=\S* +)*(?:\S{0,200}[/\\])?"
     r"(?:python[\d.]*[td]{0,2}(?:-dbg|\.exe|\.bat)?|py|ipython3?|pip[\d.]*|uv|pytest|cythonize|cython"
-    r"|gcc|g\+\+|cc|clang(?:\+\+)?|cat|echo|export|env|gdb|valgrind|cd|git|conda|sudo|make|time)"
+    r"|gcc|g\+\+|cc|clang(?:\+\+)?|cat|echo|export|env|gdb|valgrind|cd|git|conda|sudo|make|time|RUN|ENV)"
     r"(?: +(?![=(:]| )|$)"
 )
 _PROMPT = re.compile(

@@ -1,0 +1,59 @@
+"""A cell's packages as installed, and which of them holds each module and shared library."""
+
+import re
+from importlib.metadata import distributions
+
+import msgspec
+
+from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
+from crashmatrix.interpreters.packages import PackageSet, packages_for
+from crashmatrix.interpreters.projects.wheels import with_projects_built
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.requirements import name_of
+from crashmatrix.store.services import Services
+
+_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+
+
+class Contents(msgspec.Struct, frozen=True, kw_only=True):
+    versions: dict[str, str] = {}
+    # The package of each top-level module, and of those one level down, as in `ruamel.yaml`.
+    modules: dict[str, str] = {}
+    # The package of each extension module and bundled library, by its file's name.
+    libraries: dict[str, str] = {}
+    # The links in each package's metadata.
+    addresses: dict[str, list[str]] = {}
+
+
+def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> PackageSet:
+    return packages_for(
+        services,
+        interpreter,
+        with_projects_built(services, interpreter, cell),
+        wheels_only=cell.options.wheels_only,
+        ceilings=cell.ceilings,
+        as_of=cell.options.as_of,
+    )
+
+
+def contents_of(services: Services, cell: Cell) -> Contents:
+    """From each wheel's own list of its files. Raises `CellStopped` if they cannot be installed."""
+    interpreter = interpreter_for(services, cell.choice, cell.packages()[1])
+    packages = packages_of(services, interpreter, cell)
+    found = Contents(versions=packages.versions)
+    for each in distributions(path=[str(packages.site)]) if packages.site else ():
+        name = name_of(each.name)
+        found.addresses[name] = [
+            value.rpartition(" ")[2]
+            for field in ("Project-URL", "Home-page", "Download-URL")
+            for value in each.metadata.get_all(field) or ()
+        ]
+        for line in (each.read_text("RECORD") or "").splitlines():
+            parts = line.partition(",")[0].split("/")
+            if is_library := _LIBRARY.search(parts[-1]):
+                found.libraries[parts[-1]] = name
+            if is_library or parts[-1].endswith((".py", ".pyc")):
+                stems = [*parts[:-1], parts[-1].partition(".")[0]]
+                found.modules.setdefault(stems[0], name)
+                found.modules.setdefault(".".join(stems[:2]), name)
+    return found

@@ -1,0 +1,219 @@
+"""A GitHub issue as a report: its title, body, comments and attachments. It only ever reads."""
+
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+import msgspec
+
+from crashmatrix.config.settings import Settings
+from crashmatrix.model.errors import Error, Outage, UsageError
+from crashmatrix.model.text import one_line
+from crashmatrix.workflows.triage.reading.languages import is_python
+from crashmatrix.workflows.triage.reading.names import inside
+from crashmatrix.workflows.triage.reading.report import MAX_LINES, MAX_REPORT_BYTES, text_of
+
+MAX_COMMENTS = 300
+MAX_ATTACHMENTS = 10
+MAX_MEMBERS = 50
+_PAGE_SIZE = 100
+_PAGE_BYTES = 16 << 20
+_REDIRECTS = 3
+_GITHUB = "https://github.com"
+# A path has lost the second slash of an address.
+_ADDRESS = re.compile(r"(https?):/+(?:www\.)?([^/]+)/(.*)", re.I | re.S)
+_ISSUE = re.compile(r"(\w[\w-]*/(?!\.+/)[\w.-]+)/(?:issues|pull)/(\d{1,9})(?:[/?#].*)?", re.A)
+_ATTACHMENT = re.compile(
+    r"https?://[^\s/]{1,200}/[\w./-]{1,200}/files/\d+/[\w.%+-]{1,200}\.(?:py|txt|zip)\b"
+)
+_STORAGE = re.compile(
+    r"https://([\w-]+\.githubusercontent\.com|github-production-repository-file-5c1aeb\.s3\.amazonaws\.com)"
+)
+
+
+class Address(msgspec.Struct, frozen=True):
+    server: str
+    repository: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.server}/{self.repository}/issues/{self.number}"
+
+
+class _Post(msgspec.Struct, frozen=True):
+    title: str = ""
+    body: str | None = None
+    created_at: str = ""
+
+
+def address_in(path: Path) -> Address | None:
+    if not (found := _ADDRESS.fullmatch(str(path))):
+        return None
+    server = _GITHUB if found[2].lower() == "github.com" else f"{found[1]}://{found[2]}".lower()
+    if server not in _servers() or not (issue := _ISSUE.fullmatch(found[3])):
+        raise UsageError(
+            f"an address must be that of an issue, as in {_GITHUB}/OWNER/NAME/issues/1; "
+            "save any other report as a file"
+        )
+    return Address(server, issue[1], int(issue[2]))
+
+
+def fetch_issue(address: Address, settings: Settings) -> tuple[str, str | None, list[str]]:
+    """Its text as one Markdown document, the day on which it was filed, and what was left out."""
+    if settings.offline:
+        raise UsageError("--offline forbids fetching an issue; save it as a file")
+    path, notes = f"{_api()}/repos/{address.repository}/issues/{address.number}", []
+    issue: _Post = _ask(path, _Post, settings)
+    posts = [issue]
+    for page in range(1, MAX_COMMENTS // _PAGE_SIZE + 1):
+        batch = _ask(f"{path}/comments?per_page={_PAGE_SIZE}&page={page}", list[_Post], settings)
+        posts += batch
+        if len(batch) < _PAGE_SIZE:
+            break
+    else:
+        notes.append(f"only the first {MAX_COMMENTS} comments are read")
+    text, seen = f"# {one_line(issue.title)}\n", set[str]()
+    for number, post in enumerate(posts):
+        body = re.sub(r"\r\n?", "\n", post.body or "").replace("\0", "")
+        parts = [(f"comment {number}", _closed(body))]
+        for link in dict.fromkeys(_ATTACHMENT.findall(body)):
+            name = unquote(link.rpartition("/")[2])
+            try:
+                parts += _attachment(link, name, seen, settings, notes)
+            except Error as problem:
+                notes.append(f"the attachment {name!r} is left out: {problem}")
+        for what, part in parts:
+            longer = f"{text}\n---\n\n{part}\n"
+            fits = (
+                len(longer.encode(errors="replace")) <= MAX_REPORT_BYTES
+                and longer.count("\n") <= MAX_LINES
+            )
+            if fits or what == "comment 0":
+                text = longer
+            else:
+                notes.append(f"{what} is left out: it would pass the limits of a report")
+    day = re.match(r"\d{4}-\d\d-\d\d", issue.created_at)
+    return text, day and day[0], notes
+
+
+def _closed(markdown: str) -> str:
+    """A fence that one post leaves open must not swallow the next."""
+    fences = re.findall(r"^ {0,3}(`{3,}|~{3,})[^`\n]*$", markdown, re.M)
+    return f"{markdown}\n{fences[-1]}" if len(fences) % 2 else markdown
+
+
+def _attachment(
+    link: str, name: str, seen: set[str], settings: Settings, notes: list[str]
+) -> Iterator[tuple[str, str]]:
+    if link in seen:
+        return
+    if len(seen) == MAX_ATTACHMENTS:
+        raise UsageError(f"only {MAX_ATTACHMENTS} are fetched")
+    seen.add(link)
+    data = _get(link, settings, MAX_REPORT_BYTES)
+    # GitHub once took a script only under such a name.
+    files = (
+        _unzipped(data) if name.endswith(".zip") else {re.sub(r"(\.\w+)\.txt$", r"\1", name): data}
+    )
+    for path, content in files.items():
+        try:
+            if not (safe := inside(path)):
+                raise UsageError("it is no script, source or text file")
+            yield f"the attachment {safe!r}", _fenced_file(safe, text_of(content))
+        except UsageError as problem:
+            notes.append(f"the attachment {path[:100]!r} is left out: {problem}")
+
+
+def _fenced_file(name: str, text: str) -> str:
+    ticks = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", text))])
+    # A text file may be a script, a log or data, so only its content tells.
+    info = "" if name.endswith(".txt") and is_python(text) else name
+    return f"{ticks}{info}\n{text.rstrip()}\n{ticks}"
+
+
+def _unzipped(data: bytes) -> dict[str, bytes]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = [
+                e for e in archive.infolist() if not (e.is_dir() or "__MACOSX" in e.filename)
+            ]
+            if len(members) > MAX_MEMBERS or sum(e.file_size for e in members) > MAX_REPORT_BYTES:
+                raise UsageError(f"it holds over {MAX_MEMBERS} files or 1 MiB")
+            files = {}
+            for each in members:
+                with archive.open(each) as file:
+                    files[each.filename] = file.read(each.file_size)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError) as error:
+        raise UsageError("it cannot be unpacked") from error
+    # Most archives hold one folder, in which the script was run.
+    tops = {name.partition("/")[0] for name in files}
+    packed = len(tops) == 1 and all("/" in name for name in files)
+    return {name.partition("/")[2] if packed else name: content for name, content in files.items()}
+
+
+def _api() -> str:
+    return (os.environ.get("GITHUB_API_URL") or "https://api.github.com").strip().rstrip("/")
+
+
+def _origin(address: str) -> str:
+    parts = urlsplit(address)
+    return f"{parts.scheme}://{parts.netloc}".lower()
+
+
+def _servers() -> set[str]:
+    return {_GITHUB, _origin(os.environ.get("GITHUB_SERVER_URL") or _GITHUB), _origin(_api())}
+
+
+def _ask(address: str, shape: type[Any], settings: Settings) -> Any:
+    token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
+    try:
+        return msgspec.json.decode(_get(address, settings, _PAGE_BYTES, token), type=shape)
+    except msgspec.DecodeError:
+        raise Outage("cannot fetch the issue: GitHub's answer is broken") from None
+    except Error as problem:
+        raise type(problem)(f"cannot fetch the issue: {problem}") from None
+
+
+def _get(address: str, settings: Settings, limit: int, token: str = "") -> bytes:
+    """Each address on the way must be GitHub's, and only its API is given the token."""
+    import requests
+
+    for _ in range(_REDIRECTS + 1):
+        origin = _origin(address)
+        if not (origin in _servers() or _STORAGE.fullmatch(origin)):
+            raise UsageError("it is not on GitHub")
+        headers = (
+            {"Authorization": f"Bearer {token}"} if token and origin == _origin(_api()) else {}
+        )
+        try:
+            with requests.get(
+                address,
+                headers=headers,
+                timeout=settings.network_timeout,
+                stream=True,
+                allow_redirects=False,
+            ) as answer:
+                if answer.is_redirect:
+                    address = urljoin(address, answer.headers["Location"])
+                    continue
+                if answer.status_code in (404, 410):
+                    raise UsageError("GitHub has none such; a private one needs GITHUB_TOKEN")
+                if not answer.ok:
+                    limited = answer.status_code in (401, 403, 429)
+                    hint = "; set a valid GITHUB_TOKEN, or try later" if limited else ""
+                    raise Outage(f"GitHub answered {answer.status_code}{hint}")
+                content = bytearray()
+                for chunk in answer.iter_content(1 << 16):
+                    if len(content := content + chunk) > limit:
+                        raise UsageError(f"it is over {limit >> 20} MiB")
+                return bytes(content)
+        except (requests.RequestException, ValueError) as error:
+            # Not its text, which may quote the token.
+            raise Outage(f"GitHub gave no answer ({type(error).__name__})") from None
+    raise Outage("GitHub redirects it too often")

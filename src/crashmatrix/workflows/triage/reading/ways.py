@@ -1,0 +1,67 @@
+"""The ways to run one block: mended as far as it needs, and as it may have been meant."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.workflows.triage.reading import mending
+from crashmatrix.workflows.triage.reading.mending import Mended
+from crashmatrix.workflows.triage.reading.programs import Candidate
+
+# Linux refuses a longer argument.
+_ARGUMENT_BYTES = 100_000
+_WITHOUT_A_FILE = re.compile(r'File "<(string|stdin|python-input-\d+)>", line \d+,? in <module>')
+# These start children that import the main file again, if there is one.
+_SPAWNS = re.compile(r"multiprocessing|ProcessPoolExecutor")
+
+
+class Way(msgspec.Struct, frozen=True, kw_only=True):
+    program: Candidate
+    mends: tuple[str, ...] = ()
+    # `-c`, or a module that runs the script.
+    runner: str | None = None
+    is_claimed: bool = True
+    is_inert: bool = False
+
+
+def ways_to_run(program: Candidate, programs: Sequence[Candidate], report: str) -> Iterator[Way]:
+    """The nearest to the report first."""
+    source, command = program.source, program.command
+    if source is None or (command.code is None and command.arguments[:1] == ("-m",)):
+        yield Way(program=program, is_claimed=source is not None or command.shows_crash)
+        return
+
+    def way(mended: Mended, runner: str | None = None, *, is_guess: bool = False) -> Way:
+        said = {"-c": ("ran it with `python -c`",), "pytest": ("ran it with pytest",)}
+        return Way(
+            program=replace(program, source=replace(source, text=mended.code)),
+            mends=(*mended.mends, *said.get(runner or "", ())),
+            runner=runner,
+            is_claimed=not (is_guess or source.said_to_work),
+            is_inert=runner != "pytest" and mending.only_defines(mended.code),
+        )
+
+    earlier = [(each.line, each.code) for each in programs if each.line < program.line]
+    own = mending.with_earlier_blocks(Mended(source.text, source.mends), earlier[-20:])
+    versioned = re.findall(r"(\w+)\W{1,12}(?:version\W{1,3})?v?\d+\.\d", report.lower())
+    own = mending.with_imports(own, [*versioned, *re.findall(r"pip install (\w+)", report)])
+    if mending.needs_pytest(own.code):
+        yield way(own, "pytest")
+        return
+    called = mending.with_calls(own)
+    if mending.only_defines(own.code):
+        own = called
+    fits = len(own.code.encode()) < _ARGUMENT_BYTES and "__file__" not in own.code
+    as_reported = fits and not source.name and _WITHOUT_A_FILE.search(report)
+    spawns = fits and _SPAWNS.search(own.code)
+    if as_reported and (spawns or command.code is None):
+        yield way(own, "-c")
+        yield way(own, is_guess=True)
+    else:
+        yield way(own)
+        if as_reported or (spawns and "__main__" not in own.code):
+            yield way(own, "-c", is_guess=True)
+    guesses = (called, mending.with_crashing_lines(own), mending.with_last_value_shown(own))
+    yield from (way(each, is_guess=True) for each in guesses if each != own)
