@@ -84,9 +84,7 @@ def main(names):
         verdict, reason = score(answer, truth) if answer else (REFUSED, "no comment")
         verdicts[verdict] += 1
         times.append(seconds)
-        print(
-            f"{verdict:8}{report.stem:32}first finding {first:3.0f} s, all {seconds:3.0f} s  {reason}"
-        )
+        print(f"{verdict:8}{report.stem:32}first {first:3.0f} s, all {seconds:3.0f} s  {reason}")
         print(f"        {answer['markdown'].partition(chr(10))[0] if answer else said}", flush=True)
     counts = ", ".join(f"{verdicts[each]} {each}" for each in (RIGHT, REFUSED, WRONG))
     print(f"{counts}; median {statistics.median(times):.0f} s")

@@ -79,10 +79,10 @@ def index(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["json", "html"])
-def test_both_forms_of_an_index_leave_out_what_is_yanked(index, services, form):
+def test_both_forms_of_an_index_tell_what_is_yanked(index, services, form):
     index(form)
-    listed = [str(each.version) for each in distributions_of(services, "cm-sample")]
-    assert listed == [version for version in RELEASES if version != "1.3"]
+    listed = {str(each.version): each.yanked for each in distributions_of(services, "cm-sample")}
+    assert listed == {version: version == "1.3" for version in RELEASES}
     assert distributions_of(services, "cm-other") == []
 
 

@@ -4,12 +4,13 @@ from pathlib import Path
 import click
 
 from crashmatrix.cli import options
+from crashmatrix.cli.consent import asking_for_consent
 from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.output import print_json
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.reports.screen import print_lines
 from crashmatrix.workflows.bisect.search import Rules
-from crashmatrix.workflows.bisect.workflow import BisectRequest, bisect_repro
+from crashmatrix.workflows.triage.bisecting import AnyBisectRequest, bisect_any
 
 _DEFAULTS = Rules()
 
@@ -39,6 +40,7 @@ _DEFAULTS = Rules()
     metavar="P",
     help=f"The rarest crash not to take for a pass; by default, {_DEFAULTS.min_rate}.",
 )
+@options.yes_option
 @options.case_option
 @options.matrix_option
 @options.cell_options
@@ -52,10 +54,10 @@ def command(as_json: bool, **given: object) -> int:
 
     Over the CPython releases that --python names, where 3.11 means the whole series; by default,
     every series from 3.9. With --package or --git, --python is the one interpreter to use.
+
+    PATH may be a bug report, whose bug is followed along whatever is at fault.
     """
-    request = BisectRequest.of(given)
-    with showing_progress() as progress:
-        found = bisect_repro(request, progress)
+    found = bisect_any(AnyBisectRequest.of(given), showing_progress, asking_for_consent)
     if as_json:
         print_json(found.answer)
     else:

@@ -88,6 +88,10 @@ jobs_option = click.option(
     metavar="N",
     help="Cells at once; by default, one for each core.",
 )
+
+yes_option = click.option(
+    "--yes", is_flag=True, help="With no container engine, run a report without asking."
+)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document on standard output."
 )

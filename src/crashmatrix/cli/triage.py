@@ -1,23 +1,20 @@
-import sys
 from pathlib import Path
 
 import click
-from msgspec.structs import replace
 
 from crashmatrix.cli import options
+from crashmatrix.cli.consent import asking_for_consent
 from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.output import print_json
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.text import printable
-from crashmatrix.workflows.triage.description import describe, packages_shown
+from crashmatrix.workflows.triage.description import describe
 from crashmatrix.workflows.triage.findings import Triage
 from crashmatrix.workflows.triage.request import DEFAULT_BUDGET, TriageRequest
-from crashmatrix.workflows.triage.subject import STANDARD_INPUT, Subject
+from crashmatrix.workflows.triage.subject import Subject
 from crashmatrix.workflows.triage.workflow import (
-    UNCONFINED,
     StoppedEarly,
-    engine_for_reports,
     save_extracted,
     triage_subject,
 )
@@ -45,7 +42,7 @@ from crashmatrix.workflows.triage.workflow import (
     metavar="SECONDS",
     help=f"Time for the whole triage; by default, {DEFAULT_BUDGET}.",
 )
-@click.option("--yes", is_flag=True, help="With no container engine, run a report without asking.")
+@options.yes_option
 @click.option(
     "--git",
     type=click.Path(path_type=Path),
@@ -98,20 +95,6 @@ def _print(answer: Triage, *, as_json: bool) -> None:
         print_json(answer)
     else:
         click.echo(answer.markdown.rstrip())
-
-
-def asking_for_consent(request: TriageRequest, subject: Subject) -> TriageRequest:
-    """With nobody to ask, the request stays as it is, and the triage refuses it."""
-    click.echo(describe(subject, request.options), err=True)
-    if engine := engine_for_reports(request):
-        click.echo(f"It runs in containers ({engine}), with no network.", err=True)
-    elif request.yes:
-        click.echo(f"note: {UNCONFINED.replace('would run', 'runs')}", err=True)
-    elif request.one_path() != STANDARD_INPUT and sys.stdin.isatty():
-        if not click.confirm(f"{UNCONFINED.capitalize()}. Run it?", err=True):
-            raise UsageError("nothing was run")
-        return replace(request, yes=True, seen=packages_shown(subject, request.options))
-    return request
 
 
 def _saved(request: TriageRequest, subject: Subject) -> int:

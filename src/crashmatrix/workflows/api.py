@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypedDict, Unpack
 
 from crashmatrix.config.keywords import Keywords
@@ -12,8 +12,8 @@ from crashmatrix.model.progress import Progress
 from crashmatrix.reports.merge import files_in, read_merged
 from crashmatrix.reports.runs import Run, read_run
 from crashmatrix.workflows.bisect.answer import Bisection
-from crashmatrix.workflows.bisect.workflow import BisectRequest, bisect_repro
 from crashmatrix.workflows.run import RunRequest, run_cells
+from crashmatrix.workflows.triage.bisecting import AnyBisectRequest, bisect_any
 from crashmatrix.workflows.triage.findings import Triage
 from crashmatrix.workflows.triage.request import TriageRequest
 from crashmatrix.workflows.triage.workflow import triage_subject
@@ -71,6 +71,7 @@ class BisectKeywords(CellKeywords, total=False):
     matrix: StrPath
     results: StrPath
     strict: bool
+    yes: bool
 
 
 class TriageKeywords(CellKeywords, total=False):
@@ -94,13 +95,13 @@ def run(*paths: StrPath, progress: Progress | None = None, **options: Unpack[Run
 def bisect(
     path: StrPath, *, progress: Progress | None = None, **options: Unpack[BisectKeywords]
 ) -> Bisection:
-    """Find the versions between which a repro's outcome changes.
+    """Find the versions between which the outcome of a repro or a report changes.
 
     Where too little could be tested, `answered` is false, and a lack of `boundaries` means nothing.
     """
     with _as_errors():
-        request = BisectRequest.of({"path": path, **options})
-        return bisect_repro(request, progress or Progress()).answer
+        request = AnyBisectRequest.of({"path": path, **options})
+        return bisect_any(request, lambda: nullcontext(progress or Progress())).answer
 
 
 def triage(

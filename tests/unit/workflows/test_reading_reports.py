@@ -108,7 +108,7 @@ def test_the_code_is_found_among_the_rest(report):
 
 
 def test_a_piped_script_keeps_its_exact_end_and_its_docstring():
-    script = '"""\n```\nprint(1)\n```\n>>> 1\n"""\nimport os\n\n\ndef f():\n\n    os.abort()\n# end'
+    script = '"""\n```\nprint(1)\n```\n>>> 1\n"""\nimport os\n\n\nif os:\n\n    os.abort()\n# end'
     assert read(script).files == {"repro.py": script}
 
 
@@ -232,25 +232,24 @@ def test_a_lone_cython_block_is_imported():
 @pytest.mark.parametrize(
     "more", ["", fence("$ python x.py\nSegmentation fault")], ids=["alone", "with a command"]
 )
-def test_two_programs_need_a_choice(more):
+def test_each_of_two_programs_is_a_candidate(more):
     report = fence(CRASH) + "or" + fence(OTHER) + more
-    with pytest.raises(UsageError, match=r"(?s)--block N.*1\. line 3.*string_at.*2\. line 8"):
-        read(report)
+    found = {each.block: each.files[each.script] for each in read_report(report).programs}
+    assert found == {1: CRASH, 2: OTHER}
     assert list(read(report, blocks=[2]).files.values()) == [OTHER]
     assert list(read(report, blocks=[1, 2]).files.values()) == [CRASH + OTHER]
-    with pytest.raises(UsageError, match="has only these"):
+    with pytest.raises(UsageError, match=r"(?s)only these.*1\. line 3.*string_at.*2\. line 8"):
         read(report, blocks=[3])
 
 
 def test_a_module_named_in_passing_does_not_outrank_the_code():
-    with pytest.raises(UsageError, match="--block"):
-        read("I also saw it in `python -m test`.", fence(CRASH))
+    assert read("I also saw it in `python -m test`.", fence(CRASH)).files == {"repro.py": CRASH}
 
 
-def test_the_run_that_is_shown_crashing_wins_and_the_other_is_named():
+def test_the_run_that_is_shown_crashing_comes_first():
     found = read(fence("$ python -c 'print(1)'\n1\n$ python -c 'import os; os.abort()'\nAborted"))
     assert found.files == {"repro.py": "import os; os.abort()\n"}
-    assert "--block 1" in found.notes[0]
+    assert found.block == 2
 
 
 @pytest.mark.parametrize(

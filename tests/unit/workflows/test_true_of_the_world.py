@@ -192,8 +192,9 @@ def check_triage(world, audit):
     def ranges(text):
         return [each for pair in re.findall(RANGE, text) for each in world.between(*pair)]
 
-    def headline(outcome, where):
-        return outcome == crash and all(has(e) for e in ranges(where) if e not in inferred)
+    def headline(outcome, where, fixed):
+        is_right = outcome == crash and all(has(e) for e in ranges(where) if e not in inferred)
+        return is_right and changes(fixed or "", begins=False, other=("pass", "fail"))
 
     def changes(releases, *, begins, other):
         """Each release is on the crash's side of a boundary, or just past it."""
@@ -204,7 +205,7 @@ def check_triage(world, audit):
             bad, good = (boundary.before, boundary.after)[:: -1 if begins else 1]
             bad, good = versions_in(f"{bad} {good}")
             audit.absent(has(good), f"{good} is without it")
-            if not (has(bad) and world.can(replace(base, python=good), other)):
+            if not (has(bad) and world.can(replace(base, python=good), *other)):
                 return False
         return True
 
@@ -243,16 +244,16 @@ def check_triage(world, audit):
         return set(versions_in(places)) <= seen
 
     checks = {
-        r"\*\*Reproduced: (\w+) on (?:\w+ builds of )?CPython (.*)\.\*\*": headline,
+        r"\*\*Reproduced: (\w+) on (?:\w+ builds of )?CPython (.*?)\."
+        r"(?: Fixed in (.*)\.)?\*\*": headline,
         r"- Signature: `(\w+): \w+`": lambda outcome: outcome == crash,
         rf"- Rate: (\d+) of (\d+) runs? on {V}.*": lambda count, runs, release: (
             has(release) and int(count) <= int(runs)
         ),
-        r"- Introduced in (.*)": lambda each: changes(each, begins=True, other="pass"),
-        r"- Begins in (.*); before.*": lambda each: changes(each, begins=True, other="fail"),
-        r"- Fixed in (.*)": lambda each: changes(each, begins=False, other="pass"),
+        r"- Introduced in (.*)": lambda each: changes(each, begins=True, other=["pass"]),
+        r"- Begins in (.*); before.*": lambda each: changes(each, begins=True, other=["fail"]),
         r"- From (.*), it ends in an error.*": lambda each: changes(
-            each, begins=False, other="fail"
+            each, begins=False, other=["fail"]
         ),
         rf"- When it began is not known: {V} .*": has,
         rf"- Still there in {V}, .*": has,

@@ -113,28 +113,39 @@ class Varied(msgspec.Struct, frozen=True, kw_only=True):
 
 def bisect_repro(request: BisectRequest, progress: Progress) -> Bisected:
     if not is_repro(path := request.one_path()):
-        raise UsageError(f"{path} is not one repro; name a script or a repro folder")
+        raise UsageError(f"{path} is not one repro; name a script, a repro folder or a report")
     (repro,) = request.selection.load_repros()
-    providers = request.selection.load_matrix().providers
     with open_services(request.settings(), progress) as services:
-        # A build uses every core by itself, and gains most from the one before it.
-        lab = open_lab(services, providers=providers, jobs=1 if request.git else request.jobs)
-        if request.git:
-            variation = _over_commits(services, lab, request, repro, request.git)
-        else:
-            variation = over_releases(lab, request, repro)
-        if request.results is None:
-            return answer_for(lab, repro, variation)
-        with closing(RunWriter(request.results, new_header())) as writer:
-            try:
-                found = answer_for(lab, repro, variation)
-            except BaseException:  # the runs so far are kept, as an incomplete run
-                for cell in lab.sampler.cells:
-                    writer.add(lab.sampler.sample(cell, _sought(cell)).result)
-                raise
-            for probe in found.answer.probes:
-                writer.add(probe)
-            writer.finish()
+        lab = lab_for(services, request)
+        variation = what_to_vary(services, lab, request, repro)
+        return recorded(request, lab, lambda: answer_for(lab, repro, variation))
+
+
+def lab_for(services: Services, request: BisectRequest) -> Lab:
+    providers = request.selection.load_matrix().providers
+    # A build uses every core by itself, and gains most from the one before it.
+    return open_lab(services, providers=providers, jobs=1 if request.git else request.jobs)
+
+
+def what_to_vary(services: Services, lab: Lab, request: BisectRequest, repro: Repro) -> Varied:
+    if request.git:
+        return _over_commits(services, lab, request, repro, request.git)
+    return over_releases(lab, request, repro)
+
+
+def recorded(request: BisectRequest, lab: Lab, bisect: Callable[[], Bisected]) -> Bisected:
+    if request.results is None:
+        return bisect()
+    with closing(RunWriter(request.results, new_header())) as writer:
+        try:
+            found = bisect()
+        except BaseException:  # the runs so far are kept, as an incomplete run
+            for cell in lab.sampler.cells:
+                writer.add(lab.sampler.sample(cell, _sought(cell)).result)
+            raise
+        for probe in found.answer.probes:
+            writer.add(probe)
+        writer.finish()
     return replace(found, file=writer.path)
 
 
@@ -176,8 +187,13 @@ def answer_for(lab: Lab, repro: Repro, variation: Varied) -> Bisected:
         for cell in cells
         if cell.case.name in names
     ]
-    notes = notes_of(variation.choices)
-    lines = list(answer_lines(repro.name, found, notes, request.command()))
+    return answer_of(request, repro.name, found, notes_of(variation.choices))
+
+
+def answer_of(
+    request: BisectRequest, repro: str, found: Sequence[CaseBisection], notes: tuple[str, ...]
+) -> Bisected:
+    lines = list(answer_lines(repro, found, notes, request.command()))
     answer = Bisection(
         **asdict(replace(new_header(), notes=notes)),
         probes=tuple(probe.result for each in found for probe in each.probes.values()),
@@ -201,7 +217,7 @@ def _case_names(request: BisectRequest, repro: Repro) -> Sequence[str]:
     return names
 
 
-def _is_answered(found: list[CaseBisection], *, strict: bool) -> bool:
+def _is_answered(found: Sequence[CaseBisection], *, strict: bool) -> bool:
     """A case that applies to none of the versions does not spoil the answer for the others."""
     applying = []
     for each in found:

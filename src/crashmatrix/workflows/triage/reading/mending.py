@@ -102,7 +102,9 @@ def with_earlier_blocks(own: Mended, earlier: Sequence[tuple[int, str]]) -> Mend
         )
         head = "".join(f"{ast.unparse(each)}\n" for each in imports)
         if needed <= bound_names(head):
-            own = own.changed(head + own.code, f"took the imports from the block at line {line}")
+            own = own.changed(
+                _prepended(head, own.code), f"took the imports from the block at line {line}"
+            )
         else:
             own = own.changed(f"{code.rstrip()}\n{own.code}", f"put the block at line {line} first")
     return own
@@ -122,8 +124,14 @@ def with_imports(own: Mended, named: Sequence[str]) -> Mended:
         elif dotted and (is_standard or name in _USUAL_PACKAGES or name.lower() in named):
             lines.append(f"import {name}")
     for line in reversed(lines):
-        own = own.changed(f"{line}\n{own.code}", f"added `{line}`")
+        own = own.changed(_prepended(f"{line}\n", own.code), f"added `{line}`")
     return own
+
+
+def _prepended(head: str, code: str) -> str:
+    """Below any `from __future__`, which must come first."""
+    at = max((each.end() for each in re.finditer(r"^from __future__ .*\n", code, re.M)), default=0)
+    return code[:at] + head + code[at:]
 
 
 def with_calls(own: Mended) -> Mended:
@@ -211,7 +219,7 @@ def with_crashing_lines(own: Mended) -> Mended:
     for n, line in enumerate(lines[:2000]):
         found = re.fullmatch(r"(\s*)# ?(\w.*[(\[].*)", line)
         said = " ".join(lines[max(0, n - 1) : n + 1])
-        hinted = CRASH.search(said) or re.search(r"uncomment|crash|\bhangs?\b", said, re.I)
+        hinted = CRASH.search(said) or re.search(r"uncomment|\b(crash(es)?|hangs?)\b", said, re.I)
         if found and hinted and parsed(found[2]):
             lines[n] = found[1] + found[2]
     code = "\n".join(lines)
