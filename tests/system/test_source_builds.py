@@ -86,7 +86,9 @@ def install(tmp_path, monkeypatch):
 
     def in_a_run_of_its_own(source, target=HERE):
         with open_services(Settings(cache_dir=tmp_path / "the cache")) as cold:
-            return PROVIDERS["source"].install(cold, str(source), target, host_runtime(cold))
+            return PROVIDERS["source"].install(
+                cold, str(source), target, lambda: host_runtime(cold)
+            )
 
     return in_a_run_of_its_own
 

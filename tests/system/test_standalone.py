@@ -129,7 +129,7 @@ def test_a_cell_runs_on_it_and_nothing_is_written_at_home(
 )
 def test_the_unstripped_archive_is_preferred(cold, mirror, release, target, ending):
     mirror.answers[".*"] = archive(".".join(release.split(".")[:2]), "echo here")
-    installed = PROVIDERS["standalone"].install(cold, release, target, host_runtime(cold))
+    installed = PROVIDERS["standalone"].install(cold, release, target, lambda: host_runtime(cold))
     (request,) = mirror.requests
     assert (
         request == f"/{installed.distribution}/cpython-{release}+{installed.distribution}-{ending}"
@@ -143,14 +143,16 @@ def test_a_prerelease(cold, mirror):
         each for each in PROVIDERS["standalone"].releases(cold, GLIBC) if each.is_prerelease
     )
     mirror.answers[f".*cpython-{newest}.*"] = archive(f"3.{newest.minor}", "echo early")
-    installed = PROVIDERS["standalone"].install(cold, str(newest), GLIBC, host_runtime(cold))
+    installed = PROVIDERS["standalone"].install(
+        cold, str(newest), GLIBC, lambda: host_runtime(cold)
+    )
     assert subprocess.check_output(installed.executable) == b"early\n"
 
 
 def test_a_mirror_without_it_is_asked_for_the_stripped_one_whose_checksum_counts(cold, mirror):
     mirror.answers[".*_stripped.tar.gz"] = archive("3.12")
     with pytest.raises(Outage, match=r"uv cannot download Python 3\.12\.8.*Hash mismatch"):
-        PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, host_runtime(cold))
+        PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
     assert mirror.requests[0].endswith("install_only.tar.gz")
 
 
@@ -158,7 +160,7 @@ def test_a_debug_build_is_its_own_archive(cold, mirror, monkeypatch, tmp_path):
     name_own_list(monkeypatch, tmp_path, mirror, [None, "debug"])
     mirror.answers[".*/debug.tar.gz"] = archive("3.11", "echo debug")
     target = Target(libc=Libc.GLIBC, arch=host_arch(), build=Build.DEBUG)
-    installed = PROVIDERS["standalone"].install(cold, "3.11.1", target, host_runtime(cold))
+    installed = PROVIDERS["standalone"].install(cold, "3.11.1", target, lambda: host_runtime(cold))
     assert subprocess.check_output(installed.executable) == b"debug\n"
 
 
@@ -166,7 +168,7 @@ def test_a_debug_build_that_uv_lacks_is_unavailable(cold, mirror, monkeypatch, t
     name_own_list(monkeypatch, tmp_path, mirror, [None])
     target = Target(libc=Libc.GLIBC, arch=host_arch(), build=Build.DEBUG)
     with pytest.raises(Unavailable, match="--provider source"):
-        PROVIDERS["standalone"].install(cold, "3.11.1", target, host_runtime(cold))
+        PROVIDERS["standalone"].install(cold, "3.11.1", target, lambda: host_runtime(cold))
 
 
 @pytest.mark.parametrize(
@@ -175,6 +177,6 @@ def test_a_debug_build_that_uv_lacks_is_unavailable(cold, mirror, monkeypatch, t
 def test_a_failed_download_is_an_outage_and_leaves_nothing(cold, mirror, answer):
     mirror.answers[".*"] = answer
     with pytest.raises(Outage, match=r"uv cannot download Python 3\.12\.8") as raised:
-        PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, host_runtime(cold))
+        PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
     assert "127.0.0.1" not in str(raised.value) + raised.value.log
     assert list((cold.store.root / "interpreters").iterdir()) == []

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from crashmatrix.interpreters.providers import PROVIDERS
-from crashmatrix.interpreters.providers.base import Installation, vouches_for
+from crashmatrix.interpreters.providers.base import Installation, LazyRuntime, vouches_for
 from crashmatrix.interpreters.providers.conda_forge import CondaForge
 from crashmatrix.model.cells import Choice, target_of
 from crashmatrix.model.environment import Environment, EnvRequest
@@ -19,8 +19,9 @@ from crashmatrix.model.versions import OLDEST_SUPPORTED, SpecKind, is_path, pars
 from crashmatrix.model.vocabulary import Arch, Build, Libc, canonical_word
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.runtimes.protocol import Language, Runtime, Toolchain
-from crashmatrix.runtimes.selection import needs_container, runtime_for
+from crashmatrix.runtimes.selection import check_runtime, needs_container, runtime_for
 from crashmatrix.store.services import Services
+from crashmatrix.store.threads import together
 
 _PROBE = Path(__file__).with_name("probe_script.py").read_text(encoding="utf-8")
 
@@ -75,15 +76,20 @@ def _provision(services: Services, choice: Choice, conda: tuple[str, ...]) -> In
     request = choice.request
     if conda and choice.provider != "conda-forge":
         raise Unsupported(f"conda packages need an interpreter from conda-forge: {conda[0]}")
-    runtime = services.provisioned(
-        ("runtime", request), lambda: runtime_for(services, request, _inputs(services, choice))
-    )
-    if conda:
-        installation = CondaForge().install_with(
-            services, choice.release, target_of(request), conda
+    check_runtime(services, request)
+
+    def make_runtime() -> Runtime:
+        return services.provisioned(
+            ("runtime", request), lambda: runtime_for(services, request, _inputs(services, choice))
         )
-    else:
-        installation = _install(services, choice, runtime)
+
+    def install() -> Installation:
+        if conda:
+            return CondaForge().install_with(services, choice.release, target_of(request), conda)
+        return _install(services, choice, make_runtime)
+
+    # A first image takes longer than all else, and most providers need not wait for it.
+    runtime, installation = together(make_runtime, install)
 
     def probe(_: Path | None = None) -> dict[str, Any]:
         return _probe(installation, runtime)
@@ -110,13 +116,13 @@ def _inputs(services: Services, choice: Choice) -> tuple[str, ...]:
         return ()
     target = target_of(choice.request)
     installation = PROVIDERS["path"].install(
-        services, choice.release, target, host_runtime(services)
+        services, choice.release, target, lambda: host_runtime(services)
     )
     facts = msgspec.convert(_probe(installation, host_runtime(services)), Facts)
     return tuple(dict.fromkeys(facts.prefixes))
 
 
-def _install(services: Services, choice: Choice, runtime: Runtime) -> Installation:
+def _install(services: Services, choice: Choice, runtime: LazyRuntime) -> Installation:
     target = target_of(choice.request)
     try:
         return PROVIDERS[choice.provider].install(services, choice.release, target, runtime)

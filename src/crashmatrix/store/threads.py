@@ -52,3 +52,20 @@ def in_threads(
         return
     finally:
         waiting.clear()
+
+
+def together(first: Callable[[], Item], second: Callable[[], Answer]) -> tuple[Item, Answer]:
+    """Both at once. If the first raises, the second is left to itself."""
+    finished: queue.SimpleQueue[tuple[Answer] | BaseException] = queue.SimpleQueue()
+
+    def run_second() -> None:
+        try:
+            finished.put((second(),))
+        except BaseException as error:
+            finished.put(error)
+
+    threading.Thread(target=run_second, daemon=True).start()
+    own, other = first(), finished.get()
+    if isinstance(other, BaseException):
+        raise other
+    return own, other[0]

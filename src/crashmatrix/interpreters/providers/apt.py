@@ -8,7 +8,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from crashmatrix.interpreters.builds import BUILD_KINDS
-from crashmatrix.interpreters.providers.base import Installation, compile_common_modules
+from crashmatrix.interpreters.providers.base import (
+    Installation,
+    LazyRuntime,
+    compile_common_modules,
+)
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import Unavailable
 from crashmatrix.model.machine import host_arch
@@ -32,7 +36,7 @@ class AptProvider:
         return sorted(map(Version, _packaged(services, target.arch)))
 
     def install(
-        self, services: Services, release: str, target: Target, runtime: Runtime
+        self, services: Services, release: str, target: Target, runtime: LazyRuntime
     ) -> Installation:
         if (revision := _packaged(services, target.arch).get(release)) is None:
             raise Unavailable(f"this machine's apt does not have Python {release}")
@@ -47,7 +51,7 @@ class AptProvider:
                 identity=f"{root.name} {target.build}",
                 distribution=revision,
                 entry=root,
-                env={} if foreign else _library_path(root, runtime),
+                env={} if foreign else _library_path(root, runtime()),
                 # pyconfig.h only includes the real one, by a path under /usr/include.
                 cflags=("-idirafter", f"{root}/usr/include"),
                 sysroot=str(root) if foreign else None,
@@ -66,7 +70,7 @@ class AptProvider:
             else:
                 _gather_libraries(root, target.arch)
             _put_symbols_beside(root, python)
-            compile_common_modules(runtime, describe(root), root)
+            compile_common_modules(runtime(), describe(root), root)
 
         inputs = (debian.distribution(), revision, target.arch, foreign)
         activity = f"installing Python {release} ({target.arch}) from apt"

@@ -1,5 +1,6 @@
 """What a provider is."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -31,12 +32,16 @@ class Installation(msgspec.Struct, frozen=True, kw_only=True):
     packages: dict[str, tuple[str, str]] = {}
 
 
+# It may still be in the making, and a call waits for it.
+LazyRuntime = Callable[[], Runtime]
+
+
 class Provider(Protocol):
     def releases(self, services: Services, target: Target) -> list[Version]:
         """Raises `Unavailable` to say why it has none, and `Outage` if it cannot tell."""
 
     def install(
-        self, services: Services, release: str, target: Target, runtime: Runtime
+        self, services: Services, release: str, target: Target, runtime: LazyRuntime
     ) -> Installation:
         """`release` is one of `releases`, or the path that the request names."""
 

@@ -6,12 +6,11 @@ from contextlib import suppress
 
 from packaging.version import Version
 
-from crashmatrix.interpreters.providers.base import Installation
+from crashmatrix.interpreters.providers.base import Installation, LazyRuntime
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import Unavailable, Unsupported
 from crashmatrix.model.versions import Release
 from crashmatrix.model.vocabulary import Build, Libc
-from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.channels import conda
 from crashmatrix.store.channels.conda_downloads import Package
 from crashmatrix.store.entries import CacheEntry
@@ -36,7 +35,7 @@ class CondaForge:
         return sorted({release.version for release in named if release})
 
     def install(
-        self, services: Services, release: str, target: Target, runtime: Runtime
+        self, services: Services, release: str, target: Target, runtime: LazyRuntime
     ) -> Installation:
         name = Release(Version(release), target.free_threaded)
         what = f"Python {name} ({target.arch}) from conda-forge"

@@ -2,12 +2,11 @@
 
 from packaging.version import Version
 
-from crashmatrix.interpreters.providers.base import Installation
+from crashmatrix.interpreters.providers.base import Installation, LazyRuntime
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import Unavailable
 from crashmatrix.model.versions import Release, is_path
 from crashmatrix.model.vocabulary import Build
-from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.services import Services
 
 
@@ -16,11 +15,11 @@ class ImageProvider:
         raise Unavailable("serves only an image that is named with --image")
 
     def install(
-        self, services: Services, release: str, target: Target, runtime: Runtime
+        self, services: Services, release: str, target: Target, runtime: LazyRuntime
     ) -> Installation:
         """`release` is empty, a path inside the image, or a version to look for on its PATH."""
 
-        image, programs = runtime.image()
+        image, programs = runtime().image()
         executable: str | None
         if is_path(release):
             executable = release

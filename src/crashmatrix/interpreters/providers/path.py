@@ -4,11 +4,10 @@ import os
 
 from packaging.version import Version
 
-from crashmatrix.interpreters.providers.base import Installation
+from crashmatrix.interpreters.providers.base import Installation, LazyRuntime
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import Unavailable
 from crashmatrix.model.privacy import expanded
-from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.entries import digest
 from crashmatrix.store.services import Services
 
@@ -18,7 +17,7 @@ class PathProvider:
         raise Unavailable("serves only an interpreter that is named by its path")
 
     def install(
-        self, services: Services, release: str, target: Target, runtime: Runtime
+        self, services: Services, release: str, target: Target, runtime: LazyRuntime
     ) -> Installation:
         # Not resolved: a virtual environment's python is a link, and must be run as that link.
         executable = os.path.abspath(expanded(release))

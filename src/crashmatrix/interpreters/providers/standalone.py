@@ -8,11 +8,14 @@ import msgspec
 from packaging.version import Version
 
 from crashmatrix.interpreters.builds import BUILD_KINDS
-from crashmatrix.interpreters.providers.base import Installation, compile_common_modules
+from crashmatrix.interpreters.providers.base import (
+    Installation,
+    LazyRuntime,
+    compile_common_modules,
+)
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import CellStopped, Outage, Unavailable
 from crashmatrix.model.vocabulary import Build, Libc
-from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.channels import uv
 from crashmatrix.store.services import Services
 
@@ -37,7 +40,7 @@ class Standalone:
         return sorted(map(Version, _downloads(services, target)))
 
     def install(
-        self, services: Services, release: str, target: Target, runtime: Runtime
+        self, services: Services, release: str, target: Target, runtime: LazyRuntime
     ) -> Installation:
         if (download := _downloads(services, target).get(release)) is None:
             raise Unavailable(f"this version of uv has no Python {release} as a {target}")
@@ -60,7 +63,7 @@ class Standalone:
                     _install(services, entry, key)
             except CellStopped as stop:
                 raise _failure(f"Python {release} ({target})", stop) from stop
-            compile_common_modules(runtime, describe(entry), entry)
+            compile_common_modules(runtime(), describe(entry), entry)
 
         activity = f"installing Python {release} ({target}) from standalone"
         inputs = ("standalone", key, batch, os.environ.get(_OWN_LIST))

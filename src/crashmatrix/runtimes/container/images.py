@@ -108,7 +108,9 @@ def _bootstrap(services: Services, recipe: str, arch: Arch, package_list: bytes)
         (root / "tmp").chmod(0o1777)
         archive = folder / "root.tar"
         packed = services.run_tool(
-            "tar", "--owner=0", "--group=0", "--mode=a+rX", "-cf", archive, "-C", root, "."
+            *("tar", "--owner=0", "--group=0", "--mode=a+rX", "-cf", archive, "-C", root),
+            *(f"--exclude=./usr/share/{name}" for name in ("doc", "info", "locale", "man")),
+            ".",
         )
         if not packed.ok:
             raise HarnessError(f"cannot pack the {recipe} image", packed.output)

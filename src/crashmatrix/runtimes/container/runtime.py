@@ -30,6 +30,7 @@ from crashmatrix.runtimes.protocol import (
 )
 from crashmatrix.store.channels import conda
 from crashmatrix.store.services import Services
+from crashmatrix.store.threads import together
 
 _MEGABYTES_PER_COMPILER = 512
 
@@ -40,12 +41,14 @@ def container_runtime(services: Services, request: EnvRequest, inputs: tuple[str
         # From the image's programs: some engines label an imported arm64 image amd64.
         if (machine := contents_of(services, image).machine) not in tuple(Arch):
             raise Unavailable(f"the image {image.name} has no x86-64 or arm64 Python on its PATH")
-        arch = Arch(machine or "")
+        check_can_run(arch := Arch(machine or ""))
+        tools = mounted_tools(services, with_emulator=arch is not host_arch())
     else:
         arch = request.arch or host_arch()
-        image = images.recipe_image(services, request.libc or host_libc(), arch)
-    check_can_run(arch)
-    tools = mounted_tools(services, with_emulator=arch is not host_arch())
+        image, tools = together(
+            lambda: images.recipe_image(services, request.libc or host_libc(), arch),
+            lambda: mounted_tools(services, with_emulator=arch is not host_arch()),
+        )
     runtime = _ContainerRuntime(services, image, tools, inputs)
     if tools.emulator:
         return EmulatedRuntime(services, runtime, tools.emulator, cross=image.from_recipe)

@@ -12,11 +12,14 @@ from pathlib import Path
 import msgspec
 
 from crashmatrix.model.errors import HarnessError, Outage, Unavailable
+from crashmatrix.model.jobs import JobReport
+from crashmatrix.model.machine import usable_cores
 from crashmatrix.model.privacy import without_addresses
 from crashmatrix.model.vocabulary import Arch
 from crashmatrix.store.entries import digest
 from crashmatrix.store.listings import FRESH_SECONDS
 from crashmatrix.store.services import Services
+from crashmatrix.store.threads import in_threads
 
 
 class Repository(msgspec.Struct, frozen=True):
@@ -132,10 +135,13 @@ def unpack(
     *,
     with_dependencies: bool,
 ) -> None:
+    def extract(archive: Path) -> tuple[Path, JobReport]:
+        return archive, services.run_tool("dpkg-deb", "-x", archive, root)
+
     with _downloaded(services, arch, packages, with_dependencies) as archives:
         root.mkdir(parents=True, exist_ok=True)
-        for archive in archives:
-            report = services.run_tool("dpkg-deb", "-x", archive, root)
+        archives.sort(key=lambda each: -each.stat().st_size)
+        for archive, report in list(in_threads(extract, archives, usable_cores())):
             if not report.ok:
                 raise HarnessError(f"cannot unpack {archive.name}", report.output)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from crashmatrix.interpreters.builds import BUILD_KINDS
-from crashmatrix.interpreters.providers.base import Installation
+from crashmatrix.interpreters.providers.base import Installation, LazyRuntime
 from crashmatrix.interpreters.providers.source import archives, checkouts, cpython, releases
 from crashmatrix.interpreters.providers.source.builder import Builder
 from crashmatrix.interpreters.providers.source.flags import configure_arguments
@@ -32,10 +32,10 @@ class SourceProvider:
         return _can_be(release, target) and releases.has(services, release)
 
     def install(
-        self, services: Services, release: str, target: Target, runtime: Runtime
+        self, services: Services, release: str, target: Target, runtime: LazyRuntime
     ) -> Installation:
         _check(target, "the provider source ")
-        order = _SourceBuild(services, target, runtime)
+        order = _SourceBuild(services, target, runtime())
         if not is_path(release):
             return order.from_release(Version(release))
         path, revision = split_revision(release)
