@@ -14,6 +14,7 @@ from statistics import mean
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.tally import Standing
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.workflows.bisect.outward import OutwardSearch
 from crashmatrix.workflows.bisect.search import BoundarySearch, Rules
 
 PASS, CRASH, OTHER = Outcome.PASS, Outcome.SEGFAULT, Outcome.FAIL
@@ -65,7 +66,11 @@ def finished_search(
 ) -> BoundarySearch:
     """`run` gives the outcome of a version's next run. Any failure is sought."""
     versions = [Standing()] * size
-    while probes := (state := BoundarySearch(versions, series, rules)).next_probes():
+    kind_of_search: type[BoundarySearch] = BoundarySearch
+    if rules.start is not None:
+        kind_of_search = OutwardSearch
+        versions[rules.start] = Standing({(Evidence.BUG, CRASH): 1})
+    while probes := (state := kind_of_search(versions, series, rules)).next_probes():
         for probe in probes:
             while not probe.is_met(version := versions[probe.index]):
                 counts, outcome = dict(version.counts), run(probe.index, version)

@@ -61,6 +61,8 @@ class Mirror(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.address = f"http://127.0.0.1:{self.server_port}"
         self.answers, self.requests = {}, []
+        # By path: the headers to answer with, and those that came.
+        self.headers, self.received = {}, {}
         self.fault, self.faulty = None, ""
         self.stalled, self.released = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -104,14 +106,17 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         mirror, path = self.server, unquote(self.path)
         mirror.requests.append(path)
+        mirror.received[path] = self.headers
+        headers = {"Content-Type": "text/html"} | mirror.headers.get(path, {})
         content = next((a for p, a in mirror.answers.items() if re.fullmatch(p, path)), 404)
         fault = mirror.fault if mirror.faulty in path else None
         if isinstance(content, int) or fault in ("500", "403"):
             self.send_error(content if isinstance(content, int) else int(fault))
             return
-        self.send_response(200)
+        self.send_response(302 if "Location" in headers else 200)
         self.send_header("Content-Length", str(len(content)))
-        self.send_header("Content-Type", "text/html")
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.send_header("Cache-Control", "no-store")
         self.end_headers()
         if self.command == "GET":

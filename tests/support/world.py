@@ -154,6 +154,10 @@ class World:
         request = TriageRequest.of({"path": "repro.py", **options})
         return triage_in(self.lab(), request, Subject(repro=repro_with(expect)), confined=False)
 
+    def triage_report(self, path):
+        request = TriageRequest.of({"path": path})
+        return triage_in(self.lab(), request, request.subject(), confined=False)
+
     def _place_of(self, cell):
         target, env = target_of(cell.choice.request), dict(cell.options.env)
         return Place(

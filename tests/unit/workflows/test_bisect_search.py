@@ -3,6 +3,7 @@
 import math
 import random
 import runpy
+from itertools import combinations_with_replacement
 from types import SimpleNamespace
 
 import pytest
@@ -41,6 +42,10 @@ def searched(picture, **rules):
         return LETTERS.get(cycle[tally.runs % len(cycle)])
 
     return simulation.finished_search(len(versions), series, Rules(**rules), run)
+
+
+def searched_from(start, picture):
+    return searched(picture, start=start, min_rate=0.9)
 
 
 def boundaries(search):
@@ -162,3 +167,17 @@ def test_a_long_stretch_that_does_not_build_is_stepped_over():
     trial = simulation.search(random.Random(0), versions, 1.0)
     assert trial.right
     assert trial.versions < 20
+
+
+def test_from_any_bad_version_the_outward_search_finds_its_stretch():
+    for first, last in combinations_with_replacement(range(9), 2):
+        picture = "".join("S" if first <= n <= last else "." for n in range(9))
+        edges = [(a, b) for a, b in ((first - 1, first), (last, last + 1)) if a >= 0 and b < 9]
+        for start in {first, (first + last) // 2, last}:
+            assert boundaries(searched_from(start, picture)) == edges
+
+
+def test_the_outward_search_runs_few_versions_and_steps_over_dead_ones():
+    search = searched_from(50, "." * 48 + "?SSSS??" + "." * 60)
+    assert boundaries(search) == [(47, 49), (52, 55)]
+    assert sum(map(bool, runs(search))) < 10

@@ -15,7 +15,13 @@ from crashmatrix.model.requirements import name_of
 from crashmatrix.model.vocabulary import Build, Outcome
 from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage import variants
-from crashmatrix.workflows.triage.environments import SOURCE, from_provider, prebuilt, release_of
+from crashmatrix.workflows.triage.environments import (
+    SOURCE,
+    from_provider,
+    of_one_provider,
+    prebuilt,
+    release_of,
+)
 from crashmatrix.workflows.triage.experiments import Experiments
 from crashmatrix.workflows.triage.ground import Ground, stated_among, stated_release
 from crashmatrix.workflows.triage.stock import Published, Stock, coarse_to_fine
@@ -185,7 +191,7 @@ class _Ways:
         threaded, errors = self._listed_or_in_error(
             replace(e.request, python=f"{e.release}t") for e in able
         )
-        threaded = [each for each in threaded if each.provider == threaded[-1].provider]
+        threaded = of_one_provider(threaded)
         return Approach(
             "on free-threaded builds", threaded, self._everywhere(threaded) or errors, self._runs
         )

@@ -37,9 +37,8 @@ _MAX_SUSPECTS = 4
 def owners_of(crash: CellResult, contents: Contents) -> list[str]:
     """The packages whose code is on its stacks, innermost first."""
     native = (contents.libraries.get(frame.module or "") for frame in crash.frames)
-    python = (
-        contents.modules.get((frame.file or "").partition("/")[0]) for frame in crash.python_stack
-    )
+    tops = ((frame.file or "").partition("/")[0] for frame in crash.python_stack)
+    python = (contents.modules.get(each.removesuffix(".py")) for each in tops)
     return [each for each in dict.fromkeys((*native, *python)) if each]
 
 
@@ -127,12 +126,15 @@ class Blame:
         return bisect_pythons(self._experiments, self._cell, self._pythons(), rules)
 
     def with_wheels(self) -> str | None:
-        """As a specifier, with no upper bound where the newest Python is among them."""
-        minors = [release_of(each).version.minor for each in self._pythons()]
-        newest = release_of(self._stock.pythons[-1]).version.minor
-        if self._ground.is_report and minors:
-            return f">=3.{min(minors)}" + (f",<3.{max(minors) + 1}" if max(minors) < newest else "")
-        return None
+        """As a specifier, with only the bounds beyond which a Python was seen to lack them."""
+        minors, known = (
+            [release_of(each).version.minor for each in choices]
+            for choices in (self._pythons(), self._stock.pythons)
+        )
+        if not (self._ground.is_report and minors):
+            return None
+        bounds = [f">=3.{min(minors)}"] * (min(minors) > min(known))
+        return ",".join(bounds + [f"<3.{max(minors) + 1}"] * (max(minors) < max(known))) or None
 
     def _pythons(self) -> list[Choice]:
         fitting = self._stock.pythons_for(self._stock.pins_of(self._cell))

@@ -3,7 +3,8 @@
 Each request names one release, so that a provider that is out of reach is passed over.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -46,3 +47,10 @@ def from_provider(resolver: Resolver, name: str, requests: Iterable[EnvRequest])
     """The first of the requests that this provider serves."""
     named = (replace(each, provider=name) for each in requests if name in resolver.order)
     return next((each for each in _served_or_not(resolver, named) if not each.outcome), None)
+
+
+def of_one_provider(choices: Sequence[Choice], series: str | None = None) -> list[Choice]:
+    """Those of the provider with the most, in that series if it has any. Others only fill gaps."""
+    within = [each for each in choices if release_of(each).series == series] or choices
+    most = [name for name, _ in Counter(each.provider for each in within).most_common(1)]
+    return [each for each in choices if each.provider in most]

@@ -5,6 +5,7 @@ from enum import StrEnum
 import msgspec
 from packaging.version import Version
 
+from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.results import CellResult
@@ -138,6 +139,18 @@ class Investigation(msgspec.Struct, frozen=True, kw_only=True):
         matter = [each for each in tried if each.boundaries]
         is_pythons = any(each.boundaries for each in self.of_python)
         return matter or ([] if is_pythons else tried[:1])
+
+    @property
+    def blamed(self) -> list[CaseBisection]:
+        """Those whose boundaries began or fixed the bug.
+
+        A package's fault may stay hidden on some Pythons. If the newest still shows it, those
+        boundaries are no fix of CPython's.
+        """
+        newest = [each.spans[-1] for each in self.of_python if each.spans]
+        only_shows = self.owners and any(each.boundaries for each in self.of_packages)
+        only_shows = only_shows and any(each.evidence is Evidence.BUG for each in newest)
+        return [*self.of_packages, *([] if only_shows else self.of_python)]
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):

@@ -13,7 +13,7 @@ from crashmatrix.model.requirements import is_local, name_of, pinned_version
 from crashmatrix.model.versions import OLDEST_DEFAULT_SERIES, OLDEST_SUPPORTED, Release
 from crashmatrix.workflows.bisect.releases import releases_of
 from crashmatrix.workflows.bisect.search import Rules
-from crashmatrix.workflows.triage.environments import prebuilt, release_of
+from crashmatrix.workflows.triage.environments import of_one_provider, prebuilt, release_of
 from crashmatrix.workflows.triage.reading.claim import Claim
 from crashmatrix.workflows.triage.subject import Subject
 
@@ -69,7 +69,9 @@ def ground_for(
         able = (each for each in reported if release_of(each).can_be_free_threaded)
         threaded = prebuilt(resolver, (replace(e.request, python=f"{e.release}t") for e in able))[0]
         reported = threaded or reported
-    reported = [each for each in reported if each.provider == reported[-1].provider]
+    if reported != releases:
+        stated = stated_release(claim)
+        reported = of_one_provider(reported, stated.series if stated else None)
     return Ground(
         releases=releases,
         reported=reported,

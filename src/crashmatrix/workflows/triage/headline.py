@@ -19,7 +19,7 @@ _INTERFACE_CHANGED = re.compile(r"has no attribute|unexpected keyword|positional
 
 def headline(findings: Investigation) -> str:
     if findings.obstacle:
-        return f"**No answer**: {words(findings.obstacle)}{_what_passed(findings)}"
+        return f"**No answer**: {_with_quotation(findings.obstacle)}{_what_passed(findings)}"
     if not (crash := findings.crash):
         return f"**Not reproduced**: no crash or hang {details.setups(clean_samples(findings))}."
     sentences = [f"{crash.result.outcome} {_where(findings, crash)}.", *_fate(findings)]
@@ -51,6 +51,12 @@ def fixes(bisections: Sequence[CaseBisection]) -> list[Boundary]:
     ]
 
 
+def _with_quotation(obstacle: str) -> str:
+    """What a program said stands in parentheses at its end."""
+    found = re.fullmatch(r"([^(]*) \((.*)\)", obstacle, re.S)
+    return f"{words(found[1])} ({words(found[2])})" if found else words(obstacle)
+
+
 def _what_passed(findings: Investigation) -> str:
     clean = clean_samples(findings) if findings.lacks else []
     return f". No crash {details.setups(clean)}." if clean else ""
@@ -78,8 +84,8 @@ def _where(findings: Investigation, crash: Sample) -> str:
 
 
 def _fate(findings: Investigation) -> list[str]:
-    at_fault = [*findings.of_packages, *findings.of_python]
-    several = len({each.axis for each in at_fault if each.boundaries}) > 1
+    tried = (*findings.of_packages, *findings.of_python)
+    several = len({each.axis for each in tried if each.boundaries}) > 1
 
     def named(boundary: Boundary) -> str:
         axis = "CPython" if boundary.axis == "python" else words(boundary.axis)
@@ -90,7 +96,9 @@ def _fate(findings: Investigation) -> list[str]:
         )
 
     sentences = (
-        [f"Fixed in {in_prose(list(map(named, fixed)))}."] if (fixed := fixes(at_fault)) else []
+        [f"Fixed in {in_prose(list(map(named, fixed)))}."]
+        if (fixed := fixes(findings.blamed))
+        else []
     )
     for each in findings.of_packages:
         last = each.spans[-1] if each.spans else None

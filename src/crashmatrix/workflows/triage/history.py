@@ -20,7 +20,7 @@ def history(findings: Investigation) -> Iterator[str]:
 
 
 def _changes(findings: Investigation) -> Iterator[str]:
-    at_fault = [*findings.of_packages, *findings.of_python]
+    at_fault, python = findings.blamed, "CPython " if findings.of_packages else ""
     boundaries = [boundary for each in at_fault for boundary in each.boundaries]
     began = [e for e in boundaries if e.to_evidence is Evidence.BUG is not e.from_evidence]
     ended = [e for e in boundaries if e.from_evidence is Evidence.BUG is not e.to_evidence]
@@ -32,7 +32,8 @@ def _changes(findings: Investigation) -> Iterator[str]:
     )
     for phrase, group in phrases:
         names = [
-            ("" if each.axis == "python" else f"{words(each.axis)} ") + release_that_changed(each)
+            (python if each.axis == "python" else f"{words(each.axis)} ")
+            + release_that_changed(each)
             for each in group
         ]
         if names:
@@ -49,7 +50,12 @@ def _error_after(boundary: Boundary, bisections: Sequence[CaseBisection]) -> str
 def _ends_of_python(findings: Investigation) -> Iterator[str]:
     spans = [span for each in findings.of_python for span in each.spans]
     same = [each for each in spans if each.evidence is Evidence.BUG]
-    if len(spans) == 1 and spans[0].first == spans[0].last:
+    if findings.of_packages and spans:
+        others = [each.extent for each in spans if each.evidence is Evidence.CLEAN]
+        yield from [f"The same packages do not show it on CPython {in_prose(others)}"] * bool(
+            others
+        )
+    elif len(spans) == 1 and spans[0].first == spans[0].last:
         yield "No other release was tested this way"
     else:
         if same and same[0].already_bad:

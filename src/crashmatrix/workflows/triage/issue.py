@@ -133,7 +133,7 @@ def _attachment(
 def _fenced_file(name: str, text: str) -> str:
     ticks = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", text))])
     # A text file may be a script, a log or data, so only its content tells.
-    info = "" if name.endswith(".txt") and is_python(text) else name
+    info = f"{name[:-4]}.py" if name.endswith(".txt") and is_python(text) else name
     return f"{ticks}{info}\n{text.rstrip()}\n{ticks}"
 
 

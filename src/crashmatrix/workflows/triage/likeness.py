@@ -20,6 +20,7 @@ from crashmatrix.workflows.triage.sought import is_corruption
 _TOP = 4
 # Damage that was done elsewhere shows here.
 _BYSTANDER = re.compile(r"(?i)alloc|free|gc_|_gc|visit_|traverse|subtract_refs|finaliz|_clear")
+_OF_THE_HEAP = re.compile(r"(?i)memory|byte|bad ID|alloc|ref ?count|tracked|\bgc\b")
 _CHECKS = (Outcome.ASSERT, Outcome.SANITIZER)
 
 
@@ -50,6 +51,9 @@ def _is_as_claimed(run: CellResult, claim: Claim) -> bool:
     if not run.outcome.crashed:
         return run.outcome in claimed
     if claim.message and run.outcome in (Outcome.ABORT, Outcome.ASSERT) and not is_corruption(run):
+        return False
+    is_a_fatal_error = claim.message and claimed <= {Outcome.ABORT, CRASH}
+    if is_a_fatal_error and not _OF_THE_HEAP.search(claim.message or ""):
         return False
     # One fault is a segfault on one build, and trips a check of the heap or the code on another.
     one_fault = {Outcome.SEGFAULT, Outcome.ABORT, *_CHECKS}

@@ -21,9 +21,15 @@ from crashmatrix.workflows.triage.supply import NeedsConsent, Supply
 
 _MAX_MENDS = 6
 _SHARE = 0.5
+_IS_ABOUT_AN_IMPORT = re.compile(
+    r"ImportError|ModuleNotFoundError|\S*python[\w.]*: No module|.*\binstall(ed)?\b"
+)
+# A library that catches the ImportError says it in its own words.
 _MISSING_MODULE = re.compile(
-    r"No module named '?([\w.]+)|Missing optional dependency '(\w+)'"
-    r"|pip install (\w+)[`'\".]"
+    r"No module named '?([\w.]+)|Missing optional dependency '(\w+)'|pip install (\w+)[`'\".]"
+    r"|['\"`](\w+)['\"`] (?:\w+ )?(?:is required|is needed|is not installed|must be installed)"
+    r"|(?:requires|Required module|install) (?:the )?['\"`](\w+)['\"`]"
+    r"|Error: (\w+) (?:is required|is not installed|must be installed)"
 )
 _MISSING_LIBRARY = re.compile(r"Error: (lib[\w+-]+?)(?:-[\d.]+)?\.so[\d.]*: cannot open shared")
 # What wheels expect of the system, and conda-forge's package with each.
@@ -76,7 +82,7 @@ def start_of(program: Program, experiments: Experiments, ground: Ground, supply:
 
 
 def _missing_module(run: CellResult, contents: Contents) -> str | None:
-    if not re.match(r"ImportError|ModuleNotFoundError|\S*python[\w.]*: No module", run.message):
+    if not _IS_ABOUT_AN_IMPORT.match(run.message):
         return None
     names = [provided_name("".join(each)) for each in _MISSING_MODULE.findall(run.stderr)]
     foreign = (name for name in names if name not in contents.modules and name.isidentifier())

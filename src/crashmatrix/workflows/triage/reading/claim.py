@@ -14,7 +14,7 @@ from crashmatrix.workflows.triage.reading.symptoms import message_in, native_sta
 from crashmatrix.workflows.triage.reading.versions import PYTHON, Mention, Plainness, mentions_in
 
 _FREE_THREADED_BUILD = re.compile(
-    r"free-threading build|\b3\.1\d(\.\d+\w*)?t\b|\bcp31\dt\b|-31\dtd?-"
+    r"free-threading build|(?<![\d.])3\.1\d(\.\d+\w*)?t\b|\bcp31\dt\b|-31\dtd?-"
     r"|--disable-gil|PYTHON_GIL=0|-X ?gil=0"
 )
 _FREE_THREADING = re.compile(r"free.?thread|no-?gil|without the GIL|GIL (is )?disabled", re.I)

@@ -33,6 +33,7 @@ _WORKS = re.compile(
     r"|(no|not|n't|never|without)\b.{0,25}\b(crash|segf|trouble|problem|issue|happen|occur|repro|affect)\w*)\b",
     re.I,
 )
+_UPGRADED_FROM = re.compile(r"\b(upgrad|updat|bump|mov|migrat)\w+ .{0,40}\bfrom \S{0,30} ?$", re.I)
 _FAILS = re.compile(r"(not|n't|no longer|stopped) (work|pass)", re.I)
 _IN_PATH = re.compile(r"\b(?:c?python-?|cp|Python)3\.?(\d{1,2})(?![\d.]*\.\d)(?:t|m|d)?\b")
 _DEVELOPMENT = re.compile(r"\b(?:cpython|python)(?:'s)? main\b|\bmain branch\b", re.I)
@@ -159,7 +160,8 @@ def _canonical(word: str) -> str:
 def _works(before: str, after: str) -> bool:
     clause = f"{_CLAUSE_END.split(before)[-1]} {_CLAUSE_END.split(after)[0]}"
     gone = re.match(r"\W* and (the \w+ is gone|it works|all is (well|fine))", after)
-    return bool(gone or _WORKS.search(clause)) and not _FAILS.search(clause)
+    is_left = _UPGRADED_FROM.search(before) and re.match(r"\W* (to|->|→) ", after)
+    return bool(gone or is_left or _WORKS.search(clause)) and not _FAILS.search(clause)
 
 
 def is_version(text: str) -> bool:

@@ -1,0 +1,38 @@
+"""A package index on loopback, with upload days, whose pure wheels really crash."""
+
+import io
+import json
+import zipfile
+
+from support.mirror import Mirror
+
+CRASH = "import ctypes; ctypes.string_at(0)"
+
+
+class Index(Mirror):
+    def __init__(self):
+        super().__init__()
+        self.files = {}
+        self.env = {"UV_DEFAULT_INDEX": f"{self.address}/simple"}
+
+    def publish(self, name, version, day, files, requires=(), tag="py3-none-any"):
+        stem = f"{name.replace('-', '_')}-{version}"
+        metadata = [f"Name: {name}", f"Version: {version}"]
+        metadata += (f"Requires-Dist: {each}" for each in requires)
+        files = files | {
+            f"{stem}.dist-info/METADATA": "\n".join(["Metadata-Version: 2.1", *metadata, ""]),
+            f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        }
+        files[f"{stem}.dist-info/RECORD"] = "".join(f"{each},,\n" for each in files)
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
+            for path, content in files.items():
+                archive.writestr(path, content)
+        wheel = f"{stem}-{tag}.whl"
+        self.answers[f"/{wheel}"] = packed.getvalue()
+        listed = self.files.setdefault(name, [])
+        listed.append(
+            {"filename": wheel, "url": f"/{wheel}", "hashes": {}, "upload-time": f"{day}T12:00:00Z"}
+        )
+        self.answers[f"/simple/{name}/"] = json.dumps({"files": listed}).encode()
+        self.headers[f"/simple/{name}/"] = {"Content-Type": "application/vnd.pypi.simple.v1+json"}

@@ -1,0 +1,132 @@
+"""An issue's address, with a stand-in for GitHub on loopback that answers nothing but GET."""
+
+import io
+import json
+import re
+import zipfile
+
+import pytest
+
+from support.mirror import Mirror
+
+ISSUE = "/api/repos/owner/name/issues/7"
+CRASH = "import ctypes\nctypes.string_at(0)\n"
+
+
+class GitHub(Mirror):
+    def file(self, body, comments=(), title="It crashes"):
+        issue = {"title": title, "body": body, "created_at": "2023-05-06T07:08:09Z"}
+        self.answers[ISSUE] = json.dumps(issue).encode()
+        for page in range(len(comments) // 100 + 1):
+            batch = [{"body": each} for each in comments[100 * page :][:100]]
+            path = re.escape(f"{ISSUE}/comments?per_page=100&page={page + 1}")
+            self.answers[path] = json.dumps(batch).encode()
+
+    def attach(self, name, content):
+        self.answers[f"/user-attachments/files/1/{name}"] = content
+        return f"[{name}]({self.address}/user-attachments/files/1/{name})"
+
+    def ask(self, project, *more, status=0, **env):
+        address = f"{self.address}/owner/name/issues/7#issuecomment-1"
+        env = {"GITHUB_API_URL": f"{self.address}/api", "GITHUB_TOKEN": "", "GH_TOKEN": ""} | env
+        options = more or ("--extract-only",)
+        return project.crashmatrix("triage", address, *options, env=env, status=status)
+
+
+@pytest.fixture
+def github():
+    with GitHub() as server:
+        yield server
+
+
+def zipped(files):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def test_the_repro_may_be_in_a_comment_on_a_later_page(project, engine, github):
+    comments = [*["Me too."] * 120, f"Shorter:\r\n```python\r\n{CRASH}```"]
+    github.file("```python\nprint('the application')\n", comments, "Segfault on Python 3.11.1")
+    found = json.loads(github.ask(project, "--python", "3.11.1", "--json").stdout)
+    assert found["markdown"].startswith("**Reproduced: segfault on CPython 3.11.1.**")
+    assert (found["claim"]["python"], found["claim"]["day"]) == ("3.11.1", "2023-05-06")
+    assert f"{github.address}/owner/name/issues/7 " in found["markdown"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "shown"),
+    [
+        ("crash.py", CRASH.encode(), ["--- crash.py"]),
+        ("crash.py.txt", b"\xef\xbb\xbf" + CRASH.replace("\n", "\r\n").encode(), ["--- crash.py"]),
+        ("notes.txt", CRASH.encode(), ["--- notes.py"]),
+        (
+            "all.zip",
+            zipped({"top/main.py": "import helper\nhelper.go()", "top/helper.py": CRASH}),
+            ["--- main.py", "--- helper.py"],
+        ),
+        ("out.zip", zipped({"../../crash.py": CRASH, "x.txt": "text"}), ["--- crash.py"]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_attachments_are_read(project, github, name, content, shown):
+    github.file(f"See {github.attach(name, content)}.")
+    text = github.ask(project).stdout
+    for each in (*shown, "| ctypes.string_at(0)"):
+        assert each in text
+
+
+def test_attachments_past_a_limit_or_from_elsewhere_are_left_out(project, github):
+    with Mirror() as elsewhere:
+        github.headers["/user-attachments/files/1/moved.py"] = {"Location": elsewhere.address}
+        links = [
+            github.attach("large.py", b"#" * (2 << 20)),
+            github.attach("bomb.zip", zipped({"x.py": "#" * (50 << 20)})),
+            github.attach("broken.zip", b"PK"),
+            github.attach("moved.py", b""),
+            f"{elsewhere.address}/owner/name/files/1/other.py",
+            *(github.attach(f"log{number}.txt", b"A log.") for number in range(6)),
+        ]
+        github.file("\n\n".join([f"```python\n{CRASH}```", *links]))
+        text = github.ask(project).stdout
+        assert not elsewhere.requests
+    for name, reason in [
+        ("large.py", "it is over 1 MiB"),
+        ("bomb.zip", "it holds over 50 files or 1 MiB"),
+        ("broken.zip", "it cannot be unpacked"),
+        ("moved.py", "it is not on GitHub"),
+        ("other.py", "it is not on GitHub"),
+        ("log5.txt", "only 10 are fetched"),
+    ]:
+        assert f"'{name}' is left out: {reason}" in text
+
+
+def test_only_the_api_is_given_the_token(project, github):
+    with GitHub() as site:
+        github.file(site.attach("crash.py", CRASH.encode()))
+        github.ask(project, GITHUB_TOKEN="secret", GITHUB_SERVER_URL=site.address)
+        assert [each["Authorization"] for each in site.received.values()] == [None]
+    assert {each["Authorization"] for each in github.received.values()} == {"Bearer secret"}
+
+
+def test_comments_past_the_limit_are_not_fetched(project, github):
+    github.file(f"```python\n{CRASH}```", ["+1"] * 450)
+    assert "only the first 300 comments are read" in github.ask(project).stdout
+    assert len(github.requests) == 4
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "said"),
+    [(404, 2, "a private one needs GITHUB_TOKEN"), (403, 3, "answered 403"), (b"<", 3, "broken")],
+)
+def test_a_refusal_is_explained(project, github, answer, status, said):
+    github.answers[ISSUE] = answer
+    assert said in github.ask(project, status=status).stderr
+
+
+def test_any_other_address_is_refused_unasked(project, github):
+    done = project.crashmatrix("triage", f"{github.address}/owner/name/issues/7", status=2)
+    assert "must be that of an issue" in done.stderr
+    assert not github.requests
