@@ -132,6 +132,7 @@ class World:
             package_releases=self.package_releases,
             distributions=self.distributions,
             contents=self.contents,
+            glibc=lambda choice: 36,
             progress=Progress(),
         )
 

@@ -1,6 +1,7 @@
 """Reports about packages, on real interpreters, with an index on loopback."""
 
 import json
+import platform
 import signal
 import subprocess
 import tomllib
@@ -10,6 +11,8 @@ import pytest
 from support.index import CRASH, Index
 
 PYTHON = ("--python", "3.11.1")
+TWO_SERIES = (*PYTHON, "--python", "3.12.1")
+MACHINE = platform.machine()
 USE = "import cm_sample\ncm_sample.work()"
 # Each release's day, and what its `work` does.
 SAMPLE = {
@@ -121,6 +124,24 @@ def test_cpython_is_blamed_though_a_package_is_imported(project, index, on_the_h
     path = report(project, "cm-sample 2.0, Python 3.12.1", f"{code} c = sys._getframe()\nf()")
     found = project.json("triage", path, "--python", ">=3.12.1,<=3.12.2", "--yes", status=0)
     assert headline(found) == "**Reproduced: segfault on CPython 3.12.1. Fixed in 3.12.2.**"
+
+
+def test_a_pure_fallback_is_no_fix_of_cpythons(project, index, on_the_host):
+    compiled = {"cm_fast.py": CRASH, "cm_speedups.so": ""}
+    index.publish("cm-fast", "1.0", "2024-02-01", compiled, tag=f"cp311-cp311-linux_{MACHINE}")
+    for version in ("1.0", "1.1"):
+        index.publish("cm-fast", version, "2024-02-01", {"cm_fast.py": ""})
+    path = report(project, "cm-fast 1.0", "import cm_fast")
+    found = project.json("triage", path, *TWO_SERIES, "--yes", status=0)
+    assert headline(found) == "**Reproduced: segfault with cm-fast 1.0. Fixed in 1.1.**"
+
+
+def test_a_wheel_for_a_newer_glibc_is_passed_over(project, index, on_the_host):
+    for tag in ("cp311-cp311-manylinux_2_17", "cp312-cp312-manylinux_2_99"):
+        index.publish("cm-new", "1.0", "2024-02-01", {"cm_new.py": CRASH}, tag=f"{tag}_{MACHINE}")
+    path = report(project, "With cm-new 1.0.", "import cm_new")
+    found = project.json("triage", path, *TWO_SERIES, "--yes", status=0)
+    assert headline(found).startswith("**Reproduced: segfault with cm-new 1.0.")
 
 
 def test_on_the_host_an_unnamed_package_needs_more_than_yes(project, index, on_the_host):

@@ -8,9 +8,10 @@ from packaging.requirements import Requirement
 
 from crashmatrix.engine.sampler import Sampler, open_sampler
 from crashmatrix.interpreters.contents import Contents, contents_of
+from crashmatrix.interpreters.interpreter import interpreter_for
 from crashmatrix.interpreters.package_releases import PackageReleases, releases_for
 from crashmatrix.interpreters.resolve import Resolver, resolver_for
-from crashmatrix.model.cells import Cell
+from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.progress import Progress
 from crashmatrix.store.channels.package_index import Distribution, distributions_of
 from crashmatrix.store.services import Services
@@ -25,6 +26,8 @@ class Lab(msgspec.Struct, frozen=True, kw_only=True):
     # All that the index has of a package.
     distributions: Callable[[str], list[Distribution]]
     contents: Callable[[Cell], Contents]
+    # The minor version of the glibc that an interpreter runs on, or 0 on musl.
+    glibc: Callable[[Choice], int]
     progress: Progress
 
 
@@ -36,5 +39,6 @@ def open_lab(services: Services, *, providers: Sequence[str] = (), jobs: int = 1
         package_releases=partial(releases_for, services),
         distributions=partial(distributions_of, services),
         contents=partial(contents_of, services),
+        glibc=lambda choice: interpreter_for(services, choice).facts.glibc_minor,
         progress=services.progress,
     )

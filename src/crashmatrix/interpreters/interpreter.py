@@ -41,6 +41,10 @@ class Facts(msgspec.Struct, frozen=True):
     prefixes: tuple[str, ...]
     venv_packages: tuple[str, ...]
 
+    @property
+    def glibc_minor(self) -> int:
+        return int(self.glibc.split(".")[1]) if self.glibc else 0
+
 
 class Interpreter(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     installation: Installation

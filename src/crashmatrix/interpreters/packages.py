@@ -221,8 +221,7 @@ class _Installer:
     def _foreign_target(self) -> list[str]:
         facts, arch = self._interpreter.facts, self._interpreter.environment.arch
         platform = f"{arch}-unknown-linux-musl"
-        if facts.glibc:
-            minor = int(facts.glibc.split(".")[1])
+        if minor := facts.glibc_minor:
             known = min(minor, 40) if minor >= 31 else 28 if minor >= 28 else 17
             platform = f"{arch}-manylinux_2_{known}"
         # uv takes free-threading from the interpreter that it is given, and from no option.

@@ -53,8 +53,10 @@ class Blame:
     ) -> None:
         """Raises `CellStopped` if the index cannot be asked."""
         self._experiments, self._ground, self._cell = experiments, ground, cell
-        self._stock = Stock(experiments.lab, pythons, ground.options.requirements)
         self._contents = experiments.contents(cell)
+        # Cython writes the same C whether or not it is compiled itself.
+        compiled = set(self._contents.libraries.values()) - {"cython"}
+        self._stock = Stock(experiments.lab, pythons, ground.options.requirements, compiled)
         self.owners = owners_of(self._crash.result, self._contents)
         if any(name.endswith(".pyx") for each in cell.case.native for name in each.sources):
             self.owners.insert(0, "cython")

@@ -1,7 +1,9 @@
 """A package's releases, and the Python and the dependencies that each had in its time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import groupby
 
 import msgspec
@@ -15,6 +17,14 @@ from crashmatrix.model.requirements import at_version, is_local, name_of, pinned
 from crashmatrix.store.channels.package_index import Distribution
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.environments import release_of
+
+_GLIBC_NEEDED = re.compile(r"manylinux_2_(\d+)_")
+# Wheels for it run on every maintained distribution, so no interpreter is installed to ask.
+_COMMON_GLIBC = 28
+
+
+def _is_pure(file: Distribution) -> bool:
+    return any(tag.platform == "any" for tag in file.tags)
 
 
 class Published(msgspec.Struct, frozen=True, eq=False):
@@ -30,6 +40,11 @@ class Published(msgspec.Struct, frozen=True, eq=False):
     def day(self) -> str | None:
         return min((each.day for each in self.files if each.day), default=None)
 
+    @property
+    def is_compiled(self) -> bool:
+        """Then a pure wheel is only a fallback, which lacks the code that crashes."""
+        return any("linux" in tag.platform for each in self.files for tag in each.tags)
+
     def wheels_for(self, python: Choice) -> list[Distribution]:
         target, release = target_of(python.request), release_of(python)
         fitting = (f for f in self.files if is_wheel_for(f, release, target.libc, target.arch))
@@ -40,6 +55,8 @@ class Published(msgspec.Struct, frozen=True, eq=False):
         return min((each.day for each in self.wheels_for(python) if each.day), default=None)
 
     def is_of_the_time_of(self, python: Choice) -> bool:
+        if self.is_compiled and all(map(_is_pure, self.wheels_for(python))):
+            return False
         minor = release_of(python).version.minor
         own = any(
             tag.abi.startswith(f"cp3{minor}") for f in self.wheels_for(python) for tag in f.tags
@@ -49,9 +66,19 @@ class Published(msgspec.Struct, frozen=True, eq=False):
 
 
 class Stock:
-    def __init__(self, lab: Lab, pythons: Sequence[Choice], held: Sequence[str] = ()) -> None:
-        """`pythons` are oldest first. `held` are the user's requirements, which do not float."""
+    def __init__(
+        self,
+        lab: Lab,
+        pythons: Sequence[Choice],
+        held: Sequence[str] = (),
+        compiled: Collection[str] = (),
+    ) -> None:
+        """`pythons` are oldest first. `held` are the user's requirements, which do not float.
+
+        For the `compiled` packages, a pure fallback counts as no wheel.
+        """
         self._lab, self.pythons, self._held = lab, list(pythons), tuple(held)
+        self._compiled = compiled
         series = (release_of(each).series for each in pythons)
         self._series = dict(zip(series, pythons, strict=True))
         self._published: dict[str, list[Published]] = {}
@@ -62,9 +89,30 @@ class Stock:
             files = sorted(self._lab.distributions(name), key=lambda each: each.version)
             groups = groupby(files, lambda each: each.version)
             self._published[name] = [
-                Published(name, version, list(each)) for version, each in groups
+                self._without_misfits(Published(name, version, list(each)))
+                for version, each in groups
             ]
         return self._published[name]
+
+    def _without_misfits(self, release: Published) -> Published:
+        """They lose their tags, and still tell the release's day and whether it is yanked."""
+        no_fallback = release.name in self._compiled and release.is_compiled
+        files = [
+            replace(each, tags=frozenset())
+            if (no_fallback and _is_pure(each)) or self._needs_newer_glibc(each)
+            else each
+            for each in release.files
+        ]
+        return replace(release, files=files)
+
+    def _needs_newer_glibc(self, file: Distribution) -> bool:
+        found = (_GLIBC_NEEDED.match(tag.platform) for tag in file.tags)
+        needed = min((int(each[1]) if each else 0 for each in found), default=0)
+        return bool(self.pythons) and needed > _COMMON_GLIBC and needed > self._glibc
+
+    @cached_property
+    def _glibc(self) -> int:
+        return self._lab.glibc(self.pythons[-1])
 
     def release(self, name: str, version: str | None) -> Published | None:
         with suppress(InvalidVersion):
