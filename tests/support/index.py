@@ -31,8 +31,7 @@ class Index(Mirror):
         wheel = f"{stem}-{tag}.whl"
         self.answers[f"/{wheel}"] = packed.getvalue()
         listed = self.files.setdefault(name, [])
-        listed.append(
-            {"filename": wheel, "url": f"/{wheel}", "hashes": {}, "upload-time": f"{day}T12:00:00Z"}
-        )
+        dated = {"upload-time": f"{day}T12:00:00Z"} if day else {}
+        listed.append({"filename": wheel, "url": f"/{wheel}", "hashes": {}, **dated})
         self.answers[f"/simple/{name}/"] = json.dumps({"files": listed}).encode()
         self.headers[f"/simple/{name}/"] = {"Content-Type": "application/vnd.pypi.simple.v1+json"}

@@ -144,6 +144,16 @@ def test_a_wheel_for_a_newer_glibc_is_passed_over(project, index, on_the_host):
     assert headline(found).startswith("**Reproduced: segfault with cm-new 1.0.")
 
 
+def test_a_saved_message_is_the_one_that_each_python_has(project, index, on_the_host):
+    code = "import ctypes, sys\nmore = b' at last' * (sys.version_info >= (3, 12))\n"
+    code += "ctypes.pythonapi.Py_FatalError(b'it is gone' + more)"
+    index.publish("cm-fatal", "1.0", "2024-02-01", {"cm_fatal.py": code})
+    path = report(project, "cm-fatal 1.0 on Python 3.12.1", "import cm_fatal")
+    project.json("triage", path, *TWO_SERIES, "--yes", "--save", "kept", status=0)
+    table = tomllib.loads((project.path / "kept/repro.toml").read_text(encoding="utf-8"))
+    assert [each["message"] for each in table["cases"]["default"]["expect"]] == ["it is gone"]
+
+
 def test_on_the_host_an_unnamed_package_needs_more_than_yes(project, index, on_the_host):
     path = report(project, "It dies.")
     index.requests.clear()
@@ -230,6 +240,14 @@ def test_as_of_chooses_the_dependencies_of_that_day(project, index):
         "segfault",
     )
     assert project.cell(*arguments)["packages"] == {"cm-sample": "2.0", "cm-base": "2.0"}
+
+
+def test_an_index_with_no_upload_times_gives_todays(project, index):
+    for version in ("1.0", "2.0"):
+        index.publish("cm-undated", version, None, {"cm_undated.py": ""})
+    project.write("use.py", "import cm_undated")
+    found = project.cell("use.py", *PYTHON, "--with", "cm-undated", "--as-of", "2023-02-10")
+    assert (found["packages"], found["outcome"]) == ({"cm-undated": "2.0"}, "pass")
 
 
 BACKEND = """

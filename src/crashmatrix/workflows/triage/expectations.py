@@ -53,7 +53,8 @@ def _ranges(findings: Investigation) -> Iterator[Expectation]:
     pythons = tuple(_specifier(s, each) for each in of_python for s in _bad(each) if matters)
     for bisection in of_packages[:1] or of_python:
         for span in bisection.affected:
-            message, frame = _marks(span, bisection)
+            elsewhere = findings.pythons if span.evidence is Evidence.BUG else ()
+            message, frame = _marks(span, bisection, elsewhere)
             yield Expectation(
                 outcome=span.outcomes,
                 python=pythons if of_packages else (_specifier(span, bisection),),
@@ -90,19 +91,26 @@ def _specifier(span: Span, bisection: CaseBisection) -> str:
     return f">={first},<{last.major}.{last.minor + 1}"
 
 
-def _marks(span: Span, bisection: CaseBisection) -> tuple[str | None, str | None]:
-    """A message or a frame that tells this crash from another, if the whole span showed it."""
+def _marks(
+    span: Span, bisection: CaseBisection, elsewhere: Sequence[Sample]
+) -> tuple[str | None, str | None]:
+    """A message or a frame that tells this crash from another, if the whole span showed it.
+
+    A package's crash must show it `elsewhere` too, on other Pythons, which word errors their way.
+    """
     if len(span.signatures) != 1 or len(span.outcomes) != 1:
         return None, None
     ((signature, versions),) = span.signatures.items()
     results = [bisection.probes[each].result for each in versions]
+    results += (each.result for each in elsewhere if each.standing.has_bug)
     detail = signature.partition(": ")[2]
     if span.outcomes[0] is Outcome.SEGFAULT:
         top = detail.partition(" < ")[0]
         shown = all(any(frame.function == top for frame in each.frames) for each in results)
         return None, top if shown else None
     described = (each.message for each in bisection.probes[versions[0]].sought.symptoms)
-    for message in (*described, None if re.search(r"0x|\d{3}", detail) else detail):
+    details = [detail, *((each.signature or "").partition(": ")[2] for each in results)]
+    for message in (*described, *(each for each in details if not re.search(r"0x|\d{3}", each))):
         if message and all(says(each, message) for each in results):
             return message, None
     return None, None
