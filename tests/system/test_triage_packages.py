@@ -154,6 +154,23 @@ def test_a_saved_message_is_the_one_that_each_python_has(project, index, on_the_
     assert [each["message"] for each in table["cases"]["default"]["expect"]] == ["it is gone"]
 
 
+USE_AFTER_FREE = """
+import ctypes
+block = bytes(400)
+kind = ctypes.c_void_p.from_address(id(block) + 8)
+del block
+ctypes.string_at(kind.value, 1)
+"""
+
+
+def test_a_release_that_only_hides_a_use_after_free_is_no_fix(project, index, on_the_host):
+    for version, code in [("1.0", CRASH), ("1.1", USE_AFTER_FREE), ("1.2", "")]:
+        index.publish("cm-lucky", version, "2023-02-01", {"cm_lucky.py": code})
+    found = triage(project, "cm-lucky 1.0", "import cm_lucky")
+    assert headline(found) == "**Reproduced: segfault with cm-lucky 1.0 to 1.1. Fixed in 1.2.**"
+    assert "**Hidden, not fixed**: pass in" in found["markdown"]
+
+
 def test_on_the_host_an_unnamed_package_needs_more_than_yes(project, index, on_the_host):
     path = report(project, "It dies.")
     index.requests.clear()

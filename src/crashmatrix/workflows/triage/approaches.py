@@ -74,7 +74,7 @@ class _Ways:
             yield from self._on_debug_from_source(releases, share=0.8)
         yield Approach(AS_GIVEN, releases, self._everywhere(releases), runs, is_plain=True)
         yield Approach("repeated as reported", reported, self._on(stated), self._many)
-        if hooked := self._hooked():
+        if hooked := variants.hooked(given):
             yield Approach(_HOOKED, releases, self._everywhere(releases, hooked), runs)
         yield (debug := self._on_debug(releases))
         yield (last := self._free_threaded(releases))
@@ -111,7 +111,7 @@ class _Ways:
         if not (stated and has_run):
             first = others[: _NEAR if stated else _COARSE]
             yield Approach(name, kind, first, runs, is_plain=True, is_quick=True)
-        if hooked := self._hooked():
+        if hooked := variants.hooked(given):
             yield Approach(_HOOKED, kind, [hooked], runs)
         yield Approach("repeated", kind, [given], self._many, share=0.2)
         yield Approach(_MOVED, kind, variants.layouts_of(given), 1)
@@ -141,11 +141,6 @@ class _Ways:
         return self._on(
             [*stated_among(self._claim, choices), *variants.ends_of(choices), *middle], cell
         )
-
-    def _hooked(self) -> Cell | None:
-        given = self._given
-        moot = variants.ignores_variables(given) or variants.allocator_of(given) == "debug"
-        return None if moot else variants.with_allocator(given, "debug")
 
     def _listed_or_in_error(
         self, requests: Iterable[EnvRequest]

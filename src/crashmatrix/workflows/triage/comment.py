@@ -104,9 +104,14 @@ def _factors(findings: Investigation) -> Iterator[str]:
     sensitive = layout is not None and layout.sensitive
     if layout and sensitive:
         yield _layout_line(layout, findings)
+    if findings.hiding:
+        yield (
+            f"**Hidden, not fixed**: {details.ending(findings.hiding)}, but it crashes there with "
+            f"{code('PYTHONMALLOC=debug')}. The ranges were measured with that"
+        )
     for factor in dict.fromkeys(each.factor for each in variations):
         tested = [e for e in variations if e.factor == factor and e.effect is not Effect.UNTESTED]
-        if tested and not (sensitive and factor == "allocator"):
+        if tested and not ((sensitive or findings.hiding) and factor == "allocator"):
             yield _factor_line(tested, findings)
     said = {each.factor for each in variations if each.effect is not Effect.UNTESTED}
     if untested := dict.fromkeys(each.factor for each in variations if each.factor not in said):

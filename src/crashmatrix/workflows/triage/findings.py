@@ -92,6 +92,8 @@ class Investigation(msgspec.Struct, frozen=True, kw_only=True):
     attempts: tuple[Attempt, ...] = ()
     bisections: tuple[CaseBisection, ...] = ()
     layout: LayoutCheck | None = None
+    # It looked fixed here, until the allocator's debug hooks were on.
+    hiding: Sample | None = None
     variations: tuple[Variation, ...] = ()
     left_out: tuple[str, ...] = ()
     # All that was run, by id.

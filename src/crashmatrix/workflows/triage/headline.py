@@ -76,7 +76,11 @@ def _where(findings: Investigation, crash: Sample) -> str:
     parts = [f"with {in_prose(packages)}"] if packages else []
     # With nothing of a package on the stack and no release that matters, either may be at fault.
     is_open = not (findings.owners or any(each.boundaries for each in findings.of_packages))
-    if not packages or is_open or any(each.boundaries for each in findings.of_python):
+    changes = [boundary for each in findings.of_python for boundary in each.boundaries]
+    if len(changes) > 1 and findings.blamed == findings.of_packages:
+        # The package's fault comes and goes with the heap's layout, so the ranges tell nothing.
+        parts.append(f"on some {kind or 'releases of '}CPython")
+    elif not packages or is_open or changes:
         parts.append(f"on {kind}CPython {_extent(findings.of_python) or details.where(crash)}")
     elif kind or release_of(crash.cell.choice).free_threaded:
         parts.append(f"on {kind}CPython {release_of(crash.cell.choice)}")

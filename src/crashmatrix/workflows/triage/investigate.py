@@ -22,7 +22,7 @@ from crashmatrix.workflows.triage.factors import Factors
 from crashmatrix.workflows.triage.findings import Investigation, holds
 from crashmatrix.workflows.triage.ground import Ground
 from crashmatrix.workflows.triage.journal import Journal
-from crashmatrix.workflows.triage.layout import examine_layouts
+from crashmatrix.workflows.triage.layout import examine_layouts, fix_that_only_hides
 from crashmatrix.workflows.triage.likeness import Likeness, likeness
 from crashmatrix.workflows.triage.pythons import bisect_pythons, sweep
 from crashmatrix.workflows.triage.reading.mending import runs_for_ever
@@ -65,15 +65,13 @@ def examine(
         if there.standing.has_bug:
             cell, releases = experiments.rated(there.cell).cell, ground.releases
     cell = _steadied(experiments, journal, cell)
-    try:
-        blame = Blame(experiments, ground, cell, releases) if index_packages(cell) else None
-    except CellStopped as stop:
-        blame = None
-        journal.note(left_out=(*journal.known.left_out, f"other releases of its packages: {stop}"))
-    if blame and blame.suspect:
-        _over_packages(experiments, journal, blame)
-    else:
-        _over_pythons(experiments, ground, journal, releases)
+    left_out = journal.known.left_out
+    _find_ranges(experiments, ground, journal, releases)
+    if hiding := fix_that_only_hides(experiments, journal.known):
+        cell = experiments.rated(variants.with_allocator(cell, "debug")).cell
+        journal.note(cell=cell, hiding=hiding, bisections=(), newest=None, left_out=left_out)
+        _note_crash(journal, experiments.sample(cell))
+        _find_ranges(experiments, ground, journal, releases)
     journal.note(cell=experiments.timed(cell))
     _note_crash(journal, experiments.sample(cell))
     if (
@@ -120,6 +118,21 @@ def _steadied(experiments: Experiments, journal: Journal, cell: Cell) -> Cell:
     journal.note(cell=cell, layout=layout)
     _note_crash(journal, experiments.sample(cell))
     return cell
+
+
+def _find_ranges(
+    experiments: Experiments, ground: Ground, journal: Journal, releases: list[Choice]
+) -> None:
+    cell = journal.known.cell
+    try:
+        blame = Blame(experiments, ground, cell, releases) if index_packages(cell) else None
+    except CellStopped as stop:
+        blame = None
+        journal.note(left_out=(*journal.known.left_out, f"other releases of its packages: {stop}"))
+    if blame and blame.suspect:
+        _over_packages(experiments, journal, blame)
+    else:
+        _over_pythons(experiments, ground, journal, releases)
 
 
 def _over_pythons(

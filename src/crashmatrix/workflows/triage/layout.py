@@ -8,10 +8,12 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.experiments import MAX_RUNS, Experiments, runs_to_clear
-from crashmatrix.workflows.triage.findings import LayoutCheck
+from crashmatrix.workflows.triage.findings import Investigation, LayoutCheck
+from crashmatrix.workflows.triage.sought import is_corruption
 
 _SHARE = 0.1
 _LAYOUTS_OF_A_HANG = 3
+_HOOKED_RUNS = 3
 
 
 def examine_layouts(
@@ -54,6 +56,24 @@ def examine_layouts(
         if layout is None and examined.tried > 1 and crashing:
             layout = examined
     return layout, crash.cell
+
+
+def fix_that_only_hides(experiments: Experiments, known: Investigation) -> Sample | None:
+    """A release past the crash's range that has it again once freed memory is overwritten."""
+    assert known.crash
+    if not (is_corruption(known.crash.result) and (hooked := variants.hooked(known.cell))):
+        return None
+    fixed = [
+        each.probes[boundary.after]
+        for each in known.blamed
+        for boundary in each.boundaries
+        if boundary.from_evidence is Evidence.BUG and boundary.to_evidence is Evidence.CLEAN
+    ]
+    for sample in fixed:
+        cells = (variants.with_allocator(sample.cell, "debug"), hooked)
+        if all(experiments.measure([e], _HOOKED_RUNS, _SHARE)[0].standing.has_bug for e in cells):
+            return sample
+    return None
 
 
 def _differ(experiments: Experiments, crashing: Cell, clean: Cell) -> bool:

@@ -59,6 +59,12 @@ def with_allocator(cell: Cell, name: str) -> Cell:
     return bare if allocator_of(bare) == name else cell.with_options(env=(*env, (ALLOCATOR, name)))
 
 
+def hooked(cell: Cell) -> Cell | None:
+    """With the allocator's debug hooks, unless it has them or cannot be given them."""
+    moot = ignores_variables(cell) or allocator_of(cell) == "debug"
+    return None if moot else with_allocator(cell, "debug")
+
+
 def with_gil_kept_off(cell: Cell) -> Cell:
     if ignores_variables(cell):
         return cell.with_options(python_args=("-Xgil=0", *cell.options.python_args))
