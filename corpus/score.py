@@ -39,8 +39,11 @@ def score(answer, truth):
 
 
 def score_ranges(answer, truth):
-    spans = [each for each in answer["findings"][0]["spans"] if each["axis"] == truth["axis"]]
-    for evidence, refuting in (("the bug", truth["good"]), ("clean", truth["bad"])):
+    (finding,) = answer["findings"]
+    spans = [each for each in finding["spans"] if each["axis"] == truth["axis"]]
+    # Such an answer says itself that the releases which passed may have the bug.
+    bad = [] if finding["comes_and_goes"] else truth["bad"]
+    for evidence, refuting in (("the bug", truth["good"]), ("clean", bad)):
         for span in (each for each in spans if each["evidence"] == evidence):
             first, last = version(span["first"]), version(span["last"])
             if within := [each for each in refuting if first <= version(each) <= last]:

@@ -171,6 +171,14 @@ def test_a_release_that_only_hides_a_use_after_free_is_no_fix(project, index, on
     assert "**Hidden, not fixed**: pass in" in found["markdown"]
 
 
+def test_an_exception_from_the_crashing_line_of_a_test_case_is_a_fix(project, index, on_the_host):
+    for version, work in [("1.0", CRASH), ("1.1", "raise ValueError")]:
+        index.publish("cm-strict", version, "2023-02-01", {"cm_strict.py": f"def work():\n {work}"})
+    code = "import cm_strict, unittest\nclass T(unittest.TestCase):\n def test_it(self):\n"
+    found = triage(project, "cm-strict 1.0", f"{code}  cm_strict.work()")
+    assert headline(found) == "**Reproduced: segfault with cm-strict 1.0. Fixed in 1.1.**"
+
+
 def test_on_the_host_an_unnamed_package_needs_more_than_yes(project, index, on_the_host):
     path = report(project, "It dies.")
     index.requests.clear()

@@ -136,4 +136,5 @@ def _is_from_code_under_test(raised: tuple[Frame, ...], sought: Sought) -> bool:
     here, there = (
         [(f.file, f.line) for f in each if f.file in own] for each in (raised, sought.stack)
     )
-    return bool(here) and here == there
+    # A test runner's or a thread's traceback lacks the outer frames.
+    return bool(here) and here == there[: len(here)]

@@ -217,3 +217,32 @@ def test_releases_that_the_provider_lacks_stay_gaps():
     assert (boundary.before, boundary.untested) == ("3.13.1t", ("3.13.2t",))
     with pytest.raises(UsageError, match=r"the nearest releases are 3.13.0, 3.13.1, 3.13.3"):
         world.run(python="3.13.2")
+
+
+def test_a_flaky_crash_that_comes_back_was_not_fixed():
+    def behaviour(place):
+        return ["segfault", "pass"] if place.python in ("3.11.0", "3.12.0", "3.12.3") else "pass"
+
+    answer = World("3.11.0 3.11.1 3.12.0 3.12.3", behaviour).triage(**BOTH)
+    assert answer.findings[0].comes_and_goes
+    assert "comes and goes" in summary(answer)
+    assert "Fixed" not in summary(answer)
+
+
+def test_a_flaky_crash_with_a_backported_fix_was_fixed():
+    def behaviour(place):
+        return ["segfault", "pass"] if place.python in ("3.11.0", "3.12.0") else "pass"
+
+    answer = World("3.11.0 3.11.1 3.12.0 3.12.1", behaviour).triage(**BOTH)
+    assert "Fixed in 3.11.1 and 3.12.1." in summary(answer)
+
+
+def test_a_report_of_a_flaky_crash_finds_it_where_it_is_rare(tmp_path):
+    def behaviour(place):
+        rare = ["pass"] * 40 + ["segfault"]
+        return rare if place.python < "3.12" else ["segfault"] * 9 + ["pass"]
+
+    report = tmp_path / "report.md"
+    report.write_text("A segfault on Python 3.12.0:\n```python\nimport os\nos.getpid()\n```\n")
+    answer = World("3.11.0 3.12.0", behaviour).triage_report(report)
+    assert "segfault on CPython 3.11.0 and 3.12.0." in summary(answer)

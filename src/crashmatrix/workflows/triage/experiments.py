@@ -117,13 +117,20 @@ class Experiments(msgspec.Struct, frozen=True):
         return bool(durations) and run.seconds >= _USUAL_MARGIN * statistics.median(durations)
 
     def rules(self, crash: Sample, given: Rules | None) -> Rules:
-        """After a crash that never fails to come, fewer passes show a fix; fewer still if slow."""
-        if given or crash.standing.rate.passes:
-            return given or Rules()
+        """After a crash that never fails to come, fewer passes show a fix; fewer still if slow.
+
+        A flaky one may be far rarer on other releases, so its rate here says little about them.
+        """
+        if given:
+            return given
         slow = (
             crash.cell.case.endless
             or statistics.median(self._timings()[1] or [0]) + crash.result.seconds > 2
         )
+        if not slow and any(e.standing.has_bug and e.standing.rate.passes for e in self.samples()):
+            return Rules(least_runs=Rules().blind_runs)
+        if crash.standing.rate.passes:
+            return Rules()
         return Rules(min_rate=0.6 if slow and crash.result.outcome.crashed else 0.25)
 
     def _timings(self) -> tuple[int, list[float]]:

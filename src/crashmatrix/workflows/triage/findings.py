@@ -10,6 +10,7 @@ from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import Release
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.runs import Header
 from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection, Span
 from crashmatrix.workflows.triage.conditions import Lack
@@ -152,7 +153,8 @@ class Investigation(msgspec.Struct, frozen=True, kw_only=True):
         newest = [each.spans[-1] for each in self.of_python if each.spans]
         only_shows = self.owners and any(each.boundaries for each in self.of_packages)
         only_shows = only_shows and any(each.evidence is Evidence.BUG for each in newest)
-        return [*self.of_packages, *([] if only_shows else self.of_python)]
+        tried = [*self.of_packages, *([] if only_shows else self.of_python)]
+        return [each for each in tried if not comes_and_goes(each)]
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -169,6 +171,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     # What is at fault, as far as is known: "python", or packages' names.
     axes: tuple[str, ...]
     spans: tuple[Span, ...]
+    # Then a span that passed may have the bug all the same.
+    comes_and_goes: bool
     layout: LayoutCheck | None
     variations: tuple[Variation, ...]
     mends: tuple[str, ...]
@@ -184,6 +188,20 @@ class Triage(Header, frozen=True, kw_only=True):
     boundaries: tuple[Boundary, ...]
     findings: tuple[Finding, ...]
     markdown: str
+
+
+def comes_and_goes(found: CaseBisection) -> bool:
+    """A flaky crash is back after a release without it, so its boundaries may be the heap's luck.
+
+    A series that starts with it is no such case, unless the newest of all has it too.
+    """
+    bad = [each for each in found.spans if each.evidence is Evidence.BUG]
+    is_flaky = any(
+        each.standing.rate.passes for each in found.probes.values() if each.standing.has_bug
+    )
+    twice = len({each.series for each in bad}) < len(bad)
+    ended = any(e.from_evidence is Evidence.BUG and e.to is Outcome.PASS for e in found.boundaries)
+    return is_flaky and ended and (twice or found.spans[-1] in bad)
 
 
 def ends_of_span(span: Span) -> tuple[Version, Version]:

@@ -12,7 +12,7 @@ from crashmatrix.reports.markup import code, words
 from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection
 from crashmatrix.workflows.triage import details
 from crashmatrix.workflows.triage.environments import release_of
-from crashmatrix.workflows.triage.findings import Investigation
+from crashmatrix.workflows.triage.findings import Investigation, comes_and_goes
 
 _INTERFACE_CHANGED = re.compile(r"has no attribute|unexpected keyword|positional argument")
 
@@ -77,7 +77,7 @@ def _where(findings: Investigation, crash: Sample) -> str:
     # With nothing of a package on the stack and no release that matters, either may be at fault.
     is_open = not (findings.owners or any(each.boundaries for each in findings.of_packages))
     changes = [boundary for each in findings.of_python for boundary in each.boundaries]
-    if len(changes) > 1 and findings.blamed == findings.of_packages:
+    if packages and len(changes) > 1 and findings.blamed == findings.of_packages:
         # The package's fault comes and goes with the heap's layout, so the ranges tell nothing.
         parts.append(f"on some {kind or 'releases of '}CPython")
     elif not packages or is_open or changes:
@@ -104,12 +104,14 @@ def _fate(findings: Investigation) -> list[str]:
         if (fixed := fixes(findings.blamed))
         else []
     )
+    if any(map(comes_and_goes, tried)):
+        sentences.append("It is flaky and comes and goes, so other releases may have it too.")
     for each in findings.of_packages:
         last = each.spans[-1] if each.spans else None
         ends = [e for e in each.boundaries if e.from_evidence is Evidence.BUG]
         if last and last.evidence is Evidence.BUG and not (each.expired or several):
             sentences.append(f"Still there in {last.last}, the newest tested.")
-        elif ends and ends[-1] not in fixed:
+        elif ends and ends[-1] not in fixed and each in findings.blamed:
             ending = code(each.probes[ends[-1].after].result.signature or "")
             sentences.append(f"From {named(ends[-1])} it ends as {ending} instead.")
     newest = findings.newest

@@ -12,6 +12,7 @@ from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.repro import DEFAULT_TIMEOUT
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.store.threads import in_threads
+from crashmatrix.workflows.bisect.answer import CaseBisection
 from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.blame import Blame, index_packages
@@ -139,16 +140,16 @@ def _over_pythons(
     experiments: Experiments, ground: Ground, journal: Journal, releases: list[Choice]
 ) -> None:
     cell = journal.known.cell
-    rules = (
-        experiments.rules(experiments.sample(cell), ground.rules) if ground.is_report else Rules()
-    )
-    journal.note(bisections=bisect_pythons(experiments, cell, releases, rules))
+
+    def bisections() -> tuple[CaseBisection, ...]:
+        rules = experiments.rules(experiments.sample(cell), ground.rules)
+        return bisect_pythons(experiments, cell, releases, rules if ground.is_report else Rules())
+
+    journal.note(bisections=bisections())
     left_out = [*journal.known.left_out, *_series_without(releases, ground.releases)]
     if not sweep(experiments, cell, releases, nearby=ground.is_report):
         left_out.append("some releases in the middle of a series: time ran out")
-    journal.note(
-        bisections=bisect_pythons(experiments, cell, releases, rules), left_out=tuple(left_out)
-    )
+    journal.note(bisections=bisections(), left_out=tuple(left_out))
 
 
 def _over_packages(experiments: Experiments, journal: Journal, blame: Blame) -> None:

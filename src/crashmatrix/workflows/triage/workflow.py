@@ -19,7 +19,13 @@ from crashmatrix.runtimes.container.daemon import connect
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.triage.comment import comment
-from crashmatrix.workflows.triage.findings import Finding, Investigation, Status, Triage
+from crashmatrix.workflows.triage.findings import (
+    Finding,
+    Investigation,
+    Status,
+    Triage,
+    comes_and_goes,
+)
 from crashmatrix.workflows.triage.ground import Ground, ground_for
 from crashmatrix.workflows.triage.inquiry import Inquiry
 from crashmatrix.workflows.triage.request import TriageRequest
@@ -156,6 +162,7 @@ def _finding(found: Investigation) -> Finding:
         signature=found.crash.result.signature if found.crash else None,
         axes=tuple(dict.fromkeys(each.axis for each in at_fault)),
         spans=tuple(span for each in at_fault for span in each.spans),
+        comes_and_goes=any(map(comes_and_goes, at_fault)),
         layout=found.layout,
         variations=found.variations,
         mends=found.mends,
