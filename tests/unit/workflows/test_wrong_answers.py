@@ -246,3 +246,44 @@ def test_a_report_of_a_flaky_crash_finds_it_where_it_is_rare(tmp_path):
     report.write_text("A segfault on Python 3.12.0:\n```python\nimport os\nos.getpid()\n```\n")
     answer = World("3.11.0 3.12.0", behaviour).triage_report(report)
     assert "segfault on CPython 3.11.0 and 3.12.0." in summary(answer)
+
+
+FOUR_SERIES = " ".join(f"3.{minor}.{micro}" for minor in range(11, 15) for micro in range(4))
+
+
+def report_of(tmp_path, prose):
+    report = tmp_path / "report.md"
+    report.write_text(f"{prose}\n```python\nimport os\nos.getpid()\n```\n")
+    return report
+
+
+def only_on(*releases):
+    return lambda place: "segfault" if place.python in releases else "pass"
+
+
+def test_a_backported_regression_is_found_in_the_newer_series_too(tmp_path):
+    world = World(FOUR_SERIES, only_on("3.12.2", "3.13.1", "3.14.1"))
+    answer = world.triage_report(report_of(tmp_path, "A segfault on Python 3.12.2:"))
+    assert "segfault on CPython 3.12.2, 3.13.1 and 3.14.1." in summary(answer)
+
+
+def test_every_release_that_a_report_names_is_run(tmp_path):
+    world = World(FOUR_SERIES, only_on("3.11.2", "3.14.1"))
+    report = report_of(tmp_path, "A segfault on Python 3.14.1 and Python 3.11.2:")
+    assert "segfault on CPython 3.11.2 and 3.14.1." in summary(world.triage_report(report))
+
+
+def test_a_series_that_cannot_load_the_code_is_not_run_release_by_release(tmp_path):
+    world = World(FOUR_SERIES, since("3.12.0", "segfault", "no module"))
+    answer = world.triage_report(report_of(tmp_path, "A segfault on Python 3.12.2:"))
+    assert {each.python for each in world.seen if each.python < "3.12"} == {"3.11.0", "3.11.3"}
+    assert "3.11.1, 3.11.2: not tried" in answer.markdown
+
+
+def test_the_comment_shows_every_file_of_a_report(tmp_path):
+    report = tmp_path / "report.md"
+    report.write_text(
+        "`helper.py`:\n```python\ndef prepare():\n    return 41\n```\n"
+        "`main.py` segfaults:\n```python\nimport helper\nhelper.prepare()\n```\n"
+    )
+    assert "return 41" in World("3.12.0", lambda _: "segfault").triage_report(report).markdown

@@ -23,7 +23,12 @@ from crashmatrix.workflows.triage.environments import (
     release_of,
 )
 from crashmatrix.workflows.triage.experiments import Experiments
-from crashmatrix.workflows.triage.ground import Ground, stated_among, stated_release
+from crashmatrix.workflows.triage.ground import (
+    Ground,
+    mentioned_among,
+    stated_among,
+    stated_release,
+)
 from crashmatrix.workflows.triage.stock import Published, Stock, coarse_to_fine
 
 AS_GIVEN = "as given"
@@ -68,7 +73,8 @@ class _Ways:
         if reported != releases:
             cells = self._on([*stated, *variants.ends_of(reported)])
             yield Approach(AS_REPORTED, reported, cells, runs, is_plain=True, is_quick=True)
-        first = [*stated_among(self._claim, releases), *({given.choice} & {*releases}), *ends]
+        named = [*stated_among(self._claim, releases), *mentioned_among(self._claim, releases)]
+        first = [*named, *({given.choice} & {*releases}), *ends]
         yield Approach(AS_GIVEN, releases, self._on(first), 1, is_plain=True, is_quick=True)
         if self._claim.build is Build.DEBUG and reported == releases:
             yield from self._on_debug_from_source(releases, share=0.8)

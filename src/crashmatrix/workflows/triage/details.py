@@ -195,7 +195,8 @@ def _program(findings: Investigation) -> Iterator[str]:
     sources = {name for native in cell.case.native for name in native.sources}
     room = _SOURCE_CHARACTERS
     for name, content in cell.repro.files.items():
-        if (name in cell.case.run or name in sources) and len(content) <= room:
+        is_public = findings.claim is not None or name in cell.case.run or name in sources
+        if is_public and len(content) <= room:
             room -= len(content)
             yield f"{code(name)}:"
             language = {"py": "python", "pyx": "cython", "c": "c"}.get(name.rpartition(".")[2])

@@ -47,6 +47,11 @@ def stated_among(claim: Claim, choices: Sequence[Choice]) -> list[Choice]:
     return below[-1:] if exact else [*below[-1:], *series[len(below) :][:1]]
 
 
+def mentioned_among(claim: Claim, choices: Sequence[Choice]) -> list[Choice]:
+    """The other releases that the report names. An answer must not contradict it unchecked."""
+    return [each for each in choices if each.release in claim.other_pythons]
+
+
 def ground_for(
     resolver: Resolver, environments: Sequence[EnvRequest], subject: Subject, options: CellOptions
 ) -> Ground:

@@ -21,7 +21,7 @@ from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.experiments import RATE_BUGS, Experiments
 from crashmatrix.workflows.triage.factors import Factors
 from crashmatrix.workflows.triage.findings import Investigation, holds
-from crashmatrix.workflows.triage.ground import Ground
+from crashmatrix.workflows.triage.ground import Ground, mentioned_among
 from crashmatrix.workflows.triage.journal import Journal
 from crashmatrix.workflows.triage.layout import examine_layouts, fix_that_only_hides
 from crashmatrix.workflows.triage.likeness import Likeness, likeness
@@ -145,6 +145,8 @@ def _over_pythons(
         rules = experiments.rules(experiments.sample(cell), ground.rules)
         return bisect_pythons(experiments, cell, releases, rules if ground.is_report else Rules())
 
+    mentioned = [replace(cell, choice=each) for each in mentioned_among(ground.claim, releases)]
+    experiments.measure(mentioned, 1, 0.2)
     journal.note(bisections=bisections())
     left_out = [*journal.known.left_out, *_series_without(releases, ground.releases)]
     if not sweep(experiments, cell, releases, nearby=ground.is_report):

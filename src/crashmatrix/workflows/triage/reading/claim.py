@@ -51,6 +51,8 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     symptoms: tuple[str, ...] = ()
     # Further versions that it mentions of the first package, whatever it says of them.
     other_versions: tuple[str, ...] = ()
+    # The same of Python.
+    other_pythons: tuple[str, ...] = ()
     # Set only if it speaks of no Linux, of no x86-64, of musl.
     system: str | None = None
     arch: Arch | None = None
@@ -108,6 +110,7 @@ def read_claim(
         other_versions=tuple(
             v for name in order[:1] for v in versions[name] if v != packages[name]
         ),
+        other_pythons=tuple(v for v in _versions_of({PYTHON}, mentions) if v != python),
         system=None if on_linux else system,
         arch=Arch.AARCH64
         if on_linux and not system and _ARM.search(text) and not _X86.search(text)
