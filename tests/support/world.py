@@ -57,6 +57,9 @@ ENDINGS = {
     },
     "segfault": _crash("segfault", "culprit"),
     "abort": _crash("abort", "bystander"),
+    "bad ID": _crash("abort", "_PyMem_DebugRawFree")
+    | {"message": "bad ID: Allocated using API '\\x00', verified using API 'm'"},
+    "wrong count": _crash("abort", "check") | {"message": "thread 0x7f01 holds 2 locks"},
     "refused": _exception("ValueError: refused", 3),
     "unrelated": _exception("OSError: unrelated", 2),
     "leaked": _exception("AssertionError: leaked", 4),

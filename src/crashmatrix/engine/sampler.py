@@ -86,8 +86,11 @@ class Sample(msgspec.Struct, frozen=True, dict=True):
         """Such as "segfault in 3 of 10 runs"."""
         if self.result.outcome.skipped or not self.standing.runs:
             return self.hindrance
-        shown = evidence(self.result, self.sought), self.result.outcome
-        return f"{shown[1]} in {self.standing.counts[shown]} of {counted(self.result.runs, 'run')}"
+        kind, outcome = evidence(self.result, self.sought), self.result.outcome
+        # Leaving out the runs with another exception would make them read as passes.
+        is_bug = kind is Evidence.BUG
+        count = self.standing.counts[kind, outcome] if is_bug else self.tally.counts[outcome]
+        return f"{outcome} in {count} of {counted(self.result.runs, 'run')}"
 
 
 class Sampler:

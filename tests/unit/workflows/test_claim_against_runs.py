@@ -41,6 +41,29 @@ def test_a_segfault_is_compared_with_the_report(report, reported, stack):
 
 
 @pytest.mark.parametrize(
+    ("report", "ending", "is_alike"),
+    [
+        ("bad ID: Allocated using API ' ', verified using API 'm'", "bad ID", True),
+        ("bad trailing pad byte", "bad ID", True),
+        ("lost the lock", "bad ID", False),
+        ("thread 0x16b3c holds 13 locks", "wrong count", True),
+        ("thread 0x16b3c holds 13 frames", "wrong count", False),
+    ],
+)
+def test_a_fatal_error_is_the_same_whatever_values_it_prints(report, ending, is_alike):
+    claim = read_claim(f"Fatal Python error: check_it: {report}", (), ())[0]
+    assert (likeness(claim, sample_of(ending)).reported is None) == is_alike
+
+
+def test_runs_with_another_exception_do_not_read_as_passes():
+    lab, repro = World("3.12.1", lambda place: ["unrelated", "no attribute"]).lab(), repro_with(())
+    (choice,) = lab.resolver.resolve(EnvRequest(python="3.12.1"))
+    cell = Cell(repro=repro, case=repro.cases[0], choice=choice)
+    sample = lab.sampler.afresh(cell, Sought(symptoms=(ANY_CRASH,)), until(4))
+    assert str(sample) == "fail in 4 of 4 runs"
+
+
+@pytest.mark.parametrize(
     ("claim", "lacking"),
     [
         (Claim(python="3.12"), []),

@@ -107,6 +107,19 @@ def test_the_code_is_found_among_the_rest(report):
     assert found.table.run == tuple(found.files)
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "PYTHONMALLOC=debug uv run --with=six x.py",
+        "PYTHONMALLOC=debug uv run --python=3.12 --with six python x.py",
+        "env PYTHONMALLOC=debug uv run --with six x.py",
+    ],
+)
+def test_variables_and_packages_are_read_around_a_wrapper(command):
+    found = read(fence(CRASH), fence(f"$ {command}\nAborted"))
+    assert (found.table.env, found.table.dependencies) == ({"PYTHONMALLOC": "debug"}, ("six",))
+
+
 def test_a_piped_script_keeps_its_exact_end_and_its_docstring():
     script = '"""\n```\nprint(1)\n```\n>>> 1\n"""\nimport os\n\n\nif os:\n\n    os.abort()\n# end'
     assert read(script).files == {"repro.py": script}

@@ -21,6 +21,8 @@ _TOP = 4
 # Damage that was done elsewhere shows here.
 _BYSTANDER = re.compile(r"(?i)alloc|free|gc_|_gc|visit_|traverse|subtract_refs|finaliz|_clear")
 _OF_THE_HEAP = re.compile(r"(?i)memory|byte|bad ID|alloc|ref ?count|tracked|\bgc\b")
+# A fatal error may print an address, a count or a byte that it found.
+_VALUE = re.compile(r"'[^']{0,40}'|\b0x[0-9a-fA-F]+|\d+")
 _CHECKS = (Outcome.ASSERT, Outcome.SANITIZER)
 
 
@@ -38,15 +40,21 @@ def likeness(claim: Claim, crash: Sample) -> Likeness:
         kind = "a hang" if claim.symptom == Outcome.TIMEOUT else claim.symptom
         said = f" ({code(claim.message)})" if claim.message else ""
         return Likeness(reported=f"{kind}{said}", stack=stack)
-    agrees = claim.message and any(says(run, claim.message) for run in runs)
-    if same is False and not agrees:
+    if same is False and not any(_has_message(run, claim) for run in runs):
         return Likeness(reported=f"a crash in {code(_names(claim.frames)[0])}", stack=stack)
     return Likeness(stack=stack)
 
 
+def _has_message(run: CellResult, claim: Claim) -> bool:
+    if not claim.message:
+        return False
+    theirs, ours = (_VALUE.sub("#", each) for each in (claim.message, run.message))
+    return says(run, claim.message) or (run.outcome is Outcome.ABORT and theirs in ours)
+
+
 def _is_as_claimed(run: CellResult, claim: Claim) -> bool:
     claimed = set(claim.symptoms)
-    if not claimed or (claim.message and says(run, claim.message)):
+    if not claimed or _has_message(run, claim):
         return True
     if not run.outcome.crashed:
         return run.outcome in claimed
@@ -57,7 +65,7 @@ def _is_as_claimed(run: CellResult, claim: Claim) -> bool:
         return False
     # One fault is a segfault on one build, and trips a check of the heap or the code on another.
     one_fault = {Outcome.SEGFAULT, Outcome.ABORT, *_CHECKS}
-    checked = run.outcome in _CHECKS or "memory" in run.message or "pad byte" in run.message
+    checked = run.outcome in _CHECKS or "memory" in run.message
     if (is_corruption(run) or checked) and claimed & one_fault:
         return True
     return run.outcome in claimed or claimed - {Outcome.TIMEOUT} == {CRASH}

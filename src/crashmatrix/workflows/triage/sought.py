@@ -13,7 +13,11 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.triage.reading.claim import Claim
 
-_HEAP_CHECKS = ("free(): ", "malloc(): ", "realloc(): ", "munmap_chunk", "corrupt", "double free")
+# glibc's, then those of Python's debug allocator.
+_HEAP_CHECKS = (
+    *("free(): ", "malloc(): ", "realloc(): ", "munmap_chunk", "corrupt", "double free"),
+    *("bad ID: Allocated using API", "pad byte"),
+)
 
 
 def sought_in(claim: Claim) -> Sought:

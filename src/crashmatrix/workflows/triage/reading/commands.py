@@ -17,6 +17,7 @@ _PYTHON = re.compile(r"python[\d.]*[td]{0,2}(-dbg|_d)?(\.exe|\.bat)?|py|ipython3
 _TOOL = re.compile(rf"{_PYTHON.pattern}|pip[\d.]*|pytest|cythonize")
 _COMPILER = re.compile(r"(gcc|g\+\+|cc|c\+\+|clang|clang\+\+)(-\d+)?")
 _WRAPPERS = ("env", "time", "timeout", "sudo", "gdb", "lldb", "valgrind", "uv", "poetry", "pixi")
+_WRAPPER_OPTIONS = ("--with", "--python")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S | re.A)
 # These describe the reporter's machine, or act on the tools around a cell.
 _FOREIGN_VARIABLE = re.compile(
@@ -105,6 +106,11 @@ def _program_of(word: str) -> str:
     return word.rpartition("/")[2]
 
 
+def _option_and_value(word: str) -> list[str]:
+    option, equals, value = word.partition("=")
+    return [option, value] if equals and option in _WRAPPER_OPTIONS else [word]
+
+
 def _read_command(
     words: list[str], piped: str | None, step: Step, line: int, clues: Clues
 ) -> str | None:
@@ -115,13 +121,14 @@ def _read_command(
         words = words[1:]
     start = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word)), len(words))
     if words[start:] and words[start] in _WRAPPERS:
-        tools = (n for n in range(start, len(words)) if _TOOL.fullmatch(_program_of(words[n])))
-        start = next((n for n in tools if words[n - 1] not in ("--with", "--python")), len(words))
+        words = [part for word in words for part in _option_and_value(word)]
+        wrapped = [n for n in range(start, len(words)) if words[n - 1] not in _WRAPPER_OPTIONS]
+        tools = [n for n in wrapped if _TOOL.fullmatch(_program_of(words[n]))]
+        start = [*tools, *(n for n in wrapped if words[n].endswith(".py")), len(words)][0]
         extras = [words[n + 1] for n in range(start - 1) if words[n] == "--with"]
         read_install(extras, line, clues)
-        if words[:2] == ["uv", "run"] and start == len(words):
-            script = next((n for n, word in enumerate(words) if word.endswith(".py")), start)
-            words, start = ["python", *words[script:]], 0
+        if not tools and words[start:]:
+            words.insert(start, "python")
     if start == len(words):
         return None
     program, arguments = _program_of(words[start]), words[start + 1 :]
