@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from crashmatrix.model.vocabulary import Arch, Build, Libc, canonical_word
+from crashmatrix.model.vocabulary import Arch, Build, Check, Libc, canonical_word
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,6 +41,7 @@ axis_options = combined(
     _many("--build", "build", "Kind of build.", type=Word(Build)),
     _many("--libc", "libc", "C library.", type=Word(Libc)),
     _many("--arch", "arch", "Architecture; amd64 and arm64 work too.", type=Word(Arch)),
+    _many("--check", "check", "Look for faults that need not crash it.", type=Word(Check)),
     _many("--image", "image", "Use the Python in this OCI image.", metavar="REF"),
     click.option("--container", is_flag=True, help="Put every environment in a container."),
     click.option("--provider", metavar="NAME", help="Take interpreters from this provider alone."),

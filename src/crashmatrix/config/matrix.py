@@ -16,7 +16,7 @@ from crashmatrix.model.machine import host_arch, host_libc
 from crashmatrix.model.privacy import expanded, shareable_path
 from crashmatrix.model.repro import Table
 from crashmatrix.model.versions import is_path, is_source_tree, parse_python, split_revision
-from crashmatrix.model.vocabulary import Arch, Build, Libc
+from crashmatrix.model.vocabulary import Arch, Build, Check, Libc
 
 MATRIX_FILE = "matrix.toml"
 MAX_ENVIRONMENTS = 10_000
@@ -28,8 +28,10 @@ class Axes(Table, frozen=True, kw_only=True):
     libc: tuple[Libc, ...] = ()
     arch: tuple[Arch, ...] = ()
     image: tuple[str, ...] = ()
+    check: tuple[Check, ...] = ()
 
     def __bool__(self) -> bool:
+        """Whether it names an environment. A check is added to one."""
         return any((self.python, self.build, self.libc, self.arch, self.image))
 
 
@@ -53,6 +55,7 @@ class Selected(msgspec.Struct, frozen=True):
 
     request: EnvRequest
     repros: tuple[str, ...] = ()
+    check: Check = Check.NONE
 
 
 def load_matrix(path: Path) -> Matrix:
@@ -68,8 +71,8 @@ def load_matrix(path: Path) -> Matrix:
     return matrix
 
 
-def requests_of(entry: MatrixEntry, base: Path) -> list[EnvRequest]:
-    """`base` is the folder that paths are relative to."""
+def requests_of(entry: MatrixEntry, base: Path, check: Check = Check.NONE) -> list[EnvRequest]:
+    """Those that are not excluded under this check. Paths are relative to `base`."""
     _check(entry)
     requests = []
     for python, build, libc, arch, image in itertools.product(*_axes(entry)):
@@ -83,7 +86,7 @@ def requests_of(entry: MatrixEntry, base: Path) -> list[EnvRequest]:
             provider=entry.provider,
             configure=entry.configure,
         )
-        if not any(_excludes(each, request) for each in entry.exclude):
+        if not any(_excludes(each, request, check) for each in entry.exclude):
             requests.append(_settled(request, base))
     return requests
 
@@ -101,19 +104,20 @@ def _check(entry: MatrixEntry) -> None:
         for python in (*entry.python, *(p for each in entry.exclude for p in each.python)):
             if not is_path(python):
                 parse_python(python)
-    if not all(entry.exclude):
+    if not all(each or each.check for each in entry.exclude):
         raise UsageError("exclude: an empty table would exclude everything; name an axis in it")
     if any(not image or image.split() != [image] for image in entry.image):
         raise UsageError("image: write a reference such as python:3.12-alpine")
 
 
-def _excludes(exclusion: Axes, request: EnvRequest) -> bool:
+def _excludes(exclusion: Axes, request: EnvRequest, check: Check) -> bool:
     pairs = (
         (exclusion.python, request.python),
         (exclusion.build, request.build or Build.RELEASE),
         (exclusion.libc, request.libc or host_libc()),
         (exclusion.arch, request.arch or host_arch()),
         (exclusion.image, request.image),
+        (exclusion.check, check),
     )
     return all(not listed or value in listed for listed, value in pairs)
 

@@ -12,9 +12,11 @@ from crashmatrix.config.files import Files
 from crashmatrix.config.tables import located
 from crashmatrix.model import requirements
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Expectation, Native, Repro, Table
 from crashmatrix.model.text import suggestion
 from crashmatrix.model.versions import parse_specifier
+from crashmatrix.model.vocabulary import Check
 
 DEFAULT_CASE = "default"
 SOURCE_SUFFIXES = (".c", ".cpp", ".cc", ".cxx", ".pyx")
@@ -33,6 +35,7 @@ class CaseTable(Table, frozen=True, kw_only=True):
     child_crashes: bool | None = None
     trace: bool | None = None
     endless: bool | None = None
+    check: tuple[Check, ...] = ()
 
 
 class ReproTable(Table, frozen=True, kw_only=True):
@@ -48,6 +51,7 @@ class ReproTable(Table, frozen=True, kw_only=True):
     child_crashes: bool = True
     trace: bool = True
     endless: bool = False
+    check: tuple[Check, ...] = ()
     versions: dict[str, tuple[str, ...]] = {}
     native: tuple[Native, ...] = ()
     cases: dict[str, CaseTable] = {}
@@ -108,7 +112,7 @@ def _case(
     run = case.run or repro.run or ((script,) if script else ())
     if not run:
         raise UsageError(f'{key}run: say what follows `python`, as in run = ["repro.py"]')
-    if program := _script_in(run):
+    if (program := PythonArguments.of(run).script) and not program.startswith("/"):
         _existing(program, files, f"{key}run")
     _check_specifier(case.requires_python, f"{key}requires-python")
     _check_env(case.env, f"{key}env")
@@ -119,7 +123,14 @@ def _case(
             raise UsageError(f"{key}native: no [[native]] is named {wanted!r}; {hint}")
     if (case.repeat or repro.repeat) > MAX_REPEAT:
         raise UsageError(f"{key}repeat: is above the limit of {MAX_REPEAT}; lower it")
+    check, *more = case.check or repro.check or (Check.NONE,)
+    if more:
+        raise UsageError(
+            f"{key if case.check else ''}check: a case has one; "
+            "write a case for each, or list them in matrix.toml"
+        )
     return Case(
+        check=check,
         name=name,
         run=run,
         control=case.control,
@@ -133,19 +144,6 @@ def _case(
         trace=repro.trace if case.trace is None else case.trace,
         endless=repro.endless if case.endless is None else case.endless,
     )
-
-
-def _script_in(run: tuple[str, ...]) -> str | None:
-    """The file that `python` would run, unless it is given a module or a command."""
-    arguments = iter(run)
-    for argument in arguments:
-        if not argument.startswith("-"):
-            return None if argument.startswith("/") else argument
-        if argument == "-" or re.match(r"-[^-XW]*?[cm]", argument):
-            return None
-        if re.fullmatch(r"-[^-XW]*[XW]|--check-hash-based-pycs", argument):
-            next(arguments, None)
-    return None
 
 
 def _existing(name: str, files: Files, key: str) -> str:

@@ -23,7 +23,7 @@ from crashmatrix.model.machine import usable_cores
 from crashmatrix.model.privacy import expanded, shareable_path, shareable_requirement
 from crashmatrix.model.requirements import is_local
 from crashmatrix.model.versions import is_path, split_revision
-from crashmatrix.model.vocabulary import Arch, Build, Libc
+from crashmatrix.model.vocabulary import Arch, Build, Check, Libc
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,9 +42,11 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         """From options by their names in the Python API, with `path` for the arguments."""
         keywords = Keywords(given)
         in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+        selection = _selection(keywords)
+        check = next(iter(selection.entry.check), Check.NONE)
         request = cls(
-            selection=_selection(keywords),
-            options=_options(keywords),
+            selection=selection,
+            options=replace(_options(keywords), check=check),
             jobs=keywords.number("jobs", 1, 256) or usable_cores(),
             offline=keywords.switch("offline"),
             refresh=keywords.switch("refresh"),
@@ -78,6 +80,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             build=entry.build,
             libc=entry.libc,
             arch=entry.arch,
+            check=entry.check,
             provider=entry.provider,
             configure=entry.configure,
             container=entry.container,
@@ -98,6 +101,7 @@ def _selection(keywords: Keywords) -> Selection:
             libc=keywords.words("libc", Libc),
             arch=keywords.words("arch", Arch),
             image=keywords.texts("image"),
+            check=tuple(dict.fromkeys(keywords.words("check", Check))),
             container=keywords.switch("container"),
             provider=keywords.text("provider"),
             configure=keywords.texts("configure"),

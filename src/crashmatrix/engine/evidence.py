@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import msgspec
 
-from crashmatrix.engine.classify.signature import function_name
+from crashmatrix.engine.classify.frames import function_name
 from crashmatrix.engine.classify.tracebacks import raised_at, without_quoted_source
 from crashmatrix.model.privacy import shareable
 from crashmatrix.model.repro import Case, Expectation
@@ -98,6 +98,7 @@ def shows(run: CellResult, symptom: Expectation) -> bool:
 def says(run: CellResult, message: str) -> bool:
     message = shareable(message)
     derived = "" if run.message in run.stderr else run.message
+    derived += f"\n{run.cause.detail}" if run.cause else ""
     return message in derived or message in without_quoted_source(run.stderr)
 
 
@@ -106,6 +107,7 @@ def has_frame(run: CellResult, frame: str | None) -> bool | None:
     if not (frame and run.outcome.is_fatal):
         return True
     frames = [*run.frames, *(each for thread in run.threads for each in thread.frames)]
+    frames += run.cause.other if run.cause else ()
     names = {name for each in frames for name in (each.function, function_name(each))}
     # A C++ function may be named without its namespace or class.
     return any(f"::{name}".endswith(f"::{frame}") for name in names) if any(names) else None

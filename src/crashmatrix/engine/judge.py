@@ -12,17 +12,23 @@ from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted
 from crashmatrix.model.versions import parse_specifier, python_matches
-from crashmatrix.model.vocabulary import Outcome, Verdict
+from crashmatrix.model.vocabulary import Check, Outcome, Verdict
 
 _PASS = Expectation(outcome=(Outcome.PASS,))
 _NOT_UTF8 = ("\ufffd", "Non-UTF-8 code", "'utf-8' codec can't decode")
 
 
 def expectation_for(
-    expectations: Sequence[Expectation], environment: Environment, packages: Mapping[str, str]
+    expectations: Sequence[Expectation],
+    environment: Environment,
+    packages: Mapping[str, str],
+    check: Check | None = None,
 ) -> Expectation:
     """The first entry that selects the cell; with none, a pass is expected."""
-    return next((each for each in expectations if _selects(each, environment, packages)), _PASS)
+    fitting = (
+        each for each in expectations if not each.check or (check or Check.NONE) in each.check
+    )
+    return next((each for each in fitting if _selects(each, environment, packages)), _PASS)
 
 
 def judge(
@@ -39,7 +45,7 @@ def judge(
     first = tally.groups[0].first
     expected = _PASS
     if first.environment:
-        expected = expectation_for(expectations, first.environment, first.packages)
+        expected = expectation_for(expectations, first.environment, first.packages, first.check)
     judged = [_judged(group.first, expected) for group in tally.groups]
     failures = [each for each in judged if each.outcome is not Outcome.PASS]
     wrong = [each for each in failures if each.verdict.unexpected]

@@ -22,7 +22,7 @@ from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.text import suggestion
-from crashmatrix.model.vocabulary import Arch
+from crashmatrix.model.vocabulary import Arch, Check
 from crashmatrix.store.services import Services
 
 MAX_CELLS = 100_000
@@ -34,15 +34,16 @@ def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[C
     """Every selected cell, once, in the order of repros and then of environments."""
     repros, matrix = selection.load_repros(), selection.load_matrix()
     wanted = [
-        (each.request, chosen)
+        (each, chosen)
         for each in _environments(selection, matrix, repros)
         if (chosen := [repro for repro in repros if _runs_on(repro, each.repros)])
     ]
     _check_size(sum(_cell_count(repro, options) for _, chosen in wanted for repro in chosen))
 
-    choices: dict[Repro, list[Choice]] = {repro: [] for repro in repros}
-    for request, chosen in wanted:
-        resolved = resolve(request)
+    choices: dict[Repro, list[tuple[Choice, CellOptions]]] = {repro: [] for repro in repros}
+    for selected, chosen in wanted:
+        checked = replace(options, check=selected.check)
+        resolved = [(choice, checked) for choice in resolve(selected.request)]
         for repro in chosen:
             choices[repro] += resolved
     _check_size(sum(_cell_count(repro, options) * len(each) for repro, each in choices.items()))
@@ -50,7 +51,7 @@ def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[C
     cells: dict[str, Cell] = {}
     keyword = (selection.keyword or "").casefold()
     for repro, each in choices.items():
-        for cell in (cell for choice in each for cell in cells_of(repro, choice, options)):
+        for cell in (cell for pair in each for cell in cells_of(repro, *pair)):
             named = not selection.cases or cell.case.name in selection.cases
             if named and keyword in (identifier := cell.id).casefold():
                 cells.setdefault(identifier, cell)
@@ -81,8 +82,8 @@ def _environments(selection: Selection, matrix: Matrix, repros: list[Repro]) -> 
     if given or not names:
         # Axis options replace a set's environments, and keep its choice of repros.
         globs = dict.fromkeys(entry.repros for _, entry in entries) or {(): None}
-        requests = _requests(given, Path(), selection.for_arch)
-        return [Selected(each, glob) for glob in globs for each in requests]
+        asked = _selected(given, Path(), selection.for_arch)
+        return [replace(each, repros=glob) for glob in globs for each in asked]
 
     selected = []
     for name, entry in entries:
@@ -96,18 +97,22 @@ def _environments(selection: Selection, matrix: Matrix, repros: list[Repro]) -> 
                 container=entry.container or given.container,
                 provider=given.provider or entry.provider,
                 configure=entry.configure + given.configure,
+                check=given.check or entry.check,
             )
-            requests = _requests(entry, file.parent, selection.for_arch)
-            selected += [Selected(each, entry.repros) for each in requests]
+            selected += _selected(entry, file.parent, selection.for_arch)
     return selected
 
 
-def _requests(entry: MatrixEntry, base: Path, for_arch: Arch | None) -> list[EnvRequest]:
-    if for_arch is None:
-        return requests_of(entry, base)
-    if entry.arch and for_arch not in entry.arch:
-        return []
-    return requests_of(replace(entry, arch=(for_arch,)), base)
+def _selected(entry: MatrixEntry, base: Path, for_arch: Arch | None) -> list[Selected]:
+    if for_arch:
+        if entry.arch and for_arch not in entry.arch:
+            return []
+        entry = replace(entry, arch=(for_arch,))
+    return [
+        Selected(request, entry.repros, check)
+        for check in entry.check or (Check.NONE,)
+        for request in requests_of(entry, base, check)
+    ]
 
 
 def _runs_on(repro: Repro, globs: tuple[str, ...]) -> bool:

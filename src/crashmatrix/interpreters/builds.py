@@ -1,8 +1,15 @@
 """What each kind of build means. `probe_script.py` recognises them in a running interpreter."""
 
 import msgspec
+from packaging.version import Version
 
-from crashmatrix.model.vocabulary import Build
+from crashmatrix.model.versions import OLDEST_SUPPORTED
+from crashmatrix.model.vocabulary import Build, Check
+
+# For a sanitized interpreter that runs as a tool: in a build, for uv, or for Cython.
+QUIET_SANITIZERS = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "report_bugs=0"}
+# What a check adds to the flags of a repro's native code and of the user's project.
+CHECK_CFLAGS = {Check.ADDRESS: ("-fsanitize=address,undefined", "-fno-omit-frame-pointer")}
 
 
 class BuildKind(msgspec.Struct, frozen=True, kw_only=True):
@@ -16,6 +23,8 @@ class BuildKind(msgspec.Struct, frozen=True, kw_only=True):
     # Whether apt and uv have such builds ready, and whether one can be made for musl.
     prebuilt: bool = False
     on_musl: bool = True
+    # The first release whose `configure` knows the flags.
+    since: Version = OLDEST_SUPPORTED
 
 
 BUILD_KINDS = {
@@ -33,5 +42,12 @@ BUILD_KINDS = {
         native_cflags=("-fsanitize=address",),
         project_cflags=("-fsanitize=address",),
         on_musl=False,
+    ),
+    Build.TSAN: BuildKind(
+        configure=("--with-thread-sanitizer",),
+        native_cflags=("-fsanitize=thread",),
+        project_cflags=("-fsanitize=thread",),
+        on_musl=False,
+        since=Version("3.13.0a3"),
     ),
 }

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 from packaging.version import Version
 
+from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.interpreters.providers import PROVIDERS
 from crashmatrix.interpreters.providers.base import Installation, LazyRuntime, vouches_for
 from crashmatrix.interpreters.providers.conda_forge import CondaForge
@@ -61,7 +62,7 @@ class Interpreter(msgspec.Struct, frozen=True, kw_only=True, eq=False):
 
     def job(self, *argv: str, timeout: float) -> Job:
         """A job with this interpreter's variables, and none of the harness's."""
-        env = self.runtime.env | self.installation.env
+        env = self.runtime.env | self.installation.env | QUIET_SANITIZERS
         return Job(argv=argv, env=env, timeout=timeout, sysroot=self.installation.sysroot)
 
 
@@ -148,7 +149,7 @@ def _install(services: Services, choice: Choice, runtime: LazyRuntime) -> Instal
 def _probe(installation: Installation, runtime: Runtime) -> dict[str, Any]:
     job = Job(
         argv=(installation.executable, "-I", "-c", _PROBE),
-        env=runtime.env | installation.env | {"ASAN_OPTIONS": "detect_leaks=0"},
+        env=runtime.env | installation.env | QUIET_SANITIZERS,
         sysroot=installation.sysroot,
         timeout=60,
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Choice
@@ -205,7 +206,7 @@ class _Installer:
         command = ["pip", *arguments, *target, *(["--no-build"] if self._wheels_only else [])]
         lists = {"requirements.txt": requirements, "constraints.txt": constraints}
         files = {name: "\n".join(lines).encode() for name, lines in lists.items()}
-        env = self._interpreter.installation.env
+        env = self._interpreter.installation.env | QUIET_SANITIZERS
         try:
             return uv.run(self._services, *command, env=env, files=files)
         except uv.WillNotBuild:

@@ -20,6 +20,8 @@ def build() -> str:
     flags = " ".join(str(sysconfig.get_config_var(name)) for name in names)
     if "-fsanitize=address" in flags:
         return "asan"
+    if "-fsanitize=thread" in flags:
+        return "tsan"
     if hasattr(sys, "gettotalrefcount"):
         return "debug"
     return "release" if flags.rfind("-DNDEBUG") > flags.rfind("-UNDEBUG") else "assert"

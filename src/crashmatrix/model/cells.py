@@ -14,7 +14,7 @@ from crashmatrix.model.privacy import shareable, shareable_path, shareable_requi
 from crashmatrix.model.repro import Case, Repro
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.versions import Release, is_path, parse_python
-from crashmatrix.model.vocabulary import Build, Outcome
+from crashmatrix.model.vocabulary import Build, Check, Outcome
 
 
 class Choice(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,6 +60,8 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     repeat: int | None = None
     timeout: float | None = None
     backtrace: bool = True
+    # In place of the case's own.
+    check: Check = Check.NONE
     # A day, as 2023-06-13. Packages that are not pinned are the newest of that day.
     as_of: str | None = None
     # Characters added to the scratch folder's name, to move the heap's layout.
@@ -73,6 +75,7 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
             paths=tuple(map(shareable_path, paths)),
             requirements=tuple(map(shareable_requirement, self.requirements)),
             as_of=self.as_of,
+            check=() if self.check is Check.NONE else (str(self.check),),
             env=tuple(f"{name}={value}" for name, value in self.env),
             python_args=self.python_args,
             repeat=self.repeat,
@@ -112,6 +115,15 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     def timeout(self) -> float:
         return self.options.timeout or self.case.timeout
 
+    @property
+    def check(self) -> Check:
+        return self.case.check if self.options.check is Check.NONE else self.options.check
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """All that follows `python`."""
+        return *self.options.python_args, *self.case.run
+
     def with_options(self, **changes: object) -> "Cell":
         return replace(self, options=replace(self.options, **changes))
 
@@ -123,7 +135,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         padding = [f"padding={options.padding}"] if options.padding else []
         settings = map(shareable, (*variables, *options.python_args))
         day = [f"as-of={options.as_of}"] if options.as_of else []
-        extras = [*self.requested_packages, *day, *settings, *padding]
+        check = [] if options.check is Check.NONE else [f"check={options.check}"]
+        extras = [*self.requested_packages, *day, *settings, *padding, *check]
         suffix = f"[{','.join(extras)}]" if extras else ""
         return f"{self.repro.name}/{self.case.name}@{self.choice.request.label}{suffix}"
 

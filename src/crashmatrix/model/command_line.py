@@ -25,6 +25,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     build: tuple[str, ...] = ()
     libc: tuple[str, ...] = ()
     arch: tuple[str, ...] = ()
+    check: tuple[str, ...] = ()
     provider: str | None = None
     configure: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
@@ -44,6 +45,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             *(("--build", build) for build in self.build),
             *(("--libc", libc) for libc in self.libc),
             *(("--arch", arch) for arch in self.arch),
+            *(("--check", check) for check in self.check),
             ("--provider", self.provider),
             *(("--configure", flag) for flag in self.configure),
             *(("--with", requirement) for requirement in self.requirements),

@@ -6,6 +6,8 @@ from crashmatrix.model.results import Frame, Stack
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OUTPUT_BYTES_KEPT = 16 * 1024
+# In a job that `has_logs`, this stands for their folder. No real argument or variable can hold it.
+LOGS = "\0"
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,6 +34,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     preload: str | None = None
     # The words that go before any arm64 program that the job starts.
     emulator: tuple[str, ...] = ()
+    # The words that go before `argv`: a tool that runs the program, and alone knows its stacks.
+    launcher: tuple[str, ...] = ()
+    # A tool writes to files, where no test runner or parent process can swallow its report.
+    has_logs: bool = False
 
 
 class Crash(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,6 +48,14 @@ class Crash(msgspec.Struct, frozen=True, kw_only=True):
     frames: tuple[Frame, ...] = ()
     stack_overflow: bool = False
     problem: str = ""
+
+
+class Log(msgspec.Struct, frozen=True, kw_only=True):
+    """A file that a tool wrote, as `TOOL.PID`."""
+
+    tool: str
+    child: bool = False
+    text: str
 
 
 class JobReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,6 +74,8 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     stdout: str = ""
     stderr: str = ""
     collected: dict[str, bytes] = {}
+    # In the order in which they were last written to.
+    logs: tuple[Log, ...] = ()
     folder: str = ""
     home: str = ""
 

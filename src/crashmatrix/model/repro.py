@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome
+from crashmatrix.model.vocabulary import Arch, Build, Check, Libc, Outcome
 
 DEFAULT_TIMEOUT = 30.0
 
@@ -20,6 +20,7 @@ class Expectation(Table, frozen=True, kw_only=True):
     build: tuple[Build, ...] = ()
     libc: tuple[Libc, ...] = ()
     arch: tuple[Arch, ...] = ()
+    check: tuple[Check, ...] = ()
     free_threaded: bool | None = None
     packages: dict[str, str] = {}
     message: str | None = None
@@ -51,6 +52,7 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     trace: bool = True
     # The program is meant to run for ever, so to be running at the timeout is to pass.
     endless: bool = False
+    check: Check = Check.NONE
 
 
 class Repro(msgspec.Struct, frozen=True, kw_only=True, eq=False):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import Environment, EnvRequest
 from crashmatrix.model.privacy import shareable
-from crashmatrix.model.vocabulary import Outcome, Verdict
+from crashmatrix.model.vocabulary import Check, Fault, Outcome, Verdict
 
 
 class Frame(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,6 +29,27 @@ class Stack(msgspec.Struct, frozen=True, kw_only=True):
     frames: tuple[Frame, ...] = ()
 
 
+class Cause(msgspec.Struct, frozen=True, kw_only=True):
+    """What a check knows of a fault, beyond where it happened. Stacks are innermost first."""
+
+    kind: Fault
+    # "read", "write", "free" or "call", where that is known.
+    access: str = ""
+    # In the tool's own words.
+    detail: str = ""
+    freed: tuple[Frame, ...] = ()
+    allocated: tuple[Frame, ...] = ()
+    # Of a race, the other thread's part in it.
+    other: tuple[Frame, ...] = ()
+    other_access: str = ""
+    # Of a leak, what each run leaves behind. An object is one block of memory, or a few.
+    blocks: int | None = None
+    references: int | None = None
+    # Objects by their type, and blocks by the Python line that made them.
+    types: dict[str, int] = {}
+    lines: dict[str, int] = {}
+
+
 class LaterAttempt(msgspec.Struct, frozen=True):
     """How a later run, merged with this result's, failed to run the cell."""
 
@@ -48,6 +69,7 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     packages: dict[str, str] = {}
     package_builds: dict[str, str] = {}
     compiler: str | None = None
+    check: Check | None = None
     outcome: Outcome
     signal: str | None = None
     exit_code: int | None = None
@@ -61,6 +83,7 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     frames: tuple[Frame, ...] = ()
     threads: tuple[Stack, ...] = ()
     python_stack: tuple[Frame, ...] = ()
+    cause: Cause | None = None
     # The test that was running, if the case runs pytest.
     test: str | None = None
     # An extension module turned the GIL back on in a free-threaded interpreter.

@@ -35,7 +35,7 @@ class Outcome(StrEnum):
 
     @property
     def crashed(self) -> bool:
-        """A process died of a signal."""
+        """A process died of a signal, or a check stopped it."""
         return self in {"segfault", "assert", "abort", "signal", "sanitizer"}
 
 
@@ -56,6 +56,36 @@ class Build(StrEnum):
     DEBUG = "debug"
     ASSERT = "assert"
     ASAN = "asan"
+    TSAN = "tsan"
+
+
+class Check(StrEnum):
+    """A tool that watches the program for faults that need not crash it."""
+
+    NONE = "none"
+    MEMORY = "memory"
+    ADDRESS = "address"
+    THREADS = "threads"
+    LEAKS = "leaks"
+
+
+class Fault(StrEnum):
+    """What a check found."""
+
+    USE_AFTER_FREE = "use-after-free"
+    USE_AFTER_SCOPE = "use-after-scope"
+    OVERFLOW = "overflow"
+    NULL = "null"
+    DOUBLE_FREE = "double-free"
+    INVALID_FREE = "invalid-free"
+    INVALID_ACCESS = "invalid-access"
+    UNDEFINED_BEHAVIOUR = "undefined-behaviour"
+    RACE = "race"
+    LEAK = "leak"
+
+    @property
+    def in_words(self) -> str:
+        return {"null": "null dereference", "race": "data race"}.get(self, self.replace("-", " "))
 
 
 class Libc(StrEnum):

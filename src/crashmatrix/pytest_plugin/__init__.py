@@ -12,7 +12,7 @@ from crashmatrix.pytest_plugin import discovery
 # `--crashmatrix-NAME` is `crashmatrix run --NAME`, and goes into the same request.
 VALUE_OPTIONS = (
     *("matrix", "set", "case", "python", "build", "libc", "arch", "image", "provider"),
-    *("configure", "with", "env", "python-arg", "repeat", "timeout", "results"),
+    *("check", "configure", "with", "env", "python-arg", "repeat", "timeout", "results"),
 )
 SWITCHES = ("container", "no-backtrace", "strict", "no-strict", "refresh", "offline")
 

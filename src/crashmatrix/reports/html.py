@@ -135,7 +135,7 @@ def _facts(cell: CellResult) -> Iterator[tuple[str, str | None]]:
     if not cell.outcome.skipped:
         yield "Expected", summary.expectation_of(cell) + (" (flaky)" if cell.expected_flaky else "")
     yield "Signature", cell.signature
-    yield "Message", cell.message
+    yield "Cause" if cell.cause else "Message", cell.message
     if cell.runs > 1:
         yield "Repeats", ", ".join(f"{count} {outcome}" for outcome, count in cell.counts.items())
     status = "" if cell.exit_code is None else f"exit status {cell.exit_code}"

@@ -18,6 +18,7 @@ from crashmatrix.reports.summary import (
     caveats_of,
     counts_line,
     expectation_of,
+    expected_findings,
     origin_of,
     other_failures,
     outcome_with_rate,
@@ -56,6 +57,7 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     sections = (
         ("Unexpected", 0.25, list(_unexpected(cells))),
         ("Not tested", 0.1, [*left_out, *_skipped(cells, Outcome.ERROR, Outcome.UNAVAILABLE)]),
+        ("Found by checks", 0.1, list(_reasons("expected", expected_findings(cells)))),
         ("Notes", 0.1, list(_reasons("note", caveats_of(cells)))),
         ("Repros", 0.8, list(_repros(repros))),
         ("Signatures", 0.5, list(_signatures(cells))),
@@ -80,6 +82,8 @@ def _unexpected(cells: Sequence[CellResult]) -> Iterator[str]:
         if len(group) > _CELLS_SHOWN:
             lines.append(f"- and {counted(len(group) - _CELLS_SHOWN, 'more cell')}")
         parts = [f"### {words(title) if not first.signature else code(title)}", "\n".join(lines)]
+        if first.cause:
+            parts.append(code(first.message))
         if first.rerun:
             parts.append(fenced(first.rerun, "sh"))
         if evidence := "\n\n".join(_evidence(first)):
@@ -88,9 +92,9 @@ def _unexpected(cells: Sequence[CellResult]) -> Iterator[str]:
 
 
 def _evidence(cell: CellResult) -> Iterator[str]:
-    if cell.message:
+    if cell.message and not cell.cause:
         yield code(cell.message)
-    for title, frames in stacks_of(cell)[:2]:
+    for title, frames in stacks_of(cell)[: None if cell.cause else 2]:
         more = ["..."] if len(frames) > _FRAMES_SHOWN else []
         yield f"{title}:"
         yield fenced("\n".join([*map(str, frames[:_FRAMES_SHOWN]), *more]))

@@ -145,4 +145,5 @@ def slim(result: CellResult) -> CellResult:
         package_builds={},
         frames=result.frames[:shown],
         python_stack=result.python_stack[:shown],
+        cause=result.cause if shown else None,
     )

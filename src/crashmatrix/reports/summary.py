@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import asdict
 
-from crashmatrix.model.results import CellResult, Frame
+from crashmatrix.model.results import Cause, CellResult, Frame
 from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.runs import Run
 
@@ -48,6 +48,12 @@ def caveats_of(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
     return grouped((caveat, cell) for cell in cells for caveat in cell.caveats)
 
 
+def expected_findings(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
+    """By the sentence of the first with each signature, since lines move between releases."""
+    found = (c for c in cells if c.outcome is Outcome.SANITIZER and not c.verdict.unexpected)
+    return {group[0].message: group for group in by_signature(found).values()}
+
+
 def grouped(pairs: Iterable[tuple[str, CellResult]]) -> dict[str, list[CellResult]]:
     groups: dict[str, list[CellResult]] = {}
     for key, cell in pairs:
@@ -83,6 +89,7 @@ def environment_of(cell: CellResult) -> str:
 def stacks_of(cell: CellResult) -> list[tuple[str, tuple[Frame, ...]]]:
     """Each with a title; innermost frame first."""
     stacks = [("Native stack", cell.frames), ("Python stack", cell.python_stack)]
+    stacks += stacks_of_cause(cell.cause)
     for thread in cell.threads:
         if thread.frames != cell.frames:
             owner = " of a child process" if thread.child else ""
@@ -90,6 +97,13 @@ def stacks_of(cell: CellResult) -> list[tuple[str, tuple[Frame, ...]]]:
             which = "Main" if thread.main_thread else "Another"
             stacks.append((f"{which} thread{owner}, {state}", thread.frames))
     return [(title, frames) for title, frames in stacks if frames]
+
+
+def stacks_of_cause(cause: Cause | None) -> list[tuple[str, tuple[Frame, ...]]]:
+    if cause is None:
+        return []
+    stacks = {"The other thread": cause.other, "Freed": cause.freed, "Allocated": cause.allocated}
+    return [(title, frames) for title, frames in stacks.items() if frames]
 
 
 def outputs_of(cell: CellResult) -> list[tuple[str, str]]:

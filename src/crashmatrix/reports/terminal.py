@@ -16,9 +16,11 @@ from crashmatrix.reports.summary import (
     caveats_of,
     counts_line,
     expectation_of,
+    expected_findings,
     incomplete_line,
     outcome_with_rate,
     skip_reasons,
+    stacks_of_cause,
     unexpected_groups,
 )
 
@@ -30,7 +32,9 @@ def print_run(file: TextIO, run: Run, more: Iterable[Line] = ()) -> None:
     if cells := run.cells:
         rule = "─" if (file.encoding or "utf-8").lower().startswith("utf") else "-"
         print_spans(file, grid(cells, width_of(file), rule))
-    lines = [*more, *_unexpected(cells), *_flaky(cells), *_reasons("note", caveats_of(cells))]
+    lines = [*more, *_unexpected(cells), *_flaky(cells)]
+    lines += _reasons("found, as expected", expected_findings(cells))
+    lines += _reasons("note", caveats_of(cells))
     for outcome in (Outcome.ERROR, Outcome.UNAVAILABLE, Outcome.UNSUPPORTED):
         lines += _reasons(outcome, skip_reasons(cells, outcome))
     lines += ((note, "yellow") for note in run.notes)
@@ -60,6 +64,9 @@ def _unexpected(cells: Sequence[CellResult]) -> Iterator[Line]:
             yield f"    {frame}", "dim"
         for frame in group[0].python_stack[:3]:
             yield f"    Python: {frame}", "dim"
+        for title, frames in stacks_of_cause(group[0].cause):
+            for frame in frames[:3]:
+                yield f"    {title}: {frame}", "dim"
         for cell in group:
             expected = expectation_of(cell)
             yield f"  {cell.verdict}: {cell.id}: {outcome_with_rate(cell)}, expected {expected}", ""

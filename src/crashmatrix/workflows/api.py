@@ -30,6 +30,7 @@ class CellKeywords(TypedDict, total=False):
     build: Texts
     libc: Texts
     arch: Texts
+    check: Texts
     image: Texts
     container: bool
     provider: str

@@ -30,8 +30,10 @@ def test_captured_log(path):
     fields = [line.split(": ", 1) for line in head.splitlines()]
     right = dict(fields)
     frames = [frame(value) for key, value in fields if key == "frame"]
-    outcome, message = read_signal(signal.Signals[right["signal"]], stderr)
-    assert signature(outcome, message, frames) == right["signature"]
+    ending = classify(JobReport(signal=signal.Signals[right["signal"]], stderr=stderr))
+    cause = ending.finding and ending.finding.cause
+    frames = frames or (ending.finding.frames if cause else ())
+    assert signature(ending.outcome, ending.message, frames, cause=cause) == right["signature"]
     innermost = [each.function for each in python_stack(stderr) or ()][:1]
     assert innermost == right.get("python", "").split()
 

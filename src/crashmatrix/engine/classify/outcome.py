@@ -1,4 +1,7 @@
-"""The outcome comes from the wait status. Text only tells one kind of SIGABRT from another."""
+"""The outcome comes from the wait status, or from the log of a check's tool.
+
+What the program writes only tells one kind of SIGABRT from another.
+"""
 
 import re
 import signal
@@ -6,6 +9,8 @@ import signal
 import msgspec
 
 from crashmatrix.engine.classify.failed_tests import with_failed_tests
+from crashmatrix.engine.classify.findings import finding_in, sanitizers, valgrind
+from crashmatrix.engine.classify.findings.diagnosis import Finding
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.vocabulary import Outcome
 
@@ -28,9 +33,8 @@ _HANDLER_DUMP = re.compile(
     r"Fatal Python error: (Aborted|Segmentation fault|Bus error|Illegal instruction"
     r"|Floating[ -]point exception)\n"
 )
-_SANITIZER = re.compile(r"==\d+==\s*(?:ERROR|WARNING): (\w+Sanitizer): (.*)")
-_SANITIZER_SUMMARY = re.compile(r"^SUMMARY: (\w+Sanitizer): (\S+)", re.M)
-_UNDEFINED_BEHAVIOUR = re.compile(r"^\S+:\d+:\d+: runtime error: (.*)", re.M)
+_UNDEFINED_BEHAVIOUR = re.compile(r":\d+:\d+: runtime error: ")
+_FRAME_OR_SUMMARY = re.compile(r"#\d+ |SUMMARY: ")
 _RUNTIME_ERROR = re.compile(r"^(OMP: Error.*|terminate called .*(\n  what\(\):.*)?)", re.M)
 _EXCEPTION = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(\S.*)", re.M)
 
@@ -41,10 +45,20 @@ class Ending(msgspec.Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     child: bool = False
     message: str = ""
+    finding: Finding | None = None
 
 
 def classify(report: JobReport) -> Ending:
     crash = report.crash
+    number = crash.signal if crash else report.signal
+    if finding := finding_in(report):
+        return Ending(
+            outcome=Outcome.SANITIZER,
+            signal=signal_name(number),
+            child=finding.child,
+            message=str(finding)[:_MESSAGE_LIMIT],
+            finding=finding,
+        )
     if report.out_of_memory and report.exit_code != 0:
         return Ending(
             outcome=Outcome.OUT_OF_MEMORY,
@@ -53,8 +67,11 @@ def classify(report: JobReport) -> Ending:
             child=report.signal is None,
             message="the kernel killed it for lack of memory",
         )
-    if number := (crash.signal if crash else report.signal):
-        outcome, message = read_signal(number, crash.last_words if crash else report.stderr)
+    if valgrind.overflowed_stack(report):
+        return Ending(outcome=Outcome.SEGFAULT, signal="SIGSEGV", message=STACK_OVERFLOW)
+    if number:
+        said = crash.last_words if crash else report.stderr
+        outcome, message = read_signal(number, said)
         if crash and crash.stack_overflow:
             message = STACK_OVERFLOW
         return Ending(
@@ -63,6 +80,7 @@ def classify(report: JobReport) -> Ending:
             exit_code=report.exit_code,
             child=bool(crash and crash.child),
             message=message[:_MESSAGE_LIMIT],
+            finding=_aborted_with(_before_handler(said)) if outcome is Outcome.SANITIZER else None,
         )
     if report.timed_out:
         return Ending(
@@ -87,8 +105,7 @@ def read_signal(number: int, stderr: str) -> tuple[Outcome, str]:
         return Outcome.SEGFAULT, ""
     if number != signal.SIGABRT:
         return Outcome.SIGNAL, ""
-    dumps = list(_HANDLER_DUMP.finditer(stderr))
-    said = stderr[: dumps[-1].start()] if dumps else stderr
+    said = _before_handler(stderr)
     recent = [line.strip() for line in said.splitlines() if line.strip()][-_RECENT_LINES:]
 
     for line in reversed(recent):
@@ -97,8 +114,8 @@ def read_signal(number: int, stderr: str) -> tuple[Outcome, str]:
         found = next(filter(None, (pattern.search(line) for pattern in _C_ASSERTIONS)), None)
         if found:
             return Outcome.ABORT if _HEAP_CHECK.search(line) else Outcome.ASSERT, found["text"]
-    if report := _sanitizer_report(said, recent):
-        return Outcome.SANITIZER, report
+    if finding := _aborted_with(said):
+        return Outcome.SANITIZER, str(finding)
     if fatal := _FATAL.findall(said):
         assertions = list(_OBJECT_ASSERTION.finditer(said))
         if "_PyObject_AssertFailed" in fatal[-1] and assertions:
@@ -110,12 +127,18 @@ def read_signal(number: int, stderr: str) -> tuple[Outcome, str]:
     return Outcome.ABORT, recent[-1] if recent else ""
 
 
-def _sanitizer_report(said: str, recent: list[str]) -> str | None:
-    if reports := _SANITIZER_SUMMARY.findall(said) or _SANITIZER.findall(said):
-        tool, text = reports[-1]
-        return f"{tool}: {text.split(' on ')[0]}"
-    found = _UNDEFINED_BEHAVIOUR.search("\n".join(recent))
-    return found and f"UndefinedBehaviorSanitizer: {found[1].partition(': ')[0]}"
+def _aborted_with(said: str) -> Finding | None:
+    """A sanitizer that has no log writes to standard error."""
+    lines = [line for line in said.splitlines() if line.strip()]
+    # UBSan may be set to go on, so only its last words can be why the program ended.
+    told = [line for line in lines if not _FRAME_OR_SUMMARY.match(line.strip())]
+    stale = set(filter(_UNDEFINED_BEHAVIOUR.search, told)) - set(told[-_RECENT_LINES:])
+    return sanitizers.finding_in("\n".join(line for line in lines if line not in stale))
+
+
+def _before_handler(stderr: str) -> str:
+    dumps = list(_HANDLER_DUMP.finditer(stderr))
+    return stderr[: dumps[-1].start()] if dumps else stderr
 
 
 def _why_it_failed(stderr: str, stdout: str) -> str:

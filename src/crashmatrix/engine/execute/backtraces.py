@@ -7,10 +7,13 @@ which counts only if it ends as the first did and never decides the outcome.
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.engine.classify.findings import valgrind
+from crashmatrix.engine.classify.findings.diagnosis import Finding, own_frames
 from crashmatrix.engine.classify.outcome import Ending, classify
 from crashmatrix.engine.classify.python_stack import python_stack
 from crashmatrix.engine.classify.signature import stuck_thread
@@ -23,6 +26,7 @@ from crashmatrix.runtimes.protocol import Runtime
 # A flaky crash may take several further runs to come again.
 _MAX_TRIES = 10
 _PATIENCE_SECONDS = 3.0
+_CAREFUL_UNWINDING = "fast_unwind_on_malloc=0:malloc_context_size=12"
 _CATCHABLE = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP")
 
 
@@ -30,12 +34,15 @@ class Backtrace(msgspec.Struct, frozen=True, kw_only=True):
     frames: tuple[Frame, ...] = ()
     threads: tuple[Stack, ...] = ()
     python_stack: tuple[Frame, ...] = ()
+    finding: Finding | None = None
     stack_overflow: bool = False
     notes: tuple[str, ...] = ()
 
 
 def collect(runtime: Runtime, job: Job, first: JobReport) -> Backtrace:
     ending = classify(first)
+    if ending.finding:
+        return _of_a_finding(runtime, job, first, ending)
     if ending.outcome is not Outcome.TIMEOUT and ending.signal not in _CATCHABLE:
         return Backtrace(notes=(f"no backtrace: {ending.signal} is not a crash of its own",))
     notes = []
@@ -54,20 +61,31 @@ def collect(runtime: Runtime, job: Job, first: JobReport) -> Backtrace:
     return replace(native, python_stack=stack, notes=tuple(notes))
 
 
-def native_frames(report: JobReport) -> Backtrace:
+def native_frames(report: JobReport, ending: Ending) -> Backtrace:
     """As far as the run itself has them."""
-    if crash := report.crash:
+    crash = report.crash
+    if finding := ending.finding:
+        if crash and crash.frames and not any(frame.function for frame in finding.frames):
+            finding = replace(finding, frames=own_frames(crash.frames))
+        return Backtrace(frames=finding.frames, finding=finding)
+    if ending.signal and (frames := valgrind.frames_of_signal(report, child=ending.child)):
+        return Backtrace(frames=frames)
+    if crash:
         return Backtrace(frames=crash.frames, stack_overflow=crash.stack_overflow)
     stuck = stuck_thread(report.hung)
     return Backtrace(frames=stuck.frames if stuck else (), threads=report.hung)
 
 
 def _native(runtime: Runtime, job: Job, report: JobReport, ending: Ending) -> Backtrace:
+    if job.launcher:
+        if not (found := native_frames(report, ending)).frames:
+            raise HarnessError("they would be valgrind's own; run it without the check")
+        return found
     if not report.traced:
         raise HarnessError("the program was not traced (trace = false, or ptrace is not allowed)")
-    if not (report.unwinding_problem or report.hung or native_frames(report).frames):
+    if not (report.unwinding_problem or report.hung or native_frames(report, ending).frames):
         report = _again(runtime, runtime.unwinding(job, intrusive=True), ending)
-    if not (found := native_frames(report)).frames:
+    if not (found := native_frames(report, ending)).frames:
         raise HarnessError(report.unwinding_problem or "the program's registers could not be read")
     return found
 
@@ -76,8 +94,37 @@ def _python(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> tup
     for said in (first.crash.last_words if first.crash else "", first.stderr):
         if ending.outcome.crashed and (stack := python_stack(said, first.folder)):
             return stack
+    report = _again(runtime, _with_faulthandler(job), ending)
+    if (stack := python_stack(report.stderr, report.folder)) is None:
+        raise HarnessError("faulthandler printed none, as happens late in Python's shutdown")
+    return stack
+
+
+def _of_a_finding(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> Backtrace:
+    """A sanitizer aborts, so there is a Python stack. And AddressSanitizer can follow a block's
+    history through the interpreter, though too slowly to do so in every run."""
+    found = native_frames(first, ending)
+    if job.launcher or ending.signal != "SIGABRT" or not found.finding:
+        return found
+    cause, careful = found.finding.cause, _with_faulthandler(job)
+    if cause.freed or cause.allocated:
+        options = f"{job.env['ASAN_OPTIONS']}:{_CAREFUL_UNWINDING}"
+        careful = replace(careful, env=careful.env | {"ASAN_OPTIONS": options})
+    with suppress(CellStopped):
+        for report in recurrences(runtime, careful, ending):
+            again = classify(report).finding
+            if again and (again.cause.kind, again.frames[:1]) == (cause.kind, found.frames[:1]):
+                found = replace(found, finding=again)
+            elif again and any(frame.function for frame in again.frames):
+                continue
+            dumped = (python_stack(each.stderr, each.folder) for each in (first, report))
+            return replace(found, python_stack=next(filter(None, dumped), ()))
+    return found
+
+
+def _with_faulthandler(job: Job) -> Job:
     python, *arguments = job.argv
-    job = replace(
+    return replace(
         job,
         # The option survives -I and -E; the variable reaches children.
         argv=(python, "-X", "faulthandler", *arguments),
@@ -86,10 +133,6 @@ def _python(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> tup
         dump_on_timeout=True,
         keep=job.keep * 8,
     )
-    report = _again(runtime, job, ending)
-    if (stack := python_stack(report.stderr, report.folder)) is None:
-        raise HarnessError("faulthandler printed none, as happens late in Python's shutdown")
-    return stack
 
 
 def recurrences(runtime: Runtime, job: Job, wanted: Ending) -> Iterator[JobReport]:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.config.settings import Settings
+from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecked
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.classify.tracebacks import without_quoted_source
@@ -16,12 +17,12 @@ from crashmatrix.engine.execute import backtraces
 from crashmatrix.engine.execute.prepare import Prepared, prepare
 from crashmatrix.engine.execute.running_test import running_test
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.errors import CellStopped, HarnessError
+from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
 from crashmatrix.model.jobs import OUTPUT_BYTES_KEPT, Job, JobReport
 from crashmatrix.model.privacy import shareable, shareable_path, without_addresses
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import is_path
-from crashmatrix.model.vocabulary import Outcome, Verdict
+from crashmatrix.model.vocabulary import Check, Outcome, Verdict
 from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.damage import Use
 from crashmatrix.store.services import Services
@@ -77,6 +78,7 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
         packages=prepared.packages,
         package_builds=prepared.package_builds,
         compiler=prepared.compiler,
+        check=None if cell.check is Check.NONE else cell.check,
         outcome=Outcome.ERROR,
         verdict=Verdict.SKIPPED,
         path=shareable_path(cell.repro.path),
@@ -91,12 +93,14 @@ def _attempt(services: Services, cell: Cell, detail: Detail, use: Use) -> CellRe
         except OSError as error:
             raise HarnessError(f"cannot prepare the cell: {error}") from error
         job = unwinding = replace(job, sought=(*_messages(cell), _GIL_WARNING))
-        if detail.unwind:
+        if detail.unwind and not job.launcher:
             with suppress(CellStopped):  # said in the result, if a backtrace is needed
                 unwinding = runtime.unwinding(job, intrusive=False)
         report = runtime.run(unwinding)
         result = described(cell, prepared)
         result = _observed(result, runtime, job, report, detail, endless=cell.case.endless)
+        if result.outcome is not Outcome.SANITIZER:
+            result = result.with_caveats(*prepared.blind_spots)
         use.exposed = not report.cache_protected
     except CellStopped as stop:
         result = stopped(cell, stop, prepared)
@@ -128,6 +132,10 @@ def _observed(
     endless: bool,
 ) -> CellResult:
     ending, notes, test = classify(report), [], None
+    if not ending.finding and (reason := why_unchecked(report, result.check or Check.NONE)):
+        raise Unsupported(reason, report.stderr)
+    if leaks.is_repeating(report):
+        notes.append("it passed once, and ended so when it was repeated in the same process")
     if endless and ending.outcome is Outcome.TIMEOUT:
         notes.append(f"it was {ending.message}, as it is meant to be")
         ending, report = Ending(outcome=Outcome.PASS), replace(report, hung=())
@@ -135,25 +143,27 @@ def _observed(
         notes.append(f"it was a child process that died; the parent {_parent_end(report)}")
     if job.trace and not report.traced:
         notes.append("ptrace is not allowed here, so a child's crash would go unnoticed")
-    found = backtraces.native_frames(report)
+    found = backtraces.native_frames(report, ending)
     if ending.outcome in detail.explain and ending.outcome is not Outcome.OUT_OF_MEMORY:
         found = backtraces.collect(runtime, job, report)
         if test := running_test(runtime, job, report, found.python_stack):
             notes.append(f"the test that was running: {test}")
+    message = str(found.finding) if found.finding else ending.message
     result = replace(
         result,
         outcome=ending.outcome,
         signal=ending.signal,
         exit_code=ending.exit_code,
         child=ending.child,
-        message=STACK_OVERFLOW if found.stack_overflow else ending.message,
+        message=STACK_OVERFLOW if found.stack_overflow else message,
         frames=found.frames,
         threads=found.threads,
         python_stack=found.python_stack,
+        cause=found.finding and found.finding.cause,
         test=test,
         notes=(*notes, *found.notes),
         stdout=report.stdout,
-        stderr=report.stderr,
+        stderr=report.stderr + (_report_of_sanitizer(report) if ending.finding else ""),
         seconds=round(report.seconds, 4),
     )
     free_threaded = result.environment and result.environment.free_threaded
@@ -163,6 +173,14 @@ def _observed(
             "--env PYTHON_GIL=0 keeps it off"
         )
     return result
+
+
+def _report_of_sanitizer(report: JobReport) -> str:
+    """What went to its log, or to a test runner's file, and so is not in standard error."""
+    logged = (log.text for log in report.logs if log.tool == sanitizers.LOG)
+    texts = (*logged, report.crash.last_words if report.crash else "")
+    text = next(filter(None, map(sanitizers.report_in, texts)), "").partition("\nShadow bytes")[0]
+    return "" if text.partition("\n")[0] in report.stderr else f"{text[:OUTPUT_BYTES_KEPT]}\n"
 
 
 def _parent_end(report: JobReport) -> str:

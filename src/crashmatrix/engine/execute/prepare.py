@@ -5,7 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
+from crashmatrix.interpreters.builds import CHECK_CFLAGS
+from crashmatrix.interpreters.checks import sanitizers, setup_for
 from crashmatrix.interpreters.contents import packages_of
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.native.modules import build_all
@@ -18,14 +21,6 @@ from crashmatrix.model.versions import python_matches
 from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.services import Services
 
-# A report ends in SIGABRT, so that it shows in the wait status, and a segfault stays one.
-# The leak checker cannot work in a traced process.
-_SANITIZERS = {
-    "ASAN_OPTIONS": "abort_on_error=1:handle_segv=0:handle_sigbus=0:handle_sigfpe=0"
-    ":detect_leaks=0:allocator_may_return_null=1",
-    "UBSAN_OPTIONS": "abort_on_error=1:halt_on_error=1",
-}
-
 
 class Prepared(msgspec.Struct, kw_only=True):
     """Filled step by step, so that a cell that stops early still says how far it came."""
@@ -34,6 +29,8 @@ class Prepared(msgspec.Struct, kw_only=True):
     packages: dict[str, str] = {}
     package_builds: dict[str, str] = {}
     compiler: str | None = None
+    # What its check cannot see here.
+    blind_spots: tuple[str, ...] = ()
 
 
 def prepare(
@@ -41,9 +38,11 @@ def prepare(
     cell: Cell,
     prepared: Prepared,
     uses: Callable[[Path | None], None] = lambda entry: None,
+    *,
+    logged: bool = True,
 ) -> tuple[Runtime, Job]:
     """Provision and build, or raise `CellStopped`. Each step is noted in `prepared`, and `uses`
-    is told of each cache entry."""
+    is told of each cache entry. Unless it is `logged`, a check reports to standard error."""
     pypi, conda = cell.packages()
     if cell.choice.version:
         _require_python(cell, cell.choice.release)
@@ -52,6 +51,8 @@ def prepare(
     prepared.environment = interpreter.environment
     uses(installation.entry)
     _require_python(cell, interpreter.facts.version)
+    check = setup_for(services, interpreter, cell)
+    prepared.blind_spots = check.blind_spots
     if conda:
         everything = {name_of(name): each for name, each in installation.packages.items()}
         named = set(map(name_of, conda))
@@ -66,14 +67,15 @@ def prepare(
         prepared.packages |= packages.versions
         prepared.package_builds |= packages.builds
         contained = cell.options.wheels_only and interpreter.runtime.confined
-        natives = cell.case.native
+        cflags = CHECK_CFLAGS.get(cell.check, ())
+        natives = tuple(replace(each, cflags=(*cflags, *each.cflags)) for each in cell.case.native)
         for built in build_all(services, interpreter, packages, cell.repro, natives, contained):
             copies[built.name] = str(built.file)
             uses(built.entry)
             prepared.compiler = built.compiler
 
-    return interpreter.runtime, Job(
-        argv=(executable, *cell.options.python_args, *cell.case.run),
+    job = Job(
+        argv=(executable, *cell.arguments),
         env=_variables(cell, interpreter, executable),
         timeout=cell.timeout,
         files=cell.repro.files,
@@ -84,6 +86,8 @@ def prepare(
         child_crashes=cell.case.child_crashes,
         sysroot=installation.sysroot,
     )
+    job = sanitizers.with_options(job, interpreter, cell, logged=logged)
+    return interpreter.runtime, check.applied(job, logged=logged)
 
 
 def _require_python(cell: Cell, version: str) -> None:
@@ -97,8 +101,4 @@ def _variables(cell: Cell, interpreter: Interpreter, executable: str) -> dict[st
     base = interpreter.runtime.env | interpreter.installation.env
     own = cell.case.env | dict(cell.options.env)
     env = base | {"PATH": f"{os.path.dirname(executable)}:{base['PATH']}", "PYTHONNOUSERSITE": "1"}
-    sanitizers = {
-        name: ":".join(filter(None, (options, own.get(name))))
-        for name, options in _SANITIZERS.items()
-    }
-    return env | own | sanitizers
+    return env | own

@@ -31,14 +31,15 @@ class Compilers(msgspec.Struct, frozen=True):
     toolchains: dict[Language, Toolchain]
     # Why a language has none. That matters only if the project asks for it.
     missing: dict[Language, CellStopped]
+    cflags: tuple[str, ...]
 
     @property
     def identity(self) -> list[str]:
-        return [toolchain.identity for toolchain in self.toolchains.values()]
+        return [*(toolchain.identity for toolchain in self.toolchains.values()), *self.cflags]
 
 
-def compilers_for(interpreter: Interpreter) -> Compilers:
-    compilers = Compilers({}, {})
+def compilers_for(interpreter: Interpreter, cflags: tuple[str, ...] = ()) -> Compilers:
+    compilers = Compilers({}, {}, cflags)
     for language in _VARIABLES:
         try:
             compilers.toolchains[language] = interpreter.toolchain(language)
@@ -54,6 +55,7 @@ def write_wrappers(
     flags = [
         "-g",
         *BUILD_KINDS[interpreter.facts.build].project_cflags,
+        *compilers.cflags,
         *(word for each in interpreter.facts.includes for word in ("-idirafter", each)),
         *interpreter.installation.cflags,
     ]

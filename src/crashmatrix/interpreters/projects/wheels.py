@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 
+from crashmatrix.interpreters.builds import CHECK_CFLAGS, QUIET_SANITIZERS
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.native import steps
 from crashmatrix.interpreters.packages import PackageSet, packages_for
@@ -70,15 +71,15 @@ def with_projects_built(
 ) -> tuple[str, ...]:
     """The cell's PyPI requirements. A local project stands in for any other of the same name."""
     requirements, _ = cell.packages()
-    wheels, given = {}, cell.options.requirements
+    wheels, given, cflags = {}, cell.options.requirements, CHECK_CFLAGS.get(cell.check, ())
     taken = {
         name_of(each)
         for each in given
         if not is_local(each) and re.search("==|@", each.partition(";")[0])
     }
     for each in filter(is_local, requirements):
-        build = partial(wheel_of, services, interpreter, Path(each), cell.compiler_launcher)
-        wheel = services.provisioned(("wheel", interpreter, each), build)
+        build = partial(wheel_of, services, interpreter, Path(each), cell.compiler_launcher, cflags)
+        wheel = services.provisioned(("wheel", interpreter, each, cflags), build)
         wheels[name := name_of(wheel.name.split("-")[0])] = wheel
         if each in given:
             # The cell's id would name two versions of the project, of which one runs.
@@ -90,14 +91,18 @@ def with_projects_built(
 
 
 def wheel_of(
-    services: Services, interpreter: Interpreter, project: Path, launcher: tuple[str, ...] = ()
+    services: Services,
+    interpreter: Interpreter,
+    project: Path,
+    launcher: tuple[str, ...] = (),
+    cflags: tuple[str, ...] = (),
 ) -> Path:
     """`project` is a folder, `FOLDER@COMMIT`, a source distribution or a wheel. `launcher` goes
     before the compiler, where that runs on this machine."""
     checkout, revision = split_revision(str(project))
     if revision is not None:
         with checked_out(services, checkout, revision) as commit:
-            return wheel_of(services, interpreter, commit, launcher)
+            return wheel_of(services, interpreter, commit, launcher, cflags)
     sources = project_sources.survey(services, project)
     if project.suffix == ".whl":
 
@@ -106,7 +111,7 @@ def wheel_of(
 
         entry = services.store.get("projects", (sources.digests, project.name), keep)
         return entry.path / project.name
-    compilers = compilers_for(interpreter)
+    compilers = compilers_for(interpreter, cflags)
     variables = {name: os.environ[name] for name in os.environ if _BUILD_VARIABLE.fullmatch(name)}
 
     def build(folder: Path) -> dict[str, Any]:
@@ -183,12 +188,11 @@ class _Build:
     def _variables(self, variables: dict[str, str], launcher: tuple[str, ...]) -> dict[str, str]:
         env = self._runtime.tool_env | variables
         env = {name: value for name, value in env.items() if not name.startswith("GIT_")}
-        env |= self._interpreter.installation.env
+        env |= self._interpreter.installation.env | QUIET_SANITIZERS
         launcher = () if self._runtime.confined else launcher
         env |= write_wrappers(self._compilers, self._interpreter, self._tools, launcher)
         env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} -DCMAKE_STRIP=/bin/true".strip()
         env["GIT_CEILING_DIRECTORIES"] = str(self._folder)
-        env["ASAN_OPTIONS"] = "detect_leaks=0"
         env["PYTHONNOUSERSITE"] = "1"
         has_git = not self._runtime.confined and self._interpreter.environment.arch is host_arch()
         has_git = has_git and project_sources.lend_history(

@@ -60,6 +60,7 @@ class Follower:
         return report | {
             "traced": self._launcher.traced,
             "killed": self._killed,
+            "pid": self._pid,
             "stdout": self._stdout.text(),
             "stderr": self._stderr.text(),
         }

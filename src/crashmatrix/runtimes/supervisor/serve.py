@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from . import kernel, scratch
+from . import kernel, logs, scratch
 from .follow import Follower, HarnessGone
 from .launch import Launcher
 
@@ -72,6 +72,9 @@ def _run(
     if not job["cwd"]:
         os.mkdir(folder)
         scratch.fill(folder, job)
+    job["argv"] = [*job["launcher"], *job["argv"]]
+    if job["has_logs"]:
+        job = logs.directed_to(f"{home}/.logs", job)
     env = {"HOME": home, "TMPDIR": home, **job["env"]}
 
     kills_before = kernel.oom_kills(oom_counter)
@@ -80,6 +83,9 @@ def _run(
         return {"failure": "the disk that holds the scratch folder is full"}
     report["out_of_memory"] = report.pop("killed") and kernel.oom_kills(oom_counter) > kills_before
     report["collected"] = scratch.collect(folder, job["collect"])
+    pid = report.pop("pid")
+    if job["has_logs"]:
+        report["logs"] = logs.collect(f"{home}/.logs", pid, of_children=job["child_crashes"])
     report["folder"] = folder
     report["home"] = home
     return report

@@ -87,7 +87,7 @@ class BisectRequest(Request, frozen=True, kw_only=True):
 
     def environments(self) -> list[EnvRequest]:
         """They differ only in `python`."""
-        for axis in ("build", "libc", "arch", "image"):
+        for axis in ("build", "libc", "arch", "image", "check"):
             if len(set(getattr(self.selection.entry, axis))) > 1:
                 raise UsageError(f"--{axis}: a bisection varies one thing; give it once")
         return list(dict.fromkeys(requests_of(self.selection.entry, Path())))

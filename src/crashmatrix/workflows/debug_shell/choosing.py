@@ -13,6 +13,7 @@ _AXES: dict[str, Callable[[Cell], object]] = {
     "--libc": lambda cell: cell.choice.request.libc,
     "--arch": lambda cell: cell.choice.request.arch,
     "--image": lambda cell: cell.choice.request.image,
+    "--check": lambda cell: cell.check,
     "--with NAME==VERSION": lambda cell: cell.versions,
 }
 

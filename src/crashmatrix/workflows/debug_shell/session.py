@@ -48,7 +48,7 @@ class ShellSession(msgspec.Struct, frozen=True, kw_only=True):
         script = Path(__file__).with_name("entry_script.py").read_text(encoding="utf-8")
         arguments = json.dumps([str(self.folder / backchannel.SOCKET), self.programs, env])
         # A process has only one tracer, and that may be the user's gdb.
-        job = replace(self.job, timeout=backchannel.NO_TIMEOUT, trace=False)
+        job = replace(self.job, timeout=backchannel.NO_TIMEOUT, trace=False, launcher=())
         run = partial(
             self.runtime.run_helper, job, "-I", "-S", "-X", "utf8", "-c", script, arguments
         )
@@ -68,7 +68,7 @@ def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSes
     load_repro(request.one_path())
     cell, prepared = only_cell(plan_here(services, request)), Prepared()
     try:
-        runtime, job = prepare(services, cell, prepared)
+        runtime, job = prepare(services, cell, prepared, logged=False)
     except CellStopped as stop:
         raise Error(printable(f"{cell.id}: {stop.outcome}: {stop}\n{stop.log}".rstrip())) from stop
     folder = services.resources.enter_context(services.store.scratch())
@@ -77,9 +77,11 @@ def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSes
         programs, start = [debugger.argv], debugger.start
         env = {"PATH": f"{job.env['PATH']}:{SYSTEM_PATH}", "LANG": "C.UTF-8"}
     else:
-        _write_python_commands(job, folder / "bin")
+        _link_commands(job, folder / "bin")
         programs = [("bash", "--norc", "--noprofile"), ("sh",)]
-        start = shlex.join(["python", *job.argv[1:]])
+        start = shlex.join(
+            [*job.launcher, job.argv[0] if job.launcher else "python", *job.argv[1:]]
+        )
         env = job.env | {"PATH": f"{folder}/bin:{job.env['PATH']}", "PS1": "(crashmatrix) $ "}
     assert prepared.environment is not None
     banner = (
@@ -91,9 +93,13 @@ def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSes
     )
 
 
-def _write_python_commands(job: Job, folder: Path) -> None:
-    """A debug build's own folder does not have them."""
+def _link_commands(job: Job, folder: Path) -> None:
+    """A debug build's own folder has no `python`. Links, since valgrind would check a script's
+    shell instead; and only where needed, since one would hide a virtual environment."""
     folder.mkdir()
-    for command in (folder / "python", folder / "python3"):
-        command.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(job.argv[0])} "$@"\n'))
-        command.chmod(0o755)
+    python = Path(job.argv[0])
+    for name in ("python", "python3"):
+        if python.with_name(name).resolve() != python.resolve():
+            (folder / name).symlink_to(python)
+    for tool in map(Path, job.launcher[:1]):
+        (folder / tool.name).symlink_to(tool)

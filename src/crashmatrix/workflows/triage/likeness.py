@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 
 import msgspec
-from msgspec.structs import replace
 
-from crashmatrix.engine.classify.signature import telling_functions
+from crashmatrix.engine.classify.frames import telling_functions
 from crashmatrix.engine.evidence import says
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.results import CellResult, Frame
@@ -108,7 +107,7 @@ def _compared(claim: Claim, runs: Sequence[CellResult]) -> tuple[bool | None, st
 
 def _names(frames: Sequence[Frame]) -> list[str]:
     """Without namespaces, and without Cython's numbering, which changes with each edit."""
-    named = telling_functions([replace(each, module=each.module or "?") for each in frames])
+    named = telling_functions(frames)
     return [
         re.sub(r"^__pyx_\w*?_\d+(?=[A-Za-z_]\D*$)", "", each.rpartition("::")[2]) for each in named
     ]

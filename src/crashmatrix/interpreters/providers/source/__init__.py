@@ -46,7 +46,8 @@ class SourceProvider:
 
 
 def _can_be(release: Version, target: Target) -> bool:
-    return Release(release).can_be_free_threaded or not target.free_threaded
+    threading_fits = Release(release).can_be_free_threaded or not target.free_threaded
+    return threading_fits and release >= BUILD_KINDS[target.build].since
 
 
 def _check(target: Target, subject: str = "") -> None:

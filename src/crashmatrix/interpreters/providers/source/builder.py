@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.model.errors import HarnessError, Unavailable
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.runtimes.protocol import Toolchain
@@ -26,8 +27,7 @@ class Builder:
         self.what = what
         self._log: list[str] = []
         jobs, tools = toolchain.runtime.make(toolchain)
-        # The build runs the new interpreter, which does not free everything before it exits.
-        own = {"CC": shlex.join(toolchain.command), "ASAN_OPTIONS": "detect_leaks=0"}
+        own = {"CC": shlex.join(toolchain.command), **QUIET_SANITIZERS}
         self._env = toolchain.runtime.env | toolchain.env | tools | own
         self.make = ("make", f"-j{jobs}")
 

@@ -13,6 +13,8 @@ from crashmatrix.interpreters.providers.source.flags import PREFIX
 from crashmatrix.model.errors import Unavailable
 
 TREE = "cpython"
+# Under the prefix: the races that CPython's own tests know of, from `Tools/tsan`.
+TSAN_SUPPRESSIONS = "share/tsan"
 
 _HOLDS_PREFIX = (
     "bin/*",
@@ -58,6 +60,8 @@ def install(builder: Builder, work: Path, entry: Path, *variables: str) -> None:
     for archive in prefix.glob("lib/**/libpython3*.a"):
         archive.unlink()
     _fill_in_prefix(prefix, entry)
+    if (suppressions := work / TREE / "Tools/tsan").is_dir():
+        shutil.copytree(suppressions, prefix / TSAN_SUPPRESSIONS)
 
     python, env = str(prefix / "bin/python3"), variables_for(prefix)
     survey = builder.step("checking", prefix, python, "-I", "-B", "-c", _SURVEY, env=env)

@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 import msgspec
 
 from crashmatrix.engine.classify.python_stack import python_stack
+from crashmatrix.engine.classify.stack_text import native_stack
 from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome
 from crashmatrix.workflows.triage.reading.modules import packages_providing, spellings_of
-from crashmatrix.workflows.triage.reading.symptoms import message_in, native_stack, symptoms_in
+from crashmatrix.workflows.triage.reading.symptoms import message_in, symptoms_in
 from crashmatrix.workflows.triage.reading.versions import PYTHON, Mention, Plainness, mentions_in
 
 _FREE_THREADED_BUILD = re.compile(

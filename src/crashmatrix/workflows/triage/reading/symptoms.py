@@ -1,13 +1,11 @@
-"""How a report says that the program ends, and the native stack that it pastes."""
+"""How a report says that the program ends."""
 
 import re
 
-from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Outcome
 
 # A crash of no stated kind.
 CRASH = "crash"
-_MAX_FRAMES = 100
 # The most telling first: an abort's text may follow the word "segfault", used loosely.
 _SIGNS = {
     Outcome.ASSERT: r"Assertion [`'\"].{1,300} failed|Assertion failed: ",
@@ -29,22 +27,6 @@ _MESSAGE = re.compile(
     r"Assertion [`'](.{1,300})' failed|Assertion failed: \(?(.{1,300}?)\)?(?:, function| \()"
     r"|Fatal Python error: (?!Segm|Bus|Ill|Float|Aborted)(?:\w+: )?(.{1,200})"
 )
-_FUNCTION = r"(?P<function>[A-Za-z_?~][\w:.~?]*)"
-_FRAMES = tuple(
-    map(
-        re.compile,
-        (
-            # gdb and the sanitizers; lldb; valgrind; macOS's crash log; glibc's backtrace.
-            rf"\s*#(?P<n>\d+) +(?:0x[0-9a-f]+ in )?{_FUNCTION}",
-            rf"[\s*]*frame #(?P<n>\d+): (?:0x[0-9a-f]+ )?[^`\s]+`{_FUNCTION}",
-            rf"==\d+== +(?P<n>at|by) 0x[0-9A-F]+: {_FUNCTION}",
-            rf"\s*(?P<n>\d+) +\S+\s+0x[0-9a-f]+ {_FUNCTION}",
-            r'(?P<n>)  Binary file "[^"]+", at (?P<function>[A-Za-z_]\w*)\+0x',
-        ),
-    )
-)
-_PLACE = re.compile(r"([\w./+-]+\.(?:c|cc|cpp|cxx|h|hpp|pyx|rs)):(\d+)")
-_MODULE = re.compile(r"[\w.+-]+\.(?:so|dylib|pyd)\b[\d.]*")
 
 
 def symptoms_in(text: str) -> list[str]:
@@ -64,25 +46,3 @@ def message_in(text: str) -> str | None:
     """The failed assertion, or Python's fatal error."""
     found = _MESSAGE.search(text)
     return found and "".join(filter(None, found.groups())).strip()
-
-
-def native_stack(text: str) -> tuple[Frame, ...]:
-    """The first that is pasted, innermost frame first."""
-    frames: list[Frame] = []
-    for line in text.split("\n"):
-        if found := next(filter(None, (each.match(line[:2000]) for each in _FRAMES)), None):
-            if (frames and found["n"] in ("0", "at")) or len(frames) == _MAX_FRAMES:
-                break
-            tail = line[found.start() :][-300:]
-            place, module = _PLACE.search(tail), _MODULE.search(tail)
-            # A comment such as `#1 first step` is no frame.
-            if frames or place or module or "0x" in line:
-                frames.append(
-                    Frame(
-                        function=None if "?" in found["function"] else found["function"],
-                        file=place and place[1],
-                        line=int(place[2][:9]) if place else None,
-                        module=module and module[0],
-                    )
-                )
-    return tuple(frames)

@@ -1,0 +1,67 @@
+"""What `interpreters/checks/leaks_script.py` reports."""
+
+import re
+from contextlib import suppress
+
+import msgspec
+
+from crashmatrix.engine.classify.findings.diagnosis import Finding
+from crashmatrix.model.jobs import JobReport
+from crashmatrix.model.results import Cause
+from crashmatrix.model.vocabulary import Fault
+
+LOG = "leaks"
+_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[\w.]*|\d{6}/reprox*)/")
+
+
+class _Counts(msgspec.Struct, frozen=True):
+    # The first run has ended, and the others have not.
+    pending: bool = False
+    refused: str = ""
+    blocks: int | None = None
+    references: int | None = None
+    types: dict[str, int] = {}
+    lines: dict[str, int] = {}
+
+
+def finding_in(text: str) -> Finding | None:
+    counts = _counts(text)
+    if not (counts.blocks or counts.references):
+        return None
+    return Finding(
+        cause=Cause(
+            kind=Fault.LEAK,
+            blocks=counts.blocks,
+            references=counts.references,
+            types=counts.types,
+            lines={_FOLDER.sub("", line): count for line, count in counts.lines.items()},
+        )
+    )
+
+
+def is_repeating(report: JobReport) -> bool:
+    """Whether the program ended in a later run than the first."""
+    return _counts_of(report).pending
+
+
+def failure_in(report: JobReport) -> str | None:
+    counts = _counts_of(report)
+    if counts.refused:
+        return f"leaks cannot be counted: {counts.refused}"
+    if counts.pending and not (report.crash or report.signal):
+        last = report.stderr.strip().rpartition("\n")[2][:300]
+        why = "it hangs" if report.timed_out else last or f"exit status {report.exit_code}"
+        return f"the program passes once, but cannot be repeated in one process: {why}"
+    if report.ok and not report.crash and counts.blocks is None:
+        return "the program ends or replaces its process, so it cannot be repeated in it"
+    return None
+
+
+def _counts_of(report: JobReport) -> _Counts:
+    return _counts(next((log.text for log in report.logs if log.tool == LOG), ""))
+
+
+def _counts(text: str) -> _Counts:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text, type=_Counts)
+    return _Counts()

@@ -1,0 +1,98 @@
+"""The reports of AddressSanitizer, LeakSanitizer, ThreadSanitizer and UBSan."""
+
+import re
+from collections.abc import Sequence
+
+from crashmatrix.engine.classify.findings.diagnosis import Finding, fault_at
+from crashmatrix.engine.classify.frames import DISPATCH, is_of_cpython, is_telling
+from crashmatrix.engine.classify.stack_text import Section, sections_in
+from crashmatrix.model.results import Cause, Frame
+from crashmatrix.model.vocabulary import Fault
+
+LOG = "sanitizer"
+_START = re.compile(
+    r"(?:ERROR|WARNING): (?P<tool>\w+Sanitizer): (?P<what>.+)"
+    r"|(?<!\S)(?P<file>[^\s:]{1,300}):(?P<line>\d{1,9}):\d+: runtime error: (?P<undefined>.+)"
+)
+_NO_FAULT = re.compile(r"CHECK failed|unexpected memory mapping|failed to")
+# In the order in which they are tried, on the tool's own words.
+_FAULTS = {
+    Fault.RACE: r"data race",
+    Fault.USE_AFTER_FREE: r"use-after-(free|poison)",
+    Fault.USE_AFTER_SCOPE: r"use-after-(scope|return)",
+    Fault.DOUBLE_FREE: r"double-free",
+    Fault.INVALID_FREE: r"attempting free|bad-free|-mismatch",
+    Fault.OVERFLOW: r"(buffer|container|object)-(over|under)flow|out of bounds|insufficient space",
+    Fault.LEAK: r"memory leaks|LeakSanitizer",
+    Fault.NULL: r"(load of|store to|access within|call on) null pointer",
+    Fault.UNDEFINED_BEHAVIOUR: r"UndefinedBehaviorSanitizer|param",
+}
+_ACCESS = re.compile(r"(?i)\b(read|write)(?: of size| memory access)|: (load|store) (?:of|to) [na]")
+_VERBS = {"load": "read", "store": "write"}
+
+
+def fault_named(words: str) -> Fault:
+    named = (kind for kind, signs in _FAULTS.items() if re.search(signs, words))
+    return next(named, Fault.INVALID_ACCESS)
+
+
+def report_in(text: str) -> str:
+    """From the first line of the first report."""
+    start = _START.search(text)
+    return text[text.rfind("\n", 0, start.start()) + 1 :] if start else ""
+
+
+def finding_in(text: str) -> Finding | None:
+    if not (start := _START.search(text)) or _NO_FAULT.search(start["what"] or ""):
+        return None
+    text = text[start.start() :].partition("\nSUMMARY: ")[0]
+    if later := _START.search(text, len(start[0])):
+        text = text[: later.start()]
+    if start["undefined"]:
+        detail = f"UndefinedBehaviorSanitizer: {start['undefined'].partition(': ')[0].strip()}"
+    else:
+        detail = f"{start['tool']}: {re.split(r' on | [(]pid|: ', start['what'])[0].strip()}"
+    kind, sections = fault_named(detail), sections_in(text)
+    if address := re.search(r"SEGV on unknown address (0x[0-9a-f]+)", start[0]):
+        # Of an address that no machine has, the kernel tells nothing, and zero is printed.
+        kind = kind if "high value address" in text else fault_at(int(address[1], 16))
+    first = _likeliest_leak(sections) if kind is Fault.LEAK else next(iter(sections), None)
+
+    def section(heading: str) -> Section:
+        found = (each for each in sections[1:] if re.search(heading, each.heading))
+        return next(found, Section("", ()))
+
+    other = section(r"Previous .* of size")
+    was_freed = kind is Fault.USE_AFTER_FREE and other.frames
+    cause = Cause(
+        kind=kind,
+        access=_access(kind, first.heading if first else start[0]),
+        detail=detail,
+        freed=other.frames if was_freed else section(r"freed by thread").frames,
+        allocated=section(r"allocated by (main )?thread").frames,
+        other=() if was_freed else other.frames,
+        other_access="" if was_freed else _access(kind, other.heading),
+    )
+    line = (
+        (Frame(file=start["file"].rpartition("/")[2], line=int(start["line"])),)
+        if start["file"]
+        else ()
+    )
+    return Finding.of(first.frames if first else line, cause)
+
+
+def _access(kind: Fault, heading: str) -> str:
+    if kind in (Fault.DOUBLE_FREE, Fault.INVALID_FREE):
+        return "free" if heading else ""
+    found = None if kind is Fault.UNDEFINED_BEHAVIOUR else _ACCESS.search(heading)
+    return _VERBS.get(found[2], found[1]).lower() if found else ""
+
+
+def _likeliest_leak(sections: Sequence[Section]) -> Section | None:
+    """CPython does not free everything, so one of an extension's comes first."""
+
+    def is_cpythons(leak: Section) -> bool:
+        named = (each for each in leak.frames if is_telling(each))
+        return all(is_of_cpython(e) or DISPATCH.fullmatch(e.function or "") for e in named)
+
+    return min(sections, key=is_cpythons, default=None)

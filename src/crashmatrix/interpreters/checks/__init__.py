@@ -1,0 +1,23 @@
+"""What each check does to a cell's program. `engine/classify/findings` reads what they report."""
+
+from collections.abc import Callable
+
+from crashmatrix.interpreters.checks import leaks, memory, sanitizers
+from crashmatrix.interpreters.checks.setup import Setup
+from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.vocabulary import Check
+from crashmatrix.store.services import Services
+
+_SETUPS: dict[Check, Callable[[Services, Interpreter, Cell], Setup]] = {
+    Check.NONE: lambda services, interpreter, cell: Setup(),
+    Check.MEMORY: memory.setup,
+    Check.ADDRESS: sanitizers.address,
+    Check.THREADS: sanitizers.threads,
+    Check.LEAKS: leaks.setup,
+}
+
+
+def setup_for(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
+    """Raises `Unsupported`, with the reason, where the check cannot work."""
+    return _SETUPS[cell.check](services, interpreter, cell)

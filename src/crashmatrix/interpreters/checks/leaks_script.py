@@ -1,0 +1,198 @@
+"""Runs on the interpreter under test, 3.7 or newer: repeats a program, and counts what is left.
+
+Its arguments are a script, or `-c` or `-m` with a value, and then the program's own.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import gc
+import json
+import os
+import runpy
+import sys
+import threading
+import tracemalloc
+import types
+import warnings
+from array import array
+from collections import Counter
+from typing import Any, Callable
+
+# Runs that fill caches; runs that must each leave more behind; and runs that say what it is.
+WARMING, COUNTED, TRACED = 3, 8, 3
+SHOWN = 5
+PROGRAM = sys.argv[1:]
+PROCESS = os.getpid()
+LOGS = os.environ.pop("CRASHMATRIX_LOGS", None)
+# It counts Python's own allocator, which a build or PYTHONMALLOC may leave out.
+HAS_BLOCKS = sys.getallocatedblocks() > 0
+
+
+def tell(**report: object) -> None:
+    if LOGS:
+        with open(f"{LOGS}/leaks.{PROCESS}", "w") as file:
+            json.dump(report, file)
+    elif "pending" not in report:
+        print("left behind by each run:", json.dumps(report), file=sys.__stderr__)
+
+
+def run_program() -> None:
+    first = PROGRAM[0]
+    sys.argv = [first, *PROGRAM[2:]] if first in ("-c", "-m") else list(PROGRAM)
+    if first == "-m":
+        runpy.run_module(PROGRAM[1], run_name="__main__", alter_sys=True)
+    elif first == "-c":
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        exec(compile(PROGRAM[1], "<string>", "exec"), vars(main))
+    else:
+        runpy.run_path(os.path.abspath(first), run_name="__main__")
+
+
+def run_once() -> None:
+    """As far as may be, it ends as a process would."""
+    path, streams = list(sys.path), (sys.stdout, sys.stderr)
+    try:
+        with warnings.catch_warnings():
+            run_program()
+    except SystemExit as stop:
+        if stop.code or os.getpid() != PROCESS:
+            raise
+    if os.getpid() != PROCESS:
+        sys.exit()
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.main_thread() and is_own(thread):
+            thread.join()
+    sys.path[:], (sys.stdout, sys.stderr) = path, streams
+
+
+def is_own(thread: threading.Thread) -> bool:
+    """An executor's idle workers end only with the interpreter."""
+    owner = getattr(getattr(thread, "_target", None), "__module__", None) or type(thread).__module__
+    return not owner.startswith("concurrent.futures")
+
+
+def settle() -> None:
+    """Empty the caches that would otherwise take many runs to fill."""
+    for each in gc.get_objects():
+        if type(each) is functools._lru_cache_wrapper:
+            each.cache_clear()
+    for module, cache in (("ctypes", "_c_functype_cache"), ("ctypes", "_pointer_type_cache")):
+        entries = vars(sys.modules.get(module, types)).get(cache)
+        if isinstance(entries, dict):
+            # A pointer type keeps the program's own structure alive.
+            for key in [key for key in entries if "__main__" in repr(key)]:
+                del entries[key]
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    for _ in range(3):
+        gc.collect()
+
+
+def blocks() -> int:
+    return sys.getallocatedblocks() if HAS_BLOCKS else len(tracemalloc.take_snapshot().traces)
+
+
+def steady_growth(counts: Any) -> int:
+    """What every run added at least. A cache that grows now and then does not count."""
+    return max(0, min(int(after - before) for before, after in zip(counts, counts[1:])))
+
+
+def count() -> tuple[int, int | None]:
+    total_references: Callable[[], int] = getattr(sys, "gettotalrefcount", int)
+    # Plain numbers, since an integer that is kept would be one more object each time.
+    objects, references = (array("q", [0] * (COUNTED + 1)) for _ in range(2))
+    for index in range(COUNTED + 1):
+        run_once()
+        settle()
+        objects[index] = blocks()
+        references[index] = total_references()
+        known = slice(index + 1)
+        if index and not (steady_growth(objects[known]) or steady_growth(references[known])):
+            break
+    return steady_growth(objects), steady_growth(references) if references[0] else None
+
+
+def census(path: str) -> None:
+    """On disk, so that it is no part of the next one."""
+    kinds = Counter(type(each).__qualname__ for each in gc.get_objects())
+    statistics = tracemalloc.take_snapshot().statistics("lineno")
+    ours = (__file__, tracemalloc.__file__)
+    lines = {
+        str(s.traceback[0]): s.count for s in statistics if s.traceback[0].filename not in ours
+    }
+    with open(path, "a") as file:
+        file.write(json.dumps([kinds, lines]) + "\n")
+
+
+def sources() -> list[dict[str, int]]:
+    """The types that pile up, and the lines that make them."""
+    path = os.path.join(os.environ.get("TMPDIR", "."), f".census-{PROCESS}")
+    tracemalloc.start()
+    for _ in range(TRACED + 2):
+        run_once()
+        settle()
+        census(path)
+    with open(path) as file:
+        censuses = [json.loads(line) for line in file][1:]
+    os.remove(path)
+    growths = (
+        Counter(
+            {name: steady_growth([each.get(name, 0) for each in counts]) for name in counts[-1]}
+        )
+        for counts in zip(*censuses)
+    )
+    return [dict((+each).most_common(SHOWN)) for each in growths]
+
+
+def prepare_repeats() -> None:
+    if LOGS:
+        sys.stdout.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    # The first run's handlers stand for all.
+    atexit.register = lambda function, *arguments, **keywords: function  # type: ignore[assignment]
+    if not HAS_BLOCKS:
+        tracemalloc.start()
+
+
+def keep_code_mortal() -> None:
+    """A free-threaded 3.13 never frees the functions and classes that are made after a thread."""
+    if sys.version_info[:2] == (3, 13) and "t" in sys.abiflags:
+        try:
+            __import__("_testinternalcapi").suppress_immortalization(True)
+        except (ImportError, AttributeError):
+            tell(refused="this free-threaded 3.13 makes classes and functions immortal")
+            sys.exit()
+
+
+def without_own_frames(error: BaseException) -> BaseException:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__file__") in (__file__, runpy.__file__):
+        frames = frames.tb_next
+    return error.with_traceback(frames)
+
+
+def main() -> None:
+    if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
+        sys.path[0] = os.path.abspath("" if PROGRAM[0][0] == "-" else os.path.dirname(PROGRAM[0]))
+    keep_code_mortal()
+    try:
+        run_once()
+    except Exception as error:
+        sys.excepthook(type(error), without_own_frames(error), error.__traceback__)
+        sys.exit(1)
+    tell(pending=True)
+    prepare_repeats()
+    for _ in range(WARMING - 1):
+        run_once()
+        settle()
+    objects, references = count()
+    # Told at once: it stands whatever happens under tracemalloc.
+    tell(blocks=objects, references=references)
+    if objects:
+        kinds, lines = sources()
+        tell(blocks=objects, references=references, types=kinds, lines=lines)
+
+
+if __name__ == "__main__":
+    main()

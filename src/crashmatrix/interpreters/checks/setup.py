@@ -1,0 +1,77 @@
+"""How a check changes a job, and what several checks need."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import Unsupported
+from crashmatrix.model.jobs import Job
+from crashmatrix.model.python_arguments import PythonArguments
+from crashmatrix.model.vocabulary import Build, Libc
+from crashmatrix.store.services import Services
+
+
+class Setup(msgspec.Struct, frozen=True, kw_only=True):
+    # A tool with its options, then those that send its report to the logs, then what it starts.
+    tool: tuple[str, ...] = ()
+    to_logs: tuple[str, ...] = ()
+    loader: tuple[str, ...] = ()
+    # In place of what follows `python`.
+    arguments: tuple[str, ...] = ()
+    # These replace the case's own variables.
+    env: dict[str, str] = {}
+    log_env: dict[str, str] = {}
+    slowdown: float = 1
+    # What the check cannot see in this cell.
+    blind_spots: tuple[str, ...] = ()
+
+    def applied(self, job: Job, *, logged: bool) -> Job:
+        """Unless it is `logged`, the tool reports to standard error, for a person to read."""
+        return replace(
+            job,
+            launcher=(*self.tool, *(self.to_logs if logged else ()), *self.loader),
+            argv=(job.argv[0], *self.arguments) if self.arguments else job.argv,
+            env=job.env | self.env | (self.log_env if logged else {}),
+            timeout=job.timeout * self.slowdown,
+            has_logs=job.has_logs or (logged and bool(self.to_logs or self.log_env)),
+        )
+
+
+def require_native_glibc(interpreter: Interpreter, tool: str, *unfit: Build) -> None:
+    found = interpreter.environment
+    if found.emulated:
+        raise Unsupported(f"{tool} does not run under emulation; use an {found.arch} machine")
+    if found.libc is not Libc.GLIBC:
+        raise Unsupported(f"{tool} is not at hand for {found.libc}; use --libc glibc")
+    if found.build in unfit:
+        raise Unsupported(f"{tool} cannot run beside the sanitizer of a --build {found.build}")
+
+
+def watching_objects(interpreter: Interpreter, cell: Cell) -> Setup:
+    """Python's own allocator keeps freed objects in its pools, where no tool would notice them."""
+    if PythonArguments.of(cell.arguments).ignore_variables:
+        raise Unsupported(
+            f"the {cell.check} check needs PYTHONMALLOC=malloc, which -E and -I ignore; drop them"
+        )
+    if not interpreter.facts.free_threaded:
+        return Setup(env={"PYTHONMALLOC": "malloc"})
+    return Setup(
+        env={"PYTHONMALLOC": "debug"},
+        blind_spots=(
+            "a free-threaded build keeps its objects in mimalloc, so the check sees the misuse of "
+            "one only if that leads to a bad address; a build with the GIL shows more",
+        ),
+    )
+
+
+def cached_copy(services: Services, name: str) -> str:
+    """Of a file of this package, where containers can read it too."""
+    content = Path(__file__).with_name(name).read_bytes()
+
+    def write(folder: Path) -> None:
+        (folder / name).write_bytes(content)
+
+    return str(services.store.get("tools", (name, content), write).path / name)
