@@ -24,8 +24,8 @@ from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import stop_for
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Case, Expectation, Repro
-from crashmatrix.model.results import Frame
-from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.model.results import Cause, Frame
+from crashmatrix.model.vocabulary import Fault, Outcome
 from crashmatrix.workflows.bisect.workflow import BisectRequest, answer_for, over_releases
 from crashmatrix.workflows.triage.request import TriageRequest
 from crashmatrix.workflows.triage.subject import Subject
@@ -41,6 +41,12 @@ _CRASH_SITE = (Frame(function="<module>", file="repro.py", line=3),)
 def _crash(outcome, function):
     frames = (Frame(function=function, module="extension.so"),)
     return {"outcome": Outcome(outcome), "frames": frames, "python_stack": _CRASH_SITE}
+
+
+def _finding(kind, function):
+    cause = Cause(kind=Fault(kind))
+    message = f"{cause.kind.in_words}: read in {function}"
+    return _crash("sanitizer", function) | {"cause": cause, "message": message, "python_stack": ()}
 
 
 def _exception(text, line, source="..."):
@@ -60,6 +66,9 @@ ENDINGS = {
     "bad ID": _crash("abort", "_PyMem_DebugRawFree")
     | {"message": "bad ID: Allocated using API '\\x00', verified using API 'm'"},
     "wrong count": _crash("abort", "check") | {"message": "thread 0x7f01 holds 2 locks"},
+    "use after free": _finding("use-after-free", "culprit"),
+    "overflow at import": _finding("overflow", "loader"),
+    "timeout": {"outcome": Outcome.TIMEOUT, "message": "still running after 600 s"},
     "refused": _exception("ValueError: refused", 3),
     "unrelated": _exception("OSError: unrelated", 2),
     "leaked": _exception("AssertionError: leaked", 4),
@@ -81,6 +90,7 @@ class Place:
     allocator: str = "default"
     gil_kept_off: bool = False
     package: str | None = None
+    check: str = "none"
 
 
 class World:
@@ -172,6 +182,7 @@ class World:
             arch=target.arch,
             allocator=env.get("PYTHONMALLOC", "default"),
             gil_kept_off=env.get("PYTHON_GIL") == "0",
+            check=cell.check,
             package=next((each.partition("==")[2] for each in cell.options.requirements), None),
         )
 

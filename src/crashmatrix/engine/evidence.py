@@ -7,10 +7,11 @@ import msgspec
 
 from crashmatrix.engine.classify.frames import function_name
 from crashmatrix.engine.classify.tracebacks import raised_at, without_quoted_source
+from crashmatrix.model.cells import Cell
 from crashmatrix.model.privacy import shareable
-from crashmatrix.model.repro import Case, Expectation
+from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult, Frame
-from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.model.vocabulary import Check, Outcome
 
 _CANNOT_LOAD = re.compile(
     r"(ImportError|ModuleNotFoundError|SyntaxError|IndentationError|TabError)\b"
@@ -25,6 +26,7 @@ _PYTEST_SKIPPED = re.compile(r"^(=+ )?\d+ skipped(, \d+ warnings?)? in \S+.*\s*\
 
 ANY_CRASH = Expectation(outcome=tuple(each for each in Outcome if each.is_fatal))
 ANY_FAILURE = Expectation(outcome=(*ANY_CRASH.outcome, Outcome.FAIL, Outcome.BUILD_ERROR))
+ANY_FINDING = Expectation(outcome=(Outcome.SANITIZER,))
 
 
 class Evidence(StrEnum):
@@ -59,9 +61,18 @@ class Sought(msgspec.Struct, frozen=True, kw_only=True):
         return self.original is not None or any(each.frame for each in self.symptoms)
 
 
-def expected_failures(case: Case) -> tuple[Expectation, ...]:
-    """What the case says of the bug, on whichever interpreter."""
-    return tuple(each for each in case.expect if set(each.outcome) != {Outcome.PASS})
+def expected_failures(cell: Cell) -> tuple[Expectation, ...]:
+    """What its case says of the bug, on whichever interpreter. Under a check that the case does
+    not speak of, a crash may come as a finding."""
+    failures = tuple(
+        each
+        for each in cell.case.expect
+        if set(each.outcome) != {Outcome.PASS} and cell.check in (each.check or (cell.check,))
+    )
+    is_foreseen = any(Outcome.SANITIZER in each.outcome for each in failures)
+    if failures and cell.check is not Check.NONE and not is_foreseen:
+        return *failures, ANY_FINDING
+    return failures
 
 
 def evidence(run: CellResult, sought: Sought) -> Evidence:

@@ -196,7 +196,7 @@ class Sampler:
         def is_met(standing: Standing) -> bool:
             return sum(standing.counts.values()) >= cell.repeat
 
-        sample = self.afresh(cell, Sought(symptoms=expected_failures(cell.case)), is_met)
+        sample = self.afresh(cell, Sought(symptoms=expected_failures(cell)), is_met)
         return judge(sample.tally, cell.case.expect)
 
 

@@ -20,6 +20,8 @@ from crashmatrix.model.vocabulary import Outcome
 _FAILURES = 4
 # With no rate to go by, passes are repeated in rounds: a crash elsewhere may end the need.
 _FIRST_ROUND = 8
+# `Rules.min_rate` where each run takes seconds, and the bug does not hang on luck.
+STEADY_RATE = 0.6
 
 
 class Rules(msgspec.Struct, frozen=True, kw_only=True):

@@ -77,7 +77,8 @@ def _setting(result: CellResult, axis: str) -> str:
     emulated = " (emulated)" if found.emulated else ""
     source = found.image or found.provider
     build = f"{python}{threading}{found.build} build"
-    return f"{build}, {found.libc}, {found.arch}{emulated}, from {source}"
+    check = f", under the {result.check} check" if result.check else ""
+    return f"{build}, {found.libc}, {found.arch}{emulated}, from {source}{check}"
 
 
 def _named(found: CaseBisection, version: str) -> str:
@@ -126,8 +127,11 @@ def _stack(result: CellResult, shown: set[str | None]) -> Iterator[Line]:
     yield f"    signature: {_short(result.signature)}", ""
     if result.signature not in shown:
         shown.add(result.signature)
+        if result.cause:
+            yield f"    {one_line(result.message)}", ""
         # The way to abort() takes up the first several.
-        for frame in result.frames[: FRAMES_SHOWN * (2 if result.signal == "SIGABRT" else 1)]:
+        aborted = result.signal == "SIGABRT" and not result.cause
+        for frame in result.frames[: FRAMES_SHOWN * (2 if aborted else 1)]:
             yield f"        {frame}", "dim"
         for frame in result.python_stack[:3]:
             yield f"        Python: {frame}", "dim"

@@ -28,7 +28,7 @@ from crashmatrix.model.repro import Repro
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.text import printable
 from crashmatrix.model.versions import parse_python, python_matches
-from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.reports.recording import RunWriter
 from crashmatrix.reports.runs import new_header
 from crashmatrix.reports.screen import Line
@@ -40,7 +40,7 @@ from crashmatrix.workflows.bisect.axis import Axis, bisect_axis
 from crashmatrix.workflows.bisect.history import History
 from crashmatrix.workflows.bisect.packages import package_axis, parse_package
 from crashmatrix.workflows.bisect.releases import release_axis, releases_of, resolved
-from crashmatrix.workflows.bisect.search import Rules
+from crashmatrix.workflows.bisect.search import STEADY_RATE, Rules
 from crashmatrix.workflows.bisect.text import answer_lines
 
 _DEFAULTS = Rules()
@@ -53,6 +53,7 @@ class BisectRequest(Request, frozen=True, kw_only=True):
     good: str = ""
     bad: str = ""
     rules: Rules = _DEFAULTS
+    is_min_rate_given: bool = False
 
     @classmethod
     def _own(cls, keywords: Keywords) -> dict[str, Any]:
@@ -62,9 +63,10 @@ class BisectRequest(Request, frozen=True, kw_only=True):
             raise UsageError("--git, --good and --bad go together; releases need no good and bad")
         if git and package is not None:
             raise UsageError("--git and --package each say what to vary; give one of them")
+        min_rate = keywords.number("min_rate", 0.001, 1.0)
         rules = Rules(
             confidence=keywords.number("confidence", 0.5, 0.9999) or _DEFAULTS.confidence,
-            min_rate=keywords.number("min_rate", 0.001, 1.0) or _DEFAULTS.min_rate,
+            min_rate=min_rate or _DEFAULTS.min_rate,
             exhaustive=keywords.switch("exhaustive"),
             sweep=git is None,
         )
@@ -74,6 +76,7 @@ class BisectRequest(Request, frozen=True, kw_only=True):
             "good": good or "",
             "bad": bad or "",
             "rules": rules,
+            "is_min_rate_given": min_rate is not None,
         }
 
     def command(self) -> str:
@@ -81,9 +84,19 @@ class BisectRequest(Request, frozen=True, kw_only=True):
         if self.git:
             own += [("--git", shareable_path(self.git)), ("--good", self.good), ("--bad", self.bad)]
         for name in ("confidence", "min_rate", "exhaustive"):
-            if (value := getattr(self.rules, name)) != getattr(_DEFAULTS, name):
+            value, is_given = (
+                getattr(self.rules, name),
+                name == "min_rate" and self.is_min_rate_given,
+            )
+            if is_given or value != getattr(_DEFAULTS, name):
                 own.append((flag_of(name), value))
         return self.command_line().text("bisect", *own)
+
+    def rules_for(self, cell: Cell) -> Rules:
+        """valgrind is slow, and sees a bad access whether or not the heap's layout forgives it."""
+        if cell.check is Check.MEMORY and not self.is_min_rate_given:
+            return replace(self.rules, min_rate=STEADY_RATE)
+        return self.rules
 
     def environments(self) -> list[EnvRequest]:
         """They differ only in `python`."""
@@ -182,7 +195,8 @@ def answer_for(lab: Lab, repro: Repro, variation: Varied) -> Bisected:
     cells = cells_of(replace(repro, versions=versions), variation.choices[0], request.options)
     found = [
         variation.bisect(
-            cell, partial(bisect_axis, lab.sampler, sought=_sought(cell), rules=request.rules)
+            cell,
+            partial(bisect_axis, lab.sampler, sought=_sought(cell), rules=request.rules_for(cell)),
         )
         for cell in cells
         if cell.case.name in names
@@ -207,7 +221,7 @@ def answer_of(
 
 
 def _sought(cell: Cell) -> Sought:
-    return Sought(symptoms=expected_failures(cell.case) or (ANY_FAILURE,))
+    return Sought(symptoms=expected_failures(cell) or (ANY_FAILURE,))
 
 
 def _case_names(request: BisectRequest, repro: Repro) -> Sequence[str]:

@@ -12,7 +12,7 @@ from crashmatrix.engine.evidence import Evidence
 from crashmatrix.model.cells import Cell, Choice, target_of
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.requirements import name_of
-from crashmatrix.model.vocabulary import Build, Outcome
+from crashmatrix.model.vocabulary import Build, Check, Outcome
 from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.environments import (
@@ -33,10 +33,13 @@ from crashmatrix.workflows.triage.stock import Published, Stock, coarse_to_fine
 
 AS_GIVEN = "as given"
 AS_REPORTED = "as reported"
+WITH_VALGRIND = "with --check memory"
 _HOOKED = "with PYTHONMALLOC=debug"
 _MOVED = "with other path lengths and flags"
 # So many other releases of a package are tried at first, and at all if the report names one.
 _COARSE, _NEAR = 32, 6
+# And so many under valgrind.
+_CHECKED = 3
 
 
 class Approach(msgspec.Struct, frozen=True):
@@ -76,6 +79,9 @@ class _Ways:
         named = [*stated_among(self._claim, releases), *mentioned_among(self._claim, releases)]
         first = [*named, *({given.choice} & {*releases}), *ends]
         yield Approach(AS_GIVEN, releases, self._on(first), 1, is_plain=True, is_quick=True)
+        checked = self._with_valgrind(releases, self._on([*named, *self._likeliest_ends(ends)]))
+        if Outcome.SANITIZER in self._claim.symptoms:
+            yield checked
         if self._claim.build is Build.DEBUG and reported == releases:
             yield from self._on_debug_from_source(releases, share=0.8)
         yield Approach(AS_GIVEN, releases, self._everywhere(releases), runs, is_plain=True)
@@ -91,6 +97,8 @@ class _Ways:
         yield Approach("repeated", releases, self._on(ends), self._many)
         free = [each for each in last.cells if each.choice in variants.ends_of(last.releases)]
         yield Approach("repeated, free-threaded", last.releases, free, self._many)
+        if Outcome.SANITIZER not in self._claim.symptoms:
+            yield checked
         if not any(self._experiments.sample(each).standing.has_run for each in debug.cells):
             yield from self._on_debug_from_source(releases, share=0.4)
 
@@ -117,6 +125,9 @@ class _Ways:
         if not (stated and has_run):
             first = others[: _NEAR if stated else _COARSE]
             yield Approach(name, kind, first, runs, is_plain=True, is_quick=True)
+        checked = self._with_valgrind(kind, [given, *([] if stated else others[:_CHECKED])])
+        if Outcome.SANITIZER in self._claim.symptoms:
+            yield checked
         if hooked := variants.hooked(given):
             yield Approach(_HOOKED, kind, [hooked], runs)
         yield Approach("repeated", kind, [given], self._many, share=0.2)
@@ -134,6 +145,18 @@ class _Ways:
         yield Approach("on other Pythons", usual.pythons, few, runs, is_plain=True)
         if self._claim.build is Build.DEBUG:
             yield self._on_debug(usual.pythons_for(pins))
+        if Outcome.SANITIZER not in self._claim.symptoms:
+            yield checked
+
+    def _with_valgrind(self, releases: list[Choice], cells: list[Cell]) -> Approach:
+        """It comes last, since a crash is better evidence of a reported crash than a finding."""
+        moot = self._given.check is not Check.NONE or self._claim.symptoms == (Outcome.TIMEOUT,)
+        checked = [] if moot else list(map(variants.under_valgrind, cells))
+        return Approach(WITH_VALGRIND, releases, checked, 1, share=0.6)
+
+    def _likeliest_ends(self, ends: list[Choice]) -> list[Choice]:
+        stated = stated_release(self._claim)
+        return [each for each in ends if not stated or release_of(each).series == stated.series]
 
     def _on(self, choices: Sequence[Choice], cell: Cell | None = None) -> list[Cell]:
         return [replace(cell or self._given, choice=each) for each in dict.fromkeys(choices)]

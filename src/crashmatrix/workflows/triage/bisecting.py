@@ -68,7 +68,7 @@ def bisect_any(
     with progress() as shown, open_services(request.settings(), shown) as services:
         confined, lab = is_confined(services, reading, subject), lab_for(services, request)
         ground = ground_of(lab, reading, subject, confined=confined)
-        if replace(request.rules, sweep=True) != Rules():
+        if request.is_min_rate_given or replace(request.rules, sweep=True) != Rules():
             ground = replace(ground, rules=request.rules)
         allowed = None if confined else reading.seen
         inquiry = Inquiry(lab, ground, subject, subject.repro.cases[0], _SECONDS, allowed)

@@ -6,11 +6,12 @@ from crashmatrix.engine.evidence import Evidence, evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.about import VERSION
 from crashmatrix.model.text import counted, in_prose, listed
-from crashmatrix.model.vocabulary import Build, Outcome
+from crashmatrix.model.vocabulary import Build, Check, Outcome
 from crashmatrix.reports.markup import code, words
 from crashmatrix.reports.summary import caveats_of
 from crashmatrix.workflows.bisect.answer import Span
 from crashmatrix.workflows.triage import details, variants
+from crashmatrix.workflows.triage.approaches import WITH_VALGRIND
 from crashmatrix.workflows.triage.conditions import unmet
 from crashmatrix.workflows.triage.description import command_of, phrases_of
 from crashmatrix.workflows.triage.environments import release_of
@@ -57,7 +58,7 @@ def _found(findings: Investigation, sample: Sample) -> list[str]:
         measured += f" ({words(crash.message)})"
     if rate.passes:
         measured += f" ({rate.share:.0%}, flaky)"
-    lines = [f"Signature: {code(crash.signature or '')}", measured]
+    lines = [f"Signature: {code(crash.signature or '')}", *_cause(findings, sample), measured]
     if variants.is_gil_kept_off(findings.cell):
         lines.append(f"Run with the GIL kept off, as by {code('PYTHON_GIL=0')}")
     lines += [
@@ -69,6 +70,22 @@ def _found(findings: Investigation, sample: Sample) -> list[str]:
     return lines
 
 
+def _cause(findings: Investigation, crash: Sample) -> Iterator[str]:
+    diagnosis = findings.diagnosis
+    if run := findings.explained:
+        tool = f", found with {code(f'--check {run.check}')}" if run.check else ""
+        yield f"Cause: {code(run.message)}{tool}"
+    if any(each.name == WITH_VALGRIND for each in findings.attempts) and crash.result.check:
+        yield "**No run crashed by itself**; the ranges are those of that finding"
+    if diagnosis and diagnosis.is_certain:
+        yield f"That check makes it certain ({diagnosis.checked}); the ranges were measured with it"
+    if diagnosis and diagnosis.remains_in:
+        yield (
+            f"**The check finds the same {details.setup(diagnosis.remains_in)}**, where it does "
+            "not crash. So it is only hidden there, or it is not what makes the program crash"
+        )
+
+
 def _other_crashes(findings: Investigation, same: list[Span]) -> Iterator[str]:
     """Whatever crash was seen, and is neither in the headline nor the finding of a variation."""
     bisected = {
@@ -77,23 +94,25 @@ def _other_crashes(findings: Investigation, same: list[Span]) -> Iterator[str]:
         if each.axis != "python"
         for probe in each.probes.values()
     }
-    outcome = findings.crash.result.outcome if findings.crash else None
+    outcomes = {each.result.outcome for each in (findings.crash, findings.followed) if each}
     varied = {each.result for each in findings.variations if each.effect is not Effect.UNTESTED}
     seen: dict[str, dict[str, None]] = {}
     for name, sample in findings.samples.items():
+        added = sample.cell.check not in (Check.NONE, findings.cell.check)
         release = sample.cell.choice.version
         in_range = name in bisected or (release and any(holds(span, release) for span in same))
         # Where packages were varied, the runs that tell whose bug it is lie off every axis.
         in_range = in_range or not findings.of_python or bool(findings.newest)
         for run in (group.first for group in sample.tally.groups if group.first.outcome.is_fatal):
-            is_it = (run.outcome is outcome or name in bisected) and evidence(
+            is_it = (run.outcome in outcomes or name in bisected) and evidence(
                 run, sample.sought
             ) is Evidence.BUG
             told = (is_it and in_range) or (name in varied and run.outcome is sample.result.outcome)
+            # A finding has its own line, and a timeout or a lack of memory may be valgrind's.
+            told |= added and bool(findings.crash or run.cause or not run.outcome.crashed)
             if not told:
-                seen.setdefault(run.signature or "", {})[
-                    details.setup(sample).removeprefix("on ")
-                ] = None
+                place = details.setup(sample) + (" under valgrind" if added else "")
+                seen.setdefault(run.signature or "", {})[place.removeprefix("on ")] = None
     for signature, places in seen.items():
         where = listed(list(places))
         yield f"Also seen {'' if where.startswith('with ') else 'on '}{where}: {code(signature)}"
@@ -102,7 +121,7 @@ def _other_crashes(findings: Investigation, same: list[Span]) -> Iterator[str]:
 def _factors(findings: Investigation) -> Iterator[str]:
     layout, variations = findings.layout, findings.variations
     sensitive = layout is not None and layout.sensitive
-    if layout and sensitive:
+    if layout and sensitive and findings.followed is findings.crash:
         yield _layout_line(layout, findings)
     if findings.hiding:
         yield (
@@ -188,6 +207,12 @@ def _not_found(findings: Investigation, command: str) -> list[str]:
     samples = findings.samples.values()
     if not any(e.standing.has_run for e in samples if e.cell.choice.request.build is Build.DEBUG):
         lines.append("Not tried on a debug build")
+    checked = (e for each in findings.attempts if each.name == WITH_VALGRIND for e in each.samples)
+    lines += (
+        f"The imports alone give {code(each.result.signature or '')} under that check, which "
+        "could therefore tell nothing of the rest"
+        for each in [each for each in checked if each.standing.has_bug][:1]
+    )
     if findings.cell.case.endless:
         lines.append(f"It is meant to be endless; each run had {findings.cell.timeout:g} s")
     lines += (f"Note: {words(caveat)}" for caveat in caveats_of(each.result for each in samples))

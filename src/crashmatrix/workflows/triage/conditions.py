@@ -72,7 +72,10 @@ def _conditions(claim: Claim) -> Iterator[tuple[Lack, Callable[[CellResult], boo
         )
     if claim.build:
         kind = "an asan" if claim.build is Build.ASAN else f"a {claim.build}"
-        yield Lack(f"{kind} build{of}", f"{asked}--build {claim.build}"), where(build=claim.build)
+        options = f"--build {claim.build}" + (
+            " --check threads" if claim.build is Build.TSAN else ""
+        )
+        yield Lack(f"{kind} build{of}", f"{asked}{options}"), where(build=claim.build)
     if claim.arch:
         yield Lack(f"{claim.arch}", f"{asked}--arch {claim.arch}"), where(arch=claim.arch)
     if claim.libc:

@@ -9,11 +9,12 @@ from crashmatrix.model.cells import target_of
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.results import Frame
 from crashmatrix.model.text import counted, from_to, in_prose, listed
-from crashmatrix.model.vocabulary import Build, Outcome
+from crashmatrix.model.vocabulary import Build, Check, Outcome
 from crashmatrix.reports.markup import code, fenced, folded, table, words
+from crashmatrix.reports.summary import stacks_of_cause
 from crashmatrix.workflows.triage.description import command_of
 from crashmatrix.workflows.triage.environments import release_of
-from crashmatrix.workflows.triage.findings import Attempt, Investigation, Variation
+from crashmatrix.workflows.triage.findings import Attempt, Diagnosis, Investigation, Variation
 from crashmatrix.workflows.triage.reading.versions import is_version
 
 _FRAMES = 25
@@ -98,7 +99,7 @@ def sections(findings: Investigation) -> Iterator[str]:
     parts = (
         ("Releases", _releases(findings)),
         ("What was varied", _variations(findings)),
-        ("Stacks", _stacks(findings.crash) if findings.crash else []),
+        ("Stacks", _stacks(findings, findings.crash) if findings.crash else []),
         ("What was run", _program(findings)),
         ("What was left out", _left_out(findings)),
     )
@@ -167,7 +168,7 @@ def _variations(findings: Investigation) -> Iterator[str]:
         )
 
 
-def _stacks(sample: Sample) -> Iterator[str]:
+def _stacks(findings: Investigation, sample: Sample) -> Iterator[str]:
     crash = sample.result
 
     def stack(frames: Sequence[Frame]) -> str:
@@ -180,6 +181,10 @@ def _stacks(sample: Sample) -> Iterator[str]:
     if crash.python_stack:
         yield "Python:"
         yield stack(crash.python_stack)
+    if explained := findings.explained:
+        first = [] if crash.cause else [("The first bad access", explained.frames)]
+        for title, frames in (*first, *stacks_of_cause(explained.cause)):
+            yield from (f"{title}:", stack(frames)) if frames else ()
     if crash.stderr.strip():
         yield "The end of its standard error:"
         yield fenced(crash.stderr[-_OUTPUT_CHARACTERS:])
@@ -189,6 +194,8 @@ def _stacks(sample: Sample) -> Iterator[str]:
 def _program(findings: Investigation) -> Iterator[str]:
     cell, crash = findings.cell, findings.crash and findings.crash.result
     yield fenced(command_of(cell.case, cell.options), "sh")
+    if cell.check is not Check.NONE:
+        yield f"Under crashmatrix's {code(f'--check {cell.check}')}."
     if crash and crash.packages:
         yield "With " + ", ".join(code(f"{k}=={v}") for k, v in crash.packages.items()) + "."
     # A script's folder may hold much that is no part of it, and not meant for the public.
@@ -201,6 +208,17 @@ def _program(findings: Investigation) -> Iterator[str]:
             yield f"{code(name)}:"
             language = {"py": "python", "pyx": "cython", "c": "c"}.get(name.rpartition(".")[2])
             yield fenced(content.decode("utf-8-sig", errors="replace"), language or "text")
+
+
+def _why_unexplained(diagnosis: Diagnosis) -> str | None:
+    checked = diagnosis.checked
+    if diagnosis.finding:
+        return None
+    if not checked.was_tried:
+        return "time ran out for the memory check"
+    if diagnosis.is_unrelated:
+        return f"the memory check stops at an import ({checked.result.signature})"
+    return f"the memory check finds nothing ({checked})" if checked.standing.runs else str(checked)
 
 
 def _left_out(findings: Investigation) -> Iterator[str]:
@@ -223,6 +241,8 @@ def _left_out(findings: Investigation) -> Iterator[str]:
             reasons.setdefault("time ran out", []).append(f"{attempt.missed} cells {attempt.name}")
     if (layout := findings.layout) and layout.missed:
         reasons.setdefault("time ran out", []).append(f"{layout.missed} path lengths and flags")
+    if findings.diagnosis and (why := _why_unexplained(findings.diagnosis)):
+        reasons.setdefault(why, []).append("why it crashed")
     for variation in findings.variations:
         if variation.remark:
             reasons.setdefault(variation.remark, []).append(setting(variation))

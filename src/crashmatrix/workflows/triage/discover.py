@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import msgspec
 
 from crashmatrix.engine.evidence import Evidence
-from crashmatrix.engine.sampler import Sample, until
+from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.text import counted
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.triage.approaches import approaches
-from crashmatrix.workflows.triage.experiments import Experiments
+from crashmatrix.workflows.triage.approaches import WITH_VALGRIND, Approach, approaches
+from crashmatrix.workflows.triage.cause import comes_with_the_imports, seeking_findings
+from crashmatrix.workflows.triage.experiments import Experiments, goal_for
 from crashmatrix.workflows.triage.findings import Attempt
 from crashmatrix.workflows.triage.ground import Ground
 
@@ -39,9 +40,10 @@ def discover(
             known = tuple(attempts.values())
             if (obstacle := _why_not_to_go_on(known, is_own=not ground.is_report)) or quick:
                 return Discovery(attempts=known, obstacle=obstacle)
-        samples = experiments.search(approach.cells, approach.runs, approach.share)
-        crashed = [each.cell for each in samples if each.standing.has_bug]
-        missed = 0 if crashed else sum(not until(approach.runs)(each.standing) for each in samples)
+        samples, crashed = _tried(experiments, approach)
+        settled = (goal_for(each.cell, approach.runs)(each.standing) for each in samples)
+        found_any = any(each.standing.has_bug for each in samples)
+        missed = 0 if found_any else sum(not each for each in settled)
         tried = tuple(each for each in samples if each.was_tried)
         attempts[approach.name] = Attempt(
             name=approach.name, samples=tried, missed=missed, is_plain=approach.is_plain
@@ -51,6 +53,21 @@ def discover(
             return Discovery(attempts=tuple(attempts.values()), cell=crashed[0], releases=found)
     known = tuple(attempts.values())
     return Discovery(attempts=known, obstacle=_why_unsettled(known))
+
+
+def _tried(experiments: Experiments, approach: Approach) -> tuple[list[Sample], list[Cell]]:
+    """Also the cells that have the bug."""
+    if approach.name == WITH_VALGRIND:
+        experiments = seeking_findings(experiments)
+    samples = experiments.search(approach.cells, approach.runs, approach.share)
+    crashed = [each for each in samples if each.standing.has_bug]
+    if (
+        crashed
+        and approach.name == WITH_VALGRIND
+        and comes_with_the_imports(experiments, crashed[0])
+    ):
+        return samples, []
+    return samples, [each.cell for each in crashed]
 
 
 def _why_not_to_go_on(attempts: Sequence[Attempt], *, is_own: bool) -> str | None:

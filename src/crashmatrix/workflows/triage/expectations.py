@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from crashmatrix.engine.evidence import Evidence, says
+from crashmatrix.engine.evidence import Evidence, has_frame, says
 from crashmatrix.engine.judge import judge
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import target_of
@@ -33,7 +33,8 @@ def expectations_of(findings: Investigation) -> tuple[Expectation, ...]:
 
 
 def _ranges(findings: Investigation) -> Iterator[Expectation]:
-    target, layout, crash = target_of(findings.cell.choice.request), findings.layout, findings.crash
+    target, crash = target_of(findings.cell.choice.request), findings.followed
+    layout = findings.layout if crash is findings.crash else None
     effects = {each.factor: each.effect for each in findings.variations}
 
     def condition(factor: str, value: _Condition, usual: _Condition) -> tuple[_Condition, ...]:
@@ -104,6 +105,11 @@ def _marks(
     results = [bisection.probes[each].result for each in versions]
     results += (each.result for each in elsewhere if each.standing.has_bug)
     detail = signature.partition(": ")[2]
+    if cause := results[0].cause:
+        top = results[0].frames[0].function if results[0].frames else None
+        shown = all(has_frame(each, top) for each in results)
+        alike = all(says(each, cause.kind.in_words) for each in results)
+        return cause.kind.in_words if alike else None, top if shown else None
     if span.outcomes[0] is Outcome.SEGFAULT:
         top = detail.partition(" < ")[0]
         shown = all(any(frame.function == top for frame in each.frames) for each in results)

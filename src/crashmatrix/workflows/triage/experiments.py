@@ -10,22 +10,24 @@ from msgspec.structs import replace
 from crashmatrix.engine.chance import runs_to_expose
 from crashmatrix.engine.evidence import Evidence, Sought, evidence
 from crashmatrix.engine.lab import Lab
-from crashmatrix.engine.sampler import Sample, until
+from crashmatrix.engine.sampler import Goal, Sample, until
 from crashmatrix.interpreters.contents import Contents
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError
 from crashmatrix.model.repro import Case
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.vocabulary import Build, Outcome
+from crashmatrix.model.vocabulary import Build, Check, Outcome
 from crashmatrix.store.threads import in_threads
 from crashmatrix.workflows.bisect.answer import CaseBisection
 from crashmatrix.workflows.bisect.axis import Axis, bisect_axis
-from crashmatrix.workflows.bisect.search import Rules
+from crashmatrix.workflows.bisect.search import STEADY_RATE, Rules
 from crashmatrix.workflows.triage.sought import last_lines
 
 MAX_RUNS = 300
 # So many runs of the bug measure its rate.
 RATE_BUGS = 20
+# Under valgrind, each run takes seconds and is much like the last.
+CHECKED_RUNS = 5
 _SHORTEST_TIMEOUT = 3
 # How many times the usual run, and the slowest, must pass before a run counts as a hang.
 _USUAL_MARGIN, _SLOWEST_MARGIN = 20, 3
@@ -71,7 +73,7 @@ class Experiments(msgspec.Struct, frozen=True):
         self, cells: Sequence[Cell], runs: int, share: float, *, bugs: int = 1
     ) -> list[Sample]:
         """Bring each cell up to `runs` runs, or `bugs` that are the bug."""
-        goals = [(cell, until(runs, bugs=bugs)) for cell in cells]
+        goals = [(cell, goal_for(cell, runs, bugs)) for cell in cells]
         self.lab.sampler.extend(goals, self.sought, self.deadline(share), self.timed)
         return list(map(self.sample, cells))
 
@@ -85,7 +87,7 @@ class Experiments(msgspec.Struct, frozen=True):
             found = any(self.sample(each).standing.has_bug for each in cells)
             return None if found and not goes_on else self.timed(cell)
 
-        goals = [(cell, until(runs)) for cell in cells]
+        goals = [(cell, goal_for(cell, runs)) for cell in cells]
         self.lab.sampler.extend(goals, self.sought, self.deadline(share), at_its_turn)
         return list(map(self.sample, cells))
 
@@ -102,7 +104,7 @@ class Experiments(msgspec.Struct, frozen=True):
         if cell.case.endless:
             # Here every clean run takes its whole time, and a crash tells how long is enough.
             runs = (group.first for each in self.samples() for group in each.tally.groups)
-            hangs, durations = 1, [run.seconds for run in runs if run.outcome.crashed]
+            hangs, durations = 1, [e.seconds for e in runs if e.outcome.crashed and not e.check]
         if cell.options.timeout or not (hangs and durations):
             return cell
         usual, slowest = statistics.median(durations), max(durations)
@@ -123,6 +125,8 @@ class Experiments(msgspec.Struct, frozen=True):
         """
         if given:
             return given
+        if crash.cell.check is Check.MEMORY and not crash.standing.rate.passes:
+            return Rules(min_rate=STEADY_RATE)
         slow = (
             crash.cell.case.endless
             or statistics.median(self._timings()[1] or [0]) + crash.result.seconds > 2
@@ -131,16 +135,25 @@ class Experiments(msgspec.Struct, frozen=True):
             return Rules(least_runs=Rules().blind_runs)
         if crash.standing.rate.passes:
             return Rules()
-        return Rules(min_rate=0.6 if slow and crash.result.outcome.crashed else 0.25)
+        return Rules(min_rate=STEADY_RATE if slow and crash.result.outcome.crashed else 0.25)
 
     def _timings(self) -> tuple[int, list[float]]:
-        """How many cells have hung, and how long clean runs took without emulation."""
+        """How many cells have hung, and how long clean runs took without emulation or a check."""
         runs = [group.first for each in self.samples() for group in each.tally.groups]
+        runs = [run for run in runs if not run.check]
         native = (run for run in runs if run.environment and not run.environment.emulated)
         durations = [run.seconds for run in native if evidence(run, self.sought) is Evidence.CLEAN]
         return sum(run.outcome is Outcome.TIMEOUT for run in runs), durations
 
 
+def goal_for(cell: Cell, runs: int, bugs: int = 1) -> Goal:
+    most = max(CHECKED_RUNS, cell.repeat) if cell.check is Check.MEMORY else runs
+    return until(min(runs, most), bugs=bugs)
+
+
 def runs_to_clear(bug: Sample) -> int:
-    """So many runs without this bug are luck less than once in a thousand times."""
+    """So many runs without this bug are luck less than once in a thousand times, or as many as
+    valgrind is worth."""
+    if bug.cell.check is Check.MEMORY and not bug.standing.rate.passes:
+        return CHECKED_RUNS
     return max(10, runs_to_expose(bug.standing.rate, 0.001, MAX_RUNS))

@@ -84,6 +84,24 @@ class OtherBlock(msgspec.Struct, frozen=True, kw_only=True):
     fixed: Sample | None = None
 
 
+class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
+    """The crash's cell under the memory check."""
+
+    checked: Sample
+    # What it finds comes with the program's imports alone.
+    is_unrelated: bool = False
+    # The crash may stay away and the finding does not, so the ranges are those of the finding.
+    is_certain: bool = False
+    # A release that no longer crashes, and has the same finding.
+    remains_in: Sample | None = None
+
+    @property
+    def finding(self) -> CellResult | None:
+        return (
+            self.checked.result if self.checked.standing.has_bug and not self.is_unrelated else None
+        )
+
+
 class Investigation(msgspec.Struct, frozen=True, kw_only=True):
     """All that was found for one case."""
 
@@ -95,6 +113,7 @@ class Investigation(msgspec.Struct, frozen=True, kw_only=True):
     layout: LayoutCheck | None = None
     # It looked fixed here, until the allocator's debug hooks were on.
     hiding: Sample | None = None
+    diagnosis: Diagnosis | None = None
     variations: tuple[Variation, ...] = ()
     left_out: tuple[str, ...] = ()
     # All that was run, by id.
@@ -130,6 +149,19 @@ class Investigation(msgspec.Struct, frozen=True, kw_only=True):
         if self.crash is None:
             return Status.NOT_REPRODUCED
         return Status.DIFFERENT_CRASH if self.likeness.reported else Status.REPRODUCED
+
+    @property
+    def followed(self) -> Sample | None:
+        """What the ranges are those of."""
+        return (
+            self.diagnosis.checked if self.diagnosis and self.diagnosis.is_certain else self.crash
+        )
+
+    @property
+    def explained(self) -> CellResult | None:
+        """The run whose `cause` tells why it crashed."""
+        own = self.crash.result if self.crash and self.crash.result.cause else None
+        return own or (self.diagnosis.finding if self.diagnosis else None)
 
     @property
     def of_python(self) -> list[CaseBisection]:
@@ -168,6 +200,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     # The id of the cell that has the crash.
     cell: str | None
     signature: str | None
+    # The id of the cell whose `cause` tells why.
+    cause_cell: str | None
     # What is at fault, as far as is known: "python", or packages' names.
     axes: tuple[str, ...]
     spans: tuple[Span, ...]

@@ -22,7 +22,8 @@ def headline(findings: Investigation) -> str:
         return f"**No answer**: {_with_quotation(findings.obstacle)}{_what_passed(findings)}"
     if not (crash := findings.crash):
         return f"**Not reproduced**: no crash or hang {details.setups(clean_samples(findings))}."
-    sentences = [f"{crash.result.outcome} {_where(findings, crash)}.", *_fate(findings)]
+    what = crash.result.cause.kind.in_words if crash.result.cause else crash.result.outcome
+    sentences = [f"{what} {_where(findings, crash)}.", *_fate(findings)]
     if reported := findings.likeness.reported:
         return f"**A different crash: {' '.join(sentences)}** The report has {reported}."
     return f"**Reproduced: {' '.join(sentences)}**"

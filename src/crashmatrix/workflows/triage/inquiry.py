@@ -9,7 +9,9 @@ from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.plan import notes_of
 from crashmatrix.model.cells import Cell, version_axes
 from crashmatrix.model.repro import Case
+from crashmatrix.model.vocabulary import Check
 from crashmatrix.workflows.triage.blame import index_packages
+from crashmatrix.workflows.triage.cause import diagnose
 from crashmatrix.workflows.triage.experiments import Experiments
 from crashmatrix.workflows.triage.findings import Investigation
 from crashmatrix.workflows.triage.ground import Ground
@@ -77,15 +79,19 @@ class Inquiry:
             self._releases = tuple(ground.releases) if usual else found.releases
 
     def look_closer(self, checkout: Checkout | None) -> None:
-        """In order of value: the report's other blocks, the commit, and what else matters."""
+        """In order of value: its cause, the report's other blocks, the commit, and what matters."""
         experiments, journal = self._experiments, self._journal
         if journal.known.obstacle or not (crash := journal.known.crash):
             return
+        if not journal.known.diagnosis:
+            journal.note(diagnosis=diagnose(experiments, journal.known))
         if self.reproduction:
             journal.note(other_blocks=self.reproduction.other_blocks())
         if checkout:
-            checkout.go_on(experiments, journal, experiments.rules(crash, self._ground.rules))
-        vary(experiments, journal, self._releases)
+            rules = experiments.rules(journal.known.followed or crash, self._ground.rules)
+            checkout.go_on(experiments, journal, rules)
+        if crash.cell.check is Check.NONE:
+            vary(experiments, journal, self._releases)
 
     def findings(self, *, is_partial: bool = False) -> Investigation:
         known = self._journal.known

@@ -5,17 +5,18 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from crashmatrix.engine.evidence import ANY_FAILURE, Evidence, Sought
+from crashmatrix.engine.evidence import ANY_FAILURE, ANY_FINDING, Evidence, Sought
 from crashmatrix.engine.sampler import Sample, until
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.repro import DEFAULT_TIMEOUT
-from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.store.threads import in_threads
 from crashmatrix.workflows.bisect.answer import CaseBisection
 from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.blame import Blame, index_packages
+from crashmatrix.workflows.triage.cause import made_certain, misses_the_crash
 from crashmatrix.workflows.triage.discover import Discovery, discover
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.experiments import RATE_BUGS, Experiments
@@ -47,7 +48,8 @@ def find_in_own(experiments: Experiments, ground: Ground, journal: Journal) -> D
         any_failure = replace(experiments, sought=Sought(symptoms=(ANY_FAILURE,)))
         journal.note(bisections=bisect_pythons(any_failure, given, releases, Rules()))
     # Those further runs may have shown it after all.
-    crashed = (each.cell for each in experiments.samples() if each.standing.has_bug)
+    own = (each for each in experiments.samples() if each.cell.check is given.check)
+    crashed = (each.cell for each in own if each.standing.has_bug)
     return replace(found, cell=next(crashed, None), releases=tuple(releases))
 
 
@@ -67,6 +69,8 @@ def examine(
             cell, releases = experiments.rated(there.cell).cell, ground.releases
     cell = _steadied(experiments, journal, cell)
     left_out = journal.known.left_out
+    if checking := _find_ranges_with_valgrind(experiments, ground, journal, releases):
+        return checking
     _find_ranges(experiments, ground, journal, releases)
     if hiding := fix_that_only_hides(experiments, journal.known):
         cell = experiments.rated(variants.with_allocator(cell, "debug")).cell
@@ -112,13 +116,30 @@ def _steadied(experiments: Experiments, journal: Journal, cell: Cell) -> Cell:
         if without.standing.has_bug and without.standing.rate.share >= rate.share / 2:
             crash = without
     layout = None
-    if crash.standing.outcome.is_fatal:
+    if crash.standing.outcome.is_fatal and crash.cell.check is Check.NONE:
         layout, steady = examine_layouts(experiments, plain, crash)
         crash = crash if steady.id == crash.cell.id else experiments.rated(steady)
     cell = crash.cell.with_options(timeout=given.timeout)
     journal.note(cell=cell, layout=layout)
     _note_crash(journal, experiments.sample(cell))
     return cell
+
+
+def _find_ranges_with_valgrind(
+    experiments: Experiments, ground: Ground, journal: Journal, releases: list[Choice]
+) -> Experiments | None:
+    """None unless it makes a flaky crash certain, and is right about the fixes."""
+    before = journal.known
+    if not (diagnosis := made_certain(experiments, before)):
+        return None
+    symptoms = (*experiments.sought.symptoms, ANY_FINDING)
+    checking = replace(experiments, sought=replace(experiments.sought, symptoms=symptoms))
+    journal.note(cell=diagnosis.checked.cell, diagnosis=diagnosis)
+    _find_ranges(checking, ground, journal, releases)
+    if misses_the_crash(experiments, journal.known):
+        journal.known = replace(before, diagnosis=replace(diagnosis, is_certain=False))
+        return None
+    return checking
 
 
 def _find_ranges(
@@ -140,16 +161,17 @@ def _over_pythons(
     experiments: Experiments, ground: Ground, journal: Journal, releases: list[Choice]
 ) -> None:
     cell = journal.known.cell
+    is_sparing = ground.is_report or cell.check is Check.MEMORY
 
     def bisections() -> tuple[CaseBisection, ...]:
         rules = experiments.rules(experiments.sample(cell), ground.rules)
-        return bisect_pythons(experiments, cell, releases, rules if ground.is_report else Rules())
+        return bisect_pythons(experiments, cell, releases, rules if is_sparing else Rules())
 
     mentioned = [replace(cell, choice=each) for each in mentioned_among(ground.claim, releases)]
     experiments.measure(mentioned, 1, 0.2)
     journal.note(bisections=bisections())
     left_out = [*journal.known.left_out, *_series_without(releases, ground.releases)]
-    if not sweep(experiments, cell, releases, nearby=ground.is_report):
+    if not sweep(experiments, cell, releases, nearby=is_sparing):
         left_out.append("some releases in the middle of a series: time ran out")
     journal.note(bisections=bisections(), left_out=tuple(left_out))
 

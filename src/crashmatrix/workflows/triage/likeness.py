@@ -87,6 +87,8 @@ def _compared(claim: Claim, runs: Sequence[CellResult]) -> tuple[bool | None, st
         if (
             unnamed
             or runs[0].outcome is Outcome.TIMEOUT
+            # A check stops the program at the fault, which may lie long before the crash.
+            or bool(runs[0].cause) != (Outcome.SANITIZER in claim.symptoms)
             or any(map(_BYSTANDER.search, (*theirs[:2], *ours[0][:2])))
         ):
             return None, f"The stack is not the report's ({tops}), but it may be the same fault"

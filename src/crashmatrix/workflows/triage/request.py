@@ -59,6 +59,8 @@ class TriageRequest(Request, frozen=True, kw_only=True):
         entry = self.selection.entry
         if entry.image or any(map(is_path, entry.python)):
             raise UsageError("triage compares releases; for one interpreter or image, use `run`")
+        if len(entry.check) > 1:
+            raise UsageError("--check: a triage follows one failure; give it once")
         requests = requests_of(entry, Path())
         if len({replace(each, python=None) for each in requests}) > 1:
             raise UsageError(

@@ -17,14 +17,14 @@ from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_requirement, without_credentials
 from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Expectation, Repro
 from crashmatrix.model.requirements import is_local, name_of
-from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.expectations import expectations_of
 from crashmatrix.workflows.triage.experiments import MAX_RUNS, runs_to_clear
 from crashmatrix.workflows.triage.findings import Investigation
 from crashmatrix.workflows.triage.headline import fixes
 
-_ONE_OR_MANY = ("outcome", "python", "build", "libc", "arch")
+_ONE_OR_MANY = ("outcome", "python", "build", "libc", "arch", "check")
 
 
 def check_destination(folder: Path) -> None:
@@ -42,6 +42,7 @@ def save(folder: Path, findings: Sequence[Investigation], readme: str) -> None:
     table = msgspec.to_builtins(_table(findings, folder))
     for case in table["cases"].values():
         case.update({"expect": list(map(_terse, case["expect"]))} if "expect" in case else {})
+        case.update({"check": case["check"][0]} if "check" in case else {})
     files = {"README.md": readme.encode(), **repro.files, REPRO_FILE: tomli_w.dumps(table).encode()}
     for name, content in files.items():
         path = folder / name
@@ -113,7 +114,7 @@ def _natives(repro: Repro) -> dict[str, Any]:
 
 
 def _measured_case(findings: Investigation) -> CaseTable:
-    case, crash = _case(findings.cell), findings.crash
+    case, crash = _case(findings.cell), findings.followed
     repeat = (
         min(runs_to_clear(crash), MAX_RUNS) if crash and crash.standing.rate.passes else case.repeat
     )
@@ -138,6 +139,7 @@ def _case(cell: Cell) -> CaseTable:
         child_crashes=None if case.child_crashes else False,
         trace=None if case.trace else False,
         endless=case.endless or None,
+        check=() if cell.check is Check.NONE else (cell.check,),
     )
 
 

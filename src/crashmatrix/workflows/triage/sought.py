@@ -35,14 +35,14 @@ def is_corruption(run: CellResult) -> bool:
 
 def sought_at_first(cell: Cell) -> Sought:
     """Any crash or hang. A fix often makes an exception of one, so that counts only if expected."""
-    return Sought(symptoms=(*expected_failures(cell.case), ANY_CRASH), last_lines=last_lines(cell))
+    return Sought(symptoms=(*expected_failures(cell), ANY_CRASH), last_lines=last_lines(cell))
 
 
 def sought_after(found: Sample) -> Sought:
     """Failures like those that the cell showed. Corrupt memory shows in many places, so of a crash
     that the case does not describe, only the outcome has to agree."""
     runs = [group.first for group in found.tally.groups]
-    described = tuple(e for e in expected_failures(found.cell.case) if shows(found.result, e))
+    described = tuple(e for e in expected_failures(found.cell) if shows(found.result, e))
     crashes = tuple(dict.fromkeys(run.outcome for run in runs if run.outcome.is_fatal))
     alike = [Expectation(outcome=crashes)]
     if any(map(is_corruption, runs)):

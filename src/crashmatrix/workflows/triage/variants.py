@@ -1,12 +1,13 @@
 """Cells that differ from another in one setting. All of this is pure."""
 
 import re
-from itertools import groupby, takewhile
+from itertools import groupby
 
 from msgspec.structs import replace
 
 from crashmatrix.model.cells import Cell, Choice, target_of
-from crashmatrix.model.vocabulary import Build
+from crashmatrix.model.python_arguments import PythonArguments
+from crashmatrix.model.vocabulary import Build, Check
 from crashmatrix.workflows.triage.environments import release_of
 
 ALLOCATOR = "PYTHONMALLOC"
@@ -27,18 +28,24 @@ _LAYOUTS = (
 )
 
 
-def _flags(cell: Cell) -> str:
-    words = (*cell.options.python_args, *cell.case.run)
-    return " ".join(takewhile(lambda w: w not in ("-c", "-m") and not w.endswith(".py"), words))
-
-
 def ignores_variables(cell: Cell) -> bool:
-    return re.search(r"(?<!\S)-[a-zB]*[EI]", _flags(cell)) is not None
+    return PythonArguments.of(cell.arguments).ignore_variables
+
+
+def has_a_watched_heap(cell: Cell) -> bool:
+    """Then neither the allocator nor the heap's layout is the cell's to choose."""
+    return cell.check in (Check.MEMORY, Check.ADDRESS)
+
+
+def under_valgrind(cell: Cell) -> Cell:
+    env = tuple(pair for pair in cell.options.env if pair[0] != ALLOCATOR)
+    return cell.with_options(check=Check.MEMORY, env=env)
 
 
 def allocator_of(cell: Cell) -> str:
     env = cell.case.env | dict(cell.options.env)
-    dev_mode = env.get("PYTHONDEVMODE") or re.search(r"-X ?dev\b", _flags(cell))
+    flags = " ".join(PythonArguments.of(cell.arguments).flags)
+    dev_mode = env.get("PYTHONDEVMODE") or re.search(r"-X ?dev\b", flags)
     return env.get(ALLOCATOR) or ("debug" if dev_mode else "default")
 
 
@@ -61,7 +68,7 @@ def with_allocator(cell: Cell, name: str) -> Cell:
 
 def hooked(cell: Cell) -> Cell | None:
     """With the allocator's debug hooks, unless it has them or cannot be given them."""
-    moot = ignores_variables(cell) or allocator_of(cell) == "debug"
+    moot = ignores_variables(cell) or has_a_watched_heap(cell) or allocator_of(cell) == "debug"
     return None if moot else with_allocator(cell, "debug")
 
 
@@ -85,7 +92,7 @@ def layouts_of(cell: Cell) -> list[Cell]:
     given = cell.options
     varied = (
         replace(given, padding=padding, python_args=(*flags, *given.python_args))
-        for padding, flags in _LAYOUTS
+        for padding, flags in (() if has_a_watched_heap(cell) else _LAYOUTS)
     )
     return [replace(cell, options=options) for options in dict.fromkeys((given, *varied))]
 

@@ -160,6 +160,7 @@ def _finding(found: Investigation) -> Finding:
         obstacle=found.obstacle,
         cell=found.crash.cell.id if found.crash else None,
         signature=found.crash.result.signature if found.crash else None,
+        cause_cell=found.explained.id if found.explained else None,
         axes=tuple(dict.fromkeys(each.axis for each in at_fault)),
         spans=tuple(span for each in at_fault for span in each.spans),
         comes_and_goes=any(map(comes_and_goes, at_fault)),

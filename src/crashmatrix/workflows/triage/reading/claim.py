@@ -25,6 +25,7 @@ _DEBUG = re.compile(
     r"|\bdebug[ -](build|interpreter|python)|\bpydebug\b|cpython-3\d+t?d-",
     re.I,
 )
+_SANITIZER = re.compile(r"(?:ERROR|WARNING): (\w+)Sanitizer")
 _OTHER_SYSTEMS = {
     "macOS": r"\bmac ?os|\bos ?x\b|\bdarwin\b|\bmacbook|EXC_BAD_ACCESS|Segmentation fault: 11",
     "Windows": r"\bwindows\b(?! (of|are|with))|\bwin32\b|\bMSC v\.|\b[C-E]:\\\w",
@@ -165,8 +166,8 @@ def _is_free_threaded(text: str, python: str | None) -> bool:
 
 
 def _build(text: str, symptoms: Sequence[str], *, has_packages: bool) -> Build | None:
-    if Outcome.SANITIZER in symptoms and Outcome.SEGFAULT not in symptoms:
-        return Build.ASAN
+    if (sanitizer := _SANITIZER.search(text)) and Outcome.SEGFAULT not in symptoms:
+        return Build.TSAN if sanitizer[1] == "Thread" else Build.ASAN
     # CPython's own assertions are compiled only into its debug builds.
     asserts = Outcome.ASSERT in symptoms and not has_packages
     return Build.DEBUG if asserts or _DEBUG.search(text) else None

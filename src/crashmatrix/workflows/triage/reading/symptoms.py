@@ -9,7 +9,8 @@ CRASH = "crash"
 # The most telling first: an abort's text may follow the word "segfault", used loosely.
 _SIGNS = {
     Outcome.ASSERT: r"Assertion [`'\"].{1,300} failed|Assertion failed: ",
-    Outcome.SANITIZER: r"ERROR: \w+Sanitizer",
+    Outcome.SANITIZER: r"ERROR: \w+Sanitizer|WARNING: ThreadSanitizer"
+    r"|== Invalid (read of size|write of size|free\(\))",
     Outcome.ABORT: r"Fatal Python error: (?!Segm|Bus|Ill|Float)|SIGABRT|\bAborted\b"
     r"|(?i:abort trap|\babort(s|ing)?\b(?!\()|double free|(code|status) (134|-6)\b)"
     r"|\b(free|malloc)\(\): |terminate called",
