@@ -11,6 +11,7 @@ __all__ = [
     "Boundary",
     "CellResult",
     "Error",
+    "Identification",
     "Outcome",
     "Progress",
     "Run",
@@ -19,6 +20,7 @@ __all__ = [
     "Verdict",
     "__version__",
     "bisect",
+    "identify",
     "read",
     "run",
     "triage",
@@ -31,8 +33,9 @@ if TYPE_CHECKING:
     from crashmatrix.model.results import CellResult
     from crashmatrix.model.vocabulary import Outcome, Verdict
     from crashmatrix.reports.runs import Run
-    from crashmatrix.workflows.api import bisect, read, run, triage
+    from crashmatrix.workflows.api import bisect, identify, read, run, triage
     from crashmatrix.workflows.bisect.answer import Bisection, Boundary
+    from crashmatrix.workflows.identify.answer import Identification
     from crashmatrix.workflows.triage.findings import Triage
 else:
     # Every pytest on the machine imports this package, for the plugin. So the rest waits.
@@ -42,8 +45,9 @@ else:
         "model.results": ("CellResult",),
         "model.vocabulary": ("Outcome", "Verdict"),
         "reports.runs": ("Run",),
-        "workflows.api": ("bisect", "read", "run", "triage"),
+        "workflows.api": ("bisect", "identify", "read", "run", "triage"),
         "workflows.bisect.answer": ("Bisection", "Boundary"),
+        "workflows.identify.answer": ("Identification",),
         "workflows.triage.findings": ("Triage",),
     }
 

@@ -21,6 +21,7 @@ _COMMANDS = {
     "run": "run",
     "bisect": "bisect",
     "triage": "triage",
+    "identify": "identify",
     "reduce": "reduce",
     "shell": "shell",
     "report": "report",

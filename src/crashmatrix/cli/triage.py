@@ -12,7 +12,8 @@ from crashmatrix.model.text import printable
 from crashmatrix.workflows.triage.description import describe
 from crashmatrix.workflows.triage.findings import Triage
 from crashmatrix.workflows.triage.request import DEFAULT_BUDGET, TriageRequest
-from crashmatrix.workflows.triage.subject import Subject
+from crashmatrix.workflows.triage.stack_only import OBSTACLE, answer_to_a_stack
+from crashmatrix.workflows.triage.subject import OnlyAStack, Subject
 from crashmatrix.workflows.triage.workflow import (
     StoppedEarly,
     save_extracted,
@@ -62,7 +63,14 @@ def command(as_json: bool, extract_only: bool, **given: object) -> int:
     folder; - is standard input.
     """
     request = TriageRequest.of(given)
-    subject = request.subject()
+    try:
+        subject = request.subject()
+    except OnlyAStack as report:
+        if extract_only:
+            raise
+        _print(answer_to_a_stack(report.seen, report.claim, request.command()), as_json=as_json)
+        click.echo(f"crashmatrix: no answer: {OBSTACLE}", err=True)
+        return 3
     if extract_only:
         if not subject.is_report:
             raise UsageError("--extract-only is for a report")

@@ -43,7 +43,8 @@ def located(where: object) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        raise UsageError(f"{where}: {error}") from None
+        error.args = (f"{where}: {error}",)
+        raise
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from crashmatrix.store.channels import uv
 from crashmatrix.store.services import Services
 
 _WITHOUT_VERSIONS = re.compile(r"(?:no versions? of|only) ([\w.-]+)")
+_PYTHON_OF_TOOLS = "3.12"
 
 
 class PackageSet(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,6 +58,13 @@ def packages_for(
             requirements, ceilings, as_of
         ),
     )
+
+
+def python_with(services: Services, tool: str) -> tuple[Interpreter, str]:
+    """For a tool that only some commands need: an interpreter, and the `python` that has it."""
+    (choice,) = resolver_for(services).resolve(EnvRequest(python=_PYTHON_OF_TOOLS))
+    interpreter = interpreter_for(services, choice)
+    return interpreter, packages_for(services, interpreter, (tool,)).executable
 
 
 def runs_on_host(interpreter: Interpreter) -> bool:

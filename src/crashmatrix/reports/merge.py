@@ -13,7 +13,7 @@ from crashmatrix.model.text import counted, listed, printable_json
 from crashmatrix.reports.order import cell_order
 from crashmatrix.reports.runs import End, Keep, Run, changed_inputs, read_run
 
-_SUFFIXES = (".jsonl", ".json")
+SUFFIXES = (".jsonl", ".json")
 
 
 def files_in(paths: Sequence[Path], *, other_than: Sequence[Path] = ()) -> list[Path]:
@@ -27,7 +27,7 @@ def files_in(paths: Sequence[Path], *, other_than: Sequence[Path] = ()) -> list[
         found = [
             each
             for each in sorted(path.rglob("*.json*"))
-            if each.suffix in _SUFFIXES
+            if each.suffix in SUFFIXES
             and not each.is_dir()
             and not any(part.startswith(".") for part in each.relative_to(path).parts)
             and each.resolve() not in left_out

@@ -52,6 +52,10 @@ def machine_libdw() -> str | None:
     return "libdw.so.1"
 
 
+def libdw_here(services: Services) -> str:
+    return machine_libdw() or f"{conda.tools(services, 'elfutils', ['elfutils'])}/lib/libdw.so.1"
+
+
 class _HostRuntime:
     name = identity = "host"
     description = "on this machine"
@@ -77,8 +81,7 @@ class _HostRuntime:
         return self.run(replace(job, argv=(sys.executable, *arguments), env=env))
 
     def unwinding(self, job: Job, *, intrusive: bool) -> Job:
-        libdw = machine_libdw() or f"{self._tool('elfutils', 'elfutils')}/lib/libdw.so.1"
-        return replace(job, libdw=libdw)
+        return replace(job, libdw=libdw_here(self._services))
 
     def toolchain(self, language: Language, libc: Libc) -> Toolchain:
         if libc is not host_libc():

@@ -3,19 +3,25 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TypedDict, Unpack
 
 from crashmatrix.config.keywords import Keywords
+from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import Error
 from crashmatrix.model.privacy import expanded
 from crashmatrix.model.progress import Progress
 from crashmatrix.reports.merge import files_in, read_merged
 from crashmatrix.reports.runs import Run, read_run
 from crashmatrix.workflows.bisect.answer import Bisection
+from crashmatrix.workflows.identify.answer import Identification
+from crashmatrix.workflows.identify.workflow import identify_file
 from crashmatrix.workflows.run import RunRequest, run_cells
 from crashmatrix.workflows.triage.bisecting import AnyBisectRequest, bisect_any
 from crashmatrix.workflows.triage.findings import Triage
 from crashmatrix.workflows.triage.request import TriageRequest
+from crashmatrix.workflows.triage.stack_only import answer_to_a_stack
+from crashmatrix.workflows.triage.subject import OnlyAStack
 from crashmatrix.workflows.triage.workflow import triage_subject
 
 StrPath = str | os.PathLike[str]
@@ -114,7 +120,26 @@ def triage(
     """
     with _as_errors():
         request = TriageRequest.of({"path": path, **options})
-        return triage_subject(request, request.subject(), progress or Progress())
+        try:
+            subject = request.subject()
+        except OnlyAStack as report:
+            return answer_to_a_stack(report.seen, report.claim, request.command())
+        return triage_subject(request, subject, progress or Progress())
+
+
+def identify(
+    path: StrPath,
+    *,
+    against: StrPath | Sequence[StrPath] = (),
+    offline: bool = False,
+    progress: Progress | None = None,
+) -> Identification:
+    """Read a pasted stack or a core file, and find the repros and runs that have its crash."""
+    with _as_errors():
+        keywords = Keywords({"path": path, "against": against})
+        file, places = Path(keywords.text("path") or ""), list(map(Path, keywords.texts("against")))
+        settings = Settings.from_environment(offline=offline)
+        return identify_file(file, places, settings, progress or Progress())
 
 
 def read(path: StrPath, *more: StrPath) -> Run:

@@ -30,6 +30,8 @@ DISPATCH = re.compile(
     r"|cfunction_\w+|_?PyCFunction_\w+|_PyMethodDef_\w+|call_function|do_call_core|run_mod"
     r"|run_eval_code_obj|type_call|ffi_call\w*|_call_function_pointer|_ctypes_callproc"
 )
+# Damage that was done elsewhere shows here.
+BYSTANDER = re.compile(r"(?i)alloc|free|gc_|_gc|visit_|traverse|subtract_refs|finaliz|_clear")
 _TOOL_MODULE = re.compile(r"lib(a|l|t|ub)san|libclang_rt|vgpreload")
 _TOOL_FUNCTION = re.compile(r"_+(asan|lsan|tsan|ubsan|sanitizer|interceptor)\w*(::.*)?")
 

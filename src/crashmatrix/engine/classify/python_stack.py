@@ -1,6 +1,7 @@
 """Reading the Python stack that faulthandler or a fatal error prints."""
 
 import re
+from itertools import takewhile
 
 from crashmatrix.model.results import Frame
 
@@ -9,7 +10,12 @@ _THREAD = re.compile(
     re.M,
 )
 _FRAME = re.compile(r'^  File "(?P<file>.*)", line (?P<line>\d+|\?+) in (?P<function>.*)$', re.M)
-_LIBRARY = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[\w.]*)/")
+_LIBRARY = re.compile(r"^.*/(?:site-packages|dist-packages|lib/python3[\w.]*)/")
+
+
+def short_path(file: str) -> str:
+    """A library's file by its place in the library, which is the same on any machine."""
+    return _LIBRARY.sub("", file)
 
 
 def python_stack(text: str, folder: str = "") -> tuple[Frame, ...] | None:
@@ -22,8 +28,17 @@ def python_stack(text: str, folder: str = "") -> tuple[Frame, ...] | None:
     return tuple(
         Frame(
             function=frame["function"],
-            file=_LIBRARY.sub("", frame["file"].removeprefix(f"{folder}/" if folder else "")),
+            file=short_path(frame["file"].removeprefix(f"{folder}/" if folder else "")),
             line=int(frame["line"]) if frame["line"].isdigit() else None,
         )
-        for frame in _FRAME.finditer(current["body"] if current else "")
+        for frame in _without_repeater(list(_FRAME.finditer(current["body"] if current else "")))
     )
+
+
+def _without_repeater(frames: list[re.Match[str]]) -> list[re.Match[str]]:
+    """The leaks check starts the program from a script of its own."""
+    own = list(takewhile(lambda frame: not frame["file"].endswith("/leaks_script.py"), frames))
+    is_repeated = len(own) < len(frames)
+    while is_repeated and own and "runpy" in own[-1]["file"]:
+        own.pop()
+    return own

@@ -53,20 +53,20 @@ def signature(
     if outcome is Outcome.TIMEOUT:
         # Where a busy loop happened to be says nothing.
         busy = any(thread.running and thread.frames == tuple(frames) for thread in threads)
-        detail = "busy" if busy else _place(frames, any_caller=True)
+        detail = "busy" if busy else place_of(frames, any_caller=True)
     elif outcome is Outcome.OUT_OF_MEMORY:
         detail = ""
     elif outcome is Outcome.SANITIZER:
         detail = _of_a_finding(cause or Cause(kind=fault_named(message)), frames)
-    elif outcome is Outcome.ABORT and (place := _place(frames)).startswith("os_abort"):
+    elif outcome is Outcome.ABORT and (place := place_of(frames)).startswith("os_abort"):
         detail = place  # os.abort() has no message, whatever was written before it
     elif outcome is Outcome.ABORT:
         # Python began to put the function's name in front of a fatal error in 3.9.
-        detail = _steady(re.sub(r"^\w*_\w+: (?=.)", "", message)) or _place(frames)
+        detail = _steady(re.sub(r"^\w*_\w+: (?=.)", "", message)) or place_of(frames)
     elif outcome is Outcome.BUILD_ERROR:
         detail = _steady(message.rpartition("error: ")[2])
     else:
-        detail = _steady(failed_tests_in(message) or message) or _place(frames)
+        detail = _steady(failed_tests_in(message) or message) or place_of(frames)
     return f"{kind}: {detail}" if detail else kind
 
 
@@ -87,7 +87,7 @@ def stuck_thread(threads: Sequence[Stack]) -> Stack | None:
 
 def _of_a_finding(cause: Cause, frames: Sequence[Frame]) -> str:
     """The same whichever tool found it, and whichever of two racing threads came second."""
-    places = sorted(set(filter(None, (_place(frames), _place(cause.other)))))
+    places = sorted(set(filter(None, (place_of(frames), place_of(cause.other)))))
     commonest = min(cause.types, key=lambda name: (-cause.types[name], name), default=None)
     what = f"{cause.kind.in_words} of {commonest}" if commonest else cause.kind.in_words
     return " in ".join(filter(None, (what, " and ".join(places))))
@@ -99,7 +99,7 @@ def _steady(message: str) -> str:
     return message.strip()[:200]
 
 
-def _place(frames: Sequence[Frame], *, any_caller: bool = False) -> str:
+def place_of(frames: Sequence[Frame], *, any_caller: bool = False) -> str:
     """The first telling function, and the nearest caller that is not part of CPython.
 
     Which of CPython's own callers show changes from build to build, with its tail calls.

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 
 import msgspec
 
+from crashmatrix.engine.classify.frames import library_of
 from crashmatrix.model.results import Frame
 from crashmatrix.runtimes.supervisor.demangle import bare_name
 
@@ -65,7 +66,9 @@ def sections_in(text: str) -> list[Section]:
         if not goes_on:
             sections.append((between, []))
         between, frames = [], sections[-1][1]
-        if "<signal handler called>" in line:
+        # faulthandler's own C stack leaves its handler through libc.
+        is_dumping = frames and frames[0].function == "_Py_DumpStack"
+        if "<signal handler called>" in line or (is_dumping and library_of(frame) == "libc"):
             frames.clear()
         elif len(frames) < _MAX_FRAMES:
             frames.append(frame)
@@ -76,7 +79,7 @@ def native_stack(text: str) -> tuple[Frame, ...]:
     """The first that is there; of a debugger's list of threads, that of the one that crashed."""
     sections = sections_in(text)
     crashed = re.search(r"^Thread (\d+) .*received signal|\[Current thread is (\d+)", text, re.M)
-    marks = [r"(?m)^\* thread #\d+.*\Z"]
+    marks = [r"(?m)^\* thread #\d+.*\Z", r"Process terminating with", r"(?m)^Thread \d+ Crashed:"]
     if crashed:
         marks.append(rf"(?m)^Thread {crashed[1] or crashed[2]} \(.*\Z")
     marked = [each for each in sections if any(re.search(mark, each.heading) for mark in marks)]

@@ -84,15 +84,19 @@ class Crashes:
                 registers = []
         if not registers:
             return {"frames": []}
-        overflow = (
-            delivery.number == signal.SIGSEGV
-            and address is not None
-            and abs(address - kernel.stack_pointer(registers)) < _NEAR_STACK_TOP
-        )
+        overflow = has_overflowed(delivery.number, address, registers)
         if not self._job["libdw"]:
             return {"frames": [], "stack_overflow": overflow}
         (frames,), problem = unwind(self._job["libdw"], [(tid, registers)])
         return {"frames": frames, "stack_overflow": overflow, "problem": problem}
+
+
+def has_overflowed(number: int, fault_address: int | None, registers: list[int]) -> bool:
+    return (
+        number == signal.SIGSEGV
+        and fault_address is not None
+        and abs(fault_address - kernel.stack_pointer(registers)) < _NEAR_STACK_TOP
+    )
 
 
 def _stack_top(tid: int, registers: list[int]) -> bytes:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -56,7 +57,12 @@ def registers(tid: int) -> list[int]:
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(raw), ctypes.sizeof(raw))
     if _libc.ptrace(_GETREGSET, tid, 1, vector) != 0:
         return []
-    if vector[1] == ctypes.sizeof(raw):
+    return in_dwarf_order(raw[: vector[1] // 8])
+
+
+def in_dwarf_order(raw: Sequence[int]) -> list[int]:
+    """From the kernel's: arm64 has 34, and x86-64 has 27."""
+    if len(raw) == 34:
         return list(raw[:33])
     return [raw[slot] for slot in (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16)]
 

@@ -17,6 +17,7 @@ _P = c_void_p
 _FUNCTIONS: dict[str, tuple[object, ...]] = {
     "dwfl_begin": (_P, _P),
     "dwfl_linux_proc_report": (c_int, _P, c_int),
+    "dwfl_report_elf": (_P, _P, c_char_p, c_char_p, c_int, Word, c_bool),
     "dwfl_report_end": (c_int, _P, _P, _P),
     "dwfl_attach_state": (c_bool, _P, _P, c_int, _P, _P),
     "dwfl_getthread_frames": (c_int, _P, c_int, OnFrame, _P),

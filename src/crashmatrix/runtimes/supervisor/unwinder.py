@@ -1,4 +1,4 @@
-"""Unwinding one stopped process with libdw, from given registers.
+"""Unwinding one stopped process, or its core, with libdw, from given registers.
 
 The registers are an argument, not read by libdw, because they may be those of an earlier signal
 or of the guest inside an emulator, whose memory is the emulator's own.
@@ -6,7 +6,9 @@ or of the guest inside an emulator, whose memory is the emulator's own.
 
 import ctypes
 import os
+from collections.abc import Callable
 from ctypes import byref, c_bool, c_void_p
+from functools import cache, partial
 from typing import Any
 
 from . import libdw, stack_scan
@@ -27,33 +29,69 @@ def backtraces(
         with open(f"/proc/{tid}/status", "rb") as status:
             group = next(line for line in status if line.startswith(b"Tgid"))
         if group not in processes:
-            processes[group] = Process(library, tid, memory, known)
+            processes[group] = Process(
+                library, _session_of_process(library, tid), tid, partial(_read, memory), known
+            )
         stacks.append(processes[group].backtrace(registers))
     return stacks
 
 
+def session_of_files(library: ctypes.CDLL, starts: dict[str, int]) -> int:
+    session: int = library.dwfl_begin(_finders(library))
+    for path, start in starts.items():
+        library.dwfl_report_elf(session, os.fsencode(path), os.fsencode(path), -1, start, False)
+    library.dwfl_report_end(session, None, None)
+    return session
+
+
+def _session_of_process(library: ctypes.CDLL, tid: int) -> int:
+    session: int = library.dwfl_begin(_finders(library))
+    if library.dwfl_linux_proc_report(session, tid) != 0:
+        raise OSError("cannot read the process's memory map")
+    library.dwfl_report_end(session, None, None)
+    return session
+
+
+@cache  # libdw keeps a pointer to them
+def _finders(library: ctypes.CDLL) -> Any:
+    return (c_void_p * 4)(
+        libdw.address_of(library.dwfl_linux_proc_find_elf),
+        libdw.address_of(library.dwfl_standard_find_debuginfo),
+    )
+
+
+def _read(memory: int, address: int, size: int) -> bytes:
+    try:
+        return os.pread(memory, size, address)
+    except (OSError, OverflowError):
+        return b""
+
+
 class Process:
-    def __init__(self, library: ctypes.CDLL, tid: int, memory: int, known: Known) -> None:
+    # Whether a stack begins where the last signal interrupted it, and not in the handler.
+    skips_handlers = False
+
+    def __init__(
+        self,
+        library: ctypes.CDLL,
+        session: int,
+        tid: int,
+        read: Callable[[int, int], bytes],
+        known: Known,
+    ) -> None:
         self._dw = library
         self._tid = tid
-        self._memory = memory
+        self._read = read
         self._registers: list[int] = []
-        self._finders = (c_void_p * 4)(
-            libdw.address_of(library.dwfl_linux_proc_find_elf),
-            libdw.address_of(library.dwfl_standard_find_debuginfo),
-        )
-        self._session = library.dwfl_begin(self._finders)
-        if library.dwfl_linux_proc_report(self._session, tid) != 0:
-            raise OSError("cannot read the process's memory map")
-        library.dwfl_report_end(self._session, None, None)
+        self._session = session
         self.symbols = Symbols(library, self._session, known)
         self._callbacks = (
             libdw.NextThread(self._next_thread),
             libdw.ReadMemory(self._read_word),
             libdw.SetRegisters(self._set_registers),
         )
-        next_thread, read, set_registers = map(libdw.address_of, self._callbacks)
-        self._table = (c_void_p * 7)(next_thread, None, read, set_registers)
+        next_thread, read_word, set_registers = map(libdw.address_of, self._callbacks)
+        self._table = (c_void_p * 7)(next_thread, None, read_word, set_registers)
         self._attached = False
 
     def backtrace(self, registers: list[int]) -> list[dict[str, Any]]:
@@ -88,6 +126,8 @@ class Process:
             pc, interrupted = Word(), c_bool()
             if not self._dw.dwfl_frame_pc(frame, byref(pc), byref(interrupted)):
                 return 1
+            if interrupted and self.skips_handlers:
+                addresses.clear()
             addresses.append(pc.value if interrupted else pc.value - 1)
             return int(len(addresses) >= _MAX_FRAMES)
 
@@ -97,10 +137,7 @@ class Process:
         return addresses
 
     def read(self, address: int, size: int) -> bytes:
-        try:
-            return os.pread(self._memory, size, address)
-        except (OSError, OverflowError):
-            return b""
+        return self._read(address, size)
 
     def word(self, address: int) -> int:
         return int.from_bytes(self.read(address, 8), "little")

@@ -7,14 +7,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.packages import packages_for
-from crashmatrix.interpreters.resolve import resolver_for
-from crashmatrix.model.environment import EnvRequest
+from crashmatrix.interpreters.packages import python_with
 from crashmatrix.runtimes import backchannel
 from crashmatrix.store.services import Services
 
-_PYTHON = "3.12"
 # Exact, since the script uses its classes. Later releases bring a language model's runtime along.
 _SHRINKRAY = "shrinkray==26.4.14.0"
 
@@ -22,9 +18,7 @@ _SHRINKRAY = "shrinkray==26.4.14.0"
 class Reducer:
     def __init__(self, services: Services) -> None:
         self._services = services
-        (choice,) = resolver_for(services).resolve(EnvRequest(python=_PYTHON))
-        self._interpreter = interpreter_for(services, choice)
-        self._python = packages_for(services, self._interpreter, (_SHRINKRAY,)).executable
+        self._interpreter, self._python = python_with(services, _SHRINKRAY)
 
     def shrink(
         self, source: bytes, accepts: Callable[[bytes], bool], seconds: float, *, thorough: bool

@@ -13,6 +13,7 @@ from crashmatrix.model.versions import Release
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.runs import Header
 from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection, Span
+from crashmatrix.workflows.identify.answer import Identification
 from crashmatrix.workflows.triage.conditions import Lack
 from crashmatrix.workflows.triage.likeness import Likeness
 from crashmatrix.workflows.triage.reading.claim import Claim
@@ -221,6 +222,8 @@ class Triage(Header, frozen=True, kw_only=True):
     cells: tuple[CellResult, ...]
     boundaries: tuple[Boundary, ...]
     findings: tuple[Finding, ...]
+    # Of a report that has a stack and no code.
+    identified: Identification | None = None
     markdown: str
 
 

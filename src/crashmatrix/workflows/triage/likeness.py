@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from crashmatrix.engine.classify.frames import telling_functions
+from crashmatrix.engine.classify.frames import BYSTANDER, telling_functions
 from crashmatrix.engine.evidence import says
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.results import CellResult, Frame
@@ -17,8 +17,6 @@ from crashmatrix.workflows.triage.sought import is_corruption
 
 # Inlining and tail calls move the top of a stack by a few frames.
 _TOP = 4
-# Damage that was done elsewhere shows here.
-_BYSTANDER = re.compile(r"(?i)alloc|free|gc_|_gc|visit_|traverse|subtract_refs|finaliz|_clear")
 _OF_THE_HEAP = re.compile(r"(?i)memory|byte|bad ID|alloc|ref ?count|tracked|\bgc\b")
 # A fatal error may print an address, a count or a byte that it found.
 _VALUE = re.compile(r"'[^']{0,40}'|\b0x[0-9a-fA-F]+|\d+")
@@ -89,7 +87,7 @@ def _compared(claim: Claim, runs: Sequence[CellResult]) -> tuple[bool | None, st
             or runs[0].outcome is Outcome.TIMEOUT
             # A check stops the program at the fault, which may lie long before the crash.
             or bool(runs[0].cause) != (Outcome.SANITIZER in claim.symptoms)
-            or any(map(_BYSTANDER.search, (*theirs[:2], *ours[0][:2])))
+            or any(map(BYSTANDER.search, (*theirs[:2], *ours[0][:2])))
         ):
             return None, f"The stack is not the report's ({tops}), but it may be the same fault"
         return False, f"The stack differs from the report's: {tops}"

@@ -18,12 +18,15 @@ from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded, shareable_path
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.workflows.identify.answer import Sighting
+from crashmatrix.workflows.identify.traces import sighting_in
 from crashmatrix.workflows.triage.issue import address_in, fetch_issue
-from crashmatrix.workflows.triage.reading.claim import Claim, Packages
+from crashmatrix.workflows.triage.reading.claim import Claim, Packages, read_claim
 from crashmatrix.workflows.triage.reading.mending import runs_for_ever
 from crashmatrix.workflows.triage.reading.report import (
     MAX_REPORT_BYTES,
     Extraction,
+    NoCode,
     read_report,
     text_of,
 )
@@ -52,6 +55,14 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
         return bool(self.programs)
 
 
+class OnlyAStack(UsageError):
+    """A report with no code. A triage can still say what its crash is like."""
+
+    def __init__(self, message: str, seen: Sighting, claim: Claim) -> None:
+        super().__init__(message)
+        self.seen, self.claim = seen, claim
+
+
 def is_own(path: Path) -> bool:
     return path.is_dir() or path.suffix in (".py", ".pyw") or path.name == REPRO_FILE
 
@@ -77,7 +88,12 @@ def load_subject(
     home = Path(os.path.abspath(destination or ("report" if piped else path)))
     data = text.encode(errors="replace") if address else _bytes_of(path, piped=piped)
     with located(address or ("standard input" if piped else path)):
-        reading = read_report(text_of(data), blocks)
+        try:
+            reading = read_report(text := text_of(data), blocks)
+        except NoCode as lack:
+            if not (seen := sighting_in(text)):
+                raise
+            raise OnlyAStack(str(lack), seen, read_claim(text, (), ())[0]) from None
         programs, ways = list[Program](), Counter[int]()
         for each in reading.programs:
             ways[each.block] += 1

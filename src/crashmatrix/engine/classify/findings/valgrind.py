@@ -18,6 +18,8 @@ _ERROR = re.compile(
     r"|Argument '.*' of function .* fishy.*|Invalid alignment.*|Mismatched .* (size|alignment).*"
 )
 _ADDRESS = re.compile(r"Address (0x[0-9a-fA-F]+) (.*)")
+# Python's own allocator looks whether a block is one of its own; the loader reads whole words.
+_ON_PURPOSE = {"address_in_range", "Py_ADDRESS_IN_RANGE", "is_dst"}
 _GAVE_UP = re.compile(
     r"^(?:valgrind: +(\S.*)|==\d+== +(valgrind: Unrecognised instruction|Valgrind's memory "
     r"management: out of memory|Valgrind cannot continue))",
@@ -40,10 +42,11 @@ def finding_in_xml(text: str) -> Finding | None:
 
 
 def finding_in_text(text: str) -> Finding | None:
-    """The first misuse of memory, past what CPython always makes it say of uninitialised values."""
+    """The first misuse of memory, past what CPython and the loader always make it say."""
     plain = re.sub(r"(?m)^[ \t]*==\d+==", "", text)
     for paragraph in re.split(r"\n[ \t]*\n", plain):
-        if _ERROR.search(paragraph) and (sections := sections_in(paragraph)):
+        sections = sections_in(paragraph) if _ERROR.search(paragraph) else []
+        if sections and _ON_PURPOSE.isdisjoint(each.function for each in sections[0].frames[:2]):
             return _finding(sections, paragraph)
     return None
 

@@ -36,6 +36,10 @@ MAX_BLOCKS = 8
 SCRIPT = "repro.py"
 
 
+class NoCode(UsageError):
+    pass
+
+
 class Extraction(msgspec.Struct, frozen=True, kw_only=True):
     """One way to run one of the report's blocks."""
 
@@ -158,7 +162,7 @@ def _importing_program(clues: Clues) -> Candidate:
     modules = [each for each in natives_of(files, clues.recipes)[0] if each.kind == "extension"]
     if not modules:
         details = "".join(f"\n  {note}" for note in clues.notes)
-        raise UsageError(f"it has no Python code to run; put the code in a ``` fence{details}")
+        raise NoCode(f"it has no Python code to run; put the code in a ``` fence{details}")
     code = "".join(f"import {each.name}\n" for each in modules)
     line = clues.sources[-1].line
     return Candidate(

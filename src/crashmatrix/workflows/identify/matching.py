@@ -1,0 +1,118 @@
+"""Whether a crash is one that a repro expects or a run has recorded. All of this is pure.
+
+A false match sends people to the wrong bug, so whatever both sides know has to agree.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import PurePosixPath
+
+from crashmatrix.engine.classify.frames import BYSTANDER, is_telling, telling_functions
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
+from crashmatrix.engine.classify.signature import place_of, signature, signature_of
+from crashmatrix.model.repro import Expectation
+from crashmatrix.model.results import CellResult, Frame
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.workflows.identify.answer import Basis, Sighting
+
+# Inlining moves the top of a stack by a few frames.
+_TOP = 3
+_WITH_WORDS = (Outcome.ASSERT, Outcome.ABORT)
+# One fault is a segfault where nothing watches, and a finding where something does.
+_OF_MEMORY = {Outcome.SEGFAULT, Outcome.SANITIZER}
+
+
+def agreement(seen: Sighting, run: CellResult) -> Basis | None:
+    if not _may_end_alike(seen, run.outcome):
+        return None
+    if (worded := _words_agree(seen, run)) is False:
+        return None
+    theirs, ours = _names(seen.frames), _names(run.frames)
+    if STACK_OVERFLOW in (seen.message, run.message) and seen.frames and run.frames:
+        is_named = " in " in seen.signature
+        return Basis.SIGNATURE if is_named and seen.signature == signature_of(run) else None
+    if theirs and ours:
+        if _stacks_agree(seen.frames, run.frames):
+            return Basis.SIGNATURE if seen.signature == signature_of(run) else Basis.STACK
+        return Basis.MESSAGE if worded and run.outcome is Outcome.ASSERT else None
+    in_python = _python_stacks_agree(seen.python_stack, run.python_stack)
+    if worded and (in_python is not False or run.outcome is Outcome.ASSERT):
+        return Basis.MESSAGE
+    libraries = [_library(each) for each in (seen.frames, run.frames)]
+    elsewhere = all(libraries) and libraries[0] != libraries[1]
+    return Basis.PYTHON_STACK if in_python and not elsewhere else None
+
+
+def fit(seen: Sighting, expectation: Expectation) -> Basis | None:
+    """An entry with neither a frame nor a message fits any crash, and so tells nothing."""
+    if not any(_may_end_alike(seen, each) for each in expectation.outcome):
+        return None
+    frame, message, names = expectation.frame, expectation.message, _names(seen.frames)
+    said = f"{seen.message}\n{seen.cause.detail if seen.cause else ''}"
+    if message and seen.message and message not in said:
+        return None
+    if frame and names:
+        is_there = any(f"::{each}".endswith(f"::{_plain(frame)}") for each in names[:_TOP])
+        return Basis.FRAME if is_there and (message or not BYSTANDER.search(frame)) else None
+    return Basis.MESSAGE if message and seen.message and seen.outcome in _WITH_WORDS else None
+
+
+def can_compare_stacks(seen: Sighting, run: CellResult) -> bool:
+    return bool(_names(seen.frames) and _names(run.frames))
+
+
+def _may_end_alike(seen: Sighting, outcome: Outcome) -> bool:
+    if seen.outcome is None:
+        return outcome.is_fatal
+    # Only its message tells a failed assertion from another abort.
+    unworded = not seen.message and seen.outcome is Outcome.ABORT and outcome is Outcome.ASSERT
+    return seen.outcome is outcome or {seen.outcome, outcome} == _OF_MEMORY or unworded
+
+
+def _words_agree(seen: Sighting, run: CellResult) -> bool | None:
+    if not (seen.outcome in _WITH_WORDS and seen.message and run.message):
+        return None
+    return signature(run.outcome, seen.message) == signature(run.outcome, run.message)
+
+
+def _stacks_agree(one: Sequence[Frame], other: Sequence[Frame]) -> bool:
+    theirs, ours = _names(one), _names(other)
+    if _plain(place_of(one)) == _plain(place_of(other)):
+        return theirs[:_TOP] == ours[:_TOP] or not BYSTANDER.search(theirs[0])
+    # Without debug information, a stack lacks the functions that were inlined at its top.
+    bare, full = (theirs, ours) if _lacks_lines(one) else (ours, theirs)
+    inlined = _lacks_lines(one) != _lacks_lines(other) and bare[0] in full[1:_TOP]
+    return inlined and not BYSTANDER.search(bare[0]) and set(bare[:_TOP]) <= set(full)
+
+
+def _python_stacks_agree(theirs: Sequence[Frame], ours: Sequence[Frame]) -> bool | None:
+    """Lines move between releases; but any script has a `<module>`, and many a `main`."""
+    if not (theirs and ours):
+        return None
+    one, other = (
+        [(PurePosixPath(each.file or "").name, each.function) for each in stack[:2]]
+        for stack in (theirs, ours)
+    )
+    in_a_library = "/" in (ours[0].file or "") and one == other and len(one) > 1
+    return one[0] == other[0] and (theirs[0].line == ours[0].line or in_a_library)
+
+
+def _names(frames: Sequence[Frame]) -> list[str]:
+    """None at all if the function at fault has no name."""
+    named = takewhile(lambda frame: frame.function, filter(is_telling, frames))
+    return list(map(_plain, telling_functions(list(named))))
+
+
+def _plain(names: str) -> str:
+    """Without Cython's numbering, which changes with each edit."""
+    return re.sub(r"\b__pyx_\w*?_\d+(?=[A-Za-z_]\D*\b)", "", names).removesuffix("_impl")
+
+
+def _lacks_lines(frames: Sequence[Frame]) -> bool:
+    return next(filter(is_telling, frames)).line is None
+
+
+def _library(frames: Sequence[Frame]) -> str:
+    module = next((each.module for each in frames if is_telling(each)), None) or ""
+    return "" if "python" in module.partition(".")[0] else re.split(r"[.-]", module)[0]

@@ -1,0 +1,77 @@
+"""From a trace or a core file to its signature, and to what has the same crash."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from crashmatrix.config.settings import Settings
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import expanded, shareable
+from crashmatrix.model.progress import Progress
+from crashmatrix.runtimes.local import open_services
+from crashmatrix.workflows.identify.answer import Identification, Sighting
+from crashmatrix.workflows.identify.known import Known, load_known, matches_of
+from crashmatrix.workflows.identify.traces import sighting_in
+
+MAX_TRACE_BYTES = 8 << 20
+_ELF = b"\x7fELF"
+# zstd, lz4, xz and gzip; and apport's report, which holds a core as text.
+_PACKED = (
+    b"\x28\xb5\x2f\xfd",
+    b"\x04\x22\x4d\x18",
+    b"\xfd7zXZ",
+    b"\x1f\x8b",
+    b"ProblemType: Crash",
+)
+
+
+def identify_file(
+    path: Path, against: Sequence[Path], settings: Settings, progress: Progress
+) -> Identification:
+    """The path `-` is standard input."""
+    known = load_known(list(map(expanded, against)))
+    return identified(_sighting_of(expanded(path), settings, progress), known)
+
+
+def identified(seen: Sighting, known: Known) -> Identification:
+    stack = tuple(
+        replace(each, file=each.file and shareable(each.file)) for each in seen.python_stack
+    )
+    return Identification(
+        **asdict(replace(seen, python_stack=stack, notes=(*seen.notes, *known.notes))),
+        matches=tuple(matches_of(seen, known)),
+        repros=len(known.repros),
+        runs=len(known.runs),
+    )
+
+
+def _sighting_of(path: Path, settings: Settings, progress: Progress) -> Sighting:
+    piped = path == Path("-")
+    name = "standard input" if piped else path
+    try:
+        with sys.stdin.buffer if piped else path.open("rb") as file:
+            data = file.read(MAX_TRACE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {name}: {error.strerror}") from None
+    if data.startswith(_ELF) and not piped:
+        from crashmatrix.workflows.identify.cores import sighting_in_core
+
+        with open_services(settings, progress) as services:
+            return sighting_in_core(services, path)
+    if data.startswith((_ELF, *_PACKED)):
+        raise UsageError(
+            f"{name} is packed, or is a core in a pipe; write it out first, as "
+            "`coredumpctl dump -o core` or `apport-unpack` does"
+        )
+    if len(data) > MAX_TRACE_BYTES:
+        raise UsageError(f"{name} is larger than the limit of 8 MiB; cut it down to the crash")
+    if b"\0" in data[:200]:
+        raise UsageError(f"{name} holds NUL bytes, as UTF-16 does; save it as UTF-8")
+    if not (seen := sighting_in(data.decode("utf-8-sig", errors="replace"))):
+        raise UsageError(
+            f"{name} has no stack of a crash; give what faulthandler, gdb's or lldb's `bt`, "
+            "valgrind or a sanitizer printed, or a core file"
+        )
+    return seen
