@@ -15,6 +15,11 @@ from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.vocabulary import Outcome
 
 STACK_OVERFLOW = "stack overflow"
+# glibc's, then those of Python's debug allocator.
+HEAP_CHECKS = (
+    *("free(): ", "malloc(): ", "realloc(): ", "munmap_chunk", "corrupt", "double free"),
+    *("bad ID: Allocated using API", "pad byte"),
+)
 _MESSAGE_LIMIT = 500
 # Other threads and processes may get a few lines in between a message and its abort.
 _RECENT_LINES = 5
@@ -91,6 +96,12 @@ def classify(report: JobReport) -> Ending:
     message = _why_it_failed(report.stderr, report.stdout) or f"exit status {report.exit_code}"
     message = with_failed_tests(message[:_MESSAGE_LIMIT], report.stdout, report.stderr)
     return Ending(outcome=Outcome.FAIL, exit_code=report.exit_code, message=message)
+
+
+def is_corruption(outcome: Outcome | None, message: str) -> bool:
+    """A segfault, or the allocator's finding that its heap is damaged."""
+    checked = outcome is Outcome.ABORT and any(each in message for each in HEAP_CHECKS)
+    return checked or outcome is Outcome.SEGFAULT
 
 
 def signal_name(number: int | None) -> str | None:

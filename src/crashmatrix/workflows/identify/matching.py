@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 
 from crashmatrix.engine.classify.frames import BYSTANDER, is_telling, telling_functions
-from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, is_corruption
 from crashmatrix.engine.classify.signature import place_of, signature, signature_of
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult, Frame
@@ -18,13 +18,12 @@ from crashmatrix.workflows.identify.answer import Basis, Sighting
 
 # Inlining moves the top of a stack by a few frames.
 _TOP = 3
+_NAMELESS_SCRIPTS = (("<string>", "<module>"), ("<stdin>", "<module>"))
 _WITH_WORDS = (Outcome.ASSERT, Outcome.ABORT)
-# One fault is a segfault where nothing watches, and a finding where something does.
-_OF_MEMORY = {Outcome.SEGFAULT, Outcome.SANITIZER}
 
 
 def agreement(seen: Sighting, run: CellResult) -> Basis | None:
-    if not _may_end_alike(seen, run.outcome):
+    if not _may_end_alike(seen, run.outcome, run.message):
         return None
     if (worded := _words_agree(seen, run)) is False:
         return None
@@ -46,7 +45,9 @@ def agreement(seen: Sighting, run: CellResult) -> Basis | None:
 
 def fit(seen: Sighting, expectation: Expectation) -> Basis | None:
     """An entry with neither a frame nor a message fits any crash, and so tells nothing."""
-    if not any(_may_end_alike(seen, each) for each in expectation.outcome):
+    if not any(
+        _may_end_alike(seen, each, expectation.message or "") for each in expectation.outcome
+    ):
         return None
     frame, message, names = expectation.frame, expectation.message, _names(seen.frames)
     said = f"{seen.message}\n{seen.cause.detail if seen.cause else ''}"
@@ -62,16 +63,20 @@ def can_compare_stacks(seen: Sighting, run: CellResult) -> bool:
     return bool(_names(seen.frames) and _names(run.frames))
 
 
-def _may_end_alike(seen: Sighting, outcome: Outcome) -> bool:
+def _may_end_alike(seen: Sighting, outcome: Outcome, message: str) -> bool:
     if seen.outcome is None:
         return outcome.is_fatal
     # Only its message tells a failed assertion from another abort.
     unworded = not seen.message and seen.outcome is Outcome.ABORT and outcome is Outcome.ASSERT
-    return seen.outcome is outcome or {seen.outcome, outcome} == _OF_MEMORY or unworded
+    # One fault is a crash where nothing watches, and a finding where something does.
+    watched = Outcome.SANITIZER in (seen.outcome, outcome) and (
+        is_corruption(seen.outcome, seen.message) or is_corruption(outcome, message)
+    )
+    return seen.outcome is outcome or watched or unworded
 
 
 def _words_agree(seen: Sighting, run: CellResult) -> bool | None:
-    if not (seen.outcome in _WITH_WORDS and seen.message and run.message):
+    if not ({seen.outcome, run.outcome} <= {*_WITH_WORDS} and seen.message and run.message):
         return None
     return signature(run.outcome, seen.message) == signature(run.outcome, run.message)
 
@@ -94,8 +99,9 @@ def _python_stacks_agree(theirs: Sequence[Frame], ours: Sequence[Frame]) -> bool
         [(PurePosixPath(each.file or "").name, each.function) for each in stack[:2]]
         for stack in (theirs, ours)
     )
-    in_a_library = "/" in (ours[0].file or "") and one == other and len(one) > 1
-    return one[0] == other[0] and (theirs[0].line == ours[0].line or in_a_library)
+    in_a_library = all("/" in (each.file or "") for each in ours[:2]) and len(ours) > 1
+    same_line = theirs[0].line == ours[0].line and one[0] not in _NAMELESS_SCRIPTS
+    return one == other and (same_line or in_a_library)
 
 
 def _names(frames: Sequence[Frame]) -> list[str]:

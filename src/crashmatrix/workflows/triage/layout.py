@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from crashmatrix.engine.classify.outcome import is_corruption
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell
@@ -9,7 +10,6 @@ from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.experiments import MAX_RUNS, Experiments, runs_to_clear
 from crashmatrix.workflows.triage.findings import Investigation, LayoutCheck
-from crashmatrix.workflows.triage.sought import is_corruption
 
 _SHARE = 0.1
 _LAYOUTS_OF_A_HANG = 3
@@ -61,7 +61,10 @@ def examine_layouts(
 def fix_that_only_hides(experiments: Experiments, known: Investigation) -> Sample | None:
     """A release past the crash's range that has it again once freed memory is overwritten."""
     assert known.crash
-    if not (is_corruption(known.crash.result) and (hooked := variants.hooked(known.cell))):
+    crash = known.crash.result
+    if not (
+        is_corruption(crash.outcome, crash.message) and (hooked := variants.hooked(known.cell))
+    ):
         return None
     fixed = [
         each.probes[boundary.after]

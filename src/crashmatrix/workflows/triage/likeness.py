@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from crashmatrix.engine.classify.frames import BYSTANDER, telling_functions
+from crashmatrix.engine.classify.outcome import is_corruption
 from crashmatrix.engine.evidence import says
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.results import CellResult, Frame
@@ -13,7 +14,6 @@ from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.markup import code
 from crashmatrix.workflows.triage.reading.claim import Claim
 from crashmatrix.workflows.triage.reading.symptoms import CRASH
-from crashmatrix.workflows.triage.sought import is_corruption
 
 # Inlining and tail calls move the top of a stack by a few frames.
 _TOP = 4
@@ -55,7 +55,11 @@ def _is_as_claimed(run: CellResult, claim: Claim) -> bool:
         return True
     if not run.outcome.crashed:
         return run.outcome in claimed
-    if claim.message and run.outcome in (Outcome.ABORT, Outcome.ASSERT) and not is_corruption(run):
+    if (
+        claim.message
+        and run.outcome in (Outcome.ABORT, Outcome.ASSERT)
+        and not is_corruption(run.outcome, run.message)
+    ):
         return False
     is_a_fatal_error = claim.message and claimed <= {Outcome.ABORT, CRASH}
     if is_a_fatal_error and not _OF_THE_HEAP.search(claim.message or ""):
@@ -63,7 +67,7 @@ def _is_as_claimed(run: CellResult, claim: Claim) -> bool:
     # One fault is a segfault on one build, and trips a check of the heap or the code on another.
     one_fault = {Outcome.SEGFAULT, Outcome.ABORT, *_CHECKS}
     checked = run.outcome in _CHECKS or "memory" in run.message
-    if (is_corruption(run) or checked) and claimed & one_fault:
+    if (is_corruption(run.outcome, run.message) or checked) and claimed & one_fault:
         return True
     return run.outcome in claimed or claimed - {Outcome.TIMEOUT} == {CRASH}
 

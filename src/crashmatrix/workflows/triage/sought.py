@@ -5,19 +5,13 @@ import warnings
 from functools import lru_cache
 from itertools import chain, pairwise
 
+from crashmatrix.engine.classify.outcome import HEAP_CHECKS, is_corruption
 from crashmatrix.engine.evidence import ANY_CRASH, Sought, expected_failures, shows
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.repro import Expectation
-from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.triage.reading.claim import Claim
-
-# glibc's, then those of Python's debug allocator.
-_HEAP_CHECKS = (
-    *("free(): ", "malloc(): ", "realloc(): ", "munmap_chunk", "corrupt", "double free"),
-    *("bad ID: Allocated using API", "pad byte"),
-)
 
 
 def sought_in(claim: Claim) -> Sought:
@@ -25,12 +19,6 @@ def sought_in(claim: Claim) -> Sought:
     hangs = Outcome.TIMEOUT in claim.symptoms or not claim.symptoms
     outcomes = tuple(each for each in ANY_CRASH.outcome if hangs or each is not Outcome.TIMEOUT)
     return Sought(symptoms=(Expectation(outcome=outcomes),), needs_a_test=True)
-
-
-def is_corruption(run: CellResult) -> bool:
-    """A segfault, or the allocator's finding that its heap is damaged."""
-    checked = run.outcome is Outcome.ABORT and any(each in run.message for each in _HEAP_CHECKS)
-    return checked or run.outcome is Outcome.SEGFAULT
 
 
 def sought_at_first(cell: Cell) -> Sought:
@@ -45,8 +33,8 @@ def sought_after(found: Sample) -> Sought:
     described = tuple(e for e in expected_failures(found.cell) if shows(found.result, e))
     crashes = tuple(dict.fromkeys(run.outcome for run in runs if run.outcome.is_fatal))
     alike = [Expectation(outcome=crashes)]
-    if any(map(is_corruption, runs)):
-        alike += [Expectation(outcome=(Outcome.ABORT,), message=each) for each in _HEAP_CHECKS]
+    if any(is_corruption(run.outcome, run.message) for run in runs):
+        alike += [Expectation(outcome=(Outcome.ABORT,), message=each) for each in HEAP_CHECKS]
         alike.append(Expectation(outcome=(Outcome.SEGFAULT,)))
     return Sought(
         symptoms=described or tuple(alike),

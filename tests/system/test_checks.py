@@ -1,0 +1,242 @@
+"""The checks, with real tools, on a module in which each fault has a sound twin."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from support import DATA, ROOT
+
+FUNCTIONS = (
+    *("use_after_free", "overflow", "double_free", "null", "undefined"),
+    *("leak", "lose_reference", "lose_buffer", "race"),
+)
+PYTHON = ("--python", "3.12.3")
+TOKENIZER = ROOT / "repros/tokenizer-long-last-line"
+builds_interpreters = pytest.mark.skipif(
+    not os.environ.get("CRASHMATRIX_TEST_SANITIZED_BUILDS"),
+    reason="compiles CPython; set CRASHMATRIX_TEST_SANITIZED_BUILDS",
+)
+
+
+@pytest.fixture
+def faulty(project):
+    """Writes the repro, with further keys for it and for its module."""
+
+    def write(keys="", native=""):
+        shutil.copytree(DATA / "checks", project.path / "faulty", dirs_exist_ok=True)
+        cases = (
+            f'[cases.{name}-{twin}]\nrun = ["call.py", "{name}", "{twin}"]\n'
+            for name in FUNCTIONS
+            for twin in ("faulty", "sound")
+        )
+        module = f'[[native]]\nname = "faulty"\nsources = ["faulty.c"]\n{native}\n'
+        project.write("faulty/repro.toml", f"{keys}\n{module}{''.join(cases)}")
+
+    write()
+    return write
+
+
+def twins(project, name, *options):
+    """The faulty one's cell, once the sound one is seen to pass."""
+    cases = ("--case", f"{name}-faulty", "--case", f"{name}-sound")
+    cells = {each["case"]: each for each in project.cells("faulty", *cases, *options, status=1)}
+    sound, found = cells[f"{name}-sound"], cells[f"{name}-faulty"]
+    assert (sound["outcome"], sound["cause"]) == ("pass", None), sound["message"]
+    assert found["outcome"] == "sanitizer", found["message"]
+    return found
+
+
+def top(frames):
+    return frames[0]["function"], frames[0]["file"], frames[0]["line"]
+
+
+@pytest.mark.parametrize("check", ["memory", "address"])
+def test_a_use_after_free_is_told_with_its_history(project, faulty, check):
+    found = twins(project, "use_after_free", *PYTHON, "--check", check)
+    assert found["signature"] == "sanitizer: use after free in use_after_free"
+    assert found["cause"]["kind"] == "use-after-free"
+    assert top(found["frames"]) == ("use_after_free", "faulty.c", 17)
+    assert top(found["cause"]["freed"]) == ("drop", "faulty.c", 11)
+    assert "make" in [each["function"] for each in found["cause"]["allocated"]]
+    sentence = "use after free: read in use_after_free (faulty.c:17); freed in drop (faulty.c:11); "
+    assert found["message"].startswith(f"{sentence}allocated in make (faulty.c:7)")
+    assert f"--check {check}" in found["rerun"]
+    for form in ("table", "markdown", "html"):
+        assert sentence in project.crashmatrix("report", "--format", form).stdout
+
+
+@pytest.mark.parametrize(
+    ("check", "name", "kind", "line"),
+    [
+        *((check, "overflow", "overflow", 24) for check in ("memory", "address")),
+        *((check, "double_free", "double-free", 32) for check in ("memory", "address")),
+        *((check, "null", "null", 38) for check in ("memory", "address")),
+        ("address", "undefined", "undefined-behaviour", 43),
+    ],
+)
+def test_each_kind_of_fault(project, faulty, check, name, kind, line):
+    found = twins(project, name, *PYTHON, "--check", check)
+    assert (found["cause"]["kind"], top(found["frames"])) == (kind, (name, "faulty.c", line))
+
+
+@pytest.mark.parametrize("check", ["memory", "address", "leaks"])
+def test_in_a_container(project, faulty, engine, check):
+    name = "leak" if check == "leaks" else "overflow"
+    found = twins(project, name, *PYTHON, "--check", check, "--container")
+    assert (found["cause"]["kind"], found["environment"]["runtime"]) == (name, "container")
+
+
+def test_a_leak_is_counted_with_its_type_and_line(project, faulty):
+    cause = twins(project, "leak", *PYTHON, "--check", "leaks")["cause"]
+    assert (cause["kind"], cause["blocks"], cause["references"]) == ("leak", 100, None)
+    assert (cause["types"], cause["lines"]) == ({"list": 100}, {"call.py:6": 100})
+
+
+def test_a_lost_reference_shows_on_a_debug_build(project, faulty):
+    found = twins(
+        project, "lose_reference", "--python", "3.11", "--build", "debug", "--check=leaks"
+    )
+    assert (found["cause"]["blocks"], found["cause"]["references"]) == (0, 100)
+
+
+def test_a_crash_under_the_leaks_check_has_only_its_own_stack(project):
+    project.write("crash.py", "import ctypes\nctypes.string_at(8)\n")
+    cell = project.cell("crash.py", *PYTHON, "--check", "leaks")
+    assert [each["function"] for each in cell["python_stack"]] == ["string_at", "<module>"]
+
+
+def test_a_project_is_built_for_the_address_check(project):
+    shutil.copytree(DATA / "checks", project.path / "proj")
+    project.write(
+        "proj/setup.py",
+        """
+        from setuptools import Extension, setup
+        modules = [Extension("faulty", ["faulty.c"], extra_compile_args=["-O0"])]
+        setup(name="faulty", version="1", ext_modules=modules, py_modules=[])
+        """,
+    )
+    project.write("use.py", "import faulty\nfaulty.overflow(True)\n")
+    cells = project.cells("use.py", *PYTHON, "--with", "./proj", "--check=none", "--check=address")
+    assert {each["check"]: each["signature"] for each in cells} == {
+        None: None,
+        "address": "sanitizer: overflow in overflow",
+    }
+
+
+@pytest.mark.parametrize("check", ["memory", "address"])
+@pytest.mark.parametrize("call", ["faulty.overflow(True)", "run([sys.executable, *CHILD])"])
+def test_no_test_runner_or_parent_swallows_the_report(project, faulty, check, call):
+    faulty('dependencies = ["pytest"]')
+    project.write(
+        "faulty/test_it.py",
+        f"""
+        import sys, faulty
+        from subprocess import run
+        CHILD = ["call.py", "overflow", "faulty"]
+        def test_it():
+            {call}
+        """,
+    )
+    with (project.path / "faulty/repro.toml").open("a") as file:
+        file.write('[cases.suite]\nrun = ["-m", "pytest", "-q", "test_it.py"]\n')
+    cell = project.cell("faulty", "--case", "suite", *PYTHON, "--check", check)
+    assert (cell["signature"], cell["child"]) == ("sanitizer: overflow in overflow", "run" in call)
+    assert top(cell["cause"]["allocated"]) == ("overflow", "faulty.c", 23)
+    assert check == "memory" or "heap-buffer-overflow" in cell["stderr"]
+
+
+def test_a_silent_overflow_in_cpython_is_named_and_bisected(project):
+    shutil.copy(TOKENIZER / "repro.py", project.path)
+    found = project.json("bisect", "repro.py", "--python", ">=3.11.0,<=3.11.1", "--check", "memory")
+    (boundary,) = found["boundaries"]
+    assert [boundary[key] for key in ("before", "from", "to")] == ["3.11.0", "sanitizer", "pass"]
+    bad = next(each for each in found["probes"] if each["cause"])
+    assert (bad["cause"]["kind"], bad["cause"]["access"]) == ("overflow", "write")
+    assert "tok_nextc" in bad["message"].partition(";")[0]
+    assert "allocated in tok_reserve_buf" in bad["message"]
+    assert bad["message"] in found["text"]
+    assert "under the memory check" in found["text"]
+
+
+def test_a_finding_is_expected_compared_and_reduced(project, faulty):
+    project.write(
+        "faulty/long.py",
+        "import faulty, json\nnoise = json.dumps([1, 2])\nfaulty.overflow(True)\nprint(noise)\n",
+    )
+    expect = (
+        '[{ check = "address", outcome = "sanitizer", message = "overflow", frame = "overflow" }]'
+    )
+    with (project.path / "faulty/repro.toml").open("a") as file:
+        file.write(f'[cases.long]\nrun = ["long.py"]\ncheck = "address"\nexpect = {expect}\n')
+    for name in ("old", "new"):
+        cell = project.cell("faulty", "--case", "long", *PYTHON, "--name", name, status=0)
+        assert (cell["outcome"], cell["check"]) == ("sanitizer", "address")
+    project.crashmatrix("diff", "results/old.jsonl", "results/new.jsonl", status=0)
+    done = project.crashmatrix("reduce", "faulty", "--case", "long", *PYTHON, "--budget", 15)
+    assert done.returncode == 0, done.stderr
+    assert "overflow(True)" in done.stdout
+    assert "json" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        (("--check", "threads"), "needs --build tsan"),
+        (("--check", "memory", "--python-arg", "-I"), "-E and -I ignore"),
+        (("--check", "address", "--arch", "aarch64"), "emulation"),
+        (("--check", "leaks", "--env", "EXIT=1"), "cannot be repeated"),
+    ],
+)
+def test_a_check_that_cannot_work_does_not_pass(project, options, reason):
+    project.write("ends.py", "import os\nif 'EXIT' in os.environ:\n    os._exit(0)\n")
+    cell = project.cell("ends.py", "--python", "3.12", *options, status=3)
+    assert cell["outcome"] == "unsupported"
+    assert reason in cell["message"]
+
+
+@pytest.mark.parametrize("python", ["3.9", "3.14"])
+def test_a_sound_program_raises_no_alarm(project, python):
+    shutil.copy(DATA / "checks/sound.py", project.path)
+    checks = ("--check=memory", "--check=address", "--check=leaks")
+    cells = project.cells("sound.py", "--python", python, "--with", "numpy", *checks)
+    assert [(each["outcome"], each["message"]) for each in cells] == [("pass", "")] * 3
+
+
+def test_thread_sanitizer_preloaded_by_hand(project, faulty):
+    faulty(native='cflags = ["-fsanitize=thread"]')
+    runtime = subprocess.check_output(["cc", "-print-file-name=libtsan.so"], text=True).strip()
+    options = ("--case", "race-faulty", "--env", f"LD_PRELOAD={os.path.realpath(runtime)}")
+    cell = project.cell("faulty", *PYTHON, *options)
+    assert cell["signature"] == "sanitizer: data race in count", cell["message"]
+    assert top(cell["cause"]["other"]) == ("count", "faulty.c", 70)
+
+
+def test_leak_sanitizer_turned_on_by_hand(project, faulty):
+    options = ("--case", "lose_buffer-faulty", "--env", "ASAN_OPTIONS=detect_leaks=1")
+    cell = project.cell("faulty", *PYTHON, "--check", "address", *options)
+    assert cell["signature"] == "sanitizer: leak in lose_buffer", cell["message"]
+
+
+def test_valgrind_in_a_shell_checks_the_interpreter(project, faulty):
+    done = project.crashmatrix(
+        *("shell", "faulty", "--case", "overflow-faulty", *PYTHON, "--check", "memory"),
+        input="valgrind -q --undef-value-errors=no python call.py overflow faulty\n",
+    )
+    assert "Invalid write of size 1" in done.stderr
+
+
+@builds_interpreters
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        (("--python=3.13.5", "--build=asan"), "use_after_free"),
+        (("--python=3.13.5t", "--build=tsan", "--check=threads"), "race"),
+    ],
+)
+def test_a_sanitized_interpreter_with_a_dependency(project, faulty, options, name):
+    faulty('dependencies = ["markupsafe"]')
+    with (project.path / "faulty/call.py").open("a") as file:
+        file.write("import markupsafe._speedups\n")
+    assert twins(project, name, *options)["frames"][0]["file"] == "faulty.c"
