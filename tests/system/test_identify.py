@@ -19,7 +19,7 @@ PROGRAMS = {
         block = ctypes.c_void_p(libc.malloc(24))
         libc.free(block), libc.free(block)
     """,
-    "deep": "chain = iter([1])\nfor _ in range(10**6):\n    chain = filter(None, chain)\nnext(chain)\n",
+    "deep": "it = iter([1])\nfor _ in range(10**6):\n    it = filter(None, it)\nnext(it)\n",
 }
 writes_cores = pytest.mark.skipif(
     not Path("/proc/sys/kernel/core_pattern").read_text().startswith("core"),
@@ -74,10 +74,8 @@ def test_a_core_has_the_signature_and_stacks_of_its_run(project, recorded, name,
 @writes_cores
 def test_a_core_is_not_read_with_another_builds_symbols(project):
     shutil.copytree(DATA / "checks", project.path / "faulty")
-    project.write(
-        "faulty/repro.toml",
-        'run = ["call.py", "null", "faulty"]\n[[native]]\nname = "faulty"\nsources = ["faulty.c"]\n',
-    )
+    native = '[[native]]\nname = "faulty"\nsources = ["faulty.c"]\n'
+    project.write("faulty/repro.toml", f'run = ["call.py", "null", "faulty"]\n{native}')
     commands = f"cp faulty.*.so call.py {project.path}; cd {project.path}; ulimit -c unlimited\n"
     project.crashmatrix("shell", "faulty", *PYTHON, input=f"{commands}python call.py null faulty\n")
     (core,), (module,) = project.path.glob("core*"), project.path.glob("faulty.*.so")
@@ -104,7 +102,8 @@ def test_a_stack_of_a_founding_bug_is_known_with_its_versions(project):
         """,
     )
     found = crashmatrix.identify(trace, against=[ROOT / "repros", ROOT / "results/baseline.jsonl"])
-    (match,) = found.matches
+    match, other = found.matches
+    assert (other.repro, other.by) == ("greenlet-suspended-fback", "frame")
     assert (match.repro, match.expected) == ("frame-getback", ("Python >=3.11.0,<3.11.2",))
     assert match.releases == ("3.11.1",)
     assert "3.11.2" in match.passed

@@ -46,8 +46,10 @@ _LOGGED = f'log_path="{LOGS}/sanitizer":stack_trace_format="    #%n %p %F %L (%m
 _FIND_RUNTIME = """
 "$@" empty.c -o empty || exit
 for _ in 1 2 3 4 5; do for _ in 1 2 3 4 5; do ./empty || { echo unsteady; exit 1; }; done; done
-LD_TRACE_LOADED_OBJECTS=1 ./empty
+LD_PRELOAD="$PASSED_ON" LD_TRACE_LOADED_OBJECTS=1 ./empty
 """
+# The runtime stands in for functions of these, and can call only those that are there at its start.
+_PASSED_ON = ("libstdc++.so.6", "libcrypt.so.1")
 
 
 def address(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
@@ -59,8 +61,7 @@ def address(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
         ("libasan", toolchain.identity), lambda: _runtime_of(services, toolchain)
     )
     own = (cell.case.env | dict(cell.options.env)).get("LD_PRELOAD", "")
-    # It must come first, and cannot pass on C++ exceptions unless their runtime is there already.
-    preload = {"LD_PRELOAD": f"{runtime} libstdc++.so.6 {own}".strip()}
+    preload = {"LD_PRELOAD": f"{runtime} {own}".strip()}
     projects = (each for each in cell.packages()[0] if is_local(each) and not each.endswith(".whl"))
     nothing_compiled = (
         "no code here was compiled for the address check, so it saw only calls such as free and "
@@ -126,19 +127,20 @@ def _known_races(interpreter: Interpreter) -> Path | None:
 
 
 def _runtime_of(services: Services, toolchain: Toolchain) -> str:
-    """The loader is asked, since what the compiler names may be a linker script."""
+    """What to preload. The loader is asked, since the compiler may name a linker script."""
 
     def find(folder: Path) -> dict[str, Any]:
         command = (*toolchain.command, *CHECK_CFLAGS[Check.ADDRESS], *toolchain.ldflags)
         job = Job(
             argv=("/bin/sh", "-c", _FIND_RUNTIME, "sh", *command),
-            env=toolchain.env | _ALWAYS,
+            env=toolchain.env | _ALWAYS | {"PASSED_ON": " ".join(_PASSED_ON)},
             files={"empty.c": b"int main(void) { return 0; }\n"},
             timeout=300,
         )
         report = toolchain.runtime.run(job)
         if found := re.search(r"libasan\S* => (/\S+) \(", report.stdout):
-            return {"path": found[1]}
+            others = (name for name in _PASSED_ON if f"{name} => /" in report.stdout)
+            return {"preload": " ".join((found[1], *others))}
         if "unsteady" in report.stdout:
             remedy = "try `sudo sysctl vm.mmap_rnd_bits=28`, or a newer GCC"
             raise Unsupported(f"AddressSanitizer does not start here; {remedy}", report.output)
@@ -148,4 +150,5 @@ def _runtime_of(services: Services, toolchain: Toolchain) -> str:
             report.output,
         )
 
-    return str(services.store.get("facts", ("libasan", toolchain.identity), find).info["path"])
+    inputs = ("libasan", _PASSED_ON, toolchain.identity)
+    return str(services.store.get("facts", inputs, find).info["preload"])

@@ -24,7 +24,7 @@ _NAMED_SIGNAL = re.compile(
     r"(?:signal:? (?:\d+ \()?|Type: +\w+ \()(?:SIG)?(SEGV|BUS|ABRT|ILL|FPE|TRAP)\b", re.I
 )
 _SIGNS = {
-    signal.SIGSEGV: r"Segmentation fault|SIGSEGV|EXC_BAD_ACCESS|access violation|[sS]tack.overflow",
+    signal.SIGSEGV: r"(?i)seg(mentation )?fault|SIGSEGV|BAD_ACCESS|access violation|stack.overflow",
     signal.SIGBUS: r"Bus error|SIGBUS",
     signal.SIGILL: r"Illegal instruction|SIGILL",
     signal.SIGFPE: r"Floating[ -]point exception|SIGFPE",

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from crashmatrix.engine.classify.findings import leaks, sanitizers, valgrind
 from crashmatrix.engine.classify.findings.diagnosis import Finding
 from crashmatrix.model.jobs import JobReport
+from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Check
 
 _READERS = {
@@ -36,6 +37,10 @@ def why_unchecked(report: JobReport, check: Check) -> str | None:
         return valgrind.failure_in(report)
     if check is Check.LEAKS:
         return leaks.failure_in(report)
+    match report.crash.frames[:2] if report.crash else ():
+        case (Frame(module=None), caller) if (caller.function or "").startswith("__interceptor_"):
+            name = (caller.function or "").removeprefix("__interceptor_")
+            return f"the sanitizer's stand-in for {name} lacks the real one; preload its library"
     said = "\n".join((*(log.text for log in report.logs), report.stderr))
     found = _SANITIZER_GAVE_UP.search(said) if report.logs or check is not Check.NONE else None
     return found and f"the sanitizer cannot work here: {re.sub(r'==[0-9]+==', '', found[0])[:300]}"
