@@ -27,6 +27,8 @@ def repro_with(project, config):
         (CASE + 'expect = [{ python = 3.10, outcome = "fail" }]', "expect[0].python", '"3.10"'),
         (CASE + 'expect = [{ python = "=>3", outcome = "fail" }]', "expect[0].python", "write one"),
         (CASE + 'expect = [{ python = "3.13t", outcome = "fail" }]', "python", "free-threaded"),
+        ('check = "valgrind"', "check", "memory"),
+        ('check = ["memory", "leaks"]', "check", "a case has one"),
         ('requires-python = "three"', "requires-python", "version specifier"),
         ('[[native]]\nname = "hook"\nsources = ["hok.c"]', "native[0].sources", "'hook.c'"),
         ('[[native]]\nname = "a-b"\nsources = ["hook.c"]', "native[0].name", "letters"),

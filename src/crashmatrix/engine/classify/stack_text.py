@@ -20,7 +20,7 @@ _FRAME_STARTS = tuple(
             r"[\s*]*frame #(?P<n>\d+): (?P<at>0x[0-9a-f]+ ?)?(?:(?P<module>[^`\s]+)`)?",
             r"(?:==\d+==)? +(?P<n>at|by) (?P<at>0x[0-9A-F]+): ",
             r"\s*(?P<n>\d+) +(?P<module>\S+)\s+(?P<at>0x[0-9a-f]+) ",
-            r'(?P<n>)  Binary file "(?P<module>[^"]+)", at (?P<at>)',
+            r'(?P<n>) *Binary file "(?P<module>[^"]+)", at (?P<at>)',
         ),
     )
 )
@@ -106,8 +106,8 @@ def _unwrapped(text: str) -> list[str]:
     """gdb goes on with a long frame on an indented line."""
     lines: list[str] = []
     for line in text.split("\n"):
-        is_rest = re.match(r" {4}(at |from |\w+(@entry)?=|\S.*\) at )", line)
-        if is_rest and lines and lines[-1].startswith("#"):
+        is_rest = re.match(r" {4,}(at |from |\w+(@entry)?=|[^\s#].*\) at )", line[:_MAX_LINE])
+        if is_rest and lines and lines[-1].lstrip().startswith("#"):
             line = f"{lines.pop()} {line.strip()}"
         half = _MAX_LINE // 2
         lines.append(line if len(line) <= _MAX_LINE else line[:half] + line[-half:])

@@ -32,8 +32,8 @@ _SIGNS = {
 }
 _LAST_WORDS = re.compile(
     r"Assertion (?:[`'\"].*failed|failed: )|Fatal Python error: (?!Segm|Bus|Ill|Float|Abort)"
-    r"|^ ?(?:(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): |double free or "
-    r"|corrupted |\*\*\* .* detected|terminate called |OMP: Error)|^  what\(\):"
+    r"|^(?:(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): |double free or "
+    r"|corrupted |\*\*\* .* detected|terminate called |OMP: Error|what\(\):)"
 )
 _HANG = re.compile(r"(?m)^\s*Timeout \([\d:.]+\)!$|received signal SIGINT")
 _THREAD = re.compile(
@@ -57,7 +57,8 @@ def sighting_in(text: str) -> Sighting | None:
         )
     if not ((frames := native_stack(text)) or python):
         return None
-    said = "\n".join(line for line in text.split("\n") if _LAST_WORDS.search(line[:1000]))
+    lines = (line.strip()[:1000] for line in text.split("\n"))
+    said = "\n".join(filter(_LAST_WORDS.search, lines)).replace("\nwhat():", "\n  what():")
     if (number := _signal_in(text, frames, said)) is None:
         hung = Outcome.TIMEOUT if _HANG.search(text) else None
         return sighting_of(hung, None, "", frames, python)

@@ -1,0 +1,144 @@
+"""Reading traces, on real captures of `tests/data/checks/faulty.c`, and matching them."""
+
+import textwrap
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from crashmatrix.engine.classify.findings import valgrind
+from crashmatrix.model.results import Frame
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.workflows.identify.known import Known, load_known, matches_of
+from crashmatrix.workflows.identify.text import markdown_blocks
+from crashmatrix.workflows.identify.traces import sighting_in
+from crashmatrix.workflows.identify.workflow import identified
+
+from support import DATA, ROOT
+from support.world import World
+
+USE_AFTER_FREE = "sanitizer: use after free in use_after_free"
+CAPTURES = {
+    "gdb": "segfault: null",
+    "lldb": "segfault: null",
+    "gdb-abort": "abort: double free or corruption (fasttop)",
+    "faulthandler": "segfault",
+    "faulthandler-3.14": "segfault: _ctypes",
+    "timeout": "timeout",
+    "valgrind-3.19": USE_AFTER_FREE,
+    "asan": USE_AFTER_FREE,
+    "ubsan": "sanitizer: undefined behaviour in undefined",
+    "tsan": "sanitizer: data race in count",
+}
+PASTED = {
+    "quoted": lambda text: textwrap.indent(text, "> "),
+    "indented": lambda text: textwrap.indent(text, "    "),
+    "from CI": lambda text: textwrap.indent(text, "2026-01-02T03:04:05.6789012Z "),
+    "from compose": lambda text: textwrap.indent(text, "web-1  | "),
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "coloured": lambda text: textwrap.indent(text, "\x1b[0m"),
+    "fenced": lambda text: f"It died:\n\n```\n{text.rstrip()}\n```",
+}
+
+
+def capture(name):
+    return (DATA / f"traces/{name}.txt").read_text()
+
+
+def places(frames):
+    return [(each.function, each.file, each.line) for each in frames]
+
+
+@pytest.mark.parametrize("name", CAPTURES)
+def test_a_capture_has_its_signature_however_it_is_pasted(name):
+    seen = sighting_in(capture(name))
+    assert seen.signature == CAPTURES[name]
+    for way, pasted in PASTED.items():
+        assert sighting_in(pasted(capture(name))) == seen, way
+
+
+@pytest.mark.parametrize("name", ["valgrind-3.19", "asan", "memcheck"])
+def test_each_tool_gives_the_same_history(name):
+    if name == "memcheck":
+        found = valgrind.finding_in_xml((DATA / "traces/memcheck.xml").read_text())
+    else:
+        found = sighting_in(capture(name))
+    assert places(found.frames[:1]) == [("use_after_free", "faulty.c", 17)]
+    assert places(found.cause.freed[:1]) == [("drop", "faulty.c", 11)]
+    assert ("use_after_free", "faulty.c", 15) in places(found.cause.allocated)
+
+
+def test_a_race_has_both_threads():
+    cause = sighting_in(capture("tsan")).cause
+    assert (cause.kind, places(cause.other)) == ("race", [("count", "faulty.c", 70)])
+
+
+def test_a_hang_is_the_main_threads():
+    stack = sighting_in(capture("timeout")).python_stack
+    assert [each.function for each in stack] == ["wait", "wait", "wait", "<module>"]
+
+
+def test_a_stack_with_no_word_of_its_end_claims_none():
+    seen = sighting_in("#0  inner () at a.c:3\n#1  outer () at a.c:9")
+    assert (seen.outcome, seen.signature) == (None, "crash: inner < outer")
+
+
+def gdb(*names, said="Program received signal SIGSEGV", lines=True):
+    where = "at a.c:3" if lines else "from /lib/extension.so"
+    return "\n".join([said, *(f"#{n}  0x01 in {each} () {where}" for n, each in enumerate(names))])
+
+
+def dump(*frames):
+    lines = (f'  File "/home/them/{file}", line {line} in {name}' for file, line, name in frames)
+    head = "Fatal Python error: Segmentation fault\n\nCurrent thread 0x1 (most recent call first):"
+    return "\n".join([head, *lines])
+
+
+def bases(text, *names, **changes):
+    (run,) = World("3.12.0", lambda _: "segfault").run(python="3.12")
+    frames = tuple(Frame(function=each, line=1, module="extension.so") for each in names)
+    known = Known([], {Path("run.jsonl"): [replace(run, frames=frames, **changes)]}, [])
+    return [each.by for each in matches_of(sighting_in(text), known)]
+
+
+@pytest.mark.parametrize(
+    ("text", "recorded", "matched"),
+    [
+        (gdb("read", "parse"), "read parse", ["signature"]),
+        (gdb("parse", "load", lines=False), "read parse load", ["stack"]),
+        (gdb("read", "parse", said=""), "read parse", ["stack"]),
+        (gdb("parse", "load"), "read parse load", []),
+        (gdb("PyObject_GetAttr", "theirs"), "PyObject_GetAttr ours", []),
+        (gdb("visit_decref", "list_traverse", "a"), "visit_decref list_traverse b", []),
+        (gdb("??", "parse", lines=False), "read parse", []),
+        (gdb("read", "parse", said="Program received signal SIGFPE"), "read parse", []),
+        (dump(("repro.py", 3, "<module>")), "read", ["python-stack"]),
+        (dump(("repro.py", 4, "<module>")), "read", []),
+        (dump(("repro.py", 3, "<module>"), ("other.py", 1, "main")), "read", []),
+    ],
+)
+def test_what_is_the_same_crash(text, recorded, matched):
+    assert bases(text, *recorded.split()) == matched
+
+
+def test_one_message_from_two_places_is_two_crashes():
+    said = "free(): invalid pointer\nProgram received signal SIGABRT"
+    aborted = {"outcome": Outcome.ABORT, "message": "free(): invalid pointer"}
+    assert bases(gdb("abort", "close", said=said), "close", **aborted) == ["signature"]
+    assert bases(gdb("abort", "other", said=said), "close", **aborted) == []
+
+
+def test_an_assertion_is_known_by_its_expression():
+    said = "python: Python/pystate.c:2231: _PyThreadState_PopFrame: "
+    said += "Assertion `base + size == tstate->datastack_top' failed."
+    known = load_known([ROOT / "repros"])
+    match, *others = matches_of(sighting_in(gdb("abort", said=said)), known)
+    assert match.repro == "longjmp-frame-pop"
+    assert [each.repro for each in others] == ["real-cypari2", "real-cysignals"]
+    assert "Python >=3.11, debug build" in match.expected
+
+
+def test_a_strangers_names_stay_text():
+    seen = sighting_in(dump(("```\\@someone <img>", 3, "`x`")))
+    _, stacks = markdown_blocks(identified(seen, Known([], {}, [])))
+    assert "````text\n`x` at" in stacks
