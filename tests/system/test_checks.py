@@ -101,6 +101,27 @@ def test_a_lost_reference_shows_on_a_debug_build(project, faulty):
     assert (found["cause"]["blocks"], found["cause"]["references"]) == (0, 100)
 
 
+def test_a_leak_keeps_its_types_where_tracing_it_crashes(project):
+    repro = ROOT / "repros/longjmp-frame-pop"
+    cell = project.cell(repro, "--case", "jump", *PYTHON, "--check", "leaks")
+    assert (cell["signal"], cell["frames"], cell["cause"]["lines"]) == (None, [], {})
+    assert "function" in cell["cause"]["types"]
+
+
+def test_a_crash_at_exit_outranks_a_leak(project):
+    leaking = "import atexit, os, sys\nsys.kept = [vars(sys).get('kept')]\n"
+    project.write("leak.py", leaking)
+    project.write("both.py", f"{leaking}atexit.register(os.abort)\n")
+    assert project.cell("leak.py", *PYTHON, "--check", "leaks")["outcome"] == "sanitizer"
+    assert project.cell("both.py", *PYTHON, "--check", "leaks")["outcome"] == "abort"
+
+
+def test_a_pointer_that_was_never_set_is_named(project):
+    options = ("--case", "frame-new", "--python", "3.11.1", "--check", "memory")
+    cell = project.cell(ROOT / "repros/frame-getback", *options, status=0)
+    assert cell["cause"]["kind"] == "uninitialised-pointer"
+
+
 def test_a_crash_under_the_leaks_check_has_only_its_own_stack(project):
     project.write("crash.py", "import ctypes\nctypes.string_at(8)\n")
     cell = project.cell("crash.py", *PYTHON, "--check", "leaks")
@@ -127,7 +148,7 @@ def test_a_project_is_built_for_the_address_check(project):
 
 @pytest.mark.parametrize("check", ["memory", "address"])
 @pytest.mark.parametrize("call", ["faulty.overflow(True)", "run([sys.executable, *CHILD])"])
-def test_no_test_runner_or_parent_swallows_the_report(project, faulty, check, call):
+def test_no_test_runner_or_parent_swallows_the_report(project, faulty, engine, check, call):
     faulty('dependencies = ["pytest"]')
     project.write(
         "faulty/test_it.py",
@@ -141,7 +162,7 @@ def test_no_test_runner_or_parent_swallows_the_report(project, faulty, check, ca
     )
     with (project.path / "faulty/repro.toml").open("a") as file:
         file.write('[cases.suite]\nrun = ["-m", "pytest", "-q", "test_it.py"]\n')
-    cell = project.cell("faulty", "--case", "suite", *PYTHON, "--check", check)
+    cell = project.cell("faulty", "--case", "suite", *PYTHON, "--check", check, "--container")
     assert (cell["signature"], cell["child"]) == ("sanitizer: overflow in overflow", "run" in call)
     assert top(cell["cause"]["allocated"]) == ("overflow", "faulty.c", 23)
     assert check == "memory" or "heap-buffer-overflow" in cell["stderr"]
@@ -219,9 +240,10 @@ def test_leak_sanitizer_turned_on_by_hand(project, faulty):
     assert cell["signature"] == "sanitizer: leak in lose_buffer", cell["message"]
 
 
-def test_valgrind_in_a_shell_checks_the_interpreter(project, faulty):
+def test_valgrind_in_a_shell_checks_the_interpreter(project, faulty, engine):
     done = project.crashmatrix(
         *("shell", "faulty", "--case", "overflow-faulty", *PYTHON, "--check", "memory"),
+        "--container",
         input="valgrind -q --undef-value-errors=no python call.py overflow faulty\n",
     )
     assert "Invalid write of size 1" in done.stderr

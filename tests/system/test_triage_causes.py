@@ -3,9 +3,10 @@
 import shutil
 import tomllib
 
-from support import DATA, ROOT
+from support import DATA
 
 PREBUILT = {"CRASHMATRIX_PROVIDERS": "conda-forge"}
+NATIVE = '[[native]]\nname = "faulty"\nsources = ["faulty.c"]\n'
 
 
 def summary(document):
@@ -24,7 +25,7 @@ def test_a_null_dereference_is_given_as_the_cause(project):
 def test_a_fault_that_crashes_nothing_is_found_and_saved(project):
     shutil.copytree(DATA / "checks", project.path / "silent")
     project.write("silent/repro.py", "import faulty\nfaulty.use_after_free(True)\n")
-    project.write("silent/repro.toml", '[[native]]\nname = "faulty"\nsources = ["faulty.c"]\n')
+    project.write("silent/repro.toml", NATIVE)
     options = ("--python", "3.12.3", "--save", "saved")
     found = project.json("triage", "silent", *options, env=PREBUILT, status=0)
     assert "**Reproduced: use after free on CPython 3.12.3." in summary(found)
@@ -36,21 +37,21 @@ def test_a_fault_that_crashes_nothing_is_found_and_saved(project):
 
 
 def test_a_flaky_crash_is_bisected_by_its_certain_finding(project):
-    """The overflow happens in every run, and the debug allocator is there to see it in some."""
-    project.write("flaky/long.py", (ROOT / "repros/tokenizer-long-last-line/repro.py").read_bytes())
+    shutil.copytree(DATA / "checks", project.path / "flaky")
     project.write(
         "flaky/repro.py",
         """
-        import os, random, sys
-        if "PYTHONMALLOC" not in os.environ and random.random() < 0.5:
-            os.environ["PYTHONMALLOC"] = "debug"
-        os.execv(sys.executable, [sys.executable, "long.py"])
+        import faulty, os, sys
+        if sys.version_info < (3, 12, 4):
+            faulty.use_after_free(True)
+            if os.urandom(1)[0] % 2:
+                faulty.null(True)
         """,
     )
-    project.write("flaky/repro.toml", "repeat = 20\n")
-    options = ("--python", ">=3.11.0,<=3.11.1")
+    project.write("flaky/repro.toml", NATIVE)
+    options = ("--python", ">=3.12.3,<=3.12.4")
     found = project.json("triage", "flaky", *options, env=PREBUILT, status=0)
-    assert "**Reproduced: abort on CPython 3.11.0. Fixed in 3.11.1.**" in summary(found)
-    assert "allocated in tok_reserve_buf" in summary(found)
+    assert "**Reproduced: segfault on CPython 3.12.3. Fixed in 3.12.4.**" in summary(found)
+    assert "freed in drop" in summary(found)
     assert "That check makes it certain" in summary(found)
     assert [(each["from"], each["to"]) for each in found["boundaries"]] == [("sanitizer", "pass")]

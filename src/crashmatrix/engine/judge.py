@@ -86,6 +86,11 @@ def _judged(run: CellResult, expected: Expectation) -> CellResult:
             return given(Verdict.EXPECTED)
         if expected.flaky:
             return given(Verdict.EXPECTED, "the failure is flaky, so this pass does not show a fix")
+        crashes = all(each.is_fatal for each in expected.outcome)
+        if run.check and crashes and not (expected.check or Outcome.SANITIZER in expected.outcome):
+            return given(Verdict.EXPECTED).with_caveats(
+                f"the {run.check} check changes how it runs, so this pass does not show a fix"
+            )
         return given(Verdict.FIXED)
     if kind is Evidence.BUG:
         unchecked = has_frame(run, expected.frame) is None

@@ -76,6 +76,7 @@ class Fault(StrEnum):
     USE_AFTER_SCOPE = "use-after-scope"
     OVERFLOW = "overflow"
     NULL = "null"
+    UNINITIALISED_POINTER = "uninitialised-pointer"
     DOUBLE_FREE = "double-free"
     INVALID_FREE = "invalid-free"
     INVALID_ACCESS = "invalid-access"

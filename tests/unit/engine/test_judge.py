@@ -107,3 +107,19 @@ def test_exit_status(cells, strict, status):
     assert (
         exit_status([result(*each.split(":")) for each in cells.split()], strict=strict) == status
     )
+
+
+@pytest.mark.parametrize(
+    ("entry", "check", "verdict"),
+    [
+        ({"outcome": "segfault"}, None, "fixed"),
+        ({"outcome": "segfault"}, "memory", "expected"),
+        ({"outcome": "sanitizer"}, "memory", "fixed"),
+        ({"outcome": "segfault", "check": "memory"}, "memory", "fixed"),
+        ({"outcome": "sanitizer", "check": "memory"}, None, "expected"),
+    ],
+)
+def test_a_crash_that_stays_away_under_a_check_is_not_fixed(entry, check, verdict):
+    judged = judged_alone(result("pass", check=check), (convert(entry, Expectation),))
+    assert judged.verdict == verdict
+    assert bool(judged.caveats) == (verdict == "expected" and check is not None)

@@ -59,7 +59,8 @@ def classify(report: JobReport) -> Ending:
     if finding := finding_in(report):
         return Ending(
             outcome=Outcome.SANITIZER,
-            signal=signal_name(number),
+            # A counted leak ends nothing; tracemalloc may crash on what it left.
+            signal=signal_name(number) if finding.cause.blocks is None else None,
             child=finding.child,
             message=str(finding)[:_MESSAGE_LIMIT],
             finding=finding,

@@ -65,7 +65,7 @@ def native_frames(report: JobReport, ending: Ending) -> Backtrace:
     """As far as the run itself has them."""
     crash = report.crash
     if finding := ending.finding:
-        if crash and crash.frames and not any(frame.function for frame in finding.frames):
+        if crash and ending.signal and not any(frame.function for frame in finding.frames):
             finding = replace(finding, frames=own_frames(crash.frames))
         return Backtrace(frames=finding.frames, finding=finding)
     if ending.signal and (frames := valgrind.frames_of_signal(report, child=ending.child)):

@@ -113,36 +113,31 @@ def count() -> tuple[int, int | None]:
     return steady_growth(objects), steady_growth(references) if references[0] else None
 
 
-def census(path: str) -> None:
-    """On disk, so that it is no part of the next one."""
-    kinds = Counter(type(each).__qualname__ for each in gc.get_objects())
+def objects_by_type() -> dict[str, int]:
+    return Counter(type(each).__qualname__ for each in gc.get_objects())
+
+
+def blocks_by_line() -> dict[str, int]:
     statistics = tracemalloc.take_snapshot().statistics("lineno")
-    ours = (__file__, tracemalloc.__file__)
-    lines = {
-        str(s.traceback[0]): s.count for s in statistics if s.traceback[0].filename not in ours
-    }
-    with open(path, "a") as file:
-        file.write(json.dumps([kinds, lines]) + "\n")
+    ours = (__file__, tracemalloc.__file__, runpy.__file__, "<frozen runpy>")
+    return {str(s.traceback[0]): s.count for s in statistics if s.traceback[0].filename not in ours}
 
 
-def sources() -> list[dict[str, int]]:
-    """The types that pile up, and the lines that make them."""
+def growth_of(census: Callable[[], dict[str, int]]) -> dict[str, int]:
+    """Each census goes to disk, so that it is no part of the next."""
     path = os.path.join(os.environ.get("TMPDIR", "."), f".census-{PROCESS}")
-    tracemalloc.start()
     for _ in range(TRACED + 2):
         run_once()
         settle()
-        census(path)
+        line = json.dumps(census())
+        with open(path, "a") as file:
+            print(line, file=file)
+        del line, file
     with open(path) as file:
-        censuses = [json.loads(line) for line in file][1:]
+        counts = [json.loads(line) for line in file][1:]
     os.remove(path)
-    growths = (
-        Counter(
-            {name: steady_growth([each.get(name, 0) for each in counts]) for name in counts[-1]}
-        )
-        for counts in zip(*censuses)
-    )
-    return [dict((+each).most_common(SHOWN)) for each in growths]
+    growth = {name: steady_growth([each.get(name, 0) for each in counts]) for name in counts[-1]}
+    return dict((+Counter(growth)).most_common(SHOWN))
 
 
 def prepare_repeats() -> None:
@@ -187,11 +182,13 @@ def main() -> None:
         run_once()
         settle()
     objects, references = count()
-    # Told at once: it stands whatever happens under tracemalloc.
-    tell(blocks=objects, references=references)
+    # Told at once: it stands whatever happens in the further runs.
+    tell(blocks=objects, references=references, tracing=bool(objects))
     if objects:
-        kinds, lines = sources()
-        tell(blocks=objects, references=references, types=kinds, lines=lines)
+        kinds = growth_of(objects_by_type)
+        tell(blocks=objects, references=references, types=kinds, tracing=True)
+        tracemalloc.start()
+        tell(blocks=objects, references=references, types=kinds, lines=growth_of(blocks_by_line))
 
 
 if __name__ == "__main__":

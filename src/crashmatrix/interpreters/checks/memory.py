@@ -38,6 +38,8 @@ _OPTIONS = (
     *("--fair-sched=yes", "--vgdb=no", "--run-libc-freeres=no", "--run-cxx-freeres=no"),
     # Remember freed blocks for longer than the usual 20 MB.
     "--freelist-vol=200000000",
+    # As Python's debug allocator does, so that a pointer that was never set is a bad one.
+    "--malloc-fill=0xcd",
 )
 # The standard library starts these to find libraries. They are not under test.
 _CHILDREN = ("--trace-children=yes", "--trace-children-skip=*/ldconfig,*/gcc,*/cc,*/ld,*/objdump")

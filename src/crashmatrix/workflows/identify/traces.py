@@ -35,7 +35,7 @@ _LAST_WORDS = re.compile(
     r"|^(?:(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): |double free or "
     r"|corrupted |\*\*\* .* detected|terminate called |OMP: Error|what\(\):)"
 )
-_HANG = re.compile(r"(?m)^\s*Timeout \([\d:.]+\)!$|received signal SIGINT")
+_HANG = re.compile(r"(?m)^ *Timeout \([\d:.]+\)!$|received signal SIGINT")
 _THREAD = re.compile(
     r"(?m)^[ \t]*((?:Current thread|Thread|Stack|Traceback)\b.{0,200}call first\):)"
 )

@@ -25,9 +25,11 @@ _SANITIZER_GAVE_UP = re.compile(
 
 def finding_in(report: JobReport) -> Finding | None:
     """The first that any of the program's processes logged."""
+    if valgrind.overflowed_stack(report) or leaks.ended_worse(report):
+        return None
     for log in report.logs:
         if log.tool in _READERS and (found := _READERS[log.tool](log.text)):
-            return None if valgrind.overflowed_stack(report) else replace(found, child=log.child)
+            return replace(found, child=log.child)
     return None
 
 

@@ -20,8 +20,8 @@ from crashmatrix.model.vocabulary import Fault
 
 # Below this, an address is a null pointer and a field's offset. A collector's header lies before.
 _NEAR_NULL = 1 << 16
-# What Python's debug allocator, and the address check, write over freed memory.
-_SPOILED = 0xDDDDDDDDDD
+# The top of what Python's debug allocator, and the checks, write over freed memory and new.
+_FILLS = {0xDDDDDDDDDD: Fault.USE_AFTER_FREE, 0xCDCDCDCDCD: Fault.UNINITIALISED_POINTER}
 # How CPython makes and ends any object. Who asked for that lies further out.
 _LIFE_CYCLE = re.compile(
     r"\w*_dealloc\w*|\w+_clear|_?PyObject_(GC_)?(Del|New\w*|Alloc|Resize|\w*allocWithType)|gc_alloc"
@@ -66,7 +66,7 @@ def fault_at(address: int) -> Fault:
     """For an address that belongs to no block."""
     if address < _NEAR_NULL or address >= (1 << 64) - _NEAR_NULL:
         return Fault.NULL
-    return Fault.USE_AFTER_FREE if address >> 24 == _SPOILED else Fault.INVALID_ACCESS
+    return _FILLS.get(address >> 24, Fault.INVALID_ACCESS)
 
 
 def without_tools(frames: Sequence[Frame]) -> tuple[Frame, ...]:

@@ -17,6 +17,8 @@ _FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[\w.]*|\d{6}
 class _Counts(msgspec.Struct, frozen=True):
     # The first run has ended, and the others have not.
     pending: bool = False
+    # The counts are known, and further runs look for what piles up.
+    tracing: bool = False
     refused: str = ""
     blocks: int | None = None
     references: int | None = None
@@ -42,6 +44,12 @@ def finding_in(text: str) -> Finding | None:
 def is_repeating(report: JobReport) -> bool:
     """Whether the program ended in a later run than the first."""
     return _counts_of(report).pending
+
+
+def ended_worse(report: JobReport) -> bool:
+    """A crash or a hang at exit, after all the runs, matters more than a leak."""
+    counts, died = _counts_of(report), report.crash or report.signal or report.timed_out
+    return bool(died) and counts.blocks is not None and not counts.tracing
 
 
 def failure_in(report: JobReport) -> str | None:
