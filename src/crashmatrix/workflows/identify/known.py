@@ -129,7 +129,7 @@ def _where(entry: Expectation) -> str:
         yield from (f"{name} {versions}" for name, versions in entry.packages.items())
         if entry.free_threaded is not None:
             yield "free-threaded" if entry.free_threaded else "with the GIL"
-        kinds = (entry.build, " build"), (entry.libc, ""), (entry.arch, ""), (entry.check, " check")
+        kinds = (entry.build, " build"), (entry.libc, ""), (entry.arch, "")
         yield from (" or ".join(values) + noun for values, noun in kinds if values)
 
     return ", ".join(conditions())
