@@ -88,6 +88,21 @@ def test_in_a_container(project, faulty, engine, check):
     assert (found["cause"]["kind"], found["environment"]["runtime"]) == (name, "container")
 
 
+def test_a_matrix_entry_multiplies_by_its_checks(project):
+    project.write("repros/fine.py", "print()\n")
+    project.write(
+        "matrix.toml",
+        """
+        [[sets.default]]
+        python = ["3.12.3", "3.12.4"]
+        check = ["none", "leaks"]
+        exclude = [{ python = "3.12.4", check = "leaks" }]
+        """,
+    )
+    ids = {each["id"].partition("@")[2] for each in project.cells(status=0)}
+    assert ids == {"3.12.3", "3.12.4", "3.12.3[check=leaks]"}
+
+
 def test_a_leak_is_counted_with_its_type_and_line(project, faulty):
     cause = twins(project, "leak", *PYTHON, "--check", "leaks")["cause"]
     assert (cause["kind"], cause["blocks"], cause["references"]) == ("leak", 100, None)

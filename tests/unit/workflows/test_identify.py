@@ -36,6 +36,7 @@ PASTED = {
     "from CI": lambda text: textwrap.indent(text, "2026-01-02T03:04:05.6789012Z "),
     "from compose": lambda text: textwrap.indent(text, "web-1  | "),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
     "coloured": lambda text: textwrap.indent(text, "\x1b[0m"),
     "fenced": lambda text: f"It died:\n\n```\n{text.rstrip()}\n```",
 }

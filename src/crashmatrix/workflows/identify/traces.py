@@ -46,8 +46,8 @@ _RECURRING = 15
 
 def sighting_in(text: str) -> Sighting | None:
     """None if the text has no stack."""
-    text = _MARGIN.sub("", printable(text).replace("\xa0", " "))
-    text = "\n".join(line.rstrip() for line in text.split("\n"))
+    text = printable("\n".join(text.splitlines())).replace("\xa0", " ")
+    text = "\n".join(line.rstrip() for line in _MARGIN.sub("", text).split("\n"))
     python = _python_stack(text)
     overflowed = re.search(r"Sanitizer: stack-overflow|Stack overflow in thread", text)
     finding = None if overflowed else sanitizers.finding_in(text) or valgrind.finding_in_text(text)
