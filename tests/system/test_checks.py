@@ -272,7 +272,8 @@ def test_valgrind_in_a_shell_checks_the_interpreter(project, faulty, engine):
         (("--python=3.13.5t", "--build=tsan", "--check=threads"), "race"),
     ],
 )
-def test_a_sanitized_interpreter_with_a_dependency(project, faulty, options, name):
+def test_a_sanitized_interpreter_with_a_dependency(project, faulty, monkeypatch, options, name):
+    monkeypatch.setenv("CRASHMATRIX_PROVIDERS", "source")
     faulty('dependencies = ["markupsafe"]')
     with (project.path / "faulty/call.py").open("a") as file:
         file.write("import markupsafe._speedups\n")
