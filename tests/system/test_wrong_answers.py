@@ -125,8 +125,10 @@ def test_a_message_in_another_encoding_gets_a_note_that_says_so(project, source)
 )
 def test_a_signature_holds_nothing_that_varies_between_runs(project, source, flags, signature):
     project.write("a.py", f"import logging, os, random, tempfile, time, unittest, uuid\n{source}")
+    # This interpreter has pytest, but may be stripped of its symbols.
+    python = ("--python", "3.12") if "os_abort" in signature else OWN
     for name in ("old", "new"):
-        cell = project.cell("a.py", *OWN, *flags, "--name", name)
+        cell = project.cell("a.py", *python, *flags, "--name", name)
         assert cell["signature"].replace("<scratch>ID", "<scratch>/ID") == signature
     project.crashmatrix("diff", "results/old.jsonl", "results/new.jsonl", status=0)
 

@@ -85,3 +85,8 @@ def test_an_exception_is_named_by_its_first_line():
 )
 def test_a_mangled_name_loses_its_types(full, bare):
     assert bare_name(full) == bare
+
+
+def test_a_fractions_digits_are_no_identifier():
+    said = ("took 0.1234567890123456", "took 0.12345678901234567")
+    assert {signature(Outcome.ABORT, each) for each in said} == {"abort: took N"}

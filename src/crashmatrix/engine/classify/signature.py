@@ -28,7 +28,7 @@ _NOISE = (
     (re.compile(r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )+(?:\d+ \w{3}|\w{3} +\d+)"), "DATE"),
     (re.compile(r"\b\d{4}([-/])\d\d\1\d\dT?|\b\d\d?/\d\d?/\d{2,4}\b"), "DATE "),
     (re.compile(r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"), "TIME"),
-    (re.compile(r"\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){2,}\b|\btmp\w{8}\b"), "ID"),
+    (re.compile(r"(?<!\d\.)\b[0-9a-f]{8}(?:-?[0-9a-f]{4}){2,}\b|\btmp\w{8}\b"), "ID"),
     (re.compile(r"(?<![\w.])\d+(?:\.\d+(?:e[-+]?\d+)?(?!\.?\d)|(?= ?[mnu]?s\b))"), "N"),
     (re.compile(r"(?i)\b(pid|tid|process|thread|port)([ =:-]+)\d+"), r"\1\2N"),
     (re.compile(r"\b\d{4,}\b|\d{6,}"), "N"),

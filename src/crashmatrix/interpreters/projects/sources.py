@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from crashmatrix.config.files import is_results_file, walk
+from crashmatrix.interpreters.providers.source import archives
 from crashmatrix.interpreters.providers.source.checkouts import file_digest, try_git
 from crashmatrix.model.errors import HarnessError, Unsupported
 from crashmatrix.store.services import Services
@@ -69,10 +70,10 @@ def source_names(project: Path, paths: Iterable[Path]) -> list[str]:
     )
 
 
-def copy_to(sources: Sources, folder: Path) -> Path:
+def copy_to(services: Services, sources: Sources, folder: Path) -> Path:
     """Fill a new folder, and return the place in it from which the project is built."""
     if not sources.project.is_dir():
-        return _unpack(sources.project, folder)
+        return _unpack(services, sources.project, folder)
     now = time.time()
     for name, digest in sources.digests.items():
         copy = folder / name
@@ -98,12 +99,14 @@ def lend_history(services: Services, sources: Sources, copy: Path) -> bool:
     return (copy / ".git").is_dir()
 
 
-def _unpack(archive: Path, folder: Path) -> Path:
-    options = {} if archive.suffix == ".zip" else {"filter": "data"}
-    try:
-        shutil.unpack_archive(archive, folder, **options)  # type: ignore[arg-type]
-    except Exception as error:  # each format has errors of its own
-        raise HarnessError(f"cannot unpack {archive.name}: {error}") from error
+def _unpack(services: Services, archive: Path, folder: Path) -> Path:
+    if archive.suffix == ".zip":
+        try:
+            shutil.unpack_archive(archive, folder)
+        except Exception as error:  # each kind of compression has errors of its own
+            raise HarnessError(f"cannot unpack {archive.name}: {error}") from error
+    else:
+        archives.unpack(services, archive, folder)
     for place in (folder, *sorted(folder.glob("*/"))):
         if any((place / name).is_file() for name in PROJECT_FILES):
             return place

@@ -152,7 +152,7 @@ class _Build:
         self._name = sources.project.name
         self._runtime = interpreter.runtime.for_builds()
         # The copy stays in the entry, where a debugger will look for the sources.
-        self._source = project_sources.copy_to(sources, folder / "source")
+        self._source = project_sources.copy_to(services, sources, folder / "source")
         self._tools = folder / "tools"
         self._tools.mkdir()
 
