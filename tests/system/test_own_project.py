@@ -107,7 +107,7 @@ def test_a_project_that_does_not_compile_is_no_result_of_the_repro(project):
         ("p/pyproject.toml", "[build-system", "pyproject.toml"),
         ("p/pyproject.toml", "[build-system]\nrequires = ['two words']", "two words"),
         ("p/setup.py", "raise RuntimeError('needs libfoo')", "RuntimeError: needs libfoo"),
-        ("p.tar.gz", "not an archive", "cannot unpack p.tar.gz"),
+        ("p.tar.gz", "not an archive", "p.tar.gz is not a whole tar archive"),
     ],
 )
 def test_a_broken_project_is_told_in_words(project, name, content, told):
