@@ -222,6 +222,7 @@ def test_a_finding_is_expected_compared_and_reduced(project, faulty):
         (("--check", "threads"), "needs --build tsan"),
         (("--check", "memory", "--python-arg", "-I"), "-E and -I ignore"),
         (("--check", "address", "--arch", "aarch64"), "emulation"),
+        (("--check", "memory", "--libc", "musl"), "use --libc glibc"),
         (("--check", "leaks", "--env", "EXIT=1"), "cannot be repeated"),
     ],
 )

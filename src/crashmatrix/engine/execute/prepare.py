@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.interpreters.builds import CHECK_CFLAGS
-from crashmatrix.interpreters.checks import sanitizers, setup_for
+from crashmatrix.interpreters.checks import refuse_hopeless, sanitizers, setup_for
 from crashmatrix.interpreters.contents import packages_of
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.native.modules import build_all
@@ -44,6 +44,7 @@ def prepare(
     """Provision and build, or raise `CellStopped`. Each step is noted in `prepared`, and `uses`
     is told of each cache entry. Unless it is `logged`, a check reports to standard error."""
     pypi, conda = cell.packages()
+    refuse_hopeless(cell)
     if cell.choice.version:
         _require_python(cell, cell.choice.release)
     interpreter = interpreter_for(services, cell.choice, conda)

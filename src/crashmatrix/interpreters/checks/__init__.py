@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from crashmatrix.interpreters.checks import leaks, memory, sanitizers
-from crashmatrix.interpreters.checks.setup import Setup
+from crashmatrix.interpreters.checks.setup import Setup, require_glibc
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.vocabulary import Check
+from crashmatrix.model.vocabulary import Check, Libc
 from crashmatrix.store.services import Services
 
 _SETUPS: dict[Check, Callable[[Services, Interpreter, Cell], Setup]] = {
@@ -16,6 +16,12 @@ _SETUPS: dict[Check, Callable[[Services, Interpreter, Cell], Setup]] = {
     Check.THREADS: sanitizers.threads,
     Check.LEAKS: leaks.setup,
 }
+
+
+def refuse_hopeless(cell: Cell) -> None:
+    """Before an interpreter is compiled for nothing, as one for musl may have to be."""
+    if cell.check in (Check.MEMORY, Check.ADDRESS):
+        require_glibc(cell.choice.request.libc or Libc.GLIBC, f"the {cell.check} check")
 
 
 def setup_for(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:

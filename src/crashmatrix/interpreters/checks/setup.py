@@ -40,12 +40,16 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
+def require_glibc(libc: Libc, tool: str) -> None:
+    if libc is not Libc.GLIBC:
+        raise Unsupported(f"{tool} is not at hand for {libc}; use --libc glibc")
+
+
 def require_native_glibc(interpreter: Interpreter, tool: str, *unfit: Build) -> None:
     found = interpreter.environment
     if found.emulated:
         raise Unsupported(f"{tool} does not run under emulation; use an {found.arch} machine")
-    if found.libc is not Libc.GLIBC:
-        raise Unsupported(f"{tool} is not at hand for {found.libc}; use --libc glibc")
+    require_glibc(found.libc, tool)
     if found.build in unfit:
         raise Unsupported(f"{tool} cannot run beside the sanitizer of a --build {found.build}")
 
