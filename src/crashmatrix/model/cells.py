@@ -120,6 +120,11 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         return self.case.check if self.options.check is Check.NONE else self.options.check
 
     @property
+    def env(self) -> dict[str, str]:
+        """The variables that its case and its options set."""
+        return self.case.env | dict(self.options.env)
+
+    @property
     def arguments(self) -> tuple[str, ...]:
         """All that follows `python`."""
         return *self.options.python_args, *self.case.run

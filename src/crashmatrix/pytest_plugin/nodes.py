@@ -16,7 +16,7 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import one_line, printable
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.pytest_plugin.discovery import REPRO_FILE, ReproFinder
-from crashmatrix.reports.summary import expectation_of, outcome_with_rate, stacks_of_cause
+from crashmatrix.reports.summary import expectation_of, outcome_with_rate, tops_of_cause
 from crashmatrix.reports.terminal import FRAMES_SHOWN
 
 SAMPLER = pytest.StashKey[Sampler]()
@@ -108,11 +108,7 @@ def _explained(result: CellResult) -> str:
         *result.notes,
         *(f"    {frame}" for frame in result.frames[:FRAMES_SHOWN]),
         *(f"    Python: {frame}" for frame in result.python_stack[:FRAMES_SHOWN]),
-        *(
-            f"    {title}: {frame}"
-            for title, frames in stacks_of_cause(result.cause)
-            for frame in frames[:3]
-        ),
+        *(f"    {line}" for line in tops_of_cause(result.cause)),
         result.rerun,
     ]
     return printable("\n".join(lines))

@@ -106,6 +106,11 @@ def stacks_of_cause(cause: Cause | None) -> list[tuple[str, tuple[Frame, ...]]]:
     return [(title, frames) for title, frames in stacks.items() if frames]
 
 
+def tops_of_cause(cause: Cause | None) -> list[str]:
+    """Such as "Freed: drop at faulty.c:11"."""
+    return [f"{title}: {frame}" for title, frames in stacks_of_cause(cause) for frame in frames[:3]]
+
+
 def outputs_of(cell: CellResult) -> list[tuple[str, str]]:
     outputs = (("Standard output", cell.stdout), ("Standard error", cell.stderr))
     return [(title, output) for title, output in outputs if output.strip()]

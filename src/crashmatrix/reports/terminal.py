@@ -20,7 +20,7 @@ from crashmatrix.reports.summary import (
     incomplete_line,
     outcome_with_rate,
     skip_reasons,
-    stacks_of_cause,
+    tops_of_cause,
     unexpected_groups,
 )
 
@@ -64,9 +64,8 @@ def _unexpected(cells: Sequence[CellResult]) -> Iterator[Line]:
             yield f"    {frame}", "dim"
         for frame in group[0].python_stack[:3]:
             yield f"    Python: {frame}", "dim"
-        for title, frames in stacks_of_cause(group[0].cause):
-            for frame in frames[:3]:
-                yield f"    {title}: {frame}", "dim"
+        for line in tops_of_cause(group[0].cause):
+            yield f"    {line}", "dim"
         for cell in group:
             expected = expectation_of(cell)
             yield f"  {cell.verdict}: {cell.id}: {outcome_with_rate(cell)}, expected {expected}", ""

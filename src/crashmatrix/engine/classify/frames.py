@@ -49,6 +49,11 @@ def telling_functions(frames: Sequence[Frame]) -> list[str]:
     return [name.removesuffix("_impl") for name in above if not DISPATCH.fullmatch(name)]
 
 
+def without_numbering(names: str) -> str:
+    """Cython numbers its functions anew with each edit."""
+    return re.sub(r"\b__pyx_\w*?_\d+(?=[A-Za-z_]\D*\b)", "", names)
+
+
 def is_telling(frame: Frame) -> bool:
     name, file = function_name(frame) or "", frame.file or ""
     # CPython's inline helpers show only where there is debug information.

@@ -39,8 +39,7 @@ class Backtrace(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
-def collect(runtime: Runtime, job: Job, first: JobReport) -> Backtrace:
-    ending = classify(first)
+def collect(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> Backtrace:
     if ending.finding:
         return _of_a_finding(runtime, job, first, ending)
     if ending.outcome is not Outcome.TIMEOUT and ending.signal not in _CATCHABLE:

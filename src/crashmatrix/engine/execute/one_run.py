@@ -143,11 +143,12 @@ def _observed(
         notes.append(f"it was a child process that died; the parent {_parent_end(report)}")
     if job.trace and not report.traced:
         notes.append("ptrace is not allowed here, so a child's crash would go unnoticed")
-    found = backtraces.native_frames(report, ending)
     if ending.outcome in detail.explain and ending.outcome is not Outcome.OUT_OF_MEMORY:
-        found = backtraces.collect(runtime, job, report)
+        found = backtraces.collect(runtime, job, report, ending)
         if test := running_test(runtime, job, report, found.python_stack):
             notes.append(f"the test that was running: {test}")
+    else:
+        found = backtraces.native_frames(report, ending)
     message = str(found.finding) if found.finding else ending.message
     result = replace(
         result,

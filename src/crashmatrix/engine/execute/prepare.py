@@ -100,6 +100,5 @@ def _require_python(cell: Cell, version: str) -> None:
 def _variables(cell: Cell, interpreter: Interpreter, executable: str) -> dict[str, str]:
     """Built from nothing: no variable of the harness's own reaches a cell."""
     base = interpreter.runtime.env | interpreter.installation.env
-    own = cell.case.env | dict(cell.options.env)
     env = base | {"PATH": f"{os.path.dirname(executable)}:{base['PATH']}", "PYTHONNOUSERSITE": "1"}
-    return env | own
+    return env | cell.env

@@ -96,7 +96,7 @@ def _on_spare_glibc(
     spec = f"sysroot_{subdir(arch)} 2.{_SPARE_GLIBC}.*"
     prefix = conda.tools(services, "a glibc with symbols", [spec])
     glibc = f"{prefix}/{arch}-conda-linux-gnu/sysroot/lib64"
-    env = interpreter.installation.env | cell.case.env | dict(cell.options.env)
+    env = interpreter.installation.env | cell.env
     folders = ":".join(filter(None, (glibc, env.get("LD_LIBRARY_PATH"))))
     return replace(
         checked,

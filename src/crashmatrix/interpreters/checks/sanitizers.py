@@ -60,7 +60,7 @@ def address(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
     runtime = services.provisioned(
         ("libasan", toolchain.identity), lambda: _runtime_of(services, toolchain)
     )
-    own = (cell.case.env | dict(cell.options.env)).get("LD_PRELOAD", "")
+    own = cell.env.get("LD_PRELOAD", "")
     preload = {"LD_PRELOAD": f"{runtime} {own}".strip()}
     projects = (each for each in cell.packages()[0] if is_local(each) and not each.endswith(".whl"))
     nothing_compiled = (

@@ -3,12 +3,17 @@
 A false match sends people to the wrong bug, so whatever both sides know has to agree.
 """
 
-import re
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import PurePosixPath
 
-from crashmatrix.engine.classify.frames import BYSTANDER, is_telling, telling_functions
+from crashmatrix.engine.classify.frames import (
+    BYSTANDER,
+    is_telling,
+    library_of,
+    telling_functions,
+    without_numbering,
+)
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, is_corruption
 from crashmatrix.engine.classify.signature import place_of, signature, signature_of
 from crashmatrix.model.repro import Expectation
@@ -111,8 +116,7 @@ def _names(frames: Sequence[Frame]) -> list[str]:
 
 
 def _plain(names: str) -> str:
-    """Without Cython's numbering, which changes with each edit."""
-    return re.sub(r"\b__pyx_\w*?_\d+(?=[A-Za-z_]\D*\b)", "", names).removesuffix("_impl")
+    return without_numbering(names).removesuffix("_impl")
 
 
 def _lacks_lines(frames: Sequence[Frame]) -> bool:
@@ -120,5 +124,5 @@ def _lacks_lines(frames: Sequence[Frame]) -> bool:
 
 
 def _library(frames: Sequence[Frame]) -> str:
-    module = next((each.module for each in frames if is_telling(each)), None) or ""
-    return "" if "python" in module.partition(".")[0] else re.split(r"[.-]", module)[0]
+    top = next(filter(is_telling, frames), Frame())
+    return "" if "python" in (top.module or "").partition(".")[0] else library_of(top)

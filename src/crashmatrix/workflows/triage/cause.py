@@ -26,8 +26,7 @@ def diagnose(experiments: Experiments, known: Investigation) -> Diagnosis | None
         return None
     checking = seeking_findings(experiments)
     runs = _TRIES_OF_A_FLAKY_CRASH if crash.standing.rate.passes else 1
-    fixes = [] if known.diagnosis else _fixed_cells(known)[:1]
-    cells = [variants.under_valgrind(each) for each in (crash.cell, *fixes)]
+    cells = [variants.under_valgrind(each.cell) for each in (crash, *known.first_clean[:1])]
     found, *fixed = checking.measure(cells, runs, _SHARE)
     if not found.standing.has_bug:
         return Diagnosis(checked=found)
@@ -58,8 +57,8 @@ def misses_the_crash(experiments: Experiments, known: Investigation) -> bool:
     assert known.crash
     own = known.crash.cell.options
     cells = [
-        each.with_options(check=own.check, env=own.env, timeout=own.timeout)
-        for each in _fixed_cells(known)
+        each.cell.with_options(check=own.check, env=own.env, timeout=own.timeout)
+        for each in known.first_clean
     ]
     samples = experiments.measure(cells, runs_to_clear(known.crash), _SHARE)
     return any(each.standing.has_bug for each in samples)
@@ -105,12 +104,3 @@ def _tops_of(statement: ast.Import | ast.ImportFrom) -> list[str]:
 def _may_be_of_memory(crash: Sample) -> bool:
     result = crash.result
     return result.outcome.crashed and not result.cause and crash.cell.check is Check.NONE
-
-
-def _fixed_cells(known: Investigation) -> list[Cell]:
-    return [
-        each.probes[boundary.after].cell
-        for each in known.blamed
-        for boundary in each.boundaries
-        if boundary.from_evidence is Evidence.BUG and boundary.to_evidence is Evidence.CLEAN
-    ]

@@ -57,15 +57,11 @@ def discover(
 
 def _tried(experiments: Experiments, approach: Approach) -> tuple[list[Sample], list[Cell]]:
     """Also the cells that have the bug."""
-    if approach.name == WITH_VALGRIND:
+    if is_checked := approach.name == WITH_VALGRIND:
         experiments = seeking_findings(experiments)
     samples = experiments.search(approach.cells, approach.runs, approach.share)
     crashed = [each for each in samples if each.standing.has_bug]
-    if (
-        crashed
-        and approach.name == WITH_VALGRIND
-        and comes_with_the_imports(experiments, crashed[0])
-    ):
+    if is_checked and crashed and comes_with_the_imports(experiments, crashed[0]):
         return samples, []
     return samples, [each.cell for each in crashed]
 

@@ -189,6 +189,16 @@ class Investigation(msgspec.Struct, frozen=True, kw_only=True):
         tried = [*self.of_packages, *([] if only_shows else self.of_python)]
         return [each for each in tried if not comes_and_goes(each)]
 
+    @property
+    def first_clean(self) -> list[Sample]:
+        """For each of those boundaries that ends the bug, the release after it."""
+        return [
+            each.probes[boundary.after]
+            for each in self.blamed
+            for boundary in each.boundaries
+            if boundary.from_evidence is Evidence.BUG and boundary.to_evidence is Evidence.CLEAN
+        ]
+
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """The answer for one case."""

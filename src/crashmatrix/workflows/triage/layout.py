@@ -66,13 +66,7 @@ def fix_that_only_hides(experiments: Experiments, known: Investigation) -> Sampl
         is_corruption(crash.outcome, crash.message) and (hooked := variants.hooked(known.cell))
     ):
         return None
-    fixed = [
-        each.probes[boundary.after]
-        for each in known.blamed
-        for boundary in each.boundaries
-        if boundary.from_evidence is Evidence.BUG and boundary.to_evidence is Evidence.CLEAN
-    ]
-    for sample in fixed:
+    for sample in known.first_clean:
         cells = (variants.with_allocator(sample.cell, "debug"), hooked)
         if all(experiments.measure([e], _HOOKED_RUNS, _SHARE)[0].standing.has_bug for e in cells):
             return sample

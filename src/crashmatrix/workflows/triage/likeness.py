@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from crashmatrix.engine.classify.frames import BYSTANDER, telling_functions
+from crashmatrix.engine.classify.frames import BYSTANDER, telling_functions, without_numbering
 from crashmatrix.engine.classify.outcome import is_corruption
 from crashmatrix.engine.evidence import says
 from crashmatrix.engine.sampler import Sample
@@ -110,8 +110,5 @@ def _compared(claim: Claim, runs: Sequence[CellResult]) -> tuple[bool | None, st
 
 
 def _names(frames: Sequence[Frame]) -> list[str]:
-    """Without namespaces, and without Cython's numbering, which changes with each edit."""
-    named = telling_functions(frames)
-    return [
-        re.sub(r"^__pyx_\w*?_\d+(?=[A-Za-z_]\D*$)", "", each.rpartition("::")[2]) for each in named
-    ]
+    """Without namespaces, and without Cython's numbering."""
+    return [without_numbering(each.rpartition("::")[2]) for each in telling_functions(frames)]

@@ -131,7 +131,7 @@ def _case(cell: Cell) -> CaseTable:
         run=(*options.python_args, *case.run),
         control=case.control,
         expect=case.expect,
-        env={k: without_credentials(v) for k, v in (case.env | dict(options.env)).items()},
+        env={k: without_credentials(v) for k, v in cell.env.items()},
         timeout=None if timeout == DEFAULT_TIMEOUT else timeout,
         repeat=None if repeat == 1 else repeat,
         requires_python=case.requires_python,

@@ -43,7 +43,7 @@ def under_valgrind(cell: Cell) -> Cell:
 
 
 def allocator_of(cell: Cell) -> str:
-    env = cell.case.env | dict(cell.options.env)
+    env = cell.env
     flags = " ".join(PythonArguments.of(cell.arguments).flags)
     dev_mode = env.get("PYTHONDEVMODE") or re.search(r"-X ?dev\b", flags)
     return env.get(ALLOCATOR) or ("debug" if dev_mode else "default")

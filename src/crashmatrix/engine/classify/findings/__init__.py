@@ -43,6 +43,8 @@ def why_unchecked(report: JobReport, check: Check) -> str | None:
         case (Frame(module=None), caller) if (caller.function or "").startswith("__interceptor_"):
             name = (caller.function or "").removeprefix("__interceptor_")
             return f"the sanitizer's stand-in for {name} lacks the real one; preload its library"
+    if check is Check.NONE and not report.logs:
+        return None
     said = "\n".join((*(log.text for log in report.logs), report.stderr))
-    found = _SANITIZER_GAVE_UP.search(said) if report.logs or check is not Check.NONE else None
+    found = _SANITIZER_GAVE_UP.search(said)
     return found and f"the sanitizer cannot work here: {re.sub(r'==[0-9]+==', '', found[0])[:300]}"

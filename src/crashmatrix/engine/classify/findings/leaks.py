@@ -6,12 +6,13 @@ from contextlib import suppress
 import msgspec
 
 from crashmatrix.engine.classify.findings.diagnosis import Finding
+from crashmatrix.engine.classify.python_stack import short_path
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import Cause
 from crashmatrix.model.vocabulary import Fault
 
 LOG = "leaks"
-_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[\w.]*|\d{6}/reprox*)/")
+_SCRATCH_FOLDER = re.compile(r".*/\d{6}/reprox*/")
 
 
 class _Counts(msgspec.Struct, frozen=True):
@@ -36,7 +37,10 @@ def finding_in(text: str) -> Finding | None:
             blocks=counts.blocks,
             references=counts.references,
             types=counts.types,
-            lines={_FOLDER.sub("", line): count for line, count in counts.lines.items()},
+            lines={
+                short_path(_SCRATCH_FOLDER.sub("", line)): count
+                for line, count in counts.lines.items()
+            },
         )
     )
 
