@@ -5,10 +5,11 @@ import sys
 import click
 from msgspec.structs import replace
 
+from crashmatrix.config.files import STANDARD_INPUT
 from crashmatrix.model.errors import UsageError
 from crashmatrix.workflows.triage.description import describe, packages_shown
 from crashmatrix.workflows.triage.request import TriageRequest
-from crashmatrix.workflows.triage.subject import STANDARD_INPUT, Subject
+from crashmatrix.workflows.triage.subject import Subject
 from crashmatrix.workflows.triage.workflow import UNCONFINED, engine_for_reports
 
 

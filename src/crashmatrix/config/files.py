@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import msgspec
 
 from crashmatrix.model.errors import UsageError
 
+STANDARD_INPUT = Path("-")
 MAX_FILES = 1000
 MAX_BYTES = 32 << 20
 _NOT_SOURCES = ("__pycache__", "node_modules")
@@ -65,3 +67,12 @@ def read_files(folder: Path, paths: Iterable[Path]) -> Files:
         if status.st_mode & stat.S_IXUSR:
             executables.append(name)
     return Files(contents, tuple(executables))
+
+
+def read_up_to(limit: int, path: Path, name: object) -> bytes:
+    """Of a file or of standard input. A byte more than the limit shows that it is too large."""
+    try:
+        with sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb") as file:
+            return file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {name}: {error.strerror}") from None

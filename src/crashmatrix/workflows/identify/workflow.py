@@ -1,11 +1,11 @@
 """From a trace or a core file to its signature, and to what has the same crash."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
+from crashmatrix.config.files import STANDARD_INPUT, read_up_to
 from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded, shareable
@@ -48,13 +48,9 @@ def identified(seen: Sighting, known: Known) -> Identification:
 
 
 def _sighting_of(path: Path, settings: Settings, progress: Progress) -> Sighting:
-    piped = path == Path("-")
+    piped = path == STANDARD_INPUT
     name = "standard input" if piped else path
-    try:
-        with sys.stdin.buffer if piped else path.open("rb") as file:
-            data = file.read(MAX_TRACE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {name}: {error.strerror}") from None
+    data = read_up_to(MAX_TRACE_BYTES, path, name)
     if data.startswith(_ELF) and not piped:
         from crashmatrix.workflows.identify.cores import sighting_in_core
 

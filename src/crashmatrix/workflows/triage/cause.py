@@ -1,7 +1,6 @@
 """What the memory check says of a crash, and whether the search is better made with it."""
 
 import ast
-import warnings
 
 from msgspec.structs import replace
 
@@ -14,6 +13,7 @@ from crashmatrix.model.vocabulary import Check
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.experiments import CHECKED_RUNS, Experiments, runs_to_clear
 from crashmatrix.workflows.triage.findings import Diagnosis, Investigation
+from crashmatrix.workflows.triage.reading.languages import parsed
 
 _SHARE = 0.15
 _TRIES_OF_A_FLAKY_CRASH = 3
@@ -83,16 +83,13 @@ def _imports_of(cell: Cell) -> str:
     """Nothing for a script that does no more than import, or has no packages to import."""
     program = PythonArguments.of(cell.case.run)
     script = cell.repro.files.get(program.script or "", "".join(program.program[1:2]).encode())
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(script).body if any(cell.packages()) else []
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    if not (any(cell.packages()) and (tree := parsed(script))):
         return ""
     own = {name.partition("/")[0].partition(".")[0] for name in cell.repro.files}
     own |= {each.name.partition(".")[0] for each in cell.case.native}
-    imports = [each for each in body if isinstance(each, ast.Import | ast.ImportFrom)]
+    imports = [each for each in tree.body if isinstance(each, ast.Import | ast.ImportFrom)]
     foreign = [each for each in imports if own.isdisjoint(_tops_of(each))]
-    return "" if imports == body else "\n".join(map(ast.unparse, foreign))
+    return "" if imports == tree.body else "\n".join(map(ast.unparse, foreign))
 
 
 def _tops_of(statement: ast.Import | ast.ImportFrom) -> list[str]:

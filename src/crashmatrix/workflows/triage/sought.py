@@ -1,7 +1,5 @@
 """What a triage looks for, before and after it has seen the bug. All of this is pure."""
 
-import ast
-import warnings
 from functools import lru_cache
 from itertools import chain, pairwise
 
@@ -12,6 +10,7 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.triage.reading.claim import Claim
+from crashmatrix.workflows.triage.reading.languages import parsed
 
 
 def sought_in(claim: Claim) -> Sought:
@@ -53,11 +52,9 @@ def last_lines(cell: Cell) -> range:
 
 @lru_cache(maxsize=64)
 def _last_statement(script: bytes) -> range:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            last = ast.parse(script).body[-1]
-    except (SyntaxError, ValueError, IndexError, RecursionError, MemoryError):
+    if not ((tree := parsed(script)) and tree.body):
         # It may be for a newer Python than this one.
         lines = len(script.rstrip().splitlines())
         return range(lines, lines + 1)
+    last = tree.body[-1]
     return range(last.lineno, (last.end_lineno or 0) + 1)

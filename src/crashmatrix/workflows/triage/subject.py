@@ -1,7 +1,6 @@
 """What is to be triaged: the user's own script or repro, or a stranger's report."""
 
 import os
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.config.files import Files
+from crashmatrix.config.files import STANDARD_INPUT, Files, read_up_to
 from crashmatrix.config.repro_file import DEFAULT_CASE, CaseTable, make_repro
 from crashmatrix.config.repros import REPRO_FILE, load_repro
 from crashmatrix.config.settings import Settings
@@ -31,7 +30,6 @@ from crashmatrix.workflows.triage.reading.report import (
     text_of,
 )
 
-STANDARD_INPUT = Path("-")
 # For a hang, and for a loop that is meant to be endless: each such run takes all of its time.
 SHORT_TIMEOUT = 10.0
 
@@ -86,7 +84,7 @@ def load_subject(
             raise UsageError("--block chooses among a report's blocks; --case chooses a case")
         return Subject(repro=load_repro(path))
     home = Path(os.path.abspath(destination or ("report" if piped else path)))
-    data = text.encode(errors="replace") if address else _bytes_of(path, piped=piped)
+    data = text.encode(errors="replace") if address else read_up_to(MAX_REPORT_BYTES, path, path)
     with located(address or ("standard input" if piped else path)):
         try:
             reading = read_report(text := text_of(data), blocks)
@@ -112,14 +110,6 @@ def load_subject(
         claim=replace(reading.claim, day=day),
         packages=reading.packages,
     )
-
-
-def _bytes_of(path: Path, *, piped: bool) -> bytes:
-    try:
-        with sys.stdin.buffer if piped else path.open("rb") as file:
-            return file.read(MAX_REPORT_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _limits(program: Extraction, claim: Claim) -> CaseTable:

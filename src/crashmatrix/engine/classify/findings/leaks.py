@@ -38,7 +38,7 @@ def finding_in(text: str) -> Finding | None:
             references=counts.references,
             types=counts.types,
             lines={
-                short_path(_SCRATCH_FOLDER.sub("", line)): count
+                _SCRATCH_FOLDER.sub("", short_path(line)): count
                 for line, count in counts.lines.items()
             },
         )

@@ -45,7 +45,7 @@ _PRINTED_LINES = 6
 _ACTS = (ast.Import, ast.ImportFrom, ast.Call, ast.FunctionDef, ast.ClassDef, ast.For, ast.While)
 
 
-def parsed(code: str) -> ast.Module | None:
+def parsed(code: str | bytes) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(code)
