@@ -60,6 +60,13 @@ narrowing_options = combined(
 )
 cell_options = combined(
     _many("--with", "with_", "Install this package or project too.", metavar="REQUIREMENT"),
+    _many("--with-requirements", "with_requirements", "Install these too.", metavar="FILE"),
+    _many(
+        "--build-with",
+        "build_with",
+        "Build your project with this, as in cython==3.0.12.",
+        metavar="REQUIREMENT",
+    ),
     click.option("--as-of", metavar="DAY", help="Take unpinned packages as they were on this day."),
     _many("--env", "env", "Set a variable for the repro.", metavar="NAME=VALUE"),
     _many("--python-arg", "python_arg", "Put this before the repro's arguments.", metavar="ARG"),

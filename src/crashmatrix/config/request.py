@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.matrix import MatrixEntry
 from crashmatrix.config.repro_file import MAX_REPEAT
+from crashmatrix.config.requirements_file import read_requirements
 from crashmatrix.config.selection import Selection
 from crashmatrix.config.settings import Settings
 from crashmatrix.config.tables import located
@@ -21,8 +22,8 @@ from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.machine import usable_cores
 from crashmatrix.model.privacy import expanded, shareable_path, shareable_requirement
-from crashmatrix.model.requirements import is_local
-from crashmatrix.model.versions import is_path, split_revision
+from crashmatrix.model.requirements import is_local, local_projects
+from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Arch, Build, Check, Libc
 
 
@@ -119,15 +120,23 @@ def _options(keywords: Keywords) -> CellOptions:
     given = keywords.texts("with_")
     with located("--with"):
         wanted = tuple(dict.fromkeys(requirements.checked(each, Path()) for each in given))
-    projects = Counter(split_revision(each)[0].resolve() for each in wanted if is_local(each))
+    projects = Counter(each.path.resolve() for each in local_projects(wanted))
     for project, count in projects.items():
         if count > 1:
             raise UsageError(
                 f"--with: {shareable_path(project)} is given twice, and a cell can hold only one; "
-                "make a run for each and compare them with `diff`, or use `bisect --git`"
+                "compare two commits with --against, or two runs with `diff`"
             )
+    with located("--with-requirements"):
+        files = tuple(read_requirements(Path(e)) for e in keywords.texts("with_requirements"))
+    with located("--build-with"):
+        builds = tuple(requirements.checked(e, Path()) for e in keywords.texts("build_with"))
+        if any(map(is_local, builds)):
+            raise UsageError("name a release, as in cython==3.0.12, and not a path")
     return CellOptions(
         requirements=wanted,
+        requirement_files=tuple(dict.fromkeys(files)),
+        build_requirements=tuple(dict.fromkeys(builds)),
         as_of=keywords.day("as_of"),
         env=tuple(variables.items()),
         python_args=keywords.texts("python_arg"),

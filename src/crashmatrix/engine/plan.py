@@ -1,7 +1,7 @@
 """From a selection to the cells of a run."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from crashmatrix.model.cells import Cell, CellOptions, Choice, cells_of, version
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.repro import Repro
+from crashmatrix.model.requirements import is_local
 from crashmatrix.model.text import suggestion
 from crashmatrix.model.vocabulary import Arch, Check
 from crashmatrix.store.services import Services
@@ -55,7 +56,17 @@ def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[C
             named = not selection.cases or cell.case.name in selection.cases
             if named and keyword in (identifier := cell.id).casefold():
                 cells.setdefault(identifier, cell)
+    check_build_requirements(cells.values())
     return list(cells.values())
+
+
+def check_build_requirements(cells: Collection[Cell]) -> None:
+    pinned = any(cell.options.build_requirements for cell in cells)
+    if pinned and not any(is_local(each) for cell in cells for each in cell.packages()[0]):
+        raise UsageError(
+            "--build-with: there is no project to build; name yours, as in `--with .`. "
+            "A repro's own Cython is chosen by --with"
+        )
 
 
 def plan_here(services: Services, request: Request) -> list[Cell]:

@@ -31,7 +31,7 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
         interpreter,
         with_projects_built(services, interpreter, cell),
         wheels_only=cell.options.wheels_only,
-        ceilings=cell.ceilings,
+        ceilings=cell.constraints,
         as_of=cell.options.as_of,
     )
 

@@ -1,7 +1,8 @@
 """A package's releases on PyPI or conda-forge, and which of them fit an interpreter."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 
 import msgspec
@@ -12,10 +13,11 @@ from packaging.version import InvalidVersion, Version
 
 from crashmatrix.interpreters.contents import contents_of
 from crashmatrix.interpreters.interpreter import interpreter_for
+from crashmatrix.interpreters.projects.wheels import declared_requirements, wheels_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
-from crashmatrix.model.errors import CellStopped
-from crashmatrix.model.requirements import name_of
+from crashmatrix.model.errors import CellStopped, Unsupported
+from crashmatrix.model.requirements import local_projects, name_of
 from crashmatrix.model.versions import Release, python_matches
 from crashmatrix.model.vocabulary import Arch, Libc
 from crashmatrix.store.channels import conda
@@ -31,6 +33,8 @@ class PackageReleases(msgspec.Struct, frozen=True, kw_only=True):
     versions: dict[Version, str]
     # Why some are not worth a try.
     unfit: dict[Version, str] = {}
+    # Whether one of the cell's own projects is built with it.
+    builds_a_project: bool = False
     # The links in the metadata of a cell's release.
     addresses: Callable[[Cell], list[str]] = lambda cell: []
 
@@ -52,8 +56,20 @@ def releases_for(services: Services, cell: Cell, wanted: Requirement) -> Package
         spelled=f"{name}[{','.join(sorted(extras))}]" if extras else name,
         versions={each.version: str(each.version) for each in files},
         unfit=unfit_releases(files, wanted.specifier, environment),
+        builds_a_project=name in _build_requirements(services, cell),
         addresses=partial(_project_addresses, services, name),
     )
+
+
+def _build_requirements(services: Services, cell: Cell) -> Iterator[str]:
+    """A back end may ask for more than the project declares, which only a build shows."""
+    yield from map(name_of, cell.options.build_requirements)
+    for project in local_projects(cell.packages()[0]):
+        yield from map(name_of, declared_requirements(services, project))
+    with suppress(Unsupported):
+        interpreter = interpreter_for(services, cell.choice, cell.packages()[1])
+        for wheel in wheels_of(services, interpreter, cell).values():
+            yield from wheel.tools
 
 
 _LOWER_BOUNDS = (">", ">=", "==", "~=", "===")

@@ -11,8 +11,14 @@ from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import EnvRequest, Target
 from crashmatrix.model.machine import host_arch, host_libc
 from crashmatrix.model.privacy import shareable, shareable_path, shareable_requirement
-from crashmatrix.model.repro import Case, Repro
-from crashmatrix.model.requirements import name_of
+from crashmatrix.model.repro import PYTEST, Case, Repro
+from crashmatrix.model.requirements import (
+    LocalProject,
+    RequirementsFile,
+    local_projects,
+    name_of,
+    overridden,
+)
 from crashmatrix.model.versions import Release, is_path, parse_python
 from crashmatrix.model.vocabulary import Build, Check, Outcome
 
@@ -55,6 +61,9 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
 
     # Each has been through `requirements.checked`.
     requirements: tuple[str, ...] = ()
+    requirement_files: tuple[RequirementsFile, ...] = ()
+    # In place of those of the same name that a local project is built with.
+    build_requirements: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
     python_args: tuple[str, ...] = ()
     repeat: int | None = None
@@ -74,6 +83,8 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
         return CommandLine(
             paths=tuple(map(shareable_path, paths)),
             requirements=tuple(map(shareable_requirement, self.requirements)),
+            requirement_files=tuple(shareable_path(each.path) for each in self.requirement_files),
+            build_requirements=tuple(map(shareable_requirement, self.build_requirements)),
             as_of=self.as_of,
             check=() if self.check is Check.NONE else (str(self.check),),
             env=tuple(f"{name}={value}" for name, value in self.env),
@@ -132,6 +143,13 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     def with_options(self, **changes: object) -> "Cell":
         return replace(self, options=replace(self.options, **changes))
 
+    def with_project(self, project: LocalProject) -> "Cell":
+        """In place of any other state of the same folder, and with the extras that that had."""
+        kept = overridden(self.options.requirements, (str(project),))
+        if not any(each.is_at(project.path) for each in local_projects(kept)):
+            kept.append(str(project))
+        return self.with_options(requirements=tuple(kept))
+
     @property
     def id(self) -> str:
         """From what was asked for alone, so `3.13` is the same cell after the next release."""
@@ -141,7 +159,9 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         settings = map(shareable, (*variables, *options.python_args))
         day = [f"as-of={options.as_of}"] if options.as_of else []
         check = [] if options.check is Check.NONE else [f"check={options.check}"]
-        extras = [*self.requested_packages, *day, *settings, *padding, *check]
+        files = (f"requirements={shareable_path(each.path)}" for each in options.requirement_files)
+        builds = (f"build-with={shareable_requirement(e)}" for e in options.build_requirements)
+        extras = [*self.requested_packages, *files, *builds, *day, *settings, *padding, *check]
         suffix = f"[{','.join(extras)}]" if extras else ""
         return f"{self.repro.name}/{self.case.name}@{self.choice.request.label}{suffix}"
 
@@ -156,13 +176,19 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         """What to install from PyPI and from conda-forge. Later sources override by name."""
         pypi, conda = list(self.repro.dependencies), list(self.repro.conda)
         from_conda = set(map(name_of, conda))
-        for overrides in (self.axis_requirements, self.options.requirements):
-            names = set(map(name_of, overrides))
-            pypi = [each for each in pypi if name_of(each) not in names]
-            conda = [each for each in conda if name_of(each) not in names]
+        listed = tuple(e for file in self.options.requirement_files for e in file.requirements)
+        for overrides in (listed, self.axis_requirements, self.options.requirements):
+            pypi, conda = overridden(pypi, overrides), overridden(conda, overrides)
             for each in overrides:
                 (conda if name_of(each) in from_conda else pypi).append(each)
         return tuple(pypi), tuple(conda)
+
+    @property
+    def constraints(self) -> tuple[str, ...]:
+        """Those of its requirements files give way to a package that is named for this cell."""
+        listed = (each for file in self.options.requirement_files for each in file.constraints)
+        named = (*self.axis_requirements, *self.options.requirements)
+        return *self.ceilings, *overridden(listed, named)
 
     def rerun(self, python: str | None = None, installed: Mapping[str, str] = {}) -> CommandLine:
         """The arguments for this cell alone, with floating versions fixed at those that ran."""
@@ -174,8 +200,17 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
         request = self.choice.request
         requirements = tuple(map(pinned, (*self.axis_requirements, *self.options.requirements)))
+        line = replace(self.options, requirements=requirements).command_line(self.repro.path)
+        if suite := self.case.suite:
+            line = replace(
+                line,
+                paths=(shareable_path(Path(suite.project)),),
+                pytest_args=self.case.run[len(PYTEST) :],
+                groups=suite.groups,
+                extras=suite.extras,
+            )
         return replace(
-            replace(self.options, requirements=requirements).command_line(self.repro.path),
+            line,
             cases=(self.case.name,) if len(self.repro.cases) > 1 else (),
             image=_given(request.image),
             python=_given(python or request.python),

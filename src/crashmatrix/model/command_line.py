@@ -18,6 +18,8 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     # As `shareable_path` and `shareable_requirement` give them.
     paths: tuple[str, ...]
     requirements: tuple[str, ...] = ()
+    requirement_files: tuple[str, ...] = ()
+    build_requirements: tuple[str, ...] = ()
     as_of: str | None = None
     cases: tuple[str, ...] = ()
     image: tuple[str, ...] = ()
@@ -34,6 +36,10 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     timeout: float | None = None
     padding: int = 0
     container: bool = False
+    # Set where the path is a project whose tests are run: what follows `--`.
+    pytest_args: tuple[str, ...] | None = None
+    groups: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
 
     def text(self, command: str, *own: Option) -> str:
         """For a shell. `own` are the options that only this command has."""
@@ -49,6 +55,10 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             ("--provider", self.provider),
             *(("--configure", flag) for flag in self.configure),
             *(("--with", requirement) for requirement in self.requirements),
+            *(("--with-requirements", file) for file in self.requirement_files),
+            *(("--build-with", requirement) for requirement in self.build_requirements),
+            *(("--group", name) for name in self.groups),
+            *(("--extra", name) for name in self.extras),
             ("--as-of", self.as_of),
             *(("--env", setting) for setting in self.env),
             *(("--python-arg", argument) for argument in self.python_args),
@@ -57,12 +67,14 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             ("--padding", self.padding or None),
             ("--container", self.container),
         ]
-        words = ["crashmatrix", command, *self.paths]
+        is_suite = command == "run" and self.pytest_args is not None
+        words = ["crashmatrix", "test" if is_suite else command, *self.paths]
         for flag, value in options:
             if value is True:
                 words.append(flag)
             elif value is not None and value is not False:
                 words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+        words += ["--", *self.pytest_args] if self.pytest_args else []
         return " ".join(map(shell_word, words))
 
     def with_settings(self, change: Callable[[str], str]) -> "CommandLine":

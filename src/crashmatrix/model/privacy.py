@@ -10,6 +10,7 @@ _HOST = re.compile(r"(host=|resolv(?:e|ing) )'[^']+'")
 # A token may stand in place of the user's name.
 _CREDENTIALS = re.compile(r"://(?!git@)[^/\s]*@")
 _QUERY = re.compile(r"\?[^#\s]*")
+_EXTRAS = re.compile(r"(?s)(.*)(\[[\w ,.-]*\])(@.*)?")
 
 
 def home_folder() -> str | None:
@@ -64,5 +65,14 @@ def shareable_requirement(requirement: str) -> str:
     """Without credentials. A project's path starts with a sign that tells it from a name."""
     if not requirement.startswith("/"):
         return _QUERY.sub("", without_credentials(requirement))
-    path = shareable_path(Path(requirement))
-    return path if path.startswith(("/", "~", ".")) else f"./{path}"
+    project, extras = split_extras(requirement)
+    path = shareable_path(Path(project))
+    return (path if path.startswith(("/", "~", ".")) else f"./{path}") + extras
+
+
+def split_extras(path: str) -> tuple[str, str]:
+    """`.[test]` is a project and its extras, unless a file is really called so."""
+    found = None if os.path.lexists(path) else _EXTRAS.fullmatch(path)
+    if not found or (found[3] and os.path.lexists(found[1] + found[2])):
+        return path, ""
+    return found[1] + (found[3] or ""), found[2]

@@ -8,6 +8,8 @@ import msgspec
 from crashmatrix.model.vocabulary import Arch, Build, Check, Libc, Outcome
 
 DEFAULT_TIMEOUT = 30.0
+# What a suite's case runs, before pytest's own arguments.
+PYTEST = ("-m", "pytest")
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=True):
@@ -31,11 +33,27 @@ class Expectation(Table, frozen=True, kw_only=True):
 class Native(Table, frozen=True, kw_only=True):
     name: str
     sources: tuple[str, ...]
-    kind: Literal["extension", "library"] = "extension"
+    kind: Literal["extension", "library", "executable"] = "extension"
     cflags: tuple[str, ...] = ()
     ldflags: tuple[str, ...] = ()
     cython_flags: tuple[str, ...] = ()
     package_includes: tuple[str, ...] = ()
+
+
+class Suite(msgspec.Struct, frozen=True, kw_only=True):
+    """pytest on a project's own tests, in a copy of its tree."""
+
+    # Where the tests are: an absolute path, which may end in `@REVISION`.
+    project: str
+    # Where in that pytest starts, and where the repro's own files go.
+    folder: str = ""
+    # As the command line gave them.
+    groups: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    # Of the tests that pytest collects, only these run; by default, all.
+    only: tuple[str, ...] = ()
+    # Whether a project that does not compile is a result. A bisection passes over it instead.
+    must_build: bool = False
 
 
 class Case(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,6 +71,10 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     # The program is meant to run for ever, so to be running at the timeout is to pass.
     endless: bool = False
     check: Check = Check.NONE
+    # A native executable that runs in place of `python`.
+    program: str | None = None
+    # Set where the case is a project's tests, and no repro's.
+    suite: Suite | None = None
 
 
 class Repro(msgspec.Struct, frozen=True, kw_only=True, eq=False):

@@ -2,19 +2,83 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Self
+
+import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.privacy import expanded
+from crashmatrix.model.privacy import expanded, split_extras
 from crashmatrix.model.versions import split_revision
 
 _NAME = re.compile(r"[A-Za-z0-9_][\w.-]*")
 _DISTRIBUTIONS = (".whl", ".tar.gz", ".zip")
+PROJECT_FILES = ("pyproject.toml", "setup.py")
+
+
+class LocalProject(msgspec.Struct, frozen=True):
+    """A requirement that is a folder or an archive: `PATH@REVISION[EXTRAS]`."""
+
+    path: Path
+    revision: str | None = None
+    extras: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, requirement: str) -> Self:
+        text, extras = split_extras(requirement)
+        return cls(*split_revision(text), extras_in(extras))
+
+    def is_at(self, folder: Path) -> bool:
+        return self.path.resolve() == folder.resolve()
+
+    def __str__(self) -> str:
+        revision = "" if self.revision is None else f"@{self.revision}"
+        return with_extras(f"{self.path}{revision}", self.extras)
+
+
+class RequirementsFile(msgspec.Struct, frozen=True):
+    path: Path
+    # Each has been through `checked`.
+    requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+
+
+def is_project(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in PROJECT_FILES)
 
 
 def is_local(requirement: str) -> bool:
     """For requirements that `checked` has seen, which makes paths absolute."""
     return requirement.startswith("/")
+
+
+def local_projects(requirements: Iterable[str]) -> list[LocalProject]:
+    return [LocalProject.parse(each) for each in requirements if is_local(each)]
+
+
+def overridden(requirements: Iterable[str], overrides: tuple[str, ...]) -> list[str]:
+    """Without those that `overrides` name again. A project keeps the extras that it had."""
+    names, projects, kept = set(map(name_of, overrides)), local_projects(overrides), []
+    for each in requirements:
+        earlier = LocalProject.parse(each) if projects and is_local(each) else None
+        later = next((p for p in projects if earlier and p.is_at(earlier.path)), None)
+        if earlier and later:
+            kept += [str(replace(later, extras=earlier.extras))] if earlier.extras else []
+        elif name_of(each) not in names:
+            kept.append(each)
+    return kept
+
+
+def extras_in(requirement: str) -> tuple[str, ...]:
+    found = re.match(r"[\w.-]*\s*\[(.*?)\]", requirement)
+    return tuple(found[1].replace(",", " ").split()) if found else ()
+
+
+def with_extras(name: str, extras: Iterable[str]) -> str:
+    listed = ",".join(dict.fromkeys(extras))
+    return f"{name}[{listed}]" if listed else name
 
 
 def name_of(requirement: str) -> str:
@@ -42,8 +106,11 @@ def checked(text: str, base: Path) -> str:
     from packaging.requirements import InvalidRequirement, Requirement
 
     text = text.strip()
+    located, extras = split_extras(text)
+    if re.match(r"-r\b|[^@;]*\.txt$", text) or (text.endswith(".in") and (base / text).is_file()):
+        raise UsageError(f"{text} looks like a requirements file; give it to --with-requirements")
     try:
-        if not text.endswith(_DISTRIBUTIONS) or "://" in text:
+        if not located.endswith(_DISTRIBUTIONS) or "://" in text:
             return str(Requirement(text))
     except InvalidRequirement as error:
         if not text.startswith((".", "~")) and ("/" not in text or "://" in text):
@@ -52,12 +119,13 @@ def checked(text: str, base: Path) -> str:
                 f"{text!r} is not a requirement ({reason}); "
                 "write it as 'name', 'name==1.2' or a path such as ./project"
             ) from None
-    path = Path(os.path.abspath(base / expanded(text)))
+    if os.path.lexists(base / text):
+        located, extras = text, ""
+    path = Path(os.path.abspath(base / expanded(located)))
     folder, _ = split_revision(str(path))
-    is_project = any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
-    if not (is_project or (text.endswith(_DISTRIBUTIONS) and path.is_file())):
+    if not (is_project(folder) or (located.endswith(_DISTRIBUTIONS) and path.is_file())):
         raise UsageError(
             f"{text} is not a project; name a folder with a pyproject.toml or a setup.py, "
             "a wheel or a source distribution"
         )
-    return str(path)
+    return with_extras(str(path), extras_in(extras))

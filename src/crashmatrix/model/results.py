@@ -68,6 +68,9 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     requested_packages: tuple[str, ...] = ()
     packages: dict[str, str] = {}
     package_builds: dict[str, str] = {}
+    # Of each local project, the commit or the state of its sources; and what built them.
+    projects: dict[str, str] = {}
+    build_packages: dict[str, str] = {}
     compiler: str | None = None
     check: Check | None = None
     outcome: Outcome

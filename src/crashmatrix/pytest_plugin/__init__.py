@@ -13,6 +13,7 @@ from crashmatrix.pytest_plugin import discovery
 VALUE_OPTIONS = (
     *("matrix", "set", "case", "python", "build", "libc", "arch", "image", "provider"),
     *("check", "configure", "with", "env", "python-arg", "repeat", "timeout", "results"),
+    *("with-requirements", "build-with"),
 )
 SWITCHES = ("container", "no-backtrace", "strict", "no-strict", "refresh", "offline")
 

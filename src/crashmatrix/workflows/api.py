@@ -43,6 +43,8 @@ class CellKeywords(TypedDict, total=False):
     configure: Texts
     case: Texts
     with_: StrPath | Sequence[StrPath]
+    with_requirements: StrPath | Sequence[StrPath]
+    build_with: Texts
     as_of: str
     env: Mapping[str, str] | Texts
     python_arg: Texts

@@ -10,7 +10,7 @@ from crashmatrix.interpreters.providers.source import checkouts
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Error
 from crashmatrix.model.privacy import shareable_requirement
-from crashmatrix.model.requirements import is_local
+from crashmatrix.model.requirements import local_projects
 from crashmatrix.model.shards import Shard
 from crashmatrix.model.versions import is_path, split_revision
 from crashmatrix.reports.runs import Header, new_header
@@ -38,7 +38,8 @@ def _contents(cells: list[Cell]) -> tuple[object, object]:
 
 def _sources(services: Services, cells: list[Cell]) -> dict[str, str]:
     """A digest of each project and interpreter of the user's, which an id names only by path."""
-    projects = {each for cell in cells for each in cell.packages()[0] if is_local(each)}
+    required = {each for cell in cells for each in cell.packages()[0]}
+    projects = {str(replace(each, extras=())) for each in local_projects(required)}
     choices = {cell.choice for cell in cells if not cell.choice.request.image}
     pythons = {choice.release for choice in choices if is_path(choice.release)}
     found = {}

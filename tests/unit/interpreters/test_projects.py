@@ -2,8 +2,8 @@
 
 import pytest
 
+from crashmatrix.interpreters.projects.backend import version_from
 from crashmatrix.interpreters.projects.sources import source_names
-from crashmatrix.interpreters.projects.wheels import version_from
 
 
 def test_what_earlier_builds_left_is_no_source(project):

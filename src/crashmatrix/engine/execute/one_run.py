@@ -77,6 +77,8 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
         requested_packages=cell.requested_packages,
         packages=prepared.packages,
         package_builds=prepared.package_builds,
+        projects=prepared.projects,
+        build_packages=prepared.build_packages,
         compiler=prepared.compiler,
         check=None if cell.check is Check.NONE else cell.check,
         outcome=Outcome.ERROR,

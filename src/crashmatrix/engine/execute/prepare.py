@@ -12,6 +12,7 @@ from crashmatrix.interpreters.checks import refuse_hopeless, sanitizers, setup_f
 from crashmatrix.interpreters.contents import packages_of
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.native.modules import build_all
+from crashmatrix.interpreters.projects.wheels import wheels_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import Unsupported
@@ -28,6 +29,8 @@ class Prepared(msgspec.Struct, kw_only=True):
     environment: Environment | None = None
     packages: dict[str, str] = {}
     package_builds: dict[str, str] = {}
+    projects: dict[str, str] = {}
+    build_packages: dict[str, str] = {}
     compiler: str | None = None
     # What its check cannot see here.
     blind_spots: tuple[str, ...] = ()
@@ -62,6 +65,9 @@ def prepare(
 
     executable, copies = installation.executable, {}
     if pypi or cell.case.native:
+        for wheel in wheels_of(services, interpreter, cell).values():
+            prepared.projects[wheel.name] = wheel.state
+            prepared.build_packages |= wheel.tools
         packages = packages_of(services, interpreter, cell)
         executable = packages.executable
         uses(packages.entry)

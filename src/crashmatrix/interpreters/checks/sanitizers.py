@@ -13,7 +13,7 @@ from crashmatrix.interpreters.providers.source.cpython import TSAN_SUPPRESSIONS
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.jobs import LOGS, Job
-from crashmatrix.model.requirements import is_local
+from crashmatrix.model.requirements import local_projects
 from crashmatrix.model.vocabulary import Build, Check
 from crashmatrix.runtimes.protocol import Toolchain
 from crashmatrix.store.services import Services
@@ -62,7 +62,7 @@ def address(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
     )
     own = cell.env.get("LD_PRELOAD", "")
     preload = {"LD_PRELOAD": f"{runtime} {own}".strip()}
-    projects = (each for each in cell.packages()[0] if is_local(each) and not each.endswith(".whl"))
+    projects = (each.path.suffix != ".whl" for each in local_projects(cell.packages()[0]))
     nothing_compiled = (
         "no code here was compiled for the address check, so it saw only calls such as free and "
         "memcpy; --check memory sees every access",

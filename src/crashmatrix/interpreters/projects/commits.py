@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from crashmatrix.interpreters.projects.sources import PROJECT_FILES
 from crashmatrix.interpreters.providers.source import checkouts
 from crashmatrix.model.errors import Unsupported
+from crashmatrix.model.requirements import PROJECT_FILES, is_project
 from crashmatrix.store.services import Services
 
 _SUBMODULE_MODE = "160000 "
@@ -21,7 +21,7 @@ def checked_out(services: Services, project: Path, revision: str) -> Iterator[Pa
         clone = scratch / f"{top.name}@{commit[:12]}"
         _clone(services, top, commit, clone)
         folder = clone / project.resolve().relative_to(top)
-        if not any((folder / name).is_file() for name in PROJECT_FILES):
+        if not is_project(folder):
             raise Unsupported(f"commit {commit[:12]} has no {' or '.join(PROJECT_FILES)}")
         yield folder
 

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 import msgspec
@@ -13,9 +13,9 @@ from crashmatrix.config.files import is_results_file, walk
 from crashmatrix.interpreters.providers.source import archives
 from crashmatrix.interpreters.providers.source.checkouts import file_digest, try_git
 from crashmatrix.model.errors import HarnessError, Unsupported
+from crashmatrix.model.requirements import PROJECT_FILES, is_project
+from crashmatrix.store.entries import digest
 from crashmatrix.store.services import Services
-
-PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 # What an earlier build left, which a build here would take for fresh; and the project's repros,
 # so that editing one builds nothing.
@@ -24,7 +24,8 @@ _NOT_A_SOURCE = re.compile(
     r"|(^|/)(__pycache__|CMakeFiles|[^/]*\.egg-info)/"
     r"|(^|/)CMakeCache\.txt$|\.(o|pyc|abi3\.so|cpython-[^/]*\.so)$"
 )
-_MARKS_OF_A_GENERATED_FOLDER = ("pyvenv.cfg", "CMakeCache.txt", "meson-private")
+_MARKS_OF_A_GENERATED_FOLDER = ("pyvenv.cfg", "CMakeCache.txt", "meson-private", "CACHEDIR.TAG")
+_MAX_ARGUMENTS = 5000
 
 
 class Sources(msgspec.Struct, frozen=True):
@@ -34,6 +35,8 @@ class Sources(msgspec.Struct, frozen=True):
     digests: dict[str, str]
     # What `git describe` says, for projects that take their version from a tag.
     description: str = ""
+    # For people: the commit, with a digest after it if there are edits; without git, a digest.
+    state: str = ""
 
 
 def survey(services: Services, project: Path) -> Sources:
@@ -43,13 +46,27 @@ def survey(services: Services, project: Path) -> Sources:
 
 def _survey(services: Services, project: Path) -> Sources:
     if not project.is_dir():
-        return Sources(project, {".": file_digest(project)})
+        content = file_digest(project)
+        return Sources(project, {".": content}, state=f"sources {content[:8]}")
     cache = services.settings.cache_location
-    paths = _kept_by_git(services, project) or walk(project)
+    kept = _kept_by_git(services, project)
+    paths = kept or walk(project)
     if not project.resolve().is_relative_to(cache):
         paths = (path for path in paths if not path.resolve().is_relative_to(cache))
     digests = {name: file_digest(project / name) for name in source_names(project, paths)}
-    return Sources(project, digests, _git(services, project, "describe", "--tags", "--long"))
+    description, content = _git(services, project, "describe", "--tags", "--long"), digest(digests)
+    state = _git(services, project, "rev-parse", "--short=12", "HEAD") if kept else ""
+    if not state:
+        state = f"sources {content[:8]}"
+    elif _has_edits(services, project, digests):
+        state += f" with edits {content[:8]}"
+    return Sources(project, digests, description, state)
+
+
+def _has_edits(services: Services, project: Path, digests: dict[str, str]) -> bool:
+    status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no", ".")
+    new = _git(services, project, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
+    return bool(_git(services, project, *status) or digests.keys() & new)
 
 
 def source_names(project: Path, paths: Iterable[Path]) -> list[str]:
@@ -75,11 +92,11 @@ def copy_to(services: Services, sources: Sources, folder: Path) -> Path:
     if not sources.project.is_dir():
         return _unpack(services, sources.project, folder)
     now = time.time()
-    for name, digest in sources.digests.items():
+    for name, content in sources.digests.items():
         copy = folder / name
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(sources.project / name, copy)
-        if file_digest(copy) != digest:
+        if file_digest(copy) != content:
             raise HarnessError(f"{sources.project.name}/{name} changed during the run; run again")
         # Cython translates again only if its output looks older than its input.
         modified = now - 3600 * _is_from_cython(copy)
@@ -87,8 +104,11 @@ def copy_to(services: Services, sources: Sources, folder: Path) -> Path:
     return folder
 
 
-def lend_history(services: Services, sources: Sources, copy: Path) -> bool:
-    """Make the copy a clone, for builds that ask git. They cannot touch the user's index then."""
+def lend_history(services: Services, sources: Sources, copy: Path, tests: Container[str]) -> bool:
+    """Make the copy a clone, for builds that ask git. They cannot touch the user's index then.
+
+    git is told to leave the `tests` alone, so that they have no part in a version.
+    """
     if (sources.project / ".git").exists():
         clone = copy.with_name("clone")
         _git(services, sources.project, "clone", "--shared", "--no-checkout", ".", str(clone))
@@ -96,6 +116,9 @@ def lend_history(services: Services, sources: Sources, copy: Path) -> bool:
             (clone / ".git").rename(copy / ".git")
             clone.rmdir()
             _git(services, copy, "reset", "--quiet")
+            tracked = _git(services, copy, "ls-files", "-z").split("\0")
+            ignored = [name for name in tracked if name in tests][:_MAX_ARGUMENTS]
+            _git(services, copy, "update-index", "--assume-unchanged", "--", *ignored)
     return (copy / ".git").is_dir()
 
 
@@ -108,7 +131,7 @@ def _unpack(services: Services, archive: Path, folder: Path) -> Path:
     else:
         archives.unpack(services, archive, folder)
     for place in (folder, *sorted(folder.glob("*/"))):
-        if any((place / name).is_file() for name in PROJECT_FILES):
+        if is_project(place):
             return place
     raise Unsupported(f"{archive.name} holds no pyproject.toml or setup.py")
 

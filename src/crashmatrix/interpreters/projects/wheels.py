@@ -1,245 +1,161 @@
-"""Building the user's own project into a wheel for one interpreter, away from its tree.
+"""A cell's local projects as wheels, each built again only when something that it read changes."""
 
-The build's requirements are fetched on the host, like a cell's packages. The build itself runs
-where the interpreter does, so it works in a container and under emulation too.
-"""
-
-import json
 import os
 import re
 import shutil
-import tomllib
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
-from crashmatrix.interpreters.builds import CHECK_CFLAGS, QUIET_SANITIZERS
+from crashmatrix.interpreters.builds import CHECK_CFLAGS
 from crashmatrix.interpreters.interpreter import Interpreter
-from crashmatrix.interpreters.native import steps
-from crashmatrix.interpreters.packages import PackageSet, packages_for
-from crashmatrix.interpreters.projects import sources as project_sources
+from crashmatrix.interpreters.projects.backend import Build, Made, build_system_of
 from crashmatrix.interpreters.projects.commits import checked_out
-from crashmatrix.interpreters.projects.compilers import (
-    Compilers,
-    compilers_for,
-    write_script,
-    write_wrappers,
-)
-from crashmatrix.interpreters.projects.sources import Sources
+from crashmatrix.interpreters.projects.compilers import compilers_for
+from crashmatrix.interpreters.projects.sources import copy_to, survey
+from crashmatrix.interpreters.projects.test_files import is_for_tests
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.errors import BuildError, CellStopped, HarnessError, Unsupported
-from crashmatrix.model.jobs import Job, JobReport
-from crashmatrix.model.machine import host_arch
-from crashmatrix.model.requirements import is_local, name_of
-from crashmatrix.model.versions import split_revision
+from crashmatrix.model.errors import HarnessError, Unsupported
+from crashmatrix.model.requirements import (
+    LocalProject,
+    extras_in,
+    is_local,
+    local_projects,
+    name_of,
+    with_extras,
+)
+from crashmatrix.model.text import suggestion
+from crashmatrix.store.entries import digest
 from crashmatrix.store.services import Services
 
-_BUILD_HOURS = 4
 # The user's variables that are known to change what a build makes.
 _BUILD_VARIABLE = re.compile(r"(C|CXX|CPP|LD|F|RUST)FLAGS|PKG_CONFIG_PATH|(CMAKE|SKBUILD)_\w+")
-_DIAGNOSIS = re.compile(
-    r"^\S+:\d+(:\d+)?: (fatal error|error|ERROR): .*|^\S+\.p[xy][xdi]:\d+:\d+: .*"
-    r"|^.*(undefined reference|cannot find -l).*|^CMake Error.*\n.*",
-    re.M,
-)
-_EXCEPTION = re.compile(r"^(?!subprocess\.|build\.|pyproject_hooks\.)[\w.]*Error: .*", re.M)
-_FRONT_END = """
-import json, sys, build
-step, output, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
-builder = build.ProjectBuilder(".")
-if step == "build":
-    builder.build("wheel", output, settings)
-else:
-    with open(output, "w") as file:
-        json.dump(sorted(builder.get_requires_for_build("wheel", settings)), file)
-"""
 
 
-class _BuildSystem(msgspec.Struct, frozen=True, rename="kebab"):
-    requires: tuple[str, ...] = ("setuptools>=40.8",)
-    build_backend: str = ""
+class Wheel(msgspec.Struct, frozen=True):
+    path: Path
+    # That of its sources.
+    state: str
+    # The versions of what built it.
+    tools: dict[str, str] = {}
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path.name.split("-")[0])
 
 
-class _Pyproject(msgspec.Struct, frozen=True, rename="kebab"):
-    build_system: _BuildSystem = _BuildSystem()
+def wheels_of(
+    services: Services, interpreter: Interpreter, cell: Cell
+) -> dict[LocalProject, Wheel]:
+    wheels, recipe = {}, (CHECK_CFLAGS.get(cell.check, ()), cell.options.build_requirements)
+    for project in local_projects(cell.packages()[0]):
+        build = partial(_wheel_of, services, interpreter, project, cell.compiler_launcher, *recipe)
+        key = ("wheel", interpreter, project.path, project.revision, *recipe)
+        wheels[project] = services.provisioned(key, build)
+    return wheels
 
 
 def with_projects_built(
     services: Services, interpreter: Interpreter, cell: Cell
 ) -> tuple[str, ...]:
     """The cell's PyPI requirements. A local project stands in for any other of the same name."""
-    requirements, _ = cell.packages()
-    wheels, given, cflags = {}, cell.options.requirements, CHECK_CFLAGS.get(cell.check, ())
+    given, built = cell.options.requirements, wheels_of(services, interpreter, cell)
     taken = {
         name_of(each)
         for each in given
         if not is_local(each) and re.search("==|@", each.partition(";")[0])
     }
-    for each in filter(is_local, requirements):
-        build = partial(wheel_of, services, interpreter, Path(each), cell.compiler_launcher, cflags)
-        wheel = services.provisioned(("wheel", interpreter, each, cflags), build)
-        wheels[name := name_of(wheel.name.split("-")[0])] = wheel
-        if each in given:
-            # The cell's id would name two versions of the project, of which one runs.
-            if name in taken:
-                raise HarnessError(f"--with gives two versions of {name}; give one")
-            taken.add(name)
-    others = [each for each in requirements if not (is_local(each) or name_of(each) in wheels)]
-    return (*others, *(f"{name} @ {wheel.as_uri()}" for name, wheel in wheels.items()))
+    for wheel in map(built.__getitem__, local_projects(given)):
+        # The cell's id would name two versions of the project, of which one runs.
+        if wheel.name in taken:
+            raise HarnessError(f"--with gives two versions of {wheel.name}; give one")
+        taken.add(wheel.name)
+    paths, others = {wheel.name: wheel.path for wheel in built.values()}, []
+    extras: dict[str, list[str]] = {name: [] for name in paths}
+    for project, wheel in built.items():
+        extras[wheel.name] += _checked_extras(wheel, project.extras)
+    for each in cell.packages()[0]:
+        if name_of(each) in paths:
+            extras[name_of(each)] += extras_in(each)
+        elif not is_local(each):
+            others.append(each)
+    own = (f"{with_extras(name, extras[name])} @ {path.as_uri()}" for name, path in paths.items())
+    return *others, *own
 
 
-def wheel_of(
+def declared_requirements(services: Services, project: LocalProject) -> tuple[str, ...]:
+    """Those of its `[build-system]`, without building it."""
+    if project.path.suffix == ".whl":
+        return ()
+    with suppress(Unsupported), ExitStack() as folders:
+        folder = project.path
+        if project.revision is not None:
+            folder = folders.enter_context(checked_out(services, folder, project.revision))
+        elif not folder.is_dir():
+            scratch = folders.enter_context(services.store.scratch())
+            folder = copy_to(services, survey(services, folder), scratch / "source")
+        return build_system_of(folder, project.path.name).requires
+    return ()
+
+
+def _checked_extras(wheel: Wheel, extras: tuple[str, ...]) -> tuple[str, ...]:
+    """An installer would only warn of one that is not there, and the cell would lack packages."""
+    if not extras:
+        return ()
+    from importlib.metadata import distributions
+
+    (found,) = distributions(path=[str(wheel.path)])
+    known = list(map(name_of, found.metadata.get_all("Provides-Extra") or ()))
+    for extra in extras:
+        if name_of(extra) not in known:
+            raise HarnessError(f"{wheel.name} has no extra {extra!r}; {suggestion(extra, known)}")
+    return extras
+
+
+def _wheel_of(
     services: Services,
     interpreter: Interpreter,
-    project: Path,
-    launcher: tuple[str, ...] = (),
-    cflags: tuple[str, ...] = (),
-) -> Path:
-    """`project` is a folder, `FOLDER@COMMIT`, a source distribution or a wheel. `launcher` goes
-    before the compiler, where that runs on this machine."""
-    checkout, revision = split_revision(str(project))
-    if revision is not None:
-        with checked_out(services, checkout, revision) as commit:
-            return wheel_of(services, interpreter, commit, launcher, cflags)
-    sources = project_sources.survey(services, project)
-    if project.suffix == ".whl":
+    project: LocalProject,
+    launcher: tuple[str, ...],
+    cflags: tuple[str, ...],
+    pins: tuple[str, ...],
+) -> Wheel:
+    """`launcher` goes before the compiler, where that runs on this machine."""
+    path = project.path
+    if project.revision is not None:
+        with checked_out(services, path, project.revision) as commit:
+            return _wheel_of(services, interpreter, LocalProject(commit), launcher, cflags, pins)
+    sources = survey(services, path)
+    if path.suffix == ".whl":
 
         def keep(folder: Path) -> None:
-            shutil.copy(project, folder)
+            shutil.copy(path, folder)
 
-        entry = services.store.get("projects", (sources.digests, project.name), keep)
-        return entry.path / project.name
+        entry = services.store.get("projects", (sources.digests, path.name), keep)
+        return Wheel(entry.path / path.name, sources.state)
     compilers = compilers_for(interpreter, cflags)
     variables = {name: os.environ[name] for name in os.environ if _BUILD_VARIABLE.fullmatch(name)}
+    tests = {name: content for name, content in sources.digests.items() if is_for_tests(name)}
+    inputs = (
+        {name: content for name, content in sources.digests.items() if name not in tests},
+        sorted(set(map(os.path.dirname, tests))),
+        *(sources.description, interpreter.identity, compilers.identity, variables, pins),
+    )
 
     def build(folder: Path) -> dict[str, Any]:
-        return _Build(services, interpreter, sources, compilers, folder).run(variables, launcher)
-
-    entry = services.store.get(
-        "projects",
-        (sources.digests, sources.description, interpreter.identity, compilers.identity, variables),
-        build,
-        f"building {project.name} for Python {interpreter.facts.version}",
-    )
-    return entry.path / str(entry.info["wheel"])
-
-
-def version_from(description: str) -> str:
-    """What stands in for a version from git where the build cannot ask git."""
-    found = re.fullmatch(r"\D*(\d+(?:\.\d+)*(?:(?:a|b|rc)\d+)?).*-(\d+)-(g\w+)", description)
-    if not found:
-        return "0+unknown"
-    tag, distance, commit = found.groups()
-    return tag if distance == "0" else f"{tag}+{distance}.{commit}"
-
-
-class _Build:
-    def __init__(
-        self,
-        services: Services,
-        interpreter: Interpreter,
-        sources: Sources,
-        compilers: Compilers,
-        folder: Path,
-    ) -> None:
-        self._services = services
-        self._interpreter = interpreter
-        self._sources = sources
-        self._compilers = compilers
-        self._folder = folder
-        self._name = sources.project.name
-        self._runtime = interpreter.runtime.for_builds()
-        # The copy stays in the entry, where a debugger will look for the sources.
-        self._source = project_sources.copy_to(services, sources, folder / "source")
-        self._tools = folder / "tools"
-        self._tools.mkdir()
-
-    def run(self, variables: dict[str, str], launcher: tuple[str, ...]) -> dict[str, Any]:
-        system, env = self._build_system(), self._variables(variables, launcher)
-        uses_ninja = system.build_backend.startswith(("mesonpy", "scikit_build_core.build"))
-        # Those would build in a temporary folder, and take their generated sources with it.
-        settings = json.dumps({"build-dir": str(self._folder / "build")} if uses_ninja else {})
-        listing = self._folder / "requires.json"
-        requires = ("build", *system.requires)
-        self._step(requires, env, "requires", str(listing), settings)
-        requires += tuple(json.loads(listing.read_bytes()))
-        self._step(requires, env, "build", str(self._folder), settings)
-        shutil.rmtree(self._source / ".git", ignore_errors=True)
-
-        # It fits the interpreter that built it, which uv cannot always tell from its tags.
-        (wheel,) = self._folder.glob("*.whl")
-        name = "{}-{}-py3-none-any.whl".format(*wheel.name.split("-"))
-        wheel.rename(self._folder / name)
-        return {"wheel": name}
-
-    def _build_system(self) -> _BuildSystem:
-        path = self._source / "pyproject.toml"
-        if not path.exists():
-            return _BuildSystem()
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-            path.write_text(text, encoding="utf-8")  # no back end reads a byte-order mark
-            return msgspec.convert(tomllib.loads(text), _Pyproject).build_system
-        except (ValueError, msgspec.ValidationError) as error:
-            raise Unsupported(f"{self._name} does not build: pyproject.toml: {error}") from None
-
-    def _variables(self, variables: dict[str, str], launcher: tuple[str, ...]) -> dict[str, str]:
-        env = self._runtime.tool_env | variables
-        env = {name: value for name, value in env.items() if not name.startswith("GIT_")}
-        env |= self._interpreter.installation.env | QUIET_SANITIZERS
-        launcher = () if self._runtime.confined else launcher
-        env |= write_wrappers(self._compilers, self._interpreter, self._tools, launcher)
-        env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} -DCMAKE_STRIP=/bin/true".strip()
-        env["GIT_CEILING_DIRECTORIES"] = str(self._folder)
-        env["PYTHONNOUSERSITE"] = "1"
-        has_git = not self._runtime.confined and self._interpreter.environment.arch is host_arch()
-        has_git = has_git and project_sources.lend_history(
-            self._services, self._sources, self._source
+        made = Build(services, interpreter, sources, compilers, folder).run(
+            variables, launcher, pins
         )
-        if not (has_git or (self._source / "PKG-INFO").exists()):
-            version = version_from(self._sources.description)
-            env.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", version)
-        return env
+        return asdict(made) | {"tests": digest(tests)}
 
-    def _step(self, requires: tuple[str, ...], env: dict[str, str], *arguments: str) -> None:
-        try:
-            packages = packages_for(self._services, self._interpreter, requires)
-        except Unsupported as reason:
-            raise Unsupported(f"{self._name} does not build here: {reason}", reason.log) from reason
-        self._adopt_scripts(packages)
-        path = f"{self._tools}:{os.path.dirname(packages.executable)}:{env['PATH']}"
-        job = Job(
-            argv=(packages.executable, "-I", "-c", _FRONT_END, *arguments),
-            env=env | {"PATH": path},
-            cwd=str(self._source),
-            timeout=_BUILD_HOURS * 3600,
-            keep=4 << 20,
-            sysroot=self._interpreter.installation.sysroot,
-        )
-        if not (report := self._runtime.run_writing(job, self._folder)).ok:
-            raise self._failure(report)
-
-    def _adopt_scripts(self, packages: PackageSet) -> None:
-        """Where uv could not start the interpreter, scripts such as `meson` name another one."""
-        for script in packages.site.glob("bin/*") if packages.site else ():
-            content = script.read_bytes()
-            if content.startswith(b"#!"):
-                content = os.fsencode(f'#!/bin/sh\nexec "{packages.executable}" "{script}" "$@"\n')
-            write_script(self._tools / script.name, content)
-
-    def _failure(self, report: JobReport) -> CellStopped:
-        """Never a `build-error`: that is a result of the repro, and this is not."""
-        if report.timed_out:
-            return HarnessError(f"building {self._name} took over {_BUILD_HOURS} h", report.output)
-        stop = steps.failure(report, self._name)
-        if not isinstance(stop, BuildError):
-            return stop
-        found = _DIAGNOSIS.search(stop.log)
-        for reason in self._compilers.missing.values():
-            if str(reason) in stop.log and not found:
-                return type(reason)(f"{self._name} does not build here: {reason}", stop.log)
-        found = found or _EXCEPTION.search(stop.log)
-        why = " ".join((found[0] if found else str(stop)).removeprefix("../source/").split())
-        return Unsupported(f"{self._name} does not build here: {why[:400]}", stop.log)
+    activity = f"building {path.name} for Python {interpreter.environment.release}"
+    entry = services.store.get("projects", inputs, build, activity)
+    # A build that opened none of the tests would be the same with other ones.
+    if entry.info["read_tests"] and entry.info["tests"] != digest(tests):
+        entry = services.store.get("projects", (*inputs, tests), build, activity)
+    made = msgspec.convert(entry.info, Made)
+    return Wheel(entry.path / made.wheel, sources.state, made.tools)

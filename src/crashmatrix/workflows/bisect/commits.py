@@ -14,8 +14,8 @@ from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.privacy import shareable_path
-from crashmatrix.model.requirements import is_local, name_of
-from crashmatrix.model.versions import is_path, split_revision
+from crashmatrix.model.requirements import LocalProject, name_of
+from crashmatrix.model.versions import is_path
 from crashmatrix.store.channels import conda
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.bisect import links
@@ -100,20 +100,7 @@ def with_interpreter_at(cell: Cell, commit: str) -> Cell:
 
 def with_project_at(cell: Cell, project: Path, launcher: tuple[str, ...], commit: str) -> Cell:
     """The commit takes the place of the working tree, if the cell names that."""
-
-    def others(requirements: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(
-            each
-            for each in requirements
-            if not (is_local(each) and split_revision(each)[0].resolve() == project.resolve())
-        )
-
-    requirements = (*others(cell.options.requirements), f"{project}@{commit}")
-    repro = cell.repro
-    if others(repro.dependencies) != repro.dependencies:
-        repro = replace(repro, dependencies=others(repro.dependencies))
-    options = replace(cell.options, requirements=requirements)
-    return replace(cell, repro=repro, options=options, compiler_launcher=launcher)
+    return replace(cell.with_project(LocalProject(project, commit)), compiler_launcher=launcher)
 
 
 def project_name(history: History, commit: str) -> str:

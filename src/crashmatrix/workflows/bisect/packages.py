@@ -8,7 +8,7 @@ from packaging.version import Version
 from crashmatrix.interpreters.package_releases import PackageReleases
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.requirements import name_of
+from crashmatrix.model.requirements import name_of, overridden
 from crashmatrix.workflows.bisect import links
 from crashmatrix.workflows.bisect.axis import Axis, Point
 
@@ -30,7 +30,11 @@ def package_axis(cell: Cell, wanted: Requirement, releases: PackageReleases) -> 
     points = {}
     for version in _in_range(releases.source, wanted, sorted(releases.versions)):
         text, gap = releases.versions[version], releases.unfit.get(version, "")
-        pinned = cell.with_options(requirements=(*kept, f"{releases.spelled}=={text}"))
+        pin = (f"{releases.spelled}=={text}",)
+        pinned = cell.with_options(requirements=(*kept, *pin))
+        if releases.builds_a_project:
+            others = overridden(cell.options.build_requirements, pin)
+            pinned = pinned.with_options(build_requirements=(*others, *pin))
         points[text] = Point(name=text, cell=None if gap else pinned, gap=gap)
     if all(point.gap for point in points.values()):
         raise UsageError(

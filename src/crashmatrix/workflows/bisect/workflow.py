@@ -17,7 +17,6 @@ from crashmatrix.config.request import Request
 from crashmatrix.engine.evidence import ANY_FAILURE, Sought, expected_failures
 from crashmatrix.engine.lab import Lab, open_lab
 from crashmatrix.engine.plan import notes_of
-from crashmatrix.interpreters.projects.sources import PROJECT_FILES
 from crashmatrix.model.cells import Cell, Choice, cells_of
 from crashmatrix.model.command_line import Option
 from crashmatrix.model.environment import EnvRequest
@@ -25,7 +24,7 @@ from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Repro
-from crashmatrix.model.requirements import name_of
+from crashmatrix.model.requirements import PROJECT_FILES, name_of
 from crashmatrix.model.text import printable
 from crashmatrix.model.versions import parse_python, python_matches
 from crashmatrix.model.vocabulary import Check, Outcome

@@ -1,0 +1,215 @@
+"""One build of the user's project by its own back end, away from its tree.
+
+The build's requirements are fetched on the host, like a cell's packages. The build itself runs
+where the interpreter does, so it works in a container and under emulation too.
+"""
+
+import json
+import os
+import re
+import shutil
+import tomllib
+from pathlib import Path
+
+import msgspec
+
+from crashmatrix.interpreters.builds import QUIET_SANITIZERS
+from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.interpreters.native import steps
+from crashmatrix.interpreters.packages import PackageSet, packages_for
+from crashmatrix.interpreters.projects import rust, test_files
+from crashmatrix.interpreters.projects import sources as project_sources
+from crashmatrix.interpreters.projects.compilers import Compilers, write_script, write_wrappers
+from crashmatrix.interpreters.projects.sources import Sources
+from crashmatrix.model.errors import BuildError, CellStopped, HarnessError, Outage, Unsupported
+from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.machine import host_arch
+from crashmatrix.model.requirements import name_of, overridden
+from crashmatrix.store.services import Services
+
+_BUILD_HOURS = 4
+_DIAGNOSIS = re.compile(
+    r"^\S+:\d+(:\d+)?: (fatal error|error|ERROR): .*|^\S+\.p[xy][xdi]:\d+:\d+: .*"
+    r"|^.*(undefined reference|cannot find -l).*|^CMake Error.*\n.*"
+    r"|^error(\[E\d+\])?: .*\n +--> .*",
+    re.M,
+)
+_EXCEPTION = re.compile(r"^(?!subprocess\.|build\.|pyproject_hooks\.)[\w.]*Error: .*", re.M)
+_NO_NETWORK = re.compile(
+    r"Could(n't| not) resolve host|failure in name resolution|Name or service not known"
+    r"|Network is unreachable|Failed to connect to|Connection refused"
+)
+_FRONT_END = """
+import json, sys, build
+step, output, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
+builder = build.ProjectBuilder(".")
+if step == "build":
+    builder.build("wheel", output, settings)
+else:
+    with open(output, "w") as file:
+        json.dump(sorted(builder.get_requires_for_build("wheel", settings)), file)
+"""
+
+
+class _BuildSystem(msgspec.Struct, frozen=True, rename="kebab"):
+    requires: tuple[str, ...] = ("setuptools>=40.8",)
+    build_backend: str = ""
+
+
+class _Pyproject(msgspec.Struct, frozen=True, rename="kebab"):
+    build_system: _BuildSystem = _BuildSystem()
+
+
+class DoesNotCompile(Unsupported):
+    """The project's own sources are at fault."""
+
+
+class Made(msgspec.Struct, frozen=True):
+    wheel: str
+    # The versions of the build's requirements.
+    tools: dict[str, str]
+    read_tests: bool
+
+
+def build_system_of(folder: Path, name: str) -> _BuildSystem:
+    if not (path := folder / "pyproject.toml").exists():
+        return _BuildSystem()
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return msgspec.convert(table, _Pyproject).build_system
+    except (ValueError, msgspec.ValidationError) as error:
+        raise DoesNotCompile(f"{name} does not build: pyproject.toml: {error}") from None
+
+
+def version_from(description: str) -> str:
+    """What stands in for a version from git where the build cannot ask git."""
+    found = re.fullmatch(r"\D*(\d+(?:\.\d+)*(?:(?:a|b|rc)\d+)?).*-(\d+)-(g\w+)", description)
+    if not found:
+        return "0+unknown"
+    tag, distance, commit = found.groups()
+    return tag if distance == "0" else f"{tag}+{distance}.{commit}"
+
+
+class Build:
+    def __init__(
+        self,
+        services: Services,
+        interpreter: Interpreter,
+        sources: Sources,
+        compilers: Compilers,
+        folder: Path,
+    ) -> None:
+        self._services = services
+        self._interpreter = interpreter
+        self._sources = sources
+        self._compilers = compilers
+        self._folder = folder
+        self._name = sources.project.name
+        self._runtime = interpreter.runtime.for_builds()
+        # The copy stays in the entry, where a debugger will look for the sources.
+        self._source = project_sources.copy_to(services, sources, folder / "source")
+        self._tools = folder / "tools"
+        self._tools.mkdir()
+        self._tests = set(filter(test_files.is_for_tests, sources.digests))
+
+    def run(
+        self, variables: dict[str, str], launcher: tuple[str, ...], pins: tuple[str, ...]
+    ) -> Made:
+        """`pins` take the place of the project's build requirements of the same names."""
+        system = build_system_of(self._source, self._name)
+        if (path := self._source / "pyproject.toml").exists():
+            # No back end reads a byte-order mark.
+            path.write_text(path.read_text(encoding="utf-8-sig"), encoding="utf-8")
+        env = self._variables(variables, launcher)
+        if rust.is_needed(system.requires):
+            env |= rust.variables(self._services, self._interpreter, env, self._folder / "target")
+        uses_ninja = system.build_backend.startswith(("mesonpy", "scikit_build_core.build"))
+        # Those would build in a temporary folder, and take their generated sources with it.
+        settings = json.dumps({"build-dir": str(self._folder / "build")} if uses_ninja else {})
+        listing = self._folder / "requires.json"
+        requires = ("build", *overridden(system.requires, pins), *pins)
+        with test_files.watching(self._source / name for name in self._tests) as were_opened:
+            self._step(requires, env, "requires", str(listing), settings)
+            requires += tuple(overridden(json.loads(listing.read_bytes()), pins))
+            packages = self._step(requires, env, "build", str(self._folder), settings)
+            read_tests = were_opened()
+        for spent in (self._source / ".git", self._folder / "target"):
+            shutil.rmtree(spent, ignore_errors=True)
+
+        # It fits the interpreter that built it, which uv cannot always tell from its tags.
+        (wheel,) = self._folder.glob("*.whl")
+        name = "{}-{}-py3-none-any.whl".format(*wheel.name.split("-"))
+        wheel.rename(self._folder / name)
+        named = set(map(name_of, requires[1:]))
+        tools = {each: version for each, version in packages.versions.items() if each in named}
+        return Made(name, tools, read_tests)
+
+    def _variables(self, variables: dict[str, str], launcher: tuple[str, ...]) -> dict[str, str]:
+        env = self._runtime.tool_env | variables
+        env = {name: value for name, value in env.items() if not name.startswith("GIT_")}
+        env |= self._interpreter.installation.env | QUIET_SANITIZERS
+        launcher = () if self._runtime.confined else launcher
+        env |= write_wrappers(self._compilers, self._interpreter, self._tools, launcher)
+        env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} -DCMAKE_STRIP=/bin/true".strip()
+        env["GIT_CEILING_DIRECTORIES"] = str(self._folder)
+        env["PYTHONNOUSERSITE"] = "1"
+        has_git = not self._runtime.confined and self._interpreter.environment.arch is host_arch()
+        has_git = has_git and project_sources.lend_history(
+            self._services, self._sources, self._source, self._tests
+        )
+        if not (has_git or (self._source / "PKG-INFO").exists()):
+            version = version_from(self._sources.description)
+            env.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", version)
+        return env
+
+    def _step(self, requires: tuple[str, ...], env: dict[str, str], *arguments: str) -> PackageSet:
+        try:
+            packages = packages_for(self._services, self._interpreter, requires)
+        except Unsupported as reason:
+            raise Unsupported(f"{self._name} does not build here: {reason}", reason.log) from reason
+        self._adopt_scripts(packages)
+        path = f"{self._tools}:{os.path.dirname(packages.executable)}:{env['PATH']}"
+        job = Job(
+            argv=(packages.executable, "-I", "-c", _FRONT_END, *arguments),
+            env=env | {"PATH": path},
+            cwd=str(self._source),
+            timeout=_BUILD_HOURS * 3600,
+            keep=4 << 20,
+            sysroot=self._interpreter.installation.sysroot,
+        )
+        if not (report := self._runtime.run_writing(job, self._folder)).ok:
+            raise self._failure(report)
+        return packages
+
+    def _adopt_scripts(self, packages: PackageSet) -> None:
+        """Where uv could not start the interpreter, scripts such as `meson` name another one."""
+        for script in packages.site.glob("bin/*") if packages.site else ():
+            content = script.read_bytes()
+            if content.startswith(b"#!"):
+                content = os.fsencode(f'#!/bin/sh\nexec "{packages.executable}" "{script}" "$@"\n')
+            write_script(self._tools / script.name, content)
+
+    def _failure(self, report: JobReport) -> CellStopped:
+        """Never a `build-error`: that is a result of the repro, and this is not."""
+        if report.timed_out:
+            return HarnessError(f"building {self._name} took over {_BUILD_HOURS} h", report.output)
+        stop = steps.failure(report, self._name)
+        if not isinstance(stop, BuildError):
+            return stop
+        found = _DIAGNOSIS.search(stop.log)
+        if not found and rust.CRATES_OUT_OF_REACH.search(stop.log):
+            return Outage(
+                f"cargo cannot fetch the crates of {self._name} over the network; check the "
+                "connection, or keep them in the project with `cargo vendor`",
+                stop.log,
+            )
+        if not found and _NO_NETWORK.search(stop.log):
+            return Outage(
+                f"the build of {self._name} needs the network, and cannot reach it", stop.log
+            )
+        for reason in self._compilers.missing.values():
+            if str(reason) in stop.log and not found:
+                return type(reason)(f"{self._name} does not build here: {reason}", stop.log)
+        found = found or _EXCEPTION.search(stop.log)
+        why = " ".join((found[0] if found else str(stop)).removeprefix("../source/").split())
+        return DoesNotCompile(f"{self._name} does not build here: {why[:400]}", stop.log)
