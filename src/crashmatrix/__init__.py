@@ -23,6 +23,7 @@ __all__ = [
     "identify",
     "read",
     "run",
+    "test",
     "triage",
 ]
 
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from crashmatrix.model.results import CellResult
     from crashmatrix.model.vocabulary import Outcome, Verdict
     from crashmatrix.reports.runs import Run
-    from crashmatrix.workflows.api import bisect, identify, read, run, triage
+    from crashmatrix.workflows.api import bisect, identify, read, run, test, triage
     from crashmatrix.workflows.bisect.answer import Bisection, Boundary
     from crashmatrix.workflows.identify.answer import Identification
     from crashmatrix.workflows.triage.findings import Triage
@@ -45,7 +46,7 @@ else:
         "model.results": ("CellResult",),
         "model.vocabulary": ("Outcome", "Verdict"),
         "reports.runs": ("Run",),
-        "workflows.api": ("bisect", "identify", "read", "run", "triage"),
+        "workflows.api": ("bisect", "identify", "read", "run", "test", "triage"),
         "workflows.bisect.answer": ("Bisection", "Boundary"),
         "workflows.identify.answer": ("Identification",),
         "workflows.triage.findings": ("Triage",),

@@ -19,6 +19,7 @@ from crashmatrix.model.text import printable
 
 _COMMANDS = {
     "run": "run",
+    "test": "suite",
     "bisect": "bisect",
     "triage": "triage",
     "identify": "identify",

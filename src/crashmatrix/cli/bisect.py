@@ -16,7 +16,7 @@ _DEFAULTS = Rules()
 
 
 @click.command("bisect")
-@click.argument("path", type=click.Path(path_type=Path))
+@options.one_path_arguments
 @options.axis_options
 @click.option("--package", metavar="REQUIREMENT", help="Vary this package, as in 'numpy>=1.24'.")
 @click.option(
@@ -41,6 +41,7 @@ _DEFAULTS = Rules()
     help=f"The rarest crash not to take for a pass; by default, {_DEFAULTS.min_rate}.",
 )
 @options.yes_option
+@options.suite_options
 @options.case_option
 @options.matrix_option
 @options.cell_options
@@ -55,9 +56,10 @@ def command(as_json: bool, **given: object) -> int:
     Over the CPython releases that --python names, where 3.11 means the whole series; by default,
     every series from 3.9. With --package or --git, --python is the one interpreter to use.
 
-    PATH may be a bug report, whose bug is followed along whatever is at fault.
+    PATH may be a bug report, whose bug is followed along whatever is at fault. It may be
+    a project too, or one of its tests, as in tests/test_x.py::test_y.
     """
-    found = bisect_any(AnyBisectRequest.of(given), showing_progress, asking_for_consent)
+    found = bisect_any(AnyBisectRequest.of(given).recorded(), showing_progress, asking_for_consent)
     if as_json:
         print_json(found.answer)
     else:

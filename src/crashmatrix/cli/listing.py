@@ -11,8 +11,11 @@ from crashmatrix.reports.runs import SCHEMA
 from crashmatrix.workflows.run import RunRequest, list_cells
 
 
-@click.command("list")
+@click.command("list", cls=options.WithPytestArguments)
+@options.paths_argument
 @options.planning_options
+@click.option("--tests", is_flag=True, help="Those of `test`, whose arguments it then takes.")
+@options.suite_options
 @click.option(
     "--write-pins",
     type=click.Path(path_type=Path),

@@ -106,7 +106,6 @@ json_option = click.option(
 results_option = click.option(
     "--results",
     type=click.Path(path_type=Path),
-    default="results",
     metavar="DIR",
     help="Where to record the run; by default, results/.",
 )
@@ -117,9 +116,25 @@ strict_option = click.option(
 )
 
 
-# What decides the cells of a run, for `run` and `list`.
+class WithPytestArguments(click.Command):
+    """What follows `--` is for pytest, though no path comes before it."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args and self.runs_tests(args) else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        if args[end + 1 :]:
+            ctx.params["pytest_args"] = tuple(args[end + 1 :])
+        return rest
+
+    def runs_tests(self, args: list[str]) -> bool:
+        return self.name == "test" or "--tests" in args
+
+
+paths_argument = click.argument(
+    "path", nargs=-1, type=click.Path(path_type=Path), metavar="[PATH]..."
+)
+# What decides the cells of a run, for `run`, `test` and `list`.
 planning_options = combined(
-    click.argument("path", nargs=-1, type=click.Path(path_type=Path), metavar="[PATH]..."),
     narrowing_options,
     cell_options,
     click.option("--shard", metavar="I/N", help="Only the I-th of N parts, counted from 1."),
@@ -129,9 +144,19 @@ planning_options = combined(
         help="Only this architecture's environments; those that name none count as its own.",
     ),
 )
-# For commands that pick one cell of one repro.
-one_repro_options = combined(
+suite_options = combined(
+    _many("--group", "group", "What the tests need: this dependency group.", metavar="NAME"),
+    _many("--extra", "extra", "What the tests need: this extra of the project.", metavar="NAME"),
+)
+# For commands that take one repro, or else a project's tests.
+one_path_arguments = combined(
     click.argument("path", type=click.Path(path_type=Path)),
+    click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS]"),
+)
+# For commands that pick one cell of that.
+one_repro_options = combined(
+    one_path_arguments,
+    suite_options,
     narrowing_options,
     cell_options,
     network_options,

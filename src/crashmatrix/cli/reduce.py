@@ -36,6 +36,8 @@ def command(as_json: bool, **given: object) -> int:
 
     The first selected cell that fails is used. The original is left as it is. Hundreds of
     mutilated copies of the script are run: give --container if it writes or deletes anything.
+
+    PATH may be a project's test, as in tests/test_x.py::test_y. Its file is then reduced.
     """
     request = ReduceRequest.of(given)
     with showing_progress() as progress:

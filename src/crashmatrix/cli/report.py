@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from crashmatrix.cli.output import output_option, show, write
+from crashmatrix.config.results_folder import RESULTS, results_aside
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.text import printable
 from crashmatrix.reports import merge
@@ -37,10 +38,10 @@ def command(runs: tuple[Path, ...], form: str, output: Path | None, strict: bool
     """Show stored runs or shards, merged into one.
 
     A RUN is a results file, a --json document or a folder of them; by default, the newest run
-    in results/. Where runs hold the same cell, the later one counts.
+    that was started here. Where runs hold the same cell, the later one counts.
     """
     if not runs:
-        runs = (merge.newest_in(Path("results")),)
+        runs = (merge.newest_in(RESULTS, results_aside()),)
         click.echo(printable(f"results: {shareable_path(runs[0])}"), err=True)
     files = merge.files_in(runs)
     refuse_overwriting(output, files)

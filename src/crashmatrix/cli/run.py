@@ -12,33 +12,49 @@ from crashmatrix.reports.summary import counts_line
 from crashmatrix.reports.terminal import print_run
 from crashmatrix.workflows.run import RunRequest, run_cells
 
+run_options = options.combined(
+    options.planning_options,
+    click.option(
+        "--against",
+        metavar="REV",
+        help="Compare with this commit, and exit with 1 only if something got worse.",
+    ),
+    options.jobs_option,
+    click.option(
+        "--pins",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="Take floating versions from this file of `list --write-pins`.",
+    ),
+    options.strict_option,
+    options.results_option,
+    click.option(
+        "--name", metavar="NAME", help="Record the run as NAME.jsonl, replacing that file."
+    ),
+    click.option("--resume", is_flag=True, help="Finish the newest unfinished run of these cells."),
+    options.json_option,
+    options.network_options,
+)
+
 
 @click.command("run")
-@options.planning_options
-@options.jobs_option
-@click.option(
-    "--pins",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Take floating versions from this file of `list --write-pins`.",
-)
-@options.strict_option
-@options.results_option
-@click.option("--name", metavar="NAME", help="Record the run as NAME.jsonl, replacing that file.")
-@click.option("--resume", is_flag=True, help="Finish the newest unfinished run of these cells.")
-@options.json_option
-@options.network_options
+@options.paths_argument
+@run_options
 def command(as_json: bool, **given: object) -> int:
     """Run repros across environments.
 
     A PATH is a script, a repro folder or a folder of repros; by default, repros/.
     """
-    request = RunRequest.of(given)
+    return run_and_show(RunRequest.of(given), as_json=as_json)
+
+
+def run_and_show(request: RunRequest, *, as_json: bool) -> int:
     with showing_progress() as progress:
-        finished = run_cells(request, progress, keep=slim)
+        finished = run_cells(request.recorded(), progress, keep=slim)
     assert finished.file is not None
     if as_json:
-        sys.stdout.buffer.writelines(map(printable_json, document_chunks(finished.file)))
+        chunks = document_chunks(finished.file, finished.run.against)
+        sys.stdout.buffer.writelines(map(printable_json, chunks))
         click.echo(counts_line(finished.run.cells), err=True)
     else:
         print_run(sys.stdout, finished.run)

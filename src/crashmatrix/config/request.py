@@ -13,8 +13,10 @@ from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.matrix import MatrixEntry
 from crashmatrix.config.repro_file import MAX_REPEAT
 from crashmatrix.config.requirements_file import read_requirements
+from crashmatrix.config.results_folder import usual_results
 from crashmatrix.config.selection import Selection
 from crashmatrix.config.settings import Settings
+from crashmatrix.config.suites import SuiteRequest, names_tests
 from crashmatrix.config.tables import located
 from crashmatrix.model import requirements
 from crashmatrix.model.cells import CellOptions
@@ -43,7 +45,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         """From options by their names in the Python API, with `path` for the arguments."""
         keywords = Keywords(given)
         in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-        selection = _selection(keywords)
+        selection = cls._with_tests(_selection(keywords), keywords)
         check = next(iter(selection.entry.check), Check.NONE)
         request = cls(
             selection=selection,
@@ -63,6 +65,24 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         """The fields that a subclass adds."""
         return {}
 
+    @classmethod
+    def _with_tests(cls, selection: Selection, keywords: Keywords) -> Selection:
+        """A command for one repro takes a project or one of its tests too."""
+        suite = suite_request(keywords)
+        if len(selection.paths) == 1 and names_tests(selection.paths[0]):
+            return replace(selection, suite=suite)
+        if suite != SuiteRequest():
+            raise UsageError(
+                "--group, --extra and pytest's arguments are for a project's tests; "
+                "name the project, or one test as in tests/test_x.py::test_y"
+            )
+        return selection
+
+    def recorded(self) -> Self:
+        """With the usual folder for results, unless one is named."""
+        of_tests = self.selection.suite is not None
+        return replace(self, results=self.results or usual_results(of_tests=of_tests))
+
     def settings(self) -> Settings:
         return Settings.from_environment(offline=self.offline, refresh=self.refresh)
 
@@ -73,8 +93,13 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
 
     def command_line(self) -> CommandLine:
         entry = self.selection.entry
+        line = self.options.command_line(*self.selection.paths)
+        if suite := self.selection.suite:
+            line = replace(
+                line, pytest_args=suite.arguments, groups=suite.groups, extras=suite.extras
+            )
         return replace(
-            self.options.command_line(*self.selection.paths),
+            line,
             cases=self.selection.cases,
             image=entry.image,
             python=entry.python if entry.image else tuple(map(_shareable_python, entry.python)),
@@ -86,6 +111,14 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             configure=entry.configure,
             container=entry.container,
         )
+
+
+def suite_request(keywords: Keywords) -> SuiteRequest:
+    return SuiteRequest(
+        arguments=keywords.texts("pytest_args"),
+        groups=keywords.texts("group"),
+        extras=keywords.texts("extra"),
+    )
 
 
 def _selection(keywords: Keywords) -> Selection:

@@ -24,10 +24,10 @@ _OF_THE_INDEX = {
 }
 
 
-def read_requirements(path: Path) -> RequirementsFile:
-    """With those of the files that it includes. Hashes are not checked."""
+def read_requirements(path: Path, here: Path = Path()) -> RequirementsFile:
+    """With those of the files that it includes. pip would be started in `here`."""
     path = Path(os.path.abspath(expanded(path)))
-    found = list(dict.fromkeys(_entries(path, False, set())))
+    found = list(dict.fromkeys(_entries(path, here, False, set())))
     return RequirementsFile(
         path,
         requirements=tuple(each for each, is_constraint in found if not is_constraint),
@@ -36,7 +36,7 @@ def read_requirements(path: Path) -> RequirementsFile:
 
 
 def _entries(
-    path: Path, is_constraint: bool, seen: set[tuple[Path, bool]]
+    path: Path, here: Path, is_constraint: bool, seen: set[tuple[Path, bool]]
 ) -> Iterator[tuple[str, bool]]:
     if (key := (path.resolve(), is_constraint)) in seen:
         return
@@ -47,9 +47,9 @@ def _entries(
             option, value = found.groups() if found else ("-e", line)
             if option in ("-r", "--requirement", "-c", "--constraint"):
                 included = path.parent / expanded(value.strip("'\""))
-                yield from _entries(included, is_constraint or "-c" in option, seen)
+                yield from _entries(included, here, is_constraint or "-c" in option, seen)
             elif option in ("-e", "--editable"):
-                yield _requirement(value, path.parent), is_constraint
+                yield _requirement(value, here, path.parent), is_constraint
             elif option in _OF_THE_INDEX:
                 raise UsageError(
                     f"{option} is not read from a file; take it out and set {_OF_THE_INDEX[option]}"
@@ -72,12 +72,12 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             yield number, " ".join(line.split())
 
 
-def _requirement(text: str, folder: Path) -> str:
+def _requirement(text: str, here: Path, folder: Path) -> str:
     text = re.sub(r" --hash[ =]\S+", "", text)
     text = re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), text)
     if address := re.fullmatch(r"([\w+]+://\S+?)#egg=([^&\s]+)(?:&(\S+))?", text):
         text = f"{address[2]} @ {address[1]}" + (f"#{address[3]}" if address[3] else "")
     try:
-        return checked(text, Path())  # pip takes a path from where it is started
+        return checked(text, here)
     except UsageError:
         return checked(text, folder)

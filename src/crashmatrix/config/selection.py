@@ -6,6 +6,7 @@ import msgspec
 
 from crashmatrix.config.matrix import MATRIX_FILE, Matrix, MatrixEntry, load_matrix
 from crashmatrix.config.repros import load_repros
+from crashmatrix.config.suites import SuiteRequest, load_suite
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.text import suggestion
@@ -24,6 +25,8 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     entry: MatrixEntry = MatrixEntry()
     # Keeps only this architecture's environments; those that name none count as its own.
     for_arch: Arch | None = None
+    # Set where the one path is a project, or tests in one.
+    suite: SuiteRequest | None = None
 
     @property
     def matrix_file(self) -> Path:
@@ -37,7 +40,10 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     def load_repros(self) -> list[Repro]:
         if not self.paths and not DEFAULT_REPROS.is_dir():
             raise UsageError("there is no repros/ folder here; name a script or a repro folder")
-        repros = load_repros(self.paths or [DEFAULT_REPROS])
+        if self.suite:
+            repros = [load_suite(self.paths[0], self.suite)]
+        else:
+            repros = load_repros(self.paths or [DEFAULT_REPROS])
         known = {case.name: None for repro in repros for case in repro.cases}
         for name in self.cases:
             if name not in known:

@@ -80,7 +80,8 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
         return Evidence.NONE
     if run.outcome is Outcome.PASS:
         return Evidence.NONE if sought.needs_a_test and _ran_no_test(run) else Evidence.CLEAN
-    cannot_load = run.outcome is Outcome.FAIL and _CANNOT_LOAD.match(run.message)
+    reasons = [each.message for each in run.tests.failures] if run.tests else [run.message]
+    cannot_load = run.outcome is Outcome.FAIL and all(map(_CANNOT_LOAD.match, reasons))
     if sought.original and _is_same_failure(run, sought.original):
         return Evidence.BUG
     for symptom in () if sought.original else sought.symptoms:
@@ -129,7 +130,9 @@ def _is_same_failure(run: CellResult, original: CellResult) -> bool:
         # A run that is merely slow looks like any busy loop, so the function must be the same too.
         vague = original.signature in ("timeout", "timeout: busy")
         function = [frame.function for frame in result.python_stack[:1] if vague]
-        return result.outcome, result.child, result.signature, function
+        # A suite's own signature names the tests that fail, and not how they do.
+        gravest = result.tests.failures[0] if result.tests and result.tests.failures else result
+        return result.outcome, result.child, gravest.signature, function
 
     return essence(run) == essence(original)
 

@@ -10,6 +10,7 @@ from crashmatrix.engine.tally import Tally, rank_of
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import added_up
 from crashmatrix.model.text import counted
 from crashmatrix.model.versions import parse_specifier, python_matches
 from crashmatrix.model.vocabulary import Check, Outcome, Verdict
@@ -60,8 +61,10 @@ def judge(
     caveats = [caveat for each in failures or judged for caveat in each.caveats]
     if obstacle:
         caveats.append(f"a further run ended in {obstacle.outcome}: {obstacle.message}")
+    suites = [(group.first.tests, group.count) for group in tally.groups if group.first.tests]
     return replace(
         shown,
+        tests=added_up(suites) if suites else None,
         counts=dict(counts),
         verdict=(wrong or failures or judged)[0].verdict,
         expected=expected.outcome,

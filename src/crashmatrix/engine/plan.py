@@ -23,6 +23,7 @@ from crashmatrix.model.errors import UsageError
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.requirements import is_local
 from crashmatrix.model.text import suggestion
+from crashmatrix.model.versions import allowed_series
 from crashmatrix.model.vocabulary import Arch, Check
 from crashmatrix.store.services import Services
 
@@ -44,7 +45,10 @@ def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[C
     choices: dict[Repro, list[tuple[Choice, CellOptions]]] = {repro: [] for repro in repros}
     for selected, chosen in wanted:
         checked = replace(options, check=selected.check)
-        resolved = [(choice, checked) for choice in resolve(selected.request)]
+        found = resolve(selected.request)
+        if selection.suite and not (selected.request.python or selected.request.image):
+            found = _of_a_project(repros[0].cases[0].requires_python, found, resolve)
+        resolved = [(choice, checked) for choice in found]
         for repro in chosen:
             choices[repro] += resolved
     _check_size(sum(_cell_count(repro, options) * len(each) for repro, each in choices.items()))
@@ -58,6 +62,24 @@ def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[C
                 cells.setdefault(identifier, cell)
     check_build_requirements(cells.values())
     return list(cells.values())
+
+
+def _of_a_project(required: str | None, usual: list[Choice], resolve: Resolve) -> list[Choice]:
+    """The series that its tests run on, in place of the usual ones."""
+    request = usual[0].request
+    if request.python is None:  # they are not known
+        return usual
+    by_series = {choice.request.python or "": choice for choice in usual}
+    series = allowed_series(required, list(by_series))
+    if not series:
+        raise UsageError(f"no released series fits requires-python {required}; give --python")
+    return [
+        choice
+        for each in series
+        for choice in (
+            [by_series[each]] if each in by_series else resolve(replace(request, python=each))
+        )
+    ]
 
 
 def check_build_requirements(cells: Collection[Cell]) -> None:

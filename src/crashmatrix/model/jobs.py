@@ -19,7 +19,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     cwd: str | None = None
     files: dict[str, bytes] = {}
     copies: dict[str, str] = {}
+    links: dict[str, str] = {}
     executables: tuple[str, ...] = ()
+    # Where in that folder it starts.
+    start: str = ""
     padding: int = 0
     collect: tuple[str, ...] = ()
     keep: int = OUTPUT_BYTES_KEPT
@@ -38,6 +41,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     launcher: tuple[str, ...] = ()
     # A tool writes to files, where no test runner or parent process can swallow its report.
     has_logs: bool = False
+    # The program tells of its steps in `.journal` beside the logs, and `timeout` is for each.
+    journal: bool = False
 
 
 class Crash(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,6 +59,7 @@ class Log(msgspec.Struct, frozen=True, kw_only=True):
     """A file that a tool wrote, as `TOOL.PID`."""
 
     tool: str
+    pid: str = ""
     child: bool = False
     text: str
 
@@ -76,6 +82,7 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     collected: dict[str, bytes] = {}
     # In the order in which they were last written to.
     logs: tuple[Log, ...] = ()
+    journal: str = ""
     folder: str = ""
     home: str = ""
 

@@ -10,6 +10,8 @@ from crashmatrix.model.vocabulary import Arch, Build, Check, Libc, Outcome
 DEFAULT_TIMEOUT = 30.0
 # What a suite's case runs, before pytest's own arguments.
 PYTEST = ("-m", "pytest")
+# Of the dependency group or the extra that holds what a project's tests need.
+TEST_NAMES = ("test", "tests", "testing")
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", omit_defaults=True):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import Environment, EnvRequest
 from crashmatrix.model.privacy import shareable
-from crashmatrix.model.vocabulary import Check, Fault, Outcome, Verdict
+from crashmatrix.model.vocabulary import Check, Fault, Outcome, Phase, Verdict
 
 
 class Frame(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,6 +57,48 @@ class LaterAttempt(msgspec.Struct, frozen=True):
     message: str
 
 
+class SuiteFailure(msgspec.Struct, frozen=True, kw_only=True):
+    """A test that failed, crashed or hung. Fields that a cell has too mean the same."""
+
+    # pytest's node id; of a file, if it could not be collected; or a phase, as in "(exit)".
+    id: str
+    outcome: Outcome
+    signature: str | None = None
+    during: Phase = Phase.TEST
+    message: str = ""
+    signal: str | None = None
+    child: bool = False
+    # How the test ends when it is run by itself, if that was tried.
+    alone: Outcome | None = None
+    counts: dict[Outcome, int] = {}
+    frames: tuple[Frame, ...] = ()
+    threads: tuple[Stack, ...] = ()
+    python_stack: tuple[Frame, ...] = ()
+    cause: Cause | None = None
+    # pytest's account of a failure, or what the test had written when it crashed.
+    details: str = ""
+    rerun: str = ""
+
+
+class SuiteEntry(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    # An `Outcome`, or an `Aside`.
+    outcome: str
+    seconds: float = 0.0
+    # Why it was skipped or not run.
+    reason: str = ""
+
+
+class SuiteResult(msgspec.Struct, frozen=True, kw_only=True):
+    counts: dict[str, int]
+    # The gravest first.
+    failures: tuple[SuiteFailure, ...] = ()
+    # Every test in pytest's order, and every failure that is none.
+    results: tuple[SuiteEntry, ...] = ()
+    # pytest's arguments but for those that name tests.
+    options: tuple[str, ...] = ()
+
+
 class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     repro: str
@@ -89,6 +131,8 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     cause: Cause | None = None
     # The test that was running, if the case runs pytest.
     test: str | None = None
+    # Of a project's suite.
+    tests: SuiteResult | None = None
     # An extension module turned the GIL back on in a free-threaded interpreter.
     gil_enabled: bool = False
     notes: tuple[str, ...] = ()

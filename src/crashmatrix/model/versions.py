@@ -158,6 +158,16 @@ def python_matches(specifier: str, version: str) -> bool:
     return wanted.contains(found if names_one else Version(found.base_version), prereleases=True)
 
 
+def allowed_series(required: str | None, usual: list[str]) -> list[str]:
+    """For a project's tests: those that it allows, and the newest of them free-threaded."""
+    older = [f"3.{minor}" for minor in range(OLDEST_SUPPORTED.minor, OLDEST_DEFAULT_SERIES[1])]
+    series = usual
+    if required:
+        series = [each for each in (*older, *usual) if python_matches(required, f"{each}.999")]
+    newest = Release.parse(series[-1]) if series else None
+    return [*series, f"{series[-1]}t"] if newest and newest.can_be_free_threaded else series
+
+
 def with_predecessors(versions: Collection[Version]) -> set[Version]:
     """With the releases that must have come before: earlier patches, and each series' first."""
     patches = (f"{v.major}.{v.minor}.{n}" for v in versions for n in range(v.micro))

@@ -51,6 +51,26 @@ class Verdict(StrEnum):
         return self in (Verdict.BROKEN, Verdict.FIXED, Verdict.CHANGED)
 
 
+class Aside(StrEnum):
+    """How a test of a suite ends if it neither passes nor fails."""
+
+    SKIPPED = "skipped"
+    XFAILED = "xfailed"
+    XPASSED = "xpassed"
+    NOT_RUN = "not-run"
+
+
+class Phase(StrEnum):
+    """What pytest was doing when something failed."""
+
+    START_UP = "start-up"
+    COLLECTION = "collection"
+    TEST = "test"
+    # Between two tests, or in judging them all.
+    SESSION = "session"
+    EXIT = "exit"
+
+
 class Build(StrEnum):
     RELEASE = "release"
     DEBUG = "debug"

@@ -12,9 +12,10 @@ import msgspec
 from packaging.version import Version
 
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import as_cell, where_of
 from crashmatrix.model.text import counted, listed, printable
 from crashmatrix.model.vocabulary import Outcome, Verdict
-from crashmatrix.reports import ranges, summary
+from crashmatrix.reports import ranges, suites, summary
 from crashmatrix.reports.order import Grid, by_repro, column_of
 from crashmatrix.reports.ranges import Strip, failed
 from crashmatrix.reports.runs import Run
@@ -134,6 +135,10 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
 def _facts(cell: CellResult) -> Iterator[tuple[str, str | None]]:
     if not cell.outcome.skipped:
         yield "Expected", summary.expectation_of(cell) + (" (flaky)" if cell.expected_flaky else "")
+    if cell.tests:
+        yield "Tests", suites.counts_of(cell)
+        failures = (f"{where_of(each)}: {each.signature}" for each in cell.tests.failures)
+        yield "Failures", "\n".join(failures)
     yield "Signature", cell.signature
     yield "Cause" if cell.cause else "Message", cell.message
     if cell.runs > 1:
@@ -150,6 +155,11 @@ def _facts(cell: CellResult) -> Iterator[tuple[str, str | None]]:
 def _evidence(cell: CellResult) -> Iterator[tuple[str, str]]:
     for title, frames in summary.stacks_of(cell):
         yield title, "\n".join(map(str, frames))
+    for failure in cell.tests.failures if cell.tests else ():
+        stacks = summary.stacks_of(as_cell(cell, failure))
+        lines = [failure.message, suites.alone_text(failure), failure.details]
+        lines += (f"{title}:\n" + "\n".join(map(str, frames)) for title, frames in stacks)
+        yield where_of(failure), "\n".join(filter(None, (*lines, failure.rerun)))
     yield from summary.outputs_of(cell)
 
 

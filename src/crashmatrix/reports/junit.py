@@ -1,13 +1,17 @@
-"""JUnit XML: a suite for each repro and a test case for each cell."""
+"""JUnit XML: a suite for each repro with a case for each cell, or for each cell with its tests."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from msgspec.structs import replace
+
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import as_cell
 from crashmatrix.model.text import one_line, printable
-from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.model.vocabulary import Aside, Outcome
 from crashmatrix.reports.order import by_repro
 from crashmatrix.reports.runs import Run
+from crashmatrix.reports.suites import alone_text
 from crashmatrix.reports.summary import (
     environment_of,
     expectation_of,
@@ -25,8 +29,10 @@ def junit(run: Run) -> str:
         suite = SubElement(root, "testsuite", name="crashmatrix")
         case = SubElement(suite, "testcase", classname="crashmatrix", name="the run", time="0")
         SubElement(case, "error", type="incomplete", message=one_line(problem))
-    for repro, cells in by_repro(run.cells).items():
+    for repro, cells in by_repro(c for c in run.cells if not _is_told_by_test(c)).items():
         SubElement(root, "testsuite", name=one_line(repro)).extend(map(_test_case, cells))
+    for cell in filter(_is_told_by_test, run.cells):
+        SubElement(root, "testsuite", name=one_line(cell.id)).extend(_cases_of_tests(cell))
     if run.notes:
         suite = SubElement(root, "testsuite", name="not tested")
         for note in map(one_line, run.notes):
@@ -44,6 +50,28 @@ def junit(run: Run) -> str:
 def _nothing_ran(cells: Sequence[CellResult]) -> str:
     """Most readers show a file of skipped tests as a success."""
     return "NOTHING RAN" if all(cell.outcome.skipped for cell in cells) else ""
+
+
+def _is_told_by_test(cell: CellResult) -> bool:
+    """Not where a repro expects its suite to fail, since the verdict is on the whole."""
+    return cell.tests is not None and set(cell.expected) <= {Outcome.PASS}
+
+
+def _cases_of_tests(cell: CellResult) -> Iterator[Element]:
+    assert cell.tests
+    failures = {each.id: each for each in cell.tests.failures}
+    for entry in cell.tests.results:
+        # Readers merge cases of one class and name, so the class tells the environment.
+        names = {"classname": one_line(cell.id), "name": one_line(entry.id)}
+        case = Element("testcase", names, time=f"{entry.seconds:.3f}")
+        if failure := failures.get(entry.id):
+            test = replace(as_cell(cell, failure), notes=(alone_text(failure), failure.details))
+            message = one_line(failure.signature or failure.outcome)
+            SubElement(case, "failure", type=failure.outcome, message=message).text = _details(test)
+        elif entry.outcome not in (Outcome.PASS, Aside.XPASSED):
+            tag = "error" if entry.outcome == Aside.NOT_RUN else "skipped"
+            SubElement(case, tag, type=entry.outcome, message=one_line(entry.reason))
+        yield case
 
 
 def _test_case(cell: CellResult) -> Element:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import as_cell, where_of
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports import markup
+from crashmatrix.reports import markup, suites
 from crashmatrix.reports.markup import code, fenced, folded, words
 from crashmatrix.reports.order import Grid, by_repro
 from crashmatrix.reports.ranges import failed
@@ -55,7 +56,12 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     left_out = [f"- {code(note)}" for note in run.notes]
     # Each section may fill a share of the room that is left, so that none crowds out the others.
     sections = (
-        ("Unexpected", 0.25, list(_unexpected(cells))),
+        ("Tests", 0.4, list(_tests(cells))),
+        (
+            "Unexpected",
+            0.25,
+            list(_unexpected([c for c in cells if not suites.has_failed_tests(c)])),
+        ),
         ("Not tested", 0.1, [*left_out, *_skipped(cells, Outcome.ERROR, Outcome.UNAVAILABLE)]),
         ("Found by checks", 0.1, list(_reasons("expected", expected_findings(cells)))),
         ("Notes", 0.1, list(_reasons("note", caveats_of(cells)))),
@@ -68,6 +74,27 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
             blocks.append(f"## {title}")
             blocks += markup.within(int((limit - markup.size_of(blocks)) * share), parts, _LEFT_OUT)
     return markup.document(blocks)
+
+
+def _tests(cells: Sequence[CellResult]) -> Iterator[str]:
+    tested = suites.cells_with_tests(cells)
+    rows = ([words(each) for each in row] for row in suites.count_rows(tested))
+    yield from _tables(["environment", "Python", "result", "tests"], rows)
+    places = suites.places_of(tested)
+    for signature, tests in suites.failure_groups(filter(suites.has_failed_tests, cells)).items():
+        lines = [
+            f"- {code(where_of(seen[0].failure))}: {words(suites.environments_of(seen, places))}"
+            + "".join(f"\n  - {words(remark)}" for remark in suites.remarks_on(seen, places))
+            for seen in list(tests.values())[:_CELLS_SHOWN]
+        ]
+        if len(tests) > _CELLS_SHOWN:
+            lines.append(f"- and {counted(len(tests) - _CELLS_SHOWN, 'more test')}")
+        first = next(iter(tests.values()))[0]
+        commands = fenced("\n".join(suites.commands_for(first)), "sh")
+        parts = [f"### {code(signature)}", "\n".join(lines), commands]
+        if evidence := "\n\n".join(_evidence(as_cell(first.cell, first.failure))):
+            parts.append(folded("Stacks and output of the first", evidence))
+        yield "\n\n".join(parts)
 
 
 def _unexpected(cells: Sequence[CellResult]) -> Iterator[str]:

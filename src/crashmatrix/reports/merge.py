@@ -38,8 +38,9 @@ def files_in(paths: Sequence[Path], *, other_than: Sequence[Path] = ()) -> list[
     return files
 
 
-def newest_in(folder: Path) -> Path:
-    runs = sorted(folder.glob("[!.]*.jsonl"), key=lambda path: (path.stat().st_mtime_ns, path))
+def newest_in(folder: Path, *others: Path) -> Path:
+    found = (path for each in (folder, *others) for path in each.glob("[!.]*.jsonl"))
+    runs = sorted(found, key=lambda path: (path.stat().st_mtime_ns, path))
     if not runs:
         raise UsageError(f"there is no run in {folder}/; name one, or start with `crashmatrix run`")
     return runs[-1]

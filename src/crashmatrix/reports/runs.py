@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from crashmatrix.model.about import VERSION
+from crashmatrix.model.comparison import Comparison
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.results import CellResult
 
@@ -42,6 +43,7 @@ class Run(Header, frozen=True, kw_only=True):
 
     cells: tuple[CellResult, ...]
     complete: bool = True
+    against: Comparison | None = None
 
     @property
     def header(self) -> Header:
@@ -124,14 +126,14 @@ def _checked(path: Path, header: Header) -> Header:
     return header
 
 
-def document_chunks(path: Path) -> Iterator[bytes]:
+def document_chunks(path: Path, against: Comparison | None = None) -> Iterator[bytes]:
     """A finished results file as the `--json` document, without holding it in memory."""
     with path.open("rb") as lines:
         yield next(lines).rstrip().removesuffix(b"}") + b',"cells":['
         cells = (line.rstrip() for line in lines if not line.startswith(b'{"end":'))
         for index, cell in enumerate(cells):
             yield (b",\n" if index else b"\n") + cell
-    yield b"\n]}\n"
+    yield b"\n]" + (b',"against":' + msgspec.json.encode(against) if against else b"") + b"}\n"
 
 
 def slim(result: CellResult) -> CellResult:
@@ -142,6 +144,7 @@ def slim(result: CellResult) -> CellResult:
         stdout="",
         stderr="",
         threads=(),
+        tests=result.tests and replace(result.tests, results=()),
         package_builds={},
         frames=result.frames[:shown],
         python_stack=result.python_stack[:shown],

@@ -3,10 +3,10 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from crashmatrix.model.text import printable
+from crashmatrix.model.text import one_line, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -42,6 +42,13 @@ def print_spans(file: TextIO, spans: Iterable[Styled]) -> None:
     else:
         file.write("".join(text for text, _ in spans))
         file.flush()
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table as lines, with each column as wide as its longest text."""
+    texts = [list(map(one_line, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in texts]
 
 
 def print_lines(file: TextIO, lines: Iterable[Line]) -> None:

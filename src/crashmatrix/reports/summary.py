@@ -24,6 +24,8 @@ def short_row(row: str) -> str:
 
 def outcome_with_rate(cell: CellResult) -> str:
     """With every failure that occurred."""
+    if cell.test and cell.outcome.skipped:
+        return cell.message.partition(":")[0]  # in pytest's words
     if not cell.flaky:
         return str(cell.outcome)
     others = "".join(f", {outcome} in {cell.counts[outcome]}" for outcome in other_failures(cell))

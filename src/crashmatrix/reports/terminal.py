@@ -6,10 +6,20 @@ from typing import TextIO
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import listed, one_line
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.against import comparison_lines
 from crashmatrix.reports.grid import grid
 from crashmatrix.reports.order import by_repro
 from crashmatrix.reports.runs import Run
 from crashmatrix.reports.screen import Line, print_lines, print_spans, width_of
+from crashmatrix.reports.suites import (
+    cells_with_tests,
+    count_lines,
+    failure_lines,
+    has_failed_tests,
+    is_of_tests,
+    places_of,
+    stack_lines,
+)
 from crashmatrix.reports.summary import (
     and_more,
     by_signature,
@@ -20,25 +30,31 @@ from crashmatrix.reports.summary import (
     incomplete_line,
     outcome_with_rate,
     skip_reasons,
-    tops_of_cause,
     unexpected_groups,
 )
 
-FRAMES_SHOWN = 8
 _MAX_REASONS = 12
 
 
 def print_run(file: TextIO, run: Run, more: Iterable[Line] = ()) -> None:
-    if cells := run.cells:
+    cells = run.cells
+    suites = cells_with_tests(cells)
+    if others := [cell for cell in cells if not is_of_tests(cell)]:
         rule = "─" if (file.encoding or "utf-8").lower().startswith("utf") else "-"
-        print_spans(file, grid(cells, width_of(file), rule))
-    lines = [*more, *_unexpected(cells), *_flaky(cells)]
+        print_spans(file, grid(others, width_of(file), rule))
+    by_test = list(filter(has_failed_tests, cells))
+    whole = [cell for cell in cells if not has_failed_tests(cell)]
+    lines = [*more, *failure_lines(by_test, places_of(suites)), *_unexpected(whole), *_flaky(cells)]
     lines += _reasons("found, as expected", expected_findings(cells))
     lines += _reasons("note", caveats_of(cells))
     for outcome in (Outcome.ERROR, Outcome.UNAVAILABLE, Outcome.UNSUPPORTED):
         lines += _reasons(outcome, skip_reasons(cells, outcome))
     lines += ((note, "yellow") for note in run.notes)
-    print_lines(file, [*lines, (counts_line(cells), "bold")])
+    lines += count_lines(suites) if suites else ()
+    lines.append((counts_line(cells), "bold"))
+    if run.against:
+        lines += [("", ""), *comparison_lines(run.against, cells)]
+    print_lines(file, lines)
 
 
 def print_report(file: TextIO, run: Run) -> None:
@@ -60,12 +76,7 @@ def _signatures(cells: Sequence[CellResult]) -> Iterator[Line]:
 def _unexpected(cells: Sequence[CellResult]) -> Iterator[Line]:
     for signature, group in unexpected_groups(cells).items():
         yield signature, "bold red"
-        for frame in group[0].frames[:FRAMES_SHOWN]:
-            yield f"    {frame}", "dim"
-        for frame in group[0].python_stack[:3]:
-            yield f"    Python: {frame}", "dim"
-        for line in tops_of_cause(group[0].cause):
-            yield f"    {line}", "dim"
+        yield from stack_lines(group[0])
         for cell in group:
             expected = expectation_of(cell)
             yield f"  {cell.verdict}: {cell.id}: {outcome_with_rate(cell)}, expected {expected}", ""

@@ -67,9 +67,20 @@ class RunKeywords(CellKeywords, total=False):
     results: StrPath
     name: str
     resume: bool
+    against: str
 
 
-class BisectKeywords(CellKeywords, total=False):
+class SuiteKeywords(TypedDict, total=False):
+    pytest_args: Texts
+    group: Texts
+    extra: Texts
+
+
+class RunSuiteKeywords(RunKeywords, SuiteKeywords, total=False):
+    pass
+
+
+class BisectKeywords(CellKeywords, SuiteKeywords, total=False):
     package: str
     git: StrPath
     good: str
@@ -99,6 +110,19 @@ def run(*paths: StrPath, progress: Progress | None = None, **options: Unpack[Run
     """
     with _as_errors():
         return run_cells(RunRequest.of({"path": paths, **options}), progress or Progress()).run
+
+
+def test(
+    project: StrPath = ".", *, progress: Progress | None = None, **options: Unpack[RunSuiteKeywords]
+) -> Run:
+    """Build a project for each environment and run its tests. Each cell has its `tests`."""
+    with _as_errors():
+        request = RunRequest.of({"path": project, "tests": True, **options})
+        return run_cells(request, progress or Progress()).run
+
+
+# Or pytest would collect it from any module that imports it.
+test.__test__ = False  # type: ignore[attr-defined]
 
 
 def bisect(

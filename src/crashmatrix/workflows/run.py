@@ -1,19 +1,23 @@
 """`run` and `list`: plan cells, take a shard of them, run them, and record the results."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 from msgspec.structs import asdict, replace
 
 from crashmatrix.config.keywords import Keywords
-from crashmatrix.config.request import Request
+from crashmatrix.config.project import Project
+from crashmatrix.config.request import Request, suite_request
+from crashmatrix.config.results_folder import RESULTS
+from crashmatrix.config.selection import Selection
+from crashmatrix.config.suites import SuiteRequest
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.shards import Shard
-from crashmatrix.model.text import listed
+from crashmatrix.model.text import in_prose, listed
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.recording import RunWriter, earlier_runs
 from crashmatrix.reports.runs import Header, Keep, Run, changed_inputs, read_run
@@ -27,6 +31,8 @@ class RunRequest(Request, frozen=True, kw_only=True):
     pins: Path | None = None
     name: str | None = None
     resume: bool = False
+    # A commit to compare the working tree with.
+    against: str | None = None
 
     @classmethod
     def _own(cls, keywords: Keywords) -> dict[str, Any]:
@@ -38,7 +44,27 @@ class RunRequest(Request, frozen=True, kw_only=True):
             "pins": keywords.path("pins"),
             "name": name and name.removesuffix(".jsonl"),
             "resume": keywords.switch("resume"),
+            "against": keywords.text("against"),
         }
+
+    @classmethod
+    def _with_tests(cls, selection: Selection, keywords: Keywords) -> Selection:
+        """Only if it is asked for: to `run`, any folder is a folder of repros."""
+        suite = suite_request(keywords)
+        if not keywords.switch("tests"):
+            if suite != SuiteRequest():
+                raise UsageError("--group and --extra are for a project's tests; use `test`")
+            return selection
+        if len(selection.paths) > 1:
+            raise UsageError("name one project, and put pytest's own arguments after `--`")
+        suite = replace(suite, must_build=True)
+        return replace(selection, paths=selection.paths or (Path(),), suite=suite)
+
+    def recorded(self) -> Self:
+        """A run that is given a name is one to keep."""
+        return (
+            replace(self, results=self.results or RESULTS) if self.name else Request.recorded(self)
+        )
 
     def own_part(self, cells: list[Cell]) -> list[Cell]:
         return self.shard.take(cells) if self.shard else cells
@@ -64,7 +90,11 @@ def list_cells(request: RunRequest, progress: Progress, pins_file: Path | None) 
     return request.own_part(cells)
 
 
-def run_cells(request: RunRequest, progress: Progress, keep: Keep = lambda cell: cell) -> Finished:
+def _whole(cell: CellResult) -> CellResult:
+    return cell
+
+
+def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> Finished:
     """The cells come in the plan's order. Of each, only what `keep` returns is held in memory."""
     if request.results is None and (request.name or request.resume):
         raise UsageError("--name and --resume are about a recorded run; give --results too")
@@ -88,23 +118,44 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = lambda cell:
             everything = plan_here(services, request)
         cells = request.own_part(everything)
         header = header_of(services, request.shard, everything, cells)
+        baseline, sampler = None, open_sampler(services, request.jobs)
+        if request.against is not None:
+            from crashmatrix.workflows.against.baseline import Baseline
+
+            baseline, keep = Baseline(services, everything, request.against), _whole
+        if request.selection.suite and everything:
+            _tell_needs(everything[0], progress)
         writer, results = None, dict[str, CellResult]()
         if request.results:
             writer, kept = _start(request, request.results, header, progress)
             services.on_close(writer.close)
             results = {result.id: keep(result) for result in kept}
         waiting = [cell for cell in cells if cell.id not in results]
-        for result in open_sampler(services, request.jobs).measure_all(waiting):
+        for result in sampler.measure_all(waiting):
             if writer:
                 writer.add(result)
             results[result.id] = keep(result)
         if writer:
             writer.finish()
-    run = Run(**asdict(header), cells=tuple(results[cell.id] for cell in cells))
+        run = Run(**asdict(header), cells=tuple(results[cell.id] for cell in cells))
+        status = 0 if everything and not cells else exit_status(run.cells, strict=request.strict)
+        if baseline:
+            from crashmatrix.workflows.against.workflow import compare, exit_status_of
+
+            pairs = list(zip(cells, run.cells, strict=True))
+            found = compare(baseline, sampler, pairs, progress, request.jobs)
+            run, status = replace(run, against=found), exit_status_of(found, run.cells, status)
     if not everything:
         progress.note("nothing ran, since no cell is selected")
-    status = 0 if everything and not cells else exit_status(run.cells, strict=request.strict)
     return Finished(run, status, writer.path if writer else None)
+
+
+def _tell_needs(cell: Cell, progress: Progress) -> None:
+    suite = cell.case.suite
+    if suite and not (suite.groups or suite.extras):
+        origins = Project(cell.repro.path).needs().origins
+        if origins:
+            progress.note(f"taking what the tests need from {in_prose(origins)}")
 
 
 def _start(

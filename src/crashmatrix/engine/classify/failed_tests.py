@@ -22,6 +22,10 @@ def with_failed_tests(message: str, stdout: str, stderr: str) -> str:
         names = _UNITTEST_HEADING.findall(stderr)
     if not names or failed_tests_in(message):
         return message
+    return naming_tests(names, message)
+
+
+def naming_tests(names: list[str], message: str) -> str:
     return f"{_PREFIX}{listed(sorted(set(names)), 3)[:400]}{_SEPARATOR}{message}"
 
 

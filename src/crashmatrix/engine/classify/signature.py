@@ -14,7 +14,7 @@ from crashmatrix.engine.classify.frames import (
     library_of,
 )
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
-from crashmatrix.model.results import Cause, CellResult, Frame, Stack
+from crashmatrix.model.results import Cause, CellResult, Frame, Stack, SuiteFailure
 from crashmatrix.model.vocabulary import Outcome
 
 _CYCLE_NAMES = 3
@@ -70,7 +70,7 @@ def signature(
     return f"{kind}: {detail}" if detail else kind
 
 
-def signature_of(result: CellResult) -> str | None:
+def signature_of(result: CellResult | SuiteFailure) -> str | None:
     return signature(
         result.outcome, result.message, result.frames, result.signal, result.threads, result.cause
     )

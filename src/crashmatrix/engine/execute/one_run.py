@@ -8,18 +8,19 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.config.settings import Settings
 from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecked
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.classify.tracebacks import without_quoted_source
 from crashmatrix.engine.execute import backtraces
 from crashmatrix.engine.execute.prepare import Prepared, prepare
+from crashmatrix.engine.execute.redaction import redacted
 from crashmatrix.engine.execute.running_test import running_test
+from crashmatrix.engine.execute.suite.result import run_suite, signed
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
 from crashmatrix.model.jobs import OUTPUT_BYTES_KEPT, Job, JobReport
-from crashmatrix.model.privacy import shareable, shareable_path, without_addresses
+from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Check, Outcome, Verdict
@@ -98,17 +99,22 @@ def _attempt(services: Services, cell: Cell, detail: Detail, use: Use) -> CellRe
         if detail.unwind and not job.launcher:
             with suppress(CellStopped):  # said in the result, if a backtrace is needed
                 unwinding = runtime.unwinding(job, intrusive=False)
-        report = runtime.run(unwinding)
         result = described(cell, prepared)
-        result = _observed(result, runtime, job, report, detail, endless=cell.case.endless)
+        if job.journal:
+            alone = bool(detail.explain)
+            result, report = run_suite(result, cell, prepared, runtime, unwinding, alone=alone)
+        else:
+            report = runtime.run(unwinding)
+            result = _observed(result, runtime, job, report, detail, endless=cell.case.endless)
+        result = _with_gil_warning(result, report)
         if result.outcome is not Outcome.SANITIZER:
             result = result.with_caveats(*prepared.blind_spots)
         use.exposed = not report.cache_protected
     except CellStopped as stop:
         result = stopped(cell, stop, prepared)
     use.suspect = _damage_can_cause(result)
-    result = _redacted(result, report, services.settings)
-    return replace(result, signature=signature_of(result))
+    result = redacted(result, report, services.settings)
+    return replace(signed(result), signature=signature_of(result))
 
 
 def _damage_can_cause(result: CellResult) -> bool:
@@ -152,7 +158,7 @@ def _observed(
     else:
         found = backtraces.native_frames(report, ending)
     message = str(found.finding) if found.finding else ending.message
-    result = replace(
+    return replace(
         result,
         outcome=ending.outcome,
         signal=ending.signal,
@@ -166,23 +172,25 @@ def _observed(
         test=test,
         notes=(*notes, *found.notes),
         stdout=report.stdout,
-        stderr=report.stderr + (_report_of_sanitizer(report) if ending.finding else ""),
+        stderr=report.stderr
+        + _unless_said(report, sanitizers.report_of(report) if ending.finding else ""),
         seconds=round(report.seconds, 4),
     )
-    free_threaded = result.environment and result.environment.free_threaded
-    if free_threaded and (module := _GIL_ENABLED.search(report.output)):
-        return replace(result, gil_enabled=True).with_caveats(
-            f"the module {module[1]} turned the GIL back on, so this is no free-threaded run; "
-            "--env PYTHON_GIL=0 keeps it off"
-        )
-    return result
 
 
-def _report_of_sanitizer(report: JobReport) -> str:
-    """What went to its log, or to a test runner's file, and so is not in standard error."""
-    logged = (log.text for log in report.logs if log.tool == sanitizers.LOG)
-    texts = (*logged, report.crash.last_words if report.crash else "")
-    text = next(filter(None, map(sanitizers.report_in, texts)), "").partition("\nShadow bytes")[0]
+def _with_gil_warning(result: CellResult, report: JobReport) -> CellResult:
+    if not (result.environment and result.environment.free_threaded):
+        return replace(result, gil_enabled=False)
+    if not ((module := _GIL_ENABLED.search(report.output)) or result.gil_enabled):
+        return result
+    return replace(result, gil_enabled=True).with_caveats(
+        f"{f'the module {module[1]}' if module else 'a module'} turned the GIL back on, so this is "
+        "no free-threaded run; --env PYTHON_GIL=0 keeps it off"
+    )
+
+
+def _unless_said(report: JobReport, text: str) -> str:
+    """It went to a log, or to a test runner's file, if it is not in standard error."""
     return "" if text.partition("\n")[0] in report.stderr else f"{text[:OUTPUT_BYTES_KEPT]}\n"
 
 
@@ -190,27 +198,3 @@ def _parent_end(report: JobReport) -> str:
     if report.timed_out:
         return "timed out"
     return "was killed" if report.exit_code is None else f"exited with status {report.exit_code}"
-
-
-def _redacted(result: CellResult, report: JobReport | None, settings: Settings) -> CellResult:
-    """`report` is the run whose output the result holds; without one, the text is a tool's."""
-
-    def clean(text: str) -> str:
-        if report is None:
-            text = without_addresses(text)
-        else:
-            text = text.replace(f"{report.folder}/", "./").replace(report.home, "<scratch>")
-        for spelling in (settings.cache_dir, settings.cache_location):
-            text = text.replace(str(spelling), "<cache>")
-        return shareable(text)
-
-    return replace(
-        result,
-        message=clean(result.message),
-        stdout=clean(result.stdout),
-        stderr=clean(result.stderr),
-        notes=tuple(map(clean, result.notes)),
-        python_stack=tuple(
-            replace(frame, file=frame.file and clean(frame.file)) for frame in result.python_stack
-        ),
-    )

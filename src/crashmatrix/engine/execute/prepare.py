@@ -12,12 +12,15 @@ from crashmatrix.interpreters.checks import refuse_hopeless, sanitizers, setup_f
 from crashmatrix.interpreters.contents import packages_of
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.native.modules import build_all
-from crashmatrix.interpreters.projects.wheels import wheels_of
+from crashmatrix.interpreters.projects.backend import DoesNotCompile
+from crashmatrix.interpreters.projects.wheels import Wheel, wheels_of
+from crashmatrix.interpreters.suites.setup import in_project, suite_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
-from crashmatrix.model.errors import Unsupported
+from crashmatrix.model.errors import BuildError, Unsupported
 from crashmatrix.model.jobs import Job
-from crashmatrix.model.requirements import name_of
+from crashmatrix.model.python_arguments import PythonArguments
+from crashmatrix.model.requirements import LocalProject, name_of
 from crashmatrix.model.versions import python_matches
 from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.services import Services
@@ -34,6 +37,7 @@ class Prepared(msgspec.Struct, kw_only=True):
     compiler: str | None = None
     # What its check cannot see here.
     blind_spots: tuple[str, ...] = ()
+    sees_children: bool = True
 
 
 def prepare(
@@ -56,20 +60,18 @@ def prepare(
     uses(installation.entry)
     _require_python(cell, interpreter.facts.version)
     check = setup_for(services, interpreter, cell)
-    prepared.blind_spots = check.blind_spots
+    prepared.blind_spots, prepared.sees_children = check.blind_spots, check.sees_children
     if conda:
         everything = {name_of(name): each for name, each in installation.packages.items()}
         named = set(map(name_of, conda))
         prepared.packages = {name: each[0] for name, each in everything.items() if name in named}
         prepared.package_builds = {name: " ".join(each) for name, each in everything.items()}
 
-    executable, copies = installation.executable, {}
+    executable, copies, site = installation.executable, {}, None
+    suite, wheels = suite_of(cell), _built(services, interpreter, cell, prepared)
     if pypi or cell.case.native:
-        for wheel in wheels_of(services, interpreter, cell).values():
-            prepared.projects[wheel.name] = wheel.state
-            prepared.build_packages |= wheel.tools
         packages = packages_of(services, interpreter, cell)
-        executable = packages.executable
+        executable, site = packages.executable, packages.site
         uses(packages.entry)
         prepared.packages |= packages.versions
         prepared.package_builds |= packages.builds
@@ -94,7 +96,28 @@ def prepare(
         sysroot=installation.sysroot,
     )
     job = sanitizers.with_options(job, interpreter, cell, logged=logged)
+    if suite:
+        if PythonArguments.of(cell.arguments).ignore_variables:
+            raise Unsupported(
+                "a project's tests need PYTHONPATH, which -E and -I ignore; drop them"
+            )
+        job = in_project(services, job, suite, wheels, site, logged=logged)
     return interpreter.runtime, check.applied(job, logged=logged)
+
+
+def _built(
+    services: Services, interpreter: Interpreter, cell: Cell, prepared: Prepared
+) -> dict[LocalProject, Wheel]:
+    try:
+        wheels = wheels_of(services, interpreter, cell)
+    except DoesNotCompile as failure:
+        if cell.case.suite and cell.case.suite.must_build:
+            raise BuildError(str(failure), failure.log) from failure
+        raise
+    for wheel in wheels.values():
+        prepared.projects[wheel.name] = wheel.state
+        prepared.build_packages |= wheel.tools
+    return wheels
 
 
 def _require_python(cell: Cell, version: str) -> None:

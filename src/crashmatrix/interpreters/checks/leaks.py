@@ -2,10 +2,12 @@
 
 from crashmatrix.interpreters.checks.setup import Setup, cached_copy
 from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.interpreters.suites.setup import suite_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.jobs import LOGS
 from crashmatrix.model.python_arguments import PythonArguments
+from crashmatrix.model.repro import PYTEST
 from crashmatrix.store.services import Services
 
 # The script's most runs, of which the last are slowed by tracemalloc.
@@ -16,10 +18,16 @@ def setup(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
     arguments = PythonArguments.of(cell.arguments)
     if cell.case.endless:
         raise Unsupported("the leaks check repeats a program, and this one is endless")
-    if arguments.program[:2] == ("-m", "pytest"):
+    if suite_of(cell):
+        return Setup(slowdown=_SLOWDOWN)  # its plugin repeats each test
+    if cell.case.program:
+        raise Unsupported(
+            "the leaks check repeats a Python program, and cannot repeat a native one"
+        )
+    if arguments.program[:2] == PYTEST:
         raise Unsupported(
             "pytest keeps objects of its own from each session; give the leaks check a script "
-            "that calls the test"
+            "that calls the test, or use `crashmatrix test`"
         )
     script = cached_copy(services, "leaks_script.py")
     return Setup(

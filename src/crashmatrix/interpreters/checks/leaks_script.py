@@ -28,6 +28,8 @@ PROCESS = os.getpid()
 LOGS = os.environ.pop("CRASHMATRIX_LOGS", None)
 # It counts Python's own allocator, which a build or PYTHONMALLOC may leave out.
 HAS_BLOCKS = sys.getallocatedblocks() > 0
+# Those that `gc.freeze` hides.
+FROZEN_CACHES: list[Any] = []
 
 
 def tell(**report: object) -> None:
@@ -73,11 +75,14 @@ def is_own(thread: threading.Thread) -> bool:
     return not owner.startswith("concurrent.futures")
 
 
+def caches() -> list[Any]:
+    return [each for each in gc.get_objects() if type(each) is functools._lru_cache_wrapper]
+
+
 def settle() -> None:
     """Empty the caches that would otherwise take many runs to fill."""
-    for each in gc.get_objects():
-        if type(each) is functools._lru_cache_wrapper:
-            each.cache_clear()
+    for each in (*FROZEN_CACHES, *caches()):
+        each.cache_clear()
     for module, cache in (("ctypes", "_c_functype_cache"), ("ctypes", "_pointer_type_cache")):
         entries = vars(sys.modules.get(module, types)).get(cache)
         if isinstance(entries, dict):
@@ -98,12 +103,12 @@ def steady_growth(counts: Any) -> int:
     return max(0, min(int(after - before) for before, after in zip(counts, counts[1:])))
 
 
-def count() -> tuple[int, int | None]:
+def count(run: Callable[[], None]) -> tuple[int, int | None]:
     total_references: Callable[[], int] = getattr(sys, "gettotalrefcount", int)
     # Plain numbers, since an integer that is kept would be one more object each time.
     objects, references = (array("q", [0] * (COUNTED + 1)) for _ in range(2))
     for index in range(COUNTED + 1):
-        run_once()
+        run()
         settle()
         objects[index] = blocks()
         references[index] = total_references()
@@ -123,11 +128,11 @@ def blocks_by_line() -> dict[str, int]:
     return {str(s.traceback[0]): s.count for s in statistics if s.traceback[0].filename not in ours}
 
 
-def growth_of(census: Callable[[], dict[str, int]]) -> dict[str, int]:
+def growth_of(census: Callable[[], dict[str, int]], run: Callable[[], None]) -> Counter[str]:
     """Each census goes to disk, so that it is no part of the next."""
     path = os.path.join(os.environ.get("TMPDIR", "."), f".census-{PROCESS}")
     for _ in range(TRACED + 2):
-        run_once()
+        run()
         settle()
         line = json.dumps(census())
         with open(path, "a") as file:
@@ -137,7 +142,11 @@ def growth_of(census: Callable[[], dict[str, int]]) -> dict[str, int]:
         counts = [json.loads(line) for line in file][1:]
     os.remove(path)
     growth = {name: steady_growth([each.get(name, 0) for each in counts]) for name in counts[-1]}
-    return dict((+Counter(growth)).most_common(SHOWN))
+    return +Counter(growth)
+
+
+def commonest(census: Callable[[], dict[str, int]]) -> dict[str, int]:
+    return dict(growth_of(census, run_once).most_common(SHOWN))
 
 
 def prepare_repeats() -> None:
@@ -146,18 +155,25 @@ def prepare_repeats() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     # The first run's handlers stand for all.
     atexit.register = lambda function, *arguments, **keywords: function  # type: ignore[assignment]
+    start_counting()
+
+
+def start_counting() -> None:
     if not HAS_BLOCKS:
         tracemalloc.start()
 
 
-def keep_code_mortal() -> None:
-    """A free-threaded 3.13 never frees the functions and classes that are made after a thread."""
+def keep_code_mortal() -> str:
+    """A free-threaded 3.13 never frees the functions and classes that are made after a thread.
+
+    Returns why that cannot be helped, if it cannot.
+    """
     if sys.version_info[:2] == (3, 13) and "t" in sys.abiflags:
         try:
             __import__("_testinternalcapi").suppress_immortalization(True)
         except (ImportError, AttributeError):
-            tell(refused="this free-threaded 3.13 makes classes and functions immortal")
-            sys.exit()
+            return "this free-threaded 3.13 makes classes and functions immortal"
+    return ""
 
 
 def without_own_frames(error: BaseException) -> BaseException:
@@ -170,7 +186,10 @@ def without_own_frames(error: BaseException) -> BaseException:
 def main() -> None:
     if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
         sys.path[0] = os.path.abspath("" if PROGRAM[0][0] == "-" else os.path.dirname(PROGRAM[0]))
-    keep_code_mortal()
+    refused = keep_code_mortal()
+    if refused:
+        tell(refused=refused)
+        sys.exit()
     try:
         run_once()
     except Exception as error:
@@ -181,14 +200,14 @@ def main() -> None:
     for _ in range(WARMING - 1):
         run_once()
         settle()
-    objects, references = count()
+    objects, references = count(run_once)
     # Told at once: it stands whatever happens in the further runs.
     tell(blocks=objects, references=references, tracing=bool(objects))
     if objects:
-        kinds = growth_of(objects_by_type)
+        kinds = commonest(objects_by_type)
         tell(blocks=objects, references=references, types=kinds, tracing=True)
         tracemalloc.start()
-        tell(blocks=objects, references=references, types=kinds, lines=growth_of(blocks_by_line))
+        tell(blocks=objects, references=references, types=kinds, lines=commonest(blocks_by_line))
 
 
 if __name__ == "__main__":

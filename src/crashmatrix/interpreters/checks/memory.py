@@ -100,6 +100,7 @@ def _on_spare_glibc(
     folders = ":".join(filter(None, (glibc, env.get("LD_LIBRARY_PATH"))))
     return replace(
         checked,
+        sees_children=False,
         loader=(f"{glibc}/{os.path.basename(LOADERS[arch])}", "--library-path", folders),
         blind_spots=(
             *checked.blind_spots,

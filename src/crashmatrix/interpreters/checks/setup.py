@@ -27,6 +27,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     slowdown: float = 1
     # What the check cannot see in this cell.
     blind_spots: tuple[str, ...] = ()
+    sees_children: bool = True
 
     def applied(self, job: Job, *, logged: bool) -> Job:
         """Unless it is `logged`, the tool reports to standard error, for a person to read."""

@@ -17,7 +17,7 @@ from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.native import steps
 from crashmatrix.interpreters.packages import PackageSet, packages_for
-from crashmatrix.interpreters.projects import rust, test_files
+from crashmatrix.interpreters.projects import its_tests, rust
 from crashmatrix.interpreters.projects import sources as project_sources
 from crashmatrix.interpreters.projects.compilers import Compilers, write_script, write_wrappers
 from crashmatrix.interpreters.projects.sources import Sources
@@ -110,7 +110,7 @@ class Build:
         self._source = project_sources.copy_to(services, sources, folder / "source")
         self._tools = folder / "tools"
         self._tools.mkdir()
-        self._tests = set(filter(test_files.is_for_tests, sources.digests))
+        self._tests = set(filter(its_tests.is_for_tests, sources.digests))
 
     def run(
         self, variables: dict[str, str], launcher: tuple[str, ...], pins: tuple[str, ...]
@@ -128,7 +128,7 @@ class Build:
         settings = json.dumps({"build-dir": str(self._folder / "build")} if uses_ninja else {})
         listing = self._folder / "requires.json"
         requires = ("build", *overridden(system.requires, pins), *pins)
-        with test_files.watching(self._source / name for name in self._tests) as were_opened:
+        with its_tests.watching(self._source / name for name in self._tests) as were_opened:
             self._step(requires, env, "requires", str(listing), settings)
             requires += tuple(overridden(json.loads(listing.read_bytes()), pins))
             packages = self._step(requires, env, "build", str(self._folder), settings)

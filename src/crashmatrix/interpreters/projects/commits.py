@@ -17,13 +17,19 @@ def checked_out(services: Services, project: Path, revision: str) -> Iterator[Pa
     """A clone and no archive, since builds take versions from tags and sources from submodules."""
     commit = checkouts.commit_of(services, project, revision)
     top = Path(checkouts.git(services, project, "rev-parse", "--show-toplevel").rstrip("\n"))
-    with services.store.scratch() as scratch:
-        clone = scratch / f"{top.name}@{commit[:12]}"
-        _clone(services, top, commit, clone)
+    with cloned(services, top, commit) as clone:
         folder = clone / project.resolve().relative_to(top)
         if not is_project(folder):
             raise Unsupported(f"commit {commit[:12]} has no {' or '.join(PROJECT_FILES)}")
         yield folder
+
+
+@contextmanager
+def cloned(services: Services, repository: Path, commit: str) -> Iterator[Path]:
+    with services.store.scratch() as scratch:
+        clone = scratch / f"{repository.name}@{commit[:12]}"
+        _clone(services, repository, commit, clone)
+        yield clone
 
 
 def _clone(services: Services, origin: Path, commit: str, clone: Path) -> None:

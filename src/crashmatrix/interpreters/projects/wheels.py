@@ -16,10 +16,11 @@ from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.projects.backend import Build, Made, build_system_of
 from crashmatrix.interpreters.projects.commits import checked_out
 from crashmatrix.interpreters.projects.compilers import compilers_for
+from crashmatrix.interpreters.projects.its_tests import is_for_tests
 from crashmatrix.interpreters.projects.sources import copy_to, survey
-from crashmatrix.interpreters.projects.test_files import is_for_tests
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, Unsupported
+from crashmatrix.model.repro import TEST_NAMES, Suite
 from crashmatrix.model.requirements import (
     LocalProject,
     extras_in,
@@ -78,6 +79,10 @@ def with_projects_built(
     extras: dict[str, list[str]] = {name: [] for name in paths}
     for project, wheel in built.items():
         extras[wheel.name] += _checked_extras(wheel, project.extras)
+        suite = cell.case.suite
+        if suite and not (suite.groups or suite.extras) and _is_of(suite, project):
+            # Only a build tells those of a `setup.py`. An installer passes over the others.
+            extras[wheel.name] += TEST_NAMES
     for each in cell.packages()[0]:
         if name_of(each) in paths:
             extras[name_of(each)] += extras_in(each)
@@ -85,6 +90,10 @@ def with_projects_built(
             others.append(each)
     own = (f"{with_extras(name, extras[name])} @ {path.as_uri()}" for name, path in paths.items())
     return *others, *own
+
+
+def _is_of(suite: Suite, project: LocalProject) -> bool:
+    return project.is_at(LocalProject.parse(suite.project).path)
 
 
 def declared_requirements(services: Services, project: LocalProject) -> tuple[str, ...]:

@@ -19,10 +19,19 @@ _ENVIRONMENT = (
     "image",
 )
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
+_LOCAL = re.compile(r"(?P<path>[.~/].*?)(@(?P<revision>[^@\[]+))?(\[[\w,.-]*\])?")
 
 
 class Cause(msgspec.Struct, frozen=True):
-    axis: Literal["python", "commit", "package", "package build", "environment"]
+    axis: Literal[
+        "python",
+        "commit",
+        "project",
+        "package",
+        "build requirement",
+        "package build",
+        "environment",
+    ]
     name: str
     # None where a side does not have it.
     old: str | None
@@ -31,12 +40,27 @@ class Cause(msgspec.Struct, frozen=True):
 
 def between(old: CellResult, new: CellResult) -> tuple[Cause, ...]:
     """The likeliest first. A cell that stopped early is compared as far as it got."""
-    found = list(_interpreter(old, new))
+    found = [*_projects(old, new), *_interpreter(old, new)]
     if not (old.outcome.skipped or new.outcome.skipped):
         found += _packages(old, new)
         if old.compiler and new.compiler:
             found.append(Cause("environment", "compiler", old.compiler, new.compiler))
     return tuple(cause for cause in found if cause.old != cause.new)
+
+
+def checkouts_of(cell: CellResult) -> dict[str, tuple[str, str]]:
+    """For each local project that was asked for, its path and its revision if it has one."""
+    found = (re.fullmatch(_LOCAL, each) for each in cell.requested_packages)
+    return {each[0]: (each["path"], each["revision"] or "") for each in found if each}
+
+
+def _projects(old: CellResult, new: CellResult) -> Iterator[Cause]:
+    for name in sorted(old.projects.keys() & new.projects.keys()):
+        yield Cause("project", name, old.projects[name], new.projects[name])
+    if not (old.projects and new.projects):  # an older crashmatrix did not record them
+        before, after = (dict(checkouts_of(each).values()) for each in (old, new))
+        for path in sorted(before.keys() & after.keys()):
+            yield Cause("project", path, *(e[path] or "the working tree" for e in (before, after)))
 
 
 def _interpreter(old: CellResult, new: CellResult) -> Iterator[Cause]:
@@ -59,6 +83,8 @@ def _packages(old: CellResult, new: CellResult) -> Iterator[Cause]:
         if old.packages.get(name) != new.packages.get(name):
             moved.add(name)
             yield Cause("package", name, old.packages.get(name), new.packages.get(name))
+    for name in sorted(old.build_packages.keys() & new.build_packages.keys()):
+        yield Cause("build requirement", name, old.build_packages[name], new.build_packages[name])
     # Another Python brings other builds of everything, which would only bury the cause.
     same_python = (
         old.environment and new.environment and old.environment.python == new.environment.python

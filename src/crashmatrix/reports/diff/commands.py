@@ -1,6 +1,7 @@
 """The commands that would locate a change. All of this is pure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 from packaging.version import Version
@@ -10,7 +11,8 @@ from crashmatrix.model.privacy import unshared
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import Release, is_path
-from crashmatrix.reports.diff.causes import Cause
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.diff.causes import Cause, checkouts_of
 from crashmatrix.reports.order import version_of
 from crashmatrix.reports.upgrade import rerun_arguments
 
@@ -21,7 +23,7 @@ def rerun(cell: CellResult) -> tuple[str, ...]:
     return (cell.rerun,) if cell.rerun else ()
 
 
-def locating(cell: CellResult, causes: Sequence[Cause]) -> tuple[str, ...]:
+def locating(cell: CellResult, causes: Sequence[Cause], old: CellResult | None) -> tuple[str, ...]:
     """A `bisect` for Python and for each package that moved, or else for the cell's series.
 
     They lead from the old versions to the new, one axis at a time, so that one of them crosses
@@ -34,28 +36,50 @@ def locating(cell: CellResult, causes: Sequence[Cause]) -> tuple[str, ...]:
     moved = {
         each.name: (each.old, each.new, span)
         for each in causes
-        if each.axis == "package" and (span := _range(each.old, each.new))
+        if each.axis in ("package", "build requirement") and each.name not in cell.projects
+        if (span := _range(each.old, each.new))
     }
+    if in_project := _in_project(cell, causes, arguments, old):
+        return (in_project,)
     # A local project's version is not a release that could be installed.
-    if any(map(is_path, arguments.requirements)):
+    if not cell.projects and any(map(is_path, arguments.requirements)):
         asked = set(map(name_of, cell.requested_packages))
         moved = {name: versions for name, versions in moved.items() if name in asked}
-    pins = {name: old for name, (old, _, _) in moved.items()}
+    pins = {name: before for name, (before, _, _) in moved.items()}
+    of_builds = {each.name for each in causes if each.axis == "build requirement"}
+    bisect = partial(_bisection, of_builds)
     # Configure flags make it free-threaded by themselves.
     release = Release(found.release.version) if cell.request.configure else found.release
     python = next((_range(c.old, c.new, release) for c in causes if c.axis == "python"), None)
     commands = []
     if commits := _commits(cell, causes):
-        commands.append(_bisect(replace(arguments, python=()), pins, *commits))
+        commands.append(bisect(replace(arguments, python=()), pins, *commits))
     elif python:
-        commands.append(_bisect(_over(python, cell, arguments), pins))
+        commands.append(bisect(_over(python, cell, arguments), pins))
     for name, (_, new, span) in list(moved.items())[:_MAX_PACKAGES]:
-        commands.append(_bisect(arguments, pins | {name: None}, ("--package", name + span)))
+        commands.append(bisect(arguments, pins | {name: None}, ("--package", name + span)))
         pins[name] = new
     # The user's own interpreter, or the distribution's, has no series to search.
     if not (commands or found.provider == "apt" or _is_own(cell)):
-        commands.append(_bisect(_over(_series(release), cell, arguments), {}))
+        commands.append(bisect(_over(_series(release), cell, arguments), {}))
     return tuple(commands) or rerun(cell)
+
+
+def _in_project(
+    cell: CellResult, causes: Sequence[Cause], arguments: CommandLine, old: CellResult | None
+) -> str | None:
+    """Between two commits of the project; where edits that git lacks have a part, the rerun."""
+    cause = next((each for each in causes if each.axis == "project"), None)
+    if cause is None or old is None:
+        return None
+    checkouts, is_suite = checkouts_of(cell), arguments.pytest_args is not None
+    paths = [path for path, _ in checkouts.values()] or (arguments.paths if is_suite else ())
+    if len(paths) != 1 or " " in f"{cause.old}{cause.new}":
+        return cell.rerun
+    ends = (cause.new, cause.old) if cell.outcome is Outcome.PASS else (cause.old, cause.new)
+    others = tuple(each for each in arguments.requirements if each not in checkouts)
+    options = zip(("--git", "--good", "--bad"), (paths[0].partition("@")[0], *ends), strict=True)
+    return replace(arguments, requirements=others).text("bisect", *options)
 
 
 def _range(old: str | None, new: str | None, like: Release | None = None) -> str | None:
@@ -92,8 +116,18 @@ def _over(python: str, cell: CellResult, arguments: CommandLine) -> CommandLine:
     return replace(arguments, python=(python,))
 
 
-def _bisect(arguments: CommandLine, pins: Mapping[str, str | None], *own: Option) -> str:
+def _bisection(
+    of_builds: Container[str], arguments: CommandLine, pins: Mapping[str, str | None], *own: Option
+) -> str:
     """`pins` replace the packages' own; None leaves a package to the search."""
-    kept = (each for each in arguments.requirements if name_of(each) not in pins)
-    added = (f"{name}=={version}" for name, version in pins.items() if version)
-    return replace(arguments, requirements=(*kept, *added)).text("bisect", *own)
+
+    def pinned(given: tuple[str, ...], *, for_build: bool) -> tuple[str, ...]:
+        kept = (each for each in given if name_of(each) not in pins)
+        names = (name for name in pins if pins[name] and (name in of_builds) is for_build)
+        return *kept, *(f"{name}=={pins[name]}" for name in names)
+
+    return replace(
+        arguments,
+        requirements=pinned(arguments.requirements, for_build=False),
+        build_requirements=pinned(arguments.build_requirements, for_build=True),
+    ).text("bisect", *own)

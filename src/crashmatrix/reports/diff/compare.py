@@ -13,14 +13,15 @@ from crashmatrix.engine.classify.failed_tests import with_failed_tests
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import paired
 from crashmatrix.model.text import counted
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.diff import causes, commands
 from crashmatrix.reports.diff.causes import Cause
 from crashmatrix.reports.order import cell_order
-from crashmatrix.reports.ranges import strips
+from crashmatrix.reports.ranges import failed, strips
 from crashmatrix.reports.runs import Keep, Run
-from crashmatrix.reports.summary import latest
+from crashmatrix.reports.summary import grouped, latest
 
 # Passes show that a flaky failure is absent once luck would explain them this rarely.
 MAX_LUCK = 0.01
@@ -42,6 +43,8 @@ class ChangeKind(StrEnum):
 class Change(msgspec.Struct, frozen=True, kw_only=True):
     kind: ChangeKind
     id: str
+    # Of a suite, one test. `old` and `new` are then that test as a cell.
+    test: str | None = None
     old: CellResult | None
     new: CellResult | None
     # For a cell that appeared: the release before it, if that has another outcome.
@@ -71,16 +74,59 @@ class Diff(msgspec.Struct, frozen=True, kw_only=True):
 def compare(old: Run, new: Run, added_up: Container[str] = ()) -> Diff:
     """`added_up` are the cells whose new counts are those of several runs, compared after each."""
     before, after = _signed(old.cells), _signed(map(latest, new.cells))
+    before = _at_other_commits(before, after)
     neighbours = dict(_neighbours(after))
     changes, doubts = [], []
     for cell in sorted((before | after).values(), key=cell_order):
-        pair = before.get(cell.id), after.get(cell.id)
-        match kind_of_change(*pair, MAX_LUCK_REPEATEDLY if cell.id in added_up else MAX_LUCK):
-            case ChangeKind() as kind:
-                changes.append(_explained(kind, cell.id, *pair, neighbours.get(cell.id)))
-            case str(reason):
-                doubts.append(Doubt(cell.id, reason))
+        max_luck = MAX_LUCK_REPEATEDLY if cell.id in added_up else MAX_LUCK
+        for test, was, now in _subjects(before.get(cell.id), after.get(cell.id)):
+            match kind_of_change(was, now, max_luck):
+                case ChangeKind() as kind:
+                    neighbour = None if test else neighbours.get(cell.id)
+                    change = _explained(kind, cell.id, was, now, neighbour)
+                    changes.append(replace(change, test=test))
+                case str(reason):
+                    doubts.append(Doubt(cell.id, f"{test}: {reason}" if test else reason))
     return Diff(old=old, new=new, changes=tuple(changes), doubts=tuple(doubts))
+
+
+def _subjects(
+    old: CellResult | None, new: CellResult | None
+) -> Iterator[tuple[str | None, CellResult | None, CellResult | None]]:
+    """The cell, or each test of a suite. A test that is added and passes is no change, and nor is
+    one that another failure kept from running."""
+    if not (old and old.tests and new and new.tests):
+        yield None, old, new
+        return
+    for name, before, after in paired(old, new):
+        is_new = before is None or before.outcome.skipped
+        is_hidden = after is not None and after.outcome.unanswered
+        if not (is_hidden or (is_new and (after is None or not failed(after.outcome)))):
+            yield name, before and _with_signature(before), after and _with_signature(after)
+
+
+def _at_other_commits(
+    before: dict[str, CellResult], after: dict[str, CellResult]
+) -> dict[str, CellResult]:
+    """The old cells, under the ids of new ones that differ only in a project's commit."""
+
+    def unmatched(own: dict[str, CellResult], other: Container[str]) -> dict[str, list[CellResult]]:
+        return grouped(
+            (_at_any_commit(each), each) for each in own.values() if each.id not in other
+        )
+
+    old, new = unmatched(before, after), unmatched(after, before)
+    renamed = {
+        old[key][0].id: new[key][0].id for key in old if len(old[key]) == len(new.get(key, ())) == 1
+    }
+    return {renamed.get(name, name): cell for name, cell in before.items()}
+
+
+def _at_any_commit(cell: CellResult) -> str:
+    name = cell.id
+    for requirement, (path, _) in causes.checkouts_of(cell).items():
+        name = "".join(name.rpartition(requirement)[::2]) + f" {path}"
+    return name
 
 
 def comparable() -> Keep:
@@ -90,7 +136,9 @@ def comparable() -> Keep:
     def keep(cell: CellResult) -> CellResult:
         shared = ("repro", "case", "request", "environment", "frames", "python_stack", "notes")
         parts = {name: held.setdefault(part := getattr(cell, name), part) for name in shared}
-        if cell.outcome is Outcome.FAIL:  # an older crashmatrix did not name the tests
+        if (
+            cell.outcome is Outcome.FAIL and not cell.tests
+        ):  # an older crashmatrix did not name the tests
             parts["message"] = with_failed_tests(cell.message, cell.stdout, cell.stderr)
         return replace(cell, stdout="", stderr="", **parts)
 
@@ -195,13 +243,13 @@ def _without_frames(cell: CellResult) -> str | None:
 
 
 def _signed(cells: Iterable[CellResult]) -> dict[str, CellResult]:
-    """With today's signatures, since the runs may come from different versions of this tool."""
-    return {
-        cell.id: cell
-        if (today := signature_of(cell)) == cell.signature
-        else replace(cell, signature=today)
-        for cell in cells
-    }
+    return {cell.id: _with_signature(cell) for cell in cells}
+
+
+def _with_signature(cell: CellResult) -> CellResult:
+    """Today's, since the runs may come from different versions of this tool."""
+    today = signature_of(cell)
+    return cell if today == cell.signature else replace(cell, signature=today)
 
 
 def _neighbours(cells: dict[str, CellResult]) -> Iterator[tuple[str, CellResult]]:
@@ -229,4 +277,4 @@ def _explained(
             return change
         change, old = replace(change, neighbour=neighbour), neighbour
     found = causes.between(old, new) if old else ()
-    return replace(change, causes=found, commands=commands.locating(new, found))
+    return replace(change, causes=found, commands=commands.locating(new, found, old))

@@ -20,6 +20,7 @@ _NO_CAUSE = (
     "nothing recorded about the environment differs, "
     "so the repro or the machine changed, or it is flaky"
 )
+_ABOUT = {"project": "the project ", "build requirement": "built with "}
 _STYLES = {
     ChangeKind.FIXED: "bold green",
     ChangeKind.APPEARED: "bold",
@@ -36,13 +37,15 @@ def terminal_lines(diff: Diff) -> Iterator[Line]:
     for kind, changes in diff.by_kind().items():
         yield f"{kind} ({len(changes):,})", _STYLES.get(kind, "bold red")
         for change in changes:
-            yield f"  {one_line(change.id)}: {_transition(change)}", ""
+            yield f"  {_subject(change, one_line)}: {_transition(change)}", ""
             yield from ((f"    {detail}", "") for detail in _details(change, one_line))
             yield from ((f"    {command}", "cyan") for command in change.commands)
         yield "", ""
     if diff.doubts:
         yield f"not counted as changes ({len(diff.doubts):,})", "bold yellow"
-        yield from ((f"  {one_line(doubt.id)}: {doubt.reason}", "") for doubt in diff.doubts)
+        yield from (
+            (f"  {one_line(doubt.id)}: {one_line(doubt.reason)}", "") for doubt in diff.doubts
+        )
         yield "", ""
     yield f"OLD: {counts_line(diff.old.cells)}", "dim"
     yield f"NEW: {counts_line(diff.new.cells)}", "dim"
@@ -71,6 +74,7 @@ def document(diff: Diff) -> bytes:
         {
             "kind": change.kind,
             "id": change.id,
+            "test": change.test,
             "old": _side(change.old),
             "new": _side(change.new),
             "causes": change.causes,
@@ -104,10 +108,14 @@ def _headline(diff: Diff) -> str:
 
 
 def _block(change: Change) -> str:
-    lines = [f"- {code(change.id)}: {_transition(change)}"]
+    lines = [f"- {_subject(change, code)}: {_transition(change)}"]
     lines += [f"  - {detail}" for detail in _details(change, code)]
     commands = [fenced("\n".join(change.commands), "sh")] if change.commands else []
     return "\n\n".join(["\n".join(lines), *commands])
+
+
+def _subject(change: Change, quote: Quote) -> str:
+    return f"{quote(change.test)} in {quote(change.id)}" if change.test else quote(change.id)
 
 
 def _transition(change: Change) -> str:
@@ -121,12 +129,15 @@ def _details(change: Change, quote: Quote) -> Iterator[str]:
         said = cell and (cell.message if cell.outcome.skipped else cell.signature)
         if cell and said and said != cell.outcome:
             yield f"{title}: {quote(said)}"
+    if change.new and change.new.tests and (failures := change.new.tests.failures):
+        yield f"failing: {listed([quote(each.id) for each in failures])}"
     for caveat in change.new.caveats if change.new else ():
         yield f"note: {quote(caveat)}"
     if change.neighbour:
         yield f"the release before it: {quote(change.neighbour.id)}: {change.neighbour.outcome}"
     causes = [
-        f"{quote(cause.name)} {quote(cause.old or 'none')} → {quote(cause.new or 'none')}"
+        f"{_ABOUT.get(cause.axis, '')}{quote(cause.name)} "
+        f"{quote(cause.old or 'none')} → {quote(cause.new or 'none')}"
         for cause in change.causes
     ]
     if causes:

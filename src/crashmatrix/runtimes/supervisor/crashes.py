@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from . import kernel
+from .journal import Journal
 from .output import Output
 from .stacks import unwind
 
@@ -30,7 +31,10 @@ class _Delivery(NamedTuple):
 
 
 class Crashes:
-    def __init__(self, job: dict[str, Any], home: str, stderr: Output) -> None:
+    def __init__(
+        self, job: dict[str, Any], home: str, stderr: Output, journal: Journal | None
+    ) -> None:
+        self._journal = journal
         self._job = job
         self._home = home
         self._stderr = stderr
@@ -45,7 +49,8 @@ class Crashes:
             return
         pid = int(status["Tgid"])
         child = pid != main_pid
-        if self.of_main or (child and (self.of_children or not self._job["child_crashes"])):
+        is_first = not (child and (self.of_children or not self._job["child_crashes"]))
+        if self.of_main or not (is_first or self._journal):
             return
         delivery = self._observe(tid, number)
         if (int(status["SigCgt"], 16) | int(status["SigIgn"], 16)) >> (number - 1) & 1:
@@ -61,8 +66,10 @@ class Crashes:
         crash = {"signal": number, "child": child, "last_words": delivery.last_words}
         crash |= self._backtrace(pid, tid, delivery)
         self.seconds_held += time.monotonic() - held_since
+        if self._journal:
+            self._journal.add("crash", pid, crash=crash)
         if child:
-            self.of_children = crash
+            self.of_children = self.of_children or crash
         else:
             self.of_main = crash
 

@@ -13,12 +13,14 @@ from typing import Any
 
 from . import guest_exec, kernel
 from .crashes import CRASH_SIGNALS, Crashes
+from .journal import Journal
 from .launch import Launcher
 from .output import Output
 from .stacks import hung_stacks
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _DUMP_SECONDS = 5.0
+_JOURNAL_SECONDS = 0.25
 
 
 class HarnessGone(Exception):
@@ -32,7 +34,8 @@ class Follower:
         self._wakeup = wakeup
         self._stdout = Output(job["keep"], job["sought"])
         self._stderr = Output(job["keep"], job["sought"])
-        self._crashes = Crashes(job, home, self._stderr)
+        self._journal = Journal(f"{home}/.journal", job["timeout"]) if job["journal"] else None
+        self._crashes = Crashes(job, home, self._stderr, self._journal)
         self._tracees: set[int] = set()
         self._pid = 0
         self._status: int | None = None
@@ -57,7 +60,9 @@ class Follower:
             for output in outputs:
                 output.drain()
                 os.close(output.reader)
+            journal = self._journal.close() if self._journal else ""
         return report | {
+            "journal": journal,
             "traced": self._launcher.traced,
             "killed": self._killed,
             "pid": self._pid,
@@ -66,7 +71,11 @@ class Follower:
         }
 
     def _follow(self, started: float) -> dict[str, Any]:
-        self._wait_until(started + self._job["timeout"])
+        stuck = 0
+        if self._journal:
+            stuck = self._wait_while_it_advances(self._journal)
+        else:
+            self._wait_until(started + self._job["timeout"])
         status = self._status
         report: dict[str, Any] = {
             "seconds": time.monotonic() - started - self._crashes.seconds_held,
@@ -76,7 +85,12 @@ class Follower:
         }
         if status is None:
             report["crash"] = self._crashes.of_children
-            self._inspect_hang(report)
+            if not self._pid:
+                raise OSError("the time ran out before the program had started")
+            if self._journal:
+                self._inspect_stuck_step(self._journal, stuck)
+            else:
+                self._inspect_hang(report)
         elif os.WIFEXITED(status):
             report["exit_code"] = os.WEXITSTATUS(status)
             report["crash"] = self._crashes.of_children
@@ -86,8 +100,6 @@ class Follower:
         return report
 
     def _inspect_hang(self, report: dict[str, Any]) -> None:
-        if not self._pid:
-            raise OSError("the time ran out before the program had started")
         if self._job["dump_on_timeout"]:
             # Asked for by a second run whose handler writes the stacks down and dies.
             # Not SIGABRT, which the emulator keeps for itself.
@@ -100,6 +112,28 @@ class Follower:
             report["hung"], report["hung_problem"] = hung_stacks(
                 self._job["libdw"], self._pid, self._tracees
             )
+
+    def _wait_while_it_advances(self, journal: Journal) -> int:
+        """Returns the process that does not, if the program has not ended."""
+        while self._status is None or self._alone is None:
+            now = time.monotonic() - self._crashes.seconds_held
+            if (stuck := journal.overdue(now, self._pid)) is not None:
+                return stuck
+            self._wait_until(now + _JOURNAL_SECONDS)
+        return self._pid
+
+    def _inspect_stuck_step(self, journal: Journal, pid: int) -> None:
+        """A program with a journal has faulthandler on, so one run gives both kinds of stack."""
+        journal.add("hung", pid)
+        if self._job["libdw"] and not self._job["emulator"]:
+            processes = {tid: int(kernel.status_of(tid).get("Tgid", 0)) for tid in self._tracees}
+            own = {tid for tid, each in processes.items() if journal.descends_from(each, pid)}
+            journal.add("hung", pid, threads=hung_stacks(self._job["libdw"], pid, own)[0])
+            for tid in own:
+                kernel.resume(tid)
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGFPE)
+        self._wait_until(time.monotonic() - self._crashes.seconds_held + _DUMP_SECONDS)
 
     def _wait_until(self, deadline: float) -> None:
         outputs = {output.reader: output for output in (self._stdout, self._stderr)}
@@ -159,6 +193,8 @@ class Follower:
 
     def _on_end(self, tid: int, status: int) -> None:
         self._tracees.discard(tid)
+        if self._journal:
+            self._journal.ended(tid, status)
         self._killed |= os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL
         if tid == self._pid:
             self._status = status
@@ -166,6 +202,10 @@ class Follower:
     def _on_stop(self, tid: int, number: int, event: int) -> None:
         # A traced program stops at its birth, before its parent can name it.
         self._pid = self._pid or tid
+        if self._journal and tid not in self._tracees:
+            status = kernel.status_of(tid)
+            if status.get("Tgid") == str(tid):
+                self._journal.born(tid, int(status["PPid"]))
         self._tracees.add(tid)
         if event == kernel.EVENT_STOP and number in _JOB_CONTROL:
             kernel.leave_stopped(tid)

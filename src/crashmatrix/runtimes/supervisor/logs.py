@@ -29,5 +29,5 @@ def collect(folder: str, main_pid: int, *, of_children: bool) -> list[dict[str, 
             if of_children or pid == str(main_pid):
                 with open(each.path, encoding="utf-8", errors="replace") as file:
                     text = file.read(_MAX_BYTES)
-                logs.append({"tool": tool, "child": pid != str(main_pid), "text": text})
+                logs.append({"tool": tool, "pid": pid, "child": pid != str(main_pid), "text": text})
     return logs

@@ -26,7 +26,7 @@ def make_root() -> str:
 
 
 def fill(folder: str, job: dict[str, Any]) -> None:
-    for name in (*job["files"], *job["copies"]):
+    for name in (*job["files"], *job["copies"], *job["links"]):
         if "/" in name:
             os.makedirs(f"{folder}/{os.path.dirname(name)}", exist_ok=True)
     for name, content in job["files"].items():
@@ -34,6 +34,8 @@ def fill(folder: str, job: dict[str, Any]) -> None:
             file.write(binascii.a2b_base64(content))
     for name, source in job["copies"].items():
         shutil.copyfile(source, f"{folder}/{name}")
+    for name, target in job["links"].items():
+        os.symlink(target, f"{folder}/{name}")
     for name in job["executables"]:
         os.chmod(f"{folder}/{name}", 0o755)
 

@@ -72,6 +72,8 @@ def _run(
     if not job["cwd"]:
         os.mkdir(folder)
         scratch.fill(folder, job)
+    if job["start"]:
+        folder += f"/{job['start']}"
     job["argv"] = [*job["launcher"], *job["argv"]]
     if job["has_logs"]:
         job = logs.directed_to(f"{home}/.logs", job)

@@ -16,7 +16,7 @@ from crashmatrix.config.repros import is_repro
 from crashmatrix.config.request import Request
 from crashmatrix.engine.evidence import ANY_FAILURE, Sought, expected_failures
 from crashmatrix.engine.lab import Lab, open_lab
-from crashmatrix.engine.plan import notes_of
+from crashmatrix.engine.plan import check_build_requirements, notes_of
 from crashmatrix.model.cells import Cell, Choice, cells_of
 from crashmatrix.model.command_line import Option
 from crashmatrix.model.environment import EnvRequest
@@ -124,7 +124,7 @@ class Varied(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def bisect_repro(request: BisectRequest, progress: Progress) -> Bisected:
-    if not is_repro(path := request.one_path()):
+    if not (is_repro(path := request.one_path()) or request.selection.suite):
         raise UsageError(f"{path} is not one repro; name a script, a repro folder or a report")
     (repro,) = request.selection.load_repros()
     with open_services(request.settings(), progress) as services:
@@ -191,7 +191,9 @@ def answer_for(lab: Lab, repro: Repro, variation: Varied) -> Bisected:
     request = variation.request
     names = _case_names(request, repro)
     versions = {name: each for name, each in repro.versions.items() if name != variation.package}
-    cells = cells_of(replace(repro, versions=versions), variation.choices[0], request.options)
+    cells = list(cells_of(replace(repro, versions=versions), variation.choices[0], request.options))
+    if not request.git:
+        check_build_requirements(cells)
     found = [
         variation.bisect(
             cell,

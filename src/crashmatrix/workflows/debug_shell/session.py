@@ -65,7 +65,8 @@ class ShellSession(msgspec.Struct, frozen=True, kw_only=True):
 
 def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSession:
     """The request must come to exactly one cell."""
-    load_repro(request.one_path())
+    if not request.selection.suite:
+        load_repro(request.one_path())
     cell, prepared = only_cell(plan_here(services, request)), Prepared()
     try:
         runtime, job = prepare(services, cell, prepared, logged=False)

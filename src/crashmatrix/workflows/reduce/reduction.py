@@ -16,6 +16,7 @@ from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted
 from crashmatrix.store.services import Services
+from crashmatrix.workflows.reduce.one_test import as_saved
 from crashmatrix.workflows.reduce.reducer import Reducer
 from crashmatrix.workflows.reduce.same_failure import SameFailure
 from crashmatrix.workflows.reduce.saving import save
@@ -97,6 +98,10 @@ class Reduction:
                 saved.write_bytes(self._content(body, output))
             if not last.standing.has_bug:
                 notes.append(f"run again, it ends in {_ending(last)}")
+            elif self._cell.case.suite and (
+                saved_test := as_saved(self._cell, script.name, output)
+            ):
+                result = self._confirmed(saved_test, notes)
             elif script.name == repro.path.name or output.is_dir():
                 result = self._as_saved(output, result, notes)
             else:
@@ -145,7 +150,9 @@ class Reduction:
             notes.append(f"it was run in the original's place, since here: {problem}")
             return replace(in_place, rerun="", rerun_arguments=None)
         case = next(each for each in repro.cases if each.name == self._cell.case.name)
-        cell = replace(self._cell, repro=repro, case=case)
+        return self._confirmed(replace(self._cell, repro=repro, case=case), notes)
+
+    def _confirmed(self, cell: Cell, notes: list[str]) -> CellResult:
         if not (sample := self._failure.confirm(cell)).standing.has_bug:
             notes.append(
                 f"as saved it ends in {_ending(sample)}; it needs the name "

@@ -14,7 +14,7 @@ def output_for(repro: Repro, wanted: Path | None) -> Path:
     output = Path(os.path.abspath(expanded(wanted))) if wanted else repro.path.with_name(name)
     if os.path.lexists(output):
         raise UsageError(f"{wanted or name} exists already; remove it, or give another --output")
-    if not repro.path.is_dir() and output.suffix != ".py":
+    if (not repro.path.is_dir() or repro.cases[0].suite) and output.suffix != ".py":
         raise UsageError(f"--output: a script is reduced to a script; end {wanted} in .py")
     folder = next(parent for parent in output.parents if os.path.lexists(parent))
     if not (folder.is_dir() and os.access(folder, os.W_OK)):

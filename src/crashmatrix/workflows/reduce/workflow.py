@@ -12,6 +12,7 @@ from crashmatrix.model.errors import HarnessError, Stopped, UsageError
 from crashmatrix.model.progress import Progress
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.runtimes.selection import needs_container
+from crashmatrix.workflows.reduce import one_test
 from crashmatrix.workflows.reduce.reduction import Reduced, Reduction
 from crashmatrix.workflows.reduce.same_failure import first_failing
 from crashmatrix.workflows.reduce.saving import output_for
@@ -44,12 +45,17 @@ def reduce(request: ReduceRequest, progress: Progress) -> tuple[Reduced, int]:
     """The best that was found, however the search ended, and the exit status."""
     if not request.options.backtrace:
         raise UsageError("--no-backtrace: reduce needs backtraces to tell one crash from another")
-    output = output_for(load_repro(request.one_path()), request.output)
+    path, is_suite = request.one_path(), request.selection.suite is not None
+    output = None if is_suite else output_for(load_repro(path), request.output)
     with open_services(request.settings(), progress) as services:
         lab, cells = open_lab(services), plan_here(services, request)
         wanted = [cell for cell in cells if request.selection.cases or not cell.case.control]
         cell, original = first_failing(lab, wanted)
-        script = script_of(cell, request.file, original.test)
+        file = request.file
+        if output is None:
+            cell, file = one_test.with_its_file(cell, original, file)
+            output = output_for(cell.repro, request.output or one_test.beside(cell, file))
+        script = script_of(cell, file, original.test)
         progress.note(f"using {cell.id}, the first cell that fails: {original.signature}")
         if not needs_container(cell.choice.request):
             progress.note(

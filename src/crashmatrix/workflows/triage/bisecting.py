@@ -59,7 +59,7 @@ def bisect_any(
     consent: Callable[[TriageRequest, Subject], TriageRequest] = lambda request, subject: request,
 ) -> Bisected:
     """`consent` may ask the user, so progress is shown only after it."""
-    if is_own(expanded(request.one_path())):
+    if request.selection.suite or is_own(expanded(request.one_path())):
         with progress() as shown:
             return bisect_repro(request, shown)
     shared = {name: getattr(request, name) for name in Request.__struct_fields__}

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.matrix import requests_of
 from crashmatrix.config.request import Request
+from crashmatrix.config.selection import Selection
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_path
@@ -29,6 +30,10 @@ class TriageRequest(Request, frozen=True, kw_only=True):
     # The packages whose names the user saw before giving it.
     seen: tuple[str, ...] = ()
     git: Path | None = None
+
+    @classmethod
+    def _with_tests(cls, selection: Selection, keywords: Keywords) -> Selection:
+        return selection
 
     @classmethod
     def _own(cls, keywords: Keywords) -> dict[str, Any]:

@@ -118,7 +118,10 @@ def _remembered(old: CellResult, new: CellResult) -> tuple[CellResult, dict[Outc
 
 
 def _is_news(change: Change) -> bool:
-    """A cell that is added to the matrix and does as expected is the maintainer's own doing."""
+    """A cell that is added and does as expected is the maintainer's own doing, and so is a test
+    that is taken out."""
+    if change.test and change.new is None:
+        return False
     if change.kind is ChangeKind.APPEARED and change.old is None:
         return change.new is not None and change.new.verdict.unexpected
     return True

@@ -45,6 +45,10 @@ def finding_in(text: str) -> Finding | None:
     )
 
 
+def refusal_in(text: str) -> str:
+    return _counts(text).refused
+
+
 def is_repeating(report: JobReport) -> bool:
     """Whether the program ended in a later run than the first."""
     return _counts_of(report).pending

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from crashmatrix.engine.classify.findings.diagnosis import Finding, fault_at
 from crashmatrix.engine.classify.frames import DISPATCH, is_of_cpython, is_telling
 from crashmatrix.engine.classify.stack_text import Section, sections_in
+from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import Cause, Frame
 from crashmatrix.model.vocabulary import Fault
 
@@ -34,6 +35,13 @@ _VERBS = {"load": "read", "store": "write"}
 def fault_named(words: str) -> Fault:
     named = (kind for kind, signs in _FAULTS.items() if re.search(signs, words))
     return next(named, Fault.INVALID_ACCESS)
+
+
+def report_of(job: JobReport) -> str:
+    """From its log, or from what was written before the abort."""
+    logged = (log.text for log in job.logs if log.tool == LOG)
+    texts = (*logged, job.crash.last_words if job.crash else "")
+    return next(filter(None, map(report_in, texts)), "").partition("\nShadow bytes")[0]
 
 
 def report_in(text: str) -> str:

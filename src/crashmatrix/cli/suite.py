@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+from crashmatrix.cli import options
+from crashmatrix.cli.run import run_and_show, run_options
+from crashmatrix.workflows.run import RunRequest
+
+
+@click.command("test", cls=options.WithPytestArguments)
+@click.argument(
+    "path", nargs=-1, type=click.Path(path_type=Path), metavar="[PROJECT] [-- PYTEST_ARGS]"
+)
+@options.suite_options
+@run_options
+def command(as_json: bool, **given: object) -> int:
+    """Build a project for each environment, and run its own tests with pytest.
+
+    PROJECT is by default this folder, and may be a file or a test in a project. A crash or a hang
+    is charged to its test, and the others still run. --timeout is for each test; by default, 300.
+    """
+    return run_and_show(RunRequest.of(given | {"tests": True}), as_json=as_json)

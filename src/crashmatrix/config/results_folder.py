@@ -1,0 +1,28 @@
+"""Where runs are recorded unless another folder is named."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import platformdirs
+
+from crashmatrix.config.files import is_results_file
+from crashmatrix.model.privacy import home_folder
+from crashmatrix.model.requirements import is_project
+
+RESULTS = Path("results")
+
+
+def usual_results(*, of_tests: bool) -> Path:
+    """Testing a project leaves nothing in its tree, unless it keeps its runs there already."""
+    is_kept_here = (RESULTS / ".gitignore").exists() or any(map(is_results_file, RESULTS.glob("*")))
+    in_project = any(map(is_project, (Path.cwd(), *Path.cwd().parents)))
+    return results_aside() if of_tests and in_project and not is_kept_here else RESULTS
+
+
+def results_aside() -> Path:
+    """For runs that were started in this folder."""
+    if not (home_folder() or os.environ.get("XDG_STATE_HOME")):
+        return RESULTS
+    mark = hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()[:8]
+    return platformdirs.user_state_path("crashmatrix") / "results" / mark

@@ -1,0 +1,92 @@
+"""A project's own tests as a repro, which needs no file of crashmatrix's."""
+
+import os
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.config.project import Project, project_around
+from crashmatrix.config.repros import REPRO_FILE
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.repro import PYTEST, Case, Repro, Suite
+from crashmatrix.model.requirements import LocalProject, is_project, name_of, overridden
+
+CASE = "tests"
+# For one test. A sound one that is called a hang would be a wrong answer.
+DEFAULT_TIMEOUT = 300.0
+
+
+class SuiteRequest(msgspec.Struct, frozen=True, kw_only=True):
+    arguments: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    must_build: bool = False
+
+
+def names_tests(path: Path) -> bool:
+    """A project, or one test by its node id; not a repro."""
+    is_node = "::" in str(path) and not path.exists()
+    return is_node or (
+        is_project(LocalProject.parse(str(path)).path) and not (path / REPRO_FILE).exists()
+    )
+
+
+def project_of(path: Path) -> tuple[LocalProject, tuple[str, ...]]:
+    """The project at or around the path, and the path as an argument for pytest."""
+    file, separator, test = str(path).partition("::")
+    named = LocalProject.parse(os.path.abspath(file))
+    if named.path.name.endswith((".tar.gz", ".zip", ".whl")):
+        raise UsageError(f"{path} is an archive; unpack it, and name the folder")
+    if not named.path.exists():
+        raise UsageError(f"{file} does not exist; name a project, or tests in one")
+    folder = Path(os.path.abspath(named.path))
+    if (root := project_around(folder)) is None:
+        raise UsageError(f"there is no pyproject.toml or setup.py in or above {folder}")
+    inside = () if root == folder else (f"{folder.relative_to(root)}{separator}{test}",)
+    return replace(named, path=root), inside
+
+
+def load_suite(path: Path, request: SuiteRequest) -> Repro:
+    local, inside = project_of(path)
+    project = Project(local.path)
+    extras = (*local.extras, *request.extras)
+    suite = Suite(
+        project=str(replace(local, extras=())),
+        groups=request.groups,
+        extras=extras,
+        must_build=request.must_build,
+    )
+    case = Case(
+        name=CASE,
+        run=(*PYTEST, *(_from_the_root(each, local.path) for each in request.arguments), *inside),
+        timeout=DEFAULT_TIMEOUT,
+        requires_python=project.requires_python if local.revision is None else None,
+        # Tests of crash handlers crash their children on purpose.
+        child_crashes=False,
+        suite=suite,
+    )
+    dependencies = dependencies_of(project, suite)
+    return Repro(
+        name=project.name, path=local.path, cases=(case,), files={}, dependencies=dependencies
+    )
+
+
+def dependencies_of(project: Project, suite: Suite) -> tuple[str, ...]:
+    needs = project.needs(suite.groups, suite.extras)
+    itself = replace(LocalProject.parse(suite.project), extras=needs.extras)
+    # A requirements file often has `-e .` in it.
+    others = overridden(needs.requirements, (str(itself),))
+    runner = () if "pytest" in map(name_of, others) else ("pytest",)
+    return *others, str(itself), *runner
+
+
+def _from_the_root(argument: str, root: Path) -> str:
+    """pytest starts in a copy of the project, so a path to the tests must lead into that."""
+    file, separator, test = argument.partition("::")
+    if argument.startswith("-") or not file or not os.path.exists(file):
+        return argument
+    path = Path(os.path.abspath(file))
+    if not path.is_relative_to(root) or (root == Path.cwd() and not os.path.isabs(file)):
+        return argument
+    return f"{path.relative_to(root)}{separator}{test}"

@@ -1,0 +1,126 @@
+"""The failures of one pytest: its own, and the crashes, hangs and findings. This is pure."""
+
+import signal
+from collections.abc import Iterator
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from crashmatrix.engine.classify.findings import leaks, sanitizers
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, classify
+from crashmatrix.engine.classify.python_stack import python_stack
+from crashmatrix.engine.execute.backtraces import native_frames
+from crashmatrix.engine.execute.suite.journal import Event, Fate, Session
+from crashmatrix.model.jobs import Job, JobReport, Log
+from crashmatrix.model.results import Frame, SuiteFailure
+from crashmatrix.model.vocabulary import Outcome, Phase
+
+_STACK_LOG = "stack"
+_DETAILS_KEPT = 4000
+
+
+def failures_in(
+    session: Session, job: Job, report: JobReport, *, child_crashes: bool
+) -> tuple[dict[str, SuiteFailure], list[SuiteFailure]]:
+    """By their ids; and the crashes of child processes that did not keep a test from passing."""
+    failures = {each.id: each for each in _told_by_pytest(session)}
+    logs: dict[str, list[Log]] = {}
+    for log in report.logs:
+        logs.setdefault(log.pid, []).append(log)
+    tolerated, fatal = [], dict[str, SuiteFailure]()
+    # A child's crash may be why its parent hangs or exits, so it goes before those.
+    for fate in sorted(session.fates.values(), key=lambda each: each.child):
+        if not (found := _of_a_process(fate, job, report, tuple(logs.get(str(fate.pid), ())))):
+            continue
+        known = fatal.get(found.id)
+        counts = (
+            child_crashes or found.outcome is Outcome.SANITIZER or known or found.id in failures
+        )
+        if fate.child and not counts:
+            tolerated.append(found)
+        elif not (known and known.outcome.crashed):
+            fatal[found.id] = found
+    return failures | fatal, tolerated
+
+
+def _told_by_pytest(session: Session) -> Iterator[SuiteFailure]:
+    for ending in session.endings.values():
+        if ending.outcome == Outcome.FAIL:
+            yield SuiteFailure(
+                id=ending.id or f"({Phase.COLLECTION})",
+                outcome=Outcome.FAIL,
+                during=_phase_of(ending),
+                message=ending.message,
+                details=ending.details,
+            )
+        elif ending.leaks and (leak := leaks.finding_in(ending.leaks)):
+            yield SuiteFailure(
+                id=ending.id, outcome=Outcome.SANITIZER, message=str(leak), cause=leak.cause
+            )
+
+
+def _phase_of(ending: Event) -> Phase:
+    return Phase.TEST if ending.event == "end" else Phase.COLLECTION
+
+
+def _of_a_process(
+    fate: Fate, job: Job, report: JobReport, logs: tuple[Log, ...]
+) -> SuiteFailure | None:
+    if fate.child and not (fate.crash or logs):
+        return None
+    status = fate.status
+    own = replace(
+        report,
+        exit_code=None if status is None or status < 0 else status,
+        signal=-status if status and status < 0 else None,
+        crash=fate.crash and replace(fate.crash, child=False),
+        timed_out=fate.hung,
+        hung=fate.threads,
+        seconds=job.timeout,
+        out_of_memory=report.out_of_memory and status == -signal.SIGKILL,
+        logs=tuple(replace(log, child=False) for log in logs),
+    )
+    ending, step = classify(own), fate.step
+    failure = SuiteFailure(id=step.name, outcome=Outcome.FAIL, during=step.phase, child=fate.child)
+    if not ending.outcome.is_fatal:
+        # pytest's own way out of its start-up, as after a wrong option, is for the caller to read.
+        if fate.child or (step.phase in (Phase.START_UP, Phase.EXIT) and not fate.message):
+            return None
+        return replace(failure, message=_how_it_left(fate))
+    if fate.child and not (fate.crash or ending.finding):
+        return None
+    found = native_frames(own, ending)
+    said = (
+        sanitizers.report_of(own)[:_DETAILS_KEPT]
+        if ending.finding
+        else own.crash and own.crash.last_words
+    )
+    dumps = (*(log.text for log in logs if log.tool == _STACK_LOG), said or "")
+    stack = next(filter(None, (python_stack(each, ".") for each in dumps)), ())
+    message = str(found.finding) if found.finding else ending.message
+    if fate.hung and step.phase is not Phase.TEST:
+        message = "it made no progress"
+    return replace(
+        failure,
+        outcome=ending.outcome,
+        signal=ending.signal,
+        message=STACK_OVERFLOW if found.stack_overflow else message,
+        frames=found.frames,
+        threads=found.threads,
+        python_stack=_without_pytest(stack),
+        cause=found.finding and found.finding.cause,
+        details=(said or "")[-_DETAILS_KEPT:],
+    )
+
+
+def _how_it_left(fate: Fate) -> str:
+    if fate.message:
+        return f"it stopped pytest: {fate.message}"
+    if fate.status is None:
+        return "its worker ended, and without ptrace it is not known how"
+    return f"it ended the process, with exit status {fate.status}"
+
+
+def _without_pytest(stack: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    own = takewhile(lambda each: not (each.file or "").startswith(("_pytest/", "pluggy/")), stack)
+    return tuple(own) or stack

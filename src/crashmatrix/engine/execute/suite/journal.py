@@ -1,0 +1,146 @@
+"""From the journal of one pytest to what each process was doing when it ended. This is pure.
+
+`plugin_script.py` writes what pytest does, and the supervisor `born`, `crash`, `hung` and `ended`.
+"""
+
+from contextlib import suppress
+
+import msgspec
+
+from crashmatrix.model.jobs import Crash, JobReport
+from crashmatrix.model.results import Stack
+from crashmatrix.model.vocabulary import Phase
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True):
+    event: str
+    pid: int
+    # `collecting`, `collected`, `start` and `end`.
+    id: str = ""
+    outcome: str = ""
+    message: str = ""
+    details: str = ""
+    seconds: float = 0.0
+    leaks: str = ""
+    # `configured`, and `lost`, which xdist's controller says of a worker.
+    worker: str | None = None
+    maxfail: int = 0
+    paths: tuple[str, ...] = ()
+    # `plan`, and `finish`.
+    ids: tuple[str, ...] = ()
+    gil: bool = False
+    # The supervisor's. A negative status is a signal.
+    parent: int = 0
+    status: int | None = None
+    crash: Crash | None = None
+    threads: tuple[Stack, ...] = ()
+
+
+class Step(msgspec.Struct, frozen=True):
+    phase: Phase
+    id: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.id or f"({self.phase})"
+
+
+class Fate(msgspec.Struct, kw_only=True):
+    """How a process ended, and what it or the pytest above it was doing then."""
+
+    pid: int
+    step: Step
+    # Whether it is none of pytest's own processes.
+    child: bool
+    status: int | None = None
+    crash: Crash | None = None
+    hung: bool = False
+    threads: tuple[Stack, ...] = ()
+    # Why pytest gave up, if it did so by itself.
+    message: str = ""
+
+
+class Session:
+    def __init__(self, report: JobReport) -> None:
+        self.configured: Event | None = None
+        self.plan: tuple[str, ...] | None = None
+        # Of tests, and of files that were skipped whole or could not be collected.
+        self.endings: dict[str, Event] = {}
+        self.fates: dict[int, Fate] = {}
+        self.has_gil = False
+        self._main: int | None = None
+        self._steps: dict[int, list[Step]] = {}
+        self._parents: dict[int, int] = {}
+        self._workers: dict[str | None, int] = {}
+        # What dies after that was only taken along.
+        self._is_over = False
+        decoder = msgspec.json.Decoder(Event)
+        for line in report.journal.splitlines():
+            with suppress(msgspec.DecodeError):  # a test may write to any descriptor
+                self._take(decoder.decode(line))
+        if not self._is_over:  # it was not traced
+            status = -report.signal if report.signal else report.exit_code
+            self._take(Event(event="ended", pid=self._main or 0, status=status))
+
+    def _take(self, event: Event) -> None:
+        pid = event.pid
+        match event.event:
+            case "born":
+                self._main = self._main or pid
+                self._parents[pid] = event.parent
+            case "hello":
+                self._main = self._main or pid
+                self._steps[pid] = [Step(Phase.START_UP)]
+            case "lost":
+                if (worker := self._workers.get(event.worker)) is not None:
+                    self._fate(worker)
+                self._is_over = True
+            case "crash" | "hung" | "ended":
+                self._take_fate(event)
+            case _ if pid in self._steps:
+                self._take_step(event, self._steps[pid])
+
+    def _take_step(self, event: Event, steps: list[Step]) -> None:
+        match event.event:
+            case "configured":
+                self.configured = self.configured or event
+                self._workers[event.worker] = event.pid
+                steps[:] = [Step(Phase.COLLECTION if event.worker else Phase.SESSION)]
+            case "collecting":
+                steps.append(Step(Phase.COLLECTION, event.id.removeprefix(".") and event.id))
+            case "plan":
+                self.plan = self.plan or event.ids
+                steps[:] = [Step(Phase.SESSION)]
+            case "start":
+                steps.append(Step(Phase.TEST, event.id))
+            case "collected" | "end":
+                del steps[max(1, len(steps) - 1) :]
+                known = self.endings.get(event.id)
+                if event.outcome and not (known and known.outcome == "fail"):
+                    self.endings[event.id] = event
+            case "stopped":
+                self._fate(event.pid).message = event.message
+            case "finish":
+                self.has_gil |= event.gil
+                steps[:] = [Step(Phase.EXIT)]
+
+    def _take_fate(self, event: Event) -> None:
+        if self._is_over and event.pid not in self.fates:
+            return
+        fate = self._fate(event.pid)
+        if event.event == "hung":
+            fate.hung, fate.threads = True, event.threads
+        elif not (fate.hung or fate.message):
+            fate.crash, fate.status = fate.crash or event.crash, event.status
+        self._is_over |= event.pid == self._main or fate.hung
+
+    def _fate(self, pid: int) -> Fate:
+        if pid not in self.fates:
+            owner, seen = pid, {pid}
+            while owner not in self._steps and self._parents.get(owner, pid) not in seen:
+                seen.add(owner := self._parents[owner])
+            steps = self._steps.get(owner) or self._steps.get(self._main or 0)
+            step = steps[-1] if steps else Step(Phase.START_UP)
+            is_own = pid in self._steps or self._main in (pid, None)
+            self.fates[pid] = Fate(pid=pid, step=step, child=not is_own)
+        return self.fates[pid]

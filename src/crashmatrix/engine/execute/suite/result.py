@@ -1,0 +1,180 @@
+"""One run of a suite's cell: from all its starts of pytest to one result."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from crashmatrix.engine.classify.failed_tests import naming_tests
+from crashmatrix.engine.classify.findings import leaks
+from crashmatrix.engine.classify.signature import signature_of
+from crashmatrix.engine.execute.prepare import Prepared
+from crashmatrix.engine.execute.suite.runner import SuiteRunner, Wishes
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.python_arguments import PythonArguments
+from crashmatrix.model.repro import PYTEST
+from crashmatrix.model.results import CellResult, SuiteEntry, SuiteFailure
+from crashmatrix.model.suites import SHARED_FIELDS, arguments_for, suite_result, where_of
+from crashmatrix.model.text import counted, listed
+from crashmatrix.model.vocabulary import Aside, Check, Outcome, Phase
+from crashmatrix.runtimes.protocol import Runtime
+
+_NO_TESTS = 5
+_MISSING = re.compile(r"No module named '?([\w.]+)|unrecognized arguments: (\S+)|Unknown config")
+_HOW_TO_ADD = "name what the tests need with --group, --extra, --with-requirements or --with"
+_WHY_IT_FAILED = re.compile(r"^(?:E +|ERROR: |INTERNALERROR> |FAIL |\S+: error: )(\S.*)", re.M)
+
+
+def run_suite(
+    result: CellResult, cell: Cell, prepared: Prepared, runtime: Runtime, job: Job, *, alone: bool
+) -> tuple[CellResult, JobReport]:
+    """`result` has what is known so far. With `alone`, a crashing test is also run by itself."""
+    wishes = Wishes(
+        only=cell.case.suite.only if cell.case.suite else (),
+        leaks=cell.check is Check.LEAKS,
+        one_process=not prepared.sees_children,
+    )
+    arguments = PythonArguments.of(cell.arguments).program[len(PYTEST) :]
+    runner = SuiteRunner(
+        runtime, job, arguments, wishes, cell.check, child_crashes=cell.case.child_crashes
+    )
+    runner.run_all()
+    if alone and not wishes.only:
+        runner.try_alone()
+    return _result_of(result, runner), runner.reports[0]
+
+
+def signed(result: CellResult) -> CellResult:
+    """With each failure's signature and command, which are made of redacted text."""
+    if result.tests is None:
+        return result
+    failures = (
+        replace(
+            each,
+            signature=signature_of(each),
+            rerun=line.text("run") if (line := arguments_for(result, each)) else "",
+        )
+        for each in result.tests.failures
+    )
+    return replace(result, tests=replace(result.tests, failures=tuple(failures)))
+
+
+def _result_of(result: CellResult, runner: SuiteRunner) -> CellResult:
+    first, last = runner.reports[0], runner.reports[-1]
+    entries = [
+        SuiteEntry(name, each.outcome, each.seconds, each.message)
+        if (each := runner.endings.get(name))
+        else SuiteEntry(name, Aside.NOT_RUN, reason=runner.why_not_run)
+        for name in dict.fromkeys((*(runner.plan or ()), *filter(None, runner.endings)))
+    ]
+    failures = list(runner.failures.values())
+    failures += [] if failures else _of_the_whole(runner, entries)
+    tests = suite_result(entries, failures, runner.options)
+    again = f"\n[... pytest was started {counted(len(runner.reports) - 1, 'more time')} ...]\n"
+    outputs = {
+        name: getattr(first, name) + ("" if first is last else again + getattr(last, name))
+        for name in ("stdout", "stderr")
+    }
+    result = replace(
+        result,
+        **outputs,
+        outcome=Outcome.PASS,
+        exit_code=last.exit_code,
+        tests=tests,
+        gil_enabled=any(each.has_gil for each in runner.sessions),
+        seconds=round(sum(each.seconds for each in runner.reports), 4),
+    )
+    if obstacle := _obstacle(result, runner):
+        return replace(result, outcome=obstacle[0], message=obstacle[1], tests=None)
+    if tests.failures:
+        result = _known_by(result, tests.failures)
+    return result.with_caveats(*_caveats(result, runner))
+
+
+def _of_the_whole(runner: SuiteRunner, entries: list[SuiteEntry]) -> Iterator[SuiteFailure]:
+    """Where no test fails and pytest does, as for too little coverage; or where it stops early."""
+    report = runner.reports[-1]
+    left = sum(each.outcome == Aside.NOT_RUN for each in entries)
+    if not report.ok or left:
+        phase = Phase.SESSION if runner.sessions[-1].configured else Phase.START_UP
+        said = report.stderr.strip() or report.stdout.strip()
+        reasons = _WHY_IT_FAILED.findall(report.output) or [said.rpartition("\n")[2].strip("= ")]
+        message = f"{counted(left, 'test')} did not run" if report.ok else reasons[-1][:500]
+        yield SuiteFailure(
+            id=f"({phase})",
+            outcome=Outcome.FAIL,
+            during=phase,
+            message=message,
+            details=said[-4000:],
+        )
+
+
+def _obstacle(result: CellResult, runner: SuiteRunner) -> tuple[Outcome, str] | None:
+    """Where no test ran and the project is not to blame, there is no result."""
+    assert result.tests is not None
+    failures = result.tests.failures
+    if result.tests.counts.keys() & {Outcome.PASS, Aside.XFAILED, Aside.XPASSED}:
+        refusals = {leaks.refusal_in(e.leaks) for e in runner.endings.values() if e.leaks}
+        if refusals and all(refusals) and not failures:
+            return Outcome.UNSUPPORTED, f"no test's leaks can be counted: {min(refusals)}"
+        return None
+    if not failures:
+        return Outcome.UNSUPPORTED, "every test was skipped"
+    if any(each.during is Phase.TEST or each.outcome.is_fatal for each in failures):
+        return None
+    message, status = failures[0].message, runner.reports[-1].exit_code
+    if all(_lacks_a_package(each, result) for each in failures):
+        return Outcome.ERROR, f"no test ran: {message}; {_HOW_TO_ADD}"
+    if status == _NO_TESTS:
+        skipped = Aside.SKIPPED in result.tests.counts
+        return (
+            (Outcome.UNSUPPORTED, "every test was skipped")
+            if skipped
+            else (Outcome.ERROR, "pytest found no test; name the tests after `--`")
+        )
+    is_of_the_project = failures[0].during is Phase.COLLECTION or "conftest" in failures[0].details
+    return None if is_of_the_project else (Outcome.ERROR, f"no test ran: {message}")
+
+
+def _lacks_a_package(failure: SuiteFailure, result: CellResult) -> bool:
+    """A module that the project's own build left out is the project's failure."""
+    found = _MISSING.search(failure.message) if failure.outcome is Outcome.FAIL else None
+    module = (found and found[1]) or ""
+    return bool(found) and "." not in module and module.replace("_", "-") not in result.projects
+
+
+def _known_by(result: CellResult, failures: tuple[SuiteFailure, ...]) -> CellResult:
+    gravest = failures[0]
+    result = replace(result, **{name: getattr(gravest, name) for name in SHARED_FIELDS})
+    if not gravest.outcome.is_fatal:
+        return replace(
+            result, message=naming_tests([each.id for each in failures], gravest.message)
+        )
+    is_test = gravest.during is Phase.TEST
+    note = f"the test that was running: {gravest.id}" if is_test else f"it was {where_of(gravest)}"
+    said = "" if gravest.details in result.stderr else gravest.details
+    return replace(
+        result,
+        exit_code=None,
+        test=gravest.id if is_test else None,
+        notes=(note,),
+        stderr=result.stderr + said,
+    )
+
+
+def _caveats(result: CellResult, runner: SuiteRunner) -> Iterator[str]:
+    assert result.tests is not None
+    if left := result.tests.counts.get(Aside.NOT_RUN):
+        yield f"{counted(left, 'test')} did not run: {runner.why_not_run}"
+    if crashed := [each for each in runner.tolerated if each.id not in runner.failures]:
+        names = listed(list(dict.fromkeys(each.id for each in crashed)), 3)
+        yield f"a child process crashed in {names}, which did not fail: {signature_of(crashed[0])}"
+    if unchecked := [
+        e.id for e in runner.endings.values() if e.leaks and leaks.refusal_in(e.leaks)
+    ]:
+        yield f"leaks were not counted in tests that cannot be repeated: {listed(unchecked, 3)}"
+    if any(_lacks_a_package(each, result) for each in result.tests.failures):
+        yield f"a module is missing; {_HOW_TO_ADD}"
+    if not runner.reports[0].traced:
+        yield "it was not traced, so there are no native stacks, and a child's crash goes unseen"

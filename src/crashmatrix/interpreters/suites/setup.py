@@ -1,0 +1,100 @@
+"""From a cell's plain job to one that runs pytest in the project's tree."""
+
+import json
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from crashmatrix.config.selection import DEFAULT_REPROS
+from crashmatrix.interpreters.projects.wheels import Wheel
+from crashmatrix.interpreters.suites.tree import installed_names, overlay, tree_of
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.jobs import LOGS, Job
+from crashmatrix.model.python_arguments import PythonArguments
+from crashmatrix.model.repro import PYTEST, Suite
+from crashmatrix.model.requirements import LocalProject, local_projects
+from crashmatrix.store.services import Services
+
+_PLUGIN = "crashmatrix_suite"
+_SCRIPTS = {
+    _PLUGIN: "plugin_script.py",
+    "crashmatrix_repeat": "repeat_script.py",
+    "crashmatrix_leaks": "../checks/leaks_script.py",
+}
+
+
+def suite_of(cell: Cell) -> Suite | None:
+    """A repro is one too if it runs pytest among the tests of a project that it is given."""
+    if cell.case.suite or PythonArguments.of(cell.arguments).program[:2] != PYTEST:
+        return cell.case.suite
+    folder = cell.repro.path.resolve()
+    for project in local_projects(cell.packages()[0]) if folder.is_dir() else ():
+        if folder.is_relative_to(root := project.path.resolve()):
+            inside = folder.relative_to(root)
+            if not inside.is_relative_to(DEFAULT_REPROS):
+                return Suite(project=str(project.path), folder="/".join(inside.parts))
+    return None
+
+
+def in_project(
+    services: Services,
+    job: Job,
+    suite: Suite,
+    wheels: dict[LocalProject, Wheel],
+    site: Path | None,
+    *,
+    logged: bool,
+) -> Job:
+    """The job's own files go into the suite's folder, over the project's."""
+    project = LocalProject.parse(suite.project)
+    tree = tree_of(services, project)
+    wheel = next(wheel for each, wheel in wheels.items() if each.is_at(project.path))
+    built = overlay(tree.names, installed_names(wheel.path))
+    inside = f"{suite.folder}/" if suite.folder else ""
+    files = {inside + name: content for name, content in job.files.items()}
+    copies = {inside + name: source for name, source in job.copies.items()}
+    links = {name: f"{site}/{target}" for name, target in built.links.items() if name not in copies}
+    files = {name: content for name, content in files.items() if name not in links}
+    copies |= {
+        name: f"{tree.folder}/{name}"
+        for name in tree.names
+        if not (name in files or name in links or name in copies)
+    }
+    executables = (*tree.executables, *(inside + name for name in job.executables))
+    homes = {
+        name: str(site) if home is None else os.path.relpath(f"/{home}", f"/{inside}")
+        for name, home in built.homes.items()
+    }
+    env = {
+        "PYTHONPATH": ":".join(filter(None, (job.env.get("PYTHONPATH"), _scripts(services)))),
+        "CRASHMATRIX_BUILT": json.dumps(homes, sort_keys=True),
+    }
+    arguments = PythonArguments.of(job.argv[1:])
+    own = arguments.program[len(PYTEST) :]
+    return replace(
+        job,
+        argv=(job.argv[0], *arguments.flags, *PYTEST, "-p", _PLUGIN, *own),
+        env=job.env | env | ({"CRASHMATRIX_SUITE": LOGS} if logged else {}),
+        files=files,
+        copies=copies,
+        links=links,
+        executables=tuple(name for name in executables if name not in links),
+        start=suite.folder,
+        child_crashes=True,
+        has_logs=logged,
+        journal=logged,
+    )
+
+
+def _scripts(services: Services) -> str:
+    """Their folder in the cache, where containers can read them too."""
+    contents = {
+        name: (Path(__file__).parent / file).read_bytes() for name, file in _SCRIPTS.items()
+    }
+
+    def write(folder: Path) -> None:
+        for name, content in contents.items():
+            (folder / f"{name}.py").write_bytes(content)
+
+    return str(services.store.get("tools", contents, write).path)

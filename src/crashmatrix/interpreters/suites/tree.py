@@ -1,0 +1,106 @@
+"""A copy of the project's tree in which every package is the built one.
+
+The files of the wheel are linked over their sources, as if it had been built in place. So the
+tests find their configuration and data where they expect them, and no import reaches unbuilt code.
+"""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+
+from crashmatrix.interpreters.projects.commits import checked_out
+from crashmatrix.interpreters.projects.its_tests import is_for_tests, is_test_module
+from crashmatrix.interpreters.projects.sources import copy_to, survey
+from crashmatrix.model.requirements import LocalProject
+from crashmatrix.store.services import Services
+
+_MODULE = re.compile(r"((?:.*/)?[^./]+)(\.[^/]*)?\.(py|pyx|so)")
+_OF_THE_INSTALLER = re.compile(r"[^/]+\.data/(purelib|platlib)/")
+
+
+class Tree(msgspec.Struct, frozen=True):
+    """In the cache, where a container can read it and later edits do not reach it."""
+
+    folder: Path
+    names: tuple[str, ...]
+    executables: tuple[str, ...]
+
+
+class Overlay(msgspec.Struct, frozen=True):
+    # By their names in the tree, the installed files that take their place.
+    links: dict[str, str]
+    # For each top-level module, the folder in the tree to import it from, or else None.
+    homes: dict[str, str | None]
+
+
+def sources_at(services: Services, project: LocalProject) -> Path:
+    """A folder that lasts as long as the services do."""
+    if project.revision is None:
+        return project.path
+    checkout = checked_out(services, project.path, project.revision)
+    key = ("checkout", project.path, project.revision)
+    return services.once(key, lambda: services.resources.enter_context(checkout))
+
+
+def tree_of(services: Services, project: LocalProject) -> Tree:
+    def copy() -> Tree:
+        sources = survey(services, sources_at(services, project))
+        scratch = services.resources.enter_context(services.store.scratch())
+        folder = copy_to(services, sources, scratch / "tree")
+        names = list(sources.digests)
+        if not project.path.is_dir():
+            names = [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
+        executables = (name for name in names if os.access(folder / name, os.X_OK))
+        return Tree(folder, tuple(names), tuple(executables))
+
+    return services.once(("tree", project.path, project.revision), copy)
+
+
+def installed_names(wheel: Path) -> list[str]:
+    """Its files, by their places in site-packages."""
+    from zipfile import ZipFile
+
+    with ZipFile(wheel) as archive:
+        names = (_OF_THE_INSTALLER.sub("", name, count=1) for name in archive.namelist())
+    return [name for name in names if not re.match(r"[^/]+\.(dist-info|data)/|.*/$", name)]
+
+
+def overlay(tree: Collection[str], installed: Collection[str]) -> Overlay:
+    """A package with tests inside is imported from the tree, since its wheel may lack them."""
+    built, present = set(filter(None, map(_module, installed))), set(tree)
+    tops = {name.partition("/")[0] for name in built}
+    votes: dict[str, Counter[str]] = {top: Counter() for top in tops}
+    for module in filter(None, map(_module, tree)):
+        parts = module.split("/")
+        for depth in range(len(parts)):
+            root = "".join(f"{part}/" for part in parts[:depth])
+            is_root = not (depth and f"{root}__init__.py" in present) and not is_for_tests(root)
+            if parts[depth] in tops and is_root and "/".join(parts[depth:]) in built:
+                votes[parts[depth]][root] += 1
+    roots = {
+        top: min(found, key=lambda root: (-found[root], len(root)))
+        for top, found in votes.items()
+        if found
+    }
+    # Libraries that were bundled beside a package are found by their distance from it.
+    usual = min(roots.values(), key=len, default=None)
+    links = {}
+    for name in installed:
+        top = (_module(name) or name).partition("/")[0]
+        place = roots.get(top, usual if "/" in name and not top.isidentifier() else None)
+        if place is not None and not (is_for_tests(name) and place + name in present):
+            links[place + name] = name
+    homes: dict[str, str | None] = dict.fromkeys(tops)
+    for top, root in roots.items():
+        if any(name.startswith(f"{root}{top}/") and is_test_module(name) for name in tree):
+            homes[top] = root
+    return Overlay(links, homes)
+
+
+def _module(name: str) -> str | None:
+    found = _MODULE.fullmatch(name)
+    return found and found[1]

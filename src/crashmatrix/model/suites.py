@@ -1,0 +1,156 @@
+"""One test of a suite's result as a result of its own, and several runs as one. This is pure."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
+
+from msgspec.structs import replace
+
+from crashmatrix.model.command_line import CommandLine
+from crashmatrix.model.results import CellResult, SuiteEntry, SuiteFailure, SuiteResult
+from crashmatrix.model.vocabulary import Aside, Outcome, Phase, Verdict
+
+# What a failure and a cell both have.
+SHARED_FIELDS = (
+    *("outcome", "signature", "message", "signal", "child"),
+    *("frames", "threads", "python_stack", "cause"),
+)
+_ORDER = (*Outcome, *Aside)
+
+
+def gravity(outcome: Outcome) -> int:
+    return 3 if outcome.crashed else 2 if outcome.is_fatal else int(outcome is not Outcome.PASS)
+
+
+def where_of(failure: SuiteFailure) -> str:
+    """Such as "during the collection of tests/test_x.py"; of a test, its id."""
+    return {
+        Phase.START_UP: "during pytest's start-up, before any test",
+        Phase.COLLECTION: f"during the collection of {failure.id}".removesuffix(" of (collection)"),
+        Phase.SESSION: "in pytest's session, outside any test",
+        Phase.EXIT: "at exit, after the last test",
+    }.get(failure.during, failure.id)
+
+
+def suite_result(
+    entries: Iterable[SuiteEntry], failures: Iterable[SuiteFailure], options: tuple[str, ...]
+) -> SuiteResult:
+    """A failure decides the outcome of the entry with its id."""
+    ranked = sorted(failures, key=lambda each: -gravity(each.outcome))
+    results = {each.id: each for each in entries}
+    for each in ranked:
+        seconds = results[each.id].seconds if each.id in results else 0.0
+        results[each.id] = SuiteEntry(each.id, each.outcome, seconds)
+    counts = Counter(each.outcome for each in results.values())
+    return SuiteResult(
+        counts={str(outcome): counts[outcome] for outcome in _ORDER if counts[outcome]},
+        failures=tuple(ranked),
+        results=tuple(results.values()),
+        options=options,
+    )
+
+
+def added_up(runs: Sequence[tuple[SuiteResult, int]]) -> SuiteResult:
+    """Of runs that each came so many times. A test is known by its gravest failure in any."""
+    worst: dict[str, SuiteFailure] = {}
+    for failure in (each for run, _ in runs for each in run.failures):
+        known = worst.setdefault(failure.id, failure)
+        worst[failure.id] = max(known, failure, key=lambda each: gravity(each.outcome))
+    counts: dict[str, Counter[Outcome]] = {name: Counter() for name in worst}
+    entries: dict[str, SuiteEntry] = {}
+    for run, times in runs:
+        outcomes = outcomes_in(run, worst.values())
+        for name in counts.keys() & outcomes.keys():
+            counts[name][outcomes[name]] += times
+        for each in run.results:
+            if each.id not in entries or entries[each.id].outcome == Aside.NOT_RUN:
+                entries[each.id] = each
+    failures = (replace(each, counts=dict(counts[each.id])) for each in worst.values())
+    return suite_result(entries.values(), failures, runs[0][0].options)
+
+
+def outcomes_in(run: SuiteResult, others: Iterable[SuiteFailure] = ()) -> dict[str, Outcome]:
+    """Of all that ran. That includes a file or a phase that is among another run's failures, if
+    this run got through it."""
+    outcomes = {
+        each.id: Outcome.PASS if each.outcome == Aside.XPASSED else Outcome(each.outcome)
+        for each in run.results
+        if each.outcome not in (Aside.SKIPPED, Aside.XFAILED, Aside.NOT_RUN)
+    }
+    phases = {each.during for each in run.failures}
+    for each in others:
+        if each.during is Phase.COLLECTION and not each.id.startswith("("):
+            got_through = any(name.startswith((f"{each.id}::", f"{each.id}/")) for name in outcomes)
+        else:
+            got_through = each.during is not Phase.TEST and Phase.START_UP not in phases
+        if got_through:
+            outcomes.setdefault(each.id, Outcome.PASS)
+    return outcomes
+
+
+def arguments_for(cell: CellResult, failure: SuiteFailure) -> CommandLine | None:
+    """Those that run this test alone, or else the whole cell."""
+    arguments = cell.rerun_arguments
+    is_named = failure.during in (Phase.TEST, Phase.COLLECTION) and not failure.id.startswith("(")
+    needs_others = failure.alone is Outcome.PASS
+    if arguments and cell.tests and arguments.pytest_args is not None and is_named:
+        own = (*cell.tests.options, failure.id)
+        return arguments if needs_others else replace(arguments, pytest_args=own)
+    return arguments
+
+
+def paired(
+    old: CellResult, new: CellResult
+) -> Iterator[tuple[str, CellResult | None, CellResult | None]]:
+    """Each test that does not pass or stay aside in both, as a cell of each that has it."""
+    assert old.tests and new.tests
+    failures = {each.id: each for each in (*old.tests.failures, *new.tests.failures)}
+    before, after = _Tests(old, failures), _Tests(new, failures)
+    for name in after.outcomes | before.outcomes:
+        if name in failures or before.outcomes.get(name) != after.outcomes.get(name):
+            yield name, before.as_cell(name), after.as_cell(name)
+
+
+class _Tests:
+    def __init__(self, cell: CellResult, of_either: dict[str, SuiteFailure]) -> None:
+        assert cell.tests
+        self._cell, self._of_either = cell, of_either
+        self._failures = {each.id: each for each in cell.tests.failures}
+        self._entries = {each.id: each for each in cell.tests.results}
+        self.outcomes = outcomes_in(cell.tests, of_either.values())
+
+    def as_cell(self, name: str) -> CellResult | None:
+        """A skipped test is `unsupported`, and one that pytest never came to `unavailable`."""
+        during = self._of_either[name].during if name in self._of_either else Phase.TEST
+        test = SuiteFailure(id=name, outcome=Outcome.PASS, during=during)
+        if name in self.outcomes:
+            return as_cell(self._cell, self._failures.get(name, test))
+        file = PurePosixPath(name.partition("::")[0])
+        around = (name, str(file), *map(str, file.parents), "(collection)", "(start-up)")
+        entry = next((self._entries[each] for each in around if each in self._entries), None)
+        if entry is None:
+            return None
+        is_aside = entry.outcome in (Aside.SKIPPED, Aside.XFAILED)
+        outcome = Outcome.UNSUPPORTED if is_aside else Outcome.UNAVAILABLE
+        message = f"{entry.outcome if is_aside else Aside.NOT_RUN}: {entry.reason or entry.id}"
+        aside = as_cell(self._cell, replace(test, outcome=outcome, message=message))
+        return replace(aside, verdict=Verdict.SKIPPED, counts={})
+
+
+def as_cell(cell: CellResult, failure: SuiteFailure) -> CellResult:
+    """So that what compares or shows cells can do so for tests. Its outcome may be a pass."""
+    is_pass = failure.outcome is Outcome.PASS
+    return replace(
+        cell,
+        **{name: getattr(failure, name) for name in SHARED_FIELDS},
+        counts=failure.counts or {failure.outcome: max(1, cell.runs)},
+        verdict=Verdict.EXPECTED if is_pass or not cell.verdict.unexpected else Verdict.BROKEN,
+        test=failure.id,
+        tests=None,
+        notes=(),
+        caveats=(),
+        stdout="",
+        stderr=failure.details,
+        rerun=failure.rerun or cell.rerun,
+        rerun_arguments=arguments_for(cell, failure),
+    )

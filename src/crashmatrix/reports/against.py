@@ -1,0 +1,71 @@
+"""One table of what the working tree fixes and breaks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from crashmatrix.model.comparison import Comparison, Difference, Effect
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import listed
+from crashmatrix.reports.order import column_of
+from crashmatrix.reports.screen import Line, aligned
+from crashmatrix.reports.suites import is_of_tests, places_of
+from crashmatrix.reports.summary import outcome_with_rate, short_row
+
+_ROWS_SHOWN = 40
+_STYLES = {Effect.BREAKS: "bold red", Effect.FIXES: "green", Effect.UNKNOWN: "bold yellow"}
+
+
+def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator[Line]:
+    by_id, places = {cell.id: cell for cell in cells}, places_of(cells)
+    groups: dict[tuple[Effect, str, str, str, str], list[str]] = {}
+    for each in sorted(found.differences, key=lambda each: list(Effect).index(each.effect)):
+        cell = by_id[each.id]
+        place = places[each.id] if is_of_tests(cell) else column_of(cell.request)
+        key = each.effect, _subject(each, cell), _side(each.old), _side(each.new), each.note
+        groups.setdefault(key, []).append(place)
+    counts, shown, rows = Counter[Effect](), [], []
+    for (effect, subject, old, new, note), where in groups.items():
+        counts[effect] += 1
+        if counts[effect] <= _ROWS_SHOWN:
+            shown.append((effect, note))
+            rows.append([effect, subject, old, new, listed(where, 12)])
+    name = found.revision
+    if rows:
+        heading, *lines = aligned([["", "", name, "working tree", "on"], *rows])
+        yield heading, "bold"
+        for line, (effect, note) in zip(lines, shown, strict=True):
+            yield line, _STYLES.get(effect, "")
+            yield from [(f"    - {note}", "dim")] if note else ()
+        if left := counts.total() - len(rows):
+            yield f"and {left:,} more, which --json has", ""
+        yield "", ""
+    subjects = Counter(effect for effect, _ in {key[:2] for key in groups})
+    told = [f"{effect} {subjects[effect]:,}" for effect in Effect if subjects[effect]]
+    worse = subjects[Effect.BREAKS]
+    verdict = "WORSE" if worse else "NO ANSWER" if subjects[Effect.UNKNOWN] else "nothing got worse"
+    details = ", ".join(told) or "no differences"
+    yield (
+        f"against {name} ({found.commit[:12]}): {verdict}; {details}",
+        "bold red" if worse else "bold",
+    )
+
+
+def _subject(difference: Difference, cell: CellResult) -> str:
+    if is_of_tests(cell):
+        return difference.test or "all tests"
+    extras = "".join(f" {each}" for each in cell.requested_packages if "==" in each)
+    whole = (
+        f"{cell.repro} {short_row(cell.case)}".strip()
+        + extras
+        + (f" {cell.check}" if cell.check else "")
+    )
+    return f"{whole}: {difference.test}" if difference.test else whole
+
+
+def _side(result: CellResult | None) -> str:
+    if result is None:
+        return "-"
+    if result.outcome.skipped:
+        return outcome_with_rate(result)
+    rate = f" {result.counts.get(result.outcome, 0)}/{result.runs}" if result.runs > 1 else ""
+    return result.outcome + rate

@@ -1,0 +1,161 @@
+"""What every format says of a project's tests: their counts, and their failures by signature."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.model.results import CellResult, SuiteFailure
+from crashmatrix.model.suites import arguments_for, as_cell, gravity, where_of
+from crashmatrix.model.text import listed
+from crashmatrix.model.versions import is_path
+from crashmatrix.model.vocabulary import Outcome, Phase, Verdict
+from crashmatrix.reports.order import column_of
+from crashmatrix.reports.screen import Line, aligned
+from crashmatrix.reports.summary import outcome_with_rate, row_of, tops_of_cause
+
+FRAMES_SHOWN = 8
+_TESTS_SHOWN, _GROUPS_SHOWN = 10, 20
+
+
+class Sighting(msgspec.Struct, frozen=True):
+    cell: CellResult
+    failure: SuiteFailure
+
+
+def is_of_tests(cell: CellResult) -> bool:
+    """Whether `test` made it, though no test may have run."""
+    return bool(cell.rerun_arguments and cell.rerun_arguments.pytest_args is not None)
+
+
+def cells_with_tests(cells: Iterable[CellResult]) -> list[CellResult]:
+    return [cell for cell in cells if cell.tests or is_of_tests(cell)]
+
+
+def has_failed_tests(cell: CellResult) -> bool:
+    """And so is shown test by test, and not as a whole."""
+    return bool(cell.tests and cell.tests.failures and cell.verdict is Verdict.BROKEN)
+
+
+def places_of(cells: Sequence[CellResult]) -> dict[str, str]:
+    """For each cell's id, as little as tells it from the others."""
+    many_repros = len({cell.repro for cell in cells}) > 1
+    many_cases = len({cell.case for cell in cells}) > 1
+    many_extras = len({row_of(cell).removeprefix(cell.case) for cell in cells}) > 1
+
+    def place(cell: CellResult) -> str:
+        before = f"{cell.repro if many_repros else ''} {cell.case if many_cases else ''}"
+        after = row_of(cell).removeprefix(cell.case) if many_extras else ""
+        return f"{before.strip()} {column_of(cell.request)}{after}".strip()
+
+    return {cell.id: place(cell) for cell in cells}
+
+
+def counts_of(cell: CellResult) -> str:
+    """Such as "1,400 pass, 1 segfault, 7 skipped"."""
+    if cell.tests is None:
+        return "no test ran"
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in cell.tests.counts.items())
+
+
+def count_rows(cells: Sequence[CellResult]) -> list[list[str]]:
+    places = places_of(cells)
+    return [
+        [places[c.id], c.environment.python if c.environment else "", c.outcome, counts_of(c)]
+        for c in cells
+    ]
+
+
+def failure_groups(cells: Iterable[CellResult]) -> dict[str, dict[str, list[Sighting]]]:
+    """By signature and then by test, across environments; crashes first."""
+    seen = [Sighting(c, each) for c in cells if c.tests for each in c.tests.failures]
+    groups: dict[str, dict[str, list[Sighting]]] = {}
+    for each in sorted(seen, key=lambda each: -gravity(each.failure.outcome)):
+        tests = groups.setdefault(each.failure.signature or each.failure.outcome, {})
+        tests.setdefault(each.failure.id, []).append(each)
+    return groups
+
+
+def environments_of(sightings: Sequence[Sighting], places: dict[str, str]) -> str:
+    def place(each: Sighting) -> str:
+        runs = as_cell(each.cell, each.failure)
+        rate = f" ({outcome_with_rate(runs).partition(', ')[2]})" if runs.flaky else ""
+        return places[each.cell.id] + rate
+
+    return listed(list(map(place, sightings)), 12)
+
+
+def remarks_on(sightings: Sequence[Sighting], places: dict[str, str]) -> Iterator[str]:
+    first = sightings[0].failure
+    if first.message and first.message not in (first.signature or ""):
+        yield first.message
+    if first.child:
+        yield "it was a child process that died"
+    if first.during is Phase.COLLECTION and not first.id.startswith("("):
+        yield "none of its tests ran"
+    alone: dict[str, list[str]] = {}
+    for each in sightings:
+        if text := alone_text(each.failure):
+            alone.setdefault(text, []).append(places[each.cell.id])
+    for text, where in alone.items():
+        yield text if len(where) == len(sightings) else f"on {listed(where)}, {text}"
+
+
+def alone_text(failure: SuiteFailure) -> str:
+    if failure.alone is None:
+        return ""
+    if failure.alone is Outcome.PASS:
+        return "it passes alone, so it depends on an earlier test or on luck"
+    if failure.alone is not failure.outcome:
+        return f"alone it ends in {failure.alone}"
+    return "it also hangs alone" if failure.alone is Outcome.TIMEOUT else "it also crashes alone"
+
+
+def commands_for(sighting: Sighting) -> Iterator[str]:
+    """The one that reruns it and, for a crash, those that bisect and reduce it."""
+    cell, failure = sighting.cell, sighting.failure
+    yield failure.rerun or cell.rerun
+    arguments = arguments_for(cell, failure)
+    if not (arguments and is_of_tests(cell) and failure.alone and failure.alone.is_fatal):
+        return
+    request, found = cell.request, cell.environment
+    if found and not (request.image or is_path(request.python or "") or found.provider == "apt"):
+        series = found.release.spelled(found.release.series)
+        yield replace(arguments, python=(series,)).text("bisect")
+    yield arguments.text("reduce")
+
+
+def count_lines(cells: Sequence[CellResult]) -> Iterator[Line]:
+    heading, *rows = aligned([[cells[0].repro, "Python", "result", "tests"], *count_rows(cells)])
+    yield heading, "bold"
+    for cell, row in zip(cells, rows, strict=True):
+        yield row, "red" if cell.needs_attention else "yellow" if cell.outcome.skipped else "green"
+    yield "", ""
+
+
+def failure_lines(cells: Sequence[CellResult], places: dict[str, str]) -> Iterator[Line]:
+    groups = failure_groups(cells)
+    for number, (signature, tests) in enumerate(groups.items()):
+        first = next(iter(tests.values()))[0]
+        if number >= _GROUPS_SHOWN and not first.failure.outcome.is_fatal:
+            yield f"and {len(groups) - number:,} more kinds of failure, in the results file", "red"
+            yield "", ""
+            return
+        yield signature, "bold red"
+        yield from stack_lines(first.failure)
+        for sightings in list(tests.values())[:_TESTS_SHOWN]:
+            yield f"  {where_of(sightings[0].failure)}: {environments_of(sightings, places)}", ""
+            yield from ((f"    - {remark}", "") for remark in remarks_on(sightings, places))
+        if len(tests) > _TESTS_SHOWN:
+            yield f"  and {len(tests) - _TESTS_SHOWN:,} more", ""
+        yield from ((f"    {command}", "cyan") for command in commands_for(first))
+        yield "", ""
+
+
+def stack_lines(failure: CellResult | SuiteFailure) -> Iterator[Line]:
+    lines = [
+        *map(str, failure.frames[:FRAMES_SHOWN]),
+        *(f"Python: {frame}" for frame in failure.python_stack[:3]),
+        *tops_of_cause(failure.cause),
+    ]
+    return ((f"    {line}", "dim") for line in lines)

@@ -1,0 +1,1 @@
+"""`--against`: the same cells at a commit, and what the working tree does to each."""

@@ -1,0 +1,132 @@
+"""Each cell as it is at the commit."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from crashmatrix.config.project import Project
+from crashmatrix.config.repros import is_repro, load_repro
+from crashmatrix.config.suites import dependencies_of
+from crashmatrix.config.tables import located
+from crashmatrix.interpreters.projects.commits import cloned
+from crashmatrix.interpreters.projects.sources import survey
+from crashmatrix.interpreters.providers.source import checkouts
+from crashmatrix.interpreters.suites.tree import sources_at
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import Unsupported, UsageError
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.repro import Repro
+from crashmatrix.model.requirements import LocalProject, local_projects
+from crashmatrix.model.versions import split_revision
+from crashmatrix.store.services import Services
+
+
+class Baseline:
+    """What changes is the user's project or CPython checkout, and the repros stay as they are in
+    the working tree. Only where there is neither are the repros themselves those of the commit."""
+
+    def __init__(self, services: Services, cells: Sequence[Cell], revision: str) -> None:
+        self._services, self.revision = services, revision
+        self._varied = self._in_one_repository({each for c in cells for each in _checkouts(c)})
+        first = cells[0].repro.path if cells else Path.cwd()
+        self._folder = min(self._varied, default=first if first.is_dir() else first.parent)
+        with located("--against"):
+            if not self._top(self._folder):
+                raise UsageError(f"{shareable_path(self._folder)} is not in a git repository")
+            try:
+                self.commit = checkouts.commit_of(services, self._folder, revision)
+            except UsageError:
+                raise UsageError(
+                    f"{shareable_path(self._folder)} has no commit {revision!r}; check the name, "
+                    "or `git fetch` it"
+                ) from None
+        if not self._varied:
+            services.progress.note(
+                f"no cell has a project of yours, so the repros are compared with those of "
+                f"{revision}; `--with .` compares your project instead"
+            )
+
+    def of(self, cell: Cell) -> Cell | None:
+        """None if the commit has no such repro or case."""
+        if not self._varied:
+            repro = self._services.once((self, cell.repro), lambda: self._repro(cell.repro))
+            case = (
+                next((c for c in repro.cases if c.name == cell.case.name), None) if repro else None
+            )
+            return replace(cell, repro=repro, case=case) if repro and case else None
+        cell, suite = self.with_todays_tests(cell), cell.case.suite
+        if not (suite and Path(suite.project) in self._varied):
+            return cell
+        project = LocalProject(Path(suite.project), self.commit[:12])
+        case = replace(cell.case, suite=(suite := replace(suite, project=str(project))))
+        repro = cell.repro
+        with suppress(UsageError, Unsupported):  # the commit may lack a group, or the project
+            then = Project(sources_at(self._services, project))
+            case = replace(case, requires_python=then.requires_python)
+            repro = replace(repro, dependencies=dependencies_of(then, suite))
+        return replace(cell, repro=replace(repro, cases=(case,)), case=case)
+
+    def with_todays_tests(self, cell: Cell) -> Cell:
+        for folder in self._varied.intersection(_checkouts(cell)):
+            if folder == _cpython_of(cell):
+                python = f"{cell.choice.release}@{self.commit[:12]}"
+                request = replace(cell.choice.request, python=python)
+                cell = replace(cell, choice=replace(cell.choice, request=request, release=python))
+            else:
+                cell = cell.with_project(LocalProject(folder, self.commit[:12]))
+        return cell
+
+    def edited_files(self, cell: Cell) -> set[str]:
+        """Of a suite: those that are new, or differ from the commit's."""
+        if not (cell.case.suite and (folder := Path(cell.case.suite.project)) in self._varied):
+            return set()
+        earlier = sources_at(self._services, LocalProject(folder, self.commit[:12]))
+        then, now = (survey(self._services, each).digests for each in (earlier, folder))
+        return {name for name in now if now[name] != then.get(name)}
+
+    def _repro(self, repro: Repro) -> Repro | None:
+        top = Path(self._top(self._folder))
+        clone = self._services.once(
+            (self, top),
+            lambda: self._services.resources.enter_context(
+                cloned(self._services, top, self.commit)
+            ),
+        )
+        if not (path := repro.path.resolve()).is_relative_to(top):
+            return repro
+        with suppress(UsageError):
+            if is_repro(earlier := clone / path.relative_to(top)):
+                return replace(load_repro(earlier), name=repro.name, path=repro.path)
+        return None
+
+    def _in_one_repository(self, folders: set[Path]) -> set[Path]:
+        tops = {folder: self._top(folder) for folder in folders}
+        if len(set(tops.values())) <= 1:
+            return folders
+        here = self._top(Path.cwd())
+        if not here or here not in tops.values():
+            raise UsageError(
+                "--against: the cells have projects from several places; "
+                "start it in the repository that the commit is of"
+            )
+        return {folder for folder in folders if tops[folder] == here}
+
+    def _top(self, folder: Path) -> str:
+        report = checkouts.try_git(self._services, folder, "rev-parse", "--show-toplevel")
+        return report.stdout.removesuffix("\n") if report.ok else ""
+
+
+def _checkouts(cell: Cell) -> list[Path]:
+    """The working trees that go into a cell."""
+    projects = (each for each in local_projects(cell.packages()[0]) if each.revision is None)
+    folders = (*(each.path for each in projects), _cpython_of(cell))
+    return [folder for folder in folders if folder and folder.is_dir()]
+
+
+def _cpython_of(cell: Cell) -> Path | None:
+    if cell.choice.provider != "source" or cell.choice.version:
+        return None
+    folder, revision = split_revision(cell.choice.release)
+    return folder.resolve() if revision is None else None
