@@ -23,7 +23,7 @@ from crashmatrix.model.errors import UsageError
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.requirements import is_local
 from crashmatrix.model.text import suggestion
-from crashmatrix.model.versions import allowed_series
+from crashmatrix.model.versions import Release, allowed_series
 from crashmatrix.model.vocabulary import Arch, Check
 from crashmatrix.store.services import Services
 
@@ -65,21 +65,22 @@ def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[C
 
 
 def _of_a_project(required: str | None, usual: list[Choice], resolve: Resolve) -> list[Choice]:
-    """The series that its tests run on, in place of the usual ones."""
+    """The series that its tests run on, in place of the usual ones, and one free-threaded."""
     request = usual[0].request
     if request.python is None:  # they are not known
         return usual
-    by_series = {choice.request.python or "": choice for choice in usual}
-    series = allowed_series(required, list(by_series))
-    if not series:
+    known = {choice.request.python or "": choice for choice in usual}
+    if not (series := allowed_series(required, list(known))):
         raise UsageError(f"no released series fits requires-python {required}; give --python")
-    return [
-        choice
-        for each in series
-        for choice in (
-            [by_series[each]] if each in by_series else resolve(replace(request, python=each))
-        )
-    ]
+    choices = [known.get(each) or resolve(replace(request, python=each))[0] for each in series]
+    # The newest may come only from another provider, which would have to download or compile it.
+    free_threaded: list[Choice] = []
+    for name, choice in reversed(list(zip(series, choices, strict=True))):
+        if (release := Release.parse(name)) and release.can_be_free_threaded:
+            free_threaded += resolve(replace(request, python=f"{name}t"))
+            if free_threaded[-1].provider == choice.provider:
+                return [*choices, free_threaded[-1]]
+    return [*choices, *free_threaded[:1]]
 
 
 def check_build_requirements(cells: Collection[Cell]) -> None:

@@ -173,9 +173,12 @@ class _Installer:
             )
         # Cells cannot write bytecode, and would compile a large package again on every run.
         if not self._interpreter.environment.emulated and any(name_of(p) != "cython" for p in pins):
-            compile_all = ("-m", "compileall", "-qq", "-x", "/(Cython|tests)/", str(site))
-            job = self._interpreter.job(f"{folder}/bin/python", *compile_all, timeout=600)
-            self._interpreter.runtime.run_writing(job, folder)
+            steps = [("-m", "compileall", "-qq", "-x", "/(Cython|tests)/", str(site))]
+            if "pytest" in map(name_of, pins):  # it has bytecode of its own for its plugins
+                steps.append(("-m", "pytest", "--help"))
+            for step in steps:
+                job = self._interpreter.job(f"{folder}/bin/python", *step, timeout=600)
+                self._interpreter.runtime.run_writing(job, folder)
         versions, builds = {}, {}
         for record in sorted(site.glob("*.dist-info")):
             name, _, version = record.stem.rpartition("-")

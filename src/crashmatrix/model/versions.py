@@ -159,13 +159,11 @@ def python_matches(specifier: str, version: str) -> bool:
 
 
 def allowed_series(required: str | None, usual: list[str]) -> list[str]:
-    """For a project's tests: those that it allows, and the newest of them free-threaded."""
+    """Of the usual ones and, if the project says that it supports them, the older ones."""
+    if not required:
+        return usual
     older = [f"3.{minor}" for minor in range(OLDEST_SUPPORTED.minor, OLDEST_DEFAULT_SERIES[1])]
-    series = usual
-    if required:
-        series = [each for each in (*older, *usual) if python_matches(required, f"{each}.999")]
-    newest = Release.parse(series[-1]) if series else None
-    return [*series, f"{series[-1]}t"] if newest and newest.can_be_free_threaded else series
+    return [each for each in (*older, *usual) if python_matches(required, f"{each}.999")]
 
 
 def with_predecessors(versions: Collection[Version]) -> set[Version]:

@@ -70,10 +70,16 @@ def failure_groups(cells: Iterable[CellResult]) -> dict[str, dict[str, list[Sigh
     """By signature and then by test, across environments; crashes first."""
     seen = [Sighting(c, each) for c in cells if c.tests for each in c.tests.failures]
     groups: dict[str, dict[str, list[Sighting]]] = {}
-    for each in sorted(seen, key=lambda each: -gravity(each.failure.outcome)):
+    for each in sorted(seen, key=_usefulness, reverse=True):
         tests = groups.setdefault(each.failure.signature or each.failure.outcome, {})
         tests.setdefault(each.failure.id, []).append(each)
     return groups
+
+
+def _usefulness(sighting: Sighting) -> tuple[int, bool]:
+    """A group's commands are for its first, so that should be a test that fails alone."""
+    failure = sighting.failure
+    return gravity(failure.outcome), failure.alone is failure.outcome
 
 
 def environments_of(sightings: Sequence[Sighting], places: dict[str, str]) -> str:
@@ -87,7 +93,8 @@ def environments_of(sightings: Sequence[Sighting], places: dict[str, str]) -> st
 
 def remarks_on(sightings: Sequence[Sighting], places: dict[str, str]) -> Iterator[str]:
     first = sightings[0].failure
-    if first.message and first.message not in (first.signature or ""):
+    # A failure's signature is its message, but for what changes from run to run.
+    if first.outcome.is_fatal and first.message not in (first.signature or ""):
         yield first.message
     if first.child:
         yield "it was a child process that died"

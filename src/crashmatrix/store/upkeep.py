@@ -22,6 +22,7 @@ _TOOL_FILES = r"CACHEDIR\.TAG|\.gitignore|\.lock|\.tmp\w{6}"
 _OWN_NAMES = {
     **{f"store/{kind}": rf"{_DIGEST}(\.seal|\.files)?" for kind in get_args(EntryKind)},
     "downloads/apt": _DIGEST,
+    "downloads/bytecode": _DIGEST,
     "downloads/ccache": rf"{_TOOL_FILES}|[0-9a-f]|tmp|lock",
     "downloads/conda": r".+-.+-.+\.lock|\.cache\.lock",
     "downloads/conda-index": r"[0-9a-f]{8}\.(json|info\.json|lock|shards-cache-v\d+)|shards-v\d+",

@@ -101,7 +101,7 @@ def prepare(
             raise Unsupported(
                 "a project's tests need PYTHONPATH, which -E and -I ignore; drop them"
             )
-        job = in_project(services, job, suite, wheels, site, logged=logged)
+        job = in_project(services, interpreter, job, suite, wheels, site, logged=logged)
     return interpreter.runtime, check.applied(job, logged=logged)
 
 

@@ -10,16 +10,21 @@ import json
 import os
 import sys
 from collections.abc import Generator
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import pytest
+
+bytecode = import_module("crashmatrix_bytecode")
 
 START = os.getcwd()
 # Stands for that folder in a test's id, since each run has another.
 HERE = "<project>"
 # Unset in `crashmatrix shell`.
 LOGS = os.environ.get("CRASHMATRIX_SUITE")
+ROOT = os.path.abspath(os.environ.get("CRASHMATRIX_ROOT", ""))
+IS_FIRST = "PYTEST_XDIST_WORKER" not in os.environ
 DETAILS_KEPT, FAILURES_DETAILED = 4000, 100
 
 
@@ -125,6 +130,8 @@ class Recorder:
         if WISHES["only"]:
             wanted = set(WISHES["only"])
             items[:] = [item for item in items if self.id_of(item.nodeid) in wanted]
+        if os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
+            bytecode.save(ROOT, f"{LOGS}/../.bytecode")
         self.journal.add("plan", ids=[self.id_of(item.nodeid) for item in items])
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -138,7 +145,9 @@ class Recorder:
         reports, self.reports = self.reports, []
         ending = self.ending(reports)
         if WISHES["leaks"] and ending["outcome"] == "pass":
-            ending["leaks"] = json.dumps(__import__("crashmatrix_repeat").left_by(item, nextitem))
+            ending["leaks"] = json.dumps(
+                import_module("crashmatrix_repeat").left_by(item, nextitem)
+            )
         seconds = round(sum(getattr(each, "duration", 0) for each in reports), 4)
         self.journal.add("end", id=name, seconds=seconds, **ending)
 
@@ -205,3 +214,5 @@ def read_wishes() -> dict[str, Any]:
 WISHES = read_wishes()
 JOURNAL = Journal() if LOGS else None
 sys.meta_path.insert(0, BuiltPackages())
+if LOGS and IS_FIRST:
+    bytecode.restore(ROOT, os.environ["CRASHMATRIX_BYTECODE"])

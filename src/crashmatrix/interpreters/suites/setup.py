@@ -7,7 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from crashmatrix.config.selection import DEFAULT_REPROS
+from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.projects.wheels import Wheel
+from crashmatrix.interpreters.suites import bytecode
 from crashmatrix.interpreters.suites.tree import installed_names, overlay, tree_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import LOGS, Job
@@ -19,6 +21,7 @@ from crashmatrix.store.services import Services
 _PLUGIN = "crashmatrix_suite"
 _SCRIPTS = {
     _PLUGIN: "plugin_script.py",
+    "crashmatrix_bytecode": "bytecode_script.py",
     "crashmatrix_repeat": "repeat_script.py",
     "crashmatrix_leaks": "../checks/leaks_script.py",
 }
@@ -39,6 +42,7 @@ def suite_of(cell: Cell) -> Suite | None:
 
 def in_project(
     services: Services,
+    interpreter: Interpreter,
     job: Job,
     suite: Suite,
     wheels: dict[LocalProject, Wheel],
@@ -50,7 +54,11 @@ def in_project(
     project = LocalProject.parse(suite.project)
     tree = tree_of(services, project)
     wheel = next(wheel for each, wheel in wheels.items() if each.is_at(project.path))
-    built = overlay(tree.names, installed_names(wheel.path))
+    built = overlay(
+        tree.names,
+        installed_names(wheel.path),
+        f"cpython-3{interpreter.environment.release.version.minor}",
+    )
     inside = f"{suite.folder}/" if suite.folder else ""
     files = {inside + name: content for name, content in job.files.items()}
     copies = {inside + name: source for name, source in job.copies.items()}
@@ -68,6 +76,8 @@ def in_project(
     }
     env = {
         "PYTHONPATH": ":".join(filter(None, (job.env.get("PYTHONPATH"), _scripts(services)))),
+        bytecode.VARIABLE: str(bytecode.folder_for(services, project.path, interpreter)),
+        "CRASHMATRIX_ROOT": os.path.relpath("/", f"/{inside}"),
         "CRASHMATRIX_BUILT": json.dumps(homes, sort_keys=True),
     }
     arguments = PythonArguments.of(job.argv[1:])
@@ -81,6 +91,7 @@ def in_project(
         links=links,
         executables=tuple(name for name in executables if name not in links),
         start=suite.folder,
+        collect=(os.path.relpath(f"/{bytecode.NEW}", f"/tree/{inside}"),),
         child_crashes=True,
         has_logs=logged,
         journal=logged,

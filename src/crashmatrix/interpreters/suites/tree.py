@@ -69,8 +69,11 @@ def installed_names(wheel: Path) -> list[str]:
     return [name for name in names if not re.match(r"[^/]+\.(dist-info|data)/|.*/$", name)]
 
 
-def overlay(tree: Collection[str], installed: Collection[str]) -> Overlay:
-    """A package with tests inside is imported from the tree, since its wheel may lack them."""
+def overlay(tree: Collection[str], installed: Collection[str], tag: str) -> Overlay:
+    """A package with tests inside is imported from the tree, since its wheel may lack them.
+
+    `tag` is in the names of the interpreter's bytecode files.
+    """
     built, present = set(filter(None, map(_module, installed))), set(tree)
     tops = {name.partition("/")[0] for name in built}
     votes: dict[str, Counter[str]] = {top: Counter() for top in tops}
@@ -98,6 +101,9 @@ def overlay(tree: Collection[str], installed: Collection[str]) -> Overlay:
     for top, root in roots.items():
         if any(name.startswith(f"{root}{top}/") and is_test_module(name) for name in tree):
             homes[top] = root
+            for name in [each for each in links.values() if each.startswith(f"{top}/")]:
+                compiled, is_source = re.subn(r"([^/]+)\.py$", rf"__pycache__/\1.{tag}.pyc", name)
+                links |= {root + compiled: compiled} if is_source else {}
     return Overlay(links, homes)
 
 

@@ -11,6 +11,7 @@ from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.execute.redaction import without_scratch
 from crashmatrix.engine.execute.suite.failures import failures_in
 from crashmatrix.engine.execute.suite.journal import Event, Session
+from crashmatrix.interpreters.suites import bytecode
 from crashmatrix.model.errors import CellStopped, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.results import SuiteFailure
@@ -126,6 +127,7 @@ class SuiteRunner:
         report = self._runtime.run(
             replace(job, files=job.files | {"../.wishes": msgspec.json.encode(wishes)})
         )
+        bytecode.keep_new(job, report)
         # Each start has a folder of its own.
         report = replace(
             report,

@@ -1,0 +1,27 @@
+"""The harness's side of `bytecode_script.py`. Cells cannot write to the cache themselves."""
+
+import binascii
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.store.entries import digest, write_atomically
+from crashmatrix.store.services import Services
+
+VARIABLE, NEW = "CRASHMATRIX_BYTECODE", ".bytecode"
+_RECORD = re.compile(rb"^([0-9a-f]{16}) ([\w+/=]+)\n", re.M)
+
+
+def folder_for(services: Services, project: Path, interpreter: Interpreter) -> Path:
+    """What a project's tests wrote is run by them alone, and only where they ran."""
+    return services.store.downloads("bytecode") / digest(project, interpreter.identity)
+
+
+def keep_new(job: Job, report: JobReport) -> None:
+    folder = Path(job.env[VARIABLE])
+    with suppress(OSError, binascii.Error):
+        for key, code in _RECORD.findall(b"".join(report.collected.values())):
+            folder.mkdir(exist_ok=True)
+            write_atomically(folder / key.decode(), binascii.a2b_base64(code))

@@ -1,0 +1,57 @@
+"""Runs in the cell's pytest, on 3.7 or newer: carries the tests' bytecode from run to run.
+
+pytest takes long to rewrite a test's assertions, and each run has a new copy of the tree. The files
+are put back where they were, and whoever reads one still decides whether it is fresh.
+"""
+
+from __future__ import annotations
+
+import _imp
+import binascii
+import marshal
+import os
+from contextlib import suppress
+from importlib.util import source_hash
+
+HEADER_BYTES = 16
+RESTORED: set[str] = set()
+
+
+def source_of(compiled: str) -> str:
+    folder, _, name = compiled.rpartition("__pycache__/")
+    return f"{folder}{name.partition('.')[0]}.py"
+
+
+def content_of(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def restore(root: str, known: str) -> None:
+    for record in os.listdir(known) if os.path.isdir(known) else ():
+        with suppress(Exception):  # it is then compiled again
+            name, digest, modified, content = marshal.loads(content_of(f"{known}/{record}"))
+            path = f"{root}/{name}"
+            source = source_of(path)
+            if not os.path.islink(source) and source_hash(content_of(source)) == digest:
+                code = marshal.loads(content[HEADER_BYTES:])
+                _imp._fix_co_filename(code, source)  # type: ignore[attr-defined]
+                os.utime(source, (modified, modified))
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(path, "xb") as file:
+                    file.write(content[:HEADER_BYTES] + marshal.dumps(code))
+                RESTORED.add(path)
+
+
+def save(root: str, new: str) -> None:
+    """For the harness to take into the cache: a line for each, with a name and a record."""
+    folders = (each for each in os.walk(root) if each[0].endswith("/__pycache__"))
+    paths = (f"{folder}/{name}" for folder, _, names in folders for name in names)
+    with open(new, "ab", buffering=0) as file:
+        for path in paths:
+            with suppress(OSError):
+                source, name = source_of(path), os.path.relpath(path, root)
+                if path.endswith(".pyc") and path not in RESTORED and not os.path.islink(source):
+                    facts = source_hash(content_of(source)), os.stat(source).st_mtime
+                    record = binascii.b2a_base64(marshal.dumps((name, *facts, content_of(path))))
+                    file.write(binascii.b2a_hex(source_hash(os.fsencode(name))) + b" " + record)
