@@ -18,11 +18,13 @@ _NAME = re.compile(r"\w[\w.+-]{0,59}")
 @click.option("--python", is_flag=True, help="A Python script alone; the default.")
 @click.option("--c", is_flag=True, help="With a C extension.")
 @click.option("--cython", is_flag=True, help="With a Cython module.")
+@click.option("--pybind11", is_flag=True, help="With a C++ extension that uses pybind11.")
+@click.option("--embedding", "--embed", is_flag=True, help="A C program that embeds Python.")
 def command(name: str, **languages: bool) -> int:
     """Start a repro in repros/NAME. It passes until you put the crash in."""
     language, *others = [each for each, chosen in languages.items() if chosen] or ["python"]
     if others:
-        raise UsageError("give one of --python, --c and --cython")
+        raise UsageError("give one of --python, --c, --cython, --pybind11 and --embedding")
     name = name.removeprefix(f"{DEFAULT_REPROS}/").rstrip("/")
     folder = DEFAULT_REPROS / name
     if not _NAME.fullmatch(name) or is_generated(folder):

@@ -24,6 +24,7 @@ MAX_REPEAT = 100_000
 
 
 class CaseTable(Table, frozen=True, kw_only=True):
+    program: str | None = None
     run: tuple[str, ...] | None = None
     control: bool = False
     expect: tuple[Expectation, ...] = ()
@@ -55,6 +56,7 @@ class ReproTable(Table, frozen=True, kw_only=True):
     versions: dict[str, tuple[str, ...]] = {}
     native: tuple[Native, ...] = ()
     cases: dict[str, CaseTable] = {}
+    program: str | None = None
     # For a repro with one case.
     run: tuple[str, ...] | None = None
     expect: tuple[Expectation, ...] = ()
@@ -109,11 +111,19 @@ def _case(
 ) -> Case:
     if not name.strip() or not name.isprintable():
         raise UsageError(f"cases: {name!r} cannot name a case; use letters, digits and dashes")
-    run = case.run or repro.run or ((script,) if script else ())
-    if not run:
-        raise UsageError(f'{key}run: say what follows `python`, as in run = ["repro.py"]')
-    if (program := PythonArguments.of(run).script) and not program.startswith("/"):
-        _existing(program, files, f"{key}run")
+    program = case.program or repro.program
+    run = case.run or repro.run or ((script,) if script and not program else ())
+    programs = [native.name for native in repro.native if native.kind == "executable"]
+    if program and program not in programs:
+        raise UsageError(
+            f'{key}program: no [[native]] with kind = "executable" is named {program!r}; '
+            + suggestion(program, programs)
+        )
+    if not (run or program):
+        other = f', or give program = "{programs[0]}"' if programs else ""
+        raise UsageError(f'{key}run: say what follows `python`, as in run = ["repro.py"]{other}')
+    if not program and (file := PythonArguments.of(run).script) and not file.startswith("/"):
+        _existing(file, files, f"{key}run")
     _check_specifier(case.requires_python, f"{key}requires-python")
     _check_env(case.env, f"{key}env")
     natives = {native.name: native for native in repro.native}
@@ -139,7 +149,10 @@ def _case(
         timeout=case.timeout or repro.timeout,
         repeat=case.repeat or repro.repeat,
         requires_python=case.requires_python or repro.requires_python,
-        native=tuple(n for n in repro.native if case.native is None or n.name in case.native),
+        native=tuple(
+            n for n in repro.native if case.native is None or n.name in (*case.native, program)
+        ),
+        program=program,
         child_crashes=repro.child_crashes if case.child_crashes is None else case.child_crashes,
         trace=repro.trace if case.trace is None else case.trace,
         endless=repro.endless if case.endless is None else case.endless,
@@ -157,11 +170,14 @@ def _existing(name: str, files: Files, key: str) -> str:
 
 
 def _native(native: Native, files: Files, key: str) -> Native:
-    pattern = r"[\w.+-]+" if native.kind == "library" else r"[^\W\d]\w*(\.[^\W\d]\w*)*"
+    pattern = r"[\w.+-]+" if native.kind != "extension" else r"[^\W\d]\w*(\.[^\W\d]\w*)*"
     if not re.fullmatch(pattern, native.name):
         raise UsageError(
             f"{key}.name: {native.name!r} is no module name; use letters, digits and _"
         )
+    taken = {".", "..", *(name.partition("/")[0] for name in files.contents)}
+    if native.kind == "executable" and native.name in taken:
+        raise UsageError(f"{key}.name: the repro has a file {native.name!r}; remove or rename it")
     if not native.sources:
         raise UsageError(f"{key}.sources: is empty; list the source files")
     sources = tuple(_existing(source, files, f"{key}.sources") for source in native.sources)

@@ -2,35 +2,60 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from importlib.metadata import PackageNotFoundError, distribution
 from importlib.resources import files
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import msgspec
+
 from crashmatrix.model.errors import UsageError
 
 WORKFLOW = Path(".github/workflows/crashmatrix.yml")
+PULL_REQUEST = WORKFLOW.with_stem("crashmatrix-pull-request")
 NOXFILE = Path("noxfile.py")
 _TEMPLATES = files("crashmatrix.config") / "templates"
 
 
-def project_files(source: str) -> dict[Path, str]:
+class Seen(msgspec.Struct, frozen=True, kw_only=True):
+    """What `init` has found where it is started."""
+
+    pythons: tuple[str, ...] = ("3.12", "3.13", "latest")
+    # The project's name, if there is one.
+    project: str = ""
+    requires_python: str | None = None
+    backend: str = ""
+    # Its package, where that is plain to see.
+    module: str | None = None
+    has_tests: bool = False
+
+
+_NOTHING = Seen()
+
+
+def project_files(source: str, seen: Seen = _NOTHING) -> dict[Path, str]:
     """`source` is what pip installs crashmatrix from; empty if the user has yet to say."""
     return {
-        Path("matrix.toml"): _filled("matrix.toml.in"),
-        NOXFILE: f"import nox\n\n{nox_session(source)}",
-        WORKFLOW: workflow(source, "--set default --set prerelease"),
+        Path("matrix.toml"): _filled("matrix.toml.in", PYTHONS=json.dumps(seen.pythons)),
+        NOXFILE: f"import nox\n\n{nox_session(source, seen)}",
+        WORKFLOW: workflow(source, "--set default --set prerelease", seen),
+        PULL_REQUEST: _filled(
+            "pull_request.yml.in",
+            SOURCE=json.dumps(source),
+            COMMAND="test" if seen.has_tests else "run",
+        ),
         Path("results/.gitignore"): _filled("gitignore.in"),
     }
 
 
-def workflow(source: str, selection: str) -> str:
-    return _filled("workflow.yml.in", SOURCE=json.dumps(source), SELECTION=selection)
+def workflow(source: str, selection: str, seen: Seen = _NOTHING) -> str:
+    return _filled("workflow.yml.in", seen, SOURCE=json.dumps(source), SELECTION=selection)
 
 
-def nox_session(source: str) -> str:
-    return _filled("noxfile.py.in", SOURCE=json.dumps(source))
+def nox_session(source: str, seen: Seen) -> str:
+    return _filled("noxfile.py.in", seen, SOURCE=json.dumps(source))
 
 
 def repro_files(name: str, language: str) -> dict[Path, str]:
@@ -38,6 +63,25 @@ def repro_files(name: str, language: str) -> dict[Path, str]:
         Path(each.name.removesuffix(".in")): _filled(f"{language}/{each.name}", NAME=name)
         for each in sorted((_TEMPLATES / language).iterdir(), key=lambda each: each.name)
     } | {Path("README.md"): _filled("README.md.in", NAME=name)}
+
+
+def example_files(name: str, seen: Seen) -> dict[Path, str]:
+    """In a project, the example is run with that."""
+    contents = repro_files(name, "python")
+    if seen.project:
+        keys = 'dependencies = ["../.."]  # this project, built for each interpreter'
+        keys += (
+            f"\nrequires-python = {json.dumps(seen.requires_python)}"
+            if seen.requires_python
+            else ""
+        )
+        table = Path("repro.toml")
+        contents[table] = re.sub(r"(?m)^# dependencies = .*", lambda _: keys, contents[table])
+    if seen.module:
+        script = Path("repro.py")
+        imports = f"import sys\n\nimport {seen.module}  # noqa: F401\n"
+        contents[script] = contents[script].replace("import sys\n", imports)
+    return contents
 
 
 def own_source() -> str:
@@ -77,8 +121,11 @@ def create(folder: Path, contents: Mapping[Path, str]) -> list[Path]:
     return written
 
 
-def _filled(template: str, **values: str) -> str:
+def _filled(template: str, seen: Seen = _NOTHING, **values: str) -> str:
+    """A line that starts with `#project` or `#tests` is there only where those are."""
     text = (_TEMPLATES / template).read_text(encoding="utf-8")
+    for mark, is_there in (("#project", seen.project), ("#tests", seen.has_tests)):
+        text = re.sub(rf"(?m)^{mark}(.*\n)", r"\1" if is_there else "", text)
     for name, value in values.items():
         text = text.replace(f"@{name}@", value)
     return text

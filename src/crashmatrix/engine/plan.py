@@ -47,7 +47,7 @@ def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[C
         checked = replace(options, check=selected.check)
         found = resolve(selected.request)
         if selection.suite and not (selected.request.python or selected.request.image):
-            found = _of_a_project(repros[0].cases[0].requires_python, found, resolve)
+            found = choices_for_project(repros[0].cases[0].requires_python, found, resolve)
         resolved = [(choice, checked) for choice in found]
         for repro in chosen:
             choices[repro] += resolved
@@ -64,7 +64,9 @@ def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[C
     return list(cells.values())
 
 
-def _of_a_project(required: str | None, usual: list[Choice], resolve: Resolve) -> list[Choice]:
+def choices_for_project(
+    required: str | None, usual: list[Choice], resolve: Resolve
+) -> list[Choice]:
     """The series that its tests run on, in place of the usual ones, and one free-threaded."""
     request = usual[0].request
     if request.python is None:  # they are not known

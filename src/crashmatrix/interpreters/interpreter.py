@@ -41,6 +41,9 @@ class Facts(msgspec.Struct, frozen=True):
     base_executable: str
     prefixes: tuple[str, ...]
     venv_packages: tuple[str, ...]
+    # libpython, if it is there; and what a static one must be linked with.
+    library: str
+    system_libraries: str
 
     @property
     def glibc_minor(self) -> int:
@@ -107,8 +110,9 @@ def _provision(services: Services, choice: Choice, conda: tuple[str, ...]) -> In
         facts = msgspec.convert(services.store.get("facts", inputs, probe).info, Facts)
     # The path that it is known by in containers, where the two differ.
     location, cache_dir = services.settings.cache_location, services.settings.cache_dir
-    if (executable := Path(facts.base_executable)).is_relative_to(location):
-        facts = replace(facts, base_executable=str(cache_dir / executable.relative_to(location)))
+    for field in ("base_executable", "library"):
+        if (path := Path(getattr(facts, field))).is_relative_to(location):
+            facts = replace(facts, **{field: str(cache_dir / path.relative_to(location))})
     environment = _environment(facts, installation, runtime, request)
     _check(environment, choice)
     return Interpreter(

@@ -48,9 +48,10 @@ def packages_for(
     wheels_only: bool = False,
     ceilings: tuple[str, ...] = (),
     as_of: str | None = None,
+    even_if_empty: bool = False,
 ) -> PackageSet:
     """`requirements` are PEP 508 text, and `ceilings` constraints such as `cython<=3.2.1`."""
-    if not requirements:
+    if not (requirements or even_if_empty):
         return PackageSet(executable=interpreter.installation.executable)
     return services.provisioned(
         ("packages", interpreter, requirements, wheels_only, ceilings, as_of),
@@ -114,7 +115,7 @@ class _Installer:
             "packages",
             (self._interpreter.installation.identity, self._native, pins, self._wheels_only),
             lambda folder: self._install(pins, folder),
-            f"installing {names} {self._for}",
+            f"installing {names} {self._for}" if names else None,
         )
         return PackageSet(
             executable=f"{entry.path}/bin/python",
@@ -128,6 +129,9 @@ class _Installer:
     def _resolve(
         self, requirements: tuple[str, ...], ceilings: tuple[str, ...], dated: tuple[str, ...]
     ) -> tuple[str, ...]:
+        if not requirements:
+            return ()
+
         def fetch() -> _Resolution:
             try:
                 listed = self._uv(
@@ -173,7 +177,9 @@ class _Installer:
             )
         # Cells cannot write bytecode, and would compile a large package again on every run.
         if not self._interpreter.environment.emulated and any(name_of(p) != "cython" for p in pins):
-            steps = [("-m", "compileall", "-qq", "-x", "/(Cython|tests)/", str(site))]
+            steps: list[tuple[str, ...]] = [
+                ("-m", "compileall", "-qq", "-x", "/(Cython|tests)/", str(site))
+            ]
             if "pytest" in map(name_of, pins):  # it has bytecode of its own for its plugins
                 steps.append(("-m", "pytest", "--help"))
             for step in steps:

@@ -27,6 +27,18 @@ def build() -> str:
     return "release" if flags.rfind("-DNDEBUG") > flags.rfind("-UNDEBUG") else "assert"
 
 
+def library() -> str:
+    """libpython. An unpacked distribution's settings name the system's, so go by the prefix."""
+    setting = {name: str(value) for name, value in sysconfig.get_config_vars().items()}
+    name, lib = "libpython" + setting["LDVERSION"], os.path.join(sys.base_prefix, "lib")
+    folders = [lib, lib + "64", os.path.join(lib, setting.get("MULTIARCH", ""))]
+    folders += [e for e in map(setting.get, ("LIBDIR", "LIBPL")) if e and e.startswith(lib)]
+    if sysconfig.is_python_build():
+        folders = [os.path.dirname(os.path.realpath(sys.executable))]
+    paths = (os.path.join(folder, name + kind) for kind in (".so.1.0", ".a") for folder in folders)
+    return next(filter(os.path.exists, paths), "")
+
+
 if __name__ == "__main__":
     paths = sysconfig.get_paths()
     base = os.path.realpath(sys.executable)
@@ -45,5 +57,9 @@ if __name__ == "__main__":
         "base_executable": base,
         "prefixes": [sys.prefix, sys.base_prefix],
         "venv_packages": site.getsitepackages() if sys.prefix != sys.base_prefix else [],
+        "library": library(),
+        "system_libraries": " ".join(
+            sysconfig.get_config_var(n) or "" for n in ("LIBS", "SYSLIBS")
+        ),
     }
     print("\n" + json.dumps(facts))

@@ -137,7 +137,9 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        """All that follows `python`."""
+        """All that follows `python`; nothing, where another program runs."""
+        if self.case.program:
+            return ()
         return *self.options.python_args, *self.case.run
 
     def with_options(self, **changes: object) -> "Cell":

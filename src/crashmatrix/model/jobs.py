@@ -44,6 +44,11 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     # The program tells of its steps in `.journal` beside the logs, and `timeout` is for each.
     journal: bool = False
 
+    @property
+    def is_own_program(self) -> bool:
+        """Whether it starts a file of its folder, and not `python`."""
+        return self.argv[0].startswith("./")
+
 
 class Crash(msgspec.Struct, frozen=True, kw_only=True):
     signal: int

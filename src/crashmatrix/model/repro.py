@@ -78,6 +78,10 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     # Set where the case is a project's tests, and no repro's.
     suite: Suite | None = None
 
+    @property
+    def embeds_python(self) -> bool:
+        return any(each.kind == "executable" for each in self.native)
+
 
 class Repro(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     """Compared by identity: two loads of one folder may hold different files."""

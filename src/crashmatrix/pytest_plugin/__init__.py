@@ -90,6 +90,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
     """A repro that lies too deep to be run is still no module to import."""
-    if os.path.isfile(os.path.join(collection_path, discovery.REPRO_FILE)):
-        return None if collection_path in config.stash.get(discovery.FOUND, ()) else True
+    is_repro = os.path.isfile(os.path.join(collection_path, discovery.REPRO_FILE))
+    if is_repro and collection_path not in config.stash.get(discovery.FOUND, ()):
+        return discovery.ReproFinder(config).is_only_a_repro(collection_path) or None
     return None

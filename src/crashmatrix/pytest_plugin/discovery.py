@@ -1,6 +1,7 @@
-"""Which of pytest's arguments lead to repros. It costs a few system calls, and no imports."""
+"""Which of pytest's arguments lead to repros. Without any, it costs a few system calls."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -13,6 +14,10 @@ USUAL_FOLDER = "repros"
 FOLDERS_SETTING = "crashmatrix_folders"
 # Repros and folders of repros, as `crashmatrix run` would be given them.
 FOUND = pytest.StashKey[list[Path]]()
+# A script that is only named like a test, and crashes when it is imported, has none of this.
+_DEFINES_TESTS = (
+    r"(?m)^\s*((async\s+)?def|class)\s+({names})|TestCase|>>> |import \*|^({names})\w* *="
+)
 
 
 def is_repro_folder(path: Path) -> bool:
@@ -42,7 +47,12 @@ class ReproFinder:
 
     def outside_repros(self, argument: str) -> str:
         """The argument, or else the nearest folder above it that holds no repro's code."""
-        if not (path := self._owner(self._path_of(argument))):
+        path = self._owner(self._path_of(argument))
+        if (
+            not path
+            or self.is_ordinary_test(path)
+            or (is_repro_folder(path) and not self.is_only_a_repro(path))
+        ):
             return argument
         return str(path.parent.parent if self.is_folder_of_repros(path.parent) else path.parent)
 
@@ -57,6 +67,33 @@ class ReproFinder:
             or any(map(is_repro_folder, _children(path)))
         )
 
+    def is_ordinary_test(self, path: Path) -> bool:
+        """Whether pytest would find tests in it without this plugin."""
+        patterns = self._config.getini("python_files")
+        if path.suffix != ".py" or not any(map(path.match, patterns)):
+            return False
+        names = (*self._config.getini("python_functions"), *self._config.getini("python_classes"))
+        starts = "|".join(re.escape(re.split(r"[*?[]", name)[0]) for name in names)
+        with suppress(OSError):
+            text = path.read_text("utf-8-sig", errors="replace")
+            return re.search(_DEFINES_TESTS.replace("{names}", starts), text) is not None
+        return False
+
+    def holds_ordinary_tests(self, folder: Path) -> bool:
+        """The files of a repro in a folder of repros are its program, whatever they are called."""
+        skipped = self._config.getini("norecursedirs")
+        for parent, folders, names in os.walk(folder):
+            if is_repro_folder(here := Path(parent)) and self.is_folder_of_repros(here.parent):
+                folders.clear()
+            elif any(self.is_ordinary_test(here / name) for name in names):
+                return True
+            folders[:] = [name for name in folders if not any(fnmatch(name, e) for e in skipped)]
+        return False
+
+    def is_only_a_repro(self, path: Path) -> bool:
+        """Any other folder with a `repro.toml` is left to pytest."""
+        return is_repro_folder(path) and not self.holds_ordinary_tests(path)
+
     def is_ignored(self, path: Path) -> bool:
         paths = map(self._path_of, self._config.getoption("ignore") or ())
         globs = map(self._path_of, self._config.getoption("ignore_glob") or ())
@@ -69,8 +106,10 @@ class ReproFinder:
 
     def _owner(self, path: Path) -> Path | None:
         """The repro that `path` is or lies in, or `path` itself if it is a folder of repros."""
-        if repro := next(filter(is_repro_folder, (path, *path.parents)), None):
+        if repro := next(filter(self.is_only_a_repro, (path, *path.parents)), None):
             return repro
+        if path.name == REPRO_FILE and is_repro_folder(path.parent):
+            return path.parent
         is_script = path.suffix == ".py" and os.path.isfile(path)
         return path if self.is_folder_of_repros(path.parent if is_script else path) else None
 
@@ -79,7 +118,7 @@ class ReproFinder:
         for path in (*_children(folder), *configured):
             if any(fnmatch(path.name, glob) for glob in self._config.getini("norecursedirs")):
                 continue
-            if is_repro_folder(path) or self.is_folder_of_repros(path):
+            if self.is_only_a_repro(path) or self.is_folder_of_repros(path):
                 yield path
 
 

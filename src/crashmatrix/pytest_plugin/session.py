@@ -19,8 +19,8 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Error
 from crashmatrix.model.progress import Progress
 from crashmatrix.pytest_plugin import handover
-from crashmatrix.pytest_plugin.discovery import FOUND, ReproFinder, is_repro_folder
-from crashmatrix.pytest_plugin.nodes import SAMPLER, STRICT, CellTest, ReproFolder
+from crashmatrix.pytest_plugin.discovery import FOUND, REPRO_FILE, ReproFinder, is_repro_folder
+from crashmatrix.pytest_plugin.nodes import SAMPLER, STRICT, CellTest, ReproFile, ReproFolder
 from crashmatrix.pytest_plugin.recorder import RESULT, Recorder
 from crashmatrix.reports.runs import new_header
 from crashmatrix.runtimes.local import open_services
@@ -134,11 +134,27 @@ class _Cells:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collect_directory(self, path: Path, parent: pytest.Collector) -> ReproFolder | None:
         cells = {at: each for at, each in self._cells.items() if path in (at, at.parent)}
-        if path in self._paths or (
+        is_ours = path in self._paths or (
             cells and (is_repro(path) or self._search.is_folder_of_repros(path))
-        ):
+        )
+        if is_ours and not self._search.holds_ordinary_tests(path):
             return ReproFolder.from_parent(parent, path=path, cells=cells)
         return None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(
+        self, file_path: Path, parent: pytest.Collector
+    ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
+        """In a folder that has ordinary tests too, which pytest itself walks."""
+        found, search = (yield), self._search
+        is_script = file_path.suffix == ".py" and search.is_folder_of_repros(file_path.parent)
+        if is_script and not search.is_ordinary_test(file_path):
+            found = []
+        if cells := self._cells.get(
+            file_path.parent if file_path.name == REPRO_FILE else file_path
+        ):
+            found = [*found, ReproFile.from_parent(parent, path=file_path, cells=cells)]
+        return found
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

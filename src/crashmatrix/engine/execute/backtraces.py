@@ -126,7 +126,7 @@ def _with_faulthandler(job: Job) -> Job:
     return replace(
         job,
         # The option survives -I and -E; the variable reaches children.
-        argv=(python, "-X", "faulthandler", *arguments),
+        argv=job.argv if job.is_own_program else (python, "-X", "faulthandler", *arguments),
         env=job.env | {"PYTHONFAULTHANDLER": "1"},
         libdw=None,
         dump_on_timeout=True,

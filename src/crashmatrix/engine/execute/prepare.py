@@ -11,7 +11,9 @@ from crashmatrix.interpreters.builds import CHECK_CFLAGS
 from crashmatrix.interpreters.checks import refuse_hopeless, sanitizers, setup_for
 from crashmatrix.interpreters.contents import packages_of
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
+from crashmatrix.interpreters.native import embedding
 from crashmatrix.interpreters.native.modules import build_all
+from crashmatrix.interpreters.packages import PackageSet
 from crashmatrix.interpreters.projects.backend import DoesNotCompile
 from crashmatrix.interpreters.projects.wheels import Wheel, wheels_of
 from crashmatrix.interpreters.suites.setup import in_project, suite_of
@@ -55,6 +57,8 @@ def prepare(
     if cell.choice.version:
         _require_python(cell, cell.choice.release)
     interpreter = interpreter_for(services, cell.choice, conda)
+    if cell.case.embeds_python:
+        interpreter = embedding.with_library(services, interpreter, cell)
     installation = interpreter.installation
     prepared.environment = interpreter.environment
     uses(installation.entry)
@@ -67,11 +71,10 @@ def prepare(
         prepared.packages = {name: each[0] for name, each in everything.items() if name in named}
         prepared.package_builds = {name: " ".join(each) for name, each in everything.items()}
 
-    executable, copies, site = installation.executable, {}, None
+    packages, copies = PackageSet(executable=installation.executable), {}
     suite, wheels = suite_of(cell), _built(services, interpreter, cell, prepared)
     if pypi or cell.case.native:
         packages = packages_of(services, interpreter, cell)
-        executable, site = packages.executable, packages.site
         uses(packages.entry)
         prepared.packages |= packages.versions
         prepared.package_builds |= packages.builds
@@ -84,8 +87,8 @@ def prepare(
             prepared.compiler = built.compiler
 
     job = Job(
-        argv=(executable, *cell.arguments),
-        env=_variables(cell, interpreter, executable),
+        argv=(packages.executable, *cell.arguments),
+        env=_variables(cell, interpreter, packages.executable),
         timeout=cell.timeout,
         files=cell.repro.files,
         executables=cell.repro.executables,
@@ -95,13 +98,15 @@ def prepare(
         child_crashes=cell.case.child_crashes,
         sysroot=installation.sysroot,
     )
+    if cell.case.embeds_python:
+        job = embedding.embedded(job, cell, interpreter, packages)
     job = sanitizers.with_options(job, interpreter, cell, logged=logged)
     if suite:
         if PythonArguments.of(cell.arguments).ignore_variables:
             raise Unsupported(
                 "a project's tests need PYTHONPATH, which -E and -I ignore; drop them"
             )
-        job = in_project(services, interpreter, job, suite, wheels, site, logged=logged)
+        job = in_project(services, interpreter, job, suite, wheels, packages.site, logged=logged)
     return interpreter.runtime, check.applied(job, logged=logged)
 
 

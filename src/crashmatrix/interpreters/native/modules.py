@@ -1,4 +1,4 @@
-"""Building a case's extensions and shared libraries, once for each set of inputs."""
+"""Building a case's extensions, shared libraries and programs, once for each set of inputs."""
 
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -7,7 +7,7 @@ import msgspec
 
 from crashmatrix.interpreters.builds import BUILD_KINDS
 from crashmatrix.interpreters.interpreter import Interpreter
-from crashmatrix.interpreters.native import cython, steps
+from crashmatrix.interpreters.native import cython, embedding, steps
 from crashmatrix.interpreters.packages import PackageSet
 from crashmatrix.model.errors import BuildError, Unavailable, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
@@ -120,6 +120,8 @@ class _Builder:
 
     def _file_name(self) -> str:
         name = self._native.name
+        if self._native.kind == "executable":
+            return name
         if self._native.kind == "library":
             return f"lib{name.removeprefix('lib').removesuffix('.so')}.so"
         return name.replace(".", "/") + self._interpreter.facts.extension_suffix
@@ -147,6 +149,8 @@ class _Builder:
             ldflags.append(f"-Wl,-soname,{self._file_name()}")
         if self._libraries:
             ldflags += ["-L.", "-Wl,-rpath,$ORIGIN" + "/.." * self._file_name().count("/")]
+        is_program = native.kind == "executable"
+        ldflags += embedding.link_flags(self._interpreter) if is_program else []
         # A C++ driver would compile .c files as C++.
         each_source = [
             word
@@ -154,7 +158,7 @@ class _Builder:
             for word in ("-x", _language(source), f"./{source}" if source[0] == "-" else source)
         ]
         return [
-            *(*toolchain.command, "-shared", *self._python_flags()),
+            *(*toolchain.command, *([] if is_program else ["-shared"]), *self._python_flags()),
             *(f"-Wno-error={warning}" for warning in _C_WARNINGS if language == "c"),
             *(f"-I{folder}" for folder in dict.fromkeys(includes)),
             *(*native.cflags, *each_source, "-x", "none", "-o", "built.so", *ldflags),
@@ -192,7 +196,7 @@ class _Builder:
     def _check_toolchain(self, toolchain: Toolchain, language: Language) -> None:
         """A `build-error` is about the repro only where an empty module would build."""
         openmp = {"-fopenmp"} & {*self._native.cflags, *self._native.ldflags}
-        needs_python = self._native.kind == "extension"
+        needs_python = self._native.kind != "library"
         headers = ["Python.h" if needs_python else "stdio.h", *(["omp.h"] if openmp else [])]
         source = "".join(f"#include <{header}>\n" for header in headers).encode()
         command = [*toolchain.command, "-shared", *self._python_flags(), *openmp]

@@ -21,6 +21,7 @@ from crashmatrix.store.services import Services
 # so that editing one builds nothing.
 _NOT_A_SOURCE = re.compile(
     r"^(build/(lib|temp|bdist|scripts-)(/|[.\d][^/]*/)|dist/[^/]*$|_skbuild/|repros/)"
+    r"|^results/\.gitignore$"
     r"|(^|/)(__pycache__|CMakeFiles|[^/]*\.egg-info)/"
     r"|(^|/)CMakeCache\.txt$|\.(o|pyc|abi3\.so|cpython-[^/]*\.so)$"
 )

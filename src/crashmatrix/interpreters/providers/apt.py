@@ -59,7 +59,7 @@ class AptProvider:
 
         def make(root: Path) -> None:
             debian.unpack(services, target.arch, [f"{python}-dbg"], root, with_dependencies=True)
-            headers = [f"lib{python}-dev"]
+            headers = [f"lib{python}-dev", f"lib{python}"]
             debian.unpack(services, target.arch, headers, root, with_dependencies=False)
             debian.keep_links_inside(root)
             # It would load the distribution's crash reporter into the process under test.
@@ -72,7 +72,7 @@ class AptProvider:
             _put_symbols_beside(root, python)
             compile_common_modules(runtime(), describe(root), root)
 
-        inputs = (debian.distribution(), revision, target.arch, foreign)
+        inputs = (debian.distribution(), revision, target.arch, foreign, "with libpython")
         activity = f"installing Python {release} ({target.arch}) from apt"
         return describe(services.store.get("interpreters", inputs, make, activity).path)
 
@@ -113,7 +113,8 @@ def _library_path(root: Path, runtime: Runtime) -> dict[str, str]:
 def _put_symbols_beside(root: Path, python: str) -> None:
     """The release build is stripped. A debugger finds its symbols in `.debug` next to it."""
     symbols = root / "usr/lib/debug/.build-id"
-    for binary in (root / "usr/bin" / python, *root.glob(f"usr/lib/{python}/lib-dynload/*.so")):
+    libraries = (f"usr/lib/{python}/lib-dynload/*.so", f"usr/lib/*/lib{python}.so.1.0")
+    for binary in (root / "usr/bin" / python, *(e for each in libraries for e in root.glob(each))):
         # Each names its symbol file, which is called after its build id.
         for name in re.findall(rb"[0-9a-f]{38}\.debug", binary.read_bytes()[-8192:]):
             for found in symbols.glob(f"*/{name.decode()}"):

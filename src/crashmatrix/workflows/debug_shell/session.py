@@ -80,9 +80,8 @@ def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSes
     else:
         _link_commands(job, folder / "bin")
         programs = [("bash", "--norc", "--noprofile"), ("sh",)]
-        start = shlex.join(
-            [*job.launcher, job.argv[0] if job.launcher else "python", *job.argv[1:]]
-        )
+        program = job.argv[0] if job.launcher or job.is_own_program else "python"
+        start = shlex.join([*job.launcher, program, *job.argv[1:]])
         env = job.env | {"PATH": f"{folder}/bin:{job.env['PATH']}", "PS1": "(crashmatrix) $ "}
     assert prepared.environment is not None
     banner = (
@@ -99,7 +98,7 @@ def _link_commands(job: Job, folder: Path) -> None:
     shell instead; and only where needed, since one would hide a virtual environment."""
     folder.mkdir()
     python = Path(job.argv[0])
-    for name in ("python", "python3"):
+    for name in () if job.is_own_program else ("python", "python3"):
         if python.with_name(name).resolve() != python.resolve():
             (folder / name).symlink_to(python)
     for tool in map(Path, job.launcher[:1]):

@@ -128,6 +128,7 @@ def _case(cell: Cell) -> CaseTable:
     timeout, repeat = cell.timeout, cell.repeat
     built = tuple(each.name for each in case.native)
     return CaseTable(
+        program=case.program,
         run=(*options.python_args, *case.run),
         control=case.control,
         expect=case.expect,

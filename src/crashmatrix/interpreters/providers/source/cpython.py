@@ -57,7 +57,8 @@ def install(builder: Builder, work: Path, entry: Path, *variables: str) -> None:
     builder.step("installing", work / TREE, *make, "libinstall", "PYTHON_FOR_BUILD=true")
     builder.step("installing", work / TREE, *make, "install", "--assume-old=libinstall")
     prefix = staged / PREFIX.lstrip("/")
-    for archive in prefix.glob("lib/**/libpython3*.a"):
+    # A second copy of the one in lib/, which programs that embed Python are linked with.
+    for archive in prefix.glob("lib/python3*/config-*/libpython3*.a"):
         archive.unlink()
     _fill_in_prefix(prefix, entry)
     if (suppressions := work / TREE / "Tools/tsan").is_dir():

@@ -1,0 +1,52 @@
+"""Programs that embed the cell's Python: how they are linked, and how they find the rest of it."""
+
+import os
+import shlex
+
+from msgspec.structs import replace
+
+from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
+from crashmatrix.interpreters.packages import PackageSet
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import Unavailable, Unsupported
+from crashmatrix.model.jobs import Job
+from crashmatrix.store.services import Services
+
+
+def with_library(services: Services, interpreter: Interpreter, cell: Cell) -> Interpreter:
+    """conda-forge's later releases have libpython as a package of its own."""
+    provider = interpreter.installation.provider
+    if not interpreter.facts.library and provider == "conda-forge":
+        interpreter = interpreter_for(services, cell.choice, (*cell.packages()[1], "libpython"))
+    if not interpreter.facts.library:
+        remedy = "install its development package"
+        if provider == "source":
+            remedy = "`crashmatrix cache clear` has it built again, with one"
+        raise Unavailable(f"this interpreter has no libpython to embed; {remedy}")
+    return interpreter
+
+
+def link_flags(interpreter: Interpreter) -> list[str]:
+    library = interpreter.facts.library
+    if not library.endswith(".a"):
+        # Not its own folder as the search path, which may hold another libc.
+        return [library, "-Wl,--allow-shlib-undefined", "-Wl,-rpath,$ORIGIN"]
+    # Extension modules take their symbols from the program.
+    whole = ["-Wl,--whole-archive", library, "-Wl,--no-whole-archive", "-Wl,--export-dynamic"]
+    return [*whole, *shlex.split(interpreter.facts.system_libraries), "-pthread"]
+
+
+def embedded(job: Job, cell: Cell, interpreter: Interpreter, packages: PackageSet) -> Job:
+    """Python looks for its library from `python3` on PATH or, if the program gives its own name,
+    from that. So the program's folder is made to look like the virtual environment's `bin`."""
+    links = {f"../{name}": f"{packages.entry}/{name}" for name in ("pyvenv.cfg", "lib", "lib64")}
+    links[os.path.basename(interpreter.facts.library)] = interpreter.facts.library
+    programs = (each.name for each in cell.case.native if each.kind == "executable")
+    job = replace(job, links=links, executables=(*job.executables, *programs))
+    if not cell.case.program:
+        return job
+    if cell.options.python_args:
+        raise Unsupported(f"--python-arg is for `python`, and this case runs {cell.case.program}")
+    # As for a script, the modules beside it can be imported.
+    env = {"PYTHONPATH": "."} | job.env
+    return replace(job, argv=(f"./{cell.case.program}", *cell.case.run), env=env)
