@@ -33,7 +33,6 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
         wheels_only=cell.options.wheels_only,
         ceilings=cell.constraints,
         as_of=cell.options.as_of,
-        even_if_empty=cell.case.embeds_python,
     )
 
 

@@ -48,10 +48,9 @@ def packages_for(
     wheels_only: bool = False,
     ceilings: tuple[str, ...] = (),
     as_of: str | None = None,
-    even_if_empty: bool = False,
 ) -> PackageSet:
     """`requirements` are PEP 508 text, and `ceilings` constraints such as `cython<=3.2.1`."""
-    if not (requirements or even_if_empty):
+    if not requirements:
         return PackageSet(executable=interpreter.installation.executable)
     return services.provisioned(
         ("packages", interpreter, requirements, wheels_only, ceilings, as_of),
@@ -115,7 +114,7 @@ class _Installer:
             "packages",
             (self._interpreter.installation.identity, self._native, pins, self._wheels_only),
             lambda folder: self._install(pins, folder),
-            f"installing {names} {self._for}" if names else None,
+            f"installing {names} {self._for}",
         )
         return PackageSet(
             executable=f"{entry.path}/bin/python",
@@ -129,9 +128,6 @@ class _Installer:
     def _resolve(
         self, requirements: tuple[str, ...], ceilings: tuple[str, ...], dated: tuple[str, ...]
     ) -> tuple[str, ...]:
-        if not requirements:
-            return ()
-
         def fetch() -> _Resolution:
             try:
                 listed = self._uv(
@@ -223,7 +219,9 @@ class _Installer:
         command = ["pip", *arguments, *target, *(["--no-build"] if self._wheels_only else [])]
         lists = {"requirements.txt": requirements, "constraints.txt": constraints}
         files = {name: "\n".join(lines).encode() for name, lines in lists.items()}
-        env = self._interpreter.installation.env | QUIET_SANITIZERS
+        # So that what is built from a source distribution has lines in its frames.
+        env = {"CPPFLAGS": f"{os.environ.get('CPPFLAGS', '')} -g".strip()}
+        env |= self._interpreter.installation.env | QUIET_SANITIZERS
         try:
             return uv.run(self._services, *command, env=env, files=files)
         except uv.WillNotBuild:

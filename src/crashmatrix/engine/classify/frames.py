@@ -23,12 +23,16 @@ _PLUMBING = re.compile(
     r"|_*(mem|str)(cpy|move|set|cmp|len|chr)\w*"
     r"|_?Py(Mem|Object)_(Debug\w+|Raw\w+|Free|Malloc|Realloc|Calloc)|pymalloc_\w+"
     r"|raise|abort|__assert_fail\w*"
+    r"|(core|alloc|__rustc|panic_\w+|std::(panic\w*|sys\w*|process|rt))::.*|_*rust_\w+"
 )
 # The interpreter on its way to the code that matters; it is rewritten in every series.
 DISPATCH = re.compile(
     r"_?PyEval_(Eval|Vector)\w*|_TAIL_CALL_\w+|\w*[vV]ector[cC]all\w*|_?PyObject_(Make\w+|\w*Call\w*)"
     r"|cfunction_\w+|_?PyCFunction_\w+|_PyMethodDef_\w+|call_function|do_call_core|run_mod"
     r"|run_eval_code_obj|type_call|ffi_call\w*|_call_function_pointer|_ctypes_callproc"
+    # Binding generators' own way to it.
+    r"|pybind11::(cpp_function|detail::argument_loader)::.*|nanobind::detail::func_create.*"
+    r"|cffistatic_ffi_call|pyo3::impl_::.*"
 )
 # Damage that was done elsewhere shows here.
 BYSTANDER = re.compile(r"(?i)alloc|free|gc_|_gc|visit_|traverse|subtract_refs|finaliz|_clear")

@@ -41,6 +41,11 @@ _HANDLER_DUMP = re.compile(
 _UNDEFINED_BEHAVIOUR = re.compile(r":\d+:\d+: runtime error: ")
 _FRAME_OR_SUMMARY = re.compile(r"#\d+ |SUMMARY: ")
 _RUNTIME_ERROR = re.compile(r"^(OMP: Error.*|terminate called .*(\n  what\(\):.*)?)", re.M)
+# The panic of the user's code, and not the library's own about it; then Rust's last words.
+_RUST_PANIC = re.compile(
+    r"^thread .* panicked at (?!\S*library/core/src/panicking)(\S+):\n(.*)", re.M
+)
+_RUST_ABORT = re.compile(r"aborting\.?$|^note: run with `RUST_BACKTRACE")
 _EXCEPTION = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(\S.*)", re.M)
 
 
@@ -134,6 +139,8 @@ def read_signal(number: int, stderr: str) -> tuple[Outcome, str]:
             text, why = assertions[-1].group("text", "why")
             return Outcome.ASSERT, ": ".join(filter(None, (text, why)))
         return Outcome.ABORT, fatal[-1].strip()
+    if recent and _RUST_ABORT.search(recent[-1]) and (panics := _RUST_PANIC.findall(said)):
+        return Outcome.ABORT, "panicked at {}: {}".format(*panics[-1])
     if runtime_errors := _RUNTIME_ERROR.findall(said):
         return Outcome.ABORT, " ".join(runtime_errors[-1][0].split())
     return Outcome.ABORT, recent[-1] if recent else ""

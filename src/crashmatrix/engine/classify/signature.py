@@ -23,7 +23,7 @@ _WAITING_FOR_CHILD = re.compile(r"os_wait(pid|id|3|4)?(_impl)?$")
 # What differs between two runs of one program, or between two builds of one source.
 _NOISE = (
     (re.compile(r"0x[0-9a-fA-F]+"), "0x"),
-    (re.compile(r"(\.(?:c|cc|cpp|h|pyx|py)):\d+(:\d+)?"), r"\1"),
+    (re.compile(r"(\.(?:c|cc|cpp|h|pyx|py|rs)):\d+(:\d+)?"), r"\1"),
     (re.compile(r"(?<![\w.])/(?:[^\s/'\"]+/)+"), ""),
     (re.compile(r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )+(?:\d+ \w{3}|\w{3} +\d+)"), "DATE"),
     (re.compile(r"\b\d{4}([-/])\d\d\1\d\dT?|\b\d\d?/\d\d?/\d{2,4}\b"), "DATE "),

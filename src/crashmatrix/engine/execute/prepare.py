@@ -88,7 +88,7 @@ def prepare(
 
     job = Job(
         argv=(packages.executable, *cell.arguments),
-        env=_variables(cell, interpreter, packages.executable),
+        env=_variables(cell, interpreter, packages),
         timeout=cell.timeout,
         files=cell.repro.files,
         executables=cell.repro.executables,
@@ -131,8 +131,12 @@ def _require_python(cell: Cell, version: str) -> None:
         raise Unsupported(f"requires Python {required}")
 
 
-def _variables(cell: Cell, interpreter: Interpreter, executable: str) -> dict[str, str]:
+def _variables(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> dict[str, str]:
     """Built from nothing: no variable of the harness's own reaches a cell."""
     base = interpreter.runtime.env | interpreter.installation.env
-    env = base | {"PATH": f"{os.path.dirname(executable)}:{base['PATH']}", "PYTHONNOUSERSITE": "1"}
+    path = f"{os.path.dirname(packages.executable)}:{base['PATH']}"
+    env = base | {"PATH": path, "PYTHONNOUSERSITE": "1"}
+    # cffi compiles as the program runs. Only here, since a variable moves a program's heap.
+    if "cffi" in packages.versions and any(b"cffi" in each for each in cell.repro.files.values()):
+        env["CPPFLAGS"] = "-g"
     return env | cell.env

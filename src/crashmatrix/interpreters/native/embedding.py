@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -12,16 +13,21 @@ from crashmatrix.model.errors import Unavailable, Unsupported
 from crashmatrix.model.jobs import Job
 from crashmatrix.store.services import Services
 
+_REMEDIES = {
+    "conda-forge": "the channel lacks that package, so try --provider source",
+    "source": "`crashmatrix cache clear` has it built again, with one",
+}
+
 
 def with_library(services: Services, interpreter: Interpreter, cell: Cell) -> Interpreter:
     """conda-forge's later releases have libpython as a package of its own."""
     provider = interpreter.installation.provider
     if not interpreter.facts.library and provider == "conda-forge":
-        interpreter = interpreter_for(services, cell.choice, (*cell.packages()[1], "libpython"))
+        packages = (*cell.packages()[1], f"libpython=={interpreter.facts.version}")
+        with suppress(Unsupported):
+            interpreter = interpreter_for(services, cell.choice, packages)
     if not interpreter.facts.library:
-        remedy = "install its development package"
-        if provider == "source":
-            remedy = "`crashmatrix cache clear` has it built again, with one"
+        remedy = _REMEDIES.get(provider, "install its development package")
         raise Unavailable(f"this interpreter has no libpython to embed; {remedy}")
     return interpreter
 
@@ -38,8 +44,9 @@ def link_flags(interpreter: Interpreter) -> list[str]:
 
 def embedded(job: Job, cell: Cell, interpreter: Interpreter, packages: PackageSet) -> Job:
     """Python looks for its library from `python3` on PATH or, if the program gives its own name,
-    from that. So the program's folder is made to look like the virtual environment's `bin`."""
-    links = {f"../{name}": f"{packages.entry}/{name}" for name in ("pyvenv.cfg", "lib", "lib64")}
+    from that. So the program's folder is made to look like the `bin` of the cell's Python."""
+    prefix = packages.entry or interpreter.facts.prefixes[0]
+    links = {f"../{name}": f"{prefix}/{name}" for name in ("pyvenv.cfg", "lib", "lib64")}
     links[os.path.basename(interpreter.facts.library)] = interpreter.facts.library
     programs = (each.name for each in cell.case.native if each.kind == "executable")
     job = replace(job, links=links, executables=(*job.executables, *programs))
@@ -48,5 +55,7 @@ def embedded(job: Job, cell: Cell, interpreter: Interpreter, packages: PackageSe
     if cell.options.python_args:
         raise Unsupported(f"--python-arg is for `python`, and this case runs {cell.case.program}")
     # As for a script, the modules beside it can be imported.
-    env = {"PYTHONPATH": "."} | job.env
-    return replace(job, argv=(f"./{cell.case.program}", *cell.case.run), env=env)
+    env = {"PYTHONPATH": "."}
+    if not os.path.exists(f"{prefix}/bin/python3") and not interpreter.environment.image:
+        env["PYTHONHOME"] = str(prefix)  # or it would find the system's
+    return replace(job, argv=(f"./{cell.case.program}", *cell.case.run), env=env | job.env)

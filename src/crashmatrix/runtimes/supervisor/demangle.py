@@ -5,8 +5,9 @@ import os
 import re
 from functools import cache
 
+from . import rust_names
+
 _INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\[[^\[\]]*\]")
-_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 
 
 @cache
@@ -22,12 +23,16 @@ def _demangler(libdw: str) -> "ctypes._NamedFuncPointer | None":
 
 def demangled(symbol: bytes, libdw: str) -> str | None:
     """None if it is not mangled. libstdc++ is looked for where libdw was."""
+    if symbol.startswith(b"_R"):
+        return rust_names.from_v0(symbol.decode(errors="replace"))
     demangle = _demangler(libdw) if symbol.startswith(b"_Z") else None
     full = demangle(symbol.partition(b".")[0], None, None, None) if demangle else None
     return bare_name(full.decode(errors="replace")) if full else None
 
 
 def bare_name(full: str) -> str:
+    if rust_names.is_rust(full):
+        return rust_names.bare(full)
     # An operator's own brackets would pass for those of a type.
     name, operator, rest = full.replace("(anonymous namespace)::", "").partition("::operator")
     removed = 1
@@ -36,4 +41,4 @@ def bare_name(full: str) -> str:
     name = re.sub(r" (const\b|volatile\b|&&?)", "", name).split()[-1]
     if operator:
         name += operator + ("()" if rest.startswith("()") else rest.partition("(")[0].strip())
-    return _RUST_HASH.sub("", name)
+    return name

@@ -1,0 +1,3 @@
+int first_corner(int *corners) {
+    return corners[0];
+}

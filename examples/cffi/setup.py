@@ -1,0 +1,3 @@
+from setuptools import setup
+
+setup(cffi_modules=["build_shapes.py:builder"], packages=[])

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.18)
+project(shapes LANGUAGES CXX)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+nanobind_add_module(shapes shapes.cpp)
+install(TARGETS shapes LIBRARY DESTINATION .)
