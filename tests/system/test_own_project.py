@@ -1,12 +1,12 @@
 """`--with PATH`: the user's own extension project, built for each interpreter."""
 
 import shutil
-import subprocess
 import tarfile
 
 import pytest
 
 from support import DATA
+from support.trees import edit, git, snapshot
 
 PROJECTS = DATA / "projects"
 
@@ -17,19 +17,6 @@ def boom(project, system, name="my boom é"):
     shutil.copy(PROJECTS / "boom.c", folder)
     project.write("crash.py", "import boom\nboom.crash()\n")
     return folder
-
-
-def edit(path, old, new):
-    path.write_text(path.read_text().replace(old, new))
-
-
-def snapshot(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def git(folder, *arguments):
-    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
-    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
 
 
 def assert_crashes_at_its_line(cell):

@@ -150,7 +150,8 @@ class Factors:
         return replace(found, effect=Effect.UNTESTED, remark=remark)
 
     def _tried(self, cell: Cell, baseline: Sample, share: float) -> Sample:
-        runs = min(runs_to_clear(baseline), MAX_RUNS)
+        # Among many variations of a flaky crash, one would now and then be lucky for long enough.
+        runs = min(runs_to_clear(baseline) * (2 if baseline.standing.rate.passes else 1), MAX_RUNS)
         bugs = 1 if baseline.standing.few_runs else _CRASHES
         return self._experiments.measure([cell], runs, share, bugs=bugs)[0]
 

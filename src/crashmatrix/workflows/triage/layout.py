@@ -77,5 +77,7 @@ def _differ(experiments: Experiments, crashing: Cell, clean: Cell) -> bool:
     """A flaky crash also spares some layouts, but not for long."""
     if (runs := runs_to_clear(experiments.rated(crashing))) > MAX_RUNS:
         return False
+    # Its runs so far are why it was picked among many, so they prove nothing.
+    runs += experiments.sample(clean).standing.runs
     spared = experiments.measure([clean], runs, _SHARE)[0].standing
     return not spared.has_bug and spared.count(Evidence.CLEAN) >= runs

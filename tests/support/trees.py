@@ -1,0 +1,53 @@
+"""A user's files: editing them, committing them, and seeing that nothing else did."""
+
+import shutil
+import subprocess
+
+from support import DATA
+
+PYPROJECT = """
+    [build-system]
+    requires = ["setuptools"]
+    build-backend = "setuptools.build_meta"
+
+    [project]
+    name = "kiln"
+    version = "1.0"
+    requires-python = ">=3.12"
+"""
+_SETUP = """
+    from setuptools import Extension, setup
+
+    modules = [Extension(f"kiln.{name}", [f"kiln/{name}.c"]) for name in ("boom", "faulty")]
+    setup(name="kiln", version="1.0", packages=["kiln"], ext_modules=modules)
+"""
+
+
+def kiln(project, pyproject=""):
+    """A package with two extensions, laid out so that its unbuilt sources are in the way."""
+    project.write("pyproject.toml", PYPROJECT + pyproject)
+    project.write("setup.py", _SETUP)
+    project.write("kiln/__init__.py", "from kiln.boom import answer, crash\n")
+    for source in ("projects/boom.c", "checks/faulty.c"):
+        shutil.copy(DATA / source, project.path / "kiln")
+    return project
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def git(folder, *arguments):
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    command = ["git", *identity, *arguments]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def commit(folder, tag):
+    for arguments in (["init"], ["add", "."], ["commit", "-m", tag], ["tag", tag]):
+        git(folder, *arguments)

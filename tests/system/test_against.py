@@ -1,0 +1,139 @@
+"""What a change does to a project: `--against`, and `diff` and `watch` test by test."""
+
+import json
+
+import pytest
+
+from support.trees import commit, edit, kiln, snapshot
+
+TESTS = """
+    import kiln
+
+    def test_answer(): assert kiln.answer() == 42
+    def test_crash(): kiln.crash()
+    def test_always_wrong(): assert False
+    def test_fine(): pass
+"""
+
+
+@pytest.fixture
+def project(project):
+    kiln(project).write("tests/test_it.py", TESTS)
+    commit(project.path, "buggy")
+    return project
+
+
+def fix_the_crash(project):
+    edit(project.path / "kiln/boom.c", "(*nowhere)", "(nowhere != NULL)")
+
+
+def effects(project, *arguments, status):
+    found = project.json(*arguments, "--python", "3.12", "--against", "buggy", status=status)
+    return {
+        (each["test"] or each["id"]).rpartition("::")[2]: each["effect"]
+        for each in found["against"]["differences"]
+    }
+
+
+def test_a_fix_is_proved_and_what_failed_before_does_not_count(project):
+    fix_the_crash(project)
+    before = snapshot(project.path)
+    assert effects(project, "test", status=0) == {
+        "test_crash": "fixes",
+        "test_always_wrong": "still fails",
+    }
+    assert snapshot(project.path) == before
+
+
+def test_one_table_has_what_is_fixed_and_broken(project):
+    fix_the_crash(project)
+    edit(project.path / "kiln/boom.c", "42", "41")
+    said = project.crashmatrix("test", "--python", "3.12", "--against", "buggy", status=1).stdout
+    rows = [line.split()[:2] for line in said.splitlines()]
+    assert ["breaks", "tests/test_it.py::test_answer"] in rows
+    assert ["fixes", "tests/test_it.py::test_crash"] in rows
+    assert "WORSE" in said
+
+
+def test_a_test_that_comes_with_its_fix_is_run_on_the_old_code(project):
+    fix_the_crash(project)
+    project.write("tests/test_it.py", "import kiln\ndef test_regression(): kiln.crash()\n")
+    found = effects(project, "test", status=0)
+    assert (found["test_regression"], found["test_fine"]) == ("fixes", "drops")
+
+
+def test_a_new_test_that_fails_is_worse(project):
+    project.write("tests/test_new.py", "def test_new(): assert False\n")
+    assert effects(project, "test", status=1)["test_new"] == "breaks"
+
+
+def test_a_tree_that_no_longer_compiles_is_worse(project):
+    edit(project.path / "kiln/boom.c", "42", "undeclared")
+    assert effects(project, "test", status=1) == {"kiln/tests@3.12": "breaks"}
+
+
+def test_one_unlucky_run_is_no_break(project, tmp_path_factory):
+    """It fails the first time of all, which is the working tree's, and then every third."""
+    log = tmp_path_factory.mktemp("runs") / "log"
+    flaky = f"""
+        def test_flaky():
+            with open({str(log)!r}, "a") as log:
+                log.write("x")
+                assert log.tell() % 3 != 1
+    """
+    project.write("tests/test_it.py", flaky)
+    commit(project.path, "flaky")
+    found = project.json("test", "--python", "3.12", "--against", "flaky", status=0)["against"]
+    assert [each["effect"] for each in found["differences"]] == ["flaky"]
+
+
+def test_a_repro_is_run_on_both_builds(project):
+    project.write("crash.py", "import kiln\nkiln.crash()\n")
+    fix_the_crash(project)
+    assert list(effects(project, "run", "crash.py", "--with", ".", status=0).values()) == ["fixes"]
+
+
+def test_without_a_project_the_repros_themselves_are_compared(project):
+    project.write("repros/one.py", "")
+    commit(project.path, "sound")
+    project.write("repros/one.py", "import os; os.abort()")
+    found = project.json("run", "--python", "3.12", "--against", "sound", status=1)["against"]
+    assert [each["effect"] for each in found["differences"]] == ["breaks"]
+
+
+def test_an_unknown_commit_is_refused(project):
+    said = project.crashmatrix("test", "--python", "3.12", "--against", "nope", status=2).stderr
+    assert "no commit 'nope'" in said
+
+
+def test_diff_pairs_two_commits_of_a_project_and_names_it_as_the_cause(project):
+    project.write("crash.py", "import kiln\nkiln.crash()\n")
+    fix_the_crash(project)
+    commit(project.path, "fixed")
+    for name in ("buggy", "fixed"):
+        project.crashmatrix("run", "crash.py", "--python=3.12", f"--with=.@{name}", "--name", name)
+    runs = ("results/buggy.jsonl", "results/fixed.jsonl")
+    (change,) = project.json("diff", *runs)["changes"]
+    assert change["kind"] == "fixed"
+    assert "kiln" in json.dumps(change["causes"])
+
+
+def test_diff_and_watch_go_test_by_test(project, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+
+    def run_and_watch(name, status):
+        project.crashmatrix("test", "--python=3.12", "--results", folder, "--name", name, status=1)
+        arguments = (folder / f"{name}.jsonl", "--state", folder / "state.json")
+        return project.crashmatrix("watch", *arguments, status=status).stdout
+
+    assert "test_crash" in run_and_watch("old", 1)
+    assert run_and_watch("again", 0) == ""
+    # The cell's own outcome and signature stay as they were.
+    edit(project.path / "kiln/boom.c", "42", "41")
+    news = run_and_watch("new", 1)
+    assert "test_answer" in news
+    assert "test_always_wrong" not in news
+    (change,) = project.json("diff", folder / "old.jsonl", folder / "new.jsonl", status=1)[
+        "changes"
+    ]
+    assert (change["kind"], change["test"]) == ("newly broken", "tests/test_it.py::test_answer")
