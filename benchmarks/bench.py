@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import suite
 import work
 from msgspec.structs import replace
 
@@ -180,6 +181,20 @@ class Bench:
             print(f"  {cells:6} cells{seconds:8.1f} s, {each}, peak {self.peak_megabytes:.0f} MB")
         self.watch_memory = False
 
+    def suite(self) -> None:
+        ours, theirs = (suite.unpack(self.folder / name) for name in ("ours", "theirs"))
+        (found,) = work.interpreters(self.services, (suite.RELEASE,))
+        python = found.installation.executable
+        plain, tox = suite.plain_pytest(theirs, python), suite.tox(theirs, python)
+        needs = (f"--with={each}" for each in suite.NEEDS)
+        test = (work.tool("crashmatrix"), "test", f"--python={suite.RELEASE}", *needs)
+        self.compare(
+            f"the warm suite of {suite.PROJECT} {suite.VERSION}",
+            pytest=lambda: self.timed(*plain, cwd=theirs),
+            crashmatrix=lambda: self.timed(*test, "--results", str(self.folder), cwd=ours),
+            tox=lambda: self.timed(*tox, cwd=theirs),
+        )
+
     def nox_overhead(self) -> None:
         selection = (
             "repros/longjmp-frame-pop",
@@ -198,7 +213,7 @@ class Bench:
 
 ROWS = (
     *("warm_80", "warm_800", "environments", "container"),
-    *("many_cells", "nox_overhead", "every_release"),
+    *("many_cells", "suite", "nox_overhead", "every_release"),
 )
 
 

@@ -44,6 +44,33 @@ def only_run(project):
     return read_run(path)
 
 
+@pytest.mark.parametrize(
+    "arguments", [[], ["tests"], ["tests/test_x.py"], ["tests/test_x.py::test_own"]]
+)
+def test_a_repro_file_among_ordinary_tests_hides_none(project, arguments):
+    project.write("tests/repro.toml", '[cases.suite]\nrun = ["-m", "pytest"]\n')
+    project.write("tests/conftest.py", "import pytest\n@pytest.fixture\ndef word(): return 1\n")
+    project.write("tests/test_x.py", "def test_own(word): pass\n")
+    output = run_pytest(project, *arguments, "-v", status=0)
+    assert statuses(output) == {"tests/test_x.py::test_own": "PASSED"}
+    assert not (project.path / "results").exists()
+
+
+def test_an_ordinary_test_among_repros_runs_beside_them(project):
+    project.write("repros/test_ordinary.py", "def test_own(): assert False\n")
+    project.write("repros/test_named_like_one.py", ABORT)
+    project.write("repros/bug/repro.toml", 'run = ["-m", "unittest"]\n')
+    project.write("repros/bug/test_its_program.py", ABORT + "def test_it(): pass\n")
+    found = statuses(run_pytest(project, "repros", "-v", ONE_RELEASE, status=1))
+    assert found.keys() == {
+        "repros/test_ordinary.py::test_own",
+        "repros/test_ordinary.py::default[3.11.1]",
+        "repros/test_named_like_one.py::default[3.11.1]",
+        "repros/bug/repro.toml::default[3.11.1]",
+    }
+    assert found["repros/test_ordinary.py::test_own"] == "FAILED"
+
+
 def test_verdicts_become_pytest_outcomes(project):
     project.write("matrix.toml", TWO_RELEASES)
     project.write("repros/known/repro.py", SEGFAULT)

@@ -13,6 +13,7 @@ from crashmatrix.config import scaffold
 from crashmatrix.store.channels.uv import index_settings
 
 from support import ROOT
+from support.trees import commit, edit, kiln
 
 
 def snapshot(folder):
@@ -58,7 +59,10 @@ def test_init_overwrites_nothing_and_says_what_to_add(project):
     said = project.crashmatrix("init", "--source", "./vendor/my copy", status=0).stdout
     after = snapshot(project.path)
     assert before.items() <= after.items()
-    assert after.keys() - before.keys() == {project.path / scaffold.WORKFLOW}
+    assert after.keys() - before.keys() == {
+        project.path / scaffold.WORKFLOW,
+        project.path / scaffold.PULL_REQUEST,
+    }
     assert "def matrix(session)" in said
     assert "[[sets.prerelease]]" in said
     workflow = yaml.safe_load(after[project.path / scaffold.WORKFLOW])
@@ -66,6 +70,30 @@ def test_init_overwrites_nothing_and_says_what_to_add(project):
 
     assert "wrote" not in project.crashmatrix("init", status=0).stdout
     assert snapshot(project.path) == after
+
+
+def test_init_follows_its_project_and_its_job_gates_a_pull_request(project, tmp_path_factory):
+    kiln(project).write(
+        "tests/test_it.py", "import kiln\ndef test_it(): assert kiln.answer() == 42"
+    )
+    edit(project.path / "pyproject.toml", ">=3.12", ">=3.12,<3.13")
+    said = project.crashmatrix("init", status=0).stdout
+    assert "kiln: built by setuptools for 3.12; with its tests" in said
+    cells = project.cells(status=0)
+    assert {(each["request"]["python"], *each["packages"]) for each in cells} == {("3.12", "kiln")}
+
+    workflow = yaml.safe_load((project.path / scaffold.PULL_REQUEST).read_text())
+    assert workflow["permissions"] == {"contents": "read"}
+    assert "permissions" not in workflow["jobs"]["against"]
+    project.command = ("bash", "-ec", workflow["jobs"]["against"]["steps"][-1]["run"])
+    runner = {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "RUNNER_TEMP": tmp_path_factory.mktemp("runner"),
+    }
+    commit(project.path, "base")
+    edit(project.path / "kiln/boom.c", "42", "41")
+    commit(project.path, "worse")
+    assert "breaks" in project.crashmatrix(env=runner, status=1).stdout
 
 
 def test_nothing_installs_crashmatrix_by_its_name(project):
@@ -93,6 +121,8 @@ def test_the_nox_session_runs(project):
         ("--python", "repro.py", '"""Put', "segfault"),
         ("--c", "native.c", "/* Put", "segfault"),
         ("--cython", "native.pyx", '"""Put', "abort"),
+        ("--pybind11", "native.cpp", "/* Put", "segfault"),
+        ("--embedding", "host.c", "/* Put", "segfault"),
     ],
 )
 def test_a_new_repro_passes_until_its_suggested_crash_is_put_in(

@@ -138,11 +138,15 @@ def test_this_repository_uses_the_workflow_that_init_writes():
 
 def test_the_workflows_are_clean_under_actionlint(project, services):
     tools = conda.tools(services, "actionlint", ["actionlint", "shellcheck"]) / "bin"
-    written = project.write("init.yml", scaffold.project_files("")[scaffold.WORKFLOW])
-    workflows = [written, *ROOT.glob(".github/workflows/*.yml")]
+    written = [
+        project.write(f"{number}-{name.name}", scaffold.project_files("", seen)[name])
+        for number, seen in enumerate((scaffold.Seen(), scaffold.Seen(project="p", has_tests=True)))
+        for name in (scaffold.WORKFLOW, scaffold.PULL_REQUEST)
+    ]
+    workflows = [*written, *ROOT.glob(".github/workflows/*.yml")]
     command = [tools / "actionlint", f"-shellcheck={tools / 'shellcheck'}", *workflows]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stdout, len(workflows)) == (0, "", 3)
+    assert (done.returncode, done.stdout, len(workflows)) == (0, "", 6)
 
 
 class Actions:

@@ -1,12 +1,12 @@
 """Real programs on which a command once gave a wrong answer, and their relatives."""
 
 import json
-import subprocess
 import sys
 
 import pytest
 
 from support.mirror import Mirror
+from support.trees import git
 
 OWN = ("--python", sys.executable)
 SEGFAULT = "import ctypes; ctypes.string_at(0)"
@@ -135,11 +135,6 @@ def test_a_signature_holds_nothing_that_varies_between_runs(project, source, fla
 
 def without_its_end(path):
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
-
-
-def git(folder, *arguments):
-    who = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
-    subprocess.run(["git", "-C", folder, *who, *arguments], check=True, capture_output=True)
 
 
 @pytest.fixture
