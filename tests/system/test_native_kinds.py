@@ -26,7 +26,7 @@ def test_each_example_crashes_at_a_line_with_a_readable_name(
     assert cell["tests"] and cell["tests"]["counts"] == {"pass": 1, "segfault": 1}, cell["message"]
     places = [(each["function"], each["file"], each["line"]) for each in cell["frames"]]
     assert (function, file, line) in places[:4]
-    assert cell["signature"].startswith(f"segfault in {function}")
+    assert cell["signature"].startswith(f"segfault: {function}")
 
 
 def test_crates_out_of_reach_are_the_networks_fault(project):

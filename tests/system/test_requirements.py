@@ -9,7 +9,7 @@ def test_a_requirements_file_is_read_and_with_points_to_its_option(project):
     project.write("freeze.txt", "six==1.16.0\r\n".encode("utf-16"))
     project.write("use.py", "import six\n")
     said = project.crashmatrix("run", "use.py", "--with", "freeze.txt", status=2).stderr
-    assert "--with-requirements freeze.txt" in said
+    assert "give it to --with-requirements" in said
     cell = project.cell("use.py", "--python", "3.12", "--with-requirements", "freeze.txt", status=0)
     assert cell["packages"] == {"six": "1.16.0"}
 

@@ -59,7 +59,7 @@ def assert_mixed(cell):
     assert crash["id"] == "tests/test_mixed.py::test_crash"
     assert (crash["frames"][0]["file"], crash["frames"][0]["line"]) == ("boom.c", 6)
     assert crash["python_stack"][0]["function"] == "test_crash"
-    assert (crash["signature"], crash["alone"]) == ("segfault in crash", "segfault")
+    assert (crash["signature"], crash["alone"]) == ("segfault: crash", "segfault")
     assert found["test_wrong"]["message"] == "assert 42 == 41"
 
 
@@ -223,6 +223,14 @@ def test_where_no_test_ran_there_is_no_result(project, content, arguments, outco
     cell = suite(project, pytest_args=arguments, status=3)
     assert (cell["outcome"], cell["tests"]) == (outcome, None)
     assert told in cell["message"]
+
+
+def test_a_fault_of_the_harness_inside_pytest_is_no_result(project):
+    project.write("conftest.py", "import crashmatrix_suite\ncrashmatrix_suite.START = 0\n")
+    project.write("tests/test_fine.py", FINE)
+    cell = suite(project, status=3)
+    assert cell["outcome"] == "error"
+    assert "could not follow" in cell["message"]
 
 
 def test_a_project_that_does_not_compile_fails(project):

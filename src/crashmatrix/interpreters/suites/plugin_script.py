@@ -79,14 +79,15 @@ class Recorder:
 
     def __init__(self, config: Any, journal: Journal) -> None:
         self.config, self.journal = config, journal
+        self.root = str(getattr(config, "rootpath", None) or config.rootdir)
         self.reports: list[Any] = []
         self.failures = 0
 
     def id_of(self, nodeid: str) -> str:
         """As it is typed in the folder where pytest starts."""
-        return as_text(self.config.cwd_relative_nodeid(nodeid) if nodeid else "").replace(
-            START, HERE
-        )
+        file, separator, test = nodeid.partition("::")
+        file = file and os.path.relpath(os.path.join(self.root, file), START)
+        return as_text(file + separator + test).replace(START, HERE)
 
     def ending(self, reports: list[Any]) -> dict[str, object]:
         failed = next((each for each in reports if each.failed), None)

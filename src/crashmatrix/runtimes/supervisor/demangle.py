@@ -8,6 +8,8 @@ from functools import cache
 from . import rust_names
 
 _INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\[[^\[\]]*\]")
+# Such as `.isra.0`. Rust has dots within a name too.
+_CLONE_SUFFIX = re.compile(rb"(?<!\.)(\.\w+)+$")
 
 
 @cache
@@ -26,7 +28,7 @@ def demangled(symbol: bytes, libdw: str) -> str | None:
     if symbol.startswith(b"_R"):
         return rust_names.from_v0(symbol.decode(errors="replace"))
     demangle = _demangler(libdw) if symbol.startswith(b"_Z") else None
-    full = demangle(symbol.partition(b".")[0], None, None, None) if demangle else None
+    full = demangle(_CLONE_SUFFIX.sub(b"", symbol), None, None, None) if demangle else None
     return bare_name(full.decode(errors="replace")) if full else None
 
 

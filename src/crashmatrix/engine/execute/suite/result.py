@@ -23,7 +23,8 @@ from crashmatrix.runtimes.protocol import Runtime
 _NO_TESTS = 5
 _MISSING = re.compile(r"No module named '?([\w.]+)|unrecognized arguments: (\S+)|Unknown config")
 _HOW_TO_ADD = "name what the tests need with --group, --extra, --with-requirements or --with"
-_WHY_IT_FAILED = re.compile(r"^(?:E +|ERROR: |INTERNALERROR> |FAIL |\S+: error: )(\S.*)", re.M)
+_WHY_IT_FAILED = re.compile(r"^(?:E +|ERROR: |INTERNALERROR> |FAIL |\S.*?: error: )(\S.*)", re.M)
+_RAISED_IN_OUR_PLUGIN = re.compile(r'crashmatrix_suite\.py(:\d+:|", line \d+,) in (?!find_spec)')
 
 
 def run_suite(
@@ -114,6 +115,9 @@ def _obstacle(result: CellResult, runner: SuiteRunner) -> tuple[Outcome, str] | 
     """Where no test ran and the project is not to blame, there is no result."""
     assert result.tests is not None
     failures = result.tests.failures
+    for each in failures:
+        if not each.outcome.is_fatal and _RAISED_IN_OUR_PLUGIN.search(each.details):
+            return Outcome.ERROR, f"crashmatrix could not follow this pytest: {each.message}"
     if result.tests.counts.keys() & {Outcome.PASS, Aside.XFAILED, Aside.XPASSED}:
         refusals = {leaks.refusal_in(e.leaks) for e in runner.endings.values() if e.leaks}
         if refusals and all(refusals) and not failures:
