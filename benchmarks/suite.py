@@ -39,11 +39,12 @@ def tox(tree: Path, python: str) -> list[str]:
     """In the same tree, so that it has nothing to build or install when it is timed."""
     deps = "".join(f"\n {each}" for each in NEEDS)
     (tree / "bench.ini").write_text(
-        f"[testenv]\nbase_python = {python}\npackage = editable\ndeps = {deps}\n"
+        f"[testenv:suite]\nbase_python = {python}\npackage = editable\ndeps = {deps}\n"
         "commands = python -m pytest\n"
     )
     command = [work.tool("tox"), "-c", "bench.ini", "-e", "suite"]
-    subprocess.run(
-        [*command, "-qq", "--notest"], cwd=tree, env=os.environ | index_settings(), check=True
-    )
+    # It looks for the interpreter of its build on PATH, and would else download one.
+    found = {"PATH": f"{Path(python).parent}:{os.environ['PATH']}", "UV_PYTHON_DOWNLOADS": "never"}
+    env = os.environ | index_settings() | found
+    subprocess.run([*command, "-qq", "--notest"], cwd=tree, env=env, check=True)
     return [*command, "--skip-pkg-install"]
