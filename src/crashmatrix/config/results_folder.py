@@ -7,8 +7,8 @@ from pathlib import Path
 import platformdirs
 
 from crashmatrix.config.files import is_results_file
+from crashmatrix.config.project import project_around
 from crashmatrix.model.privacy import home_folder
-from crashmatrix.model.requirements import is_project
 
 RESULTS = Path("results")
 
@@ -16,8 +16,9 @@ RESULTS = Path("results")
 def usual_results(*, of_tests: bool) -> Path:
     """Testing a project leaves nothing in its tree, unless it keeps its runs there already."""
     is_kept_here = (RESULTS / ".gitignore").exists() or any(map(is_results_file, RESULTS.glob("*")))
-    in_project = any(map(is_project, (Path.cwd(), *Path.cwd().parents)))
-    return results_aside() if of_tests and in_project and not is_kept_here else RESULTS
+    return (
+        results_aside() if of_tests and project_around(Path.cwd()) and not is_kept_here else RESULTS
+    )
 
 
 def results_aside() -> Path:

@@ -16,8 +16,12 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import one_line, printable
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.pytest_plugin.discovery import REPRO_FILE, ReproFinder
-from crashmatrix.reports.suites import FRAMES_SHOWN
-from crashmatrix.reports.summary import expectation_of, outcome_with_rate, tops_of_cause
+from crashmatrix.reports.summary import (
+    FRAMES_SHOWN,
+    expectation_of,
+    outcome_with_rate,
+    tops_of_cause,
+)
 
 SAMPLER = pytest.StashKey[Sampler]()
 STRICT = pytest.StashKey[bool]()

@@ -12,9 +12,8 @@ from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Outcome, Phase, Verdict
 from crashmatrix.reports.order import column_of
 from crashmatrix.reports.screen import Line, aligned
-from crashmatrix.reports.summary import outcome_with_rate, row_of, tops_of_cause
+from crashmatrix.reports.summary import FRAMES_SHOWN, outcome_with_rate, row_of, tops_of_cause
 
-FRAMES_SHOWN = 8
 _TESTS_SHOWN, _GROUPS_SHOWN = 10, 20
 
 

@@ -9,6 +9,8 @@ from crashmatrix.model.results import Cause, CellResult, Frame
 from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.runs import Run
 
+FRAMES_SHOWN = 8
+
 
 def row_of(cell: CellResult) -> str:
     """The case, and whatever else its id adds to the environment."""

@@ -143,6 +143,15 @@ class Store:
                 remove_entry(path)
                 raise
 
+    def folder_with(self, files: dict[str, bytes]) -> Path:
+        """For files of the harness's own, which containers can read only in the cache."""
+
+        def write(folder: Path) -> None:
+            for name, content in files.items():
+                (folder / name).write_bytes(content)
+
+        return self.get("tools", files, write).path
+
     def downloads(self, tool: str) -> Path:
         """The folder where a package manager keeps what it has fetched."""
         self.lease("downloads")

@@ -75,8 +75,4 @@ def watching_objects(interpreter: Interpreter, cell: Cell) -> Setup:
 def cached_copy(services: Services, name: str) -> str:
     """Of a file of this package, where containers can read it too."""
     content = Path(__file__).with_name(name).read_bytes()
-
-    def write(folder: Path) -> None:
-        (folder / name).write_bytes(content)
-
-    return str(services.store.get("tools", (name, content), write).path / name)
+    return str(services.store.folder_with({name: content}) / name)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from inotify_simple import INotify, flags
@@ -27,16 +27,11 @@ def is_for_tests(name: str) -> bool:
 @contextmanager
 def watching(files: Iterable[Path]) -> Iterator[Callable[[], bool]]:
     """Gives a function that says whether any has been opened. If that is unknown, one has."""
-    events = None
-    try:
-        events = INotify()
-        for path in files:
-            events.add_watch(path, flags.OPEN | flags.ATTRIB | flags.MOVE_SELF | flags.ONESHOT)
-        is_watched = True
-    except OSError:  # a limit of the kernel's
-        is_watched = False
-    try:
-        yield lambda: not (is_watched and events) or bool(events and events.read(timeout=0))
-    finally:
-        if events:
-            events.close()
+    with ExitStack() as held:
+        try:
+            events = held.enter_context(INotify())
+            for path in files:
+                events.add_watch(path, flags.OPEN | flags.ATTRIB | flags.MOVE_SELF | flags.ONESHOT)
+        except OSError:  # a limit of the kernel's
+            events = None
+        yield lambda: events is None or bool(events.read(timeout=0))

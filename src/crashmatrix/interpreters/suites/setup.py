@@ -99,13 +99,6 @@ def in_project(
 
 
 def _scripts(services: Services) -> str:
-    """Their folder in the cache, where containers can read them too."""
-    contents = {
-        name: (Path(__file__).parent / file).read_bytes() for name, file in _SCRIPTS.items()
-    }
-
-    def write(folder: Path) -> None:
-        for name, content in contents.items():
-            (folder / f"{name}.py").write_bytes(content)
-
-    return str(services.store.get("tools", contents, write).path)
+    here = Path(__file__).parent
+    files = {f"{name}.py": (here / file).read_bytes() for name, file in _SCRIPTS.items()}
+    return str(services.store.folder_with(files))

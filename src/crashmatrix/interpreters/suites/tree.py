@@ -51,11 +51,9 @@ def tree_of(services: Services, project: LocalProject) -> Tree:
         sources = survey(services, sources_at(services, project))
         scratch = services.resources.enter_context(services.store.scratch())
         folder = copy_to(services, sources, scratch / "tree")
-        names = list(sources.digests)
-        if not project.path.is_dir():
-            names = [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
+        names = tuple(sources.digests)
         executables = (name for name in names if os.access(folder / name, os.X_OK))
-        return Tree(folder, tuple(names), tuple(executables))
+        return Tree(folder, names, tuple(executables))
 
     return services.once(("tree", project.path, project.revision), copy)
 

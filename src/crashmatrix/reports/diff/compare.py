@@ -136,9 +136,8 @@ def comparable() -> Keep:
     def keep(cell: CellResult) -> CellResult:
         shared = ("repro", "case", "request", "environment", "frames", "python_stack", "notes")
         parts = {name: held.setdefault(part := getattr(cell, name), part) for name in shared}
-        if (
-            cell.outcome is Outcome.FAIL and not cell.tests
-        ):  # an older crashmatrix did not name the tests
+        # An older crashmatrix did not name the tests.
+        if cell.outcome is Outcome.FAIL and not cell.tests:
             parts["message"] = with_failed_tests(cell.message, cell.stdout, cell.stderr)
         return replace(cell, stdout="", stderr="", **parts)
 

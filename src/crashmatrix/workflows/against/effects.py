@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from crashmatrix.model.comparison import Difference, Effect
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.suites import paired
+from crashmatrix.model.suites import gravity, paired
 from crashmatrix.model.vocabulary import Aside, Outcome, Phase
 from crashmatrix.reports.suites import is_of_tests
 
 
 def level(outcome: Outcome) -> int:
     """To rise is to get worse: from a pass to a failure, and from that to a crash or a hang."""
-    return 2 if outcome.is_fatal else int(outcome is not Outcome.PASS)
+    return min(gravity(outcome), gravity(Outcome.TIMEOUT))
 
 
 def differences(old: CellResult | None, new: CellResult) -> Iterator[Difference]:

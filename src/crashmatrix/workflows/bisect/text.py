@@ -9,8 +9,7 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.screen import Line
-from crashmatrix.reports.suites import FRAMES_SHOWN
-from crashmatrix.reports.summary import caveats_of
+from crashmatrix.reports.summary import FRAMES_SHOWN, caveats_of
 from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection, Span
 
 _COMMIT = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28}(?:[0-9a-f]{24})?\b")
