@@ -12,8 +12,12 @@ import platformdirs
 
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded, home_folder
+from crashmatrix.model.sizes import parse_size
 from crashmatrix.model.text import suggestion
 from crashmatrix.model.vocabulary import PROVIDER_NAMES
+
+# Every release and the default matrix together, with room to spare on a hosted CI runner.
+_DEFAULT_CACHE_MAX = 10 * 10**9
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -23,6 +27,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     conda_channel: str = "conda-forge"
     network_timeout: int = 30
     container_memory_mb: int = 4096
+    cache_max: int = _DEFAULT_CACHE_MAX
     offline: bool = False
     refresh: bool = False
     # A list from before a run was planned, on another machine, may lack what was chosen.
@@ -45,6 +50,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             conda_channel=os.environ.get("CRASHMATRIX_CONDA_CHANNEL") or "conda-forge",
             network_timeout=_positive("CRASHMATRIX_NETWORK_TIMEOUT", 30),
             container_memory_mb=_positive("CRASHMATRIX_CONTAINER_MEMORY_MB", 4096),
+            cache_max=_cache_max(),
             offline=offline,
             refresh=refresh,
             lists_not_before=lists_not_before,
@@ -73,6 +79,14 @@ def _listable(folder: Path) -> Path:
             if link.lstat().st_uid == os.getuid() and link.readlink() == folder:
                 return link
     raise UsageError(f"cannot use {folder}; set CRASHMATRIX_CACHE_DIR to a path without : , or ;")
+
+
+def _cache_max() -> int:
+    if not (text := os.environ.get("CRASHMATRIX_CACHE_MAX", "").strip()):
+        return _DEFAULT_CACHE_MAX
+    if not (size := parse_size(text)):
+        raise UsageError(f"CRASHMATRIX_CACHE_MAX is {text!r}; set it to a size such as 10G or 500M")
+    return size
 
 
 def _positive(variable: str, default: int) -> int:

@@ -123,5 +123,5 @@ class _HostRuntime:
         return conda.tools(self._services, what, [spec])
 
     def _start_protecting_cache(self) -> LocalLink:
-        self._services.store.lease("runs")  # which makes the folder
+        self._services.store.leases.hold("runs")  # which makes the folder
         return LocalLink(str(self._services.settings.cache_dir))

@@ -17,7 +17,7 @@ from crashmatrix.runtimes.pool import SupervisorPool
 from crashmatrix.store.damage import DamageGuard
 from crashmatrix.store.entries import Store
 from crashmatrix.store.listings import Listings
-from crashmatrix.store.once import Once
+from crashmatrix.store.provisioned import Lasting, Provisioned
 from crashmatrix.store.services import Services
 
 # The folder that holds the package `supervisor`.
@@ -86,11 +86,8 @@ class LocalLink:
 def open_services(settings: Settings, progress: Progress | None = None) -> Services:
     """Close them when done. Without `progress`, nothing is told."""
     progress = progress or Progress()
-    store, provisioned, tools = (
-        Store(settings.cache_dir, progress),
-        Once(),
-        SupervisorPool(LocalLink),
-    )
+    store, tools = Store(settings, progress), SupervisorPool(LocalLink)
+    provisioned = Provisioned(store.leases)
     services = Services(
         settings=settings,
         progress=progress,
@@ -98,7 +95,7 @@ def open_services(settings: Settings, progress: Progress | None = None) -> Servi
         listings=Listings(settings, progress),
         guard=DamageGuard(store, provisioned),
         run_tool=partial(_run_tool, tools),
-        once=Once(),
+        once=Lasting(store.leases),
         provisioned=provisioned,
         resources=ExitStack(),
     )

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from crashmatrix.model.errors import HarnessError
-from crashmatrix.store.entries import Store, is_intact, made_at
+from crashmatrix.store.entries import Store
 from crashmatrix.store.once import Once
+from crashmatrix.store.seals import is_intact, made_at
 from crashmatrix.store.tripwire import Tripwire
 
 T = TypeVar("T")
@@ -52,9 +53,10 @@ class DamageGuard:
         """What `attempt` returns. If an entry that it used was damaged, it is tried once more."""
         for _ in range(2):
             use = Use(self._watch)
-            answer = attempt(use)
-            if not self._discard_damaged(use):
-                return answer
+            with self._store.leases.holding():
+                answer = attempt(use)
+                if not self._discard_damaged(use):
+                    return answer
             self._provisioned.forget()
         raise HarnessError("the repro, or something beside it, keeps changing the cache")
 

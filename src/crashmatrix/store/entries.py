@@ -4,112 +4,48 @@ An entry is built in place, since prefixes cannot be moved, and counts only once
 written. Whatever a killed run left without a seal is deleted by the next one that needs it.
 """
 
-import fcntl
-import hashlib
 import os
 import shutil
-import struct
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from crashmatrix.model.errors import HarnessError
+from crashmatrix.config.settings import Settings
 from crashmatrix.model.progress import Progress
-from crashmatrix.store import manifest
+from crashmatrix.store import manifest, seals
+from crashmatrix.store.budget import Budget
+from crashmatrix.store.files import digest, unwritable
+from crashmatrix.store.inventory import EntryKind
+from crashmatrix.store.leases import Leases
 
-EntryKind = Literal[
-    "build-trees",
-    "builds",
-    "facts",
-    "interpreters",
-    "libraries",
-    "packages",
-    "projects",
-    "scratch",
-    "sources",
-    "tools",
-]
+# Supervisors go on using tools between cells, and facts are too small to be worth letting go.
+_KEPT_FOR_THE_RUN = ("tools", "facts")
 
 
 class CacheEntry(msgspec.Struct, frozen=True):
     path: Path
-    # What the function that made the entry returned.
+    # What the function that made the entry returned. Under `needs` it may list the `name` of
+    # other entries; it is whole only with them, and they stay for as long as it does.
     info: dict[str, Any]
 
-
-class _Seal(msgspec.Struct):
-    info: dict[str, Any]
-    vital: manifest.Manifest
-    path: str
-
-
-def digest(*inputs: object) -> str:
-    encoded = msgspec.json.encode(inputs, enc_hook=str, order="deterministic")
-    return hashlib.sha256(encoded).hexdigest()[:16]
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def unwritable(error: OSError) -> HarnessError:
-    return HarnessError(
-        f"cannot write to the cache: {error.strerror}; "
-        "mend that, or set CRASHMATRIX_CACHE_DIR to another folder"
-    )
-
-
-def seal_of(entry: Path) -> Path:
-    return entry.with_suffix(".seal")
-
-
-def _list_of(entry: Path) -> Path:
-    return entry.with_suffix(".files")
-
-
-def files_of(entry: Path) -> manifest.Manifest:
-    return msgspec.json.decode(_list_of(entry).read_bytes(), type=manifest.Manifest)
-
-
-def made_at(entry: Path) -> int | None:
-    """Tells one making of an entry from the next. None while it is not there."""
-    try:
-        return _list_of(entry).stat().st_mtime_ns
-    except OSError:
-        return None
-
-
-def is_intact(entry: Path) -> bool:
-    """The slow check, of every file."""
-    try:
-        return manifest.intact(entry, files_of(entry))
-    except (OSError, msgspec.DecodeError):
-        return False
-
-
-def remove_entry(entry: Path) -> None:
-    seal_of(entry).unlink(missing_ok=True)
-    _list_of(entry).unlink(missing_ok=True)
-    shutil.rmtree(entry, ignore_errors=True)
+    @property
+    def name(self) -> str:
+        return f"{self.path.parent.name}/{self.path.name}"
 
 
 class Store:
-    def __init__(self, cache_dir: Path, progress: Progress) -> None:
-        self.cache_dir = cache_dir
-        self.root = cache_dir / "store"
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        self.cache_dir = settings.cache_dir
+        self.root = self.cache_dir / "store"
+        self.leases = Leases(self.cache_dir)
+        self.budget = Budget(settings, self.leases, progress)
         self._progress = progress
         self._vital: dict[Path, manifest.Manifest] = {}
-        self._guard = threading.Lock()
-        self._leases: int | None = None
+        # When each entry that another one needs was last found whole.
+        self._needed_in: dict[str, int] = {}
 
     def get(
         self,
@@ -122,26 +58,31 @@ class Store:
     ) -> CacheEntry:
         """The entry for `inputs`. If there is none, `make` fills an empty folder."""
         path = self.root / kind / digest(inputs)
-        self.lease(f"{kind}/{path.name}")
+        with self.leases.for_the_run() if kind in _KEPT_FOR_THE_RUN else nullcontext():
+            self.leases.hold(f"{kind}/{path.name}")
         if (entry := self._open(path)) and still_valid(entry.info):
             return entry
         with self.exclusively(f"{kind}-{path.name}"):
             if (entry := self._open(path)) and still_valid(entry.info):
                 return entry
-            if entry is None and seal_of(path).exists():
+            if entry is None and seals.seal_of(path).exists():
                 self._discard(path)
-            remove_entry(path)
+            seals.remove_entry(path)
             try:
                 path.mkdir(parents=True)
-                if activity is None:
+                with self._progress.activity(activity) if activity else nullcontext():
                     info = make(path)
-                else:
-                    with self._progress.activity(activity):
-                        info = make(path)
-                return self._seal(path, info or {})
+                files = self._list(path)
+                entry = self._seal(path, info or {}, files)
             except BaseException:
-                remove_entry(path)
+                seals.remove_entry(path)
                 raise
+        # A package manager keeps a copy of what it installs.
+        self.budget.add(sum(size for size, _ in files.values()) * (2 if kind == "packages" else 1))
+        return entry
+
+    def has(self, kind: EntryKind, inputs: object) -> bool:
+        return seals.seal_of(self.root / kind / digest(inputs)).exists()
 
     def folder_with(self, files: dict[str, bytes]) -> Path:
         """For files of the harness's own, which containers can read only in the cache."""
@@ -153,17 +94,22 @@ class Store:
         return self.get("tools", files, write).path
 
     def downloads(self, tool: str) -> Path:
-        """The folder where a package manager keeps what it has fetched."""
-        self.lease("downloads")
-        folder = self.cache_dir / "downloads" / tool
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        """The folder where a package manager keeps what it has fetched, for the whole run."""
+        with self.leases.for_the_run():
+            return self._downloads(tool)
+
+    @contextmanager
+    def using_downloads(self, tool: str) -> Iterator[Path]:
+        """The same for one install, so that a long run can do without them in between."""
+        with self.leases.holding():
+            yield self._downloads(tool)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A folder on the cache's disk. If a kill leaves it, the next pruning takes it."""
         path = self.root / "scratch" / os.urandom(8).hex()
-        self.lease(f"scratch/{path.name}")
+        with self.leases.for_the_run():
+            self.leases.hold(f"scratch/{path.name}")
         path.mkdir(parents=True)
         try:
             yield path
@@ -182,79 +128,70 @@ class Store:
                 raise unwritable(error) from error
             yield
 
-    def lease(self, name: str, *, exclusive: bool = False) -> bool:
-        """Runs share a lease on what they use; pruning takes only what it can lease alone.
-
-        Each is one byte of one file, so a thousand entries cost one descriptor, and the kernel
-        frees them all when the process dies.
-        """
-        with self._guard:
-            if self._leases is None:
-                self._leases = self._open_leases()
-        # Locks of the open file and not of the process, which may have several runs going.
-        command = fcntl.F_OFD_SETLK if exclusive else fcntl.F_OFD_SETLKW
-        kind = fcntl.F_WRLCK if exclusive else fcntl.F_RDLCK
-        lock = struct.pack("hhqqi4x", kind, os.SEEK_SET, int(digest(name)[:12], 16), 1, 0)
-        try:
-            fcntl.fcntl(self._leases, command, lock)
-        except (BlockingIOError, PermissionError):
-            return False
-        return True
-
-    def _open_leases(self) -> int:
-        try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            return os.open(self.cache_dir / "leases", os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise unwritable(error) from error
-
     def looks_whole(self, path: Path) -> bool:
         """The quick check, of an entry that this run has opened."""
         return path in self._vital and manifest.unchanged(path, self._vital[path])
 
     def discard_if_damaged(self, path: Path) -> None:
+        self._needed_in.clear()
         with self.exclusively(f"{path.parent.name}-{path.name}"):
             # Another thread or run may have made it again in the meantime.
-            if not (self._open(path) and is_intact(path)):
+            if not (self._open(path) and seals.is_intact(path)):
                 self._discard(path)
 
     def close(self) -> None:
-        with self._guard:
-            if self._leases is not None:
-                os.close(self._leases)
-                self._leases = None
+        if self._vital:
+            self.budget.settle()
+        self.leases.close()
+
+    def _downloads(self, tool: str) -> Path:
+        self.leases.hold(f"downloads/{tool}")
+        folder = self.cache_dir / "downloads" / tool
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):
+            folder.touch()
+        return folder
 
     def _open(self, path: Path) -> CacheEntry | None:
-        try:
-            seal = msgspec.json.decode(seal_of(path).read_bytes(), type=_Seal)
-        except (OSError, msgspec.DecodeError):
+        seal = seals.read_seal(path)
+        if seal is None or seal.path != str(path) or not path.is_dir():
             return None
-        moved = seal.path != str(path)
-        if moved or not path.is_dir():
+        if not all(map(self._open_needed, seal.needs)):
             return None
         if not manifest.unchanged(path, seal.vital):
-            return self._seal(path, seal.info, files_of(path)) if is_intact(path) else None
+            intact = seals.is_intact(path)
+            return self._seal(path, seal.info, seals.files_of(path)) if intact else None
         self._vital[path] = seal.vital
         with suppress(OSError):
-            seal_of(path).touch()  # pruning goes by the time of last use
+            seals.seal_of(path).touch()  # eviction goes by the time of last use
         return CacheEntry(path, seal.info)
 
-    def _seal(
-        self, path: Path, info: dict[str, Any], files: manifest.Manifest | None = None
-    ) -> CacheEntry:
+    def _open_needed(self, name: str) -> bool:
+        """A hundred interpreters need the same few, which are looked at once."""
+        epoch = self._needed_in.get(name)
+        if epoch is not None and self.leases.hold_again([name], epoch):
+            return True
+        self.leases.hold(name)
+        if self._open(self.root / name) is None:
+            return False
+        self._needed_in[name] = self.leases.epoch
+        return True
+
+    def _list(self, path: Path) -> manifest.Manifest:
         try:
-            if files is None:
-                files = manifest.survey(path)
-                write_atomically(_list_of(path), msgspec.json.encode(files))
-            vital = manifest.vital_part(path, files)
-            encoded = msgspec.json.encode(_Seal(info, vital, str(path)))
-            write_atomically(seal_of(path), encoded)
+            return seals.list_files(path)
         except OSError as error:
             raise unwritable(error) from error
-        self._vital[path] = vital
-        return CacheEntry(path, msgspec.json.decode(encoded, type=_Seal).info)
+
+    def _seal(self, path: Path, info: dict[str, Any], files: manifest.Manifest) -> CacheEntry:
+        try:
+            seal = seals.write_seal(path, info, files)
+        except OSError as error:
+            raise unwritable(error) from error
+        self._vital[path] = seal.vital
+        return CacheEntry(path, seal.info)
 
     def _discard(self, path: Path) -> None:
         self._progress.note(f"the cache entry {path.parent.name}/{path.name} is damaged; remaking")
         self._vital.pop(path, None)
-        remove_entry(path)
+        seals.remove_entry(path)

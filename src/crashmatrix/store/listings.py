@@ -10,7 +10,7 @@ import msgspec
 from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import Outage
 from crashmatrix.model.progress import Progress
-from crashmatrix.store.entries import digest, unwritable, write_atomically
+from crashmatrix.store.files import digest, unwritable, write_atomically
 from crashmatrix.store.once import Once
 
 T = TypeVar("T")

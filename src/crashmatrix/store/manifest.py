@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from isal.isal_zlib import crc32
+
 # Size, and modification time in nanoseconds.
 Stamp = tuple[int, int]
 # By relative path.
 Manifest = dict[str, Stamp]
 
 _SMALL_ENTRY = 64
+_PIECE = 1 << 18
 
 
 def _stamp(status: os.stat_result) -> Stamp:
@@ -38,6 +41,24 @@ def _files(folder: str, prefix: str = "") -> Iterator[tuple[str, Stamp]]:
 def survey(root: Path) -> Manifest:
     # Names that are not UTF-8 cannot be stored as JSON, and are no interpreter's.
     return {name: stamp for name, stamp in _files(str(root)) if name.isprintable()}
+
+
+def checksums(root: Path, manifest: Manifest) -> dict[str, int]:
+    sums = {}
+    for name, (size, _) in manifest.items():
+        if size:
+            with suppress(FileNotFoundError), open(f"{root}/{name}", "rb", 0) as file:
+                total = 0
+                while piece := file.read(min(size, _PIECE)):
+                    total = crc32(piece, total)
+                sums[name] = total
+    return sums
+
+
+def same_contents(root: Path, manifest: Manifest, sums: dict[str, int]) -> bool:
+    """Of the files that look unchanged."""
+    alike = {n: s for n, s in survey(root).items() if n in sums and _same(s, manifest[n])}
+    return checksums(root, alike).items() <= sums.items()
 
 
 def vital_part(root: Path, manifest: Manifest) -> Manifest:

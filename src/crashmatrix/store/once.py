@@ -18,14 +18,13 @@ class Once:
 
     def __call__(self, key: Hashable, compute: Callable[[], T]) -> T:
         answers = self._answers
-        if key not in answers:
-            with self._locks.setdefault(key, threading.Lock()):
-                if key not in answers:
-                    try:
-                        answers[key] = compute()
-                    except CellStopped as stop:
-                        answers[key] = stop
-        answer = answers[key]
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in answers:
+                try:
+                    answers[key] = compute()
+                except CellStopped as stop:
+                    answers[key] = stop
+            answer = answers[key]
         if isinstance(answer, CellStopped):
             raise answer.with_traceback(None)
         return cast("T", answer)

@@ -9,6 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -16,6 +17,11 @@ Answer = TypeVar("Answer")
 
 # Before Python 3.12, a thread finds this table half empty while another is filling it.
 sysconfig.get_config_vars()
+
+
+def _start(work: Callable[[], None]) -> None:
+    """In the caller's context, so that the caller holds what it takes from the cache."""
+    threading.Thread(target=copy_context().run, args=[work], daemon=True).start()
 
 
 def in_threads(
@@ -41,7 +47,7 @@ def in_threads(
                 return
 
     for _ in items[:jobs]:
-        threading.Thread(target=drain, daemon=True).start()
+        _start(drain)
     try:
         for _ in items:
             answer = finished.get(timeout=seconds_left())
@@ -64,7 +70,7 @@ def together(first: Callable[[], Item], second: Callable[[], Answer]) -> tuple[I
         except BaseException as error:
             finished.put(error)
 
-    threading.Thread(target=run_second, daemon=True).start()
+    _start(run_second)
     own, other = first(), finished.get()
     if isinstance(other, BaseException):
         raise other

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from inotify_simple import INotify, flags
 
-from crashmatrix.store.entries import files_of
+from crashmatrix.store.seals import files_of
 
 _WRITES = flags.MODIFY | flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
 

@@ -14,7 +14,7 @@ from crashmatrix.model.requirements import local_projects
 from crashmatrix.model.shards import Shard
 from crashmatrix.model.versions import is_path, split_revision
 from crashmatrix.reports.runs import Header, new_header
-from crashmatrix.store.entries import digest
+from crashmatrix.store.files import digest
 from crashmatrix.store.services import Services
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from crashmatrix.config.settings import Settings
 from crashmatrix.model.progress import Progress
 from crashmatrix.store import upkeep
 from crashmatrix.store.entries import Store
@@ -40,7 +41,7 @@ def files_in(folder):
 
 @pytest.fixture
 def store(tmp_path):
-    opened = Store(tmp_path, Progress())
+    opened = Store(Settings(cache_dir=tmp_path), Progress())
     yield opened
     opened.close()
 

@@ -61,7 +61,8 @@ def prepare(
         interpreter = embedding.with_library(services, interpreter, cell)
     installation = interpreter.installation
     prepared.environment = interpreter.environment
-    uses(installation.entry)
+    for entry in (installation.entry, *installation.needs):
+        uses(entry)
     _require_python(cell, interpreter.facts.version)
     check = setup_for(services, interpreter, cell)
     prepared.blind_spots, prepared.sees_children = check.blind_spots, check.sees_children

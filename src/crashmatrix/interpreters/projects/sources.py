@@ -14,7 +14,7 @@ from crashmatrix.interpreters.providers.source import archives
 from crashmatrix.interpreters.providers.source.checkouts import file_digest, try_git
 from crashmatrix.model.errors import HarnessError, Unsupported
 from crashmatrix.model.requirements import PROJECT_FILES, is_project
-from crashmatrix.store.entries import digest
+from crashmatrix.store.files import digest
 from crashmatrix.store.services import Services
 
 # What an earlier build left, which a build here would take for fresh; and the project's repros,

@@ -30,7 +30,7 @@ from crashmatrix.model.requirements import (
     with_extras,
 )
 from crashmatrix.model.text import suggestion
-from crashmatrix.store.entries import digest
+from crashmatrix.store.files import digest
 from crashmatrix.store.services import Services
 
 # The user's variables that are known to change what a build makes.

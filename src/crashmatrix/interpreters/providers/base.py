@@ -24,6 +24,8 @@ class Installation(msgspec.Struct, frozen=True, kw_only=True):
     identity: str
     distribution: str = ""
     entry: Path | None = None
+    # Further entries that it links into.
+    needs: tuple[Path, ...] = ()
     env: dict[str, str] = {}
     cflags: tuple[str, ...] = ()
     # Where its libc is under emulation, if it brings its own.

@@ -39,9 +39,9 @@ class CondaForge:
     ) -> Installation:
         name = Release(Version(release), target.free_threaded)
         what = f"Python {name} ({target.arch}) from conda-forge"
-        alternatives = [[spec] for spec in self._specs(services, release, target)]
+        specs = self._specs(services, release, target)
         try:
-            entry = conda.prefix(services, "interpreters", what, alternatives, target.arch)
+            entry = conda.python(services, what, specs, target.arch)
         except Unsupported as conflict:
             raise Unavailable(f"{what} cannot be installed here", conflict.log) from conflict
         return _installation(entry)
@@ -57,6 +57,12 @@ class CondaForge:
                 specs = [python, *packages]
                 return _installation(conda.solved_prefix(services, what, specs, target.arch))
         return _installation(conda.solved_prefix(services, what, [last, *packages], target.arch))
+
+    def bytes_to_fetch(self, services: Services, release: str, target: Target) -> int | None:
+        """None if the cache has the release."""
+        if conda.has_python(services, self._specs(services, release, target), target.arch):
+            return None
+        return next(each.size for each in self._builds(services, target) if each.version == release)
 
     def _specs(self, services: Services, release: str, target: Target) -> list[str]:
         specs = [each.spec for each in self._builds(services, target) if each.version == release]
@@ -79,5 +85,6 @@ def _installation(entry: CacheEntry) -> Installation:
         identity=entry.path.name,
         distribution=packages["python"][1],
         entry=entry.path,
+        needs=tuple(entry.path.parents[1] / name for name in entry.info.get("needs", ())),
         packages=packages,
     )

@@ -8,7 +8,7 @@ from crashmatrix.interpreters.providers.base import Installation, LazyRuntime
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import Unavailable
 from crashmatrix.model.privacy import expanded
-from crashmatrix.store.entries import digest
+from crashmatrix.store.files import digest
 from crashmatrix.store.services import Services
 
 

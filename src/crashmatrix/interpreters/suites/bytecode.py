@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.model.jobs import Job, JobReport
-from crashmatrix.store.entries import digest, write_atomically
+from crashmatrix.store.files import digest, write_atomically
 from crashmatrix.store.services import Services
 
 VARIABLE, NEW = "CRASHMATRIX_BYTECODE", ".bytecode"

@@ -20,7 +20,7 @@ from crashmatrix.runtimes.container.daemon import connect, engine_errors
 from crashmatrix.runtimes.local import RUNTIMES
 from crashmatrix.runtimes.protocol import Image
 from crashmatrix.store.channels import debian
-from crashmatrix.store.entries import digest
+from crashmatrix.store.files import digest
 from crashmatrix.store.services import Services
 
 _RECIPE_LABEL = "crashmatrix.recipe"

@@ -1,7 +1,6 @@
 """Prefixes made of conda-forge packages. py-rattler is imported only on a cache miss."""
 
 import os
-import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +12,14 @@ from crashmatrix.model.errors import Unavailable, Unsupported
 from crashmatrix.model.machine import host_arch
 from crashmatrix.model.vocabulary import Arch
 from crashmatrix.store.channels.conda_downloads import Package, subdir
-from crashmatrix.store.entries import CacheEntry, EntryKind
+from crashmatrix.store.entries import CacheEntry
 from crashmatrix.store.services import Services
 
 if TYPE_CHECKING:
     from crashmatrix.store.channels.rattler_client import RattlerClient
+
+# 200 MB each in a sysroot, under names that glibc never opens.
+_SPARE_LOCALES = "*/sysroot/usr/lib64/locale/locale-archive.*"
 
 
 class _Solution(msgspec.Struct, frozen=True):
@@ -49,28 +51,36 @@ def solved_prefix(services: Services, what: str, specs: Sequence[str], arch: Arc
     if solution.conflict:
         raise Unsupported(f"conda-forge has no {what} that fit together", solution.conflict)
     exact = [package.spec for package in solution.packages]
-    return prefix(services, "packages", what, [exact], arch)
-
-
-def prefix(
-    services: Services,
-    kind: EntryKind,
-    what: str,
-    alternatives: Sequence[Sequence[str]],
-    arch: Arch,
-    finish: Callable[[Path], None] | None = None,
-) -> CacheEntry:
-    """Install the first list of specs that can be solved, once."""
 
     def make(folder: Path) -> dict[str, Any]:
-        packages = _client(services).install(alternatives, subdir(arch), folder)
+        packages = _client(services).install(what, exact, subdir(arch), folder, keep_downloads=True)
         _revive_bytecode(folder)
-        if finish:
-            finish(folder)
-        return {"packages": {each.name: (each.version, each.build) for each in packages}}
+        return _listed(packages)
 
-    inputs = (services.settings.conda_channel, alternatives, arch)
-    return services.store.get(kind, inputs, make, f"installing {what}")
+    return services.store.get(
+        "packages", _inputs(services, [exact], arch), make, f"installing {what}"
+    )
+
+
+def python(services: Services, what: str, specs: Sequence[str], arch: Arch) -> CacheEntry:
+    """The first of these builds that can be solved, as a lean prefix."""
+
+    def make(folder: Path) -> dict[str, Any]:
+        from crashmatrix.store.lean import conversion, python_prefix
+
+        services.once("conversion", lambda: conversion.clear_full_installs(services))
+        client = _client(services)
+        archives = client.archives([[spec] for spec in specs], subdir(arch))
+        needs = python_prefix.make(services.store, client.unpack, archives, folder)
+        return _listed([archive.package for archive in archives]) | {"needs": needs}
+
+    return services.store.get(
+        "interpreters", _inputs(services, specs, arch), make, f"installing {what}"
+    )
+
+
+def has_python(services: Services, specs: Sequence[str], arch: Arch) -> bool:
+    return services.store.has("interpreters", _inputs(services, specs, arch))
 
 
 def tools(
@@ -81,13 +91,34 @@ def tools(
 ) -> Path:
     """Programs for the harness's own use."""
 
+    def make(folder: Path) -> dict[str, Any]:
+        from crashmatrix.store.lean.shared_files import slim
+
+        platform = subdir(host_arch())
+        packages = _client(services).install(what, specs, platform, folder, keep_downloads=False)
+        for path in folder.glob(_SPARE_LOCALES):
+            path.unlink()
+        slim(services.store.cache_dir, folder)
+        if finish:
+            finish(folder)
+        return _listed(packages)
+
     def install() -> Path:
+        inputs = _inputs(services, [specs], host_arch())
         try:
-            return prefix(services, "tools", what, [specs], host_arch(), finish).path
+            return services.store.get("tools", inputs, make, f"installing {what}").path
         except Unsupported as conflict:
             raise Unavailable(f"conda-forge does not have {what} here", conflict.log) from conflict
 
     return services.provisioned(("tools", *specs), install)
+
+
+def _inputs(services: Services, specs: object, arch: Arch) -> object:
+    return services.settings.conda_channel, specs, arch
+
+
+def _listed(packages: Sequence[Package]) -> dict[str, Any]:
+    return {"packages": {each.name: (each.version, each.build) for each in packages}}
 
 
 def _client(services: Services) -> "RattlerClient":
@@ -97,22 +128,12 @@ def _client(services: Services) -> "RattlerClient":
 
 
 def _revive_bytecode(folder: Path) -> None:
-    """Packaging moves some sources' times by a second, and Python then compiles them on every
-    start, since cells cannot write to the cache."""
-    libraries = {library.resolve() for library in folder.glob("lib/python3*")}
-    for cache in (each for library in libraries for each in _bytecode_folders(str(library))):
-        for name in os.listdir(cache):
-            source = f"{os.path.dirname(cache)}/{name.partition('.')[0]}.py"
-            with suppress(OSError, struct.error), open(f"{cache}/{name}", "rb", 0) as file:
-                flags, modified, size = struct.unpack("<4xIII", file.read(16))
-                status = os.stat(source)
-                if (
-                    not flags
-                    and size == status.st_size
-                    and 0 < abs(status.st_mtime - modified) <= 2
-                ):
+    """Give each source the time that its bytecode names."""
+    from crashmatrix.store.lean.shared_files import is_bytecode_of, source_of
+
+    for library in {library.resolve() for library in folder.glob("lib/python3*")}:
+        for path in map(str, library.rglob("__pycache__/*.pyc")):
+            with suppress(OSError), open(path, "rb", 0) as file:
+                if is_bytecode_of(header := file.read(16), os.stat(source := source_of(path))):
+                    modified = int.from_bytes(header[8:12], "little")
                     os.utime(source, (modified, modified))
-
-
-def _bytecode_folders(library: str) -> list[str]:
-    return [folder for folder, _, _ in os.walk(library) if folder.endswith("/__pycache__")]

@@ -22,10 +22,23 @@ class Package(msgspec.Struct, frozen=True):
     name: str
     version: str
     build: str
+    # Of its archive. 0 in the lists that older releases kept.
+    size: int = 0
 
     @property
     def spec(self) -> str:
         return f"{self.name} =={self.version} {self.build}"
+
+    @property
+    def folder(self) -> str:
+        return f"{self.name}-{self.version}-{self.build}"
+
+
+class Archive(msgspec.Struct, frozen=True, kw_only=True):
+    package: Package
+    platform: str
+    url: str
+    sha256: bytes | None
 
 
 def subdir(arch: Arch) -> str:
@@ -33,11 +46,12 @@ def subdir(arch: Arch) -> str:
 
 
 @contextmanager
-def cache_layers(services: Services, names: Iterable[str]) -> Iterator[list[Path]]:
-    """For installing these packages, each `NAME-VERSION-BUILD`. Only one install fetches each."""
+def cache_layers(services: Services, packages: Iterable[Package]) -> Iterator[list[Path]]:
+    """For installing these packages. Only one install fetches each."""
     store = services.store
-    shared = store.downloads("conda")
+    names = [package.folder for package in packages]
     with ExitStack() as held:
+        shared = held.enter_context(store.using_downloads("conda"))
         absent = []
         # In one order, so that no two installs wait for each other.
         for name in sorted(name for name in names if not _looks_whole(shared / name)):
@@ -55,6 +69,20 @@ def cache_layers(services: Services, names: Iterable[str]) -> Iterator[list[Path
             # The first holds the checksum by which py-rattler knows the second.
             for part in (f"{name}.lock", name):
                 (own / part).replace(shared / part)
+        for name in names:
+            (shared / f"{name}.lock").touch()  # eviction goes by the time of last use
+
+
+@contextmanager
+def no_cache(services: Services) -> Iterator[list[Path]]:
+    """For a prefix that is made once, and is to have the only copy of its files."""
+    with services.store.scratch() as own:
+        yield [own]
+
+
+def missing(services: Services, packages: Iterable[Package]) -> list[Package]:
+    shared = services.store.cache_dir / "downloads/conda"
+    return [package for package in packages if not (shared / package.folder).exists()]
 
 
 def _looks_whole(unpacked: Path) -> bool:

@@ -16,7 +16,7 @@ from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.machine import usable_cores
 from crashmatrix.model.privacy import without_addresses
 from crashmatrix.model.vocabulary import Arch
-from crashmatrix.store.entries import digest
+from crashmatrix.store.files import digest
 from crashmatrix.store.listings import FRESH_SECONDS
 from crashmatrix.store.services import Services
 from crashmatrix.store.threads import in_threads

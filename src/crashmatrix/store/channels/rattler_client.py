@@ -3,23 +3,32 @@
 import asyncio
 import re
 from collections.abc import Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import rattler
 from rattler import exceptions
 from rattler.networking import CacheAction
+from rattler.package_streaming import download_and_extract
 
 from crashmatrix.model.errors import HarnessError, Outage, Unsupported
 from crashmatrix.model.machine import host_arch
 from crashmatrix.model.privacy import without_addresses
-from crashmatrix.store.channels.conda_downloads import Package, cache_layers, subdir
+from crashmatrix.store.channels.conda_downloads import (
+    Archive,
+    Package,
+    cache_layers,
+    missing,
+    no_cache,
+    subdir,
+)
 from crashmatrix.store.services import Services
 from crashmatrix.store.threads import in_threads
 
 # Its client has a limit for a whole transfer and none for a stall, and packages can be large.
 _DOWNLOAD_TIME_SCALE = 10
+_GROWTH_WHEN_UNPACKED = 5
 T = TypeVar("T")
 
 
@@ -47,28 +56,46 @@ class RattlerClient:
         halves = {need for record in records for need in record.depends if _pins_a_build(need)}
         found = self._query(sorted({need.split()[0] for need in halves}), platform)
         present = {(p.name, p.version, p.build) for p in map(_package, found)}
-        missing = {need for need in halves if tuple(need.replace("==", "").split()) not in present}
-        records = [record for record in records if missing.isdisjoint(record.depends)]
+        absent = {need for need in halves if tuple(need.replace("==", "").split()) not in present}
+        records = [record for record in records if absent.isdisjoint(record.depends)]
         records.sort(key=lambda record: (record.build_number, str(record.build)), reverse=True)
-        return list(dict.fromkeys(map(_package, records)))
+        # A build may be there in both of conda's formats.
+        return list({package.spec: package for package in map(_package, records)}.values())
 
     def solve(self, specs: Sequence[str], platform: str) -> tuple[Package, ...]:
         packages = map(_package, self._solve(specs, platform))
         return tuple(sorted(packages, key=lambda package: package.name))
 
+    def archives(self, alternatives: Sequence[Sequence[str]], platform: str) -> list[Archive]:
+        """For the first list of specs that can be solved."""
+        for specs in alternatives[:-1]:
+            with suppress(Unsupported):
+                return self.archives([specs], platform)
+        return [
+            Archive(package=_package(each), platform=platform, url=each.url, sha256=each.sha256)
+            for each in self._solve(alternatives[-1], platform)
+        ]
+
+    def unpack(self, archive: Archive, folder: Path) -> None:
+        self._check_online(archive.package)
+        with _as_outage("install from conda-forge"):
+            unpacking = download_and_extract(self._downloader, archive.url, folder, archive.sha256)
+            checksum, _ = _wait_for(unpacking)
+        if archive.sha256 not in (None, checksum):
+            raise Outage(f"cannot install from conda-forge: {archive.package.name} is corrupt")
+
     def install(
-        self, alternatives: Sequence[Sequence[str]], platform: str, folder: Path
+        self, what: str, specs: Sequence[str], platform: str, folder: Path, *, keep_downloads: bool
     ) -> list[Package]:
-        for specs in alternatives:
-            try:
-                records = self._solve(specs, platform)
-                break
-            except Unsupported:
-                if specs is alternatives[-1]:
-                    raise
+        services, records = self._services, self._solve(specs, platform)
         packages = list(map(_package, records))
-        names = (f"{each.name}-{each.version}-{each.build}" for each in packages)
-        with cache_layers(self._services, names) as layers, _as_outage("install from conda-forge"):
+        wanted = missing(services, packages) if keep_downloads else packages
+        for package in wanted:
+            self._check_online(package)
+        download = sum(package.size for package in wanted)
+        services.store.budget.expect(what, download, download * _GROWTH_WHEN_UNPACKED)
+        cache = cache_layers(services, packages) if keep_downloads else no_cache(services)
+        with cache as layers, _as_outage("install from conda-forge"):
             _wait_for(
                 rattler.install(
                     records,
@@ -83,6 +110,10 @@ class RattlerClient:
                 )
             )
         return packages
+
+    def _check_online(self, package: Package) -> None:
+        if self._services.settings.offline:
+            raise Outage(f"{package.folder} is not cached, and --offline forbids fetching")
 
     def _query(self, names: list[str], platform: str) -> list[rattler.RepoDataRecord]:
         with _as_outage("read conda-forge's index"):
@@ -118,7 +149,7 @@ def _pins_a_build(need: str) -> bool:
 
 
 def _package(record: rattler.RepoDataRecord) -> Package:
-    return Package(record.name.normalized, str(record.version), str(record.build))
+    return Package(record.name.normalized, str(record.version), str(record.build), record.size or 0)
 
 
 def _subdirs(platform: str) -> list[rattler.Subdir]:

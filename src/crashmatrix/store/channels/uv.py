@@ -42,7 +42,6 @@ def run(
     """Return what uv prints, or raise the outcome that its failure means for a cell."""
     settings = services.settings
     own = {
-        "UV_CACHE_DIR": str(services.store.downloads("uv")),
         "UV_HTTP_TIMEOUT": str(settings.network_timeout),
         "UV_HTTP_RETRIES": "1",
         "UV_NO_PROGRESS": "1",
@@ -50,9 +49,9 @@ def run(
         "NO_COLOR": "1",
         **({"UV_OFFLINE": "1"} if settings.offline else {}),
     }
-    report = services.run_tool(
-        find_uv_bin(), *arguments, env=index_settings() | own | (env or {}), files=files
-    )
+    with services.store.using_downloads("uv") as downloads:
+        variables = index_settings() | own | {"UV_CACHE_DIR": str(downloads)} | (env or {})
+        report = services.run_tool(find_uv_bin(), *arguments, env=variables, files=files)
     if report.ok:
         return report.stdout
     raise failure(without_addresses(report.stderr))

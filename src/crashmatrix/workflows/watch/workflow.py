@@ -11,7 +11,7 @@ from crashmatrix.reports.diff.compare import comparable
 from crashmatrix.reports.merge import refuse_overwriting
 from crashmatrix.reports.runs import read_run
 from crashmatrix.reports.summary import counts_line, exit_status
-from crashmatrix.store.entries import write_atomically
+from crashmatrix.store.files import write_atomically
 from crashmatrix.workflows.watch.gather import gather
 from crashmatrix.workflows.watch.github import Tracker
 from crashmatrix.workflows.watch.message import headline, message

@@ -18,7 +18,7 @@ from crashmatrix.model.machine import host_arch
 from crashmatrix.model.versions import Release, is_path, split_revision
 from crashmatrix.model.vocabulary import Libc
 from crashmatrix.runtimes.protocol import Runtime
-from crashmatrix.store.entries import digest
+from crashmatrix.store.files import digest
 from crashmatrix.store.services import Services
 
 

@@ -8,7 +8,7 @@ from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.model.errors import HarnessError, Unavailable
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.runtimes.protocol import Toolchain
-from crashmatrix.store.entries import digest
+from crashmatrix.store.files import digest
 from crashmatrix.store.services import Services
 
 _STEP_SECONDS = 4 * 3600

@@ -13,7 +13,7 @@ from crashmatrix.interpreters.providers.source import cpython
 from crashmatrix.interpreters.providers.source.builder import Builder, BuildFailed
 from crashmatrix.interpreters.providers.source.checkouts import Contents, content_of
 from crashmatrix.model.errors import HarnessError
-from crashmatrix.store.entries import digest, write_atomically
+from crashmatrix.store.files import digest, write_atomically
 
 # What these generate is not rebuilt reliably, and a change to one rebuilds nearly all anyway.
 _BUILD_SYSTEM = re.compile(
@@ -38,7 +38,7 @@ class BuildTree:
     def build(self, source: Path, contents: Contents, entry: Path) -> None:
         """Install `contents`, which are files of `source`, into `entry`."""
         store = self._builder.services.store
-        store.lease(f"build-trees/{self._name}")
+        store.leases.hold(f"build-trees/{self._name}")
         with store.exclusively(f"build-tree-{self._name}"):
             before = self._take_state()
             if before and not any(map(_BUILD_SYSTEM.fullmatch, _changed(before, contents))):
