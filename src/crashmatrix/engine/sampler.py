@@ -3,15 +3,16 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought, evidence, expected_failures
-from crashmatrix.engine.execute.one_run import Detail, run_once, stopped
+from crashmatrix.engine.execute.one_run import Detail, stopped
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.judge import judge
+from crashmatrix.engine.supply import Supply
 from crashmatrix.engine.tally import Standing, Tally
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported, stop_for
@@ -25,6 +26,7 @@ from crashmatrix.store.threads import in_threads
 
 # Of a cell's crashes, so many are unwound, to see whether the signature drifts.
 _UNWOUND = 5
+_ENVIRONMENTS_AT_A_TIME = 16
 
 Execute = Callable[[Cell, Detail], CellResult]
 # Whether a cell has had the runs that it needs.
@@ -96,8 +98,15 @@ class Sample(msgspec.Struct, frozen=True, dict=True):
 class Sampler:
     """Safe to share between threads. Each cell is gated by its controls, which run once."""
 
-    def __init__(self, execute: Execute, progress: Progress, jobs: int = 1) -> None:
-        self._execute, self._progress, self._jobs = execute, progress, jobs
+    def __init__(
+        self,
+        execute: Execute,
+        progress: Progress,
+        jobs: int = 1,
+        expect: Callable[[Sequence[Cell]], None] = lambda cells: None,
+    ) -> None:
+        """`expect` is told of the cells that are about to run."""
+        self._execute, self._progress, self._jobs, self._expect = execute, progress, jobs, expect
         self._lock = threading.Lock()
         self._kept: dict[Hashable, tuple[Cell, Tally]] = {}
         self._controls = Once()
@@ -117,7 +126,8 @@ class Sampler:
     def measure_all(self, cells: Sequence[Cell]) -> Iterator[CellResult]:
         """Results in the order in which they end."""
         self._progress.expect(len(cells))
-        for result in in_threads(self.measure, interleaved(cells), self._jobs):
+        self._expect(ordered := interleaved(cells))
+        for result in in_threads(self.measure, ordered, self._jobs):
             yield result
             self._progress.step(f"{result.id}: {result.outcome}")
 
@@ -163,6 +173,7 @@ class Sampler:
 
         wanted = [each for each in goals if not _is_over(self.sample(each[0], sought), each[1])]
         self._progress.expect(left := len(wanted))
+        self._expect([cell for cell, _ in wanted])
         try:
             for sample in in_threads(work, wanted, self._jobs, deadline):
                 left -= 1
@@ -201,13 +212,16 @@ class Sampler:
 
 
 def interleaved(cells: Sequence[Cell]) -> list[Cell]:
-    """Controls first and environments in turn, so that workers seldom wait for the same thing."""
+    """Controls first and environments in turn, so that workers seldom wait for the same thing.
+    Each batch of environments is finished before the next, so that the cache can let it go."""
     seen: Counter[object] = Counter()
-    ranked: list[tuple[int, int, Cell]] = []
+    batches: dict[object, int] = {}
+    ranked: list[tuple[int, int, int, Cell]] = []
     for cell in sorted(cells, key=lambda cell: not cell.case.control):
-        ranked.append((seen[cell.choice], len(ranked), cell))
+        batch = batches.setdefault(cell.choice, len(batches) // _ENVIRONMENTS_AT_A_TIME)
+        ranked.append((batch, seen[cell.choice], len(ranked), cell))
         seen[cell.choice] += 1
-    return [cell for _, _, cell in sorted(ranked)]
+    return [cell for *_, cell in sorted(ranked)]
 
 
 def _is_over(sample: Sample, goal: Goal) -> bool:
@@ -234,4 +248,5 @@ def _gated(cell: Cell, control: CellResult) -> CellResult:
 
 def open_sampler(services: Services, jobs: int = 1) -> Sampler:
     """One that runs real cells."""
-    return Sampler(partial(run_once, services), services.progress, jobs)
+    supply = Supply(services)
+    return Sampler(supply.run, services.progress, jobs, supply.expect)

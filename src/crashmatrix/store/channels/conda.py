@@ -13,6 +13,7 @@ from crashmatrix.model.machine import host_arch
 from crashmatrix.model.vocabulary import Arch
 from crashmatrix.store.channels.conda_downloads import Package, subdir
 from crashmatrix.store.entries import CacheEntry
+from crashmatrix.store.lean import bytecode
 from crashmatrix.store.services import Services
 
 if TYPE_CHECKING:
@@ -129,11 +130,9 @@ def _client(services: Services) -> "RattlerClient":
 
 def _revive_bytecode(folder: Path) -> None:
     """Give each source the time that its bytecode names."""
-    from crashmatrix.store.lean.shared_files import is_bytecode_of, source_of
-
     for library in {library.resolve() for library in folder.glob("lib/python3*")}:
         for path in map(str, library.rglob("__pycache__/*.pyc")):
             with suppress(OSError), open(path, "rb", 0) as file:
-                if is_bytecode_of(header := file.read(16), os.stat(source := source_of(path))):
-                    modified = int.from_bytes(header[8:12], "little")
+                source = bytecode.source_of(path)
+                if modified := bytecode.time_in(file.read(16), os.stat(source)):
                     os.utime(source, (modified, modified))

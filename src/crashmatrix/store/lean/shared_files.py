@@ -2,19 +2,16 @@
 
 import os
 import stat
-import struct
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from isal.isal_zlib import crc32
 
 from crashmatrix.store.inventory import SHARED_FILES
-from crashmatrix.store.lean import debug_sections
+from crashmatrix.store.lean import bytecode, debug_sections
 
 # Links have one time between them. Bytecode names its source's, and then it can be shared too.
 _TIME = 1_577_836_800
-_BYTECODE_HEADER = struct.Struct("<4xIII")
 
 # Changes the content of the file with that name.
 Edit = Callable[[str, bytearray], None]
@@ -30,35 +27,20 @@ def slim(cache_dir: Path, prefix: Path, edit: Edit = lambda name, content: None)
         with open(path, "rb") as file:
             file.readinto(content)
         before = crc32(content), len(content)
-        edit(path.removeprefix(f"{prefix}/"), content)
-        if path.endswith(".pyc") and is_bytecode_of(content, files.get(source_of(path))):
-            struct.pack_into("<I", content, 8, _TIME)
+        edit(name := path.removeprefix(f"{prefix}/"), content)
+        if path.endswith(".pyc") and bytecode.time_in(content, files.get(bytecode.source_of(path))):
+            bytecode.normalise(content, bytecode.source_of(name), _TIME)
         hole = debug_sections.compress(content)
         checksum = crc32(content)
         twin = f"{shared}/{checksum:08x}-{len(content)}-{mode:o}"
-        if _link_to(twin, path, content):
-            continue
-        if (checksum, len(content)) != before:
+        has_twin = _is_twin(twin, content)
+        if has_twin or (checksum, len(content)) != before:
             os.unlink(path)
+            if has_twin and _link(twin, path):
+                continue
             debug_sections.write_with_hole(path, content, hole, mode)
         os.utime(path, (_TIME, _TIME))
-        # Another run may have been first, or the disk may have no hard links.
-        with suppress(OSError):
-            os.link(path, twin)
-
-
-def source_of(bytecode: str) -> str:
-    folder, _, name = bytecode.rpartition("/__pycache__/")
-    return f"{folder}/{name.partition('.')[0]}.py"
-
-
-def is_bytecode_of(content: bytes | bytearray, source: os.stat_result | None) -> bool:
-    """Packaging moves some sources' times by a second. Python would then compile them on every
-    start, since cells cannot write to the cache."""
-    if source is None or len(content) < _BYTECODE_HEADER.size:
-        return False
-    by_hash, modified, size = _BYTECODE_HEADER.unpack_from(content)
-    return not by_hash and size == source.st_size and abs(source.st_mtime - modified) <= 2
+        _link(path, twin)
 
 
 def _files(folder: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -70,15 +52,22 @@ def _files(folder: str) -> Iterator[tuple[str, os.stat_result]]:
                 yield item.path, item.stat()
 
 
-def _link_to(twin: str, path: str, content: bytearray) -> bool:
-    """The twin is compared, since its name is a weak checksum and it may have been damaged."""
+def _is_twin(twin: str, content: bytearray) -> bool:
+    """It is compared, since its name is a weak checksum and it may have been damaged."""
     try:
-        with open(twin, "rb") as file:
-            if os.fstat(file.fileno()).st_mtime != _TIME or file.read() != content:
-                os.unlink(twin)
-                return False
-        os.link(twin, draft := f"{path}.shared")
+        with open(twin, "rb", 0) as file:
+            if os.fstat(file.fileno()).st_mtime == _TIME and file.read() == content:
+                return True
+        os.unlink(twin)
+    except OSError:
+        pass
+    return False
+
+
+def _link(existing: str, new: str) -> bool:
+    """Another run may have been first or swept it away, and some disks have no hard links."""
+    try:
+        os.link(existing, new)
     except OSError:
         return False
-    os.replace(draft, path)
     return True

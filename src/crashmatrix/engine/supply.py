@@ -1,0 +1,85 @@
+"""Getting interpreters ahead of their cells, so that downloads, unpacking and cells overlap."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from crashmatrix.engine.execute.one_run import Detail, run_once, stopped
+from crashmatrix.interpreters.interpreter import interpreter_for
+from crashmatrix.interpreters.providers.conda_forge import CondaForge
+from crashmatrix.model.cells import Cell, Choice, target_of
+from crashmatrix.model.errors import CellStopped, HarnessError
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import counted
+from crashmatrix.model.versions import python_matches
+from crashmatrix.runtimes.selection import check_runtime
+from crashmatrix.store.services import Services
+
+_AHEAD = 2
+_DISK_FOR_A_RELEASE = 40_000_000
+# In a smaller cache, what is fetched ahead would be evicted before its turn.
+_SMALLEST_CAP = 500_000_000
+
+
+class Supply:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._lock = threading.Lock()
+        self._waiting: list[Choice] = []
+        # On their way or there, and not yet asked for by a cell.
+        self._ahead: set[Choice] = set()
+        self._refused: dict[Choice, HarnessError] = {}
+
+    def expect(self, cells: Sequence[Cell]) -> None:
+        """These are about to run, in this order."""
+        if self._services.settings.offline:
+            return
+        choices = dict.fromkeys(cell.choice for cell in cells if _takes_a_lean_python(cell))
+        missing = {each: size for each in choices if (size := self._to_fetch(each)) is not None}
+        refused = {}
+        try:
+            if missing:
+                what, disk = counted(len(missing), "interpreter"), _DISK_FOR_A_RELEASE
+                budget = self._services.store.budget
+                budget.expect(what, sum(missing.values()), len(missing) * disk)
+        except HarnessError as refusal:
+            refused, missing = dict.fromkeys(missing, refusal), {}
+        roomy = self._services.settings.cache_max >= _SMALLEST_CAP
+        with self._lock:
+            self._waiting, self._ahead = list(missing) if roomy else [], set()
+            self._refused = refused
+
+    def run(self, cell: Cell, detail: Detail) -> CellResult:
+        if (refusal := self._refused.get(cell.choice)) and _takes_a_lean_python(cell):
+            return stopped(cell, refusal)
+        with self._lock:
+            self._ahead.discard(cell.choice)
+            self._waiting = [choice for choice in self._waiting if choice != cell.choice]
+            while self._waiting and len(self._ahead) < _AHEAD:
+                self._ahead.add(choice := self._waiting.pop(0))
+                threading.Thread(target=self._fetch, args=[choice], daemon=True).start()
+        return run_once(self._services, cell, detail)
+
+    def _to_fetch(self, choice: Choice) -> int | None:
+        services, request = self._services, choice.request
+        with suppress(CellStopped):
+            size = CondaForge().bytes_to_fetch(services, choice.release, target_of(request))
+            if size is not None:
+                check_runtime(services, request)
+            return size
+        return None
+
+    def _fetch(self, choice: Choice) -> None:
+        # Its cells will tell what went wrong.
+        with suppress(CellStopped, OSError), self._services.store.leases.holding():
+            interpreter_for(self._services, choice)
+
+
+def _takes_a_lean_python(cell: Cell) -> bool:
+    choice, required = cell.choice, cell.case.requires_python
+    return (
+        choice.provider == "conda-forge"
+        and choice.outcome is None
+        and not cell.packages()[1]
+        and (not required or python_matches(required, choice.release))
+    )
