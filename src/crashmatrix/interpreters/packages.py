@@ -23,6 +23,7 @@ from crashmatrix.store.channels import uv
 from crashmatrix.store.services import Services
 
 _WITHOUT_VERSIONS = re.compile(r"(?:no versions? of|only) ([\w.-]+)")
+NOT_COMPILED = "/(Cython|tests)/"
 _PYTHON_OF_TOOLS = "3.12"
 
 
@@ -174,7 +175,7 @@ class _Installer:
         # Cells cannot write bytecode, and would compile a large package again on every run.
         if not self._interpreter.environment.emulated and any(name_of(p) != "cython" for p in pins):
             steps: list[tuple[str, ...]] = [
-                ("-m", "compileall", "-qq", "-x", "/(Cython|tests)/", str(site))
+                ("-m", "compileall", "-qq", "-x", NOT_COMPILED, str(site))
             ]
             if "pytest" in map(name_of, pins):  # it has bytecode of its own for its plugins
                 steps.append(("-m", "pytest", "--help"))

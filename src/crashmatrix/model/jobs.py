@@ -31,6 +31,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     trace: bool = False
     child_crashes: bool = True
     libdw: str | None = None
+    # The folder with the names that earlier crashes found for places in binaries.
+    places: str | None = None
+    # Whether a thread that is about to die is made to write down its Python stack.
+    python_stack: bool = False
     dump_on_timeout: bool = False
     # Under emulation: where the program's libc is, and a library to load into it alone.
     sysroot: str | None = None
@@ -58,6 +62,7 @@ class Crash(msgspec.Struct, frozen=True, kw_only=True):
     frames: tuple[Frame, ...] = ()
     stack_overflow: bool = False
     problem: str = ""
+    python_dump: str = ""
 
 
 class Log(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,6 +93,7 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     # In the order in which they were last written to.
     logs: tuple[Log, ...] = ()
     journal: str = ""
+    places: dict[str, dict[str, msgspec.Raw]] = {}
     folder: str = ""
     home: str = ""
 

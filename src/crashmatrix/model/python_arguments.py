@@ -1,7 +1,7 @@
 """What follows `python`, taken apart as the interpreter does."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -29,6 +29,14 @@ class PythonArguments(msgspec.Struct, frozen=True):
     @property
     def script(self) -> str | None:
         return next((word for word in self.program[:1] if word not in ("-", "-c", "-m")), None)
+
+    def optimisation(self, env: Mapping[str, str]) -> int:
+        """0, or the number in `opt-1` and `opt-2`."""
+        letters = (re.match(r"-([^-XW]*)", flag) for flag in self.flags)
+        level = sum(found[1].count("O") for found in letters if found)
+        if (variable := env.get("PYTHONOPTIMIZE")) and not self.ignore_variables:
+            level = max(level, int(variable[:9]) if variable.isdecimal() else 1)
+        return min(level, 2)
 
     @property
     def ignore_variables(self) -> bool:

@@ -17,6 +17,7 @@ from elftools.elf.segments import NoteSegment
 from crashmatrix.model.results import Frame
 from crashmatrix.runtimes.supervisor import kernel, libdw
 from crashmatrix.runtimes.supervisor.crashes import has_overflowed
+from crashmatrix.runtimes.supervisor.places import Places
 from crashmatrix.runtimes.supervisor.unwinder import Process, session_of_files
 
 REFUSED = 2
@@ -92,7 +93,7 @@ def read_core(library: str, file: BinaryIO) -> Core:
         frames = (Frame(module=os.path.basename(top or "")),)
     else:
         dw = libdw.load(library)
-        process = Process(dw, session_of_files(dw, present), thread, memory.read, {})
+        process = Process(dw, session_of_files(dw, present), thread, memory.read, Places())
         # A handler such as faulthandler raises the signal again; the crash is the first one.
         process.skips_handlers = code <= 0 and bool(number)
         frames = msgspec.convert(process.backtrace(registers), tuple[Frame, ...])

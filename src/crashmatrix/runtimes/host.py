@@ -14,7 +14,7 @@ from crashmatrix.model.errors import Error, Unavailable, Unsupported
 from crashmatrix.model.jobs import SYSTEM_PATH, Job, JobReport
 from crashmatrix.model.machine import host_arch, host_libc, usable_cores
 from crashmatrix.model.vocabulary import Libc
-from crashmatrix.runtimes import compilers, gdb
+from crashmatrix.runtimes import compilers, gdb, places
 from crashmatrix.runtimes.local import LocalLink, tool_environment
 from crashmatrix.runtimes.pool import SupervisorPool
 from crashmatrix.runtimes.protocol import (
@@ -71,7 +71,7 @@ class _HostRuntime:
         services.on_close(self._tools.close)
 
     def run(self, job: Job) -> JobReport:
-        return self.programs.run(job)
+        return places.keep(job, self.programs.run(job))
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
         return self._tools.run(job)
@@ -81,7 +81,10 @@ class _HostRuntime:
         return self.run(replace(job, argv=(sys.executable, *arguments), env=env))
 
     def unwinding(self, job: Job, *, intrusive: bool) -> Job:
-        return replace(job, libdw=libdw_here(self._services))
+        libdw = libdw_here(self._services)
+        return replace(
+            job, libdw=libdw, places=places.folder_for(self._services, self.identity, libdw)
+        )
 
     def toolchain(self, language: Language, libc: Libc) -> Toolchain:
         if libc is not host_libc():

@@ -21,8 +21,10 @@ def short_path(file: str) -> str:
 def python_stack(text: str, folder: str = "") -> tuple[Frame, ...] | None:
     """The faulting thread's frames, innermost first; None if there is no dump in the text."""
     _, marker, dump = text.rpartition("Fatal Python error: ")
-    if not marker:
-        return None
+    return stack_in_dump(dump, folder) if marker else None
+
+
+def stack_in_dump(dump: str, folder: str) -> tuple[Frame, ...]:
     threads = list(_THREAD.finditer(dump + "\n"))
     current = next((each for each in threads if each["kind"] != "Thread"), None)
     return tuple(

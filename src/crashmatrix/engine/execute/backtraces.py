@@ -1,8 +1,8 @@
 """Native frames and the Python stack of a run that crashed or hung.
 
-Native frames come from the run itself. The Python stack, and native frames under emulation, need
-a handler inside the process. That could change what happens, so it goes into a further run,
-which counts only if it ends as the first did and never decides the outcome.
+Both come from the run itself where they can. Otherwise, as for a hang's Python stack or under
+emulation, they need a handler inside the process. That could change what happens, so it goes into
+a further run, which counts only if it ends as the first did and never decides the outcome.
 """
 
 import time
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from crashmatrix.engine.classify.findings import valgrind
 from crashmatrix.engine.classify.findings.diagnosis import Finding, own_frames
 from crashmatrix.engine.classify.outcome import Ending, classify
-from crashmatrix.engine.classify.python_stack import python_stack
+from crashmatrix.engine.classify.python_stack import python_stack, stack_in_dump
 from crashmatrix.engine.classify.signature import stuck_thread
 from crashmatrix.model.errors import CellStopped, HarnessError
 from crashmatrix.model.jobs import Job, JobReport
@@ -93,6 +93,8 @@ def _python(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> tup
     for said in (first.crash.last_words if first.crash else "", first.stderr):
         if ending.outcome.crashed and (stack := python_stack(said, first.folder)):
             return stack
+    if first.crash and (stack := stack_in_dump(first.crash.python_dump, first.folder)):
+        return stack
     report = _again(runtime, _with_faulthandler(job), ending)
     if (stack := python_stack(report.stderr, report.folder)) is None:
         raise HarnessError("faulthandler printed none, as happens late in Python's shutdown")

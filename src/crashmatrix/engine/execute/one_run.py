@@ -17,6 +17,7 @@ from crashmatrix.engine.execute.prepare import Prepared, prepare
 from crashmatrix.engine.execute.redaction import redacted
 from crashmatrix.engine.execute.running_test import running_test
 from crashmatrix.engine.execute.suite.result import run_suite, signed
+from crashmatrix.interpreters import libpython
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
 from crashmatrix.model.jobs import OUTPUT_BYTES_KEPT, Job, JobReport
@@ -89,7 +90,20 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
 
 
 def _attempt(services: Services, cell: Cell, detail: Detail, use: Use) -> CellResult:
-    prepared, report = Prepared(), None
+    result = _run(services, cell, detail, use, prepared := Prepared())
+    # A crash that was seen is never set aside.
+    if prepared.lacks_libpython and not (result.outcome is Outcome.PASS or result.outcome.is_fatal):
+        failures = result.tests.failures if result.tests else ()
+        said = (result.message, result.stderr, result.stdout, *(e.message for e in failures))
+        if any(map(libpython.is_missed_in, said)):
+            return _run(services, cell, detail, use, Prepared(wants_libpython=True))
+    return result
+
+
+def _run(
+    services: Services, cell: Cell, detail: Detail, use: Use, prepared: Prepared
+) -> CellResult:
+    report = None
     try:
         try:
             runtime, job = prepare(services, cell, prepared, use.add)
@@ -99,6 +113,7 @@ def _attempt(services: Services, cell: Cell, detail: Detail, use: Use) -> CellRe
         if detail.unwind and not job.launcher:
             with suppress(CellStopped):  # said in the result, if a backtrace is needed
                 unwinding = runtime.unwinding(job, intrusive=False)
+            unwinding = replace(unwinding, python_stack=bool(detail.explain and unwinding.libdw))
         result = described(cell, prepared)
         if job.journal:
             alone = bool(detail.explain)

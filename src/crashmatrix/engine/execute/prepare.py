@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.interpreters import libpython, optimised
 from crashmatrix.interpreters.builds import CHECK_CFLAGS
 from crashmatrix.interpreters.checks import refuse_hopeless, sanitizers, setup_for
 from crashmatrix.interpreters.contents import packages_of
@@ -40,6 +41,9 @@ class Prepared(msgspec.Struct, kw_only=True):
     # What its check cannot see here.
     blind_spots: tuple[str, ...] = ()
     sees_children: bool = True
+    # The first is set beforehand. The second says that setting it would make a difference.
+    wants_libpython: bool = False
+    lacks_libpython: bool = False
 
 
 def prepare(
@@ -57,8 +61,13 @@ def prepare(
     if cell.choice.version:
         _require_python(cell, cell.choice.release)
     interpreter = interpreter_for(services, cell.choice, conda)
+    if libpython.can_be_added(interpreter):
+        if prepared.wants_libpython or libpython.is_named_by(cell):
+            interpreter = libpython.with_library(services, interpreter, cell)
+        else:
+            prepared.lacks_libpython = True
     if cell.case.embeds_python:
-        interpreter = embedding.with_library(services, interpreter, cell)
+        embedding.require_library(interpreter)
     installation = interpreter.installation
     prepared.environment = interpreter.environment
     for entry in (installation.entry, *installation.needs):
@@ -99,6 +108,7 @@ def prepare(
         child_crashes=cell.case.child_crashes,
         sysroot=installation.sysroot,
     )
+    optimised.keep_bytecode(services, interpreter, packages, job)
     if cell.case.embeds_python:
         job = embedding.embedded(job, cell, interpreter, packages)
     job = sanitizers.with_options(job, interpreter, cell, logged=logged)

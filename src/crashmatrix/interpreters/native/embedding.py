@@ -2,16 +2,14 @@
 
 import os
 import shlex
-from contextlib import suppress
 
 from msgspec.structs import replace
 
-from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
+from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.packages import PackageSet
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unavailable, Unsupported
 from crashmatrix.model.jobs import Job
-from crashmatrix.store.services import Services
 
 _REMEDIES = {
     "conda-forge": "the channel lacks that package, so try --provider source",
@@ -19,17 +17,10 @@ _REMEDIES = {
 }
 
 
-def with_library(services: Services, interpreter: Interpreter, cell: Cell) -> Interpreter:
-    """conda-forge's later releases have libpython as a package of its own."""
-    provider = interpreter.installation.provider
-    if not interpreter.facts.library and provider == "conda-forge":
-        packages = (*cell.packages()[1], f"libpython=={interpreter.facts.version}")
-        with suppress(Unsupported):
-            interpreter = interpreter_for(services, cell.choice, packages)
+def require_library(interpreter: Interpreter) -> None:
     if not interpreter.facts.library:
-        remedy = _REMEDIES.get(provider, "install its development package")
+        remedy = _REMEDIES.get(interpreter.installation.provider, "install its development package")
         raise Unavailable(f"this interpreter has no libpython to embed; {remedy}")
-    return interpreter
 
 
 def link_flags(interpreter: Interpreter) -> list[str]:

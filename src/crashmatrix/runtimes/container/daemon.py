@@ -1,14 +1,15 @@
 """Finding Docker or Podman, and speaking of their failures."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from crashmatrix.model.errors import HarnessError, Unavailable
+from crashmatrix.model.errors import CellStopped, HarnessError, Unavailable
 from crashmatrix.model.privacy import without_addresses
 from crashmatrix.store.services import Services
 
@@ -31,6 +32,31 @@ class Daemon(msgspec.Struct, frozen=True):
 
 def connect(services: Services) -> Daemon:
     return services.once("engine", lambda: _connect(services))
+
+
+def own_images(services: Services) -> dict[str, int]:
+    """The bytes that each image of crashmatrix's adds to the engine. Empty without an engine."""
+    try:
+        with engine_errors("listing images"):
+            listed = connect(services).api.images(all=True)
+    except CellStopped:
+        return {}
+    by_id = {image["Id"]: image for image in listed}
+    tags = {image["Id"]: _own_tag(image.get("RepoTags") or ()) for image in listed}
+    sizes = {}
+    for image in (image for image in listed if tags[image["Id"]]):
+        base = by_id.get(image.get("ParentId"))
+        while base and not tags[base["Id"]]:
+            base = by_id.get(base.get("ParentId"))
+        sizes[tags[image["Id"]]] = image["Size"] - (base["Size"] if base else 0)
+    return dict(sorted(sizes.items()))
+
+
+def _own_tag(tags: Iterable[str]) -> str:
+    own = re.compile(
+        r"(localhost/|docker\.io/library/)?crashmatrix-(glibc|musl|arm64)(-base-\w+)?:"
+    )
+    return next(filter(own.match, tags), "")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from crashmatrix.model.errors import Unavailable, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.machine import host_arch, host_libc, usable_cores
 from crashmatrix.model.vocabulary import Arch, Libc
-from crashmatrix.runtimes import gdb
+from crashmatrix.runtimes import gdb, places
 from crashmatrix.runtimes.container import images
 from crashmatrix.runtimes.container.containers import (
     container_options,
@@ -78,7 +78,7 @@ class _ContainerRuntime:
         self._pool.allow_one_more()
 
     def run(self, job: Job) -> JobReport:
-        return replace(self._pool.run(job), cache_protected=True)
+        return replace(places.keep(job, self._pool.run(job)), cache_protected=True)
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
         return run_in_new_container(self._services, self._options(writable=folder), job)
@@ -87,7 +87,10 @@ class _ContainerRuntime:
         return self.run(replace(job, argv=(*self._tools.python, *arguments), env={}))
 
     def unwinding(self, job: Job, *, intrusive: bool) -> Job:
-        return replace(job, libdw=self._tools.libdw)
+        libdw = self._tools.libdw
+        return replace(
+            job, libdw=libdw, places=places.folder_for(self._services, self.identity, libdw)
+        )
 
     def toolchain(self, language: Language, libc: Libc) -> Toolchain:
         musl_recipe = self._image.from_recipe and libc is Libc.MUSL

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from . import kernel
 from .journal import Journal
 from .output import Output
-from .stacks import unwind
+from .stacks import Stacks
 
 CRASH_SIGNALS = frozenset(
     (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
@@ -32,8 +32,14 @@ class _Delivery(NamedTuple):
 
 class Crashes:
     def __init__(
-        self, job: dict[str, Any], home: str, stderr: Output, journal: Journal | None
+        self,
+        job: dict[str, Any],
+        home: str,
+        stderr: Output,
+        journal: Journal | None,
+        stacks: Stacks,
     ) -> None:
+        self._stacks = stacks
         self._journal = journal
         self._job = job
         self._home = home
@@ -65,6 +71,10 @@ class Crashes:
         held_since = time.monotonic()
         crash = {"signal": number, "child": child, "last_words": delivery.last_words}
         crash |= self._backtrace(pid, tid, delivery)
+        if self._wants_python_stack(crash):
+            from . import python_dump
+
+            crash["python_dump"] = python_dump.take(tid, f"{self._home}/.stack-{pid}")
         self.seconds_held += time.monotonic() - held_since
         if self._journal:
             self._journal.add("crash", pid, crash=crash)
@@ -72,6 +82,11 @@ class Crashes:
             self.of_children = self.of_children or crash
         else:
             self.of_main = crash
+
+    def _wants_python_stack(self, crash: dict[str, Any]) -> bool:
+        has_room = not crash.get("stack_overflow")
+        is_told = "(most recent call first)" in crash["last_words"]
+        return bool(self._job["python_stack"] and has_room and not (is_told or self._journal))
 
     def _observe(self, tid: int, number: int) -> _Delivery:
         code, address = kernel.signal_origin(tid)
@@ -94,7 +109,7 @@ class Crashes:
         overflow = has_overflowed(delivery.number, address, registers)
         if not self._job["libdw"]:
             return {"frames": [], "stack_overflow": overflow}
-        (frames,), problem = unwind(self._job["libdw"], [(tid, registers)])
+        (frames,), problem = self._stacks.unwind([(tid, registers)])
         return {"frames": frames, "stack_overflow": overflow, "problem": problem}
 
 

@@ -16,7 +16,7 @@ from .crashes import CRASH_SIGNALS, Crashes
 from .journal import Journal
 from .launch import Launcher
 from .output import Output
-from .stacks import hung_stacks
+from .stacks import Stacks
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _DUMP_SECONDS = 5.0
@@ -35,7 +35,8 @@ class Follower:
         self._stdout = Output(job["keep"], job["sought"])
         self._stderr = Output(job["keep"], job["sought"])
         self._journal = Journal(f"{home}/.journal", job["timeout"]) if job["journal"] else None
-        self._crashes = Crashes(job, home, self._stderr, self._journal)
+        self._stacks = Stacks(job, home)
+        self._crashes = Crashes(job, home, self._stderr, self._journal, self._stacks)
         self._tracees: set[int] = set()
         self._pid = 0
         self._status: int | None = None
@@ -63,6 +64,7 @@ class Follower:
             journal = self._journal.close() if self._journal else ""
         return report | {
             "journal": journal,
+            "places": self._stacks.places,
             "traced": self._launcher.traced,
             "killed": self._killed,
             "pid": self._pid,
@@ -91,12 +93,15 @@ class Follower:
                 self._inspect_stuck_step(self._journal, stuck)
             else:
                 self._inspect_hang(report)
+        elif crash := self._crashes.of_main:
+            # Unwatched, it ends here. Another thread may have exited while this one was held.
+            report["signal"], report["crash"] = crash["signal"], crash
         elif os.WIFEXITED(status):
             report["exit_code"] = os.WEXITSTATUS(status)
             report["crash"] = self._crashes.of_children
         else:
             report["signal"] = os.WTERMSIG(status)
-            report["crash"] = self._crashes.of_main or self._crashes.of_children
+            report["crash"] = self._crashes.of_children
         return report
 
     def _inspect_hang(self, report: dict[str, Any]) -> None:
@@ -109,8 +114,8 @@ class Follower:
             if dump := self._crashes.of_main:
                 report["hung"] = [{"frames": dump["frames"]}]
         elif self._job["libdw"] and not self._job["emulator"]:
-            report["hung"], report["hung_problem"] = hung_stacks(
-                self._job["libdw"], self._pid, self._tracees
+            report["hung"], report["hung_problem"] = self._stacks.of_a_hang(
+                self._pid, self._tracees
             )
 
     def _wait_while_it_advances(self, journal: Journal) -> int:
@@ -128,7 +133,7 @@ class Follower:
         if self._job["libdw"] and not self._job["emulator"]:
             processes = {tid: int(kernel.status_of(tid).get("Tgid", 0)) for tid in self._tracees}
             own = {tid for tid, each in processes.items() if journal.descends_from(each, pid)}
-            journal.add("hung", pid, threads=hung_stacks(self._job["libdw"], pid, own)[0])
+            journal.add("hung", pid, threads=self._stacks.of_a_hang(pid, own)[0])
             for tid in own:
                 kernel.resume(tid)
         with suppress(ProcessLookupError):

@@ -2,6 +2,7 @@
 
 import ctypes
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_ssize_t, c_uint, c_void_p
+from functools import cache
 
 Word = ctypes.c_uint64
 Die = c_void_p * 4
@@ -52,6 +53,7 @@ _FUNCTIONS: dict[str, tuple[object, ...]] = {
 }
 
 
+@cache
 def load(path: str) -> ctypes.CDLL:
     library = ctypes.CDLL(path)
     for name, (result, *arguments) in _FUNCTIONS.items():

@@ -4,18 +4,18 @@ import ctypes
 import os
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_void_p
+from functools import partial
 from typing import Any
 
 from .demangle import demangled
 from .libdw import Attribute, Die, Symbol, Word
+from .places import Places
 
 _SUBPROGRAM, _INLINED, _NAMESPACE = 0x2E, 0x1D, 0x39
 _SCOPES = (_SUBPROGRAM, _INLINED, _NAMESPACE, 0x0B, 0x25, 0x32)  # and plain, catch and try blocks
 _CALL_FILE, _CALL_LINE, _LINKAGE_NAME = 0x58, 0x59, 0x6E
 _DATA = 1
 
-# The frames at a place in a file.
-Known = dict[str, list[dict[str, Any]]]
 # A tag, the addresses that it covers, and its entry in the debug information.
 _Scope = tuple[int, list[range], Any]
 
@@ -29,10 +29,10 @@ def _base_name(raw: bytes | None) -> str | None:
 
 
 class Symbols:
-    def __init__(self, library: ctypes.CDLL, session: int, known: Known) -> None:
+    def __init__(self, library: ctypes.CDLL, session: int, places: Places) -> None:
         self._dw = library
         self._session = session
-        self._known = known
+        self._places = places
         self._scopes: dict[int, tuple[list[_Scope], Iterator[_Scope]]] = {}
 
     def module(self, address: int) -> int | None:
@@ -72,14 +72,8 @@ class Symbols:
         if not module:
             return [{}]
         path = self._dw.dwfl_module_info(module, None, byref(start), *[None] * 5)
-        try:
-            file = os.stat(path)
-        except OSError:
-            return self._look_up(module, path, address)
-        place = f"{path} {file.st_ino} {file.st_ctime_ns} {address - start.value}"
-        if place not in self._known:
-            self._known[place] = self._look_up(module, path, address)
-        return self._known[place]
+        look_up = partial(self._look_up, module, path, address)
+        return self._places.frames_at(path, address - start.value, look_up)
 
     def _look_up(self, module: int, path: bytes, address: int) -> list[dict[str, Any]]:
         name = "[vdso]" if path[:5] == b"[vdso" else _base_name(path.removesuffix(b" (deleted)"))

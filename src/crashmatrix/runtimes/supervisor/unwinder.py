@@ -13,16 +13,16 @@ from typing import Any
 
 from . import libdw, stack_scan
 from .libdw import Word
-from .symbols import Known, Symbols
+from .places import Places
+from .symbols import Symbols
 
 _MAX_FRAMES = 96
 _X86_64_REGISTERS, _SP, _LINK = 17, 7, 30
 
 
 def backtraces(
-    path: str, threads: list[tuple[int, list[int]]], memories: list[int], known: Known
+    library: ctypes.CDLL, threads: list[tuple[int, list[int]]], memories: list[int], places: Places
 ) -> list[list[dict[str, Any]]]:
-    library = libdw.load(path)
     processes: dict[bytes, Process] = {}
     stacks = []
     for (tid, registers), memory in zip(threads, memories, strict=True):
@@ -30,7 +30,7 @@ def backtraces(
             group = next(line for line in status if line.startswith(b"Tgid"))
         if group not in processes:
             processes[group] = Process(
-                library, _session_of_process(library, tid), tid, partial(_read, memory), known
+                library, _session_of_process(library, tid), tid, partial(_read, memory), places
             )
         stacks.append(processes[group].backtrace(registers))
     return stacks
@@ -77,14 +77,14 @@ class Process:
         session: int,
         tid: int,
         read: Callable[[int, int], bytes],
-        known: Known,
+        places: Places,
     ) -> None:
         self._dw = library
         self._tid = tid
         self._read = read
         self._registers: list[int] = []
         self._session = session
-        self.symbols = Symbols(library, self._session, known)
+        self.symbols = Symbols(library, self._session, places)
         self._callbacks = (
             libdw.NextThread(self._next_thread),
             libdw.ReadMemory(self._read_word),

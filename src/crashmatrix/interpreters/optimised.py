@@ -1,0 +1,39 @@
+"""Bytecode for `python -O`, which has files of its own that cells cannot write."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.interpreters.packages import NOT_COMPILED, PackageSet
+from crashmatrix.model.jobs import Job
+from crashmatrix.model.python_arguments import PythonArguments
+from crashmatrix.store.seals import made_at
+from crashmatrix.store.services import Services
+
+_SCRIPT = Path(__file__).with_name("optimised_script.py")
+
+
+def keep_bytecode(
+    services: Services, interpreter: Interpreter, packages: PackageSet, job: Job
+) -> None:
+    """Before the job's first run, so that every run starts alike."""
+    level = PythonArguments.of(job.argv[1:]).optimisation(job.env)
+    if not level:
+        return
+
+    def write(entry: Path, *arguments: str, files: dict[str, bytes]) -> None:
+        def make(_: Path) -> None:
+            python = (packages.executable, "-I", f"-{'O' * level}")
+            step = interpreter.job(*python, *arguments, timeout=600)
+            interpreter.runtime.run_writing(replace(step, files=files), entry)
+
+        # The entry is only a note that this was done.
+        services.store.get("facts", (entry, made_at(entry), level, arguments, files), make)
+
+    site = [str(packages.site)] if packages.site else []
+    if entry := interpreter.installation.entry:
+        programs = {name: text for name, text in job.files.items() if name.endswith(".py")}
+        write(entry, "-c", _SCRIPT.read_text(encoding="utf-8"), ".", *site, files=programs)
+    if packages.entry and not interpreter.environment.emulated:
+        write(packages.entry, "-m", "compileall", "-qq", "-x", NOT_COMPILED, *site, files={})

@@ -1,0 +1,91 @@
+"""The Python stack of a thread that is about to die, from the interpreter's own dumper.
+
+The thread is made to call it, as a debugger would, and is then given its signal. The crash has
+been recorded by then, so nothing that happens here can change the outcome. For x86-64.
+"""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+from . import kernel
+from .elf_symbols import address_in
+
+_PYTHON, _LIBC = rb"(lib)?python", rb"libc[.-]|ld-musl"
+_DUMPERS = (b"_Py_DumpTracebackThreads", b"PyUnstable_DumpTracebackThreads")
+_MAX_THREADS, _MAX_BYTES = 100, 1 << 17
+_PATIENCE_SECONDS = 1.0
+_RAX, _SYSTEM_CALL, _RIP, _RSP = 10, 15, 16, 19
+_ARGUMENTS = (14, 13, 12, 11)
+_RED_ZONE = 256
+# Nothing is mapped there, so returning to it stops the thread.
+_NOWHERE = 0x10
+_FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
+
+
+def take(tid: int, path: str) -> str:
+    """Empty if it cannot be had. `path` is a file for the thread to write."""
+    if os.uname().machine != "x86_64":
+        return ""
+    with suppress(OSError, OverflowError):
+        create = address_in(tid, _LIBC, (b"creat",))
+        own_state = address_in(tid, _PYTHON, (b"PyGILState_GetThisThreadState",))
+        dump = address_in(tid, _PYTHON, _DUMPERS)
+        if create and own_state and dump:
+            with open(f"/proc/{tid}/mem", "r+b", 0) as memory:
+                thread = _Borrowed(tid, memory.fileno())
+                try:
+                    name = thread.push(os.fsencode(path) + b"\0")
+                    if not (state := thread.call(own_state)):
+                        return ""
+                    thread.call(dump, thread.call(create, name, 0o600), 0, state, _MAX_THREADS)
+                finally:
+                    thread.give_back()
+            with open(path, errors="replace") as written:
+                return written.read(_MAX_BYTES)
+    return ""
+
+
+class _Borrowed:
+    def __init__(self, tid: int, memory: int) -> None:
+        self._tid, self._memory = tid, memory
+        self._saved = kernel.raw_registers(tid)
+        self._top = self._saved[_RSP] - _RED_ZONE
+
+    def push(self, data: bytes) -> int:
+        self._top = (self._top - len(data)) & ~15
+        os.pwrite(self._memory, data, self._top)
+        return self._top
+
+    def call(self, function: int, *arguments: int) -> int:
+        registers = list(self._saved)
+        for slot, value in zip(_ARGUMENTS, arguments, strict=False):
+            registers[slot] = value
+        os.pwrite(self._memory, _NOWHERE.to_bytes(8, "little"), self._top - 8)
+        # -1, or the kernel would restart a system call that the signal interrupted.
+        registers[_RIP], registers[_RSP], registers[_SYSTEM_CALL] = function, self._top - 8, -1
+        kernel.set_raw_registers(self._tid, registers)
+        self._run_until_it_faults()
+        after = kernel.raw_registers(self._tid)
+        if after[_RIP] != _NOWHERE:
+            raise OSError("the interpreter's state is too damaged")
+        return after[_RAX]
+
+    def give_back(self) -> None:
+        kernel.set_raw_registers(self._tid, self._saved)
+
+    def _run_until_it_faults(self) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        kernel.resume(self._tid)
+        while time.monotonic() < deadline:
+            # Only stops: its end is for the follower to see.
+            stop = os.waitid(os.P_PID, self._tid, os.WSTOPPED | os.WNOHANG | kernel.WAIT_ALL)
+            if stop is None:
+                time.sleep(0.0001)
+            elif stop.si_status in _FAULTS:
+                return
+            else:
+                kernel.resume(self._tid)
+        os.kill(self._tid, signal.SIGKILL)
+        raise OSError("the dumper did not return")
