@@ -36,6 +36,16 @@ def peak_megabytes(process: subprocess.Popen[bytes]) -> float:
     return peak / 1024
 
 
+def after_removing(timer: Timer, *folders: Path) -> Timer:
+    def run() -> float:
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        os.sync()
+        return timer()
+
+    return run
+
+
 class Bench:
     def __init__(self, folder: Path, rounds: int) -> None:
         self.folder, self.rounds = folder, rounds
@@ -82,9 +92,10 @@ class Bench:
         command = work.floor(self.peers, self.pythons, [f"{n}_0.py" for n in work.SCRIPTS] * copies)
         return lambda: self.timed(*command)
 
-    def compare(self, title: str, **timers: Timer) -> dict[str, float]:
+    def compare(self, title: str, *, warm_up: bool = True, **timers: Timer) -> dict[str, float]:
         """Medians of runs taken in turn, after one each to warm up. Ratios are paired by round."""
-        rounds = [{n: timer() for n, timer in timers.items()} for _ in range(self.rounds + 1)][1:]
+        turns = range(self.rounds + warm_up)
+        rounds = [{name: timer() for name, timer in timers.items()} for _ in turns][warm_up:]
         medians = {name: statistics.median(each[name] for each in rounds) for name in timers}
         base = next(iter(timers))
         print(title)
@@ -100,17 +111,17 @@ class Bench:
         # Where a user may have one, an empty network namespace shows that no request is made.
         isolated = ("unshare", "-rn")
         prefix = isolated if subprocess.call([*isolated, "true"]) == 0 else ()
-        self.ours(1, "--no-backtrace")()
+        self.ours(1)()
         medians = self.compare(
             "80 warm cells" + (", crashmatrix with no network" if prefix else ""),
             floor=self.floor(1),
-            crashmatrix=self.ours(1, "--no-backtrace", prefix=prefix),
+            crashmatrix=self.ours(1, prefix=prefix),
+            no_backtrace=self.ours(1, "--no-backtrace", prefix=prefix),
             nox=lambda: self.timed(work.tool("nox"), "-j2", "-R"),
             tox=lambda: self.timed(work.tool("tox"), "run-parallel", "-p2", "--skip-pkg-install"),
-            backtraces=self.ours(1),
         )
-        extra = (medians["backtraces"] - medians["crashmatrix"]) / (work.CRASHING * 8)
-        print(f"  backtraces add {extra:.2f} s of wall time for each crashed cell")
+        extra = (medians["crashmatrix"] - medians["no_backtrace"]) / (work.CRASHING * 8)
+        print(f"  backtraces add {extra * 1000:.0f} ms of wall time for each crashed cell")
 
     def warm_800(self) -> None:
         self.compare(
@@ -118,40 +129,66 @@ class Bench:
         )
 
     def environments(self) -> None:
-        def after_removing(timer: Timer, *folders: Path) -> Timer:
-            def run() -> float:
-                for folder in folders:
-                    shutil.rmtree(folder, ignore_errors=True)
-                return timer()
-
-            return run
-
         ours, store = self.ours(1, "--no-backtrace"), self.services.store.root
         tox = (work.tool("tox"), "run-parallel", "-p2")
         self.compare(
             "80 cells, environments to be made, packages cached",
             nox=after_removing(lambda: self.timed(work.tool("nox"), "-j2"), self.peers / ".nox"),
-            crashmatrix=after_removing(ours, store),
-            interpreters_kept=after_removing(ours, store / "builds", store / "facts"),
+            # An unpacked package is the interpreter, so what is left to make is in these.
+            crashmatrix=after_removing(ours, store / "builds", store / "facts"),
+            with_nothing_cached=after_removing(ours, store),
             tox=after_removing(lambda: self.timed(*tox), self.peers / ".tox"),
         )
 
+    def with_own_cache(self, name: str, *command: str, **options) -> tuple[Timer, Timer, Path]:
+        """The command with an empty cache, the same with what that left, and the cache."""
+        cache = self.folder / name
+        env = options.pop("env", os.environ) | {"CRASHMATRIX_CACHE_DIR": str(cache)}
+
+        def warm() -> float:
+            return self.timed(work.tool("crashmatrix"), *command, "-j2", env=env, **options)
+
+        return after_removing(warm, cache), warm, cache
+
     def every_release(self) -> None:
-        script, cache = self.folder / "one/serialise_0.py", self.folder / "every-release"
+        script = self.folder / "one/serialise_0.py"
         work.write_repros(script.parent, 1)
-        shutil.rmtree(cache, ignore_errors=True)
-        env = os.environ | {"CRASHMATRIX_CACHE_DIR": str(cache)}
-        command = (work.tool("crashmatrix"), "run", str(script), "--python", ">=3.9", "-j2")
-        cold = self.timed(*command, env=env)
+        cold, warm, cache = self.with_own_cache(
+            "every-release", "run", str(script), "--python=>=3.9"
+        )
+        archives, unpacked = work.archives(self.services, ">=3.9"), self.folder / "unpacked"
+
+        def download() -> float:
+            started = time.perf_counter()
+            work.download_and_unpack(self.services, archives, unpacked)
+            return time.perf_counter() - started
+
+        self.compare(
+            f"one script on every release, cold: {len(archives)} archives",
+            warm_up=False,
+            floor=after_removing(download, unpacked),
+            crashmatrix=cold,
+        )
+        shutil.rmtree(unpacked)
         with open_services(replace(self.services.settings, cache_dir=cache)) as services:
             pythons = work.interpreters(services, (">=3.9",))
-            disk = sum(sizes(services.store).values()) / 1e9
         floor = work.floor(self.peers, pythons, [script.name])
         self.compare(
-            f"one script on {len(pythons)} releases ({cold:.0f} s cold, {disk:.1f} GB)",
+            f"the same on {len(pythons)} releases, warm, in {self.gigabytes(cache)}",
             floor=lambda: self.timed(*floor),
-            crashmatrix=lambda: self.timed(*command, env=env),
+            crashmatrix=warm,
         )
+
+    def default_matrix(self) -> None:
+        no_engine = self.users_environment | {"DOCKER_HOST": f"unix://{self.folder}/no-engine"}
+        run = ("run", "--no-strict", "--results", str(self.folder / "results"))
+        cold, warm, cache = self.with_own_cache("default-matrix", *run, cwd=ROOT, env=no_engine)
+        self.compare("the default matrix without an engine", warm_up=False, cold=cold, warm=warm)
+        print(f"  the cache takes {self.gigabytes(cache)}")
+
+    def gigabytes(self, cache: Path) -> str:
+        with open_services(replace(self.services.settings, cache_dir=cache)) as services:
+            return f"{sum(sizes(services.store).values()) / 1e9:.2f} GB"
 
     def container(self) -> None:
         def passing(count: int, *options: str) -> Timer:
@@ -213,7 +250,7 @@ class Bench:
 
 ROWS = (
     *("warm_80", "warm_800", "environments", "container"),
-    *("many_cells", "suite", "nox_overhead", "every_release"),
+    *("many_cells", "suite", "nox_overhead", "default_matrix", "every_release"),
 )
 
 

@@ -6,9 +6,15 @@ import sys
 from pathlib import Path
 
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
+from crashmatrix.interpreters.providers.conda_forge import cpython_builds
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.machine import host_arch
+from crashmatrix.store.channels import conda
+from crashmatrix.store.channels.conda_downloads import Archive, subdir
+from crashmatrix.store.channels.rattler_client import RattlerClient
 from crashmatrix.store.services import Services
+from crashmatrix.store.threads import in_threads
 
 RELEASES = ("3.9.23", "3.10.13", "3.11.0", "3.11.1", "3.11.2", "3.12.3", "3.13.1", "3.14.2")
 SCRIPTS = {
@@ -46,6 +52,25 @@ def interpreters(services: Services, specs: tuple[str, ...]) -> list[Interpreter
     resolver = resolver_for(services)
     choices = [choice for spec in specs for choice in resolver.resolve(EnvRequest(python=spec))]
     return [interpreter_for(services, choice) for choice in choices]
+
+
+def archives(services: Services, spec: str) -> list[Archive]:
+    """What crashmatrix downloads for these releases."""
+    client, found = RattlerClient(services), {}
+    builds = conda.builds_of(services, "python", host_arch())
+    for choice in resolver_for(services).resolve(EnvRequest(python=spec)):
+        own = [
+            b for b in cpython_builds(builds, free_threaded=False) if b.version == choice.release
+        ]
+        solved = client.archives([[build.spec] for build in own], subdir(host_arch()))
+        found |= {each.url: each for each in solved if each.package.name != "libpython"}
+    return list(found.values())
+
+
+def download_and_unpack(services: Services, archives: list[Archive], folder: Path) -> None:
+    """The cold floor: two at a time, and nothing else."""
+    client = RattlerClient(services)
+    list(in_threads(lambda each: client.unpack(each, folder / each.package.folder), archives, 2))
 
 
 def write_repros(folder: Path, copies: int) -> None:

@@ -20,6 +20,7 @@ from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.runtimes.compilers import machine_compiler
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.store.channels import uv
+from crashmatrix.store.lean.shared_files import share
 from crashmatrix.store.services import Services
 
 _WITHOUT_VERSIONS = re.compile(r"(?:no versions? of|only) ([\w.-]+)")
@@ -182,6 +183,7 @@ class _Installer:
             for step in steps:
                 job = self._interpreter.job(f"{folder}/bin/python", *step, timeout=600)
                 self._interpreter.runtime.run_writing(job, folder)
+        share(self._services.store.cache_dir, site)
         versions, builds = {}, {}
         for record in sorted(site.glob("*.dist-info")):
             name, _, version = record.stem.rpartition("-")

@@ -12,6 +12,8 @@ from crashmatrix.store.lean import bytecode, debug_sections
 
 # Links have one time between them. Bytecode names its source's, and then it can be shared too.
 _TIME = 1_577_836_800
+# Files are held in memory. No interpreter has one of a third of this size.
+_LARGEST = 200 << 20
 
 # Changes the content of the file with that name.
 Edit = Callable[[str, bytearray], None]
@@ -19,18 +21,31 @@ Edit = Callable[[str, bytearray], None]
 
 def slim(cache_dir: Path, prefix: Path, edit: Edit = lambda name, content: None) -> None:
     """Compress and share all the files of a new prefix."""
+
+    def change(name: str, content: bytearray) -> range:
+        edit(name, content)
+        return debug_sections.compress(content)
+
+    share(cache_dir, prefix, change)
+
+
+def share(
+    cache_dir: Path,
+    prefix: Path,
+    change: Callable[[str, bytearray], range] = lambda name, content: range(0),
+) -> None:
+    """`change` may edit each file first, and returns the part that is to be a hole."""
     shared = cache_dir / SHARED_FILES
     shared.mkdir(parents=True, exist_ok=True)
-    files = dict(_files(str(prefix)))
+    files = {path: status for path, status in _files(str(prefix)) if status.st_size <= _LARGEST}
     for path, status in files.items():
         content, mode = bytearray(status.st_size), stat.S_IMODE(status.st_mode)
         with open(path, "rb") as file:
             file.readinto(content)
         before = crc32(content), len(content)
-        edit(name := path.removeprefix(f"{prefix}/"), content)
+        hole = change(name := path.removeprefix(f"{prefix}/"), content)
         if path.endswith(".pyc") and bytecode.time_in(content, files.get(bytecode.source_of(path))):
             bytecode.normalise(content, bytecode.source_of(name), _TIME)
-        hole = debug_sections.compress(content)
         checksum = crc32(content)
         twin = f"{shared}/{checksum:08x}-{len(content)}-{mode:o}"
         has_twin = _is_twin(twin, content)
