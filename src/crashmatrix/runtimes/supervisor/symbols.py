@@ -47,9 +47,16 @@ class Symbols:
         module = self.module(address)
         return module and self._dw.dwfl_module_getelf(module, byref(Word()))
 
-    def has_unwind_table(self, address: int) -> bool:
+    def start_of_module(self, address: int) -> int:
+        module, start = self.module(address), Word()
+        if module:
+            self._dw.dwfl_module_info(module, None, byref(start), *[None] * 5)
+        return start.value
+
+    def has_unwind_table(self, address: int, *, in_debug_information: bool = True) -> bool:
         module, bias = self.module(address), Word()
-        for find in (self._dw.dwfl_module_eh_cfi, self._dw.dwfl_module_dwarf_cfi):
+        finders = (self._dw.dwfl_module_eh_cfi, self._dw.dwfl_module_dwarf_cfi)
+        for find in finders if in_debug_information else finders[:1]:
             table = module and find(module, byref(bias))
             rule = byref(c_void_p())
             if table and self._dw.dwarf_cfi_addrframe(table, address - bias.value, rule) == 0:

@@ -17,6 +17,7 @@ from .places import Places
 from .symbols import Symbols
 
 _MAX_FRAMES = 96
+_ENTRY_POINT_BYTES = 48
 _X86_64_REGISTERS, _SP, _LINK = 17, 7, 30
 
 
@@ -124,6 +125,10 @@ class Process:
 
         def on_frame(frame: int, _: int) -> int:
             pc, interrupted = Word(), c_bool()
+            self._dw.dwfl_frame_pc(frame, byref(pc), None)
+            if addresses and self._is_bare_entry_point(pc.value - 1):
+                addresses.append(pc.value - 1)
+                return 1
             if not self._dw.dwfl_frame_pc(frame, byref(pc), byref(interrupted)):
                 return 1
             if interrupted and self.skips_handlers:
@@ -141,6 +146,14 @@ class Process:
 
     def word(self, address: int) -> int:
         return int.from_bytes(self.read(address, 8), "little")
+
+    def _is_bare_entry_point(self, address: int) -> bool:
+        """libdw would unpack all debug information, in a vain search for the caller of `_start`."""
+        start = self.symbols.start_of_module(address)
+        header = self.read(start, 32) if start else b""
+        entry = int.from_bytes(header[24:], "little") + (start if header[16:17] == b"\3" else 0)
+        is_near = 0 <= address - entry < _ENTRY_POINT_BYTES
+        return is_near and not self.symbols.has_unwind_table(address, in_debug_information=False)
 
     def _next_thread(self, session: int, _: int, state: Any) -> int:
         if state[0]:
