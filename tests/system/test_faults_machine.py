@@ -192,6 +192,17 @@ def test_a_full_cache_disk_is_an_error(project):
     assert cell["outcome"] == "error"
 
 
+def test_releases_that_the_disk_cannot_hold_are_refused_before_any_is_fetched(project):
+    project.write("a.py", "")
+    inside = in_namespace(project, "mkdir -p small; mount -t tmpfs -o size=400m none small")
+    run = ("run", "a.py", "--python", ">=3.9", "--json")
+    done = inside.crashmatrix(*run, env={"CRASHMATRIX_CACHE_DIR": "small"}, status=3)
+    ((outcome, message),) = {(c["outcome"], c["message"]) for c in json.loads(done.stdout)["cells"]}
+    assert outcome == "error"
+    assert "interpreters would take about" in message
+    assert "installing" not in done.stderr
+
+
 def test_a_full_scratch_disk_is_an_error_and_not_a_failure(project):
     project.write("a.py", "open('big', 'wb').write(bytes(4 << 20))")
     # With the usual places read-only, scratch folders go to /dev/shm. The cache may be in one.
@@ -232,6 +243,7 @@ class TestOwnCache:
             ("bin/python3.11", lambda path: os.truncate(path, 100_000)),
             ("lib/python3.11/lib-dynload/_ctypes.*", lambda path: os.truncate(path, 8192)),
             ("lib/python3.11/json/__init__.py", lambda path: os.truncate(path, 0)),
+            ("lib/libssl.so.3", lambda path: os.truncate(path, 8192)),
             ("../*.seal", lambda path: os.truncate(path, 10)),
         ],
     )

@@ -14,7 +14,7 @@ from crashmatrix.model.environment import EnvRequest
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.channels import conda
 
-from support.mirror import WHEEL, Mirror
+from support.mirror import WHEEL, Mirror, conda_package
 
 RUN = ("a.py", "--python", "3.11", "--with", "tiny")
 
@@ -71,6 +71,15 @@ def test_a_signal_during_a_download(project, mirror, path, number):
         _, said = run.communicate()
     assert run.returncode == (-number if number == signal.SIGKILL else 128 + number)
     assert "Traceback" not in said
+    assert_recovers(project, mirror)
+
+
+def test_an_archive_with_another_checksum_is_an_error(project, mirror):
+    (path,) = (path for path in mirror.answers if "python-3" in path)
+    genuine = mirror.answers[path]
+    mirror.answers[path], _ = conda_package("python", "3.11.2", {"bin/python3": "#!/bin/sh\n"})
+    assert "cannot install from conda-forge" in project.cell(*RUN, status=3)["message"]
+    mirror.answers[path] = genuine
     assert_recovers(project, mirror)
 
 

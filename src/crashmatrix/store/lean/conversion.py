@@ -31,7 +31,7 @@ def clear_full_installs(services: Services) -> None:
     if removed:
         store.budget.forget()
         services.progress.note(
-            f"cleared {counted(removed, 'interpreter')} and their downloads "
+            f"cleared {counted(removed, 'interpreter')} and the downloads "
             f"({in_units(sum(freed.values()))}) that an older crashmatrix left in the cache; each "
             "is fetched again when it is needed, and then takes a fifth of the room"
         )
