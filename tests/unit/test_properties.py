@@ -55,7 +55,7 @@ def plans(draw):
 def test_a_plan_is_the_whole_product_with_an_id_for_each_cell(plan):
     cells, wanted = plan
     assert len({cell.id for cell in cells}) == len(cells) == wanted
-    order = [cell.id for cell in interleaved(cells)]
+    order = [cell.id for cell in interleaved(cells, 2)]
     assert sorted(order) == sorted(cell.id for cell in cells)
     assert all(
         order.index(c.id) < order.index(cell.id) for cell in cells[:20] for c in cell.controls

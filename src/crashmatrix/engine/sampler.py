@@ -26,7 +26,6 @@ from crashmatrix.store.threads import in_threads
 
 # Of a cell's crashes, so many are unwound, to see whether the signature drifts.
 _UNWOUND = 5
-_ENVIRONMENTS_AT_A_TIME = 16
 
 Execute = Callable[[Cell, Detail], CellResult]
 # Whether a cell has had the runs that it needs.
@@ -126,7 +125,7 @@ class Sampler:
     def measure_all(self, cells: Sequence[Cell]) -> Iterator[CellResult]:
         """Results in the order in which they end."""
         self._progress.expect(len(cells))
-        self._expect(ordered := interleaved(cells))
+        self._expect(ordered := interleaved(cells, max(4, 2 * self._jobs)))
         for result in in_threads(self.measure, ordered, self._jobs):
             yield result
             self._progress.step(f"{result.id}: {result.outcome}")
@@ -211,14 +210,14 @@ class Sampler:
         return judge(sample.tally, cell.case.expect)
 
 
-def interleaved(cells: Sequence[Cell]) -> list[Cell]:
+def interleaved(cells: Sequence[Cell], batch_size: int) -> list[Cell]:
     """Controls first and environments in turn, so that workers seldom wait for the same thing.
     Each batch of environments is finished before the next, so that the cache can let it go."""
     seen: Counter[object] = Counter()
     batches: dict[object, int] = {}
     ranked: list[tuple[int, int, int, Cell]] = []
     for cell in sorted(cells, key=lambda cell: not cell.case.control):
-        batch = batches.setdefault(cell.choice, len(batches) // _ENVIRONMENTS_AT_A_TIME)
+        batch = batches.setdefault(cell.choice, len(batches) // batch_size)
         ranked.append((batch, seen[cell.choice], len(ranked), cell))
         seen[cell.choice] += 1
     return [cell for *_, cell in sorted(ranked)]

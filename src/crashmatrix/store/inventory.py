@@ -92,16 +92,17 @@ def downloads(cache_dir: Path) -> Iterator[Item]:
     def item(lease: str, paths: list[Path], stamp: Path) -> Item:
         return Item(kind="downloads", lease=lease, paths=paths, last_used=_time_of(stamp))
 
+    # These can only go as a whole. They count by their oldest part, or they would grow for ever.
     for tool in ("bytecode", "ccache", "conda-index", "uv"):
         if paths := own(cache_dir, folder := f"downloads/{tool}"):
-            yield item(folder, paths, cache_dir / folder)
+            yield item(folder, paths, min(paths, key=_time_of))
     for path in own(cache_dir, "downloads/apt"):
         yield item(f"downloads/apt/{path.name}", [path], path)
     # A package may have any name, and is known by the lock beside it.
     for lock in own(cache_dir, "downloads/conda"):
         package = lock.with_suffix("")
         unpacked = [package] if package.is_dir() and not package.is_symlink() else []
-        yield item("downloads/conda", [lock, *unpacked], lock)
+        yield item(f"downloads/conda/{package.name}", [lock, *unpacked], lock)
 
 
 def records(cache_dir: Path) -> Iterator[Item]:

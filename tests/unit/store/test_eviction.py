@@ -148,8 +148,11 @@ def test_downloads_go_too_but_not_during_an_install(open_store):
     with store.using_downloads("uv") as folder:
         (folder / "archive-v0").write_bytes(os.urandom(MEGABYTE))
         (folder / "mine.txt").touch()
+        os.utime(folder / "archive-v0", (1, 1))
         use(store, "a")
         assert len(os.listdir(folder)) == 2
+    with store.using_downloads("uv"):
+        pass
     use(store, "b")
     assert os.listdir(folder) == ["mine.txt"]
 

@@ -52,6 +52,8 @@ def cache_layers(services: Services, packages: Iterable[Package]) -> Iterator[li
     names = [package.folder for package in packages]
     with ExitStack() as held:
         shared = held.enter_context(store.using_downloads("conda"))
+        for name in names:
+            store.leases.hold(f"downloads/conda/{name}")
         absent = []
         # In one order, so that no two installs wait for each other.
         for name in sorted(name for name in names if not _looks_whole(shared / name)):

@@ -17,7 +17,7 @@ def clear_full_installs(services: Services) -> None:
         if item.kind == "packages":
             base = (store.root / item.lease / "bin/python").resolve().parent.parent
             return f"{base.parent.name}/{base.name}" in full
-        return item.lease in full or item.lease == "downloads/conda"
+        return item.lease in full or item.lease.startswith("downloads/conda/")
 
     items = (*inventory.entries(store.cache_dir), *inventory.downloads(store.cache_dir))
     freed: inventory.Usage = {}
