@@ -67,12 +67,13 @@ def python(services: Services, what: str, specs: Sequence[str], arch: Arch) -> C
     """The first of these builds that can be solved, as a lean prefix."""
 
     def make(folder: Path) -> dict[str, Any]:
-        from crashmatrix.store.lean import conversion, python_prefix
+        from crashmatrix.store.channels import conda_python
+        from crashmatrix.store.lean import conversion
 
         services.once("conversion", lambda: conversion.clear_full_installs(services))
         client = _client(services)
         archives = client.archives([[spec] for spec in specs], subdir(arch))
-        needs = python_prefix.make(services.store, client.unpack, archives, folder)
+        needs = conda_python.make(services.store, client.unpack, archives, folder)
         return _listed([archive.package for archive in archives]) | {"needs": needs}
 
     return services.store.get(
