@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.interpreters.optimised_script import imported_by
 from crashmatrix.interpreters.packages import NOT_COMPILED, PackageSet
 from crashmatrix.model.jobs import Job
 from crashmatrix.model.python_arguments import PythonArguments
@@ -22,18 +21,21 @@ def keep_bytecode(
     if not level:
         return
 
-    def write(entry: Path, *arguments: str, files: dict[str, bytes]) -> None:
+    def write(entry: Path, *arguments: str) -> None:
         def make(_: Path) -> None:
-            python = (packages.executable, "-I", f"-{'O' * level}")
-            step = interpreter.job(*python, *arguments, timeout=600)
-            interpreter.runtime.run_writing(replace(step, files=files), entry)
+            # Not the virtual environment's, where a package's own code could run at start-up.
+            python = (interpreter.installation.executable, "-I", f"-{'O' * level}")
+            interpreter.runtime.run_writing(
+                interpreter.job(*python, *arguments, timeout=600), entry
+            )
 
         # The entry is only a note that this was done.
-        services.store.get("facts", (entry, made_at(entry), level, arguments, files), make)
+        services.store.get("facts", (entry, made_at(entry), level, arguments), make)
 
-    site = [str(packages.site)] if packages.site else []
+    site = str(packages.site or "")
     if entry := interpreter.installation.entry:
-        programs = {name: text for name, text in job.files.items() if name.endswith(".py")}
-        write(entry, "-c", _SCRIPT.read_text(encoding="utf-8"), ".", *site, files=programs)
+        programs = (text for name, text in job.files.items() if name.endswith(".py"))
+        modules = sorted({module for text in programs for module in imported_by(text)})
+        write(entry, "-c", _SCRIPT.read_text(encoding="utf-8"), site, *modules)
     if packages.entry and not interpreter.environment.emulated:
-        write(packages.entry, "-m", "compileall", "-qq", "-x", NOT_COMPILED, *site, files={})
+        write(packages.entry, "-m", "compileall", "-qq", "-x", NOT_COMPILED, site)

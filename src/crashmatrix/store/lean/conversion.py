@@ -33,5 +33,5 @@ def clear_full_installs(services: Services) -> None:
         services.progress.note(
             f"cleared {counted(removed, 'interpreter')} and the downloads "
             f"({in_units(sum(freed.values()))}) that an older crashmatrix left in the cache; each "
-            "is fetched again when it is needed, and then takes a fifth of the room"
+            "is fetched again when it is needed, and then takes a quarter of the room"
         )
