@@ -35,13 +35,14 @@ def sizes(store: Store) -> dict[str, int]:
 
 
 def prune(store: Store, unused_days: float) -> Pruned:
-    """Remove half-made entries, those unused for so long, and the downloads they came from."""
+    """Remove build trees, half-made entries, those unused for so long, and their downloads."""
     removed = in_use = 0
     before = time.time() - unused_days * 86400
     for item in inventory.entries(store.cache_dir):
         with store.leases.alone(item.lease) as unused:
             in_use += not unused
-            if unused and (item.last_used <= before or not unused_days):
+            is_spare = item.kind == "build-trees" or item.last_used <= before or not unused_days
+            if unused and is_spare:
                 item.remove()
                 removed += 1
     if removed or not unused_days:

@@ -62,6 +62,12 @@ def test_a_released_cache_among_the_users_files_is_cleared_without_them(project,
     assert files_in(project.path) == {*USERS, "leases"}
 
 
+def test_pruning_takes_a_build_tree_however_new(project, store):
+    tree = project.write("store/build-trees/0123456789abcdef/contents.json", "{}")
+    assert upkeep.prune(store, unused_days=30).removed == 1
+    assert not tree.exists()
+
+
 def test_a_link_is_not_followed(project, store):
     kept = project.write("elsewhere/cat.jpg", "mine")
     (project.path / "store/tools").mkdir(parents=True)
