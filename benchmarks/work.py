@@ -62,7 +62,7 @@ def archives(services: Services, spec: str) -> list[Archive]:
         own = [
             b for b in cpython_builds(builds, free_threaded=False) if b.version == choice.release
         ]
-        solved = client.archives([[build.spec] for build in own], subdir(host_arch()))
+        solved = client.archives([build.spec for build in own], subdir(host_arch()))
         found |= {each.url: each for each in solved if each.package.name != "libpython"}
     return list(found.values())
 

@@ -60,7 +60,7 @@ def size(as_json: bool) -> None:
 
 @command.command()
 @options.json_option
-def verify(as_json: bool) -> None:
+def verify(as_json: bool) -> int:
     """Read every file, and remove what is damaged. Exits 1 if anything was."""
     with open_services(Settings.from_environment()) as services:
         verified = upkeep.verify(services.store)
@@ -70,8 +70,7 @@ def verify(as_json: bool) -> None:
         for name in verified.damaged:
             click.echo(f"{name} was damaged and is removed; the next run that needs it makes it")
         click.echo(f"checked {verified.checked} entries; {len(verified.damaged)} damaged")
-    if verified.damaged:
-        raise click.exceptions.Exit(1)
+    return 1 if verified.damaged else 0
 
 
 @command.command()

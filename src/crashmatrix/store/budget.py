@@ -99,13 +99,11 @@ class Budget:
         return size
 
     def _evict(self, item: inventory.Item) -> bool:
-        with self._leases.alone(item.lease) as unused:
-            if unused:
-                item.remove()
-        if unused and not self._told:
+        removed = item.remove_if_unused(self._leases)
+        if removed and not self._told:
             self._told = True
             self._progress.note(
                 f"the cache is at its cap of {in_units(self._settings.cache_max)} "
                 "(CRASHMATRIX_CACHE_MAX), so what was used longest ago is removed"
             )
-        return unused
+        return removed

@@ -16,6 +16,7 @@ from typing import Literal, get_args
 import msgspec
 
 from crashmatrix.store import files, seals
+from crashmatrix.store.leases import Leases
 
 EntryKind = Literal[
     "build-trees",
@@ -72,6 +73,12 @@ class Item(msgspec.Struct, kw_only=True, eq=False):
         # A seal or a lock vouches for the folder, and goes first.
         for path in sorted(self.paths, key=lambda each: each.suffix not in (".seal", ".lock")):
             files.remove(path)
+
+    def remove_if_unused(self, leases: Leases) -> bool:
+        with leases.alone(self.lease) as unused:
+            if unused:
+                self.remove()
+            return unused
 
 
 def entries(cache_dir: Path) -> list[Item]:

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
 
 import msgspec
 
@@ -46,8 +45,7 @@ def prune(store: Store, unused_days: float) -> Pruned:
                 item.remove()
                 removed += 1
     if removed or not unused_days:
-        _remove_unused(store, inventory.downloads(store.cache_dir))
-        inventory.sweep_shared_files(store.cache_dir)
+        _remove_leftovers(store)
     return Pruned(removed=removed, in_use=in_use)
 
 
@@ -75,14 +73,12 @@ def verify(store: Store) -> Verified:
                 item.remove()
                 damaged.append(item.lease)
     if damaged:
-        # Entries are linked or copied from these.
-        _remove_unused(store, inventory.downloads(store.cache_dir))
-        inventory.sweep_shared_files(store.cache_dir)
+        # Entries are linked or copied from downloads and shared files.
+        _remove_leftovers(store)
     return Verified(checked=checked, damaged=damaged)
 
 
-def _remove_unused(store: Store, items: Iterable[inventory.Item]) -> None:
-    for item in items:
-        with store.leases.alone(item.lease) as unused:
-            if unused:
-                item.remove()
+def _remove_leftovers(store: Store) -> None:
+    for item in inventory.downloads(store.cache_dir):
+        item.remove_if_unused(store.leases)
+    inventory.sweep_shared_files(store.cache_dir)

@@ -96,17 +96,23 @@ def _attempt(services: Services, cell: Cell, detail: Detail, use: Use) -> CellRe
         failures = result.tests.failures if result.tests else ()
         said = (result.message, result.stderr, result.stdout, *(e.message for e in failures))
         if any(map(libpython.is_missed_in, said)):
-            return _run(services, cell, detail, use, Prepared(wants_libpython=True))
+            return _run(services, cell, detail, use, Prepared(), with_libpython=True)
     return result
 
 
 def _run(
-    services: Services, cell: Cell, detail: Detail, use: Use, prepared: Prepared
+    services: Services,
+    cell: Cell,
+    detail: Detail,
+    use: Use,
+    prepared: Prepared,
+    *,
+    with_libpython: bool = False,
 ) -> CellResult:
     report = None
     try:
         try:
-            runtime, job = prepare(services, cell, prepared, use.add)
+            runtime, job = prepare(services, cell, prepared, use.add, with_libpython=with_libpython)
         except OSError as error:
             raise HarnessError(f"cannot prepare the cell: {error}") from error
         job = unwinding = replace(job, sought=(*_messages(cell), _GIL_WARNING))

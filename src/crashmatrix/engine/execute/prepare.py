@@ -41,8 +41,7 @@ class Prepared(msgspec.Struct, kw_only=True):
     # What its check cannot see here.
     blind_spots: tuple[str, ...] = ()
     sees_children: bool = True
-    # The first is set beforehand. The second says that setting it would make a difference.
-    wants_libpython: bool = False
+    # Whether `with_libpython` would have made a difference.
     lacks_libpython: bool = False
 
 
@@ -53,6 +52,7 @@ def prepare(
     uses: Callable[[Path | None], None] = lambda entry: None,
     *,
     logged: bool = True,
+    with_libpython: bool = False,
 ) -> tuple[Runtime, Job]:
     """Provision and build, or raise `CellStopped`. Each step is noted in `prepared`, and `uses`
     is told of each cache entry. Unless it is `logged`, a check reports to standard error."""
@@ -62,7 +62,7 @@ def prepare(
         _require_python(cell, cell.choice.release)
     interpreter = interpreter_for(services, cell.choice, conda)
     if libpython.can_be_added(interpreter):
-        if prepared.wants_libpython or libpython.is_named_by(cell):
+        if with_libpython or libpython.is_named_by(cell):
             interpreter = libpython.with_library(services, interpreter, cell)
         else:
             prepared.lacks_libpython = True

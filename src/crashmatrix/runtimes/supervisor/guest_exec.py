@@ -10,6 +10,7 @@ import struct
 from contextlib import suppress
 
 from . import kernel
+from .kernel import RDI, RED_ZONE, RSI, RSP
 
 _EXECVE = 59
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
@@ -20,8 +21,6 @@ _FILTER = (
     (_RETURN, 0, 0, _TRACE),
     (_RETURN, 0, 0, _ALLOW),
 )
-_RSI, _RDI, _RSP = 13, 14, 19
-_RED_ZONE = 256
 _ARM64 = b"\xb7\x00"
 
 
@@ -35,12 +34,12 @@ def redirect(tid: int, emulator: list[str]) -> None:
     """If anything here fails, the exec goes ahead unchanged and the kernel gives the error."""
     with suppress(OSError, OverflowError, ValueError), open(f"/proc/{tid}/mem", "r+b", 0) as file:
         memory, registers = file.fileno(), kernel.raw_registers(tid)
-        path = os.pread(memory, 4096, registers[_RDI]).partition(b"\0")[0]
+        path = os.pread(memory, 4096, registers[RDI]).partition(b"\0")[0]
         if (command := _arm64_command(tid, path)) is None:
             return
         arguments: list[int] = []
         while pointer := int.from_bytes(
-            os.pread(memory, 8, registers[_RSI] + 8 * len(arguments)), "little"
+            os.pread(memory, 8, registers[RSI] + 8 * len(arguments)), "little"
         ):
             arguments.append(pointer)
         # Each word is new text, or the address of text that the process has already.
@@ -50,7 +49,7 @@ def redirect(tid: int, emulator: list[str]) -> None:
         words += [*command, *arguments[1:]]
 
         text = b"".join(word + b"\0" for word in words if isinstance(word, bytes))
-        table = (registers[_RSP] - _RED_ZONE - len(text) - 8 * (len(words) + 1)) & ~15
+        table = (registers[RSP] - RED_ZONE - len(text) - 8 * (len(words) + 1)) & ~15
         place = table + 8 * (len(words) + 1)
         pointers = []
         for word in words:
@@ -58,7 +57,7 @@ def redirect(tid: int, emulator: list[str]) -> None:
             place += len(word) + 1 if isinstance(word, bytes) else 0
         block = struct.pack(f"{len(words) + 1}Q", *pointers, 0) + text
         if os.pwrite(memory, block, table) == len(block):
-            registers[_RDI], registers[_RSI] = pointers[0], table
+            registers[RDI], registers[RSI] = pointers[0], table
             kernel.set_raw_registers(tid, registers)
 
 

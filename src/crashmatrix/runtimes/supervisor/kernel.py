@@ -14,6 +14,9 @@ _libc.mount.argtypes = [ctypes.c_char_p] * 3 + [ctypes.c_ulong, ctypes.c_void_p]
 
 WAIT_ALL = 0x40000000
 EVENT_FILTER, EVENT_STOP = 7, 128
+# Places in `raw_registers`, and how far below the stack pointer it is safe to write.
+RAX, RCX, RDX, RSI, RDI, SYSTEM_CALL, RIP, RSP = 10, 11, 12, 13, 14, 15, 16, 19
+RED_ZONE = 256
 
 _GETREGS, _SETREGS = 12, 13
 _CONT, _GETSIGINFO, _GETREGSET = 7, 0x4202, 0x4204

@@ -11,14 +11,13 @@ from contextlib import suppress
 
 from . import kernel
 from .elf_symbols import address_in
+from .kernel import RAX, RCX, RDI, RDX, RED_ZONE, RIP, RSI, RSP, SYSTEM_CALL
 
 _PYTHON, _LIBC = rb"(lib)?python", rb"libc[.-]|ld-musl"
 _DUMPERS = (b"_Py_DumpTracebackThreads", b"PyUnstable_DumpTracebackThreads")
 _MAX_THREADS, _MAX_BYTES = 100, 1 << 17
 _PATIENCE_SECONDS = 1.0
-_RAX, _SYSTEM_CALL, _RIP, _RSP = 10, 15, 16, 19
-_ARGUMENTS = (14, 13, 12, 11)
-_RED_ZONE = 256
+_ARGUMENTS = (RDI, RSI, RDX, RCX)
 # Nothing is mapped there, so returning to it stops the thread.
 _NOWHERE = 0x10
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
@@ -51,7 +50,7 @@ class _Borrowed:
     def __init__(self, tid: int, memory: int) -> None:
         self._tid, self._memory = tid, memory
         self._saved = kernel.raw_registers(tid)
-        self._top = self._saved[_RSP] - _RED_ZONE
+        self._top = self._saved[RSP] - RED_ZONE
 
     def push(self, data: bytes) -> int:
         self._top = (self._top - len(data)) & ~15
@@ -64,13 +63,13 @@ class _Borrowed:
             registers[slot] = value
         os.pwrite(self._memory, _NOWHERE.to_bytes(8, "little"), self._top - 8)
         # -1, or the kernel would restart a system call that the signal interrupted.
-        registers[_RIP], registers[_RSP], registers[_SYSTEM_CALL] = function, self._top - 8, -1
+        registers[RIP], registers[RSP], registers[SYSTEM_CALL] = function, self._top - 8, -1
         kernel.set_raw_registers(self._tid, registers)
         self._run_until_it_faults()
         after = kernel.raw_registers(self._tid)
-        if after[_RIP] != _NOWHERE:
+        if after[RIP] != _NOWHERE:
             raise OSError("the interpreter's state is too damaged")
-        return after[_RAX]
+        return after[RAX]
 
     def give_back(self) -> None:
         kernel.set_raw_registers(self._tid, self._saved)

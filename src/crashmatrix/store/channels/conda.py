@@ -72,7 +72,7 @@ def python(services: Services, what: str, specs: Sequence[str], arch: Arch) -> C
 
         services.once("conversion", lambda: conversion.clear_full_installs(services))
         client = _client(services)
-        archives = client.archives([[spec] for spec in specs], subdir(arch))
+        archives = client.archives(specs, subdir(arch))
         needs = conda_python.make(services.store, client.unpack, archives, folder)
         return _listed([archive.package for archive in archives]) | {"needs": needs}
 
@@ -134,6 +134,7 @@ def _revive_bytecode(folder: Path) -> None:
     for library in {library.resolve() for library in folder.glob("lib/python3*")}:
         for path in map(str, library.rglob("__pycache__/*.pyc")):
             with suppress(OSError), open(path, "rb", 0) as file:
-                source = bytecode.source_of(path)
-                if modified := bytecode.time_in(file.read(16), os.stat(source)):
+                status = os.stat(source := bytecode.source_of(path))
+                modified = bytecode.time_in(file.read(16), status)
+                if modified and modified != status.st_mtime:
                     os.utime(source, (modified, modified))

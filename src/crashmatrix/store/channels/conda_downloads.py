@@ -45,6 +45,11 @@ def subdir(arch: Arch) -> str:
     return "linux-64" if arch is Arch.X86_64 else "linux-aarch64"
 
 
+def check_may_fetch(services: Services, name: str) -> None:
+    if services.settings.offline:
+        raise Outage(f"{name} is not cached, and --offline forbids fetching")
+
+
 @contextmanager
 def cache_layers(services: Services, packages: Iterable[Package]) -> Iterator[list[Path]]:
     """For installing these packages. Only one install fetches each."""
@@ -60,8 +65,7 @@ def cache_layers(services: Services, packages: Iterable[Package]) -> Iterator[li
             with ExitStack() as lock:
                 lock.enter_context(store.exclusively(f"conda-{name}"))
                 if not _looks_whole(shared / name):
-                    if services.settings.offline:
-                        raise Outage(f"{name} is not cached, and --offline forbids fetching")
+                    check_may_fetch(services, name)
                     shutil.rmtree(shared / name, ignore_errors=True)
                     held.push(lock.pop_all())
                     absent.append(name)

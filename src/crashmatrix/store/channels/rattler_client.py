@@ -19,6 +19,7 @@ from crashmatrix.store.channels.conda_downloads import (
     Archive,
     Package,
     cache_layers,
+    check_may_fetch,
     missing,
     no_cache,
     subdir,
@@ -66,18 +67,18 @@ class RattlerClient:
         packages = map(_package, self._solve(specs, platform))
         return tuple(sorted(packages, key=lambda package: package.name))
 
-    def archives(self, alternatives: Sequence[Sequence[str]], platform: str) -> list[Archive]:
-        """For the first list of specs that can be solved."""
-        for specs in alternatives[:-1]:
+    def archives(self, alternatives: Sequence[str], platform: str) -> list[Archive]:
+        """For the first of these specs that can be solved."""
+        for spec in alternatives[:-1]:
             with suppress(Unsupported):
-                return self.archives([specs], platform)
+                return self.archives([spec], platform)
         return [
             Archive(package=_package(each), platform=platform, url=each.url, sha256=each.sha256)
-            for each in self._solve(alternatives[-1], platform)
+            for each in self._solve(alternatives[-1:], platform)
         ]
 
     def unpack(self, archive: Archive, folder: Path) -> None:
-        self._check_online(archive.package)
+        check_may_fetch(self._services, archive.package.folder)
         with _as_outage("install from conda-forge"):
             unpacking = download_and_extract(self._downloader, archive.url, folder, archive.sha256)
             checksum, _ = _wait_for(unpacking)
@@ -91,7 +92,7 @@ class RattlerClient:
         packages = list(map(_package, records))
         wanted = missing(services, packages) if keep_downloads else packages
         for package in wanted:
-            self._check_online(package)
+            check_may_fetch(services, package.folder)
         download = sum(package.size for package in wanted)
         services.store.budget.expect(what, download, download * _GROWTH_WHEN_UNPACKED)
         cache = cache_layers(services, packages) if keep_downloads else no_cache(services)
@@ -110,10 +111,6 @@ class RattlerClient:
                 )
             )
         return packages
-
-    def _check_online(self, package: Package) -> None:
-        if self._services.settings.offline:
-            raise Outage(f"{package.folder} is not cached, and --offline forbids fetching")
 
     def _query(self, names: list[str], platform: str) -> list[rattler.RepoDataRecord]:
         with _as_outage("read conda-forge's index"):

@@ -23,11 +23,10 @@ def clear_full_installs(services: Services) -> None:
     freed: inventory.Usage = {}
     removed = 0
     for item in list(filter(is_obsolete, items)):
-        with store.leases.alone(item.lease) as unused:
-            if unused:
-                freed |= item.usage()
-                removed += item.lease in full
-                item.remove()
+        usage = item.usage()
+        if item.remove_if_unused(store.leases):
+            freed |= usage
+            removed += item.lease in full
     if removed:
         store.budget.forget()
         services.progress.note(
