@@ -70,6 +70,20 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def hosts(session: nox.Session) -> None:
+    """Run the table of outcomes on other kernels, in emulated Debian guests. It needs root."""
+    install(session)
+    session.run("python", "tests/hosts/boot.py", *session.posargs)
+
+
+@nox.session
+def fidelity(session: nox.Session) -> None:
+    """Run CPython's own tests directly, as cells and in a container, and compare."""
+    install(session)
+    session.run("python", "tests/fidelity/compare.py", *session.posargs)
+
+
+@nox.session
 def corpus(session: nox.Session) -> None:
     """Triage the reports in corpus/, and count the right, refused and wrong answers."""
     install(session)

@@ -2,6 +2,7 @@
 name: crashmatrix
 
 on:
+  # In a public repository, GitHub switches this off after 60 days without activity.
   schedule:
     - cron: "23 4 * * *"
   workflow_dispatch:

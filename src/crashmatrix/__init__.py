@@ -57,7 +57,11 @@ else:
             return import_module("crashmatrix.model.about").VERSION
         for module, names in _MODULES.items():
             if name in names:
-                return getattr(import_module(f"crashmatrix.{module}"), name)
+                try:
+                    return getattr(import_module(f"crashmatrix.{module}"), name)
+                except ImportError:
+                    import_module("crashmatrix.model.machine").require_linux()
+                    raise
         raise AttributeError(f"module 'crashmatrix' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

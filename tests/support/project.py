@@ -9,6 +9,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
+# A set-up for `in_namespace`.
+NO_NAMESPACES = "for kind in user mnt; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done"
+
 
 class Project:
     """A folder in which a user writes files and types commands."""
@@ -56,6 +61,17 @@ class Project:
     def cell(self, *arguments, **options):
         (only,) = self.cells(*arguments, **options)
         return only
+
+
+def in_namespace(project, setup):
+    """The same project, with its commands run after `setup` in new user and mount namespaces."""
+    prefix = ("unshare", "-rm", "sh", "-ec", f'{setup}; exec "$@"', "sh")
+    trial = subprocess.run([*prefix, "true"], cwd=project.path, capture_output=True)
+    if trial.returncode:
+        pytest.skip("this machine allows no user namespaces")
+    inside = Project(project.path)
+    inside.command = (*prefix, *project.command)
+    return inside
 
 
 def processes_holding(mark):

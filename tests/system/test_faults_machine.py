@@ -5,7 +5,6 @@ import os
 import shlex
 import shutil
 import signal
-import subprocess
 import uuid
 
 import pytest
@@ -13,7 +12,7 @@ import pytest
 from crashmatrix.config.settings import Settings
 from crashmatrix.reports.runs import read_run
 
-from support.project import Project, processes_holding, wait_until
+from support.project import in_namespace, processes_holding, wait_until
 
 ONE = ("--python", "3.11.2")
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
@@ -21,17 +20,6 @@ SUPERVISOR = (
     "import os, re, sys, time; "
     "pid = int(re.search(r'TracerPid:\\s*(\\d+)', open('/proc/self/status').read())[1])"
 )
-
-
-def in_namespace(project, setup):
-    """The same project, with its commands run after `setup` in new user and mount namespaces."""
-    prefix = ("unshare", "-rm", "sh", "-ec", f'{setup}; exec "$@"', "sh")
-    trial = subprocess.run([*prefix, "true"], cwd=project.path, capture_output=True)
-    if trial.returncode:
-        pytest.skip("this machine allows no user namespaces")
-    inside = Project(project.path)
-    inside.command = (*prefix, *project.command)
-    return inside
 
 
 def waits_for_go(project):

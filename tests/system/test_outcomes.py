@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from support import DATA
+from support import DATA, SLOWDOWN
 from support.project import Project, processes_holding
 
 PLACES = {
@@ -77,7 +77,7 @@ def cells(place, tmp_path_factory):
     for name in ENDINGS:
         config += f'[cases.{name}]\nrun = ["programs.py", "{name}"]\n'
         if name == "never_ends":
-            config += f"timeout = {0.6 if 'arm64' in PLACES[place] else 2}\n"
+            config += f"timeout = {0.6 if 'arm64' in PLACES[place] else 2 * SLOWDOWN}\n"
     project.write("endings/repro.toml", config)
     env = PLANTED | {"CRASHMATRIX_PROVIDERS": "source" if place == "musl" else "conda-forge"}
     found = project.cells("endings", *PLACES[place].split(), env=env, status=1)

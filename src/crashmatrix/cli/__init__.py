@@ -14,6 +14,7 @@ import click
 
 from crashmatrix.model.about import VERSION
 from crashmatrix.model.errors import Error, Stopped
+from crashmatrix.model.machine import require_linux
 from crashmatrix.model.privacy import without_credentials
 from crashmatrix.model.text import printable
 
@@ -34,6 +35,7 @@ _COMMANDS = {
     "doctor": "doctor",
     "cache": "cache",
 }
+_RUN_NOTHING = {"report", "diff", "watch", "init", "new"}
 
 
 class _LogLines(logging.Handler):
@@ -66,11 +68,22 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"{__name__}.{_COMMANDS[cmd_name]}").command
+        try:
+            command: click.Command = import_module(f"{__name__}.{_COMMANDS[cmd_name]}").command
+        except Exception:
+            require_linux()
+            raise
         for each in (command, *getattr(command, "commands", {}).values()):
             if not any("-v" in parameter.opts for parameter in each.params):
                 _verbose_option(each)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in _COMMANDS.keys() - _RUN_NOTHING:
+            require_linux()
+        return super().resolve_command(ctx, args)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -17,7 +17,7 @@ from crashmatrix.workflows.doctor import examine
 @options.json_option
 @options.network_options
 def command(as_json: bool, offline: bool, refresh: bool) -> int:
-    """Say what this machine can provide, and how to get the rest."""
+    """Try what this machine can do, and say how to get the rest."""
     settings = Settings.from_environment(offline=offline, refresh=refresh)
     with showing_progress() as progress, open_services(settings, progress) as services:
         findings = list(examine(services))

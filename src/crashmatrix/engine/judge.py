@@ -59,6 +59,8 @@ def judge(
     shown = max(judged if sought else wrong or failures or judged, key=urgency)
     notes = [f"also seen as {each.signature}" for each in failures if _differs(each, shown)]
     caveats = [caveat for each in failures or judged for caveat in each.caveats]
+    disturbed = [each for each in judged if each.disturbed_by]
+    caveats += [caveat for each in disturbed for caveat in each.caveats]
     if obstacle:
         caveats.append(f"a further run ended in {obstacle.outcome}: {obstacle.message}")
     suites = [(group.first.tests, group.count) for group in tally.groups if group.first.tests]
@@ -70,6 +72,7 @@ def judge(
         expected=expected.outcome,
         expected_flaky=expected.flaky,
         gil_enabled=any(each.gil_enabled for each in judged),
+        disturbed_by=disturbed[0].disturbed_by if disturbed else None,
         notes=(*shown.notes, *dict.fromkeys(notes)),
     ).with_caveats(*caveats)
 

@@ -19,7 +19,7 @@ from crashmatrix.model.errors import Unsupported, stop_for
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted
-from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.model.vocabulary import Disturbance, Outcome
 from crashmatrix.store.once import Once
 from crashmatrix.store.services import Services
 from crashmatrix.store.threads import in_threads
@@ -189,15 +189,26 @@ class Sampler:
         for control in cell.controls:
             if (result := self._control(control)).outcome is not Outcome.PASS:
                 return _gated(cell, result)
+        disturbances = {group.first.disturbed_by for group in sample.tally.groups}
+        has_hung = Outcome.TIMEOUT in counts or Disturbance.STALL in disturbances
+        # Once a hang has been placed, the caller repeats it where that matters.
+        seeks_known_hang = sought.stack and all(
+            e.outcome == (Outcome.TIMEOUT,) for e in sought.symptoms
+        )
+        detail = Detail(
+            doubts_hang=not (has_hung or seeks_known_hang),
+            untraced=Disturbance.TRACING in disturbances,
+        )
         if not cell.options.backtrace:
-            return self._execute(cell, Detail())
+            return self._execute(cell, detail)
         crashes = sum(count for outcome, count in counts.items() if outcome.is_fatal)
         wanted = (sought.original.outcome,) if sought.original else ANY_CRASH.outcome
         unseen = [each for each in wanted if each.is_fatal and each not in counts]
         if sought.stack and not sought.original:
             # A hang's Python stack takes a whole further timeout, so one is enough.
             unseen = [each for each in unseen if each is not Outcome.TIMEOUT]
-        return self._execute(cell, Detail(crashes < _UNWOUND or sought.needs_frames, unseen))
+        unwind = crashes < _UNWOUND or sought.needs_frames
+        return self._execute(cell, replace(detail, unwind=unwind, explain=unseen))
 
     def _control(self, cell: Cell) -> CellResult:
         return self._controls(_control_key(cell), lambda: self._repeated(cell))

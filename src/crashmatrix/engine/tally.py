@@ -48,7 +48,16 @@ class Tally(msgspec.Struct, frozen=True):
         raised = raised_at(run.stderr) if run.outcome is Outcome.FAIL else ()
         failed = run.tests and [(each.id, each.outcome) for each in run.tests.failures]
         kind = evidence(run, Sought())
-        traits = (run.outcome, run.child, run.gil_enabled, kind, said, raised, failed)
+        traits = (
+            run.outcome,
+            run.child,
+            run.gil_enabled,
+            run.disturbed_by,
+            kind,
+            said,
+            raised,
+            failed,
+        )
         alike = [group for group in self.groups if group.traits == traits]
         not_unwound = run.outcome.is_fatal and not run.frames
         candidates = [group for group in alike if group.first.signature == run.signature]

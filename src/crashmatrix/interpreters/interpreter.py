@@ -44,6 +44,8 @@ class Facts(msgspec.Struct, frozen=True):
     # libpython, if it is there; and what a static one must be linked with.
     library: str
     system_libraries: str
+    # Without it `decimal` still works, in Python, and hides any bug in the C module.
+    has_c_decimal: bool
 
     @property
     def glibc_minor(self) -> int:
@@ -168,6 +170,11 @@ def _probe(installation: Installation, runtime: Runtime) -> dict[str, Any]:
             return msgspec.structs.asdict(facts)
     reason = report.output.strip().rpartition("\n")[2] or "it said nothing"
     name = Path(installation.executable).name
+    if "libcrypt.so.1: cannot open" in report.output:
+        raise Unavailable(
+            f"{name} needs libcrypt.so.1, as uv's builds from before mid-2023 do; install "
+            "libcrypt1 (Fedora, Arch: libxcrypt-compat), or add --container"
+        )
     raise HarnessError(f"{name} does not start as CPython 3.7 or newer: {reason}", report.output)
 
 

@@ -1,5 +1,6 @@
 """Runs on the interpreter under test, 3.7 or newer, in a process of its own: what is it?"""
 
+import importlib.util
 import json
 import os
 import platform
@@ -58,6 +59,7 @@ if __name__ == "__main__":
         "prefixes": [sys.prefix, sys.base_prefix],
         "venv_packages": site.getsitepackages() if sys.prefix != sys.base_prefix else [],
         "library": library(),
+        "has_c_decimal": importlib.util.find_spec("_decimal") is not None,
         "system_libraries": " ".join(
             sysconfig.get_config_var(n) or "" for n in ("LIBS", "SYSLIBS")
         ),

@@ -1,11 +1,14 @@
 """What a runtime is asked to do and what it answers. These are the supervisor's messages too."""
 
+import re
+
 import msgspec
 
 from crashmatrix.model.results import Frame, Stack
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OUTPUT_BYTES_KEPT = 16 * 1024
+LIMITS_PAGE = "see docs/platforms.md#limits"
 # In a job that `has_logs`, this stands for their folder. No real argument or variable can hold it.
 LOGS = "\0"
 
@@ -53,6 +56,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         """Whether it starts a file of its folder, and not `python`."""
         return self.argv[0].startswith("./")
 
+    def mentions(self, pattern: bytes) -> bool:
+        """Whether one of the repro's own files matches."""
+        return any(re.search(pattern, content) for content in self.files.values())
+
 
 class Crash(msgspec.Struct, frozen=True, kw_only=True):
     signal: int
@@ -81,12 +88,21 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     signal: int | None = None
     timed_out: bool = False
     out_of_memory: bool = False
+    # A cap on its control group refused a process or a thread.
+    out_of_processes: bool = False
     crash: Crash | None = None
     hung: tuple[Stack, ...] = ()
     hung_problem: str = ""
     traced: bool = False
+    # A system call failed with EINTR that, untraced, would have gone on.
+    interrupted: bool = False
     cache_protected: bool = False
+    own_shared_memory: bool = False
     seconds: float = 0.0
+    # How much of that time the supervisor spent on its signals, forks and threads.
+    seconds_tracing: float = 0.0
+    # The runtime's own: how this place may have changed what the program did.
+    caveats: tuple[str, ...] = ()
     stdout: str = ""
     stderr: str = ""
     collected: dict[str, bytes] = {}
@@ -108,3 +124,10 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def output(self) -> str:
         return self.stdout + self.stderr
+
+    def says(self, pattern: str) -> bool:
+        """Whether it did not pass, and matches in its output or in that of a test."""
+        return not self.ok and any(re.search(pattern, text) for text in (self.output, self.journal))
+
+    def with_limit(self, caveat: str) -> "JobReport":
+        return msgspec.structs.replace(self, caveats=(*self.caveats, f"{caveat} ({LIMITS_PAGE})"))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import Environment, EnvRequest
 from crashmatrix.model.privacy import shareable
-from crashmatrix.model.vocabulary import Check, Fault, Outcome, Phase, Verdict
+from crashmatrix.model.vocabulary import Check, Disturbance, Fault, Outcome, Phase, Verdict
 
 
 class Frame(msgspec.Struct, frozen=True, kw_only=True):
@@ -135,6 +135,8 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     tests: SuiteResult | None = None
     # An extension module turned the GIL back on in a free-threaded interpreter.
     gil_enabled: bool = False
+    # What spoilt a first run, which was set aside for a later one.
+    disturbed_by: Disturbance | None = None
     notes: tuple[str, ...] = ()
     # Those of the notes that limit what the result shows. Every report has them.
     caveats: tuple[str, ...] = ()

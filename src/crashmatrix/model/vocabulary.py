@@ -39,6 +39,12 @@ class Outcome(StrEnum):
         return self in {"segfault", "assert", "abort", "signal", "sanitizer"}
 
 
+class Disturbance(StrEnum):
+    TRACING = "tracing"
+    # A timeout that did not come again.
+    STALL = "stall"
+
+
 class Verdict(StrEnum):
     EXPECTED = "expected"
     BROKEN = "broken"

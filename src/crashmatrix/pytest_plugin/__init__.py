@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Callable, Generator
 from pathlib import Path
 
@@ -83,6 +84,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
             start_worker(config, config.workerinput["crashmatrix"])
     elif paths := discovery.ReproFinder(config).find(config.args):
+        if sys.platform != "linux":
+            print("crashmatrix: the repros are NOT run, since that needs Linux", file=sys.stderr)
+            return
         from crashmatrix.pytest_plugin.session import start
 
         start(config, paths)

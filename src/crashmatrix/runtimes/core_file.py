@@ -96,6 +96,8 @@ def read_core(library: str, file: BinaryIO) -> Core:
         process = Process(dw, session_of_files(dw, present), thread, memory.read, Places())
         # A handler such as faulthandler raises the signal again; the crash is the first one.
         process.skips_handlers = code <= 0 and bool(number)
+        if masks := notes.get(kernel.POINTER_MASKS):
+            process.signature_bits = int.from_bytes(masks["n_descdata"][8:], "little")
         frames = msgspec.convert(process.backtrace(registers), tuple[Frame, ...])
     auxiliary = notes["NT_AUXV"]["n_descdata"] if "NT_AUXV" in notes else b""
     executable = path_at(dict(struct.iter_unpack("<2Q", auxiliary)).get(_ENTRY_POINT, 0))
@@ -111,12 +113,12 @@ def read_core(library: str, file: BinaryIO) -> Core:
     )
 
 
-def _first_notes(elf: ELFFile) -> dict[str, Any]:
+def _first_notes(elf: ELFFile) -> dict[str | int, Any]:
     """The thread that got the signal comes first."""
-    notes: dict[str, Any] = {}
+    notes: dict[str | int, Any] = {}
     for segment in elf.iter_segments("PT_NOTE"):
         for note in cast(NoteSegment, segment).iter_notes():
-            if note["n_name"] == "CORE":
+            if note["n_name"] in ("CORE", "LINUX"):
                 notes.setdefault(note["n_type"], note)
     return notes
 

@@ -20,9 +20,12 @@ from crashmatrix.runtimes.protocol import (
     Toolchain,
 )
 from crashmatrix.store.channels import conda
+from crashmatrix.store.channels.conda_downloads import GUEST_GLIBC
 from crashmatrix.store.services import Services
 
 PACKAGE = "qemu-execve-aarch64"
+# It depends on a sysroot, which goes unused; this is the smallest.
+SPECS = (PACKAGE, "sysroot_linux-aarch64 2.28.*")
 TIMEOUT_SCALE = 10
 # A common server core. The default one signs return addresses, which is slow and hides frames.
 _CPU = "neoverse-n1"
@@ -52,7 +55,15 @@ class EmulatedRuntime:
         self.env, self.tool_env = inner.env, inner.tool_env
 
     def run(self, job: Job) -> JobReport:
-        return _without_own_messages(self._inner.run(self._supervised(job)))
+        report = _without_own_messages(self._inner.run(self._supervised(job)))
+        if job.mentions(rb"RLIMIT_(AS|DATA|STACK)"):
+            report = report.with_limit(
+                "the emulator ignores RLIMIT_AS, RLIMIT_DATA and RLIMIT_STACK, which the program "
+                "uses; on real arm64 it may end otherwise"
+            )
+        if report.says("Function not implemented|Exec format error|Protocol not available"):
+            report = report.with_limit("the emulator may lack a system call that failed here")
+        return report
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
         return _without_own_messages(self._inner.run_writing(self._supervised(job), folder))
@@ -116,9 +127,14 @@ class EmulatedRuntime:
         """The words that go before an arm64 program."""
         if self._emulator:
             return (self._emulator, "-L", job.sysroot or "/", "-cpu", _CPU)
-        prefix = conda.tools(self._services, "the arm64 emulator", [PACKAGE])
-        sysroot = job.sysroot or f"{prefix}/aarch64-conda-linux-gnu/sysroot"
-        return (f"{prefix}/bin/{PACKAGE}", "-L", sysroot, "-cpu", _CPU)
+        prefix = conda.tools(self._services, "the arm64 emulator", SPECS)
+        return (f"{prefix}/bin/{PACKAGE}", "-L", job.sysroot or self._sysroot(), "-cpu", _CPU)
+
+    def _sysroot(self) -> str:
+        """Solved for the guest: as the emulator's dependency, it would follow this host's glibc."""
+        specs = [f"sysroot_linux-aarch64 {GUEST_GLIBC}.*"]
+        prefix = conda.tools(self._services, "glibc for arm64", specs, arch=Arch.AARCH64)
+        return f"{prefix}/aarch64-conda-linux-gnu/sysroot"
 
     def _cross_toolchain(self, language: Language) -> Toolchain:
         host = host_runtime(self._services)

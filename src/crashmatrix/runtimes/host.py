@@ -28,6 +28,9 @@ from crashmatrix.runtimes.protocol import (
 from crashmatrix.store.channels import conda
 from crashmatrix.store.services import Services
 
+# As Python reports it of a segment, and as C does.
+_NAME_TAKEN = r"File exists: '/[^/']+'|(shm|sem|mq)_open.*File exists|(shm|sem|msg)get.*File exists"
+
 
 def host_runtime(services: Services) -> Runtime:
     return _host(services)
@@ -71,7 +74,18 @@ class _HostRuntime:
         services.on_close(self._tools.close)
 
     def run(self, job: Job) -> JobReport:
-        return places.keep(job, self.programs.run(job))
+        report = self.programs.run(job)
+        if not report.own_shared_memory and report.says(_NAME_TAKEN):
+            # Another cell may hold the name just now.
+            report = self.programs.run_alone(job)
+            if report.says(_NAME_TAKEN):
+                report = report.with_limit(
+                    "cells share this machine's /dev/shm, where an earlier run may have left that "
+                    "name; --container gives each its own"
+                )
+        if report.cache_protected and report.says("Read-only file system"):
+            report = report.with_limit("a cell cannot write to its interpreter or its packages")
+        return places.keep(job, report)
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
         return self._tools.run(job)

@@ -1,6 +1,7 @@
 """Supervisors that are processes of this machine, and the services that run tools in them."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from crashmatrix.config.settings import Settings
 from crashmatrix.model.jobs import SYSTEM_PATH, Job, JobReport
+from crashmatrix.model.machine import require_linux
 from crashmatrix.model.privacy import home_folder
 from crashmatrix.model.progress import Progress
 from crashmatrix.runtimes.pool import SupervisorPool
@@ -34,10 +36,12 @@ def supervisor_arguments(package: Path) -> list[str]:
 def tool_environment() -> dict[str, str]:
     """For package managers, which need the user's proxies, mirrors and certificates."""
     unwanted = ("PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "LC_", "FORCE_COLOR")
+    # These would have uv choose or refuse interpreters, which is for crashmatrix to do.
+    of_uv = re.compile(r"UV_(PYTHON(_PREFERENCE|_DOWNLOADS)?|(NO_)?MANAGED_PYTHON|SYSTEM_PYTHON)")
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(unwanted) and (name + value).isprintable()
+        if not (name.startswith(unwanted) or of_uv.fullmatch(name)) and (name + value).isprintable()
     }
     if home := home_folder():
         kept["HOME"] = home
@@ -85,6 +89,7 @@ class LocalLink:
 
 def open_services(settings: Settings, progress: Progress | None = None) -> Services:
     """Close them when done. Without `progress`, nothing is told."""
+    require_linux()
     progress = progress or Progress()
     store, tools = Store(settings, progress), SupervisorPool(LocalLink)
     provisioned = Provisioned(store.leases)

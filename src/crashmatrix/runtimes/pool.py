@@ -33,7 +33,8 @@ class Link(Protocol):
 
 class _Greeting(msgspec.Struct):
     root: str
-    protected: bool
+    cache_protected: bool
+    own_shared_memory: bool
 
 
 class _Supervisor:
@@ -46,7 +47,11 @@ class _Supervisor:
             self.greeting = msgspec.json.decode(self.link.receive(), type=_Greeting)
         self.link.send(msgspec.json.encode(job) + b"\n")
         report = msgspec.json.decode(self.link.receive(), type=JobReport)
-        return msgspec.structs.replace(report, cache_protected=self.greeting.protected)
+        return msgspec.structs.replace(
+            report,
+            cache_protected=self.greeting.cache_protected,
+            own_shared_memory=self.greeting.own_shared_memory,
+        )
 
     def release(self) -> str:
         return self.link.release(self.greeting.root if self.greeting else None)
@@ -62,24 +67,32 @@ class SupervisorPool:
         self._idle: list[_Supervisor] = []
         self._all: set[_Supervisor] = set()
         self._busy = 0
+        # Held by a job that runs alone, and for a moment by each other one as it starts.
+        self._turn = threading.RLock()
         self._closed = False
 
     def allow_one_more(self) -> None:
         with self._changed:
             self._limit = (self._limit or 0) + 1
-            self._changed.notify()
+            self._changed.notify_all()
 
     def start_ahead(self, count: int) -> None:
         supervisors = [self._start_one() for _ in range(count)]
         with self._changed:
             self._idle += supervisors
 
+    def run_alone(self, job: Job) -> JobReport:
+        with self._turn:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._busy)
+            return self.run(job)
+
     def run(self, job: Job) -> JobReport:
         if _log.isEnabledFor(logging.DEBUG):
             # Not its variables, which may hold a token. Of a script, the start is enough.
             words = (re.sub(r"(?s)(?<=\S)\n.*", " ...", word) for word in job.argv)
             _log.debug("%s", without_credentials(shlex.join(words)))
-        with self._changed:
+        with self._turn, self._changed:
             self._changed.wait_for(lambda: self._limit is None or self._busy < self._limit)
             self._busy += 1
             supervisor = self._idle.pop() if self._idle else None
@@ -88,7 +101,7 @@ class SupervisorPool:
         finally:
             with self._changed:
                 self._busy -= 1
-                self._changed.notify()
+                self._changed.notify_all()
         if report.failure is not None:
             raise HarnessError(report.failure)
         return report

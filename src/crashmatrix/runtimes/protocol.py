@@ -37,8 +37,15 @@ class ImageContents(msgspec.Struct, frozen=True):
 class Image(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     name: str
+    # As the engine labels it, which an import may get wrong.
+    platform: str
     env: dict[str, str]
     from_recipe: bool = False
+
+    @property
+    def identity(self) -> str:
+        """In Docker's containerd store, one id stands for all of an image's platforms."""
+        return f"{self.id} {self.platform}"
 
 
 class Debugger(msgspec.Struct, frozen=True):

@@ -39,7 +39,10 @@ class Backtrace(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
-def collect(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> Backtrace:
+def collect(
+    runtime: Runtime, job: Job, first: JobReport, ending: Ending, dumped: JobReport | None
+) -> Backtrace:
+    """`dumped` is a further run that ended alike, `with_faulthandler`, if there was one."""
     if ending.finding:
         return _of_a_finding(runtime, job, first, ending)
     if ending.outcome is not Outcome.TIMEOUT and ending.signal not in _CATCHABLE:
@@ -51,7 +54,7 @@ def collect(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> Bac
         native = Backtrace()
         notes.append(f"no native frames: {problem}")
     try:
-        stack = _python(runtime, job, first, ending)
+        stack = _python(runtime, job, first, ending, dumped)
         if not stack:
             notes.append("no Python stack: no Python code was running in that thread")
     except CellStopped as problem:
@@ -81,7 +84,7 @@ def _native(runtime: Runtime, job: Job, report: JobReport, ending: Ending) -> Ba
             raise HarnessError("they would be valgrind's own; run it without the check")
         return found
     if not report.traced:
-        raise HarnessError("the program was not traced (trace = false, or ptrace is not allowed)")
+        raise HarnessError("the program was not traced" + ": ptrace is not allowed" * job.trace)
     if not (report.unwinding_problem or report.hung or native_frames(report, ending).frames):
         report = _again(runtime, runtime.unwinding(job, intrusive=True), ending)
     if not (found := native_frames(report, ending)).frames:
@@ -89,13 +92,15 @@ def _native(runtime: Runtime, job: Job, report: JobReport, ending: Ending) -> Ba
     return found
 
 
-def _python(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> tuple[Frame, ...]:
+def _python(
+    runtime: Runtime, job: Job, first: JobReport, ending: Ending, dumped: JobReport | None
+) -> tuple[Frame, ...]:
     for said in (first.crash.last_words if first.crash else "", first.stderr):
         if ending.outcome.crashed and (stack := python_stack(said, first.folder)):
             return stack
     if first.crash and (stack := stack_in_dump(first.crash.python_dump, first.folder)):
         return stack
-    report = _again(runtime, _with_faulthandler(job), ending)
+    report = dumped or _again(runtime, with_faulthandler(job), ending)
     if (stack := python_stack(report.stderr, report.folder)) is None:
         raise HarnessError("faulthandler printed none, as happens late in Python's shutdown")
     return stack
@@ -107,7 +112,7 @@ def _of_a_finding(runtime: Runtime, job: Job, first: JobReport, ending: Ending) 
     found = native_frames(first, ending)
     if job.launcher or ending.signal != "SIGABRT" or not found.finding:
         return found
-    cause, careful = found.finding.cause, _with_faulthandler(job)
+    cause, careful = found.finding.cause, with_faulthandler(job)
     if cause.freed or cause.allocated:
         options = f"{job.env['ASAN_OPTIONS']}:{_CAREFUL_UNWINDING}"
         careful = replace(careful, env=careful.env | {"ASAN_OPTIONS": options})
@@ -123,7 +128,7 @@ def _of_a_finding(runtime: Runtime, job: Job, first: JobReport, ending: Ending) 
     return found
 
 
-def _with_faulthandler(job: Job) -> Job:
+def with_faulthandler(job: Job) -> Job:
     python, *arguments = job.argv
     return replace(
         job,
@@ -136,18 +141,24 @@ def _with_faulthandler(job: Job) -> Job:
     )
 
 
-def recurrences(runtime: Runtime, job: Job, wanted: Ending) -> Iterator[JobReport]:
-    """Those of a few further runs that end as wanted. They are no evidence, as the job differs."""
+def further_runs(runtime: Runtime, job: Job) -> Iterator[JobReport]:
+    """One at least, and more for as long as they are quick."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     for _ in range(_MAX_TRIES):
-        ending = classify(report := runtime.run(job))
+        yield runtime.run(job)
+        if time.monotonic() > deadline:
+            return
+
+
+def recurrences(runtime: Runtime, job: Job, wanted: Ending) -> Iterator[JobReport]:
+    """Those of a few further runs that end as wanted. They are no evidence, as the job differs."""
+    for report in further_runs(runtime, job):
+        ending = classify(report)
         if ending.outcome is wanted.outcome and (ending.signal, ending.child) == (
             wanted.signal,
             wanted.child,
         ):
             yield report
-        if time.monotonic() > deadline:
-            return
 
 
 def _again(runtime: Runtime, job: Job, wanted: Ending) -> JobReport:

@@ -16,11 +16,12 @@ from crashmatrix.engine.execute import backtraces
 from crashmatrix.engine.execute.prepare import Prepared, prepare
 from crashmatrix.engine.execute.redaction import redacted
 from crashmatrix.engine.execute.running_test import running_test
+from crashmatrix.engine.execute.second_look import Settled, run_and_settle
 from crashmatrix.engine.execute.suite.result import run_suite, signed
 from crashmatrix.interpreters import libpython
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
-from crashmatrix.model.jobs import OUTPUT_BYTES_KEPT, Job, JobReport
+from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job, JobReport
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import is_path
@@ -31,6 +32,10 @@ from crashmatrix.store.services import Services
 
 _GIL_WARNING = "(GIL) has been enabled to load module"
 _GIL_ENABLED = re.compile(rf"{re.escape(_GIL_WARNING)} '([^'\n]*)'")
+_NO_OPTIONAL_MODULE = re.compile(
+    r"ModuleNotFoundError: No module named "
+    r"'(test|test\.support|_test(?:|internal|limited)capi|_(?:decimal|ssl|sqlite3|bz2|lzma))'"
+)
 
 
 class Detail(msgspec.Struct, frozen=True):
@@ -40,6 +45,10 @@ class Detail(msgspec.Struct, frozen=True):
     unwind: bool = False
     # The outcomes that get all their stacks, though that may take further runs.
     explain: Collection[Outcome] = ()
+    # Whether a timeout counts only if it comes again.
+    doubts_hang: bool = False
+    # Whether an earlier run showed that tracing makes it fail.
+    untraced: bool = False
 
 
 def run_once(services: Services, cell: Cell, detail: Detail) -> CellResult:
@@ -122,11 +131,23 @@ def _run(
             unwinding = replace(unwinding, python_stack=bool(detail.explain and unwinding.libdw))
         result = described(cell, prepared)
         if job.journal:
-            alone = bool(detail.explain)
-            result, report = run_suite(result, cell, prepared, runtime, unwinding, alone=alone)
+            result, report = run_suite(
+                result,
+                cell,
+                prepared,
+                runtime,
+                unwinding,
+                alone=bool(detail.explain),
+                doubts_hang=detail.doubts_hang,
+            )
         else:
-            report = runtime.run(unwinding)
-            result = _observed(result, runtime, job, report, detail, endless=cell.case.endless)
+            doubts_hang = detail.doubts_hang and not cell.case.endless
+            run = run_and_settle(
+                runtime, unwinding, untraced=detail.untraced, doubts_hang=doubts_hang
+            )
+            job, report = replace(job, trace=run.job.trace), run.report
+            result = _observed(result, runtime, job, run, detail, endless=cell.case.endless)
+        _require_modules(result, cell)
         result = _with_gil_warning(result, report)
         if result.outcome is not Outcome.SANITIZER:
             result = result.with_caveats(*prepared.blind_spots)
@@ -155,11 +176,12 @@ def _observed(
     result: CellResult,
     runtime: Runtime,
     job: Job,
-    report: JobReport,
+    run: Settled,
     detail: Detail,
     *,
     endless: bool,
 ) -> CellResult:
+    report = run.report
     ending, notes, test = classify(report), [], None
     if not ending.finding and (reason := why_unchecked(report, result.check or Check.NONE)):
         raise Unsupported(reason, report.stderr)
@@ -173,7 +195,7 @@ def _observed(
     if job.trace and not report.traced:
         notes.append("ptrace is not allowed here, so a child's crash would go unnoticed")
     if ending.outcome in detail.explain and ending.outcome is not Outcome.OUT_OF_MEMORY:
-        found = backtraces.collect(runtime, job, report, ending)
+        found = backtraces.collect(runtime, job, report, ending, run.dumped)
         if test := running_test(runtime, job, report, found.python_stack):
             notes.append(f"the test that was running: {test}")
     else:
@@ -196,7 +218,19 @@ def _observed(
         stderr=report.stderr
         + _unless_said(report, sanitizers.report_of(report) if ending.finding else ""),
         seconds=round(report.seconds, 4),
-    )
+        disturbed_by=run.disturbed_by,
+    ).with_caveats(*report.caveats)
+
+
+def _require_modules(result: CellResult, cell: Cell) -> None:
+    """An interpreter that came without a part of CPython tells nothing of a bug in that part."""
+    missing = _NO_OPTIONAL_MODULE.match(result.message) if result.outcome is Outcome.FAIL else None
+    if missing and not any(each in result.message for each in _messages(cell)):
+        raise Unsupported(
+            f"this interpreter comes without {missing[1]}; try another --provider, such as "
+            f"conda-forge or source ({LIMITS_PAGE})",
+            result.stderr,
+        )
 
 
 def _with_gil_warning(result: CellResult, report: JobReport) -> CellResult:

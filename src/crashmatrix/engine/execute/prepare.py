@@ -21,7 +21,7 @@ from crashmatrix.interpreters.suites.setup import in_project, suite_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import BuildError, Unsupported
-from crashmatrix.model.jobs import Job
+from crashmatrix.model.jobs import LIMITS_PAGE, Job
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.requirements import LocalProject, name_of
 from crashmatrix.model.versions import python_matches
@@ -38,7 +38,7 @@ class Prepared(msgspec.Struct, kw_only=True):
     projects: dict[str, str] = {}
     build_packages: dict[str, str] = {}
     compiler: str | None = None
-    # What its check cannot see here.
+    # What cannot be seen here, by its check or at all.
     blind_spots: tuple[str, ...] = ()
     sees_children: bool = True
     # Whether `with_libpython` would have made a difference.
@@ -108,6 +108,11 @@ def prepare(
         child_crashes=cell.case.child_crashes,
         sysroot=installation.sysroot,
     )
+    if not interpreter.facts.has_c_decimal and job.mentions(rb"\bdecimal\b"):
+        prepared.blind_spots += (
+            "this interpreter has no _decimal, so `decimal` is the one written in Python; "
+            f"it must be built with libmpdec ({LIMITS_PAGE})",
+        )
     optimised.keep_bytecode(services, interpreter, packages, job)
     if cell.case.embeds_python:
         job = embedding.embedded(job, cell, interpreter, packages)

@@ -64,10 +64,7 @@ class AptProvider:
             debian.keep_links_inside(root)
             # It would load the distribution's crash reporter into the process under test.
             (root / f"usr/lib/{python}/sitecustomize.py").unlink(missing_ok=True)
-            if foreign:
-                if not (root / "lib").exists():
-                    (root / "lib").symlink_to("usr/lib")
-            else:
+            if not foreign:
                 _gather_libraries(root, target.arch)
             _put_symbols_beside(root, python)
             compile_common_modules(runtime(), describe(root), root)
@@ -81,7 +78,7 @@ def _packaged(services: Services, arch: Arch) -> dict[str, str]:
     """Each upstream release that has a debug package, with the package's version."""
 
     def fetch() -> dict[str, str]:
-        apt = debian.Apt(services, arch)
+        apt = debian.packages_for(services, arch)
         found = apt.run("apt-cache", "search", "--names-only", r"^python3\.[0-9]+-dbg$")
         names = [line.split()[0] for line in found.splitlines()]
         details = apt.run("apt-cache", "show", "--no-all-versions", *names) if names else ""
@@ -96,10 +93,9 @@ def _packaged(services: Services, arch: Arch) -> dict[str, str]:
 
 def _gather_libraries(root: Path, arch: Arch) -> None:
     (root / "libraries").mkdir()
-    for folder in (root / f"{lib}/{arch}-linux-gnu" for lib in ("lib", "usr/lib")):
-        for library in folder.glob("lib*.so.*"):
-            if not _GLIBC.match(library.name) and not library.name.startswith("libpython"):
-                (root / "libraries" / library.name).symlink_to(library)
+    for library in root.glob(f"usr/lib/{arch}-linux-gnu/lib*.so.*"):
+        if not _GLIBC.match(library.name) and not library.name.startswith("libpython"):
+            (root / "libraries" / library.name).symlink_to(library)
 
 
 def _library_path(root: Path, runtime: Runtime) -> dict[str, str]:

@@ -40,6 +40,6 @@ class ImageProvider:
         return Installation(
             executable=executable,
             provider="image",
-            identity=f"{image.id} {executable}",
+            identity=f"{image.identity} {executable}",
             distribution=image.id[:19],
         )

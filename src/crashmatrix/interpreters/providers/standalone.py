@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 from packaging.version import Version
@@ -16,10 +17,10 @@ from crashmatrix.interpreters.providers.base import (
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import CellStopped, Outage, Unavailable
 from crashmatrix.model.vocabulary import Build, Libc
-from crashmatrix.store.channels import uv
+from crashmatrix.store.channels import http, uv
 from crashmatrix.store.services import Services
 
-_OWN_LIST = "UV_PYTHON_DOWNLOADS_JSON_URL"
+_OWN_LIST, _MIRROR = "UV_PYTHON_DOWNLOADS_JSON_URL", "UV_PYTHON_INSTALL_MIRROR"
 # uv applies its mirror setting only to addresses that start with this.
 _ORIGIN = "https://github.com/astral-sh/python-build-standalone/releases/download"
 _STRIPPED = "install_only_stripped"
@@ -102,7 +103,9 @@ def _install_unstripped(
     if target.build is Build.DEBUG or _STRIPPED not in download.url or os.environ.get(_OWN_LIST):
         return False
     version = Version(download.version)
-    batch, name = download.url.split("/")[-2:]
+    batch, name = download.url.replace(_STRIPPED, "install_only").split("/")[-2:]
+    if (checksum := _checksums(services, download).get(unquote(name))) is None:
+        return False
     details = {
         "name": "cpython",
         "arch": {"family": target.arch},
@@ -113,7 +116,8 @@ def _install_unstripped(
         "patch": version.micro,
         "prerelease": download.version.removeprefix(version.base_version),
         "variant": "freethreaded" if target.free_threaded else None,
-        "url": f"{_ORIGIN}/{batch}/{name.replace(_STRIPPED, 'install_only')}",
+        "url": f"{_ORIGIN}/{batch}/{name}",
+        "sha256": checksum,
     }
     files = {"downloads.json": msgspec.json.encode({download.key: details})}
     try:
@@ -127,6 +131,20 @@ def _install_unstripped(
     return True
 
 
+def _checksums(services: Services, download: _Download) -> dict[str, str]:
+    """Of its batch, by file name. uv knows only those of the archives that it picks itself."""
+    origin, batch, _ = download.url.rsplit("/", 2)
+    address = f"{os.environ.get(_MIRROR, '').rstrip('/') or origin}/{batch}/SHA256SUMS"
+    try:
+        if address.startswith("file://"):
+            text = Path(unquote(urlsplit(address).path)).read_text(errors="replace")
+        else:
+            text = http.page(services.settings, address, "its checksums")
+    except (http.NotFound, FileNotFoundError):
+        return {}
+    return {name: value for value, name in re.findall(r"([0-9a-f]{64}) [ *](\S+)", text)}
+
+
 def _install(
     services: Services, folder: Path, *arguments: str, files: dict[str, bytes] | None = None
 ) -> None:
@@ -135,7 +153,7 @@ def _install(
 
 
 def _failure(what: str, stop: CellStopped) -> CellStopped:
-    reason = " ".join(stop.log.rpartition("cause: ")[2].split())[:300]
+    reason = " ".join(stop.log.rpartition("cause: ")[2].split())[:300] or str(stop)
     if "No download found" in stop.log:
         return Unavailable(f"uv has no {what}; try --provider source")
     if isinstance(stop, Outage) or _NO_SUCH_FILE.search(stop.log):

@@ -98,6 +98,7 @@ def container_options(
     tools: MountedTools,
     inputs: tuple[str, ...] = (),
     writable: Path | None = None,
+    processes: int = MAX_PROCESSES,
 ) -> dict[str, Any]:
     """The arguments of the SDK's `create_container`. `inputs` are further folders to read."""
     engine = connect(services)
@@ -110,26 +111,37 @@ def container_options(
         mounts.append(Mount(LOADERS[host_arch()], str(tools.loader), "bind", read_only=True))
     if writable:
         mounts.append(Mount(str(writable), str(writable), "bind"))
+    # A rootless engine's root is the user already.
+    user, group = (0, 0) if engine.rootless else (os.getuid(), os.getgid())
+    if image.from_recipe and user:
+        accounts = _accounts(services, user, group)
+        for name in ("passwd", "group"):
+            mounts.append(Mount(f"/etc/{name}", str(accounts / name), "bind", read_only=True))
+    hostname = f"cell-{os.urandom(4).hex()}"
     host_config = engine.api.create_host_config(
         auto_remove=True,
         network_mode="none",
+        extra_hosts={hostname: "127.0.0.1"},
         read_only=True,
         mounts=mounts,
         tmpfs={"/tmp": "rw,exec,mode=1777"},
+        shm_size=memory,
         mem_limit=memory,
         memswap_limit=memory,
-        pids_limit=MAX_PROCESSES,
+        pids_limit=processes,
         cap_drop=["ALL"],
-        security_opt=["no-new-privileges"],
+        # SELinux would deny the mounts, and relabelling them would change the user's own files.
+        security_opt=["label=disable"],
         log_config=LogConfig(type="none"),
         ulimits=_limits(),
     )
     return {
         "image": image.id,
-        "entrypoint": [*tools.python, *supervisor_arguments(_PACKAGE_INSIDE)],
+        "platform": image.platform,
+        "hostname": hostname,
+        "entrypoint": [*tools.python, *supervisor_arguments(_PACKAGE_INSIDE), "--contained"],
         "command": [],
-        # A rootless engine's root is the user already.
-        "user": "0:0" if engine.rootless else f"{os.getuid()}:{os.getgid()}",
+        "user": f"{user}:{group}",
         "environment": {"LD_PRELOAD": "", "LD_LIBRARY_PATH": ""},
         "working_dir": "/",
         "stdin_open": True,
@@ -138,6 +150,17 @@ def container_options(
         "host_config": host_config,
         "use_config_proxy": False,
     }
+
+
+def _accounts(services: Services, user: int, group: int) -> Path:
+    """Without an entry for the user, `getpass.getuser()` and its like would fail."""
+
+    def write(folder: Path) -> None:
+        users = ("root:x:0:0::/root", f"user:x:{user}:{group}::/tmp", "nobody:x:65534:65534::/")
+        (folder / "passwd").write_text("".join(f"{each}:/bin/sh\n" for each in users))
+        (folder / "group").write_text(f"root:x:0:\nuser:x:{group}:\nnogroup:x:65534:\n")
+
+    return services.store.get("tools", ("accounts", user, group), write).path
 
 
 def container_pool(services: Services, options: dict[str, Any], limit: int) -> SupervisorPool:
@@ -162,5 +185,5 @@ def contents_of(services: Services, image: Image) -> ImageContents:
             raise HarnessError(f"cannot look into the image {image.name}", report.output)
         return dict(json.loads(report.stdout))
 
-    entry = services.store.get("facts", ("image", image.id), survey)
+    entry = services.store.get("facts", ("image", image.identity), survey)
     return msgspec.convert(entry.info, ImageContents)

@@ -54,7 +54,7 @@ def own_images(services: Services) -> dict[str, int]:
 
 def _own_tag(tags: Iterable[str]) -> str:
     own = re.compile(
-        r"(localhost/|docker\.io/library/)?crashmatrix-(glibc|musl|arm64)(-base-\w+)?:"
+        r"(localhost/|docker\.io/library/)?crashmatrix-(glibc|musl|arm64|pulled)(-[\w-]+)?:"
     )
     return next(filter(own.match, tags), "")
 
@@ -89,7 +89,19 @@ def _addresses() -> list[str]:
         f"{session}/podman/podman.sock",
         "/run/podman/podman.sock",
     )
-    return [f"unix://{path}" for path in sockets if os.access(path, os.W_OK)]
+    return [f"unix://{path}" for path in (_of_context(), *sockets) if os.access(path, os.W_OK)]
+
+
+def _of_context() -> str:
+    """The socket that the `docker` command would use. A remote engine cannot mount the cache."""
+    from docker.context import ContextAPI
+
+    # The SDK raises a bare Exception for a context that it cannot read.
+    with suppress(Exception):
+        context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
+        if context and (host := str(context.Host)).startswith("unix://"):
+            return host.removeprefix("unix://")
+    return ""
 
 
 def _connect(services: Services) -> Daemon:
@@ -101,6 +113,8 @@ def _connect(services: Services) -> Daemon:
         with suppress(docker.errors.DockerException, OSError):
             api = docker.APIClient(version="auto", timeout=120, **options)
             services.on_close(api.close)
+            # Builds start from local images. The SDK would still ask every credential helper.
+            api._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
             product = api.version()["Components"][0]
             name = "Podman" if "Podman" in product["Name"] else "Docker"
             rootless = "name=rootless" in (api.info().get("SecurityOptions") or ())

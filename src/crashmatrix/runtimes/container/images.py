@@ -4,11 +4,16 @@ import io
 import os
 import shutil
 import tarfile
+import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
-from docker.errors import APIError, InvalidRepository, NotFound
+from docker import auth
+from docker.credentials.errors import StoreError
+from docker.errors import APIError, DockerException, InvalidRepository, NotFound
+from docker.utils import parse_repository_tag
 
 from crashmatrix.model.errors import HarnessError, Outage, Unavailable
 from crashmatrix.model.jobs import SYSTEM_PATH
@@ -27,20 +32,44 @@ _RECIPE_LABEL = "crashmatrix.recipe"
 # What every Debian base image holds, and recipes take for granted.
 _BASE_PACKAGES = (
     *("base-passwd", "bash", "coreutils", "dash", "diffutils", "findutils", "grep", "gzip"),
-    *("libc-bin", "libstdc++6", "mawk", "sed", "tar"),
+    *("libc-bin", "libcrypt1", "libstdc++6", "mawk", "sed", "tar"),
 )
 
 
 def named_image(services: Services, name: str, arch: Arch | None) -> Image:
     def find() -> Image:
-        local = _local(services, name)
-        renew = local is None or services.settings.refresh
-        if renew or (local and arch and _is_pulled_for_another(services, local, arch)):
-            _pull(services, name, arch)
+        local, refresh = _local(services, name), services.settings.refresh
+        wanted = arch or host_arch()
+        if local and arch and _is_pulled_for_another(services, local, arch):
+            return _pulled_beside(services, name, wanted)
+        if local and not refresh:
+            return local
+        if wanted is not host_arch():
+            return _pulled_beside(services, name, wanted)
+        _pull(services, name, arch)
         return _existing(services, name)
 
     with services.store.exclusively(f"image-{digest(name)}"):
         return services.once(("image", name, arch), find)
+
+
+def _pulled_beside(services: Services, name: str, arch: Arch) -> Image:
+    """Under a tag of its own. A pull moves the user's, which must go on meaning what it did."""
+    own = f"crashmatrix-pulled-{arch.debian}", digest(name)
+    if services.settings.refresh or _local(services, ":".join(own)) is None:
+        api, before = connect(services).api, _local(services, name)
+        try:
+            _pull(services, name, arch)
+            with engine_errors(f"tagging {name}"):
+                api.tag(name, *own)
+                if not before:
+                    api.remove_image(name)
+        finally:
+            if before and "@" not in name:
+                with engine_errors(f"tagging {name}"):
+                    api.tag(before.id, *parse_repository_tag(name))
+    image = _existing(services, ":".join(own))
+    return msgspec.structs.replace(image, name=name, platform=f"linux/{arch.debian}")
 
 
 def recipe_image(services: Services, libc: Libc, arch: Arch) -> Image:
@@ -71,24 +100,20 @@ def _made(services: Services, recipe: str, arch: Arch) -> Image:
     with services.store.exclusively(f"image-{digest(tag)}"):
         if _local(services, tag) is None:
             with services.progress.activity(f"building the {recipe} image"):
-                if local:
-                    base = local.id
-                elif debian.distribution() and not chosen:
-                    base = _bootstrap(services, recipe, arch, files.get("packages.txt", b""))
-                else:
-                    _pull(services, names[-1], arch)
-                    base = _existing(services, names[-1]).id
-                _build(services, tag, base, files)
+                base = local
+                if not (base or chosen):
+                    with suppress(Unavailable):  # no apt, or none for this architecture
+                        base = _bootstrap(services, recipe, arch, files.get("packages.txt", b""))
+                _build(services, tag, base or named_image(services, names[-1], arch), files)
     return msgspec.structs.replace(_existing(services, tag), from_recipe=True)
 
 
 def _local_base(services: Services, name: str, arch: Arch) -> Image | None:
-
     image = _local(services, name)
     return image if image and contents_of(services, image).machine == arch else None
 
 
-def _bootstrap(services: Services, recipe: str, arch: Arch, package_list: bytes) -> str:
+def _bootstrap(services: Services, recipe: str, arch: Arch, package_list: bytes) -> Image:
     """Unpack the machine's own packages into an image: no registry, root or emulator needed."""
     lines = package_list.decode().splitlines()
     packages = [*_BASE_PACKAGES, *(name for line in lines for name in line.split("#")[0].split())]
@@ -101,9 +126,6 @@ def _bootstrap(services: Services, recipe: str, arch: Arch, package_list: bytes)
         for name in ("passwd", "group"):
             shutil.copy(root / f"usr/share/base-passwd/{name}.master", root / "etc" / name)
         (root / "usr/bin/awk").symlink_to("mawk")
-        for name in ("bin", "lib", "lib64", "sbin"):
-            if not os.path.lexists(root / name) and (root / "usr" / name).exists():
-                (root / name).symlink_to(f"usr/{name}")
         (root / "tmp").mkdir(exist_ok=True)
         (root / "tmp").chmod(0o1777)
         archive = folder / "root.tar"
@@ -118,10 +140,10 @@ def _bootstrap(services: Services, recipe: str, arch: Arch, package_list: bytes)
             connect(services).api.import_image(
                 str(archive), repository, "latest", changes=[f"ENV PATH={SYSTEM_PATH}"]
             )
-    return _existing(services, f"{repository}:latest").id
+    return _existing(services, f"{repository}:latest")
 
 
-def _build(services: Services, tag: str, base: str, files: dict[str, bytes]) -> None:
+def _build(services: Services, tag: str, base: Image, files: dict[str, bytes]) -> None:
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
         for name, content in files.items():
@@ -135,7 +157,8 @@ def _build(services: Services, tag: str, base: str, files: dict[str, bytes]) -> 
             custom_context=True,
             dockerfile="Containerfile",
             tag=tag,
-            buildargs={"BASE": base},
+            buildargs={"BASE": base.id},
+            platform=base.platform,
             labels={_RECIPE_LABEL: tag},
             network_mode="host",
             rm=True,
@@ -154,13 +177,26 @@ def _pull(services: Services, name: str, arch: Arch | None) -> None:
     platform = f"linux/{arch.debian}" if arch else None
     with engine_errors(f"pulling {name}"), services.progress.activity(f"pulling {name}"):
         try:
-            problem, _ = _follow(api.pull(name, stream=True, decode=True, platform=platform))
+            login = _login_for(services, name)
+            events = api.pull(name, stream=True, decode=True, platform=platform, auth_config=login)
+            problem, _ = _follow(events)
         except APIError as error:
             problem = str(error.explanation)
         except InvalidRepository as error:
             problem = str(error)
     if problem:
         raise Outage(f"cannot pull {name}: {without_addresses(problem)}")
+
+
+def _login_for(services: Services, name: str) -> dict[str, Any]:
+    """Docker Desktop leaves a `credsStore` behind without its helper. Public images need none."""
+    registry, _ = auth.resolve_repository_name(parse_repository_tag(name)[0])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return dict(auth.load_config().resolve_authconfig(registry) or {})
+    except (StoreError, DockerException):
+        services.progress.note("Docker's credential helper fails; pulling without a login")
+        return {}
 
 
 def _follow(events: Iterable[dict[str, Any]]) -> tuple[str, str]:
@@ -192,7 +228,12 @@ def _local(services: Services, name: str) -> Image | None:
         return None
     pairs = (item.partition("=") for item in (details.get("Config") or {}).get("Env") or ())
     own = {key: value for key, _, value in pairs if key not in ("HOME", "TMPDIR")}
-    return Image(id=details["Id"], name=name, env={"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", **own})
+    return Image(
+        id=details["Id"],
+        name=name,
+        platform=f"linux/{details['Architecture']}",
+        env={"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", **own},
+    )
 
 
 def _existing(services: Services, name: str) -> Image:

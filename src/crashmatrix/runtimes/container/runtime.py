@@ -13,6 +13,7 @@ from crashmatrix.model.vocabulary import Arch, Libc
 from crashmatrix.runtimes import gdb, places
 from crashmatrix.runtimes.container import images
 from crashmatrix.runtimes.container.containers import (
+    MAX_PROCESSES,
     container_options,
     container_pool,
     contents_of,
@@ -33,6 +34,7 @@ from crashmatrix.store.services import Services
 from crashmatrix.store.threads import together
 
 _MEGABYTES_PER_COMPILER = 512
+_MORE_PROCESSES = 8 * MAX_PROCESSES
 
 
 def container_runtime(services: Services, request: EnvRequest, inputs: tuple[str, ...]) -> Runtime:
@@ -68,17 +70,43 @@ class _ContainerRuntime:
         self._services, self._image, self._tools = services, image, tools
         self._options = partial(container_options, services, image, tools, inputs)
         # A recipe's name holds its hash, so what was built in it outlasts the engine's images.
-        self.identity = image.name if image.from_recipe else image.id
+        self.identity = image.name if image.from_recipe else image.identity
         self.env = self.tool_env = image.env
         # Environments on the same image share its containers, and each adds one to their number.
         self._pool = services.provisioned(
-            ("containers", image.id, tools, inputs),
+            ("containers", image.identity, image.from_recipe, tools, inputs),
             lambda: container_pool(services, self._options(), limit=0),
         )
         self._pool.allow_one_more()
 
     def run(self, job: Job) -> JobReport:
-        return replace(places.keep(job, self._pool.run(job)), cache_protected=True)
+        report = self._pool.run(job)
+        if report.out_of_processes and not report.ok:
+            report = self._with_more_processes(job, report)
+        if report.out_of_memory:
+            megabytes = self._services.settings.container_memory_mb
+            report = report.with_limit(
+                f"a container has {megabytes:,} MB, files in /tmp and /dev/shm included; "
+                "CRASHMATRIX_CONTAINER_MEMORY_MB raises that"
+            )
+        if report.says("Network is unreachable|Temporary failure in name resolution"):
+            report = report.with_limit("a container has no network")
+        if report.says("Read-only file system"):
+            report = report.with_limit("in a container, only /tmp and /dev/shm can be written to")
+        if report.says("Operation not permitted"):
+            report = report.with_limit(
+                "a container has no privileges, and refuses some system calls"
+            )
+        return places.keep(job, report)
+
+    def _with_more_processes(self, job: Job, capped: JobReport) -> JobReport:
+        reached = f"it reached a container's cap of {MAX_PROCESSES:,} processes and threads"
+        if capped.timed_out:  # as a fork bomb does
+            return capped.with_limit(reached)
+        options = self._options(processes=_MORE_PROCESSES)
+        report = run_in_new_container(self._services, options, job)
+        then = "and then" if report.out_of_processes else "so it ran again under"
+        return report.with_limit(f"{reached}, {then} one of {_MORE_PROCESSES:,}")
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
         return run_in_new_container(self._services, self._options(writable=folder), job)

@@ -50,15 +50,19 @@ class MountedTools(msgspec.Struct, frozen=True):
         return f"{self.prefix}/bin/{emulated.PACKAGE}" if self.with_emulator else None
 
 
+def specs_of_tools(arch: Arch) -> list[str]:
+    return ["python 3.12.*", "elfutils", f"sysroot_{subdir(arch)} 2.28.*"]
+
+
 def mounted_tools(services: Services, *, with_emulator: bool) -> MountedTools:
     def link_glibc(prefix: Path) -> None:
         # The emulator is started by the kernel, so only its own search path can lead it here.
         for name in _GLIBC:
             (prefix / "lib" / name).symlink_to(MountedTools(prefix).libraries / name)
 
-    specs = ["python 3.12.*", "elfutils", f"sysroot_{subdir(host_arch())} 2.28.*"]
+    specs = specs_of_tools(host_arch())
     if with_emulator:
-        specs.append(emulated.PACKAGE)
+        specs += emulated.SPECS
     finish = link_glibc if with_emulator else None
     prefix = conda.tools(services, "the container supervisor's Python", specs, finish)
     return MountedTools(prefix, with_emulator)

@@ -59,7 +59,7 @@ class Crashes:
         if self.of_main or not (is_first or self._journal):
             return
         delivery = self._observe(tid, number)
-        if (int(status["SigCgt"], 16) | int(status["SigIgn"], 16)) >> (number - 1) & 1:
+        if kernel.lists(status, "SigCgt", number) or kernel.lists(status, "SigIgn", number):
             self._handled[tid] = delivery
             return
         # A handler such as faulthandler raises the signal again; the crash is the first one.

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import guest_exec, kernel
+from . import guest_exec, kernel, shared_memory
 from .crashes import CRASH_SIGNALS, Crashes
 from .journal import Journal
 from .launch import Launcher
@@ -21,6 +21,11 @@ from .stacks import Stacks
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _DUMP_SECONDS = 5.0
 _JOURNAL_SECONDS = 0.25
+# The supervisor looks at the clock so often. If it finds far more time gone, it was paused too.
+_TICK_SECONDS, _PAUSE_SECONDS = 0.25, 1.0
+# Or a program that starves the supervisor would never run out of time.
+_MAX_PAUSES = 5
+_IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH, signal.SIGCONT)
 
 
 class HarnessGone(Exception):
@@ -41,13 +46,16 @@ class Follower:
         self._pid = 0
         self._status: int | None = None
         self._killed = False
+        self._pauses: list[float] = []
+        self._seconds_tracing = 0.0
+        self._interrupted = False
         # Whether the program left no process behind; None until its parent has told, or died.
         self._alone: bool | None = None
 
     def run(self, folder: str, env: dict[str, str]) -> dict[str, Any]:
         outputs = (self._stdout, self._stderr)
         writers = [output.writer for output in outputs]
-        started = time.monotonic()
+        started = self._clock()
         try:
             try:
                 self._launcher.start(self._job, env, folder, writers)
@@ -56,10 +64,11 @@ class Follower:
                     os.close(writer)
             report = self._follow(started)
         finally:
-            if not self._alone:
-                self._launcher.end_everything(self._tracees)
             for output in outputs:
                 output.drain()
+            if not self._alone:
+                self._end_the_rest()
+            for output in outputs:
                 os.close(output.reader)
             journal = self._journal.close() if self._journal else ""
         return report | {
@@ -67,10 +76,21 @@ class Follower:
             "places": self._stacks.places,
             "traced": self._launcher.traced,
             "killed": self._killed,
+            "interrupted": self._interrupted,
             "pid": self._pid,
             "stdout": self._stdout.text(),
             "stderr": self._stderr.text(),
         }
+
+    def _end_the_rest(self) -> None:
+        self._launcher.let_them_tidy_up(
+            {self._pid} if self._pid and self._status is None else set()
+        )
+        self._launcher.end_everything(self._tracees)
+
+    def _clock(self) -> float:
+        """It stands still while a crash is looked at, and while the whole run is paused."""
+        return time.monotonic() - self._crashes.seconds_held - sum(self._pauses)
 
     def _follow(self, started: float) -> dict[str, Any]:
         stuck = 0
@@ -80,7 +100,8 @@ class Follower:
             self._wait_until(started + self._job["timeout"])
         status = self._status
         report: dict[str, Any] = {
-            "seconds": time.monotonic() - started - self._crashes.seconds_held,
+            "seconds": self._clock() - started,
+            "seconds_tracing": self._seconds_tracing,
             "timed_out": status is None,
             "exit_code": None,
             "signal": None,
@@ -110,7 +131,7 @@ class Follower:
             # Not SIGABRT, which the emulator keeps for itself.
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGFPE)
-            self._wait_until(time.monotonic() + _DUMP_SECONDS)
+            self._wait_until(self._clock() + _DUMP_SECONDS)
             if dump := self._crashes.of_main:
                 report["hung"] = [{"frames": dump["frames"]}]
         elif self._job["libdw"] and not self._job["emulator"]:
@@ -121,7 +142,7 @@ class Follower:
     def _wait_while_it_advances(self, journal: Journal) -> int:
         """Returns the process that does not, if the program has not ended."""
         while self._status is None or self._alone is None:
-            now = time.monotonic() - self._crashes.seconds_held
+            now = self._clock()
             if (stuck := journal.overdue(now, self._pid)) is not None:
                 return stuck
             self._wait_until(now + _JOURNAL_SECONDS)
@@ -138,22 +159,27 @@ class Follower:
                 kernel.resume(tid)
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGFPE)
-        self._wait_until(time.monotonic() - self._crashes.seconds_held + _DUMP_SECONDS)
+        self._wait_until(self._clock() + _DUMP_SECONDS)
 
     def _wait_until(self, deadline: float) -> None:
         outputs = {output.reader: output for output in (self._stdout, self._stderr)}
         poller, line = select.poll(), self._launcher.line.fileno()
         for descriptor in (0, self._wakeup, line, *outputs):
             poller.register(descriptor, select.POLLIN)
+        now = self._clock()
         while self._status is None or self._alone is None:
-            left = deadline + self._crashes.seconds_held - time.monotonic()
-            for descriptor, _ in poller.poll(min(max(left, 0), 3600) * 1000):
+            if (gap := self._clock() - now) > _PAUSE_SECONDS and len(self._pauses) < _MAX_PAUSES:
+                self._pauses.append(gap)
+            left = deadline - (now := self._clock())
+            for descriptor, _ in poller.poll(min(max(left, 0), _TICK_SECONDS) * 1000):
                 if descriptor == 0:
                     raise HarnessGone
                 if descriptor == self._wakeup:
                     os.read(self._wakeup, 65536)
+                    began = self._clock()
                     with suppress(ChildProcessError):
                         self._take_events()
+                    self._seconds_tracing += self._clock() - began
                 elif not (self._take_news() if descriptor == line else outputs[descriptor].drain()):
                     poller.unregister(descriptor)
             if left <= 0:
@@ -212,6 +238,8 @@ class Follower:
             if status.get("Tgid") == str(tid):
                 self._journal.born(tid, int(status["PPid"]))
         self._tracees.add(tid)
+        if not (event or self._interrupted):
+            self._interrupted = _only_a_tracee_notices(tid, number)
         if event == kernel.EVENT_STOP and number in _JOB_CONTROL:
             kernel.leave_stopped(tid)
         elif event:
@@ -219,6 +247,18 @@ class Follower:
                 guest_exec.redirect(tid, self._job["emulator"])
             kernel.resume(tid)
         else:
+            if number == signal.SIGBUS:
+                shared_memory.require_room()
             if number in CRASH_SIGNALS:
                 self._crashes.on_signal(tid, number, self._pid)
             kernel.resume(tid, number)
+
+
+def _only_a_tracee_notices(tid: int, number: int) -> bool:
+    """The kernel drops an ignored signal, unless there is a tracer to show it to. A call that is
+    never restarted, such as epoll_wait, then fails."""
+    if not kernel.was_interrupted(tid):
+        return False
+    status = kernel.status_of(tid)
+    is_dropped = number in _IGNORED_BY_DEFAULT and not kernel.lists(status, "SigCgt", number)
+    return is_dropped or kernel.lists(status, "SigIgn", number)

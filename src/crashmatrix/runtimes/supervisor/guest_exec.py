@@ -1,6 +1,6 @@
 """Starting arm64 programs in the emulator, whoever execs them, without root or binfmt_misc.
 
-A seccomp filter stops each execve, and where the program is for arm64 its arguments are rewritten
+A seccomp filter stops each exec, and where the program is for arm64 its arguments are rewritten
 to start the emulator. Only for x86-64 hosts, since nothing is emulated elsewhere.
 """
 
@@ -10,17 +10,19 @@ import struct
 from contextlib import suppress
 
 from . import kernel
-from .kernel import RDI, RED_ZONE, RSI, RSP
+from .kernel import R10, RDI, RDX, RED_ZONE, RSI, RSP, SYSTEM_CALL
 
-_EXECVE = 59
+_EXECVE, _EXECVEAT = 59, 322
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _TRACE, _ALLOW = 0x7FF00000, 0x7FFF0000
 _FILTER = (
     (_LOAD, 0, 0, 0),
-    (_JUMP_IF_EQUAL, 0, 1, _EXECVE),
+    (_JUMP_IF_EQUAL, 1, 0, _EXECVE),
+    (_JUMP_IF_EQUAL, 0, 1, _EXECVEAT),
     (_RETURN, 0, 0, _TRACE),
     (_RETURN, 0, 0, _ALLOW),
 )
+_WORKING_FOLDER = -100
 _ARM64 = b"\xb7\x00"
 
 
@@ -34,7 +36,15 @@ def redirect(tid: int, emulator: list[str]) -> None:
     """If anything here fails, the exec goes ahead unchanged and the kernel gives the error."""
     with suppress(OSError, OverflowError, ValueError), open(f"/proc/{tid}/mem", "r+b", 0) as file:
         memory, registers = file.fileno(), kernel.raw_registers(tid)
+        folder = _WORKING_FOLDER
+        if registers[SYSTEM_CALL] == _EXECVEAT:
+            folder = ctypes.c_int(registers[RDI]).value
+            registers[RDI], registers[RSI], registers[RDX] = (registers[e] for e in (RSI, RDX, R10))
+            registers[SYSTEM_CALL] = _EXECVE
         path = os.pread(memory, 4096, registers[RDI]).partition(b"\0")[0]
+        if folder != _WORKING_FOLDER and not path.startswith(b"/"):
+            # By its name, since the descriptor may close at the exec.
+            path = os.path.join(os.readlink(b"/proc/%d/fd/%d" % (tid, folder)), path).rstrip(b"/")
         if (command := _arm64_command(tid, path)) is None:
             return
         arguments: list[int] = []

@@ -9,14 +9,19 @@ import json
 import os
 import signal
 import socket
+import time
 from contextlib import suppress
 from typing import Any
 
 from . import kernel, parent
+from .shared_memory import SharedMemory
+
+_TIDYING_SECONDS = 5
 
 
 class Launcher:
-    def __init__(self) -> None:
+    def __init__(self, memory: SharedMemory) -> None:
+        self._memory = memory
         # Also the session and the group in which programs start.
         self.parent = 0
         self.traced = False
@@ -38,6 +43,22 @@ class Launcher:
     def news(self) -> list[dict[str, Any]]:
         """What the parent has told, once `line` can be read. Nothing means that it has died."""
         return [json.loads(each) for each in self.line.recv(65536).splitlines()]
+
+    def let_them_tidy_up(self, running: set[int]) -> None:
+        """Python's resource tracker outlives a program to unlink its shared memory, and ignores
+        SIGTERM. Where that memory is the machine's, only the tracker knows what to remove."""
+        if self._memory.is_own or not (self.parent and self._memory.new()):
+            return
+        _kill({self.parent, *running})
+        _kill({-self.parent}, signal.SIGTERM)
+        deadline = time.monotonic() + _TIDYING_SECONDS
+        with suppress(ChildProcessError):
+            while self._memory.new() and time.monotonic() < deadline:
+                tid, status = os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
+                if tid == 0:
+                    time.sleep(0.002)
+                elif os.WIFSTOPPED(status):
+                    kernel.resume(tid, 0 if status >> 16 else os.WSTOPSIG(status))
 
     def end_everything(self, tracees: set[int]) -> None:
         """Kill and reap every descendant. Orphans become our children, so none hides."""
@@ -65,10 +86,10 @@ class Launcher:
         kernel.kill_first_for_memory(pid)
 
 
-def _kill(pids: set[int]) -> None:
+def _kill(pids: set[int], number: int = signal.SIGKILL) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)
 
 
 def _dependants() -> set[int]:

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from . import kernel, logs, scratch
+from . import control_group, kernel, logs, namespaces, scratch, shared_memory
 from .follow import Follower, HarnessGone
 from .launch import Launcher
 
@@ -16,21 +16,24 @@ _STACK_BYTES = 8 << 20
 
 
 def main() -> None:
-    """The one argument, if given, is a folder that programs must not be able to change."""
+    """The one argument, if given, is `--contained`, or a folder that programs must not change."""
     wakeup = _prepare_process()
-    protected = len(sys.argv) > 1 and kernel.make_read_only(sys.argv[1])
-    oom_counter = kernel.find_oom_counter()
-    root, launcher = scratch.make_root(), Launcher()
+    protected, has_own_memory = _separate(*sys.argv[1:])
+    memory = shared_memory.SharedMemory(is_own=has_own_memory)
+    root, launcher = scratch.make_root(), Launcher(memory)
+    counters = control_group.oom_kills(), control_group.refused_forks()
     try:
-        _send({"root": root, "protected": protected})
+        _send({"root": root, "cache_protected": protected, "own_shared_memory": has_own_memory})
         for number, line in enumerate(sys.stdin.buffer):
             home = f"{root}/{number % 10**6:06}"
+            memory.remember()
             try:
-                report = _run(json.loads(line), home, wakeup, launcher, oom_counter)
+                report = _run(json.loads(line), home, wakeup, launcher, *counters)
             except OSError as error:
                 report = {"failure": str(error)}
             _send(report)
             # After the report, so that it passes while the harness is busy.
+            memory.clear()
             scratch.remove(home)
     except (HarnessGone, BrokenPipeError):
         pass
@@ -38,6 +41,17 @@ def main() -> None:
         launcher.end_everything(set())
         scratch.remove(root)
     os._exit(0)
+
+
+def _separate(argument: str = "") -> tuple[bool, bool]:
+    """Whether programs are kept from changing the cache, and from others' shared memory."""
+    if argument == "--contained":
+        # Not asked of the engine: under some AppArmor profiles it could then start nothing.
+        kernel.forgo_privileges()
+        return True, True
+    if not (argument and namespaces.enter()):
+        return False, False
+    return namespaces.make_read_only(argument), shared_memory.separate()
 
 
 def _prepare_process() -> int:
@@ -65,7 +79,12 @@ def _prepare_process() -> int:
 
 
 def _run(
-    job: dict[str, Any], home: str, wakeup: int, launcher: Launcher, oom_counter: str | None
+    job: dict[str, Any],
+    home: str,
+    wakeup: int,
+    launcher: Launcher,
+    oom_kills: control_group.Counter,
+    refused_forks: control_group.Counter,
 ) -> dict[str, Any]:
     folder = job["cwd"] or f"{home}/repro{'x' * job['padding']}"
     os.mkdir(home)
@@ -79,11 +98,12 @@ def _run(
         job = logs.directed_to(f"{home}/.logs", job)
     env = {"HOME": home, "TMPDIR": home, **job["env"]}
 
-    kills_before = kernel.oom_kills(oom_counter)
+    kills_before, refused_before = oom_kills.read(), refused_forks.read()
     report = Follower(job, home, wakeup, launcher).run(folder, env)
     if report["exit_code"] != 0 and scratch.is_full(home):
         return {"failure": "the disk that holds the scratch folder is full"}
-    report["out_of_memory"] = report.pop("killed") and kernel.oom_kills(oom_counter) > kills_before
+    report["out_of_memory"] = report.pop("killed") and oom_kills.read() > kills_before
+    report["out_of_processes"] = refused_forks.read() > refused_before
     report["collected"] = scratch.collect(folder, job["collect"])
     pid = report.pop("pid")
     if job["has_logs"]:

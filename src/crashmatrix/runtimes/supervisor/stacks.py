@@ -29,8 +29,9 @@ class Stacks:
 
         def work() -> object:
             known = places.Places(self._job["places"], self._home)
-            return unwinder.backtraces(library, threads, memories, known), known.learnt
+            return unwinder.backtraces(library, threads, memories, known, signed), known.learnt
 
+        signed = kernel.signature_bits(threads[0][0]) if threads else 0
         try:
             library = libdw.load(self._job["libdw"])
             with ExitStack() as files:

@@ -22,7 +22,11 @@ _X86_64_REGISTERS, _SP, _LINK = 17, 7, 30
 
 
 def backtraces(
-    library: ctypes.CDLL, threads: list[tuple[int, list[int]]], memories: list[int], places: Places
+    library: ctypes.CDLL,
+    threads: list[tuple[int, list[int]]],
+    memories: list[int],
+    places: Places,
+    signature_bits: int,
 ) -> list[list[dict[str, Any]]]:
     processes: dict[bytes, Process] = {}
     stacks = []
@@ -33,6 +37,7 @@ def backtraces(
             processes[group] = Process(
                 library, _session_of_process(library, tid), tid, partial(_read, memory), places
             )
+            processes[group].signature_bits = signature_bits
         stacks.append(processes[group].backtrace(registers))
     return stacks
 
@@ -71,6 +76,8 @@ def _read(memory: int, address: int, size: int) -> bytes:
 class Process:
     # Whether a stack begins where the last signal interrupted it, and not in the handler.
     skips_handlers = False
+    # Where arm64 signs return addresses. Only the newest libdw can be told, so it never sees them.
+    signature_bits = 0
 
     def __init__(
         self,
@@ -98,6 +105,8 @@ class Process:
     def backtrace(self, registers: list[int]) -> list[dict[str, Any]]:
         x86_64 = len(registers) == _X86_64_REGISTERS
         registers = list(registers)
+        if not x86_64:
+            registers[_LINK] &= ~self.signature_bits
         addresses = []
         if not self.symbols.module(registers[-1]):
             # A call through a bad pointer: the caller's address is where the call left it.
@@ -163,7 +172,7 @@ class Process:
 
     def _read_word(self, session: int, address: int, result: Any, _: int) -> bool:
         data = self.read(address, 8)
-        result[0] = int.from_bytes(data, "little")
+        result[0] = int.from_bytes(data, "little") & ~self.signature_bits
         return len(data) == 8
 
     def _set_registers(self, thread: int, _: int) -> bool:

@@ -90,13 +90,14 @@ def tools(
     what: str,
     specs: Sequence[str],
     finish: Callable[[Path], None] | None = None,
+    arch: Arch | None = None,
 ) -> Path:
     """Programs for the harness's own use."""
 
     def make(folder: Path) -> dict[str, Any]:
         from crashmatrix.store.lean.shared_files import slim
 
-        platform = subdir(host_arch())
+        platform = subdir(arch or host_arch())
         packages = _client(services).install(what, specs, platform, folder, keep_downloads=False)
         for path in folder.glob(_SPARE_LOCALES):
             path.unlink()
@@ -106,7 +107,7 @@ def tools(
         return _listed(packages)
 
     def install() -> Path:
-        inputs = _inputs(services, [specs], host_arch())
+        inputs = _inputs(services, [specs], arch or host_arch())
         try:
             return services.store.get("tools", inputs, make, f"installing {what}").path
         except Unsupported as conflict:

@@ -17,6 +17,9 @@ from crashmatrix.model.errors import Outage
 from crashmatrix.model.vocabulary import Arch
 from crashmatrix.store.services import Services
 
+# What emulated programs run on, whatever this machine has.
+GUEST_GLIBC = "2.34"
+
 
 class Package(msgspec.Struct, frozen=True):
     name: str

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -13,13 +14,20 @@ import msgspec
 
 from crashmatrix.model.errors import HarnessError, Outage, Unavailable
 from crashmatrix.model.jobs import JobReport
-from crashmatrix.model.machine import usable_cores
+from crashmatrix.model.machine import host_arch, usable_cores
 from crashmatrix.model.privacy import without_addresses
 from crashmatrix.model.vocabulary import Arch
 from crashmatrix.store.files import digest
 from crashmatrix.store.listings import FRESH_SECONDS
 from crashmatrix.store.services import Services
 from crashmatrix.store.threads import in_threads
+
+UBUNTU_PORTS = "http://ports.ubuntu.com/ubuntu-ports"
+# `dpkg-deb -x` would put a folder in the place of a link to one.
+_EXTRACT = (
+    'set -o pipefail; dpkg-deb --fsys-tarfile "$1" '
+    '| tar -x --keep-directory-symlink --skip-old-files -C "$2"'
+)
 
 
 class Repository(msgspec.Struct, frozen=True):
@@ -60,15 +68,17 @@ def repositories(services: Services) -> list[Repository]:
     return services.once("apt repositories", read)
 
 
+def main_mirror(services: Services) -> str:
+    return min(repositories(services), key=lambda each: "-" in each.suite).uri
+
+
 class Apt:
     """apt with its own lists, for any architecture and sources, and with nothing installed."""
 
-    def __init__(self, services: Services, arch: Arch, sources: Sequence[str] = ()) -> None:
+    def __init__(self, services: Services, arch: Arch, sources: Sequence[str]) -> None:
         self._services = services
         self._arch = arch
-        self._sources = sources or [
-            f"deb {each.uri} {each.suite} {each.component}" for each in repositories(services)
-        ]
+        self._sources = sources
         self._state = services.store.downloads(f"apt/{digest(arch, self._sources)}")
 
     def run(self, program: str, *arguments: str, cwd: Path | None = None) -> str:
@@ -127,6 +137,28 @@ class Apt:
         return report.stdout
 
 
+def packages_for(services: Services, arch: Arch) -> Apt:
+    """Raises `Unavailable` if no mirror has this architecture, so that another way is tried."""
+
+    def find() -> Apt:
+        # Ubuntu keeps arm64 apart, though a mirror of one's own may hold both.
+        has_ports = arch is Arch.AARCH64 and (distribution() or ("",))[0] == "ubuntu"
+        for mirror in (None, UBUNTU_PORTS) if has_ports else (None,):
+            lines = (
+                f"deb {mirror or e.uri} {e.suite} {e.component}" for e in repositories(services)
+            )
+            apt = Apt(services, arch, list(dict.fromkeys(lines)))
+            try:
+                if apt.run("apt-cache", "pkgnames", "libc6"):
+                    return apt
+            except Outage as outage:
+                if not (mirror or re.search(r"\b404 +\w", outage.log)) or arch is host_arch():
+                    raise
+        raise Unavailable(f"finds no {arch.debian} packages through apt")
+
+    return services.once(("apt", arch), find)
+
+
 def unpack(
     services: Services,
     arch: Arch,
@@ -135,22 +167,31 @@ def unpack(
     *,
     with_dependencies: bool,
 ) -> None:
-    def extract(archive: Path) -> tuple[Path, JobReport]:
-        return archive, services.run_tool("dpkg-deb", "-x", archive, root)
-
     with _downloaded(services, arch, packages, with_dependencies) as archives:
-        root.mkdir(parents=True, exist_ok=True)
-        archives.sort(key=lambda each: -each.stat().st_size)
-        for archive, report in list(in_threads(extract, archives, usable_cores())):
-            if not report.ok:
-                raise HarnessError(f"cannot unpack {archive.name}", report.output)
+        extract(services, archives, root)
+
+
+def extract(services: Services, archives: Sequence[Path], root: Path) -> None:
+    """With a merged /usr, as on the real system, though some packages still ship /lib."""
+
+    def one(archive: Path) -> tuple[Path, JobReport]:
+        return archive, services.run_tool("bash", "-c", _EXTRACT, "bash", archive, root)
+
+    for name in ("bin", "lib", "lib64", "sbin"):
+        (root / "usr" / name).mkdir(parents=True, exist_ok=True)
+        if not (root / name).is_symlink():
+            (root / name).symlink_to(f"usr/{name}")
+    largest_first = sorted(archives, key=lambda each: -each.stat().st_size)
+    for archive, report in list(in_threads(one, largest_first, usable_cores())):
+        if not report.ok:
+            raise HarnessError(f"cannot unpack {archive.name}", report.output)
 
 
 @contextmanager
 def _downloaded(
     services: Services, arch: Arch, packages: Sequence[str], with_dependencies: bool
 ) -> Iterator[list[Path]]:
-    apt = Apt(services, arch)
+    apt = packages_for(services, arch)
     with services.store.scratch() as folder:
         if with_dependencies:
             (folder / "partial").mkdir()

@@ -13,7 +13,7 @@ from crashmatrix.store.services import Services
 # Each has its own Python releases. The machine's own suite is added in front.
 _SUITES = {"debian": ("bookworm", "trixie", "bullseye", "sid"), "ubuntu": ("noble", "jammy")}
 _STANZA = re.compile(
-    rb"\nPackage: (python3\.\d+|libffi|zlib)\n(?:.+\n)*?Version: (\S+)\n(?:.+\n)*?"
+    rb"\nPackage: (python3\.\d+|libffi|zlib|mpdecimal)\n(?:.+\n)*?Version: (\S+)\n(?:.+\n)*?"
     rb" \w+ \d+ \1_(\S+)\.orig\.tar\.\w+\n"
 )
 _NOT_SERVED = re.compile(r"\b404 +\w|NO_PUBKEY|EXPKEYSIG|Missing key|is expired")
@@ -34,7 +34,7 @@ def suites() -> tuple[str, ...]:
 
 
 def packages(services: Services, suite: str) -> list[SourcePackage]:
-    """Python, libffi and zlib. There are none in a suite that is missing or cannot be verified."""
+    """Python and its libraries. There are none in a suite that is missing or cannot be verified."""
 
     def fetch() -> list[SourcePackage]:
         query = ("indextargets", "--format", "$(FILENAME)", "Identifier: Sources")
@@ -80,6 +80,5 @@ def _is_lasting(log: str) -> bool:
 
 
 def _apt(services: Services, suite: str) -> debian.Apt:
-    own = debian.repositories(services)
-    mirror = min(own, key=lambda each: "-" in each.suite).uri
+    mirror = debian.main_mirror(services)
     return debian.Apt(services, host_arch(), [f"deb-src {mirror} {suite} main"])

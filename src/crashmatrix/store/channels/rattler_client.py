@@ -16,6 +16,7 @@ from crashmatrix.model.errors import HarnessError, Outage, Unsupported
 from crashmatrix.model.machine import host_arch
 from crashmatrix.model.privacy import without_addresses
 from crashmatrix.store.channels.conda_downloads import (
+    GUEST_GLIBC,
     Archive,
     Package,
     cache_layers,
@@ -27,8 +28,6 @@ from crashmatrix.store.channels.conda_downloads import (
 from crashmatrix.store.services import Services
 from crashmatrix.store.threads import in_threads
 
-# Its client has a limit for a whole transfer and none for a stall, and packages can be large.
-_DOWNLOAD_TIME_SCALE = 10
 _GROWTH_WHEN_UNPACKED = 5
 T = TypeVar("T")
 
@@ -41,13 +40,17 @@ class RattlerClient:
         # By default it trusts its own copy of the index for as long as the server allows.
         online: CacheAction = "no-cache" if settings.refresh else "cache-or-fetch"
         cache_action: CacheAction = "force-cache-only" if settings.offline else online
+        try:
+            # Its own timeout would bound a whole transfer, however well that is going.
+            self._downloader = rattler.Client.default_client(max_retries=1)
+        except ValueError as error:
+            raise Outage(
+                "cannot set up HTTPS; install ca-certificates, or set SSL_CERT_FILE"
+            ) from error
         self._gateway = rattler.Gateway(
             cache_dir=services.store.downloads("conda-index"),
             default_config=rattler.SourceConfig(cache_action=cache_action),
-            client=rattler.Client.default_client(max_retries=1, timeout=settings.network_timeout),
-        )
-        self._downloader = rattler.Client.default_client(
-            max_retries=1, timeout=settings.network_timeout * _DOWNLOAD_TIME_SCALE
+            client=self._downloader,
         )
 
     def search(self, name: str, platform: str) -> list[Package]:
@@ -81,7 +84,7 @@ class RattlerClient:
         check_may_fetch(self._services, archive.package.folder)
         with _as_outage("install from conda-forge"):
             unpacking = download_and_extract(self._downloader, archive.url, folder, archive.sha256)
-            checksum, _ = _wait_for(unpacking)
+            checksum, _ = self._wait_for(unpacking)
         if archive.sha256 not in (None, checksum):
             raise Outage(f"cannot install from conda-forge: {archive.package.name} is corrupt")
 
@@ -97,7 +100,7 @@ class RattlerClient:
         services.store.budget.expect(what, download, download * _GROWTH_WHEN_UNPACKED)
         cache = cache_layers(services, packages) if keep_downloads else no_cache(services)
         with cache as layers, _as_outage("install from conda-forge"):
-            _wait_for(
+            self._wait_for(
                 rattler.install(
                     records,
                     folder,
@@ -114,7 +117,7 @@ class RattlerClient:
 
     def _query(self, names: list[str], platform: str) -> list[rattler.RepoDataRecord]:
         with _as_outage("read conda-forge's index"):
-            found = _wait_for(
+            found = self._wait_for(
                 self._gateway.query(self._channels, _subdirs(platform), names, recursive=False)
             )
         return [record for source in found for record in source]
@@ -122,7 +125,7 @@ class RattlerClient:
     def _solve(self, specs: Sequence[str], platform: str) -> list[rattler.RepoDataRecord]:
         try:
             with _as_outage("read conda-forge's index"):
-                return _wait_for(
+                return self._wait_for(
                     rattler.solve(
                         self._channels,
                         [rattler.MatchSpec(spec) for spec in specs],
@@ -134,11 +137,29 @@ class RattlerClient:
         except exceptions.SolverError as error:
             raise Unsupported("the packages conflict", without_addresses(str(error))) from error
 
+    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        """In a thread of its own, since the caller's may have an event loop running."""
+        watched = _unless_stalled(work, self._services.settings.network_timeout)
+        (answer,) = in_threads(asyncio.run, [watched], jobs=1)
+        return answer
 
-def _wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """In a thread of its own, since the caller's may have an event loop running."""
-    (answer,) = in_threads(asyncio.run, [work], jobs=1)
-    return answer
+
+async def _unless_stalled(work: Coroutine[Any, Any, T], seconds: int) -> T:
+    task, before = asyncio.ensure_future(work), None
+    while not (await asyncio.wait([task], timeout=seconds / 2 if before is None else seconds))[0]:
+        if before == (before := _activity()):
+            raise TimeoutError(f"the server sent nothing for {seconds} s")
+    return task.result()
+
+
+def _activity() -> object:
+    """py-rattler tells nothing of a transfer, but its threads sleep for as long as no data come."""
+    statuses = []
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(OSError):
+            statuses.append((thread / "status").read_text(errors="replace"))
+    own = "".join(each for each in statuses if each.startswith("Name:\ttokio"))
+    return object() if "(running)" in own else re.findall(r"ctxt_switches:\s*(\d+)", own)
 
 
 def _pins_a_build(need: str) -> bool:
@@ -155,7 +176,7 @@ def _subdirs(platform: str) -> list[rattler.Subdir]:
 
 def _virtual_packages(platform: str) -> list[rattler.GenericVirtualPackage]:
     # Pre-releases depend on _python_rc only to keep them from being installed by accident.
-    versions = {"__unix": "0", "__linux": "5.10", "__glibc": "2.34", "_python_rc": "1"}
+    versions = {"__unix": "0", "__linux": "5.10", "__glibc": GUEST_GLIBC, "_python_rc": "1"}
     if platform == subdir(host_arch()):
         detected = (package.into_generic() for package in rattler.VirtualPackage.detect())
         versions |= {p.name.normalized: str(p.version) for p in detected if "glibc" in str(p.name)}

@@ -3,6 +3,7 @@
 They work in a folder that holds `cpython` (the sources, built in place), `libraries` and `staged`.
 """
 
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +28,7 @@ _HOLDS_PREFIX = (
 _WITHOUT_BYTECODE = r"/(test/(?!support/|__init__)|(tests|idlelib|lib2to3|tkinter|turtledemo)/)"
 _SURVEY = """
 import ctypes, importlib.util, zlib
-names = "bz2", "lzma", "sqlite3", "ssl"
+names = "bz2", "decimal", "lzma", "sqlite3", "ssl"
 print("lacks", *(name for name in names if not importlib.util.find_spec("_" + name)))
 """
 
@@ -41,7 +42,13 @@ def configure(builder: Builder, work: Path, arguments: Sequence[str]) -> None:
             f"{builder.what}: `configure` has Windows line endings; "
             "check it out again with core.autocrlf=false"
         )
-    libraries.supply(builder, work / "libraries")
+    # From 3.15, its own copy of libmpdec no longer stands in for the system's.
+    minor = re.search(
+        rb"PY_MINOR_VERSION\s+(\d+)", (work / TREE / "Include/patchlevel.h").read_bytes()
+    )
+    libraries.supply(
+        builder, work / "libraries", with_mpdecimal=bool(minor and int(minor[1]) >= 15)
+    )
     builder.step("configuring", work / TREE, "sh", "./configure", *arguments)
 
 

@@ -1,6 +1,7 @@
-"""libffi and zlib, built for a compiler that has none: `ctypes` and `zlib` need them."""
+"""What `ctypes`, `zlib` and `decimal` need, built for a compiler that lacks it."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -45,16 +46,32 @@ _LIBRARIES = (
         headers=("zlib.h", "zconf.h"),
     ),
 )
+_MPDECIMAL = _Library(
+    package="mpdecimal",
+    link_name="mpdec",
+    configure=("--disable-cxx", "--disable-shared"),
+    goal="default",
+    archive="libmpdec/libmpdec.a",
+    headers=("libmpdec/mpdecimal.h",),
+)
 _CAN_LINK = 'echo "#include <$1>\nint main(void) { return 0; }" > probe.c && $CC probe.c -l$2'
 
 
-def supply(builder: Builder, folder: Path) -> None:
+def supply(builder: Builder, folder: Path, *, with_mpdecimal: bool) -> None:
     """Fill `folder` with `include` and `lib` for those that the compiler does not find."""
     folder.mkdir()
     for library in _LIBRARIES:
-        probe = ("sh", "-c", _CAN_LINK, "sh", Path(library.headers[0]).name, library.link_name)
-        if not builder.attempt(folder, *probe).ok:
-            shutil.copytree(_built(builder, library), folder, dirs_exist_ok=True)
+        _supply_one(builder, folder, library)
+    if with_mpdecimal:
+        # CPython builds without it, and a cell that would miss it says so.
+        with suppress(Unavailable):
+            _supply_one(builder, folder, _MPDECIMAL)
+
+
+def _supply_one(builder: Builder, folder: Path, library: _Library) -> None:
+    probe = ("sh", "-c", _CAN_LINK, "sh", Path(library.headers[0]).name, library.link_name)
+    if not builder.attempt(folder, *probe).ok:
+        shutil.copytree(_built(builder, library), folder, dirs_exist_ok=True)
 
 
 def _built(parent: Builder, library: _Library) -> Path:

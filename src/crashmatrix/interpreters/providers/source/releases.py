@@ -10,12 +10,13 @@ from packaging.version import Version
 
 from crashmatrix.interpreters.providers.source import archives
 from crashmatrix.model.errors import Outage, Unavailable
-from crashmatrix.store.channels import debian_sources, python_org
+from crashmatrix.store.channels import debian_sources, http, python_org
 from crashmatrix.store.channels.debian_sources import SourcePackage
 from crashmatrix.store.services import Services
 
 # Anything more, such as `+git20240101`, is not the upstream release.
 _UPSTREAM = re.compile(r"3\.\d+\.\d+(~(a|b|rc)\d+)?")
+_OTHERS_TRIED = 5
 
 
 def available(services: Services) -> list[Version]:
@@ -38,6 +39,29 @@ def has(services: Services, release: Version) -> bool:
 
 
 def unpack(services: Services, release: Version, destination: Path) -> None:
+    try:
+        _unpack(services, release, destination)
+    except Outage as outage:
+        if not (isinstance(outage, http.NotFound) or re.search(r"\b404 +\w", outage.log)):
+            raise
+        other = _nearest_at_hand(services, release)
+        remedy = f"try --python {other}" if other else "try another provider"
+        message = f"the source of Python {release} is listed, but the mirror lacks it; {remedy}"
+        raise Outage(message, outage.log) from outage
+
+
+def _nearest_at_hand(services: Services, missing: Version) -> Version | None:
+    """It is fetched, since being listed has just proved to be no promise."""
+    with suppress(Outage):
+        earlier = [each for each in available(services) if each < missing]
+        for release in sorted(earlier, reverse=True)[:_OTHERS_TRIED]:
+            with suppress(Outage), services.store.scratch() as folder:
+                _unpack(services, release, folder / "tree")
+                return release
+    return None
+
+
+def _unpack(services: Services, release: Version, destination: Path) -> None:
     def download(folder: Path) -> None:
         archive = folder / name
         _download(services, release, archive)

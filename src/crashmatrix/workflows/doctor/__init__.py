@@ -1,4 +1,4 @@
-"""What this machine can provide, and how to get the rest. Nothing is installed to find out."""
+"""What this machine can provide, and how to get the rest."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,18 +9,15 @@ import msgspec
 from crashmatrix.interpreters.providers import PROVIDERS
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.environment import Target
-from crashmatrix.model.errors import CellStopped, Unavailable
-from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.errors import Error, Unavailable
 from crashmatrix.model.machine import host_arch, host_libc
 from crashmatrix.model.versions import OLDEST_SUPPORTED
 from crashmatrix.model.vocabulary import Arch, Build
 from crashmatrix.runtimes import emulated
 from crashmatrix.runtimes.compilers import machine_compiler
-from crashmatrix.runtimes.container.daemon import connect
-from crashmatrix.runtimes.host import host_runtime, machine_libdw
-from crashmatrix.runtimes.protocol import Language
 from crashmatrix.store.channels import conda
 from crashmatrix.store.services import Services
+from crashmatrix.workflows.doctor import trials
 
 
 class Checked(msgspec.Struct, frozen=True):
@@ -34,17 +31,18 @@ def examine(services: Services) -> Iterator[Checked]:
         "machine": lambda _: f"Linux on {host_arch()} with {host_libc()}",
         "cache": _cache,
         **{f"provider {name}": partial(_provider, name) for name in resolver_for(services).order},
-        "C compiler": partial(_compiler, "c"),
-        "C++ compiler": partial(_compiler, "c++"),
-        "containers and musl": _engine,
+        "C compiler": trials.compiler,
+        "C++ compiler": _cxx_compiler,
+        "containers and musl": trials.engine,
         "arm64": _arm64,
-        "backtraces": _backtraces,
-        "read-only cache": _protection,
+        "backtraces": trials.backtraces,
+        "read-only cache": trials.protection,
+        "shared memory": trials.shared_memory,
     }
     for name, check in checks.items():
         try:
             yield Checked(name, True, check(services))
-        except (CellStopped, OSError) as problem:
+        except (Error, OSError) as problem:
             yield Checked(name, False, str(problem))
 
 
@@ -76,14 +74,12 @@ def _provider(name: str, services: Services) -> str:
     return "; ".join(offers)
 
 
-def _compiler(language: Language, services: Services) -> str:
-    if command := machine_compiler(language):
-        return services.run_tool(*command, "--version").stdout.partition("\n")[0]
+def _cxx_compiler(services: Services) -> str:
+    if command := machine_compiler("c++"):
+        if not (report := services.run_tool(*command, "--version")).ok:
+            raise Unavailable(f"{command[0]} does not start; install g++, or set CXX")
+        return report.stdout.partition("\n")[0]
     return "none here, so conda-forge's is fetched when a repro needs one"
-
-
-def _engine(services: Services) -> str:
-    return f"{connect(services).description}; images are built when first needed"
 
 
 def _arm64(services: Services) -> str:
@@ -92,26 +88,3 @@ def _arm64(services: Services) -> str:
     if not conda.builds_of(services, emulated.PACKAGE, host_arch()):
         raise Unavailable(f"the conda channel lacks {emulated.PACKAGE}; use conda-forge itself")
     return "emulated, with conda-forge's QEMU and cross compiler; needs no engine or root"
-
-
-def _trial(services: Services) -> JobReport:
-    job = Job(argv=("/bin/sh", "-c", ""), env={}, timeout=30, trace=True)
-    return services.once("trial", lambda: host_runtime(services).run(job))
-
-
-def _backtraces(services: Services) -> str:
-    if not _trial(services).traced:
-        raise Unavailable(
-            "ptrace is not allowed, so there are no native frames and children's crashes go "
-            "unnoticed: run `sudo sysctl kernel.yama.ptrace_scope=1`, or use --container"
-        )
-    return "the machine's libdw" if machine_libdw() else "libdw is fetched from conda-forge"
-
-
-def _protection(services: Services) -> str:
-    if not _trial(services).cache_protected:
-        raise Unavailable(
-            "user namespaces are not allowed, so a repro's writes to the cache are detected and "
-            "repaired instead of refused; --container refuses them"
-        )
-    return "repros cannot write to the cache"

@@ -1,0 +1,76 @@
+"""Named memory, semaphores and queues, which outlive the program that made them."""
+
+import ctypes
+import os
+from contextlib import suppress
+
+from . import namespaces, scratch
+
+_SEGMENTS, _QUEUES = "/dev/shm", "/dev/mqueue"
+_libc = ctypes.CDLL(None)
+# For each kind of System V object, what follows its id in the call that removes it.
+_REMOVAL = {"shm": (0, None), "msg": (0, None), "sem": (0, 0)}
+
+
+class SharedMemory:
+    """If it `is_own`, no other process sees it, and whatever is new in it is a program's."""
+
+    def __init__(self, *, is_own: bool) -> None:
+        self.is_own = is_own
+        self._folders = [_SEGMENTS, _QUEUES] if is_own else [_SEGMENTS]
+        self._before: set[str] = set()
+
+    def remember(self) -> None:
+        self._before = self._paths()
+
+    def new(self) -> set[str]:
+        return self._paths() - self._before
+
+    def clear(self) -> None:
+        if not self.is_own:
+            return
+        for path in self.new():
+            try:
+                os.unlink(path)
+            except OSError:
+                scratch.remove(path)
+        for kind, arguments in _REMOVAL.items():
+            with suppress(OSError), open(f"/proc/sysvipc/{kind}", "rb", 0) as table:
+                for row in table.read().splitlines()[1:]:
+                    getattr(_libc, f"{kind}ctl")(int(row.split()[1]), *arguments)
+
+    def _paths(self) -> set[str]:
+        paths: set[str] = set()
+        for folder in self._folders:
+            with suppress(OSError):
+                paths.update(f"{folder}/{name}" for name in os.listdir(folder))
+        return paths
+
+
+def require_room() -> None:
+    """A page for which there is no room is a SIGBUS, and no fault of the program's."""
+    if os.path.isdir(_SEGMENTS) and scratch.is_full(_SEGMENTS):
+        raise OSError(
+            f"{_SEGMENTS} is full; if crashmatrix runs in a container, give that --shm-size=4g"
+        )
+
+
+def separate() -> bool:
+    """In a mount namespace. Folders stay in sight, since people build and work in /dev/shm."""
+    if not (os.path.isdir(_SEGMENTS) and namespaces.separate_ipc()):
+        return False
+    if os.path.isdir(_QUEUES) and not namespaces.cover(_QUEUES, b"mqueue"):
+        return False
+    machines = os.open(_SEGMENTS, os.O_RDONLY)
+    try:
+        if not namespaces.cover(_SEGMENTS, b"tmpfs"):
+            return False
+        for entry in os.scandir(machines):
+            if entry.is_dir():
+                os.mkdir(f"{_SEGMENTS}/{entry.name}")
+                namespaces.bind(
+                    f"/proc/self/fd/{machines}/{entry.name}", f"{_SEGMENTS}/{entry.name}"
+                )
+    finally:
+        os.close(machines)
+    return True

@@ -1,0 +1,289 @@
+"""A cell ends as its program does when run directly, or says how the harness stood in its way."""
+
+import json
+import os
+import signal
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+from crashmatrix.model.machine import host_arch
+from crashmatrix.model.vocabulary import Arch
+
+from support import SLOWDOWN
+from support.project import NO_NAMESPACES, in_namespace, processes_holding, wait_until
+
+HOST = ("--python", "3.12")
+PLACES = {"host": HOST, "glibc": (*HOST, "--container")}
+EPOLL_WHILE_A_CHILD_EXITS = """
+import ctypes, os, select, time
+def wait():
+    poll = select.epoll()
+    if os.fork() == 0:
+        while "ep_poll" not in open(f"/proc/{os.getppid()}/wchan").read():
+            time.sleep(0.01)
+        os._exit(0)
+    events = ctypes.create_string_buffer(16)
+    return ctypes.CDLL(None).epoll_wait(poll.fileno(), events, 1, MILLISECONDS)
+""".replace("MILLISECONDS", str(200 * SLOWDOWN))
+
+
+@pytest.fixture(params=PLACES)
+def place(request):
+    if request.param != "host":
+        request.getfixturevalue("engine")
+    return PLACES[request.param]
+
+
+@pytest.fixture
+def name():
+    yield (made := f"test-{uuid.uuid4().hex}")
+    Path("/dev/shm", made).unlink(missing_ok=True)
+
+
+def stalls(project, times):
+    """Lines that sleep in these runs, counted from 1."""
+    return (
+        "import os, time\n"
+        f"with open({str(project.path / 'runs')!r}, 'a') as runs: runs.write('.'); n = runs.tell()\n"
+        f"time.sleep(600 * (n in {times}))\n"
+    )
+
+
+def test_what_a_sound_program_takes_for_granted(project, place):
+    project.write(
+        "a.py",
+        """
+        import getpass, socket
+        from multiprocessing.shared_memory import SharedMemory
+        memory = SharedMemory(create=True, size=128 << 20)
+        memory.buf[:] = b"x" * memory.size
+        memory.unlink()
+        assert getpass.getuser() and socket.gethostbyname(socket.gethostname())
+        """,
+    )
+    cell = project.cell("a.py", *place, status=0)
+    assert (cell["outcome"], cell["caveats"]) == ("pass", [])
+
+
+def crashes_with_a_segment(project, name):
+    for each in "ab":
+        project.write(
+            f"repros/{each}.py",
+            f"""
+            import ctypes, time
+            from multiprocessing.shared_memory import SharedMemory
+            memory = SharedMemory({name!r}, create=True, size=4096)
+            time.sleep(0.2)
+            ctypes.string_at(0)
+            """,
+        )
+
+
+def test_a_crash_leaves_no_segment(project, place, name):
+    crashes_with_a_segment(project, name)
+    cells = project.cells(*place, "--repeat", 3, "-j2")
+    assert [cell["counts"] for cell in cells] == [{"segfault": 3}] * 2
+    assert not Path("/dev/shm", name).exists()
+
+
+def test_nor_does_it_without_namespaces(project, name):
+    crashes_with_a_segment(project, name)
+    cells = in_namespace(project, NO_NAMESPACES).cells(*HOST, "--repeat", 3, "-j2")
+    assert [cell["counts"] for cell in cells] == [{"segfault": 3}] * 2
+    assert not Path("/dev/shm", name).exists()
+
+
+def test_a_segment_of_somebody_else_is_left_alone_and_is_named(project, name):
+    Path("/dev/shm", name).write_text("theirs")
+    crashes_with_a_segment(project, name)
+    cell = in_namespace(project, NO_NAMESPACES).cell("repros/a.py", *HOST)
+    assert "share this machine's /dev/shm" in cell["caveats"][0]
+    assert Path("/dev/shm", name).read_text() == "theirs"
+
+
+@pytest.mark.parametrize("options", [HOST, PLACES["glibc"]], ids=["separate", "glibc"])
+def test_what_c_leaves_is_cleared(project, options, name, request):
+    if "--container" in options:
+        request.getfixturevalue("engine")
+    else:
+        in_namespace(project, "true")
+    project.write(
+        "a.py",
+        f"""
+        import ctypes, os
+        libc, new = ctypes.CDLL(None), os.O_CREAT | os.O_EXCL
+        os.open("/dev/shm/{name}", new)
+        assert libc.shmget(77, 4096, 0o3600) >= 0 and libc.semget(77, 1, 0o3600) >= 0
+        assert libc.msgget(77, 0o3600) >= 0
+        """,
+    )
+    assert project.cell("a.py", *options, "--repeat", 2)["counts"] == {"pass": 2}
+    assert not Path("/dev/shm", name).exists()
+
+
+def test_a_folder_in_shared_memory_stays_in_sight(project):
+    project.write("a.py", "print(open('/dev/shm/work/input').read(), end='')")
+    setup = "mount -t tmpfs none /dev/shm; mkdir /dev/shm/work; echo here > /dev/shm/work/input"
+    cell = in_namespace(project, setup).cell("a.py", *HOST, "--repeat", 2)
+    assert (cell["counts"], cell["stdout"]) == ({"pass": 2}, "here\n")
+
+
+def test_too_little_shared_memory_is_no_crash(project):
+    project.write(
+        "a.py",
+        """
+        from multiprocessing.shared_memory import SharedMemory
+        memory = SharedMemory(create=True, size=8 << 20)
+        memory.buf[:] = b"x" * memory.size
+        """,
+    )
+    small = in_namespace(project, f"mount -t tmpfs -o size=1m none /dev/shm; {NO_NAMESPACES}")
+    cell = small.cell("a.py", *HOST, status=3)
+    assert (cell["outcome"], cell["message"][:16]) == ("error", "/dev/shm is full")
+
+
+def test_a_call_that_only_tracing_interrupts(project, place):
+    project.write("a.py", f"{EPOLL_WHILE_A_CHILD_EXITS}assert wait() == 0")
+    cell = project.cell("a.py", *place, "--repeat", 2, status=0)
+    assert (cell["counts"], cell["disturbed_by"]) == ({"pass": 2}, "tracing")
+    assert "an ignored signal interrupt a system call" in cell["caveats"][0]
+
+
+def test_a_failure_beside_such_a_call_is_the_programs_own(project):
+    project.write("a.py", f"{EPOLL_WHILE_A_CHILD_EXITS}wait(); ctypes.string_at(0)")
+    cell = project.cell("a.py", *HOST)
+    assert (cell["outcome"], cell["disturbed_by"], cell["caveats"]) == ("segfault", None, [])
+    assert cell["frames"]
+
+
+def test_a_program_that_traces_itself(project):
+    project.write("a.py", "import ctypes; assert ctypes.CDLL(None).ptrace(0, 0, 0, 0) == 0")
+    cell = project.cell("a.py", *HOST, status=0)
+    assert "it uses ptrace" in cell["caveats"][0]
+
+
+def test_signals_that_are_too_many_to_trace(project):
+    project.write(
+        "a.py",
+        """
+        import signal
+        signal.signal(signal.SIGSEGV, lambda *_: None)
+        for _ in range(300_000):
+            signal.raise_signal(signal.SIGSEGV)
+        """,
+    )
+    cell = project.cell("a.py", *HOST, "--timeout", 5, status=0)
+    assert cell["outcome"] == "pass"
+    assert "tracing slows down its many signals" in cell["caveats"][0]
+
+
+@pytest.mark.parametrize("options", [(), ("--no-backtrace",)])
+def test_a_timeout_that_does_not_come_again_is_no_hang(project, options):
+    project.write("a.py", stalls(project, [1]))
+    cell = project.cell("a.py", *HOST, "--timeout", 1, *options, status=0)
+    assert (cell["counts"], cell["disturbed_by"]) == ({"pass": 1}, "stall")
+    assert "not counted as a hang" in cell["caveats"][0]
+
+
+@pytest.mark.parametrize(("times", "repeat"), [([1, 5], 1), ([1, 20], 15)])
+def test_a_rare_hang_that_does_come_again_is_one(project, times, repeat):
+    project.write("a.py", stalls(project, times))
+    cell = project.cell("a.py", *HOST, "--timeout", 1, "--repeat", repeat, "--no-backtrace")
+    assert (cell["outcome"], cell["counts"]["timeout"]) == ("timeout", 1)
+
+
+def test_a_run_that_is_paused_loses_no_time(project):
+    mark, go = uuid.uuid4().hex, project.path / "go"
+    project.write(
+        "a.py",
+        f"""
+        import os, time
+        held = open({mark!r}, "w")
+        while not os.path.exists({str(go)!r}):
+            time.sleep(0.02)
+        time.sleep(0.3)
+        """,
+    )
+    with project.start("run", "a.py", *HOST, "--timeout", 3, "--json") as run:
+        (program,) = wait_until(lambda: processes_holding(mark), "it runs")
+        status = Path(f"/proc/{program}/status").read_text()
+        supervisor = int(status.partition("TracerPid:")[2].split()[0])
+        os.kill(supervisor, signal.SIGSTOP)
+        time.sleep(4)
+        go.touch()
+        os.kill(supervisor, signal.SIGCONT)
+        (cell,) = json.loads(run.communicate()[0])["cells"]
+    assert (cell["outcome"], cell["disturbed_by"]) == ("pass", None)
+
+
+def test_the_same_holds_for_a_projects_tests(project):
+    project.write(
+        "pyproject.toml",
+        """
+        [project]
+        name = "thing"
+        version = "1"
+        [tool.setuptools]
+        packages = []
+        """,
+    )
+    project.write(
+        "tests/test_a.py",
+        f"{EPOLL_WHILE_A_CHILD_EXITS}def test_epoll(): assert wait() == 0\n"
+        f"def test_stall(): exec({stalls(project, [1])!r})\n",
+    )
+    (cell,) = project.json("test", *HOST, "--timeout", 2, status=0)["cells"]
+    assert cell["tests"]["counts"] == {"pass": 2}
+    assert [each.split()[0].partition("::")[2] for each in cell["caveats"]] == [
+        "test_epoll",
+        "test_stall",
+    ]
+
+
+@pytest.mark.usefixtures("engine")
+def test_more_threads_than_a_container_allows(project):
+    project.write(
+        "a.py",
+        """
+        import threading
+        done = threading.Event()
+        for _ in range(1500):
+            threading.Thread(target=done.wait, daemon=True).start()
+        """,
+    )
+    cell = project.cell("a.py", *PLACES["glibc"], status=0)
+    assert "cap of 1,024 processes and threads, so it ran again" in cell["caveats"][0]
+
+
+@pytest.mark.skipif(host_arch() is Arch.AARCH64, reason="nothing is emulated here")
+def test_under_emulation(project):
+    project.write(
+        "repros/by_descriptor.py",
+        "import os, sys; os.execve(os.open(sys.executable, 0), ['python', '-V'], os.environ)",
+    )
+    project.write(
+        "repros/limited.py",
+        """
+        import resource
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30,) * 2)
+        try:
+            bytes(2 << 30)
+        except MemoryError:
+            pass
+        else:
+            raise SystemExit("no limit")
+        """,
+    )
+    by_descriptor, limited = project.cells(*HOST, "--arch", "arm64")
+    assert (by_descriptor["outcome"], by_descriptor["stdout"][:11]) == ("pass", "Python 3.12")
+    assert "the emulator ignores RLIMIT_AS" in limited["caveats"][0]
+
+
+def test_an_interpreter_without_a_part_of_cpython_gives_no_result(project):
+    project.write("a.py", "import sys; sys.path[:] = []; import _testcapi")
+    cell = project.cell("a.py", *HOST)
+    assert cell["outcome"] == "unsupported"
+    assert "comes without _testcapi; try another --provider" in cell["message"]
