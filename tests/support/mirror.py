@@ -8,6 +8,7 @@ import re
 import shlex
 import tarfile
 import threading
+import time
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
@@ -54,7 +55,7 @@ def wheel():
 class Mirror(ThreadingHTTPServer):
     """`answers` maps a pattern for a path to bytes or to a status; all else is 404.
 
-    `fault` is None, "500", "403", "stall" or "truncate", for paths that hold `faulty`.
+    `fault` is None, "500", "403", "stall", "slow" or "truncate", for paths that hold `faulty`.
     """
 
     def __init__(self):
@@ -119,7 +120,11 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.send_header("Cache-Control", "no-store")
         self.end_headers()
-        if self.command == "GET":
+        if self.command == "GET" and fault == "slow":
+            for start in range(0, len(content), step := len(content) // 60 + 1):
+                self.wfile.write(content[start : start + step])
+                time.sleep(0.2)
+        elif self.command == "GET":
             self.wfile.write(content[: len(content) // 2] if fault else content)
             if fault == "stall":
                 mirror.stalled.set()

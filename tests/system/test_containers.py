@@ -1,5 +1,6 @@
 """What is particular to containers. Their outcomes are in test_outcomes.py."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -9,22 +10,34 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import docker
 import pytest
+import requests
 
 from crashmatrix.config.settings import Settings
 from crashmatrix.model.machine import host_arch
 from crashmatrix.model.vocabulary import Arch
+from crashmatrix.runtimes.container import daemon
 from crashmatrix.runtimes.container.daemon import OWNER_LABEL
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.channels import debian
+from crashmatrix.store.files import digest
 
 from support.project import processes_holding, wait_until
 
 pytestmark = pytest.mark.usefixtures("engine")
 INSIDE = ("--python", "3.12", "--container")
+# Each kind of manifest, and the kind of list that holds it.
+MANIFESTS = {
+    f"application/vnd.{one}+json": f"application/vnd.{many}+json"
+    for one, many in (
+        ("docker.distribution.manifest.v2", "docker.distribution.manifest.list.v2"),
+        ("oci.image.manifest.v1", "oci.image.index.v1"),
+    )
+}
 
 
 def containers_of(engine, run):
@@ -49,6 +62,29 @@ def test_a_cell_sees_no_network_and_none_of_the_host(project):
         """,
     )
     assert project.cell("a.py", *INSIDE)["stdout"] == "['lo']\nFalse False False\n"
+
+
+def test_the_supervisor_gives_up_privileges_and_selinux_is_kept_out(project, engine):
+    mark = sleeper(project)
+    with project.start("run", "a.py", *INSIDE, "--timeout", "600") as run:
+        (program,) = wait_until(lambda: processes_holding(mark), "the cell runs")
+        status = Path(f"/proc/{program}/status").read_text()
+        config = engine.inspect_container(containers_of(engine, run)[0])["HostConfig"]
+        run.terminate()
+        run.communicate()
+    assert "NoNewPrivs:\t1" in status
+    assert config["SecurityOpt"] == ["label=disable"]
+
+
+def test_the_engine_of_dockers_current_context_is_used(project, engine, monkeypatch):
+    address = f"unix://{engine._custom_adapter.socket_path}"
+    context = {"Name": "desktop", "Metadata": {}, "Endpoints": {"docker": {"Host": address}}}
+    folder = hashlib.sha256(b"desktop").hexdigest()
+    project.write(f"docker/contexts/meta/{folder}/meta.json", json.dumps(context))
+    project.write("docker/config.json", '{"currentContext": "desktop"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(project.path / "docker"))
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    assert daemon._addresses()[0] == address
 
 
 def test_one_container_serves_an_environment(project):
@@ -84,6 +120,7 @@ def test_hogs_are_capped_and_later_cells_are_unaffected(project):
         *INSIDE, "-j1", "--no-backtrace", "-k", "_", env={"CRASHMATRIX_CONTAINER_MEMORY_MB": 1024}
     )
     assert [cell["outcome"] for cell in cells] == ["out-of-memory", "signal", "timeout", "pass"]
+    assert "a container has 1,024 MB" in cells[0]["caveats"][0]
     assert cells[-1]["stdout"] == "3\n"  # the supervisor, its spawner and this cell
 
 
@@ -152,6 +189,14 @@ def test_an_image_is_what_its_interpreter_says_whatever_its_label(project, image
     assert any(frame["module"].startswith("_ctypes") for frame in cell["frames"])
 
 
+@pytest.fixture
+def helper_is_gone(project, monkeypatch):
+    """As Docker Desktop leaves things in WSL2."""
+    project.write("docker/config.json", '{"credsStore": "desktop.exe"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(project.path / "docker"))
+
+
+@pytest.mark.usefixtures("helper_is_gone")
 def test_a_recipe_is_built_on_a_local_base(project, engine, image_for):
     base = image_for(Arch.AARCH64)
     project.write("a.py", "import os; print(os.path.exists('/usr/bin/python3'))")
@@ -278,11 +323,64 @@ def registry(project):
         server.terminate()
 
 
+def push(engine, image, name):
+    engine.tag(image, *name.rsplit(":", 1))
+    events = engine.push(name, stream=True, decode=True, auth_config={})
+    assert not [event for event in events if "error" in event]
+    engine.remove_image(name)
+
+
+def push_for_both(engine, image_for, registry):
+    """One name for two platforms, each labelled as what it is."""
+    address, manifests = f"http://{registry}/v2/both", []
+    for arch in Arch:
+        push(engine, image_for(arch), f"{registry}/both:{arch}")
+        accept = {"Accept": ", ".join(MANIFESTS)}
+        manifest = requests.get(f"{address}/manifests/{arch}", headers=accept).json()
+        config = requests.get(f"{address}/blobs/{manifest['config']['digest']}").json()
+        config = json.dumps(config | {"architecture": arch.debian}).encode()
+        manifest["config"] |= described(config)
+        upload = requests.post(f"{address}/blobs/uploads/").headers["Location"]
+        requests.put(upload, config, params=described(config)).raise_for_status()
+        platform = {"os": "linux", "architecture": arch.debian}
+        manifests.append(
+            put_manifest(f"{address}/manifests/{arch}", manifest) | {"platform": platform}
+        )
+    kind = MANIFESTS[manifests[0]["mediaType"]]
+    index = {"schemaVersion": 2, "mediaType": kind, "manifests": manifests}
+    put_manifest(f"{address}/manifests/latest", index)
+    return f"{registry}/both:latest"
+
+
+def described(content):
+    return {"digest": f"sha256:{hashlib.sha256(content).hexdigest()}", "size": len(content)}
+
+
+def put_manifest(address, manifest):
+    content, kind = json.dumps(manifest).encode(), manifest["mediaType"]
+    requests.put(address, content, headers={"Content-Type": kind}).raise_for_status()
+    return described(content) | {"mediaType": kind}
+
+
+@pytest.mark.skipif(host_arch() is Arch.AARCH64, reason="x86-64 is not emulated")
+def test_one_name_for_two_platforms(project, engine, image_for, registry):
+    name = push_for_both(engine, image_for, registry)
+    project.write("a.py", "import os; print(os.uname().machine)")
+    try:
+        for arch in (None, "aarch64", None, "x86_64", "aarch64"):
+            cell = project.cell("a.py", "--image", name, *(("--arch", arch) if arch else ()))
+            assert cell["stdout"] == f"{arch or 'x86_64'}\n", cell
+            assert engine.inspect_image(name)["Architecture"] == "amd64"
+    finally:
+        for each in (name, f"crashmatrix-pulled-arm64:{digest(name)}"):
+            with suppress(docker.errors.NotFound):
+                engine.remove_image(each)
+
+
+@pytest.mark.usefixtures("helper_is_gone")
 def test_an_image_is_pulled_when_needed(project, engine, image_for, registry):
     name = f"{registry}/python:latest"
-    engine.tag(image_for(host_arch()), f"{registry}/python", "latest")
-    assert not [event for event in engine.push(name, stream=True, decode=True) if "error" in event]
-    engine.remove_image(name)
+    push(engine, image_for(host_arch()), name)
     project.write("a.py", "")
     try:
         assert "pulling" in project.crashmatrix("run", "a.py", "--image", name, status=0).stderr

@@ -61,6 +61,12 @@ def test_a_failed_download_is_an_error_and_leaves_nothing_trusted(project, mirro
     assert_recovers(project, mirror)
 
 
+@pytest.mark.parametrize("path", ["64/repodata.json", "python-3"])
+def test_a_slow_link_is_no_silent_one(project, mirror, path):
+    mirror.fault, mirror.faulty = "slow", path
+    assert project.cell(*RUN, env={"CRASHMATRIX_NETWORK_TIMEOUT": 1}, status=0)["stdout"] == "42\n"
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize("path", [".tar.bz2", WHEEL])
 def test_a_signal_during_a_download(project, mirror, path, number):

@@ -22,7 +22,7 @@ import ctypes, os, select, time
 def wait():
     poll = select.epoll()
     if os.fork() == 0:
-        while "ep_poll" not in open(f"/proc/{os.getppid()}/wchan").read():
+        while ") S " not in open(f"/proc/{os.getppid()}/stat").read():
             time.sleep(0.01)
         os._exit(0)
     events = ctypes.create_string_buffer(16)
@@ -47,7 +47,7 @@ def stalls(project, times):
     """Lines that sleep in these runs, counted from 1."""
     return (
         "import os, time\n"
-        f"with open({str(project.path / 'runs')!r}, 'a') as runs: runs.write('.'); n = runs.tell()\n"
+        f"with open({str(project.path / 'runs')!r}, 'a') as f: f.write('.'); n = f.tell()\n"
         f"time.sleep(600 * (n in {times}))\n"
     )
 

@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from support import DATA, SLOWDOWN
+from support import DATA, ROOT, SLOWDOWN
 from support.project import Project, processes_holding
 
 PLACES = {
@@ -116,6 +116,28 @@ def test_environment_is_read_from_the_interpreter(cells, place):
     assert environment["emulated"] == (environment["arch"] != os.uname().machine)
     assert environment["libc"] == ("musl" if place == "musl" else "glibc")
     assert environment["runtime"] == ("container" if "--container" in PLACES[place] else "host")
+
+
+@pytest.mark.usefixtures("engine")
+def test_the_musl_image_is_as_a_musl_machine(project):
+    """Here, since the interpreter for it takes minutes to build."""
+    machine = (ROOT / "src/crashmatrix/model/machine.py").read_text()
+    project.write("machine.py", machine[machine.index("@cache\ndef host_libc") :])
+    project.write(
+        "a.py",
+        """
+        import ctypes, os, zlib
+        from contextlib import suppress
+        from functools import cache
+        class Libc: GLIBC, MUSL = "glibc", "musl"
+        exec(open("machine.py").read())
+        packed, size = ctypes.create_string_buffer(64), ctypes.c_ulong(64)
+        assert ctypes.CDLL("libz.so.1").compress(packed, ctypes.byref(size), b"text", 4) == 0
+        print(host_libc(), zlib.decompress(packed.raw[: size.value]))
+        """,
+    )
+    env = {"CRASHMATRIX_PROVIDERS": "source"}
+    assert project.cell("a.py", *PLACES["musl"].split(), env=env)["stdout"] == "musl b'text'\n"
 
 
 def test_no_process_is_left(cells):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
+from packaging.version import Version
 
 from crashmatrix.config.settings import Settings
 from crashmatrix.interpreters.providers import PROVIDERS
@@ -16,6 +17,7 @@ from crashmatrix.model.machine import host_arch, host_libc
 from crashmatrix.model.vocabulary import Arch, Build, Libc
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.channels import debian
 
 from support.mirror import tarball
 
@@ -103,6 +105,25 @@ def says(installation):
 
 def steps(installation):
     return set((installation.entry / "steps").read_text().split())
+
+
+@pytest.mark.skipif((debian.distribution() or [""])[0] != "debian", reason="needs Debian's sources")
+def test_from_3_15_the_compiler_is_given_libmpdec(checkout, services, monkeypatch):
+    monkeypatch.setattr(libraries, "_LIBRARIES", ())
+    program = "#include <mpdecimal.h>\nint main(void) { puts(mpd_version()); }\n"
+    flags = "-I../libraries/include -L../libraries/lib"
+    makefile = TREE["Makefile.pre.in"].replace("$^", "$^ -lmpdec -lm")
+    checkout.write(
+        {
+            "Include/patchlevel.h": "#define PY_MINOR_VERSION 15\n",
+            "main.c": program,
+            "Makefile.pre.in": makefile.replace("$(CC)", f"$(CC) {flags}"),
+        }
+    )
+    built = PROVIDERS["source"].install(
+        services, str(checkout.path), HERE, lambda: host_runtime(services)
+    )
+    assert Version(says(built)) >= Version("2.5")
 
 
 def test_commits_build_incrementally_each_into_its_own_entry(checkout, install):

@@ -165,6 +165,13 @@ def test_a_broken_download_is_an_outage_and_is_not_kept(opened, mirror, apt, tmp
         assert (tmp_path / name / "configure").read_text() == "here"
 
 
+def test_a_missing_tarball_names_a_release_that_is_there(opened, mirror, apt, tmp_path):
+    apt.clear()
+    mirror.answers[".*/Python-3.11.1.tar.xz"] = tarball({"configure": ""}, "Python-3.11.1", "xz")
+    with pytest.raises(Outage, match=r"3\.11\.3 is listed, but .*; try --python 3\.11\.1$"):
+        releases.unpack(opened(), Version("3.11.3"), tmp_path / "tree")
+
+
 def test_a_mirror_setting_that_is_no_address(opened, apt, monkeypatch):
     monkeypatch.setenv("CRASHMATRIX_PYTHON_MIRROR", "off")
     with pytest.raises(UsageError, match="CRASHMATRIX_PYTHON_MIRROR"):

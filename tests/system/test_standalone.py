@@ -1,7 +1,9 @@
 """uv's interpreters, from a mirror on loopback that serves archives made here."""
 
+import hashlib
 import json
 import subprocess
+from urllib.parse import unquote
 
 import pytest
 from packaging.version import Version
@@ -9,7 +11,7 @@ from uv import find_uv_bin
 
 from crashmatrix.config.settings import Settings
 from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.providers import PROVIDERS
+from crashmatrix.interpreters.providers import PROVIDERS, standalone
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest, Target
 from crashmatrix.model.errors import Outage, Unavailable
@@ -48,6 +50,13 @@ def archive(series, program="exit 0"):
         variables = f"lib/python{series}{flags}/_sysconfigdata__linux_x.py"
         files[variables] = f"{header}\nbuild_time_vars = {{}}\n"
     return tarball(files, "python", "gz")
+
+
+def publish(services, mirror, release, target, content):
+    """The checksum of the unstripped archive, as its batch lists it."""
+    name = unquote(standalone._downloads(services, target)[release].url.rpartition("/")[2])
+    line = f"{hashlib.sha256(content).hexdigest()}  {name.replace('_stripped', '')}\n"
+    mirror.answers[".*/SHA256SUMS"] = line.encode()
 
 
 def name_own_list(monkeypatch, tmp_path, mirror, variants):
@@ -128,9 +137,11 @@ def test_a_cell_runs_on_it_and_nothing_is_written_at_home(
     ],
 )
 def test_the_unstripped_archive_is_preferred(cold, mirror, release, target, ending):
-    mirror.answers[".*"] = archive(".".join(release.split(".")[:2]), "echo here")
+    content = archive(".".join(release.split(".")[:2]), "echo here")
+    publish(cold, mirror, release, target, content)
+    mirror.answers[".*"] = content
     installed = PROVIDERS["standalone"].install(cold, release, target, lambda: host_runtime(cold))
-    (request,) = mirror.requests
+    _, request = mirror.requests
     assert (
         request == f"/{installed.distribution}/cpython-{release}+{installed.distribution}-{ending}"
     )
@@ -142,18 +153,43 @@ def test_a_prerelease(cold, mirror):
     newest = max(
         each for each in PROVIDERS["standalone"].releases(cold, GLIBC) if each.is_prerelease
     )
-    mirror.answers[f".*cpython-{newest}.*"] = archive(f"3.{newest.minor}", "echo early")
+    mirror.answers[f".*cpython-{newest}.*"] = content = archive(f"3.{newest.minor}", "echo early")
+    publish(cold, mirror, str(newest), GLIBC, content)
     installed = PROVIDERS["standalone"].install(
         cold, str(newest), GLIBC, lambda: host_runtime(cold)
     )
     assert subprocess.check_output(installed.executable) == b"early\n"
 
 
-def test_a_mirror_without_it_is_asked_for_the_stripped_one_whose_checksum_counts(cold, mirror):
+def test_the_unstripped_archive_is_verified(cold, mirror):
+    publish(cold, mirror, "3.12.8", GLIBC, b"the real one")
+    mirror.answers[".*"] = archive("3.12")
+    with pytest.raises(Outage, match="Hash mismatch"):
+        PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
+    assert mirror.requests[-1].endswith("install_only.tar.gz")
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_a_mirror_without_it_is_asked_for_the_stripped_one(cold, mirror, has_checksums):
+    if has_checksums:
+        publish(cold, mirror, "3.12.8", GLIBC, b"")
     mirror.answers[".*_stripped.tar.gz"] = archive("3.12")
     with pytest.raises(Outage, match=r"uv cannot download Python 3\.12\.8.*Hash mismatch"):
         PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
-    assert mirror.requests[0].endswith("install_only.tar.gz")
+    assert mirror.requests[-1].endswith("install_only_stripped.tar.gz")
+    assert any(each.endswith("only.tar.gz") for each in mirror.requests) == has_checksums
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["UV_PYTHON_PREFERENCE=only-system", "UV_NO_MANAGED_PYTHON=1", "UV_PYTHON_DOWNLOADS=never"],
+)
+def test_the_users_taste_in_interpreters_does_not_count(cold, mirror, monkeypatch, setting):
+    monkeypatch.setenv(*setting.split("="))
+    mirror.answers[".*tar.gz"] = content = archive("3.12", "echo here")
+    publish(cold, mirror, "3.12.8", GLIBC, content)
+    installed = PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
+    assert subprocess.check_output(installed.executable) == b"here\n"
 
 
 def test_a_debug_build_is_its_own_archive(cold, mirror, monkeypatch, tmp_path):
