@@ -73,7 +73,8 @@ def place(request):
 def cells(place, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp(place))
     shutil.copytree(DATA / "outcomes", project.path / "endings")
-    config = f'env.MARK = "{MARK}"\n[[native]]\nname = "faults"\nsources = ["faults.c"]\n'
+    config = f'env.MARK = "{MARK}"\ntimeout = {30 * SLOWDOWN}\n'
+    config += '[[native]]\nname = "faults"\nsources = ["faults.c"]\n'
     for name in ENDINGS:
         config += f'[cases.{name}]\nrun = ["programs.py", "{name}"]\n'
         if name == "never_ends":
