@@ -72,6 +72,16 @@ def many_cells(repros, releases):
     ]
 
 
+def every_release(repro, failing):
+    """103 releases. `failing` maps some of them to their outcomes."""
+    newest = {9: 23, 10: 19, 11: 17, 12: 15, 13: 14, 14: 7, 15: 1}
+    releases = [f"3.{minor}.{n}" for minor, last in newest.items() for n in range(last + 1)]
+    return [
+        cell(failing.get(each, "pass"), each, repro=repro, stack=["culprit"] * (each in failing))
+        for each in releases
+    ]
+
+
 def traceback(exception, line=1, source="main()"):
     """What Python writes when `repro.py` raises on that line."""
     return (

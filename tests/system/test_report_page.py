@@ -7,11 +7,13 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.results import Frame
 from crashmatrix.model.text import printable
+from crashmatrix.model.vocabulary import Arch
 from crashmatrix.reports.html import html
 
-from support.results import HOSTILE, cell, hostile_cells, many_cells, run_of
+from support.results import HOSTILE, cell, every_release, hostile_cells, many_cells, run_of
 
 CELLS = (
     cell("segfault", "3.11.0", stack=["culprit"], verdict="expected"),
@@ -28,6 +30,12 @@ CELLS = (
 )
 SHOWN = "#grid [data-cell]:not(.out)"
 PATIENCE_MS = 60_000
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 380, "height": 740}
+KNOWN = {"verdict": "expected"}
+RELEASES = (
+    *every_release("view", dict.fromkeys(("3.12.0", "3.12.1"), "segfault")),
+    *every_release("zone", dict.fromkeys(("3.9.23", "3.15.1"), "abort")),
+)
 
 
 @pytest.fixture(scope="module")
@@ -42,24 +50,33 @@ def browser():
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def open_page(browser):
     """Open a page offline. It may ask for nothing else and must log no error."""
     context, problems = browser.new_context(offline=True), []
     context.set_default_timeout(PATIENCE_MS)
 
-    def show(cells, fragment=""):
-        path = tmp_path / "report.html"
-        path.write_text(html(run_of(*cells)), encoding="utf-8")
+    def open_page(path, fragment="", size=DESKTOP):
         page = context.new_page()
+        page.set_viewport_size(size)
         page.on("console", problems.append)
         page.on("pageerror", problems.append)
         page.on("request", lambda asked: asked.is_navigation_request() or problems.append(asked))
         page.goto(path.as_uri() + fragment)
         return page
 
-    yield show
+    yield open_page
     context.close()
     assert not problems
+
+
+@pytest.fixture
+def show(open_page, tmp_path):
+    def show(cells, fragment="", size=DESKTOP):
+        path = tmp_path / "report.html"
+        path.write_text(html(run_of(*cells)), encoding="utf-8")
+        return open_page(path, fragment, size)
+
+    return show
 
 
 def press(page, *keys):
@@ -67,8 +84,69 @@ def press(page, *keys):
         page.keyboard.press(key)
 
 
+@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_the_ranges_and_the_pictures_are_in_the_first_screen(show, size):
+    page = show(RELEASES, size=size)
+    ranges = page.locator("#summary .ranges li:first-child")
+    expect(ranges).to_have_text(
+        ["segfault on 3.12.0 to 3.12.1 (unexpected)", "abort on 3.9.23, 3.15.1 (unexpected)"]
+    )
+    for each in ranges.all():
+        expect(each).to_be_in_viewport(ratio=1)
+    for view in ("Summary", "Releases"):
+        page.get_by_role("tab", name=view).click()
+        edges = page.locator("[data-cell]:visible").evaluate_all(
+            "all => all.map(each => each.getBoundingClientRect()).map(box => [box.left, box.right])"
+        )
+        assert len(edges) == 206
+        assert all(0 <= left < right - 8 and right <= size["width"] for left, right in edges)
+
+
+def test_a_link_restores_the_view_and_back_undoes_each_step(show):
+    page = show(RELEASES)
+    page.get_by_role("tab", name="Signatures").click()
+    page.select_option("[name=outcome]", "segfault")
+    page.locator("[name=text]").press_sequentially("3.12.1")
+    page.click("[data-cell]:visible")
+    linked = show(RELEASES, "#" + page.url.partition("#")[2])
+    expect(linked.locator("#signatures summary:visible")).to_contain_text("1 cell of view")
+    expect(linked.locator("[name=text]")).to_have_value("3.12.1")
+    expect(linked.locator("[aria-current]")).to_have_text("view/default@3.12.1")
+    page.go_back()
+    expect(page.locator("#detail")).to_be_hidden()
+    page.go_back()
+    expect(page.locator("#shown")).to_have_text("2 of 206")
+    page.go_back()
+    page.go_back()
+    expect(page.locator("#summary")).to_be_visible()
+
+
+def test_links_as_people_paste_them(show):
+    odd = cell(id="bug/default@3.12[a==1+b,X=é &y]")
+    for link in (odd.id, quote(odd.id, safe=""), f"view=grid&cell={odd.id}"):
+        expect(show([odd], f"#{link}").locator("#detail-id")).to_have_text(odd.id)
+    expect(show([odd], "#gone%").get_by_role("alert")).to_have_text("This report has no cell gone%")
+
+
+@pytest.mark.parametrize("view", ["summary", "grid", "releases", "signatures"])
+def test_the_keyboard_reaches_every_mark(show, view):
+    page = show(RELEASES, f"#view={view}")
+    page.evaluate(
+        "window.seen = new Set; addEventListener('focusin', e => seen.add(e.target.dataset.cell))"
+    )
+    press(page, "/", "Tab", "Tab")
+    if view == "signatures":
+        press(page, *["Tab", "Tab", "End"] * 2)
+    else:
+        press(page, "Tab")
+        for row in page.locator(f"#{view} [data-row]").all():
+            press(page, "Home", *["ArrowRight"] * row.locator("button").count(), "ArrowDown")
+    marks = page.locator(f"#{view} [data-cell]").count()
+    assert page.evaluate("[...seen].filter(Boolean).length") == marks
+
+
 def test_the_keyboard_reaches_every_detail(show):
-    page = show(CELLS)
+    page = show(CELLS, "#view=grid")
     press(page, "/", "Tab", "Tab", "Tab", "ArrowRight", "Enter")
     detail = page.locator("#detail")
     for text in ("bug/default@3.11.1", "broken", "culprit", "main at bug.py:3", "about to crash"):
@@ -85,8 +163,87 @@ def test_the_keyboard_reaches_every_detail(show):
     expect(page.locator("#releases")).to_be_visible()
 
 
+@pytest.mark.parametrize("release", ["3.9.1", "3.9.8"])
+def test_a_double_click_opens_one_cell_and_the_selection_follows_the_view(show, release):
+    page = show(RELEASES, "#view=grid")
+    mark = page.locator(f'#grid [data-column="{release}"] button').first
+    before = mark.bounding_box()
+    mark.dblclick()
+    assert mark.bounding_box() == before
+    expect(page.locator("#detail-id")).to_have_text(f"view/default@{release}")
+    page.get_by_role("tab", name="Releases").click()
+    expect(page.locator("#releases [aria-current]")).to_have_attribute("title", release)
+
+
+@pytest.mark.parametrize("view", ["summary", "grid", "releases", "signatures"])
+def test_every_view_has_a_failure_that_a_filter_finds(show, view):
+    request = EnvRequest(python="3.12", arch=Arch.AARCH64)
+    cells = [
+        *CELLS,
+        cell("segfault", request=request, **KNOWN),
+        cell("abort", request=request, case="b"),
+    ]
+    page = show(cells, f"#view={view}&outcome=segfault&column=3.12-aarch64")
+    page.locator(f"#{view} [data-cell]:not(.out)").click()
+    expect(page.locator("#detail-id")).to_have_text("bug/default@3.12-aarch64")
+
+
+def test_the_search_knows_verdicts_and_whole_numbers(show):
+    arm64 = cell("error", request=EnvRequest(python="3.13", arch=Arch.AARCH64))
+    page = show([*CELLS, arm64, cell(python="3.11.10", control=True)])
+    for word in ("unsupported", "broken", "control", "arm64", "3.11.1"):
+        page.fill("[name=text]", word)
+        expect(page.locator("#shown")).to_have_text("1 of 7")
+
+
+def test_long_headings_are_whole_and_paper_has_every_cell(show):
+    images = [EnvRequest(image=f"registry.example/{'team/' * 14}python:{tag}") for tag in "ab"]
+    page = show([*RELEASES, *(cell(request=each) for each in images)], "#view=grid")
+    heading = page.locator("#grid thead th").last
+    assert heading.evaluate("each => each.scrollHeight <= each.clientHeight")
+    page.emulate_media(media="print")
+    rights = page.locator(SHOWN).evaluate_all("a => a.map(e => e.getBoundingClientRect().right)")
+    assert max(rights) <= DESKTOP["width"]
+    assert page.locator("#grid").evaluate("each => each.scrollHeight <= each.clientHeight")
+
+
+def test_on_a_phone_the_panel_keeps_the_focus_and_back_closes_it(show):
+    page = show(RELEASES, size=PHONE)
+    page.locator("#summary .crash[data-cell]").first.click()
+    for key in ["Tab"] * 6 + ["Shift+Tab"] * 12:
+        press(page, key)
+        assert not page.evaluate("document.activeElement.closest('#page')")
+    page.go_back()
+    expect(page.locator("#detail")).to_be_hidden()
+
+
+def test_a_real_bisection_triage_suite_and_finding(project, open_page):
+    def page_of(*command):
+        project.write("found.json", project.crashmatrix(*command, "--json").stdout)
+        project.crashmatrix("report", "found.json", "--format", "html", "-o", "a.html", status=0)
+        return open_page(project.path / "a.html").locator("#summary")
+
+    project.write("a.py", "import os, sys\nsys.version_info[2] < 2 and os.abort()")
+    between = ("a.py", "--python", ">=3.11.1,<=3.11.2")
+    boundary = "fixed: Python 3.11.1 -> 3.11.2"
+    expect(page_of("bisect", *between).locator(".answer")).to_contain_text(boundary)
+    assert boundary in project.crashmatrix("report", status=0).stdout
+    answer = page_of("triage", *between, "--budget", 20).locator(".answer > p").first
+    expect(answer).to_contain_text("Reproduced: abort")
+    project.write("leaks.py", "import sys; sys.__dict__.setdefault('kept', []).append([])")
+    summary = page_of("run", "leaks.py", "--python", "3.12", "--check", "leaks")
+    expect(summary.locator("h3 + p")).to_contain_text("leak")
+    project.write("p/pyproject.toml", '[project]\nname = "p"\nversion = "1"')
+    project.write(
+        "p/tests/test_a.py", "import os\ndef test_ok(): pass\ndef test_dies(): os.abort()"
+    )
+    summary = page_of("test", "p", "--python", "3.12")
+    for text in ("tests/test_a.py::test_dies on 3.12", "1 pass, 1 abort"):
+        expect(summary).to_contain_text(text)
+
+
 def test_filters_combine_and_clear(show):
-    page = show(CELLS)
+    page = show(CELLS, "#view=grid")
     page.select_option("[name=outcome]", "failure")
     expect(page.locator(SHOWN)).to_have_count(3)
     page.fill("[name=text]", "CULPRIT bug/")
@@ -105,8 +262,11 @@ def test_ranges_signatures_and_links_to_a_cell(show):
     page = show(CELLS, "#" + quote("other/default@3.11.2", safe=""))
     expect(page.locator("#detail-id")).to_have_text("other/default@3.11.2")
     page.get_by_role("tab", name="Releases").click()
-    expect(page.locator(".ranges")).to_have_text(
-        ["segfault on 3.11.0 and 3.11.1", "fail on 3.11.2"]
+    expect(page.locator("#releases .ranges li")).to_have_text(
+        [
+            *("segfault on 3.11.1 (unexpected)", "segfault on 3.11.0", "pass on 3.11.2"),
+            *("fail on 3.11.2 (flaky: 1 of 4 runs)", "not run on 3.11.0 (unsupported)"),
+        ]
     )
     page.get_by_role("tab", name="Signatures").click()
     group = page.locator("details", has_text="segfault: culprit")
@@ -114,8 +274,9 @@ def test_ranges_signatures_and_links_to_a_cell(show):
 
 
 def test_a_programs_text_stays_text(show):
-    page = show(hostile_cells())
+    page = show(hostile_cells(), "#view=grid")
     for mark in page.locator(SHOWN).all():
+        press(page, "Escape")
         mark.click()
         assert page.locator("#evidence pre").last.text_content() == printable(HOSTILE)
     assert page.evaluate("[window.hacked, document.images.length, document.scripts.length]") == [
@@ -148,8 +309,7 @@ def test_both_schemes_are_legible_and_colour_is_never_the_only_sign(show):
 
 
 def test_ten_thousand_cells_on_a_phone(show):
-    page = show(many_cells(250, 40))
-    page.set_viewport_size({"width": 380, "height": 740})
+    page = show(many_cells(250, 40), "#view=grid", PHONE)
     assert page.locator(SHOWN).count() == 10_000
     assert page.evaluate("document.documentElement.scrollWidth") == 380
     page.fill("[name=text]", "bug-249/ 3.11.35")

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import click
 
+from crashmatrix.cli.examples import epilog_of
 from crashmatrix.model.about import VERSION
 from crashmatrix.model.errors import Error, Stopped
 from crashmatrix.model.machine import require_linux
@@ -34,8 +35,9 @@ _COMMANDS = {
     "list": "listing",
     "doctor": "doctor",
     "cache": "cache",
+    "completion": "completion",
 }
-_RUN_NOTHING = {"report", "diff", "watch", "init", "new"}
+_RUN_NOTHING = {"report", "diff", "watch", "init", "new", "completion"}
 
 
 class _LogLines(logging.Handler):
@@ -73,6 +75,7 @@ class _Commands(click.Group):
         except Exception:
             require_linux()
             raise
+        command.epilog = epilog_of(cmd_name)
         for each in (command, *getattr(command, "commands", {}).values()):
             if not any("-v" in parameter.opts for parameter in each.params):
                 _verbose_option(each)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from crashmatrix.model.vocabulary import Arch, Build, Check, Libc, canonical_word
+from crashmatrix.model.vocabulary import PROVIDER_NAMES, Arch, Build, Check, Libc, canonical_word
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -44,7 +44,12 @@ axis_options = combined(
     _many("--check", "check", "Look for faults that need not crash it.", type=Word(Check)),
     _many("--image", "image", "Use the Python in this OCI image.", metavar="REF"),
     click.option("--container", is_flag=True, help="Put every environment in a container."),
-    click.option("--provider", metavar="NAME", help="Take interpreters from this provider alone."),
+    click.option(
+        "--provider",
+        metavar="NAME",
+        help="Take interpreters from this provider alone.",
+        shell_complete=lambda _c, _p, typed: [e for e in PROVIDER_NAMES if e.startswith(typed)],
+    ),
     _many("--configure", "configure", "Build from source with this flag.", metavar="FLAG"),
 )
 case_option = _many("--case", "case", "Only this case; its controls still gate it.", metavar="NAME")
@@ -102,6 +107,9 @@ yes_option = click.option(
 )
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document on standard output."
+)
+grid_option = click.option(
+    "--grid", is_flag=True, help="Show every cell, below the summary of each repro."
 )
 results_option = click.option(
     "--results",

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from crashmatrix.cli.options import grid_option
 from crashmatrix.cli.output import output_option, show, write
 from crashmatrix.config.results_folder import RESULTS, results_aside
 from crashmatrix.model.privacy import shareable_path
@@ -28,17 +29,21 @@ _DOCUMENTS = {"markdown": markdown, "html": html, "junit": junit}
     show_default=True,
     help="`jsonl` is the merged run as one results file.",
 )
+@grid_option
 @output_option
 @click.option(
     "--strict",
     is_flag=True,
     help="Exit with 3 if the run is incomplete, nothing ran, or a cell is in error or unavailable.",
 )
-def command(runs: tuple[Path, ...], form: str, output: Path | None, strict: bool) -> int:
+def command(
+    runs: tuple[Path, ...], form: str, output: Path | None, strict: bool, grid: bool
+) -> int:
     """Show stored runs or shards, merged into one.
 
     A RUN is a results file, a --json document or a folder of them; by default, the newest run
-    that was started here. Where runs hold the same cell, the later one counts.
+    that was started here. Those of bisect and triage have their answer too. Where runs
+    hold the same cell, the later one counts.
     """
     if not runs:
         runs = (merge.newest_in(RESULTS, results_aside()),)
@@ -47,7 +52,7 @@ def command(runs: tuple[Path, ...], form: str, output: Path | None, strict: bool
     refuse_overwriting(output, files)
     run = merge.read_merged(files)
     if form == "table":
-        show(output, partial(print_report, run=run))
+        show(output, partial(print_report, run=run, whole=grid))
     else:
         write(
             output, merge.results_file(run) if form == "jsonl" else _DOCUMENTS[form](run).encode()

@@ -32,6 +32,7 @@ run_options = options.combined(
         "--name", metavar="NAME", help="Record the run as NAME.jsonl, replacing that file."
     ),
     click.option("--resume", is_flag=True, help="Finish the newest unfinished run of these cells."),
+    options.grid_option,
     options.json_option,
     options.network_options,
 )
@@ -40,15 +41,15 @@ run_options = options.combined(
 @click.command("run")
 @options.paths_argument
 @run_options
-def command(as_json: bool, **given: object) -> int:
+def command(as_json: bool, grid: bool, **given: object) -> int:
     """Run repros across environments.
 
     A PATH is a script, a repro folder or a folder of repros; by default, repros/.
     """
-    return run_and_show(RunRequest.of(given), as_json=as_json)
+    return run_and_show(RunRequest.of(given), as_json=as_json, grid=grid)
 
 
-def run_and_show(request: RunRequest, *, as_json: bool) -> int:
+def run_and_show(request: RunRequest, *, as_json: bool, grid: bool) -> int:
     with showing_progress() as progress:
         finished = run_cells(request.recorded(), progress, keep=slim)
     assert finished.file is not None
@@ -57,7 +58,7 @@ def run_and_show(request: RunRequest, *, as_json: bool) -> int:
         sys.stdout.buffer.writelines(map(printable_json, chunks))
         click.echo(counts_line(finished.run.cells), err=True)
     else:
-        print_run(sys.stdout, finished.run)
+        print_run(sys.stdout, finished.run, whole=grid)
     sys.stdout.flush()
     click.echo(f"results: {shareable_path(finished.file)}", err=True)
     return finished.exit_status

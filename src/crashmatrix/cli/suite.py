@@ -13,10 +13,10 @@ from crashmatrix.workflows.run import RunRequest
 )
 @options.suite_options
 @run_options
-def command(as_json: bool, **given: object) -> int:
+def command(as_json: bool, grid: bool, **given: object) -> int:
     """Build a project for each environment, and run its own tests with pytest.
 
     PROJECT is by default this folder, and may be a file or a test in a project. A crash or a hang
     is charged to its test, and the others still run. --timeout is for each test; by default, 300.
     """
-    return run_and_show(RunRequest.of(given | {"tests": True}), as_json=as_json)
+    return run_and_show(RunRequest.of(given | {"tests": True}), as_json=as_json, grid=grid)

@@ -9,26 +9,28 @@ from itertools import groupby
 
 import jinja2
 import msgspec
-from packaging.version import Version
 
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import as_cell, where_of
 from crashmatrix.model.text import counted, listed, printable
 from crashmatrix.model.vocabulary import Outcome, Verdict
-from crashmatrix.reports import ranges, suites, summary
+from crashmatrix.reports import axes, ranges, suites, summary
+from crashmatrix.reports.answers import lead_as_html
 from crashmatrix.reports.order import Grid, by_repro, column_of
-from crashmatrix.reports.ranges import Strip, failed
+from crashmatrix.reports.picture import strips_of, urgency
+from crashmatrix.reports.ranges import failed
 from crashmatrix.reports.runs import Run
 
 # Of stacks and output, so that a browser still opens the page. Equal texts count once.
 MAX_EVIDENCE = 20_000_000
 _POLICY = "default-src 'none'; img-src data:; style-src {style}; script-src {script}"
+_SCRIPTS = ("views.js", "detail.js", "keyboard.js", "address.js")
 _LEFT_OUT = "Left out of this page for size. The results file has it."
 
 
 def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
     cells = run.cells
-    style, script = _part("report.css"), _part("report.js")
+    style, script = _part("report.css"), "".join(map(_part, _SCRIPTS))
     environment = jinja2.Environment(
         autoescape=True,
         trim_blocks=True,
@@ -49,8 +51,14 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         numbers={cell.id: number for number, cell in enumerate(cells)},
         layout=layout,
         repros={repro: list(rows) for repro, rows in groupby(layout.rows, key=lambda row: row[0])},
-        timelines=[_Timeline.of(own) for own in by_repro(cells).values()],
-        signatures=sorted(signatures.items(), key=lambda item: min(map(_urgency, item[1]))),
+        most_urgent=sorted(by_repro(cells).items(), key=lambda item: _attention(item[1])),
+        axes=axes,
+        ranges=ranges,
+        suites=suites,
+        strips_of=strips_of,
+        where_of=where_of,
+        lead_as_html=lead_as_html,
+        signatures=sorted(signatures.items(), key=lambda item: min(map(urgency, item[1]))),
         verdicts={each: verdicts[each] for each in Verdict if verdicts[each]},
         outcomes={each: outcomes[each] for each in Outcome if outcomes[each]},
         style=style,
@@ -60,43 +68,15 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
     )
 
 
-class _Timeline(msgspec.Struct, frozen=True):
-    """The strips of one repro, over the releases that any of them has."""
-
-    repro: str
-    strips: list[Strip]
-    series: dict[str, list[Version]]
-
-    @classmethod
-    def of(cls, cells: Sequence[CellResult]) -> "_Timeline":
-        strips = list(_worth_showing(list(ranges.strips(cells))))
-        releases = sorted({release for strip in strips for release in strip.cells})
-        series = groupby(releases, key=lambda release: f"{release.major}.{release.minor}")
-        return cls(cells[0].repro, strips, {name: list(group) for name, group in series})
-
-
-def _worth_showing(strips: Sequence[Strip]) -> Iterator[Strip]:
-    """A strip of one release is no range. It is shown where the others would hide its failure."""
-    seen: dict[str, set[Outcome]] = {}
-    for strip in strips:
-        if len(strip.cells) > 1:
-            seen.setdefault(strip.row, set()).update(span.outcome for span in strip.failures)
-    for strip in strips:
-        news = {span.outcome for span in strip.failures} - seen.get(strip.row, set())
-        unexpected = any(cell.verdict.unexpected for cell in strip.cells.values())
-        if len(strip.cells) > 1 or strip.row not in seen or news or unexpected:
-            yield strip
+def _attention(cells: Sequence[CellResult]) -> bool:
+    """Lowest first; the order is otherwise kept."""
+    return ranges.status_of(cells).islower()
 
 
 def _tone(outcome: Outcome) -> str:
     if failed(outcome):
         return "crash" if outcome.crashed else "fail"
     return str(outcome)
-
-
-def _urgency(cell: CellResult) -> tuple[bool, ...]:
-    """Lowest first."""
-    return not cell.needs_attention, not cell.outcome.crashed, not failed(cell.outcome)
 
 
 def _details(cells: Sequence[CellResult], room: int) -> str:
@@ -107,7 +87,7 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
         return texts.setdefault(text, len(texts))
 
     evidence: dict[str, list[tuple[int, int]]] = {}
-    for cell in sorted(cells, key=_urgency):
+    for cell in sorted(cells, key=urgency):
         for title, text in _evidence(cell):
             if text not in texts:
                 room -= len(text)
@@ -121,6 +101,8 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
             "verdict": cell.verdict,
             "tone": _tone(cell.outcome),
             "flaky": cell.flaky,
+            "unexpected": cell.verdict.unexpected,
+            "tags": number(" ".join(_tags(cell))),
             "rerun": number(cell.rerun),
             "facts": [(number(name), number(fact)) for name, fact in _facts(cell) if fact],
             "evidence": evidence.get(cell.id, []),
@@ -130,6 +112,15 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
     encoded = msgspec.json.encode({"texts": list(map(printable, texts)), "cells": described})
     # Inside a script element, only "<" can begin anything.
     return encoded.decode().replace("<", "\\u003c")
+
+
+def _tags(cell: CellResult) -> Iterator[str]:
+    """Words that the search finds it by, though the panel may not show them."""
+    yield from (cell.outcome, *cell.counts, cell.verdict)
+    traits = {"unexpected": cell.verdict.unexpected, "control": cell.control, "flaky": cell.flaky}
+    yield from (word for word, holds in traits.items() if holds)
+    if arch := cell.environment.arch if cell.environment else cell.request.arch:
+        yield from (arch, arch.debian, arch.replace("_", "-"))
 
 
 def _facts(cell: CellResult) -> Iterator[tuple[str, str | None]]:
@@ -154,11 +145,11 @@ def _facts(cell: CellResult) -> Iterator[tuple[str, str | None]]:
 
 def _evidence(cell: CellResult) -> Iterator[tuple[str, str]]:
     for title, frames in summary.stacks_of(cell):
-        yield title, "\n".join(map(str, frames))
+        yield title, "\n".join(summary.folded_stack(frames))
     for failure in cell.tests.failures if cell.tests else ():
         stacks = summary.stacks_of(as_cell(cell, failure))
         lines = [failure.message, suites.alone_text(failure), failure.details]
-        lines += (f"{title}:\n" + "\n".join(map(str, frames)) for title, frames in stacks)
+        lines += ("\n".join([f"{title}:", *summary.folded_stack(each)]) for title, each in stacks)
         yield where_of(failure), "\n".join(filter(None, (*lines, failure.rerun)))
     yield from summary.outputs_of(cell)
 

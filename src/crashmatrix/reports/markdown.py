@@ -1,6 +1,5 @@
 """A run as GitHub's Markdown, for a job summary or a README."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -11,7 +10,7 @@ from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import markup, suites
 from crashmatrix.reports.markup import code, fenced, folded, words
 from crashmatrix.reports.order import Grid, by_repro
-from crashmatrix.reports.ranges import failed
+from crashmatrix.reports.ranges import headline, status_of
 from crashmatrix.reports.runs import Run
 from crashmatrix.reports.summary import (
     and_more,
@@ -20,6 +19,7 @@ from crashmatrix.reports.summary import (
     counts_line,
     expectation_of,
     expected_findings,
+    folded_stack,
     origin_of,
     other_failures,
     outcome_with_rate,
@@ -56,6 +56,8 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     left_out = [f"- {code(note)}" for note in run.notes]
     # Each section may fill a share of the room that is left, so that none crowds out the others.
     sections = (
+        ("Answer", 0.2, [fenced(each.text) for each in run.answers]),
+        ("Summary", 0.3, list(_summary(repros))),
         ("Tests", 0.4, list(_tests(cells))),
         (
             "Unexpected",
@@ -122,9 +124,10 @@ def _evidence(cell: CellResult) -> Iterator[str]:
     if cell.message and not cell.cause:
         yield code(cell.message)
     for title, frames in stacks_of(cell)[: None if cell.cause else 2]:
-        more = ["..."] if len(frames) > _FRAMES_SHOWN else []
+        lines = folded_stack(frames)
+        more = ["..."] if len(lines) > _FRAMES_SHOWN else []
         yield f"{title}:"
-        yield fenced("\n".join([*map(str, frames[:_FRAMES_SHOWN]), *more]))
+        yield fenced("\n".join([*lines[:_FRAMES_SHOWN], *more]))
     for title, output in outputs_of(cell):
         yield f"{title}, its end:" if len(output) > _OUTPUT_SHOWN else f"{title}:"
         yield fenced(_end_of(output))
@@ -149,10 +152,6 @@ def _reasons(title: str, reasons: dict[str, list[CellResult]]) -> Iterator[str]:
 
 
 def _repros(repros: dict[str, list[CellResult]]) -> Iterator[str]:
-    yield from _tables(
-        ["repro", "cells", "failures", "unexpected", "skipped"],
-        (_overview(repro, cells) for repro, cells in repros.items()),
-    )
     if repros:
         yield _LEGEND
     for repro, cells in repros.items():
@@ -167,16 +166,12 @@ def _tables(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[
         yield markup.table(headings, piece)
 
 
-def _overview(repro: str, cells: Sequence[CellResult]) -> list[str]:
-    failures = Counter(cell.outcome for cell in cells if failed(cell.outcome))
-    unexpected = sum(cell.verdict.unexpected for cell in cells)
-    return [
-        words(repro),
-        str(len(cells)),
-        ", ".join(f"{count} {outcome}" for outcome, count in failures.most_common()) or "0",
-        f"❗ **{unexpected}**" if unexpected else "0",
-        str(sum(cell.outcome.skipped for cell in cells)),
-    ]
+def _summary(repros: dict[str, list[CellResult]]) -> Iterator[str]:
+    def row(repro: str, cells: Sequence[CellResult]) -> list[str]:
+        status, where = status_of(cells), (words(str(each)) for each in headline(cells))
+        return [words(repro), status if status.islower() else f"❗ **{status}**", "; ".join(where)]
+
+    return _tables(["repro", "verdict", "where and how"], (row(*each) for each in repros.items()))
 
 
 def _grids(layout: Grid) -> Iterator[str]:

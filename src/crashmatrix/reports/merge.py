@@ -64,12 +64,15 @@ def merged(named_runs: Sequence[tuple[str, Run]]) -> Run:
             cell = older.with_caveats(f"{caveat}: {cell.message}")
         cells[cell.id] = cell
     reasons = tuple(dict.fromkeys([*_cut_short(named_runs), *_missing_shards(named_runs)]))
+    # An answer is of its own cells alone, and their order may be that of commits.
+    answers = runs[0].answers if len(runs) == 1 else ()
     return Run(
         started=runs[-1].started,
         tool_version=runs[-1].tool_version,
         notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
         incomplete=reasons,
-        cells=tuple(sorted(cells.values(), key=cell_order)),
+        cells=tuple(cells.values() if answers else sorted(cells.values(), key=cell_order)),
+        answers=answers,
         complete=not reasons,
     )
 
@@ -84,7 +87,8 @@ def result_lines(records: Sequence[msgspec.Struct]) -> bytes:
 
 def ending_of(run: Run) -> list[End]:
     """An incomplete run gets no end line, so that no reader takes it for a whole one."""
-    return [End(end=run.started, cells=len(run.cells))] if run.complete else []
+    end = End(end=run.started, cells=len(run.cells), answers=run.answers)
+    return [end] if run.complete else []
 
 
 def _cut_short(named_runs: Sequence[tuple[str, Run]]) -> Iterator[str]:

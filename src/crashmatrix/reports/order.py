@@ -13,7 +13,7 @@ from crashmatrix.reports.summary import grouped, row_of
 
 _DIGITS = re.compile(r"([0-9]{1,18})")
 _PINNED = re.compile(r"(?<===)([0-9][\w.]*)")
-_NEWEST = Version("9999")
+NEWEST = Version("9999")
 
 # A repro, and its case with whatever else the id adds to the environment.
 Row = tuple[str, str]
@@ -81,7 +81,7 @@ def _natural(text: str) -> tuple[str | int, ...]:
 def _row_order(row: str) -> tuple[object, ...]:
     parts = _PINNED.split(row)
     return tuple(
-        (version_of(part) or _NEWEST) if index % 2 else _natural(part)
+        (version_of(part) or NEWEST) if index % 2 else _natural(part)
         for index, part in enumerate(parts)
     )
 
@@ -90,7 +90,7 @@ def _row_order(row: str) -> tuple[object, ...]:
 def _request_order(request: EnvRequest) -> tuple[object, ...]:
     python = request.python or ""
     kind = tuple(word for word in request.words if word != python)
-    release = Release.parse(python) or Release(_NEWEST)
+    release = Release.parse(python) or Release(NEWEST)
     # A series stands for its newest release.
     place = (release.version.release[:2], not release.is_exact, release.version)
     return len(kind), kind, release.free_threaded, place, python

@@ -1,82 +1,182 @@
-"""A row of cells along the releases of Python, and the ranges in which it fails."""
+"""Where a repro fails, in words. The terminal, Markdown and the page all print these."""
 
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby, pairwise
 
 import msgspec
-from packaging.version import Version
 
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.versions import Release
+from crashmatrix.model.text import counted, from_to, in_prose, listed
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports import axes
+from crashmatrix.reports.axes import Axis, Point
 from crashmatrix.reports.summary import row_of
 
+_STRETCHES_SHOWN = 8
 
-class FailingRange(msgspec.Struct, frozen=True):
-    """Neighbours among the releases tried that have one outcome. Others may lie between."""
+
+class _Fact(msgspec.Struct, frozen=True):
+    """What is said of a cell. Cells with the same fact share a phrase."""
 
     outcome: Outcome
-    releases: tuple[Version, ...]
+    unexpected: bool = False
+    flaky: bool = False
+    older: bool = False
 
     @property
-    def extent(self) -> str:
-        first, last = self.releases[0], self.releases[-1]
-        if len(self.releases) <= 2:
-            return " and ".join(map(str, self.releases))
-        return f"{first} to {last} ({len(self.releases)} tried)"
+    def urgency(self) -> tuple[bool, ...]:
+        """Lowest first."""
+        outcome = self.outcome
+        failure = (not outcome.crashed, not failed(outcome))
+        return not self.unexpected, not outcome.unanswered, *failure, outcome.skipped
 
 
-class Strip(msgspec.Struct, frozen=True):
-    """Cells that differ in nothing but the release."""
+class Phrase(msgspec.Struct, frozen=True):
+    """Such as "segfault on 3.12.0 to 3.12.1 (unexpected)"."""
 
-    repro: str
-    row: str
-    # What sets the environments apart from a release build on glibc and x86-64.
-    kind: str
-    # Oldest first.
-    cells: dict[Version, CellResult]
+    outcomes: tuple[Outcome, ...]
+    where: str
+    remark: str
+    unexpected: bool
 
     @property
-    def ran(self) -> bool:
-        return not all(cell.outcome.skipped for cell in self.cells.values())
+    def what(self) -> str:
+        return in_prose(self.outcomes) if not self.outcomes[0].skipped else "not run"
 
     @property
-    def failures(self) -> list[FailingRange]:
-        spans = groupby(self.cells, key=lambda release: self.cells[release].outcome)
-        return [
-            FailingRange(outcome, tuple(releases)) for outcome, releases in spans if failed(outcome)
-        ]
+    def rest(self) -> str:
+        return f"{self.where} ({self.remark})" if self.remark else self.where
+
+    def __str__(self) -> str:
+        return f"{self.what} {self.rest}"
 
 
 def failed(outcome: Outcome) -> bool:
     return outcome is not Outcome.PASS and not outcome.skipped
 
 
-def _release_of(cell: CellResult) -> Release | None:
-    """The release that ran or, where none did, the exact one that was asked for."""
-    if cell.environment:
-        return cell.environment.release
-    asked = Release.parse(cell.request.python or "")
-    return asked if asked and asked.is_exact else None
+def status_of(cells: Sequence[CellResult]) -> str:
+    """Whatever needs attention is in capitals."""
+    if all(cell.outcome.skipped for cell in cells):
+        return "NOT RUN"
+    counts = {
+        "UNEXPECTED": sum(cell.verdict.unexpected for cell in cells),
+        "NOT RUN": sum(cell.outcome.unanswered or bool(cell.older_than) for cell in cells),
+    }
+    return ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or "as expected"
 
 
-def _kind_of(cell: CellResult, release: Release) -> str:
-    python = cell.request.python or ""
-    names_release = python.startswith(("latest", "prerelease")) or python[:1].isdigit()
-    words = [word for word in cell.request.words if not (names_release and word == python)]
-    return " ".join(["free-threaded", *words] if release.free_threaded else words)
-
-
-def strips(cells: Iterable[CellResult]) -> Iterator[Strip]:
-    groups: dict[tuple[str, str, str], dict[Version, CellResult]] = {}
+def phrases(cells: Sequence[CellResult]) -> list[Phrase]:
+    """For cells of one repro; the most urgent first. An environment, or a version of a package,
+    is said to pass only if all its cells ran and passed."""
+    along = sorted([*axes.others(cells), axes.environments(cells)], key=lambda a: -len(a.cells))
+    by_fact: dict[_Fact, list[CellResult]] = {}
     for cell in cells:
-        if release := _release_of(cell):
-            group = groups.setdefault((cell.repro, row_of(cell), _kind_of(cell, release)), {})
-            # `3.12` and `3.12.15` may be one release, and a pass must not hide a failure.
-            group[release.version] = max(group.get(release.version, cell), cell, key=_weight)
-    for (repro, row, kind), group in groups.items():
-        yield Strip(repro, row, kind, dict(sorted(group.items())))
+        neighbours = next(a.cells[a.points[cell.id]] for a in along if cell.id in a.points)
+        for fact in _facts_of(cell):
+            is_plain_pass = fact.outcome is Outcome.PASS and not fact.unexpected
+            if not is_plain_pass or all(each.outcome is Outcome.PASS for each in neighbours):
+                by_fact.setdefault(fact, []).append(cell)
+    merged: dict[tuple[str, str, bool, bool], list[Outcome]] = {}
+    for fact in sorted(by_fact, key=lambda each: each.urgency):
+        where, remark = _where(along, by_fact[fact]), _remark(fact, by_fact[fact])
+        merged.setdefault((where, remark, fact.unexpected, failed(fact.outcome)), []).append(
+            fact.outcome
+        )
+    return [Phrase(tuple(outcomes), *key[:3]) for key, outcomes in merged.items()]
 
 
-def _weight(cell: CellResult) -> tuple[bool, bool]:
-    return failed(cell.outcome), not cell.outcome.skipped
+def headline(cells: Sequence[CellResult]) -> list[Phrase]:
+    """Of a repro with several cases, only what is wrong somewhere, if anything is."""
+    found = phrases(cells)
+    routine = (Outcome.PASS, Outcome.UNSUPPORTED)
+    news = [each for each in found if each.unexpected or each.outcomes[0] not in routine]
+    has_failure = any(failed(each.outcomes[0]) for each in news)
+    return news if has_failure and len(axes.tracks(cells)) > 1 else found
+
+
+def place_of(some: Sequence[CellResult], among: Sequence[CellResult]) -> str:
+    """Such as "on 3.12.0 to 3.12.1"."""
+    return _where([axes.environments(among), *axes.others(among)], some)
+
+
+def _facts_of(cell: CellResult) -> Iterator[_Fact]:
+    older = cell.older_than is not None
+    yield _Fact(cell.outcome, cell.verdict.unexpected, cell.flaky, older)
+    for outcome in cell.counts.keys() - {cell.outcome, Outcome.PASS}:
+        yield _Fact(outcome, cell.verdict.unexpected and outcome not in cell.expected, True, older)
+
+
+def _remark(fact: _Fact, cells: Sequence[CellResult]) -> str:
+    remarks = [str(fact.outcome)] if fact.outcome.skipped else []
+    if fact.unexpected:
+        remarks.append("a failure was expected" if fact.outcome is Outcome.PASS else "unexpected")
+    if fact.flaky:
+        counts = sum((Counter(cell.counts) for cell in cells), Counter[Outcome]())
+        remarks.append(f"flaky: {counts[fact.outcome]:,} of {counted(counts.total(), 'run')}")
+    if fact.older:
+        remarks.append("from an older run")
+    return ", ".join(remarks)
+
+
+def _where(along: Sequence[Axis], cells: Sequence[CellResult]) -> str:
+    """Along the first axis, along the environments, and along any other that narrows it much."""
+    parts = []
+    for axis in along:
+        points = {axis.points[cell.id] for cell in cells if cell.id in axis.points}
+        if axis.name == axes.PYTHON:
+            parts.append(_in_general(axis, points, cells) or _by_name(list(axis.cells), points))
+        elif points and (axis is along[0] or 2 * len(points) <= len(axis.cells)):
+            parts.append(f"with {axis.name} {_stretches(list(axis.cells), points)}")
+    return " ".join(parts)
+
+
+def _in_general(axis: Axis, chosen: set[Point], cells: Sequence[CellResult]) -> str:
+    """For nearly all of a mixed matrix, or all of one kind of build. Otherwise it is empty."""
+    if len(chosen) < 3 or len({point.kind for point in chosen}) < 2:
+        return ""
+    rows = set(map(row_of, cells))
+    tried = {
+        point
+        for point, there in axis.cells.items()
+        if point in chosen or any(row_of(c) in rows and not c.outcome.skipped for c in there)
+    }
+    everywhere = "everywhere" if len(tried) == len(axis.cells) else "wherever it ran"
+    left = [point for point in axis.cells if point in tried - chosen]
+    for word in dict.fromkeys(word for point in axis.cells for word in point.kind.split()):
+        alike = {point for point in axis.cells if word in point.kind.split()}
+        if left and alike == chosen:
+            return f"on all {len(alike)} {word} builds"
+        if len(left) > 1 and alike == set(left):
+            return f"{everywhere} but on {word} builds"
+    if len(left) > min(2, len(chosen) // 3):
+        return ""
+    return f"{everywhere} but {in_prose(list(map(str, left)))}" if left else everywhere
+
+
+def _by_name(every: list[Point], chosen: set[Point]) -> str:
+    kinds = (list(points) for _, points in groupby(every, key=lambda point: point.kind))
+    named = [
+        (f"{_stretches(points, chosen)} {points[0].kind}".strip(), count)
+        for points in kinds
+        if (count := sum(point in chosen for point in points))
+    ]
+    if len(named) <= 2:
+        return f"on {' and '.join(text for text, _ in named)}"
+    return f"on {named[0][0]} and {len(chosen) - named[0][1]} other builds"
+
+
+def _stretches(every: list[Point], chosen: Collection[Point]) -> str:
+    """No stretch reaches across a version that was tried and is unlike it."""
+    runs = (list(points) for is_in, points in groupby(every, chosen.__contains__) if is_in)
+    return listed(list(map(_stretch, runs)), _STRETCHES_SHOWN)
+
+
+def _stretch(points: list[Point]) -> str:
+    ends = from_to(points[0].label, points[-1].label)
+    if all(later.follows(earlier) for earlier, later in pairwise(points)):
+        return ends
+    if len(points) == 2 or not all(point.version for point in points):
+        return listed([point.label for point in points], _STRETCHES_SHOWN)
+    return f"{ends} ({len(points)} tried)"

@@ -10,7 +10,7 @@ import msgspec
 
 from crashmatrix.model.errors import Error, UsageError
 from crashmatrix.model.results import CellResult
-from crashmatrix.reports.runs import End, Header, now
+from crashmatrix.reports.runs import Answer, End, Header, now
 
 
 class RunWriter:
@@ -44,8 +44,8 @@ class RunWriter:
         if not self.path.is_symlink():
             self._written = self._written.replace(self.path)
 
-    def finish(self) -> None:
-        self._write(End(end=now(), cells=self._cells))
+    def finish(self, *answers: Answer) -> None:
+        self._write(End(end=now(), cells=self._cells, answers=answers))
         self.close()
         if self.path.is_symlink():
             shutil.move(self._written, self.path.resolve())

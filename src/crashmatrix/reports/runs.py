@@ -33,9 +33,18 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     incomplete: tuple[str, ...] = ()
 
 
-class End(msgspec.Struct, frozen=True, kw_only=True):
+class Answer(msgspec.Struct, frozen=True):
+    """What `bisect` or `triage` made of the cells that it ran."""
+
+    command: str
+    # Of `triage`, it is Markdown.
+    text: str
+
+
+class End(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     end: str
     cells: int
+    answers: tuple[Answer, ...] = ()
 
 
 class Run(Header, frozen=True, kw_only=True):
@@ -44,6 +53,7 @@ class Run(Header, frozen=True, kw_only=True):
     cells: tuple[CellResult, ...]
     complete: bool = True
     against: Comparison | None = None
+    answers: tuple[Answer, ...] = ()
 
     @property
     def header(self) -> Header:
@@ -56,6 +66,15 @@ class _Outline(msgspec.Struct):
     schema: int
     cells: list[msgspec.Raw] | None = None
     complete: bool = True
+    # Of `bisect --json`, and of `triage --json`.
+    probes: list[msgspec.Raw] | None = None
+    text: str = ""
+    markdown: str = ""
+
+    @property
+    def answers(self) -> tuple[Answer, ...]:
+        texts = {"bisect": self.text, "triage": self.markdown}
+        return tuple(Answer(command, text) for command, text in texts.items() if text)
 
 
 def now() -> str:
@@ -86,35 +105,41 @@ def read_run(path: Path, keep: Keep = lambda cell: cell) -> Run:
             except msgspec.DecodeError:  # a document of several lines
                 outline = msgspec.json.decode(text := text + file.read(), type=_Outline)
             header = _checked(path, msgspec.json.decode(text, type=Header))
-            cells = [keep(msgspec.json.decode(raw, type=CellResult)) for raw in outline.cells or ()]
-            complete = outline.complete
-            if outline.cells is None:
-                cells, complete = _read_lines(path, lines, keep)
+            listed = outline.probes if outline.cells is None else outline.cells
+            cells = [keep(msgspec.json.decode(raw, type=CellResult)) for raw in listed or ()]
+            complete, answers = outline.complete, outline.answers
+            if listed is None:
+                cells, end = _read_lines(path, lines, keep)
+                complete, answers = (
+                    bool(end and end.cells == len(cells)),
+                    end.answers if end else (),
+                )
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not a crashmatrix results file: {error}") from error
-    return Run(**asdict(header), cells=tuple(cells), complete=complete and not header.incomplete)
+    complete = complete and not header.incomplete
+    return Run(**asdict(header), cells=tuple(cells), complete=complete, answers=answers)
 
 
 def _read_lines(
     path: Path, lines: Iterator[tuple[int, str]], keep: Keep
-) -> tuple[list[CellResult], bool]:
+) -> tuple[list[CellResult], End | None]:
     cells: list[CellResult] = []
-    complete = False
+    end = None
     for number, line in lines:
         try:
             record = msgspec.json.decode(line)
             if isinstance(record, dict) and "end" in record:
-                complete = msgspec.convert(record, End).cells == len(cells)
+                end = msgspec.convert(record, End)
             else:
                 cells.append(keep(msgspec.convert(record, CellResult)))
-                complete = False
+                end = None
         except msgspec.DecodeError as error:
             # A kill may have cut the last line.
             if isinstance(error, msgspec.ValidationError) or next(lines, None):
                 raise UsageError(f"{path}, line {number}, is damaged: {error}") from error
-    return cells, complete
+    return cells, end
 
 
 def _checked(path: Path, header: Header) -> Header:

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import asdict
 
 from crashmatrix.model.results import Cause, CellResult, Frame
+from crashmatrix.model.text import counted
 from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.runs import Run
 
 FRAMES_SHOWN = 8
+_LONGEST_CYCLE, _FEWEST_REPEATS = 32, 3
 
 
 def row_of(cell: CellResult) -> str:
@@ -108,6 +110,31 @@ def stacks_of_cause(cause: Cause | None) -> list[tuple[str, tuple[Frame, ...]]]:
         return []
     stacks = {"The other thread": cause.other, "Freed": cause.freed, "Allocated": cause.allocated}
     return [(title, frames) for title, frames in stacks.items() if frames]
+
+
+def folded_stack(frames: Sequence[Frame]) -> list[str]:
+    """As lines, with a recursion written once."""
+    lines: list[str] = []
+    at = 0
+    while at < len(frames):
+        size, times = max(
+            ((size, _repeats(frames, at, size)) for size in range(1, _LONGEST_CYCLE + 1)),
+            key=lambda each: each[0] * (each[1] - 1),
+        )
+        if times < _FEWEST_REPEATS:
+            size = times = 1
+        lines += map(str, frames[at : at + size])
+        if times > 1:
+            lines.append(f"... the {counted(size, 'frame')} above, {times - 1} more times")
+        at += size * times
+    return lines
+
+
+def _repeats(frames: Sequence[Frame], start: int, size: int) -> int:
+    cycle, times = frames[start : start + size], 1
+    while frames[start + times * size : start + (times + 1) * size] == cycle:
+        times += 1
+    return times
 
 
 def tops_of_cause(cause: Cause | None) -> list[str]:

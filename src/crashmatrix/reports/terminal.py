@@ -1,14 +1,16 @@
-"""How a run ends in a terminal: the grid, what needs attention, and the counts."""
+"""How a run ends in a terminal: where each repro fails, what needs attention, and the counts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import listed, one_line
+from crashmatrix.model.text import counted, listed, one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.against import comparison_lines
 from crashmatrix.reports.grid import grid
 from crashmatrix.reports.order import by_repro
+from crashmatrix.reports.overview import overview
+from crashmatrix.reports.ranges import place_of
 from crashmatrix.reports.runs import Run
 from crashmatrix.reports.screen import Line, print_lines, print_spans, width_of
 from crashmatrix.reports.suites import (
@@ -33,35 +35,55 @@ from crashmatrix.reports.summary import (
     unexpected_groups,
 )
 
-_MAX_REASONS = 12
+_MAX_REASONS, _MAX_ROUTINE_REASONS = 12, 3
+# Without the grid, so many signatures get their stack, and so many cells of each are named.
+_STACKS_SHOWN, _CELLS_SHOWN = 3, 2
+_HOW_TO_SEE_ALL = "`crashmatrix report --grid` has"
 
 
-def print_run(file: TextIO, run: Run, more: Iterable[Line] = ()) -> None:
-    cells = run.cells
+def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
+    """With `whole`, it has the grid and names every unexpected cell."""
+    cells, width = run.cells, width_of(file)
     suites = cells_with_tests(cells)
     if others := [cell for cell in cells if not is_of_tests(cell)]:
-        rule = "─" if (file.encoding or "utf-8").lower().startswith("utf") else "-"
-        print_spans(file, grid(others, width_of(file), rule))
-    by_test = list(filter(has_failed_tests, cells))
-    whole = [cell for cell in cells if not has_failed_tests(cell)]
-    lines = [*more, *failure_lines(by_test, places_of(suites)), *_unexpected(whole), *_flaky(cells)]
-    lines += _reasons("found, as expected", expected_findings(cells))
-    lines += _reasons("note", caveats_of(cells))
+        print_spans(file, overview(others, width))
+        if whole:
+            rule = "─" if (file.encoding or "utf-8").lower().startswith("utf") else "-"
+            print_spans(file, grid(others, width, rule))
+    lines = [
+        *(count_lines(suites) if suites else ()),
+        *(_signatures(cells) if whole else ()),
+        *failure_lines(list(filter(has_failed_tests, cells)), places_of(suites)),
+        *_unexpected([cell for cell in cells if not has_failed_tests(cell)], whole=whole),
+        *(_flaky(cells) if whole else ()),
+        *_reasons("found, as expected", expected_findings(cells)),
+        *_reasons("note", caveats_of(cells)),
+    ]
+    has_run = not all(cell.outcome.skipped for cell in cells)
     for outcome in (Outcome.ERROR, Outcome.UNAVAILABLE, Outcome.UNSUPPORTED):
-        lines += _reasons(outcome, skip_reasons(cells, outcome))
+        reasons = skip_reasons(cells, outcome)
+        is_routine = outcome is Outcome.UNSUPPORTED and has_run and not whole
+        if is_routine and len(reasons) > _MAX_ROUTINE_REASONS:
+            told = f"{outcome}: {counted(sum(map(len, reasons.values())), 'cell')}"
+            lines += [(f"{told}; {_HOW_TO_SEE_ALL} the reasons", "yellow"), ("", "")]
+        else:
+            lines += _reasons(outcome, reasons)
     lines += ((note, "yellow") for note in run.notes)
-    lines += count_lines(suites) if suites else ()
     lines.append((counts_line(cells), "bold"))
     if run.against:
         lines += [("", ""), *comparison_lines(run.against, cells)]
     print_lines(file, lines)
 
 
-def print_report(file: TextIO, run: Run) -> None:
+def print_report(file: TextIO, run: Run, *, whole: bool = False) -> None:
     """What a stored run lacks is said first and last."""
     warning = [] if run.complete else [(incomplete_line(run), "bold red")]
     print_lines(file, [*warning, ("", "")] if warning else [])
-    print_run(file, run, _signatures(run.cells))
+    print_lines(file, ((answer.text.rstrip() + "\n", "") for answer in run.answers))
+    if whole or not run.answers:
+        print_run(file, run, whole=whole)
+    else:
+        print_lines(file, [(counts_line(run.cells), "bold")])
     print_lines(file, warning)
 
 
@@ -73,16 +95,22 @@ def _signatures(cells: Sequence[CellResult]) -> Iterator[Line]:
         yield "", ""
 
 
-def _unexpected(cells: Sequence[CellResult]) -> Iterator[Line]:
-    for signature, group in unexpected_groups(cells).items():
+def _unexpected(cells: Sequence[CellResult], *, whole: bool) -> Iterator[Line]:
+    repros = by_repro(cells)
+    for number, (signature, group) in enumerate(unexpected_groups(cells).items()):
         yield signature, "bold red"
-        yield from stack_lines(group[0])
-        for cell in group:
+        if whole or number < _STACKS_SHOWN:
+            yield from stack_lines(group[0])
+        named = group if whole or len(group) <= _CELLS_SHOWN else group[:1]
+        for cell in named:
             expected = expectation_of(cell)
             yield f"  {cell.verdict}: {cell.id}: {outcome_with_rate(cell)}, expected {expected}", ""
             for detail in filter(None, (cell.message, *cell.notes)):
                 yield f"    - {' '.join(detail.splitlines())}", ""
             yield f"    {cell.rerun}", "cyan"
+        for repro, rest in by_repro(group[len(named) :]).items():
+            where = place_of(rest, repros[repro])
+            yield f"  and {len(rest):,} more of {one_line(repro)}, {where}", ""
         yield "", ""
 
 

@@ -1,6 +1,7 @@
 import io
 import json
 import re
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
@@ -18,7 +19,6 @@ from crashmatrix.reports.html import html
 from crashmatrix.reports.junit import junit
 from crashmatrix.reports.markdown import markdown
 from crashmatrix.reports.order import Grid, cell_order
-from crashmatrix.reports.ranges import strips
 from crashmatrix.reports.screen import print_lines
 from crashmatrix.reports.terminal import print_report
 
@@ -34,6 +34,10 @@ def printed(printer, what):
 
 
 def table(run):
+    return printed(partial(print_report, whole=True), run)
+
+
+def summary(run):
     return printed(print_report, run)
 
 
@@ -54,7 +58,7 @@ def diff_json(run):
     return diff_text.document(against_passes(run)).decode()
 
 
-EVERY_FORMAT = [table, markdown, html, junit, diff_table, diff_markdown, diff_json]
+EVERY_FORMAT = [summary, table, markdown, html, junit, diff_table, diff_markdown, diff_json]
 
 
 def tokens_of(text):
@@ -105,7 +109,7 @@ def test_every_format_says_that_a_run_is_incomplete(render):
     assert "INCOMPLETE" not in render(run_of(cell()))
 
 
-@pytest.mark.parametrize("render", [table, markdown, html, junit])
+@pytest.mark.parametrize("render", [summary, table, markdown, html, junit])
 def test_a_report_names_passing_repros_and_says_when_nothing_ran(render):
     assert "all-is-well" in render(run_of(cell(repro="all-is-well")))
     assert "NOTHING RAN" in render(run_of())
@@ -115,7 +119,9 @@ def test_a_report_names_passing_repros_and_says_when_nothing_ran(render):
 @pytest.mark.parametrize("render", [table, markdown, html])
 def test_expected_failures_are_grouped_by_signature(render):
     known = [cell("segfault", each, stack=["f"], verdict="expected") for each in ("3.12", "3.13")]
-    grouped = r"2  bug: segfault: f|`segfault: f` \| 2 \| bug|segfault: f</code>.*2 cells of bug"
+    grouped = (
+        r"2  bug: segfault: f|`segfault: f` \| 2 \| bug|segfault: f</code>.*2 cells</span> of bug"
+    )
     assert re.search(grouped, render(run_of(*known)))
 
 
@@ -162,7 +168,7 @@ def test_markdown_keeps_to_its_limit_and_says_what_it_left_out():
         assert "left out for size" in text
         assert text.count("<details>") == text.count("</details>")
     assert "2400 cells" in report
-    assert "| bug-399 | 1 | 1 fail |" in report
+    assert "| bug-399 | ❗ **1 UNEXPECTED** | fail on 3.12.4 (unexpected) |" in report
 
 
 def test_the_page_leaves_out_the_output_of_passes_first():
@@ -184,27 +190,10 @@ def test_columns_and_rows_are_in_order_of_version():
     assert sorted([*rows[2:], rows[1], rows[0]], key=cell_order) == rows
 
 
-def test_a_range_holds_only_neighbours_that_ran_with_one_outcome():
-    outcomes = ["pass", "segfault", "segfault", "segfault", "error", "segfault", "abort", "pass"]
-    cells = [cell(outcome, f"3.11.{patch + 5}") for patch, outcome in enumerate(outcomes)]
-    plain, free_threaded = strips([*reversed(cells), cell("abort", "3.13t")])
-    assert [f"{span.outcome} {span.extent}" for span in plain.failures] == [
-        "segfault 3.11.6 to 3.11.8 (3 tried)",
-        "segfault 3.11.10",
-        "abort 3.11.11",
-    ]
-    assert free_threaded.kind == "free-threaded"
-
-
-def test_a_pass_does_not_hide_a_crash_of_the_same_release():
-    (strip,) = strips([cell("segfault", "3.12.4"), cell("pass", "3.12", ran="3.12.4")])
-    assert [span.extent for span in strip.failures] == ["3.12.4"]
-
-
 @pytest.mark.parametrize(("repros", "releases"), [(1, 1), (1, 40), (6, 12), (100, 100)])
 def test_the_grid_fits_100_columns_and_shows_every_cell(repros, releases):
     cells = many_cells(repros, releases)
-    grid = table(run_of(*cells)).partition("! unexpected")[0].rpartition("\n")[0]
+    grid = table(run_of(*cells)).partition("\n\n")[2].partition("! unexpected")[0]
     assert max(map(len, grid.splitlines())) <= 100
     crashes = sum(each.outcome.crashed for each in cells)
     assert len(re.findall(r"\b(segv|segfault)!", grid)) == crashes
@@ -213,7 +202,7 @@ def test_the_grid_fits_100_columns_and_shows_every_cell(repros, releases):
 
 def test_a_long_or_wide_name_keeps_the_grid_aligned():
     text = table(run_of(cell(repro="x" * 50), cell("abort", repro="クラッシュ")))
-    assert [line.rstrip() for line in text.splitlines()[2:5]] == [
+    assert [line.rstrip() for line in text.partition("\n\n")[2].splitlines()[2:5]] == [
         "x" * 48 + " pass",
         "x" * 2,
         "クラッシュ" + " " * 39 + "abort!",

@@ -16,10 +16,12 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import paired
 from crashmatrix.model.text import counted
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.axes import environments
 from crashmatrix.reports.diff import causes, commands
 from crashmatrix.reports.diff.causes import Cause
-from crashmatrix.reports.order import cell_order
-from crashmatrix.reports.ranges import failed, strips
+from crashmatrix.reports.order import Grid, cell_order
+from crashmatrix.reports.picture import urgency
+from crashmatrix.reports.ranges import failed
 from crashmatrix.reports.runs import Keep, Run
 from crashmatrix.reports.summary import grouped, latest
 
@@ -252,9 +254,12 @@ def _with_signature(cell: CellResult) -> CellResult:
 
 
 def _neighbours(cells: dict[str, CellResult]) -> Iterator[tuple[str, CellResult]]:
-    for strip in strips(cell for cell in cells.values() if not cell.outcome.skipped):
-        for earlier, later in pairwise(strip.cells.values()):
-            if earlier.outcome is not later.outcome:
+    for row in Grid(cell for cell in cells.values() if cell.environment).rows.values():
+        releases = environments([cell for cell in row.values() if not cell.outcome.skipped]).cells
+        for before, after in pairwise(releases):
+            # `3.12` and `3.12.15` may be one release, and a pass must not hide a failure.
+            earlier, later = (min(releases[each], key=urgency) for each in (before, after))
+            if before.kind == after.kind and earlier.outcome is not later.outcome:
                 yield later.id, earlier
 
 

@@ -29,7 +29,7 @@ from crashmatrix.model.text import printable
 from crashmatrix.model.versions import parse_python, python_matches
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.reports.recording import RunWriter
-from crashmatrix.reports.runs import new_header
+from crashmatrix.reports.runs import Answer, new_header
 from crashmatrix.reports.screen import Line
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.services import Services
@@ -157,7 +157,7 @@ def recorded(request: BisectRequest, lab: Lab, bisect: Callable[[], Bisected]) -
             raise
         for probe in found.answer.probes:
             writer.add(probe)
-        writer.finish()
+        writer.finish(Answer("bisect", found.answer.text))
     return replace(found, file=writer.path)
 
 

@@ -1,0 +1,117 @@
+"""What the cells of one repro differ in: the environment, and the versions of packages."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import msgspec
+from packaging.version import Version
+
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.versions import Release
+from crashmatrix.reports.order import NEWEST, version_of
+from crashmatrix.reports.summary import row_of
+
+PYTHON, COMMIT = "python", "commit"
+_PIN = re.compile(r"([\w.-]+)==([\w.+!]+)")
+_AT_COMMIT = re.compile(r".*@([0-9a-f]{12})[0-9a-f]*")
+
+
+class Point(msgspec.Struct, frozen=True):
+    """One value along an axis."""
+
+    label: str
+    # None for what has no place among versions: a commit, or an image that never started.
+    version: Version | None = None
+    # What sets an environment apart from a release build on glibc and x86-64.
+    kind: str = ""
+
+    @property
+    def series(self) -> str:
+        return f"{self.version.major}.{self.version.minor}" if self.version else ""
+
+    def follows(self, earlier: "Point") -> bool:
+        """Whether it is the very next patch release."""
+        if not (self.version and earlier.version) or len(self.version.release) != 3:
+            return False
+        is_final = not (self.version.is_prerelease or earlier.version.is_prerelease)
+        is_next = self.series == earlier.series and self.version.micro == earlier.version.micro + 1
+        return is_final and is_next
+
+    def __str__(self) -> str:
+        return f"{self.label} {self.kind}".strip()
+
+
+class Axis(msgspec.Struct, frozen=True):
+    # `PYTHON`, `COMMIT` or a package's.
+    name: str
+    # In order: by kind, and then oldest first.
+    cells: dict[Point, list[CellResult]]
+    points: dict[str, Point]
+
+    @classmethod
+    def of(cls, name: str, placed: Iterable[tuple[Point, CellResult]]) -> "Axis":
+        pairs = sorted(placed, key=lambda pair: _order(pair[0]))
+        cells: dict[Point, list[CellResult]] = {}
+        for point, cell in pairs:
+            cells.setdefault(point, []).append(cell)
+        return cls(name, cells, {cell.id: point for point, cell in pairs})
+
+
+def environments(cells: Sequence[CellResult]) -> Axis:
+    # A cell that did not run knows only its series, which another cell may have pinned down.
+    ran = {cell.request: cell.environment.release for cell in cells if cell.environment}
+    releases = (c.environment.release if c.environment else ran.get(c.request) for c in cells)
+    points = (_environment(c.request, release) for c, release in zip(cells, releases, strict=True))
+    return Axis.of(PYTHON, zip(points, cells, strict=True))
+
+
+def others(cells: Sequence[CellResult]) -> list[Axis]:
+    """Each package that has several versions among these cells, and their commits."""
+    placed: dict[str, list[tuple[Point, CellResult]]] = {}
+    for cell in cells:
+        for asked in (*cell.requested_packages, cell.request.python or ""):
+            if pin := _PIN.fullmatch(asked):
+                version = NEWEST if pin[2] == "latest" else version_of(pin[2])
+                placed.setdefault(pin[1], []).append((Point(pin[2], version), cell))
+            elif commit := _AT_COMMIT.fullmatch(asked):
+                placed.setdefault(COMMIT, []).append((Point(commit[1]), cell))
+    return [axis for each in placed.items() if len((axis := Axis.of(*each)).cells) > 1]
+
+
+def tracks(cells: Sequence[CellResult]) -> dict[str, list[CellResult]]:
+    """The cells that differ only along those axes, by their case and whatever else they share."""
+    varied = {axis.name for axis in others(cells)}
+    found: dict[str, list[CellResult]] = {}
+    for cell in cells:
+        case, _, extras = row_of(cell).partition(" ")
+        kept = (each for each in extras.split(",") if _axis_of(each) not in varied)
+        found.setdefault(f"{case} {','.join(kept)}".strip(), []).append(cell)
+    return found
+
+
+def _axis_of(requirement: str) -> str | None:
+    if pin := _PIN.fullmatch(requirement):
+        return pin[1]
+    return COMMIT if _AT_COMMIT.fullmatch(requirement) else None
+
+
+@cache
+def _environment(request: EnvRequest, release: Release | None) -> Point:
+    python = request.python or ""
+    release = release or Release.parse(python)
+    if release is None:
+        return Point(" ".join(request.words) or "default")
+    is_named = python.startswith(("latest", "prerelease")) or python[:1].isdigit()
+    is_an_axis = is_named or _AT_COMMIT.fullmatch(python)
+    words = [word for word in request.words if not (is_an_axis and word == python)]
+    kind = ["free-threaded", *words] if release.free_threaded else words
+    return Point(str(release.version), release.version, " ".join(kind))
+
+
+def _order(point: Point) -> tuple[object, ...]:
+    """Points with no version keep the order that they came in. A series ends its own releases."""
+    version = point.version or NEWEST
+    place = version.release[:2], len(version.release) < 3, version
+    return point.version is None, len(point.kind.split()), point.kind, place
