@@ -70,6 +70,13 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Type the commands of the README and the tutorial, and compare what they print."""
+    install(session, "test")
+    session.run("pytest", "tests/docs", *session.posargs)
+
+
+@nox.session
 def hosts(session: nox.Session) -> None:
     """Run the table of outcomes on other kernels, in emulated Debian guests. It needs root."""
     install(session)

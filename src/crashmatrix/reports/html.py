@@ -5,7 +5,6 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
-from itertools import groupby
 
 import jinja2
 import msgspec
@@ -50,7 +49,7 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         tone=_tone,
         numbers={cell.id: number for number, cell in enumerate(cells)},
         layout=layout,
-        repros={repro: list(rows) for repro, rows in groupby(layout.rows, key=lambda row: row[0])},
+        repros={repro: list(Grid(own).rows) for repro, own in by_repro(cells).items()},
         most_urgent=sorted(by_repro(cells).items(), key=lambda item: _attention(item[1])),
         axes=axes,
         ranges=ranges,

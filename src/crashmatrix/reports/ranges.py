@@ -25,11 +25,11 @@ class _Fact(msgspec.Struct, frozen=True):
     older: bool = False
 
     @property
-    def urgency(self) -> tuple[bool, ...]:
+    def urgency(self) -> tuple[int, ...]:
         """Lowest first."""
         outcome = self.outcome
-        failure = (not outcome.crashed, not failed(outcome))
-        return not self.unexpected, not outcome.unanswered, *failure, outcome.skipped
+        first = (self.unexpected, outcome.unanswered, outcome.crashed, failed(outcome))
+        return *(not each for each in first), list(Outcome).index(outcome), self.flaky
 
 
 class Phrase(msgspec.Struct, frozen=True):
