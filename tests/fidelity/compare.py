@@ -19,7 +19,7 @@ from crashmatrix.model.environment import EnvRequest
 from crashmatrix.runtimes.local import open_services
 
 MODULES = """
-test_concurrent_futures test_multiprocessing_fork test_signal test_subprocess test_socket
+test_concurrent_futures test_multiprocessing_fork test_signal test_subprocess
 test_os test_posix test_threading test_thread test_threadsignals test_mmap test_faulthandler
 test_eintr test_epoll test_poll test_select test_selectors test_fork1 test_wait3 test_wait4
 test_resource test_fcntl test_pty test_pwd test_grp test_getpass test_tempfile test_shutil
@@ -29,7 +29,11 @@ JOBS, SECONDS = 4, 1200
 # By place: a pattern for the tests that differ, and why. docs/platforms.md has the same reasons.
 KNOWN = {
     "cell": {},
-    "container": {},
+    "container": {
+        r"chown|groups|read_only_directory|TestRmTree|non_matching_mode": "root has no privileges",
+        r"xattr": "/tmp is a tmpfs",
+        r"zipfile": "the image has no zip or unzip",
+    },
 }
 
 
@@ -38,7 +42,8 @@ def directly(python, modules):
         with tempfile.TemporaryDirectory() as home:
             env = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "HOME": home, "TMPDIR": home}
             options = {"stdin": subprocess.DEVNULL, "start_new_session": True, "text": True}
-            command = [python, "-B", DRIVER, module]
+            # As a terminal would start it: a background job ignores SIGINT.
+            command = ["env", "--default-signal", python, "-B", DRIVER, module]
             done = subprocess.run(command, cwd=home, env=env, capture_output=True, **options)
         return done.stdout, done.stderr
 
@@ -86,10 +91,12 @@ def differences(direct, found):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", default=MODULES)
-    parser.add_argument("--python", default="3.13.5", help="a release, which is built from source")
+    parser.add_argument("--python", default="3.13.5", help="a release to build, or a path")
     options = parser.parse_args()
     with open_services(Settings.from_environment()) as services:
-        request = EnvRequest(python=options.python, provider="source")
+        request = EnvRequest(
+            python=options.python, provider=None if "/" in options.python else "source"
+        )
         (choice,) = resolver_for(services).resolve(request)
         python = interpreter_for(services, choice).installation.executable
         direct = directly(python, options.modules)

@@ -44,7 +44,7 @@ if [ $$ = 1 ]; then
     mkdir -p /dev/shm; mount -t tmpfs tmpfs /dev/shm; ln -s /proc/self/fd /dev/fd
 fi
 mount -o ro /dev/nvme0n2 /mnt && bash /mnt/tests/hosts/guest.sh
-sync; mount -o remount,ro /; echo o > /proc/sysrq-trigger; sleep 60
+sync; echo u > /proc/sysrq-trigger; sleep 2; echo o > /proc/sysrq-trigger; sleep 60
 """
 
 

@@ -58,6 +58,7 @@ SIGNATURES = {
     "os_abort": "abort: os_abort",
     "fatal_error": "abort: the sky fell",
 }
+MEGABYTES = 1024 // SLOWDOWN
 MARK = uuid.uuid4().hex
 PLANTED = {"PYTHONSTARTUP": "x", "PYTHONHASHSEED": "1", "OMP_NUM_THREADS": "7", "LD_BIND_NOW": "1"}
 
@@ -74,6 +75,7 @@ def cells(place, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp(place))
     shutil.copytree(DATA / "outcomes", project.path / "endings")
     config = f'env.MARK = "{MARK}"\ntimeout = {30 * SLOWDOWN}\n'
+    config += f'env.MEGABYTES = "{MEGABYTES}"\n'
     config += '[[native]]\nname = "faults"\nsources = ["faults.c"]\n'
     for name in ENDINGS:
         config += f'[cases.{name}]\nrun = ["programs.py", "{name}"]\n'
@@ -151,7 +153,7 @@ def test_output_keeps_its_head_and_tail(cells):
     output = cells["one_gigabyte"]["stdout"]
     assert output.startswith("first\nxxx")
     assert output.endswith("xxx\nlast\n")
-    assert "\n[... 1,073,725,452 bytes left out ...]\n" in output
+    assert f"\n[... {(MEGABYTES << 20) + 12 - 16384:,} bytes left out ...]\n" in output
     assert len(output) < 17_000
     assert cells["not_utf8"]["stderr"] == "\ufffd\ufffd\x00 caf\ufffd\n"
     assert cells["null_read_at_exit"]["stdout"] == "the last line\n"

@@ -116,7 +116,7 @@ def starts_other_programs():
 def one_gigabyte():
     os.write(1, b"first\n")
     block = b"x" * (1 << 20)
-    for _ in range(1024):
+    for _ in range(int(os.environ["MEGABYTES"])):
         sys.stdout.buffer.write(block)
     sys.stdout.buffer.write(b"\nlast\n")
     sys.exit(3)
