@@ -30,8 +30,7 @@ JOBS, SECONDS = 4, 1200
 KNOWN = {
     "cell": {},
     "container": {
-        r"chown|groups|read_only_directory|TestRmTree|non_matching_mode": "root has no privileges",
-        r"xattr": "/tmp is a tmpfs",
+        r"chown|groups|xattr|read_only_dir|TestRmTree|non_matching_mode": "root has no privileges",
         r"zipfile": "the image has no zip or unzip",
     },
 }
