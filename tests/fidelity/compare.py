@@ -80,7 +80,8 @@ def differences(direct, found):
     for module, said in found.items():
         (count, theirs), (own_count, own) = (results_in(module, e) for e in (direct[module], said))
         if count != own_count or not count:
-            yield module, f"{own_count} tests ran, and {count} directly"
+            yield module, f"{own_count} tests ran, and {count} directly: {own.get(module, '')}"
+            continue
         for test in sorted(theirs.keys() | own.keys()):
             if (was := theirs.get(test, "pass")) != (now := own.get(test, "pass")):
                 why = re.search(rf"^{re.escape(test.rpartition('.')[2])} (.*)", said[1], re.M)

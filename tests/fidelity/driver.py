@@ -11,8 +11,12 @@ with tempfile.NamedTemporaryFile() as report:
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     tests = list(ElementTree.parse(report.name).iter("testcase"))
 
-others = {}
+others, group, name = {}, sys.argv[1], "nothing"
 for test in tests:
+    # A test with a subtest that fails is given no name and no result.
+    if test.get("name") is None:
+        others.setdefault("failure", {}).setdefault(group, []).append(f"(the one after {name})")
+        continue
     group, _, name = test.get("name").removeprefix("test.").rpartition(".")
     for kind in ("skipped", "failure", "error"):
         if (found := test.find(kind)) is not None:

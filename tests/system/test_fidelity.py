@@ -13,7 +13,7 @@ from crashmatrix.model.machine import host_arch
 from crashmatrix.model.vocabulary import Arch
 
 from support import SLOWDOWN
-from support.project import NO_NAMESPACES, in_namespace, processes_holding, wait_until
+from support.project import NO_NAMESPACES, Project, in_namespace, processes_holding, wait_until
 
 HOST = ("--python", "3.12")
 PLACES = {"host": HOST, "glibc": (*HOST, "--container")}
@@ -122,6 +122,13 @@ def test_what_c_leaves_is_cleared(project, options, name, request):
     )
     assert project.cell("a.py", *options, "--repeat", 2)["counts"] == {"pass": 2}
     assert not Path("/dev/shm", name).exists()
+
+
+def test_other_users_do_not_exist_in_a_namespace(project):
+    project.write("a.py", "import os; os.chown('.', 12345, 12345)")
+    project = in_namespace(project, "true")
+    project.command = ("unshare", "--map-user=1000", "--map-group=1000", *Project.command)
+    assert "only your own user and group" in project.cell("a.py", *HOST)["caveats"][0]
 
 
 def test_a_folder_in_shared_memory_stays_in_sight(project):

@@ -30,6 +30,7 @@ from crashmatrix.store.services import Services
 
 # As Python reports it of a segment, and as C does.
 _NAME_TAKEN = r"File exists: '/[^/']+'|(shm|sem|mq)_open.*File exists|(shm|sem|msg)get.*File exists"
+_INVALID, _NAMES_A_USER = "Invalid argument", rb"chown|set[res]*[ug]id|groups?\b|user="
 
 
 def host_runtime(services: Services) -> Runtime:
@@ -85,6 +86,11 @@ class _HostRuntime:
                 )
         if report.cache_protected and report.says("Read-only file system"):
             report = report.with_limit("a cell cannot write to its interpreter or its packages")
+        is_in_user_namespace = report.cache_protected and os.geteuid() != 0
+        if is_in_user_namespace and report.says(_INVALID) and job.mentions(_NAMES_A_USER):
+            report = report.with_limit(
+                "a cell knows only your own user and group; any other is an invalid argument"
+            )
         return places.keep(job, report)
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
