@@ -20,7 +20,7 @@ def test_every_public_name_is_there_and_on_the_api_page():
 @pytest.mark.parametrize(
     ("command", "keywords", "only_printed"),
     [
-        (run, api.RunKeywords, {"strict"}),
+        (run, api.RunKeywords, {"grid", "strict"}),
         (bisect, api.BisectKeywords, set()),
         (triage, api.TriageKeywords, {"extract_only"}),
     ],
