@@ -302,7 +302,7 @@ def test_both_schemes_are_legible_and_colour_is_never_the_only_sign(show):
         ((_, paper, _),) = page.locator("body").evaluate_all(looks)
         assert (luminance(paper) < 0.5) == (scheme == "dark")
         marks = page.locator("footer .cell").evaluate_all(looks)
-        assert len({sign for _, _, sign in marks}) == len(marks) == 6
+        assert len({sign for _, _, sign in marks}) == len(marks) == 7
         for ink, fill, _ in marks:
             darker, lighter = sorted(map(luminance, (ink, paper if "rgba" in fill else fill)))
             assert (lighter + 0.05) / (darker + 0.05) >= 4.5

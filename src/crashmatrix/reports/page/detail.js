@@ -48,6 +48,8 @@ function select(mark) {
 function makeRoom() {
   const covers = !detail.hidden && coversThePage.matches;
   $("#page").inert = covers;
+  // Below the filters, so that they stay in reach.
+  detail.style.setProperty("--top", `${Math.max(0, $("main").getBoundingClientRect().top)}px`);
   if (covers) detail.focus();
   if (detail.hidden) detail.classList.remove("left");
   if (!current || covers) return;
