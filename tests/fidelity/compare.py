@@ -28,9 +28,9 @@ DRIVER = Path(__file__).with_name("driver.py")
 JOBS, SECONDS = 4, 1200
 # By place: a pattern for the tests that differ, and why. docs/platforms.md has the same reasons.
 KNOWN = {
-    "cell": {},
+    "cell": {r"chown|one after|\.test_(user|group)": "a user namespace has no other user or group"},
     "container": {
-        r"chown|groups|xattr|read_only_dir|TestRmTree|non_matching_mode": "root has no privileges",
+        r"chown|groups|xattr|read_only_dir|TestRmTree|non_matching_mode": "no privilege or other group",
         r"zipfile": "the image has no zip or unzip",
     },
 }
