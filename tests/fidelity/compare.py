@@ -30,7 +30,8 @@ JOBS, SECONDS = 4, 1200
 KNOWN = {
     "cell": {r"chown|one after|\.test_(user|group)": "a user namespace has no other user or group"},
     "container": {
-        r"chown|groups|xattr|read_only_dir|TestRmTree|non_matching_mode": "no privilege or other group",
+        r"chown|groups": "it has one group, and root has no privileges",
+        r"xattr|read_only_dir|TestRmTree|non_matching_mode": "root has no privileges",
         r"zipfile": "the image has no zip or unzip",
     },
 }
