@@ -113,8 +113,6 @@ def bootstrap(arch, target, packages, variant="--variant=extract", *options):
 
 def start_with_systemd(root):
     (root / "etc/systemd/system/guest.service").write_text(SERVICE)
-    (root / "etc/hostname").write_text("guest\n")
-    (root / "etc/hosts").write_text("127.0.0.1 localhost guest\n")
     (root / "etc/apt/sources.list").write_text("")
     run("chroot", root, "useradd", "--create-home", "--uid=1000", "tester")
     run("chroot", root, "systemctl", "enable", "guest.service")

@@ -43,6 +43,8 @@ mkdir -p /home/tester/checkout
 cp -ru /mnt/{src,tests,containers,pyproject.toml} /home/tester/checkout
 chown -R 1000:1000 /home/tester/checkout
 [ "$name" != arm64 ] || ip link set lo up
+echo guest > /proc/sys/kernel/hostname
+echo '127.0.0.1 localhost guest' > /etc/hosts
 as_tester python3 -m http.server -b 127.0.0.1 -d /srv/channel 8000 >/dev/null 2>&1 &
 uname -rm
 
