@@ -96,6 +96,15 @@ def test_nor_does_it_without_namespaces(project, name):
     assert not Path("/dev/shm", name).exists()
 
 
+def test_a_name_that_was_taken_at_the_start_is_still_removed(project, name):
+    Path("/dev/shm", name).write_text("")
+    crashes_with_a_segment(project, name)
+    script = project.path / "repros/a.py"
+    script.write_text(f"import os; os.unlink('/dev/shm/{name}')" + script.read_text())
+    assert in_namespace(project, NO_NAMESPACES).cell(script, *HOST)["outcome"] == "segfault"
+    assert not Path("/dev/shm", name).exists()
+
+
 def test_a_segment_of_somebody_else_is_left_alone_and_is_named(project, name):
     Path("/dev/shm", name).write_text("theirs")
     crashes_with_a_segment(project, name)

@@ -16,7 +16,7 @@ from typing import Any
 from . import kernel, parent
 from .shared_memory import SharedMemory
 
-_TIDYING_SECONDS = 5
+_TIDYING_SECONDS = 20
 
 
 class Launcher:

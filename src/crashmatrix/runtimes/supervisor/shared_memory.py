@@ -18,13 +18,13 @@ class SharedMemory:
     def __init__(self, *, is_own: bool) -> None:
         self.is_own = is_own
         self._folders = [_SEGMENTS, _QUEUES] if is_own else [_SEGMENTS]
-        self._before: set[str] = set()
+        self._before: set[tuple[str, int]] = set()
 
     def remember(self) -> None:
-        self._before = self._paths()
+        self._before = self._entries()
 
     def new(self) -> set[str]:
-        return self._paths() - self._before
+        return {path for path, _ in self._entries() - self._before}
 
     def clear(self) -> None:
         if not self.is_own:
@@ -39,12 +39,13 @@ class SharedMemory:
                 for row in table.read().splitlines()[1:]:
                     getattr(_libc, f"{kind}ctl")(int(row.split()[1]), *arguments)
 
-    def _paths(self) -> set[str]:
-        paths: set[str] = set()
+    def _entries(self) -> set[tuple[str, int]]:
+        """With their inodes, since a name may pass from one cell to the next."""
+        entries: set[tuple[str, int]] = set()
         for folder in self._folders:
             with suppress(OSError):
-                paths.update(f"{folder}/{name}" for name in os.listdir(folder))
-        return paths
+                entries.update((each.path, each.inode()) for each in os.scandir(folder))
+        return entries
 
 
 def require_room() -> None:
