@@ -198,7 +198,7 @@ def test_a_full_scratch_disk_is_an_error_and_not_a_failure(project):
     cache = shlex.quote(str(Settings.from_environment().cache_dir))
     setup = f"mount --bind {cache} {cache}; "
     setup += "for d in /tmp /var/tmp; do mount --rbind $d $d; mount -o remount,bind,ro $d; done"
-    setup += "; mount -t tmpfs -o size=1m none /dev/shm"
+    setup += f"; mount -t tmpfs -o size=1m none /dev/shm; {NO_NAMESPACES}"
     cell = in_namespace(project, setup).cell("a.py", *ONE, status=3)
     assert (cell["outcome"], cell["message"]) == (
         "error",

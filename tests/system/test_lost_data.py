@@ -173,6 +173,12 @@ def test_a_read_only_cache_names_the_remedy(project, python):
     assert "set CRASHMATRIX_CACHE_DIR to another folder" in done.stdout
 
 
+def test_a_user_with_no_home_can_download(project):
+    project.write("a.py", "")
+    env = {"CRASHMATRIX_CACHE_DIR": "cache"}
+    as_stranger(project).crashmatrix("run", "a.py", "--python", "3.11.2", env=env, status=0)
+
+
 def test_a_cache_whose_path_has_list_separators(project, engine):
     project.write("a.py", "import os, six; os.system('python -V'); os.abort()")
     env = {"CRASHMATRIX_CACHE_DIR": "a:b,c"}

@@ -40,13 +40,7 @@ class RattlerClient:
         # By default it trusts its own copy of the index for as long as the server allows.
         online: CacheAction = "no-cache" if settings.refresh else "cache-or-fetch"
         cache_action: CacheAction = "force-cache-only" if settings.offline else online
-        try:
-            # Its own timeout would bound a whole transfer, however well that is going.
-            self._downloader = rattler.Client.default_client(max_retries=1)
-        except ValueError as error:
-            raise Outage(
-                "cannot set up HTTPS; install ca-certificates, or set SSL_CERT_FILE"
-            ) from error
+        self._downloader = _new_client()
         self._gateway = rattler.Gateway(
             cache_dir=services.store.downloads("conda-index"),
             default_config=rattler.SourceConfig(cache_action=cache_action),
@@ -142,6 +136,18 @@ class RattlerClient:
         watched = _unless_stalled(work, self._services.settings.network_timeout)
         (answer,) = in_threads(asyncio.run, [watched], jobs=1)
         return answer
+
+
+def _new_client() -> rattler.Client:
+    """With no timeout of its own, which would bound a whole transfer, however well it goes."""
+    try:
+        with suppress(exceptions.AuthenticationStorageError):  # no home, and so no logins
+            return rattler.Client.default_client(max_retries=1)
+        return rattler.Client()
+    except ValueError as error:
+        raise Outage(
+            "cannot set up HTTPS; install ca-certificates, or set SSL_CERT_FILE"
+        ) from error
 
 
 async def _unless_stalled(work: Coroutine[Any, Any, T], seconds: int) -> T:
