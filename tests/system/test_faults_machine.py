@@ -12,7 +12,7 @@ import pytest
 from crashmatrix.config.settings import Settings
 from crashmatrix.reports.runs import read_run
 
-from support.project import in_namespace, processes_holding, wait_until
+from support.project import NO_NAMESPACES, in_namespace, processes_holding, wait_until
 
 ONE = ("--python", "3.11.2")
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
