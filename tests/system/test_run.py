@@ -54,14 +54,19 @@ def test_an_interpreter_that_is_not_what_was_asked_for_is_an_error(project, axis
     assert f"where {axis.split()[1]} was asked for" in cell["message"]
 
 
-def test_the_summary_has_a_grid_reruns_and_counts(project):
+def test_the_summary_has_a_line_for_each_repro_reruns_and_counts(project):
     project.write("repros/crash.py", SEGFAULT)
     project.write("repros/fine.py", "")
     project.write("repros/later.py", '# /// script\n# requires-python = ">=3.12"\n# ///\n')
     done = project.crashmatrix("run", *ONE, status=1)
     lines = [line.split() for line in done.stdout.splitlines()]
-    assert ["crash", "segfault!"] in lines
-    assert ["fine", "pass"] in lines
+    assert list(map(" ".join, lines[:3])) == [
+        "crash 1 UNEXPECTED segfault on 3.11.2 (unexpected)",
+        "fine as expected pass on 3.11.2",
+        "later NOT RUN not run on 3.11.2 (unsupported)",
+    ]
+    grid = project.crashmatrix("run", *ONE, "--grid", status=1).stdout
+    assert ["crash", "segfault!"] in [line.split() for line in grid.splitlines()]
     assert " ".join(lines[-1]) == "3 cells: 1 expected, 1 broken; 1 SKIPPED: 1 unsupported"
     assert "crashmatrix run repros/crash.py --python 3.11.2" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
