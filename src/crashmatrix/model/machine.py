@@ -12,10 +12,10 @@ from crashmatrix.model.vocabulary import Arch, Libc, canonical_word
 def require_linux() -> None:
     if (system := sys.platform) != "linux":
         name = {"darwin": "macOS", "win32": "Windows"}.get(system, system)
+        wsl = ", or in WSL2" if system == "win32" else ""
         raise Unavailable(
             f"this needs Linux, and does not run on {name}. Run it in a Linux container, with the "
-            f"recipe in containers/crashmatrix{', or in WSL2' * (name == 'Windows')}; "
-            "docs/platforms.md has the two commands"
+            f"recipe in containers/crashmatrix{wsl}; docs/platforms.md has the two commands"
         )
 
 

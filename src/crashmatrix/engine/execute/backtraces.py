@@ -84,7 +84,8 @@ def _native(runtime: Runtime, job: Job, report: JobReport, ending: Ending) -> Ba
             raise HarnessError("they would be valgrind's own; run it without the check")
         return found
     if not report.traced:
-        raise HarnessError("the program was not traced" + ": ptrace is not allowed" * job.trace)
+        why = ": ptrace is not allowed" if job.trace else ""
+        raise HarnessError(f"the program was not traced{why}")
     if not (report.unwinding_problem or report.hung or native_frames(report, ending).frames):
         report = _again(runtime, runtime.unwinding(job, intrusive=True), ending)
     if not (found := native_frames(report, ending)).frames:

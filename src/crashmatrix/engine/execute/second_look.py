@@ -44,7 +44,7 @@ def how_tracing_tells(job: Job, report: JobReport) -> str:
     """What it did to this run that could make a program fail, if anything."""
     if not report.traced:
         return ""
-    if report.seconds_tracing > _BUSY_SHARE * job.timeout:
+    if _was_slowed(job, report):
         return "tracing slows down its many signals, threads or processes"
     if report.interrupted:
         return "tracing lets an ignored signal interrupt a system call"
@@ -60,11 +60,15 @@ def fails_only_traced(fails: Callable[[bool], bool], outcome: Outcome) -> bool:
     return all(not fails(False) and fails(True) for _ in range(_ALTERNATIONS))
 
 
+def _was_slowed(job: Job, report: JobReport) -> bool:
+    return report.seconds_tracing > _BUSY_SHARE * job.timeout
+
+
 def _unless_from_tracing(runtime: Runtime, job: Job, first: JobReport) -> Settled:
     ending = classify(first)
     if ending.outcome is Outcome.PASS or not (how := how_tracing_tells(job, first)):
         return Settled(job, first)
-    if ending.outcome is Outcome.TIMEOUT and first.seconds_tracing <= _BUSY_SHARE * job.timeout:
+    if ending.outcome is Outcome.TIMEOUT and not _was_slowed(job, first):
         # One untraced pass would not tell this from a deadlock that comes now and then.
         return Settled(job, first.with_limit(f"{how}; `trace = false` rules that out"))
     if runtime.emulated or ending.child:

@@ -72,6 +72,11 @@ def main_mirror(services: Services) -> str:
     return min(repositories(services), key=lambda each: "-" in each.suite).uri
 
 
+def is_not_found(log: str) -> bool:
+    """Whether the mirror answered apt, and has no such file."""
+    return re.search(r"\b404 +\w", log) is not None
+
+
 class Apt:
     """apt with its own lists, for any architecture and sources, and with nothing installed."""
 
@@ -152,7 +157,7 @@ def packages_for(services: Services, arch: Arch) -> Apt:
                 if apt.run("apt-cache", "pkgnames", "libc6"):
                     return apt
             except Outage as outage:
-                if not (mirror or re.search(r"\b404 +\w", outage.log)) or arch is host_arch():
+                if not (mirror or is_not_found(outage.log)) or arch is host_arch():
                     raise
         raise Unavailable(f"finds no {arch.debian} packages through apt")
 

@@ -16,7 +16,7 @@ _STANZA = re.compile(
     rb"\nPackage: (python3\.\d+|libffi|zlib|mpdecimal)\n(?:.+\n)*?Version: (\S+)\n(?:.+\n)*?"
     rb" \w+ \d+ \1_(\S+)\.orig\.tar\.\w+\n"
 )
-_NOT_SERVED = re.compile(r"\b404 +\w|NO_PUBKEY|EXPKEYSIG|Missing key|is expired")
+_NOT_VERIFIED = re.compile(r"NO_PUBKEY|EXPKEYSIG|Missing key|is expired")
 
 
 class SourcePackage(msgspec.Struct, frozen=True):
@@ -76,7 +76,7 @@ def download(services: Services, package: SourcePackage, path: Path) -> None:
 def _is_lasting(log: str) -> bool:
     # apt also calls a suite unsigned when it merely failed to fetch the signature.
     unsigned = "is not signed" in log and "Failed to fetch" not in log
-    return unsigned or bool(_NOT_SERVED.search(log))
+    return unsigned or debian.is_not_found(log) or bool(_NOT_VERIFIED.search(log))
 
 
 def _apt(services: Services, suite: str) -> debian.Apt:

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from crashmatrix.interpreters.providers.source import archives
 from crashmatrix.model.errors import Outage, Unavailable
-from crashmatrix.store.channels import debian_sources, http, python_org
+from crashmatrix.store.channels import debian, debian_sources, http, python_org
 from crashmatrix.store.channels.debian_sources import SourcePackage
 from crashmatrix.store.services import Services
 
@@ -42,7 +42,7 @@ def unpack(services: Services, release: Version, destination: Path) -> None:
     try:
         _unpack(services, release, destination)
     except Outage as outage:
-        if not (isinstance(outage, http.NotFound) or re.search(r"\b404 +\w", outage.log)):
+        if not (isinstance(outage, http.NotFound) or debian.is_not_found(outage.log)):
             raise
         other = _nearest_at_hand(services, release)
         remedy = f"try --python {other}" if other else "try another provider"
