@@ -198,3 +198,18 @@ def test_a_set_chooses_repros_that_are_not_default(project):
     shutil.copy(ROOT / "matrix.toml", project.path)
     listed = project.json("list", "--set", "real")["cells"]
     assert {cell["repro"] for cell in listed} == {path.name for path in ROOT.glob("repros/real-*")}
+
+
+def test_json_has_the_cells_in_the_order_of_the_plan_whichever_ends_first(project):
+    project.write(
+        "repros/first.py",
+        f"""
+        import pathlib, time
+        results = pathlib.Path({str(project.path / "results")!r})
+        while not any(b'"id":"second/' in each.read_bytes() for each in results.iterdir()):
+            time.sleep(0.01)
+        """,
+    )
+    project.write("repros/second.py", "")
+    cells = project.cells(*ONE, "--jobs", "2", status=0)
+    assert [cell["id"] for cell in cells] == ["first/default@3.11.2", "second/default@3.11.2"]

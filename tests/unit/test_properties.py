@@ -78,15 +78,15 @@ results = st.builds(
 
 
 @settings(seeded, max_examples=30)
-@given(st.lists(results, max_size=4), st.data())
+@given(st.lists(results, max_size=4, unique_by=lambda cell: cell.id), st.data())
 def test_results_survive_both_formats_and_a_cut(tmp_path, cells, data):
     writer = RunWriter(tmp_path, header := runs.new_header(), "run")
     for cell in cells:
         writer.add(cell)
     writer.finish()
     document = tmp_path / "run.json"
-    document.write_bytes(b"".join(runs.document_chunks(writer.path)))
     whole = runs.Run(**msgspec.structs.asdict(header), cells=tuple(cells), complete=True)
+    document.write_bytes(b"".join(runs.document_chunks(writer.path, whole)))
     assert runs.read_run(writer.path) == runs.read_run(document) == whole
 
     content = writer.path.read_bytes()

@@ -53,7 +53,7 @@ def run_and_show(request: RunRequest, *, as_json: bool) -> int:
         finished = run_cells(request.recorded(), progress, keep=slim)
     assert finished.file is not None
     if as_json:
-        chunks = document_chunks(finished.file, finished.run.against)
+        chunks = document_chunks(finished.file, finished.run)
         sys.stdout.buffer.writelines(map(printable_json, chunks))
         click.echo(counts_line(finished.run.cells), err=True)
     else:

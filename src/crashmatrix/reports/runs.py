@@ -126,14 +126,19 @@ def _checked(path: Path, header: Header) -> Header:
     return header
 
 
-def document_chunks(path: Path, against: Comparison | None = None) -> Iterator[bytes]:
-    """A finished results file as the `--json` document, without holding it in memory."""
+def document_chunks(path: Path, run: Run) -> Iterator[bytes]:
+    """A finished results file as the `--json` document, without holding it in memory.
+
+    The file has the cells as they ended; they come in the order of `run`, which is the plan's.
+    """
     with path.open("rb") as lines:
         yield next(lines).rstrip().removesuffix(b"}") + b',"cells":['
-        cells = (line.rstrip() for line in lines if not line.startswith(b'{"end":'))
-        for index, cell in enumerate(cells):
-            yield (b",\n" if index else b"\n") + cell
-    yield b"\n]" + (b',"against":' + msgspec.json.encode(against) if against else b"") + b"}\n"
+        places = {msgspec.json.decode(line).get("id"): lines.tell() - len(line) for line in lines}
+        for index, cell in enumerate(run.cells):
+            lines.seek(places[cell.id])
+            yield (b",\n" if index else b"\n") + next(lines).rstrip()
+    against = b',"against":' + msgspec.json.encode(run.against) if run.against else b""
+    yield b"\n]" + against + b"}\n"
 
 
 def slim(result: CellResult) -> CellResult:
