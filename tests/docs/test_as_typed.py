@@ -29,6 +29,7 @@ def follow(page, folder, path):
             done = subprocess.run(["bash", "-c", command], cwd=folder, env=env, **pipes)
             # 1 is a crash that was found.
             assert done.returncode in (0, 1), f"{command}\n{done.stdout}"
+            assert "Traceback" not in done.stdout, f"{command}\n{done.stdout}"
             lines = iter(done.stdout.splitlines())
             for line in shown:
                 pattern = re.escape(line)
