@@ -79,8 +79,11 @@ def phrases(cells: Sequence[CellResult]) -> list[Phrase]:
             if not is_plain_pass or all(each.outcome is Outcome.PASS for each in neighbours):
                 by_fact.setdefault(fact, []).append(cell)
     merged: dict[tuple[str, str, bool, bool], list[Outcome]] = {}
+    is_one_case = len(axes.tracks(cells)) == 1
     for fact in sorted(by_fact, key=lambda each: each.urgency):
-        where, remark = _where(along, by_fact[fact]), _remark(fact, by_fact[fact])
+        own = by_fact[fact]
+        covered = _covered(along, own, cells) if is_one_case else len(own)
+        where, remark = _where(along, own, exact=is_one_case), _remark(fact, own, covered)
         merged.setdefault((where, remark, fact.unexpected, failed(fact.outcome)), []).append(
             fact.outcome
         )
@@ -98,7 +101,7 @@ def headline(cells: Sequence[CellResult]) -> list[Phrase]:
 
 def place_of(some: Sequence[CellResult], among: Sequence[CellResult]) -> str:
     """Such as "on 3.12.0 to 3.12.1"."""
-    return _where([axes.environments(among), *axes.others(among)], some)
+    return _where([axes.environments(among), *axes.others(among)], some, exact=True)
 
 
 def _facts_of(cell: CellResult) -> Iterator[_Fact]:
@@ -108,10 +111,18 @@ def _facts_of(cell: CellResult) -> Iterator[_Fact]:
         yield _Fact(outcome, cell.verdict.unexpected and outcome not in cell.expected, True, older)
 
 
-def _remark(fact: _Fact, cells: Sequence[CellResult]) -> str:
+def _covered(along: Sequence[Axis], some: Sequence[CellResult], among: Sequence[CellResult]) -> int:
+    """Ranges along two axes take in every pair of versions, also those that ended otherwise."""
+    chosen = [(axis.points, {axis.points.get(cell.id) for cell in some}) for axis in along]
+    return sum(all(points.get(cell.id) in own for points, own in chosen) for cell in among)
+
+
+def _remark(fact: _Fact, cells: Sequence[CellResult], covered: int) -> str:
     remarks = [str(fact.outcome)] if fact.outcome.skipped else []
     if fact.unexpected:
         remarks.append("a failure was expected" if fact.outcome is Outcome.PASS else "unexpected")
+    if len(cells) < covered:
+        remarks.append(f"{len(cells):,} of these {covered:,} cells")
     if fact.flaky:
         counts = sum((Counter(cell.counts) for cell in cells), Counter[Outcome]())
         remarks.append(f"flaky: {counts[fact.outcome]:,} of {counted(counts.total(), 'run')}")
@@ -120,14 +131,16 @@ def _remark(fact: _Fact, cells: Sequence[CellResult]) -> str:
     return ", ".join(remarks)
 
 
-def _where(along: Sequence[Axis], cells: Sequence[CellResult]) -> str:
-    """Along the first axis, along the environments, and along any other that narrows it much."""
+def _where(along: Sequence[Axis], cells: Sequence[CellResult], *, exact: bool) -> str:
+    """Along the first axis, the environments, and any other that narrows it: by half, or if
+    `exact` at all."""
     parts = []
     for axis in along:
         points = {axis.points[cell.id] for cell in cells if cell.id in axis.points}
+        most = len(axis.cells) - 1 if exact else len(axis.cells) // 2
         if axis.name == axes.PYTHON:
             parts.append(_in_general(axis, points, cells) or _by_name(list(axis.cells), points))
-        elif points and (axis is along[0] or 2 * len(points) <= len(axis.cells)):
+        elif points and (axis is along[0] or len(points) <= most):
             parts.append(f"with {axis.name} {_stretches(list(axis.cells), points)}")
     return " ".join(parts)
 

@@ -37,9 +37,18 @@ def debug(outcome, python, **more):
     return cell(outcome, python, request=EnvRequest(python=python, build=Build.DEBUG), **more)
 
 
-def with_six(outcome, version, **more):
-    pin = f"six=={version}"
-    return cell(outcome, id=f"bug/default@3.12[{pin}]", requested_packages=(pin,), **more)
+def with_six(outcome, version, python="3.12", **more):
+    pins = (f"six=={version}",)
+    name = f"bug/default@{python}[{pins[0]}]"
+    return cell(outcome, python, id=name, requested_packages=pins, **more)
+
+
+def over_both(fails):
+    return [
+        with_six("abort" if fails(patch, minor) else "pass", f"1.{minor}", f"3.11.{patch}", **KNOWN)
+        for patch in range(4)
+        for minor in range(3)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +107,9 @@ def test_what_is_unexpected_or_flaky_is_told_apart():
 
 
 def test_a_pass_hides_neither_a_crash_nor_a_case_that_did_not_run():
-    assert said(cell("segfault", "3.12.4", **KNOWN), cell("pass", "3.12")) == ["segfault on 3.12.4"]
+    assert said(cell("segfault", "3.12.4", **KNOWN), cell("pass", "3.12")) == [
+        "segfault on 3.12.4 (1 of these 2 cells)"
+    ]
     assert said(cell("unsupported"), cell(case="control")) == ["not run on 3.12.4 (unsupported)"]
 
 
@@ -123,6 +134,19 @@ def test_along_a_package():
     assert [[mark.text for mark in strip.marks] for strip in strips_of(cells)] == [
         ["3.12.4"],
         ["1.9", "1.10", "latest"],
+    ]
+
+
+def test_a_package_is_named_when_any_version_of_it_passes():
+    cells = over_both(lambda patch, minor: minor < 2)
+    assert said(*cells)[0] == "abort on 3.11.0 to 3.11.3 with six 1.0, 1.1"
+
+
+def test_two_ranges_say_so_when_they_take_in_a_pair_that_passed():
+    cells = over_both(lambda patch, minor: patch + minor < 2)
+    assert said(*cells) == [
+        "abort on 3.11.0 to 3.11.1 with six 1.0, 1.1 (3 of these 4 cells)",
+        "pass on 3.11.2 to 3.11.3",
     ]
 
 
