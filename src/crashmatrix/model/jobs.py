@@ -129,5 +129,8 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
         """Whether it did not pass, and matches in its output or in that of a test."""
         return not self.ok and any(re.search(pattern, text) for text in (self.output, self.journal))
 
+    def with_caveat(self, caveat: str) -> "JobReport":
+        return msgspec.structs.replace(self, caveats=(*self.caveats, caveat))
+
     def with_limit(self, caveat: str) -> "JobReport":
-        return msgspec.structs.replace(self, caveats=(*self.caveats, f"{caveat} ({LIMITS_PAGE})"))
+        return self.with_caveat(f"{caveat} ({LIMITS_PAGE})")

@@ -88,8 +88,7 @@ def _unless_from_tracing(runtime: Runtime, job: Job, first: JobReport) -> Settle
 
 
 def _without_tracing(job: Job, report: JobReport, why: str) -> Settled:
-    caveats = (*report.caveats, f"{why}; {UNTRACED}")
-    return Settled(job, replace(report, caveats=caveats), Disturbance.TRACING)
+    return Settled(job, report.with_caveat(f"{why}; {UNTRACED}"), Disturbance.TRACING)
 
 
 def _unless_stalled(runtime: Runtime, first: Settled) -> Settled:
@@ -106,5 +105,4 @@ def _unless_stalled(runtime: Runtime, first: Settled) -> Settled:
         f"one run was still going after {first.report.seconds:.0f} s and the next {len(runs)} were "
         "not, so that is not counted as a hang; --repeat would show a rare one"
     )
-    last = replace(runs[-1], caveats=(*runs[-1].caveats, caveat))
-    return Settled(first.job, last, first.disturbed_by or Disturbance.STALL)
+    return Settled(first.job, runs[-1].with_caveat(caveat), first.disturbed_by or Disturbance.STALL)
