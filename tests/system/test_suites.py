@@ -77,6 +77,20 @@ def test_with_xdist(project):
     assert_mixed(suite(project, "--with", "pytest-xdist", pytest_args=["-n2"]))
 
 
+def test_a_crash_fails_nothing_in_a_busy_worker_beside_it(project):
+    project.write(
+        "tests/test_busy.py",
+        """
+        import kiln, pytest
+        @pytest.mark.parametrize("number", range(1200))
+        def test_it(number):
+            if number % 300 == 30: kiln.crash()
+        """,
+    )
+    cell = suite(project, "--with", "pytest-xdist", pytest_args=["-n2"])
+    assert cell["tests"]["counts"] == {"pass": 1196, "segfault": 4}
+
+
 def test_in_a_container(project, engine):
     project.write("tests/test_mixed.py", MIXED)
     assert_mixed(suite(project, "--container"))

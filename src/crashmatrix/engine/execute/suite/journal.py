@@ -72,7 +72,7 @@ class Session:
         self._steps: dict[int, list[Step]] = {}
         self._parents: dict[int, int] = {}
         self._workers: dict[str | None, int] = {}
-        # What dies after that was only taken along.
+        # What dies or fails after that was only taken along, and its test runs again.
         self._is_over = False
         decoder = msgspec.json.Decoder(Event)
         for line in report.journal.splitlines():
@@ -97,7 +97,7 @@ class Session:
                 self._is_over = True
             case "crash" | "hung" | "ended":
                 self._take_fate(event)
-            case _ if pid in self._steps:
+            case _ if pid in self._steps and not self._is_over:
                 self._take_step(event, self._steps[pid])
 
     def _take_step(self, event: Event, steps: list[Step]) -> None:
@@ -133,6 +133,9 @@ class Session:
         elif not (fate.hung or fate.message):
             fate.crash, fate.status = fate.crash or event.crash, event.status
         self._is_over |= event.pid == self._main or fate.hung
+        if event.pid == self._main and fate.step.phase is Phase.SESSION:
+            # xdist's workers may tell of their broken pipes before its controller's end is seen.
+            self.fates = {pid: e for pid, e in self.fates.items() if e is fate or not e.message}
 
     def _fate(self, pid: int) -> Fate:
         if pid not in self.fates:

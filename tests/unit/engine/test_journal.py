@@ -1,0 +1,52 @@
+"""Whom a pytest's early end is blamed on, in the orders that its processes may race into."""
+
+import json
+
+import pytest
+
+from crashmatrix.engine.execute.suite.failures import failures_in
+from crashmatrix.engine.execute.suite.journal import Session
+from crashmatrix.model.jobs import Job, JobReport
+
+CONTROLLER, FIRST, SECOND = 1, 2, 3
+TWO_WORKERS_IN_A_TEST = [
+    ("born", CONTROLLER, {}),
+    *(("hello", pid, {}) for pid in (CONTROLLER, FIRST, SECOND)),
+    ("configured", CONTROLLER, {}),
+    ("configured", FIRST, {"worker": "gw0"}),
+    ("configured", SECOND, {"worker": "gw1"}),
+    ("start", FIRST, {"id": "test_guilty"}),
+    ("start", SECOND, {"id": "test_innocent"}),
+]
+CUT_OFF = ("stopped", SECOND, {"message": "OSError('cannot send')"})
+
+
+def blamed(*events):
+    lines = (
+        json.dumps({"event": event, "pid": pid, **fields})
+        for event, pid, fields in (*TWO_WORKERS_IN_A_TEST, *events)
+    )
+    report = JobReport(exit_code=1, journal="\n".join(lines))
+    job = Job(argv=("python",), env={}, timeout=10)
+    failures, _ = failures_in(Session(report), job, report, child_crashes=True)
+    return {name: each.outcome for name, each in failures.items()}
+
+
+@pytest.mark.parametrize(
+    "late", [CUT_OFF, ("end", SECOND, {"id": "test_innocent", "outcome": "fail"})]
+)
+def test_a_worker_that_outlives_the_controller_blames_no_test(late):
+    crash = [("ended", FIRST, {"status": -11}), ("lost", CONTROLLER, {"worker": "gw0"})]
+    assert blamed(*crash, late) == {"test_guilty": "segfault"}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_nor_does_one_whose_controller_dies(order):
+    events = [CUT_OFF, ("ended", CONTROLLER, {"status": -11})]
+    assert blamed(*events[::order]) == {"(session)": "segfault"}
+
+
+def test_a_test_that_stops_pytest_by_itself_is_blamed():
+    stop = ("stopped", FIRST, {"message": "Exit('enough')"})
+    orderly_end = [("finish", CONTROLLER, {}), ("ended", CONTROLLER, {"status": 2})]
+    assert blamed(stop, *orderly_end) == {"test_guilty": "fail"}
