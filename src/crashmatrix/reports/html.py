@@ -37,7 +37,8 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    layout = Grid(cells)
+    layout, repros = Grid(cells), by_repro(cells)
+    statuses = ((repro, ranges.status_of(own)) for repro, own in repros.items())
     verdicts, outcomes = Counter(c.verdict for c in cells), Counter(c.outcome for c in cells)
     signatures = summary.by_signature(cells)
     return environment.from_string(_part("report.html")).render(
@@ -49,8 +50,9 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         tone=_tone,
         numbers={cell.id: number for number, cell in enumerate(cells)},
         layout=layout,
-        repros={repro: list(Grid(own).rows) for repro, own in by_repro(cells).items()},
-        most_urgent=sorted(by_repro(cells).items(), key=lambda item: _attention(item[1])),
+        repros=repros,
+        rows_of=summary.grouped((row[0], row) for row in layout.rows),
+        most_urgent=sorted(statuses, key=lambda item: item[1] == ranges.AS_EXPECTED),
         axes=axes,
         ranges=ranges,
         suites=suites,
@@ -65,11 +67,6 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         policy=_POLICY.format(style=_hash(style), script=_hash(script)),
         details=_details(cells, max_evidence),
     )
-
-
-def _attention(cells: Sequence[CellResult]) -> bool:
-    """Lowest first; the order is otherwise kept."""
-    return ranges.status_of(cells).islower()
 
 
 def _tone(outcome: Outcome) -> str:

@@ -10,7 +10,7 @@ from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import markup, suites
 from crashmatrix.reports.markup import code, fenced, folded, words
 from crashmatrix.reports.order import Grid, by_repro
-from crashmatrix.reports.ranges import headline, status_of
+from crashmatrix.reports.ranges import AS_EXPECTED, headline, status_of
 from crashmatrix.reports.runs import Run
 from crashmatrix.reports.summary import (
     and_more,
@@ -169,7 +169,8 @@ def _tables(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[
 def _summary(repros: dict[str, list[CellResult]]) -> Iterator[str]:
     def row(repro: str, cells: Sequence[CellResult]) -> list[str]:
         status, where = status_of(cells), (words(str(each)) for each in headline(cells))
-        return [words(repro), status if status.islower() else f"❗ **{status}**", "; ".join(where)]
+        verdict = status if status == AS_EXPECTED else f"❗ **{status}**"
+        return [words(repro), verdict, "; ".join(where)]
 
     return _tables(["repro", "verdict", "where and how"], (row(*each) for each in repros.items()))
 

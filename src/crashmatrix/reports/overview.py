@@ -23,7 +23,7 @@ def overview(cells: Sequence[CellResult], width: int) -> Iterator[Styled]:
     is_beside = margin <= width // 2
     for name, status, own in rows:
         yield name.ljust(names if is_beside else 0) + "  ", "bold"
-        style = "green" if status.islower() else "bold red"
+        style = "green" if status == ranges.AS_EXPECTED else "bold red"
         yield (status.ljust(statuses) + "  " if is_beside else status + "\n"), style
         indent = margin if is_beside else _INDENT
         for number, line in enumerate(_lines(ranges.headline(own), max(20, width - indent))):

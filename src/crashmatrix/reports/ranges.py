@@ -13,6 +13,7 @@ from crashmatrix.reports import axes
 from crashmatrix.reports.axes import Axis, Point
 from crashmatrix.reports.summary import row_of
 
+AS_EXPECTED = "as expected"
 _STRETCHES_SHOWN = 8
 
 
@@ -64,7 +65,7 @@ def status_of(cells: Sequence[CellResult]) -> str:
         "UNEXPECTED": sum(cell.verdict.unexpected for cell in cells),
         "NOT RUN": sum(cell.outcome.unanswered or bool(cell.older_than) for cell in cells),
     }
-    return ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or "as expected"
+    return ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or AS_EXPECTED
 
 
 def phrases(cells: Sequence[CellResult]) -> list[Phrase]:

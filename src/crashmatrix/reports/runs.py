@@ -110,10 +110,8 @@ def read_run(path: Path, keep: Keep = lambda cell: cell) -> Run:
             complete, answers = outline.complete, outline.answers
             if listed is None:
                 cells, end = _read_lines(path, lines, keep)
-                complete, answers = (
-                    bool(end and end.cells == len(cells)),
-                    end.answers if end else (),
-                )
+                complete = end is not None and end.cells == len(cells)
+                answers = end.answers if end else ()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     except (msgspec.DecodeError, RecursionError) as error:

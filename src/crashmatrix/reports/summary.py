@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import asdict
 
@@ -9,6 +10,8 @@ from crashmatrix.model.results import Cause, CellResult, Frame
 from crashmatrix.model.text import counted
 from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.runs import Run
+
+T = TypeVar("T")
 
 FRAMES_SHOWN = 8
 _LONGEST_CYCLE, _FEWEST_REPEATS = 32, 3
@@ -60,10 +63,10 @@ def expected_findings(cells: Iterable[CellResult]) -> dict[str, list[CellResult]
     return {group[0].message: group for group in by_signature(found).values()}
 
 
-def grouped(pairs: Iterable[tuple[str, CellResult]]) -> dict[str, list[CellResult]]:
-    groups: dict[str, list[CellResult]] = {}
-    for key, cell in pairs:
-        groups.setdefault(key, []).append(cell)
+def grouped(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
+    groups: dict[str, list[T]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
     return groups
 
 
