@@ -8,7 +8,7 @@ from rich.cells import cell_len, chop_cells
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import one_line
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports.order import Grid, Row
+from crashmatrix.reports.order import Grid, Row, rows_by_repro
 from crashmatrix.reports.screen import Styled
 from crashmatrix.reports.summary import short_row
 
@@ -87,10 +87,7 @@ def _mark(cell: CellResult | None, *, short: bool) -> Styled:
 
 def _labelled(rows: Sequence[Row]) -> Iterator[tuple[str, Row | None]]:
     """A repro with one row is that row; one with more is a heading above them."""
-    by_repro: dict[str, list[Row]] = {}
-    for row in rows:
-        by_repro.setdefault(row[0], []).append(row)
-    for repro, own in by_repro.items():
+    for repro, own in rows_by_repro(rows).items():
         if len(own) == 1:
             yield one_line(f"{repro} {short_row(own[0][1])}"), own[0]
         else:

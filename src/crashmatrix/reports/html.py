@@ -15,7 +15,7 @@ from crashmatrix.model.text import counted, listed, printable
 from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports import axes, ranges, suites, summary
 from crashmatrix.reports.answers import lead_as_html
-from crashmatrix.reports.order import Grid, by_repro, column_of
+from crashmatrix.reports.order import Grid, by_repro, column_of, rows_by_repro
 from crashmatrix.reports.picture import strips_of, urgency
 from crashmatrix.reports.ranges import failed
 from crashmatrix.reports.runs import Run
@@ -51,7 +51,7 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         numbers={cell.id: number for number, cell in enumerate(cells)},
         layout=layout,
         repros=repros,
-        rows_of=summary.grouped((row[0], row) for row in layout.rows),
+        rows_of=rows_by_repro(layout.rows),
         most_urgent=sorted(statuses, key=lambda item: item[1] == ranges.AS_EXPECTED),
         axes=axes,
         ranges=ranges,

@@ -54,6 +54,10 @@ def by_repro(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
     return grouped((cell.repro, cell) for cell in cells)
 
 
+def rows_by_repro(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    return grouped((row[0], row) for row in rows)
+
+
 def cell_order(cell: CellResult) -> tuple[object, ...]:
     """For cells as they come from a results file, where they stand in the order they ended."""
     return (
