@@ -57,6 +57,17 @@ class LaterAttempt(msgspec.Struct, frozen=True):
     message: str
 
 
+class ExcusedRun(msgspec.Struct, frozen=True, kw_only=True):
+    """A run that does not count, because something outside the program disturbed it."""
+
+    outcome: Outcome
+    disturbance: Disturbance
+    # What was measured, in words.
+    measured: str
+    test: str | None = None
+    runs: int = 1
+
+
 class SuiteFailure(msgspec.Struct, frozen=True, kw_only=True):
     """A test that failed, crashed or hung. Fields that a cell has too mean the same."""
 
@@ -97,6 +108,8 @@ class SuiteResult(msgspec.Struct, frozen=True, kw_only=True):
     results: tuple[SuiteEntry, ...] = ()
     # pytest's arguments but for those that name tests.
     options: tuple[str, ...] = ()
+    # The tests that did not fail although a child process of theirs crashed, with that crash.
+    child_crashes: tuple[SuiteFailure, ...] = ()
 
 
 class CellResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -137,6 +150,7 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     gil_enabled: bool = False
     # What spoilt a first run, which was set aside for a later one.
     disturbed_by: Disturbance | None = None
+    excused: tuple[ExcusedRun, ...] = ()
     notes: tuple[str, ...] = ()
     # Those of the notes that limit what the result shows. Every report has them.
     caveats: tuple[str, ...] = ()

@@ -33,7 +33,10 @@ def where_of(failure: SuiteFailure) -> str:
 
 
 def suite_result(
-    entries: Iterable[SuiteEntry], failures: Iterable[SuiteFailure], options: tuple[str, ...]
+    entries: Iterable[SuiteEntry],
+    failures: Iterable[SuiteFailure],
+    options: tuple[str, ...],
+    child_crashes: Iterable[SuiteFailure] = (),
 ) -> SuiteResult:
     """A failure decides the outcome of the entry with its id."""
     ranked = sorted(failures, key=lambda each: -gravity(each.outcome))
@@ -47,6 +50,7 @@ def suite_result(
         failures=tuple(ranked),
         results=tuple(results.values()),
         options=options,
+        child_crashes=tuple({crash.id: crash for crash in child_crashes}.values()),
     )
 
 

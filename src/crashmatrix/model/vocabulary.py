@@ -41,7 +41,7 @@ class Outcome(StrEnum):
 
 class Disturbance(StrEnum):
     TRACING = "tracing"
-    # A timeout that did not come again.
+    # A timeout during which the program was measured to be starved of CPU, or paused.
     STALL = "stall"
 
 

@@ -131,15 +131,10 @@ def _run(
             unwinding = replace(unwinding, python_stack=bool(detail.explain and unwinding.libdw))
         result = described(cell, prepared)
         if job.journal:
-            result, report = run_suite(
-                result,
-                cell,
-                prepared,
-                runtime,
-                unwinding,
-                alone=bool(detail.explain),
-                doubts_hang=detail.doubts_hang,
+            result, reports = run_suite(
+                result, cell, prepared, runtime, unwinding, alone=bool(detail.explain)
             )
+            report = reports[0]
         else:
             doubts_hang = detail.doubts_hang and not cell.case.endless
             run = run_and_settle(

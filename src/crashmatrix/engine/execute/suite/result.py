@@ -9,7 +9,6 @@ from crashmatrix.engine.classify.failed_tests import naming_tests
 from crashmatrix.engine.classify.findings import leaks
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.execute.prepare import Prepared
-from crashmatrix.engine.execute.second_look import UNTRACED
 from crashmatrix.engine.execute.suite.runner import SuiteRunner, Wishes
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import Job, JobReport
@@ -18,7 +17,7 @@ from crashmatrix.model.repro import PYTEST
 from crashmatrix.model.results import CellResult, SuiteEntry, SuiteFailure
 from crashmatrix.model.suites import SHARED_FIELDS, arguments_for, suite_result, where_of
 from crashmatrix.model.text import counted, listed
-from crashmatrix.model.vocabulary import Aside, Check, Disturbance, Outcome, Phase
+from crashmatrix.model.vocabulary import Aside, Check, Outcome, Phase
 from crashmatrix.runtimes.protocol import Runtime
 
 _NO_TESTS = 5
@@ -36,9 +35,11 @@ def run_suite(
     job: Job,
     *,
     alone: bool,
-    doubts_hang: bool,
-) -> tuple[CellResult, JobReport]:
-    """`result` has what is known so far. With `alone`, a crashing test is also run by itself."""
+) -> tuple[CellResult, list[JobReport]]:
+    """Run the suite, and return `result` completed, with the report of each start of pytest.
+
+    With `alone`, each crashing test is also run by itself.
+    """
     wishes = Wishes(
         only=cell.case.suite.only if cell.case.suite else (),
         leaks=cell.check is Check.LEAKS,
@@ -49,12 +50,9 @@ def run_suite(
         runtime, job, arguments, wishes, cell.check, child_crashes=cell.case.child_crashes
     )
     runner.run_all()
-    runner.excuse_tracing()
     if alone and not wishes.only:
         runner.try_alone()
-    if doubts_hang:
-        runner.excuse_a_stall()
-    return _result_of(result, runner), runner.reports[0]
+    return _result_of(result, runner), runner.reports
 
 
 def signed(result: CellResult) -> CellResult:
@@ -82,7 +80,8 @@ def _result_of(result: CellResult, runner: SuiteRunner) -> CellResult:
     ]
     failures = list(runner.failures.values())
     failures += [] if failures else _of_the_whole(runner, entries)
-    tests = suite_result(entries, failures, runner.options)
+    child_crashes = [crash for crash in runner.tolerated if crash.id not in runner.failures]
+    tests = suite_result(entries, failures, runner.options, child_crashes)
     again = f"\n[... pytest was started {counted(len(runner.reports) - 1, 'more time')} ...]\n"
     outputs = {
         name: getattr(first, name) + ("" if first is last else again + getattr(last, name))
@@ -92,8 +91,7 @@ def _result_of(result: CellResult, runner: SuiteRunner) -> CellResult:
         result,
         **outputs,
         outcome=Outcome.PASS,
-        exit_code=0 if runner.excused and not failures else last.exit_code,
-        disturbed_by=min(runner.excused.values(), default=None),
+        exit_code=last.exit_code,
         tests=tests,
         gil_enabled=any(each.has_gil for each in runner.sessions),
         seconds=round(sum(each.seconds for each in runner.reports), 4),
@@ -109,7 +107,7 @@ def _of_the_whole(runner: SuiteRunner, entries: list[SuiteEntry]) -> Iterator[Su
     """Where no test fails and pytest does, as for too little coverage; or where it stops early."""
     report = runner.reports[-1]
     left = sum(each.outcome == Aside.NOT_RUN for each in entries)
-    if left or not (report.ok or runner.excused):
+    if left or not report.ok:
         phase = Phase.SESSION if runner.sessions[-1].configured else Phase.START_UP
         said = report.stderr.strip() or report.stdout.strip()
         reasons = _WHY_IT_FAILED.findall(report.output) or [said.rpartition("\n")[2].strip("= ")]
@@ -192,11 +190,6 @@ def _caveats(result: CellResult, runner: SuiteRunner) -> Iterator[str]:
         yield f"leaks were not counted in tests that cannot be repeated: {listed(unchecked, 3)}"
     if any(_lacks_a_package(each, result) for each in result.tests.failures):
         yield f"a module is missing; {_HOW_TO_ADD}"
-    for name, disturbance in runner.excused.items():
-        if disturbance is Disturbance.TRACING:
-            yield f"{name} fails only when it is traced; {UNTRACED}"
-        else:
-            yield f"{name} ran out of time and then passed, so that is not counted as a hang"
     yield from (caveat for each in runner.reports for caveat in each.caveats)
     if not runner.reports[0].traced:
         yield "it was not traced, so there are no native stacks, and a child's crash goes unseen"

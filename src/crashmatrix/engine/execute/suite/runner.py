@@ -9,14 +9,13 @@ from msgspec.structs import replace
 from crashmatrix.engine.classify.findings import why_unchecked
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.execute.redaction import without_scratch
-from crashmatrix.engine.execute.second_look import fails_only_traced, how_tracing_tells
 from crashmatrix.engine.execute.suite.failures import failures_in
 from crashmatrix.engine.execute.suite.journal import Event, Session
 from crashmatrix.interpreters.suites import bytecode
 from crashmatrix.model.errors import CellStopped, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.results import SuiteFailure
-from crashmatrix.model.vocabulary import Check, Disturbance, Outcome, Phase
+from crashmatrix.model.vocabulary import Check, Outcome, Phase
 from crashmatrix.runtimes.protocol import Runtime
 
 MAX_STARTS = 500
@@ -56,8 +55,6 @@ class SuiteRunner:
         self.failures: dict[str, SuiteFailure] = {}
         self.tolerated: list[SuiteFailure] = []
         self.why_not_run = "pytest did not run it"
-        # Of the tests whose failure was not their own, what it came of.
-        self.excused: dict[str, Disturbance] = {}
 
     def run_all(self) -> None:
         wishes: Wishes | None = self._wishes
@@ -93,44 +90,6 @@ class SuiteRunner:
                 failure = replace(failure, frames=again.frames)
             passed = Outcome.PASS if ending and ending.outcome == Outcome.PASS else None
             self.failures[failure.id] = replace(failure, alone=again.outcome if again else passed)
-
-    def excuse_tracing(self) -> None:
-        cues = (how_tracing_tells(self._job, each) for each in self.reports)
-        own = [e for e in self.failures.values() if e.during is Phase.TEST and not e.child]
-        if own and not self._runtime.emulated and any(cues):
-            for failure in own[:_TRIED_ALONE]:
-                self._try_untraced(failure)
-
-    def excuse_a_stall(self) -> None:
-        """A hang must come again: in another test, by itself, or after the tests before it."""
-        hangs = [each for each in self.failures.values() if each.outcome is Outcome.TIMEOUT]
-        if len(hangs) != 1 or hangs[0].alone is Outcome.TIMEOUT:
-            return
-        plan, name = self.plan or (), hangs[0].id
-        if name in plan:
-            earlier = (each for each in plan[: plan.index(name)] if each not in self.failures)
-            if ending := self._pass_of(name, self._job, (*earlier, name)):
-                self._excuse(ending, Disturbance.STALL)
-
-    def _try_untraced(self, failure: SuiteFailure) -> None:
-        job, passes = self._job_of(failure.id), []
-
-        def fails(traced: bool) -> bool:
-            passes.append(self._pass_of(failure.id, replace(job, trace=traced), (failure.id,)))
-            return passes[-1] is None
-
-        # It failed after other tests, so even a timeout must be seen by itself too.
-        if fails_only_traced(fails, failure.outcome) and fails(True) and passes[0]:
-            self._excuse(passes[0], Disturbance.TRACING)
-
-    def _pass_of(self, name: str, job: Job, only: tuple[str, ...]) -> Event | None:
-        _, session, failures, _ = self._start(job, replace(self._wishes, only=only))
-        ending = None if name in failures else session.endings.get(name)
-        return ending if ending and ending.outcome == Outcome.PASS else None
-
-    def _excuse(self, ending: Event, disturbance: Disturbance) -> None:
-        del self.failures[ending.id]
-        self.endings[ending.id], self.excused[ending.id] = ending, disturbance
 
     def _job_of(self, test: str) -> Job:
         python = self._job.argv[: len(self._job.argv) - len(self._arguments)]
