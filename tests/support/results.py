@@ -9,6 +9,7 @@ from crashmatrix.model.repro import Case
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome, Verdict
 from crashmatrix.reports.runs import Run
+from crashmatrix.reports.upgrade import upgraded
 
 HOSTILE = (
     "<script>window.hacked = 1</script><img src=x onerror='window.hacked = 1'></pre></details>\n"
@@ -47,6 +48,8 @@ def cell(outcome="pass", python="3.12", ran=None, *, repro="bug", case="default"
     fields["counts"] = {Outcome(name): count for name, count in fields["counts"].items()}
     fields["verdict"] = Verdict(fields["verdict"])
     result = CellResult(repro=repro, case=case, request=request, outcome=outcome, **fields)
+    # As if read from a file, which derives `rerun_arguments` from the command.
+    result = upgraded(result)
     return replace(result, signature=more.get("signature") or signature_of(result))
 
 

@@ -81,4 +81,6 @@ def earlier_runs(folder: Path, name: str | None) -> Iterator[tuple[str, Path, He
                 header = msgspec.json.decode(file.readline(1 << 20), type=Header)
         except (OSError, msgspec.DecodeError, RecursionError):
             continue
-        yield name or path.stem.removeprefix("."), path, header
+        # Only its inputs can show that a run's cells still hold.
+        if header.inputs:
+            yield name or path.stem.removeprefix("."), path, header

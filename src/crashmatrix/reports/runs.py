@@ -11,6 +11,7 @@ from crashmatrix.model.about import VERSION
 from crashmatrix.model.comparison import Comparison
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.results import CellResult
+from crashmatrix.reports.upgrade import read_cell, upgraded
 
 SCHEMA = 1
 Keep = Callable[[CellResult], CellResult]
@@ -106,7 +107,7 @@ def read_run(path: Path, keep: Keep = lambda cell: cell) -> Run:
                 outline = msgspec.json.decode(text := text + file.read(), type=_Outline)
             header = _checked(path, msgspec.json.decode(text, type=Header))
             listed = outline.probes if outline.cells is None else outline.cells
-            cells = [keep(msgspec.json.decode(raw, type=CellResult)) for raw in listed or ()]
+            cells = [keep(read_cell(raw)) for raw in listed or ()]
             complete, answers = outline.complete, outline.answers
             if listed is None:
                 cells, end = _read_lines(path, lines, keep)
@@ -131,7 +132,7 @@ def _read_lines(
             if isinstance(record, dict) and "end" in record:
                 end = msgspec.convert(record, End)
             else:
-                cells.append(keep(msgspec.convert(record, CellResult)))
+                cells.append(keep(upgraded(msgspec.convert(record, CellResult))))
                 end = None
         except msgspec.DecodeError as error:
             # A kill may have cut the last line.

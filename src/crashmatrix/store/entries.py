@@ -65,7 +65,7 @@ class Store:
         with self.exclusively(f"{kind}-{path.name}"):
             if (entry := self._open(path)) and still_valid(entry.info):
                 return entry
-            if entry is None and seals.seal_of(path).exists():
+            if entry is None and seals.is_sealed(path):
                 self._discard(path)
             seals.remove_entry(path)
             try:
@@ -82,7 +82,7 @@ class Store:
         return entry
 
     def has(self, kind: EntryKind, inputs: object) -> bool:
-        return seals.seal_of(self.root / kind / digest(inputs)).exists()
+        return seals.is_sealed(self.root / kind / digest(inputs))
 
     def folder_with(self, files: dict[str, bytes]) -> Path:
         """For files of the harness's own, which containers can read only in the cache."""
@@ -154,7 +154,7 @@ class Store:
 
     def _open(self, path: Path) -> CacheEntry | None:
         seal = seals.read_seal(path)
-        if seal is None or seal.path != str(path) or not path.is_dir():
+        if seal is None or seal.path != str(path) or not (seals.is_sealed(path) and path.is_dir()):
             return None
         if not all(map(self._open_needed, seal.needs)):
             return None

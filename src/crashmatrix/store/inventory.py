@@ -62,7 +62,7 @@ class Item(msgspec.Struct, kw_only=True, eq=False):
     # The lease of those who use it.
     lease: str
     paths: list[Path]
-    # 0 for what a killed run left.
+    # 0 for an entry that is not sealed, such as what a killed run left.
     last_used: float
     needs: list[str] = []
 
@@ -144,11 +144,15 @@ def _by_stem(paths: list[Path]) -> dict[Path, list[Path]]:
 
 def _entry(kind: str, path: Path, paths: list[Path]) -> Item:
     seal = seals.read_seal(path)
+    if kind in _NEVER_SEALED:
+        last_used = _time_of(path)
+    else:
+        last_used = _time_of(seals.seal_of(path)) if seals.is_sealed(path) else 0
     return Item(
         kind=kind,
         lease=f"{kind}/{path.name}",
         paths=paths,
-        last_used=_time_of(path if kind in _NEVER_SEALED else seals.seal_of(path)),
+        last_used=last_used,
         needs=seal.needs if seal else [],
     )
 

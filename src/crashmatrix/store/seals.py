@@ -27,6 +27,11 @@ def seal_of(entry: Path) -> Path:
     return entry.with_suffix(".seal")
 
 
+def is_sealed(entry: Path) -> bool:
+    """Tell whether the entry was finished: its seal, file list and checksums are all there."""
+    return all(entry.with_suffix(suffix).exists() for suffix in SUFFIXES)
+
+
 def read_seal(entry: Path) -> Seal | None:
     try:
         return msgspec.json.decode(seal_of(entry).read_bytes(), type=Seal)
@@ -70,11 +75,10 @@ def is_intact(entry: Path) -> bool:
 
 
 def has_its_contents(entry: Path) -> bool:
-    """The slowest check, which reads every file. Entries of older releases have no checksums."""
-    sums = entry.with_suffix(".sums")
+    """Compare every file with its checksum. This is the slowest check."""
     try:
-        listed = msgspec.json.decode(sums.read_bytes()) if sums.exists() else {}
-        return is_intact(entry) and manifest.same_contents(entry, files_of(entry), listed)
+        sums = msgspec.json.decode(entry.with_suffix(".sums").read_bytes(), type=dict[str, int])
+        return is_intact(entry) and manifest.same_contents(entry, files_of(entry), sums)
     except (OSError, msgspec.DecodeError):
         return False
 

@@ -64,7 +64,7 @@ def verify(store: Store) -> Verified:
     for item in inventory.entries(store.cache_dir):
         path = store.root / item.lease
         store.leases.hold(item.lease)
-        if not seals.seal_of(path).exists():
+        if not seals.is_sealed(path):
             continue
         with store.exclusively(f"{item.kind}-{path.name}"):
             checked += 1

@@ -164,12 +164,7 @@ def _start(
     """The file to write, and the cells that it has already."""
     reason = "there is no unfinished run of these cells and files"
     for name, path, earlier in earlier_runs(folder, request.name) if request.resume else ():
-        # A run from before `inputs` vouches only for its repros.
-        changed = [
-            each
-            for each in changed_inputs(earlier, header)
-            if earlier.inputs or each != "the repros"
-        ]
+        changed = changed_inputs(earlier, header)
         if changed and (earlier.plan == header.plan or earlier.whole == header.whole):
             reason = f"there was a change to {listed(changed)} since {path.name} began"
             break

@@ -19,8 +19,8 @@ USERS = [
     "store/tools/hammer.txt",
     "notes.txt",
 ]
-# As d8db222 left them.
-RELEASED = [
+# A cache whose entries have no checksums.
+OLD_CACHE = [
     "store/interpreters/0123456789abcdef/bin/python3",
     "store/interpreters/0123456789abcdef.seal",
     "store/interpreters/0123456789abcdef.files",
@@ -54,12 +54,36 @@ def test_a_folder_that_is_no_cache_is_left_as_it_is(project, store):
     assert files_in(project.path) == set(USERS)
 
 
-def test_a_released_cache_among_the_users_files_is_cleared_without_them(project, store):
-    for name in USERS + RELEASED:
+def test_an_old_cache_among_the_users_files_is_cleared_without_them(project, store):
+    for name in USERS + OLD_CACHE:
         project.write(name, "text")
     assert set(upkeep.sizes(store)) == {"interpreters", "scratch", "downloads", "listings", "logs"}
     assert upkeep.clear(store).removed == 2
     assert files_in(project.path) == {*USERS, "leases"}
+
+
+def make_entry(store, content):
+    def fill(folder):
+        (folder / "content").write_text(content)
+
+    return store.get("interpreters", "3.11", fill).path
+
+
+def test_an_entry_without_checksums_is_made_again_and_not_used(store):
+    entry = make_entry(store, "old")
+    assert (make_entry(store, "new") / "content").read_text() == "old"
+    entry.with_suffix(".sums").unlink()
+    assert not store.has("interpreters", "3.11")
+    assert (make_entry(store, "new") / "content").read_text() == "new"
+    assert upkeep.verify(store) == upkeep.Verified(checked=1, damaged=[])
+
+
+def test_pruning_takes_an_old_cache_however_recently_it_was_used(project, store):
+    for name in USERS + OLD_CACHE:
+        project.write(name, "text")
+    assert upkeep.prune(store, unused_days=30).removed == 2
+    records = {name for name in OLD_CACHE if name.startswith(("listings/", "logs/"))}
+    assert files_in(project.path) == {*USERS, *records, "leases"}
 
 
 def test_pruning_takes_a_build_tree_however_new(project, store):

@@ -68,9 +68,7 @@ def python(services: Services, what: str, specs: Sequence[str], arch: Arch) -> C
 
     def make(folder: Path) -> dict[str, Any]:
         from crashmatrix.store.channels import conda_python
-        from crashmatrix.store.lean import conversion
 
-        services.once("conversion", lambda: conversion.clear_full_installs(services))
         client = _client(services)
         archives = client.archives(specs, subdir(arch))
         needs = conda_python.make(services.store, client.unpack, archives, folder)

@@ -25,8 +25,8 @@ class Package(msgspec.Struct, frozen=True):
     name: str
     version: str
     build: str
-    # Of its archive. 0 in the lists that older releases kept.
-    size: int = 0
+    # Of its archive, in bytes.
+    size: int
 
     @property
     def spec(self) -> str:
