@@ -87,6 +87,12 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     signal: int | None = None
     timed_out: bool = False
+    # On a timeout: how much of the limit that ran out was lost to other work on the CPUs, to a CPU
+    # quota, or to a stop from outside. The job's threads waiting for one another do not count.
+    seconds_starved: float = 0.0
+    # On a timeout: no thread was runnable or waiting for a disk, or had just used noticeable CPU.
+    # In a suite, this is about the process whose step timed out, with its descendants.
+    all_blocked: bool = False
     out_of_memory: bool = False
     # A cap on its control group refused a process or a thread.
     out_of_processes: bool = False

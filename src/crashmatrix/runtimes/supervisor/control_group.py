@@ -4,9 +4,10 @@ import os
 
 
 class Counter:
-    def __init__(self, controller: str, file_in_v1: str, event: bytes) -> None:
+    def __init__(self, controller: str, file_in_v1: str, file_in_v2: str, event: bytes) -> None:
         self._event = event
-        self._path = next(filter(_is_readable, _candidates(controller, file_in_v1)), None)
+        candidates = _candidates(controller, file_in_v1, file_in_v2)
+        self._path = next(filter(_is_readable, candidates), None)
 
     def read(self) -> int:
         if self._path is None:
@@ -17,18 +18,22 @@ class Counter:
 
 
 def oom_kills() -> Counter:
-    return Counter("memory", "memory.oom_control", b"oom_kill")
+    return Counter("memory", "memory.oom_control", "memory.events", b"oom_kill")
 
 
 def refused_forks() -> Counter:
-    return Counter("pids", "pids.events", b"max")
+    return Counter("pids", "pids.events", "pids.events", b"max")
+
+
+def throttles() -> Counter:
+    return Counter("cpu", "cpu.stat", "cpu.stat", b"nr_throttled")
 
 
 def _is_readable(path: str) -> bool:
     return os.access(path, os.R_OK)
 
 
-def _candidates(controller: str, file_in_v1: str) -> list[str]:
+def _candidates(controller: str, file_in_v1: str, file_in_v2: str) -> list[str]:
     candidates = []
     try:
         with open("/proc/self/cgroup") as lines:
@@ -39,7 +44,7 @@ def _candidates(controller: str, file_in_v1: str) -> list[str]:
                     if controller in controllers.split(","):
                         candidates.append(f"/sys/fs/cgroup/{controller}{place}/{file_in_v1}")
                     elif not controllers:
-                        candidates.append(f"/sys/fs/cgroup{place}/{controller}.events")
+                        candidates.append(f"/sys/fs/cgroup{place}/{file_in_v2}")
     except OSError:
         return []
     return candidates

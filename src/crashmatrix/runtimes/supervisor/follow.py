@@ -17,6 +17,7 @@ from .journal import Journal
 from .launch import Launcher
 from .output import Output
 from .stacks import Stacks
+from .starvation import StarvationMeter, children_of
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _DUMP_SECONDS = 5.0
@@ -49,6 +50,8 @@ class Follower:
         self._pauses: list[float] = []
         self._seconds_tracing = 0.0
         self._interrupted = False
+        self._starvation = StarvationMeter(self._clock())
+        self._stopped_from_outside = False
         # Whether the program left no process behind; None until its parent has told, or died.
         self._alone: bool | None = None
 
@@ -110,6 +113,7 @@ class Follower:
             report["crash"] = self._crashes.of_children
             if not self._pid:
                 raise OSError("the time ran out before the program had started")
+            report |= self._explain_timeout(started, stuck)
             if self._journal:
                 self._inspect_stuck_step(self._journal, stuck)
             else:
@@ -124,6 +128,25 @@ class Follower:
             report["signal"] = os.WTERMSIG(status)
             report["crash"] = self._crashes.of_children
         return report
+
+    def _processes(self) -> list[int]:
+        """Return the program, and the orphans of the job that its parent has adopted."""
+        parent = self._launcher.parent
+        return [self._pid, *children_of(parent, parent)]
+
+    def _explain_timeout(self, started: float, stuck: int) -> dict[str, Any]:
+        """Measure whether the job was kept from running, before a stack dump disturbs it."""
+        self._starvation.sample(self._clock(), self._processes())
+        since = self._journal.limit_started(stuck) if self._journal else started
+        is_stopped = self._stopped_from_outside
+        # One test may deadlock while a suite's other workers are busy.
+        suspects = self._processes() if stuck in (0, self._pid) else [stuck]
+        return {
+            "seconds_starved": self._starvation.seconds_lost(
+                since, stopped_from_outside=is_stopped
+            ),
+            "all_blocked": not is_stopped and self._starvation.is_blocked(suspects),
+        }
 
     def _inspect_hang(self, report: dict[str, Any]) -> None:
         if self._job["dump_on_timeout"]:
@@ -171,6 +194,8 @@ class Follower:
             if (gap := self._clock() - now) > _PAUSE_SECONDS and len(self._pauses) < _MAX_PAUSES:
                 self._pauses.append(gap)
             left = deadline - (now := self._clock())
+            if self._starvation.is_due(now):
+                self._starvation.sample(now, self._processes())
             for descriptor, _ in poller.poll(min(max(left, 0), _TICK_SECONDS) * 1000):
                 if descriptor == 0:
                     raise HarnessGone
@@ -247,6 +272,9 @@ class Follower:
                 guest_exec.redirect(tid, self._job["emulator"])
             kernel.resume(tid)
         else:
+            if number in (signal.SIGSTOP, signal.SIGCONT):
+                is_from_outside = kernel.signal_sender(tid) not in self._tracees
+                self._stopped_from_outside = number == signal.SIGSTOP and is_from_outside
             if number == signal.SIGBUS:
                 shared_memory.require_room()
             if number in CRASH_SIGNALS:

@@ -21,6 +21,7 @@ class Journal:
         self._parents: dict[int, int] = {}
         # When each busy process must have ended its step, and when any must have said something.
         self._due: dict[int, float] = {}
+        self._step_started: dict[int, float] = {}
         self._quiet_until: float | None = None
 
     def add(self, event: str, pid: int, **fields: object) -> None:
@@ -50,6 +51,12 @@ class Journal:
             return first if now > self._due[first] else None
         return main_pid if now > self._quiet_until else None
 
+    def limit_started(self, pid: int) -> float:
+        """Return when the time limit began that an overdue process has exceeded."""
+        if pid in self._due:
+            return self._step_started[pid]
+        return (self._quiet_until or 0.0) - self._patience
+
     def close(self) -> str:
         """Returns all its whole lines."""
         self._new_lines()
@@ -59,6 +66,7 @@ class Journal:
     def _note(self, line: dict[str, Any], now: float) -> None:
         event, pid = line["event"], line["pid"]
         if event in ("start", "collecting"):
+            self._step_started[pid] = now
             self._due[pid] = now + (self._timeout if event == "start" else self._patience)
         elif event in ("end", "collected", "finish", "ended"):
             self._due.pop(pid, None)

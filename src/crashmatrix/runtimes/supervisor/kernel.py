@@ -53,6 +53,11 @@ def signal_origin(tid: int) -> tuple[int, int]:
     return code, address
 
 
+def signal_sender(tid: int) -> int:
+    """Return the process that sent the pending signal, or 0 for one outside our namespace."""
+    return signal_origin(tid)[1] & 0xFFFFFFFF
+
+
 def registers(tid: int) -> list[int]:
     """In DWARF's numbering, with the program counter last. Empty if the thread is gone."""
     raw = _register_set(tid, 1, 34)
