@@ -17,10 +17,29 @@ _CANNOT_LOAD = re.compile(
     r"(ImportError|ModuleNotFoundError|SyntaxError|IndentationError|TabError)\b"
     r"|\S*python[\w.]*: No module named "
 )
-# No fix makes one of these of a crash: the script lacks something here.
-_LACKS_SOMETHING = re.compile(
-    r"(NameError|FileNotFoundError|EOFError)\b|AttributeError: module |.*can't open file"
+# No fix turns a crash into one of these: the program and the code that it calls do not fit.
+_DOES_NOT_FIT = re.compile(
+    r"(NameError|UnboundLocalError|EOFError)\b|AttributeError: (partially initialized )?module "
+    r"|TypeError: .* unexpected keyword argument|.*can't open file"
 )
+# Nor into one of these, which tell of the machine: its files, rights, network and resources.
+_OF_THE_ENVIRONMENT = re.compile(
+    r"([\w.]+\.)?\w*(FileNotFound|FileExists|NotADirectory|IsADirectory|Permission|Memory"
+    r"|Connect\w*|BrokenPipe|BlockingIO|Timeout|URL|HTTP|SSL\w*|Proxy|MaxRetry|PackageNotFound"
+    r"|ZoneInfoNotFound|CalledProcess)Error\b"
+    r"|([\w.]+\.)?(gaierror|DistributionNotFound|(Connect|Read)Timeout)\b"
+    r"|(socket\.timeout|locale\.Error)\b"
+    r"|.*(cannot open shared object file|Error (loading shared library|relocating)|undefined symbol"
+    r"|version `\w+_[\d.]+' not found|wrong ELF class|invalid ELF header|static TLS block"
+    r"|failed to map segment|[Cc]an(not|'t) (load|find) (\w+ )?library|library not found"
+    r"|No such file or directory|Permission denied|Operation not permitted|Read-only file system"
+    r"|No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory"
+    r"|Resource temporarily unavailable|Function not implemented|Exec format error|No such device"
+    r"|Network is unreachable|No route to host|Address already in use|Cannot assign requested"
+    r"|can't start new thread|std::bad_alloc|no display name|couldn't connect to display"
+    r"|no NVIDIA driver|No CUDA GPUs)"
+)
+_EXCEPTION_NAME = re.compile(r"((?:[A-Za-z_]\w*\.)*_?[A-Z]\w*|\w+(?:\.\w+)+)(?::|$)")
 _UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in \S+\n+OK(?: \(skipped=(\d+)\))?\s*\Z", re.M)
 _PYTEST_SKIPPED = re.compile(r"^(=+ )?\d+ skipped(, \d+ warnings?)? in \S+.*\s*\Z", re.M)
 
@@ -34,7 +53,7 @@ class Evidence(StrEnum):
     # The code under test ran, and ended without the bug.
     CLEAN = "clean"
     OTHER = "another failure"
-    # Another failure, before the code under test.
+    # Another failure, before the code under test or caused by the environment.
     EARLY = "stopped early"
     # It could not run, or could not even be loaded.
     NONE = "no evidence"
@@ -91,11 +110,19 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
         return Evidence.NONE
     if run.outcome.is_fatal:
         return Evidence.OTHER
-    if run.outcome is Outcome.BUILD_ERROR or _LACKS_SOMETHING.match(run.message):
+    if run.outcome is Outcome.BUILD_ERROR or any(map(_stops_early, reasons)):
         return Evidence.EARLY
     if run.signature in sought.usual or _is_from_code_under_test(raised_at(run.stderr), sought):
         return Evidence.CLEAN
     return Evidence.OTHER
+
+
+def exception_name(run: CellResult) -> str | None:
+    """Return the name of the exception that ended the run, if one did."""
+    if run.outcome is not Outcome.FAIL:
+        return None
+    found = _EXCEPTION_NAME.match(run.message)
+    return found[1] if found else None
 
 
 def shows(run: CellResult, symptom: Expectation) -> bool:
@@ -123,6 +150,10 @@ def has_frame(run: CellResult, frame: str | None) -> bool | None:
     names = {name for each in frames for name in (each.function, function_name(each))}
     # A C++ function may be named without its namespace or class.
     return any(f"::{name}".endswith(f"::{frame}") for name in names) if any(names) else None
+
+
+def _stops_early(message: str) -> bool:
+    return bool(_DOES_NOT_FIT.match(message) or _OF_THE_ENVIRONMENT.match(message))
 
 
 def _is_same_failure(run: CellResult, original: CellResult) -> bool:

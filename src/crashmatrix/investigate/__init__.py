@@ -1,0 +1,1 @@
+"""Drawing conclusions from runs: what a difference means, and where it lies."""

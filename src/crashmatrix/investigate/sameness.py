@@ -1,0 +1,99 @@
+"""Whether two sets of failing runs show one bug or two. This is pure.
+
+One bug may look different from run to run and from build to build: corrupt memory ends in a
+segfault here and in an abort there, and inlining moves the top of a stack. So a failure counts as
+another one only if it is of another kind, or if both its native and its Python stack have moved.
+"""
+
+from collections.abc import Sequence
+from sys import stdlib_module_names
+
+from crashmatrix.engine.classify.frames import (
+    BYSTANDER,
+    is_telling,
+    library_of,
+    telling_functions,
+    without_numbering,
+)
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, is_corruption
+from crashmatrix.engine.classify.signature import place_of
+from crashmatrix.engine.classify.tracebacks import raised_at
+from crashmatrix.engine.evidence import exception_name
+from crashmatrix.model.results import CellResult, Frame
+from crashmatrix.model.vocabulary import Outcome
+
+# Inlining and tail calls move the top of a native stack by up to so many frames.
+_NEAR_THE_TOP = 4
+
+
+def are_different_failures(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
+    """Tell whether the runs differ in a way that one bug does not explain."""
+    if {run.outcome for run in before}.isdisjoint(run.outcome for run in after):
+        runs = (*before, *after)
+        all_expected = {run.outcome for run in runs} <= set(before[0].expected)
+        all_corruption = all(is_corruption(run.outcome, run.message) for run in runs)
+        if not (all_expected or all_corruption):
+            return True
+    if before[0].outcome is Outcome.FAIL:
+        names = [{exception_name(run) for run in side} for side in (before, after)]
+        stacks = [[raised_at(run.stderr) for run in side] for side in (before, after)]
+        return names[0].isdisjoint(names[1]) and _python_stack_moved(*stacks)
+    stacks = [[run.python_stack for run in side] for side in (before, after)]
+    return _native_stack_moved(before, after) and _python_stack_moved(*stacks)
+
+
+def _native_stack_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
+    if any(map(_stops_anywhere, (*before, *after))):
+        return False
+    for one, other in ((before, after), (after, before)):
+        tops = {_top_function(run) for run in one} - {""}
+        if len(tops) != 1 or any(tops & _names_near_the_top(run) for run in other):
+            return False
+    return True
+
+
+def _stops_anywhere(run: CellResult) -> bool:
+    """Tell whether the top of the stack is a matter of chance, or far from the fault."""
+    if run.message == STACK_OVERFLOW or run.signature == "timeout: busy":
+        return True
+    damaged_heap = run.outcome is Outcome.ABORT and is_corruption(run.outcome, run.message)
+    return damaged_heap or bool(BYSTANDER.search(_top_function(run)))
+
+
+def _top_function(run: CellResult) -> str:
+    """Return the innermost telling function or, without symbols, its library."""
+    return without_numbering(place_of(run.frames).partition(" < ")[0])
+
+
+def _names_near_the_top(run: CellResult) -> set[str]:
+    functions = telling_functions(run.frames)[:_NEAR_THE_TOP]
+    libraries = [library_of(frame) for frame in run.frames if is_telling(frame)]
+    return {_top_function(run), *map(without_numbering, functions), *libraries[:1]}
+
+
+def _python_stack_moved(
+    before: Sequence[Sequence[Frame]], after: Sequence[Sequence[Frame]]
+) -> bool:
+    old, new = ({_python_place(stack) for stack in side if stack} for side in (before, after))
+    return len(old) == len(new) == 1 and old != new
+
+
+def _python_place(stack: Sequence[Frame]) -> tuple[object, ...]:
+    """Return the innermost function, and the lines of the script or the test that led to it.
+
+    A library's line numbers are left out, since they change with each of its releases.
+    """
+    frames = [frame for frame in stack if not _is_of_the_standard_library(frame)]
+    lines = [
+        frame.line
+        for frame in frames
+        if frame.file == frames[-1].file or (frame.function or "").startswith("test")
+    ]
+    return stack[0].function, *lines
+
+
+def _is_of_the_standard_library(frame: Frame) -> bool:
+    file = frame.file or ""
+    return (
+        file.startswith("<frozen") or file.split("/")[0].removesuffix(".py") in stdlib_module_names
+    )
