@@ -96,7 +96,7 @@ class SuiteEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     # An `Outcome`, or an `Aside`.
     outcome: str
     seconds: float = 0.0
-    # Why it was skipped or not run.
+    # Why it was skipped, not run or not checked.
     reason: str = ""
 
 
@@ -110,6 +110,8 @@ class SuiteResult(msgspec.Struct, frozen=True, kw_only=True):
     options: tuple[str, ...] = ()
     # The tests that did not fail although a child process of theirs crashed, with that crash.
     child_crashes: tuple[SuiteFailure, ...] = ()
+    # Seen only when pytest was started without the earlier tests, so no test is blamed for them.
+    restart_failures: tuple[SuiteFailure, ...] = ()
 
 
 class CellResult(msgspec.Struct, frozen=True, kw_only=True):

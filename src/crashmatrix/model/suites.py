@@ -16,6 +16,7 @@ SHARED_FIELDS = (
     *("frames", "threads", "python_stack", "cause"),
 )
 _ORDER = (*Outcome, *Aside)
+_WITHOUT_RESULT = (Aside.NOT_RUN, Aside.UNCHECKED)
 
 
 def gravity(outcome: Outcome) -> int:
@@ -37,8 +38,9 @@ def suite_result(
     failures: Iterable[SuiteFailure],
     options: tuple[str, ...],
     child_crashes: Iterable[SuiteFailure] = (),
+    restart_failures: Iterable[SuiteFailure] = (),
 ) -> SuiteResult:
-    """A failure decides the outcome of the entry with its id."""
+    """Count a suite's results. A failure decides the outcome of the entry with its id."""
     ranked = sorted(failures, key=lambda each: -gravity(each.outcome))
     results = {each.id: each for each in entries}
     for each in ranked:
@@ -50,27 +52,45 @@ def suite_result(
         failures=tuple(ranked),
         results=tuple(results.values()),
         options=options,
-        child_crashes=tuple({crash.id: crash for crash in child_crashes}.values()),
+        child_crashes=tuple(_gravest_by_id(child_crashes).values()),
+        restart_failures=tuple(_gravest_by_id(restart_failures).values()),
     )
 
 
+def _gravest_by_id(failures: Iterable[SuiteFailure]) -> dict[str, SuiteFailure]:
+    gravest: dict[str, SuiteFailure] = {}
+    for failure in failures:
+        known = gravest.setdefault(failure.id, failure)
+        if gravity(failure.outcome) > gravity(known.outcome):
+            gravest[failure.id] = failure
+    return gravest
+
+
 def added_up(runs: Sequence[tuple[SuiteResult, int]]) -> SuiteResult:
-    """Of runs that each came so many times. A test is known by its gravest failure in any."""
-    worst: dict[str, SuiteFailure] = {}
-    for failure in (each for run, _ in runs for each in run.failures):
-        known = worst.setdefault(failure.id, failure)
-        worst[failure.id] = max(known, failure, key=lambda each: gravity(each.outcome))
+    """Merge runs, each given with how often it came. A test keeps its gravest failure in any."""
+    worst = _gravest_by_id(failure for run, _ in runs for failure in run.failures)
+    child_crashes = _gravest_by_id(crash for run, _ in runs for crash in run.child_crashes)
     counts: dict[str, Counter[Outcome]] = {name: Counter() for name in worst}
+    child_counts: dict[str, Counter[Outcome]] = {name: Counter() for name in child_crashes}
     entries: dict[str, SuiteEntry] = {}
     for run, times in runs:
-        outcomes = outcomes_in(run, worst.values())
+        outcomes = outcomes_in(run, (*worst.values(), *child_crashes.values()))
         for name in counts.keys() & outcomes.keys():
             counts[name][outcomes[name]] += times
-        for each in run.results:
-            if each.id not in entries or entries[each.id].outcome == Aside.NOT_RUN:
-                entries[each.id] = each
-    failures = (replace(each, counts=dict(counts[each.id])) for each in worst.values())
-    return suite_result(entries.values(), failures, runs[0][0].options)
+        crashed = {crash.id: crash.outcome for crash in run.child_crashes}
+        for name in child_counts.keys() & (outcomes.keys() | crashed.keys()):
+            child_counts[name][crashed.get(name, Outcome.PASS)] += times
+        for entry in run.results:
+            known = entries.get(entry.id)
+            if not known or (known.outcome in _WITHOUT_RESULT and entry.outcome != Aside.NOT_RUN):
+                entries[entry.id] = entry
+    return suite_result(
+        entries.values(),
+        (replace(failure, counts=dict(counts[name])) for name, failure in worst.items()),
+        runs[0][0].options,
+        (replace(crash, counts=dict(child_counts[name])) for name, crash in child_crashes.items()),
+        (failure for run, _ in runs for failure in run.restart_failures),
+    )
 
 
 def outcomes_in(run: SuiteResult, others: Iterable[SuiteFailure] = ()) -> dict[str, Outcome]:
@@ -79,7 +99,7 @@ def outcomes_in(run: SuiteResult, others: Iterable[SuiteFailure] = ()) -> dict[s
     outcomes = {
         each.id: Outcome.PASS if each.outcome == Aside.XPASSED else Outcome(each.outcome)
         for each in run.results
-        if each.outcome not in (Aside.SKIPPED, Aside.XFAILED, Aside.NOT_RUN)
+        if each.outcome not in (Aside.SKIPPED, Aside.XFAILED, *_WITHOUT_RESULT)
     }
     phases = {each.during for each in run.failures}
     for each in others:
@@ -136,7 +156,8 @@ class _Tests:
             return None
         is_aside = entry.outcome in (Aside.SKIPPED, Aside.XFAILED)
         outcome = Outcome.UNSUPPORTED if is_aside else Outcome.UNAVAILABLE
-        message = f"{entry.outcome if is_aside else Aside.NOT_RUN}: {entry.reason or entry.id}"
+        label = entry.outcome if is_aside or entry.outcome == Aside.UNCHECKED else Aside.NOT_RUN
+        message = f"{label}: {entry.reason or entry.id}"
         aside = as_cell(self._cell, replace(test, outcome=outcome, message=message))
         return replace(aside, verdict=Verdict.SKIPPED, counts={})
 

@@ -43,6 +43,10 @@ class Disturbance(StrEnum):
     TRACING = "tracing"
     # A timeout during which the program was measured to be starved of CPU, or paused.
     STALL = "stall"
+    # A further run with a handler inside the process, made to get a stack.
+    HANDLER = "handler"
+    # The environment was incomplete or damaged, and was made again.
+    SETUP = "setup"
 
 
 class Verdict(StrEnum):
@@ -64,6 +68,8 @@ class Aside(StrEnum):
     XFAILED = "xfailed"
     XPASSED = "xpassed"
     NOT_RUN = "not-run"
+    # The check could not examine it.
+    UNCHECKED = "unchecked"
 
 
 class Phase(StrEnum):

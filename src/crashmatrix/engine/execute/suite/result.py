@@ -1,7 +1,7 @@
 """One run of a suite's cell: from all its starts of pytest to one result."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -68,6 +68,31 @@ def signed(result: CellResult) -> CellResult:
         for each in result.tests.failures
     )
     return replace(result, tests=replace(result.tests, failures=tuple(failures)))
+
+
+def with_tests_passed(result: CellResult, entries: Sequence[SuiteEntry]) -> CellResult:
+    """Return a suite's signed result as it would be if these tests had ended as `entries` say."""
+    assert result.tests is not None
+    tests, passed = result.tests, {entry.id: entry for entry in entries}
+    tests = suite_result(
+        (passed.get(entry.id, entry) for entry in tests.results),
+        (failure for failure in tests.failures if failure.id not in passed),
+        tests.options,
+        tests.child_crashes,
+        tests.restart_failures,
+    )
+    no_failure = SuiteFailure(id="", outcome=Outcome.PASS)
+    result = replace(
+        result,
+        **{name: getattr(no_failure, name) for name in SHARED_FIELDS},
+        tests=tests,
+        test=None,
+        exit_code=1 if tests.failures else 0,
+        notes=(),
+    )
+    if tests.failures:
+        result = _known_by(result, tests.failures)
+    return replace(result, notes=(*result.notes, *result.caveats), signature=signature_of(result))
 
 
 def _result_of(result: CellResult, runner: SuiteRunner) -> CellResult:
