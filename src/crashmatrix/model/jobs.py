@@ -20,6 +20,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     timeout: float
     # Without `cwd`, the program runs in a new folder that holds `files` and `copies`.
     cwd: str | None = None
+    # A folder that is copied into that one first, with its links, empty folders, modes and times.
+    tree: str | None = None
     files: dict[str, bytes] = {}
     copies: dict[str, str] = {}
     links: dict[str, str] = {}

@@ -19,9 +19,7 @@ class Output:
         self._total = 0
         # For each text, by the line that holds it: where it starts and ends, and its context.
         self._excerpts: dict[bytes, dict[bytes, tuple[int, int, bytes]]] = {
-            text.encode(encoding, "replace"): {}
-            for text in sought
-            for encoding in ("utf-8", "latin-1")
+            text.encode(errors="replace"): {} for text in sought
         }
 
     def drain(self) -> bool:

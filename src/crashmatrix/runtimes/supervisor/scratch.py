@@ -26,9 +26,12 @@ def make_root() -> str:
 
 
 def fill(folder: str, job: dict[str, Any]) -> None:
+    """Put the job's tree in the folder, and its files, copies and links over the tree."""
+    if job["tree"]:
+        shutil.copytree(job["tree"], folder, symlinks=True, dirs_exist_ok=True)
     for name in (*job["files"], *job["copies"], *job["links"]):
-        if "/" in name:
-            os.makedirs(f"{folder}/{os.path.dirname(name)}", exist_ok=True)
+        if "/" in name or job["tree"]:
+            _make_room(folder, name)
     for name, content in job["files"].items():
         with open(f"{folder}/{name}", "wb") as file:
             file.write(binascii.a2b_base64(content))
@@ -38,6 +41,21 @@ def fill(folder: str, job: dict[str, Any]) -> None:
         os.symlink(target, f"{folder}/{name}")
     for name in job["executables"]:
         os.chmod(f"{folder}/{name}", 0o755)
+
+
+def _make_room(folder: str, name: str) -> None:
+    """Make the folders above a new file, and remove whatever has the file's name."""
+    path = folder
+    for part in name.split("/")[:-1]:
+        path += f"/{part}"
+        # Nothing may be written through a link that leads out of the scratch folder.
+        if os.path.islink(path):
+            is_inside = f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(folder)}/")
+            if not (is_inside and os.path.isdir(path)):
+                os.unlink(path)
+        os.makedirs(path, exist_ok=True)
+    with suppress(FileNotFoundError):
+        os.unlink(f"{folder}/{name}")
 
 
 def collect(folder: str, names: list[str]) -> dict[str, str]:
