@@ -13,9 +13,9 @@ from statistics import mean
 
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.tally import Standing
+from crashmatrix.investigate.bisect.outward import OutwardSearch
+from crashmatrix.investigate.bisect.search import BoundarySearch, Rules
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.bisect.outward import OutwardSearch
-from crashmatrix.workflows.bisect.search import BoundarySearch, Rules
 
 PASS, CRASH, OTHER = Outcome.PASS, Outcome.SEGFAULT, Outcome.FAIL
 # The outcome of each stretch of versions, oldest first.

@@ -28,6 +28,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from crashmatrix.investigate.bisect.findings import Boundary
     from crashmatrix.model.about import VERSION as __version__
     from crashmatrix.model.errors import Error, UsageError
     from crashmatrix.model.progress import Progress
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from crashmatrix.model.vocabulary import Outcome, Verdict
     from crashmatrix.reports.runs import Run
     from crashmatrix.workflows.api import bisect, identify, read, run, test, triage
-    from crashmatrix.workflows.bisect.answer import Bisection, Boundary
+    from crashmatrix.workflows.bisect.answer import Bisection
     from crashmatrix.workflows.identify.answer import Identification
     from crashmatrix.workflows.triage.findings import Triage
 else:
@@ -47,7 +48,8 @@ else:
         "model.vocabulary": ("Outcome", "Verdict"),
         "reports.runs": ("Run",),
         "workflows.api": ("bisect", "identify", "read", "run", "test", "triage"),
-        "workflows.bisect.answer": ("Bisection", "Boundary"),
+        "workflows.bisect.answer": ("Bisection",),
+        "investigate.bisect.findings": ("Boundary",),
         "workflows.identify.answer": ("Identification",),
         "workflows.triage.findings": ("Triage",),
     }

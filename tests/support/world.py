@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.tags import parse_tag
 from packaging.version import Version
 
 from crashmatrix.config.matrix import requests_of
@@ -24,8 +25,10 @@ from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import stop_for
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Case, Expectation, Repro
+from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.model.results import Cause, Frame
 from crashmatrix.model.vocabulary import Fault, Outcome
+from crashmatrix.store.channels.package_index import Distribution
 from crashmatrix.workflows.bisect.workflow import BisectRequest, answer_for, over_releases
 from crashmatrix.workflows.triage.request import TriageRequest
 from crashmatrix.workflows.triage.subject import Subject
@@ -35,12 +38,17 @@ from support.results import traceback
 
 # The script crashes on its third line, and has five.
 SCRIPT = b"import os\nset_up()\nunder_test()\ncheck()\nprint()\n"
-_CRASH_SITE = (Frame(function="<module>", file="repro.py", line=3),)
+# The library of each package. Where the package is not installed, the library is CPython's.
+LIBRARIES = {"sample": "extension.so", "helper": "other.so"}
+_WHEEL_TAGS = parse_tag("cp39-abi3-manylinux2014_x86_64.manylinux2014_aarch64.musllinux_1_1_x86_64")
 
 
-def _crash(outcome, function):
-    frames = (Frame(function=function, module="extension.so"),)
-    return {"outcome": Outcome(outcome), "frames": frames, "python_stack": _CRASH_SITE}
+def _crash(outcome, function, library="extension.so", line=3):
+    return {
+        "outcome": Outcome(outcome),
+        "frames": (Frame(function=function, module=library),),
+        "python_stack": (Frame(function="<module>", file="repro.py", line=line),),
+    }
 
 
 def _finding(kind, function):
@@ -62,7 +70,11 @@ ENDINGS = {
         "caveats": ("a module turned the GIL back on",),
     },
     "segfault": _crash("segfault", "culprit"),
+    # Corrupt memory: the same line of the script crashes in another function.
+    "segfault nearby": _crash("segfault", "victim"),
+    "segfault elsewhere": _crash("segfault", "stranger", "other.so", line=4),
     "abort": _crash("abort", "bystander"),
+    "hang": _crash("timeout", "deadlock") | {"message": "still running after 60 s"},
     "bad ID": _crash("abort", "_PyMem_DebugRawFree")
     | {"message": "bad ID: Allocated using API '\\x00', verified using API 'm'"},
     "wrong count": _crash("abort", "check") | {"message": "thread 0x7f01 holds 2 locks"},
@@ -71,6 +83,7 @@ ENDINGS = {
     "timeout": {"outcome": Outcome.TIMEOUT, "message": "still running after 600 s"},
     "refused": _exception("ValueError: refused", 3),
     "unrelated": _exception("OSError: unrelated", 2),
+    "no library": _exception("OSError: libx.so.1: cannot open shared object file: No such file", 3),
     "leaked": _exception("AssertionError: leaked", 4),
     "no attribute": _exception("AttributeError: module 'sys' has no x", 4, 'assert x, "leaked"'),
     "no module": _exception("ImportError: no _ctypes", 1),
@@ -89,16 +102,20 @@ class Place:
     arch: str = "x86_64"
     allocator: str = "default"
     gil_kept_off: bool = False
+    # The installed versions of the packages "sample" and "helper".
     package: str | None = None
+    helper: str | None = None
     check: str = "none"
 
 
 class World:
     """`behaviour(place)` is an ending's name, the chance of each, or a list that runs go round."""
 
-    def __init__(self, releases, behaviour, *, packages=(), providers=None, seed=0):
-        """`providers` maps each name to a function from a target to its releases."""
-        self.releases_, self.behaviour, self.packages = releases.split(), behaviour, packages
+    def __init__(self, releases, behaviour, *, packages=(), helpers=(), providers=None, seed=0):
+        """`packages` and `helpers` are the releases of "sample" and "helper", oldest first.
+        `providers` maps each name to a function from a target to its releases."""
+        self.releases_, self.behaviour = releases.split(), behaviour
+        self.index = {"sample": list(packages), "helper": list(helpers)}
         self.providers = providers or {"conda-forge": lambda target: self.releases_}
         self.random = random.Random(seed)
         # How often each place has had each ending.
@@ -113,14 +130,16 @@ class World:
         """Every runtime is at hand."""
 
     def package_releases(self, cell, wanted):
-        versions = {Version(each): each for each in self.packages}
+        versions = {Version(version): version for version in self.index[wanted.name]}
         return PackageReleases(source="the index", spelled=wanted.name, versions=versions)
 
     def distributions(self, name):
-        return []
+        versions = self.index.get(name, ())
+        return [Distribution(Version(version), _WHEEL_TAGS, None) for version in versions]
 
     def contents(self, cell):
-        return Contents()
+        installed = self._installed(cell)
+        return Contents(versions=installed, libraries={LIBRARIES[name]: name for name in installed})
 
     def execute(self, cell, detail):
         if cell.choice.outcome:
@@ -136,7 +155,7 @@ class World:
         seen[name] += 1
         if name not in results:
             results[name] = self._result(cell, place, name)
-        return results[name]
+        return _as_detailed(results[name], detail)
 
     def lab(self):
         return Lab(
@@ -172,7 +191,16 @@ class World:
         request = TriageRequest.of({"path": path})
         return triage_in(self.lab(), request, request.subject(), confined=False)
 
+    def _installed(self, cell):
+        """Return each requested package's pinned version, or else its newest."""
+        installed = {}
+        for requirement in cell.packages()[0]:
+            if releases := self.index.get(name := name_of(requirement)):
+                installed[name] = pinned_version(requirement) or releases[-1]
+        return installed
+
     def _place_of(self, cell):
+        installed = self._installed(cell)
         target, env = target_of(cell.choice.request), dict(cell.options.env)
         return Place(
             python=cell.choice.release,
@@ -183,7 +211,8 @@ class World:
             allocator=env.get("PYTHONMALLOC", "default"),
             gil_kept_off=env.get("PYTHON_GIL") == "0",
             check=cell.check,
-            package=next((each.partition("==")[2] for each in cell.options.requirements), None),
+            package=installed.get("sample"),
+            helper=installed.get("helper"),
         )
 
     def _result(self, cell, place, name):
@@ -198,7 +227,15 @@ class World:
             emulated=False,
         )
         result = replace(described(cell, Prepared(environment=environment)), **ENDINGS[name])
-        return replace(result, signature=signature_of(result))
+        return replace(result, signature=signature_of(result), packages=self._installed(cell))
+
+
+def _as_detailed(result, detail):
+    """Drop the stacks that a real run would not have collected. A check reports its own."""
+    if result.cause or not result.frames or result.outcome in detail.explain:
+        return result
+    result = replace(result, python_stack=(), frames=result.frames if detail.unwind else ())
+    return replace(result, signature=signature_of(result))
 
 
 def repro_with(expect):

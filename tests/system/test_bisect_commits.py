@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from crashmatrix.interpreters.projects.commits import checked_out
+from crashmatrix.investigate.axes.history import History
 from crashmatrix.model.errors import UsageError
-from crashmatrix.workflows.bisect.history import History
 
 SETUP = """
 from setuptools import Extension, setup

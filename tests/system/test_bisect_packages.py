@@ -11,13 +11,13 @@ from packaging.version import Version
 from crashmatrix.config.repros import load_repro
 from crashmatrix.interpreters.package_releases import releases_for
 from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.investigate.axes.packages import package_axis, parse_package
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Outage
 from crashmatrix.model.machine import host_arch
 from crashmatrix.store.channels import conda
 from crashmatrix.store.channels.package_index import distributions_of
-from crashmatrix.workflows.bisect.packages import package_axis, parse_package
 
 CRASH = "import ctypes; ctypes.string_at(0)"
 RELEASES = {

@@ -9,12 +9,12 @@ from crashmatrix.config.repros import load_repro
 from crashmatrix.engine.evidence import Sought
 from crashmatrix.engine.sampler import open_sampler
 from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.investigate.axes.releases import release_axis, releases_of
+from crashmatrix.investigate.bisect.axis import bisect_axis
+from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.reports.runs import read_run
-from crashmatrix.workflows.bisect.axis import bisect_axis
-from crashmatrix.workflows.bisect.releases import release_axis, releases_of
-from crashmatrix.workflows.bisect.search import Rules
 
 from support import ROOT
 

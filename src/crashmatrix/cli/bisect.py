@@ -7,9 +7,9 @@ from crashmatrix.cli import options
 from crashmatrix.cli.consent import asking_for_consent
 from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.output import print_json
+from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.reports.screen import print_lines
-from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage.bisecting import AnyBisectRequest, bisect_any
 
 _DEFAULTS = Rules()

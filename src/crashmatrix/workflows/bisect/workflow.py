@@ -17,6 +17,13 @@ from crashmatrix.config.request import Request
 from crashmatrix.engine.evidence import ANY_FAILURE, Sought, expected_failures
 from crashmatrix.engine.lab import Lab, open_lab
 from crashmatrix.engine.plan import check_build_requirements, notes_of
+from crashmatrix.investigate.axes import commits
+from crashmatrix.investigate.axes.history import History
+from crashmatrix.investigate.axes.packages import package_axis, parse_package
+from crashmatrix.investigate.axes.releases import release_axis, releases_of, resolved
+from crashmatrix.investigate.bisect.axis import Axis, bisect_axis
+from crashmatrix.investigate.bisect.findings import CaseBisection, CaseSummary
+from crashmatrix.investigate.bisect.search import STEADY_RATE, Rules
 from crashmatrix.model.cells import Cell, Choice, cells_of
 from crashmatrix.model.command_line import Option
 from crashmatrix.model.environment import EnvRequest
@@ -28,19 +35,13 @@ from crashmatrix.model.requirements import PROJECT_FILES, name_of
 from crashmatrix.model.text import printable
 from crashmatrix.model.versions import parse_python, python_matches
 from crashmatrix.model.vocabulary import Check, Outcome
+from crashmatrix.reports.bisection import answer_lines
 from crashmatrix.reports.recording import RunWriter
 from crashmatrix.reports.runs import Answer, new_header
 from crashmatrix.reports.screen import Line
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.services import Services
-from crashmatrix.workflows.bisect import commits
-from crashmatrix.workflows.bisect.answer import Bisection, CaseBisection, CaseSummary
-from crashmatrix.workflows.bisect.axis import Axis, bisect_axis
-from crashmatrix.workflows.bisect.history import History
-from crashmatrix.workflows.bisect.packages import package_axis, parse_package
-from crashmatrix.workflows.bisect.releases import release_axis, releases_of, resolved
-from crashmatrix.workflows.bisect.search import STEADY_RATE, Rules
-from crashmatrix.workflows.bisect.text import answer_lines
+from crashmatrix.workflows.bisect.answer import Bisection
 
 _DEFAULTS = Rules()
 _Search = Callable[[Axis], CaseBisection]

@@ -9,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import Evidence
+from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.model.cells import Cell, Choice, target_of
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.vocabulary import Build, Check, Outcome
-from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.environments import (
     SOURCE,

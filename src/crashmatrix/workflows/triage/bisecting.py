@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.request import Request
+from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.errors import Error
@@ -16,7 +17,6 @@ from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.text import one_line
 from crashmatrix.runtimes.local import open_services
-from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.bisect.workflow import (
     Bisected,
     BisectRequest,

@@ -15,13 +15,13 @@ from packaging.version import Version
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.interpreters.contents import Contents
+from crashmatrix.investigate.axes import links
+from crashmatrix.investigate.bisect.axis import Axis, Point
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.requirements import is_local, name_of
 from crashmatrix.model.results import CellResult
-from crashmatrix.workflows.bisect import links
-from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection
-from crashmatrix.workflows.bisect.axis import Axis, Point
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.experiments import Experiments, runs_to_clear

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from crashmatrix.engine.evidence import Evidence, evidence
 from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.bisect.findings import Span
 from crashmatrix.model.about import VERSION
 from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.vocabulary import Build, Check, Outcome
 from crashmatrix.reports.markup import code, words
 from crashmatrix.reports.summary import caveats_of
-from crashmatrix.workflows.bisect.answer import Span
 from crashmatrix.workflows.triage import details, variants
 from crashmatrix.workflows.triage.approaches import WITH_VALGRIND
 from crashmatrix.workflows.triage.conditions import unmet

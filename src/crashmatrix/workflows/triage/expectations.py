@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from crashmatrix.engine.evidence import Evidence, has_frame, says
 from crashmatrix.engine.judge import judge
 from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.bisect.findings import CaseBisection, Span
 from crashmatrix.model.cells import target_of
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import Release
 from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome
-from crashmatrix.workflows.bisect.answer import CaseBisection, Span
 from crashmatrix.workflows.triage.findings import Effect, Investigation, ends_of_span
 
 _Condition = TypeVar("_Condition", Libc, Arch)

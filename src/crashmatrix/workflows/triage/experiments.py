@@ -12,15 +12,15 @@ from crashmatrix.engine.evidence import Evidence, Sought, evidence
 from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.sampler import Goal, Sample, until
 from crashmatrix.interpreters.contents import Contents
+from crashmatrix.investigate.bisect.axis import Axis, bisect_axis
+from crashmatrix.investigate.bisect.findings import CaseBisection
+from crashmatrix.investigate.bisect.search import STEADY_RATE, Rules
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError
 from crashmatrix.model.repro import Case
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Build, Check, Outcome
 from crashmatrix.store.threads import in_threads
-from crashmatrix.workflows.bisect.answer import CaseBisection
-from crashmatrix.workflows.bisect.axis import Axis, bisect_axis
-from crashmatrix.workflows.bisect.search import STEADY_RATE, Rules
 from crashmatrix.workflows.triage.sought import last_lines
 
 MAX_RUNS = 300

@@ -7,12 +7,12 @@ from packaging.version import Version
 
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, Span
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import Release
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.runs import Header
-from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection, Span
 from crashmatrix.workflows.identify.answer import Identification
 from crashmatrix.workflows.triage.conditions import Lack
 from crashmatrix.workflows.triage.likeness import Likeness

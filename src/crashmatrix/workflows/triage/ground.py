@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.investigate.axes.releases import releases_of
+from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.model.cells import CellOptions, Choice, target_of
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.requirements import is_local, name_of, pinned_version
 from crashmatrix.model.versions import OLDEST_DEFAULT_SERIES, OLDEST_SUPPORTED, Release
-from crashmatrix.workflows.bisect.releases import releases_of
-from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage.environments import of_one_provider, prebuilt, release_of
 from crashmatrix.workflows.triage.reading.claim import Claim
 from crashmatrix.workflows.triage.subject import Subject

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection
 from crashmatrix.model.cells import target_of
 from crashmatrix.model.text import in_prose
 from crashmatrix.model.vocabulary import Build, Outcome
 from crashmatrix.reports.markup import code, words
-from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection
 from crashmatrix.workflows.triage import details
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.findings import Investigation, comes_and_goes

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from crashmatrix.engine.evidence import Evidence
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection
 from crashmatrix.model.text import from_to, in_prose
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.markup import code, words
-from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection
 from crashmatrix.workflows.triage import details
 from crashmatrix.workflows.triage.findings import Investigation, ends_of_span
 from crashmatrix.workflows.triage.headline import fixes, release_that_changed

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import ANY_FAILURE, ANY_FINDING, Evidence, Sought
 from crashmatrix.engine.sampler import Sample, until
+from crashmatrix.investigate.bisect.findings import CaseBisection
+from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.repro import DEFAULT_TIMEOUT
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.store.threads import in_threads
-from crashmatrix.workflows.bisect.answer import CaseBisection
-from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.blame import Blame, index_packages
 from crashmatrix.workflows.triage.cause import made_certain, misses_the_crash

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.tally import Standing
+from crashmatrix.investigate.axes.releases import release_axis
+from crashmatrix.investigate.bisect.axis import Point
+from crashmatrix.investigate.bisect.findings import CaseBisection
+from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.bisect.answer import CaseBisection
-from crashmatrix.workflows.bisect.axis import Point
-from crashmatrix.workflows.bisect.releases import release_axis
-from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.experiments import Experiments
 from crashmatrix.workflows.triage.variants import ends_of

@@ -7,13 +7,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import Evidence
+from crashmatrix.investigate.axes import commits
+from crashmatrix.investigate.axes.history import History
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection
+from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.model.errors import CellStopped, UsageError
 from crashmatrix.model.requirements import name_of
 from crashmatrix.store.services import Services
-from crashmatrix.workflows.bisect import commits
-from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection
-from crashmatrix.workflows.bisect.history import History
-from crashmatrix.workflows.bisect.search import Rules
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.experiments import Experiments
 from crashmatrix.workflows.triage.journal import Journal

@@ -6,6 +6,8 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.investigate.axes import links
+from crashmatrix.investigate.bisect.axis import Axis, Point
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError, stop_for
@@ -16,8 +18,6 @@ from crashmatrix.model.versions import (
     is_path,
     parse_python,
 )
-from crashmatrix.workflows.bisect import links
-from crashmatrix.workflows.bisect.axis import Axis, Point
 
 
 def resolved(resolver: Resolver, request: EnvRequest) -> list[Choice]:

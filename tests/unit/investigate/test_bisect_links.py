@@ -2,7 +2,7 @@
 
 import pytest
 
-from crashmatrix.workflows.bisect import links
+from crashmatrix.investigate.axes import links
 
 
 @pytest.mark.parametrize(

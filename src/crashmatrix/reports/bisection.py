@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from crashmatrix.engine.evidence import Evidence
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, Span
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.screen import Line
 from crashmatrix.reports.summary import FRAMES_SHOWN, caveats_of
-from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection, Span
 
 _COMMIT = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28}(?:[0-9a-f]{24})?\b")
 _LIST_CHARACTERS = 1000

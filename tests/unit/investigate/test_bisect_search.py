@@ -12,8 +12,8 @@ from crashmatrix.engine import chance
 from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.tally import Standing
+from crashmatrix.investigate.bisect.search import BoundarySearch, Rules
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.bisect.search import BoundarySearch, Rules
 
 from support import ROOT
 

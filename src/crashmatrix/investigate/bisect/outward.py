@@ -7,7 +7,7 @@ mostly lie close to the release that was reported. All of this is pure.
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
-from crashmatrix.workflows.bisect.search import BoundarySearch, Probe
+from crashmatrix.investigate.bisect.search import BoundarySearch, Probe
 
 # After so many versions in a row that cannot be tested, those beyond are given up.
 _PATIENCE = 3

@@ -10,6 +10,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.investigate.axes import links
+from crashmatrix.investigate.axes.history import History
+from crashmatrix.investigate.axes.releases import resolved
+from crashmatrix.investigate.bisect.axis import Axis, Point
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import CellStopped
@@ -18,11 +23,6 @@ from crashmatrix.model.requirements import LocalProject, name_of
 from crashmatrix.model.versions import is_path
 from crashmatrix.store.channels import conda
 from crashmatrix.store.services import Services
-from crashmatrix.workflows.bisect import links
-from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection
-from crashmatrix.workflows.bisect.axis import Axis, Point
-from crashmatrix.workflows.bisect.history import History
-from crashmatrix.workflows.bisect.releases import resolved
 
 
 class Commits:

@@ -11,11 +11,11 @@ from crashmatrix.engine.chance import rate_ruled_out
 from crashmatrix.engine.evidence import Evidence, Sought
 from crashmatrix.engine.sampler import Sample, Sampler
 from crashmatrix.engine.tally import Standing
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, Span
+from crashmatrix.investigate.bisect.outward import OutwardSearch
+from crashmatrix.investigate.bisect.search import BoundarySearch, Rules
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.bisect.answer import Boundary, CaseBisection, Span
-from crashmatrix.workflows.bisect.outward import OutwardSearch
-from crashmatrix.workflows.bisect.search import BoundarySearch, Rules
 
 
 class Point(msgspec.Struct, frozen=True, kw_only=True):

@@ -6,11 +6,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
 from crashmatrix.interpreters.package_releases import PackageReleases
+from crashmatrix.investigate.axes import links
+from crashmatrix.investigate.bisect.axis import Axis, Point
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.requirements import name_of, overridden
-from crashmatrix.workflows.bisect import links
-from crashmatrix.workflows.bisect.axis import Axis, Point
 
 
 def parse_package(text: str) -> Requirement:

@@ -1,0 +1,1 @@
+"""The things that can be bisected: CPython's releases, a package's releases, and commits."""

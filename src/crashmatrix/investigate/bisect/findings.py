@@ -1,0 +1,118 @@
+"""What a bisection found, as it is printed as JSON."""
+
+import msgspec
+
+from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.sampler import Sample
+from crashmatrix.model.text import from_to
+from crashmatrix.model.vocabulary import Outcome
+
+
+class Boundary(msgspec.Struct, frozen=True, kw_only=True):
+    # "python", a package's name, or "commit".
+    axis: str
+    case: str
+    # Of the failing side; of the later one if both fail.
+    signature: str | None
+    before: str
+    after: str
+    from_: Outcome = msgspec.field(name="from")
+    to: Outcome
+    # What the runs of each side are evidence of.
+    from_evidence: Evidence
+    to_evidence: Evidence
+    # The versions between the two. The change may lie in any of them.
+    untested: tuple[str, ...]
+    confidence: float
+    # One version of each `[versions]` axis that was held fixed.
+    packages: tuple[str, ...] = ()
+    # `after` starts a new series, and descends from no patch release of the one before.
+    between_series: bool = False
+    # Other packages that differ between the sides, as "numpy 2.0.2 -> 2.2.6".
+    also_changed: tuple[str, ...] = ()
+    compare: str | None = None
+    # For commits: the first line of `after`'s message, whether it is a merge, and the merge that
+    # brought it in from a branch.
+    subject: str | None = None
+    merge: bool = False
+    merged_by: str | None = None
+
+    @property
+    def change(self) -> str:
+        if self.from_ is Outcome.PASS and self.to_evidence is Evidence.BUG:
+            return "introduced"
+        fixed = self.to is Outcome.PASS and self.from_evidence is Evidence.BUG
+        return "fixed" if fixed else "changed"
+
+
+class Span(msgspec.Struct, frozen=True, kw_only=True):
+    """Neighbouring versions of one series that behave alike."""
+
+    axis: str = "python"
+    series: str
+    first: str
+    last: str
+    evidence: Evidence
+    # First the one that `evidence` is about, then the commonest. `pass` stands alone.
+    outcomes: tuple[Outcome, ...]
+    counts: dict[Outcome, int]
+    # Each signature, and the versions that showed it.
+    signatures: dict[str, tuple[str, ...]]
+    runs: int
+    failures: int
+    # It has the bug, and no boundary says since when.
+    already_bad: bool
+
+    @property
+    def affected(self) -> bool:
+        return Outcome.PASS not in self.outcomes
+
+    @property
+    def extent(self) -> str:
+        return from_to(self.first, self.last)
+
+
+class CaseSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """What the search of one case along one axis covered."""
+
+    axis: str
+    case: str
+    packages: tuple[str, ...] = ()
+    # Changes that could not be narrowed or confirmed. They are not findings.
+    undecided: tuple[Boundary, ...]
+    spans: tuple[Span, ...]
+    run: tuple[str, ...]
+    inferred: tuple[str, ...]
+    # Each version that is neither good nor bad, and why.
+    untested: dict[str, str]
+    # Those of `untested` that failed, but too seldom to tell good versions from bad.
+    too_rare: tuple[str, ...]
+    # Every version that passed did so often enough to rule out failing at this rate or above.
+    rate_ruled_out: float | None
+    # The deadline ended the search.
+    expired: bool = False
+    # The good and the bad commit behave alike, so those between them were not tried.
+    ends_alike: bool = False
+
+
+class CaseBisection(CaseSummary, frozen=True, kw_only=True):
+    # One for each version that was tried, oldest first.
+    probes: dict[str, Sample]
+    boundaries: tuple[Boundary, ...]
+
+    @property
+    def affected(self) -> tuple[Span, ...]:
+        return tuple(span for span in self.spans if span.affected)
+
+    @property
+    def errors(self) -> int:
+        obstacles = (probe.tally.obstacle for probe in self.probes.values())
+        return sum(each.outcome is Outcome.ERROR for each in obstacles if each)
+
+    @property
+    def answered(self) -> bool:
+        """An error may hide a boundary, and as many errors as results are an outage."""
+        if self.boundaries:
+            return self.errors < len(self.run)
+        compared = len(self.run) > 1 or bool(self.too_rare)
+        return compared and not (self.errors or self.expired or self.ends_alike)
