@@ -6,7 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from crashmatrix.engine.classify.frames import function_name
-from crashmatrix.engine.classify.tracebacks import raised_at, without_quoted_source
+from crashmatrix.engine.classify.tracebacks import raised_at, raised_in_test, without_quoted_source
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.privacy import shareable
 from crashmatrix.model.repro import Expectation
@@ -19,8 +19,8 @@ _CANNOT_LOAD = re.compile(
 )
 # No fix turns a crash into one of these: the program and the code that it calls do not fit.
 _DOES_NOT_FIT = re.compile(
-    r"(NameError|UnboundLocalError|EOFError)\b|AttributeError: (partially initialized )?module "
-    r"|TypeError: .* unexpected keyword argument|.*can't open file"
+    r"(NameError|UnboundLocalError|EOFError)\b|AttributeError: (module |.* has no attribute)"
+    r"|TypeError: .*(unexpected keyword|positional) argument|.*can't open file|in its set-up: "
 )
 # Nor into one of these, which tell of the machine: its files, rights, network and resources.
 _OF_THE_ENVIRONMENT = re.compile(
@@ -39,7 +39,9 @@ _OF_THE_ENVIRONMENT = re.compile(
     r"|can't start new thread|std::bad_alloc|no display name|couldn't connect to display"
     r"|no NVIDIA driver|No CUDA GPUs)"
 )
-_EXCEPTION_NAME = re.compile(r"((?:[A-Za-z_]\w*\.)*_?[A-Z]\w*|\w+(?:\.\w+)+)(?::|$)")
+_EXCEPTION_NAME = re.compile(
+    r"(?:in its [\w-]+: )?((?:[A-Za-z_]\w*\.)*_?[A-Z]\w*|\w+(?:\.\w+)+)(?::|$)"
+)
 _UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in \S+\n+OK(?: \(skipped=(\d+)\))?\s*\Z", re.M)
 _PYTEST_SKIPPED = re.compile(r"^(=+ )?\d+ skipped(, \d+ warnings?)? in \S+.*\s*\Z", re.M)
 
@@ -112,7 +114,7 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
         return Evidence.OTHER
     if run.outcome is Outcome.BUILD_ERROR or any(map(_stops_early, reasons)):
         return Evidence.EARLY
-    if run.signature in sought.usual or _is_from_code_under_test(raised_at(run.stderr), sought):
+    if run.signature in sought.usual or _is_from_code_under_test(traceback_of(run), sought):
         return Evidence.CLEAN
     return Evidence.OTHER
 
@@ -123,6 +125,20 @@ def exception_name(run: CellResult) -> str | None:
         return None
     found = _EXCEPTION_NAME.match(run.message)
     return found[1] if found else None
+
+
+def traceback_of(run: CellResult) -> tuple[Frame, ...]:
+    """Return the frames of the exception that ended a run or a test, innermost first."""
+    return raised_in_test(run.stderr) if run.test else raised_at(run.stderr)
+
+
+def raised_beyond(run: CellResult, stack: tuple[Frame, ...]) -> bool:
+    """Tell whether the run's exception came from a later line than the one where `stack` began."""
+    raised = traceback_of(run)
+    if not (raised and stack):
+        return False
+    here, there = raised[-1], stack[-1]
+    return here.file == there.file and (here.line or 0) > (there.line or 0) > 0
 
 
 def shows(run: CellResult, symptom: Expectation) -> bool:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.engine.chance import Rate, luck
-from crashmatrix.engine.evidence import Evidence, Sought, evidence, exception_name
+from crashmatrix.engine.evidence import ANY_FAILURE, Evidence, Sought, evidence, exception_name
 from crashmatrix.investigate.sameness import are_different_failures
 from crashmatrix.investigate.sides import Runs, Side
 from crashmatrix.model.results import CellResult
@@ -22,6 +22,8 @@ from crashmatrix.model.vocabulary import Outcome
 MAX_LUCK = 0.01
 # The same for a question that is asked again after every run, and would be lucky sooner or later.
 MAX_LUCK_REPEATEDLY = 0.001
+# An exception of these kinds kept the code under test from running.
+STOPS_EARLY = (Evidence.EARLY, Evidence.NONE)
 
 
 class Change(StrEnum):
@@ -82,8 +84,8 @@ class Conclusion(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def compare(
-    before: Runs,
-    after: Runs,
+    before: Runs | Side,
+    after: Runs | Side,
     sought: Sought | None = None,
     *,
     max_luck: float = MAX_LUCK,
@@ -91,15 +93,17 @@ def compare(
 ) -> Conclusion:
     """Say what changed from one version's runs to another's.
 
-    Each side is a tally or a stored result. Without `sought`, every failure counts as the bug.
+    Each side is a tally, a stored result, or a `Side` that was made with the same `sought`.
+    Without `sought`, every failure counts as the bug.
     With `assume_steady`, an earlier side whose runs all ended alike is taken to always end so.
     That is for a caller that cannot add runs, and knows of no flakiness.
     """
-    old, new = Side(before, sought), Side(after, sought)
+    old = before if isinstance(before, Side) else Side(before, sought)
+    new = after if isinstance(after, Side) else Side(after, sought)
     if not (old.standing.runs and new.counts):
         return Conclusion(change=Change.UNKNOWN, apparent=Change.UNKNOWN)
     exception, kind = _exception_of(new, old, sought)
-    apparent = _apparent_change(old, new, sought, kind)
+    apparent = _apparent_change(old, new, kind)
     found = Conclusion(
         change=apparent, apparent=apparent, exception=exception, exception_evidence=kind
     )
@@ -108,15 +112,16 @@ def compare(
     if apparent is Change.UNKNOWN or Outcome.BUILD_ERROR in (old.failures | new.failures):
         return found
     chance = _luck_of_the_difference(old, new)
-    is_proven = (
-        chance <= max_luck or (assume_steady and old.is_steady) or _are_few_runs_enough(old, new)
-    )
+    is_proven = chance <= max_luck or (assume_steady and old.is_steady)
     return replace(found, change=apparent if is_proven else Change.UNKNOWN, luck=chance)
 
 
-def _apparent_change(
-    old: Side, new: Side, sought: Sought | None, exception_evidence: Evidence | None
-) -> Change:
+def rates_differ(one: Rate, other: Rate, max_luck: float = MAX_LUCK_REPEATEDLY) -> bool:
+    """Tell whether two rates are further apart than luck explains."""
+    return min(luck(one, other), luck(other, one)) <= max_luck
+
+
+def _apparent_change(old: Side, new: Side, exception_evidence: Evidence | None) -> Change:
     was, now = old.standing, new.standing
     outcome = new.examples[0].outcome
     if outcome is Outcome.BUILD_ERROR:
@@ -128,7 +133,7 @@ def _apparent_change(
     if not now.runs:
         return Change.BROKEN
     if now.rank == was.rank:
-        return _change_at_one_rank(old, new, sought, exception_evidence)
+        return _change_at_one_rank(old, new, exception_evidence)
     if was.outcome.is_fatal and now.outcome.is_fatal:
         return Change.DIFFERENT_CRASH
     if now.rank > was.rank:
@@ -138,14 +143,11 @@ def _apparent_change(
     return Change.NOW_RAISES if now.outcome is Outcome.FAIL else Change.DIFFERENT_CRASH
 
 
-def _change_at_one_rank(
-    old: Side, new: Side, sought: Sought | None, exception_evidence: Evidence | None
-) -> Change:
+def _change_at_one_rank(old: Side, new: Side, exception_evidence: Evidence | None) -> Change:
     if not new.standing.fails:
         return Change.SAME
-    stops_early = (Evidence.EARLY, Evidence.NONE)
-    got_further = evidence(old.examples[0], sought or Sought()) not in stops_early
-    if got_further and exception_evidence in stops_early:
+    got_further = evidence(old.examples[0], Sought()) not in STOPS_EARLY
+    if got_further and exception_evidence in STOPS_EARLY:
         return Change.BROKEN
     if are_different_failures(old.examples, new.examples):
         return Change.DIFFERENT_CRASH
@@ -161,6 +163,9 @@ def _exception_of(
     if not raising:
         return None, None
     sought = sought or Sought()
+    # A search for any failure at all says nothing of what an exception means.
+    described = tuple(symptom for symptom in sought.symptoms if symptom != ANY_FAILURE)
+    sought = replace(sought, symptoms=described)
     if not sought.stack:
         stacks = (run.python_stack for run in old.examples if run.python_stack)
         sought = replace(sought, stack=next(stacks, ()))
@@ -180,14 +185,6 @@ def _luck_of_the_difference(old: Side, new: Side) -> float:
         return luck(Rate(old.standing.rate.failures, 0), Rate(0, new.standing.rate.failures))
     milder, graver = sorted((old.standing, new.standing), key=lambda standing: standing.rank)
     return luck(graver.rate, Rate(0, milder.runs))
-
-
-def _are_few_runs_enough(old: Side, new: Side) -> bool:
-    """Each run of a hang takes a whole timeout, so a few suffice if neither side ever varies."""
-    needed = old.standing.few_runs or new.standing.few_runs
-    if needed is None:
-        return False
-    return all(side.is_steady and side.counts.total() >= needed for side in (old, new))
 
 
 def _with_trend(found: Conclusion, old: Side, new: Side, sought: Sought | None) -> Conclusion:

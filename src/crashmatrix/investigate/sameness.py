@@ -17,13 +17,14 @@ from crashmatrix.engine.classify.frames import (
 )
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, is_corruption
 from crashmatrix.engine.classify.signature import place_of
-from crashmatrix.engine.classify.tracebacks import raised_at
-from crashmatrix.engine.evidence import exception_name
+from crashmatrix.engine.evidence import exception_name, traceback_of
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.vocabulary import Outcome
 
 # Inlining and tail calls move the top of a native stack by up to so many frames.
 _NEAR_THE_TOP = 4
+# A stored result has the stacks of one run, and a note for each other signature among its runs.
+_ALSO_SEEN = "also seen as "
 
 
 def are_different_failures(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
@@ -36,10 +37,15 @@ def are_different_failures(before: Sequence[CellResult], after: Sequence[CellRes
             return True
     if before[0].outcome is Outcome.FAIL:
         names = [{exception_name(run) for run in side} for side in (before, after)]
-        stacks = [[raised_at(run.stderr) for run in side] for side in (before, after)]
+        stacks = [[traceback_of(run) for run in side] for side in (before, after)]
         return names[0].isdisjoint(names[1]) and _python_stack_moved(*stacks)
     stacks = [[run.python_stack for run in side] for side in (before, after)]
     return _native_stack_moved(before, after) and _python_stack_moved(*stacks)
+
+
+def other_signatures(result: CellResult) -> set[str]:
+    """Return the signatures that a stored result's other runs had."""
+    return {note.removeprefix(_ALSO_SEEN) for note in result.notes if note.startswith(_ALSO_SEEN)}
 
 
 def _native_stack_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
@@ -55,6 +61,8 @@ def _native_stack_moved(before: Sequence[CellResult], after: Sequence[CellResult
 def _stops_anywhere(run: CellResult) -> bool:
     """Tell whether the top of the stack is a matter of chance, or far from the fault."""
     if run.message == STACK_OVERFLOW or run.signature == "timeout: busy":
+        return True
+    if any(signature.startswith(run.outcome) for signature in other_signatures(run)):
         return True
     damaged_heap = run.outcome is Outcome.ABORT and is_corruption(run.outcome, run.message)
     return damaged_heap or bool(BYSTANDER.search(_top_function(run)))

@@ -58,7 +58,3 @@ def _parse_rerun_command(command: str) -> CommandLine | None:
         return msgspec.convert(fields, CommandLine, strict=False)
     except msgspec.ValidationError:
         return None
-
-
-def rerun_arguments(cell: CellResult) -> CommandLine | None:
-    return cell.rerun_arguments

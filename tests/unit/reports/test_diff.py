@@ -9,7 +9,8 @@ from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.results import LaterAttempt
 from crashmatrix.model.vocabulary import Build, Outcome
-from crashmatrix.reports.diff.compare import ChangeKind, comparable, compare
+from crashmatrix.reports.diff.compare import comparable, compare
+from crashmatrix.reports.diff.kinds import ChangeKind
 
 from support.results import cell, run_of
 

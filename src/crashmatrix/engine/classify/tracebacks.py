@@ -15,6 +15,10 @@ _QUOTED_SOURCE = re.compile(
     re.M,
 )
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.M)
+_HEADING = "Traceback (most recent call last):\n"
+# pytest ends each entry of a traceback with its place, and then a function or the exception.
+_PYTEST_PLACE = re.compile(r"^(\S+\.py):(\d+):(?: in (.+)| [\w.]*)?$", re.M)
+_CHAINED = re.compile(r"^(?:During handling of the above|The above exception was).*$", re.M)
 
 
 @lru_cache(maxsize=512)
@@ -25,8 +29,23 @@ def without_quoted_source(stderr: str) -> str:
 @lru_cache(maxsize=512)
 def raised_at(stderr: str) -> tuple[Frame, ...]:
     """The frames of the last traceback, innermost first. A repro's own files are relative."""
-    _, marker, last = stderr.rpartition("Traceback (most recent call last):\n")
+    _, marker, last = stderr.rpartition(_HEADING)
     return tuple(
         Frame(function=function, file=file.removeprefix("./"), line=int(line))
         for file, line, function in reversed(_FRAME.findall(last if marker else ""))
     )
+
+
+def raised_in_test(details: str) -> tuple[Frame, ...]:
+    """Return the frames in pytest's account of a failure, innermost first."""
+    places = _PYTEST_PLACE.findall(_CHAINED.split(details)[-1])
+    return raised_at(details) or tuple(
+        Frame(function=function or None, file=file, line=int(line))
+        for file, line, function in reversed(places)
+    )
+
+
+def only_last_traceback(stderr: str) -> str:
+    """Return as little of standard error as `raised_at` needs."""
+    _, marker, last = stderr.rpartition(_HEADING)
+    return marker and marker + "".join(f"{frame[0]}\n" for frame in _FRAME.finditer(last))

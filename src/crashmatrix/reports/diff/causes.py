@@ -57,7 +57,8 @@ def checkouts_of(cell: CellResult) -> dict[str, tuple[str, str]]:
 def _projects(old: CellResult, new: CellResult) -> Iterator[Cause]:
     for name in sorted(old.projects.keys() & new.projects.keys()):
         yield Cause("project", name, old.projects[name], new.projects[name])
-    if not (old.projects and new.projects):  # an older crashmatrix did not record them
+    # A cell that stopped before its project was built has no record of it.
+    if not (old.projects and new.projects):
         before, after = (dict(checkouts_of(each).values()) for each in (old, new))
         for path in sorted(before.keys() & after.keys()):
             yield Cause("project", path, *(e[path] or "the working tree" for e in (before, after)))

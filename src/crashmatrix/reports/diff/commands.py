@@ -14,7 +14,6 @@ from crashmatrix.model.versions import Release, is_path
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.diff.causes import Cause, checkouts_of
 from crashmatrix.reports.order import version_of
-from crashmatrix.reports.upgrade import rerun_arguments
 
 _MAX_PACKAGES = 4
 
@@ -29,7 +28,7 @@ def locating(cell: CellResult, causes: Sequence[Cause], old: CellResult | None) 
     They lead from the old versions to the new, one axis at a time, so that one of them crosses
     the change even if it takes two upgrades together.
     """
-    stored, found = rerun_arguments(cell), cell.environment
+    stored, found = cell.rerun_arguments, cell.environment
     if stored is None or found is None:
         return rerun(cell)
     arguments = replace(stored.with_settings(unshared), requirements=stored.requirements)

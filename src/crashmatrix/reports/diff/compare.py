@@ -1,45 +1,27 @@
-"""Which differences between two runs are changes. All of this is pure."""
+"""The changes between two runs, cell by cell and test by test. All of this is pure."""
 
-from collections.abc import Collection, Container, Iterable, Iterator
-from enum import StrEnum
+from collections.abc import Container, Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.engine.chance import Rate, luck
-from crashmatrix.engine.classify.failed_tests import with_failed_tests
-from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
 from crashmatrix.engine.classify.signature import signature_of
+from crashmatrix.engine.classify.tracebacks import only_last_traceback
+from crashmatrix.investigate.compare import MAX_LUCK, MAX_LUCK_REPEATEDLY, Conclusion
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import paired
-from crashmatrix.model.text import counted
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.axes import environments
 from crashmatrix.reports.diff import causes, commands
 from crashmatrix.reports.diff.causes import Cause
+from crashmatrix.reports.diff.kinds import ChangeKind, conclusion_of, kind_of_change
 from crashmatrix.reports.order import Grid, cell_order
 from crashmatrix.reports.picture import urgency
 from crashmatrix.reports.ranges import failed
 from crashmatrix.reports.runs import Keep, Run
 from crashmatrix.reports.summary import grouped, latest
-
-# Passes show that a flaky failure is absent once luck would explain them this rarely.
-MAX_LUCK = 0.01
-# For what is asked of every flaky cell after every run, and would be lucky sooner or later.
-MAX_LUCK_REPEATEDLY = 0.001
-
-
-class ChangeKind(StrEnum):
-    BROKEN = "newly broken"
-    FIXED = "fixed"
-    OUTCOME = "changed outcome"
-    SIGNATURE = "changed signature"
-    FLAKY = "newly flaky"
-    RATE = "changed rate"
-    APPEARED = "appeared"
-    NOT_RUN = "no longer run"
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,6 +31,8 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     test: str | None = None
     old: CellResult | None
     new: CellResult | None
+    # None if a side is absent.
+    conclusion: Conclusion | None = None
     # For a cell that appeared: the release before it, if that has another outcome.
     neighbour: CellResult | None = None
     causes: tuple[Cause, ...] = ()
@@ -82,11 +66,12 @@ def compare(old: Run, new: Run, added_up: Container[str] = ()) -> Diff:
     for cell in sorted((before | after).values(), key=cell_order):
         max_luck = MAX_LUCK_REPEATEDLY if cell.id in added_up else MAX_LUCK
         for test, was, now in _subjects(before.get(cell.id), after.get(cell.id)):
-            match kind_of_change(was, now, max_luck):
+            conclusion = was and now and conclusion_of(was, now, max_luck)
+            match kind_of_change(was, now, conclusion):
                 case ChangeKind() as kind:
                     neighbour = None if test else neighbours.get(cell.id)
                     change = _explained(kind, cell.id, was, now, neighbour)
-                    changes.append(replace(change, test=test))
+                    changes.append(replace(change, test=test, conclusion=conclusion))
                 case str(reason):
                     doubts.append(Doubt(cell.id, f"{test}: {reason}" if test else reason))
     return Diff(old=old, new=new, changes=tuple(changes), doubts=tuple(doubts))
@@ -138,109 +123,11 @@ def comparable() -> Keep:
     def keep(cell: CellResult) -> CellResult:
         shared = ("repro", "case", "request", "environment", "frames", "python_stack", "notes")
         parts = {name: held.setdefault(part := getattr(cell, name), part) for name in shared}
-        # An older crashmatrix did not name the tests.
-        if cell.outcome is Outcome.FAIL and not cell.tests:
-            parts["message"] = with_failed_tests(cell.message, cell.stdout, cell.stderr)
-        return replace(cell, stdout="", stderr="", **parts)
+        # Where an exception was raised tells whether it is a fix.
+        stderr = only_last_traceback(cell.stderr) if cell.outcome is Outcome.FAIL else ""
+        return replace(cell, stdout="", stderr=stderr, **parts)
 
     return keep
-
-
-def kind_of_change(
-    old: CellResult | None, new: CellResult | None, max_luck: float = MAX_LUCK
-) -> ChangeKind | str | None:
-    """The kind of change; or why a difference does not count as one; or None."""
-    if old is None:
-        return ChangeKind.APPEARED
-    if new is None or new.outcome.skipped:
-        return None if old.outcome.skipped else ChangeKind.NOT_RUN
-    if old.outcome.skipped:
-        return ChangeKind.APPEARED
-    if new.outcome is Outcome.PASS:
-        return None if old.outcome is Outcome.PASS else _now_passes(old, new, max_luck)
-    if old.outcome is Outcome.PASS:
-        return _now_fails(old, new)
-    difference = _other_outcome(old, new) or _other_signature(old, new)
-    newly_flaky = new.flaky and not (old.flaky or old.expected_flaky)
-    if newly_flaky and old.outcome in new.counts and difference is not ChangeKind.SIGNATURE:
-        return ChangeKind.FLAKY
-    if not isinstance(difference, ChangeKind) and _has_other_rate(old, new):
-        return ChangeKind.RATE
-    return difference
-
-
-def _failures(cell: CellResult) -> set[Outcome]:
-    return {cell.outcome, *cell.counts} - {Outcome.PASS}
-
-
-def _rate(cell: CellResult, outcomes: Collection[Outcome]) -> Rate:
-    counts = cell.counts or {cell.outcome: 1}
-    failures = sum(counts.get(outcome, 0) for outcome in outcomes)
-    return Rate(failures, sum(counts.values()) - failures)
-
-
-def _now_passes(old: CellResult, new: CellResult, max_luck: float) -> ChangeKind | str:
-    flaky = old.flaky or old.expected_flaky or new.expected_flaky
-    if flaky and luck(_rate(old, _failures(old)), _rate(new, ())) > max_luck:
-        return (
-            f"passes in {counted(max(1, new.runs), 'run')}, which may be luck: "
-            f"the {old.outcome} is flaky; a larger --repeat would tell"
-        )
-    return ChangeKind.FIXED
-
-
-def _now_fails(old: CellResult, new: CellResult) -> ChangeKind | str:
-    known = (
-        old.expected_flaky and _failures(new) <= set(old.expected) and not new.verdict.unexpected
-    )
-    if known and luck(_rate(new, _failures(new)), _rate(old, ())) > MAX_LUCK:
-        return f"the {new.outcome} is known to be flaky, so the earlier pass may have been luck"
-    return ChangeKind.FLAKY if Outcome.PASS in new.counts else ChangeKind.BROKEN
-
-
-def _other_outcome(old: CellResult, new: CellResult) -> ChangeKind | str | None:
-    """Every failure counts, and not only the one that a cell is shown by."""
-    if unseen := _failures(new) - _failures(old):
-        if _are_all_expected(old, new):
-            return f"{old.outcome} became {min(unseen)}, and the repro expects either"
-        return ChangeKind.OUTCOME
-    if old.outcome is not new.outcome:
-        return f"{old.outcome} and {new.outcome} both occur among the repeats of one run"
-    return None
-
-
-def _are_all_expected(old: CellResult, new: CellResult) -> bool:
-    return _failures(old) | _failures(new) <= set(old.expected) and not new.verdict.unexpected
-
-
-def _has_other_rate(old: CellResult, new: CellResult) -> bool:
-    failures = _failures(old) | _failures(new)
-    each_alone = [] if _are_all_expected(old, new) else [{outcome} for outcome in failures]
-    rates = ((_rate(old, each), _rate(new, each)) for each in (failures, *each_alone))
-    return any(min(luck(a, b), luck(b, a)) <= MAX_LUCK_REPEATEDLY for a, b in rates)
-
-
-def _other_signature(old: CellResult, new: CellResult) -> ChangeKind | str | None:
-    if old.signature == new.signature:
-        return None
-    if _has_frames(old) != _has_frames(new) and _without_frames(old) == _without_frames(new):
-        return f"signatures not compared: {'NEW' if _has_frames(old) else 'OLD'} has no frames"
-    if f"also seen as {new.signature}" in old.notes or f"also seen as {old.signature}" in new.notes:
-        return "both signatures occur among the repeats of one run"
-    shorter, longer = sorted((old.signature or "", new.signature or ""), key=len)
-    if longer.startswith(f"{shorter} < ") and old.environment != new.environment:
-        return "it crashes in the same function, whose caller only one interpreter's build shows"
-    return ChangeKind.SIGNATURE
-
-
-def _has_frames(cell: CellResult) -> bool:
-    return any(frame.function for frame in cell.frames)
-
-
-def _without_frames(cell: CellResult) -> str | None:
-    # It takes a backtrace to recognise a stack overflow.
-    message = "" if cell.message == STACK_OVERFLOW else cell.message
-    return signature_of(replace(cell, frames=(), threads=(), message=message))
 
 
 def _signed(cells: Iterable[CellResult]) -> dict[str, CellResult]:

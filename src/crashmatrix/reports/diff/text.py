@@ -7,7 +7,8 @@ import msgspec
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted, listed, one_line, printable_json
 from crashmatrix.reports import markup
-from crashmatrix.reports.diff.compare import Change, ChangeKind, Diff
+from crashmatrix.reports.diff.compare import Change, Diff
+from crashmatrix.reports.diff.kinds import ChangeKind, explanation
 from crashmatrix.reports.markup import code, fenced, words
 from crashmatrix.reports.runs import SCHEMA
 from crashmatrix.reports.screen import Line
@@ -75,6 +76,9 @@ def document(diff: Diff) -> bytes:
             "kind": change.kind,
             "id": change.id,
             "test": change.test,
+            "conclusion": change.conclusion and change.conclusion.change,
+            "exception": change.conclusion and change.conclusion.exception,
+            "is_fix": bool(change.conclusion and change.conclusion.is_fix),
             "old": _side(change.old),
             "new": _side(change.new),
             "causes": change.causes,
@@ -129,6 +133,8 @@ def _details(change: Change, quote: Quote) -> Iterator[str]:
         said = cell and (cell.message if cell.outcome.skipped else cell.signature)
         if cell and said and said != cell.outcome:
             yield f"{title}: {quote(said)}"
+    if change.conclusion and (meaning := explanation(change.conclusion, quote)):
+        yield meaning
     if change.new and change.new.tests and (failures := change.new.tests.failures):
         yield f"failing: {listed([quote(each.id) for each in failures])}"
     for caveat in change.new.caveats if change.new else ():

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from crashmatrix.engine.chance import Rate, luck
+from crashmatrix.investigate.compare import MAX_LUCK, MAX_LUCK_REPEATEDLY
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.comparison import Difference, Effect
 from crashmatrix.model.results import CellResult, SuiteFailure
 from crashmatrix.model.suites import outcomes_in
 from crashmatrix.model.vocabulary import Outcome, Phase
-from crashmatrix.reports.diff.compare import MAX_LUCK, MAX_LUCK_REPEATEDLY
 from crashmatrix.workflows.against.effects import level
 
 # Runs of each side: in all; where both have failed; of a test apart from its suite; of a hang.

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports.diff.compare import Change, ChangeKind, Diff, compare
+from crashmatrix.reports.diff.compare import Change, Diff, compare
+from crashmatrix.reports.diff.kinds import ChangeKind
 from crashmatrix.reports.runs import SCHEMA, Run
 
 INCOMPLETE = "the run is incomplete"

@@ -6,11 +6,11 @@ from pathlib import Path
 import msgspec
 
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.results import CellResult
 from crashmatrix.reports.diff.compare import comparable
 from crashmatrix.reports.merge import refuse_overwriting
 from crashmatrix.reports.runs import read_run
 from crashmatrix.reports.summary import counts_line, exit_status
+from crashmatrix.reports.upgrade import read_cell
 from crashmatrix.store.files import write_atomically
 from crashmatrix.workflows.watch.gather import gather
 from crashmatrix.workflows.watch.github import Tracker
@@ -69,7 +69,7 @@ def _read_known(state: Path, baseline: Path) -> tuple[Known, str]:
             found = msgspec.json.decode(state.read_text("utf-8-sig", errors="replace"), type=_State)
             if found.tool_version is not None:
                 raise ValueError("it is a run, which would be overwritten; use it as --baseline")
-            cells = tuple(keep(msgspec.json.decode(raw, type=CellResult)) for raw in found.cells)
+            cells = tuple(keep(read_cell(raw)) for raw in found.cells)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise UsageError(
                 f"{state} is not a state of `crashmatrix watch` ({error}); "
