@@ -16,6 +16,7 @@ from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.execute.one_run import described, stopped
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.lab import Lab
+from crashmatrix.engine.ledger import Execution
 from crashmatrix.engine.sampler import Sampler
 from crashmatrix.interpreters.contents import Contents
 from crashmatrix.interpreters.package_releases import PackageReleases
@@ -160,7 +161,7 @@ class World:
     def lab(self):
         return Lab(
             resolver=Resolver(self, tuple(self.providers)),
-            sampler=Sampler(self.execute, Progress()),
+            sampler=Sampler(lambda *run: [Execution(result=self.execute(*run))], Progress()),
             package_releases=self.package_releases,
             distributions=self.distributions,
             contents=self.contents,

@@ -8,15 +8,16 @@ from packaging.version import InvalidVersion, Version
 from crashmatrix.engine.evidence import Evidence, Sought, evidence, has_frame, says
 from crashmatrix.engine.tally import Tally, rank_of
 from crashmatrix.model.environment import Environment
+from crashmatrix.model.jobs import LIMITS_PAGE
 from crashmatrix.model.repro import Expectation
-from crashmatrix.model.results import CellResult
+from crashmatrix.model.results import CellResult, ExcusedRun
 from crashmatrix.model.suites import added_up
 from crashmatrix.model.text import counted
 from crashmatrix.model.versions import parse_specifier, python_matches
-from crashmatrix.model.vocabulary import Check, Outcome, Verdict
+from crashmatrix.model.vocabulary import Check, Disturbance, Outcome, Verdict
 
 _PASS = Expectation(outcome=(Outcome.PASS,))
-_NOT_UTF8 = ("\ufffd", "Non-UTF-8 code", "'utf-8' codec can't decode")
+_WORTH_A_CAVEAT = (Disturbance.TRACING, Disturbance.STALL)
 
 
 def expectation_for(
@@ -42,7 +43,7 @@ def judge(
     counts, obstacle = tally.counts, tally.obstacle
     if obstacle and counts.keys() <= {Outcome.PASS}:
         before = [f"it passed {counted(counts.total(), 'run')} before that"] if counts else []
-        return replace(obstacle, notes=(*obstacle.notes, *before))
+        return replace(obstacle, notes=(*obstacle.notes, *before), excused=tally.excused)
     first = tally.groups[0].first
     expected = _PASS
     if first.environment:
@@ -59,8 +60,12 @@ def judge(
     shown = max(judged if sought else wrong or failures or judged, key=urgency)
     notes = [f"also seen as {each.signature}" for each in failures if _differs(each, shown)]
     caveats = [caveat for each in failures or judged for caveat in each.caveats]
-    disturbed = [each for each in judged if each.disturbed_by]
-    caveats += [caveat for each in disturbed for caveat in each.caveats]
+    for run in tally.excused:
+        is_news = run.outcome is not Outcome.PASS and run.outcome not in counts
+        if run.disturbance is Disturbance.HANDLER and is_news:
+            notes.append(f"a further run, made to get a stack, ended in {run.outcome}")
+    disturbed = [run for run in tally.excused if run.disturbance in _WORTH_A_CAVEAT]
+    caveats += map(_caveat_for, disturbed)
     if obstacle:
         caveats.append(f"a further run ended in {obstacle.outcome}: {obstacle.message}")
     suites = [(group.first.tests, group.count) for group in tally.groups if group.first.tests]
@@ -72,7 +77,8 @@ def judge(
         expected=expected.outcome,
         expected_flaky=expected.flaky,
         gil_enabled=any(each.gil_enabled for each in judged),
-        disturbed_by=disturbed[0].disturbed_by if disturbed else None,
+        disturbed_by=disturbed[0].disturbance if disturbed else None,
+        excused=tally.excused,
         notes=(*shown.notes, *dict.fromkeys(notes)),
     ).with_caveats(*caveats)
 
@@ -105,15 +111,24 @@ def _judged(run: CellResult, expected: Expectation) -> CellResult:
     if run.outcome not in expected.outcome:
         return given(Verdict.BROKEN if expected.outcome == _PASS.outcome else Verdict.CHANGED)
     if not expected.message and kind is Evidence.NONE:
-        return given(Verdict.EXPECTED).with_caveats(
+        return given(Verdict.CHANGED).with_caveats(
             "it fails because it cannot be loaded; if that is the bug, say so with `message`"
         )
     if not expected.message or says(run, expected.message):
         return given(Verdict.CHANGED, f"the expected frame is not on the stack: {expected.frame}")
-    notes = [f"the expected message is missing: {expected.message}"]
-    if not expected.message.isascii() and any(mark in run.stderr for mark in _NOT_UTF8):
-        notes.append("the script or its output is not UTF-8; save it in that encoding")
-    return given(Verdict.CHANGED, *notes)
+    return given(Verdict.CHANGED, f"the expected message is missing: {expected.message}")
+
+
+def _caveat_for(excused: ExcusedRun) -> str:
+    """Say which runs were left out of the counts, and what was measured."""
+    if excused.disturbance is Disturbance.STALL:
+        verb = "was" if excused.runs == 1 else "were"
+        return f"{counted(excused.runs, 'run')} that timed out {verb} not counted: {excused.measured}"
+    subject = f"{excused.test}: " if excused.test else ""
+    return (
+        f"{subject}{excused.measured}; so it ran untraced, where a child's crash goes unseen "
+        f"({LIMITS_PAGE})"
+    )
 
 
 def _selects(entry: Expectation, found: Environment, packages: Mapping[str, str]) -> bool:

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 import msgspec
@@ -12,6 +13,8 @@ from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought, evidence, e
 from crashmatrix.engine.execute.one_run import Detail, stopped
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.judge import judge
+from crashmatrix.engine.excuses import examine
+from crashmatrix.engine.ledger import Execution, Ledger, key_of
 from crashmatrix.engine.supply import Supply
 from crashmatrix.engine.tally import Standing, Tally
 from crashmatrix.model.cells import Cell
@@ -19,15 +22,15 @@ from crashmatrix.model.errors import Unsupported, stop_for
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted
-from crashmatrix.model.vocabulary import Disturbance, Outcome
-from crashmatrix.store.once import Once
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.store.services import Services
 from crashmatrix.store.threads import in_threads
 
 # Of a cell's crashes, so many are unwound, to see whether the signature drifts.
 _UNWOUND = 5
 
-Execute = Callable[[Cell, Detail], CellResult]
+# Runs a cell once. That run comes first, and then any others that it took, as for a stack.
+Execute = Callable[[Cell, Detail], Sequence[Execution]]
 # Whether a cell has had the runs that it needs.
 Goal = Callable[[Standing], bool]
 
@@ -95,7 +98,7 @@ class Sample(msgspec.Struct, frozen=True, dict=True):
 
 
 class Sampler:
-    """Safe to share between threads. Each cell is gated by its controls, which run once."""
+    """Runs cells until the ledger holds enough of their runs. Safe to share between threads."""
 
     def __init__(
         self,
@@ -106,45 +109,50 @@ class Sampler:
     ) -> None:
         """`expect` is told of the cells that are about to run."""
         self._execute, self._progress, self._jobs, self._expect = execute, progress, jobs, expect
-        self._lock = threading.Lock()
-        self._kept: dict[Hashable, tuple[Cell, Tally]] = {}
-        self._controls = Once()
-        self._reported: set[Hashable] = set()
-
-    def measure(self, cell: Cell) -> CellResult:
-        """Run the cell afresh, as often as it asks for, and keep nothing."""
-        if cell.case.control:
-            key = _control_key(cell)
-            with self._lock:
-                first_time = key not in self._reported
-                self._reported.add(key)
-            if first_time:
-                return self._control(cell)
-        return self._repeated(cell)
-
-    def measure_all(self, cells: Sequence[Cell]) -> Iterator[CellResult]:
-        """Results in the order in which they end."""
-        self._progress.expect(len(cells))
-        self._expect(ordered := interleaved(cells, max(4, 2 * self._jobs)))
-        for result in in_threads(self.measure, ordered, self._jobs):
-            yield result
-            self._progress.step(f"{result.id}: {result.outcome}")
-
-    def afresh(self, cell: Cell, sought: Sought, goal: Goal) -> Sample:
-        """Run the cell until the goal is met, and keep nothing."""
-        sample = Sample(cell, Tally(), sought)
-        while not _is_over(sample, goal):
-            sample = Sample(cell, sample.tally.adding(self._run(sample), cell.case), sought)
-        return sample
+        self.ledger = Ledger()
+        self._control_locks: dict[Hashable, threading.Lock] = {}
 
     def sample(self, cell: Cell, sought: Sought) -> Sample:
-        """What `extend` has found for the cell, whatever was sought at the time."""
-        return Sample(cell, self._kept.get(_key(cell), (cell, Tally()))[1], sought)
+        """Return the cell's runs so far, whatever was sought when they were made."""
+        return Sample(cell, self.ledger.tally(cell), sought)
 
     @property
     def cells(self) -> list[Cell]:
-        """All that `extend` has run."""
-        return [cell for cell, _ in list(self._kept.values())]
+        """All the cells that have run, but for controls."""
+        return [cell for cell in self.ledger.cells if not cell.case.control]
+
+    def measure(self, cell: Cell) -> CellResult:
+        """Bring the cell up to the number of runs that it asks for, and judge them all."""
+
+        def has_enough(standing: Standing) -> bool:
+            return sum(standing.counts.values()) >= cell.repeat
+
+        # Many cells ask for the same control at once, and it should run only for the first.
+        lock: AbstractContextManager[object] = nullcontext()
+        if cell.case.control:
+            lock = self._control_locks.setdefault(key_of(cell), threading.Lock())
+        with lock:
+            sample = self._reach(cell, Sought(symptoms=expected_failures(cell)), has_enough)
+        return judge(sample.tally, cell.case.expect)
+
+    def measure_all(self, cells: Sequence[Cell], *, release: bool = False) -> Iterator[CellResult]:
+        """Yield each cell's result as it ends. `release` then frees its runs, to save memory."""
+
+        def work(cell: Cell) -> CellResult:
+            result = self.measure(cell)
+            if release and not cell.case.control:
+                self.ledger.release(cell)
+            return result
+
+        self._progress.expect(len(cells))
+        self._expect(ordered := interleaved(cells, max(4, 2 * self._jobs)))
+        for result in in_threads(work, ordered, self._jobs):
+            yield result
+            self._progress.step(f"{result.id}: {result.outcome}")
+
+    def further(self, cell: Cell, sought: Sought, goal: Goal) -> Sample:
+        """Add runs until the new ones alone meet the goal, and return those."""
+        return self._reach(cell, sought, goal, since=self.ledger.tally(cell))
 
     def extend(
         self,
@@ -158,19 +166,20 @@ class Sampler:
         No download or hang is waited for beyond the deadline, a `time.monotonic()`. `at_its_turn`
         may give a cell another timeout, or None to leave it out.
         """
-        over = threading.Event()
+        out_of_time = threading.Event()
 
         def work(pair: tuple[Cell, Goal]) -> Sample | None:
-            if (cell := at_its_turn(pair[0])) is None:
+            cell, goal = pair
+            if (timed := at_its_turn(cell)) is None:
                 return None
-            while not (_is_over(sample := self.sample(cell, sought), pair[1]) or over.is_set()):
-                run = self._run(sample)
-                with self._lock:
-                    tally = self.sample(cell, sought).tally.adding(run, cell.case)
-                    self._kept[_key(cell)] = cell, tally
-            return sample
+            return self._reach(
+                cell, sought, lambda standing: out_of_time.is_set() or goal(standing), timed=timed
+            )
 
-        wanted = [each for each in goals if not _is_over(self.sample(each[0], sought), each[1])]
+        wanted = []
+        for cell, goal in goals:
+            if not _is_over(self.sample(cell, sought), goal):
+                wanted.append((cell, goal))
         self._progress.expect(left := len(wanted))
         self._expect([cell for cell, _ in wanted])
         try:
@@ -181,44 +190,61 @@ class Sampler:
                 else:
                     self._progress.expect(-1)
         finally:
-            over.set()
+            out_of_time.set()
         return not left
 
-    def _run(self, sample: Sample) -> CellResult:
-        cell, sought, counts = sample.cell, sample.sought, sample.tally.counts
+    def _reach(
+        self,
+        cell: Cell,
+        sought: Sought,
+        goal: Goal,
+        *,
+        since: Tally | None = None,
+        timed: Cell | None = None,
+    ) -> Sample:
+        """Run the cell until the goal is met. `timed` is the same cell with another timeout."""
+        while True:
+            tally = self.ledger.tally(cell)
+            sample = Sample(cell, tally.since(since) if since else tally, sought)
+            if _is_over(sample, goal):
+                return sample
+            self._run_once(cell, timed or cell, _detail_for(sample, tally))
+
+    def _run_once(self, cell: Cell, timed: Cell, detail: Detail) -> None:
+        """Enter one more run in the ledger, with all the runs that explain or excuse it."""
         for control in cell.controls:
-            if (result := self._control(control)).outcome is not Outcome.PASS:
-                return _gated(cell, result)
-        disturbances = {group.first.disturbed_by for group in sample.tally.groups}
-        has_hung = Outcome.TIMEOUT in counts or Disturbance.STALL in disturbances
-        # Once a hang has been placed, the caller repeats it where that matters.
-        seeks_known_hang = sought.stack and all(
-            e.outcome == (Outcome.TIMEOUT,) for e in sought.symptoms
-        )
-        detail = Detail(
-            doubts_hang=not (has_hung or seeks_known_hang),
-            untraced=Disturbance.TRACING in disturbances,
-        )
-        if not cell.options.backtrace:
-            return self._execute(cell, detail)
-        crashes = sum(count for outcome, count in counts.items() if outcome.is_fatal)
-        wanted = (sought.original.outcome,) if sought.original else ANY_CRASH.outcome
-        unseen = [each for each in wanted if each.is_fatal and each not in counts]
-        if sought.stack and not sought.original:
-            # A hang's Python stack takes a whole further timeout, so one is enough.
-            unseen = [each for each in unseen if each is not Outcome.TIMEOUT]
-        unwind = crashes < _UNWOUND or sought.needs_frames
-        return self._execute(cell, replace(detail, unwind=unwind, explain=unseen))
+            if (result := self.measure(control)).outcome is not Outcome.PASS:
+                self.ledger.enter(cell, Execution(result=_gated(cell, result)))
+                return
+        made: list[tuple[Cell, Execution]] = []
 
-    def _control(self, cell: Cell) -> CellResult:
-        return self._controls(_control_key(cell), lambda: self._repeated(cell))
+        def run(variant: Cell, detail: Detail) -> Execution:
+            first, *others = self._execute(variant, detail)
+            for execution in (first, *others):
+                made.append((cell if variant is timed else variant, execution))
+            return first
 
-    def _repeated(self, cell: Cell) -> CellResult:
-        def is_met(standing: Standing) -> bool:
-            return sum(standing.counts.values()) >= cell.repeat
+        examine(timed, run(timed, detail), detail, self.ledger.tally(cell), run)
+        for owner, execution in made:
+            self.ledger.enter(owner, execution)
 
-        sample = self.afresh(cell, Sought(symptoms=expected_failures(cell)), is_met)
-        return judge(sample.tally, cell.case.expect)
+
+def _detail_for(sample: Sample, whole: Tally) -> Detail:
+    """Decide how the next run is made, and how much to find out if it crashes or hangs."""
+    cell, sought, counts = sample.cell, sample.sought, sample.tally.counts
+    if not cell.options.backtrace:
+        return Detail(untraced=whole.needs_untraced_runs)
+    crashes = sum(count for outcome, count in counts.items() if outcome.is_fatal)
+    wanted = (sought.original.outcome,) if sought.original else ANY_CRASH.outcome
+    unseen = [outcome for outcome in wanted if outcome.is_fatal and outcome not in counts]
+    if sought.stack and not sought.original:
+        # A hang's Python stack may take a whole further timeout, so one is enough.
+        unseen = [outcome for outcome in unseen if outcome is not Outcome.TIMEOUT]
+    return Detail(
+        unwind=crashes < _UNWOUND or sought.needs_frames,
+        explain=unseen,
+        untraced=whole.needs_untraced_runs,
+    )
 
 
 def interleaved(cells: Sequence[Cell], batch_size: int) -> list[Cell]:
@@ -236,15 +262,6 @@ def interleaved(cells: Sequence[Cell], batch_size: int) -> list[Cell]:
 
 def _is_over(sample: Sample, goal: Goal) -> bool:
     return sample.standing.blocked or goal(sample.standing)
-
-
-def _key(cell: Cell) -> Hashable:
-    return cell.id, cell.choice.provider, cell.choice.release
-
-
-def _control_key(cell: Cell) -> Hashable:
-    options = replace(cell.options, timeout=None)
-    return cell.repro, cell.case.name, cell.choice, cell.versions, options
 
 
 def _gated(cell: Cell, control: CellResult) -> CellResult:

@@ -9,7 +9,7 @@ from crashmatrix.interpreters.interpreter import interpreter_for
 from crashmatrix.interpreters.providers.conda_forge import CondaForge
 from crashmatrix.model.cells import Cell, Choice, target_of
 from crashmatrix.model.errors import CellStopped, HarnessError
-from crashmatrix.model.results import CellResult
+from crashmatrix.engine.ledger import Execution
 from crashmatrix.model.text import counted
 from crashmatrix.model.versions import python_matches
 from crashmatrix.runtimes.selection import check_runtime
@@ -49,9 +49,9 @@ class Supply:
             self._waiting, self._ahead = list(missing) if roomy else [], set()
             self._refused = refused
 
-    def run(self, cell: Cell, detail: Detail) -> CellResult:
+    def run(self, cell: Cell, detail: Detail) -> list[Execution]:
         if (refusal := self._refused.get(cell.choice)) and _takes_a_lean_python(cell):
-            return stopped(cell, refusal)
+            return [Execution(result=stopped(cell, refusal))]
         with self._lock:
             self._ahead.discard(cell.choice)
             self._waiting = [choice for choice in self._waiting if choice != cell.choice]

@@ -10,8 +10,8 @@ from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.classify.tracebacks import raised_at
 from crashmatrix.engine.evidence import Evidence, Sought, evidence, says
 from crashmatrix.model.repro import Case
-from crashmatrix.model.results import CellResult
-from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.model.results import CellResult, ExcusedRun
+from crashmatrix.model.vocabulary import Disturbance, Outcome
 
 # Of runs that differ in nothing but their signature, so many are kept apart.
 _MAX_SIGNATURES = 8
@@ -33,6 +33,8 @@ class Tally(msgspec.Struct, frozen=True):
     groups: tuple[AlikeRuns, ...] = ()
     # The attempt that could not run, after which none was made.
     obstacle: CellResult | None = None
+    # Runs that say nothing about the program, and are in no count.
+    excused: tuple[ExcusedRun, ...] = ()
 
     @property
     def counts(self) -> Counter[Outcome]:
@@ -43,30 +45,50 @@ class Tally(msgspec.Struct, frozen=True):
 
     def adding(self, run: CellResult, case: Case) -> "Tally":
         if run.outcome.skipped:
-            return Tally(self.groups, run)
+            return replace(self, obstacle=run)
         said = [says(run, each.message) for each in case.expect if each.message]
         raised = raised_at(run.stderr) if run.outcome is Outcome.FAIL else ()
         failed = run.tests and [(each.id, each.outcome) for each in run.tests.failures]
         kind = evidence(run, Sought())
-        traits = (
-            run.outcome,
-            run.child,
-            run.gil_enabled,
-            run.disturbed_by,
-            kind,
-            said,
-            raised,
-            failed,
-        )
+        traits = (run.outcome, run.child, run.gil_enabled, kind, said, raised, failed)
         alike = [group for group in self.groups if group.traits == traits]
         not_unwound = run.outcome.is_fatal and not run.frames
         candidates = [group for group in alike if group.first.signature == run.signature]
         if not_unwound or len(alike) >= _MAX_SIGNATURES:
             candidates += alike
         if not candidates:
-            return Tally((*self.groups, AlikeRuns(run, traits)), self.obstacle)
+            return replace(self, groups=(*self.groups, AlikeRuns(run, traits)))
         grown = replace(candidates[0], count=candidates[0].count + 1)
-        return Tally(tuple(grown if g is candidates[0] else g for g in self.groups), self.obstacle)
+        groups = tuple(grown if group is candidates[0] else group for group in self.groups)
+        return replace(self, groups=groups)
+
+    def excusing(self, run: ExcusedRun) -> "Tally":
+        """Return the tally with one more excused run. Like ones share the first's measurement."""
+        excused = list(self.excused)
+        for index, known in enumerate(excused):
+            if replace(run, measured=known.measured, runs=known.runs) == known:
+                excused[index] = replace(known, runs=known.runs + 1)
+                break
+        else:
+            excused.append(run)
+        return replace(self, excused=tuple(excused))
+
+    def since(self, earlier: "Tally") -> "Tally":
+        """Return the runs that were added after this tally stood at `earlier`."""
+        groups = []
+        for index, group in enumerate(self.groups):
+            before = earlier.groups[index].count if index < len(earlier.groups) else 0
+            if group.count > before:
+                groups.append(replace(group, count=group.count - before))
+        obstacle = None if self.obstacle is earlier.obstacle else self.obstacle
+        return replace(self, groups=tuple(groups), obstacle=obstacle)
+
+    @property
+    def needs_untraced_runs(self) -> bool:
+        """Whether the program as a whole was shown to fail only when it is traced."""
+        return any(
+            run.disturbance is Disturbance.TRACING and run.test is None for run in self.excused
+        )
 
 
 def rank_of(kind: Evidence, outcome: Outcome) -> tuple[bool, int]:

@@ -1,7 +1,7 @@
 """Cells: a case, in an environment, with chosen package versions. All of this is pure."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -144,6 +144,12 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
     def with_options(self, **changes: object) -> "Cell":
         return replace(self, options=replace(self.options, **changes))
+
+    def with_only_tests(self, tests: Sequence[str]) -> "Cell":
+        """Return this suite's cell, narrowed to the tests with these ids."""
+        assert self.case.suite
+        suite = replace(self.case.suite, only=tuple(tests))
+        return replace(self, case=replace(self.case, suite=suite))
 
     def with_project(self, project: LocalProject) -> "Cell":
         """In place of any other state of the same folder, and with the extras that that had."""

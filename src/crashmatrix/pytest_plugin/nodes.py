@@ -76,7 +76,10 @@ class CellTest(pytest.Item):
         return self.path, 0, printable(self.cell.id)
 
     def runtest(self) -> None:
-        self.result = result = self.config.stash[SAMPLER].measure(self.cell)
+        sampler = self.config.stash[SAMPLER]
+        if self.result:  # a plugin such as pytest-rerunfailures wants it run anew
+            sampler.ledger.release(self.cell)
+        self.result = result = sampler.measure(self.cell)
         for stream, text in (("stdout", result.stdout), ("stderr", result.stderr)):
             self.add_report_section("call", stream, printable(text))
         reason = one_line(_reason(result))

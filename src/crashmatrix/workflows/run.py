@@ -131,7 +131,7 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
             services.on_close(writer.close)
             results = {result.id: keep(result) for result in kept}
         waiting = [cell for cell in cells if cell.id not in results]
-        for result in sampler.measure_all(waiting):
+        for result in sampler.measure_all(waiting, release=baseline is None):
             if writer:
                 writer.add(result)
             results[result.id] = keep(result)

@@ -18,7 +18,7 @@ def sample_of(ending):
     lab, repro = World("3.12.1", lambda place: ending).lab(), repro_with(())
     (choice,) = lab.resolver.resolve(EnvRequest(python="3.12.1"))
     cell = Cell(repro=repro, case=repro.cases[0], choice=choice)
-    return lab.sampler.afresh(cell, Sought(symptoms=(ANY_CRASH,)), until(1))
+    return lab.sampler.further(cell, Sought(symptoms=(ANY_CRASH,)), until(1))
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_runs_with_another_exception_do_not_read_as_passes():
     lab, repro = World("3.12.1", lambda place: ["unrelated", "no attribute"]).lab(), repro_with(())
     (choice,) = lab.resolver.resolve(EnvRequest(python="3.12.1"))
     cell = Cell(repro=repro, case=repro.cases[0], choice=choice)
-    sample = lab.sampler.afresh(cell, Sought(symptoms=(ANY_CRASH,)), until(4))
+    sample = lab.sampler.further(cell, Sought(symptoms=(ANY_CRASH,)), until(4))
     assert str(sample) == "fail in 4 of 4 runs"
 
 

@@ -1,12 +1,10 @@
 """Native frames and the Python stack of a run that crashed or hung.
 
-Both come from the run itself where they can. Otherwise, as for a hang's Python stack or under
-emulation, they need a handler inside the process. That could change what happens, so it goes into
-a further run, which counts only if it ends as the first did and never decides the outcome.
+Both come from the run itself where they can. Otherwise, as under emulation, they need a handler
+inside the process. That could change what happens, so it goes into a further run, whose stack is
+taken only if it ends as the first did.
 """
 
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
@@ -21,11 +19,8 @@ from crashmatrix.model.errors import CellStopped, HarnessError
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.results import Frame, Stack
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.runtimes.protocol import Runtime
+from crashmatrix.engine.execute.further_runs import FurtherRuns
 
-# A flaky crash may take several further runs to come again.
-_MAX_TRIES = 10
-_PATIENCE_SECONDS = 3.0
 _CAREFUL_UNWINDING = "fast_unwind_on_malloc=0:malloc_context_size=12"
 _CATCHABLE = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP")
 
@@ -39,22 +34,20 @@ class Backtrace(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
-def collect(
-    runtime: Runtime, job: Job, first: JobReport, ending: Ending, dumped: JobReport | None
-) -> Backtrace:
-    """`dumped` is a further run that ended alike, `with_faulthandler`, if there was one."""
+def collect(further: FurtherRuns, job: Job, first: JobReport, ending: Ending) -> Backtrace:
+    """Get both stacks of the run that `first` reports, or notes that say why there are none."""
     if ending.finding:
-        return _of_a_finding(runtime, job, first, ending)
+        return _of_a_finding(further, job, first, ending)
     if ending.outcome is not Outcome.TIMEOUT and ending.signal not in _CATCHABLE:
         return Backtrace(notes=(f"no backtrace: {ending.signal} is not a crash of its own",))
     notes = []
     try:
-        native = _native(runtime, job, first, ending)
+        native = _native(further, job, first, ending)
     except CellStopped as problem:
         native = Backtrace()
         notes.append(f"no native frames: {problem}")
     try:
-        stack = _python(runtime, job, first, ending, dumped)
+        stack = _python(further, job, first, ending)
         if not stack:
             notes.append("no Python stack: no Python code was running in that thread")
     except CellStopped as problem:
@@ -78,7 +71,7 @@ def native_frames(report: JobReport, ending: Ending) -> Backtrace:
     return Backtrace(frames=stuck.frames if stuck else (), threads=report.hung)
 
 
-def _native(runtime: Runtime, job: Job, report: JobReport, ending: Ending) -> Backtrace:
+def _native(further: FurtherRuns, job: Job, report: JobReport, ending: Ending) -> Backtrace:
     if job.launcher:
         if not (found := native_frames(report, ending)).frames:
             raise HarnessError("they would be valgrind's own; run it without the check")
@@ -87,27 +80,27 @@ def _native(runtime: Runtime, job: Job, report: JobReport, ending: Ending) -> Ba
         why = ": ptrace is not allowed" if job.trace else ""
         raise HarnessError(f"the program was not traced{why}")
     if not (report.unwinding_problem or report.hung or native_frames(report, ending).frames):
-        report = _again(runtime, runtime.unwinding(job, intrusive=True), ending)
+        report = further.recurrence(further.runtime.unwinding(job, intrusive=True), ending)
     if not (found := native_frames(report, ending)).frames:
         raise HarnessError(report.unwinding_problem or "the program's registers could not be read")
     return found
 
 
 def _python(
-    runtime: Runtime, job: Job, first: JobReport, ending: Ending, dumped: JobReport | None
+    further: FurtherRuns, job: Job, first: JobReport, ending: Ending
 ) -> tuple[Frame, ...]:
     for said in (first.crash.last_words if first.crash else "", first.stderr):
         if ending.outcome.crashed and (stack := python_stack(said, first.folder)):
             return stack
     if first.crash and (stack := stack_in_dump(first.crash.python_dump, first.folder)):
         return stack
-    report = dumped or _again(runtime, with_faulthandler(job), ending)
+    report = further.recurrence(with_faulthandler(job), ending)
     if (stack := python_stack(report.stderr, report.folder)) is None:
         raise HarnessError("faulthandler printed none, as happens late in Python's shutdown")
     return stack
 
 
-def _of_a_finding(runtime: Runtime, job: Job, first: JobReport, ending: Ending) -> Backtrace:
+def _of_a_finding(further: FurtherRuns, job: Job, first: JobReport, ending: Ending) -> Backtrace:
     """A sanitizer aborts, so there is a Python stack. And AddressSanitizer can follow a block's
     history through the interpreter, though too slowly to do so in every run."""
     found = native_frames(first, ending)
@@ -118,7 +111,7 @@ def _of_a_finding(runtime: Runtime, job: Job, first: JobReport, ending: Ending) 
         options = f"{job.env['ASAN_OPTIONS']}:{_CAREFUL_UNWINDING}"
         careful = replace(careful, env=careful.env | {"ASAN_OPTIONS": options})
     with suppress(CellStopped):
-        for report in recurrences(runtime, careful, ending):
+        for report in further.recurrences(careful, ending):
             again = classify(report).finding
             if again and (again.cause.kind, again.frames[:1]) == (cause.kind, found.frames[:1]):
                 found = replace(found, finding=again)
@@ -140,29 +133,3 @@ def with_faulthandler(job: Job) -> Job:
         dump_on_timeout=True,
         keep=job.keep * 8,
     )
-
-
-def further_runs(runtime: Runtime, job: Job) -> Iterator[JobReport]:
-    """One at least, and more for as long as they are quick."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    for _ in range(_MAX_TRIES):
-        yield runtime.run(job)
-        if time.monotonic() > deadline:
-            return
-
-
-def recurrences(runtime: Runtime, job: Job, wanted: Ending) -> Iterator[JobReport]:
-    """Those of a few further runs that end as wanted. They are no evidence, as the job differs."""
-    for report in further_runs(runtime, job):
-        ending = classify(report)
-        if ending.outcome is wanted.outcome and (ending.signal, ending.child) == (
-            wanted.signal,
-            wanted.child,
-        ):
-            yield report
-
-
-def _again(runtime: Runtime, job: Job, wanted: Ending) -> JobReport:
-    for report in recurrences(runtime, job, wanted):
-        return report
-    raise HarnessError(f"the {wanted.outcome} did not come again in a further run")

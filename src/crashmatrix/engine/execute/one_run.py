@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
@@ -12,20 +12,21 @@ from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecke
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.classify.tracebacks import without_quoted_source
-from crashmatrix.engine.execute import backtraces
+from crashmatrix.engine.execute import backtraces, interference
 from crashmatrix.engine.execute.prepare import Prepared, prepare
 from crashmatrix.engine.execute.redaction import redacted
 from crashmatrix.engine.execute.running_test import running_test
-from crashmatrix.engine.execute.second_look import Settled, run_and_settle
+from crashmatrix.engine.execute.further_runs import FurtherRuns
+from crashmatrix.engine.ledger import Execution
 from crashmatrix.engine.execute.suite.result import run_suite, signed
 from crashmatrix.interpreters import libpython
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
 from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job, JobReport
 from crashmatrix.model.privacy import shareable_path
-from crashmatrix.model.results import CellResult
+from crashmatrix.model.results import CellResult, ExcusedRun
 from crashmatrix.model.versions import is_path
-from crashmatrix.model.vocabulary import Check, Outcome, Verdict
+from crashmatrix.model.vocabulary import Check, Disturbance, Outcome, Verdict
 from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.damage import Use
 from crashmatrix.store.services import Services
@@ -39,24 +40,40 @@ _NO_OPTIONAL_MODULE = re.compile(
 
 
 class Detail(msgspec.Struct, frozen=True):
-    """How much to find out about a crash or a hang."""
+    """How to make one run, and how much to find out if it crashes or hangs."""
 
     # Whether to take native frames, where the run itself can give them.
     unwind: bool = False
     # The outcomes that get all their stacks, though that may take further runs.
     explain: Collection[Outcome] = ()
-    # Whether a timeout counts only if it comes again.
-    doubts_hang: bool = False
-    # Whether an earlier run showed that tracing makes it fail.
+    # Whether to run without ptrace, which may be what makes the program fail.
     untraced: bool = False
+    # The cell's time limit is multiplied by this, on a machine that is short of CPU.
+    time_factor: float = 1.0
 
 
-def run_once(services: Services, cell: Cell, detail: Detail) -> CellResult:
-    """The result has no verdict yet. Whatever keeps the program from running is its outcome."""
+def run_once(services: Services, cell: Cell, detail: Detail) -> list[Execution]:
+    """Run the cell's program. Return that execution first, and then any others that it took.
+
+    The results have no verdict yet. Whatever keeps the program from running is its outcome.
+    """
+    attempts: list[list[Execution]] = []
+
+    def attempt(use: Use) -> None:
+        for earlier in attempts[-1:]:
+            _excuse_for_setup(earlier, "an entry of the cache was damaged, and was made again")
+        attempts.append(_run(services, cell, detail, use, prepared := Prepared()))
+        if prepared.lacks_libpython and _misses_libpython(attempts[-1][0].result):
+            _excuse_for_setup(attempts[-1], "it needs libpython, which was then installed")
+            attempts.append(_run(services, cell, detail, use, Prepared(), with_libpython=True))
+
     try:
-        return services.guard.on_whole_entries(partial(_attempt, services, cell, detail))
+        services.guard.on_whole_entries(attempt)
     except HarnessError as stop:
-        return stopped(cell, stop)
+        for earlier in attempts[-1:]:
+            _excuse_for_setup(earlier, str(stop))
+        attempts.append([Execution(result=stopped(cell, stop))])
+    return list(chain.from_iterable(reversed(attempts)))
 
 
 def stopped(cell: Cell, stop: CellStopped, prepared: Prepared | None = None) -> CellResult:
@@ -98,15 +115,22 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
     ).with_rerun(cell.rerun(exact, prepared.packages))
 
 
-def _attempt(services: Services, cell: Cell, detail: Detail, use: Use) -> CellResult:
-    result = _run(services, cell, detail, use, prepared := Prepared())
+def _excuse_for_setup(executions: list[Execution], measured: str) -> None:
+    for execution in executions:
+        outcome = execution.result.outcome
+        execution.excuses = [
+            ExcusedRun(outcome=outcome, disturbance=Disturbance.SETUP, measured=measured)
+        ]
+
+
+def _misses_libpython(result: CellResult) -> bool:
     # A crash that was seen is never set aside.
-    if prepared.lacks_libpython and not (result.outcome is Outcome.PASS or result.outcome.is_fatal):
-        failures = result.tests.failures if result.tests else ()
-        said = (result.message, result.stderr, result.stdout, *(e.message for e in failures))
-        if any(map(libpython.is_missed_in, said)):
-            return _run(services, cell, detail, use, Prepared(), with_libpython=True)
-    return result
+    if result.outcome is Outcome.PASS or result.outcome.is_fatal:
+        return False
+    texts = [result.message, result.stderr, result.stdout]
+    if result.tests:
+        texts += [failure.message for failure in result.tests.failures]
+    return any(map(libpython.is_missed_in, texts))
 
 
 def _run(
@@ -117,41 +141,67 @@ def _run(
     prepared: Prepared,
     *,
     with_libpython: bool = False,
-) -> CellResult:
-    report = None
+) -> list[Execution]:
+    """Prepare the cell and run it. The first execution is that run; the rest were for stacks."""
+    report, others = None, []
     try:
         try:
             runtime, job = prepare(services, cell, prepared, use.add, with_libpython=with_libpython)
         except OSError as error:
             raise HarnessError(f"cannot prepare the cell: {error}") from error
-        job = unwinding = replace(job, sought=(*_messages(cell), _GIL_WARNING))
-        if detail.unwind and not job.launcher:
-            with suppress(CellStopped):  # said in the result, if a backtrace is needed
-                unwinding = runtime.unwinding(job, intrusive=False)
-            unwinding = replace(unwinding, python_stack=bool(detail.explain and unwinding.libdw))
-        result = described(cell, prepared)
+        job = replace(
+            job,
+            sought=(*_messages(cell), _GIL_WARNING),
+            trace=job.trace and not detail.untraced,
+            timeout=job.timeout * detail.time_factor,
+        )
+        unwinding, blank = _with_unwinding(runtime, job, detail), described(cell, prepared)
         if job.journal:
-            result, reports = run_suite(
-                result, cell, prepared, runtime, unwinding, alone=bool(detail.explain)
-            )
+            alone = bool(detail.explain)
+            result, reports = run_suite(blank, cell, prepared, runtime, unwinding, alone=alone)
             report = reports[0]
         else:
-            doubts_hang = detail.doubts_hang and not cell.case.endless
-            run = run_and_settle(
-                runtime, unwinding, untraced=detail.untraced, doubts_hang=doubts_hang
-            )
-            job, report = replace(job, trace=run.job.trace), run.report
-            result = _observed(result, runtime, job, run, detail, endless=cell.case.endless)
+            reports, further = [report := runtime.run(unwinding)], FurtherRuns(runtime)
+            result = _observed(blank, cell, further, job, report, detail.explain)
+            for again in further.reports:
+                with suppress(Unsupported):  # the check did not start, so the program did not run
+                    other = _observed(blank, cell, further, job, again, ())
+                    others.append(_further_execution(_finished(other, again, services), result))
         _require_modules(result, cell)
         result = _with_gil_warning(result, report)
         if result.outcome is not Outcome.SANITIZER:
             result = result.with_caveats(*prepared.blind_spots)
         use.exposed = not report.cache_protected
+        execution = interference.measured(result, job, reports, emulated=runtime.emulated)
     except CellStopped as stop:
-        result = stopped(cell, stop, prepared)
-    use.suspect = _damage_can_cause(result)
+        execution = Execution(result=stopped(cell, stop, prepared))
+    use.suspect = _damage_can_cause(execution.result)
+    execution.result = _finished(execution.result, report, services)
+    return [execution, *others]
+
+
+def _with_unwinding(runtime: Runtime, job: Job, detail: Detail) -> Job:
+    """Return the job, set to take such stacks as need no handler inside the process."""
+    if not detail.unwind or job.launcher:
+        return job
+    with suppress(CellStopped):  # said in the result, if a backtrace is needed
+        job = runtime.unwinding(job, intrusive=False)
+    return replace(job, python_stack=bool(detail.explain and job.libdw))
+
+
+def _finished(result: CellResult, report: JobReport | None, services: Services) -> CellResult:
+    """Return the result without this machine's paths, and with its signature."""
     result = redacted(result, report, services.settings)
     return replace(signed(result), signature=signature_of(result))
+
+
+def _further_execution(result: CellResult, explained: CellResult) -> Execution:
+    """Excuse a run that had a handler inside it, unless it crashed where the first did not."""
+    if result.outcome.crashed and not explained.outcome.crashed:
+        return Execution(result=result)
+    measured = "it ran with a handler inside the process, to get a stack"
+    excuse = ExcusedRun(outcome=result.outcome, disturbance=Disturbance.HANDLER, measured=measured)
+    return Execution(result=result, excuses=[excuse])
 
 
 def _damage_can_cause(result: CellResult) -> bool:
@@ -169,29 +219,28 @@ def _messages(cell: Cell) -> list[str]:
 
 def _observed(
     result: CellResult,
-    runtime: Runtime,
+    cell: Cell,
+    further: FurtherRuns,
     job: Job,
-    run: Settled,
-    detail: Detail,
-    *,
-    endless: bool,
+    report: JobReport,
+    explain: Collection[Outcome],
 ) -> CellResult:
-    report = run.report
+    """Add to `result` what the report shows. An outcome in `explain` may take further runs."""
     ending, notes, test = classify(report), [], None
     if not ending.finding and (reason := why_unchecked(report, result.check or Check.NONE)):
         raise Unsupported(reason, report.stderr)
     if leaks.is_repeating(report):
         notes.append("it passed once, and ended so when it was repeated in the same process")
-    if endless and ending.outcome is Outcome.TIMEOUT:
+    if cell.case.endless and ending.outcome is Outcome.TIMEOUT:
         notes.append(f"it was {ending.message}, as it is meant to be")
         ending, report = Ending(outcome=Outcome.PASS), replace(report, hung=())
     if ending.child:
         notes.append(f"it was a child process that died; the parent {_parent_end(report)}")
     if job.trace and not report.traced:
         notes.append("ptrace is not allowed here, so a child's crash would go unnoticed")
-    if ending.outcome in detail.explain and ending.outcome is not Outcome.OUT_OF_MEMORY:
-        found = backtraces.collect(runtime, job, report, ending, run.dumped)
-        if test := running_test(runtime, job, report, found.python_stack):
+    if ending.outcome in explain and ending.outcome is not Outcome.OUT_OF_MEMORY:
+        found = backtraces.collect(further, job, report, ending)
+        if test := running_test(further, job, report, found.python_stack):
             notes.append(f"the test that was running: {test}")
     else:
         found = backtraces.native_frames(report, ending)
@@ -213,7 +262,6 @@ def _observed(
         stderr=report.stderr
         + _unless_said(report, sanitizers.report_of(report) if ending.finding else ""),
         seconds=round(report.seconds, 4),
-        disturbed_by=run.disturbed_by,
     ).with_caveats(*report.caveats)
 
 

@@ -11,11 +11,10 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.outcome import classify
 from crashmatrix.engine.classify.python_stack import python_stack
-from crashmatrix.engine.execute.backtraces import recurrences
+from crashmatrix.engine.execute.further_runs import FurtherRuns
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.results import Frame
-from crashmatrix.runtimes.protocol import Runtime
 
 _VERBOSE = ("--verbosity=1", "--color=no", "--capture=fd", "-o", "log_cli=false")
 _WORD = r"(?:PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)"
@@ -28,7 +27,7 @@ _WORKER_CRASH = re.compile(r"worker '\w+' crashed while running (['\"])(.+)\1$",
 
 
 def running_test(
-    runtime: Runtime, job: Job, first: JobReport, stack: tuple[Frame, ...]
+    further: FurtherRuns, job: Job, first: JobReport, stack: tuple[Frame, ...]
 ) -> str | None:
     """The test's node id; None if no test was running, or if it is not certain which."""
     if not {"pytest", "-mpytest"} & set(job.argv):
@@ -45,7 +44,7 @@ def running_test(
     end = job.argv.index("--") if "--" in job.argv else len(job.argv)
     verbose = replace(job, argv=(*job.argv[:end], *_VERBOSE, *job.argv[end:]), keep=16 << 20)
     with suppress(CellStopped):
-        for report in recurrences(runtime, verbose, ending):
+        for report in further.recurrences(verbose, ending):
             test = last_started(report.stdout)
             # What tests print hides how far the first run came; the stack has to do then.
             dumped = python_stack(report.stderr, report.folder)

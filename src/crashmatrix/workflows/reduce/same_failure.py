@@ -79,7 +79,10 @@ class SameFailure:
 
     def _sample(self, cell: Cell, timeout: float, goal: Goal) -> Sample:
         cell = cell.with_options(repeat=1, timeout=timeout, backtrace=True)
-        sample = self._sampler.afresh(cell, self._sought, goal)
+        sample = self._sampler.further(cell, self._sought, goal)
+        if not sample.standing.has_bug:  # thousands of candidates are rejected, each for good
+            for rejected in (cell, *cell.controls):
+                self._sampler.ledger.release(rejected)
         obstacle = sample.tally.obstacle
         self._errors = self._errors + 1 if obstacle and obstacle.outcome is Outcome.ERROR else 0
         if obstacle and self._errors >= _MAX_ERRORS:

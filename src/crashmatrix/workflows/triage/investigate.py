@@ -214,7 +214,7 @@ def _why_no_hang(experiments: Experiments, known: Investigation) -> str | None:
     patient = [each.with_options(timeout=DEFAULT_TIMEOUT, backtrace=False) for each in hung]
 
     def again(cell: Cell) -> Sample:
-        return experiments.lab.sampler.afresh(cell, experiments.sought, until(1))
+        return experiments.lab.sampler.further(cell, experiments.sought, until(1))
 
     for each in in_threads(again, patient, len(patient), experiments.end):
         if each.standing.has_run and not each.standing.has_bug:
