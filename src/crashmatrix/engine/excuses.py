@@ -33,7 +33,7 @@ def examine(cell: Cell, first: Execution, detail: Detail, earlier: Tally, run: R
 
     `earlier` has the cell's runs before `first`. A failure that counts there is not doubted again.
     """
-    known = set()
+    known: set[tuple[str | None, Outcome]] = set()
     for group in earlier.groups:
         known |= _failures(group.first).items()
     if _failures(first.result).items() <= known:

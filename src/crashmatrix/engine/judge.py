@@ -123,7 +123,9 @@ def _caveat_for(excused: ExcusedRun) -> str:
     """Say which runs were left out of the counts, and what was measured."""
     if excused.disturbance is Disturbance.STALL:
         verb = "was" if excused.runs == 1 else "were"
-        return f"{counted(excused.runs, 'run')} that timed out {verb} not counted: {excused.measured}"
+        return (
+            f"{counted(excused.runs, 'run')} that timed out {verb} not counted: {excused.measured}"
+        )
     subject = f"{excused.test}: " if excused.test else ""
     return (
         f"{subject}{excused.measured}; so it ran untraced, where a child's crash goes unseen "

@@ -10,10 +10,10 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought, evidence, expected_failures
+from crashmatrix.engine.excuses import examine
 from crashmatrix.engine.execute.one_run import Detail, stopped
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.judge import judge
-from crashmatrix.engine.excuses import examine
 from crashmatrix.engine.ledger import Execution, Ledger, key_of
 from crashmatrix.engine.supply import Supply
 from crashmatrix.engine.tally import Standing, Tally

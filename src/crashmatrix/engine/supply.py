@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from crashmatrix.engine.execute.one_run import Detail, run_once, stopped
+from crashmatrix.engine.ledger import Execution
 from crashmatrix.interpreters.interpreter import interpreter_for
 from crashmatrix.interpreters.providers.conda_forge import CondaForge
 from crashmatrix.model.cells import Cell, Choice, target_of
 from crashmatrix.model.errors import CellStopped, HarnessError
-from crashmatrix.engine.ledger import Execution
 from crashmatrix.model.text import counted
 from crashmatrix.model.versions import python_matches
 from crashmatrix.runtimes.selection import check_runtime

@@ -15,11 +15,11 @@ from crashmatrix.engine.classify.findings.diagnosis import Finding, own_frames
 from crashmatrix.engine.classify.outcome import Ending, classify
 from crashmatrix.engine.classify.python_stack import python_stack, stack_in_dump
 from crashmatrix.engine.classify.signature import stuck_thread
+from crashmatrix.engine.execute.further_runs import FurtherRuns
 from crashmatrix.model.errors import CellStopped, HarnessError
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.results import Frame, Stack
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.engine.execute.further_runs import FurtherRuns
 
 _CAREFUL_UNWINDING = "fast_unwind_on_malloc=0:malloc_context_size=12"
 _CATCHABLE = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP")
@@ -86,9 +86,7 @@ def _native(further: FurtherRuns, job: Job, report: JobReport, ending: Ending) -
     return found
 
 
-def _python(
-    further: FurtherRuns, job: Job, first: JobReport, ending: Ending
-) -> tuple[Frame, ...]:
+def _python(further: FurtherRuns, job: Job, first: JobReport, ending: Ending) -> tuple[Frame, ...]:
     for said in (first.crash.last_words if first.crash else "", first.stderr):
         if ending.outcome.crashed and (stack := python_stack(said, first.folder)):
             return stack

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
-from crashmatrix.model.jobs import LIMITS_PAGE, Job, JobReport
+from msgspec.structs import replace
+
 from crashmatrix.engine.ledger import Execution
+from crashmatrix.model.jobs import LIMITS_PAGE, Job, JobReport
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.runtimes.emulated import TIMEOUT_SCALE
 
 # A program that lost this share of its time limit may have timed out for that reason.
 _LOST_SHARE = 0.25
@@ -19,6 +22,8 @@ def measured(
     execution = Execution(result=result)
     if result.outcome is Outcome.PASS:
         return execution
+    if emulated:
+        job = replace(job, timeout=job.timeout * TIMEOUT_SCALE)
     execution.time_limit = job.timeout
     execution.seconds_starved = _seconds_starved(job, reports)
     effects = [_tracing_effect(job, report) for report in reports]

@@ -13,12 +13,12 @@ from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.classify.tracebacks import without_quoted_source
 from crashmatrix.engine.execute import backtraces, interference
+from crashmatrix.engine.execute.further_runs import FurtherRuns
 from crashmatrix.engine.execute.prepare import Prepared, prepare
 from crashmatrix.engine.execute.redaction import redacted
 from crashmatrix.engine.execute.running_test import running_test
-from crashmatrix.engine.execute.further_runs import FurtherRuns
-from crashmatrix.engine.ledger import Execution
 from crashmatrix.engine.execute.suite.result import run_suite, signed
+from crashmatrix.engine.ledger import Execution
 from crashmatrix.interpreters import libpython
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
