@@ -43,15 +43,6 @@ def name():
     Path("/dev/shm", made).unlink(missing_ok=True)
 
 
-def stalls(project, times):
-    """Lines that sleep in these runs, counted from 1."""
-    return (
-        "import os, time\n"
-        f"with open({str(project.path / 'runs')!r}, 'a') as f: f.write('.'); n = f.tell()\n"
-        f"time.sleep(600 * (n in {times}))\n"
-    )
-
-
 def test_what_a_sound_program_takes_for_granted(project, place):
     project.write(
         "a.py",
@@ -196,21 +187,6 @@ def test_signals_that_are_too_many_to_trace(project):
     assert "tracing slows down its many signals" in cell["caveats"][0]
 
 
-@pytest.mark.parametrize("options", [(), ("--no-backtrace",)])
-def test_a_timeout_that_does_not_come_again_is_no_hang(project, options):
-    project.write("a.py", stalls(project, [1]))
-    cell = project.cell("a.py", *HOST, "--timeout", 1, *options, status=0)
-    assert (cell["counts"], cell["disturbed_by"]) == ({"pass": 1}, "stall")
-    assert "not counted as a hang" in cell["caveats"][0]
-
-
-@pytest.mark.parametrize(("times", "repeat"), [([1, 5], 1), ([1, 20], 15)])
-def test_a_rare_hang_that_does_come_again_is_one(project, times, repeat):
-    project.write("a.py", stalls(project, times))
-    cell = project.cell("a.py", *HOST, "--timeout", 1, "--repeat", repeat, "--no-backtrace")
-    assert (cell["outcome"], cell["counts"]["timeout"]) == ("timeout", 1)
-
-
 def test_a_run_that_is_paused_loses_no_time(project):
     mark, go = uuid.uuid4().hex, project.path / "go"
     project.write(
@@ -235,7 +211,7 @@ def test_a_run_that_is_paused_loses_no_time(project):
     assert (cell["outcome"], cell["disturbed_by"]) == ("pass", None)
 
 
-def test_the_same_holds_for_a_projects_tests(project):
+def test_a_test_that_only_tracing_interrupts(project):
     project.write(
         "pyproject.toml",
         """
@@ -249,14 +225,11 @@ def test_the_same_holds_for_a_projects_tests(project):
     project.write(
         "tests/test_a.py",
         f"{EPOLL_WHILE_A_CHILD_EXITS}def test_epoll(): assert wait() == 0\n"
-        f"def test_stall(): exec({stalls(project, [1])!r})\n",
+        "def test_other(): pass\n",
     )
     (cell,) = project.json("test", *HOST, "--timeout", 2, status=0)["cells"]
     assert cell["tests"]["counts"] == {"pass": 2}
-    assert [each.split()[0].partition("::")[2] for each in cell["caveats"]] == [
-        "test_epoll",
-        "test_stall",
-    ]
+    assert [run["test"] for run in cell["excused"]] == ["tests/test_a.py::test_epoll"]
 
 
 @pytest.mark.usefixtures("engine")

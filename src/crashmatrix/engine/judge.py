@@ -122,10 +122,8 @@ def _judged(run: CellResult, expected: Expectation) -> CellResult:
 def _caveat_for(excused: ExcusedRun) -> str:
     """Say which runs were left out of the counts, and what was measured."""
     if excused.disturbance is Disturbance.STALL:
-        verb = "was" if excused.runs == 1 else "were"
-        return (
-            f"{counted(excused.runs, 'run')} that timed out {verb} not counted: {excused.measured}"
-        )
+        runs = "a run that timed out was" if excused.runs == 1 else f"{excused.runs} timeouts were"
+        return f"{runs} not counted: {excused.measured}"
     subject = f"{excused.test}: " if excused.test else ""
     return (
         f"{subject}{excused.measured}; so it ran untraced, where a child's crash goes unseen "

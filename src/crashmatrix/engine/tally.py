@@ -11,6 +11,7 @@ from crashmatrix.engine.classify.tracebacks import raised_at
 from crashmatrix.engine.evidence import Evidence, Sought, evidence, says
 from crashmatrix.model.repro import Case
 from crashmatrix.model.results import CellResult, ExcusedRun
+from crashmatrix.model.severity import severity
 from crashmatrix.model.vocabulary import Disturbance, Outcome
 
 # Of runs that differ in nothing but their signature, so many are kept apart.
@@ -93,7 +94,7 @@ class Tally(msgspec.Struct, frozen=True):
 
 def rank_of(kind: Evidence, outcome: Outcome) -> tuple[bool, int]:
     """The bug outranks all else, a crash an exception, and that a pass."""
-    return kind is Evidence.BUG, 2 if outcome.is_fatal else int(outcome is not Outcome.PASS)
+    return kind is Evidence.BUG, severity(outcome)
 
 
 class Standing:
