@@ -36,7 +36,9 @@ DISPATCH = re.compile(
 )
 # Damage that was done elsewhere shows here.
 BYSTANDER = re.compile(r"(?i)alloc|free|gc_|_gc|visit_|traverse|subtract_refs|finaliz|_clear")
-_TOOL_MODULE = re.compile(r"lib(a|l|t|ub)san|libclang_rt|vgpreload")
+# What the memory and address checks preload to turn off CPython's free lists.
+_OWN_LIBRARY = "libcrashmatrix_free_lists.so"
+_TOOL_MODULE = re.compile(rf"lib(a|l|t|ub)san|libclang_rt|vgpreload|{_OWN_LIBRARY}")
 _TOOL_FUNCTION = re.compile(r"_+(asan|lsan|tsan|ubsan|sanitizer|interceptor)\w*(::.*)?")
 
 
@@ -76,6 +78,11 @@ def is_of_a_tool(frame: Frame) -> bool:
     return bool(
         _TOOL_MODULE.match(frame.module or "") or _TOOL_FUNCTION.fullmatch(frame.function or "")
     )
+
+
+def without_own_library(frames: Sequence[Frame]) -> tuple[Frame, ...]:
+    """Leave out the frames of the library that a check preloads, which the program never calls."""
+    return tuple(frame for frame in frames if frame.module != _OWN_LIBRARY)
 
 
 def is_of_cpython(frame: Frame) -> bool:

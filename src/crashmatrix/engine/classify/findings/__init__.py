@@ -1,13 +1,10 @@
 """Reading what the tools of a check report: a fault, or that they could not do their work."""
 
-import re
-
 from msgspec.structs import replace
 
 from crashmatrix.engine.classify.findings import leaks, sanitizers, valgrind
 from crashmatrix.engine.classify.findings.diagnosis import Finding
 from crashmatrix.model.jobs import JobReport
-from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Check
 
 _READERS = {
@@ -15,12 +12,6 @@ _READERS = {
     sanitizers.LOG: sanitizers.finding_in,
     leaks.LOG: leaks.finding_in,
 }
-_SANITIZER_GAVE_UP = re.compile(
-    r"^.*(?:Sanitizer:? (?:CHECK failed|unexpected memory mapping|has encountered a fatal error"
-    r"|failed to|unsupported VMA)|Shadow memory range interleaves|ReserveShadowMemoryRange failed"
-    r"|ASan runtime does not come first|with RTLD_DEEPBIND|san\.so\S* from LD_PRELOAD cannot).*",
-    re.M,
-)
 
 
 def finding_in(report: JobReport) -> Finding | None:
@@ -34,17 +25,18 @@ def finding_in(report: JobReport) -> Finding | None:
 
 
 def why_unchecked(report: JobReport, check: Check) -> str | None:
-    """Of a run with no finding: what makes its ending the tool's, and not the program's."""
+    """Of a run with no finding, say what makes its ending the tool's and not the program's."""
     if check is Check.MEMORY:
         return valgrind.failure_in(report)
     if check is Check.LEAKS:
         return leaks.failure_in(report)
-    match report.crash.frames[:2] if report.crash else ():
-        case (Frame(module=None), caller) if (caller.function or "").startswith("__interceptor_"):
-            name = (caller.function or "").removeprefix("__interceptor_")
-            return f"the sanitizer's stand-in for {name} lacks the real one; preload its library"
-    if check is Check.NONE and not report.logs:
-        return None
-    said = "\n".join((*(log.text for log in report.logs), report.stderr))
-    found = _SANITIZER_GAVE_UP.search(said)
-    return found and f"the sanitizer cannot work here: {re.sub(r'==[0-9]+==', '', found[0])[:300]}"
+    is_sanitized = check is not Check.NONE or report.logs
+    return sanitizers.failure_in(report, report.stderr if is_sanitized else "")
+
+
+def why_tool_gave_up(process: JobReport) -> str | None:
+    """Say why valgrind or a sanitizer ended one process of a suite without finding a fault.
+
+    Standard error is not read, since all of the suite's processes and tests share it.
+    """
+    return valgrind.refusal_in(process) or sanitizers.failure_in(process)

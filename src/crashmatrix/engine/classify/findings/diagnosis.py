@@ -24,7 +24,8 @@ _NEAR_NULL = 1 << 16
 _FILLS = {0xDDDDDDDDDD: Fault.USE_AFTER_FREE, 0xCDCDCDCDCD: Fault.UNINITIALISED_POINTER}
 # How CPython makes and ends any object. Who asked for that lies further out.
 _LIFE_CYCLE = re.compile(
-    r"\w*_dealloc\w*|\w+_clear|_?PyObject_(GC_)?(Del|New\w*|Alloc|Resize|\w*allocWithType)|gc_alloc"
+    r"\w*_dealloc\w*|tupledealloc|\w+_clear|gc_alloc"
+    r"|_?PyObject_(GC_)?(Del|New\w*|Alloc|Malloc|Resize|\w*allocWithType)"
     r"|_?PyType_\w*Alloc\w*|free_(keys_object|values)|dictkeys_decref|clear_slots|_PyTrash_\w+"
 )
 _SHOWN = 3

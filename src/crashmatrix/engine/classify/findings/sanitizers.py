@@ -15,7 +15,17 @@ _START = re.compile(
     r"(?:ERROR|WARNING): (?P<tool>\w+Sanitizer): (?P<what>.+)"
     r"|(?<!\S)(?P<file>[^\s:]{1,300}):(?P<line>\d{1,9}):\d+: runtime error: (?P<undefined>.+)"
 )
-_NO_FAULT = re.compile(r"CHECK failed|unexpected memory mapping|failed to")
+# Where C++'s `new` would throw bad_alloc, the sanitizer can only end the program.
+_CANNOT_THROW = r"requested allocation size|(?:allocator is )?out of memory"
+_NO_FAULT = re.compile(rf"CHECK failed|unexpected memory mapping|failed to|{_CANNOT_THROW}")
+# A mere warning of a failed allocation is none of these: malloc returns NULL, as it should.
+_GAVE_UP = re.compile(
+    r"^(?!.*WARNING: \w+ failed to allocate).*(?:Sanitizer:? (?:CHECK failed|failed to"
+    rf"|unexpected memory mapping|has encountered a fatal error|unsupported VMA|{_CANNOT_THROW})"
+    r"|Shadow memory range interleaves|ReserveShadowMemoryRange failed"
+    r"|ASan runtime does not come first|with RTLD_DEEPBIND|san\.so\S* from LD_PRELOAD cannot).*",
+    re.M,
+)
 # In the order in which they are tried, on the tool's own words.
 _FAULTS = {
     Fault.RACE: r"data race",
@@ -42,6 +52,17 @@ def report_of(job: JobReport) -> str:
     logged = (log.text for log in job.logs if log.tool == LOG)
     texts = (*logged, job.crash.last_words if job.crash else "")
     return next(filter(None, map(report_in, texts)), "").partition("\nShadow bytes")[0]
+
+
+def failure_in(report: JobReport, stderr: str = "") -> str | None:
+    """Say why a sanitizer could not do its work, going by the crash, its logs and `stderr`."""
+    match report.crash.frames[:2] if report.crash else ():
+        case (Frame(module=None), caller) if (caller.function or "").startswith("__interceptor_"):
+            name = (caller.function or "").removeprefix("__interceptor_")
+            return f"the sanitizer's stand-in for {name} lacks the real one; preload its library"
+    logged = [log.text for log in report.logs if log.tool == LOG]
+    found = _GAVE_UP.search("\n".join((*logged, stderr)))
+    return found and f"the sanitizer cannot work here: {re.sub(r'==[0-9]+==', '', found[0])[:300]}"
 
 
 def report_in(text: str) -> str:

@@ -65,11 +65,18 @@ def overflowed_stack(report: JobReport) -> bool:
 
 
 def failure_in(report: JobReport) -> str | None:
-    said = "\n".join((*(log.text for log in report.logs if log.tool == TEXT_LOG), report.stderr))
-    if found := _GAVE_UP.search(said):
+    """Say why valgrind did not watch the whole program, if it did not."""
+    has_started = any(log.tool == XML_LOG and "<status>" in log.text for log in report.logs)
+    return refusal_in(report, report.stderr) or (
+        None if has_started else "valgrind did not start the program"
+    )
+
+
+def refusal_in(report: JobReport, stderr: str = "") -> str | None:
+    """Say why valgrind stopped a process, going by its logs and `stderr`."""
+    logged = [log.text for log in report.logs if log.tool == TEXT_LOG]
+    if found := _GAVE_UP.search("\n".join((*logged, stderr))):
         return f"valgrind cannot run this program: {(found[1] or found[2])[:300]}"
-    if not any(log.tool == XML_LOG and "<status>" in log.text for log in report.logs):
-        return "valgrind did not start the program"
     # An error of a kind that is not known here has ended the program early.
     unread = next((e for e in report.logs if e.tool == XML_LOG and "<error>" in e.text), None)
     if unread and not overflowed_stack(report):
