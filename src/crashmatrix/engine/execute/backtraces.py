@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.findings import valgrind
 from crashmatrix.engine.classify.findings.diagnosis import Finding, own_frames
+from crashmatrix.engine.classify.frames import without_own_library
 from crashmatrix.engine.classify.outcome import Ending, classify
 from crashmatrix.engine.classify.python_stack import python_stack, stack_in_dump
 from crashmatrix.engine.classify.signature import stuck_thread
@@ -66,9 +67,13 @@ def native_frames(report: JobReport, ending: Ending) -> Backtrace:
     if ending.signal and (frames := valgrind.frames_of_signal(report, child=ending.child)):
         return Backtrace(frames=frames)
     if crash:
-        return Backtrace(frames=crash.frames, stack_overflow=crash.stack_overflow)
-    stuck = stuck_thread(report.hung)
-    return Backtrace(frames=stuck.frames if stuck else (), threads=report.hung)
+        frames = without_own_library(crash.frames)
+        return Backtrace(frames=frames, stack_overflow=crash.stack_overflow)
+    threads = tuple(
+        replace(thread, frames=without_own_library(thread.frames)) for thread in report.hung
+    )
+    stuck = stuck_thread(threads)
+    return Backtrace(frames=stuck.frames if stuck else (), threads=threads)
 
 
 def _native(further: FurtherRuns, job: Job, report: JobReport, ending: Ending) -> Backtrace:
