@@ -1,6 +1,7 @@
 """What a change does to a project: `--against`, and `diff` and `watch` test by test."""
 
 import json
+from textwrap import dedent
 
 import pytest
 
@@ -27,8 +28,8 @@ def fix_the_crash(project):
     edit(project.path / "kiln/boom.c", "(*nowhere)", "(nowhere != NULL)")
 
 
-def effects(project, *arguments, status):
-    found = project.json(*arguments, "--python", "3.12", "--against", "buggy", status=status)
+def effects(project, *arguments, status, against="buggy"):
+    found = project.json(*arguments, "--python", "3.12", "--against", against, status=status)
     return {
         (each["test"] or each["id"]).rpartition("::")[2]: each["effect"]
         for each in found["against"]["differences"]
@@ -91,6 +92,81 @@ def test_a_repro_is_run_on_both_builds(project):
     project.write("crash.py", "import kiln\nkiln.crash()\n")
     fix_the_crash(project)
     assert list(effects(project, "run", "crash.py", "--with", ".", status=0).values()) == ["fixes"]
+
+
+CRASH_IMPORT = "from kiln.boom import answer, crash\n"
+HIDDEN_CRASHES = {
+    "a syntax error": ("def (:\n", "breaks", "SyntaxError"),
+    "a missing module": ("import no_such_module\n", "breaks", "ModuleNotFoundError"),
+    "a misspelt name": ("def crash(): answr()\n", "breaks", "NameError"),
+    "a missing library": (
+        "import ctypes\ndef crash(): ctypes.CDLL('libabsent.so.1')\n",
+        "breaks",
+        "OSError",
+    ),
+    "an exception on import": ("raise RuntimeError('no')\n", "cannot tell", "RuntimeError"),
+    "another crash": ("import ctypes\nctypes.string_at(0)\n", "breaks", None),
+    "a hang": ("import time\ndef crash(): time.sleep(600)\n", "breaks", None),
+}
+
+
+@pytest.mark.parametrize(
+    ("code", "effect", "exception"), HIDDEN_CRASHES.values(), ids=HIDDEN_CRASHES
+)
+def test_what_only_hides_a_crash_does_not_pass_the_gate(project, code, effect, exception):
+    project.write("crash.py", "import kiln\nkiln.crash()\n")
+    project.write("kiln/__init__.py", CRASH_IMPORT + code)
+    arguments = ("crash.py", "--with", ".", "--python=3.12", "--timeout=3", "--against", "buggy")
+    found = project.json("run", *arguments, status=1 if effect == "breaks" else 3)
+    (difference,) = found["against"]["differences"]
+    assert (difference["effect"], difference["exception"]) == (effect, exception)
+
+
+def test_a_crash_that_became_an_exception_is_told_by_its_name(project):
+    project.write("crash.py", "import kiln\nkiln.crash()\n")
+    project.write("kiln/__init__.py", CRASH_IMPORT + "def crash(): raise ValueError('empty')\n")
+    for command in (["run", "crash.py", "--with", "."], ["test"]):
+        done = project.crashmatrix(*command, "--python=3.12", "--against", "buggy", status=0)
+        assert "now raises ValueError from the line that crashed" in done.stdout
+
+
+def test_a_suite_that_is_now_skipped_gives_no_answer(project):
+    project.write(
+        "tests/test_it.py", "import pytest\npytestmark = pytest.mark.skip\n" + dedent(TESTS)
+    )
+    done = project.crashmatrix("test", "--python=3.12", "--against", "buggy")
+    assert done.returncode != 0
+    assert "nothing got worse" not in done.stdout
+
+
+def test_crashes_that_fail_no_test_are_differences(project):
+    """Both sides also have a test that crashes, so pytest is started again on each."""
+    tests = """
+        import atexit, multiprocessing
+        import pytest
+        import kiln
+
+        @pytest.fixture(scope="session")
+        def shared(): return []
+
+        def test_fill(shared): shared.append(1)
+        def test_exit(): atexit.register(kiln.clean_up)
+        def test_child():
+            child = multiprocessing.get_context("fork").Process(target=kiln.clean_up)
+            child.start()
+            child.join()
+        def test_crash(): kiln.crash()
+        def test_read(shared): assert shared
+    """
+    project.write("tests/test_it.py", tests)
+    project.write("kiln/__init__.py", CRASH_IMPORT + "clean_up = answer\n")
+    commit(project.path, "tidy")
+    edit(project.path / "kiln/__init__.py", "= answer", "= crash")
+    assert effects(project, "test", against="tidy", status=1) == {
+        "(exit)": "breaks",
+        "test_child": "breaks",
+        "test_crash": "still fails",
+    }
 
 
 def test_without_a_project_the_repros_themselves_are_compared(project):

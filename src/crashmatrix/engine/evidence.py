@@ -103,16 +103,20 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
         return Evidence.NONE if sought.needs_a_test and _ran_no_test(run) else Evidence.CLEAN
     reasons = [each.message for each in run.tests.failures] if run.tests else [run.message]
     cannot_load = run.outcome is Outcome.FAIL and all(map(_CANNOT_LOAD.match, reasons))
+    # Such an error is the bug only if a symptom names it.
+    is_incidental = cannot_load or (
+        run.outcome is Outcome.FAIL and all(map(_OF_THE_ENVIRONMENT.match, reasons))
+    )
     if sought.original and _is_same_failure(run, sought.original):
         return Evidence.BUG
     for symptom in () if sought.original else sought.symptoms:
-        if shows(run, symptom) and (symptom.message or not cannot_load):
+        if shows(run, symptom) and (symptom.message or not is_incidental):
             return Evidence.BUG
     if cannot_load:
         return Evidence.NONE
     if run.outcome.is_fatal:
         return Evidence.OTHER
-    if run.outcome is Outcome.BUILD_ERROR or any(map(_stops_early, reasons)):
+    if run.outcome is Outcome.BUILD_ERROR or all(map(_stops_early, reasons)):
         return Evidence.EARLY
     if run.signature in sought.usual or _is_from_code_under_test(traceback_of(run), sought):
         return Evidence.CLEAN

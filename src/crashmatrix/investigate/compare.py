@@ -112,6 +112,9 @@ def compare(
     if apparent is Change.UNKNOWN or Outcome.BUILD_ERROR in (old.failures | new.failures):
         return found
     chance = _luck_of_the_difference(old, new)
+    if apparent is Change.NOW_RAISES and not found.looks_like_a_fix:
+        # This does not claim that the crash is gone, only that the exception is new.
+        chance = min(chance, luck(new.rate_of([Outcome.FAIL]), old.rate_of([Outcome.FAIL])))
     is_proven = chance <= max_luck or (assume_steady and old.is_steady)
     return replace(found, change=apparent if is_proven else Change.UNKNOWN, luck=chance)
 

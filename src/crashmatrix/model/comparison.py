@@ -12,14 +12,14 @@ class Effect(StrEnum):
 
     BREAKS = "breaks"
     FIXES = "fixes"
-    # It fails in another way, which is no graver.
+    # It fails in another way that is no graver, or less often.
     CHANGES = "changes"
     # A test that was taken out or is now skipped.
     DROPS = "drops"
     STILL_FAILS = "still fails"
     # It passes and fails on one side or on both, and luck explains the difference.
     FLAKY = "flaky"
-    # A side gave no answer, or a crash was too rare to be placed.
+    # A side gave no answer, or a failure was too rare to be placed.
     UNKNOWN = "cannot tell"
 
 
@@ -33,6 +33,8 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     old: CellResult | None
     new: CellResult | None
     note: str = ""
+    # The name of the exception with which the working tree's side ends, if it is one.
+    exception: str | None = None
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,3 +1,4 @@
+import json
 import math
 from pathlib import Path
 
@@ -7,12 +8,13 @@ from msgspec.structs import replace
 from crashmatrix.engine.chance import Rate, luck
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import EnvRequest
-from crashmatrix.model.results import LaterAttempt
+from crashmatrix.model.results import Frame, LaterAttempt
 from crashmatrix.model.vocabulary import Build, Outcome
+from crashmatrix.reports.diff import text
 from crashmatrix.reports.diff.compare import comparable, compare
 from crashmatrix.reports.diff.kinds import ChangeKind
 
-from support.results import cell, run_of
+from support.results import cell, raised, run_of
 
 DOUBT = "a difference that is no change"
 KNOWN_FLAKY = {"expected": ("segfault",), "expected_flaky": True, "verdict": "expected"}
@@ -62,6 +64,12 @@ CASES = {
     ),
     "an outcome seen in repeats": (crash(counts={"segfault": 3, "abort": 2}), cell("abort"), DOUBT),
     "either outcome is expected": (crash(**EITHER), cell("abort", **EITHER), DOUBT),
+    "corrupt memory drifts": (crash(), cell("abort", message="free(): invalid pointer"), DOUBT),
+    "two passes after a flaky hang": (
+        cell("timeout", counts={"timeout": 2}, expected_flaky=True),
+        passes(2),
+        DOUBT,
+    ),
     "a pass turns flaky": (passes(10), flaky(2, 8), ChangeKind.FLAKY),
     "a crash turns flaky": (crash(counts={"segfault": 10}), flaky(2, 8), ChangeKind.FLAKY),
     "a crash among the known failures": (
@@ -123,6 +131,40 @@ def test_the_passes_that_show_a_fix_are_those_in_the_docs(crashes, runs, needed)
     old = replace(flaky(crashes, runs - crashes), expected_flaky=True)
     assert not diff_of(old, passes(needed - 1)).changes
     assert [change.kind for change in diff_of(old, passes(needed)).changes] == [ChangeKind.FIXED]
+
+
+def on_line(line):
+    return {"python_stack": (Frame(function="<module>", file="repro.py", line=line),)}
+
+
+@pytest.mark.parametrize(
+    ("new", "told", "words"),
+    [
+        (
+            raised("ValueError: empty", line=3),
+            ("changed outcome", "now-raises", "ValueError", True),
+            "now raises `ValueError` from the line that crashed, so the crash is fixed",
+        ),
+        (
+            raised("OSError: libx.so: cannot open shared object file", line=3),
+            ("changed outcome", "now-raises", "OSError", False),
+            "now raises `OSError`, which is no fix",
+        ),
+        (
+            crash("g", **on_line(4)),
+            ("changed signature", "different-crash", None, False),
+            "a different failure",
+        ),
+        (crash("g", **on_line(3)), ("changed signature", "same", None, False), "segfault: g"),
+        (cell(), ("fixed", "fixed", None, True), "segfault → pass"),
+    ],
+)
+def test_what_became_of_a_crash_is_told(new, told, words):
+    keep = comparable()
+    diff = diff_of(keep(crash("f", **on_line(3))), keep(new))
+    (change,) = json.loads(text.document(diff))["changes"]
+    assert (change["kind"], change["conclusion"], change["exception"], change["is_fix"]) == told
+    assert words in text.markdown(diff)
 
 
 def commands(old, new):

@@ -66,7 +66,7 @@ def compare(old: Run, new: Run, added_up: Container[str] = ()) -> Diff:
     for cell in sorted((before | after).values(), key=cell_order):
         max_luck = MAX_LUCK_REPEATEDLY if cell.id in added_up else MAX_LUCK
         for test, was, now in _subjects(before.get(cell.id), after.get(cell.id)):
-            conclusion = was and now and conclusion_of(was, now, max_luck)
+            conclusion = conclusion_of(was, now, max_luck) if was and now else None
             match kind_of_change(was, now, conclusion):
                 case ChangeKind() as kind:
                     neighbour = None if test else neighbours.get(cell.id)

@@ -1,74 +1,230 @@
-"""What one run on each side suggests. This is pure."""
+"""The words in which `--against` tells what `compare` concludes. This is pure."""
 
 from collections.abc import Iterator
 
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.engine.evidence import raised_beyond
+from crashmatrix.investigate.compare import (
+    MAX_LUCK,
+    STOPS_EARLY,
+    Change,
+    Conclusion,
+    Trend,
+    compare,
+    rates_differ,
+)
+from crashmatrix.investigate.sides import Side
 from crashmatrix.model.comparison import Difference, Effect
-from crashmatrix.model.results import CellResult
-from crashmatrix.model.suites import gravity, paired
+from crashmatrix.model.results import CellResult, SuiteResult
+from crashmatrix.model.severity import Severity, severity
+from crashmatrix.model.suites import outcomes_in, paired, suite_result
 from crashmatrix.model.vocabulary import Aside, Outcome, Phase
+from crashmatrix.reports.diff.kinds import explanation
 from crashmatrix.reports.suites import is_of_tests
 
+_TOO_RARE = "the runs do not show whether it got worse; --repeat gives them more chances"
+_IN_A_CHILD = "the test passes, but a child process of it crashes"
+# How pytest.importorskip begins its reason.
+_CANNOT_IMPORT = f"{Aside.SKIPPED}: could not import"
 
-def level(outcome: Outcome) -> int:
-    """To rise is to get worse: from a pass to a failure, and from that to a crash or a hang."""
-    return min(gravity(outcome), gravity(Outcome.TIMEOUT))
+# An effect, or None for nothing worth telling, and a note.
+_Told = tuple[Effect | None, str]
 
 
-def differences(old: CellResult | None, new: CellResult) -> Iterator[Difference]:
+class Pair(msgspec.Struct, frozen=True, kw_only=True):
+    """A cell or one of its tests, at the commit and in the working tree."""
+
+    test: str | None
+    old: CellResult | None
+    new: CellResult | None
+    # None unless both sides ran.
+    conclusion: Conclusion | None = None
+    # What is to be told if no further run is made.
+    effect: Effect | None
+    note: str = ""
+
+    def as_difference(self, cell_id: str) -> Difference | None:
+        if self.effect is None:
+            return None
+        return Difference(
+            effect=self.effect,
+            id=cell_id,
+            test=self.test,
+            old=self.old,
+            new=self.new,
+            note=self.note,
+            exception=self.conclusion.exception if self.conclusion else None,
+        )
+
+
+def pairs_of(old: CellResult | None, new: CellResult) -> Iterator[Pair]:
+    """Yield the cell or, of a suite, each test that does not simply pass on both sides."""
     if not (old and old.tests and new.tests):
-        if effect := _of_a_cell(old, new):
-            blamed = new if new.outcome.skipped or not old or not old.outcome.skipped else old
-            says_why = blamed.outcome.skipped or blamed.outcome is Outcome.BUILD_ERROR
-            note = blamed.message if says_why else ""
-            yield Difference(effect=effect, id=new.id, old=old, new=new, note=note)
+        yield _pair_of_cells(old, new)
         return
-    for name, before, after in paired(old, new):
-        if effect := _of_a_test(before, after):
-            yield Difference(effect=effect, id=new.id, test=name, old=before, new=after)
-    unfinished = any(
-        each.during in (Phase.START_UP, Phase.COLLECTION) for each in new.tests.failures
-    )
-    if Aside.NOT_RUN in new.tests.counts or (unfinished and Outcome.PASS not in new.tests.counts):
-        note = "not every test ran in the working tree"
-        yield Difference(effect=Effect.UNKNOWN, id=new.id, old=old, new=new, note=note)
+    failing = {failure.id for failure in new.tests.failures}
+    tolerated = {crash.id for crash in new.tests.child_crashes} - failing
+    for name, before, after in paired(_with_child_crashes(old), _with_child_crashes(new)):
+        pair = _pair_of_tests(name, before, after)
+        yield _of_a_tolerated_crash(pair) if name in tolerated else pair
+    if gap := _gap_in_the_tests(old.tests, new.tests):
+        yield Pair(test=None, old=old, new=new, effect=Effect.UNKNOWN, note=gap)
 
 
-def _of_a_cell(old: CellResult | None, new: CellResult) -> Effect | None:
+def _with_child_crashes(cell: CellResult) -> CellResult:
+    """Count a child's crash as its test's failure, so that it is compared like any other."""
+    assert cell.tests
+    tests = cell.tests
+    failing = {failure.id for failure in tests.failures}
+    crashes = [crash for crash in tests.child_crashes if crash.id not in failing]
+    if not crashes:
+        return cell
+    failures = (*tests.failures, *crashes)
+    return replace(cell, tests=suite_result(tests.results, failures, tests.options))
+
+
+def _of_a_tolerated_crash(pair: Pair) -> Pair:
+    if pair.effect in (None, Effect.STILL_FAILS):
+        return replace(pair, effect=None)
+    # A new test may well crash a child on purpose.
+    effect = pair.effect if pair.conclusion else Effect.CHANGES
+    return replace(pair, effect=effect, note="; ".join(filter(None, (_IN_A_CHILD, pair.note))))
+
+
+def _gap_in_the_tests(old: SuiteResult, new: SuiteResult) -> str:
+    """Say why the working tree's tests do not show that nothing got worse, if they do not."""
+    if Aside.UNCHECKED in new.counts:
+        return "the check could not examine every test in the working tree"
+    phases = {failure.during for failure in new.failures}
+    is_cut_short = phases & {Phase.START_UP, Phase.COLLECTION} and Outcome.PASS not in new.counts
+    if Aside.NOT_RUN in new.counts or is_cut_short:
+        return "not every test ran in the working tree"
+    if not outcomes_in(new):
+        return "no test ran in the working tree"
+    ran_before = outcomes_in(old)
+    skipped = {entry.id for entry in new.results if entry.outcome == Aside.SKIPPED}
+    newly_skipped = sum(bool({name, name.partition("::")[0]} & skipped) for name in ran_before)
+    if 2 * newly_skipped > len(ran_before):
+        return "most of the commit's tests are skipped in the working tree"
+    return ""
+
+
+def _pair_of_cells(old: CellResult | None, new: CellResult) -> Pair:
+    if old and not (old.outcome.skipped or new.outcome.skipped):
+        pair = _compared(None, old, new)
+        if is_of_tests(new) and old.outcome is Outcome.BUILD_ERROR and severity(new.outcome):
+            return replace(pair, effect=Effect.UNKNOWN, note="no test has run on both sides")
+        return pair
+    effect: Effect | None
     if old is None:
-        return Effect.BREAKS if new.verdict.unexpected and new.outcome is not Outcome.PASS else None
-    if new.outcome.skipped:
-        if old.outcome.skipped:
-            return None
-        return Effect.UNKNOWN if new.outcome.unanswered else Effect.BREAKS
-    if old.outcome.skipped:
+        is_broken = new.verdict.unexpected and new.outcome is not Outcome.PASS
+        effect = Effect.BREAKS if is_broken else None
+    elif not new.outcome.skipped:
         is_sound = new.outcome is Outcome.PASS and not old.outcome.unanswered
-        return Effect.CHANGES if is_sound else Effect.UNKNOWN
-    if Outcome.BUILD_ERROR in (old.outcome, new.outcome) and new.outcome is not Outcome.PASS:
-        if old.outcome is not Outcome.BUILD_ERROR:
-            return Effect.BREAKS
-        if is_of_tests(new):  # no test has run on both sides
-            return Effect.UNKNOWN
-        if new.outcome is not Outcome.BUILD_ERROR:
-            return Effect.CHANGES
-    return _of_two_runs(old, new)
+        effect = Effect.CHANGES if is_sound else Effect.UNKNOWN
+    elif old.outcome.skipped:
+        effect = None
+    else:
+        effect = Effect.UNKNOWN if new.outcome.unanswered else Effect.BREAKS
+    stopped = new if new.outcome.skipped or old is None else old
+    says_why = stopped.outcome.skipped or stopped.outcome is Outcome.BUILD_ERROR
+    return Pair(
+        test=None, old=old, new=new, effect=effect, note=stopped.message if says_why else ""
+    )
 
 
-def _of_a_test(old: CellResult | None, new: CellResult | None) -> Effect | None:
+def _pair_of_tests(name: str, old: CellResult | None, new: CellResult | None) -> Pair:
+    ran_before = old is not None and not old.outcome.skipped
+    effect, note = None, ""
     if new is None or new.outcome.skipped:
-        is_dropped = old and not old.outcome.skipped and not (new and new.outcome.unanswered)
-        return Effect.DROPS if is_dropped else None
-    if old is None or old.outcome.skipped:
-        if new.outcome is Outcome.PASS:
-            return None
-        return Effect.UNKNOWN if old and old.outcome.unanswered else Effect.BREAKS
-    return _of_two_runs(old, new)
+        if ran_before and new and new.message.startswith(_CANNOT_IMPORT):
+            effect, note = Effect.UNKNOWN, new.message
+        elif ran_before and not (new and new.outcome.unanswered):
+            effect = Effect.DROPS
+    elif old and ran_before:
+        return _compared(name, old, new)
+    elif new.outcome is not Outcome.PASS:
+        effect = Effect.UNKNOWN if old and old.outcome.unanswered else Effect.BREAKS
+    return Pair(test=name, old=old, new=new, effect=effect, note=note)
 
 
-def _of_two_runs(old: CellResult, new: CellResult) -> Effect | None:
-    if level(new.outcome) > level(old.outcome):
-        return Effect.BREAKS
+def _compared(test: str | None, old: CellResult, new: CellResult) -> Pair:
+    found = compare(old, new)
+    if found.needs_more_runs:
+        effect, note = _of_an_unproven_change(found, old, new)
+    elif found.change in (Change.SAME, Change.FLAKY):
+        effect, note = _of_one_failure(found, test, old, new)
+    else:
+        effect, note = _of_a_change(found, old, new)
+    # An exception may fix a flaky crash, but a test that used to pass at times now never does.
+    if (
+        test
+        and found.apparent is Change.NOW_RAISES
+        and passing_share(old) > 0 == passing_share(new)
+    ):
+        before, after = (Side(side, None).rate_of([Outcome.PASS]) for side in (old, new))
+        effect = Effect.BREAKS if rates_differ(before, after) else Effect.UNKNOWN
+        note = "it passed at the commit whenever it did not crash, and now always fails"
+    return Pair(test=test, old=old, new=new, conclusion=found, effect=effect, note=note)
+
+
+def _of_a_change(found: Conclusion, old: CellResult, new: CellResult) -> _Told:
+    note = explanation(found)
+    match found.apparent:
+        case Change.FIXED:
+            return Effect.FIXES, ""
+        case Change.NOW_RAISES if found.exception_evidence in STOPS_EARLY:
+            return Effect.BREAKS, note
+        case Change.NOW_RAISES if found.looks_like_a_fix:
+            return Effect.CHANGES, note
+        case Change.NOW_RAISES if raised_beyond(new, old.python_stack):
+            return Effect.CHANGES, "it gets past the line that crashed, and fails further on"
+        case Change.NOW_RAISES:
+            return Effect.UNKNOWN, note
+        case Change.DIFFERENT_CRASH:
+            return (Effect.BREAKS if new.outcome.is_fatal else Effect.CHANGES), note
+        case Change.INTRODUCED if old.outcome is Outcome.BUILD_ERROR:
+            return Effect.CHANGES, ""
+        case _:
+            says_why = found.apparent is Change.BROKEN
+            return Effect.BREAKS, new.message if says_why else ""
+
+
+def _of_an_unproven_change(found: Conclusion, old: CellResult, new: CellResult) -> _Told:
+    effect, note = _of_a_change(found, old, new)
+    if effect is Effect.FIXES:
+        return Effect.FLAKY, "it passes, but failed too seldom at the commit for that to be a fix"
+    if effect is not Effect.BREAKS:
+        return effect, note
+    # One ordinary failure that never comes again is what every large suite has now and then.
+    is_one_slip = (
+        old.outcome is Outcome.PASS
+        and severity(new.outcome) is Severity.FAILURE
+        and new.counts.get(new.outcome) == 1 < new.runs
+    )
+    return (Effect.FLAKY, "") if is_one_slip else (Effect.UNKNOWN, _TOO_RARE)
+
+
+def _of_one_failure(found: Conclusion, test: str | None, old: CellResult, new: CellResult) -> _Told:
     if new.outcome is Outcome.PASS:
-        return None if old.outcome is Outcome.PASS else Effect.FIXES
-    if (old.outcome, old.signature) != (new.outcome, new.signature):
-        return Effect.CHANGES
-    return Effect.STILL_FAILS if new.verdict.unexpected else None
+        return None, ""
+    if found.trend:
+        effect = Effect.BREAKS if found.trend is Trend.MORE_OFTEN else Effect.CHANGES
+        return effect, explanation(found)
+    has_begun_to_hang = Outcome.TIMEOUT in new.counts and Outcome.TIMEOUT not in old.counts
+    if has_begun_to_hang or (found.luck <= MAX_LUCK and passing_share(new) < passing_share(old)):
+        return Effect.UNKNOWN, _TOO_RARE
+    never_ran = new.outcome is Outcome.BUILD_ERROR or found.exception_evidence in STOPS_EARLY
+    if never_ran and test is None and new.verdict.unexpected:
+        return Effect.UNKNOWN, f"neither side gets to the code under test: {new.message}"
+    if (old.outcome, old.signature) != (new.outcome, new.signature) and found.change is Change.SAME:
+        return Effect.CHANGES, ""
+    if not new.verdict.unexpected:
+        return None, ""
+    return (Effect.FLAKY if found.change is Change.FLAKY else Effect.STILL_FAILS), ""
+
+
+def passing_share(result: CellResult) -> float:
+    return result.counts.get(Outcome.PASS, 0) / max(1, result.runs)

@@ -1,9 +1,10 @@
 """From the working tree's results to the comparison, and its exit status."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from crashmatrix.engine.ledger import Execution
 from crashmatrix.engine.sampler import Sampler
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.comparison import Comparison, Difference, Effect
@@ -12,8 +13,8 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.store.threads import in_threads
 from crashmatrix.workflows.against.baseline import Baseline
-from crashmatrix.workflows.against.effects import differences
-from crashmatrix.workflows.against.luck import narrowed, settled
+from crashmatrix.workflows.against.effects import Pair, pairs_of
+from crashmatrix.workflows.against.more_runs import settled
 
 _ON_OLD_CODE = "the working tree's test, run on the commit's build"
 
@@ -25,16 +26,22 @@ def compare(
     progress: Progress,
     jobs: int,
 ) -> Comparison:
+    """Run each cell at the commit too, and tell what the working tree does to it."""
+
     def compare_one(run: tuple[Cell, CellResult]) -> tuple[CellResult | None, list[Difference]]:
         cell, new = run
         if (earlier := baseline.of(cell)) is None:
-            return None, list(differences(None, new))
+            return None, _differences(cell, pairs_of(None, new))
+        if not sampler.ledger.tally(cell).groups:
+            # A resumed run read this result from its file, and further runs must add to it.
+            sampler.ledger.enter(cell, Execution(result=new))
         old = sampler.measure(earlier)
-        found = settled(list(differences(old, new)), (earlier, cell), sampler.measure)
+        pairs = settled((earlier, cell), old, new, sampler.measure)
         if old.tests and new.tests:
-            found += _proved_by_new_tests(baseline, sampler, cell, new, found)
+            told = {pair.test for pair in pairs if pair.effect}
+            pairs += _proved_by_new_tests(baseline, sampler, cell, new, told)
         progress.step(f"{old.id}: {old.outcome}")
-        return old, found
+        return old, _differences(cell, pairs)
 
     progress.expect(len(runs))
     compared = dict(in_threads(lambda run: (run[0].id, compare_one(run)), runs, jobs))
@@ -42,38 +49,38 @@ def compare(
     return Comparison(
         revision=baseline.revision,
         commit=baseline.commit,
-        differences=tuple(each for _, found in ordered for each in found),
+        differences=tuple(difference for _, found in ordered for difference in found),
         cells=tuple(old for old, _ in ordered if old),
     )
 
 
+def _differences(cell: Cell, pairs: Iterable[Pair]) -> list[Difference]:
+    return [difference for pair in pairs if (difference := pair.as_difference(cell.id))]
+
+
 def _proved_by_new_tests(
-    baseline: Baseline, sampler: Sampler, cell: Cell, new: CellResult, known: list[Difference]
-) -> list[Difference]:
-    """A fix comes with its test, which the commit does not have."""
+    baseline: Baseline, sampler: Sampler, cell: Cell, new: CellResult, told: set[str | None]
+) -> list[Pair]:
+    """Run new and edited tests on the commit's build, since a fix comes with its test."""
     assert new.tests
-    edited, told = baseline.edited_files(cell), {each.test for each in known}
+    edited = baseline.edited_files(cell)
     names = [
-        each.id
-        for each in new.tests.results
-        if each.outcome == Outcome.PASS and each.id.partition("::")[0] in edited
-        if each.id not in told
+        entry.id
+        for entry in new.tests.results
+        if entry.outcome == Outcome.PASS and entry.id.partition("::")[0] in edited
+        if entry.id not in told
     ]
     if not names:
         return []
     earlier = baseline.with_todays_tests(cell)
-    wanted, old = set(names), sampler.measure(narrowed(earlier, names))
-    fixed = [
-        replace(each, note=_ON_OLD_CODE)
-        for each in differences(old, new)
-        if each.effect is Effect.FIXES and each.test in wanted
-    ]
-    return settled(fixed, (earlier, cell), sampler.measure)
+    old = sampler.measure(earlier.with_only_tests(names))
+    pairs = settled((earlier, cell), old, new, sampler.measure, only=set(names))
+    return [replace(pair, note=_ON_OLD_CODE) for pair in pairs if pair.effect is Effect.FIXES]
 
 
 def exit_status_of(found: Comparison, cells: Sequence[CellResult], status: int) -> int:
-    """`status` is what the working tree's cells would give by themselves."""
-    effects = {each.effect for each in found.differences}
+    """Return the exit status. `status` is what the working tree's cells give by themselves."""
+    effects = {difference.effect for difference in found.differences}
     if Effect.BREAKS in effects and all(cell.outcome is not Outcome.ERROR for cell in cells):
         return 1
     return 3 if status == 3 or Effect.UNKNOWN in effects else 0
