@@ -7,7 +7,7 @@ import msgspec
 
 from crashmatrix.interpreters.builds import BUILD_KINDS
 from crashmatrix.interpreters.interpreter import Interpreter
-from crashmatrix.interpreters.native import cython, embedding, steps
+from crashmatrix.interpreters.native import cython, embedding, preprocessor, steps
 from crashmatrix.interpreters.packages import PackageSet
 from crashmatrix.model.errors import BuildError, Unavailable, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
@@ -111,6 +111,7 @@ class _Builder:
                 toolchain.identity,
                 interpreter.installation.identity,
                 self._libraries,
+                preprocessor.TRACING,
             ),
             lambda folder: self._compile(toolchain, language, command, files, folder),
             f"building {self._repro.name}/{native.name} for Python {interpreter.facts.version}",
@@ -172,25 +173,22 @@ class _Builder:
         files: dict[str, bytes],
         folder: Path,
     ) -> dict[str, Any]:
-        # The option for this would keep only the last source's headers; the variable appends.
-        report = self._run(toolchain, command, files, DEPENDENCIES_OUTPUT="built.d")
+        report = self._run(toolchain, command, files)
         if not report.ok:
             failure = steps.failure(report, self._native.name)
             if isinstance(failure, BuildError):
                 self._check_toolchain(toolchain, language)
             raise failure
         (folder / "built.so").write_bytes(report.collected["built.so"])
-        dependencies = report.collected.get("built.d", b"")
-        if toolchain.runtime.confined:
-            dependencies = b""
-        elif not dependencies:
-            # clang ignores the variable.
-            listing = [word for word in command if word not in ("-o", "built.so")]
-            dependencies = self._run(toolchain, [*listing, "-MM"], files).stdout.encode()
-        cache_dir = str(self._services.settings.cache_dir)
+        words = [word for word in command if word not in ("-o", "built.so")]
+        tracing = ["/bin/sh", "-c", f'"$@" {preprocessor.TRACING}', "sh", *words]
+        trace = self._run(toolchain, tracing, files).stdout
+        preprocessor.check_configuration(trace, self._interpreter.facts, self._native.name)
+        read = set() if toolchain.runtime.confined else preprocessor.files_in(trace)
+        outside = steps.outside_files(read | steps.linked_files(command), self._services.settings)
         return {
             "compiler": self._services.once(toolchain.identity, lambda: self._version(toolchain)),
-            "outside": steps.stamps_of_outside_files(dependencies, cache_dir),
+            "outside": {path: steps.stamp_of(path) for path in outside},
         }
 
     def _check_toolchain(self, toolchain: Toolchain, language: Language) -> None:
@@ -215,16 +213,15 @@ class _Builder:
     def _version(self, toolchain: Toolchain) -> str:
         return self._run(toolchain, [*toolchain.command, "--version"], {}).stdout.partition("\n")[0]
 
-    def _run(
-        self, toolchain: Toolchain, command: list[str], files: dict[str, bytes], **env: str
-    ) -> JobReport:
+    def _run(self, toolchain: Toolchain, command: list[str], files: dict[str, bytes]) -> JobReport:
         job = Job(
             argv=tuple(command),
             # Compilers choose their quotation marks by the locale.
-            env=toolchain.env | env | {"LC_ALL": "C"},
+            env=toolchain.env | {"LC_ALL": "C"},
             files=files,
             copies={library.name: str(library.file) for library in self._libraries},
-            collect=("built.so", "built.d"),
+            collect=("built.so",),
+            keep=4 << 20,
             timeout=steps.BUILD_SECONDS,
         )
         return toolchain.runtime.run(job)

@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Any
 
+from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import BuildError, CellStopped, HarnessError
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.repro import Repro
@@ -40,22 +42,28 @@ def failure(report: JobReport, what: str) -> CellStopped:
     return BuildError((first[0] if first else log.strip().rpartition("\n")[2]).strip(), log)
 
 
-def stamps_of_outside_files(dependencies: bytes, cache_dir: str) -> dict[str, list[int]]:
-    """From a Makefile rule: headers elsewhere on the machine, which can be edited too."""
-    words = re.findall(r"(?:\\ |[^\s\\])+", os.fsdecode(dependencies))
-    paths = (word.replace("\\ ", " ") for word in words if word.startswith("/"))
-    return {
-        path: _stamp(path)
-        for path in paths
-        if not path.startswith(cache_dir) and path.isprintable() and os.path.isfile(path)
-    }
+def linked_files(command: list[str]) -> set[str]:
+    """Return the libraries and objects that a linker's command may read, there or not."""
+    text = "\n".join(command)
+    folders = [*re.findall(r"^-L\n?(.+)", text, re.M), "/usr/local/lib"]
+    files = {word for word in command if re.search(r"\.(a|o|so[.\d]*)$", word)}
+    for name in re.findall(r"^-l\n?(.+)", text, re.M):
+        files |= {f"{folder}/lib{name}.{kind}" for folder in folders for kind in ("a", "so")}
+    return files
+
+
+def outside_files(paths: Iterable[str], settings: Settings) -> list[str]:
+    """Return the paths that are elsewhere on the machine, where they can be edited too."""
+    skipped = (f"{settings.cache_dir}/", f"{settings.cache_location}/", "/proc/", "/sys/", "/dev/")
+    absolute = {path for path in paths if path.startswith("/") and path.isprintable()}
+    return sorted(path for path in absolute if not f"{os.path.realpath(path)}/".startswith(skipped))
 
 
 def outside_files_unchanged(info: dict[str, Any]) -> bool:
-    return all(_stamp(path) == stamp for path, stamp in info["outside"].items())
+    return all(stamp_of(path) == stamp for path, stamp in info["outside"].items())
 
 
-def _stamp(path: str) -> list[int]:
+def stamp_of(path: str) -> list[int]:
     try:
         status = os.stat(path)
     except OSError:

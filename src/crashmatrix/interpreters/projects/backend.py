@@ -10,16 +10,24 @@ import re
 import shutil
 import tomllib
 from pathlib import Path
+from zipfile import ZipFile
 
 import msgspec
 
 from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.interpreters.interpreter import Interpreter
-from crashmatrix.interpreters.native import steps
+from crashmatrix.interpreters.native import preprocessor, steps
 from crashmatrix.interpreters.packages import PackageSet, packages_for
-from crashmatrix.interpreters.projects import its_tests, rust
-from crashmatrix.interpreters.projects import sources as project_sources
-from crashmatrix.interpreters.projects.compilers import Compilers, write_script, write_wrappers
+from crashmatrix.interpreters.projects import rust
+from crashmatrix.interpreters.projects.build_copy import BuildCopy
+from crashmatrix.interpreters.projects.compilers import (
+    Compilation,
+    Compilers,
+    compilations,
+    write_script,
+    write_wrappers,
+)
+from crashmatrix.interpreters.projects.reads import Reads
 from crashmatrix.interpreters.projects.sources import Sources
 from crashmatrix.model.errors import BuildError, CellStopped, HarnessError, Outage, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
@@ -39,6 +47,7 @@ _NO_NETWORK = re.compile(
     r"Could(n't| not) resolve host|failure in name resolution|Name or service not known"
     r"|Network is unreachable|Failed to connect to|Connection refused"
 )
+_SOURCE = re.compile(r"\.([ch](c|h|pp|xx)?|inc|inl|f|f90|pyx|rs|s)$", re.I)
 _FRONT_END = """
 import json, sys, build
 step, output, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
@@ -68,7 +77,7 @@ class Made(msgspec.Struct, frozen=True):
     wheel: str
     # The versions of the build's requirements.
     tools: dict[str, str]
-    read_tests: bool
+    reads: Reads
 
 
 def build_system_of(folder: Path, name: str) -> _BuildSystem:
@@ -107,19 +116,18 @@ class Build:
         self._name = sources.project.name
         self._runtime = interpreter.runtime.for_builds()
         # The copy stays in the entry, where a debugger will look for the sources.
-        self._source = project_sources.copy_to(services, sources, folder / "source")
+        self._copy = BuildCopy(services, sources, folder / "source")
+        self._source = self._copy.project
         self._tools = folder / "tools"
         self._tools.mkdir()
-        self._tests = set(filter(its_tests.is_for_tests, sources.digests))
+        (hooks := self._tools / "hooks").mkdir()
+        shutil.copyfile(Path(__file__).with_name("reads_script.py"), hooks / "sitecustomize.py")
 
     def run(
         self, variables: dict[str, str], launcher: tuple[str, ...], pins: tuple[str, ...]
     ) -> Made:
         """`pins` take the place of the project's build requirements of the same names."""
         system = build_system_of(self._source, self._name)
-        if (path := self._source / "pyproject.toml").exists():
-            # No back end reads a byte-order mark.
-            path.write_text(path.read_text(encoding="utf-8-sig"), encoding="utf-8")
         env = self._variables(variables, launcher)
         if rust.is_needed(system.requires):
             env |= rust.variables(self._services, self._interpreter, env, self._folder / "target")
@@ -128,25 +136,59 @@ class Build:
         settings = json.dumps({"build-dir": str(self._folder / "build")} if uses_ninja else {})
         listing = self._folder / "requires.json"
         requires = ("build", *overridden(system.requires, pins), *pins)
-        with its_tests.watching(self._source / name for name in self._tests) as were_opened:
+        with self._copy.watched():
             self._step(requires, env, "requires", str(listing), settings)
             requires += tuple(overridden(json.loads(listing.read_bytes()), pins))
             packages = self._step(requires, env, "build", str(self._folder), settings)
-            read_tests = were_opened()
-        for spent in (self._source / ".git", self._folder / "target"):
-            shutil.rmtree(spent, ignore_errors=True)
+        (wheel,) = self._folder.glob("*.whl")
+        compiled = compilations(self._tools)
+        self._check_configuration(wheel, compiled, is_rust=rust.is_needed(system.requires))
+        reads = self._copy.reads(self._outside_files(compiled))
+        self._tidy()
 
         # It fits the interpreter that built it, which uv cannot always tell from its tags.
-        (wheel,) = self._folder.glob("*.whl")
         name = "{}-{}-py3-none-any.whl".format(*wheel.name.split("-"))
         wheel.rename(self._folder / name)
         named = set(map(name_of, requires[1:]))
-        tools = {each: version for each, version in packages.versions.items() if each in named}
-        return Made(name, tools, read_tests)
+        tools = {tool: version for tool, version in packages.versions.items() if tool in named}
+        return Made(name, tools, reads)
+
+    def _tidy(self) -> None:
+        """Keep only the wheel and the sources. The tools' logs may quote the user's variables."""
+        self._copy.tidy()
+        for spent in ("target", "tools"):
+            shutil.rmtree(self._folder / spent, ignore_errors=True)
+        for folder, _, names in os.walk(self._folder / "build"):
+            for name in names:
+                if not _SOURCE.search(name):
+                    os.unlink(f"{folder}/{name}")
+
+    def _check_configuration(
+        self, wheel: Path, compiled: list[Compilation], *, is_rust: bool
+    ) -> None:
+        """Raise `HarnessError` if an extension was compiled for another interpreter."""
+        facts = self._interpreter.facts
+        for compilation in compiled:
+            preprocessor.check_configuration(compilation.trace, facts, self._name)
+        # PyO3 reads no header, and asks the interpreter itself.
+        if is_rust or any(preprocessor.uses_python(run.trace) for run in compiled):
+            return
+        with ZipFile(wheel) as archive:
+            for name in archive.namelist():
+                if name.endswith(facts.extension_suffix):
+                    preprocessor.check_symbols(archive.read(name), facts, name)
+
+    def _outside_files(self, compiled: list[Compilation]) -> list[str]:
+        """Return the machine's files that the build's compilers and Python read."""
+        if self._runtime.confined:
+            return []
+        log = self._tools / "hooks/reads.log"
+        paths = set(os.fsdecode(log.read_bytes()).split("\0")) if log.exists() else set()
+        paths = paths.union(*(compilation.files for compilation in compiled))
+        return steps.outside_files(paths, self._services.settings)
 
     def _variables(self, variables: dict[str, str], launcher: tuple[str, ...]) -> dict[str, str]:
-        env = self._runtime.tool_env | variables
-        env = {name: value for name, value in env.items() if not name.startswith("GIT_")}
+        env = variables | {"PYTHONPATH": str(self._tools / "hooks")}
         env |= self._interpreter.installation.env | QUIET_SANITIZERS
         launcher = () if self._runtime.confined else launcher
         env |= write_wrappers(self._compilers, self._interpreter, self._tools, launcher)
@@ -154,9 +196,7 @@ class Build:
         env["GIT_CEILING_DIRECTORIES"] = str(self._folder)
         env["PYTHONNOUSERSITE"] = "1"
         has_git = not self._runtime.confined and self._interpreter.environment.arch is host_arch()
-        has_git = has_git and project_sources.lend_history(
-            self._services, self._sources, self._source, self._tests
-        )
+        has_git = has_git and self._copy.lend_history()
         if not (has_git or (self._source / "PKG-INFO").exists()):
             version = version_from(self._sources.description)
             env.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", version)

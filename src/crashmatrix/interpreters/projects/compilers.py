@@ -1,5 +1,6 @@
 """The compilers that a project's own build system is given."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -7,24 +8,44 @@ import msgspec
 
 from crashmatrix.interpreters.builds import BUILD_KINDS
 from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.interpreters.native import preprocessor, steps
 from crashmatrix.model.errors import CellStopped, Unavailable, Unsupported
+from crashmatrix.model.jobs import Job
 from crashmatrix.runtimes.protocol import Language, Toolchain
 
 _VARIABLES: dict[Language, str] = {"c": "CC", "c++": "CXX"}
 # Build systems disagree on what CFLAGS means, and many projects strip when they link.
-_WRAPPER = """#!/bin/sh
-link={ldflags}
+# After the real compilation, the script writes down what went into it.
+_WRAPPER = r"""#!/bin/sh
+link={ldflags} record={records}/$$ source= skip=
 for word do
     shift
     case $word in
     -s | -g0 | -Wl,-s | -Wl,-S | -Wl,--strip-all | -Wl,--strip-debug) continue ;;
     -c | -E | -S) link= ;;
+    *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C) source=yes ;;
     esac
     set -- "$@" "$word"
 done
 eval 'set -- "$@"' "$link"
-exec {compiler} "$@" {flags}
+{launcher} {compiler} "$@" {flags} || exit
+printf '%s\n' "$PWD" "$@" >"$record.words"
+[ "$source" ] || exit 0
+for word do
+    shift
+    case $skip$word in
+    yes*) skip= ;;
+    -o | -MF | -MT | -MQ) skip=yes ;;
+    -o* | -M* | -Wp,-M* | -P) ;;
+    *) set -- "$@" "$word" ;;
+    esac
+done
+{compiler} "$@" {flags} {tracing} >"$record.trace"
+exit 0
 """
+# Debian's debug headers are links to the release ones, but for pyconfig.h. In a folder that is
+# given with -isystem or -idirafter, gcc follows such a link and finds the release pyconfig.h.
+_KEEP_LINKS = "-fno-canonical-system-headers"
 
 
 class Compilers(msgspec.Struct, frozen=True):
@@ -51,20 +72,24 @@ def compilers_for(interpreter: Interpreter, cflags: tuple[str, ...] = ()) -> Com
 def write_wrappers(
     compilers: Compilers, interpreter: Interpreter, folder: Path, launcher: tuple[str, ...] = ()
 ) -> dict[str, str]:
-    """Return the variables that name them."""
+    """Write a script for each compiler, and return the variables that name the scripts."""
+    (records := folder / "compilations").mkdir()
     flags = [
         "-g",
         *BUILD_KINDS[interpreter.facts.build].project_cflags,
         *compilers.cflags,
-        *(word for each in interpreter.facts.includes for word in ("-idirafter", each)),
+        *(word for path in interpreter.facts.includes for word in ("-idirafter", path)),
         *interpreter.installation.cflags,
     ]
     variables = {}
     for language, variable in _VARIABLES.items():
         if toolchain := compilers.toolchains.get(language):
             script = _WRAPPER.format(
-                compiler=shlex.join((*launcher, *toolchain.command)),
-                flags=shlex.join(flags),
+                launcher=shlex.join(launcher),
+                compiler=shlex.join(toolchain.command),
+                flags=shlex.join([*flags, *_header_flags(interpreter, toolchain)]),
+                records=shlex.quote(str(records)),
+                tracing=preprocessor.TRACING,
                 ldflags=shlex.quote(shlex.join(toolchain.ldflags)),
             )
         else:
@@ -75,6 +100,36 @@ def write_wrappers(
         # Build systems split these variables at spaces; the folder is on their PATH.
         variables[variable] = path.name if " " in str(path) else str(path)
     return variables
+
+
+def _header_flags(interpreter: Interpreter, toolchain: Toolchain) -> list[str]:
+    """Return the flag that stops gcc from following links. clang neither knows nor needs it."""
+    if not preprocessor.has_py_debug(interpreter.facts):
+        return []
+    command = (*toolchain.command, _KEEP_LINKS, "-E", "-x", "c", os.devnull)
+    trial = toolchain.runtime.run(Job(argv=command, env=toolchain.env, timeout=steps.BUILD_SECONDS))
+    return [_KEEP_LINKS] if trial.ok else []
+
+
+class Compilation(msgspec.Struct, frozen=True):
+    """One run of a wrapped compiler."""
+
+    # From `preprocessor.TRACING`, and empty if it only linked.
+    trace: str
+    # The sources, headers and libraries that it may have read.
+    files: set[str]
+
+
+def compilations(folder: Path) -> list[Compilation]:
+    """Read what the scripts that `write_wrappers` put in the folder have recorded."""
+    found = []
+    for record in sorted(folder.glob("compilations/*.words")):
+        start, *words = os.fsdecode(record.read_bytes()).split("\n")
+        traced = record.with_suffix(".trace")
+        trace = os.fsdecode(traced.read_bytes()) if traced.exists() else ""
+        files = preprocessor.files_in(trace) | steps.linked_files(words)
+        found.append(Compilation(trace, {os.path.join(start, name) for name in files}))
+    return found
 
 
 def write_script(path: Path, content: bytes) -> None:

@@ -1,11 +1,6 @@
-"""Which of a project's files are its tests, and whether a build had any use for them."""
+"""Which of a project's files are its tests."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-
-from inotify_simple import INotify, flags
 
 _TEST_MODULE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
 _FOR_TESTS = re.compile(r"(^|/)((tests?|testing)/|(conftest\.py|pytest\.(ini|toml))$)")
@@ -22,16 +17,3 @@ def is_test_module(name: str) -> bool:
 
 def is_for_tests(name: str) -> bool:
     return bool(is_test_module(name) or _FOR_TESTS.search(name)) and not _FOR_BUILDS.search(name)
-
-
-@contextmanager
-def watching(files: Iterable[Path]) -> Iterator[Callable[[], bool]]:
-    """Gives a function that says whether any has been opened. If that is unknown, one has."""
-    with ExitStack() as held:
-        try:
-            events = held.enter_context(INotify())
-            for path in files:
-                events.add_watch(path, flags.OPEN | flags.ATTRIB | flags.MOVE_SELF | flags.ONESHOT)
-        except OSError:  # a limit of the kernel's
-            events = None
-        yield lambda: events is None or bool(events.read(timeout=0))

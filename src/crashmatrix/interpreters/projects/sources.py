@@ -1,129 +1,205 @@
-"""Which files make up the user's project, and a copy of them to build in."""
+"""The user's project as it is when a run starts, and copies of it to build and to test in."""
 
 import os
-import re
 import shutil
-import time
-from collections.abc import Container, Iterable
+import stat
 from pathlib import Path
+from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from crashmatrix.config.files import is_results_file, walk
+from crashmatrix.config.selection import DEFAULT_REPROS
+from crashmatrix.interpreters.projects.commits import cloned
+from crashmatrix.interpreters.projects.listing import LINKED, Listing
+from crashmatrix.interpreters.projects.repositories import Repository, ask_git
 from crashmatrix.interpreters.providers.source import archives
-from crashmatrix.interpreters.providers.source.checkouts import file_digest, try_git
+from crashmatrix.interpreters.providers.source.checkouts import file_digest
 from crashmatrix.model.errors import HarnessError, Unsupported
-from crashmatrix.model.requirements import PROJECT_FILES, is_project
+from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.requirements import is_project
 from crashmatrix.store.files import digest
 from crashmatrix.store.services import Services
 
-# What an earlier build left, which a build here would take for fresh; and the project's repros,
-# so that editing one builds nothing.
-_NOT_A_SOURCE = re.compile(
-    r"^(build/(lib|temp|bdist|scripts-)(/|[.\d][^/]*/)|dist/[^/]*$|_skbuild/|repros/)"
-    r"|^results/\.gitignore$"
-    r"|(^|/)(__pycache__|CMakeFiles|[^/]*\.egg-info)/"
-    r"|(^|/)CMakeCache\.txt$|\.(o|pyc|abi3\.so|cpython-[^/]*\.so)$"
-)
-_MARKS_OF_A_GENERATED_FOLDER = ("pyvenv.cfg", "CMakeCache.txt", "meson-private", "CACHEDIR.TAG")
-_MAX_ARGUMENTS = 5000
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    kind: Literal["file", "link", "folder"]
+    origin: Path
+    # A file's digest, or a link's text.
+    content: str = ""
+    mode: int
+    modified_ns: int
+    is_tracked: bool = False
+
+    @property
+    def digest(self) -> str:
+        """Of a mode only the executable bit counts, as for git."""
+        return f"{self.kind} {self.content!a} {self.mode & stat.S_IXUSR}"
 
 
-class Sources(msgspec.Struct, frozen=True):
+class Sources(msgspec.Struct, frozen=True, kw_only=True):
     # A folder, a source distribution or a wheel.
     project: Path
-    # Each file's digest, by its path in the project; an archive's own is under ".".
-    digests: dict[str, str]
+    # By their names in the copy, sorted. An archive is the one entry ".".
+    entries: dict[str, Entry]
+    # The project's folder in the copy: empty, or such as `bindings/python/`.
+    prefix: str = ""
+    # The project's own and its submodules', by their folders' names in the copy.
+    repositories: dict[str, Repository] = {}
     # What `git describe` says, for projects that take their version from a tag.
     description: str = ""
     # For people: the commit, with a digest after it if there are edits; without git, a digest.
     state: str = ""
 
+    @property
+    def digests(self) -> dict[str, str]:
+        """The digest of each file and link but the repros, by its path from the project."""
+        return {
+            _printable(os.path.relpath(f"/{name}", f"/{self.prefix}")): entry.digest
+            for name, entry in self.entries.items()
+            if entry.kind != "folder" and not self.is_repro(name)
+        }
 
-def survey(services: Services, project: Path) -> Sources:
-    """Taken once, so that all cells of a run have the same sources."""
-    return services.once(("project", project), lambda: _survey(services, project))
+    def is_repro(self, name: str) -> bool:
+        return f"{name}/".startswith((f"{self.prefix}{DEFAULT_REPROS}/", f"{DEFAULT_REPROS}/"))
 
-
-def _survey(services: Services, project: Path) -> Sources:
-    if not project.is_dir():
-        content = file_digest(project)
-        return Sources(project, {".": content}, state=f"sources {content[:8]}")
-    cache = services.settings.cache_location
-    kept = _kept_by_git(services, project)
-    paths = kept or walk(project)
-    if not project.resolve().is_relative_to(cache):
-        paths = (path for path in paths if not path.resolve().is_relative_to(cache))
-    digests = {name: file_digest(project / name) for name in source_names(project, paths)}
-    description, content = _git(services, project, "describe", "--tags", "--long"), digest(digests)
-    state = _git(services, project, "rev-parse", "--short=12", "HEAD") if kept else ""
-    if not state:
-        state = f"sources {content[:8]}"
-    elif _has_edits(services, project, digests):
-        state += f" with edits {content[:8]}"
-    return Sources(project, digests, description, state)
+    def is_in_project(self, name: str) -> bool:
+        """Whether an entry is in the project's folder or linked from it, and not just beside it."""
+        return name.startswith((self.prefix, LINKED))
 
 
-def _has_edits(services: Services, project: Path, digests: dict[str, str]) -> bool:
-    status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no", ".")
-    new = _git(services, project, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
-    return bool(_git(services, project, *status) or digests.keys() & new)
+def survey(services: Services, project: Path, *, for_comparison: bool = False) -> Sources:
+    """List the project's files. The first answer stands, so all cells have the same sources.
 
-
-def source_names(project: Path, paths: Iterable[Path]) -> list[str]:
-    names = {
-        path.relative_to(project) for path in paths if path.is_file() and not is_results_file(path)
-    }
-    generated = {
-        folder
-        for folder in {parent for name in names for parent in name.parents[:-1]}
-        if any((project / folder / mark).exists() for mark in _MARKS_OF_A_GENERATED_FOLDER)
-    }
-    return sorted(
-        str(name)
-        for name in names
-        if generated.isdisjoint(name.parents)
-        and str(name).isprintable()
-        and not _NOT_A_SOURCE.search(str(name))
-    )
-
-
-def copy_to(services: Services, sources: Sources, folder: Path) -> Path:
-    """Fill a new folder, and return the place in it from which the project is built."""
-    if not sources.project.is_dir():
-        return _unpack(services, sources.project, folder)
-    now = time.time()
-    for name, content in sources.digests.items():
-        copy = folder / name
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(sources.project / name, copy)
-        if file_digest(copy) != content:
-            raise HarnessError(f"{sources.project.name}/{name} changed during the run; run again")
-        # Cython translates again only if its output looks older than its input.
-        modified = now - 3600 * _is_from_cython(copy)
-        os.utime(copy, (modified, modified))
-    return folder
-
-
-def lend_history(services: Services, sources: Sources, copy: Path, tests: Container[str]) -> bool:
-    """Make the copy a clone, for builds that ask git. They cannot touch the user's index then.
-
-    git is told to leave the `tests` alone, so that they have no part in a version.
+    A commit is checked out whole. So `for_comparison` adds what a sparse checkout leaves out.
     """
-    if (sources.project / ".git").exists():
-        clone = copy.with_name("clone")
-        _git(services, sources.project, "clone", "--shared", "--no-checkout", ".", str(clone))
-        if (clone / ".git").is_dir():
-            (clone / ".git").rename(copy / ".git")
-            clone.rmdir()
-            _git(services, copy, "reset", "--quiet")
-            tracked = _git(services, copy, "ls-files", "-z").split("\0")
-            ignored = [name for name in tracked if name in tests][:_MAX_ARGUMENTS]
-            _git(services, copy, "update-index", "--assume-unchanged", "--", *ignored)
-    return (copy / ".git").is_dir()
+    return services.once(("project", project), lambda: _survey(services, project, for_comparison))
 
 
-def _unpack(services: Services, archive: Path, folder: Path) -> Path:
+def _survey(services: Services, project: Path, for_comparison: bool) -> Sources:
+    try:
+        if not project.is_dir():
+            archive = _entry(project.resolve(), None, is_tracked=False)
+            state = f"sources {archive.content[:8]}"
+            return Sources(project=project, entries={".": archive}, state=state)
+        listing = Listing(services, project)
+        entries = _entries(listing)
+        if for_comparison:
+            entries = _skipped_entries(services, listing) | entries
+    except OSError as error:
+        path = shareable_path(Path(error.filename or project))
+        raise HarnessError(f"cannot read {path}: {error.strerror}") from error
+    sources = Sources(
+        project=project,
+        entries=dict(sorted(entries.items())),
+        prefix=f"{listing.name_of(listing.project)}/".removeprefix("./"),
+        repositories=listing.repositories,
+        description=ask_git(services, project, "describe", "--tags", "--long"),
+    )
+    return replace(sources, state=_state(services, sources))
+
+
+def _entries(listing: Listing) -> dict[str, Entry]:
+    entries = {}
+    for name, path in listing.paths.items():
+        is_tracked = path in listing.tracked
+        is_usable = (path.is_file() or path.is_dir()) and (is_tracked or os.access(path, os.R_OK))
+        if name in listing.links or is_usable:
+            entries[name] = _entry(path, listing.links.get(name), is_tracked=is_tracked)
+    return entries
+
+
+def _entry(path: Path, link: str | None, *, is_tracked: bool) -> Entry:
+    status = path.lstat()
+    entry = Entry(
+        kind="folder",
+        origin=path,
+        mode=stat.S_IMODE(status.st_mode),
+        modified_ns=status.st_mtime_ns,
+        is_tracked=is_tracked,
+    )
+    if link is not None:
+        return replace(entry, kind="link", content=link)
+    return entry if path.is_dir() else replace(entry, kind="file", content=file_digest(path))
+
+
+def _skipped_entries(services: Services, listing: Listing) -> dict[str, Entry]:
+    """Take the files that a sparse checkout leaves out from a whole checkout of HEAD."""
+    if not (repository := listing.repositories.get(".")):
+        return {}
+    skipped = {
+        name
+        for name, tracked in repository.index.items()
+        if tracked.is_skipped and not os.path.lexists(repository.top / name)
+    }
+    if not skipped:
+        return {}
+    whole = services.resources.enter_context(cloned(services, repository.top, repository.commit))
+    entries = _entries(Listing(services, whole / listing.name_of(listing.project)))
+    return {
+        name: entry
+        for name, entry in entries.items()
+        if name.startswith(LINKED) or not skipped.isdisjoint(map(str, (name, *Path(name).parents)))
+    }
+
+
+def _state(services: Services, sources: Sources) -> str:
+    content = digest(sources.digests)[:8]
+    repository = sources.repositories.get(".")
+    if not (repository and repository.commit):
+        return f"sources {content}"
+    has_new_files = any(
+        not (entry.is_tracked or entry.kind == "folder" or name.startswith(LINKED))
+        for name, entry in sources.entries.items()
+        if not sources.is_repro(name)
+    )
+    status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    has_edits = has_new_files or ask_git(services, repository.top, *status)
+    return repository.commit[:12] + (f" with edits {content}" if has_edits else "")
+
+
+def _printable(name: str) -> str:
+    """Escape the bytes of a name that are not UTF-8, since JSON cannot hold them."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def copy_to(sources: Sources, root: Path) -> list[str]:
+    """Copy the entries with their modes and times. Return those that changed since the survey."""
+    changed = []
+    for name, entry in sources.entries.items():
+        copy = root / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if entry.kind == "folder":
+            copy.mkdir(exist_ok=True)
+            copy.chmod(entry.mode | stat.S_IRWXU)  # it has yet to be filled, and removed
+        elif entry.kind == "link":
+            copy.symlink_to(entry.content)
+        elif not _copy_file(entry, copy):
+            changed.append(name)
+    # Last, since filling a folder changes its time.
+    for name, entry in sources.entries.items():
+        os.utime(root / name, ns=(entry.modified_ns, entry.modified_ns), follow_symlinks=False)
+    return changed
+
+
+def _copy_file(entry: Entry, copy: Path) -> bool:
+    """Return whether the file still holds what the survey found."""
+    try:
+        shutil.copyfile(entry.origin, copy)
+    except FileNotFoundError:
+        copy.touch()
+    is_unchanged = file_digest(copy) == entry.content
+    copy.chmod(entry.mode | stat.S_IRUSR)
+    return is_unchanged
+
+
+def refuse_changed(names: list[str]) -> None:
+    if names:
+        raise HarnessError(f"{_printable(names[0])} changed during the run; run again")
+
+
+def unpack(services: Services, archive: Path, folder: Path) -> Path:
+    """Unpack a source distribution, and return the folder from which it is built."""
     if archive.suffix == ".zip":
         try:
             shutil.unpack_archive(archive, folder)
@@ -135,29 +211,3 @@ def _unpack(services: Services, archive: Path, folder: Path) -> Path:
         if is_project(place):
             return place
     raise Unsupported(f"{archive.name} holds no pyproject.toml or setup.py")
-
-
-def _kept_by_git(services: Services, project: Path) -> Iterable[Path]:
-    """Nothing if git does not know the project, or ignores the whole of it."""
-    listed = _git(services, project, "ls-files", "-z", "-co", "--exclude-standard")
-    names = list(filter(None, listed.split("\0")))
-    if not set(PROJECT_FILES) & set(names):
-        return []
-    paths: list[Path] = []
-    for path in (project / name for name in names):
-        paths += walk(path) if path.is_dir() else [path]  # a folder here is a submodule or a link
-    return paths
-
-
-def _git(services: Services, folder: Path, *arguments: str) -> str:
-    if not shutil.which("git"):
-        return ""
-    report = try_git(services, folder, *arguments)
-    return report.stdout.removesuffix("\n") if report.ok else ""
-
-
-def _is_from_cython(path: Path) -> bool:
-    if path.suffix not in (".c", ".cpp"):
-        return False
-    with path.open("rb") as file:
-        return b"Generated by Cython" in file.read(100)

@@ -1,6 +1,5 @@
 """A cell's local projects as wheels, each built again only when something that it read changes."""
 
-import os
 import re
 import shutil
 from contextlib import ExitStack, suppress
@@ -9,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
 
 from crashmatrix.interpreters.builds import CHECK_CFLAGS
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.projects.backend import Build, Made, build_system_of
 from crashmatrix.interpreters.projects.commits import checked_out
 from crashmatrix.interpreters.projects.compilers import compilers_for
-from crashmatrix.interpreters.projects.its_tests import is_for_tests
-from crashmatrix.interpreters.projects.sources import copy_to, survey
+from crashmatrix.interpreters.projects.reads import reads_digest, sources_digest
+from crashmatrix.interpreters.projects.sources import survey, unpack
+from crashmatrix.interpreters.projects.variables import build_variables, deciding, machine_digest
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, Unsupported
 from crashmatrix.model.repro import TEST_NAMES, Suite
@@ -30,11 +29,7 @@ from crashmatrix.model.requirements import (
     with_extras,
 )
 from crashmatrix.model.text import suggestion
-from crashmatrix.store.files import digest
 from crashmatrix.store.services import Services
-
-# The user's variables that are known to change what a build makes.
-_BUILD_VARIABLE = re.compile(r"(C|CXX|CPP|LD|F|RUST)FLAGS|PKG_CONFIG_PATH|(CMAKE|SKBUILD)_\w+")
 
 
 class Wheel(msgspec.Struct, frozen=True):
@@ -106,7 +101,7 @@ def declared_requirements(services: Services, project: LocalProject) -> tuple[st
             folder = folders.enter_context(checked_out(services, folder, project.revision))
         elif not folder.is_dir():
             scratch = folders.enter_context(services.store.scratch())
-            folder = copy_to(services, survey(services, folder), scratch / "source")
+            folder = unpack(services, folder, scratch / "source")
         return build_system_of(folder, project.path.name).requires
     return ()
 
@@ -147,24 +142,32 @@ def _wheel_of(
         entry = services.store.get("projects", (sources.digests, path.name), keep)
         return Wheel(entry.path / path.name, sources.state)
     compilers = compilers_for(interpreter, cflags)
-    variables = {name: os.environ[name] for name in os.environ if _BUILD_VARIABLE.fullmatch(name)}
-    tests = {name: content for name, content in sources.digests.items() if is_for_tests(name)}
-    inputs = (
-        {name: content for name, content in sources.digests.items() if name not in tests},
-        sorted(set(map(os.path.dirname, tests))),
-        *(sources.description, interpreter.identity, compilers.identity, variables, pins),
+    runtime = interpreter.runtime.for_builds()
+    variables = build_variables(runtime)
+    machine = ""
+    if not runtime.confined:
+        machine = services.once("machine", lambda: machine_digest(variables["PATH"]))
+    # Only a digest of all these together is stored, since a variable may hold a secret.
+    inputs: tuple[object, ...] = (
+        *(sources_digest(sources), sources.description, deciding(variables), machine),
+        *(interpreter.identity, compilers.identity, pins),
     )
+    is_new = False
 
     def build(folder: Path) -> dict[str, Any]:
-        made = Build(services, interpreter, sources, compilers, folder).run(
-            variables, launcher, pins
-        )
-        return asdict(made) | {"tests": digest(tests)}
+        nonlocal is_new
+        is_new = True
+        builder = Build(services, interpreter, sources, compilers, folder)
+        made = builder.run(variables, launcher, pins)
+        used = reads_digest(made.reads, sources, deciding(variables))
+        return {"made": msgspec.to_builtins(made), "used": used}
 
     activity = f"building {path.name} for Python {interpreter.environment.release}"
-    entry = services.store.get("projects", inputs, build, activity)
-    # A build that opened none of the tests would be the same with other ones.
-    if entry.info["read_tests"] and entry.info["tests"] != digest(tests):
-        entry = services.store.get("projects", (*inputs, tests), build, activity)
-    made = msgspec.convert(entry.info, Made)
-    return Wheel(entry.path / made.wheel, sources.state, made.tools)
+    while True:
+        entry = services.store.get("projects", inputs, build, activity)
+        made = msgspec.convert(entry.info["made"], Made)
+        used = reads_digest(made.reads, sources, deciding(variables))
+        if is_new or used == entry.info["used"]:
+            return Wheel(entry.path / made.wheel, sources.state, made.tools)
+        # Something that this build used has changed. Another may have been made since.
+        inputs = (*inputs, used)

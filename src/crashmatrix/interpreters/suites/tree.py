@@ -14,7 +14,7 @@ import msgspec
 
 from crashmatrix.interpreters.projects.commits import checked_out
 from crashmatrix.interpreters.projects.its_tests import is_for_tests, is_test_module
-from crashmatrix.interpreters.projects.sources import copy_to, survey
+from crashmatrix.interpreters.projects.sources import copy_to, refuse_changed, survey
 from crashmatrix.model.requirements import LocalProject
 from crashmatrix.store.services import Services
 
@@ -25,9 +25,19 @@ _OF_THE_INSTALLER = re.compile(r"[^/]+\.data/(purelib|platlib)/")
 class Tree(msgspec.Struct, frozen=True):
     """In the cache, where a container can read it and later edits do not reach it."""
 
-    folder: Path
+    root: Path
+    # The project's folder under the root: empty, or such as `bindings/python/`.
+    prefix: str
+    # The project's files and links, by their paths from that folder.
     names: tuple[str, ...]
-    executables: tuple[str, ...]
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.prefix
+
+    @property
+    def executables(self) -> tuple[str, ...]:
+        return tuple(name for name in self.names if os.access(self.folder / name, os.X_OK))
 
 
 class Overlay(msgspec.Struct, frozen=True):
@@ -50,10 +60,14 @@ def tree_of(services: Services, project: LocalProject) -> Tree:
     def copy() -> Tree:
         sources = survey(services, sources_at(services, project))
         scratch = services.resources.enter_context(services.store.scratch())
-        folder = copy_to(services, sources, scratch / "tree")
-        names = tuple(sources.digests)
-        executables = (name for name in names if os.access(folder / name, os.X_OK))
-        return Tree(folder, names, tuple(executables))
+        changed = copy_to(sources, scratch / "tree")
+        entries, prefix = sources.entries, sources.prefix
+        # An untracked file that keeps changing is a log, perhaps of this very run.
+        refuse_changed(
+            [name for name in changed if entries[name].is_tracked or name.endswith(".py")]
+        )
+        own = (name for name in entries if name.startswith(prefix) and entries[name].kind == "file")
+        return Tree(scratch / "tree", prefix, tuple(name.removeprefix(prefix) for name in own))
 
     return services.once(("tree", project.path, project.revision), copy)
 
@@ -93,7 +107,7 @@ def overlay(tree: Collection[str], installed: Collection[str], tag: str) -> Over
     for name in installed:
         top = (_module(name) or name).partition("/")[0]
         place = roots.get(top, usual if "/" in name and not top.isidentifier() else None)
-        if place is not None and not (is_for_tests(name) and place + name in present):
+        if place is not None and not (is_for_tests(name) and _is_in(present, place + name)):
             links[place + name] = name
     homes: dict[str, str | None] = dict.fromkeys(tops)
     for top, root in roots.items():
@@ -103,6 +117,11 @@ def overlay(tree: Collection[str], installed: Collection[str], tag: str) -> Over
                 compiled, is_source = re.subn(r"([^/]+)\.py$", rf"__pycache__/\1.{tag}.pyc", name)
                 links |= {root + compiled: compiled} if is_source else {}
     return Overlay(links, homes)
+
+
+def _is_in(tree: set[str], name: str) -> bool:
+    """Whether the tree has a file, itself or through a link to a folder above it."""
+    return not tree.isdisjoint((name, *map(str, Path(name).parents)))
 
 
 def _module(name: str) -> str | None:

@@ -15,7 +15,7 @@ from crashmatrix.interpreters.projects.sources import survey
 from crashmatrix.interpreters.providers.source import checkouts
 from crashmatrix.interpreters.suites.tree import sources_at
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.errors import Unsupported, UsageError
+from crashmatrix.model.errors import CellStopped, UsageError
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.requirements import LocalProject, local_projects
@@ -42,6 +42,9 @@ class Baseline:
                     f"{shareable_path(self._folder)} has no commit {revision!r}; check the name, "
                     "or `git fetch` it"
                 ) from None
+        for project in self._varied.difference(map(_cpython_of, cells)):
+            with suppress(CellStopped):  # its cells will say what is wrong
+                survey(services, project, for_comparison=True)
         if not self._varied:
             services.progress.note(
                 f"no cell has a project of yours, so the repros are compared with those of "
@@ -62,7 +65,8 @@ class Baseline:
         project = LocalProject(Path(suite.project), self.commit[:12])
         case = replace(cell.case, suite=(suite := replace(suite, project=str(project))))
         repro = cell.repro
-        with suppress(UsageError, Unsupported):  # the commit may lack a group, or the project
+        # The commit may lack a group. If it cannot be checked out, the cell will say so.
+        with suppress(UsageError, CellStopped):
             then = Project(sources_at(self._services, project))
             case = replace(case, requires_python=then.requires_python)
             repro = replace(repro, dependencies=dependencies_of(then, suite))

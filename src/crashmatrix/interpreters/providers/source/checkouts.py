@@ -83,14 +83,16 @@ def git(services: Services, folder: Path, *arguments: str) -> str:
     report = try_git(services, folder, *arguments)
     if not report.ok:
         reason = report.stderr.partition("\n")[0]
-        raise HarnessError(f"git {arguments[0]} failed in {folder}: {reason}", report.output)
+        command = next(word for word in arguments if not word.startswith("-"))
+        raise HarnessError(f"git {command} failed in {folder}: {reason}", report.output)
     return report.stdout
 
 
-def try_git(services: Services, folder: Path, *arguments: str) -> JobReport:
+def try_git(services: Services, folder: Path, *arguments: str, **variables: str) -> JobReport:
     if not shutil.which("git"):
         raise Unavailable("reading a checkout needs git: run `sudo apt-get install git`")
     # `git bisect run` and hooks set these, and they would outweigh the folder.
     unset = ("-u", "GIT_DIR", "-u", "GIT_WORK_TREE", "-u", "GIT_INDEX_FILE")
-    settings = ("-c", "core.autocrlf=false", "-c", "core.eol=lf")
-    return services.run_tool("env", *unset, "git", "-C", folder, *settings, *arguments)
+    settings = ("-c", "core.autocrlf=false", "-c", "core.eol=lf", "-c", "core.quotePath=true")
+    assigned = (f"{name}={value}" for name, value in variables.items())
+    return services.run_tool("env", *unset, *assigned, "git", "-C", folder, *settings, *arguments)
