@@ -110,9 +110,10 @@ def _judged(run: CellResult, expected: Expectation) -> CellResult:
         return given(Verdict.EXPECTED).with_caveats(*caveats)
     if run.outcome not in expected.outcome:
         return given(Verdict.BROKEN if expected.outcome == _PASS.outcome else Verdict.CHANGED)
-    if not expected.message and kind is Evidence.NONE:
+    if not expected.message and kind in (Evidence.NONE, Evidence.EARLY):
         return given(Verdict.CHANGED).with_caveats(
-            "it fails because it cannot be loaded; if that is the bug, say so with `message`"
+            "it fails because of its environment, or cannot be loaded; if that is the bug, "
+            "say so with `message`"
         )
     if not expected.message or says(run, expected.message):
         return given(Verdict.CHANGED, f"the expected frame is not on the stack: {expected.frame}")

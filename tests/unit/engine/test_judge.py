@@ -11,6 +11,8 @@ from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.summary import exit_status
 
+from support.results import raised
+
 
 def result(outcome, verdict=Verdict.SKIPPED, **more):
     environment = Environment(
@@ -123,3 +125,18 @@ def test_a_crash_that_stays_away_under_a_check_is_not_fixed(entry, check, verdic
     judged = judged_alone(result("pass", check=check), (convert(entry, Expectation),))
     assert judged.verdict == verdict
     assert bool(judged.caveats) == (verdict == "expected" and check is not None)
+
+
+@pytest.mark.parametrize(
+    "exception",
+    [
+        "ImportError: cannot import name 'x'",
+        "ModuleNotFoundError: No module named 'x'",
+        "OSError: libx.so: cannot open shared object file: No such file or directory",
+    ],
+)
+def test_an_error_of_the_environment_is_the_bug_only_if_the_message_names_it(exception):
+    run, bare = raised(exception), Expectation(outcome=(Outcome.FAIL,))
+    assert judged_alone(run, (bare,)).verdict == "changed"
+    named = Expectation(outcome=(Outcome.FAIL,), message=exception.partition(":")[0])
+    assert judged_alone(run, (named,)).verdict == "expected"
