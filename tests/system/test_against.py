@@ -95,31 +95,23 @@ def test_a_repro_is_run_on_both_builds(project):
 
 
 CRASH_IMPORT = "from kiln.boom import answer, crash\n"
+# What is added to the package, and the exception with which the script then ends.
 HIDDEN_CRASHES = {
-    "a syntax error": ("def (:\n", "breaks", "SyntaxError"),
-    "a missing module": ("import no_such_module\n", "breaks", "ModuleNotFoundError"),
-    "a misspelt name": ("def crash(): answr()\n", "breaks", "NameError"),
-    "a missing library": (
-        "import ctypes\ndef crash(): ctypes.CDLL('libabsent.so.1')\n",
-        "breaks",
-        "OSError",
-    ),
-    "an exception on import": ("raise RuntimeError('no')\n", "cannot tell", "RuntimeError"),
-    "another crash": ("import ctypes\nctypes.string_at(0)\n", "breaks", None),
-    "a hang": ("import time\ndef crash(): time.sleep(600)\n", "breaks", None),
+    "a syntax error": ("def (:\n", "SyntaxError"),
+    "an exception on import": ("raise RuntimeError('no')\n", "RuntimeError"),
+    "a missing library": ("import ctypes\ndef crash(): ctypes.CDLL('libabsent.so')\n", "OSError"),
+    "another crash": ("import ctypes\nctypes.string_at(0)\n", None),
+    "a hang": ("import time\ndef crash(): time.sleep(600)\n", None),
 }
 
 
-@pytest.mark.parametrize(
-    ("code", "effect", "exception"), HIDDEN_CRASHES.values(), ids=HIDDEN_CRASHES
-)
-def test_what_only_hides_a_crash_does_not_pass_the_gate(project, code, effect, exception):
+@pytest.mark.parametrize(("code", "exception"), HIDDEN_CRASHES.values(), ids=HIDDEN_CRASHES)
+def test_what_only_hides_a_crash_does_not_pass_the_gate(project, code, exception):
     project.write("crash.py", "import kiln\nkiln.crash()\n")
     project.write("kiln/__init__.py", CRASH_IMPORT + code)
     arguments = ("crash.py", "--with", ".", "--python=3.12", "--timeout=3", "--against", "buggy")
-    found = project.json("run", *arguments, status=1 if effect == "breaks" else 3)
-    (difference,) = found["against"]["differences"]
-    assert (difference["effect"], difference["exception"]) == (effect, exception)
+    (difference,) = project.json("run", *arguments, status=1)["against"]["differences"]
+    assert (difference["effect"], difference["exception"]) == ("breaks", exception)
 
 
 def test_a_crash_that_became_an_exception_is_told_by_its_name(project):

@@ -118,7 +118,10 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
         return Evidence.OTHER
     if run.outcome is Outcome.BUILD_ERROR or all(map(_stops_early, reasons)):
         return Evidence.EARLY
-    if run.signature in sought.usual or _is_from_code_under_test(traceback_of(run), sought):
+    raised = traceback_of(run)
+    if _is_from_an_import(raised):
+        return Evidence.EARLY
+    if run.signature in sought.usual or _is_from_code_under_test(raised, sought):
         return Evidence.CLEAN
     return Evidence.OTHER
 
@@ -174,6 +177,13 @@ def has_frame(run: CellResult, frame: str | None) -> bool | None:
 
 def _stops_early(message: str) -> bool:
     return bool(_DOES_NOT_FIT.match(message) or _OF_THE_ENVIRONMENT.match(message))
+
+
+def _is_from_an_import(raised: tuple[Frame, ...]) -> bool:
+    """Tell whether an installed module raised while it was being imported."""
+    modules = [frame.file or "" for frame in raised if frame.function == "<module>"]
+    # The outermost is the program itself, and a repro's own files are relative.
+    return any(file.startswith(("/", "~", "<cache>")) for file in modules[:-1])
 
 
 def _is_same_failure(run: CellResult, original: CellResult) -> bool:

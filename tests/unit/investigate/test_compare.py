@@ -81,6 +81,12 @@ def test_an_exception_from_another_line_is_no_fix(compared):
     assert (found.change, found.exception, found.is_fix) == ("now-raises", "ValueError", False)
 
 
+def test_a_package_that_raises_as_it_is_imported_is_not_fixed(compared):
+    source = 'import pkg\n  File "/lib/pkg/__init__.py", line 7, in <module>'
+    found = compared([CRASH] * 5, [raised("ValueError: bad ABI", line=3, source=source)] * 5)
+    assert (found.change, found.is_fix) == ("now-raises", False)
+
+
 @pytest.mark.parametrize(
     "message",
     [
