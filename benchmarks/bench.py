@@ -232,6 +232,26 @@ class Bench:
             tox=lambda: self.timed(*tox, cwd=theirs),
         )
 
+    def crashing_suite(self) -> None:
+        ours = suite.write_crashing_suite(self.folder / "crashing-ours/large")
+        theirs = suite.write_crashing_suite(self.folder / "crashing-theirs/large")
+        (found,) = work.interpreters(self.services, (suite.RELEASE,))
+        plain = suite.plain_pytest(theirs, found.installation.executable, needs=("pytest",))
+        test = (work.tool("crashmatrix"), "test", f"--python={suite.RELEASE}", "--name=crashing")
+        total = suite.FILES * suite.TESTS_PER_FILE
+
+        def run_ours() -> float:
+            seconds = self.timed(*test, "--results", str(self.folder), cwd=ours, status=1)
+            (cell,) = read_run(self.folder / "crashing.jsonl").cells
+            assert cell.tests.counts == {"pass": total - suite.CRASHES, "segfault": suite.CRASHES}
+            return seconds
+
+        self.compare(
+            f"{total:,} tests with {suite.CRASHES} crashes, which plain pytest deselects",
+            pytest=lambda: self.timed(*plain, "-k", "not test_crash", cwd=theirs),
+            crashmatrix=run_ours,
+        )
+
     def nox_overhead(self) -> None:
         selection = (
             "repros/longjmp-frame-pop",
@@ -250,7 +270,7 @@ class Bench:
 
 ROWS = (
     *("warm_80", "warm_800", "environments", "container"),
-    *("many_cells", "suite", "nox_overhead", "default_matrix", "every_release"),
+    *("many_cells", "suite", "crashing_suite", "nox_overhead", "default_matrix", "every_release"),
 )
 
 

@@ -1,4 +1,4 @@
-"""A real project's tests, laid out for plain pytest and for tox."""
+"""A real project's tests and a large generated suite, laid out for plain pytest and for tox."""
 
 import os
 import subprocess
@@ -11,6 +11,7 @@ from crashmatrix.store.channels.uv import index_settings
 
 PROJECT, VERSION, RELEASE = "multidict", "6.7.0", "3.12.3"
 NEEDS = ("pytest", "pytest-cov", "pytest-codspeed", "objgraph", "psutil")
+FILES, TESTS_PER_FILE, CRASHES = 200, 100, 50
 
 
 def unpack(folder: Path) -> Path:
@@ -24,12 +25,29 @@ def unpack(folder: Path) -> Path:
     return tree
 
 
-def plain_pytest(tree: Path, python: str) -> list[str]:
+def write_crashing_suite(tree: Path) -> Path:
+    """Write a project with trivial tests, among which those named `crash` are spread evenly."""
+    (tree / "tests").mkdir(parents=True, exist_ok=True)
+    (tree / "pyproject.toml").write_text('[project]\nname = "large"\nversion = "1"\n')
+    (tree / "large.py").write_text("import ctypes\ndef crash(): ctypes.string_at(0)\n")
+    spacing = FILES * TESTS_PER_FILE // CRASHES
+    for file in range(FILES):
+        lines = ["import large"]
+        for number in range(file * TESTS_PER_FILE, (file + 1) * TESTS_PER_FILE):
+            if number % spacing == spacing // 2 + 7:
+                lines.append(f"def test_crash_{number}(): large.crash()")
+            else:
+                lines.append(f"def test_{number}(): assert {number} + 1 > {number}")
+        (tree / f"tests/test_{file:03}.py").write_text("\n".join(lines) + "\n")
+    return tree
+
+
+def plain_pytest(tree: Path, python: str, needs: tuple[str, ...] = NEEDS) -> list[str]:
     """In a virtual environment, with the extension built in place."""
     uv, venv = work.tool("uv"), tree.parent / "venv"
     for arguments in (
         ("venv", "-q", "--clear", "--python", python, venv),
-        ("pip", "install", "-q", "--python", venv / "bin/python", "-e", tree, *NEEDS),
+        ("pip", "install", "-q", "--python", venv / "bin/python", "-e", tree, *needs),
     ):
         subprocess.run([uv, *arguments], env=os.environ | index_settings(), check=True)
     return [str(venv / "bin/python"), "-m", "pytest"]

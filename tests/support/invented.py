@@ -34,7 +34,9 @@ class Invented(World):
         self.outages = dice.choice((0, 0, 0, 0.01))
         self.needs_allocator = dice.random() < 0.15
         self.elsewhere = {
-            condition: dice.choice((None, None, "pass", "unrelated", "no library", "error", "abort"))
+            condition: dice.choice(
+                (None, None, "pass", "unrelated", "no library", "error", "abort")
+            )
             for condition in ("build", "libc", "arch", "free_threaded")
         }
         if axis == "python":
@@ -48,7 +50,9 @@ class Invented(World):
         if start == end and dice.random() < 0.7:
             start, end = 0, max(end, 1)
         before = dice.choice(("pass", "pass", "pass", "unrelated", "no library"))
-        after = dice.choice(("pass", "pass", "refused", "no library", "segfault elsewhere", "rarer"))
+        after = dice.choice(
+            ("pass", "pass", "refused", "no library", "segfault elsewhere", "rarer")
+        )
         for position, version in enumerate(versions):
             if position < start:
                 self.endings[version] = {before: 1}

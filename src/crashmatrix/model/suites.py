@@ -1,13 +1,14 @@
 """One test of a suite's result as a result of its own, and several runs as one. This is pure."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.results import CellResult, SuiteEntry, SuiteFailure, SuiteResult
+from crashmatrix.model.severity import severity
 from crashmatrix.model.vocabulary import Aside, Outcome, Phase, Verdict
 
 # What a failure and a cell both have.
@@ -19,8 +20,21 @@ _ORDER = (*Outcome, *Aside)
 _WITHOUT_RESULT = (Aside.NOT_RUN, Aside.UNCHECKED)
 
 
-def gravity(outcome: Outcome) -> int:
-    return 3 if outcome.crashed else 2 if outcome.is_fatal else int(outcome is not Outcome.PASS)
+def rank_of(outcome: Outcome) -> tuple[int, bool]:
+    """Return a key that sorts outcomes by severity, and a crash above a hang."""
+    return severity(outcome), outcome.crashed
+
+
+def with_each_failure(
+    tests: SuiteResult, change: Callable[[SuiteFailure], SuiteFailure]
+) -> SuiteResult:
+    """Apply `change` to every failure that a suite's result holds, counted or not."""
+    return replace(
+        tests,
+        failures=tuple(map(change, tests.failures)),
+        child_crashes=tuple(map(change, tests.child_crashes)),
+        restart_failures=tuple(map(change, tests.restart_failures)),
+    )
 
 
 def where_of(failure: SuiteFailure) -> str:
@@ -41,7 +55,7 @@ def suite_result(
     restart_failures: Iterable[SuiteFailure] = (),
 ) -> SuiteResult:
     """Count a suite's results. A failure decides the outcome of the entry with its id."""
-    ranked = sorted(failures, key=lambda each: -gravity(each.outcome))
+    ranked = sorted(failures, key=lambda failure: rank_of(failure.outcome), reverse=True)
     results = {each.id: each for each in entries}
     for each in ranked:
         seconds = results[each.id].seconds if each.id in results else 0.0
@@ -61,7 +75,7 @@ def _gravest_by_id(failures: Iterable[SuiteFailure]) -> dict[str, SuiteFailure]:
     gravest: dict[str, SuiteFailure] = {}
     for failure in failures:
         known = gravest.setdefault(failure.id, failure)
-        if gravity(failure.outcome) > gravity(known.outcome):
+        if rank_of(failure.outcome) > rank_of(known.outcome):
             gravest[failure.id] = failure
     return gravest
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.model.results import CellResult, SuiteFailure
-from crashmatrix.model.suites import arguments_for, as_cell, gravity, where_of
+from crashmatrix.model.suites import arguments_for, as_cell, rank_of, where_of
 from crashmatrix.model.text import listed
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Outcome, Phase, Verdict
@@ -75,10 +75,10 @@ def failure_groups(cells: Iterable[CellResult]) -> dict[str, dict[str, list[Sigh
     return groups
 
 
-def _usefulness(sighting: Sighting) -> tuple[int, bool]:
+def _usefulness(sighting: Sighting) -> tuple[int, bool, bool]:
     """A group's commands are for its first, so that should be a test that fails alone."""
     failure = sighting.failure
-    return gravity(failure.outcome), failure.alone is failure.outcome
+    return *rank_of(failure.outcome), failure.alone is failure.outcome
 
 
 def environments_of(sightings: Sequence[Sighting], places: dict[str, str]) -> str:

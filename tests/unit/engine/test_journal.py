@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from crashmatrix.engine.execute.suite.failures import failures_in
+from crashmatrix.engine.execute.suite.failures import problems_in
 from crashmatrix.engine.execute.suite.journal import Session
 from crashmatrix.model.jobs import Job, JobReport
 
@@ -28,7 +28,7 @@ def blamed(*events):
     )
     report = JobReport(exit_code=1, journal="\n".join(lines))
     job = Job(argv=("python",), env={}, timeout=10)
-    failures, _ = failures_in(Session(report), job, report, child_crashes=True)
+    failures = problems_in(Session(report), job, report, child_crashes=True).failures
     return {name: each.outcome for name, each in failures.items()}
 
 

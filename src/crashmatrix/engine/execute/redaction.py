@@ -8,6 +8,7 @@ from crashmatrix.config.settings import Settings
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.privacy import shareable, without_addresses
 from crashmatrix.model.results import CellResult, SuiteFailure
+from crashmatrix.model.suites import with_each_failure
 
 Failure = TypeVar("Failure", CellResult, SuiteFailure)
 
@@ -31,8 +32,7 @@ def redacted(result: CellResult, report: JobReport | None, settings: Settings) -
         return replace(record, **texts, python_stack=tuple(stack))
 
     tests = result.tests and replace(
-        result.tests,
-        failures=tuple(cleaned(each, "details") for each in result.tests.failures),
+        with_each_failure(result.tests, lambda failure: cleaned(failure, "details")),
         results=tuple(
             replace(each, reason=clean(each.reason)) if each.reason else each
             for each in result.tests.results

@@ -14,6 +14,8 @@ from contextlib import suppress
 from importlib.util import source_hash
 
 HEADER_BYTES = 16
+# Where the header has the time of the source file.
+MODIFIED = slice(8, 12)
 RESTORED: set[str] = set()
 
 
@@ -27,19 +29,28 @@ def content_of(path: str) -> bytes:
         return file.read()
 
 
-def restore(root: str, known: str) -> None:
+def as_in_header(seconds: float) -> bytes:
+    return (int(seconds) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def restore(root: str, known: str, unused_sources: set[str]) -> None:
     for record in os.listdir(known) if os.path.isdir(known) else ():
         with suppress(Exception):  # it is then compiled again
             name, digest, modified, content = marshal.loads(content_of(f"{known}/{record}"))
             path = f"{root}/{name}"
             source = source_of(path)
+            if source in unused_sources:
+                continue
             if not os.path.islink(source) and source_hash(content_of(source)) == digest:
                 code = marshal.loads(content[HEADER_BYTES:])
                 _imp._fix_co_filename(code, source)  # type: ignore[attr-defined]
-                os.utime(source, (modified, modified))
+                header = content[:HEADER_BYTES]
+                if header[MODIFIED] == as_in_header(modified):
+                    now = as_in_header(os.stat(source).st_mtime)
+                    header = header[: MODIFIED.start] + now + header[MODIFIED.stop :]
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 with open(path, "xb") as file:
-                    file.write(content[:HEADER_BYTES] + marshal.dumps(code))
+                    file.write(header + marshal.dumps(code))
                 RESTORED.add(path)
 
 

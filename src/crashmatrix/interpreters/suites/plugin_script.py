@@ -17,10 +17,9 @@ from typing import Any
 import pytest
 
 bytecode = import_module("crashmatrix_bytecode")
+ids = import_module("crashmatrix_ids")
 
 START = os.getcwd()
-# Stands for that folder in a test's id, since each run has another.
-HERE = "<project>"
 # Unset in `crashmatrix shell`.
 LOGS = os.environ.get("CRASHMATRIX_SUITE")
 ROOT = os.path.abspath(os.environ.get("CRASHMATRIX_ROOT", ""))
@@ -46,11 +45,21 @@ class Journal:
     def __init__(self) -> None:
         # Held here, out of the reach of a test that replaces them.
         self.write, self.getpid, self.encode = os.write, os.getpid, json.JSONEncoder().encode
-        self.pid = os.getpid()
+        self.folder = LOGS
         self.file = os.open(f"{LOGS}/../.journal", os.O_WRONLY | os.O_APPEND)
+        self.introduce_process("hello")
+
+    def introduce_process(self, event: str) -> None:
+        self.pid = self.getpid()
         self.stacks = os.open(f"{LOGS}/stack.{self.pid}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self.dump_stacks_here()
-        self.add("hello")
+        self.add(event)
+
+    def continue_in_fork(self) -> None:
+        """Make this process pytest's own. The forks that tests make write nothing."""
+        parents_stacks = self.stacks
+        self.introduce_process("forked")
+        os.close(parents_stacks)
 
     def dump_stacks_here(self) -> None:
         faulthandler.enable(self.stacks)
@@ -79,15 +88,15 @@ class Recorder:
 
     def __init__(self, config: Any, journal: Journal) -> None:
         self.config, self.journal = config, journal
-        self.root = str(getattr(config, "rootpath", None) or config.rootdir)
+        pytest_root = str(getattr(config, "rootpath", None) or config.rootdir)
+        self.id_of = ids.StableIds(pytest_root, START, ROOT, LOGS and os.path.dirname(LOGS)).id_of
+        self.names: dict[str, str] = {}
         self.reports: list[Any] = []
         self.failures = 0
-
-    def id_of(self, nodeid: str) -> str:
-        """As it is typed in the folder where pytest starts."""
-        file, separator, test = nodeid.partition("::")
-        file = file and os.path.relpath(os.path.join(self.root, file), START)
-        return as_text(file + separator + test).replace(START, HERE)
+        # Each test that has started here, with the names of its fixtures.
+        self.started: list[tuple[str, list[str]]] = []
+        # Whether the test has its result already, and runs only to restore the state.
+        self.is_replaying = False
 
     def ending(self, reports: list[Any]) -> dict[str, object]:
         failed = next((each for each in reports if each.failed), None)
@@ -115,7 +124,7 @@ class Recorder:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, None]:
         name = self.id_of(collector.nodeid)
-        if name in WISHES["avoid"]:
+        if name in AVOIDED:
             collector.collect = list
         self.journal.add("collecting", id=name)
         result = yield
@@ -128,16 +137,54 @@ class Recorder:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Generator[None, Any, None]:
         yield
-        if WISHES["only"]:
-            wanted = set(WISHES["only"])
-            items[:] = [item for item in items if self.id_of(item.nodeid) in wanted]
+        self.names = {item.nodeid: self.id_of(item.nodeid) for item in items}
+        if WISHES["order"]:
+            self.names = ids.matched_to_plan(self.names, WISHES["order"])
+            # A plugin that shuffles the tests would choose another order in each start.
+            positions = {name: position for position, name in enumerate(WISHES["order"])}
+            items.sort(key=lambda item: positions.get(self.names[item.nodeid], len(positions)))
+        self.deselect(items)
         if os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
             bytecode.save(ROOT, f"{LOGS}/../.bytecode")
-        self.journal.add("plan", ids=[self.id_of(item.nodeid) for item in items])
+        self.journal.add("plan", ids=[self.names[item.nodeid] for item in items])
+
+    def deselect(self, items: list[Any]) -> None:
+        only, unwanted = set(WISHES["only"]), set(WISHES["deselect"])
+        is_selected = ids.selection_by(ARGUMENTS)
+        kept: list[Any] = []
+        dropped: list[Any] = []
+        for item in items:
+            name = self.names[item.nodeid]
+            is_wanted = name not in unwanted and (not only or name in only)
+            (kept if is_wanted and is_selected(name) else dropped).append(item)
+        if dropped:
+            items[:] = kept
+            self.config.hook.pytest_deselected(items=dropped)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:
+        """Note who used a shared fixture as it is torn down, in case that crashes."""
+        yield
+        if fixturedef.scope == "function":
+            return
+        first_user = max(0, len(self.started) - 1)
+
+        def announce_teardown() -> None:
+            tests = self.started[first_user:]
+            users = [name for name, fixtures in tests if fixturedef.argname in fixtures]
+            self.journal.add("teardown", ids=users)
+
+        # The last finalizer to be added is the first to run.
+        request.addfinalizer(announce_teardown)
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        if fixturedef.scope != "function":
+            self.journal.add("teardown", ids=[])
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Generator[None, Any, None]:
-        name, self.reports = self.id_of(item.nodeid), []
+        name, self.reports = self.names.get(item.nodeid) or self.id_of(item.nodeid), []
+        self.started.append((name, getattr(item, "fixturenames", [])))
         self.journal.add("start", id=name)
         result = yield
         if result.excinfo:
@@ -145,12 +192,12 @@ class Recorder:
             return
         reports, self.reports = self.reports, []
         ending = self.ending(reports)
-        if WISHES["leaks"] and ending["outcome"] == "pass":
+        if WISHES["leaks"] and ending["outcome"] in ("pass", "xpassed", "xfailed"):
             ending["leaks"] = json.dumps(
                 import_module("crashmatrix_repeat").left_by(item, nextitem)
             )
         seconds = round(sum(getattr(each, "duration", 0) for each in reports), 4)
-        self.journal.add("end", id=name, seconds=seconds, **ending)
+        self.journal.add("end", id=name, seconds=seconds, **({} if self.is_replaying else ending))
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self.reports.append(report)
@@ -164,7 +211,7 @@ class Session:
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
-        """The harness starts again with the tests that are left, as it does without xdist."""
+        """End the run, so that the harness starts pytest again, as it does without xdist."""
         if error:
             self.journal.add("lost", worker=node.gateway.id, message=as_text(error)[-500:])
             sys.stdout.flush()
@@ -182,7 +229,8 @@ def pytest_cmdline_main(config: Any) -> Generator[None, Any, None]:
         config.option.numprocesses = 0
     # One file that cannot be imported would keep every other test from running.
     config.option.continue_on_collection_errors = True
-    config.args[:] = [str(each).replace(HERE, START) for each in config.args]
+    ARGUMENTS[:] = map(str, config.args)
+    config.args = ids.arguments_for_pytest(ARGUMENTS, AVOIDED)
     yield
 
 
@@ -200,20 +248,26 @@ def pytest_configure(config: Any) -> None:
     JOURNAL.dump_stacks_here()
     config.add_cleanup(JOURNAL.dump_stacks_here)
     config.pluginmanager.register(Session(JOURNAL))
-    if not config.pluginmanager.has_plugin("dsession"):
-        config.pluginmanager.register(Recorder(config, JOURNAL))
+    if config.pluginmanager.has_plugin("dsession"):
+        return
+    recorder = Recorder(config, JOURNAL)
+    config.pluginmanager.register(recorder)
+    if WISHES["search"] and IS_FIRST:
+        config.pluginmanager.register(import_module("crashmatrix_search").Search(JOURNAL, recorder))
 
 
 def read_wishes() -> dict[str, Any]:
-    wishes = {"only": [], "avoid": [], "leaks": False, "one_process": False}
-    if LOGS:
-        with open(f"{LOGS}/../.wishes", encoding="utf-8") as file:
-            wishes.update(json.load(file))
-    return wishes
+    if not LOGS:
+        return {"avoid": [], "one_process": False}
+    with open(f"{LOGS}/../.wishes", encoding="utf-8") as file:
+        return dict(json.load(file))
 
 
 WISHES = read_wishes()
+AVOIDED = set(WISHES["avoid"])
+# The tests and paths that pytest was asked for.
+ARGUMENTS: list[str] = []
 JOURNAL = Journal() if LOGS else None
 sys.meta_path.insert(0, BuiltPackages())
 if LOGS and IS_FIRST:
-    bytecode.restore(ROOT, os.environ["CRASHMATRIX_BYTECODE"])
+    bytecode.restore(ROOT, os.environ["CRASHMATRIX_BYTECODE"], set(map(os.path.abspath, AVOIDED)))

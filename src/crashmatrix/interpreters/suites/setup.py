@@ -22,6 +22,8 @@ _PLUGIN = "crashmatrix_suite"
 _SCRIPTS = {
     _PLUGIN: "plugin_script.py",
     "crashmatrix_bytecode": "bytecode_script.py",
+    "crashmatrix_ids": "ids_script.py",
+    "crashmatrix_search": "search_script.py",
     "crashmatrix_repeat": "repeat_script.py",
     "crashmatrix_leaks": "../checks/leaks_script.py",
 }

@@ -4,10 +4,11 @@ import signal
 from collections.abc import Iterator
 from itertools import takewhile
 
+import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.engine.classify.findings import leaks, sanitizers
-from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, classify
+from crashmatrix.engine.classify.findings import leaks, sanitizers, why_tool_gave_up
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
 from crashmatrix.engine.classify.python_stack import python_stack
 from crashmatrix.engine.execute.backtraces import native_frames
 from crashmatrix.engine.execute.suite.journal import Event, Fate, Session
@@ -19,28 +20,47 @@ _STACK_LOG = "stack"
 _DETAILS_KEPT = 4000
 
 
-def failures_in(
-    session: Session, job: Job, report: JobReport, *, child_crashes: bool
-) -> tuple[dict[str, SuiteFailure], list[SuiteFailure]]:
-    """By their ids; and the crashes of child processes that did not keep a test from passing."""
-    failures = {each.id: each for each in _told_by_pytest(session)}
+class Problems(msgspec.Struct, frozen=True, kw_only=True):
+    """What went wrong in one start of pytest, by the id of the test, file or phase."""
+
+    failures: dict[str, SuiteFailure] = {}
+    # Crashes of child processes that did not keep a test from passing.
+    child_crashes: dict[str, SuiteFailure] = {}
+    # Where the tool of a check gave up, with its reason.
+    unchecked: dict[str, str] = {}
+
+
+def problems_in(session: Session, job: Job, report: JobReport, *, child_crashes: bool) -> Problems:
+    """With `child_crashes`, the crash of a child process fails its test."""
+    failures = {failure.id: failure for failure in _told_by_pytest(session)}
     logs: dict[str, list[Log]] = {}
     for log in report.logs:
         logs.setdefault(log.pid, []).append(log)
-    tolerated, fatal = [], dict[str, SuiteFailure]()
+    tolerated: dict[str, SuiteFailure] = {}
+    fatal: dict[str, SuiteFailure] = {}
+    unchecked: dict[str, str] = {}
     # A child's crash may be why its parent hangs or exits, so it goes before those.
-    for fate in sorted(session.fates.values(), key=lambda each: each.child):
-        if not (found := _of_a_process(fate, job, report, tuple(logs.get(str(fate.pid), ())))):
+    for fate in sorted(session.fates.values(), key=lambda fate: fate.child):
+        own_logs = tuple(logs.get(str(fate.pid), ()))
+        if fate.child and not (fate.crash or own_logs):
+            continue
+        own = _report_of_a_process(fate, job, report, own_logs)
+        ending = classify(own)
+        if not ending.finding and (reason := why_tool_gave_up(own)):
+            unchecked[fate.step.name] = reason
+            failures.pop(fate.step.name, None)
+            continue
+        if not (found := _failure_of_a_process(fate, own, ending)):
             continue
         known = fatal.get(found.id)
         counts = (
             child_crashes or found.outcome is Outcome.SANITIZER or known or found.id in failures
         )
         if fate.child and not counts:
-            tolerated.append(found)
+            tolerated.setdefault(found.id, found)
         elif not (known and known.outcome.crashed):
             fatal[found.id] = found
-    return failures | fatal, tolerated
+    return Problems(failures=failures | fatal, child_crashes=tolerated, unchecked=unchecked)
 
 
 def _told_by_pytest(session: Session) -> Iterator[SuiteFailure]:
@@ -63,13 +83,12 @@ def _phase_of(ending: Event) -> Phase:
     return Phase.TEST if ending.event == "end" else Phase.COLLECTION
 
 
-def _of_a_process(
+def _report_of_a_process(
     fate: Fate, job: Job, report: JobReport, logs: tuple[Log, ...]
-) -> SuiteFailure | None:
-    if fate.child and not (fate.crash or logs):
-        return None
+) -> JobReport:
+    """Return the report that this process would have had as a program of its own."""
     status = fate.status
-    own = replace(
+    return replace(
         report,
         exit_code=None if status is None or status < 0 else status,
         signal=-status if status and status < 0 else None,
@@ -80,13 +99,18 @@ def _of_a_process(
         out_of_memory=report.out_of_memory and status == -signal.SIGKILL,
         logs=tuple(replace(log, child=False) for log in logs),
     )
-    ending, step = classify(own), fate.step
+
+
+def _failure_of_a_process(fate: Fate, own: JobReport, ending: Ending) -> SuiteFailure | None:
+    step = fate.step
     failure = SuiteFailure(id=step.name, outcome=Outcome.FAIL, during=step.phase, child=fate.child)
     if not ending.outcome.is_fatal:
         # pytest's own way out of its start-up, as after a wrong option, is for the caller to read.
         if fate.child or (step.phase in (Phase.START_UP, Phase.EXIT) and not fate.message):
             return None
-        return replace(failure, message=_how_it_left(fate))
+        # Outside a test, only the output can tell why, as after an internal error of pytest.
+        details = "" if step.phase is Phase.TEST else own.output[-_DETAILS_KEPT:]
+        return replace(failure, message=_how_it_left(fate), details=details)
     if fate.child and not (fate.crash or ending.finding):
         return None
     found = native_frames(own, ending)
@@ -95,7 +119,7 @@ def _of_a_process(
         if ending.finding
         else own.crash and own.crash.last_words
     )
-    dumps = (*(log.text for log in logs if log.tool == _STACK_LOG), said or "")
+    dumps = (*(log.text for log in own.logs if log.tool == _STACK_LOG), said or "")
     stack = next(filter(None, (python_stack(each, ".") for each in dumps)), ())
     message = str(found.finding) if found.finding else ending.message
     if fate.hung and step.phase is not Phase.TEST:

@@ -26,7 +26,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
     worker: str | None = None
     maxfail: int = 0
     paths: tuple[str, ...] = ()
-    # `plan`, and `finish`.
+    # `plan`, `teardown` and `finish`.
     ids: tuple[str, ...] = ()
     gil: bool = False
     # The supervisor's. A negative status is a signal.
@@ -39,6 +39,8 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
 class Step(msgspec.Struct, frozen=True):
     phase: Phase
     id: str = ""
+    # While a fixture that outlives a test is torn down, the tests that have used it.
+    fixture_users: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -68,6 +70,8 @@ class Session:
         self.endings: dict[str, Event] = {}
         self.fates: dict[int, Fate] = {}
         self.has_gil = False
+        self.has_started_a_test = False
+        self._lost_a_worker = False
         self._main: int | None = None
         self._steps: dict[int, list[Step]] = {}
         self._parents: dict[int, int] = {}
@@ -82,6 +86,20 @@ class Session:
             status = -report.signal if report.signal else report.exit_code
             self._take(Event(event="ended", pid=self._main or 0, status=status))
 
+    @property
+    def unfinished_steps(self) -> list[Step]:
+        """The steps in which pytest's own processes ended, apart from start-up and exit."""
+        steps = (fate.step for fate in self.fates.values() if not fate.child)
+        return [step for step in steps if step.phase not in (Phase.START_UP, Phase.EXIT)]
+
+    @property
+    def was_cut_short(self) -> bool:
+        return self._lost_a_worker or bool(self.unfinished_steps)
+
+    @property
+    def has_workers(self) -> bool:
+        return any(self._workers)
+
     def _take(self, event: Event) -> None:
         pid = event.pid
         match event.event:
@@ -91,10 +109,12 @@ class Session:
             case "hello":
                 self._main = self._main or pid
                 self._steps[pid] = [Step(Phase.START_UP)]
+            case "forked":
+                self._steps[pid] = [Step(Phase.SESSION)]
             case "lost":
                 if (worker := self._workers.get(event.worker)) is not None:
                     self._fate(worker)
-                self._is_over = True
+                self._is_over = self._lost_a_worker = True
             case "crash" | "hung" | "ended":
                 self._take_fate(event)
             case _ if pid in self._steps and not self._is_over:
@@ -113,6 +133,9 @@ class Session:
                 steps[:] = [Step(Phase.SESSION)]
             case "start":
                 steps.append(Step(Phase.TEST, event.id))
+                self.has_started_a_test = True
+            case "teardown":
+                steps[-1] = Step(steps[-1].phase, steps[-1].id, event.ids)
             case "collected" | "end":
                 del steps[max(1, len(steps) - 1) :]
                 known = self.endings.get(event.id)

@@ -9,13 +9,21 @@ from crashmatrix.engine.classify.failed_tests import naming_tests
 from crashmatrix.engine.classify.findings import leaks
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.execute.prepare import Prepared
-from crashmatrix.engine.execute.suite.runner import SuiteRunner, Wishes
+from crashmatrix.engine.execute.suite.runner import SuiteRunner
+from crashmatrix.engine.execute.suite.starts import Starter, Wishes
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import PYTEST
 from crashmatrix.model.results import CellResult, SuiteEntry, SuiteFailure
-from crashmatrix.model.suites import SHARED_FIELDS, arguments_for, suite_result, where_of
+from crashmatrix.model.suites import (
+    SHARED_FIELDS,
+    arguments_for,
+    rank_of,
+    suite_result,
+    where_of,
+    with_each_failure,
+)
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Aside, Check, Outcome, Phase
 from crashmatrix.runtimes.protocol import Runtime
@@ -24,7 +32,9 @@ _NO_TESTS = 5
 _MISSING = re.compile(r"No module named '?([\w.]+)|unrecognized arguments: (\S+)|Unknown config")
 _HOW_TO_ADD = "name what the tests need with --group, --extra, --with-requirements or --with"
 _WHY_IT_FAILED = re.compile(r"^(?:E +|ERROR: |INTERNALERROR> |FAIL |\S.*?: error: )(\S.*)", re.M)
-_RAISED_IN_OUR_PLUGIN = re.compile(r'crashmatrix_suite\.py(:\d+:|", line \d+,) in (?!find_spec)')
+_RAISED_IN_OUR_PLUGIN = re.compile(
+    r'crashmatrix_(?:suite|ids)\.py(:\d+:|", line \d+,) in (?!find_spec)'
+)
 
 
 def run_suite(
@@ -46,28 +56,26 @@ def run_suite(
         one_process=not prepared.sees_children,
     )
     arguments = PythonArguments.of(cell.arguments).program[len(PYTEST) :]
-    runner = SuiteRunner(
-        runtime, job, arguments, wishes, cell.check, child_crashes=cell.case.child_crashes
-    )
+    starter = Starter(runtime, job, arguments, cell.check, child_crashes=cell.case.child_crashes)
+    runner = SuiteRunner(starter, wishes)
     runner.run_all()
     if alone and not wishes.only:
         runner.try_alone()
-    return _result_of(result, runner), runner.reports
+    return _result_of(result, runner, starter.options), runner.reports
 
 
 def signed(result: CellResult) -> CellResult:
-    """With each failure's signature and command, which are made of redacted text."""
+    """Add each failure's signature and command, which are made of redacted text."""
     if result.tests is None:
         return result
-    failures = (
-        replace(
-            each,
-            signature=signature_of(each),
-            rerun=line.text("run") if (line := arguments_for(result, each)) else "",
+
+    def sign(failure: SuiteFailure) -> SuiteFailure:
+        line = arguments_for(result, failure)
+        return replace(
+            failure, signature=signature_of(failure), rerun=line.text("run") if line else ""
         )
-        for each in result.tests.failures
-    )
-    return replace(result, tests=replace(result.tests, failures=tuple(failures)))
+
+    return replace(result, tests=with_each_failure(result.tests, sign))
 
 
 def with_tests_passed(result: CellResult, entries: Sequence[SuiteEntry]) -> CellResult:
@@ -92,21 +100,23 @@ def with_tests_passed(result: CellResult, entries: Sequence[SuiteEntry]) -> Cell
     )
     if tests.failures:
         result = _known_by(result, tests.failures)
+    elif unchecked := _unchecked_text(result):
+        result = replace(result, outcome=Outcome.UNSUPPORTED, message=unchecked)
     return replace(result, notes=(*result.notes, *result.caveats), signature=signature_of(result))
 
 
-def _result_of(result: CellResult, runner: SuiteRunner) -> CellResult:
-    first, last = runner.reports[0], runner.reports[-1]
-    entries = [
-        SuiteEntry(name, each.outcome, each.seconds, each.message)
-        if (each := runner.endings.get(name))
-        else SuiteEntry(name, Aside.NOT_RUN, reason=runner.why_not_run)
-        for name in dict.fromkeys((*(runner.plan or ()), *filter(None, runner.endings)))
+def _result_of(result: CellResult, runner: SuiteRunner, options: tuple[str, ...]) -> CellResult:
+    first, last = runner.whole_runs[0].report, runner.whole_runs[-1].report
+    names = dict.fromkeys((*runner.plan, *filter(None, runner.endings), *runner.unchecked))
+    entries = [_entry_of(name, runner) for name in names]
+    failures = runner.failures | {f.id: f for f in _of_the_whole(runner, entries)}
+    child_crashes = [crash for name, crash in runner.child_crashes.items() if name not in failures]
+    restart_failures = [
+        failure
+        for name, failure in runner.restart_failures.items()
+        if not _is_as_grave(failures.get(name) or runner.child_crashes.get(name), failure)
     ]
-    failures = list(runner.failures.values())
-    failures += [] if failures else _of_the_whole(runner, entries)
-    child_crashes = [crash for crash in runner.tolerated if crash.id not in runner.failures]
-    tests = suite_result(entries, failures, runner.options, child_crashes)
+    tests = suite_result(entries, failures.values(), options, child_crashes, restart_failures)
     again = f"\n[... pytest was started {counted(len(runner.reports) - 1, 'more time')} ...]\n"
     outputs = {
         name: getattr(first, name) + ("" if first is last else again + getattr(last, name))
@@ -116,24 +126,66 @@ def _result_of(result: CellResult, runner: SuiteRunner) -> CellResult:
         result,
         **outputs,
         outcome=Outcome.PASS,
-        exit_code=last.exit_code,
+        # A failure may be of a test that the last run deselected.
+        exit_code=1 if failures and last.exit_code in (0, _NO_TESTS) else last.exit_code,
         tests=tests,
-        gil_enabled=any(each.has_gil for each in runner.sessions),
-        seconds=round(sum(each.seconds for each in runner.reports), 4),
+        gil_enabled=any(run.session.has_gil for run in runner.whole_runs),
+        seconds=round(sum(report.seconds for report in runner.reports), 4),
     )
+    unchecked = _unchecked_text(result)
+    if unchecked and not failures:
+        result = replace(result, outcome=Outcome.UNSUPPORTED, message=unchecked)
+        return result.with_caveats(*_caveats(result, runner))
     if obstacle := _obstacle(result, runner):
-        return replace(result, outcome=obstacle[0], message=obstacle[1], tests=None)
+        return replace(
+            result, outcome=obstacle[0], message=obstacle[1], exit_code=last.exit_code, tests=None
+        )
     if tests.failures:
         result = _known_by(result, tests.failures)
-    return result.with_caveats(*_caveats(result, runner))
+    return result.with_caveats(*filter(None, [unchecked]), *_caveats(result, runner))
+
+
+def _entry_of(name: str, runner: SuiteRunner) -> SuiteEntry:
+    ending = runner.endings.get(name)
+    if name in runner.unchecked:
+        return SuiteEntry(name, Aside.UNCHECKED, reason=runner.unchecked[name])
+    if ending is None:
+        return SuiteEntry(name, Aside.NOT_RUN, reason=runner.why_not_run)
+    has_passed = ending.outcome in (Outcome.PASS, Aside.XPASSED)
+    if has_passed and ending.leaks and (reason := leaks.refusal_in(ending.leaks)):
+        return SuiteEntry(name, Aside.UNCHECKED, ending.seconds, reason)
+    return SuiteEntry(name, ending.outcome, ending.seconds, ending.message)
+
+
+def _is_as_grave(known: SuiteFailure | None, other: SuiteFailure) -> bool:
+    return known is not None and rank_of(known.outcome) >= rank_of(other.outcome)
+
+
+def _unchecked_text(result: CellResult) -> str:
+    assert result.tests is not None
+    entries = [entry for entry in result.tests.results if entry.outcome == Aside.UNCHECKED]
+    if not entries:
+        return ""
+    check = f"the {result.check} check" if result.check else "the sanitizer"
+    names = listed([entry.id for entry in entries], 3)
+    return (
+        f"{check} could not examine {counted(len(entries), 'test')}: {names}: {entries[0].reason}"
+    )
 
 
 def _of_the_whole(runner: SuiteRunner, entries: list[SuiteEntry]) -> Iterator[SuiteFailure]:
-    """Where no test fails and pytest does, as for too little coverage; or where it stops early."""
-    report = runner.reports[-1]
-    left = sum(each.outcome == Aside.NOT_RUN for each in entries)
+    """Yield a failure if pytest stopped early, or failed by itself, as for too little coverage."""
+    last = runner.whole_runs[-1]
+    report = last.report
+    if last.problems.failures or last.problems.unchecked:
+        return
+    if report.exit_code == _NO_TESTS and (runner.failures or runner.unchecked):
+        return
+    left = sum(
+        entry.outcome == Aside.NOT_RUN and entry.id not in runner.failures for entry in entries
+    )
     if left or not report.ok:
-        phase = Phase.SESSION if runner.sessions[-1].configured else Phase.START_UP
+        phase = Phase.SESSION if last.session.configured else Phase.START_UP
         said = report.stderr.strip() or report.stdout.strip()
         reasons = _WHY_IT_FAILED.findall(report.output) or [said.rpartition("\n")[2].strip("= ")]
         message = f"{counted(left, 'test')} did not run" if report.ok else reasons[-1][:500]
@@ -153,16 +205,13 @@ def _obstacle(result: CellResult, runner: SuiteRunner) -> tuple[Outcome, str] | 
     for each in failures:
         if not each.outcome.is_fatal and _RAISED_IN_OUR_PLUGIN.search(each.details):
             return Outcome.ERROR, f"crashmatrix could not follow this pytest: {each.message}"
-    if result.tests.counts.keys() & {Outcome.PASS, Aside.XFAILED, Aside.XPASSED}:
-        refusals = {leaks.refusal_in(e.leaks) for e in runner.endings.values() if e.leaks}
-        if refusals and all(refusals) and not failures:
-            return Outcome.UNSUPPORTED, f"no test's leaks can be counted: {min(refusals)}"
+    if result.tests.counts.keys() & {Outcome.PASS, Aside.XFAILED, Aside.XPASSED, Aside.UNCHECKED}:
         return None
     if not failures:
         return Outcome.UNSUPPORTED, "every test was skipped"
     if any(each.during is Phase.TEST or each.outcome.is_fatal for each in failures):
         return None
-    message, status = failures[0].message, runner.reports[-1].exit_code
+    message, status = failures[0].message, runner.whole_runs[-1].report.exit_code
     if all(_lacks_a_package(each, result) for each in failures):
         return Outcome.ERROR, f"no test ran: {message}; {_HOW_TO_ADD}"
     if status == _NO_TESTS:
@@ -206,15 +255,28 @@ def _caveats(result: CellResult, runner: SuiteRunner) -> Iterator[str]:
     assert result.tests is not None
     if left := result.tests.counts.get(Aside.NOT_RUN):
         yield f"{counted(left, 'test')} did not run: {runner.why_not_run}"
-    if crashed := [each for each in runner.tolerated if each.id not in runner.failures]:
-        names = listed(list(dict.fromkeys(each.id for each in crashed)), 3)
-        yield f"a child process crashed in {names}, which did not fail: {signature_of(crashed[0])}"
-    if unchecked := [
-        e.id for e in runner.endings.values() if e.leaks and leaks.refusal_in(e.leaks)
-    ]:
-        yield f"leaks were not counted in tests that cannot be repeated: {listed(unchecked, 3)}"
+    if crashes := result.tests.child_crashes:
+        names = listed([crash.id for crash in crashes], 3)
+        yield f"a child process crashed in {names}, which did not fail: {signature_of(crashes[0])}"
+    if failures := result.tests.restart_failures:
+        names = listed([f"{failure.id} ({failure.outcome})" for failure in failures], 3)
+        yield f"these failed only in a restart after a crash, so they are not counted: {names}"
+    if runner.unsteady:
+        names = listed(list(dict.fromkeys(runner.unsteady)), 3)
+        yield f"the suite ran again after a crash, and these passed once and failed once: {names}"
+    if runner.assumed:
+        yield (
+            f"{counted(len(runner.assumed), 'test')} crashed or hung after a restart of pytest, "
+            f"and did not run again after all the earlier tests: {listed(runner.assumed, 3)}"
+        )
+    if runner.only_searched:
+        tests = counted(len(runner.only_searched), "test")
+        yield (
+            f"no run of the whole suite reached its end, so {tests} ran only after a restart, "
+            "and a crash at exit would go unseen"
+        )
     if any(_lacks_a_package(each, result) for each in result.tests.failures):
         yield f"a module is missing; {_HOW_TO_ADD}"
-    yield from (caveat for each in runner.reports for caveat in each.caveats)
+    yield from (caveat for report in runner.reports for caveat in report.caveats)
     if not runner.reports[0].traced:
         yield "it was not traced, so there are no native stacks, and a child's crash goes unseen"

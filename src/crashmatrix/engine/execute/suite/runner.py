@@ -1,79 +1,86 @@
-"""Starting pytest until every test has its result, and trying each crash by itself."""
+"""Starting pytest until each test has the result that it has when the crashing ones are deselected.
+
+Results come from *whole runs*: plain runs of the suite, without the tests that are known to crash.
+A whole run that a test cuts short is followed by another, until one reaches its end.
+
+With many crashes that would take too long, so a *search* looks for the rest of them first. Its
+first start keeps the state of earlier tests, by forking. Where that cannot be done, it restarts
+with the next few files only. A test may then crash just because its set-up is lost, so it is only
+a *suspect*, until a whole run has crashed in the same way.
+"""
 
 from collections import Counter
-from contextlib import suppress
 
-import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.engine.classify.findings import why_unchecked
 from crashmatrix.engine.classify.signature import signature_of
-from crashmatrix.engine.execute.redaction import without_scratch
-from crashmatrix.engine.execute.suite.failures import failures_in
-from crashmatrix.engine.execute.suite.journal import Event, Session
-from crashmatrix.interpreters.suites import bytecode
-from crashmatrix.model.errors import CellStopped, Unsupported
-from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.engine.execute.suite.journal import Event
+from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
+from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import SuiteFailure
-from crashmatrix.model.vocabulary import Check, Outcome, Phase
-from crashmatrix.runtimes.protocol import Runtime
+from crashmatrix.model.suites import rank_of
+from crashmatrix.model.vocabulary import Outcome, Phase
 
 MAX_STARTS = 500
-_TEXTS = ("stdout", "stderr", "journal")
+# A search costs about as much as this many whole runs that are cut short.
+_COST_OF_A_SEARCH = 3
+# With fewer tests left than this, a search waits until so many whole runs were cut short.
+_FEW_TESTS, _RUNS_BEFORE_A_SEARCH = 200, 10
+# Whole runs after a search: so many may try suspects, and so many more may meet new crashes.
+_RUNS_FOR_SUSPECTS, _RUNS_FOR_NEW_CRASHES = 10, 10
+# A search's restart collects enough tests to expect so many crashes among them.
+_CRASHES_PER_RESTART = 3
 # Of the tests with one signature, so many are tried alone. A hang takes its whole timeout again.
 _TRIED_ALONE, _HANGS_TRIED_ALONE = 5, 1
 
 
-class Wishes(msgspec.Struct, frozen=True, kw_only=True):
-    """What `plugin_script.py` is asked."""
-
-    only: tuple[str, ...] = ()
-    # Files and folders that crashed while they were collected.
-    avoid: tuple[str, ...] = ()
-    leaks: bool = False
-    one_process: bool = False
-
-
 class SuiteRunner:
-    def __init__(
-        self,
-        runtime: Runtime,
-        job: Job,
-        arguments: tuple[str, ...],
-        wishes: Wishes,
-        check: Check,
-        *,
-        child_crashes: bool,
-    ) -> None:
-        """`arguments` are the user's own for pytest, with which the job's end."""
-        self._runtime, self._job, self._arguments, self._wishes = runtime, job, arguments, wishes
-        self._check, self._child_crashes = check, child_crashes
+    def __init__(self, starter: Starter, wishes: Wishes) -> None:
+        self._starter, self._wishes = starter, wishes
         self.reports: list[JobReport] = []
-        self.sessions: list[Session] = []
-        self.plan: tuple[str, ...] | None = None
+        self.whole_runs: list[Start] = []
+        self.plan: tuple[str, ...] = ()
         self.endings: dict[str, Event] = {}
         self.failures: dict[str, SuiteFailure] = {}
-        self.tolerated: list[SuiteFailure] = []
+        # Crashes of child processes, in tests that did not fail.
+        self.child_crashes: dict[str, SuiteFailure] = {}
+        # The tests and phases in which the check's tool gave up, with its reason.
+        self.unchecked: dict[str, str] = {}
+        # What failed in a search, or beside a test that ran alone.
+        self.restart_failures: dict[str, SuiteFailure] = {}
+        # Tests that passed in one whole run and failed in another.
+        self.unsteady: list[str] = []
+        # Suspects that are counted as failures although no whole run has tried them.
+        self.assumed: list[str] = []
+        # Tests that only a search has reached.
+        self.only_searched: list[str] = []
         self.why_not_run = "pytest did not run it"
+        self._deselected: set[str] = set()
+        self._suspects: dict[str, SuiteFailure] = {}
+        self._teardown_suspects: set[str] = set()
+        self._search_endings: dict[str, Event] = {}
+        self._runs_before_search: int | None = None
 
     def run_all(self) -> None:
-        wishes: Wishes | None = self._wishes
-        while wishes:
-            report, session, failures, tolerated = self._start(self._job, wishes)
-            self.reports.append(report)
-            self.sessions.append(session)
-            self.plan = self.plan or session.plan
-            is_news = (
-                not (session.endings | failures).keys() <= (self.endings | self.failures).keys()
-            )
-            self.endings = session.endings | self.endings
-            self.failures |= {name: f for name, f in failures.items() if name not in self.failures}
-            self.tolerated += tolerated
-            wishes = self._next(wishes, session) if is_news else None
+        while True:
+            left_before, wishes_before = len(self._tests_left()), self._wishes_for_a_whole_run()
+            start = self._run_whole(wishes_before)
+            if not start.session.was_cut_short or self._has_reached_maxfail():
+                break
+            if self._is_nothing_left_to_learn():
+                break
+            if self._wishes_for_a_whole_run() == wishes_before or self._has_run_too_often():
+                self._finish_in_pieces()
+                break
+            if self._is_search_worthwhile(left_before):
+                self._search(keep_state=not start.session.has_workers)
+        for name, suspect in self._suspects.items():
+            self._add_failure(suspect)
+            self.assumed.append(name)
 
     def try_alone(self) -> None:
-        """Under emulation, only this run has native frames: they take a handler in the process."""
-        job, tried = self._job, Counter[object]()
+        """Run a few of the crashing tests by themselves, to see whether they need earlier ones."""
+        tried = Counter[object]()
         for failure in list(self.failures.values()):
             is_leak = failure.cause and failure.cause.blocks is not None
             if failure.during is not Phase.TEST or not failure.outcome.is_fatal or is_leak:
@@ -81,65 +88,159 @@ class SuiteRunner:
             tried[kind := signature_of(failure)] += 1
             if tried[kind] > (_TRIED_ALONE if failure.outcome.crashed else _HANGS_TRIED_ALONE):
                 continue
-            alone = self._job_of(failure.id)
-            with suppress(CellStopped):
-                alone = alone if job.launcher else self._runtime.unwinding(alone, intrusive=True)
-            _, session, failures, _ = self._start(alone, replace(self._wishes, only=(failure.id,)))
-            again, ending = failures.get(failure.id), session.endings.get(failure.id)
+            start = self._starter.start_alone(failure.id, self._wishes)
+            others = dict(start.problems.failures)
+            again, ending = others.pop(failure.id, None), start.session.endings.get(failure.id)
+            self.restart_failures |= others
             if again and again.outcome is failure.outcome and not failure.frames:
                 failure = replace(failure, frames=again.frames)
             passed = Outcome.PASS if ending and ending.outcome == Outcome.PASS else None
             self.failures[failure.id] = replace(failure, alone=again.outcome if again else passed)
 
-    def _job_of(self, test: str) -> Job:
-        python = self._job.argv[: len(self._job.argv) - len(self._arguments)]
-        return replace(self._job, argv=(*python, *self.options, test))
+    def _wishes_for_a_whole_run(self) -> Wishes:
+        """Deselect the crashing tests, and the suspects that crashed just as one of them did."""
+        confirmed = {
+            signature_of(self.failures[name]) for name in self._deselected & self.failures.keys()
+        }
+        trust_all = self._runs_since_search() >= _RUNS_FOR_SUSPECTS
+        deselected = set(self._deselected)
+        for name, suspect in self._suspects.items():
+            if name not in self._teardown_suspects and (
+                trust_all or signature_of(suspect) in confirmed
+            ):
+                deselected.add(name)
+        return replace(self._wishes, deselect=tuple(sorted(deselected)))
 
-    @property
-    def options(self) -> tuple[str, ...]:
-        """The user's arguments, but for those that pytest took for the names of tests."""
-        words = list(reversed(self._arguments))
-        configured = self.sessions[0].configured
-        for path in configured.paths if configured else ():
-            if path in words:
-                words.remove(path)
-        return tuple(reversed(words))
+    def _run_whole(self, wishes: Wishes) -> Start:
+        start = self._starter.start(replace(wishes, order=self.plan))
+        session, problems = start.session, start.problems
+        self.reports.append(start.report)
+        self.whole_runs.append(start)
+        self.plan = self.plan or session.plan or ()
+        for name, ending in session.endings.items():
+            known = self.endings.get(name)
+            if known and {known.outcome, ending.outcome} == {Outcome.PASS, Outcome.FAIL}:
+                self.unsteady.append(name)
+            if name in self._suspects:
+                self.restart_failures[name] = self._suspects.pop(name)
+        self.endings |= session.endings
+        self.unchecked |= problems.unchecked
+        self.child_crashes = problems.child_crashes | self.child_crashes
+        for failure in problems.failures.values():
+            self._add_failure(failure)
+        for step in session.unfinished_steps:
+            if step.phase is Phase.TEST:
+                self._suspects.pop(step.id, None)
+                # Otherwise a fixture's teardown would crash in the test before, and so on.
+                self._deselected.update((step.id, *step.fixture_users))
+            elif step.phase is Phase.COLLECTION and step.id and step.id not in self._wishes.avoid:
+                self._wishes = replace(self._wishes, avoid=(*self._wishes.avoid, step.id))
+        return start
 
-    def _next(self, wishes: Wishes, session: Session) -> Wishes | None:
-        """For a further start, if this one was cut short and there is more to do."""
-        steps = [fate.step for fate in session.fates.values() if not fate.child]
-        if all(step.phase in (Phase.START_UP, Phase.EXIT) for step in steps):
-            return None
-        limit = session.configured.maxfail if session.configured else 0
-        if limit and len(self.failures) >= limit:
-            return None
-        if len(self.reports) >= MAX_STARTS:
-            self.why_not_run = f"pytest had been started {MAX_STARTS} times"
-            return None
-        avoid = (step.id for step in steps if step.phase is Phase.COLLECTION and step.id)
-        wishes = replace(wishes, avoid=(*wishes.avoid, *avoid))
-        if self.plan is None:
-            return wishes
-        left = tuple(e for e in self.plan if e not in self.endings and e not in self.failures)
-        self.why_not_run = "pytest did not come to it when it was started again"
-        return replace(wishes, only=left) if left else None
+    def _add_failure(self, failure: SuiteFailure) -> None:
+        known = self.failures.setdefault(failure.id, failure)
+        if rank_of(failure.outcome) > rank_of(known.outcome):
+            self.failures[failure.id] = failure
 
-    def _start(
-        self, job: Job, wishes: Wishes
-    ) -> tuple[JobReport, Session, dict[str, SuiteFailure], list[SuiteFailure]]:
-        report = self._runtime.run(
-            replace(job, files=job.files | {"../.wishes": msgspec.json.encode(wishes)})
+    def _tests_left(self) -> list[str]:
+        """Return the tests that no start has reached."""
+        reached = {*self.endings, *self.failures, *self._deselected, *self._suspects}
+        reached.update(self._search_endings)
+        return [name for name in self.plan if name not in reached]
+
+    def _maxfail(self) -> int:
+        configured = self.whole_runs[0].session.configured
+        return configured.maxfail if configured else 0
+
+    def _has_reached_maxfail(self) -> bool:
+        """A crash counts as a failure for `-x` and `--maxfail`."""
+        return 0 < self._maxfail() <= len(self.failures)
+
+    def _is_nothing_left_to_learn(self) -> bool:
+        """Tell whether single tests were asked for, and each of them has crashed."""
+        is_narrow = len(self.plan) == 1 or bool(self.plan and self._wishes.only)
+        return is_narrow and self._deselected.issuperset(self.plan)
+
+    def _runs_since_search(self) -> int:
+        if self._runs_before_search is None:
+            return 0
+        return len(self.whole_runs) - self._runs_before_search
+
+    def _has_run_too_often(self) -> bool:
+        most_since_search = _RUNS_FOR_SUSPECTS + _RUNS_FOR_NEW_CRASHES
+        return len(self.reports) >= MAX_STARTS or self._runs_since_search() >= most_since_search
+
+    def _is_search_worthwhile(self, left_before: int) -> bool:
+        """Guess from the distance between the last two crashes whether many more will come."""
+        if self._runs_before_search is not None or 0 < self._maxfail() <= _RUNS_BEFORE_A_SEARCH:
+            return False
+        runs = sum(run.session.has_started_a_test for run in self.whole_runs)
+        left = len(self._tests_left())
+        expected_crashes = left / max(1, left_before - left)
+        is_crowded = runs > 1 and left >= _FEW_TESTS and expected_crashes >= _COST_OF_A_SEARCH
+        return is_crowded or runs >= _RUNS_BEFORE_A_SEARCH
+
+    def _search(self, *, keep_state: bool) -> None:
+        """Run every test that no start has reached, to find those that crash."""
+        self._runs_before_search = len(self.whole_runs)
+        left = self._tests_left()
+        while left and len(self.reports) < MAX_STARTS:
+            if keep_state:
+                wishes = replace(self._wishes_for_a_whole_run(), order=self.plan)
+            else:
+                wishes = self._wishes_for_a_restart(left)
+            start = self._starter.start(replace(wishes, search=True))
+            self._take_search(start, kept_state=keep_state)
+            left_before, left = left, self._tests_left()
+            if left == left_before and not keep_state:
+                return
+            keep_state = False
+
+    def _wishes_for_a_restart(self, left: list[str]) -> Wishes:
+        """Ask for the next tests, and keep pytest from collecting any other file."""
+        crashes = max(1, len(self._deselected) + len(self._suspects))
+        tests_per_crash = (len(self.plan) - len(left)) // crashes
+        tests = left[: max(_FEW_TESTS, _CRASHES_PER_RESTART * tests_per_crash)]
+        needed = set(map(_file_of, tests))
+        # To pytest 7, a package's `__init__.py` stands for all its files.
+        unneeded = {f for f in map(_file_of, self.plan) if not f.endswith("__init__.py")} - needed
+        return replace(
+            self._wishes,
+            only=tuple(tests),
+            order=tuple(name for name in self.plan if _file_of(name) in needed),
+            avoid=(*self._wishes.avoid, *unneeded),
         )
-        bytecode.keep_new(job, report)
-        # Each start has a folder of its own.
-        report = replace(
-            report,
-            **{name: without_scratch(getattr(report, name), report) for name in _TEXTS},
-            logs=tuple(replace(e, text=without_scratch(e.text, report)) for e in report.logs),
-        )
-        session = Session(report)
-        failures, tolerated = failures_in(session, job, report, child_crashes=self._child_crashes)
-        has_finding = any(each.outcome is Outcome.SANITIZER for each in failures.values())
-        if not (wishes.leaks or has_finding) and (reason := why_unchecked(report, self._check)):
-            raise Unsupported(reason, report.stderr)
-        return report, session, failures, tolerated
+
+    def _take_search(self, start: Start, *, kept_state: bool) -> None:
+        self.reports.append(start.report)
+        self._search_endings = start.session.endings | self._search_endings
+        failures = start.problems.child_crashes | start.problems.failures
+        for step in start.session.unfinished_steps:
+            if step.phase is not Phase.TEST:
+                continue
+            if step.id in start.problems.unchecked:
+                self.unchecked[step.id] = start.problems.unchecked[step.id]
+                self._deselected.add(step.id)
+            elif failure := failures.pop(step.id, None):
+                is_new = step.id not in self.endings
+                if step.fixture_users:
+                    self._teardown_suspects.add(step.id)
+                elif kept_state and is_new and failure.outcome.crashed:
+                    self._add_failure(failure)
+                    self._deselected.add(step.id)
+                    continue
+                self._suspects[step.id] = failure
+        self.restart_failures = failures | self.restart_failures
+
+    def _finish_in_pieces(self) -> None:
+        """No whole run reaches the end, so take what a search can tell of the other tests."""
+        self._search(keep_state=False)
+        self.why_not_run = "pytest crashed before it in each run of the whole suite"
+        for name, ending in self._search_endings.items():
+            if name not in self.endings and name not in self.restart_failures:
+                self.endings[name] = ending
+                self.only_searched.append(name)
+
+
+def _file_of(test: str) -> str:
+    return test.partition("::")[0]

@@ -1,0 +1,98 @@
+"""Starting pytest once, and reading what happened in that start."""
+
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.engine.classify.findings import why_unchecked
+from crashmatrix.engine.execute.redaction import without_scratch
+from crashmatrix.engine.execute.suite.failures import Problems, problems_in
+from crashmatrix.engine.execute.suite.journal import Session
+from crashmatrix.interpreters.suites import bytecode
+from crashmatrix.model.errors import CellStopped, Unsupported
+from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.vocabulary import Check, Outcome
+from crashmatrix.runtimes.protocol import Runtime
+
+_TEXTS = ("stdout", "stderr", "journal")
+
+
+class Wishes(msgspec.Struct, frozen=True, kw_only=True):
+    """What `plugin_script.py` is asked to do."""
+
+    only: tuple[str, ...] = ()
+    deselect: tuple[str, ...] = ()
+    # The tests in the order of the first start.
+    order: tuple[str, ...] = ()
+    # Files and folders that are not to be collected.
+    avoid: tuple[str, ...] = ()
+    # Whether to go on after a crash, as `search_script.py` does.
+    search: bool = False
+    leaks: bool = False
+    one_process: bool = False
+
+
+class Start(msgspec.Struct, frozen=True):
+    report: JobReport
+    session: Session
+    problems: Problems
+
+
+class Starter:
+    def __init__(
+        self,
+        runtime: Runtime,
+        job: Job,
+        arguments: tuple[str, ...],
+        check: Check,
+        *,
+        child_crashes: bool,
+    ) -> None:
+        """`arguments` are the user's own for pytest. They are the last words of the job's."""
+        self._runtime, self._job, self._arguments = runtime, job, arguments
+        self._check, self._child_crashes = check, child_crashes
+        self._has_started_a_test = False
+        self._paths: tuple[str, ...] | None = None
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The user's arguments, except those that pytest took for the names of tests."""
+        words = list(reversed(self._arguments))
+        for path in self._paths or ():
+            if path in words:
+                words.remove(path)
+        return tuple(reversed(words))
+
+    def start(self, wishes: Wishes) -> Start:
+        return self._start(self._job, wishes)
+
+    def start_alone(self, test: str, wishes: Wishes) -> Start:
+        """Run one test by itself. Under emulation, only this start gives native frames."""
+        python = self._job.argv[: len(self._job.argv) - len(self._arguments)]
+        job = replace(self._job, argv=(*python, *self.options, test))
+        with suppress(CellStopped):
+            job = job if job.launcher else self._runtime.unwinding(job, intrusive=True)
+        return self._start(job, replace(wishes, only=(test,)))
+
+    def _start(self, job: Job, wishes: Wishes) -> Start:
+        report = self._runtime.run(
+            replace(job, files=job.files | {"../.wishes": msgspec.json.encode(wishes)})
+        )
+        bytecode.keep_new(job, report)
+        # Each start has a folder of its own.
+        report = replace(
+            report,
+            **{name: without_scratch(getattr(report, name), report) for name in _TEXTS},
+            logs=tuple(replace(log, text=without_scratch(log.text, report)) for log in report.logs),
+        )
+        session = Session(report)
+        if self._paths is None and session.configured:
+            self._paths = session.configured.paths
+        problems = problems_in(session, job, report, child_crashes=self._child_crashes)
+        self._has_started_a_test |= session.has_started_a_test
+        outcomes = {failure.outcome for failure in problems.failures.values()}
+        has_result = self._has_started_a_test or wishes.leaks or Outcome.SANITIZER in outcomes
+        if not has_result and (reason := why_unchecked(report, self._check)):
+            raise Unsupported(reason, report.stderr)
+        return Start(report, session, problems)

@@ -1,0 +1,103 @@
+"""Runs in the cell's pytest, on 3.7 or newer: gives a test the same id in every run and build.
+
+A test that is parametrized over files has their paths in its id, and those lead into a scratch
+folder or the cache. Each such folder is written as a placeholder.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import site
+import sys
+from collections.abc import Callable
+
+PLACEHOLDER = re.compile(r"<(project|repository|scratch|packages|venv|python)>")
+# A Python may be installed in one of these, but a test that names one means the folder itself.
+SYSTEM_FOLDERS = ("/", "/usr", "/usr/local")
+
+
+class StableIds:
+    def __init__(self, pytest_root: str, start: str, tree: str, scratch: str) -> None:
+        self.pytest_root, self.start = pytest_root, start
+        self.files: dict[str, str] = {}
+        folders = [("<python>", sys.base_prefix), ("<venv>", sys.prefix)]
+        folders += [("<packages>", folder) for folder in site.getsitepackages()]
+        folders += [("<scratch>", scratch), ("<repository>", tree), ("<project>", start)]
+        placeholders = {}
+        for placeholder, folder in folders:
+            for path in (folder, os.path.realpath(folder)) if folder not in SYSTEM_FOLDERS else ():
+                # pytest escapes what is not ASCII in a parameter.
+                placeholders[path] = placeholder
+                placeholders[path.encode("unicode_escape").decode()] = placeholder
+        self.longest_first = sorted(placeholders.items(), key=lambda pair: -len(pair[0]))
+
+    def id_of(self, nodeid: str) -> str:
+        """Return the id as it is typed in the folder where pytest starts."""
+        file, separator, test = nodeid.partition("::")
+        if file not in self.files:
+            path = os.path.join(self.pytest_root, file)
+            self.files[file] = file and os.path.relpath(path, self.start)
+        if "/" in test:
+            for path, placeholder in self.longest_first:
+                test = test.replace(path, placeholder)
+        return (self.files[file] + separator + test).encode(errors="backslashreplace").decode()
+
+
+def without_parameters(test_id: str) -> str:
+    file, separator, test = test_id.partition("::")
+    return file + separator + test.partition("[")[0]
+
+
+def arguments_for_pytest(arguments: list[str], avoided_files: set[str]) -> list[str]:
+    """Return the arguments without those that pytest would refuse as not found.
+
+    An id with a placeholder gives way to its test function, which `selection_by` narrows again.
+    """
+    usable = []
+    for argument in arguments:
+        file, separator, _ = argument.partition("::")
+        if separator and os.path.normpath(file) in avoided_files:
+            continue
+        if not PLACEHOLDER.search(argument):
+            usable.append(argument)
+        elif without_parameters(argument) not in usable:
+            usable.append(without_parameters(argument))
+    return usable
+
+
+def selection_by(arguments: list[str]) -> Callable[[str], bool]:
+    """Return a function that tells whether the arguments ask for a test that pytest collected."""
+    asked = set()
+    for argument in arguments:
+        file, separator, test = argument.partition("::")
+        asked.add(os.path.normpath(file) + separator + test)
+    widened = {without_parameters(name) for name in asked if PLACEHOLDER.search(name)}
+
+    def is_selected(test_id: str) -> bool:
+        if not widened or test_id in asked or without_parameters(test_id) not in widened:
+            return True
+        return any(
+            name == "." or test_id.startswith((f"{name}[", f"{name}::", f"{name}/"))
+            for name in asked
+        )
+
+    return is_selected
+
+
+def matched_to_plan(names: dict[str, str], plan: list[str]) -> dict[str, str]:
+    """Give the ids of the first start to tests whose parameters differ in each, as times do.
+
+    `names` has this start's id for each node id. Tests of one function are matched in order.
+    """
+    present, planned = set(names.values()), set(plan)
+    missing: dict[str, list[str]] = {}
+    for name in reversed(plan):
+        if name not in present:
+            missing.setdefault(without_parameters(name), []).append(name)
+    matched = dict(names)
+    for nodeid, name in names.items():
+        candidates = name not in planned and missing.get(without_parameters(name))
+        if candidates:
+            matched[nodeid] = candidates.pop()
+    return matched
