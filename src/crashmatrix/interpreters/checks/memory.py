@@ -47,7 +47,7 @@ _CHILDREN = ("--trace-children=yes", "--trace-children-skip=*/ldconfig,*/gcc,*/c
 
 def setup(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
     require_native_glibc(interpreter, "valgrind", Build.ASAN, Build.TSAN)
-    objects = watching_objects(interpreter, cell)
+    objects = watching_objects(services, interpreter, cell)
     runtime = interpreter.runtime
     valgrind, has_symbols = services.provisioned(
         ("valgrind", runtime.identity), lambda: _valgrind_for(services, interpreter)

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from crashmatrix.interpreters.builds import BUILD_KINDS, CHECK_CFLAGS
+from crashmatrix.interpreters.checks.free_lists import ANY_LINK_ORDER
 from crashmatrix.interpreters.checks.setup import Setup, require_native_glibc, watching_objects
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.providers.source.cpython import TSAN_SUPPRESSIONS
@@ -55,22 +56,19 @@ _PASSED_ON = ("libstdc++.so.6", "libcrypt.so.1")
 def address(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
     require_native_glibc(interpreter, "AddressSanitizer", Build.TSAN)
     if interpreter.environment.build is Build.ASAN:
-        return Setup(slowdown=3)
-    objects, toolchain = watching_objects(interpreter, cell), interpreter.toolchain("c")
+        return replace(watching_objects(services, interpreter, cell), slowdown=3)
+    toolchain = interpreter.toolchain("c")
     runtime = services.provisioned(
         ("libasan", toolchain.identity), lambda: _runtime_of(services, toolchain)
     )
-    own = cell.env.get("LD_PRELOAD", "")
-    preload = {"LD_PRELOAD": f"{runtime} {own}".strip()}
+    objects = watching_objects(services, interpreter, cell, runtime)
     projects = (each.path.suffix != ".whl" for each in local_projects(cell.packages()[0]))
     nothing_compiled = (
         "no code here was compiled for the address check, so it saw only calls such as free and "
         "memcpy; --check memory sees every access",
     )
     blind_spots = () if cell.case.native or any(projects) else nothing_compiled
-    return Setup(
-        env=objects.env | preload, slowdown=3, blind_spots=(*objects.blind_spots, *blind_spots)
-    )
+    return replace(objects, slowdown=3, blind_spots=(*objects.blind_spots, *blind_spots))
 
 
 def threads(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
@@ -90,6 +88,8 @@ def with_options(job: Job, interpreter: Interpreter, cell: Cell, *, logged: bool
             ours.setdefault(name, []).extend((options, _LOGGED if logged else ""))
         if cell.check is Check.ADDRESS:
             ours["ASAN_OPTIONS"].append(_PRELOADED)
+            if interpreter.environment.build is Build.ASAN:
+                ours["ASAN_OPTIONS"].append(ANY_LINK_ORDER)
         if suppressions := _known_races(interpreter):
             ours["TSAN_OPTIONS"].append(f'suppressions="{suppressions}"')
         # AddressSanitizer reads this one too, and after its own.

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.interpreters.checks.free_lists import preload_for
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported
@@ -55,16 +56,28 @@ def require_native_glibc(interpreter: Interpreter, tool: str, *unfit: Build) -> 
         raise Unsupported(f"{tool} cannot run beside the sanitizer of a --build {found.build}")
 
 
-def watching_objects(interpreter: Interpreter, cell: Cell) -> Setup:
-    """Python's own allocator keeps freed objects in its pools, where no tool would notice them."""
+def watching_objects(
+    services: Services, interpreter: Interpreter, cell: Cell, tool_runtime: str = ""
+) -> Setup:
+    """Make Python give each dead object back to `free`, where a tool notices it.
+
+    Python would keep them in its allocator's pools and on free lists. `tool_runtime` names the
+    libraries that must be preloaded before any other.
+    """
+    env: dict[str, str] = {}
+    library, blind_spots = preload_for(services, interpreter)
+    if preloaded := list(filter(None, (tool_runtime, cell.env.get("LD_PRELOAD"), library))):
+        env["LD_PRELOAD"] = " ".join(preloaded)
+    if interpreter.environment.build is Build.ASAN:  # which is built without the pools
+        return Setup(env=env, blind_spots=blind_spots)
     if PythonArguments.of(cell.arguments).ignore_variables:
         raise Unsupported(
             f"the {cell.check} check needs PYTHONMALLOC=malloc, which -E and -I ignore; drop them"
         )
     if not interpreter.facts.free_threaded:
-        return Setup(env={"PYTHONMALLOC": "malloc"})
+        return Setup(env=env | {"PYTHONMALLOC": "malloc"}, blind_spots=blind_spots)
     return Setup(
-        env={"PYTHONMALLOC": "debug"},
+        env=env | {"PYTHONMALLOC": "debug"},
         blind_spots=(
             "a free-threaded build keeps its objects in mimalloc, so the check sees the misuse of "
             "one only if that leads to a bad address; a build with the GIL shows more",
