@@ -89,13 +89,23 @@ def settle() -> None:
             # A pointer type keeps the program's own structure alive.
             for key in [key for key in entries if "__main__" in repr(key)]:
                 del entries[key]
+    # Hypothesis adds an entry for each call of a test, and the entry keeps its own weak key alive.
+    draws = sys.modules.get("hypothesis.internal.conjecture.data")
+    getattr(draws, "_DRAW_CHOICE_DATA", {}).clear()
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     for _ in range(3):
         gc.collect()
 
 
+def immortal_strings() -> int:
+    """Count the interned strings that Python never frees, such as a path's parts on 3.12."""
+    interned: Callable[..., int] = getattr(sys, "getunicodeinternedsize", int)
+    return interned(_only_immortal=True) if sys.version_info >= (3, 13) else interned()
+
+
 def blocks() -> int:
-    return sys.getallocatedblocks() if HAS_BLOCKS else len(tracemalloc.take_snapshot().traces)
+    allocated = sys.getallocatedblocks() if HAS_BLOCKS else len(tracemalloc.take_snapshot().traces)
+    return allocated - immortal_strings()
 
 
 def steady_growth(counts: Any) -> int:
