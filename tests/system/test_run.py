@@ -60,10 +60,12 @@ def test_the_summary_has_a_line_for_each_repro_reruns_and_counts(project):
     project.write("repros/later.py", '# /// script\n# requires-python = ">=3.12"\n# ///\n')
     done = project.crashmatrix("run", *ONE, status=1)
     lines = [line.split() for line in done.stdout.splitlines()]
-    assert list(map(" ".join, lines[:3])) == [
-        "crash 1 UNEXPECTED segfault on 3.11.2 (unexpected)",
-        "fine as expected pass on 3.11.2",
-        "later NOT RUN not run on 3.11.2 (unsupported)",
+    assert list(map(" ".join, lines[:5])) == [
+        "1 UNEXPECTED result, in crash. 1 repro passed as expected. NOT RUN: later.",
+        "",
+        "! crash segfault on 3.11.2 (unexpected)",
+        "later not run on 3.11.2 (unsupported)",
+        "fine pass on 3.11.2",
     ]
     grid = project.crashmatrix("run", *ONE, "--grid", status=1).stdout
     assert ["crash", "segfault!"] in [line.split() for line in grid.splitlines()]

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 import msgspec
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from crashmatrix.model.environment import EnvRequest
@@ -14,6 +16,8 @@ from crashmatrix.reports.order import NEWEST, version_of
 from crashmatrix.reports.summary import row_of
 
 PYTHON, COMMIT = "python", "commit"
+# Over more series than this, one that was asked for as a series is called by that name.
+_FEW_SERIES = 3
 _PIN = re.compile(r"([\w.-]+)==([\w.+!]+)")
 _AT_COMMIT = re.compile(r".*@([0-9a-f]{12})[0-9a-f]*")
 
@@ -26,14 +30,20 @@ class Point(msgspec.Struct, frozen=True):
     version: Version | None = None
     # What sets an environment apart from a release build on glibc and x86-64.
     kind: str = ""
+    # It stands for the newest release of a series of Python.
+    is_series: bool = False
 
     @property
     def series(self) -> str:
         return f"{self.version.major}.{self.version.minor}" if self.version else ""
 
     def follows(self, earlier: "Point") -> bool:
-        """Whether it is the very next patch release."""
-        if not (self.version and earlier.version) or len(self.version.release) != 3:
+        """Tell whether this is the very next patch release, or the very next series."""
+        if not (self.version and earlier.version):
+            return False
+        if self.is_series and earlier.is_series:
+            return self.version.minor == earlier.version.minor + 1
+        if len(self.version.release) != 3 or earlier.is_series:
             return False
         is_final = not (self.version.is_prerelease or earlier.version.is_prerelease)
         is_next = self.series == earlier.series and self.version.micro == earlier.version.micro + 1
@@ -59,6 +69,42 @@ class Axis(msgspec.Struct, frozen=True):
         return cls(name, cells, {cell.id: point for point, cell in pairs})
 
 
+# A cell's point on each axis of a `Space`.
+Position = tuple[Point, ...]
+
+
+class Space(msgspec.Struct, frozen=True):
+    """Where each cell of one repro lies. Here a Python is a version, and its kind is traits."""
+
+    # Of the axes. Python is the first.
+    names: tuple[str, ...]
+    # For each axis, its points and their ranks, oldest first.
+    points: tuple[dict[Point, int], ...]
+    # Both by a cell's id.
+    positions: dict[str, Position]
+    traits: dict[str, tuple[str, ...]]
+
+    @classmethod
+    def of(cls, cells: Sequence[CellResult]) -> "Space":
+        builds = environments(cells).points
+        axes = [_pythons(cells, builds)]
+        for axis in others(cells):
+            placed = ((axis.points.get(cell.id, Point("unpinned")), cell) for cell in cells)
+            axes.append(Axis.of(axis.name, placed))
+        return cls(
+            names=tuple(axis.name for axis in axes),
+            points=tuple({point: rank for rank, point in enumerate(axis.cells)} for axis in axes),
+            positions={cell.id: tuple(axis.points[cell.id] for axis in axes) for cell in cells},
+            traits={cell.id: tuple(builds[cell.id].kind.split()) for cell in cells},
+        )
+
+    def order_of(self, cell: CellResult) -> tuple[object, ...]:
+        """Sort the plainest builds first, and then the oldest versions."""
+        traits, position = self.traits[cell.id], self.positions[cell.id]
+        ranks = [ranks[point] for ranks, point in zip(self.points, position, strict=True)]
+        return len(traits), traits, ranks
+
+
 def environments(cells: Sequence[CellResult]) -> Axis:
     # A cell that did not run knows only its series, which another cell may have pinned down.
     ran = {cell.request: cell.environment.release for cell in cells if cell.environment}
@@ -77,7 +123,8 @@ def others(cells: Sequence[CellResult]) -> list[Axis]:
                 placed.setdefault(pin[1], []).append((Point(pin[2], version), cell))
             elif commit := _AT_COMMIT.fullmatch(asked):
                 placed.setdefault(COMMIT, []).append((Point(commit[1]), cell))
-    return [axis for each in placed.items() if len((axis := Axis.of(*each)).cells) > 1]
+    found = (Axis.of(name, _naming_latest(name, pairs)) for name, pairs in placed.items())
+    return [axis for axis in found if len(axis.cells) > 1]
 
 
 def tracks(cells: Sequence[CellResult]) -> dict[str, list[CellResult]]:
@@ -89,6 +136,37 @@ def tracks(cells: Sequence[CellResult]) -> dict[str, list[CellResult]]:
         kept = (each for each in extras.split(",") if _axis_of(each) not in varied)
         found.setdefault(f"{case} {','.join(kept)}".strip(), []).append(cell)
     return found
+
+
+def _pythons(cells: Sequence[CellResult], builds: dict[str, Point]) -> Axis:
+    """Place the cells by version alone. In a wide matrix, "3.12" means its newest release."""
+    every_series = {point.series for point in builds.values() if point.series}
+    named_as_series = every_series.copy() if len(every_series) > _FEW_SERIES else set()
+    for cell in cells:
+        point = builds[cell.id]
+        is_prerelease = point.version is not None and point.version.is_prerelease
+        if is_prerelease or (cell.request.python or "").removesuffix("t") != point.series:
+            named_as_series.discard(point.series)
+    placed = []
+    for cell in cells:
+        point = builds[cell.id]
+        if point.series in named_as_series:
+            point = Point(point.series, Version(point.series), is_series=True)
+        placed.append((replace(point, kind=""), cell))
+    return Axis.of(PYTHON, placed)
+
+
+def _naming_latest(
+    package: str, placed: list[tuple[Point, CellResult]]
+) -> list[tuple[Point, CellResult]]:
+    """Call "latest" by its version, if every cell got the same and it is newer than the rest."""
+    latest, name = Point("latest", NEWEST), canonicalize_name(package)
+    installed = {cell.packages.get(name, "") for point, cell in placed if point == latest} - {""}
+    if len(installed) != 1 or not (version := version_of(label := installed.pop())):
+        return placed
+    if any(point != latest and (point.version or NEWEST) >= version for point, _ in placed):
+        return placed
+    return [(Point(label, version) if point == latest else point, cell) for point, cell in placed]
 
 
 def _axis_of(requirement: str) -> str | None:

@@ -13,7 +13,7 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import as_cell, where_of
 from crashmatrix.model.text import counted, listed, printable
 from crashmatrix.model.vocabulary import Outcome, Verdict
-from crashmatrix.reports import axes, ranges, suites, summary
+from crashmatrix.reports import axes, outline, ranges, suites, summary
 from crashmatrix.reports.answers import lead_as_html
 from crashmatrix.reports.order import Grid, by_repro, column_of, rows_by_repro
 from crashmatrix.reports.picture import strips_of, urgency
@@ -38,7 +38,7 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     layout, repros = Grid(cells), by_repro(cells)
-    statuses = ((repro, ranges.status_of(own)) for repro, own in repros.items())
+    judged = [cell for cell in cells if not (run.answers or suites.is_of_tests(cell))]
     verdicts, outcomes = Counter(c.verdict for c in cells), Counter(c.outcome for c in cells)
     signatures = summary.by_signature(cells)
     return environment.from_string(_part("report.html")).render(
@@ -52,7 +52,8 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         layout=layout,
         repros=repros,
         rows_of=rows_by_repro(layout.rows),
-        most_urgent=sorted(statuses, key=lambda item: item[1] == ranges.AS_EXPECTED),
+        judged=judged,
+        outline=outline,
         axes=axes,
         ranges=ranges,
         suites=suites,

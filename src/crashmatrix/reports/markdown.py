@@ -7,10 +7,9 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import as_cell, where_of
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports import markup, suites
+from crashmatrix.reports import markup, outline, suites
 from crashmatrix.reports.markup import code, fenced, folded, words
 from crashmatrix.reports.order import Grid, by_repro
-from crashmatrix.reports.ranges import AS_EXPECTED, headline, status_of
 from crashmatrix.reports.runs import Run
 from crashmatrix.reports.summary import (
     and_more,
@@ -25,6 +24,7 @@ from crashmatrix.reports.summary import (
     outcome_with_rate,
     outputs_of,
     skip_reasons,
+    skipped_cells,
     stacks_of,
     unexpected_groups,
 )
@@ -52,12 +52,15 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     if not run.complete:
         reasons = listed([words(reason) for reason in run.incomplete])
         blocks.append(markup.alert("CAUTION", f"**INCOMPLETE RUN:** {reasons}"))
+    judged = [cell for cell in cells if not suites.is_of_tests(cell)]
+    if judged and not run.answers:
+        blocks.append(f"**{outline.headline(judged, quote=words)}**")
     blocks += [f"**{counts_line(cells)}**", words(origin_of(run))]
     left_out = [f"- {code(note)}" for note in run.notes]
     # Each section may fill a share of the room that is left, so that none crowds out the others.
     sections = (
         ("Answer", 0.2, [fenced(each.text) for each in run.answers]),
-        ("Summary", 0.3, list(_summary(repros))),
+        ("Summary", 0.3, list(_summary(cells))),
         ("Tests", 0.4, list(_tests(cells))),
         (
             "Unexpected",
@@ -148,7 +151,10 @@ def _skipped(cells: Sequence[CellResult], *outcomes: Outcome) -> Iterator[str]:
 
 def _reasons(title: str, reasons: dict[str, list[CellResult]]) -> Iterator[str]:
     for reason, group in reasons.items():
-        yield f"- {title}: {code(group[0].id)}{and_more(group)}: {code(reason)}"
+        if title == Outcome.UNAVAILABLE:
+            yield f"- {title}: {words(skipped_cells(group))}: {code(reason)}"
+        else:
+            yield f"- {title}: {code(group[0].id)}{and_more(group)}: {code(reason)}"
 
 
 def _repros(repros: dict[str, list[CellResult]]) -> Iterator[str]:
@@ -166,13 +172,15 @@ def _tables(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[
         yield markup.table(headings, piece)
 
 
-def _summary(repros: dict[str, list[CellResult]]) -> Iterator[str]:
-    def row(repro: str, cells: Sequence[CellResult]) -> list[str]:
-        status, where = status_of(cells), (words(str(each)) for each in headline(cells))
-        verdict = status if status == AS_EXPECTED else f"❗ **{status}**"
-        return [words(repro), verdict, "; ".join(where)]
-
-    return _tables(["repro", "verdict", "where and how"], (row(*each) for each in repros.items()))
+def _summary(cells: Sequence[CellResult]) -> Iterator[str]:
+    rows = []
+    for repro, entries in outline.entries_by_repro(cells).items():
+        for entry in entries:
+            name = f"{words(repro)}: {words(entry.title)}" if entry.title else words(repro)
+            status = outline.status_of(entry.cells)
+            verdict = status if status == outline.AS_EXPECTED else f"❗ **{status}**"
+            rows.append([name, verdict, "; ".join(words(str(phrase)) for phrase in entry.phrases)])
+    return _tables(["repro and case", "verdict", "where and how"], rows)
 
 
 def _grids(layout: Grid) -> Iterator[str]:

@@ -1,63 +1,101 @@
-"""The lines with which a run leads in a terminal: for each repro, where it fails and how."""
+"""The lines with which a run leads in a terminal: its headline, and where each case fails."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from rich.cells import cell_len
+
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import one_line
-from crashmatrix.reports import axes, ranges
-from crashmatrix.reports.order import by_repro
+from crashmatrix.reports import outline
+from crashmatrix.reports.outline import Entry
 from crashmatrix.reports.ranges import Phrase, failed
 from crashmatrix.reports.screen import Styled
-from crashmatrix.reports.summary import short_row
 
-# Up to so many, each case has a line of its own.
-_FEW_CASES = 8
-_INDENT = 4
+_GAP = 2
+_LEAST_ROOM = 20
+_LINES_FOR_ALIGNMENT = 1
+_UNEXPECTED_MARK = "! "
+
+Spans = list[Styled]
+# Whether a line tells something unexpected, and its text.
+Row = tuple[bool, Spans]
 
 
 def overview(cells: Sequence[CellResult], width: int) -> Iterator[Styled]:
-    rows = [(one_line(name), ranges.status_of(own), own) for name, own in _subjects(cells)]
-    names, statuses = (max(len(row[column]) for row in rows) for column in (0, 1))
-    margin = names + statuses + 4
-    is_beside = margin <= width // 2
-    for name, status, own in rows:
-        yield name.ljust(names if is_beside else 0) + "  ", "bold"
-        style = "green" if status == ranges.AS_EXPECTED else "bold red"
-        yield (status.ljust(statuses) + "  " if is_beside else status + "\n"), style
-        indent = margin if is_beside else _INDENT
-        for number, line in enumerate(_lines(ranges.headline(own), max(20, width - indent))):
-            yield " " * (0 if is_beside and not number else indent), ""
-            yield from line
-            yield "\n", ""
+    style = "bold red" if outline.needs_attention(cells) else "bold green"
+    yield one_line(outline.headline(cells)) + "\n\n", style
+    mark = _UNEXPECTED_MARK if any(cell.verdict.unexpected for cell in cells) else ""
+    for is_unexpected, spans in _table(outline.entries_by_repro(cells), width - len(mark)):
+        if mark:
+            yield (mark if is_unexpected else " " * len(mark)), "bold red"
+        yield from spans
+        yield "\n", ""
     yield "\n", ""
 
 
-def _subjects(cells: Sequence[CellResult]) -> list[tuple[str, list[CellResult]]]:
-    repros = by_repro(cells)
-    cases = [
-        (f"{repro} {short_row(name)}".strip(), track)
-        for repro, own in repros.items()
-        for name, track in axes.tracks(own).items()
-    ]
-    return cases if len(cases) <= _FEW_CASES else list(repros.items())
+def _table(repros: dict[str, list[Entry]], width: int) -> list[Row]:
+    """Align all repros, unless it saves lines to give each its own columns, or a heading."""
+
+    def height(rows: Sequence[Row]) -> int:
+        lengths = (sum(cell_len(text) for text, _ in spans) for _, spans in rows)
+        return sum(math.ceil(length / max(1, width)) for length in lengths)
+
+    repro_width = _column_width(list(repros))
+    case_width = _column_width([entry.title for own in repros.values() for entry in own])
+    aligned: list[Row] = []
+    compact: list[Row] = []
+    for repro, entries in repros.items():
+        aligned += _rows(repro, entries, repro_width, case_width, width)
+        own_width = _column_width([entry.title for entry in entries])
+        beside = list(_rows(repro, entries, repro_width, own_width, width))
+        heading: Row = False, [(one_line(repro), "bold")]
+        below = [heading, *_rows("", entries, _GAP, own_width, width)]
+        compact += min(beside, below, key=height)
+    return aligned if height(aligned) <= height(compact) + _LINES_FOR_ALIGNMENT else compact
 
 
-def _lines(phrases: Sequence[Phrase], room: int) -> Iterator[list[Styled]]:
-    """All on one line if they fit, and otherwise each on its own."""
-    styled = [(one_line(str(each)), _style(each)) for each in phrases]
-    if len("; ".join(text for text, _ in styled)) <= room:
-        yield [span for each in styled for span in (("; ", ""), each)][1:]
+def _rows(
+    repro: str, entries: Sequence[Entry], repro_width: int, case_width: int, width: int
+) -> Iterator[Row]:
+    room = max(_LEAST_ROOM, width - repro_width - case_width)
+    for entry in entries:
+        title = entry.title
+        for is_unexpected, spans in _lines(entry.phrases, room):
+            margin = [(_padded(repro, repro_width), "bold"), (_padded(title, case_width), "")]
+            yield is_unexpected, [*margin, *spans]
+            repro = title = ""
+
+
+def _column_width(names: Sequence[str]) -> int:
+    longest = max(cell_len(one_line(name)) for name in names)
+    return longest + _GAP if longest else 0
+
+
+def _padded(name: str, width: int) -> str:
+    return one_line(name) + " " * (width - cell_len(one_line(name)))
+
+
+def _lines(phrases: Sequence[Phrase], room: int) -> Iterator[Row]:
+    """Put all phrases on one line if they fit, and otherwise each on its own."""
+    texts = [one_line(str(phrase)) for phrase in phrases]
+    if cell_len("; ".join(texts)) <= room:
+        spans: Spans = []
+        for phrase, text in zip(phrases, texts, strict=True):
+            spans += [("; ", ""), (text, _style(phrase))]
+        yield any(phrase.unexpected for phrase in phrases), spans[1:]
         return
-    for text, style in styled:
+    for phrase, text in zip(phrases, texts, strict=True):
         # No line breaks inside a range, so that it can be read and found as one.
         glued = text.replace(" to ", "\xa0to\xa0").replace(" tried)", "\xa0tried)")
-        for line in textwrap.wrap(glued, room, subsequent_indent="  ", break_on_hyphens=False):
-            yield [(line.replace("\xa0", " "), style)]
+        for line in textwrap.wrap(
+            glued, room, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+        ):
+            yield phrase.unexpected, [(line.replace("\xa0", " "), _style(phrase))]
 
 
 def _style(phrase: Phrase) -> str:
-    outcome = phrase.outcomes[0]
-    if phrase.unexpected or outcome.unanswered:
+    if phrase.unexpected or phrase.outcome.unanswered:
         return "bold red"
-    return "yellow" if failed(outcome) else "dim"
+    return "yellow" if failed(phrase.outcome) else "dim"

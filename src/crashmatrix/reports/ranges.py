@@ -1,49 +1,53 @@
-"""Where a repro fails, in words. The terminal, Markdown and the page all print these."""
+"""Where one case fails, in words. The terminal, Markdown and the page all print these phrases.
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from itertools import groupby, pairwise
+A phrase is true of every cell that it takes in and that ran. A phrase about a pass takes in no
+cell that did not run.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import msgspec
 
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import counted, from_to, in_prose, listed
+from crashmatrix.model.text import counted, from_to, listed
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports import axes
-from crashmatrix.reports.axes import Axis, Point
-from crashmatrix.reports.summary import row_of
+from crashmatrix.reports.axes import Point, Space
+from crashmatrix.reports.regions import Cover, Region
 
-AS_EXPECTED = "as expected"
 _STRETCHES_SHOWN = 8
+_REGIONS_SHOWN = 6
 
 
 class _Fact(msgspec.Struct, frozen=True):
-    """What is said of a cell. Cells with the same fact share a phrase."""
+    """What is said of a cell. Only cells with the same fact share a phrase."""
 
     outcome: Outcome
-    unexpected: bool = False
-    flaky: bool = False
-    older: bool = False
+    unexpected: bool
+    older: bool
+    flaky: bool
+    # It came in under half the runs. Rare and common failures are told apart.
+    rare: bool
 
     @property
     def urgency(self) -> tuple[int, ...]:
         """Lowest first."""
         outcome = self.outcome
-        first = (self.unexpected, outcome.unanswered, outcome.crashed, failed(outcome))
-        return *(not each for each in first), list(Outcome).index(outcome), self.flaky
+        signs = (self.unexpected, outcome.crashed, failed(outcome), outcome.unanswered)
+        return *(not sign for sign in signs), list(Outcome).index(outcome), self.flaky, self.rare
 
 
 class Phrase(msgspec.Struct, frozen=True):
     """Such as "segfault on 3.12.0 to 3.12.1 (unexpected)"."""
 
-    outcomes: tuple[Outcome, ...]
+    outcome: Outcome
     where: str
     remark: str
     unexpected: bool
 
     @property
     def what(self) -> str:
-        return in_prose(self.outcomes) if not self.outcomes[0].skipped else "not run"
+        return "not run" if self.outcome.skipped else str(self.outcome)
 
     @property
     def rest(self) -> str:
@@ -57,134 +61,100 @@ def failed(outcome: Outcome) -> bool:
     return outcome is not Outcome.PASS and not outcome.skipped
 
 
-def status_of(cells: Sequence[CellResult]) -> str:
-    """Whatever needs attention is in capitals."""
-    if all(cell.outcome.skipped for cell in cells):
-        return "NOT RUN"
-    counts = {
-        "UNEXPECTED": sum(cell.verdict.unexpected for cell in cells),
-        "NOT RUN": sum(cell.outcome.unanswered or bool(cell.older_than) for cell in cells),
-    }
-    return ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or AS_EXPECTED
-
-
-def phrases(cells: Sequence[CellResult]) -> list[Phrase]:
-    """For cells of one repro; the most urgent first. An environment, or a version of a package,
-    is said to pass only if all its cells ran and passed."""
-    along = sorted([*axes.others(cells), axes.environments(cells)], key=lambda a: -len(a.cells))
-    by_fact: dict[_Fact, list[CellResult]] = {}
+def phrases(cells: Sequence[CellResult], space: Space | None = None) -> list[Phrase]:
+    """Describe the cells of one case, the most urgent first. `space` is that of its whole repro."""
+    space = space or Space.of(cells)
+    cells_by_fact: dict[_Fact, list[CellResult]] = {}
     for cell in cells:
-        neighbours = next(a.cells[a.points[cell.id]] for a in along if cell.id in a.points)
         for fact in _facts_of(cell):
-            is_plain_pass = fact.outcome is Outcome.PASS and not fact.unexpected
-            if not is_plain_pass or all(each.outcome is Outcome.PASS for each in neighbours):
-                by_fact.setdefault(fact, []).append(cell)
-    merged: dict[tuple[str, str, bool, bool], list[Outcome]] = {}
-    is_one_case = len(axes.tracks(cells)) == 1
-    for fact in sorted(by_fact, key=lambda each: each.urgency):
-        own = by_fact[fact]
-        covered = _covered(along, own, cells) if is_one_case else len(own)
-        where, remark = _where(along, own, exact=is_one_case), _remark(fact, own, covered)
-        merged.setdefault((where, remark, fact.unexpected, failed(fact.outcome)), []).append(
-            fact.outcome
-        )
-    return [Phrase(tuple(outcomes), *key[:3]) for key, outcomes in merged.items()]
-
-
-def headline(cells: Sequence[CellResult]) -> list[Phrase]:
-    """Of a repro with several cases, only what is wrong somewhere, if anything is."""
-    found = phrases(cells)
-    routine = (Outcome.PASS, Outcome.UNSUPPORTED)
-    news = [each for each in found if each.unexpected or each.outcomes[0] not in routine]
-    has_failure = any(failed(each.outcomes[0]) for each in news)
-    return news if has_failure and len(axes.tracks(cells)) > 1 else found
+            cells_by_fact.setdefault(fact, []).append(cell)
+    found: list[Phrase] = []
+    for fact in sorted(cells_by_fact, key=lambda fact: fact.urgency):
+        found += _phrases_of(fact, cells_by_fact[fact], cells, space)
+    return found
 
 
 def place_of(some: Sequence[CellResult], among: Sequence[CellResult]) -> str:
-    """Such as "on 3.12.0 to 3.12.1"."""
-    return _where([axes.environments(among), *axes.others(among)], some, exact=True)
+    """Say where some cells of a repro are, such as "on 3.12.0 to 3.12.1"."""
+    space, cases = Space.of(among), {cell.case for cell in some}
+    # With several cases, it is enough that one of them has a cell there.
+    cover = Cover(space, among, some, lambda cell: cases == {cell.case})
+    regions, left = cover.regions(_REGIONS_SHOWN)
+    places = [_where(space, cover, region) for region in regions]
+    if left:
+        places.append(_elsewhere(left))
+    return "; ".join(places)
 
 
 def _facts_of(cell: CellResult) -> Iterator[_Fact]:
-    older = cell.older_than is not None
-    yield _Fact(cell.outcome, cell.verdict.unexpected, cell.flaky, older)
-    for outcome in cell.counts.keys() - {cell.outcome, Outcome.PASS}:
-        yield _Fact(outcome, cell.verdict.unexpected and outcome not in cell.expected, True, older)
+    older, unexpected = cell.older_than is not None, cell.verdict.unexpected
+    yield _Fact(cell.outcome, unexpected, older, cell.flaky, rare=cell.flaky and cell.rate < 0.5)
+    for outcome, count in cell.counts.items():
+        if outcome not in (cell.outcome, Outcome.PASS):
+            is_unexpected = unexpected and outcome not in cell.expected
+            yield _Fact(outcome, is_unexpected, older, flaky=True, rare=count < cell.runs / 2)
 
 
-def _covered(along: Sequence[Axis], some: Sequence[CellResult], among: Sequence[CellResult]) -> int:
-    """Ranges along two axes take in every pair of versions, also those that ended otherwise."""
-    chosen = [(axis.points, {axis.points.get(cell.id) for cell in some}) for axis in along]
-    return sum(all(points.get(cell.id) in own for points, own in chosen) for cell in among)
+def _phrases_of(
+    fact: _Fact, members: Sequence[CellResult], cells: Sequence[CellResult], space: Space
+) -> Iterator[Phrase]:
+    is_failure = failed(fact.outcome)
+    cover = Cover(space, cells, members, lambda cell: not (is_failure and cell.outcome.skipped))
+    regions, left = cover.regions(_REGIONS_SHOWN)
+    for region in regions:
+        remark = _remark(fact, cover.members_in(region), len(cover.contradictions_in(region)))
+        yield Phrase(fact.outcome, _where(space, cover, region), remark, fact.unexpected)
+    if left:
+        yield Phrase(fact.outcome, _elsewhere(left), _remark(fact, left, 0), fact.unexpected)
 
 
-def _remark(fact: _Fact, cells: Sequence[CellResult], covered: int) -> str:
+def _elsewhere(cells: Sequence[CellResult]) -> str:
+    return f"in {counted(len(cells), 'other cell')}"
+
+
+def _remark(fact: _Fact, cells: Sequence[CellResult], contradictions: int) -> str:
     remarks = [str(fact.outcome)] if fact.outcome.skipped else []
     if fact.unexpected:
         remarks.append("a failure was expected" if fact.outcome is Outcome.PASS else "unexpected")
-    if len(cells) < covered:
-        remarks.append(f"{len(cells):,} of these {covered:,} cells")
+    if contradictions:
+        remarks.append(f"{len(cells):,} of these {len(cells) + contradictions:,} cells")
     if fact.flaky:
-        counts = sum((Counter(cell.counts) for cell in cells), Counter[Outcome]())
-        remarks.append(f"flaky: {counts[fact.outcome]:,} of {counted(counts.total(), 'run')}")
+        remarks.append(f"flaky: {_rates(fact.outcome, cells)}")
     if fact.older:
         remarks.append("from an older run")
     return ", ".join(remarks)
 
 
-def _where(along: Sequence[Axis], cells: Sequence[CellResult], *, exact: bool) -> str:
-    """Along the first axis, the environments, and any other that narrows it: by half, or if
-    `exact` at all."""
-    parts = []
-    for axis in along:
-        points = {axis.points[cell.id] for cell in cells if cell.id in axis.points}
-        most = len(axis.cells) - 1 if exact else len(axis.cells) // 2
-        if axis.name == axes.PYTHON:
-            parts.append(_in_general(axis, points, cells) or _by_name(list(axis.cells), points))
-        elif points and (axis is along[0] or len(points) <= most):
-            parts.append(f"with {axis.name} {_stretches(list(axis.cells), points)}")
-    return " ".join(parts)
+def _rates(outcome: Outcome, cells: Sequence[CellResult]) -> str:
+    """Give the lowest and the highest rate. A sum over cells would be true of none of them."""
+    samples = {(cell.counts.get(outcome, 0), cell.runs) for cell in cells}
+    ordered = sorted(samples, key=lambda sample: (sample[0] / sample[1], sample[1]))
+    lowest, highest = (f"{count:,} of {runs:,}" for count, runs in (ordered[0], ordered[-1]))
+    if lowest != highest:
+        return f"from {lowest} to {highest} runs"
+    return f"{lowest} runs each" if len(cells) > 1 else f"{lowest} runs"
 
 
-def _in_general(axis: Axis, chosen: set[Point], cells: Sequence[CellResult]) -> str:
-    """For nearly all of a mixed matrix, or all of one kind of build. Otherwise it is empty."""
-    if len(chosen) < 3 or len({point.kind for point in chosen}) < 2:
-        return ""
-    rows = set(map(row_of, cells))
-    tried = {
-        point
-        for point, there in axis.cells.items()
-        if point in chosen or any(row_of(c) in rows and not c.outcome.skipped for c in there)
-    }
-    everywhere = "everywhere" if len(tried) == len(axis.cells) else "wherever it ran"
-    left = [point for point in axis.cells if point in tried - chosen]
-    for word in dict.fromkeys(word for point in axis.cells for word in point.kind.split()):
-        alike = {point for point in axis.cells if word in point.kind.split()}
-        if left and alike == chosen:
-            return f"on all {len(alike)} {word} builds"
-        if len(left) > 1 and alike == set(left):
-            return f"{everywhere} but on {word} builds"
-    if len(left) > min(2, len(chosen) // 3):
-        return ""
-    return f"{everywhere} but {in_prose(list(map(str, left)))}" if left else everywhere
+def _where(space: Space, cover: Cover, region: Region) -> str:
+    """Name the Pythons, each package that narrows the region, and the longest axis in any case."""
+    pythons = " ".join(["on", _versions(cover.stretches(region, 0)), *region.required])
+    if region.excluded:
+        pythons += f" except {' or '.join(region.excluded)}"
+    longest = max(map(len, space.points))
+    packages = []
+    for axis, points in enumerate(space.points[1:], 1):
+        if len(region.points[axis]) < len(points) or len(points) == longest:
+            packages.append(f"{space.names[axis]} {_versions(cover.stretches(region, axis))}")
+    if not packages:
+        return pythons
+    with_packages = f"with {' and '.join(packages)}"
+    if any(len(points) == longest for points in space.points[1:]):
+        return f"{with_packages} {pythons}"
+    return f"{pythons} {with_packages}"
 
 
-def _by_name(every: list[Point], chosen: set[Point]) -> str:
-    kinds = (list(points) for _, points in groupby(every, key=lambda point: point.kind))
-    named = [
-        (f"{_stretches(points, chosen)} {points[0].kind}".strip(), count)
-        for points in kinds
-        if (count := sum(point in chosen for point in points))
-    ]
-    if len(named) <= 2:
-        return f"on {' and '.join(text for text, _ in named)}"
-    return f"on {named[0][0]} and {len(chosen) - named[0][1]} other builds"
-
-
-def _stretches(every: list[Point], chosen: Collection[Point]) -> str:
-    """No stretch reaches across a version that was tried and is unlike it."""
-    runs = (list(points) for is_in, points in groupby(every, chosen.__contains__) if is_in)
-    return listed(list(map(_stretch, runs)), _STRETCHES_SHOWN)
+def _versions(stretches: list[list[Point]]) -> str:
+    return listed(list(map(_stretch, stretches)), _STRETCHES_SHOWN)
 
 
 def _stretch(points: list[Point]) -> str:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import asdict
 
 from crashmatrix.model.results import Cause, CellResult, Frame
-from crashmatrix.model.text import counted
+from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.runs import Run
 
@@ -73,6 +73,14 @@ def grouped(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
 def and_more(group: Sequence[CellResult]) -> str:
     """What follows the id of a group's first cell."""
     return f" and {len(group) - 1:,} more" if len(group) > 1 else ""
+
+
+def skipped_cells(group: Sequence[CellResult]) -> str:
+    """Name cells that one cause kept from running: by their environments, if they are several."""
+    if len(group) == 1:
+        return group[0].id
+    labels = list(dict.fromkeys(cell.request.label or "default" for cell in group))
+    return f"{counted(len(group), 'cell')} on {listed(labels, 3)}"
 
 
 def expectation_of(cell: CellResult) -> str:

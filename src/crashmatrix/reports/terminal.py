@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import counted, listed, one_line
+from crashmatrix.model.text import listed, one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.against import comparison_lines
 from crashmatrix.reports.grid import grid
@@ -32,13 +32,14 @@ from crashmatrix.reports.summary import (
     incomplete_line,
     outcome_with_rate,
     skip_reasons,
+    skipped_cells,
     unexpected_groups,
 )
 
 _MAX_REASONS, _MAX_ROUTINE_REASONS = 12, 3
 # Without the grid, so many signatures get their stack, and so many cells of each are named.
 _STACKS_SHOWN, _CELLS_SHOWN = 3, 2
-_HOW_TO_SEE_ALL = "`crashmatrix report --grid` has"
+_WHERE_REASONS_ARE = " (--grid says why)"
 
 
 def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
@@ -60,16 +61,17 @@ def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
         *_reasons("note", caveats_of(cells)),
     ]
     has_run = not all(cell.outcome.skipped for cell in cells)
-    for outcome in (Outcome.ERROR, Outcome.UNAVAILABLE, Outcome.UNSUPPORTED):
-        reasons = skip_reasons(cells, outcome)
-        is_routine = outcome is Outcome.UNSUPPORTED and has_run and not whole
-        if is_routine and len(reasons) > _MAX_ROUTINE_REASONS:
-            told = f"{outcome}: {counted(sum(map(len, reasons.values())), 'cell')}"
-            lines += [(f"{told}; {_HOW_TO_SEE_ALL} the reasons", "yellow"), ("", "")]
-        else:
-            lines += _reasons(outcome, reasons)
+    counts = counts_line(cells)
+    unsupported = skip_reasons(cells, Outcome.UNSUPPORTED)
+    if has_run and not whole and len(unsupported) > _MAX_ROUTINE_REASONS:
+        if len(counts + _WHERE_REASONS_ARE) <= width:
+            counts += _WHERE_REASONS_ARE
+    else:
+        lines += _reasons(Outcome.UNSUPPORTED, unsupported)
+    for outcome in (Outcome.ERROR, Outcome.UNAVAILABLE):
+        lines += _reasons(outcome, skip_reasons(cells, outcome))
     lines += ((note, "yellow") for note in run.notes)
-    lines.append((counts_line(cells), "bold"))
+    lines.append((counts, "bold red" if any(cell.needs_attention for cell in cells) else "bold"))
     if run.against:
         lines += [("", ""), *comparison_lines(run.against, cells)]
     print_lines(file, lines)
@@ -123,11 +125,14 @@ def _flaky(cells: Sequence[CellResult]) -> Iterator[Line]:
 def _reasons(title: str, reasons: dict[str, list[CellResult]]) -> Iterator[Line]:
     style = "bold red" if title == Outcome.ERROR else "yellow"
     for reason, group in list(reasons.items())[:_MAX_REASONS]:
-        yield f"{title}: {group[0].id}{and_more(group)}", style
+        if title == Outcome.UNAVAILABLE:
+            yield f"{title}: {skipped_cells(group)}", style
+        else:
+            yield f"{title}: {group[0].id}{and_more(group)}", style
         yield f"    - {one_line(reason)}", ""
         if title == Outcome.ERROR:
             yield f"    {group[0].rerun}", "cyan"
     if (left := len(reasons) - _MAX_REASONS) > 0:
         yield f"{title}: {left} more reasons are in the results file", style
-    if reasons:
+    if reasons and title != Outcome.UNAVAILABLE:  # the counts follow, and belong with those
         yield "", ""

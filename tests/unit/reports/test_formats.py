@@ -193,7 +193,7 @@ def test_columns_and_rows_are_in_order_of_version():
 @pytest.mark.parametrize(("repros", "releases"), [(1, 1), (1, 40), (6, 12), (100, 100)])
 def test_the_grid_fits_100_columns_and_shows_every_cell(repros, releases):
     cells = many_cells(repros, releases)
-    grid = table(run_of(*cells)).partition("\n\n")[2].partition("! unexpected")[0]
+    grid = table(run_of(*cells)).split("\n\n", 2)[2].partition("! unexpected")[0]
     assert max(map(len, grid.splitlines())) <= 100
     crashes = sum(each.outcome.crashed for each in cells)
     assert len(re.findall(r"\b(segv|segfault)!", grid)) == crashes
@@ -202,7 +202,7 @@ def test_the_grid_fits_100_columns_and_shows_every_cell(repros, releases):
 
 def test_a_long_or_wide_name_keeps_the_grid_aligned():
     text = table(run_of(cell(repro="x" * 50), cell("abort", repro="クラッシュ")))
-    assert [line.rstrip() for line in text.partition("\n\n")[2].splitlines()[2:5]] == [
+    assert [line.rstrip() for line in text.split("\n\n", 2)[2].splitlines()[2:5]] == [
         "x" * 48 + " pass",
         "x" * 2,
         "クラッシュ" + " " * 39 + "abort!",

@@ -1,0 +1,157 @@
+"""What every format leads with: whether the bugs reproduced, and an entry for each failing case."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.text import counted, listed
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports import axes
+from crashmatrix.reports.order import by_repro
+from crashmatrix.reports.ranges import Phrase, failed, phrases
+from crashmatrix.reports.summary import short_row
+
+AS_EXPECTED, NOT_RUN = "as expected", "NOT RUN"
+# A run with no more cases than this has room to say where they pass, too.
+_FEW_CASES = 6
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """One case, or several of which the very same phrases are true."""
+
+    # Empty for a script's only case, and for a line about a whole repro.
+    cases: tuple[str, ...]
+    phrases: tuple[Phrase, ...]
+    cells: tuple[CellResult, ...]
+
+    @property
+    def title(self) -> str:
+        return ", ".join(self.cases)
+
+
+def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> str:
+    """Say whether the repros did as expected, with trouble in capitals. `quote` escapes a name."""
+    repros = by_repro(cells)
+    unexpected, reproduced, passed, not_run = [], [], [], []
+    for repro, own in repros.items():
+        if any(cell.verdict.unexpected for cell in own):
+            unexpected.append(quote(repro))
+        elif not _has_run(own):
+            not_run.append(quote(repro))
+        elif any(failed(cell.outcome) for cell in _without_controls(own)):
+            reproduced.append(repro)
+        else:
+            passed.append(repro)
+    if all(cell.outcome.skipped for cell in cells):
+        return "NOTHING RAN."
+
+    sentences = []
+    if unexpected:
+        results = counted(sum(cell.verdict.unexpected for cell in cells), "UNEXPECTED result")
+        sentences.append(f"{results}, in {listed(unexpected, 3)}.")
+    if errors := sum(cell.outcome is Outcome.ERROR for cell in cells):
+        sentences.append(f"{counted(errors, 'cell')} ended in an ERROR.")
+    for names, noun, verb in ((reproduced, "bug", "reproduced"), (passed, "repro", "passed")):
+        if names:
+            sentences.append(f"{_subject(len(names), len(repros), noun)} {verb} as expected.")
+    if not_run:
+        sentences.append(f"{NOT_RUN}: {listed(not_run, 3)}.")
+    elif any(cell.outcome is Outcome.UNAVAILABLE or cell.older_than for cell in cells):
+        sentences.append("Not every cell could run.")
+    return " ".join(sentences)
+
+
+def needs_attention(cells: Sequence[CellResult]) -> bool:
+    return any(status_of(own) != AS_EXPECTED for own in by_repro(cells).values())
+
+
+def status_of(cells: Sequence[CellResult]) -> str:
+    """Judge one repro or case. A missing environment is the whole run's news, and not told here."""
+    counts = {
+        "UNEXPECTED": sum(cell.verdict.unexpected for cell in cells),
+        "in ERROR": sum(cell.outcome is Outcome.ERROR for cell in cells),
+    }
+    troubles = [f"{count:,} {trouble}" for trouble, count in counts.items() if count]
+    return ", ".join(troubles) or (AS_EXPECTED if _has_run(cells) else NOT_RUN)
+
+
+def entries_by_repro(cells: Sequence[CellResult]) -> dict[str, list[Entry]]:
+    """Return the entries of each repro. Repros that need attention come first."""
+    repros = sorted(by_repro(cells).items(), key=lambda item: _urgency(item[1]))
+    cases = {repro: list(_cases(own)) for repro, own in repros}
+    if sum(map(len, cases.values())) <= _FEW_CASES:
+        return {repro: list(map(_without_outages, own)) for repro, own in cases.items()}
+    return {repro: _in_brief(cases[repro], own) for repro, own in repros}
+
+
+def _urgency(cells: Sequence[CellResult]) -> tuple[bool, bool]:
+    return not any(cell.verdict.unexpected for cell in cells), status_of(cells) == AS_EXPECTED
+
+
+def _subject(count: int, repros: int, noun: str) -> str:
+    if count < repros:
+        return counted(count, noun)
+    return {1: f"The {noun}", 2: f"Both {noun}s"}.get(count, f"All {counted(count, noun)}")
+
+
+def _without_controls(cells: Sequence[CellResult]) -> Sequence[CellResult]:
+    """A control says nothing about the bug, unless nothing else was asked for."""
+    return [cell for cell in cells if not cell.control] or cells
+
+
+def _has_run(cells: Sequence[CellResult]) -> bool:
+    return not all(cell.outcome.skipped for cell in _without_controls(cells))
+
+
+def _cases(cells: Sequence[CellResult]) -> Iterator[Entry]:
+    space, tracks = axes.Space.of(cells), axes.tracks(cells)
+    for name, track in tracks.items():
+        title = name if len(tracks) > 1 else short_row(name)
+        if track[0].control:
+            title += " (control)"
+        yield Entry((title.strip(),) if title else (), tuple(phrases(track, space)), tuple(track))
+
+
+def _in_brief(cases: Sequence[Entry], cells: Sequence[CellResult]) -> list[Entry]:
+    """Keep a repro's failing cases, and those that ran nowhere. Otherwise sum it up in a line."""
+    entries = []
+    for case in cases:
+        # A control that is known to fail somewhere is no finding.
+        is_control = case.cells[0].control and not all(cell.control for cell in cells)
+        news = [p for p in case.phrases if p.unexpected or (failed(p.outcome) and not is_control)]
+        if news:
+            entries.append(replace(case, phrases=tuple(news)))
+        elif not is_control and _has_run(cells) and not _has_run(case.cells):
+            entries.append(case)
+    if entries:
+        return _join_twins(entries)
+    if len(cases) == 1:
+        return [_without_outages(cases[0])]
+    outcomes = Counter(cell.outcome for cell in _without_controls(cells))
+    totals = []
+    for outcome in [Outcome.PASS] if _has_run(cells) else outcomes:
+        remark = str(outcome) if outcome.skipped else ""
+        totals.append(Phrase(outcome, f"in {counted(outcomes[outcome], 'cell')}", remark, False))
+    return [Entry((), tuple(totals), tuple(cells))]
+
+
+def _without_outages(case: Entry) -> Entry:
+    """Leave out missing environments and errors, which the end of a report tells once."""
+    if not _has_run(case.cells):
+        return case
+    return replace(case, phrases=tuple(p for p in case.phrases if not p.outcome.unanswered))
+
+
+def _join_twins(cases: Sequence[Entry]) -> list[Entry]:
+    """Let two neighboring cases share their phrases, where those are several and the same."""
+    entries: list[Entry] = []
+    for case in cases:
+        last = entries[-1] if entries else None
+        if last and len(last.cases) == 1 and len(case.phrases) > 1 and last.phrases == case.phrases:
+            entries[-1] = Entry(last.cases + case.cases, case.phrases, last.cells + case.cells)
+        else:
+            entries.append(case)
+    return entries
