@@ -117,12 +117,13 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
         else:
             everything = plan_here(services, request)
         cells = request.own_part(everything)
-        header = header_of(services, request.shard, everything, cells)
         baseline, sampler = None, open_sampler(services, request.jobs)
         if request.against is not None:
             from crashmatrix.workflows.against.baseline import Baseline
 
             baseline, keep = Baseline(services, everything, request.against), _whole
+        # After the baseline, which decides how a sparse checkout is surveyed.
+        header = header_of(services, request.shard, everything, cells)
         if request.selection.suite and everything:
             _tell_needs(everything[0], progress)
         writer, results = None, dict[str, CellResult]()
