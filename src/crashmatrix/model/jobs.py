@@ -38,7 +38,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     libdw: str | None = None
     # The folder with the names that earlier crashes found for places in binaries.
     places: str | None = None
-    # Whether a thread that is about to die is made to write down its Python stack.
+    # Whether a thread that has crashed or hung is made to write down its Python stack.
     python_stack: bool = False
     dump_on_timeout: bool = False
     # Under emulation: where the program's libc is, and a library to load into it alone.
@@ -101,8 +101,10 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     crash: Crash | None = None
     hung: tuple[Stack, ...] = ()
     hung_problem: str = ""
+    # The Python stacks of a program that hung, in faulthandler's form. Its main thread is current.
+    hung_python_dump: str = ""
     traced: bool = False
-    # A system call failed with EINTR that, untraced, would have gone on.
+    # An ignored signal, which only a traced program gets, cut a system call short or prolonged it.
     interrupted: bool = False
     cache_protected: bool = False
     own_shared_memory: bool = False
@@ -111,6 +113,8 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     seconds_tracing: float = 0.0
     # The runtime's own: how this place may have changed what the program did.
     caveats: tuple[str, ...] = ()
+    # Earlier runs of the job that this one stands in for. The last caveat of each says why.
+    replaced: "tuple[JobReport, ...]" = ()
     stdout: str = ""
     stderr: str = ""
     collected: dict[str, bytes] = {}

@@ -78,7 +78,8 @@ class _HostRuntime:
         report = self.programs.run(job)
         if not report.own_shared_memory and report.says(_NAME_TAKEN):
             # Another cell may hold the name just now.
-            report = self.programs.run_alone(job)
+            first = report.with_caveat("a name in /dev/shm was taken, which cells share here")
+            report = replace(self.programs.run_alone(job), replaced=(first,))
             if report.says(_NAME_TAKEN):
                 report = report.with_limit(
                     "cells share this machine's /dev/shm, where an earlier run may have left that "

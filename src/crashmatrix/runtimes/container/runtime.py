@@ -105,6 +105,7 @@ class _ContainerRuntime:
             return capped.with_limit(reached)
         options = self._options(processes=_MORE_PROCESSES)
         report = run_in_new_container(self._services, options, job)
+        report = replace(report, replaced=(capped.with_caveat(reached),))
         then = "and then" if report.out_of_processes else "so it ran again under"
         return report.with_limit(f"{reached}, {then} one of {_MORE_PROCESSES:,}")
 

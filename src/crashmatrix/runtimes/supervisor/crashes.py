@@ -69,6 +69,7 @@ class Crashes:
             delivery = first
 
         held_since = time.monotonic()
+        _stop_other_threads(pid, tid)
         crash = {"signal": number, "child": child, "last_words": delivery.last_words}
         crash |= self._backtrace(pid, tid, delivery)
         if self._wants_python_stack(crash):
@@ -111,6 +112,14 @@ class Crashes:
             return {"frames": [], "stack_overflow": overflow}
         (frames,), problem = self._stacks.unwind([(tid, registers)])
         return {"frames": frames, "stack_overflow": overflow, "problem": problem}
+
+
+def _stop_other_threads(pid: int, dying: int) -> None:
+    """Keep the other threads from going on, since untraced they would be dead by now."""
+    with suppress(OSError):
+        for tid in map(int, os.listdir(f"/proc/{pid}/task")):
+            if tid != dying:
+                kernel.interrupt(tid)
 
 
 def has_overflowed(number: int, fault_address: int | None, registers: list[int]) -> bool:

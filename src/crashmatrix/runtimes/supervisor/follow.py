@@ -11,8 +11,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import guest_exec, kernel, shared_memory
+from . import call_filter, guest_exec, kernel, shared_memory
 from .crashes import CRASH_SIGNALS, Crashes
+from .exit_gate import ExitGate
+from .interrupted_calls import InterruptedCalls
 from .journal import Journal
 from .launch import Launcher
 from .output import Output
@@ -26,7 +28,7 @@ _JOURNAL_SECONDS = 0.25
 _TICK_SECONDS, _PAUSE_SECONDS = 0.25, 1.0
 # Or a program that starves the supervisor would never run out of time.
 _MAX_PAUSES = 5
-_IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH, signal.SIGCONT)
+_HELD_EXIT_TICK_SECONDS = 0.002
 
 
 class HarnessGone(Exception):
@@ -36,6 +38,7 @@ class HarnessGone(Exception):
 class Follower:
     def __init__(self, job: dict[str, Any], home: str, wakeup: int, launcher: Launcher) -> None:
         self._job = job
+        self._home = home
         self._launcher = launcher
         self._wakeup = wakeup
         self._stdout = Output(job["keep"], job["sought"])
@@ -49,7 +52,8 @@ class Follower:
         self._killed = False
         self._pauses: list[float] = []
         self._seconds_tracing = 0.0
-        self._interrupted = False
+        self._calls = InterruptedCalls()
+        self._exits = ExitGate()
         self._starvation = StarvationMeter(self._clock())
         self._stopped_from_outside = False
         # Whether the program left no process behind; None until its parent has told, or died.
@@ -79,7 +83,7 @@ class Follower:
             "places": self._stacks.places,
             "traced": self._launcher.traced,
             "killed": self._killed,
-            "interrupted": self._interrupted,
+            "interrupted": self._calls.disturbed,
             "pid": self._pid,
             "stdout": self._stdout.text(),
             "stderr": self._stderr.text(),
@@ -161,6 +165,10 @@ class Follower:
             report["hung"], report["hung_problem"] = self._stacks.of_a_hang(
                 self._pid, self._tracees
             )
+            if self._job["python_stack"] and kernel.registers(self._pid):
+                from . import python_dump
+
+                report["hung_python_dump"] = python_dump.take(self._pid, f"{self._home}/.stack")
 
     def _wait_while_it_advances(self, journal: Journal) -> int:
         """Returns the process that does not, if the program has not ended."""
@@ -196,7 +204,8 @@ class Follower:
             left = deadline - (now := self._clock())
             if self._starvation.is_due(now):
                 self._starvation.sample(now, self._processes())
-            for descriptor, _ in poller.poll(min(max(left, 0), _TICK_SECONDS) * 1000):
+            tick = _HELD_EXIT_TICK_SECONDS if self._exits.waiting else _TICK_SECONDS
+            for descriptor, _ in poller.poll(min(max(left, 0), tick) * 1000):
                 if descriptor == 0:
                     raise HarnessGone
                 if descriptor == self._wakeup:
@@ -207,6 +216,8 @@ class Follower:
                     self._seconds_tracing += self._clock() - began
                 elif not (self._take_news() if descriptor == line else outputs[descriptor].drain()):
                     poller.unregister(descriptor)
+            if self._exits.waiting:
+                self._exits.release(self._pid)
             if left <= 0:
                 return
 
@@ -249,6 +260,7 @@ class Follower:
 
     def _on_end(self, tid: int, status: int) -> None:
         self._tracees.discard(tid)
+        self._exits.forget(tid)
         if self._journal:
             self._journal.ended(tid, status)
         self._killed |= os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL
@@ -263,15 +275,14 @@ class Follower:
             if status.get("Tgid") == str(tid):
                 self._journal.born(tid, int(status["PPid"]))
         self._tracees.add(tid)
-        if not (event or self._interrupted):
-            self._interrupted = _only_a_tracee_notices(tid, number)
         if event == kernel.EVENT_STOP and number in _JOB_CONTROL:
             kernel.leave_stopped(tid)
+        elif event == kernel.EVENT_FILTER:
+            self._on_filtered_call(tid)
         elif event:
-            if event == kernel.EVENT_FILTER and self._job["emulator"]:
-                guest_exec.redirect(tid, self._job["emulator"])
             kernel.resume(tid)
         else:
+            self._calls.on_signal(tid, number)
             if number in (signal.SIGSTOP, signal.SIGCONT):
                 is_from_outside = kernel.signal_sender(tid) not in self._tracees
                 self._stopped_from_outside = number == signal.SIGSTOP and is_from_outside
@@ -279,14 +290,16 @@ class Follower:
                 shared_memory.require_room()
             if number in CRASH_SIGNALS:
                 self._crashes.on_signal(tid, number, self._pid)
+                self._exits.note_fault(tid)
             kernel.resume(tid, number)
 
-
-def _only_a_tracee_notices(tid: int, number: int) -> bool:
-    """The kernel drops an ignored signal, unless there is a tracer to show it to. A call that is
-    never restarted, such as epoll_wait, then fails."""
-    if not kernel.was_interrupted(tid):
-        return False
-    status = kernel.status_of(tid)
-    is_dropped = number in _IGNORED_BY_DEFAULT and not kernel.lists(status, "SigCgt", number)
-    return is_dropped or kernel.lists(status, "SigIgn", number)
+    def _on_filtered_call(self, tid: int) -> None:
+        match kernel.event_message(tid):
+            case call_filter.EXIT:
+                self._exits.hold(tid)
+                return
+            case call_filter.EXEC:
+                guest_exec.redirect(tid, self._job["emulator"])
+            case call_filter.TIMED_WAIT:
+                self._calls.on_timed_wait(tid)
+        kernel.resume(tid)

@@ -1,6 +1,6 @@
 """Starting arm64 programs in the emulator, whoever execs them, without root or binfmt_misc.
 
-A seccomp filter stops each exec, and where the program is for arm64 its arguments are rewritten
+`call_filter` stops each exec, and where the program is for arm64 its arguments are rewritten
 to start the emulator. Only for x86-64 hosts, since nothing is emulated elsewhere.
 """
 
@@ -10,26 +10,11 @@ import struct
 from contextlib import suppress
 
 from . import kernel
+from .call_filter import EXECVE, EXECVEAT
 from .kernel import R10, RDI, RDX, RED_ZONE, RSI, RSP, SYSTEM_CALL
 
-_EXECVE, _EXECVEAT = 59, 322
-_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-_TRACE, _ALLOW = 0x7FF00000, 0x7FFF0000
-_FILTER = (
-    (_LOAD, 0, 0, 0),
-    (_JUMP_IF_EQUAL, 1, 0, _EXECVE),
-    (_JUMP_IF_EQUAL, 0, 1, _EXECVEAT),
-    (_RETURN, 0, 0, _TRACE),
-    (_RETURN, 0, 0, _ALLOW),
-)
 _WORKING_FOLDER = -100
 _ARM64 = b"\xb7\x00"
-
-
-def stop_at_every_exec() -> None:
-    """In a process that is traced; without a tracer, every exec would fail."""
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in _FILTER))
-    kernel.install_filter(struct.pack("HP", len(_FILTER), ctypes.addressof(code)))
 
 
 def redirect(tid: int, emulator: list[str]) -> None:
@@ -37,10 +22,10 @@ def redirect(tid: int, emulator: list[str]) -> None:
     with suppress(OSError, OverflowError, ValueError), open(f"/proc/{tid}/mem", "r+b", 0) as file:
         memory, registers = file.fileno(), kernel.raw_registers(tid)
         folder = _WORKING_FOLDER
-        if registers[SYSTEM_CALL] == _EXECVEAT:
+        if registers[SYSTEM_CALL] == EXECVEAT:
             folder = ctypes.c_int(registers[RDI]).value
             registers[RDI], registers[RSI], registers[RDX] = (registers[e] for e in (RSI, RDX, R10))
-            registers[SYSTEM_CALL] = _EXECVE
+            registers[SYSTEM_CALL] = EXECVE
         path = os.pread(memory, 4096, registers[RDI]).partition(b"\0")[0]
         if folder != _WORKING_FOLDER and not path.startswith(b"/"):
             # By its name, since the descriptor may close at the exec.
@@ -74,7 +59,8 @@ def redirect(tid: int, emulator: list[str]) -> None:
 def _arm64_command(tid: int, path: bytes, depth: int = 0) -> list[bytes] | None:
     """The words that stand for `path`: itself, or a script's interpreter and then itself."""
     location = os.path.join(f"/proc/{tid}/cwd".encode(), path)
-    if depth > 4 or not (os.path.isfile(location) and os.access(location, os.X_OK)):
+    # Not os.access: it drops our capabilities in the user namespace, and /proc then refuses us.
+    if depth > 4 or not (os.path.isfile(location) and os.stat(location).st_mode & 0o111):
         return None
     with open(location, "rb") as file:
         head = file.read(256)

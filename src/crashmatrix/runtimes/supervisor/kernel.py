@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import os
 import re
 import struct
 from collections.abc import Sequence
@@ -14,17 +15,19 @@ _libc.ptrace.restype = ctypes.c_long
 WAIT_ALL = 0x40000000
 EVENT_FILTER, EVENT_STOP = 7, 128
 # Places in `raw_registers`, and how far below the stack pointer it is safe to write.
-R10, RAX, RCX, RDX, RSI, RDI, SYSTEM_CALL, RIP, RSP = 7, 10, 11, 12, 13, 14, 15, 16, 19
+R10, R8, RAX, RCX, RDX, RSI, RDI, SYSTEM_CALL, RIP, RSP = 7, 9, 10, 11, 12, 13, 14, 15, 16, 19
 RED_ZONE = 256
 # The set of registers, and the note in a core, with arm64's masks for signed pointers.
 POINTER_MASKS = 0x406
 
 _GETREGS, _SETREGS = 12, 13
-_CONT, _GETSIGINFO, _GETREGSET = 7, 0x4202, 0x4204
+_CONT, _GETEVENTMSG, _GETSIGINFO, _GETREGSET = 7, 0x4201, 0x4202, 0x4204
 _SEIZE, _INTERRUPT, _LISTEN = 0x4206, 0x4207, 0x4208
 # Follow fork, vfork, clone, exec and seccomp filters, and kill every tracee if the tracer dies.
 _TRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
-_SET_PDEATHSIG, _SET_SECCOMP, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 22, 36, 38
+_SET_PDEATHSIG, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 36, 38
+_SECCOMP_CALLS = {"x86_64": 317, "aarch64": 277}
+_SET_MODE_FILTER, _ALLOW_SPECULATION = 1, 4
 _SET_MASK = 2
 _STATUS_FIELD = re.compile(r"\n(State|Tgid|PPid|TracerPid|SigIgn|SigCgt):\s*(\w+)")
 
@@ -43,6 +46,12 @@ def leave_stopped(tid: int) -> None:
 
 def interrupt(tid: int) -> bool:
     return bool(_libc.ptrace(_INTERRUPT, tid, None, None) == 0)
+
+
+def event_message(tid: int) -> int:
+    message = ctypes.c_ulong()
+    _libc.ptrace(_GETEVENTMSG, tid, None, ctypes.byref(message))
+    return message.value
 
 
 def signal_origin(tid: int) -> tuple[int, int]:
@@ -103,9 +112,13 @@ def forgo_privileges() -> None:
 
 
 def install_filter(program: bytes) -> None:
-    forgo_privileges()
-    if _libc.prctl(_SET_SECCOMP, 2, program, 0, 0) != 0:
-        raise OSError(ctypes.get_errno(), "emulation needs seccomp filters")
+    """Install a seccomp filter, forgoing setuid privileges only if the kernel insists."""
+    # Before Linux 5.16, a filter otherwise turns on a mitigation that slows the whole program.
+    call = _SECCOMP_CALLS[os.uname().machine], _SET_MODE_FILTER, _ALLOW_SPECULATION, program
+    if _libc.syscall(*call) != 0:
+        forgo_privileges()
+        if _libc.syscall(*call) != 0:
+            raise OSError(ctypes.get_errno(), "emulation needs seccomp filters")
 
 
 def stack_pointer(values: list[int]) -> int:

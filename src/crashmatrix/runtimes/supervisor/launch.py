@@ -36,9 +36,9 @@ class Launcher:
             self._fork_parent()
             # What a tracee spawns is born traced, so not even its first fork escapes.
             self.traced, self._mode = job["trace"] and kernel.seize(self.parent), mode
-        emulated = self.traced and bool(job["emulator"])
+        request = [job["argv"], env, folder, self.traced, bool(job["emulator"])]
         socket.send_fds(self.line, [b"."], outputs)
-        self.line.sendall(json.dumps([job["argv"], env, folder, emulated]).encode() + b"\n")
+        self.line.sendall(json.dumps(request).encode() + b"\n")
 
     def news(self) -> list[dict[str, Any]]:
         """What the parent has told, once `line` can be read. Nothing means that it has died."""

@@ -12,7 +12,7 @@ import socket
 from contextlib import suppress
 from typing import NoReturn
 
-from . import guest_exec, kernel
+from . import call_filter, kernel
 
 
 def serve(line: socket.socket, supervisor: int) -> NoReturn:
@@ -22,10 +22,10 @@ def serve(line: socket.socket, supervisor: int) -> NoReturn:
         requests, filtered = line.makefile("rb"), False
         # The outputs arrive as 1 and 2, the lowest descriptors that are free.
         while socket.recv_fds(line, 1, 2)[0]:
-            argv, env, folder, emulated = json.loads(requests.readline())
+            argv, env, folder, traced, emulated = json.loads(requests.readline())
             try:
-                if emulated and not filtered:
-                    guest_exec.stop_at_every_exec()
+                if traced and not filtered:
+                    call_filter.install(emulated=emulated)
                     filtered = True
                 os.chdir(folder)
                 program = shutil.which(argv[0], path=env.get("PATH", os.defpath)) or argv[0]

@@ -1,6 +1,6 @@
-"""The Python stack of a thread that is about to die, from the interpreter's own dumper.
+"""The Python stack of a thread that has crashed or hung, from the interpreter's own dumper.
 
-The thread is made to call it, as a debugger would, and is then given its signal. The crash has
+The stopped thread is made to call the dumper, as a debugger would. The crash or the timeout has
 been recorded by then, so nothing that happens here can change the outcome. For x86-64.
 """
 

@@ -157,7 +157,7 @@ def _take_sample(now: float, roots: Iterable[int], times_throttled: int) -> Samp
             process_seconds[pid] = sum(map(int, fields[11:15])) * _CLOCK_TICK
             for tid in map(int, os.listdir(f"/proc/{pid}/task")):
                 pending += children_of(pid, tid)
-                if thread := _read_thread(pid, tid):
+                if thread := read_thread(pid, tid):
                     threads[tid] = thread
                     with suppress(OSError):
                         cores |= os.sched_getaffinity(tid)
@@ -169,7 +169,8 @@ def children_of(pid: int, tid: int) -> list[int]:
     return [int(child) for child in _read(f"/proc/{pid}/task/{tid}/children").split()]
 
 
-def _read_thread(pid: int, tid: int) -> Thread | None:
+def read_thread(pid: int, tid: int) -> Thread | None:
+    """Return the thread's totals, or None if the process has no such live thread."""
     folder = f"/proc/{pid}/task/{tid}"
     status = _STATE_AND_SLEEPS.search(_read(f"{folder}/status"))
     if not status or status[1] in _DEAD:
