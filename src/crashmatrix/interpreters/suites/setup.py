@@ -61,25 +61,22 @@ def in_project(
         installed_names(wheel.path),
         f"cpython-3{interpreter.environment.release.version.minor}",
     )
-    inside = f"{suite.folder}/" if suite.folder else ""
+    inside = tree.prefix + (f"{suite.folder}/" if suite.folder else "")
     files = {inside + name: content for name, content in job.files.items()}
     copies = {inside + name: source for name, source in job.copies.items()}
-    links = {name: f"{site}/{target}" for name, target in built.links.items() if name not in copies}
+    links = {tree.prefix + name: f"{site}/{target}" for name, target in built.links.items()}
+    links = {name: target for name, target in links.items() if name not in copies}
     files = {name: content for name, content in files.items() if name not in links}
-    copies |= {
-        name: f"{tree.folder}/{name}"
-        for name in tree.names
-        if not (name in files or name in links or name in copies)
-    }
-    executables = (*tree.executables, *(inside + name for name in job.executables))
+    executables = (inside + name for name in job.executables)
+    root = os.path.relpath("/", f"/{suite.folder}")
     homes = {
-        name: str(site) if home is None else os.path.relpath(f"/{home}", f"/{inside}")
+        name: str(site) if home is None else os.path.relpath(f"/{home}", f"/{suite.folder}")
         for name, home in built.homes.items()
     }
     env = {
         "PYTHONPATH": ":".join(filter(None, (job.env.get("PYTHONPATH"), _scripts(services)))),
         bytecode.VARIABLE: str(bytecode.folder_for(services, project.path, interpreter)),
-        "CRASHMATRIX_ROOT": os.path.relpath("/", f"/{inside}"),
+        "CRASHMATRIX_ROOT": root,
         "CRASHMATRIX_BUILT": json.dumps(homes, sort_keys=True),
     }
     arguments = PythonArguments.of(job.argv[1:])
@@ -88,11 +85,12 @@ def in_project(
         job,
         argv=(job.argv[0], *arguments.flags, *PYTEST, "-p", _PLUGIN, *own),
         env=job.env | env | ({"CRASHMATRIX_SUITE": LOGS} if logged else {}),
+        tree=str(tree.root),
         files=files,
         copies=copies,
         links=links,
         executables=tuple(name for name in executables if name not in links),
-        start=suite.folder,
+        start=inside.removesuffix("/"),
         collect=(os.path.relpath(f"/{bytecode.NEW}", f"/tree/{inside}"),),
         child_crashes=True,
         has_logs=logged,

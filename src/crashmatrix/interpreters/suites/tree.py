@@ -4,7 +4,6 @@ The files of the wheel are linked over their sources, as if it had been built in
 tests find their configuration and data where they expect them, and no import reaches unbuilt code.
 """
 
-import os
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -30,14 +29,6 @@ class Tree(msgspec.Struct, frozen=True):
     prefix: str
     # The project's files and links, by their paths from that folder.
     names: tuple[str, ...]
-
-    @property
-    def folder(self) -> Path:
-        return self.root / self.prefix
-
-    @property
-    def executables(self) -> tuple[str, ...]:
-        return tuple(name for name in self.names if os.access(self.folder / name, os.X_OK))
 
 
 class Overlay(msgspec.Struct, frozen=True):
@@ -66,7 +57,9 @@ def tree_of(services: Services, project: LocalProject) -> Tree:
         refuse_changed(
             [name for name in changed if entries[name].is_tracked or name.endswith(".py")]
         )
-        own = (name for name in entries if name.startswith(prefix) and entries[name].kind == "file")
+        own = (
+            name for name in entries if name.startswith(prefix) and entries[name].kind != "folder"
+        )
         return Tree(scratch / "tree", prefix, tuple(name.removeprefix(prefix) for name in own))
 
     return services.once(("tree", project.path, project.revision), copy)
