@@ -51,3 +51,32 @@ def git(folder, *arguments):
 def commit(folder, tag):
     for arguments in (["init"], ["add", "."], ["commit", "-m", tag], ["tag", tag]):
         git(folder, *arguments)
+
+
+# The options of `git clone` for each kind of working tree.
+CLONES = {
+    "whole": (),
+    "shallow": ("--depth=1",),
+    "blobless": ("--filter=blob:none",),
+    "treeless": ("--filter=tree:0",),
+    "sparse": ("--filter=blob:none", "--sparse"),
+    "worktree": ("--bare",),
+}
+
+
+def clone(origin, kind, tag):
+    """Clone a repository into a folder beside it. Return that, and the commit of the tag.
+
+    A sparse checkout leaves out `docs/`.
+    """
+    folder, revision = origin.with_name(kind), git(origin, "rev-parse", tag).strip()
+    git(origin, "config", "uploadpack.allowFilter", "true")
+    place = origin.with_name("bare") if kind == "worktree" else folder
+    git(origin, "clone", *CLONES[kind], origin.resolve().as_uri(), place)
+    if kind == "shallow":  # as CI fetches a pull request's base: no branch leads to it
+        git(folder, "fetch", "--depth=1", "--no-tags", "origin", revision)
+    elif kind == "sparse":
+        git(folder, "sparse-checkout", "set", "--no-cone", "/*", "!docs/")
+    elif kind == "worktree":
+        git(place, "worktree", "add", "--detach", folder)
+    return folder, revision

@@ -1,0 +1,192 @@
+"""A project's build is made from what the user has now, and for the cell's interpreter."""
+
+import json
+import os
+import subprocess
+import uuid
+
+import pytest
+
+from crashmatrix.config.settings import Settings
+
+from support.project import Project
+from support.trees import clone, commit, edit, git
+
+EXTENSION = """
+    #include <Python.h>
+    #include "v.h"
+    static PyObject *value(PyObject *self, PyObject *unused) {
+        Py_DECREF(PyList_New(0));
+        return PyLong_FromLong(VALUE);
+    }
+    static PyMethodDef methods[] = {{"value", value, METH_NOARGS}, {0}};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "v", 0, -1, methods};
+    PyMODINIT_FUNC PyInit_v(void) { return PyModule_Create(&definition); }
+"""
+SOUND, CRASHING = "#define VALUE 1\n", "#define VALUE *(volatile int *)0\n"
+DEBIANS_DEBUG = ("--python", "3.11", "--build", "debug", "--provider", "apt")
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path / "v")
+    project.write("v.c", EXTENSION)
+    project.write("v.h", SOUND)
+    project.write("tests/test_v.py", "import v\ndef test_value(): assert v.value() == 1\n")
+    write_setup(project)
+    return project
+
+
+def write_setup(project, first="", options=""):
+    """The first line is unique, so that no earlier test has left a build in the cache."""
+    project.write(
+        "setup.py",
+        f"# {uuid.uuid4()}\nimport os, subprocess\nfrom setuptools import Extension, setup\n"
+        f"{first}\nsetup(name='v', version='1', ext_modules=[Extension('v', ['v.c'], {options})])",
+    )
+
+
+def run(project, **variables):
+    """Return the outcome of the project's test, and whether the project was built for it."""
+    done = project.crashmatrix("test", "--python", "3.12", "--json", env=variables)
+    return json.loads(done.stdout)["cells"][0]["outcome"], "building" in done.stderr
+
+
+def test_make_remakes_a_tracked_header_that_is_older_than_its_source(project):
+    write_setup(project, "subprocess.run(['make'], check=True)")
+    project.write("Makefile", "v.h: v.h.in\n\tcp v.h.in v.h\n")
+    project.write("v.h.in", CRASHING)
+    commit(project.path, "stale")
+    os.utime(project.path / "v.h.in", (10**9, 10**9))
+    assert run(project) == ("pass", True)
+    (project.path / "v.h.in").touch()
+    assert run(project) == ("segfault", True)
+
+
+def test_the_outcome_follows_a_variable_and_its_value_is_not_stored(project):
+    secret = uuid.uuid4().hex
+    write_setup(
+        project, f"if os.environ.get('PYTHON_V_BOOM'): open('v.h', 'w').write({CRASHING!r})"
+    )
+    assert run(project, TOKEN=secret) == ("pass", True)
+    assert run(project, TOKEN=secret, PYTHON_V_BOOM="1") == ("segfault", True)
+    second_shell = {"SHLVL": 7, "OLDPWD": "/", "TMUX_PANE": "%3", "SSH_AUTH_SOCK": "/none"}
+    second_shell["PATH"] = f"{os.environ['PATH']}:{os.environ['PATH']}"
+    assert run(project, TOKEN=secret, **second_shell) == ("pass", False)
+    entries = Settings.from_environment().cache_dir / "store/projects"
+    search = subprocess.run(["grep", "-rls", secret, entries], capture_output=True)
+    assert search.stdout == b""
+
+
+def test_a_file_that_the_build_read_elsewhere_counts(project, tmp_path):
+    header, setting = project.write("../elsewhere.h", SOUND), project.write("../setting", "0")
+    project.write("v.h", f'#include "{header}"\n')
+    write_setup(project, f"if open('{setting}').read() == '1': open('v.h', 'w').write({SOUND!r})")
+    assert run(project) == ("pass", True)
+    header.write_text(CRASHING)
+    assert run(project) == ("segfault", True)
+    setting.write_text("1")
+    assert run(project) == ("pass", True)
+    assert run(project) == ("pass", False)
+
+
+def test_setuptools_scm_sees_the_users_tags_and_edits(project):
+    project.write(
+        "pyproject.toml",
+        """
+        [build-system]
+        requires = ["setuptools", "setuptools-scm"]
+        build-backend = "setuptools.build_meta"
+        [project]
+        name = "v"
+        dynamic = ["version"]
+        [tool.setuptools_scm]
+        """,
+    )
+    edit(project.path / "setup.py", "version='1', ", "")
+    commit(project.path, "v2.0")
+
+    def version():
+        return project.json("test", "--python", "3.12", status=0)["cells"][0]["packages"]["v"]
+
+    assert version() == "2.0"
+    git(project.path, "rm", "--cached", "v.h")
+    assert version().startswith("2.1.dev0+")
+
+
+def test_tracked_fixtures_of_any_name_and_links_to_the_parent(project):
+    names = ["a.o", "a.pyc", "a.egg-info/PKG-INFO", "repros/a.txt", "tests/__pycache__/a.pyc"]
+    for name in names:
+        project.write(name, "").chmod(0o640)
+    for name in ("a.egg-info/up", "a.egg-info/up2"):
+        (project.path / name).symlink_to("..")
+    project.write(
+        "tests/test_v.py",
+        f"""
+        import os, pytest
+        @pytest.mark.parametrize("name", {names})
+        def test_file(name): assert os.stat(name).st_mode & 0o777 == 0o640
+        def test_link(): assert os.readlink("a.egg-info/up") == ".."
+        def test_folder(): assert os.listdir("empty") == []
+        def test_times(): assert os.path.getmtime("a.o") == 10**9
+        """,
+    )
+    project.write("pytest.ini", "[pytest]\ntestpaths = tests\n")
+    commit(project.path, "odd")
+    (project.path / "empty").mkdir()
+    os.utime(project.path / "a.o", (10**9, 10**9))
+    (cell,) = project.json("test", "--python", "3.12", status=0)["cells"]
+    assert cell["tests"]["counts"] == {"pass": 8}
+
+
+@pytest.mark.parametrize("kind", ["blobless", "shallow"])
+def test_a_break_is_found_in_the_clones_of_ci(project, kind):
+    commit(project.path, "old")
+    project.write("v.h", "#define VALUE 2\n")
+    commit(project.path, "new")
+    folder, revision = clone(project.path, kind, "old")
+    arguments = ("test", "--python", "3.12", "--against", revision)
+    (difference,) = Project(folder).json(*arguments, status=1)["against"]["differences"]
+    assert (difference["effect"], difference["test"]) == ("breaks", "tests/test_v.py::test_value")
+    if kind == "blobless":
+        done = Project(folder).crashmatrix(*arguments, "--offline", status=3)
+        assert "cannot be checked out whole" in done.stdout + done.stderr
+        assert "nothing got worse" not in done.stdout
+
+
+@pytest.mark.parametrize("option", ["-I", "-isystem"])
+def test_debians_debug_headers_give_a_debug_extension(project, option):
+    """They are links to the release headers, all but pyconfig.h."""
+    project.write("v.h", "#ifdef Py_DEBUG\n#define VALUE 1\n#else\n#define VALUE 0\n#endif\n")
+    include = "__import__('sysconfig').get_path('include')"
+    write_setup(project, options=f"extra_compile_args=['{option}', {include}]")
+    (cell,) = project.json("test", *DEBIANS_DEBUG, "--check", "leaks", status=0)["cells"]
+    assert cell["tests"]["counts"] == {"pass": 1}
+
+
+def test_a_project_that_is_compiled_for_another_configuration_is_refused(project):
+    write_setup(project, options="define_macros=[('Py_GIL_DISABLED', '1')]")
+    (cell,) = project.json("test", "--python", "3.13", status=3)["cells"]
+    assert cell["outcome"] == "error"
+    assert "compiled with Py_GIL_DISABLED" in cell["message"]
+
+
+def test_so_is_one_that_brings_its_own_compiler(project):
+    release = "__import__('sysconfig').get_path('include').removesuffix('d')"
+    options = f"include_dirs=[{release}], extra_compile_args=['-idirafter', {release} + '/..']"
+    write_setup(project, "os.environ['CC'] = 'cc'", options)
+    (cell,) = project.json("test", *DEBIANS_DEBUG, status=3)["cells"]
+    assert "compiled without Py_DEBUG" in cell["message"]
+
+
+@pytest.mark.parametrize(
+    ("first_lines", "told"),
+    [("", ""), ("#include <pyconfig.h>\n#undef Py_DEBUG\n", "compiled without Py_DEBUG")],
+)
+def test_a_repros_module_is_checked_too(project, first_lines, told):
+    project.write("bug/v.c", first_lines + EXTENSION)
+    project.write("bug/v.h", SOUND)
+    project.write("bug/repro.py", "import v\n")
+    project.write("bug/repro.toml", '[[native]]\nname = "v"\nsources = ["v.c"]\n')
+    cell = project.cell("bug", *DEBIANS_DEBUG, status=3 if told else 0)
+    assert told in (cell["message"] or "")
