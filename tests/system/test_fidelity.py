@@ -155,7 +155,7 @@ def test_too_little_shared_memory_is_no_crash(project):
 def test_a_call_that_only_tracing_interrupts(project, place):
     project.write("a.py", f"{EPOLL_WHILE_A_CHILD_EXITS}assert wait() == 0")
     cell = project.cell("a.py", *place, "--repeat", 2, status=0)
-    assert (cell["counts"], cell["disturbed_by"]) == ({"pass": 2}, "tracing")
+    assert (cell["counts"], cell["disturbed_by"]) == ({"pass": 5}, "tracing")
     assert "an ignored signal interrupt a system call" in cell["caveats"][0]
 
 

@@ -40,6 +40,11 @@ def test_a_wait_for_a_spinning_child_is_not_blocked(services, trace):
     assert not time_out(services, code, trace=trace).all_blocked
 
 
+def test_a_program_that_waits_for_its_tracer_is_not_blocked(services):
+    code = "import signal as s; s.signal(11, lambda *_: 0)\nwhile True: s.raise_signal(11)"
+    assert not time_out(services, code).all_blocked
+
+
 def test_a_job_whose_core_is_taken_is_starved(services, trace):
     pin = f"import os; os.sched_setaffinity(0, [{max(os.sched_getaffinity(0))}])"
     spin = "while True: pass"

@@ -123,7 +123,7 @@ class Follower:
             else:
                 self._inspect_hang(report)
         elif crash := self._crashes.of_main:
-            # Unwatched, it ends here. Another thread may have exited while this one was held.
+            # Unwatched, it ends here. Taking its Python stack may have ended it in another way.
             report["signal"], report["crash"] = crash["signal"], crash
         elif os.WIFEXITED(status):
             report["exit_code"] = os.WEXITSTATUS(status)

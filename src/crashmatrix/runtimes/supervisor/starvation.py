@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from . import control_group
+from . import control_group, kernel
 
 _SAMPLE_SECONDS = 0.25
 # A job with thousands of threads is sampled less often, so that sampling stays this cheap.
@@ -86,7 +86,7 @@ class StarvationMeter:
         # Look a few times, to pass over a thread that woke only to check a lock.
         for _ in range(5):
             after = _take_sample(latest.time, roots, 0)
-            if not any(thread.state in _BUSY for thread in after.threads.values()):
+            if not any(_is_busy(tid, thread) for tid, thread in after.threads.items()):
                 noticeable = _NOTICEABLE_CPU_SHARE * (after.time - before.time)
                 return bool(after.threads) and _cpu_seconds(before, after) < noticeable
             time.sleep(0.002)
@@ -135,6 +135,15 @@ def _cpu_seconds(before: Sample, after: Sample) -> float:
     for pid, seconds in after.process_seconds.items():
         by_processes += seconds - before.process_seconds.get(pid, 0.0)
     return max(by_threads, by_processes - 2 * _CLOCK_TICK)
+
+
+def _is_busy(tid: int, thread: Thread) -> bool:
+    """Tell whether the thread can run, waits for a disk, or waits only for the supervisor."""
+    if thread.state == "t":
+        unhandled_stop = os.WSTOPPED | os.WNOHANG | os.WNOWAIT | kernel.WAIT_ALL
+        with suppress(ChildProcessError):
+            return os.waitid(os.P_PID, tid, unhandled_stop) is not None
+    return thread.state in _BUSY
 
 
 def _stayed_stopped(before: Sample, after: Sample) -> bool:
