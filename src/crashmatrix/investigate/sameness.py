@@ -39,13 +39,26 @@ def are_different_failures(before: Sequence[CellResult], after: Sequence[CellRes
         names = [{exception_name(run) for run in side} for side in (before, after)]
         stacks = [[traceback_of(run) for run in side] for side in (before, after)]
         return names[0].isdisjoint(names[1]) and _python_stack_moved(*stacks)
-    stacks = [[run.python_stack for run in side] for side in (before, after)]
-    return _native_stack_moved(before, after) and _python_stack_moved(*stacks)
+    # Once the allocator has found its heap damaged, any of these crashes may come of that.
+    if any(map(_has_damaged_heap, (*before, *after))):
+        return False
+    # A second bug with another outcome, on one side, must not hide that the first has moved.
+    shared = {run.outcome for run in before} & {run.outcome for run in after}
+    for outcome in shared:
+        old, new = ([run for run in side if run.outcome is outcome] for side in (before, after))
+        if not _both_stacks_moved(old, new):
+            return False
+    return bool(shared) or _both_stacks_moved(before, after)
 
 
 def other_signatures(result: CellResult) -> set[str]:
     """Return the signatures that a stored result's other runs had."""
     return {note.removeprefix(_ALSO_SEEN) for note in result.notes if note.startswith(_ALSO_SEEN)}
+
+
+def _both_stacks_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
+    stacks = [[run.python_stack for run in side] for side in (before, after)]
+    return _native_stack_moved(before, after) and _python_stack_moved(*stacks)
 
 
 def _native_stack_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
@@ -64,8 +77,11 @@ def _stops_anywhere(run: CellResult) -> bool:
         return True
     if any(signature.startswith(run.outcome) for signature in other_signatures(run)):
         return True
-    damaged_heap = run.outcome is Outcome.ABORT and is_corruption(run.outcome, run.message)
-    return damaged_heap or bool(BYSTANDER.search(_top_function(run)))
+    return bool(BYSTANDER.search(_top_function(run)))
+
+
+def _has_damaged_heap(run: CellResult) -> bool:
+    return run.outcome is Outcome.ABORT and is_corruption(run.outcome, run.message)
 
 
 def _top_function(run: CellResult) -> str:

@@ -119,6 +119,14 @@ def test_a_crash_that_wanders_between_functions_is_one_crash():
     assert compare(before, tally_of(*[crash("draw", line=9)] * 5), CRASHES).change == "same"
 
 
+@pytest.mark.parametrize(
+    ("other", "change"), [(crash("check", outcome="abort"), "different-crash"), (BAD_HEAP, "same")]
+)
+def test_a_second_outcome_hides_a_move_only_if_the_heap_is_damaged(other, change):
+    before = tally_of(*[CRASH, other] * 5)
+    assert compare(before, tally_of(*[crash("draw", line=9)] * 5), CRASHES).change == change
+
+
 def test_rates_of_95_and_10_percent_are_told_apart(compared):
     usual, rare = [CRASH] * 19 + [PASS], [CRASH] * 2 + [PASS] * 18
     assert compared(usual, rare).trend is Trend.LESS_OFTEN
