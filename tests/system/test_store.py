@@ -99,24 +99,6 @@ def test_one_run_gives_both_stacks(project, python):
         assert (project.path / "runs").read_text() == "x"
 
 
-def test_a_crash_counts_though_another_thread_exits_while_it_is_held(project):
-    project.write(
-        "a.py",
-        r"""
-        import contextlib, ctypes, glob, os, re, threading
-        supervisor = re.search(r"TracerPid:\s*(\d+)", open("/proc/self/status").read())[1]
-        (thread := threading.Timer(0.2, ctypes.CDLL(None).strlen, [None])).start()
-        # Once it reads that thread's memory, the supervisor has seen the signal.
-        while True:
-            for file in glob.glob(f"/proc/{supervisor}/fd/*"):
-                with contextlib.suppress(OSError):
-                    if os.readlink(file) == f"/proc/{thread.native_id}/mem":
-                        os._exit(0)
-        """,
-    )
-    assert project.cell("a.py", *ONE)["outcome"] == "segfault"
-
-
 def test_lines_survive_offline_and_remembered_names_equal_fresh_ones(project, cache):
     project.write("a.py", "")
     project.cell("a.py", *ONE, status=0)

@@ -36,10 +36,23 @@ def is_results_file(path: Path) -> bool:
 
 
 def walk(folder: Path) -> Iterator[Path]:
+    """Yield the folder's files. Links to folders are followed, unless they lead back up."""
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not is_generated(Path(parent, name)))
+        below = (Path(parent, name) for name in sorted(folders))
+        folders[:] = [
+            path.name for path in below if not (is_generated(path) or _leads_back_up(path, folder))
+        ]
         paths = (Path(parent, name) for name in sorted(names))
         yield from (path for path in paths if not is_results_file(path))
+
+
+def _leads_back_up(path: Path, top: Path) -> bool:
+    """Tell whether `path` is a link to a folder that holds one of those on the way from `top`."""
+    if not path.is_symlink():
+        return False
+    target = path.resolve()
+    on_the_way = (top / step for step in path.relative_to(top).parents)
+    return any(folder.resolve().is_relative_to(target) for folder in on_the_way)
 
 
 def read_files(folder: Path, paths: Iterable[Path]) -> Files:
