@@ -245,6 +245,7 @@ def test_more_threads_than_a_container_allows(project):
     )
     cell = project.cell("a.py", *PLACES["glibc"], status=0)
     assert "cap of 1,024 processes and threads, so it ran again" in cell["caveats"][0]
+    assert [(run["outcome"], run["disturbance"]) for run in cell["excused"]] == [("fail", "setup")]
 
 
 @pytest.mark.skipif(host_arch() is Arch.AARCH64, reason="nothing is emulated here")

@@ -19,7 +19,7 @@ _NAME = re.compile(r"\w[\w.+-]{0,59}")
 @click.option("--c", is_flag=True, help="With a C extension.")
 @click.option("--cython", is_flag=True, help="With a Cython module.")
 @click.option("--pybind11", is_flag=True, help="With a C++ extension that uses pybind11.")
-@click.option("--embedding", is_flag=True, help="A C program that embeds Python.")
+@click.option("--embedding", "--embed", is_flag=True, help="A C program that embeds Python.")
 def command(name: str, **languages: bool) -> int:
     """Start a repro in repros/NAME. It passes until you put the crash in."""
     language, *others = [each for each, chosen in languages.items() if chosen] or ["python"]

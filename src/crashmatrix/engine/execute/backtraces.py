@@ -97,6 +97,8 @@ def _python(further: FurtherRuns, job: Job, first: JobReport, ending: Ending) ->
             return stack
     if first.crash and (stack := stack_in_dump(first.crash.python_dump, first.folder)):
         return stack
+    if stack := stack_in_dump(first.hung_python_dump, first.folder):
+        return stack
     report = further.recurrence(with_faulthandler(job), ending)
     if (stack := python_stack(report.stderr, report.folder)) is None:
         raise HarnessError("faulthandler printed none, as happens late in Python's shutdown")

@@ -8,15 +8,14 @@ from itertools import chain
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecked
-from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
+from crashmatrix.engine.classify.outcome import classify
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.classify.tracebacks import without_quoted_source
-from crashmatrix.engine.execute import backtraces, interference
+from crashmatrix.engine.execute import interference
 from crashmatrix.engine.execute.further_runs import FurtherRuns
+from crashmatrix.engine.execute.observed import observed
 from crashmatrix.engine.execute.prepare import Prepared, prepare
 from crashmatrix.engine.execute.redaction import redacted
-from crashmatrix.engine.execute.running_test import running_test
 from crashmatrix.engine.execute.suite.result import run_suite, signed
 from crashmatrix.engine.ledger import Execution
 from crashmatrix.interpreters import libpython
@@ -142,7 +141,7 @@ def _run(
     *,
     with_libpython: bool = False,
 ) -> list[Execution]:
-    """Prepare the cell and run it. The first execution is that run; the rest were for stacks."""
+    """Prepare the cell and run it. The first execution is the run that counts."""
     report, others = None, []
     try:
         try:
@@ -162,11 +161,13 @@ def _run(
             report = reports[0]
         else:
             reports, further = [report := runtime.run(unwinding)], FurtherRuns(runtime)
-            result = _observed(blank, cell, further, job, report, detail.explain)
+            result = observed(blank, cell, further, job, report, detail.explain)
             for again in further.reports:
                 with suppress(Unsupported):  # the check did not start, so the program did not run
-                    other = _observed(blank, cell, further, job, again, ())
+                    other = observed(blank, cell, further, job, again, ())
                     others.append(_further_execution(_finished(other, again, services), result))
+        for start in reports:
+            others += [_replaced_execution(blank, earlier) for earlier in start.replaced]
         _require_modules(result, cell)
         result = _with_gil_warning(result, report)
         if result.outcome is not Outcome.SANITIZER:
@@ -204,6 +205,13 @@ def _further_execution(result: CellResult, explained: CellResult) -> Execution:
     return Execution(result=result, excuses=[excuse])
 
 
+def _replaced_execution(blank: CellResult, report: JobReport) -> Execution:
+    """Excuse a run that the runtime made again, as after it met a container's process cap."""
+    execution = Execution(result=replace(blank, outcome=classify(report).outcome))
+    _excuse_for_setup([execution], report.caveats[-1])
+    return execution
+
+
 def _damage_can_cause(result: CellResult) -> bool:
     """Damage to native code is noticed when an entry is opened, so few crashes are in doubt."""
     if result.signal == "SIGABRT" and result.environment:
@@ -215,54 +223,6 @@ def _damage_can_cause(result: CellResult) -> bool:
 
 def _messages(cell: Cell) -> list[str]:
     return [each.message for each in cell.case.expect if each.message]
-
-
-def _observed(
-    result: CellResult,
-    cell: Cell,
-    further: FurtherRuns,
-    job: Job,
-    report: JobReport,
-    explain: Collection[Outcome],
-) -> CellResult:
-    """Add to `result` what the report shows. An outcome in `explain` may take further runs."""
-    ending, notes, test = classify(report), [], None
-    if not ending.finding and (reason := why_unchecked(report, result.check or Check.NONE)):
-        raise Unsupported(reason, report.stderr)
-    if leaks.is_repeating(report):
-        notes.append("it passed once, and ended so when it was repeated in the same process")
-    if cell.case.endless and ending.outcome is Outcome.TIMEOUT:
-        notes.append(f"it was {ending.message}, as it is meant to be")
-        ending, report = Ending(outcome=Outcome.PASS), replace(report, hung=())
-    if ending.child:
-        notes.append(f"it was a child process that died; the parent {_parent_end(report)}")
-    if job.trace and not report.traced:
-        notes.append("ptrace is not allowed here, so a child's crash would go unnoticed")
-    if ending.outcome in explain and ending.outcome is not Outcome.OUT_OF_MEMORY:
-        found = backtraces.collect(further, job, report, ending)
-        if test := running_test(further, job, report, found.python_stack):
-            notes.append(f"the test that was running: {test}")
-    else:
-        found = backtraces.native_frames(report, ending)
-    message = str(found.finding) if found.finding else ending.message
-    return replace(
-        result,
-        outcome=ending.outcome,
-        signal=ending.signal,
-        exit_code=ending.exit_code,
-        child=ending.child,
-        message=STACK_OVERFLOW if found.stack_overflow else message,
-        frames=found.frames,
-        threads=found.threads,
-        python_stack=found.python_stack,
-        cause=found.finding and found.finding.cause,
-        test=test,
-        notes=(*notes, *found.notes),
-        stdout=report.stdout,
-        stderr=report.stderr
-        + _unless_said(report, sanitizers.report_of(report) if ending.finding else ""),
-        seconds=round(report.seconds, 4),
-    ).with_caveats(*report.caveats)
 
 
 def _require_modules(result: CellResult, cell: Cell) -> None:
@@ -285,14 +245,3 @@ def _with_gil_warning(result: CellResult, report: JobReport) -> CellResult:
         f"{f'the module {module[1]}' if module else 'a module'} turned the GIL back on, so this is "
         "no free-threaded run; --env PYTHON_GIL=0 keeps it off"
     )
-
-
-def _unless_said(report: JobReport, text: str) -> str:
-    """It went to a log, or to a test runner's file, if it is not in standard error."""
-    return "" if text.partition("\n")[0] in report.stderr else f"{text[:OUTPUT_BYTES_KEPT]}\n"
-
-
-def _parent_end(report: JobReport) -> str:
-    if report.timed_out:
-        return "timed out"
-    return "was killed" if report.exit_code is None else f"exited with status {report.exit_code}"

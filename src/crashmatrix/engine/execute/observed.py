@@ -1,0 +1,75 @@
+"""From the report of a program's run to its result: the outcome, the stacks and the output."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecked
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
+from crashmatrix.engine.execute import backtraces
+from crashmatrix.engine.execute.further_runs import FurtherRuns
+from crashmatrix.engine.execute.running_test import running_test
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import Unsupported
+from crashmatrix.model.jobs import OUTPUT_BYTES_KEPT, Job, JobReport
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.vocabulary import Check, Outcome
+
+
+def observed(
+    result: CellResult,
+    cell: Cell,
+    further: FurtherRuns,
+    job: Job,
+    report: JobReport,
+    explain: Collection[Outcome],
+) -> CellResult:
+    """Add to `result` what the report shows. An outcome in `explain` may take further runs."""
+    ending, notes, test = classify(report), [], None
+    if not ending.finding and (reason := why_unchecked(report, result.check or Check.NONE)):
+        raise Unsupported(reason, report.stderr)
+    if leaks.is_repeating(report):
+        notes.append("it passed once, and ended so when it was repeated in the same process")
+    if cell.case.endless and ending.outcome is Outcome.TIMEOUT:
+        notes.append(f"it was {ending.message}, as it is meant to be")
+        ending, report = Ending(outcome=Outcome.PASS), replace(report, hung=())
+    if ending.child:
+        notes.append(f"it was a child process that died; the parent {_parent_end(report)}")
+    if job.trace and not report.traced:
+        notes.append("ptrace is not allowed here, so a child's crash would go unnoticed")
+    if ending.outcome in explain and ending.outcome is not Outcome.OUT_OF_MEMORY:
+        found = backtraces.collect(further, job, report, ending)
+        if test := running_test(further, job, report, found.python_stack):
+            notes.append(f"the test that was running: {test}")
+    else:
+        found = backtraces.native_frames(report, ending)
+    message = str(found.finding) if found.finding else ending.message
+    return replace(
+        result,
+        outcome=ending.outcome,
+        signal=ending.signal,
+        exit_code=ending.exit_code,
+        child=ending.child,
+        message=STACK_OVERFLOW if found.stack_overflow else message,
+        frames=found.frames,
+        threads=found.threads,
+        python_stack=found.python_stack,
+        cause=found.finding and found.finding.cause,
+        test=test,
+        notes=(*notes, *found.notes),
+        stdout=report.stdout,
+        stderr=report.stderr
+        + _unless_said(report, sanitizers.report_of(report) if ending.finding else ""),
+        seconds=round(report.seconds, 4),
+    ).with_caveats(*report.caveats)
+
+
+def _unless_said(report: JobReport, text: str) -> str:
+    """It went to a log, or to a test runner's file, if it is not in standard error."""
+    return "" if text.partition("\n")[0] in report.stderr else f"{text[:OUTPUT_BYTES_KEPT]}\n"
+
+
+def _parent_end(report: JobReport) -> str:
+    if report.timed_out:
+        return "timed out"
+    return "was killed" if report.exit_code is None else f"exited with status {report.exit_code}"
