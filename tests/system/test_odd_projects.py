@@ -33,7 +33,7 @@ def python(tmp_path_factory):
     asker.write("where.py", f"import os, sys; os.symlink(sys.executable, '{asker.path}/python')")
     asker.cell("where.py", "--python", "3.12", status=0)
     uv("venv", "--python", (asker.path / "python").resolve(), folder)
-    uv("pip", "install", "--python", folder, "pytest", "setuptools")
+    uv("pip", "install", "--compile-bytecode", "--python", folder, "pytest", "setuptools")
     return folder / "bin/python"
 
 
