@@ -108,7 +108,9 @@ def borrow(services: Services, repository: Repository, folder: Path, head: str) 
     `git clone --shared` cannot do this: of a shallow clone it takes only what a branch leads to.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    git(services, folder, "init", "--template=", f"--object-format={repository.object_format}")
+    # As variables, which an older git ignores.
+    formats = {"GIT_DEFAULT_HASH": repository.object_format, "GIT_DEFAULT_REF_FORMAT": "files"}
+    git(services, folder, "init", "--template=", **formats)
     own = folder / ".git"
     (own / "objects/info/alternates").write_bytes(os.fsencode(f"{repository.objects}\n"))
     (own / "packed-refs").write_text(repository.refs, encoding="utf-8")

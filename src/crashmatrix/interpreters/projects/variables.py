@@ -41,11 +41,13 @@ def build_variables(runtime: Runtime) -> dict[str, str]:
     if runtime.confined:
         flags = {name: value for name, value in os.environ.items() if _FLAGS.fullmatch(name)}
         return runtime.tool_env | flags
-    # Package managers are spared these, but a `setup.py` may read PYTHON_FOO_DEBUG.
+    # Package managers are spared these, but a `setup.py` may read PYTHON_FOO_DEBUG, or a value
+    # that has several lines.
     spared = {
         name: value
         for name, value in os.environ.items()
-        if name.startswith("PYTHON_") or ("\n" in value and "".join(value.split()).isprintable())
+        if name.startswith("PYTHON_") or not value.isprintable()
+        if "".join((name + value).split()).isprintable()
     }
     return {
         name: value

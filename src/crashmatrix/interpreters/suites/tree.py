@@ -102,6 +102,11 @@ def overlay(tree: Collection[str], installed: Collection[str], tag: str) -> Over
         place = roots.get(top, usual if "/" in name and not top.isidentifier() else None)
         if place is not None and not (is_for_tests(name) and _is_in(present, place + name)):
             links[place + name] = name
+    # A tracked extension from an earlier build may have a suffix that Python prefers.
+    extensions = {_module(name): links[name] for name in links if name.endswith(".so")}
+    for name in tree:
+        if name.endswith(".so") and (module := _module(name)) and module in extensions:
+            links.setdefault(name, extensions[module])
     homes: dict[str, str | None] = dict.fromkeys(tops)
     for top, root in roots.items():
         if any(name.startswith(f"{root}{top}/") and is_test_module(name) for name in tree):

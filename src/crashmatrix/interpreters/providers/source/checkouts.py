@@ -79,8 +79,8 @@ def _contents(folder: Path, names: list[str]) -> Contents:
     }
 
 
-def git(services: Services, folder: Path, *arguments: str) -> str:
-    report = try_git(services, folder, *arguments)
+def git(services: Services, folder: Path, *arguments: str, **variables: str) -> str:
+    report = try_git(services, folder, *arguments, **variables)
     if not report.ok:
         reason = report.stderr.partition("\n")[0]
         command = next(word for word in arguments if not word.startswith("-"))
