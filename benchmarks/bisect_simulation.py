@@ -6,16 +6,23 @@ python benchmarks/bisect_simulation.py [--trials N] [--seed N]
 import argparse
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from statistics import mean
 
-from crashmatrix.engine.evidence import Evidence
-from crashmatrix.engine.tally import Standing
+from crashmatrix.engine.evidence import ANY_FAILURE, Sought
+from crashmatrix.engine.tally import Standing, Tally
 from crashmatrix.investigate.bisect.outward import OutwardSearch
+from crashmatrix.investigate.bisect.rates import RateSearch
 from crashmatrix.investigate.bisect.search import BoundarySearch, Rules
-from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.investigate.bisect.versions import Versions
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.repro import Case
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.vocabulary import Outcome, Verdict
 
 PASS, CRASH, OTHER = Outcome.PASS, Outcome.SEGFAULT, Outcome.FAIL
 # The outcome of each stretch of versions, oldest first.
@@ -28,6 +35,7 @@ SHAPES = {
     "changed": (PASS, CRASH, OTHER),
     "none": (PASS,),
 }
+SOUGHT = Sought(symptoms=(ANY_FAILURE,))
 RATES = (0.1, 0.2, 0.5, 0.9, 1.0)
 
 
@@ -61,26 +69,48 @@ def history(rng: random.Random, shape: str, size: int, gaps: float) -> list[Outc
     return versions
 
 
+@dataclass(frozen=True)
+class Version:
+    tally: Tally
+    standing: Standing
+
+
+@cache
+def version_with(counts: tuple[tuple[Outcome, int], ...]) -> Version:
+    """Make up the runs of a version. `Outcome.ERROR` stands for an attempt that could not run."""
+    if not counts:
+        return Version(Tally(), Standing())
+    *others, (outcome, count) = counts
+    earlier = (*others, (outcome, count - 1)) if count > 1 else tuple(others)
+    run = CellResult(
+        id="", repro="", case="", request=EnvRequest(), outcome=outcome, verdict=Verdict.EXPECTED
+    )
+    tally = version_with(earlier).tally.adding(run, Case(name="default", run=()))
+    return Version(tally, Standing.of(tally, SOUGHT))
+
+
 def finished_search(
     size: int, series: list[range], rules: Rules, run: Callable[[int, Standing], Outcome | None]
 ) -> BoundarySearch:
-    """`run` gives the outcome of a version's next run. Any failure is sought."""
-    versions = [Standing()] * size
+    """Search until nothing more is asked for. `run` gives the outcome of a version's next run."""
+    versions = Versions([version_with(())] * size, SOUGHT)
+    counts = [Counter[Outcome]() for _ in range(size)]
+
+    def add(index: int, outcome: Outcome | None) -> None:
+        counts[index][outcome or Outcome.ERROR] += 1
+        versions.update(index, version_with(tuple(counts[index].items())))
+
     kind_of_search: type[BoundarySearch] = BoundarySearch
     if rules.start is not None:
         kind_of_search = OutwardSearch
-        versions[rules.start] = Standing({(Evidence.BUG, CRASH): 1})
-    while probes := (state := kind_of_search(versions, series, rules)).next_probes():
+        add(rules.start, CRASH)
+    while True:
+        state = kind_of_search(versions, series, rules)
+        if not (probes := state.next_probes() or RateSearch(state).next_probes()):
+            return state
         for probe in probes:
-            while not probe.is_met(version := versions[probe.index]):
-                counts, outcome = dict(version.counts), run(probe.index, version)
-                if outcome:
-                    kind = (Evidence.CLEAN if outcome is PASS else Evidence.BUG, outcome)
-                    counts[kind] = counts.get(kind, 0) + 1
-                versions[probe.index] = Standing(
-                    counts, blocked=outcome in (None, Outcome.BUILD_ERROR)
-                )
-    return state
+            while not probe.is_met(standing := versions.standings[probe.index]):
+                add(probe.index, run(probe.index, standing))
 
 
 def search(rng: random.Random, versions: list[Outcome | None], rate: float) -> Trial:
@@ -94,8 +124,8 @@ def search(rng: random.Random, versions: list[Outcome | None], rate: float) -> T
         size=len(versions),
         truth=[(a, b) for a, b in pairwise(testable) if versions[a] is not versions[b]],
         found={pair: 1 - state.risk(*pair) for pair in changes if state.is_decided(*pair)},
-        versions=sum(bool(each.runs) or each.blocked for each in state.versions),
-        runs=sum(each.runs for each in state.versions),
+        versions=sum(bool(each.runs) or each.blocked for each in state.standings),
+        runs=sum(each.runs for each in state.standings),
     )
 
 

@@ -1,8 +1,6 @@
 """Seeded worlds whose truth is known, so that an answer about them can be audited."""
 
 import random
-from dataclasses import replace
-from itertools import pairwise
 
 from support.world import ENDINGS, Place, World
 
@@ -40,10 +38,27 @@ class Invented(World):
             for condition in ("build", "libc", "arch", "free_threaded")
         }
         if axis == "python":
-            super().__init__(" ".join(self.endings), self.chances, seed=seed)
+            pythons, packages = " ".join(self.endings), ("1.0.0", "1.0.1", "1.0.2")
         else:
-            packages = {"packages": self.series[0], "helpers": ("2.0.0", "2.0.1")}
-            super().__init__("3.12.0 3.13.0", self.chances, seed=seed, **packages)
+            pythons, packages = "3.12.0 3.13.0", self.series[0]
+        super().__init__(
+            pythons, self.chances, packages=packages, helpers=("2.0.0", "2.0.1"), seed=seed
+        )
+        # A report names a release that crashes, and the world's packages may be innocent.
+        crashing = [version for version in self.endings if self.endings[version].get(crash)]
+        self.installed = []
+        if axis != "python":
+            self.installed = [f"sample=={dice.choice(crashing or packages)}", "helper==2.0.0"]
+        elif dice.random() < 0.25:
+            self.installed = ["sample==1.0.1"]
+
+    def bisection(self):
+        if self.axis == "python":
+            return self.bisect(python=">=3.12")
+        return self.bisect(python="3.12.0", package=self.axis)
+
+    def triaged(self):
+        return self.triage(python=">=3.12", repeat=1, with_=self.installed)
 
     def _add_stretch(self, dice, versions, crash, rate):
         start, end = sorted(dice.choices(range(len(versions) + 1), k=2))
@@ -71,7 +86,9 @@ class Invented(World):
             start, end = sorted(dice.choices(range(len(versions) + 1), k=2))
             for version in versions[start:end]:
                 self.endings[version] = self.endings[version] | {"abort": 1}
-        if dice.random() < 0.2:
+        # A crash that wanders is by design not told from one that has moved, so no world has both.
+        has_moved = any("segfault elsewhere" in endings for endings in self.endings.values())
+        if dice.random() < 0.2 and not has_moved:
             for endings in self.endings.values():
                 endings["segfault nearby"] = endings.get("segfault", 0)
         for odd in ("no module", "error", "abort"):
@@ -94,9 +111,11 @@ class Invented(World):
     def version_at(self, place):
         return place.python if self.axis == "python" else place.package
 
-    def at(self, version, like=PLAIN):
-        """Return the place that differs from `like` only in the version on this world's axis."""
-        return replace(like, **{"python" if self.axis == "python" else "package": version})
+    def crash_rate(self, place, bugs=CRASHES):
+        """Return the share of runs at the place that end in one of the bugs."""
+        chances = self.chances(place)
+        crashing = (chances[name] for name in chances if name.removesuffix(" nearby") in bugs)
+        return sum(crashing) / (sum(chances.values()) - chances.get("error", 0) or 1)
 
     def outcomes_at(self, place):
         """Return the outcomes that a run can have at the place, leaving out outages."""
@@ -105,9 +124,6 @@ class Invented(World):
     def between(self, first, last):
         versions = list(self.endings)
         return versions[versions.index(first) : versions.index(last or first) + 1]
-
-    def neighbours(self):
-        return [pair for versions in self.series for pair in pairwise(versions)]
 
     def crashes_seen(self):
         return {

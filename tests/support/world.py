@@ -21,7 +21,7 @@ from crashmatrix.engine.sampler import Sampler
 from crashmatrix.interpreters.contents import Contents
 from crashmatrix.interpreters.package_releases import PackageReleases
 from crashmatrix.interpreters.resolve import Resolver
-from crashmatrix.model.cells import cells_of, target_of
+from crashmatrix.model.cells import Cell, cells_of, target_of
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import stop_for
 from crashmatrix.model.progress import Progress
@@ -75,7 +75,7 @@ ENDINGS = {
     "segfault nearby": _crash("segfault", "victim"),
     "segfault elsewhere": _crash("segfault", "stranger", "other.so", line=4),
     "abort": _crash("abort", "bystander"),
-    "hang": _crash("timeout", "deadlock") | {"message": "still running after 60 s"},
+    "hang": _crash("timeout", "deadlock") | {"message": "still running after 60 s", "seconds": 60},
     "bad ID": _crash("abort", "_PyMem_DebugRawFree")
     | {"message": "bad ID: Allocated using API '\\x00', verified using API 'm'"},
     "wrong count": _crash("abort", "check") | {"message": "thread 0x7f01 holds 2 locks"},
@@ -109,6 +109,18 @@ class Place:
     check: str = "none"
 
 
+@dataclass(frozen=True)
+class Runs:
+    cell: Cell
+    place: Place
+    # Their endings, in order.
+    history: list
+
+    @property
+    def endings(self):
+        return Counter(self.history)
+
+
 class World:
     """`behaviour(place)` is an ending's name, the chance of each, or a list that runs go round."""
 
@@ -121,6 +133,8 @@ class World:
         self.random = random.Random(seed)
         # How often each place has had each ending.
         self.seen = {}
+        # The same for each cell, by its id and request, with the cell and its place.
+        self.cells = {}
         self._results = {}
 
     def releases(self, provider, target, exact=None):
@@ -146,14 +160,16 @@ class World:
         if cell.choice.outcome:
             return stopped(cell, stop_for(cell.choice.outcome, cell.choice.problem))
         if (key := (cell.choice, cell.options)) not in self._results:
-            self._results[key] = self._place_of(cell), {}
-        place, results = self._results[key]
+            self._results[key] = self._place_of(cell), {}, cell.id
+        place, results, cell_id = self._results[key]
         seen, endings = self.seen.setdefault(place, Counter()), self.behaviour(place)
         if isinstance(endings, dict):
             (name,) = self.random.choices(list(endings), endings.values())
         else:
             name = endings if isinstance(endings, str) else endings[seen.total() % len(endings)]
         seen[name] += 1
+        runs = Runs(cell, place, [])
+        self.cells.setdefault((cell_id, cell.choice.request), runs).history.append(name)
         if name not in results:
             results[name] = self._result(cell, place, name)
         return _as_detailed(results[name], detail)

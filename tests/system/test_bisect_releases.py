@@ -10,7 +10,7 @@ from crashmatrix.engine.evidence import Sought
 from crashmatrix.engine.sampler import open_sampler
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.investigate.axes.releases import release_axis, releases_of
-from crashmatrix.investigate.bisect.axis import bisect_axis
+from crashmatrix.investigate.bisect.run import bisect_axis
 from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import EnvRequest
@@ -40,6 +40,32 @@ def test_frame_getback_was_fixed_in_3_11_2(project):
     recorded = read_run(next((project.path / "results").iterdir()))
     assert recorded.complete
     assert [cell.id for cell in recorded.cells] == [bad["id"], good["id"]]
+
+
+def test_an_error_of_the_environment_after_a_crash_is_named_and_is_no_fix(project):
+    source = """
+        import ctypes, sys
+        new = sys.version_info >= (3, 11, 2)
+        ctypes.CDLL("libabsent.so.1") if new else ctypes.string_at(0)
+    """
+    project.write("bug.py", source)
+    found = project.json("bisect", "bug.py", *TWO, "--min-rate", "0.5", status=0)
+    (boundary,) = found["boundaries"]
+    assert (boundary["kind"], boundary["is_fix"]) == ("now-raises", False)
+    assert "raises OSError from 3.11.2" in found["text"]
+
+
+def test_a_crash_in_another_library_on_a_later_line_is_a_boundary(project):
+    source = """
+        import ctypes, faulthandler, sys
+        if sys.version_info < (3, 11, 2):
+            faulthandler._read_null()
+        ctypes.string_at(0)
+    """
+    project.write("bug.py", source)
+    found = project.json("bisect", "bug.py", *TWO, status=0)
+    assert sides(found) == [("3.11.1", "3.11.2", "segfault", "segfault")]
+    assert found["boundaries"][0]["kind"] == "different-crash"
 
 
 def test_a_hang_and_a_change_between_series(project):

@@ -153,9 +153,3 @@ class Standing:
         """Neither good nor bad. A crash or the bug, once seen, counts whatever comes after it."""
         unbuilt = self.outcome is Outcome.BUILD_ERROR
         return self.is_stuck and not (self.has_bug or self.outcome.is_fatal or unbuilt)
-
-    def is_like(self, other: "Standing") -> bool:
-        """Corrupt memory may end in a segfault on one run and in an abort on the next."""
-        return self.rank == other.rank and any(
-            mine is theirs for _, mine in self.leading for _, theirs in other.leading
-        )

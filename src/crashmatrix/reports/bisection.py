@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, Span
+from crashmatrix.investigate.compare import Change
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import one_line
+from crashmatrix.model.text import counted, one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.screen import Line
 from crashmatrix.reports.summary import FRAMES_SHOWN, caveats_of
@@ -28,6 +29,12 @@ def answer_lines(
     yield f"    {command}", "cyan"
 
 
+def rate_on(found: CaseBisection, version: str) -> str:
+    """Say how often a version fails, as in "6 of 60 runs"."""
+    rate = found.probes[version].standing.rate
+    return f"{rate.failures} of {counted(rate.runs, 'run')}"
+
+
 def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
     packages = f" with {', '.join(found.packages)}" if found.packages else ""
     over = {"python": "Python releases", "commit": "commits"}.get(found.axis)
@@ -41,6 +48,10 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
     for boundary in found.undecided:
         yield f"undecided: {_change(found, boundary)}", "bold yellow"
         yield f"    this may be luck (confidence {boundary.confidence:g})", ""
+    for change in found.rate_changes:
+        yield f"{change.trend}: {_named(found, change.before)} -> {change.after}", "bold yellow"
+        before, after = rate_on(found, change.before), rate_on(found, change.after)
+        yield f"    it fails in {before} on {change.before}, and in {after} on {change.after}", ""
     for span in found.affected:
         if span.already_bad:
             within = f" of {span.series}" if span.series else ""
@@ -97,9 +108,10 @@ def _aside(outcome: Outcome, kind: Evidence) -> str:
 def _boundary(found: CaseBisection, boundary: Boundary, shown: set[str | None]) -> Iterator[Line]:
     style = "bold green" if boundary.change == "fixed" else "bold red"
     yield f"{boundary.change}: {_change(found, boundary)}", style
-    sides = {name: found.probes[name] for name in (boundary.before, boundary.after)}
-    runs = "; ".join(f"{name}: {each}" for name, each in sides.items())
+    sides = (boundary.before, boundary.after)
+    runs = "; ".join(f"{side}: {found.probes[side]}" for side in sides)
     details = (
+        _meaning(boundary),
         boundary.subject and f"{boundary.after} is: {boundary.subject}",
         boundary.merged_by and f"it came in with the merge {boundary.merged_by}",
         boundary.merge
@@ -115,8 +127,18 @@ def _boundary(found: CaseBisection, boundary: Boundary, shown: set[str | None]) 
     for detail in details:
         if detail:
             yield f"    {detail}", ""
-    for side in sides.values():
-        yield from _stack(side.result, shown)
+    for side in sides:
+        yield from _stack(found.probes[side].result, shown)
+
+
+def _meaning(boundary: Boundary) -> str | None:
+    """Say what the two outcomes alone do not."""
+    if boundary.raises:
+        where = " in the code under test, which counts as a fix" if boundary.is_fix else ""
+        return f"raises {boundary.raises} from {boundary.after}{where}"
+    if boundary.kind is Change.DIFFERENT_CRASH and boundary.to.is_fatal:
+        return f"a different crash from {boundary.after}"
+    return None
 
 
 def _stack(result: CellResult, shown: set[str | None]) -> Iterator[Line]:

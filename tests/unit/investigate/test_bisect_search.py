@@ -13,9 +13,11 @@ from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.tally import Standing
 from crashmatrix.investigate.bisect.search import BoundarySearch, Rules
+from crashmatrix.investigate.bisect.versions import Versions
 from crashmatrix.model.vocabulary import Outcome
 
 from support import ROOT
+from support.results import cell, tally_of
 
 simulation = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/bisect_simulation.py")))
 LETTERS = {
@@ -53,7 +55,7 @@ def boundaries(search):
 
 
 def runs(search):
-    return [tally.runs for tally in search.versions]
+    return [tally.runs for tally in search.standings]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +108,7 @@ def test_a_deterministic_crash_is_cheap():
 
 
 def test_a_hang_costs_two_timeouts_a_side():
-    tallies = searched("......T.....").versions
+    tallies = searched("......T.....").standings
     assert sum(tally.counts.get((Evidence.BUG, Outcome.TIMEOUT), 0) for tally in tallies) == 2
 
 
@@ -147,9 +149,14 @@ def test_one_stray_timeout_does_not_hide_a_boundary():
 
 
 def test_an_unfinished_search_has_decided_nothing():
-    crashed, clean = Standing({(Evidence.BUG, Outcome.SEGFAULT): 9}), (Evidence.CLEAN, Outcome.PASS)
-    for tallies in ([crashed, Standing(), Standing({clean: 99})], [crashed, Standing({clean: 2})]):
-        search = BoundarySearch(tallies, [range(len(tallies))], Rules())
+    def version(outcome, count):
+        tally = tally_of(*[cell(outcome)] * count)
+        return simulation.Version(tally, Standing.of(tally, simulation.SOUGHT))
+
+    crashed, untried = version("segfault", 9), version("pass", 0)
+    for samples in ([crashed, untried, version("pass", 99)], [crashed, version("pass", 2)]):
+        versions = Versions(samples, simulation.SOUGHT)
+        search = BoundarySearch(versions, [range(len(samples))], Rules())
         assert (len(search.all_changes()), boundaries(search)) == (1, [])
 
 

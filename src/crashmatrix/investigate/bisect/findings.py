@@ -4,6 +4,7 @@ import msgspec
 
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.compare import Change, Trend
 from crashmatrix.model.text import from_to
 from crashmatrix.model.vocabulary import Outcome
 
@@ -21,6 +22,12 @@ class Boundary(msgspec.Struct, frozen=True, kw_only=True):
     # What the runs of each side are evidence of.
     from_evidence: Evidence
     to_evidence: Evidence
+    # What `compare` makes of the two sides, and whether that shows that the bug was fixed.
+    kind: Change = Change.UNKNOWN
+    is_fix: bool = False
+    # The name of the exception with which the later side ends, and the earlier side's.
+    raises: str | None = None
+    raised: str | None = None
     # The versions between the two. The change may lie in any of them.
     untested: tuple[str, ...]
     confidence: float
@@ -39,14 +46,31 @@ class Boundary(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def change(self) -> str:
-        if self.from_ is Outcome.PASS and self.to_evidence is Evidence.BUG:
+        """Return "introduced" or "fixed" if one side passes and the other has the bug, and
+        "changed" otherwise."""
+        if self.kind is Change.INTRODUCED and self.from_ is Outcome.PASS:
             return "introduced"
-        fixed = self.to is Outcome.PASS and self.from_evidence is Evidence.BUG
-        return "fixed" if fixed else "changed"
+        return "fixed" if self.is_fix and self.kind is Change.FIXED else "changed"
+
+    @property
+    def begins_bug(self) -> bool:
+        return self.to_evidence is Evidence.BUG and self.from_evidence is not Evidence.BUG
+
+    @property
+    def ends_bug(self) -> bool:
+        return self.from_evidence is Evidence.BUG and self.to_evidence is not Evidence.BUG
+
+
+class RateChange(msgspec.Struct, frozen=True, kw_only=True):
+    """Two versions that fail in the same way, at rates that luck does not explain."""
+
+    before: str
+    after: str
+    trend: Trend
 
 
 class Span(msgspec.Struct, frozen=True, kw_only=True):
-    """Neighbouring versions of one series that behave alike."""
+    """Neighbouring versions of one series that fail in the same way and about as often, or pass."""
 
     axis: str = "python"
     series: str
@@ -62,6 +86,8 @@ class Span(msgspec.Struct, frozen=True, kw_only=True):
     failures: int
     # It has the bug, and no boundary says since when.
     already_bad: bool
+    # It follows the span before it directly, and differs only in how often it fails.
+    continues: bool = False
 
     @property
     def affected(self) -> bool:
@@ -81,6 +107,7 @@ class CaseSummary(msgspec.Struct, frozen=True, kw_only=True):
     # Changes that could not be narrowed or confirmed. They are not findings.
     undecided: tuple[Boundary, ...]
     spans: tuple[Span, ...]
+    rate_changes: tuple[RateChange, ...] = ()
     run: tuple[str, ...]
     inferred: tuple[str, ...]
     # Each version that is neither good nor bad, and why.
@@ -103,6 +130,14 @@ class CaseBisection(CaseSummary, frozen=True, kw_only=True):
     @property
     def affected(self) -> tuple[Span, ...]:
         return tuple(span for span in self.spans if span.affected)
+
+    @property
+    def spans_with_bug(self) -> list[Span]:
+        return [span for span in self.spans if span.evidence is Evidence.BUG]
+
+    @property
+    def fixes(self) -> list[Boundary]:
+        return [boundary for boundary in self.boundaries if boundary.is_fix]
 
     @property
     def errors(self) -> int:

@@ -18,22 +18,16 @@ class OutwardSearch(BoundarySearch):
         return not self.rules.exhaustive
 
     def changes(self, line: Sequence[int]) -> list[tuple[int, int]]:
-        """One kind of crash giving way to another is none."""
-        versions = self.versions
-        return [
-            (a, b)
-            for a, b in super().changes(line)
-            if not (versions[a].has_bug and versions[b].has_bug)
-        ]
+        """Leave out the changes between two ways in which the bug itself may end."""
+        return [pair for pair in super().changes(line) if not all(map(self.versions.has_bug, pair))]
 
     def all_changes(self) -> list[tuple[int, int]]:
-        """Only those at the bug's edge are worth narrowing."""
-        pairs = super().all_changes()
-        return [(a, b) for a, b in pairs if self.versions[a].has_bug or self.versions[b].has_bug]
+        """Return the changes at the bug's edge; no others are worth narrowing."""
+        return [pair for pair in super().all_changes() if any(map(self.versions.has_bug, pair))]
 
     def _within(self, line: list[int]) -> list[Probe]:
         tried = self.tried(line)
-        wanted = line if self.rules.exhaustive else [len(self.versions) - 1, *self._next(tried)]
+        wanted = line if self.rules.exhaustive else [len(self.standings) - 1, *self._next(tried)]
         return (
             [self._up_to(n, 1) for n in wanted if n in line and n not in tried]
             or self._repeat(tried, self._enough)
@@ -41,9 +35,9 @@ class OutwardSearch(BoundarySearch):
         )
 
     def _next(self, tried: list[int]) -> list[int]:
-        bad = [n for n in tried if self.versions[n].has_bug]
+        bad = [n for n in tried if self.versions.has_bug(n)]
         # Beyond each end of the axis stands a version that is taken to be without the bug.
-        edges = pairwise([-1, *tried, len(self.versions)])
+        edges = pairwise([-1, *tried, len(self.standings)])
         steps = []
         for before, after in edges:
             if (before in bad) == (after in bad):

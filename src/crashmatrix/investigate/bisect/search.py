@@ -6,7 +6,7 @@ bad from then on, and the search goes on from there.
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise, takewhile
+from itertools import groupby, pairwise, product, takewhile
 
 import msgspec
 
@@ -14,6 +14,7 @@ from crashmatrix.engine import chance
 from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.tally import Standing
+from crashmatrix.investigate.bisect.versions import Versions
 from crashmatrix.model.vocabulary import Outcome
 
 # Failures that confirm a version and measure its rate.
@@ -72,11 +73,14 @@ class Probe(msgspec.Struct, frozen=True):
 class BoundarySearch:
     """One look at the versions. Each of `series` holds indexes of them, oldest first."""
 
-    def __init__(self, versions: Sequence[Standing], series: Sequence[range], rules: Rules) -> None:
+    def __init__(self, versions: Versions, series: Sequence[range], rules: Rules) -> None:
         self.versions, self.rules = versions, rules
-        self.untestable = {n for n, each in enumerate(versions) if each.is_untestable}
-        failing = [n for n, each in enumerate(versions) if each.fails and n not in self.untestable]
-        unclear = [n for n in failing if self._to_expose(versions[n].rate) > rules.max_runs]
+        self.standings = standings = versions.standings
+        self.untestable = {n for n, standing in enumerate(standings) if standing.is_untestable}
+        failing = [
+            n for n, standing in enumerate(standings) if standing.fails and n not in self.untestable
+        ]
+        unclear = [n for n in failing if self._to_expose(standings[n].rate) > rules.max_runs]
         # These fail so seldom that no pass beside them would mean anything.
         self.rare = {n for n in unclear if not self._has_room(n)}
         # The versions that are, or may yet be found, good or bad.
@@ -85,16 +89,16 @@ class BoundarySearch:
         self._rates: dict[tuple[Evidence, Outcome], Rate] = {}
         examples: dict[tuple[Evidence, Outcome], int] = {}
         for n in failing:
-            if n not in self.rare and versions[n].outcome is not Outcome.BUILD_ERROR:
-                kind = versions[n].leading[0]
-                known = rules.prior if versions[n].has_bug else Rate()
-                self._rates[kind] = self._rates.get(kind, known) + versions[n].rate
+            if n not in self.rare and standings[n].outcome is not Outcome.BUILD_ERROR:
+                kind = standings[n].leading[0]
+                known = rules.prior if standings[n].has_bug else Rate()
+                self._rates[kind] = self._rates.get(kind, known) + standings[n].rate
                 if self._has_room(n):
                     examples.setdefault(kind, n)
         self._measuring = [self._until_failure(n) for n in unclear if n not in self.rare] + [
             self._until_failure(n, failures=missing)
             for kind, n in examples.items()
-            if (missing := _to_confirm(versions[n]) - self._rates[kind].failures) > 0
+            if (missing := _to_confirm(standings[n]) - self._rates[kind].failures) > 0
         ]
         # An exception on old versions says nothing about how often new ones crash.
         crashes = any(kind is Evidence.BUG and outcome.is_fatal for kind, outcome in self._rates)
@@ -115,17 +119,18 @@ class BoundarySearch:
         return list({probe.index: probe for probe in probes}.values())
 
     def tried(self, line: Sequence[int]) -> list[int]:
-        return [n for n in line if self.versions[n].runs]
+        return [n for n in line if self.standings[n].runs]
 
     def infers(self, line: Sequence[int]) -> bool:
         """Whether versions between two like ones are taken to be like them too."""
-        first, last = self.versions[line[0]], self.versions[line[-1]]
-        taken = self.rules.thrifty or not first.is_like(last)
-        return not self.rules.exhaustive and bool(first.runs and last.runs) and taken
+        first, last = line[0], line[-1]
+        if self.rules.exhaustive or not (self.standings[first].runs and self.standings[last].runs):
+            return False
+        return self.rules.thrifty or not self.versions.are_alike(first, last)
 
     def changes(self, line: Sequence[int]) -> list[tuple[int, int]]:
         pairs = pairwise(self.tried(line))
-        return [(a, b) for a, b in pairs if not self.versions[a].is_like(self.versions[b])]
+        return [pair for pair in pairs if not self.versions.are_alike(*pair)]
 
     def all_changes(self) -> list[tuple[int, int]]:
         within = (pair for line in self.lines for pair in self.changes(line))
@@ -135,12 +140,12 @@ class BoundarySearch:
         """A series branches off before the patch releases of the one before it, so it brings a
         change only if its first release is unlike all of them."""
         for older, newer in pairwise(filter(None, map(self.tried, self.lines))):
-            if not any(self.versions[n].is_like(self.versions[newer[0]]) for n in older):
+            if not any(self.versions.are_alike(n, newer[0]) for n in older):
                 yield older[-1], newer[0]
 
     def risk(self, before: int, after: int) -> float:
         """The chance that luck made these two look like the sides of a boundary."""
-        left, right = self.versions[before], self.versions[after]
+        left, right = self.standings[before], self.standings[after]
         if Outcome.BUILD_ERROR in (left.outcome, right.outcome):
             return 0.0
         if (good := self._milder(before, after)) is None:
@@ -148,7 +153,7 @@ class BoundarySearch:
         bad = right if good == before else left
         line = next(line for line in self.lines if good in line)
         place = line.index(good)
-        beyond = (self.versions[n] for n in (line[place:] if good == after else line[place::-1]))
+        beyond = (self.standings[n] for n in (line[place:] if good == after else line[place::-1]))
         misses = [each.runs for each in takewhile(lambda each: each.rank < bad.rank, beyond)]
         # A few quick failures flatter the rate, and other versions may fail less often.
         rates = (bad.rate, self._rates[bad.leading[0]])
@@ -159,10 +164,10 @@ class BoundarySearch:
 
     def is_decided(self, before: int, after: int) -> bool:
         between = set(range(before + 1, after))
-        sides = (self.versions[before], self.versions[after])
+        rare_and_sides = product(self.rare & between, (before, after))
         return (
             between <= self.untestable | self.rare
-            and not any(self.versions[n].is_like(s) for n in self.rare & between for s in sides)
+            and not any(self.versions.are_alike(*pair) for pair in rare_and_sides)
             and not self._confirm(before, after)
             and self.risk(before, after) <= 1 - self.rules.confidence
         )
@@ -172,29 +177,35 @@ class BoundarySearch:
         if untried := [self._up_to(n, 1) for n in ends if n not in tried]:
             return untried
         blind = self._enough if self._crash_seen else max(self._enough, self.rules.blind_runs)
+        # A flaky crash may be far rarer in another series, so a series' ends are tried in full.
+        is_flaky = any(rate.passes for rate in self._rates.values())
+        at_ends = (
+            max(blind, self.rules.blind_runs) if is_flaky and not self.rules.thrifty else blind
+        )
         if self.infers(line):
             # A lucky pass in the middle is caught when its boundary is confirmed.
             return (
                 self._repeat(tried, self._enough)
                 or self._halve(line)
                 or self._confirm_all(line)
-                or self._repeat(ends, blind)
+                or self._repeat(ends, at_ends)
             )
         first = min(self._enough, _FIRST_ROUND)
         sweeps = self.rules.sweep or self.rules.exhaustive
         return (
             self._repeat(ends, min(blind, _FIRST_ROUND))
-            or [self._up_to(n, first) for n in line if sweeps and not self.versions[n].runs]
+            or [self._up_to(n, first) for n in line if sweeps and not self.standings[n].runs]
             or self._confirm_all(line)
             or self._repeat(tried, blind)
+            or self._repeat(ends, at_ends)
         )
 
     def _repeat(self, versions: Sequence[int], runs: int) -> list[Probe]:
         """An exception hides a flaky crash as well as a pass does."""
         return [
-            self._up_to(n, min(runs, max(self._enough, _FIRST_ROUND, 3 * self.versions[n].runs)))
+            self._up_to(n, min(runs, max(self._enough, _FIRST_ROUND, 3 * self.standings[n].runs)))
             for n in versions
-            if self.versions[n].may_hide_more and self.versions[n].runs < runs
+            if self.standings[n].may_hide_more and self.standings[n].runs < runs
         ]
 
     def _halve(self, line: list[int]) -> list[Probe]:
@@ -211,7 +222,7 @@ class BoundarySearch:
 
     def _confirm(self, before: int, after: int) -> list[Probe]:
         good = self._milder(before, after)
-        sides = {n: self.versions[n] for n in (before, after) if self._has_room(n)}
+        sides = {n: self.standings[n] for n in (before, after) if self._has_room(n)}
         probes = []
         for n, side in sides.items():
             # A fix may only have made the crash rarer, so the good side never gets fewer runs.
@@ -230,18 +241,20 @@ class BoundarySearch:
 
     def _milder(self, before: int, after: int) -> int | None:
         """The side on which further runs could yet show what the other has."""
-        lower, higher = sorted((before, after), key=lambda n: self.versions[n].rank)
-        milder = self.versions[lower]
-        return lower if milder.rank < self.versions[higher].rank and milder.may_hide_more else None
+        lower, higher = sorted((before, after), key=lambda n: self.standings[n].rank)
+        milder = self.standings[lower]
+        return lower if milder.rank < self.standings[higher].rank and milder.may_hide_more else None
 
     def _has_room(self, index: int) -> bool:
-        return not self.versions[index].is_stuck and self.versions[index].runs < self.rules.max_runs
+        return (
+            not self.standings[index].is_stuck and self.standings[index].runs < self.rules.max_runs
+        )
 
     def _up_to(self, index: int, runs: int) -> Probe:
-        return Probe(index, self.versions[index].rank, min(runs, self.rules.max_runs))
+        return Probe(index, self.standings[index].rank, min(runs, self.rules.max_runs))
 
     def _until_failure(self, index: int, failures: int = 1) -> Probe:
-        version = self.versions[index]
+        version = self.standings[index]
         return Probe(index, version.rank, self.rules.max_runs, version.rate.failures + failures)
 
     def _to_expose(self, rate: Rate) -> int:

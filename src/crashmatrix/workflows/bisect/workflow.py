@@ -21,8 +21,9 @@ from crashmatrix.investigate.axes import commits
 from crashmatrix.investigate.axes.history import History
 from crashmatrix.investigate.axes.packages import package_axis, parse_package
 from crashmatrix.investigate.axes.releases import release_axis, releases_of, resolved
-from crashmatrix.investigate.bisect.axis import Axis, bisect_axis
+from crashmatrix.investigate.bisect.axis import Axis
 from crashmatrix.investigate.bisect.findings import CaseBisection, CaseSummary
+from crashmatrix.investigate.bisect.run import bisect_axis
 from crashmatrix.investigate.bisect.search import STEADY_RATE, Rules
 from crashmatrix.model.cells import Cell, Choice, cells_of
 from crashmatrix.model.command_line import Option

@@ -18,6 +18,8 @@ from crashmatrix.interpreters.contents import Contents
 from crashmatrix.investigate.axes import links
 from crashmatrix.investigate.bisect.axis import Axis, Point
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection
+from crashmatrix.investigate.bisect.versions import crashes_elsewhere
+from crashmatrix.investigate.compare import Change, compare
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.requirements import is_local, name_of
@@ -25,6 +27,7 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.experiments import Experiments, runs_to_clear
+from crashmatrix.workflows.triage.findings import looks_fixed
 from crashmatrix.workflows.triage.ground import Ground
 from crashmatrix.workflows.triage.pythons import bisect_pythons
 from crashmatrix.workflows.triage.reading.claim import HELPERS
@@ -96,9 +99,9 @@ class Blame:
                 yield (found,)
             others = [name for each in refuted for name in self._changed(*self._sides(each, found))]
             is_explained = any(each.from_evidence is Evidence.BUG for each in found.boundaries)
-            if not refuted and (is_explained or not _is_without(newest)):
+            if not refuted and (is_explained or not looks_fixed(self._crash, newest)):
                 return
-        if newest and _is_without(newest):
+        if newest and looks_fixed(self._crash, newest):
             others += self._changed(self._crash, newest)
         self.unisolated.clear()
         held: list[CaseBisection] = []
@@ -175,7 +178,7 @@ class Blame:
             compare=lambda before, after: links.between_releases(addresses, before, after),
         )
         rules = replace(self._experiments.rules(self._crash, self._ground.rules), start=start)
-        return self._experiments.bisect(axis, rules, _SHARE)
+        return self._experiments.bisect(axis, rules, _SHARE, self._cell)
 
     def _held(self, sample: Sample) -> Cell:
         """The cell, with each package that has native code pinned as it ran."""
@@ -201,13 +204,13 @@ class Blame:
     def _sides(self, boundary: Boundary, found: CaseBisection) -> tuple[Sample, Sample]:
         """The one with the bug first."""
         before, after = found.probes[boundary.before], found.probes[boundary.after]
-        return (before, after) if before.standing.has_bug else (after, before)
+        return (before, after) if boundary.from_evidence is Evidence.BUG else (after, before)
 
     def _holds(self, boundary: Boundary, found: CaseBisection) -> bool:
         """False if the package's release alone turns out not to make the difference."""
         name, (bad, good) = boundary.axis, self._sides(boundary, found)
         same_python = bad.cell.choice == good.cell.choice
-        if not good.standing.has_run or (same_python and set(self._changed(bad, good)) <= {name}):
+        if same_python and set(self._changed(bad, good)) <= {name}:
             return True
         for base, other in ((bad, good), (good, bad)):
             release = self._stock.release(name, other.result.packages.get(name))
@@ -215,15 +218,11 @@ class Blame:
                 continue
             cell = with_version(self._held(base), name, release.version)
             (crossed,) = self._experiments.measure([cell], runs_to_clear(bad), 0.3)
-            if crossed.standing.has_bug:
+            if crossed.standing.has_bug and not crashes_elsewhere(bad, crossed, bad.sought):
                 return other is bad
-            if crossed.standing.is_like(good.standing) and crossed.standing.runs >= runs_to_clear(
-                bad
-            ):
+            change = compare(good.tally, crossed.tally, good.sought).apparent
+            is_settled = crossed.standing.has_bug or crossed.standing.runs >= runs_to_clear(bad)
+            if change in (Change.SAME, Change.FLAKY) and is_settled:
                 return other is good
         self.unisolated.append(boundary)
         return True
-
-
-def _is_without(sample: Sample | None) -> bool:
-    return bool(sample and sample.standing.evidence is Evidence.CLEAN)

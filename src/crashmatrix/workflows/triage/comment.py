@@ -58,6 +58,11 @@ def _found(findings: Investigation, sample: Sample) -> list[str]:
         measured += f" ({words(crash.message)})"
     if rate.passes:
         measured += f" ({rate.share:.0%}, flaky)"
+    crashes = [
+        f"{outcome} in {count}" for outcome, count in crash.counts.items() if outcome.is_fatal
+    ]
+    if len(crashes) > 1:
+        measured += f": {', '.join(crashes)}"
     lines = [f"Signature: {code(crash.signature or '')}", *_cause(findings, sample), measured]
     if variants.is_gil_kept_off(findings.cell):
         lines.append(f"Run with the GIL kept off, as by {code('PYTHON_GIL=0')}")
@@ -107,6 +112,7 @@ def _other_crashes(findings: Investigation, same: list[Span]) -> Iterator[str]:
             is_it = (run.outcome in outcomes or name in bisected) and evidence(
                 run, sample.sought
             ) is Evidence.BUG
+            is_it = is_it and findings.has_the_crash(sample)
             told = (is_it and in_range) or (name in varied and run.outcome is sample.result.outcome)
             # A finding has its own line, and a timeout or a lack of memory may be valgrind's.
             told |= added and bool(findings.crash or run.cause or not run.outcome.crashed)
@@ -160,13 +166,16 @@ def _factor_line(tested: list[Variation], findings: Investigation) -> str:
         )
         return f"**{_need(first, hiding, findings)}**: {evidence}"
     if changing := [each for each in tested if each.effect is Effect.CHANGES]:
-        return "; ".join(
-            f"With {details.setting(each)} it ends as {code(result.signature or '')}"
-            for each in changing
-            if (result := findings.samples[each.result or ""].result)
-        )
+        return "; ".join(_changed_by(variation, findings) for variation in changing)
     values = in_prose([words(each) for each in (first.baseline, *(e.changed_to for e in tested))])
     return f"{_NAMES[first.factor]} does not matter ({values})"
+
+
+def _changed_by(variation: Variation, findings: Investigation) -> str:
+    varied, setting = findings.samples[variation.result or ""], details.setting(variation)
+    if findings.crash and varied.result.signature in findings.crash.signatures:
+        return f"With {setting} its rate differs: {varied} on {release_of(varied.cell.choice)}"
+    return f"With {setting} it ends as {code(varied.result.signature or '')}"
 
 
 def _need(first: Variation, hiding: list[Variation], findings: Investigation) -> str:

@@ -12,8 +12,9 @@ from crashmatrix.engine.evidence import Evidence, Sought, evidence
 from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.sampler import Goal, Sample, until
 from crashmatrix.interpreters.contents import Contents
-from crashmatrix.investigate.bisect.axis import Axis, bisect_axis
+from crashmatrix.investigate.bisect.axis import Axis
 from crashmatrix.investigate.bisect.findings import CaseBisection
+from crashmatrix.investigate.bisect.run import bisect_axis
 from crashmatrix.investigate.bisect.search import STEADY_RATE, Rules
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError
@@ -34,6 +35,10 @@ _USUAL_MARGIN, _SLOWEST_MARGIN = 20, 3
 _SLOW_BUILD = 3
 # After so many whole timeouts, the search for a release that passes is given up.
 _HANGS = 4
+# Where a clean run takes this long, a fix need only rule out a crash at `_SLOW_RATE`.
+_SLOW_SECONDS, _SLOW_RATE = 0.3, 0.25
+# The same for a clean run and a crash together, and `STEADY_RATE`.
+_VERY_SLOW_SECONDS = 2
 
 
 class Experiments(msgspec.Struct, frozen=True):
@@ -60,7 +65,8 @@ class Experiments(msgspec.Struct, frozen=True):
 
     def samples(self) -> list[Sample]:
         """Everything that has been run of this case."""
-        cells = self.lab.sampler.cells
+        # The case may be a control, which the sampler does not list.
+        cells = self.lab.sampler.ledger.cells if self.case else self.lab.sampler.cells
         return [self.sample(c) for c in cells if not self.case or c.case.name == self.case.name]
 
     def contents(self, cell: Cell) -> Contents:
@@ -91,9 +97,11 @@ class Experiments(msgspec.Struct, frozen=True):
         self.lab.sampler.extend(goals, self.sought, self.deadline(share), at_its_turn)
         return list(map(self.sample, cells))
 
-    def bisect(self, axis: Axis, rules: Rules, share: float) -> CaseBisection:
-        deadline = self.deadline(share)
-        return bisect_axis(self.lab.sampler, axis, self.sought, rules, deadline, self.timed)
+    def bisect(self, axis: Axis, rules: Rules, share: float, crash: Cell) -> CaseBisection:
+        """Bisect for the crash that the cell has, if it has one yet."""
+        sample, deadline = self.sample(crash), self.deadline(share)
+        known = sample if sample.standing.has_bug and sample.standing.outcome.is_fatal else None
+        return bisect_axis(self.lab.sampler, axis, self.sought, rules, deadline, self.timed, known)
 
     def rated(self, cell: Cell) -> Sample:
         return self.measure([cell], MAX_RUNS, 0.1, bugs=RATE_BUGS)[0]
@@ -119,7 +127,7 @@ class Experiments(msgspec.Struct, frozen=True):
         return bool(durations) and run.seconds >= _USUAL_MARGIN * statistics.median(durations)
 
     def rules(self, crash: Sample, given: Rules | None) -> Rules:
-        """After a crash that never fails to come, fewer passes show a fix; fewer still if slow.
+        """Choose how many passes show a fix: fewer if the crash is steady and runs are slow.
 
         A flaky one may be far rarer on other releases, so its rate here says little about them.
         """
@@ -127,15 +135,15 @@ class Experiments(msgspec.Struct, frozen=True):
             return given
         if crash.cell.check is Check.MEMORY and not crash.standing.rate.passes:
             return Rules(min_rate=STEADY_RATE)
-        slow = (
-            crash.cell.case.endless
-            or statistics.median(self._timings()[1] or [0]) + crash.result.seconds > 2
-        )
-        if not slow and any(e.standing.has_bug and e.standing.rate.passes for e in self.samples()):
-            return Rules(least_runs=Rules().blind_runs)
         if crash.standing.rate.passes:
             return Rules()
-        return Rules(min_rate=STEADY_RATE if slow and crash.result.outcome.crashed else 0.25)
+        if crash.cell.case.endless:
+            return Rules(min_rate=STEADY_RATE if crash.result.outcome.crashed else _SLOW_RATE)
+        # Only the clean side of a boundary is repeated much, so a hang's timeout does not count.
+        seconds = statistics.median(self._timings()[1] or [0])
+        if crash.result.outcome.crashed and seconds + crash.result.seconds > _VERY_SLOW_SECONDS:
+            return Rules(min_rate=STEADY_RATE)
+        return Rules(min_rate=_SLOW_RATE) if seconds > _SLOW_SECONDS else Rules()
 
     def _timings(self) -> tuple[int, list[float]]:
         """How many cells have hung, and how long clean runs took without emulation or a check."""

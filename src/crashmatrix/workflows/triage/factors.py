@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.compare import compare
 from crashmatrix.model.cells import Cell, Choice, target_of
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome
@@ -29,14 +30,15 @@ def effect_of(baseline: Sample, varied: Sample) -> tuple[Effect, str]:
     standing, old, new = varied.standing, baseline.result, varied.result
     if new.gil_enabled and not old.gil_enabled:
         return Effect.UNTESTED, "an extension module turned the GIL back on"
+    conclusion = compare(baseline.tally, varied.tally, baseline.sought)
     too_slow = new.outcome is Outcome.TIMEOUT and not standing.has_bug
     if standing.has_bug or (new.outcome.is_fatal and not too_slow):
         # With no frames, or no names for them, a signature has only the outcome to go by.
         named = all(any(frame.function for frame in each.frames) for each in (old, new))
         comparable = named or bool(old.message and new.outcome is not Outcome.TIMEOUT)
-        differs = comparable and not set(varied.signatures[:1]) & set(baseline.signatures)
-        return Effect.CHANGES if differs or not standing.has_bug else Effect.NONE, ""
-    if standing.evidence is not Evidence.CLEAN or standing.is_stuck:
+        differs = comparable and set(varied.signatures).isdisjoint(baseline.signatures)
+        return Effect.NONE if conclusion.looks_alike and not differs else Effect.CHANGES, ""
+    if not conclusion.looks_like_a_fix or standing.is_stuck:
         return Effect.UNTESTED, varied.hindrance
     if (clean := standing.count(Evidence.CLEAN)) < runs_to_clear(baseline):
         return Effect.UNTESTED, f"{clean} runs without it are too few for so rare a crash"

@@ -8,6 +8,8 @@ from packaging.version import Version
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, Span
+from crashmatrix.investigate.bisect.versions import crashes_elsewhere
+from crashmatrix.investigate.compare import compare
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import Release
@@ -191,13 +193,13 @@ class Investigation(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def first_clean(self) -> list[Sample]:
-        """For each of those boundaries that ends the bug, the release after it."""
-        return [
-            each.probes[boundary.after]
-            for each in self.blamed
-            for boundary in each.boundaries
-            if boundary.from_evidence is Evidence.BUG and boundary.to_evidence is Evidence.CLEAN
-        ]
+        """Return the first release after each fix."""
+        return [found.probes[fix.after] for found in self.blamed for fix in found.fixes]
+
+    def has_the_crash(self, sample: Sample) -> bool:
+        """Tell whether the runs show this crash, and not another with the same outcome."""
+        is_another = self.crash and crashes_elsewhere(self.crash, sample, sample.sought)
+        return sample.standing.has_bug and not is_another
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -237,18 +239,27 @@ class Triage(Header, frozen=True, kw_only=True):
     markdown: str
 
 
-def comes_and_goes(found: CaseBisection) -> bool:
-    """A flaky crash is back after a release without it, so its boundaries may be the heap's luck.
+def looks_fixed(crash: Sample, other: Sample | None) -> bool:
+    """Tell whether the other cell ran the code under test without the crash."""
+    return other is not None and compare(crash.tally, other.tally, crash.sought).looks_like_a_fix
 
-    A series that starts with it is no such case, unless the newest of all has it too.
+
+def comes_and_goes(found: CaseBisection) -> bool:
+    """Tell whether a flaky crash is back after a release without it, which may be the heap's luck.
+
+    A series that starts with the crash is no such case, unless the newest of all has it too.
     """
-    bad = [each for each in found.spans if each.evidence is Evidence.BUG]
-    is_flaky = any(
-        each.standing.rate.passes for each in found.probes.values() if each.standing.has_bug
-    )
-    twice = len({each.series for each in bad}) < len(bad)
-    ended = any(e.from_evidence is Evidence.BUG and e.to is Outcome.PASS for e in found.boundaries)
-    return is_flaky and ended and (twice or found.spans[-1] in bad)
+    bad = found.spans_with_bug
+    bug_runs = (probe.standing for probe in found.probes.values() if probe.standing.has_bug)
+    if not any(standing.count(Evidence.CLEAN) for standing in bug_runs):
+        return False
+    clean = {fix.after for fix in found.fixes if fix.to is Outcome.PASS}
+    for position, span in enumerate(found.spans):
+        if span.first in clean:
+            later = [other for other in found.spans[position:] if other in bad]
+            if found.spans[-1] in later or any(other.series == span.series for other in later):
+                return True
+    return False
 
 
 def ends_of_span(span: Span) -> tuple[Version, Version]:

@@ -1,29 +1,32 @@
 """The comment's first line: what is at fault, in which versions, and whether it is fixed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample
-from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, Span
+from crashmatrix.investigate.sameness import are_different_failures
+from crashmatrix.investigate.sides import Side
 from crashmatrix.model.cells import target_of
-from crashmatrix.model.text import in_prose
+from crashmatrix.model.text import from_to, in_prose
 from crashmatrix.model.vocabulary import Build, Outcome
 from crashmatrix.reports.markup import code, words
 from crashmatrix.workflows.triage import details
 from crashmatrix.workflows.triage.environments import release_of
-from crashmatrix.workflows.triage.findings import Investigation, comes_and_goes
-
-_INTERFACE_CHANGED = re.compile(r"has no attribute|unexpected keyword|positional argument")
+from crashmatrix.workflows.triage.findings import Investigation, comes_and_goes, looks_fixed
 
 
 def headline(findings: Investigation) -> str:
     if findings.obstacle:
         return f"**No answer**: {_with_quotation(findings.obstacle)}{_what_passed(findings)}"
     if not (crash := findings.crash):
-        return f"**Not reproduced**: no crash or hang {details.setups(clean_samples(findings))}."
-    what = crash.result.cause.kind.in_words if crash.result.cause else crash.result.outcome
-    sentences = [f"{what} {_where(findings, crash)}.", *_fate(findings)]
+        own = (sample for sample in findings.samples.values() if not sample.result.check)
+        hung = any(Outcome.TIMEOUT in sample.tally.counts for sample in own)
+        absent = "crash" if hung else "crash or hang"
+        return f"**Not reproduced**: no {absent} {details.setups(clean_samples(findings))}."
+    sentences = [f"{_what(findings, crash)} {_where(findings, crash)}.", *_fate(findings)]
     if reported := findings.likeness.reported:
         return f"**A different crash: {' '.join(sentences)}** The report has {reported}."
     return f"**Reproduced: {' '.join(sentences)}**"
@@ -34,22 +37,38 @@ def clean_samples(findings: Investigation) -> list[Sample]:
     return [each for each in plain if each.standing.count(Evidence.CLEAN)]
 
 
-def release_that_changed(boundary: Boundary) -> str:
+def release_that_changed(boundary: Boundary, *, with_name: bool) -> str:
+    """Name the first release after the boundary, as in "numpy 2.1" or just "2.1"."""
+    name = "CPython" if boundary.axis == "python" else words(boundary.axis)
     if not boundary.untested:
-        return boundary.after
-    return f"a release after {boundary.before} (by {boundary.after})"
+        return f"{name} {boundary.after}" if with_name else boundary.after
+    release = f"a release of {name}" if with_name else "a release"
+    return f"{release} after {boundary.before} (by {boundary.after})"
 
 
-def fixes(bisections: Sequence[CaseBisection]) -> list[Boundary]:
-    """To a pass, or to an exception from the very line that crashed."""
-    return [
-        boundary
-        for each in bisections
-        for boundary in each.boundaries
-        if boundary.from_evidence is Evidence.BUG and boundary.to_evidence is Evidence.CLEAN
-        if boundary.to is Outcome.PASS
-        or not _INTERFACE_CHANGED.search(each.probes[boundary.after].result.message)
-    ]
+def in_the_newest(span: Span, bisections: Sequence[CaseBisection]) -> str:
+    """Say that the newest release has the bug, without passing an older crash off as the same."""
+    for found in bisections:
+        if any(
+            other.outcomes[0].is_fatal and other.evidence is not Evidence.BUG
+            for other in found.spans
+        ):
+            return f"The newest tested, {span.last}, has this crash"
+    return f"Still there in {span.last}, the newest tested"
+
+
+def _what(findings: Investigation, crash: Sample) -> str:
+    """Name the crash's outcome, and that of any other crash that its ranges take in."""
+    names = [crash.result.cause.kind.in_words if crash.result.cause else crash.result.outcome]
+    if findings.followed is not crash:
+        return names[0]
+    for found in (*findings.of_packages, *findings.of_python):
+        for probe in filter(findings.has_the_crash, found.probes.values()):
+            for run in Side(probe.tally, probe.sought).examples:
+                is_other = run.outcome is not crash.result.outcome
+                if is_other and are_different_failures([crash.result], [run]):
+                    names.append(run.outcome)
+    return " or ".join(dict.fromkeys(names))
 
 
 def _with_quotation(obstacle: str) -> str:
@@ -64,8 +83,15 @@ def _what_passed(findings: Investigation) -> str:
 
 
 def _extent(bisections: Sequence[CaseBisection]) -> str:
-    spans = (span for each in bisections for span in each.spans if span.evidence is Evidence.BUG)
-    return in_prose([each.extent for each in spans])
+    """Name the ranges of the bug. A change of its rate does not end one."""
+    ranges: list[tuple[str, str]] = []
+    for found in bisections:
+        for span in found.spans_with_bug:
+            if span.continues:
+                ranges[-1] = ranges[-1][0], span.last
+            else:
+                ranges.append((span.first, span.last))
+    return in_prose([from_to(*ends) for ends in ranges])
 
 
 def _where(findings: Investigation, crash: Sample) -> str:
@@ -91,31 +117,39 @@ def _where(findings: Investigation, crash: Sample) -> str:
 def _fate(findings: Investigation) -> list[str]:
     tried = (*findings.of_packages, *findings.of_python)
     several = len({each.axis for each in tried if each.boundaries}) > 1
-
-    def named(boundary: Boundary) -> str:
-        axis = "CPython" if boundary.axis == "python" else words(boundary.axis)
-        return (
-            f"{axis} {release_that_changed(boundary)}"
-            if several
-            else release_that_changed(boundary)
-        )
-
-    sentences = (
-        [f"Fixed in {in_prose(list(map(named, fixed)))}."]
-        if (fixed := fixes(findings.blamed))
-        else []
-    )
+    named = partial(release_that_changed, with_name=several)
+    fixes = [fix for found in findings.blamed for fix in found.fixes]
+    sentences = [f"Fixed in {in_prose(list(map(named, fixes)))}."] if fixes else []
+    sentences += _other_ends(findings, named)
     if any(map(comes_and_goes, tried)):
         sentences.append("It is flaky and comes and goes, so other releases may have it too.")
-    for each in findings.of_packages:
-        last = each.spans[-1] if each.spans else None
-        ends = [e for e in each.boundaries if e.from_evidence is Evidence.BUG]
-        if last and last.evidence is Evidence.BUG and not (each.expired or several):
-            sentences.append(f"Still there in {last.last}, the newest tested.")
-        elif ends and ends[-1] not in fixed and each in findings.blamed:
-            ending = code(each.probes[ends[-1].after].result.signature or "")
-            sentences.append(f"From {named(ends[-1])} it ends as {ending} instead.")
+    for found in findings.of_packages:
+        last = found.spans[-1] if found.spans else None
+        if last and last.evidence is Evidence.BUG and not (found.expired or several):
+            sentences.append(f"{in_the_newest(last, [found])}.")
     newest = findings.newest
-    if newest and not findings.bisections and newest.standing.evidence is Evidence.CLEAN:
+    if (
+        newest
+        and findings.crash
+        and not findings.bisections
+        and looks_fixed(findings.crash, newest)
+    ):
         sentences.append(f"Not {details.setup(newest, 'CPython ')}.")
     return sentences
+
+
+def _other_ends(findings: Investigation, named: Callable[[Boundary], str]) -> Iterator[str]:
+    """Tell of each boundary at which the bug gives way to another failure, and is not fixed."""
+    releases: dict[str, list[str]] = {}
+    for found in findings.blamed:
+        for boundary in found.boundaries:
+            if boundary.ends_bug and not boundary.is_fix:
+                if boundary.raises:
+                    sentence = f"It raises {words(boundary.raises)} from"
+                elif boundary.to.is_fatal:
+                    sentence = "It gives way to a different crash in"
+                else:
+                    sentence = f"It ends as {code(boundary.to)} from"
+                releases.setdefault(sentence, []).append(named(boundary))
+    for sentence, names in releases.items():
+        yield f"{sentence} {in_prose(names)}, which does not show a fix."

@@ -1,50 +1,86 @@
 """The comment's lines on when a crash began and ended, and whose it is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.evidence import Evidence, exception_name
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection
 from crashmatrix.model.text import from_to, in_prose
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.bisection import rate_on
 from crashmatrix.reports.markup import code, words
 from crashmatrix.workflows.triage import details
 from crashmatrix.workflows.triage.findings import Investigation, ends_of_span
-from crashmatrix.workflows.triage.headline import fixes, release_that_changed
-
-_ERRORS = (Outcome.FAIL, Outcome.BUILD_ERROR)
+from crashmatrix.workflows.triage.headline import in_the_newest, release_that_changed
 
 
 def history(findings: Investigation) -> Iterator[str]:
-    for part in (_changes, _ends_of_python, _of_packages, _commits, _reservations):
+    for part in (
+        _changes,
+        _unloadable_after,
+        _rates,
+        _ends_of_python,
+        _of_packages,
+        _commits,
+        _reservations,
+    ):
         yield from part(findings)
 
 
 def _changes(findings: Investigation) -> Iterator[str]:
-    at_fault, python = findings.blamed, "CPython " if findings.of_packages else ""
-    boundaries = [boundary for each in at_fault for boundary in each.boundaries]
-    began = [e for e in boundaries if e.to_evidence is Evidence.BUG is not e.from_evidence]
-    ended = [e for e in boundaries if e.from_evidence is Evidence.BUG is not e.to_evidence]
-    # An exception may be the fix, or may only show that the repro does not apply there.
-    phrases = (
-        ("Introduced in {}", [each for each in began if each.from_ is Outcome.PASS]),
-        ("Begins in {}; before, it ends in an error", [e for e in began if e.from_ in _ERRORS]),
-        ("From {}, it ends in an error instead", [each for each in ended if each.to in _ERRORS]),
-    )
-    for phrase, group in phrases:
-        names = [
-            (python if each.axis == "python" else f"{words(each.axis)} ")
-            + release_that_changed(each)
-            for each in group
-        ]
-        if names:
-            yield phrase.format(in_prose(names)) + _error_after(group[-1], at_fault)
+    """Tell where the bug began, and what the releases do that neither have it nor pass."""
+    releases: dict[tuple[str, str], list[str]] = {}
+    for found in findings.blamed:
+        for boundary in found.boundaries:
+            if phrase := _phrase(boundary, found):
+                name = release_that_changed(boundary, with_name=bool(findings.of_packages))
+                releases.setdefault(phrase, []).append(name)
+    for (opening, closing), names in releases.items():
+        yield f"{opening} {in_prose(names)}{closing}"
 
 
-def _error_after(boundary: Boundary, bisections: Sequence[CaseBisection]) -> str:
-    if boundary.to not in _ERRORS or boundary.to_evidence is Evidence.BUG:
-        return ""
-    found = next(each for each in bisections if boundary in each.boundaries)
-    return f": {code(found.probes[boundary.after].result.message[:200])}"
+def _phrase(boundary: Boundary, found: CaseBisection) -> tuple[str, str] | None:
+    """Return the words before and after the release, if the boundary needs a line."""
+    if boundary.begins_bug:
+        if boundary.change == "introduced":
+            return "Introduced in", ""
+        if boundary.raised:
+            return "Begins in", f"; before, it raises {words(boundary.raised)}"
+        earlier = found.probes[boundary.before].result
+        return "Begins in", f"; before, it ends as {code(earlier.signature or '')}"
+    if not boundary.ends_bug or boundary.to is Outcome.PASS:
+        return None
+    later = found.probes[boundary.after].result
+    if boundary.raises:
+        return f"It raises {words(boundary.raises)} from", f": {code(later.message[:200])}"
+    return "From", f", it ends as {code(later.signature or '')} instead"
+
+
+def _unloadable_after(findings: Investigation) -> Iterator[str]:
+    """Tell of an exception that keeps every release after the bug from loading the program."""
+    for found in findings.blamed:
+        if not (found.spans and found.spans[-1].evidence is Evidence.BUG):
+            continue
+        tried = list(found.probes)
+        later = (
+            tried[tried.index(found.spans[-1].last) + 1 :] if found.spans[-1].last in tried else []
+        )
+        for version in later:
+            result = found.probes[version].result
+            if name := exception_name(result):
+                where = details.setup(found.probes[version])
+                yield f"It raises {words(name)} {where}: {code(result.message[:200])}"
+                break
+
+
+def _rates(findings: Investigation) -> Iterator[str]:
+    for found in (*findings.of_packages, *findings.of_python):
+        for change in found.rate_changes:
+            if findings.has_the_crash(found.probes[change.after]):
+                before, after = (
+                    f"{details.setup(found.probes[version])} ({rate_on(found, version)})"
+                    for version in (change.before, change.after)
+                )
+                yield f"It comes {change.trend} {after} than {before}"
 
 
 def _ends_of_python(findings: Investigation) -> Iterator[str]:
@@ -52,9 +88,8 @@ def _ends_of_python(findings: Investigation) -> Iterator[str]:
     same = [each for each in spans if each.evidence is Evidence.BUG]
     if findings.of_packages and spans:
         others = [each.extent for each in spans if each.evidence is Evidence.CLEAN]
-        yield from [f"The same packages do not show it on CPython {in_prose(others)}"] * bool(
-            others
-        )
+        if others:
+            yield f"The same packages do not show it on CPython {in_prose(others)}"
     elif len(spans) == 1 and spans[0].first == spans[0].last:
         yield "No other release was tested this way"
     else:
@@ -62,12 +97,12 @@ def _ends_of_python(findings: Investigation) -> Iterator[str]:
             yield f"When it began is not known: {same[0].first} is the oldest tested of its series"
         newest = max(spans, key=lambda each: ends_of_span(each)[1], default=None)
         if newest and newest in same:
-            yield f"Still there in {newest.last}, the newest tested"
+            yield in_the_newest(newest, findings.of_python)
 
 
 def _reservations(findings: Investigation) -> Iterator[str]:
     probes = (probe for each in findings.bisections for probe in each.probes.values())
-    if len({probe.result.signature for probe in probes if probe.standing.has_bug}) > 1:
+    if len({probe.result.signature for probe in probes if findings.has_the_crash(probe)}) > 1:
         yield "The signature is not the same on all of these; see the table of releases"
     if any(each.expired or each.undecided or each.too_rare for each in findings.bisections):
         yield "**The ranges are incomplete**: see what was left out"
@@ -90,7 +125,7 @@ def _of_packages(findings: Investigation) -> Iterator[str]:
         yield f"It crashes in the code of {words(findings.owners[0])}"
     if (newest := findings.newest) and newest.was_tried:
         yield f"The newest of everything: {details.ending(newest)}"
-    alike = [each for each in findings.pythons if each.standing.has_bug]
+    alike = list(filter(findings.has_the_crash, findings.pythons))
     if alike and not findings.of_python:
         yield f"It also shows on Python {details.releases(alike)}"
 
@@ -108,12 +143,13 @@ def _commits(findings: Investigation) -> Iterator[str]:
             yield "No commit was found: built from the checkout, the two releases behave alike"
         elif not found.boundaries:
             yield "No commit was found: see what was left out"
-        for each in found.boundaries:
-            if Evidence.BUG in (each.from_evidence, each.to_evidence):
-                ended = "Fixed" if each in fixes([found]) else "Changed"
-                change = ended if each.from_evidence is Evidence.BUG else "Introduced"
-                commit = details.linked(each.after[:12], each.compare)
-                unsure = f", or by one of {len(each.untested)} untested ones before it"
-                yield f"{change} by commit {commit} ({code(each.subject or '')})" + unsure * bool(
-                    each.untested
-                )
+        for boundary in found.boundaries:
+            if Evidence.BUG in (boundary.from_evidence, boundary.to_evidence):
+                commit = details.linked(boundary.after[:12], boundary.compare)
+                change = "Fixed" if boundary.is_fix else boundary.change.title()
+                line = f"{change} by commit {commit} ({code(boundary.subject or '')})"
+                if boundary.untested:
+                    line += f", or by one of {len(boundary.untested)} untested ones before it"
+                if boundary.raises:
+                    line += f"; it raises {words(boundary.raises)} from there"
+                yield line

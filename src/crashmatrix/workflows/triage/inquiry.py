@@ -99,6 +99,9 @@ class Inquiry:
         samples = sorted(self._experiments.samples(), key=lambda each: each.standing.rank)
         if known.of_python or not index_packages(known.cell):
             known = replace(known, left_out=(*known.left_out, *notes_of(self._ground.releases)))
+        if known.newest:
+            # The bisection may have run it further.
+            known = replace(known, newest=self._experiments.sample(known.newest.cell))
         if is_partial and not (known.crash or known.obstacle):
             known = replace(known, obstacle="it was stopped before a crash showed")
         return replace(

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from crashmatrix.engine.evidence import ANY_FAILURE, ANY_FINDING, Evidence, Sought
+from crashmatrix.engine.evidence import ANY_FAILURE, ANY_FINDING, Sought
 from crashmatrix.engine.sampler import Sample, until
 from crashmatrix.investigate.bisect.findings import CaseBisection
 from crashmatrix.investigate.bisect.search import Rules
@@ -21,7 +21,7 @@ from crashmatrix.workflows.triage.discover import Discovery, discover
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.experiments import RATE_BUGS, Experiments
 from crashmatrix.workflows.triage.factors import Factors
-from crashmatrix.workflows.triage.findings import Investigation, holds
+from crashmatrix.workflows.triage.findings import Investigation, holds, looks_fixed
 from crashmatrix.workflows.triage.ground import Ground, mentioned_among
 from crashmatrix.workflows.triage.journal import Journal
 from crashmatrix.workflows.triage.layout import examine_layouts, fix_that_only_hides
@@ -90,7 +90,7 @@ def examine(
 
 def vary(experiments: Experiments, journal: Journal, releases: Sequence[Choice]) -> None:
     known = journal.known
-    spans = [s for each in known.of_python for s in each.spans if s.evidence is Evidence.BUG]
+    spans = [span for bisection in known.of_python for span in bisection.spans_with_bug]
     affected = [each for each in releases if any(holds(s, release_of(each)) for s in spans)]
     assert known.crash
     factors = Factors(experiments, known.crash.cell, affected)
@@ -183,7 +183,8 @@ def _over_packages(experiments: Experiments, journal: Journal, blame: Blame) -> 
         journal.note(bisections=found, unisolated=tuple(blame.unisolated))
     pythons = blame.on_other_pythons()
     journal.note(pythons=tuple(pythons))
-    if not blame.owners or any(each.standing.evidence is Evidence.CLEAN for each in pythons):
+    crash = experiments.sample(journal.known.cell)
+    if not blame.owners or any(looks_fixed(crash, sample) for sample in pythons):
         journal.note(bisections=(*journal.known.bisections, *blame.pythons()))
 
 
@@ -216,7 +217,9 @@ def _why_no_hang(experiments: Experiments, known: Investigation) -> str | None:
     def again(cell: Cell) -> Sample:
         return experiments.lab.sampler.further(cell, experiments.sought, until(1))
 
-    for each in in_threads(again, patient, len(patient), experiments.end):
-        if each.standing.has_run and not each.standing.has_bug:
-            return f"it is slow, and ended after {each.result.seconds:.0f} s; raise --timeout"
+    for sample in in_threads(again, patient, len(patient), experiments.end):
+        # A run that ends quickly shows only that the hang does not come every time.
+        is_slow = sample.result.seconds >= crash.seconds / 2
+        if sample.standing.has_run and not sample.standing.has_bug and is_slow:
+            return f"it is slow, and ended after {sample.result.seconds:.0f} s; raise --timeout"
     return None

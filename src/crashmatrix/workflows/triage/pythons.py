@@ -49,7 +49,7 @@ def bisect_pythons(
             return replace(point, gap=_GAP) if point.gap else point
 
         points = tuple(map(explained, axis.points))
-        return experiments.bisect(replace(axis, points=points), own, share)
+        return experiments.bisect(replace(axis, points=points), own, share, cell)
 
     own = [each for each in releases if each.provider == cell.choice.provider]
     series = [each for each in own if release_of(each).series == release_of(cell.choice).series]

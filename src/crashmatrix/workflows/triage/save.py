@@ -22,7 +22,6 @@ from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.expectations import expectations_of
 from crashmatrix.workflows.triage.experiments import MAX_RUNS, runs_to_clear
 from crashmatrix.workflows.triage.findings import Investigation
-from crashmatrix.workflows.triage.headline import fixes
 
 _ONE_OR_MANY = ("outcome", "python", "build", "libc", "arch", "check")
 
@@ -87,7 +86,7 @@ def _package_versions(findings: Investigation) -> tuple[dict[str, tuple[str, ...
     runs = [findings.crash.result] if findings.crash else []
     versions: dict[str, tuple[str, ...]] = {}
     for each in findings.of_packages[:1]:
-        after = [each.probes[boundary.after].result for boundary in fixes([each])][:1]
+        after = [each.probes[boundary.after].result for boundary in each.fixes][:1]
         runs += after
         versions[each.axis] = tuple(run.packages[each.axis] for run in runs)
     pins = dict.fromkeys(versions, "")

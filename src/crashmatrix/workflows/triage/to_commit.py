@@ -6,7 +6,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.engine.evidence import Evidence
 from crashmatrix.investigate.axes import commits
 from crashmatrix.investigate.axes.history import History
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection
@@ -34,10 +33,10 @@ class Checkout:
         name = commits.project_name(self._history, "HEAD")
         fitting = [each for each in fitting if each.axis == name] or fitting[:1]
         edges = {
-            boundary.from_evidence is Evidence.BUG: (boundary, each)
+            boundary.ends_bug: (boundary, each)
             for each in fitting
             for boundary in each.boundaries
-            if (boundary.from_evidence is Evidence.BUG) != (boundary.to_evidence is Evidence.BUG)
+            if boundary.begins_bug or boundary.ends_bug
         }
         problems = [] if edges else ["no boundary was found among the releases of what it holds"]
         for _, (boundary, found) in sorted(edges.items(), reverse=True):
@@ -59,8 +58,7 @@ class Checkout:
                 raise UsageError(f"the checkout has no tag for {version}; run `git fetch --tags`")
             tags.append(tag)
         old, new = history.ends(*tags)
-        sides = (found.probes[boundary.before], found.probes[boundary.after])
-        cell = next(each.cell for each in sides if each.standing.has_bug)
+        cell = found.probes[boundary.before if boundary.ends_bug else boundary.after].cell
         if self._is_cpython:
             threading = ("--disable-gil",) if release_of(cell.choice).free_threaded else ()
             like = replace(
@@ -82,4 +80,4 @@ class Checkout:
                 launcher,
             )
         line = commits.Commits(history, at, None if self._is_cpython else found.axis)
-        return line.bisect(old, new, lambda axis: experiments.bisect(axis, rules, _SHARE))
+        return line.bisect(old, new, lambda axis: experiments.bisect(axis, rules, _SHARE, cell))
