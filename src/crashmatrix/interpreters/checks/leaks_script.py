@@ -113,6 +113,20 @@ def steady_growth(counts: Any) -> int:
     return max(0, min(int(after - before) for before, after in zip(counts, counts[1:])))
 
 
+def keeps_growing(counts: Any) -> bool:
+    """Tell whether every two runs in a row left more behind.
+
+    One run is too few: a block that comes and goes, as in asyncio, would hide a leak of one block.
+    """
+    return all(later > earlier for earlier, later in zip(counts, counts[2:]))
+
+
+def leak_per_run(counts: Any) -> int:
+    """Return what most runs added, or 0 if the count ever stopped growing."""
+    steps = sorted(after - before for before, after in zip(counts, counts[1:]))
+    return max(0, int(steps[(len(steps) - 1) // 2])) if keeps_growing(counts) else 0
+
+
 def count(run: Callable[[], None]) -> tuple[int, int | None]:
     total_references: Callable[[], int] = getattr(sys, "gettotalrefcount", int)
     # Plain numbers, since an integer that is kept would be one more object each time.
@@ -123,9 +137,9 @@ def count(run: Callable[[], None]) -> tuple[int, int | None]:
         objects[index] = blocks()
         references[index] = total_references()
         known = slice(index + 1)
-        if index and not (steady_growth(objects[known]) or steady_growth(references[known])):
+        if not (keeps_growing(objects[known]) or keeps_growing(references[known])):
             break
-    return steady_growth(objects), steady_growth(references) if references[0] else None
+    return leak_per_run(objects[known]), leak_per_run(references[known]) if references[0] else None
 
 
 def objects_by_type() -> dict[str, int]:

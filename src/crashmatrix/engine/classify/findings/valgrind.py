@@ -77,6 +77,8 @@ def refusal_in(report: JobReport, stderr: str = "") -> str | None:
     logged = [log.text for log in report.logs if log.tool == TEXT_LOG]
     if found := _GAVE_UP.search("\n".join((*logged, stderr))):
         return f"valgrind cannot run this program: {(found[1] or found[2])[:300]}"
+    if any(log.tool == XML_LOG and "<text>new/new[] failed" in log.text for log in report.logs):
+        return "valgrind cannot run this program: it cannot throw bad_alloc where `new` fails"
     # An error of a kind that is not known here has ended the program early.
     unread = next((e for e in report.logs if e.tool == XML_LOG and "<error>" in e.text), None)
     if unread and not overflowed_stack(report):
