@@ -23,8 +23,8 @@ POINTER_MASKS = 0x406
 _GETREGS, _SETREGS = 12, 13
 _CONT, _GETEVENTMSG, _GETSIGINFO, _GETREGSET = 7, 0x4201, 0x4202, 0x4204
 _SEIZE, _INTERRUPT, _LISTEN = 0x4206, 0x4207, 0x4208
-# Follow fork, vfork, clone, exec and seccomp filters, and kill every tracee if the tracer dies.
-_TRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
+# Follow fork, vfork, clone and seccomp filters, and kill every tracee if the tracer dies.
+_TRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x80 | 0x100000
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 36, 38
 _SECCOMP_CALLS = {"x86_64": 317, "aarch64": 277}
 _SET_MODE_FILTER, _ALLOW_SPECULATION = 1, 4
