@@ -17,8 +17,17 @@ _DEBUG_FILES = "/usr/lib/debug/.build-id"
 
 
 class Places:
-    def __init__(self, folder: str | None = None, scratch: str = "") -> None:
-        """Files below `scratch` last for one run, and are not worth remembering."""
+    def __init__(
+        self,
+        folder: str | None = None,
+        scratch: str = "",
+        earlier: dict[str, dict[str, Frames]] | None = None,
+    ) -> None:
+        """Files below `scratch` last for one run, and are not worth remembering.
+
+        `earlier` is what this job's earlier crashes have learnt, which is not in `folder` yet.
+        """
+        self._earlier = earlier or {}
         self._folder, self._scratch = folder, os.fsencode(scratch)
         self._known: dict[str, dict[str, Frames]] = {}
         # By file, then by offset in it.
@@ -41,6 +50,7 @@ class Places:
             if self._folder:
                 with suppress(OSError, ValueError), open(f"{self._folder}/{name}", "rb") as file:
                     self._known[name] = json.load(file)
+            self._known[name].update(self._earlier.get(name, {}))
         return self._known[name]
 
 

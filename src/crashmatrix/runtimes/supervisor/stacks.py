@@ -28,7 +28,7 @@ class Stacks:
         from . import libdw, places, unwinder
 
         def work() -> object:
-            known = places.Places(self._job["places"], self._home)
+            known = places.Places(self._job["places"], self._home, self.places)
             return unwinder.backtraces(library, threads, memories, known, signed), known.learnt
 
         signed = kernel.signature_bits(threads[0][0]) if threads else 0
