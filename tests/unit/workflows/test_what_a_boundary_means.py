@@ -61,6 +61,18 @@ def test_an_error_of_the_environment_that_goes_away_was_not_fixed():
     assert "fixed" not in world_that_changes("no library", "pass").bisect(python="3.12").text
 
 
+def test_an_error_of_the_environment_shares_no_span_with_a_release_that_ran():
+    endings = {"3.12.0": "segfault", "3.12.1": "no library", "3.12.2": "no library"}
+    world = World(RELEASES, lambda place: endings.get(place.python, "refused"))
+    assert [
+        (span.extent, span.evidence) for span in world.triage(python="3.12").findings[0].spans
+    ] == [
+        ("3.12.0", "the bug"),
+        ("3.12.1 to 3.12.2", "stopped early"),
+        ("3.12.3 to 3.12.4", "clean"),
+    ]
+
+
 def test_releases_that_cannot_load_the_program_are_told_with_their_exception():
     text = summary(world_that_changes("segfault", "no module").triage(python="3.12"))
     assert "It raises ImportError on 3.12." in text

@@ -101,7 +101,7 @@ class Reading:
         if kind is Change.INTRODUCED and not self._versions.has_bug(after):
             kind = Change.BROKEN
         elif kind in (Change.SAME, Change.FLAKY):
-            # The sides share a second bug, and only one of them has the crash that is followed.
+            # `Versions` told them apart: only one has the crash, or reaches the code under test.
             kind = Change.DIFFERENT_CRASH
         return Boundary(
             axis=self._axis.name,

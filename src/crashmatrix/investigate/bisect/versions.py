@@ -57,6 +57,9 @@ class Versions:
             return True
         if self.has_bug(one) != self.has_bug(other):
             return False
+        # A version that never reaches the code under test must not share a span with one that does.
+        if self.standings[one].has_run != self.standings[other].has_run:
+            return False
         return self.compare(one, other).apparent in (Change.SAME, Change.FLAKY)
 
     def _evidence_of(self, sample: Sampled) -> Evidence:
