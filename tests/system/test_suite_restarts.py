@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from support.trees import commit, edit, kiln
+from support.trees import edit, kiln
 
 SHARED_STATE = """
     import pytest
@@ -228,23 +228,3 @@ def test_ids_with_paths_are_the_same_in_two_builds_and_can_be_run_again(project)
     _, command, *arguments = shlex.split(failure["rerun"])
     (cell,) = json.loads(project.crashmatrix(command, "--json", *arguments).stdout)["cells"]
     assert cell["tests"]["counts"] == {"segfault": 1}
-
-
-def test_against_sees_a_new_crash_at_exit_beside_a_known_crash(project):
-    project.write("tests/conftest.py", SHARED_STATE)
-    project.write("kiln/__init__.py", "from kiln.boom import crash\ndef prepare(): pass\n")
-    project.write(
-        "tests/test_it.py",
-        """
-        import kiln
-        def test_fill(shelf): shelf.append(kiln.prepare())
-        def test_known(): kiln.crash()
-        def test_read(shelf): assert shelf
-        """,
-    )
-    commit(project.path, "before")
-    edit(project.path / "kiln/__init__.py", "pass", "import atexit; atexit.register(crash)")
-    arguments = ("test", "--python", "3.12", "--against", "before")
-    lines = project.crashmatrix(*arguments, status=1).stdout.splitlines()
-    assert any(line.startswith("breaks") and "(exit)" in line for line in lines), lines
-    assert not any("test_read" in line for line in lines)

@@ -10,6 +10,7 @@ Tests run twice here, and in changing processes, so their results come from anot
 from __future__ import annotations
 
 import fcntl
+import gc
 import mmap
 import os
 import random
@@ -19,14 +20,15 @@ import threading
 import warnings
 from contextlib import suppress
 
-# Held here, out of the reach of a test that replaces it.
-from time import monotonic
+# Held here, out of the reach of a test that replaces them.
+from time import monotonic, process_time
 from typing import Any, NoReturn
 
 import pytest
+from _pytest.runner import runtestprotocol
 
 # A longer interval means fewer forks, but more tests to run again after a crash.
-CHECKPOINT_SECONDS = 0.1
+CHECKPOINT_CPU_SECONDS, CHECKPOINT_SECONDS = 0.15, 2.0
 # After so many crashes in a row, the checkpoint itself is likely to be damaged.
 MAX_CRASHES_IN_A_ROW = 50
 RELEASE = signal.SIGUSR1
@@ -76,11 +78,14 @@ class Search:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> NoReturn:
-        items, next_checkpoint = session.items, 0.0
+        # Otherwise each full collection would copy every page of memory, after every fork.
+        gc.freeze()
+        items, due, cpu_due = session.items, 0.0, 0.0
         for index, item in enumerate(items):
-            if monotonic() >= next_checkpoint or index - 1 in self.crashed:
+            if monotonic() >= due or process_time() >= cpu_due or index - 1 in self.crashed:
                 self.make_checkpoint()
-                next_checkpoint = monotonic() + CHECKPOINT_SECONDS
+                due = monotonic() + CHECKPOINT_SECONDS
+                cpu_due = process_time() + CHECKPOINT_CPU_SECONDS
             if index in self.crashed:
                 # It still has to tear down the fixtures that the next test does not use.
                 item.add_marker(pytest.mark.skip)
@@ -93,6 +98,11 @@ class Search:
                 os._exit(1)
         self.shared[CAN_RESUME] = False
         self.leave()
+
+    def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> bool:
+        """Run a test without the cost of reporting it to the terminal and to other plugins."""
+        self.recorder.reports += runtestprotocol(item, log=False, nextitem=nextitem)
+        return True
 
     def make_checkpoint(self) -> None:
         """Return in a new child, and again in another each time that a test kills the child."""

@@ -26,6 +26,8 @@ MAX_STARTS = 500
 _COST_OF_A_SEARCH = 3
 # With fewer tests left than this, a search waits until so many whole runs were cut short.
 _FEW_TESTS, _RUNS_BEFORE_A_SEARCH = 200, 10
+# With more than this, collection is so slow that one early crash is reason enough for a search.
+_MANY_TESTS = 5000
 # Whole runs after a search: so many may try suspects, and so many more may meet new crashes.
 _RUNS_FOR_SUSPECTS, _RUNS_FOR_NEW_CRASHES = 10, 10
 # A search's restart collects enough tests to expect so many crashes among them.
@@ -176,8 +178,9 @@ class SuiteRunner:
             return False
         runs = sum(run.session.has_started_a_test for run in self.whole_runs)
         left = len(self._tests_left())
-        expected_crashes = left / max(1, left_before - left)
-        is_crowded = runs > 1 and left >= _FEW_TESTS and expected_crashes >= _COST_OF_A_SEARCH
+        expected_crashes = left / max(1, (left_before or len(self.plan)) - left)
+        is_large = left >= (_FEW_TESTS if runs > 1 else _MANY_TESTS)
+        is_crowded = runs > 0 and is_large and expected_crashes >= _COST_OF_A_SEARCH
         return is_crowded or runs >= _RUNS_BEFORE_A_SEARCH
 
     def _search(self, *, keep_state: bool) -> None:
