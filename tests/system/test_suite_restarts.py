@@ -127,6 +127,15 @@ def test_with_a_thread_a_search_restarts_and_blames_no_lost_set_up(project):
     assert any("test_crash_if_empty (abort)" in caveat for caveat in cell["caveats"])
 
 
+def test_under_xdist_a_search_finds_the_crashes_in_the_workers(project):
+    project.write(
+        "tests/test_b.py", LARGE["tests/test_b.py"].replace("300", "900").replace("30", "150")
+    )
+    cell = run_tests(project, "--with", "pytest-xdist", pytest_args=["-n1"])
+    assert cell["tests"]["counts"] == {"pass": 894, "segfault": 6}
+    assert any("4 tests crashed or hung after a restart" in caveat for caveat in cell["caveats"])
+
+
 def test_a_crash_in_a_shared_fixtures_teardown_is_charged_once(project):
     project.write(
         "tests/test_a.py",

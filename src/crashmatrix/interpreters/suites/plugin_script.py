@@ -248,7 +248,13 @@ def pytest_configure(config: Any) -> None:
     JOURNAL.dump_stacks_here()
     config.add_cleanup(JOURNAL.dump_stacks_here)
     config.pluginmanager.register(Session(JOURNAL))
-    if config.pluginmanager.has_plugin("dsession"):
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: Any) -> None:
+    config = session.config
+    # xdist's controller runs no test. It is not yet known as one while pytest is configured.
+    if JOURNAL is None or config.pluginmanager.has_plugin("dsession"):
         return
     recorder = Recorder(config, JOURNAL)
     config.pluginmanager.register(recorder)
