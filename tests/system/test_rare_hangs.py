@@ -36,6 +36,12 @@ def test_a_deadlock_on_the_first_run_alone_is_counted(project, options):
     assert runs_made(project) == 20
 
 
+def test_so_is_a_livelock_however_busy_the_machine_is(project):
+    project.write("a.py", in_turn(project, SPIN))
+    cell = project.cell("a.py", *HOST, "--timeout", 3, "--repeat", 3, status=1)
+    assert cell["counts"] == {"timeout": 1, "pass": 2}
+
+
 def test_a_hang_that_never_comes_again_has_its_python_stack(project):
     project.write("a.py", in_turn(project, DEADLOCK))
     cell = project.cell("a.py", *HOST, "--timeout", 2, status=1)
@@ -71,9 +77,8 @@ def test_a_test_that_deadlocks_once_is_counted(project):
 
 def test_a_program_that_is_stopped_from_outside_is_excused(project):
     mark = uuid.uuid4().hex
-    project.write("a.py", in_turn(project, f"held = open({mark!r}, 'w')\n{SPIN}", "pass"))
-    project.write("a.py", (project.path / "a.py").read_text() + "import time; time.sleep(1)\n")
-    with project.start("run", "a.py", *HOST, "--timeout", 4, "--json") as run:
+    project.write("a.py", f"import time; held = open({mark!r}, 'w'); time.sleep(2)")
+    with project.start("run", "a.py", *HOST, "--timeout", 6, "--json") as run:
         (program,) = wait_until(lambda: processes_holding(mark), "it runs")
         os.kill(int(program), signal.SIGSTOP)
         (cell,) = json.loads(run.communicate()[0])["cells"]

@@ -28,7 +28,10 @@ _OF_THE_ENVIRONMENT = re.compile(
     r"|Connect\w*|BrokenPipe|BlockingIO|Timeout|URL|HTTP|SSL\w*|Proxy|MaxRetry|PackageNotFound"
     r"|ZoneInfoNotFound|CalledProcess)Error\b"
     r"|([\w.]+\.)?(gaierror|DistributionNotFound|(Connect|Read)Timeout)\b"
-    r"|(socket\.timeout|locale\.Error)\b"
+    r"|(socket\.timeout|locale\.Error|termios\.error|_curses\.error: setupterm)\b"
+    r"|LookupError: unknown encoding|[\w.]*OperationalError: (unable to open|.*connect|.*locked)"
+    # Any error of a system call, but those that a bad argument causes: EBADF, EFAULT, EINVAL.
+    r"|[\w.]+: \[Errno (?!(9|14|22)\])"
     r"|.*(cannot open shared object file|Error (loading shared library|relocating)|undefined symbol"
     r"|version `\w+_[\d.]+' not found|wrong ELF class|invalid ELF header|static TLS block"
     r"|failed to map segment|[Cc]an(not|'t) (load|find) (\w+ )?library|library not found"
@@ -119,8 +122,11 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     if run.outcome is Outcome.BUILD_ERROR or all(map(_stops_early, reasons)):
         return Evidence.EARLY
     raised = traceback_of(run)
-    if _is_from_an_import(raised):
+    if _is_from_an_import(raised) or _is_a_missing_variable(run, raised):
         return Evidence.EARLY
+    # CPython raises this for a bug in native code, so the bug has only changed its form.
+    if exception_name(run) == "SystemError" and run.signature not in sought.usual:
+        return Evidence.OTHER
     if run.signature in sought.usual or _is_from_code_under_test(raised, sought):
         return Evidence.CLEAN
     return Evidence.OTHER
@@ -184,6 +190,12 @@ def _is_from_an_import(raised: tuple[Frame, ...]) -> bool:
     modules = [frame.file or "" for frame in raised if frame.function == "<module>"]
     # The outermost is the program itself, and a repro's own files are relative.
     return any(file.startswith(("/", "~", "<cache>")) for file in modules[:-1])
+
+
+def _is_a_missing_variable(run: CellResult, raised: tuple[Frame, ...]) -> bool:
+    """Tell whether the exception is a lookup in `os.environ` that failed."""
+    file = (raised[0].file or "") if raised else ""
+    return exception_name(run) == "KeyError" and (file == "<frozen os>" or file.endswith("/os.py"))
 
 
 def _is_same_failure(run: CellResult, original: CellResult) -> bool:

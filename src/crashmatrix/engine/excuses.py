@@ -22,7 +22,7 @@ _MAX_TESTS_TRIED_UNTRACED = 5
 # The most by which a starved run's time limit is multiplied for the next.
 _MAX_STRETCH = 4.0
 # Two runs of a sound program may differ in length by this factor, and these seconds more.
-_JITTER_FACTOR, _JITTER_SECONDS = 2.0, 0.5
+_JITTER_FACTOR, _JITTER_SECONDS = 1.5, 0.1
 
 # Runs a cell once. What is marked on the execution afterwards goes into the ledger with it.
 RunAgain = Callable[[Cell, Detail], Execution]
@@ -105,23 +105,29 @@ def _try_with_more_time(cell: Cell, first: Execution, detail: Detail, run: RunAg
     limit = first.time_limit
     seconds_served = limit - first.seconds_starved
     stretch = limit / max(seconds_served, limit / _MAX_STRETCH)
-    second = run(cell, replace(detail, time_factor=stretch)).result
-    if second.outcome.skipped:
+    second = run(cell, replace(detail, time_factor=stretch))
+    if second.result.outcome.skipped:
         return
-    again = _failures(second)
+    again = _failures(second.result)
     for test, outcome in _failures(first.result).items():
         if again.get(test) is outcome:
             continue
-        entry = _entry_of(second, test)
-        seconds_needed = entry.seconds if entry else second.seconds
-        # With far more time than it needs, it would have ended even on that busy machine.
-        had_enough = seconds_served > _JITTER_FACTOR * seconds_needed + _JITTER_SECONDS
-        if outcome is not Outcome.TIMEOUT or had_enough:
+        if outcome is not Outcome.TIMEOUT:
+            return
+        # A run that got more than the second one needed was stuck, however busy the machine was.
+        entry = _entry_of(second.result, test)
+        if _is_clearly_more(seconds_served, entry.seconds if entry else second.result.seconds):
+            return
+        if _is_clearly_more(first.seconds_of_cpu, second.seconds_of_cpu):
             return
     measured = f"it had to wait for a CPU for {first.seconds_starved:.1f} of its {limit:g} s"
     first.excuses.append(
         ExcusedRun(outcome=first.result.outcome, disturbance=Disturbance.STALL, measured=measured)
     )
+
+
+def _is_clearly_more(seconds: float, needed: float) -> bool:
+    return seconds > _JITTER_FACTOR * needed + _JITTER_SECONDS
 
 
 def _failures(result: CellResult) -> dict[str | None, Outcome]:

@@ -24,6 +24,8 @@ class Execution(msgspec.Struct, kw_only=True):
     excuses: list[ExcusedRun] = []
     # How tracing may have made it fail, in words. Empty if there was no sign of that.
     tracing_effect: str = ""
+    # The CPU time of the program and its children. Zero for a suite, whose limit is for each test.
+    seconds_of_cpu: float = 0.0
     # After a timeout: the limit in seconds, and how much of it went on waiting for a CPU.
     time_limit: float = 0.0
     seconds_starved: float = 0.0

@@ -109,6 +109,8 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     cache_protected: bool = False
     own_shared_memory: bool = False
     seconds: float = 0.0
+    # The CPU time of the program and its children.
+    seconds_of_cpu: float = 0.0
     # How much of that time the supervisor spent on its signals, forks and threads.
     seconds_tracing: float = 0.0
     # The runtime's own: how this place may have changed what the program did.

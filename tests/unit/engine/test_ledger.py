@@ -72,6 +72,13 @@ def test_starvation_does_not_excuse_a_run_that_still_had_time_enough():
     assert (result.outcome, result.counts) == ("timeout", {"timeout": 1, "pass": 1})
 
 
+def test_nor_a_livelock_that_used_more_cpu_than_a_sound_run_needs():
+    livelock = starved(8)
+    livelock.seconds_of_cpu = 2
+    result = Program(livelock, ran("pass", seconds=3, seconds_of_cpu=0.4)).measure()
+    assert result.counts == {"timeout": 1, "pass": 1}
+
+
 @pytest.mark.parametrize("outcome", ["timeout", "segfault"])
 def test_the_run_after_a_starved_one_counts_however_it_ends(outcome):
     second = starved(9) if outcome == "timeout" else ran(outcome, seconds=5)

@@ -106,12 +106,26 @@ def test_a_package_that_raises_as_it_is_imported_is_not_fixed(compared):
         "numpy._core._exceptions._ArrayMemoryError: Unable to allocate 8 GiB",
         "RuntimeError: can't start new thread",
         "TypeError: parse() got an unexpected keyword argument 'deep'",
+        "OSError: [Errno 25] Inappropriate ioctl for device",
+        "sqlite3.OperationalError: unable to open database file",
+        "LookupError: unknown encoding: mbcs",
     ],
 )
 def test_an_error_of_the_environment_is_named_and_is_no_fix(compared, message):
     found = compared([CRASH] * 5, [raised(message, line=3)] * 5)
     assert (found.change, found.exception) == ("now-raises", message.partition(":")[0])
     assert not found.looks_like_a_fix
+
+
+def test_a_variable_that_is_not_set_is_no_fix(compared):
+    source = 'os.environ["DATA"]\n  File "<frozen os>", line 714, in __getitem__'
+    assert not compared([CRASH] * 5, [raised("KeyError: 'DATA'", line=3, source=source)] * 5).is_fix
+    assert compared([CRASH] * 5, [raised("KeyError: 'DATA'", line=3)] * 5).is_fix
+
+
+def test_a_system_error_is_the_bug_in_another_form(compared):
+    found = compared([CRASH] * 5, [raised("SystemError: bad argument", line=3)] * 5)
+    assert (found.change, found.exception, found.is_fix) == ("now-raises", "SystemError", False)
 
 
 def test_a_crash_that_wanders_between_functions_is_one_crash():

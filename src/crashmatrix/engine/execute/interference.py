@@ -19,7 +19,8 @@ def measured(
     result: CellResult, job: Job, reports: Sequence[JobReport], *, emulated: bool
 ) -> Execution:
     """Return the execution of this result, with the signs of interference in its reports."""
-    execution = Execution(result=result)
+    seconds_of_cpu = 0.0 if job.journal else reports[0].seconds_of_cpu
+    execution = Execution(result=result, seconds_of_cpu=seconds_of_cpu)
     if result.outcome is Outcome.PASS:
         return execution
     if emulated:

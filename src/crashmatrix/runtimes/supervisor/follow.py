@@ -52,6 +52,7 @@ class Follower:
         self._killed = False
         self._pauses: list[float] = []
         self._seconds_tracing = 0.0
+        self._seconds_of_cpu = 0.0
         self._calls = InterruptedCalls()
         self._exits = ExitGate()
         self._starvation = StarvationMeter(self._clock())
@@ -109,6 +110,7 @@ class Follower:
         report: dict[str, Any] = {
             "seconds": self._clock() - started,
             "seconds_tracing": self._seconds_tracing,
+            "seconds_of_cpu": self._seconds_of_cpu,
             "timed_out": status is None,
             "exit_code": None,
             "signal": None,
@@ -149,6 +151,7 @@ class Follower:
             "seconds_starved": self._starvation.seconds_lost(
                 since, stopped_from_outside=is_stopped
             ),
+            "seconds_of_cpu": self._starvation.seconds_of_cpu,
             "all_blocked": not is_stopped and self._starvation.is_blocked(suspects),
         }
 
@@ -230,7 +233,7 @@ class Follower:
             self._pid = news.get("pid", self._pid)
             if "status" in news:
                 self._on_end(self._pid, news["status"])
-                self._alone = news["alone"]
+                self._alone, self._seconds_of_cpu = news["alone"], news["cpu"]
         if not told:
             self._alone = False
             if self._status is None and not kernel.status_of(self._pid):

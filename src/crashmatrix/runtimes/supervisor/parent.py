@@ -16,7 +16,7 @@ from . import call_filter, kernel
 
 
 def serve(line: socket.socket, supervisor: int) -> NoReturn:
-    """Of each program it tells `pid`, then `status` and `alone`; or else `failure`."""
+    """Of each program it tells `pid`, then `status`, `alone` and `cpu`; or else `failure`."""
     try:
         _prepare_process(line.fileno())
         requests, filtered = line.makefile("rb"), False
@@ -36,7 +36,9 @@ def serve(line: socket.socket, supervisor: int) -> NoReturn:
                 break
             os.closerange(1, 3)
             _tell(line, pid=pid)
-            _tell(line, status=_wait_for(pid, supervisor), alone=_has_no_child())
+            cpu_before = _cpu_seconds_of_children()
+            status, alone = _wait_for(pid, supervisor), _has_no_child()
+            _tell(line, status=status, alone=alone, cpu=_cpu_seconds_of_children() - cpu_before)
     finally:
         os._exit(0)
 
@@ -66,6 +68,11 @@ def _wait_for(program: int, supervisor: int) -> int:
     os.kill(program, signal.SIGKILL)
     os.killpg(0, signal.SIGKILL)
     os._exit(0)
+
+
+def _cpu_seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _has_no_child() -> bool:

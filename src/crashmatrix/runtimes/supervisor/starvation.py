@@ -72,6 +72,11 @@ class StarvationMeter:
         cost = time.process_time() - cpu_before
         self._due = now + max(_SAMPLE_SECONDS, cost / _MAX_SAMPLING_SHARE)
 
+    @property
+    def seconds_of_cpu(self) -> float:
+        """How much CPU time the job had used at the last sample."""
+        return sum(self._samples[-1].process_seconds.values())
+
     def seconds_lost(self, since: float, *, stopped_from_outside: bool) -> float:
         """Return the time after `since` in which the job was starved, throttled or stopped."""
         losses = self._losses + (self._open_stop if stopped_from_outside else [])
