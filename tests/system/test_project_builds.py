@@ -190,3 +190,76 @@ def test_a_repros_module_is_checked_too(project, first_lines, told):
     project.write("bug/repro.toml", '[[native]]\nname = "v"\nsources = ["v.c"]\n')
     cell = project.cell("bug", *DEBIANS_DEBUG, status=3 if told else 0)
     assert told in (cell["message"] or "")
+
+
+@pytest.fixture
+def optional(project):
+    """A committed project whose test passes with or without its extension."""
+    write_setup(project, options="optional=True")
+    fallback = "try: from v import value\nexcept ImportError: value = lambda: 1\n"
+    project.write("tests/test_v.py", fallback + "def test_value(): assert value() == 1\n")
+    commit(project.path, "old")
+    return project
+
+
+def against_old(project, status, **variables):
+    found = project.json("test", "--python=3.12", "--against=old", status=status, env=variables)
+    differences = found["against"]["differences"]
+    return found["cells"][0], [(change["effect"], change["note"]) for change in differences]
+
+
+def test_a_build_that_falls_back_on_python_is_no_pass(optional):
+    optional.write("v.h", "#define VALUE undeclared\n")
+    cell, ((effect, _),) = against_old(optional, status=1)
+    assert (cell["outcome"], effect) == ("build-error", "breaks")
+    assert "only by leaving out an extension" in cell["message"]
+    assert "undeclared" in cell["message"]
+
+    optional.write("v.h", "int nowhere(void);\n#define VALUE nowhere()\n")
+    cell, effects = against_old(optional, status=3)
+    assert cell["caveats"] == ["pytest imported none of the project's extensions: v"]
+    assert effects == [("cannot tell", "the tests no longer import v")]
+
+    optional.write("setup.py", "import setuptools\nsetuptools.setup(name='v', py_modules=[])\n")
+    cell, effects = against_old(optional, status=1)
+    assert "the build made no extension of 'v.c'" in cell["caveats"][0]
+    assert effects == [("breaks", "the build no longer makes v")]
+
+
+def test_a_probe_that_fails_and_a_library_that_is_missing_do_not_fail_the_build(project):
+    project.write("probe.c", "#error this machine lacks something\n")
+    project.write("w.c", "#include <Python.h>\n#include <no_such_library.h>\n")
+    write_setup(project, "subprocess.run([os.environ['CC'], '-c', 'probe.c'])")
+    edit(project.path / "setup.py", "=[Ext", "=[Extension('w', ['w.c'], optional=True), Ext")
+    (cell,) = project.json("test", "--python", "3.12", status=0)["cells"]
+    (caveat,) = cell["caveats"]
+    assert "left out an extension: w.c:2:" in caveat
+
+
+def test_a_commit_is_not_built_from_the_working_trees_headers(project):
+    (project.path / "v.h").unlink()
+    header = project.write("include/v.h", SOUND)
+    commit(project.path, "old")
+    header.write_text("#define VALUE 2\n")
+    _, effects = against_old(project, status=1, CFLAGS=f"-I{header.parent}")
+    assert effects == [("breaks", "")]
+
+    write_setup(project, options=f"include_dirs=['{header.parent}']")
+    git(project.path, "commit", "--message=absolute", "setup.py")
+    git(project.path, "tag", "--force", "old")
+    _, ((effect, note),) = against_old(project, status=3)
+    assert effect == "cannot tell"
+    assert "read the working tree's include/v.h" in note
+
+
+def test_an_ignored_file_that_the_code_names_is_told(project):
+    write_setup(project, "open('made.h', 'w').close()")
+    project.write("v.h", f'#if __has_include("local.h")\n#include "local.h"\n#else\n{SOUND}#endif')
+    project.write(".gitignore", "local.h\nmade.h\nunnamed.h\n")
+    for name in ("local.h", "made.h", "unnamed.h"):
+        project.write(name, CRASHING)
+    commit(project.path, "old")
+    (cell,) = project.json("test", "--python", "3.12", status=0)["cells"]
+    assert cell["caveats"][0].startswith("the project's code names local.h, which git ignores")
+    git(project.path, "add", "--force", "--intent-to-add", "local.h")
+    assert run(project) == ("segfault", True)

@@ -11,7 +11,7 @@ from crashmatrix.reports.screen import Line, aligned
 from crashmatrix.reports.suites import is_of_tests, places_of
 from crashmatrix.reports.summary import outcome_with_rate, short_row
 
-_ROWS_SHOWN = 40
+_ROWS_SHOWN, _DROPS_SHOWN = 40, 5
 _STYLES = {Effect.BREAKS: "bold red", Effect.FIXES: "green", Effect.UNKNOWN: "bold yellow"}
 
 
@@ -26,7 +26,7 @@ def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator
     counts, shown, rows = Counter[Effect](), [], []
     for (effect, subject, old, new, note), where in groups.items():
         counts[effect] += 1
-        if counts[effect] <= _ROWS_SHOWN:
+        if counts[effect] <= (_DROPS_SHOWN if effect is Effect.DROPS else _ROWS_SHOWN):
             shown.append((effect, note))
             rows.append([effect, subject, old, new, listed(where, 12)])
     name = found.revision

@@ -106,6 +106,7 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
         package_builds=prepared.package_builds,
         projects=prepared.projects,
         build_packages=prepared.build_packages,
+        extensions=prepared.extensions,
         compiler=prepared.compiler,
         check=None if cell.check is Check.NONE else cell.check,
         outcome=Outcome.ERROR,

@@ -15,6 +15,7 @@ from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.native import embedding
 from crashmatrix.interpreters.native.modules import build_all
 from crashmatrix.interpreters.packages import PackageSet
+from crashmatrix.interpreters.projects import omissions
 from crashmatrix.interpreters.projects.backend import DoesNotCompile
 from crashmatrix.interpreters.projects.wheels import Wheel, wheels_of
 from crashmatrix.interpreters.suites.setup import in_project, suite_of
@@ -37,6 +38,7 @@ class Prepared(msgspec.Struct, kw_only=True):
     package_builds: dict[str, str] = {}
     projects: dict[str, str] = {}
     build_packages: dict[str, str] = {}
+    extensions: tuple[str, ...] = ()
     compiler: str | None = None
     # What cannot be seen here, by its check or at all.
     blind_spots: tuple[str, ...] = ()
@@ -138,6 +140,8 @@ def _built(
     for wheel in wheels.values():
         prepared.projects[wheel.name] = wheel.state
         prepared.build_packages |= wheel.tools
+        prepared.extensions += omissions.extensions_in(omissions.installed_names(wheel.path))
+        prepared.blind_spots += wheel.caveats
     return wheels
 
 

@@ -13,12 +13,13 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.native import preprocessor, steps
 from crashmatrix.interpreters.packages import PackageSet, packages_for
-from crashmatrix.interpreters.projects import rust
+from crashmatrix.interpreters.projects import omissions, rust
 from crashmatrix.interpreters.projects.build_copy import BuildCopy
 from crashmatrix.interpreters.projects.compilers import (
     Compilation,
@@ -29,6 +30,7 @@ from crashmatrix.interpreters.projects.compilers import (
 )
 from crashmatrix.interpreters.projects.reads import Reads
 from crashmatrix.interpreters.projects.sources import Sources
+from crashmatrix.interpreters.projects.variables import COPY
 from crashmatrix.model.errors import BuildError, CellStopped, HarnessError, Outage, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.machine import host_arch
@@ -48,6 +50,7 @@ _NO_NETWORK = re.compile(
     r"|Network is unreachable|Failed to connect to|Connection refused"
 )
 _SOURCE = re.compile(r"\.([ch](c|h|pp|xx)?|inc|inl|f|f90|pyx|rs|s)$", re.I)
+_LACKS_A_LIBRARY = re.compile(r"No such file or directory|file not found|cannot find -l")
 _FRONT_END = """
 import json, sys, build
 step, output, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
@@ -78,6 +81,10 @@ class Made(msgspec.Struct, frozen=True):
     # The versions of the build's requirements.
     tools: dict[str, str]
     reads: Reads
+    # The files that it added to the project's folders.
+    generated: list[str]
+    # The compiler's error, if an optional extension is missing for want of a library.
+    omitted: str
 
 
 def build_system_of(folder: Path, name: str) -> _BuildSystem:
@@ -139,10 +146,12 @@ class Build:
         with self._copy.watched():
             self._step(requires, env, "requires", str(listing), settings)
             requires += tuple(overridden(json.loads(listing.read_bytes()), pins))
-            packages = self._step(requires, env, "build", str(self._folder), settings)
+            packages, report = self._step(requires, env, "build", str(self._folder), settings)
         (wheel,) = self._folder.glob("*.whl")
         compiled = compilations(self._tools)
         self._check_configuration(wheel, compiled, is_rust=rust.is_needed(system.requires))
+        omitted = self._omitted(wheel, compiled, report)
+        generated = self._copy.generated()
         reads = self._copy.reads(self._outside_files(compiled))
         self._tidy()
 
@@ -151,7 +160,27 @@ class Build:
         wheel.rename(self._folder / name)
         named = set(map(name_of, requires[1:]))
         tools = {tool: version for tool, version in packages.versions.items() if tool in named}
-        return Made(name, tools, reads)
+        return Made(name, tools, reads, generated, omitted)
+
+    def _omitted(self, wheel: Path, compiled: list[Compilation], report: JobReport) -> str:
+        """Fail a build that went on without an extension, as many do to fall back on Python.
+
+        One of several extensions may need a library that the machine lacks. Then the others are
+        still worth testing, and the compiler's error is returned.
+        """
+        installed = omissions.installed_names(wheel)
+        if not (failed := omissions.failed_parts(compiled, self._folder, installed)):
+            return ""
+        errors = [found[0] for found in _DIAGNOSIS.finditer(report.output)]
+        error = next((line for line in errors if failed[0] in line), errors[-1] if errors else "")
+        if omissions.has_native_code(installed) and _LACKS_A_LIBRARY.search(error):
+            return " ".join(error.split())[:400]
+        stop = self._failure(replace(report, exit_code=1))
+        if not isinstance(stop, DoesNotCompile):
+            raise stop
+        why = " ".join(error.removeprefix("../source/").split())[:400] or f"{failed[0]} failed"
+        message = f"{self._name} builds here only by leaving out an extension: {why}"
+        raise DoesNotCompile(message, stop.log)
 
     def _tidy(self) -> None:
         """Keep only the wheel and the sources. The tools' logs may quote the user's variables."""
@@ -188,7 +217,9 @@ class Build:
         return steps.outside_files(paths, self._services.settings)
 
     def _variables(self, variables: dict[str, str], launcher: tuple[str, ...]) -> dict[str, str]:
-        env = variables | {"PYTHONPATH": str(self._tools / "hooks")}
+        root = str(self._folder / "source")
+        env = {name: value.replace(COPY, root) for name, value in variables.items()}
+        env["PYTHONPATH"] = str(self._tools / "hooks")
         env |= self._interpreter.installation.env | QUIET_SANITIZERS
         launcher = () if self._runtime.confined else launcher
         env |= write_wrappers(self._compilers, self._interpreter, self._tools, launcher)
@@ -202,7 +233,9 @@ class Build:
             env.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", version)
         return env
 
-    def _step(self, requires: tuple[str, ...], env: dict[str, str], *arguments: str) -> PackageSet:
+    def _step(
+        self, requires: tuple[str, ...], env: dict[str, str], *arguments: str
+    ) -> tuple[PackageSet, JobReport]:
         try:
             packages = packages_for(self._services, self._interpreter, requires)
         except Unsupported as reason:
@@ -219,7 +252,7 @@ class Build:
         )
         if not (report := self._runtime.run_writing(job, self._folder)).ok:
             raise self._failure(report)
-        return packages
+        return packages, report
 
     def _adopt_scripts(self, packages: PackageSet) -> None:
         """Where uv could not start the interpreter, scripts such as `meson` name another one."""

@@ -68,6 +68,15 @@ class BuildCopy:
             compared_times=may_compare_times(self._sources, self._root, opened),
         )
 
+    def generated(self) -> list[str]:
+        """Name the files that the build has added to the project's own folders."""
+        folders = {os.path.dirname(name) for name in self._sources.entries}
+        added = []
+        for folder in sorted(folders):
+            with suppress(OSError):
+                added += [os.path.join(folder, name) for name in os.listdir(self._root / folder)]
+        return [name for name in added if name not in self._sources.entries and name.isprintable()]
+
     def tidy(self) -> None:
         """Remove what the build never opened. A debugger will look for the rest."""
         for folder in self._sources.repositories:

@@ -28,9 +28,10 @@ for word do
     set -- "$@" "$word"
 done
 eval 'set -- "$@"' "$link"
-{launcher} {compiler} "$@" {flags} || exit
-printf '%s\n' "$PWD" "$@" >"$record.words"
-[ "$source" ] || exit 0
+{launcher} {compiler} "$@" {flags}
+status=$?
+printf '%s\n' "$status" "$PWD" "$@" >"$record.words"
+[ "$source" ] || exit $status
 for word do
     shift
     case $skip$word in
@@ -41,7 +42,12 @@ for word do
     esac
 done
 {compiler} "$@" {flags} {tracing} >"$record.trace"
-exit 0
+exit $status
+"""
+_NO_COMPILER = r"""#!/bin/sh
+printf '%s\n' 1 "$PWD" "$@" >{records}/$$.words
+echo {reason} >&2
+exit 1
 """
 # Debian's debug headers are links to the release ones, but for pyconfig.h. In a folder that is
 # given with -isystem or -idirafter, gcc follows such a link and finds the release pyconfig.h.
@@ -94,7 +100,7 @@ def write_wrappers(
             )
         else:
             reason = shlex.quote(str(compilers.missing[language]))
-            script = f"#!/bin/sh\necho {reason} >&2\nexit 1\n"
+            script = _NO_COMPILER.format(records=shlex.quote(str(records)), reason=reason)
         path = folder / f"crashmatrix-{variable.lower()}"
         write_script(path, script.encode())
         # Build systems split these variables at spaces; the folder is on their PATH.
@@ -114,6 +120,9 @@ def _header_flags(interpreter: Interpreter, toolchain: Toolchain) -> list[str]:
 class Compilation(msgspec.Struct, frozen=True):
     """One run of a wrapped compiler."""
 
+    folder: str
+    words: list[str]
+    has_failed: bool
     # From `preprocessor.TRACING`, and empty if it only linked.
     trace: str
     # The sources, headers and libraries that it may have read.
@@ -124,11 +133,13 @@ def compilations(folder: Path) -> list[Compilation]:
     """Read what the scripts that `write_wrappers` put in the folder have recorded."""
     found = []
     for record in sorted(folder.glob("compilations/*.words")):
-        start, *words = os.fsdecode(record.read_bytes()).split("\n")
+        # A compiler that was killed may have left its record empty.
+        status, start, *words = os.fsdecode(record.read_bytes() or b"1\n").split("\n")
         traced = record.with_suffix(".trace")
         trace = os.fsdecode(traced.read_bytes()) if traced.exists() else ""
         files = preprocessor.files_in(trace) | steps.linked_files(words)
-        found.append(Compilation(trace, {os.path.join(start, name) for name in files}))
+        paths = {os.path.join(start, name) for name in files}
+        found.append(Compilation(start, words, status != "0", trace, paths))
     return found
 
 

@@ -78,6 +78,12 @@ class Listing:
             return str(path.relative_to(self.root))
         return f"{LINKED}{path}"
 
+    @property
+    def ignored_files(self) -> list[str]:
+        """The files that are left out only because git ignores them."""
+        files = (path for path in self._ignored if path.is_file() and not self._is_left_over(path))
+        return sorted(set(map(self.name_of, files)) - self.paths.keys())
+
     def _is_tracked_by(self, repository: Repository) -> bool:
         if repository.top == self.project:
             return True

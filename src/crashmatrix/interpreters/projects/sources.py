@@ -46,6 +46,8 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
     prefix: str = ""
     # The project's own and its submodules', by their folders' names in the copy.
     repositories: dict[str, Repository] = {}
+    # The files that are left out only because git ignores them.
+    ignored: list[str] = []
     # What `git describe` says, for projects that take their version from a tag.
     description: str = ""
     # For people: the commit, with a digest after it if there are edits; without git, a digest.
@@ -94,6 +96,7 @@ def _survey(services: Services, project: Path, for_comparison: bool) -> Sources:
         entries=dict(sorted(entries.items())),
         prefix=f"{listing.name_of(listing.project)}/".removeprefix("./"),
         repositories=listing.repositories,
+        ignored=listing.ignored_files,
         description=ask_git(services, project, "describe", "--tags", "--long"),
     )
     return replace(sources, state=_state(services, sources))

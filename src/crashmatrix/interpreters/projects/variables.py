@@ -6,11 +6,15 @@ shell from the next are withheld, so that it cannot depend on them.
 
 import os
 import re
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
 from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.files import digest
+
+# In a value, this stands for the root of the build's copy. No real variable can hold it.
+COPY = "\0"
 
 _OF_THE_SESSION = re.compile(
     r"_|(OLD)?PWD|SHLVL|PS[0-4]|PROMPT_COMMAND|HIST(FILE|SIZE|FILESIZE|CONTROL)|COLUMNS|LINES"
@@ -54,6 +58,26 @@ def build_variables(runtime: Runtime) -> dict[str, str]:
         for name, value in (spared | runtime.tool_env).items()
         if not (_OF_THE_SESSION.fullmatch(name) or _MISLEADING.fullmatch(name))
     }
+
+
+def led_into_copy(variables: dict[str, str], top: Path, names: Container[str]) -> dict[str, str]:
+    """Rewrite the paths into a working tree, for the build of a commit that has these `names`.
+
+    With `CFLAGS=-I$PWD/include`, that build would read the working tree's headers. A path to
+    something that the commit lacks, such as `.venv/bin`, stays.
+    """
+
+    def rewrite(match: re.Match[str]) -> str:
+        path = os.path.realpath(match[2])
+        name = os.path.relpath(path, top)
+        return f"{match[1]}{COPY}/{name}" if name == "." or name in names else match[0]
+
+    # The working tree's own path may have a space in it.
+    pattern = rf"((?:^|[\s:;,=\"'])(?:-[A-Za-z]+)?)((?:{re.escape(str(top))}|/)[^\s:;,\"']*)"
+    rewritten = {
+        name: re.sub(pattern, rewrite, value) for name, value in deciding(variables).items()
+    }
+    return variables | rewritten
 
 
 def deciding(variables: dict[str, str]) -> dict[str, str]:

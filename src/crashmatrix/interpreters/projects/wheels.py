@@ -1,5 +1,6 @@
 """A cell's local projects as wheels, each built again only when something that it read changes."""
 
+import os
 import re
 import shutil
 from contextlib import ExitStack, suppress
@@ -11,12 +12,18 @@ import msgspec
 
 from crashmatrix.interpreters.builds import CHECK_CFLAGS
 from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.interpreters.projects import omissions
 from crashmatrix.interpreters.projects.backend import Build, Made, build_system_of
 from crashmatrix.interpreters.projects.commits import checked_out
 from crashmatrix.interpreters.projects.compilers import compilers_for
 from crashmatrix.interpreters.projects.reads import reads_digest, sources_digest
-from crashmatrix.interpreters.projects.sources import survey, unpack
-from crashmatrix.interpreters.projects.variables import build_variables, deciding, machine_digest
+from crashmatrix.interpreters.projects.sources import Sources, survey, unpack
+from crashmatrix.interpreters.projects.variables import (
+    build_variables,
+    deciding,
+    led_into_copy,
+    machine_digest,
+)
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, Unsupported
 from crashmatrix.model.repro import TEST_NAMES, Suite
@@ -38,6 +45,8 @@ class Wheel(msgspec.Struct, frozen=True):
     state: str
     # The versions of what built it.
     tools: dict[str, str] = {}
+    # What the build has left out.
+    caveats: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -127,12 +136,19 @@ def _wheel_of(
     launcher: tuple[str, ...],
     cflags: tuple[str, ...],
     pins: tuple[str, ...],
+    original: Path | None = None,
 ) -> Wheel:
-    """`launcher` goes before the compiler, where that runs on this machine."""
+    """Build a project, or find its build in the cache.
+
+    `launcher` goes before the compiler, where that runs on this machine. If the project is a
+    commit's checkout, `original` is the user's own folder.
+    """
     path = project.path
     if project.revision is not None:
         with checked_out(services, path, project.revision) as commit:
-            return _wheel_of(services, interpreter, LocalProject(commit), launcher, cflags, pins)
+            return _wheel_of(
+                services, interpreter, LocalProject(commit), launcher, cflags, pins, path
+            )
     sources = survey(services, path)
     if path.suffix == ".whl":
 
@@ -144,6 +160,8 @@ def _wheel_of(
     compilers = compilers_for(interpreter, cflags)
     runtime = interpreter.runtime.for_builds()
     variables = build_variables(runtime)
+    if original:
+        variables = led_into_copy(variables, _top_of(original, sources), sources.entries)
     machine = ""
     if not runtime.confined:
         machine = services.once("machine", lambda: machine_digest(variables["PATH"]))
@@ -151,6 +169,7 @@ def _wheel_of(
     inputs: tuple[object, ...] = (
         *(sources_digest(sources), sources.description, deciding(variables), machine),
         *(interpreter.identity, compilers.identity, pins),
+        Made.__struct_fields__,  # an entry that records less is of no use
     )
     is_new = False
 
@@ -168,6 +187,39 @@ def _wheel_of(
         made = msgspec.convert(entry.info["made"], Made)
         used = reads_digest(made.reads, sources, deciding(variables))
         if is_new or used == entry.info["used"]:
-            return Wheel(entry.path / made.wheel, sources.state, made.tools)
+            break
         # Something that this build used has changed. Another may have been made since.
         inputs = (*inputs, used)
+    if original:
+        _refuse_mixed_build(services, original, sources, made)
+    wheel = entry.path / made.wheel
+    return Wheel(wheel, sources.state, made.tools, _caveats(sources, made, wheel))
+
+
+def _top_of(original: Path, sources: Sources) -> Path:
+    """Return the folder of the user's that the root of a commit's copy stands for."""
+    return Path(str(original.resolve()).removesuffix(f"/{sources.prefix}".rstrip("/")))
+
+
+def _refuse_mixed_build(services: Services, original: Path, commit: Sources, made: Made) -> None:
+    """Raise `HarnessError` if a commit's build read a file that the working tree has changed."""
+    top = _top_of(original, commit)
+    for path in (Path(os.path.realpath(name)) for name in made.reads.outside):
+        if not (path.is_relative_to(top) and path.is_file()):
+            continue
+        name = str(path.relative_to(top))
+        now, then = survey(services, original).entries.get(name), commit.entries.get(name)
+        if now and now.content != (then and then.content):
+            raise HarnessError(
+                f"the build of commit {commit.state[:12]} read the working tree's {name}, which "
+                "differs; have the build name it by a relative path"
+            )
+
+
+def _caveats(sources: Sources, made: Made, wheel: Path) -> tuple[str, ...]:
+    caveats = (
+        made.omitted and f"the build left out an extension: {made.omitted}",
+        omissions.pure_python_caveat(sources, omissions.installed_names(wheel)),
+        omissions.ignored_files_caveat(sources, set(made.generated)),
+    )
+    return tuple(filter(None, caveats))

@@ -219,7 +219,9 @@ class Session:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, Any, None]:
-        self.journal.add("finish", gil=getattr(sys, "_is_gil_enabled", bool)())
+        modules = [name for name, module in sys.modules.copy().items() if module is not None]
+        own = [name for name in modules if str(name).partition(".")[0] in BUILT.places]
+        self.journal.add("finish", gil=getattr(sys, "_is_gil_enabled", bool)(), ids=own)
         yield
 
 
@@ -274,6 +276,7 @@ AVOIDED = set(WISHES["avoid"])
 # The tests and paths that pytest was asked for.
 ARGUMENTS: list[str] = []
 JOURNAL = Journal() if LOGS else None
-sys.meta_path.insert(0, BuiltPackages())
+BUILT = BuiltPackages()
+sys.meta_path.insert(0, BUILT)
 if LOGS and IS_FIRST:
     bytecode.restore(ROOT, os.environ["CRASHMATRIX_BYTECODE"], set(map(os.path.abspath, AVOIDED)))

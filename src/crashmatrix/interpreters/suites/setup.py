@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from crashmatrix.config.selection import DEFAULT_REPROS
 from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.interpreters.projects.omissions import installed_names
 from crashmatrix.interpreters.projects.wheels import Wheel
 from crashmatrix.interpreters.suites import bytecode
-from crashmatrix.interpreters.suites.tree import installed_names, overlay, tree_of
+from crashmatrix.interpreters.suites.tree import overlay, tree_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import LOGS, Job
 from crashmatrix.model.python_arguments import PythonArguments

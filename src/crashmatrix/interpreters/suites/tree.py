@@ -18,7 +18,6 @@ from crashmatrix.model.requirements import LocalProject
 from crashmatrix.store.services import Services
 
 _MODULE = re.compile(r"((?:.*/)?[^./]+)(\.[^/]*)?\.(py|pyx|so)")
-_OF_THE_INSTALLER = re.compile(r"[^/]+\.data/(purelib|platlib)/")
 
 
 class Tree(msgspec.Struct, frozen=True):
@@ -65,15 +64,6 @@ def tree_of(services: Services, project: LocalProject) -> Tree:
     return services.once(("tree", project.path, project.revision), copy)
 
 
-def installed_names(wheel: Path) -> list[str]:
-    """Its files, by their places in site-packages."""
-    from zipfile import ZipFile
-
-    with ZipFile(wheel) as archive:
-        names = (_OF_THE_INSTALLER.sub("", name, count=1) for name in archive.namelist())
-    return [name for name in names if not re.match(r"[^/]+\.(dist-info|data)/|.*/$", name)]
-
-
 def overlay(tree: Collection[str], installed: Collection[str], tag: str) -> Overlay:
     """A package with tests inside is imported from the tree, since its wheel may lack them.
 
@@ -105,8 +95,8 @@ def overlay(tree: Collection[str], installed: Collection[str], tag: str) -> Over
     # A tracked extension from an earlier build may have a suffix that Python prefers.
     extensions = {_module(name): links[name] for name in links if name.endswith(".so")}
     for name in tree:
-        if name.endswith(".so") and (module := _module(name)) and module in extensions:
-            links.setdefault(name, extensions[module])
+        if name.endswith(".so") and _module(name) in extensions.keys() - {None}:
+            links.setdefault(name, extensions[_module(name)])
     homes: dict[str, str | None] = dict.fromkeys(tops)
     for top, root in roots.items():
         if any(name.startswith(f"{root}{top}/") and is_test_module(name) for name in tree):

@@ -20,6 +20,7 @@ from crashmatrix.model.comparison import Difference, Effect
 from crashmatrix.model.results import CellResult, SuiteResult
 from crashmatrix.model.severity import Severity, severity
 from crashmatrix.model.suites import outcomes_in, paired, suite_result
+from crashmatrix.model.text import listed
 from crashmatrix.model.vocabulary import Aside, Outcome, Phase
 from crashmatrix.reports.diff.kinds import explanation
 from crashmatrix.reports.suites import is_of_tests
@@ -61,6 +62,29 @@ class Pair(msgspec.Struct, frozen=True, kw_only=True):
 
 def pairs_of(old: CellResult | None, new: CellResult) -> Iterator[Pair]:
     """Yield the cell or, of a suite, each test that does not simply pass on both sides."""
+    yield from _pairs_of_outcomes(old, new)
+    if old and new.projects and not (new.outcome.skipped or new.outcome is Outcome.BUILD_ERROR):
+        effect, note = _of_lost_extensions(old, new)
+        if effect:
+            yield Pair(test=None, old=old, new=new, effect=effect, note=note)
+
+
+def _of_lost_extensions(old: CellResult, new: CellResult) -> _Told:
+    """Tell of native code that ran at the commit. Without it, a package may fall back on Python."""
+    if lost := [name for name in old.extensions if name not in new.extensions]:
+        is_renamed = len(new.extensions) >= len(old.extensions)
+        effect = Effect.CHANGES if is_renamed else Effect.BREAKS
+        return effect, f"the build no longer makes {listed(lost, 3)}"
+    if new.imported_extensions is not None:
+        unused = [
+            name for name in old.imported_extensions or () if name not in new.imported_extensions
+        ]
+        if unused:
+            return Effect.UNKNOWN, f"the tests no longer import {listed(unused, 3)}"
+    return None, ""
+
+
+def _pairs_of_outcomes(old: CellResult | None, new: CellResult) -> Iterator[Pair]:
     if not (old and old.tests and new.tests):
         yield _pair_of_cells(old, new)
         return

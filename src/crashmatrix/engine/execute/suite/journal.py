@@ -70,6 +70,8 @@ class Session:
         self.endings: dict[str, Event] = {}
         self.fates: dict[int, Fate] = {}
         self.has_gil = False
+        # The project's modules that were imported, once a process has come to its end.
+        self.imported: set[str] | None = None
         self.has_started_a_test = False
         self._lost_a_worker = False
         self._main: int | None = None
@@ -145,6 +147,7 @@ class Session:
                 self._fate(event.pid).message = event.message
             case "finish":
                 self.has_gil |= event.gil
+                self.imported = {*(self.imported or ()), *event.ids}
                 steps[:] = [Step(Phase.EXIT)]
 
     def _take_fate(self, event: Event) -> None:

@@ -130,6 +130,7 @@ def _result_of(result: CellResult, runner: SuiteRunner, options: tuple[str, ...]
         exit_code=1 if failures and last.exit_code in (0, _NO_TESTS) else last.exit_code,
         tests=tests,
         gil_enabled=any(run.session.has_gil for run in runner.whole_runs),
+        imported_extensions=_imported_extensions(result, runner),
         seconds=round(sum(report.seconds for report in runner.reports), 4),
     )
     unchecked = _unchecked_text(result)
@@ -143,6 +144,14 @@ def _result_of(result: CellResult, runner: SuiteRunner, options: tuple[str, ...]
     if tests.failures:
         result = _known_by(result, tests.failures)
     return result.with_caveats(*filter(None, [unchecked]), *_caveats(result, runner))
+
+
+def _imported_extensions(result: CellResult, runner: SuiteRunner) -> tuple[str, ...] | None:
+    """Return None if that is unknown: a test that crashed may have been the one to import them."""
+    imported = runner.whole_runs[-1].session.imported
+    if imported is None or any(failure.outcome.is_fatal for failure in runner.failures.values()):
+        return None
+    return tuple(name for name in result.extensions if name in imported)
 
 
 def _entry_of(name: str, runner: SuiteRunner) -> SuiteEntry:
@@ -255,6 +264,8 @@ def _caveats(result: CellResult, runner: SuiteRunner) -> Iterator[str]:
     assert result.tests is not None
     if left := result.tests.counts.get(Aside.NOT_RUN):
         yield f"{counted(left, 'test')} did not run: {runner.why_not_run}"
+    if result.extensions and result.imported_extensions == ():
+        yield f"pytest imported none of the project's extensions: {listed(result.extensions, 3)}"
     if crashes := result.tests.child_crashes:
         names = listed([crash.id for crash in crashes], 3)
         yield f"a child process crashed in {names}, which did not fail: {signature_of(crashes[0])}"
