@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import uuid
 
@@ -174,7 +175,7 @@ def test_a_project_that_is_compiled_for_another_configuration_is_refused(project
 def test_so_is_one_that_brings_its_own_compiler(project):
     release = "__import__('sysconfig').get_path('include').removesuffix('d')"
     options = f"include_dirs=[{release}], extra_compile_args=['-idirafter', {release} + '/..']"
-    write_setup(project, "os.environ['CC'] = 'cc'", options)
+    write_setup(project, f"os.environ['CC'] = {shutil.which('cc')!r}", options)
     (cell,) = project.json("test", *DEBIANS_DEBUG, status=3)["cells"]
     assert "compiled without Py_DEBUG" in cell["message"]
 
@@ -263,3 +264,12 @@ def test_an_ignored_file_that_the_code_names_is_told(project):
     assert cell["caveats"][0].startswith("the project's code names local.h, which git ignores")
     git(project.path, "add", "--force", "--intent-to-add", "local.h")
     assert run(project) == ("segfault", True)
+
+
+def test_a_makefile_that_names_its_own_compiler_gets_the_sanitizer(project):
+    project.write("Makefile", "CC=gcc\nCFLAGS=-O1 -fPIC\nlib.o: lib.c\n")
+    project.write("lib.c", "int poke(char *block) { return block[10] = 1; }\n")
+    project.write("v.h", "int poke(char *);\n#define VALUE poke(malloc(10))\n")
+    write_setup(project, "subprocess.run(['make'], check=True)", "extra_objects=['lib.o']")
+    (cell,) = project.json("test", "--python", "3.12", "--check", "address", status=1)["cells"]
+    assert (cell["outcome"], cell["frames"][0]["function"]) == ("sanitizer", "poke")

@@ -22,6 +22,7 @@ from crashmatrix.interpreters.packages import PackageSet, packages_for
 from crashmatrix.interpreters.projects import omissions, rust
 from crashmatrix.interpreters.projects.build_copy import BuildCopy
 from crashmatrix.interpreters.projects.compilers import (
+    ALIASES,
     Compilation,
     Compilers,
     compilations,
@@ -241,7 +242,8 @@ class Build:
         except Unsupported as reason:
             raise Unsupported(f"{self._name} does not build here: {reason}", reason.log) from reason
         self._adopt_scripts(packages)
-        path = f"{self._tools}:{os.path.dirname(packages.executable)}:{env['PATH']}"
+        folders = (self._tools / ALIASES, self._tools, os.path.dirname(packages.executable))
+        path = ":".join(map(str, (*folders, env["PATH"])))
         job = Job(
             argv=(packages.executable, "-I", "-c", _FRONT_END, *arguments),
             env=env | {"PATH": path},

@@ -14,10 +14,16 @@ from crashmatrix.model.jobs import Job
 from crashmatrix.runtimes.protocol import Language, Toolchain
 
 _VARIABLES: dict[Language, str] = {"c": "CC", "c++": "CXX"}
+# A Makefile may call the compiler by its usual name. These scripts, in a folder that comes first on
+# the build's PATH, are the wrappers too, or such code would lack a sanitizer.
+ALIASES = "aliases"
+_GNU_NAMES: dict[Language, tuple[str, ...]] = {"c": ("cc", "gcc"), "c++": ("c++", "g++")}
+_CLANG_NAMES: dict[Language, tuple[str, ...]] = {"c": ("cc", "clang"), "c++": ("c++", "clang++")}
 # Build systems disagree on what CFLAGS means, and many projects strip when they link.
 # After the real compilation, the script writes down what went into it.
 _WRAPPER = r"""#!/bin/sh
-link={ldflags} record={records}/$$ source= skip=
+link={ldflags} record={records}/$$ source= skip= aliases={aliases}:
+case $PATH in *"$aliases"*) PATH=${{PATH%%"$aliases"*}}${{PATH#*"$aliases"}} ;; esac
 for word do
     shift
     case $word in
@@ -80,6 +86,7 @@ def write_wrappers(
 ) -> dict[str, str]:
     """Write a script for each compiler, and return the variables that name the scripts."""
     (records := folder / "compilations").mkdir()
+    (aliases := folder / ALIASES).mkdir()
     flags = [
         "-g",
         *BUILD_KINDS[interpreter.facts.build].project_cflags,
@@ -95,9 +102,13 @@ def write_wrappers(
                 compiler=shlex.join(toolchain.command),
                 flags=shlex.join([*flags, *_header_flags(interpreter, toolchain)]),
                 records=shlex.quote(str(records)),
+                aliases=shlex.quote(str(aliases)),
                 tracing=preprocessor.TRACING,
                 ldflags=shlex.quote(shlex.join(toolchain.ldflags)),
             )
+            is_clang = "clang" in os.path.basename(toolchain.command[0])
+            for name in (_CLANG_NAMES if is_clang else _GNU_NAMES)[language]:
+                write_script(aliases / name, script.encode())
         else:
             reason = shlex.quote(str(compilers.missing[language]))
             script = _NO_COMPILER.format(records=shlex.quote(str(records)), reason=reason)
