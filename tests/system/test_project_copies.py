@@ -131,7 +131,7 @@ def test_a_project_in_a_subfolder_has_its_repository_around_it(project, copy_of)
     project.write("python/setup.py", "")
     project.write("core/a.c", "old")
     commit(project.path, "all")
-    for name in ("core/new.c", ".env", "other/notes"):
+    for name in ("core/new.c", ".env", "other/notes", "added/a.h"):
         project.write(name, "new")
     around = described(copy_of(project.path / "python").parent)
     assert set(around) == {
@@ -141,6 +141,8 @@ def test_a_project_in_a_subfolder_has_its_repository_around_it(project, copy_of)
         "core",
         "core/a.c",
         "core/new.c",
+        "added",
+        "added/a.h",
     }
 
 

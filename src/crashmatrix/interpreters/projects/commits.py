@@ -167,7 +167,7 @@ class _Checkout:
 
     def _add_empty_folders(self) -> None:
         """git tracks none, so they are no part of the user's change."""
-        for name in untracked(self._services, self._original):
+        for name in untracked(self._services, self._original, "--directory"):
             original, place = self._original / name, self._folder / name
             has_place = place.parent.is_dir() and place.parent.resolve() == place.parent
             if not (name.endswith("/") and has_place) or os.path.lexists(place):

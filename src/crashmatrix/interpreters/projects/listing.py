@@ -39,6 +39,7 @@ _MARKS_OF_A_GENERATED_FOLDER = (
 )
 # These come and go with the user's own builds and runs, so they count only for what they hold.
 _OUTPUT_FOLDERS = {"build", "dist", "results"}
+_NATIVE_SOURCE = re.compile(r"\.([ch](c|h|pp|xx)?|inc|px[di]|pyx|rs|f|f90)$")
 _NOT_ON_DISK = ("/dev", "/proc", "/sys")
 
 
@@ -98,21 +99,37 @@ class Listing:
         if self.root == self.project:
             return
         others = (path for path in tracked if not path.is_relative_to(self.project))
-        rest = _within_limits(chain(others, self._new_beside_project(repository)))
+        new = self._new_beside_project(repository, "--directory")
+        rest = _within_limits(chain(others, (path for path in new if not _is_folder(path))))
         if rest is None:
             self._services.progress.note(
                 f"the repository around {self.project.name} is too large to copy, so the build and "
                 "the tests see only the project's folder and what it links to"
             )
-        self._add(rest or [])
+            return
+        self._add(rest)
+        for folder in filter(_is_folder, new):
+            self._add_new_folder(repository, folder)
 
-    def _new_beside_project(self, repository: Repository) -> Iterator[Path]:
-        """Yield the untracked files in tracked folders. An untracked folder may be anything."""
-        for name in untracked(self._services, repository.top, "--exclude-standard"):
+    def _add_new_folder(self, repository: Repository, folder: Path) -> None:
+        """Add an untracked folder beside the project if it has code. Others may hold anything."""
+        paths = self._new_beside_project(repository, "--", self.name_of(folder))
+        if not any(_NATIVE_SOURCE.search(path.name) for path in paths):
+            return
+        if _within_limits(paths) is None:
+            self._services.progress.note(f"{shareable_path(folder)} is too large to copy")
+        else:
+            self._add(paths)
+
+    def _new_beside_project(self, repository: Repository, *options: str) -> list[Path]:
+        """List what git would offer to add outside the project's folder, unless it is hidden."""
+        paths = []
+        for name in untracked(self._services, repository.top, "--exclude-standard", *options):
             path = repository.top / name
             is_hidden = any(part.startswith(".") for part in Path(name).parts)
-            if not (name.endswith("/") or is_hidden or self._is_left_over(path)):
-                yield path
+            if not (is_hidden or path.is_relative_to(self.project) or self._is_left_over(path)):
+                paths.append(path)
+        return paths
 
     def _tracked_paths(self, repository: Repository) -> Iterator[Path]:
         """Yield what git tracks and the working tree still has, in submodules too."""
@@ -137,7 +154,7 @@ class Listing:
 
     def _read_ignored(self, repository: Repository, folder: Path) -> None:
         inside = str(folder.relative_to(repository.top))
-        options = ("--ignored", "--exclude-standard", "--", inside)
+        options = ("--directory", "--ignored", "--exclude-standard", "--", inside)
         names = untracked(self._services, repository.top, *options)
         paths = {repository.top / name for name in names}
         # git also lists a folder that is not ignored itself, if all that it holds is.
@@ -153,8 +170,8 @@ class Listing:
         except PermissionError:
             return  # the user's own build and tests could not read it either
         for path in children:
-            is_folder = path.is_dir() and not path.is_symlink()
-            if path == self._cache or self._is_left_over(path):
+            is_folder = _is_folder(path)
+            if self._is_left_over(path):
                 continue
             if path in self._ignored:
                 if is_folder and os.access(path, os.R_OK) and not any(path.iterdir()):
@@ -166,7 +183,7 @@ class Listing:
                 yield from self._walk(path)
 
     def _is_left_over(self, path: Path) -> bool:
-        if path.name in _TOOL_FOLDERS:
+        if path.name in _TOOL_FOLDERS or path == self._cache:
             return True
         name = os.path.relpath(path, self.project)
         if any(os.path.exists(path / mark) for mark in _MARKS_OF_A_GENERATED_FOLDER):
@@ -211,7 +228,7 @@ class Listing:
         is_special = not (target.is_file() or target.is_dir()) or ".git" in target.parts
         if is_special or any(map(target.is_relative_to, _NOT_ON_DISK)):
             return False
-        below = self._walk(target) if target.is_dir() and not target.is_symlink() else ()
+        below = self._walk(target) if _is_folder(target) else ()
         paths = _within_limits(chain([target], below))
         if paths is None:
             self._services.progress.note(
@@ -229,6 +246,10 @@ def next_hop(link: Path) -> Path:
     if target.name == "..":
         return Path(os.path.realpath(target))
     return Path(os.path.realpath(target.parent), target.name)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def _within_limits(paths: Iterable[Path]) -> list[Path] | None:

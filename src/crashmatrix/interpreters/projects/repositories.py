@@ -65,8 +65,8 @@ def unquoted(name: str) -> str:
 
 
 def untracked(services: Services, top: Path, *options: str) -> list[str]:
-    """List untracked files. An untracked folder is listed as one name, with a slash at its end."""
-    listed = git(services, top, "--literal-pathspecs", "ls-files", "-o", "--directory", *options)
+    """List untracked files. A folder that git does not enter has a slash at its end."""
+    listed = git(services, top, "--literal-pathspecs", "ls-files", "--others", *options)
     return [unquoted(line) for line in listed.splitlines()]
 
 
