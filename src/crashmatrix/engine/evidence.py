@@ -1,11 +1,14 @@
 """What one run means, given what is sought. No command decides that for itself. This is pure."""
 
 import re
+import sys
 from enum import StrEnum
+from itertools import takewhile
 
 import msgspec
 
 from crashmatrix.engine.classify.frames import function_name
+from crashmatrix.engine.classify.python_stack import short_path
 from crashmatrix.engine.classify.tracebacks import raised_at, raised_in_test, without_quoted_source
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.privacy import shareable
@@ -103,7 +106,9 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     if run.outcome.skipped:
         return Evidence.NONE
     if run.outcome is Outcome.PASS:
-        return Evidence.NONE if sought.needs_a_test and _ran_no_test(run) else Evidence.CLEAN
+        if sought.needs_a_test and _ran_no_test(run):
+            return Evidence.NONE
+        return Evidence.NONE if _gave_up_unnoticed(run, sought) else Evidence.CLEAN
     reasons = [each.message for each in run.tests.failures] if run.tests else [run.message]
     cannot_load = run.outcome is Outcome.FAIL and all(map(_CANNOT_LOAD.match, reasons))
     # Such an error is the bug only if a symptom names it.
@@ -185,6 +190,21 @@ def _stops_early(message: str) -> bool:
     return bool(_DOES_NOT_FIT.match(message) or _OF_THE_ENVIRONMENT.match(message))
 
 
+def _gave_up_unnoticed(run: CellResult, sought: Sought) -> bool:
+    """Tell whether a passing run's thread or child stopped short of the code under test."""
+    exception = run.ignored_exception
+    if not exception:
+        return False
+    if _CANNOT_LOAD.match(exception) or _stops_early(exception):
+        return True
+    for raised in raised_at(run.stderr):
+        for crashed in sought.stack:
+            is_same_function = (raised.file, raised.function) == (crashed.file, crashed.function)
+            if is_same_function and (raised.line or 0) < (crashed.line or 0):
+                return True
+    return False
+
+
 def _is_from_an_import(raised: tuple[Frame, ...]) -> bool:
     """Tell whether an installed module raised while it was being imported."""
     modules = [frame.file or "" for frame in raised if frame.function == "<module>"]
@@ -226,4 +246,19 @@ def _is_from_code_under_test(raised: tuple[Frame, ...], sought: Sought) -> bool:
         [(f.file, f.line) for f in each if f.file in own] for each in (raised, sought.stack)
     )
     # A test runner's or a thread's traceback lacks the outer frames.
-    return bool(here) and here == there[: len(here)]
+    if not here or here != there[: len(here)]:
+        return False
+    # The line may call several libraries, as in `crash(other.prepare())`.
+    raised_in, crashed_in = _library_called(raised, own), _library_called(sought.stack, own)
+    if crashed_in:
+        return raised_in == crashed_in
+    return raised_in not in sys.stdlib_module_names
+
+
+def _library_called(stack: tuple[Frame, ...], own: set[str | None]) -> str | None:
+    """Return the top-level module that the repro's innermost line called, if that has frames."""
+    library = list(takewhile(lambda frame: frame.file not in own, stack))
+    if not library:
+        return None
+    file = short_path(library[-1].file or "").removeprefix("<frozen ")
+    return re.split(r"[/.>]", file)[0]

@@ -96,6 +96,10 @@ def _judged(run: CellResult, expected: Expectation) -> CellResult:
     if run.outcome is Outcome.PASS:
         if Outcome.PASS in expected.outcome:
             return given(Verdict.EXPECTED)
+        if kind is Evidence.NONE:
+            return given(Verdict.CHANGED).with_caveats(
+                "a part of it stopped early, so this pass does not show a fix"
+            )
         if expected.flaky:
             return given(Verdict.EXPECTED, "the failure is flaky, so this pass does not show a fix")
         crashes = all(each.is_fatal for each in expected.outcome)

@@ -84,7 +84,7 @@ class Sample(msgspec.Struct, frozen=True, dict=True):
         firsts = (group.first for group in self.tally.groups)
         unloaded = (run for run in firsts if evidence(run, self.sought) is Evidence.NONE)
         run = self.tally.obstacle or next(unloaded, self.result)
-        return f"{run.outcome}: {run.message}"
+        return f"{run.outcome}: {run.message or run.ignored_exception}"
 
     def __str__(self) -> str:
         """Such as "segfault in 3 of 10 runs"."""

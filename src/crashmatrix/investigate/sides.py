@@ -48,7 +48,7 @@ class Side:
 def _kind(run: CellResult, sought: Sought | None) -> Evidence:
     if sought is not None:
         return evidence(run, sought)
-    return Evidence.CLEAN if run.outcome is Outcome.PASS else Evidence.BUG
+    return evidence(run, Sought()) if run.outcome is Outcome.PASS else Evidence.BUG
 
 
 def _groups(runs: Runs) -> list[tuple[CellResult, int]]:

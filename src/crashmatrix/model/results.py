@@ -138,6 +138,8 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     child: bool = False
     message: str = ""
+    # Of a pass: an exception that ended a thread, a child process or an exit handler.
+    ignored_exception: str = ""
     counts: dict[Outcome, int] = {}
     verdict: Verdict
     expected: tuple[Outcome, ...] = ()

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import ANY_CRASH, Sought
 from crashmatrix.engine.judge import judge
@@ -169,3 +170,27 @@ def test_two_versions_that_are_equally_flaky_are_seldom_told_apart(rate):
     conclusions = [compare(stored(), stored()) for _ in range(500)]
     wrong = [found for found in conclusions if found.change in ("fixed", "introduced")]
     assert len(wrong) + sum(found.trend is not None for found in conclusions) <= 5
+
+
+@pytest.mark.parametrize(
+    ("crashed_in", "raised_in", "is_fix"),
+    [
+        ("ctypes/__init__.py", "ctypes/__init__.py", True),
+        ("pathlib.py", "pathlib/_local.py", True),
+        (None, "site-packages/pkg/checks.py", True),
+        ("ctypes/__init__.py", "random.py", False),
+        ("ctypes/__init__.py", None, False),
+        (None, "random.py", False),
+    ],
+)
+def test_an_exception_from_another_call_on_the_line_is_no_fix(crashed_in, raised_in, is_fix):
+    library = (Frame(function="f", file=crashed_in, line=9),) if crashed_in else ()
+    before = replace(CRASH, python_stack=library + CRASH.python_stack)
+    called = f'\n  File "<cache>/lib/python3.12/{raised_in}", line 7, in f' if raised_in else ""
+    after = raised("ValueError: no", line=3, source=f"f(g()){called}")
+    assert compare(tally_of(*[before] * 5), tally_of(*[after] * 5), CRASHES).is_fix == is_fix
+
+
+def test_a_pass_whose_thread_could_not_import_is_no_fix(compared):
+    gave_up = cell("pass", ignored_exception="ModuleNotFoundError: No module named 'imp'")
+    assert not compared([CRASH] * 9, [gave_up] * 9).looks_like_a_fix

@@ -36,6 +36,24 @@ def raised_at(stderr: str) -> tuple[Frame, ...]:
     )
 
 
+# Threads write to one stream, so a heading may stand apart from its traceback.
+_IGNORED_EXCEPTION = re.compile(
+    r"^(?:Exception in thread |Exception ignored in (?:atexit|thread)|Error in atexit"
+    r"|Process [\w:-]+:$).*\n(?:(?:Exception in thread |Process |Traceback |[ \n]).*\n)+?"
+    r"(?P<exception>(?!Traceback|Process |Exception in thread )[A-Za-z_][\w.]*(?::.*)?)$",
+    re.M,
+)
+
+
+def ignored_exception(stderr: str) -> str:
+    """Return the first exception that ended a thread, a child process or an exit handler.
+
+    Python prints these, and still exits with status 0.
+    """
+    found = _IGNORED_EXCEPTION.search(stderr)
+    return found["exception"][:500] if found else ""
+
+
 def raised_in_test(details: str) -> tuple[Frame, ...]:
     """Return the frames in pytest's account of a failure, innermost first."""
     places = _PYTEST_PLACE.findall(_CHAINED.split(details)[-1])

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecked
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
+from crashmatrix.engine.classify.tracebacks import ignored_exception
 from crashmatrix.engine.execute import backtraces
 from crashmatrix.engine.execute.further_runs import FurtherRuns
 from crashmatrix.engine.execute.running_test import running_test
@@ -44,8 +45,11 @@ def observed(
     else:
         found = backtraces.native_frames(report, ending)
     message = str(found.finding) if found.finding else ending.message
+    ignored = ignored_exception(report.stderr) if ending.outcome is Outcome.PASS else ""
+    caveats = [f"a thread, child process or exit handler ended in {ignored}"] if ignored else []
     return replace(
         result,
+        ignored_exception=ignored,
         outcome=ending.outcome,
         signal=ending.signal,
         exit_code=ending.exit_code,
@@ -61,7 +65,7 @@ def observed(
         stderr=report.stderr
         + _unless_said(report, sanitizers.report_of(report) if ending.finding else ""),
         seconds=round(report.seconds, 4),
-    ).with_caveats(*report.caveats)
+    ).with_caveats(*report.caveats, *caveats)
 
 
 def _unless_said(report: JobReport, text: str) -> str:

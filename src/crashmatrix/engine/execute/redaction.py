@@ -40,7 +40,7 @@ def redacted(result: CellResult, report: JobReport | None, settings: Settings) -
         options=tuple(map(shareable, result.tests.options)),
     )
     return replace(
-        cleaned(result, "stdout", "stderr"),
+        cleaned(result, "stdout", "stderr", "ignored_exception"),
         notes=tuple(map(clean, result.notes)),
         caveats=tuple(map(clean, result.caveats)),
         tests=tests,
