@@ -3,7 +3,7 @@
 import pytest
 
 WORK = """
-import atexit, ctypes, multiprocessing, sys, threading
+import asyncio, atexit, ctypes, multiprocessing, sys, threading
 def work():
     if sys.version_info >= (3, 12):
         import a_module_that_is_gone
@@ -13,6 +13,15 @@ WAYS = {
     "thread": "worker = threading.Thread(target=work); worker.start(); worker.join()",
     "child": "worker = multiprocessing.Process(target=work); worker.start(); worker.join()",
     "exit handler": "atexit.register(work)",
+    "asyncio task": (
+        "async def task(): work()\n"
+        "async def main(): asyncio.create_task(task()); await asyncio.sleep(0.01)\n"
+        "asyncio.run(main())"
+    ),
+    "asyncio callback": (
+        "async def main(): asyncio.get_running_loop().call_soon(work); await asyncio.sleep(0.01)\n"
+        "asyncio.run(main(), debug=True)"
+    ),
 }
 
 
@@ -29,5 +38,55 @@ def test_nor_do_bisect_and_triage_call_it_one(project):
     project.write("a.py", WORK + WAYS["thread"])
     pythons = ("--python", "3.11.2", "--python", "3.12.1")
     for command in ("bisect", "triage"):
-        boundaries = project.json(command, "a.py", *pythons)["boundaries"]
-        assert not any(boundary["is_fix"] for boundary in boundaries)
+        answer = project.json(command, "a.py", *pythons)
+        assert not any(boundary["is_fix"] for boundary in answer["boundaries"])
+        text = answer.get("text") or answer["markdown"]
+        assert "it exits with 0 after a part of it stopped early with ModuleNotFound" in text
+    assert "It ran on 3.12.1, but that is no evidence" in text
+    assert "No other release was tested" not in text
+    assert "1 of conda-forge's release builds was run" in text
+
+
+HANG = """
+import queue, sys, threading
+def work():
+    if sys.version_info >= (3, 12):
+        import a_module_that_is_gone
+    threading.Event().wait()
+threading.Thread(target=work).start()
+queue.Queue().get()
+"""
+
+
+def test_waiting_for_a_worker_that_could_not_import_is_not_the_hang(project):
+    project.write("bug/repro.py", HANG)
+    project.write("bug/repro.toml", 'timeout = 2\nexpect = [{ outcome = "timeout" }]')
+    old, new = project.cells("bug", "--python", "3.11.2", "--python", "3.12")
+    assert (old["verdict"], new["outcome"], new["verdict"]) == ("expected", "timeout", "changed")
+
+
+SKIPPED = """
+import ctypes, sys, unittest
+class Case(unittest.TestCase):
+    @unittest.skipIf(sys.version_info >= (3, 12), "needs an old module")
+    def test(self): ctypes.string_at(0)
+unittest.main()
+"""
+
+
+def test_a_script_that_skips_every_test_is_no_fix(project):
+    project.write("bug/repro.py", SKIPPED)
+    project.write("bug/repro.toml", 'expect = [{ outcome = "segfault" }]')
+    pythons = ("--python", "3.11.2", "--python", "3.12.3")
+    _, new = project.cells("bug", *pythons)
+    assert (new["outcome"], new["ran_no_test"], new["verdict"]) == ("pass", True, "changed")
+    for command in ("bisect", "triage"):
+        answer = project.json(command, "bug", *pythons)
+        assert not any(boundary["is_fix"] for boundary in answer["boundaries"])
+        assert "every test was skipped" in (answer.get("text") or answer["markdown"])
+
+
+def test_triage_says_that_a_hang_had_no_more_than_the_given_time(project):
+    project.write("a.py", "import time; time.sleep(30)")
+    answer = project.json("triage", "a.py", "--python", "3.12.1", "--timeout", "1", "--budget", "8")
+    assert "no run had more than the 1 s of `--timeout`" in answer["markdown"]

@@ -54,7 +54,7 @@ def _told(reduced: Reduced) -> str:
     lines = [reduced.source.rstrip(), ""] if reduced.after.lines <= _LINES_SHOWN else []
     lines += [
         f"{reduced.output}: {reduced.after}, from {reduced.before}; "
-        f"{reduced.candidates} candidates in {reduced.seconds:.0f} s",
+        f"{reduced.candidates} candidates; {reduced.seconds:.0f} s in all",
         f"{'same signature' if reduced.verified else 'NOT VERIFIED to be'}: {reduced.signature}",
         *(f"note: {note}" for note in reduced.notes),
     ]

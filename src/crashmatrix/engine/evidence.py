@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from enum import StrEnum
 from itertools import takewhile
 
@@ -48,8 +49,12 @@ _OF_THE_ENVIRONMENT = re.compile(
 _EXCEPTION_NAME = re.compile(
     r"(?:in its [\w-]+: )?((?:[A-Za-z_]\w*\.)*_?[A-Z]\w*|\w+(?:\.\w+)+)(?::|$)"
 )
-_UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in \S+\n+OK(?: \(skipped=(\d+)\))?\s*\Z", re.M)
-_PYTEST_SKIPPED = re.compile(r"^(=+ )?\d+ skipped(, \d+ warnings?)? in \S+.*\s*\Z", re.M)
+# A worker may die of these because of the very bug that makes the program hang.
+_MAY_COME_OF_A_HANG = re.compile(
+    r"[\w.]*(BrokenPipe|Connection(Reset|Aborted)|BlockingIO|Timeout|Memory|ChildProcess"
+    r"|ProcessLookup|Interrupted|EOF|UnboundLocal)Error\b|socket\.timeout"
+    r"|AttributeError: (?!module )|.*(locked|can't start new thread)"
+)
 
 ANY_CRASH = Expectation(outcome=tuple(each for each in Outcome if each.is_fatal))
 ANY_FAILURE = Expectation(outcome=(*ANY_CRASH.outcome, Outcome.FAIL, Outcome.BUILD_ERROR))
@@ -80,8 +85,6 @@ class Sought(msgspec.Struct, frozen=True, kw_only=True):
     last_lines: range = range(0)
     # Signatures of the exceptions with which the program ends when the bug stays away.
     usual: frozenset[str | None] = frozenset()
-    # Whether a test runner that skipped everything has tested nothing.
-    needs_a_test: bool = False
 
     @property
     def needs_frames(self) -> bool:
@@ -106,11 +109,11 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     if run.outcome.skipped:
         return Evidence.NONE
     if run.outcome is Outcome.PASS:
-        if sought.needs_a_test and _ran_no_test(run):
-            return Evidence.NONE
-        return Evidence.NONE if _gave_up_unnoticed(run, sought) else Evidence.CLEAN
+        tested_nothing = run.ran_no_test or _gave_up_unnoticed(run, sought)
+        return Evidence.NONE if tested_nothing else Evidence.CLEAN
     reasons = [each.message for each in run.tests.failures] if run.tests else [run.message]
     cannot_load = run.outcome is Outcome.FAIL and all(map(_CANNOT_LOAD.match, reasons))
+    cannot_load = cannot_load or _waits_for_a_dead_worker(run)
     # Such an error is the bug only if a symptom names it.
     is_incidental = cannot_load or (
         run.outcome is Outcome.FAIL and all(map(_OF_THE_ENVIRONMENT.match, reasons))
@@ -135,6 +138,26 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     if run.signature in sought.usual or _is_from_code_under_test(raised, sought):
         return Evidence.CLEAN
     return Evidence.OTHER
+
+
+def why_no_evidence(run: CellResult) -> str:
+    """Say what kept a run from testing the code."""
+    if run.ran_no_test:
+        return "every test was skipped"
+    if run.ignored_exception:
+        ending = "exits with 0" if run.outcome is Outcome.PASS else "hangs"
+        return f"it {ending} after a part of it stopped early with {run.ignored_exception}"
+    return f"{run.outcome}: {run.message}"
+
+
+def most_telling(exceptions: Sequence[str]) -> str:
+    """Return the ignored exception that casts most doubt on a run; the first if none does."""
+
+    def doubt(exception: str) -> tuple[bool, bool]:
+        stops_early = _keeps_from_running(exception)
+        return stops_early, stops_early and not _MAY_COME_OF_A_HANG.match(exception)
+
+    return max(exceptions, key=doubt, default="")
 
 
 def exception_name(run: CellResult) -> str | None:
@@ -190,12 +213,23 @@ def _stops_early(message: str) -> bool:
     return bool(_DOES_NOT_FIT.match(message) or _OF_THE_ENVIRONMENT.match(message))
 
 
+def _keeps_from_running(exception: str) -> bool:
+    return bool(_CANNOT_LOAD.match(exception)) or _stops_early(exception)
+
+
+def _waits_for_a_dead_worker(run: CellResult) -> bool:
+    """Tell whether a hang came after a thread or child had died of its environment."""
+    if run.outcome is not Outcome.TIMEOUT or _MAY_COME_OF_A_HANG.match(run.ignored_exception):
+        return False
+    return _keeps_from_running(run.ignored_exception)
+
+
 def _gave_up_unnoticed(run: CellResult, sought: Sought) -> bool:
     """Tell whether a passing run's thread or child stopped short of the code under test."""
     exception = run.ignored_exception
     if not exception:
         return False
-    if _CANNOT_LOAD.match(exception) or _stops_early(exception):
+    if _keeps_from_running(exception):
         return True
     for raised in raised_at(run.stderr):
         for crashed in sought.stack:
@@ -225,16 +259,10 @@ def _is_same_failure(run: CellResult, original: CellResult) -> bool:
         function = [frame.function for frame in result.python_stack[:1] if vague]
         # A suite's own signature names the tests that fail, and not how they do.
         gravest = result.tests.failures[0] if result.tests and result.tests.failures else result
-        return result.outcome, result.child, gravest.signature, function
+        is_stranded = _waits_for_a_dead_worker(result)
+        return result.outcome, result.child, gravest.signature, function, is_stranded
 
     return essence(run) == essence(original)
-
-
-def _ran_no_test(run: CellResult) -> bool:
-    summary = _UNITTEST_SUMMARY.search(run.stderr)
-    return bool(
-        (summary and summary[1] == (summary[2] or "0")) or _PYTEST_SKIPPED.search(run.stdout)
-    )
 
 
 def _is_from_code_under_test(raised: tuple[Frame, ...], sought: Sought) -> bool:

@@ -58,8 +58,11 @@ def judge(
         return kind is not Evidence.NONE, rank, counts[run.outcome], bool(run.frames)
 
     shown = max(judged if sought else wrong or failures or judged, key=urgency)
-    notes = [f"also seen as {each.signature}" for each in failures if _differs(each, shown)]
+    others = [run.signature for run in failures if run.signature and _differs(run, shown)]
+    notes = [f"also seen as {signature}" for signature in others]
     caveats = [caveat for each in failures or judged for caveat in each.caveats]
+    if sought is None:
+        caveats += _caveats_of_repeats(shown, judged, expected, counts.total())
     for run in tally.excused:
         is_news = run.outcome is not Outcome.PASS and run.outcome not in counts
         if run.disturbance is Disturbance.HANDLER and is_news:
@@ -73,6 +76,7 @@ def judge(
         shown,
         tests=added_up(suites) if suites else None,
         counts=dict(counts),
+        other_signatures=tuple(dict.fromkeys(others)),
         verdict=(wrong or failures or judged)[0].verdict,
         expected=expected.outcome,
         expected_flaky=expected.flaky,
@@ -81,6 +85,21 @@ def judge(
         excused=tally.excused,
         notes=(*shown.notes, *dict.fromkeys(notes)),
     ).with_caveats(*caveats)
+
+
+def _caveats_of_repeats(
+    shown: CellResult, judged: Sequence[CellResult], expected: Expectation, runs: int
+) -> list[str]:
+    """Say what the one run that is shown, and the counts of outcomes, would hide."""
+    if shown.outcome is Outcome.PASS:
+        if not expected.flaky or Outcome.PASS in expected.outcome or shown.verdict.unexpected:
+            return []
+        failure = " or ".join(expected.outcome)
+        return [f"the flaky {failure} did not come in {counted(runs, 'run')}, which shows no fix"]
+    verdicts = {run.verdict for run in judged if run.outcome is shown.outcome}
+    if shown.verdict.unexpected and Verdict.EXPECTED in verdicts:
+        return [f"only some of its {runs} runs ended in this way; others failed as expected"]
+    return []
 
 
 def _differs(run: CellResult, shown: CellResult) -> bool:
@@ -97,11 +116,10 @@ def _judged(run: CellResult, expected: Expectation) -> CellResult:
         if Outcome.PASS in expected.outcome:
             return given(Verdict.EXPECTED)
         if kind is Evidence.NONE:
-            return given(Verdict.CHANGED).with_caveats(
-                "a part of it stopped early, so this pass does not show a fix"
-            )
+            why = "no test ran" if run.ran_no_test else "a part of it stopped early"
+            return given(Verdict.CHANGED).with_caveats(f"{why}, so this pass does not show a fix")
         if expected.flaky:
-            return given(Verdict.EXPECTED, "the failure is flaky, so this pass does not show a fix")
+            return given(Verdict.EXPECTED)
         crashes = all(each.is_fatal for each in expected.outcome)
         if run.check and crashes and not (expected.check or Outcome.SANITIZER in expected.outcome):
             return given(Verdict.EXPECTED).with_caveats(

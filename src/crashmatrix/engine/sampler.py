@@ -9,7 +9,14 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought, evidence, expected_failures
+from crashmatrix.engine.evidence import (
+    ANY_CRASH,
+    Evidence,
+    Sought,
+    evidence,
+    expected_failures,
+    why_no_evidence,
+)
 from crashmatrix.engine.excuses import examine
 from crashmatrix.engine.execute.one_run import Detail, stopped
 from crashmatrix.engine.execute.prepare import Prepared
@@ -84,7 +91,7 @@ class Sample(msgspec.Struct, frozen=True, dict=True):
         firsts = (group.first for group in self.tally.groups)
         unloaded = (run for run in firsts if evidence(run, self.sought) is Evidence.NONE)
         run = self.tally.obstacle or next(unloaded, self.result)
-        return f"{run.outcome}: {run.message or run.ignored_exception}"
+        return why_no_evidence(run)
 
     def __str__(self) -> str:
         """Such as "segfault in 3 of 10 runs"."""

@@ -130,7 +130,7 @@ def _apparent_change(old: Side, new: Side, exception_evidence: Evidence | None) 
     if outcome is Outcome.BUILD_ERROR:
         return Change.SAME if was.outcome is outcome else Change.BROKEN
     if outcome is Outcome.PASS and not now.runs:
-        return Change.UNKNOWN  # a test runner that skipped everything
+        return Change.UNKNOWN  # every test was skipped, or a worker stopped early
     if outcome is Outcome.FAIL and was.outcome.is_fatal:
         return Change.NOW_RAISES if was.has_bug or not now.has_bug else Change.DIFFERENT_CRASH
     if not now.runs:
@@ -150,7 +150,8 @@ def _change_at_one_rank(old: Side, new: Side, exception_evidence: Evidence | Non
     if not new.standing.fails:
         return Change.SAME
     got_further = evidence(old.examples[0], Sought()) not in STOPS_EARLY
-    if got_further and exception_evidence in STOPS_EARLY:
+    is_stranded = all(evidence(run, Sought()) is Evidence.NONE for run in new.examples)
+    if got_further and (exception_evidence in STOPS_EARLY or is_stranded):
         return Change.BROKEN
     if are_different_failures(old.examples, new.examples):
         return Change.DIFFERENT_CRASH

@@ -23,8 +23,6 @@ from crashmatrix.model.vocabulary import Outcome
 
 # Inlining and tail calls move the top of a native stack by up to so many frames.
 _NEAR_THE_TOP = 4
-# A stored result has the stacks of one run, and a note for each other signature among its runs.
-_ALSO_SEEN = "also seen as "
 
 
 def are_different_failures(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
@@ -51,11 +49,6 @@ def are_different_failures(before: Sequence[CellResult], after: Sequence[CellRes
     return bool(shared) or _both_stacks_moved(before, after)
 
 
-def other_signatures(result: CellResult) -> set[str]:
-    """Return the signatures that a stored result's other runs had."""
-    return {note.removeprefix(_ALSO_SEEN) for note in result.notes if note.startswith(_ALSO_SEEN)}
-
-
 def _both_stacks_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
     stacks = [[run.python_stack for run in side] for side in (before, after)]
     return _native_stack_moved(before, after) and _python_stack_moved(*stacks)
@@ -75,7 +68,7 @@ def _stops_anywhere(run: CellResult) -> bool:
     """Tell whether the top of the stack is a matter of chance, or far from the fault."""
     if run.message == STACK_OVERFLOW or run.signature == "timeout: busy":
         return True
-    if any(signature.startswith(run.outcome) for signature in other_signatures(run)):
+    if any(signature.startswith(run.outcome) for signature in run.other_signatures):
         return True
     return bool(BYSTANDER.search(_top_function(run)))
 

@@ -70,6 +70,7 @@ def _undescribed(result: CellResult, outcome: Outcome) -> CellResult:
         result,
         outcome=outcome,
         message="",
+        ignored_exception="",
         signature=None,
         frames=(),
         threads=(),

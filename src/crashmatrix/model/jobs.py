@@ -98,6 +98,8 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     out_of_memory: bool = False
     # A cap on its control group refused a process or a thread.
     out_of_processes: bool = False
+    # A descendant outlived the program and was killed. multiprocessing's helpers do not count.
+    left_running: bool = False
     crash: Crash | None = None
     hung: tuple[Stack, ...] = ()
     hung_problem: str = ""

@@ -138,13 +138,17 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     child: bool = False
     message: str = ""
-    # Of a pass: an exception that ended a thread, a child process or an exit handler.
+    # Of a pass or a hang: an exception that ended a thread, task, child process or exit handler.
     ignored_exception: str = ""
+    # Of a pass: the program is a test runner, and it skipped every test.
+    ran_no_test: bool = False
     counts: dict[Outcome, int] = {}
     verdict: Verdict
     expected: tuple[Outcome, ...] = ()
     expected_flaky: bool = False
     signature: str | None = None
+    # Those of its other runs. Only a cell's first few crashes are unwound, so there may be more.
+    other_signatures: tuple[str, ...] = ()
     frames: tuple[Frame, ...] = ()
     threads: tuple[Stack, ...] = ()
     python_stack: tuple[Frame, ...] = ()

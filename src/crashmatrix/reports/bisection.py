@@ -35,6 +35,12 @@ def rate_on(found: CaseBisection, version: str) -> str:
     return f"{rate.failures} of {counted(rate.runs, 'run')}"
 
 
+def _failures_on(found: CaseBisection, version: str) -> str:
+    """Name a version's gravest failure with its rate; its other runs may fail in other ways."""
+    outcomes = dict.fromkeys(outcome for _, outcome in found.probes[version].standing.leading)
+    return f"{' or '.join(outcomes)} in {rate_on(found, version)} on {version}"
+
+
 def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
     packages = f" with {', '.join(found.packages)}" if found.packages else ""
     over = {"python": "Python releases", "commit": "commits"}.get(found.axis)
@@ -50,8 +56,8 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
         yield f"    this may be luck (confidence {boundary.confidence:g})", ""
     for change in found.rate_changes:
         yield f"{change.trend}: {_named(found, change.before)} -> {change.after}", "bold yellow"
-        before, after = rate_on(found, change.before), rate_on(found, change.after)
-        yield f"    it fails in {before} on {change.before}, and in {after} on {change.after}", ""
+        before, after = _failures_on(found, change.before), _failures_on(found, change.after)
+        yield f"    {before}, and {after}", ""
     for span in found.affected:
         if span.already_bad:
             within = f" of {span.series}" if span.series else ""
@@ -63,12 +69,16 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
     yield "", ""
     for span in found.spans:
         yield from _span(span)
-    for title, versions in (("ran", found.run), ("inferred", found.inferred)):
+    for version in found.too_rare:
+        yield f"{version}: {found.untested[version]}", "yellow"
+    ran = [version for version in found.probes if version in (*found.run, *found.too_rare)]
+    for title, versions in (("ran", ran), ("inferred", found.inferred)):
         if versions:
             yield f"{title}: {_listed(versions)}", ""
     by_reason: dict[str, list[str]] = {}
     for version, reason in found.untested.items():
-        by_reason.setdefault(_short(reason), []).append(version)
+        if version not in found.too_rare:
+            by_reason.setdefault(_short(reason), []).append(version)
     for reason, alike in by_reason.items():
         yield f"untested: {_listed(alike)} ({reason})", "yellow"
     for caveat in caveats_of(probe.result for probe in found.probes.values()):
@@ -186,7 +196,9 @@ def _span(span: Span) -> Iterator[Line]:
         told += f" in {span.counts[first]} of {span.runs} runs"
     yield f"{span.extent}: {told}" + "".join(f", {o} in {span.counts[o]}" for o in others), ""
     if len(span.signatures) > 1:
-        yield "    its signature drifts:", ""
+        outcomes = {signature.partition(":")[0] for signature in span.signatures}
+        drifts = len(outcomes) < len(span.signatures)
+        yield "    its signature drifts:" if drifts else "    the signature of each:", ""
     if len(span.signatures) > 1 or span.evidence is not Evidence.BUG:
         for signature, seen in span.signatures.items():
             yield f"        {_short(signature)} ({_listed(seen)})", ""

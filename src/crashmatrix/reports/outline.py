@@ -35,7 +35,7 @@ class Entry(msgspec.Struct, frozen=True):
 def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> str:
     """Say whether the repros did as expected, with trouble in capitals. `quote` escapes a name."""
     repros = by_repro(cells)
-    unexpected, reproduced, passed, not_run = [], [], [], []
+    unexpected, reproduced, passed, not_run, stayed_away = [], [], [], [], []
     for repro, own in repros.items():
         if any(cell.verdict.unexpected for cell in own):
             unexpected.append(quote(repro))
@@ -43,6 +43,8 @@ def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> 
             not_run.append(quote(repro))
         elif any(failed(cell.outcome) for cell in _without_controls(own)):
             reproduced.append(repro)
+        elif any(map(_missed_a_flaky_bug, own)):
+            stayed_away.append(repro)
         else:
             passed.append(repro)
     if all(cell.outcome.skipped for cell in cells):
@@ -57,6 +59,8 @@ def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> 
     for names, noun, verb in ((reproduced, "bug", "reproduced"), (passed, "repro", "passed")):
         if names:
             sentences.append(f"{_subject(len(names), len(repros), noun)} {verb} as expected.")
+    if stayed_away:
+        sentences.append(f"{_subject(len(stayed_away), len(repros), 'flaky bug')} did not show.")
     if not_run:
         sentences.append(f"{NOT_RUN}: {listed(not_run, 3)}.")
     elif any(cell.outcome is Outcome.UNAVAILABLE or cell.older_than for cell in cells):
@@ -85,6 +89,11 @@ def entries_by_repro(cells: Sequence[CellResult]) -> dict[str, list[Entry]]:
     if sum(map(len, cases.values())) <= _FEW_CASES:
         return {repro: list(map(_without_outages, own)) for repro, own in cases.items()}
     return {repro: _in_brief(cases[repro], own) for repro, own in repros}
+
+
+def _missed_a_flaky_bug(cell: CellResult) -> bool:
+    should_fail = cell.expected_flaky and Outcome.PASS not in cell.expected
+    return should_fail and cell.outcome is Outcome.PASS and not cell.control
 
 
 def _urgency(cells: Sequence[CellResult]) -> tuple[bool, bool]:

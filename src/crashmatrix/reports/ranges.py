@@ -77,10 +77,13 @@ def phrases(cells: Sequence[CellResult], space: Space | None = None) -> list[Phr
 def place_of(some: Sequence[CellResult], among: Sequence[CellResult]) -> str:
     """Say where some cells of a repro are, such as "on 3.12.0 to 3.12.1"."""
     space, cases = Space.of(among), {cell.case for cell in some}
-    # With several cases, it is enough that one of them has a cell there.
-    cover = Cover(space, among, some, lambda cell: cases == {cell.case})
-    regions, left = cover.regions(_REGIONS_SHOWN)
-    places = [_where(space, cover, region) for region in regions]
+    places, left = list[str](), list(some)
+    # One at a time, so that no cell is named twice.
+    while left and len(places) < _REGIONS_SHOWN:
+        # With several cases, it is enough that one of them has a cell there.
+        cover = Cover(space, among, left, lambda cell: cases == {cell.case})
+        (region,), left = cover.regions(1)
+        places.append(_where(space, cover, region))
     if left:
         places.append(_elsewhere(left))
     return "; ".join(places)

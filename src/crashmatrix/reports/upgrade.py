@@ -9,12 +9,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.engine.classify.failed_tests import with_failed_tests
+from crashmatrix.engine.classify.failed_tests import ran_no_test, with_failed_tests
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
 
 _RENAMED_OPTIONS = {"--case": "cases", "--with": "requirements", "--python-arg": "python_args"}
+_ALSO_SEEN = "also seen as "
 _SINGLE_VALUED = ("provider", "repeat", "timeout", "padding")
 
 
@@ -29,6 +30,13 @@ def upgraded(cell: CellResult) -> CellResult:
         cell = replace(cell, rerun_arguments=_parse_rerun_command(cell.rerun))
     if cell.outcome is Outcome.FAIL and not cell.tests:
         cell = replace(cell, message=with_failed_tests(cell.message, cell.stdout, cell.stderr))
+    if cell.outcome is Outcome.PASS and not cell.tests and ran_no_test(cell.stdout, cell.stderr):
+        cell = replace(cell, ran_no_test=True)
+    if not cell.other_signatures:
+        notes = (note for note in cell.notes if note.startswith(_ALSO_SEEN))
+        cell = replace(
+            cell, other_signatures=tuple(note.removeprefix(_ALSO_SEEN) for note in notes)
+        )
     return cell
 
 

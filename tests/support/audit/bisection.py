@@ -28,7 +28,8 @@ class BisectionAudit(Audit):
     HARMLESS = (
         r"this may be luck .*|a new series, .*|repro/default, over .*|.*release build, .*|https:.*"
         r"|To repeat.*|crashmatrix .*|\w+ in \w+\.so|Python: <module> .*|- also seen as .*"
-        r"|(?:- |note: )a further run .*|its signature drifts:|signature: \w+: .*"
+        r"|(?:- |note: )a further run .*|its signature drifts:|the signature of each:"
+        r"|signature: \w+: .*"
     )
 
     def __init__(self, world, answer):
@@ -103,9 +104,11 @@ class BisectionAudit(Audit):
         self.claims_absence(old != new, f"{before} and {after} do not fail equally often")
         return (trend == "less") == (self.rate(after).share < self.rate(before).share)
 
-    @reads(rf"it fails in {RUNS} on {VERSION}, and in {RUNS} on {VERSION}")
+    @reads(rf"([\w ]+) in {RUNS} on {VERSION}, and ([\w ]+) in {RUNS} on {VERSION}")
     def rates(self, *groups):
-        for count, runs, version in (groups[:3], groups[3:]):
+        for names, count, runs, version in (groups[:4], groups[4:]):
+            counts = outcomes_in(self.seen[version])
+            self.require(sum(counts[name] for name in names.split(" or ")) == int(count), names)
             if (int(count), int(runs)) != (self.rate(version).failures, self.rate(version).runs):
                 return False
         self.require_told("rate", version)
@@ -143,6 +146,12 @@ class BisectionAudit(Audit):
         self.told |= {("span", version) for version in versions_in(versions)}
         ending = "error" if "mirror is down" in reason else "no module"
         return all(ending in self.seen[version] for version in versions_in(versions))
+
+    @reads(rf"{VERSION}: (\w+) in {RUNS}, too rare to decide")
+    def rare_version(self, version, outcome, count, runs):
+        self.told.add(("span", version))
+        counts = outcomes_in(self.seen[version])
+        return (int(count), int(runs)) == (counts[outcome], counts.total())
 
     @reads(r"untested between them, so it may be in: (.*)")
     def gap(self, versions):

@@ -14,7 +14,7 @@ from crashmatrix.investigate.axes import links
         ),
         (
             ["https://github.com/a/b/issues", "https://github.com/sponsors/a"],
-            "https://github.com/a/b/compare",
+            None,
         ),
         (["https://github.com/a/b", "https://github.com/a/docs"], None),
         (["https://git.example.invalid/a/b"], None),

@@ -10,6 +10,8 @@ _PYTEST_SUMMARY = re.compile(r"^(?:FAILED|ERROR) ([^\s\[]+(?:\[.*?\])?)(?: - .*)
 _PYTEST_HEADING = re.compile(r"^_{2,} (\S.*?) _{2,}$", re.M)
 _UNITTEST_ENDED = re.compile(r"^FAILED \((?:failures|errors)=\d", re.M)
 _UNITTEST_HEADING = re.compile(r"^={70}\n(?:FAIL|ERROR): (\S+)", re.M)
+_UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in \S+\n+OK(?: \(skipped=(\d+)\))?$", re.M)
+_PYTEST_COUNTS = re.compile(r"^(?:=+ )?(\d+ [a-z]+(?:, \d+ [a-z ]+?)*) in [\d.]+s\b", re.M)
 
 
 def with_failed_tests(message: str, stdout: str, stderr: str) -> str:
@@ -32,3 +34,13 @@ def naming_tests(names: list[str], message: str) -> str:
 def failed_tests_in(message: str) -> str:
     names, separator, _ = message.partition(_SEPARATOR)
     return names.removeprefix(_PREFIX) if separator and names.startswith(_PREFIX) else ""
+
+
+def ran_no_test(stdout: str, stderr: str) -> bool:
+    """Tell whether unittest or pytest reported, and says that it skipped every test."""
+    # unittest counts a class that is skipped as a whole among the skipped, and not as run.
+    skipped = [int(ran) <= int(skips or 0) for ran, skips in _UNITTEST_SUMMARY.findall(stderr)]
+    for counts in _PYTEST_COUNTS.findall(stdout):
+        if re.search("passed|failed|skipped", counts):
+            skipped.append(not re.search("passed|failed", counts))
+    return bool(skipped) and all(skipped)

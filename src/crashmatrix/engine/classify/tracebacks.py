@@ -37,21 +37,24 @@ def raised_at(stderr: str) -> tuple[Frame, ...]:
 
 
 # Threads write to one stream, so a heading may stand apart from its traceback.
+_BEFORE_THE_EXCEPTION = (
+    r"Exception in thread |Process |Traceback |(?:future|handle|source_traceback): "
+)
 _IGNORED_EXCEPTION = re.compile(
     r"^(?:Exception in thread |Exception ignored in (?:atexit|thread)|Error in atexit"
-    r"|Process [\w:-]+:$).*\n(?:(?:Exception in thread |Process |Traceback |[ \n]).*\n)+?"
-    r"(?P<exception>(?!Traceback|Process |Exception in thread )[A-Za-z_][\w.]*(?::.*)?)$",
+    r"|Process [\w:-]+:$|(?:.*\W)?(?:\w+ exception was never retrieved|Exception in callback ))"
+    rf".*\n(?:(?:{_BEFORE_THE_EXCEPTION}| ).*\n|\n)+?"
+    rf"(?P<exception>(?!{_BEFORE_THE_EXCEPTION})[A-Za-z_][\w.]*(?::.*)?)$",
     re.M,
 )
 
 
-def ignored_exception(stderr: str) -> str:
-    """Return the first exception that ended a thread, a child process or an exit handler.
+def ignored_exceptions(stderr: str) -> list[str]:
+    """Return the exceptions that ended threads, asyncio tasks, child processes or exit handlers.
 
     Python prints these, and still exits with status 0.
     """
-    found = _IGNORED_EXCEPTION.search(stderr)
-    return found["exception"][:500] if found else ""
+    return [found["exception"][:500] for found in _IGNORED_EXCEPTION.finditer(stderr)]
 
 
 def raised_in_test(details: str) -> tuple[Frame, ...]:

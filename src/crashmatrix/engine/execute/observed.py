@@ -4,9 +4,11 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from crashmatrix.engine.classify.failed_tests import ran_no_test
 from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecked
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
-from crashmatrix.engine.classify.tracebacks import ignored_exception
+from crashmatrix.engine.classify.tracebacks import ignored_exceptions
+from crashmatrix.engine.evidence import most_telling
 from crashmatrix.engine.execute import backtraces
 from crashmatrix.engine.execute.further_runs import FurtherRuns
 from crashmatrix.engine.execute.running_test import running_test
@@ -45,11 +47,22 @@ def observed(
     else:
         found = backtraces.native_frames(report, ending)
     message = str(found.finding) if found.finding else ending.message
-    ignored = ignored_exception(report.stderr) if ending.outcome is Outcome.PASS else ""
-    caveats = [f"a thread, child process or exit handler ended in {ignored}"] if ignored else []
+    has_passed, ignored, caveats = ending.outcome is Outcome.PASS, "", []
+    if has_passed or ending.outcome is Outcome.TIMEOUT:
+        ignored = most_telling(ignored_exceptions(report.stderr))
+    if ignored:
+        caveats.append(f"a thread, task, child process or exit handler ended in {ignored}")
+    if skipped_all := has_passed and ran_no_test(report.stdout, report.stderr):
+        caveats.append("every test was skipped")
+    if has_passed and report.left_running:
+        caveats.append(
+            "a child process was still running when the program ended; it was killed, so a later "
+            "crash or hang of it would go unseen"
+        )
     return replace(
         result,
         ignored_exception=ignored,
+        ran_no_test=skipped_all,
         outcome=ending.outcome,
         signal=ending.signal,
         exit_code=ending.exit_code,

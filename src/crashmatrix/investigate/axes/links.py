@@ -22,23 +22,19 @@ def between_commits(remote: str, before: str, after: str) -> str | None:
 
 def between_releases(addresses: Sequence[str], before: str, after: str) -> str | None:
     """`addresses` are from the metadata of `after`. Unless one of them shows how the project
-    names its tags, the link is to the page where two can be chosen."""
+    names its tags, there is no link."""
     repositories = list(filter(None, map(_REPOSITORY.fullmatch, addresses)))
     tag = re.compile(rf"(?:-/)?(?:tree|blob|releases/tag|tags)/([\w-]*?){re.escape(after)}(/.*)?")
     for found in repositories:
         if named := tag.fullmatch(found[3] or ""):
             return _compare(_home(found), named[1] + before, named[1] + after)
-    homes = {_home(found).lower() for found in repositories}
-    return _compare_page(homes.pop()) if len(homes) == 1 else None
+    return None
 
 
 def _home(found: re.Match[str]) -> str:
     return f"https://{found[1]}/{found[2]}"
 
 
-def _compare_page(home: str) -> str:
-    return f"{home}/-/compare" if home.startswith("https://gitlab") else f"{home}/compare"
-
-
 def _compare(home: str, before: str, after: str) -> str:
-    return f"{_compare_page(home)}/{before}...{after}"
+    page = "-/compare" if home.startswith("https://gitlab") else "compare"
+    return f"{home}/{page}/{before}...{after}"

@@ -16,7 +16,7 @@ from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.axes import environments
 from crashmatrix.reports.diff import causes, commands
 from crashmatrix.reports.diff.causes import Cause
-from crashmatrix.reports.diff.kinds import ChangeKind, conclusion_of, kind_of_change
+from crashmatrix.reports.diff.kinds import ChangeKind, as_counted, conclusion_of, kind_of_change
 from crashmatrix.reports.order import Grid, cell_order
 from crashmatrix.reports.picture import urgency
 from crashmatrix.reports.ranges import failed
@@ -71,6 +71,8 @@ def compare(old: Run, new: Run, added_up: Container[str] = ()) -> Diff:
                 case ChangeKind() as kind:
                     neighbour = None if test else neighbours.get(cell.id)
                     change = _explained(kind, cell.id, was, now, neighbour)
+                    if was and now and conclusion:
+                        conclusion = as_counted(conclusion, kind, was, now)
                     changes.append(replace(change, test=test, conclusion=conclusion))
                 case str(reason):
                     doubts.append(Doubt(cell.id, f"{test}: {reason}" if test else reason))
@@ -124,7 +126,8 @@ def comparable() -> Keep:
         shared = ("repro", "case", "request", "environment", "frames", "python_stack", "notes")
         parts = {name: held.setdefault(part := getattr(cell, name), part) for name in shared}
         # Where an exception was raised tells whether it is a fix.
-        stderr = only_last_traceback(cell.stderr) if cell.outcome is Outcome.FAIL else ""
+        has_raised = cell.outcome is Outcome.FAIL or cell.ignored_exception
+        stderr = only_last_traceback(cell.stderr) if has_raised else ""
         return replace(cell, stdout="", stderr=stderr, **parts)
 
     return keep
@@ -160,7 +163,7 @@ def _explained(
     change = Change(kind=kind, id=cell_id, old=old, new=new)
     if new is None:
         return change
-    if new.outcome.skipped:
+    if new.outcome.skipped or kind is ChangeKind.NOT_RUN:
         found = causes.between(old, new) if old else ()
         return replace(change, causes=found, commands=commands.rerun(new))
     if kind is ChangeKind.APPEARED:

@@ -3,6 +3,7 @@
 They also list differences that are too small to be another bug, such as a new signature.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from enum import StrEnum
 
@@ -10,8 +11,8 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
 from crashmatrix.engine.classify.signature import signature_of
+from crashmatrix.engine.evidence import Evidence, Sought, evidence
 from crashmatrix.investigate.compare import STOPS_EARLY, Change, Conclusion, compare, rates_differ
-from crashmatrix.investigate.sameness import other_signatures
 from crashmatrix.investigate.sides import Side
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted
@@ -44,9 +45,9 @@ def kind_of_change(
     """Return the kind of change; or why a difference does not count as one; or None."""
     if old is None:
         return ChangeKind.APPEARED
-    if new is None or found is None or new.outcome.skipped:
-        return None if old.outcome.skipped else ChangeKind.NOT_RUN
-    if old.outcome.skipped:
+    if new is None or found is None or _tested_nothing(new, old):
+        return None if _tested_nothing(old) else ChangeKind.NOT_RUN
+    if _tested_nothing(old):
         return ChangeKind.APPEARED
     if found.apparent is Change.FIXED:
         if found.is_fix:
@@ -64,9 +65,42 @@ def kind_of_change(
     return ChangeKind.FLAKY if Outcome.PASS in new.counts else ChangeKind.BROKEN
 
 
+def as_counted(found: Conclusion, kind: ChangeKind, old: CellResult, new: CellResult) -> Conclusion:
+    """Return the conclusion for a change that counts.
+
+    `compare` goes by each side's gravest runs and doubts a rare failure, whereas a diff counts
+    every new one. Nothing is made a fix here.
+    """
+    change = found.change
+    if kind in (ChangeKind.NOT_RUN, ChangeKind.APPEARED):
+        change = Change.UNKNOWN
+    elif found.apparent not in (Change.SAME, Change.FLAKY):
+        change = change if found.looks_like_a_fix else found.apparent
+    elif kind in (ChangeKind.FLAKY, ChangeKind.RATE):
+        change = Change.FLAKY
+    elif kind is ChangeKind.OUTCOME or second_crashes(old, new):
+        change = Change.DIFFERENT_CRASH
+    return replace(found, change=change)
+
+
+def second_crashes(old: CellResult, new: CellResult) -> list[str]:
+    """Return the signatures of crashes and hangs that are new, beside one that is still there."""
+    known = [signature for signature in (old.signature, *old.other_signatures) if signature]
+    now = [signature for signature in (new.signature, *new.other_signatures) if signature]
+    if set(known).isdisjoint(now):
+        return []
+    unseen = []
+    for signature in now:
+        # Without frames, or without a caller's, a known crash has a shorter signature.
+        is_known = any(_is_same_or_shortened(signature, other) for other in known)
+        if not is_known and _kind_of(signature) != Outcome.FAIL:
+            unseen.append(signature)
+    return unseen
+
+
 def explanation(found: Conclusion, quote: Callable[[str], str] = str) -> str:
     """Say what the two sides' outcomes do not show by themselves, if there is anything."""
-    if found.change is Change.DIFFERENT_CRASH:
+    if found.change is found.apparent is Change.DIFFERENT_CRASH:
         return "it is a different failure, which may hide the earlier one"
     if found.trend:
         return f"it fails {found.trend}, by more than luck explains"
@@ -82,16 +116,48 @@ def explanation(found: Conclusion, quote: Callable[[str], str] = str) -> str:
     return f"{raises}, which is not known to come from the code that crashed, so it shows no fix"
 
 
+def _tested_nothing(cell: CellResult, earlier: CellResult | None = None) -> bool:
+    """Tell whether a cell did not run, or passed without reaching the code under test."""
+    if cell.outcome is not Outcome.PASS:
+        return cell.outcome.skipped
+    return evidence(cell, Sought(stack=earlier.python_stack if earlier else ())) is Evidence.NONE
+
+
 def _between_failures(
     old: CellResult, new: CellResult, found: Conclusion
 ) -> ChangeKind | str | None:
     difference = _other_outcome(old, new, found) or _other_signature(old, new)
+    if not isinstance(difference, ChangeKind):
+        difference = _second_crash(old, new) or difference
+    if found.change is Change.BROKEN and not isinstance(difference, ChangeKind):
+        return ChangeKind.OUTCOME
     newly_flaky = new.flaky and not (old.flaky or old.expected_flaky)
     if newly_flaky and old.outcome in new.counts and difference is not ChangeKind.SIGNATURE:
         return ChangeKind.FLAKY
     if not isinstance(difference, ChangeKind) and (found.trend or _has_other_mix(old, new)):
         return ChangeKind.RATE
     return difference
+
+
+def _second_crash(old: CellResult, new: CellResult) -> ChangeKind | str | None:
+    """Judge a new signature of an outcome that the cell had before."""
+    earlier = Counter(_kind_of(name) for name in (old.signature, *old.other_signatures) if name)
+    doubt = None
+    for signature in second_crashes(old, new):
+        if earlier[_kind_of(signature)] == 1:
+            return ChangeKind.SIGNATURE
+        if earlier[_kind_of(signature)]:
+            doubt = f"also seen as {signature}, but its signature varied before, too"
+    return doubt
+
+
+def _kind_of(signature: str) -> str:
+    return signature.partition(":")[0]
+
+
+def _is_same_or_shortened(one: str, other: str) -> bool:
+    shorter, longer = sorted((one, other), key=len)
+    return longer == shorter or longer.startswith((f"{shorter}: ", f"{shorter} < "))
 
 
 def _failures(cell: CellResult) -> set[Outcome]:
@@ -132,7 +198,7 @@ def _other_signature(old: CellResult, new: CellResult) -> ChangeKind | str | Non
         return None
     if _has_frames(old) != _has_frames(new) and _without_frames(old) == _without_frames(new):
         return f"signatures not compared: {'NEW' if _has_frames(old) else 'OLD'} has no frames"
-    if new.signature in other_signatures(old) or old.signature in other_signatures(new):
+    if new.signature in old.other_signatures or old.signature in new.other_signatures:
         return "both signatures occur among the repeats of one run"
     shorter, longer = sorted((old.signature or "", new.signature or ""), key=len)
     if longer.startswith(f"{shorter} < ") and old.environment != new.environment:

@@ -8,11 +8,16 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted, listed, one_line, printable_json
 from crashmatrix.reports import markup
 from crashmatrix.reports.diff.compare import Change, Diff
-from crashmatrix.reports.diff.kinds import ChangeKind, explanation
+from crashmatrix.reports.diff.kinds import ChangeKind, explanation, second_crashes
 from crashmatrix.reports.markup import code, fenced, words
 from crashmatrix.reports.runs import SCHEMA
 from crashmatrix.reports.screen import Line
-from crashmatrix.reports.summary import counts_line, incomplete_line, outcome_with_rate
+from crashmatrix.reports.summary import (
+    counts_line,
+    expectation_of,
+    incomplete_line,
+    outcome_with_rate,
+)
 
 # GitHub refuses an issue of more than 65,536 characters.
 MAX_BYTES = 60_000
@@ -57,7 +62,8 @@ def terminal_lines(diff: Diff) -> Iterator[Line]:
 def markdown(diff: Diff, limit: int = MAX_BYTES) -> str:
     blocks = [f"## {_headline(diff)}"]
     blocks += [markup.alert("CAUTION", words(warning[:1000])) for warning in _warnings(diff)]
-    blocks.append(f"- Old: {counts_line(diff.old.cells)}\n- New: {counts_line(diff.new.cells)}")
+    old_counts = counts_line(diff.old.cells) if diff.old.cells else "no results"
+    blocks.append(f"- Old: {old_counts}\n- New: {counts_line(diff.new.cells)}")
     sections = {str(kind): list(map(_block, group)) for kind, group in diff.by_kind().items()}
     if diff.doubts:
         sections["not counted as changes"] = [
@@ -97,7 +103,8 @@ def document(diff: Diff) -> bytes:
 
 
 def _side(cell: CellResult | None) -> dict[str, object] | None:
-    fields = ("outcome", "verdict", "signature", "message", "counts", "environment", "packages")
+    fields = ["outcome", "verdict", "signature", "other_signatures", "message", "counts"]
+    fields += ["environment", "packages"]
     return {field: getattr(cell, field) for field in fields} if cell else None
 
 
@@ -123,6 +130,8 @@ def _subject(change: Change, quote: Quote) -> str:
 
 
 def _transition(change: Change) -> str:
+    if change.old is None and change.new and change.new.verdict.unexpected and not change.test:
+        return f"{outcome_with_rate(change.new)}, expected {expectation_of(change.new)}"
     old, new = (outcome_with_rate(c) if c else "absent" for c in (change.old, change.new))
     verdict = change.new.verdict if change.new else None
     return f"{old} → {new}" + (" (not expected)" if verdict and verdict.unexpected else "")
@@ -133,6 +142,9 @@ def _details(change: Change, quote: Quote) -> Iterator[str]:
         said = cell and (cell.message if cell.outcome.skipped else cell.signature)
         if cell and said and said != cell.outcome:
             yield f"{title}: {quote(said)}"
+    if change.old and change.new:
+        for signature in second_crashes(change.old, change.new):
+            yield f"new in some runs, beside the earlier failure: {quote(signature)}"
     if change.conclusion and (meaning := explanation(change.conclusion, quote)):
         yield meaning
     if change.new and change.new.tests and (failures := change.new.tests.failures):

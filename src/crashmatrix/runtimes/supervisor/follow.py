@@ -22,6 +22,7 @@ from .stacks import Stacks
 from .starvation import StarvationMeter, children_of
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_HELPERS = (b".resource_tracker import main", b"multiprocessing.forkserver import main")
 _DUMP_SECONDS = 5.0
 _JOURNAL_SECONDS = 0.25
 # The supervisor looks at the clock so often. If it finds far more time gone, it was paused too.
@@ -33,6 +34,16 @@ _HELD_EXIT_TICK_SECONDS = 0.002
 
 class HarnessGone(Exception):
     pass
+
+
+def _is_at_work(pid: int) -> bool:
+    """Tell whether a process is alive, and is no helper that is meant to outlive its program."""
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb") as file:
+            command = file.read()  # a zombie's is empty
+    except OSError:
+        return False
+    return bool(command) and not any(helper in command for helper in _HELPERS)
 
 
 class Follower:
@@ -129,6 +140,7 @@ class Follower:
             report["signal"], report["crash"] = crash["signal"], crash
         elif os.WIFEXITED(status):
             report["exit_code"] = os.WEXITSTATUS(status)
+            report["left_running"] = not self._alone and any(map(_is_at_work, self._processes()))
             report["crash"] = self._crashes.of_children
         else:
             report["signal"] = os.WTERMSIG(status)

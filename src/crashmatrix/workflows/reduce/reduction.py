@@ -71,7 +71,7 @@ class Reduction:
         self._failure = SameFailure(sampler, cell, original)
         self._accepted = [script.body]
         self._candidates = 0
-        self._told = 0.0
+        self._told, self._size_told = 0.0, size_of(script.header + script.body)
         if not (again := self._failure.confirm(self._with(script.body))).standing.has_bug:
             raise HarnessError(
                 f"{cell.id} does not fail in the same way twice: first {original.signature}, then "
@@ -128,9 +128,12 @@ class Reduction:
         if not self._failure.shows(self._with(body)):
             return False
         self._accepted.append(body)
-        if time.monotonic() - self._told > 5:
-            self._told = time.monotonic()
-            self._services.progress.note(f"down to {size_of(self._script.header + body)}")
+        size = size_of(self._script.header + body)
+        # The reducer also accepts a script that is simpler but longer.
+        is_smaller = size.bytes < self._size_told.bytes and size.lines <= self._size_told.lines
+        if is_smaller and time.monotonic() - self._told > 5:
+            self._told, self._size_told = time.monotonic(), size
+            self._services.progress.note(f"down to {size}")
         return True
 
     def _newest_that_holds(self) -> tuple[bytes, Sample]:

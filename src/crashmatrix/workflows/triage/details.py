@@ -129,7 +129,8 @@ def _releases(findings: Investigation) -> Iterator[str]:
         found = bisection.probes[bisection.run[0]].result.environment
         assert found is not None
         inferred = listed(bisection.inferred, 100)
-        ran = f"{len(bisection.run)} of {found.provider}'s {found.build} builds were run"
+        verb = "was" if len(bisection.run) == 1 else "were"
+        ran = f"{len(bisection.run)} of {found.provider}'s {found.build} builds {verb} run"
         if not of_python:
             pairs = (f"{each} on {where(bisection.probes[each])}" for each in bisection.run)
             ran = f"Run: {', '.join(pairs)}"

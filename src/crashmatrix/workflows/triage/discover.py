@@ -109,6 +109,9 @@ def _why_nothing_ran(samples: Sequence[Sample]) -> str:
         return "time ran out before anything had run; raise --budget"
     telling = [each for each in results if not each.outcome.skipped] or results
     ((outcome, message), _), *_ = Counter((e.outcome, e.message) for e in telling).most_common()
-    if outcome is Outcome.PASS:
+    example = next(run for run in telling if (run.outcome, run.message) == (outcome, message))
+    if example.ran_no_test:
         return "every test was skipped, so the code under test never ran"
+    if example.ignored_exception:
+        return f"a part of the repro stopped early ({example.ignored_exception})"
     return f"the repro ran to its end on no release ({outcome}: {message})"

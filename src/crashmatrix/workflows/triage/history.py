@@ -70,6 +70,11 @@ def _unloadable_after(findings: Investigation) -> Iterator[str]:
                 where = details.setup(found.probes[version])
                 yield f"It raises {words(name)} {where}: {code(result.message[:200])}"
                 break
+            if not (result.outcome.skipped or found.probes[version].standing.runs):
+                probe = found.probes[version]
+                why = code(probe.hindrance[:300])
+                yield f"It ran {details.setup(probe)}, but that is no evidence: {why}"
+                break
 
 
 def _rates(findings: Investigation) -> Iterator[str]:
@@ -91,7 +96,9 @@ def _ends_of_python(findings: Investigation) -> Iterator[str]:
         if others:
             yield f"The same packages do not show it on CPython {in_prose(others)}"
     elif len(spans) == 1 and spans[0].first == spans[0].last:
-        yield "No other release was tested this way"
+        probes = [probe for found in findings.of_python for probe in found.probes.values()]
+        others_ran = sum(bool(probe.tally.groups) for probe in probes) > 1
+        yield f"No other release {'gave evidence' if others_ran else 'was tested this way'}"
     else:
         if same and same[0].already_bad:
             yield f"When it began is not known: {same[0].first} is the oldest tested of its series"
@@ -101,6 +108,9 @@ def _ends_of_python(findings: Investigation) -> Iterator[str]:
 
 
 def _reservations(findings: Investigation) -> Iterator[str]:
+    crash, limit = findings.crash, findings.cell.options.timeout
+    if crash and limit and crash.result.outcome is Outcome.TIMEOUT:
+        yield f"Note: no run had more than the {limit:g} s of `--timeout`, so it may only be slow"
     probes = (probe for each in findings.bisections for probe in each.probes.values())
     if len({probe.result.signature for probe in probes if findings.has_the_crash(probe)}) > 1:
         yield "The signature is not the same on all of these; see the table of releases"

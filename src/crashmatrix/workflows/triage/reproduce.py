@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.evidence import Evidence, why_no_evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
@@ -154,7 +154,7 @@ class Reproduction:
             if result.obstacle:
                 return result
             if not passes or unmet(self._ground.claim, passes):
-                ending = f"{first.result.outcome}: {first.result.message}"
+                ending = why_no_evidence(first.result)
                 return replace(
                     result, obstacle=f"where it should crash, it ends in another way ({ending})"
                 )

@@ -17,7 +17,7 @@ def sought_in(claim: Claim) -> Sought:
     """Where a report speaks only of a crash, a program that is slow must not end the search."""
     hangs = Outcome.TIMEOUT in claim.symptoms or not claim.symptoms
     outcomes = tuple(each for each in ANY_CRASH.outcome if hangs or each is not Outcome.TIMEOUT)
-    return Sought(symptoms=(Expectation(outcome=outcomes),), needs_a_test=True)
+    return Sought(symptoms=(Expectation(outcome=outcomes),))
 
 
 def sought_at_first(cell: Cell) -> Sought:
@@ -37,7 +37,6 @@ def sought_after(found: Sample) -> Sought:
         alike.append(Expectation(outcome=(Outcome.SEGFAULT,)))
     return Sought(
         symptoms=described or tuple(alike),
-        needs_a_test=found.sought.needs_a_test,
         stack=found.result.python_stack,
         usual=frozenset(run.signature for run in runs if run.outcome is Outcome.FAIL),
     )

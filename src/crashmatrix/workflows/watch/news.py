@@ -89,6 +89,8 @@ def news_of(run: Run, known: Known, started: Mapping[str, str] = {}) -> News:
         if name in before and name not in changed:
             answered[name], waiting = _remembered(before[name], answered[name])
         streaks[name] = Streak(waiting, marks[name])
+    for name in answered.keys() & before.keys():
+        answered[name] = _with_known_signatures(answered[name], before[name])
     troubles, told = tuple(_troubles(run)), set(known.troubles)
     return News(
         run=run,
@@ -102,6 +104,16 @@ def news_of(run: Run, known: Known, started: Mapping[str, str] = {}) -> News:
 
 def _may_be_flaky(cell: CellResult) -> bool:
     return cell.flaky or cell.expected_flaky
+
+
+def _with_known_signatures(new: CellResult, old: CellResult) -> CellResult:
+    """Keep a lasting failure's other signatures, so that a rare one is news only once."""
+    known = (old.signature, *old.other_signatures)
+    if not (old.other_signatures and new.signature in known):
+        return new
+    signatures = dict.fromkeys((*new.other_signatures, *known))
+    others = (signature for signature in signatures if signature and signature != new.signature)
+    return replace(new, other_signatures=tuple(others))
 
 
 def _with_runs(cell: CellResult, counts: dict[Outcome, int]) -> CellResult:
