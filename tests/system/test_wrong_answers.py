@@ -87,9 +87,11 @@ def test_a_compiler_quoting_the_source_does_not_say_the_message(project):
 @pytest.mark.parametrize(
     "source", [b'raise SystemExit("caf\xe9")', b'import os; os.write(2, b"caf\\xe9"); os._exit(1)']
 )
-def test_a_message_in_another_encoding_gets_a_note_that_says_so(project, source):
+def test_a_message_in_another_encoding_is_not_the_expected_one(project, source):
     expecting(project, source, 'outcome = "fail", message = "caf\u00e9"')
-    assert "is not UTF-8" in " ".join(project.cell("bug", *OWN)["notes"])
+    cell = project.cell("bug", *OWN)
+    assert cell["verdict"] == "changed"
+    assert "the expected message is missing: caf\u00e9" in cell["notes"]
 
 
 @pytest.mark.parametrize(
