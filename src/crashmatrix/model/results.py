@@ -79,6 +79,8 @@ class SuiteFailure(msgspec.Struct, frozen=True, kw_only=True):
     message: str = ""
     signal: str | None = None
     child: bool = False
+    # Set if it happened while a fixture that outlives a test was torn down: "session fixture db".
+    teardown_of: str = ""
     # How the test ends when it is run by itself, if that was tried.
     alone: Outcome | None = None
     counts: dict[Outcome, int] = {}

@@ -18,6 +18,7 @@ from crashmatrix.reports.summary import (
     incomplete_line,
     outcome_with_rate,
     stacks_of,
+    unchecked_text,
 )
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -25,7 +26,7 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 def junit(run: Run) -> str:
     root = Element("testsuites", name="crashmatrix")
-    if problem := incomplete_line(run) or _nothing_ran(run.cells):
+    if problem := incomplete_line(run) or unchecked_text(run.cells) or _nothing_ran(run.cells):
         suite = SubElement(root, "testsuite", name="crashmatrix")
         case = SubElement(suite, "testcase", classname="crashmatrix", name="the run", time="0")
         SubElement(case, "error", type="incomplete", message=one_line(problem))

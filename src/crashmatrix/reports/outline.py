@@ -12,7 +12,7 @@ from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import axes
 from crashmatrix.reports.order import by_repro
 from crashmatrix.reports.ranges import Phrase, failed, phrases
-from crashmatrix.reports.summary import short_row
+from crashmatrix.reports.summary import short_row, unchecked_text
 
 AS_EXPECTED, NOT_RUN = "as expected", "NOT RUN"
 # A run with no more cases than this has room to say where they pass, too.
@@ -45,10 +45,11 @@ def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> 
             reproduced.append(repro)
         elif any(map(_missed_a_flaky_bug, own)):
             stayed_away.append(repro)
-        else:
+        elif not unchecked_text(own):
             passed.append(repro)
+    unchecked = unchecked_text(cells)
     if all(cell.outcome.skipped for cell in cells):
-        return "NOTHING RAN."
+        return f"NO VERDICT: {unchecked}." if unchecked else "NOTHING RAN."
 
     sentences = []
     if unexpected:
@@ -56,6 +57,8 @@ def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> 
         sentences.append(f"{results}, in {listed(unexpected, 3)}.")
     if errors := sum(cell.outcome is Outcome.ERROR for cell in cells):
         sentences.append(f"{counted(errors, 'cell')} ended in an ERROR.")
+    if unchecked:
+        sentences.append(f"{unchecked}.")
     for names, noun, verb in ((reproduced, "bug", "reproduced"), (passed, "repro", "passed")):
         if names:
             sentences.append(f"{_subject(len(names), len(repros), noun)} {verb} as expected.")
@@ -79,6 +82,8 @@ def status_of(cells: Sequence[CellResult]) -> str:
         "in ERROR": sum(cell.outcome is Outcome.ERROR for cell in cells),
     }
     troubles = [f"{count:,} {trouble}" for trouble, count in counts.items() if count]
+    if unchecked := unchecked_text(cells):
+        troubles.append(unchecked)
     return ", ".join(troubles) or (AS_EXPECTED if _has_run(cells) else NOT_RUN)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from crashmatrix.model.results import Cause, CellResult, Frame
 from crashmatrix.model.text import counted, listed
-from crashmatrix.model.vocabulary import Outcome, Verdict
+from crashmatrix.model.vocabulary import Aside, Outcome, Verdict
 from crashmatrix.reports.runs import Run
 
 T = TypeVar("T")
@@ -174,21 +174,28 @@ def by_signature(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
     return grouped((cell.signature, cell) for cell in cells if cell.signature)
 
 
+def unchecked_text(cells: Iterable[CellResult]) -> str:
+    """Count the tests that a check could not examine, as in "2 UNCHECKED tests in 1 cell"."""
+    counts = [cell.tests.counts.get(Aside.UNCHECKED, 0) for cell in cells if cell.tests]
+    tests, where = sum(counts), sum(map(bool, counts))
+    return f"{counted(tests, 'UNCHECKED test')} in {counted(where, 'cell')}" if tests else ""
+
+
 def counts_line(cells: Sequence[CellResult]) -> str:
     """Such as "12 cells: 9 expected, 1 broken; 2 SKIPPED: 2 unavailable"."""
     verdicts = Counter(cell.verdict for cell in cells)
     outcomes = Counter(cell.outcome for cell in cells)
     ran = [f"{verdicts[v]} {v}" for v in Verdict if verdicts[v] and v is not Verdict.SKIPPED]
-    line = (
-        f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}: {', '.join(ran) or 'NOTHING RAN'}"
-    )
+    unchecked = unchecked_text(cells)
+    judged = ", ".join(ran) or ("NO VERDICT" if unchecked else "NOTHING RAN")
+    line = f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}: {judged}"
     if flaky := sum(cell.flaky for cell in cells):
         line += f" ({flaky} flaky)"
     if older := sum(cell.older_than is not None for cell in cells):
         line += f"; {older} OLDER, which a later run could not repeat"
     if skipped := [f"{outcomes[o]} {o}" for o in Outcome if outcomes[o] and o.skipped]:
         line += f"; {verdicts[Verdict.SKIPPED]} SKIPPED: {', '.join(skipped)}"
-    return line
+    return f"{line}; {unchecked}" if unchecked else line
 
 
 def origin_of(run: Run) -> str:
@@ -207,4 +214,7 @@ def exit_status(cells: Sequence[CellResult], *, strict: bool) -> int:
     nothing_ran = all(outcome.skipped for outcome in outcomes)
     if nothing_ran or Outcome.ERROR in outcomes or (strict and Outcome.UNAVAILABLE in outcomes):
         return 3
-    return int(any(cell.verdict.unexpected for cell in cells))
+    if any(cell.verdict.unexpected for cell in cells):
+        return 1
+    # A pass in another environment says nothing of a test that was not examined in this one.
+    return 3 if unchecked_text(cell for cell in cells if cell.outcome.skipped) else 0

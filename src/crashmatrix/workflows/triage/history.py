@@ -108,9 +108,9 @@ def _ends_of_python(findings: Investigation) -> Iterator[str]:
 
 
 def _reservations(findings: Investigation) -> Iterator[str]:
-    crash, limit = findings.crash, findings.cell.options.timeout
-    if crash and limit and crash.result.outcome is Outcome.TIMEOUT:
-        yield f"Note: no run had more than the {limit:g} s of `--timeout`, so it may only be slow"
+    crash = findings.crash
+    if crash and crash.result.outcome is Outcome.TIMEOUT and (limit := crash.cell.options.timeout):
+        yield f"Note: no run had more than the {limit:g} s of `--timeout`, to see if it is slow"
     probes = (probe for each in findings.bisections for probe in each.probes.values())
     if len({probe.result.signature for probe in probes if findings.has_the_crash(probe)}) > 1:
         yield "The signature is not the same on all of these; see the table of releases"
