@@ -76,6 +76,7 @@ ENDINGS = {
     "segfault elsewhere": _crash("segfault", "stranger", "other.so", line=4),
     "abort": _crash("abort", "bystander"),
     "hang": _crash("timeout", "deadlock") | {"message": "still running after 60 s", "seconds": 60},
+    "stranded": {"outcome": Outcome.TIMEOUT, "ignored_exception": "ImportError: no _ctypes"},
     "bad ID": _crash("abort", "_PyMem_DebugRawFree")
     | {"message": "bad ID: Allocated using API '\\x00', verified using API 'm'"},
     "wrong count": _crash("abort", "check") | {"message": "thread 0x7f01 holds 2 locks"},

@@ -165,3 +165,30 @@ def test_a_package_is_not_blamed_for_an_error_of_the_newest_python():
     world = World("3.12.0 3.13.0", behaviour, packages=("1.0", "1.1"))
     answer = world.triage(python=">=3.12", with_=["sample==1.0"])
     assert "sample" not in {boundary.axis for boundary in answer.boundaries}
+
+
+def test_a_wait_for_a_dead_worker_is_not_told_as_the_hang():
+    text = summary(world_that_changes("hang", "stranded").triage(python="3.12"))
+    assert "timeout on CPython 3.12.0 to 3.12.1." in text
+    assert "It ran on 3.12.2, but that is no evidence: `it hangs after" in text
+    assert "Also seen" not in text
+
+
+def test_triage_speaks_of_the_timeout_option_only_if_it_was_given():
+    assert "`--timeout`" not in summary(world_that_changes("hang", "pass").triage(python="3.12"))
+
+
+def test_a_rate_names_its_outcome_and_two_outcomes_are_no_drift():
+    world = world_that_changes("segfault", ["segfault"] + ["refused"] * 7)
+    text = world.bisect(python="3.12").text
+    assert "runs on 3.12.1, and segfault in " in text
+    assert "the signature of each:" in text
+    assert "drifts" not in text
+
+
+def test_a_version_that_crashed_once_is_not_called_untested():
+    endings = {"3.12.0": "segfault", "3.12.1": ["pass"] * 20 + ["segfault"] + ["pass"] * 999}
+    text = World("3.12.0 3.12.1", lambda place: endings[place.python]).bisect(python="3.12").text
+    assert "3.12.1: segfault in 1 of " in text
+    assert "ran: 3.12.0, 3.12.1" in text
+    assert "untested" not in text

@@ -109,9 +109,10 @@ def _other_crashes(findings: Investigation, same: list[Span]) -> Iterator[str]:
         # Where packages were varied, the runs that tell whose bug it is lie off every axis.
         in_range = in_range or not findings.of_python or bool(findings.newest)
         for run in (group.first for group in sample.tally.groups if group.first.outcome.is_fatal):
-            is_it = (run.outcome in outcomes or name in bisected) and evidence(
-                run, sample.sought
-            ) is Evidence.BUG
+            # A hang that only waits for a dead worker is told among what was left out.
+            if (kind := evidence(run, sample.sought)) is Evidence.NONE:
+                continue
+            is_it = (run.outcome in outcomes or name in bisected) and kind is Evidence.BUG
             is_it = is_it and findings.has_the_crash(sample)
             told = (is_it and in_range) or (name in varied and run.outcome is sample.result.outcome)
             # A finding has its own line, and a timeout or a lack of memory may be valgrind's.
