@@ -1,6 +1,7 @@
 """A project's own tests as a repro, which needs no file of crashmatrix's."""
 
 import os
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,12 @@ from crashmatrix.model.requirements import LocalProject, is_project, name_of, ov
 CASE = "tests"
 # For one test. A sound one that is called a hang would be a wrong answer.
 DEFAULT_TIMEOUT = 300.0
+# What follows one of these options of pytest may be a path, and still selects no test.
+_OPTIONS_WITH_A_VALUE = (
+    *("-c", "-k", "-m", "-p", "--config-file", "--rootdir", "--confcutdir", "--basetemp"),
+    *("--ignore", "--ignore-glob", "--deselect", "--junitxml", "--junit-xml", "--log-file"),
+    *("--doctest-glob", "--cov", "--cov-config"),
+)
 
 
 class SuiteRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,6 +56,9 @@ def project_of(path: Path) -> tuple[LocalProject, tuple[str, ...]]:
 
 def load_suite(path: Path, request: SuiteRequest) -> Repro:
     local, inside = project_of(path)
+    # As for pytest, the current folder is only the default.
+    if path == Path() and _selects_tests(request.arguments):
+        inside = ()
     project = Project(local.path)
     extras = (*local.extras, *request.extras)
     suite = Suite(
@@ -79,6 +89,14 @@ def dependencies_of(project: Project, suite: Suite) -> tuple[str, ...]:
     others = overridden(needs.requirements, (str(itself),))
     runner = () if "pytest" in map(name_of, others) else ("pytest",)
     return *others, str(itself), *runner
+
+
+def _selects_tests(arguments: tuple[str, ...]) -> bool:
+    """Tell whether pytest's arguments name a file, folder or test."""
+    for previous, argument in pairwise(("", *arguments)):
+        if previous not in _OPTIONS_WITH_A_VALUE and os.path.exists(argument.partition("::")[0]):
+            return True
+    return False
 
 
 def _from_the_root(argument: str, root: Path) -> str:
