@@ -19,6 +19,7 @@ from crashmatrix.interpreters.projects import omissions
 from crashmatrix.interpreters.projects.backend import DoesNotCompile
 from crashmatrix.interpreters.projects.wheels import Wheel, wheels_of
 from crashmatrix.interpreters.suites.setup import in_project, suite_of
+from crashmatrix.interpreters.suites.shell_variables import withheld_caveats
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import BuildError, Unsupported
@@ -85,6 +86,8 @@ def prepare(
 
     packages, copies = PackageSet(executable=installation.executable), {}
     suite, wheels = suite_of(cell), _built(services, interpreter, cell, prepared)
+    paths = [wheel.path for wheel in wheels.values()]
+    prepared.blind_spots += sanitizers.unwatched_code(services, interpreter, cell, paths)
     if pypi or cell.case.native:
         packages = packages_of(services, interpreter, cell)
         uses(packages.entry)
@@ -124,6 +127,7 @@ def prepare(
             raise Unsupported(
                 "a project's tests need PYTHONPATH, which -E and -I ignore; drop them"
             )
+        prepared.blind_spots += withheld_caveats(services, suite, cell.env)
         job = in_project(services, interpreter, job, suite, wheels, packages.site, logged=logged)
     return interpreter.runtime, check.applied(job, logged=logged)
 

@@ -1,6 +1,8 @@
 """The address and threads checks, and the options of any sanitizer that a cell may hold."""
 
 import re
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +10,14 @@ from msgspec.structs import replace
 
 from crashmatrix.interpreters.builds import BUILD_KINDS, CHECK_CFLAGS
 from crashmatrix.interpreters.checks.free_lists import ANY_LINK_ORDER
+from crashmatrix.interpreters.checks.instrumentation import uninstrumented_parts
 from crashmatrix.interpreters.checks.setup import Setup, require_native_glibc, watching_objects
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.providers.source.cpython import TSAN_SUPPRESSIONS
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.jobs import LOGS, Job
-from crashmatrix.model.requirements import local_projects
+from crashmatrix.model.text import listed
 from crashmatrix.model.vocabulary import Build, Check
 from crashmatrix.runtimes.protocol import Toolchain
 from crashmatrix.store.services import Services
@@ -61,14 +64,27 @@ def address(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
     runtime = services.provisioned(
         ("libasan", toolchain.identity), lambda: _runtime_of(services, toolchain)
     )
-    objects = watching_objects(services, interpreter, cell, runtime)
-    projects = (each.path.suffix != ".whl" for each in local_projects(cell.packages()[0]))
-    nothing_compiled = (
-        "no code here was compiled for the address check, so it saw only calls such as free and "
-        "memcpy; --check memory sees every access",
-    )
-    blind_spots = () if cell.case.native or any(projects) else nothing_compiled
-    return replace(objects, slowdown=3, blind_spots=(*objects.blind_spots, *blind_spots))
+    return replace(watching_objects(services, interpreter, cell, runtime), slowdown=3)
+
+
+def unwatched_code(
+    services: Services, interpreter: Interpreter, cell: Cell, wheels: Iterable[Path]
+) -> tuple[str, ...]:
+    """Say which of a cell's own code the address check cannot watch, once its wheels are built."""
+    if cell.check is not Check.ADDRESS:
+        return ()
+    has_native_code, parts = bool(cell.case.native), []
+    for wheel in wheels:
+        libraries = services.once(("uninstrumented", wheel), partial(uninstrumented_parts, wheel))
+        has_native_code |= bool(libraries)
+        for names in libraries.values():
+            parts += names
+    limit = "saw only calls such as free and memcpy; --check memory sees every access"
+    if parts:
+        return (f"{listed(parts, 5)}: compiled without the sanitizer, so there the check {limit}",)
+    if has_native_code or interpreter.environment.build is Build.ASAN:
+        return ()
+    return (f"no code here was compiled for the address check, so it {limit}",)
 
 
 def threads(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
