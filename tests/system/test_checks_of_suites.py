@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support import DATA
-from support.trees import kiln
+from support.trees import edit, kiln
 
 EMPTY_PROJECT = """
     [project]
@@ -36,10 +36,10 @@ def test_a_leak_is_found_in_each_kind_of_test(project, packages):
     options = [f"--with={name}" for name in (*packages, "hypothesis", "pytest-asyncio")]
     cell = suite(project, "--check=leaks", *options, "--", "--doctest-modules", "tests", status=1)
     outcomes = outcomes_of(cell)
-    assert len(outcomes) == 27
+    assert len(outcomes) == 28
     leaking = {name for name in outcomes if "leak" in name.removeprefix("leaking.").lower()}
     assert {name for name in outcomes if outcomes[name] == "sanitizer"} == leaking
-    assert cell["tests"]["counts"] == {"pass": 10, "sanitizer": 15, "xfailed": 1, "xpassed": 1}
+    assert cell["tests"]["counts"] == {"pass": 11, "sanitizer": 15, "xfailed": 1, "xpassed": 1}
     for failure in cell["tests"]["failures"]:
         assert list(failure["cause"]["types"]) == ["list"], failure["id"]
 
@@ -103,3 +103,45 @@ def test_a_test_that_stops_the_tool_leaves_the_others_their_results(project, che
         "test_sound": "pass",
     }
     assert any("could not examine 1 test" in caveat for caveat in cell["caveats"])
+
+
+def test_a_child_without_the_preloaded_runtime_leaves_its_test_unchecked(project):
+    kiln(project).write(
+        "tests/test_it.py",
+        """
+        import subprocess, sys
+        from kiln import faulty
+
+        def python(code, **options):
+            return subprocess.run([sys.executable, "-c", code], capture_output=True, **options)
+
+        def test_own_environment(): assert python("import kiln", env={}).returncode == 0
+        def test_expects_failure(): assert python("import kiln; 1 / 0", env={}).returncode == 1
+        def test_no_extension(): assert python("1 / 0", env={}).returncode == 0
+        def test_inherits(): assert python("import kiln; 1 / 0").returncode == 1
+        def test_ldd(): subprocess.run(["ldd", faulty.__file__], check=True)
+        """,
+    )
+    cell = suite(project, "--check=address", status=1)
+    assert outcomes_of(cell) == {
+        "test_own_environment": "unchecked",
+        "test_expects_failure": "unchecked",
+        "test_no_extension": "fail",
+        "test_inherits": "pass",
+        "test_ldd": "pass",
+    }
+    assert any("without the LD_PRELOAD" in caveat for caveat in cell["caveats"])
+    assert not any("without the sanitizer" in caveat for caveat in cell["caveats"])
+
+
+def test_code_that_went_round_the_compiler_wrapper_is_named(project):
+    kiln(project).write("vendored.c", "int poke(char *block) { return block[10] = 1; }\n")
+    project.write("tests/test_it.py", "def test_import(): import kiln\n")
+    command = [shutil.which("cc"), "-fPIC", "-c", "vendored.c"]
+    prelude = f"import os, subprocess; subprocess.check_call({command})\n"
+    prelude += "os.environ['LDFLAGS'] = 'vendored.o'\n"
+    edit(project.path / "setup.py", "from setuptools", f"{prelude}from setuptools")
+    cell = suite(project, "--check=address")
+    (caveat,) = (text for text in cell["caveats"] if "compiled without the sanitizer" in text)
+    assert "vendored.c in boom." in caveat
+    assert "boom.c " not in caveat

@@ -155,6 +155,59 @@ def test_a_crash_in_a_shared_fixtures_teardown_is_charged_once(project):
     assert cell["tests"]["counts"] == {"pass": 4, "segfault": 1}
 
 
+def test_a_crash_in_a_fixtures_teardown_is_not_charged_to_a_bystander(project):
+    project.write(
+        "tests/test_a.py",
+        """
+        import kiln, pytest
+        @pytest.fixture(scope="session")
+        def oven():
+            yield
+            kiln.crash()
+        @pytest.fixture(scope="module", params=["cracked", "whole"])
+        def pot(request):
+            yield
+            request.param == "cracked" and kiln.crash()
+        def test_pot(pot): pass
+        def test_fire(request): request.getfixturevalue("oven")
+        def test_bystander(): pass
+        """,
+    )
+    cell = run_tests(project)
+    assert cell["tests"]["counts"] == {"pass": 2, "segfault": 2}
+    failures = {failure["id"].partition("::")[2]: failure for failure in cell["tests"]["failures"]}
+    assert {name: (found["teardown_of"], found["alone"]) for name, found in failures.items()} == {
+        "test_pot[cracked]": ("module fixture pot", "segfault"),
+        "test_fire": ("session fixture oven", "segfault"),
+    }
+    again = project.crashmatrix(*shlex.split(failures["test_fire"]["rerun"])[1:], status=1)
+    assert "in the teardown of the session fixture oven" in again.stdout
+
+
+def test_ids_from_addresses_and_from_sets_name_the_same_test_in_each_start(project):
+    project.write(
+        "tests/test_a.py",
+        """
+        import kiln, pytest, string
+        @pytest.mark.parametrize("pot", [object(), object()], ids=repr)
+        def test_address(pot): assert False
+        @pytest.mark.parametrize("glaze", [(letter,) for letter in set(string.ascii_letters)])
+        def test_set(glaze): glaze == ("c",) and kiln.crash()
+        """,
+    )
+    cell = run_tests(project, pytest_args=["--junitxml=out.xml"])
+    assert cell["tests"]["counts"] == {"pass": 51, "fail": 2, "segfault": 1}
+    crash, *others = cell["tests"]["failures"]
+    assert crash["alone"] == "segfault"
+    assert [failure["id"].partition("[")[2] for failure in others] == [
+        "<object object at <address>>]",
+        "<object object at <address>1>]",
+    ]
+    assert any("JUnit file is lost" in caveat for caveat in cell["caveats"])
+    again = run_tests(project, pytest_args=[others[1]["id"]])
+    assert again["tests"]["counts"] == {"fail": 1}
+
+
 def test_shuffled_tests_and_changing_ids_are_each_counted_once(project):
     project.write(
         "conftest.py",

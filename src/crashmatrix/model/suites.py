@@ -47,6 +47,11 @@ def where_of(failure: SuiteFailure) -> str:
     }.get(failure.during, failure.id)
 
 
+def teardown_text(failure: SuiteFailure) -> str:
+    """Return a phrase such as "in the teardown of the session fixture db", or nothing."""
+    return failure.teardown_of and f"in the teardown of the {failure.teardown_of}"
+
+
 def suite_result(
     entries: Iterable[SuiteEntry],
     failures: Iterable[SuiteFailure],

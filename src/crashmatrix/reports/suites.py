@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.model.results import CellResult, SuiteFailure
-from crashmatrix.model.suites import arguments_for, as_cell, rank_of, where_of
+from crashmatrix.model.suites import arguments_for, as_cell, rank_of, teardown_text, where_of
 from crashmatrix.model.text import listed
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Outcome, Phase, Verdict
@@ -95,6 +95,8 @@ def remarks_on(sightings: Sequence[Sighting], places: dict[str, str]) -> Iterato
     # A failure's signature is its message, but for what changes from run to run.
     if first.outcome.is_fatal and first.message not in (first.signature or ""):
         yield first.message
+    if first.teardown_of:
+        yield f"it was {teardown_text(first)}"
     if first.child:
         yield "it was a child process that died"
     if first.during is Phase.COLLECTION and not first.id.startswith("("):

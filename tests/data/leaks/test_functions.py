@@ -36,6 +36,11 @@ def test_fixtures(table, tmp_path, capsys, caplog, recwarn, record_property):
     record_property("key", "value")
 
 
+def test_added_markers(request):
+    request.applymarker(pytest.mark.filterwarnings("ignore"))
+    request.node.parent.add_marker(pytest.mark.filterwarnings("default"), append=False)
+
+
 def test_new_paths():
     with tempfile.TemporaryDirectory() as folder:
         assert Path(folder).name

@@ -1,7 +1,7 @@
 """Runs in the cell's pytest, on 3.7 or newer: gives a test the same id in every run and build.
 
 A test that is parametrized over files has their paths in its id, and those lead into a scratch
-folder or the cache. Each such folder is written as a placeholder.
+folder or the cache. Each such folder is written as a placeholder, and so is an object's address.
 """
 
 from __future__ import annotations
@@ -12,7 +12,8 @@ import site
 import sys
 from collections.abc import Callable
 
-PLACEHOLDER = re.compile(r"<(project|repository|scratch|packages|venv|python)>")
+PLACEHOLDER = re.compile(r"<(project|repository|scratch|packages|venv|python|address)>")
+ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{6,}")
 # A Python may be installed in one of these, but a test that names one means the folder itself.
 SYSTEM_FOLDERS = ("/", "/usr", "/usr/local")
 
@@ -21,6 +22,8 @@ class StableIds:
     def __init__(self, pytest_root: str, start: str, tree: str, scratch: str) -> None:
         self.pytest_root, self.start = pytest_root, start
         self.files: dict[str, str] = {}
+        # For each id with its addresses hidden, a number for each test that has this id.
+        self.namesakes: dict[str, dict[str, int]] = {}
         folders = [("<python>", sys.base_prefix), ("<venv>", sys.prefix)]
         folders += [("<packages>", folder) for folder in site.getsitepackages()]
         folders += [("<scratch>", scratch), ("<repository>", tree), ("<project>", start)]
@@ -41,6 +44,11 @@ class StableIds:
         if "/" in test:
             for path, placeholder in self.longest_first:
                 test = test.replace(path, placeholder)
+        hidden = ADDRESS.sub("<address>", test)
+        if hidden != test:
+            numbers = self.namesakes.setdefault(f"{file}::{hidden}", {})
+            number = numbers.setdefault(nodeid, len(numbers))
+            test = hidden.replace("<address>", f"<address>{number or ''}", 1)
         return (self.files[file] + separator + test).encode(errors="backslashreplace").decode()
 
 

@@ -97,6 +97,7 @@ class Recorder:
         self.started: list[tuple[str, list[str]]] = []
         # Whether the test has its result already, and runs only to restore the state.
         self.is_replaying = False
+        self.is_setting_up = False
 
     def ending(self, reports: list[Any]) -> dict[str, object]:
         failed = next((each for each in reports if each.failed), None)
@@ -136,6 +137,9 @@ class Recorder:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Generator[None, Any, None]:
+        # Tests whose ids differ only by an address are numbered before a plugin reorders them.
+        for item in items:
+            self.id_of(item.nodeid)
         yield
         self.names = {item.nodeid: self.id_of(item.nodeid) for item in items}
         if WISHES["order"]:
@@ -162,6 +166,12 @@ class Recorder:
             self.config.hook.pytest_deselected(items=dropped)
 
     @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None, Any, None]:
+        self.is_setting_up = True
+        yield
+        self.is_setting_up = False
+
+    @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:
         """Note who used a shared fixture as it is torn down, in case that crashes."""
         yield
@@ -170,9 +180,13 @@ class Recorder:
         first_user = max(0, len(self.started) - 1)
 
         def announce_teardown() -> None:
-            tests = self.started[first_user:]
-            users = [name for name, fixtures in tests if fixturedef.argname in fixtures]
-            self.journal.add("teardown", ids=users)
+            # The first may have asked for it at run time, with `getfixturevalue`.
+            users = [name for name, _ in self.started[first_user : first_user + 1]]
+            # A test that is still being set up is replacing it, for another parameter.
+            later = self.started[first_user + 1 : -1 if self.is_setting_up else None]
+            users += [name for name, fixtures in later if fixturedef.argname in fixtures]
+            fixture = f"{fixturedef.scope} fixture {fixturedef.argname}"
+            self.journal.add("teardown", ids=users, fixture=fixture)
 
         # The last finalizer to be added is the first to run.
         request.addfinalizer(announce_teardown)

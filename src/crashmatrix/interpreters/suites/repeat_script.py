@@ -61,10 +61,14 @@ def run_unreported(item: Any, nextitem: Any) -> tuple[list[Any], list[Any]]:
             return call_hook(hook, methods, arguments, *others)
         return []
 
+    # A test or a fixture may add a marker each time, and pytest would keep them all.
+    markers = [(node, list(node.own_markers)) for node in item.listchain()]
     quiet = replaced(plugins, "_inner_hookexec", call_unless_reporting)
     with quiet, warnings.catch_warnings(record=True):
         phases = runtestprotocol(item, log=False, nextitem=nextitem)
     del item._report_sections[:], item.user_properties[:]
+    for node, original in markers:
+        node.own_markers[:] = original
     for fixture in fixtures:
         forget_past_uses(fixture)
     return phases, subtests

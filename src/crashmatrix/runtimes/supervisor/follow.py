@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import call_filter, guest_exec, kernel, shared_memory
+from . import call_filter, guest_exec, kernel, late_sanitizer, shared_memory
 from .crashes import CRASH_SIGNALS, Crashes
 from .exit_gate import ExitGate
 from .interrupted_calls import InterruptedCalls
@@ -68,10 +68,12 @@ class Follower:
         self._exits = ExitGate()
         self._starvation = StarvationMeter(self._clock())
         self._stopped_from_outside = False
+        self._preloads_asan = False
         # Whether the program left no process behind; None until its parent has told, or died.
         self._alone: bool | None = None
 
     def run(self, folder: str, env: dict[str, str]) -> dict[str, Any]:
+        self._preloads_asan = "libasan" in env.get("LD_PRELOAD", "")
         outputs = (self._stdout, self._stderr)
         writers = [output.writer for output in outputs]
         started = self._clock()
@@ -311,6 +313,8 @@ class Follower:
     def _on_filtered_call(self, tid: int) -> None:
         match kernel.event_message(tid):
             case call_filter.EXIT:
+                if self._journal and self._preloads_asan and late_sanitizer.was_refused(tid):
+                    self._journal.add("unsanitized", int(kernel.status_of(tid).get("Tgid", tid)))
                 self._exits.hold(tid)
                 return
             case call_filter.EXEC:

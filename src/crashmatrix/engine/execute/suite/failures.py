@@ -18,6 +18,9 @@ from crashmatrix.model.vocabulary import Outcome, Phase
 
 _STACK_LOG = "stack"
 _DETAILS_KEPT = 4000
+_NOT_PRELOADED = (
+    "it starts a process without the LD_PRELOAD that instrumented code needs; pass os.environ on"
+)
 
 
 class Problems(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,11 +45,14 @@ def problems_in(session: Session, job: Job, report: JobReport, *, child_crashes:
     # A child's crash may be why its parent hangs or exits, so it goes before those.
     for fate in sorted(session.fates.values(), key=lambda fate: fate.child):
         own_logs = tuple(logs.get(str(fate.pid), ()))
-        if fate.child and not (fate.crash or own_logs):
+        if fate.child and not (fate.crash or own_logs or fate.unsanitized):
             continue
         own = _report_of_a_process(fate, job, report, own_logs)
         ending = classify(own)
-        if not ending.finding and (reason := why_tool_gave_up(own)):
+        # `ldd` also loads the runtime without starting it, but does not end with this status.
+        was_refused = fate.unsanitized and fate.status == 1
+        reason = _NOT_PRELOADED if was_refused else why_tool_gave_up(own)
+        if reason and not ending.finding:
             unchecked[fate.step.name] = reason
             failures.pop(fate.step.name, None)
             continue
@@ -103,7 +109,13 @@ def _report_of_a_process(
 
 def _failure_of_a_process(fate: Fate, own: JobReport, ending: Ending) -> SuiteFailure | None:
     step = fate.step
-    failure = SuiteFailure(id=step.name, outcome=Outcome.FAIL, during=step.phase, child=fate.child)
+    failure = SuiteFailure(
+        id=step.name,
+        outcome=Outcome.FAIL,
+        during=step.phase,
+        child=fate.child,
+        teardown_of=step.fixture,
+    )
     if not ending.outcome.is_fatal:
         # pytest's own way out of its start-up, as after a wrong option, is for the caller to read.
         if fate.child or (step.phase in (Phase.START_UP, Phase.EXIT) and not fate.message):

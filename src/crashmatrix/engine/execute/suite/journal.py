@@ -1,11 +1,13 @@
 """From the journal of one pytest to what each process was doing when it ended. This is pure.
 
-`plugin_script.py` writes what pytest does, and the supervisor `born`, `crash`, `hung` and `ended`.
+`plugin_script.py` writes what pytest does, and the supervisor `born`, `crash`, `hung`,
+`unsanitized` and `ended`.
 """
 
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.model.jobs import Crash, JobReport
 from crashmatrix.model.results import Stack
@@ -29,6 +31,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
     # `plan`, `teardown` and `finish`.
     ids: tuple[str, ...] = ()
     gil: bool = False
+    fixture: str = ""
     # The supervisor's. A negative status is a signal.
     parent: int = 0
     status: int | None = None
@@ -39,12 +42,21 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
 class Step(msgspec.Struct, frozen=True):
     phase: Phase
     id: str = ""
-    # While a fixture that outlives a test is torn down, the tests that have used it.
+    # While a fixture that outlives a test is torn down: the fixture, and the tests that used it.
+    fixture: str = ""
     fixture_users: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         return self.id or f"({self.phase})"
+
+    def blamed(self) -> "Step":
+        """Charge a fixture's teardown to its last user, which reproduces it when run alone.
+
+        pytest tears the fixture down in the last test of its scope, which may not use it at all.
+        """
+        is_teardown = self.phase is Phase.TEST and self.fixture_users
+        return replace(self, id=self.fixture_users[-1]) if is_teardown else self
 
 
 class Fate(msgspec.Struct, kw_only=True):
@@ -60,6 +72,8 @@ class Fate(msgspec.Struct, kw_only=True):
     threads: tuple[Stack, ...] = ()
     # Why pytest gave up, if it did so by itself.
     message: str = ""
+    # Whether it exited with AddressSanitizer's runtime loaded, but not started.
+    unsanitized: bool = False
 
 
 class Session:
@@ -117,7 +131,7 @@ class Session:
                 if (worker := self._workers.get(event.worker)) is not None:
                     self._fate(worker)
                 self._is_over = self._lost_a_worker = True
-            case "crash" | "hung" | "ended":
+            case "crash" | "hung" | "unsanitized" | "ended":
                 self._take_fate(event)
             case _ if pid in self._steps and not self._is_over:
                 self._take_step(event, self._steps[pid])
@@ -137,7 +151,7 @@ class Session:
                 steps.append(Step(Phase.TEST, event.id))
                 self.has_started_a_test = True
             case "teardown":
-                steps[-1] = Step(steps[-1].phase, steps[-1].id, event.ids)
+                steps[-1] = replace(steps[-1], fixture=event.fixture, fixture_users=event.ids)
             case "collected" | "end":
                 del steps[max(1, len(steps) - 1) :]
                 known = self.endings.get(event.id)
@@ -156,6 +170,8 @@ class Session:
         fate = self._fate(event.pid)
         if event.event == "hung":
             fate.hung, fate.threads = True, event.threads
+        elif event.event == "unsanitized":
+            fate.unsanitized = True
         elif not (fate.hung or fate.message):
             fate.crash, fate.status = fate.crash or event.crash, event.status
         self._is_over |= event.pid == self._main or fate.hung
@@ -169,7 +185,7 @@ class Session:
             while owner not in self._steps and self._parents.get(owner, pid) not in seen:
                 seen.add(owner := self._parents[owner])
             steps = self._steps.get(owner) or self._steps.get(self._main or 0)
-            step = steps[-1] if steps else Step(Phase.START_UP)
+            step = steps[-1].blamed() if steps else Step(Phase.START_UP)
             is_own = pid in self._steps or self._main in (pid, None)
             self.fates[pid] = Fate(pid=pid, step=step, child=not is_own)
         return self.fates[pid]

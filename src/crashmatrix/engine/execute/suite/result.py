@@ -21,6 +21,7 @@ from crashmatrix.model.suites import (
     arguments_for,
     rank_of,
     suite_result,
+    teardown_text,
     where_of,
     with_each_failure,
 )
@@ -250,6 +251,8 @@ def _known_by(result: CellResult, failures: tuple[SuiteFailure, ...]) -> CellRes
         )
     is_test = gravest.during is Phase.TEST
     note = f"the test that was running: {gravest.id}" if is_test else f"it was {where_of(gravest)}"
+    if is_test and gravest.teardown_of:
+        note = f"it was {teardown_text(gravest)}, last used by {gravest.id}"
     said = "" if gravest.details in result.stderr else gravest.details
     return replace(
         result,
@@ -288,6 +291,11 @@ def _caveats(result: CellResult, runner: SuiteRunner) -> Iterator[str]:
         )
     if any(_lacks_a_package(each, result) for each in result.tests.failures):
         yield f"a module is missing; {_HOW_TO_ADD}"
+    if any(word.startswith(("--junitxml", "--junit-xml")) for word in result.tests.options):
+        yield (
+            "pytest's own JUnit file is lost with the copy of the tree, or covers only one start; "
+            "use `crashmatrix report --format junit`"
+        )
     yield from (caveat for report in runner.reports for caveat in report.caveats)
     if not runner.reports[0].traced:
         yield "it was not traced, so there are no native stacks, and a child's crash goes unseen"

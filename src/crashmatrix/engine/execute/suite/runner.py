@@ -134,7 +134,7 @@ class SuiteRunner:
             if step.phase is Phase.TEST:
                 self._suspects.pop(step.id, None)
                 # Otherwise a fixture's teardown would crash in the test before, and so on.
-                self._deselected.update((step.id, *step.fixture_users))
+                self._deselected.update(step.fixture_users or [step.id])
             elif step.phase is Phase.COLLECTION and step.id and step.id not in self._wishes.avoid:
                 self._wishes = replace(self._wishes, avoid=(*self._wishes.avoid, step.id))
         return start

@@ -1,5 +1,6 @@
 """Starting pytest once, and reading what happened in that start."""
 
+import random
 from contextlib import suppress
 
 import msgspec
@@ -50,6 +51,10 @@ class Starter:
         child_crashes: bool,
     ) -> None:
         """`arguments` are the user's own for pytest. They are the last words of the job's."""
+        # A test that is parametrized over a set must get the same id in each start. The next run
+        # has another seed, as it would by hand.
+        seed = str(random.SystemRandom().randrange(10**9, 2**32))
+        job = replace(job, env={"PYTHONHASHSEED": seed} | job.env)
         self._runtime, self._job, self._arguments = runtime, job, arguments
         self._check, self._child_crashes = check, child_crashes
         self._has_started_a_test = False
