@@ -49,6 +49,15 @@ def are_different_failures(before: Sequence[CellResult], after: Sequence[CellRes
     return bool(shared) or _both_stacks_moved(before, after)
 
 
+def is_in_other_code(before: CellResult, after: CellResult) -> bool:
+    """Tell whether a crash is in another function and on another line, so not just renamed."""
+    lines = [
+        next(((frame.file, frame.line) for frame in run.frames if is_telling(frame)), None)
+        for run in (before, after)
+    ]
+    return lines[0] != lines[1] and _native_stack_moved([before], [after])
+
+
 def _both_stacks_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
     stacks = [[run.python_stack for run in side] for side in (before, after)]
     return _native_stack_moved(before, after) and _python_stack_moved(*stacks)

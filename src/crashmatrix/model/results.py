@@ -133,6 +133,8 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     # Their extension modules; and those that a suite imported, if it came to its end.
     extensions: tuple[str, ...] = ()
     imported_extensions: tuple[str, ...] | None = None
+    # Their .pyx files on which the build did not run Cython.
+    untranslated: tuple[str, ...] = ()
     compiler: str | None = None
     check: Check | None = None
     outcome: Outcome

@@ -13,9 +13,9 @@ from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Case, Suite
-from crashmatrix.model.results import Frame, SuiteEntry, SuiteFailure
+from crashmatrix.model.results import Cause, Frame, SuiteEntry, SuiteFailure
 from crashmatrix.model.suites import SHARED_FIELDS, suite_result
-from crashmatrix.model.vocabulary import Phase
+from crashmatrix.model.vocabulary import Fault, Phase
 from crashmatrix.workflows.against.more_runs import settled
 
 from support.results import cell, raised
@@ -25,6 +25,14 @@ from support.world import repro_with
 def crash(function="parse", line=3, outcome="segfault", **more):
     python_stack = (Frame(function="<module>", file="repro.py", line=line),)
     return cell(outcome, stack=[function], python_stack=python_stack, **more)
+
+
+def crash_at(function, line):
+    return replace(crash(function), frames=(Frame(function=function, file="a.c", line=line),))
+
+
+def leak(blocks):
+    return replace(cell("sanitizer"), cause=Cause(kind=Fault.LEAK, blocks=blocks))
 
 
 PASS, CRASH, HANG = cell(), crash(), crash("wait", outcome="timeout")
@@ -98,6 +106,9 @@ SCRIPTS = {
     "a crash becomes a hang": (CRASH, HANG, "breaks"),
     "another crash": (CRASH, crash("draw", line=2), "breaks"),
     "a function is renamed": (CRASH, crash("read"), "changes"),
+    "other code, called from one line": (crash_at("parse", 5), crash_at("draw", 9), "cannot tell"),
+    "a leak grows": (leak(2), leak(3), "breaks"),
+    "a leak stays": (leak(1000), leak(1002), "still fails"),
     "a rare hang": (PASS, once(HANG, PASS), "cannot tell"),
     "a rare hang beside the crash": (CRASH, chain([CRASH], once(HANG, CRASH)), "cannot tell"),
     "a rare crash": (PASS, once(CRASH, PASS), "cannot tell"),

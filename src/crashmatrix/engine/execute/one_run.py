@@ -107,6 +107,7 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
         projects=prepared.projects,
         build_packages=prepared.build_packages,
         extensions=prepared.extensions,
+        untranslated=prepared.untranslated,
         compiler=prepared.compiler,
         check=None if cell.check is Check.NONE else cell.check,
         outcome=Outcome.ERROR,

@@ -40,6 +40,7 @@ class Prepared(msgspec.Struct, kw_only=True):
     projects: dict[str, str] = {}
     build_packages: dict[str, str] = {}
     extensions: tuple[str, ...] = ()
+    untranslated: tuple[str, ...] = ()
     compiler: str | None = None
     # What cannot be seen here, by its check or at all.
     blind_spots: tuple[str, ...] = ()
@@ -145,6 +146,7 @@ def _built(
         prepared.projects[wheel.name] = wheel.state
         prepared.build_packages |= wheel.tools
         prepared.extensions += omissions.extensions_in(omissions.installed_names(wheel.path))
+        prepared.untranslated += wheel.untranslated
         prepared.blind_spots += wheel.caveats
     return wheels
 

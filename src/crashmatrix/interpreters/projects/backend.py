@@ -86,6 +86,8 @@ class Made(msgspec.Struct, frozen=True):
     generated: list[str]
     # The compiler's error, if an optional extension is missing for want of a library.
     omitted: str
+    # The .pyx files whose C it took from the project.
+    untranslated: tuple[str, ...]
 
 
 def build_system_of(folder: Path, name: str) -> _BuildSystem:
@@ -152,7 +154,7 @@ class Build:
         compiled = compilations(self._tools)
         self._check_configuration(wheel, compiled, is_rust=rust.is_needed(system.requires))
         omitted = self._omitted(wheel, compiled, report)
-        generated = self._copy.generated()
+        generated, untranslated = self._copy.generated(), tuple(self._copy.untranslated())
         reads = self._copy.reads(self._outside_files(compiled))
         self._tidy()
 
@@ -161,7 +163,7 @@ class Build:
         wheel.rename(self._folder / name)
         named = set(map(name_of, requires[1:]))
         tools = {tool: version for tool, version in packages.versions.items() if tool in named}
-        return Made(name, tools, reads, generated, omitted)
+        return Made(name, tools, reads, generated, omitted, untranslated)
 
     def _omitted(self, wheel: Path, compiled: list[Compilation], report: JobReport) -> str:
         """Fail a build that went on without an extension, as many do to fall back on Python.

@@ -29,6 +29,8 @@ class BuildCopy:
         self._names: list[str] = []
         self._opened: set[str] = set()
         self._changed: list[str] = []
+        # The time that each product of an earlier build was given.
+        self._backdated: dict[str, int] = {}
         if sources.project.is_dir():
             self._changed = copy_to(sources, root)
             self._names = [name for name, entry in sources.entries.items() if entry.kind != "link"]
@@ -77,6 +79,16 @@ class BuildCopy:
                 added += [os.path.join(folder, name) for name in os.listdir(self._root / folder)]
         return [name for name in added if name not in self._sources.entries and name.isprintable()]
 
+    def untranslated(self) -> list[str]:
+        """Name the .pyx files whose C the build has used as it was, without running Cython."""
+        found = []
+        for name, modified in self._backdated.items():
+            path, source = self._root / name, f"{os.path.splitext(name)[0]}.pyx"
+            is_used = name in self._opened and source in self._sources.entries
+            if is_used and path.exists() and path.stat().st_mtime_ns == modified:
+                found.append(source.removeprefix(self._sources.prefix))
+        return found
+
     def tidy(self) -> None:
         """Remove what the build never opened. A debugger will look for the rest."""
         for folder in self._sources.repositories:
@@ -108,6 +120,7 @@ class BuildCopy:
             is_built = _BUILT_BY_SETUPTOOLS.match(name.removeprefix(self._sources.prefix))
             if entry.kind == "file" and (is_built or _is_from_cython(self._root / name)):
                 os.utime(self._root / name, ns=(long_ago, long_ago))
+                self._backdated[name] = (self._root / name).stat().st_mtime_ns
 
 
 def _is_from_cython(path: Path) -> bool:

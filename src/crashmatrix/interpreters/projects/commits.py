@@ -1,19 +1,20 @@
 """A commit of the user's project, checked out beside the cache and verified.
 
 The checkout is what `git checkout` would make of the user's working tree: files that stay the same
-keep their times, empty folders stay, and links reach what they reach from there. It is never
-sparse.
+keep their times, empty folders and ignored test data stay, and links reach what they reach from
+there. It is never sparse.
 """
 
 import filecmp
 import hashlib
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from crashmatrix.interpreters.projects.listing import next_hop
+from crashmatrix.interpreters.projects.listing import Listing, next_hop
 from crashmatrix.interpreters.projects.repositories import (
     LINK_MODE,
     SUBMODULE_MODE,
@@ -58,6 +59,16 @@ def checked_out(services: Services, project: Path, revision: str) -> Iterator[Pa
         folder = clone / project.resolve().relative_to(top)
         if not is_project(folder):
             raise Unsupported(f"commit {commit[:12]} has no {' or '.join(PROJECT_FILES)}")
+        for path in Listing(services, project).test_data:
+            place = folder / path.relative_to(project.resolve())
+            if os.path.lexists(place) or not place.parent.resolve().is_relative_to(clone):
+                continue
+            with suppress(FileExistsError, NotADirectoryError):  # the commit has a file there
+                place.parent.mkdir(parents=True, exist_ok=True)
+                if path.is_symlink():
+                    place.symlink_to(path.resolve())
+                elif path.is_file():
+                    shutil.copy2(path, place)
         yield folder
 
 

@@ -40,6 +40,7 @@ _MARKS_OF_A_GENERATED_FOLDER = (
 # These come and go with the user's own builds and runs, so they count only for what they hold.
 _OUTPUT_FOLDERS = {"build", "dist", "results"}
 _NATIVE_SOURCE = re.compile(r"\.([ch](c|h|pp|xx)?|inc|px[di]|pyx|rs|f|f90)$")
+_NO_DATA = re.compile(r"(^|/)\.|\.(log|o|so|pyc|egg-info)$")
 _NOT_ON_DISK = ("/dev", "/proc", "/sys")
 
 
@@ -72,6 +73,9 @@ class Listing:
             if any(self._is_ignored(self.project / name) for name in PROJECT_FILES):
                 self._ignored.clear()  # git ignores the whole project, so it tells nothing
             self._add(list(self._walk(self.project)))
+        # Files that git ignores in the tests' folders, such as a corpus that was downloaded.
+        self.test_data = self._ignored_test_data()
+        self._add(self.test_data)
         self._follow_links()
 
     def name_of(self, path: Path) -> str:
@@ -84,6 +88,18 @@ class Listing:
         """The files that are left out only because git ignores them."""
         files = (path for path in self._ignored if path.is_file() and not self._is_left_over(path))
         return sorted(set(map(self.name_of, files)) - self.paths.keys())
+
+    def _ignored_test_data(self) -> list[Path]:
+        found: list[Path] = []
+        for path in sorted(self._ignored):
+            name = os.path.relpath(path, self.project)
+            if not is_for_tests(name) or _NO_DATA.search(name) or self._is_left_over(path):
+                continue
+            paths = _within_limits(chain([path], self._walk(path) if _is_folder(path) else ()))
+            if paths is None:
+                self._services.progress.note(f"{name} is too large to copy, so the tests lack it")
+            found += paths or ()
+        return found
 
     def _is_tracked_by(self, repository: Repository) -> bool:
         if repository.top == self.project:

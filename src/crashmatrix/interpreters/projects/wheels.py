@@ -35,7 +35,7 @@ from crashmatrix.model.requirements import (
     name_of,
     with_extras,
 )
-from crashmatrix.model.text import suggestion
+from crashmatrix.model.text import listed, suggestion
 from crashmatrix.store.services import Services
 
 
@@ -47,6 +47,7 @@ class Wheel(msgspec.Struct, frozen=True):
     tools: dict[str, str] = {}
     # What the build has left out.
     caveats: tuple[str, ...] = ()
+    untranslated: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -193,7 +194,9 @@ def _wheel_of(
     if original:
         _refuse_mixed_build(services, original, sources, made)
     wheel = entry.path / made.wheel
-    return Wheel(wheel, sources.state, made.tools, _caveats(sources, made, wheel))
+    return Wheel(
+        wheel, sources.state, made.tools, _caveats(sources, made, wheel), made.untranslated
+    )
 
 
 def _top_of(original: Path, sources: Sources) -> Path:
@@ -217,9 +220,14 @@ def _refuse_mixed_build(services: Services, original: Path, commit: Sources, mad
 
 
 def _caveats(sources: Sources, made: Made, wheel: Path) -> tuple[str, ...]:
-    caveats = (
+    caveats = [
         made.omitted and f"the build left out an extension: {made.omitted}",
         omissions.pure_python_caveat(sources, omissions.installed_names(wheel)),
         omissions.ignored_files_caveat(sources, set(made.generated)),
-    )
+    ]
+    if made.untranslated:
+        caveats.append(
+            f"the build did not run Cython on {listed(made.untranslated, 3)}, so the C that is in "
+            "the project was tested; add --build-with cython"
+        )
     return tuple(filter(None, caveats))

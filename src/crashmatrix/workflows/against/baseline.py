@@ -83,12 +83,13 @@ class Baseline:
         return cell
 
     def edited_files(self, cell: Cell) -> set[str]:
-        """Of a suite: those that are new, or differ from the commit's."""
-        if not (cell.case.suite and (folder := Path(cell.case.suite.project)) in self._varied):
-            return set()
-        earlier = sources_at(self._services, LocalProject(folder, self.commit[:12]))
-        then, now = (survey(self._services, each).digests for each in (earlier, folder))
-        return {name for name in now if now[name] != then.get(name)}
+        """Return the files of the cell's projects that are new, or differ from the commit's."""
+        edited = set()
+        for folder in self._varied.intersection(_checkouts(cell)) - {_cpython_of(cell)}:
+            earlier = sources_at(self._services, LocalProject(folder, self.commit[:12]))
+            then, now = (survey(self._services, place).digests for place in (earlier, folder))
+            edited |= {name for name in now if now[name] != then.get(name)}
+        return edited
 
     def _repro(self, repro: Repro) -> Repro | None:
         top = Path(self._top(self._folder))

@@ -15,6 +15,7 @@ from crashmatrix.investigate.compare import (
     compare,
     rates_differ,
 )
+from crashmatrix.investigate.sameness import is_in_other_code
 from crashmatrix.investigate.sides import Side
 from crashmatrix.model.comparison import Difference, Effect
 from crashmatrix.model.results import CellResult, SuiteResult
@@ -27,6 +28,8 @@ from crashmatrix.reports.suites import is_of_tests
 
 _TOO_RARE = "the runs do not show whether it got worse; --repeat gives them more chances"
 _IN_A_CHILD = "the test passes, but a child process of it crashes"
+# A large leak's count varies a little, as containers grow in steps.
+_LEAK_NOISE = 1.05
 # How pytest.importorskip begins its reason.
 _CANNOT_IMPORT = f"{Aside.SKIPPED}: could not import"
 
@@ -243,11 +246,31 @@ def _of_one_failure(found: Conclusion, test: str | None, old: CellResult, new: C
     never_ran = new.outcome is Outcome.BUILD_ERROR or found.exception_evidence in STOPS_EARLY
     if never_ran and test is None and new.verdict.unexpected:
         return Effect.UNKNOWN, f"neither side gets to the code under test: {new.message}"
+    if growth := _growth_of_a_leak(old, new):
+        return Effect.BREAKS, growth
     if (old.outcome, old.signature) != (new.outcome, new.signature) and found.change is Change.SAME:
-        return Effect.CHANGES, ""
+        moved = (
+            f"it was {old.signature}, and is now {new.signature}" if new.outcome.is_fatal else ""
+        )
+        if moved and is_in_other_code(old, new):
+            return Effect.UNKNOWN, f"{moved}; that may be a new bug, which hides the old one"
+        return Effect.CHANGES, moved
     if not new.verdict.unexpected:
         return None, ""
     return (Effect.FLAKY if found.change is Change.FLAKY else Effect.STILL_FAILS), ""
+
+
+def _growth_of_a_leak(old: CellResult, new: CellResult) -> str:
+    """Say how much more each run leaks, since an old leak must not hide a new one."""
+    if not (old.cause and new.cause):
+        return ""
+    for unit, before, after in (
+        ("blocks", old.cause.blocks, new.cause.blocks),
+        ("references", old.cause.references, new.cause.references),
+    ):
+        if before is not None and after is not None and after > max(before, 0) * _LEAK_NOISE:
+            return f"each run leaks {after:,} {unit}, up from {before:,}"
+    return ""
 
 
 def passing_share(result: CellResult) -> float:

@@ -6,16 +6,19 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.ledger import Execution
 from crashmatrix.engine.sampler import Sampler
+from crashmatrix.interpreters.projects.its_tests import is_for_tests
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.comparison import Comparison, Difference, Effect
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import outcomes_in
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.store.threads import in_threads
 from crashmatrix.workflows.against.baseline import Baseline
 from crashmatrix.workflows.against.effects import Pair, pairs_of
 from crashmatrix.workflows.against.more_runs import settled
 
+_TEST_CHANGED = "the tests have changed, and this one passes on the commit's build too"
 _ON_OLD_CODE = "the working tree's test, run on the commit's build"
 
 
@@ -38,8 +41,11 @@ def compare(
         old = sampler.measure(earlier)
         pairs = settled((earlier, cell), old, new, sampler.measure)
         if old.tests and new.tests:
+            pairs = _without_weakened_tests(baseline, sampler, cell, pairs)
             told = {pair.test for pair in pairs if pair.effect}
             pairs += _proved_by_new_tests(baseline, sampler, cell, new, told)
+        if new.untranslated and old.projects:
+            pairs += _of_unbuilt_edits(baseline.edited_files(cell), old, new)
         progress.step(f"{old.id}: {old.outcome}")
         return old, _differences(cell, pairs)
 
@@ -56,6 +62,36 @@ def compare(
 
 def _differences(cell: Cell, pairs: Iterable[Pair]) -> list[Difference]:
     return [difference for pair in pairs if (difference := pair.as_difference(cell.id))]
+
+
+def _of_unbuilt_edits(edited: set[str], old: CellResult, new: CellResult) -> list[Pair]:
+    """Tell of each edited .pyx whose edit never reached the C that was compiled."""
+    pairs = []
+    for name in edited.intersection(new.untranslated):
+        if edited.isdisjoint(name.removesuffix("pyx") + suffix for suffix in ("c", "cpp")):
+            note = f"{name} has changed, but its C was not made again; add --build-with cython"
+            pairs.append(Pair(test=None, old=old, new=new, effect=Effect.UNKNOWN, note=note))
+    return sorted(pairs, key=lambda pair: pair.note)
+
+
+def _without_weakened_tests(
+    baseline: Baseline, sampler: Sampler, cell: Cell, pairs: list[Pair]
+) -> list[Pair]:
+    """Call it no fix where a test passes only because the tests were edited."""
+    fixed = [pair.old for pair in pairs if pair.effect is Effect.FIXES and pair.old]
+    if not (fixed and any(map(is_for_tests, baseline.edited_files(cell)))):
+        return pairs
+    # The whole suite, since a crash may need earlier tests; and as often as a flaky one needed.
+    repeat = max(old.runs if old.flaky else 1 for old in fixed)
+    earlier = baseline.with_todays_tests(cell).with_options(repeat=max(repeat, cell.repeat))
+    tests = sampler.measure(earlier).tests
+    outcomes = outcomes_in(tests) if tests else {}
+    return [
+        replace(pair, effect=Effect.CHANGES, note=_TEST_CHANGED)
+        if pair.effect is Effect.FIXES and outcomes.get(pair.test or "") is Outcome.PASS
+        else pair
+        for pair in pairs
+    ]
 
 
 def _proved_by_new_tests(
