@@ -12,6 +12,9 @@ def work():
 WAYS = {
     "thread": "worker = threading.Thread(target=work); worker.start(); worker.join()",
     "child": "worker = multiprocessing.Process(target=work); worker.start(); worker.join()",
+    "subprocess": "import subprocess\nif sys.argv[1:]: work()\n"
+    "subprocess.run([sys.executable, __file__, 'child'])",
+    "fork": "import os\nif not os.fork(): work()\nos.wait()",
     "exit handler": "atexit.register(work)",
     "asyncio task": (
         "async def task(): work()\n"

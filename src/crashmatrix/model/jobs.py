@@ -101,6 +101,8 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     # A descendant outlived the program and was killed. multiprocessing's helpers do not count.
     left_running: bool = False
     crash: Crash | None = None
+    # A traced child process exited with a status other than 0.
+    child_failed: bool = False
     hung: tuple[Stack, ...] = ()
     hung_problem: str = ""
     # The Python stacks of a program that hung, in faulthandler's form. Its main thread is current.

@@ -48,13 +48,19 @@ _IGNORED_EXCEPTION = re.compile(
     re.M,
 )
 
+_ANY_EXCEPTION = re.compile(
+    r'^  File ".*\n(?: .*\n)*+(?P<exception>[A-Za-z_][\w.]*(?::.*)?)$', re.M
+)
 
-def ignored_exceptions(stderr: str) -> list[str]:
+
+def ignored_exceptions(stderr: str, *, child_failed: bool = False) -> list[str]:
     """Return the exceptions that ended threads, asyncio tasks, child processes or exit handlers.
 
-    Python prints these, and still exits with status 0.
+    Python prints these, and still exits with status 0. A traceback with no heading may be one that
+    the program logged, so it is taken only if a child process is known to have failed.
     """
-    return [found["exception"][:500] for found in _IGNORED_EXCEPTION.finditer(stderr)]
+    pattern = _ANY_EXCEPTION if child_failed else _IGNORED_EXCEPTION
+    return [found["exception"][:500] for found in pattern.finditer(stderr)]
 
 
 def raised_in_test(details: str) -> tuple[Frame, ...]:

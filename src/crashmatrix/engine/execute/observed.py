@@ -49,7 +49,7 @@ def observed(
     message = str(found.finding) if found.finding else ending.message
     has_passed, ignored, caveats = ending.outcome is Outcome.PASS, "", []
     if has_passed or ending.outcome is Outcome.TIMEOUT:
-        ignored = most_telling(ignored_exceptions(report.stderr))
+        ignored = most_telling(ignored_exceptions(report.stderr, child_failed=report.child_failed))
     if ignored:
         caveats.append(f"a thread, task, child process or exit handler ended in {ignored}")
     if skipped_all := has_passed and ran_no_test(report.stdout, report.stderr):

@@ -61,6 +61,7 @@ class Follower:
         self._pid = 0
         self._status: int | None = None
         self._killed = False
+        self._child_failed = False
         self._pauses: list[float] = []
         self._seconds_tracing = 0.0
         self._seconds_of_cpu = 0.0
@@ -97,6 +98,7 @@ class Follower:
             "places": self._stacks.places,
             "traced": self._launcher.traced,
             "killed": self._killed,
+            "child_failed": self._child_failed,
             "interrupted": self._calls.disturbed,
             "pid": self._pid,
             "stdout": self._stdout.text(),
@@ -283,6 +285,8 @@ class Follower:
         self._killed |= os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL
         if tid == self._pid:
             self._status = status
+        elif os.WIFEXITED(status) and os.WEXITSTATUS(status):
+            self._child_failed = True
 
     def _on_stop(self, tid: int, number: int, event: int) -> None:
         # A traced program stops at its birth, before its parent can name it.
