@@ -45,7 +45,7 @@ _OWN_NAMES = {
     "downloads/ccache": rf"{_TOOL_FILES}|[0-9a-f]|tmp|lock",
     "downloads/conda": r".+-.+-.+\.lock|\.cache\.lock",
     "downloads/conda-index": r"[0-9a-f]{8}\.(json|info\.json|lock|shards-cache-v\d+)|shards-v\d+",
-    "downloads/uv": rf"{_TOOL_FILES}|(archive|binaries|builds|environments|flat-index|git"
+    "downloads/uv": rf"{_TOOL_FILES}|(archive|binaries|builds|environments|files|flat-index|git"
     r"|interpreter|osv|python|sdists|simple|wheels)-v\d+",
     "listings": rf"{_DIGEST}\.json",
     "logs": rf"build-{_DIGEST}\.log",
