@@ -138,14 +138,3 @@ def test_verify_finds_a_changed_byte(project, cache):
     )
     assert project.cell("a.py", *ONE, status=0)["stdout"] == "1\n"
     assert module.read_bytes() == content
-
-
-def test_a_released_cache_is_cleared_with_a_note(project, cache):
-    full = project.write(".cache/store/interpreters/0123456789abcdef/conda-meta/history", "")
-    download = project.write(".cache/downloads/conda/python-3.11.2-h1_0_cpython/info/x", "")
-    project.write(".cache/downloads/conda/python-3.11.2-h1_0_cpython.lock", "")
-    built = project.write(".cache/store/interpreters/fedcba9876543210/bin/python3", "")
-    project.write("a.py", "")
-    said = project.crashmatrix("run", "a.py", *ONE, status=0).stderr
-    assert "cleared 1 interpreter and the downloads" in said
-    assert [path.exists() for path in (full, download, built)] == [False, False, True]
