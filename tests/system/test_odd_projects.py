@@ -72,6 +72,9 @@ def expected_effects(old, new):
             effects[name] = "fixes" if outcome == "pass" else "breaks"
         elif outcome in OUTCOMES[1:]:
             effects[name] = "still fails"
+    # That number is in the tests' own folder, and editing a test fixes nothing.
+    if effects.get("test_data") == "fixes":
+        effects["test_data"] = "changes"
     return effects
 
 
