@@ -28,7 +28,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 # A longer interval means fewer forks, but more tests to run again after a crash.
-CHECKPOINT_CPU_SECONDS, CHECKPOINT_SECONDS = 0.15, 2.0
+CHECKPOINT_CPU_SECONDS, CHECKPOINT_SECONDS = 0.06, 2.0
 # After so many crashes in a row, the checkpoint itself is likely to be damaged.
 MAX_CRASHES_IN_A_ROW = 50
 RELEASE = signal.SIGUSR1
