@@ -91,6 +91,15 @@ def test_a_file_that_the_build_read_elsewhere_counts(project, tmp_path):
     assert run(project) == ("pass", False)
 
 
+def test_a_file_that_make_read_elsewhere_counts(project):
+    template = project.write("../v.h.in", SOUND)
+    write_setup(project, "subprocess.run(['make', '-B'], check=True)")
+    project.write("Makefile", f"TOP = {template.parent}\nv.h:\n\tcp $(TOP)/v.h.in v.h\n")
+    assert run(project) == ("pass", True)
+    template.write_text(CRASHING)
+    assert run(project) == ("segfault", True)
+
+
 def test_setuptools_scm_sees_the_users_tags_and_edits(project):
     project.write(
         "pyproject.toml",

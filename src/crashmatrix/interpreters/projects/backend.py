@@ -19,7 +19,7 @@ from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.native import preprocessor, steps
 from crashmatrix.interpreters.packages import PackageSet, packages_for
-from crashmatrix.interpreters.projects import omissions, rust
+from crashmatrix.interpreters.projects import named_files, omissions, rust
 from crashmatrix.interpreters.projects.build_copy import BuildCopy
 from crashmatrix.interpreters.projects.compilers import (
     ALIASES,
@@ -155,7 +155,7 @@ class Build:
         self._check_configuration(wheel, compiled, is_rust=rust.is_needed(system.requires))
         omitted = self._omitted(wheel, compiled, report)
         generated, untranslated = self._copy.generated(), tuple(self._copy.untranslated())
-        reads = self._copy.reads(self._outside_files(compiled))
+        reads = self._copy.reads(self._outside_files(compiled, env))
         self._tidy()
 
         # It fits the interpreter that built it, which uv cannot always tell from its tags.
@@ -210,13 +210,14 @@ class Build:
                 if name.endswith(facts.extension_suffix):
                     preprocessor.check_symbols(archive.read(name), facts, name)
 
-    def _outside_files(self, compiled: list[Compilation]) -> list[str]:
-        """Return the machine's files that the build's compilers and Python read."""
+    def _outside_files(self, compiled: list[Compilation], env: dict[str, str]) -> list[str]:
+        """Return the machine's files that the build's tools read, or may have read."""
         if self._runtime.confined:
             return []
         log = self._tools / "hooks/reads.log"
         paths = set(os.fsdecode(log.read_bytes()).split("\0")) if log.exists() else set()
         paths = paths.union(*(compilation.files for compilation in compiled))
+        paths |= self._copy.named_files(env) | named_files.named_by_cargo(self._folder / "target")
         return steps.outside_files(paths, self._services.settings)
 
     def _variables(self, variables: dict[str, str], launcher: tuple[str, ...]) -> dict[str, str]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from crashmatrix.interpreters.projects.named_files import named_in_rules
 from crashmatrix.interpreters.projects.reads import (
     Reads,
     is_test_or_repro,
@@ -69,6 +70,10 @@ class BuildCopy:
             asked_git=any(name.endswith("/.git/HEAD") for name in self._opened),
             compared_times=may_compare_times(self._sources, self._root, opened),
         )
+
+    def named_files(self, variables: dict[str, str]) -> set[str]:
+        """Return the files elsewhere on the machine that the build's rules name."""
+        return named_in_rules(self._root, self._opened, variables)
 
     def generated(self) -> list[str]:
         """Name the files that the build has added to the project's own folders."""
