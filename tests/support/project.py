@@ -87,6 +87,26 @@ def processes_holding(mark):
     return found
 
 
+def supervisor_of(program, run):
+    """Return the id of the process that traces a program of the run, for a test to signal.
+
+    Skip the test if the run has no such process. Without ptrace the kernel reports 0, and a signal
+    to 0 reaches the whole process group of the tests. A debugger of the tests is spared too.
+    """
+    tracer = ancestor = _process_id_in_status(program, "TracerPid")
+    while ancestor:
+        ancestor = _process_id_in_status(ancestor, "PPid")
+        if ancestor == run.pid:
+            return tracer
+    run.terminate()  # its program would wait for the test for ever
+    pytest.skip("crashmatrix cannot use ptrace here")
+
+
+def _process_id_in_status(process, field):
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.partition(f"\n{field}:")[2].split()[0])
+
+
 def wait_until(condition, what):
     deadline = time.monotonic() + 300
     while not (result := condition()):

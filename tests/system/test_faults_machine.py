@@ -12,7 +12,13 @@ import pytest
 from crashmatrix.config.settings import Settings
 from crashmatrix.reports.runs import read_run
 
-from support.project import NO_NAMESPACES, in_namespace, processes_holding, wait_until
+from support.project import (
+    NO_NAMESPACES,
+    in_namespace,
+    processes_holding,
+    supervisor_of,
+    wait_until,
+)
 
 ONE = ("--python", "3.11.2")
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
@@ -91,11 +97,15 @@ def test_a_signal_during_a_build(project, number):
     assert project.cell("bug", *ONE, env={"CC": compiler})["stdout"] == "1\n"
 
 
-def test_a_repro_that_kills_the_supervisor_is_an_error_and_the_run_goes_on(project):
-    project.write("repros/a.py", f"{SUPERVISOR}; os.kill(pid, 9); time.sleep(600)")
+def test_a_supervisor_that_is_killed_is_an_error_and_the_run_goes_on(project):
+    source, mark = waits_for_go(project)
+    project.write("repros/a.py", source)
     project.write("repros/b.py", "")
-    outcomes = [cell["outcome"] for cell in project.cells(*ONE, "-j1", status=3)]
-    assert outcomes == ["error", "pass"]
+    with project.start("run", *ONE, "-j1", "--json") as run:
+        (program,) = wait_until(lambda: processes_holding(mark), "a runs")
+        os.kill(supervisor_of(program, run), signal.SIGKILL)
+        cells = json.loads(run.communicate()[0])["cells"]
+    assert ([cell["outcome"] for cell in cells], run.returncode) == (["error", "pass"], 3)
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGABRT])

@@ -13,7 +13,14 @@ from crashmatrix.model.machine import host_arch
 from crashmatrix.model.vocabulary import Arch
 
 from support import SLOWDOWN
-from support.project import NO_NAMESPACES, Project, in_namespace, processes_holding, wait_until
+from support.project import (
+    NO_NAMESPACES,
+    Project,
+    in_namespace,
+    processes_holding,
+    supervisor_of,
+    wait_until,
+)
 
 HOST = ("--python", "3.12")
 PLACES = {"host": HOST, "glibc": (*HOST, "--container")}
@@ -201,14 +208,25 @@ def test_a_run_that_is_paused_loses_no_time(project):
     )
     with project.start("run", "a.py", *HOST, "--timeout", 3, "--json") as run:
         (program,) = wait_until(lambda: processes_holding(mark), "it runs")
-        status = Path(f"/proc/{program}/status").read_text()
-        supervisor = int(status.partition("TracerPid:")[2].split()[0])
+        supervisor = supervisor_of(program, run)
         os.kill(supervisor, signal.SIGSTOP)
         time.sleep(4)
         go.touch()
         os.kill(supervisor, signal.SIGCONT)
         (cell,) = json.loads(run.communicate()[0])["cells"]
     assert (cell["outcome"], cell["disturbed_by"]) == ("pass", None)
+
+
+def test_a_test_gets_no_supervisor_to_signal_without_ptrace(project):
+    mark = uuid.uuid4().hex
+    project.write("bug/repro.toml", "trace = false")
+    project.write("bug/repro.py", f"import time; held = open({mark!r}, 'w'); time.sleep(600)")
+    with project.start("run", "bug", *HOST) as run:
+        (program,) = wait_until(lambda: processes_holding(mark), "it runs")
+        with pytest.raises(pytest.skip.Exception, match="cannot use ptrace"):
+            supervisor_of(program, run)
+        run.communicate()
+    assert run.returncode == 128 + signal.SIGTERM
 
 
 def test_a_test_that_only_tracing_interrupts(project):
