@@ -111,6 +111,24 @@ def test_only_the_api_is_given_the_token(project, github):
     assert {each["Authorization"] for each in github.received.values()} == {"Bearer secret"}
 
 
+def test_an_enterprise_server_is_asked_if_only_its_site_is_named(project, github):
+    path = "/api/v3/repos/owner/name/issues/7"
+    github.answers[path] = json.dumps({"body": f"```python\n{CRASH}```"}).encode()
+    github.answers[f"{path}/comments.*"] = b"[]"
+    variables = {"GITHUB_SERVER_URL": github.address, "GITHUB_API_URL": ""}
+    assert "string_at(0)" in github.ask(project, GITHUB_TOKEN="secret", **variables).stdout
+    assert github.received[path]["Authorization"] == "Bearer secret"
+
+
+def test_a_redirect_does_not_take_the_token_to_another_server(project, github):
+    with GitHub() as site:
+        github.file("")
+        github.headers[ISSUE] = {"Location": f"{site.address}/moved"}
+        done = github.ask(project, status=2, GITHUB_TOKEN="secret", GITHUB_SERVER_URL=site.address)
+        assert site.received["/moved"]["Authorization"] is None
+    assert "yours goes only to" in done.stderr
+
+
 def test_comments_past_the_limit_are_not_fetched(project, github):
     github.file(f"```python\n{CRASH}```", ["+1"] * 450)
     assert "only the first 300 comments are read" in github.ask(project).stdout

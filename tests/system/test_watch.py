@@ -16,6 +16,7 @@ import pytest
 import yaml
 
 from crashmatrix.config import scaffold
+from crashmatrix.model.errors import Error
 from crashmatrix.model.machine import host_arch
 from crashmatrix.reports.merge import results_file
 from crashmatrix.reports.runs import Run, read_run
@@ -23,6 +24,7 @@ from crashmatrix.store.channels import conda
 from crashmatrix.workflows.watch.github import MARK, Tracker
 
 from support import ROOT
+from support.mirror import Mirror
 from support.results import cell
 
 PASS, CRASH, ERROR = (cell(outcome, repro="a") for outcome in ("pass", "segfault", "error"))
@@ -32,10 +34,13 @@ class GitHub(BaseHTTPRequestHandler):
     def answer(self):
         url, issues = urlsplit(self.path), self.server.issues
         sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        number, _, part = url.path.removeprefix("/repos/o/r/issues")[1:].partition("/")
+        number, _, part = url.path.partition("/repos/o/r/issues")[2][1:].partition("/")
         status, content = 200, {}
+        self.server.paths.append(url.path)
         if self.headers["Authorization"] != "Bearer secret":
             status = 403
+        elif "/o/renamed/" in url.path:
+            status = 301 if self.command == "GET" else 307
         elif self.command == "GET":
             query = {name: values[0] for name, values in parse_qs(url.query).items()}
             states = ("open", "closed") if query.get("state") == "all" else ("open",)
@@ -50,6 +55,8 @@ class GitHub(BaseHTTPRequestHandler):
             content = issues[int(number) - 1]
             content.update(sent)
         self.send_response(status)
+        if status in (301, 307):
+            self.send_header("Location", self.server.moved_to + self.path.replace("renamed", "r"))
         self.end_headers()
         self.wfile.write(json.dumps(content).encode())
 
@@ -62,7 +69,8 @@ class GitHub(BaseHTTPRequestHandler):
 class Repository(HTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), GitHub)
-        self.issues = []
+        self.address = self.moved_to = f"http://127.0.0.1:{self.server_port}"
+        self.issues, self.paths = [], []
 
     def add(self, **fields):
         self.issues.append({"number": len(self.issues) + 1, "state": "open", "said": [], **fields})
@@ -73,7 +81,8 @@ class Repository(HTTPServer):
 def github(monkeypatch):
     with Repository() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setenv("GITHUB_API_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("GITHUB_API_URL", server.address)
+        monkeypatch.delenv("GITHUB_SERVER_URL", raising=False)
         monkeypatch.setenv("GITHUB_REPOSITORY", "o/r")
         monkeypatch.setenv("GITHUB_TOKEN", "secret")
         monkeypatch.setenv("no_proxy", f"127.0.0.1,{os.environ.get('no_proxy', '')}")
@@ -91,6 +100,26 @@ def test_one_issue_is_opened_and_then_reopened(github):
     github.add(body=MARK, labels=["crashmatrix"], pull_request={})
     assert Tracker().tell("second", "two") == number != stranger["number"]
     assert (ours["title"], ours["state"], ours["said"][0][:3]) == ("second", "open", "two")
+
+
+def test_an_enterprise_server_is_told_if_only_its_site_is_named(github, monkeypatch):
+    monkeypatch.delenv("GITHUB_API_URL")
+    with pytest.raises(Error, match="GITHUB_SERVER_URL or GITHUB_API_URL"):
+        Tracker()
+    monkeypatch.setenv("GITHUB_SERVER_URL", github.address)
+    assert Tracker().tell("title", "news") == 1
+    assert set(github.paths) == {"/api/v3/repos/o/r/issues"}
+
+
+def test_a_redirect_is_followed_only_on_the_same_server(github, monkeypatch):
+    monkeypatch.setenv("GITHUB_REPOSITORY", "o/renamed")
+    assert Tracker().tell("first", "one") == Tracker().tell("second", "two") == 1
+    assert github.issues[0]["said"] == ["two"]
+    with Mirror() as elsewhere:
+        github.moved_to = elsewhere.address
+        with pytest.raises(Error, match="a redirect to another server"):
+            Tracker().tell("third", "three")
+        assert not elsewhere.requests
 
 
 def test_news_that_could_not_be_told_is_told_the_next_time(project, github):

@@ -8,13 +8,14 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import unquote, urljoin
 
 import msgspec
 
 from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import Error, Outage, UsageError
 from crashmatrix.model.text import one_line
+from crashmatrix.workflows.github_server import PUBLIC_API, PUBLIC_SITE, origin_of, own_server
 from crashmatrix.workflows.triage.reading.languages import is_python
 from crashmatrix.workflows.triage.reading.names import inside
 from crashmatrix.workflows.triage.reading.report import MAX_LINES, MAX_REPORT_BYTES, text_of
@@ -25,7 +26,7 @@ MAX_MEMBERS = 50
 _PAGE_SIZE = 100
 _PAGE_BYTES = 16 << 20
 _REDIRECTS = 3
-_GITHUB = "https://github.com"
+_TOKEN_WITHHELD = " (yours goes only to the server of GITHUB_SERVER_URL or GITHUB_API_URL)"
 # A path has lost the second slash of an address.
 _ADDRESS = re.compile(r"(https?):/+(?:www\.)?([^/]+)/(.*)", re.I | re.S)
 _ISSUE = re.compile(r"(\w[\w-]*/(?!\.+/)[\w.-]+)/(?:issues|pull)/(\d{1,9})(?:[/?#].*)?", re.A)
@@ -39,6 +40,7 @@ _STORAGE = re.compile(
 
 class Address(msgspec.Struct, frozen=True):
     server: str
+    api: str
     repository: str
     number: int
 
@@ -55,20 +57,21 @@ class _Post(msgspec.Struct, frozen=True):
 def address_in(path: Path) -> Address | None:
     if not (found := _ADDRESS.fullmatch(str(path))):
         return None
-    server = _GITHUB if found[2].lower() == "github.com" else f"{found[1]}://{found[2]}".lower()
-    if server not in _servers() or not (issue := _ISSUE.fullmatch(found[3])):
+    site = PUBLIC_SITE if found[2].lower() == "github.com" else f"{found[1]}://{found[2]}".lower()
+    api, issue = own_server().api_for(site), _ISSUE.fullmatch(found[3])
+    if not (api and issue):
         raise UsageError(
-            f"an address must be that of an issue, as in {_GITHUB}/OWNER/NAME/issues/1; "
-            "save any other report as a file"
+            f"an address must be that of an issue, as in {PUBLIC_SITE}/OWNER/NAME/issues/1; for "
+            "GitHub Enterprise set GITHUB_SERVER_URL, and save any other report as a file"
         )
-    return Address(server, issue[1], int(issue[2]))
+    return Address(site, api, issue[1], int(issue[2]))
 
 
 def fetch_issue(address: Address, settings: Settings) -> tuple[str, str | None, list[str]]:
     """Its text as one Markdown document, the day on which it was filed, and what was left out."""
     if settings.offline:
         raise UsageError("--offline forbids fetching an issue; save it as a file")
-    path, notes = f"{_api()}/repos/{address.repository}/issues/{address.number}", []
+    path, notes = f"{address.api}/repos/{address.repository}/issues/{address.number}", []
     issue: _Post = _ask(path, _Post, settings)
     posts = [issue]
     for page in range(1, MAX_COMMENTS // _PAGE_SIZE + 1):
@@ -157,19 +160,6 @@ def _unzipped(data: bytes) -> dict[str, bytes]:
     return {name.partition("/")[2] if packed else name: content for name, content in files.items()}
 
 
-def _api() -> str:
-    return (os.environ.get("GITHUB_API_URL") or "https://api.github.com").strip().rstrip("/")
-
-
-def _origin(address: str) -> str:
-    parts = urlsplit(address)
-    return f"{parts.scheme}://{parts.netloc}".lower()
-
-
-def _servers() -> set[str]:
-    return {_GITHUB, _origin(os.environ.get("GITHUB_SERVER_URL") or _GITHUB), _origin(_api())}
-
-
 def _ask(address: str, shape: type[Any], settings: Settings) -> Any:
     token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
     try:
@@ -181,16 +171,17 @@ def _ask(address: str, shape: type[Any], settings: Settings) -> Any:
 
 
 def _get(address: str, settings: Settings, limit: int, token: str = "") -> bytes:
-    """Each address on the way must be GitHub's, and only its API is given the token."""
+    """Each address on the way must be GitHub's, and only the user's own API gets the token."""
     import requests
 
+    server = own_server()
+    known = {PUBLIC_SITE, PUBLIC_API, origin_of(server.site), origin_of(server.api)}
     for _ in range(_REDIRECTS + 1):
-        origin = _origin(address)
-        if not (origin in _servers() or _STORAGE.fullmatch(origin)):
+        origin = origin_of(address)
+        if not (origin in known or _STORAGE.fullmatch(origin)):
             raise UsageError("it is not on GitHub")
-        headers = (
-            {"Authorization": f"Bearer {token}"} if token and origin == _origin(_api()) else {}
-        )
+        is_own = server.may_get_token(address)
+        headers = {"Authorization": f"Bearer {token}"} if token and is_own else {}
         try:
             with requests.get(
                 address,
@@ -202,12 +193,15 @@ def _get(address: str, settings: Settings, limit: int, token: str = "") -> bytes
                 if answer.is_redirect:
                     address = urljoin(address, answer.headers["Location"])
                     continue
+                withheld = _TOKEN_WITHHELD if token and not is_own else ""
                 if answer.status_code in (404, 410):
-                    raise UsageError("GitHub has none such; a private one needs GITHUB_TOKEN")
+                    raise UsageError(
+                        f"GitHub has none such; a private one needs GITHUB_TOKEN{withheld}"
+                    )
                 if not answer.ok:
                     limited = answer.status_code in (401, 403, 429)
                     hint = "; set a valid GITHUB_TOKEN, or try later" if limited else ""
-                    raise Outage(f"GitHub answered {answer.status_code}{hint}")
+                    raise Outage(f"GitHub answered {answer.status_code}{hint}{withheld}")
                 content = bytearray()
                 for chunk in answer.iter_content(1 << 16):
                     if len(content := content + chunk) > limit:
