@@ -108,6 +108,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
+      actions: read
       contents: read
       issues: write
     steps:
@@ -129,10 +130,38 @@ jobs:
           pattern: shard-*
           merge-multiple: true
           path: ${{ runner.temp }}/shards
+      # The state is an artifact, since GitHub evicts caches to make room for the shards' large ones.
+      # A run that had news has failed, so its artifact counts too. One from a fork never does.
+      - name: Find the last state
+        id: state
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
+        run: |
+          curl --fail --silent --show-error --retry 3 --output "$RUNNER_TEMP/states.json" \
+            --header "Authorization: Bearer $GITHUB_TOKEN" \
+            "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/actions/artifacts?name=watch-state&per_page=100"
+          jq --raw-output --arg branch "$GITHUB_REF_NAME" --arg default "$DEFAULT_BRANCH" '
+            .artifacts
+            | map(select(.expired | not))
+            | map(select(.workflow_run | .head_repository_id == .repository_id))
+            | map(select(.workflow_run.head_branch | IN($branch, $default)))
+            | max_by([.workflow_run.head_branch == $branch, .created_at])
+            | "run=\(.workflow_run.id // "")"
+          ' "$RUNNER_TEMP/states.json" >> "$GITHUB_OUTPUT"
+      - uses: actions/download-artifact@v6
+        if: ${{ steps.state.outputs.run }}
+        with:
+          name: watch-state
+          path: ~/.local/state/crashmatrix
+          run-id: ${{ steps.state.outputs.run }}
+          github-token: ${{ github.token }}
+      # An earlier version of this workflow kept the state in the cache.
       - uses: actions/cache/restore@v5
+        if: ${{ !steps.state.outputs.run }}
         with:
           path: ~/.local/state/crashmatrix
-          key: crashmatrix-state-${{ github.run_id }}-${{ github.run_attempt }}
+          key: crashmatrix-state-
           restore-keys: crashmatrix-state-
       - name: Tell what is new
         env:
@@ -142,11 +171,13 @@ jobs:
           --pins "$RUNNER_TEMP/pins/x86_64.json" --pins "$RUNNER_TEMP/pins/aarch64.json"
           --state ~/.local/state/crashmatrix/known.json
           --merged "$RUNNER_TEMP/report/run.jsonl" >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/cache/save@v5
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
-          path: ~/.local/state/crashmatrix
-          key: crashmatrix-state-${{ github.run_id }}-${{ github.run_attempt }}
+          name: watch-state
+          path: ~/.local/state/crashmatrix/known.json
+          include-hidden-files: true
+          overwrite: true
       - name: Report
         if: ${{ !cancelled() }}
         run: |

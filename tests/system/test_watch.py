@@ -39,6 +39,8 @@ class GitHub(BaseHTTPRequestHandler):
         self.server.paths.append(url.path)
         if self.headers["Authorization"] != "Bearer secret":
             status = 403
+        elif url.path == "/repos/o/r/actions/artifacts":
+            status, content = self.server.artifacts_answer(parse_qs(url.query)["name"][0])
         elif "/o/renamed/" in url.path:
             status = 301 if self.command == "GET" else 307
         elif self.command == "GET":
@@ -70,7 +72,20 @@ class Repository(HTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), GitHub)
         self.address = self.moved_to = f"http://127.0.0.1:{self.server_port}"
-        self.issues, self.paths = [], []
+        self.issues, self.paths, self.artifacts = [], [], []
+        self.artifacts_status = 200
+
+    def add_artifact(self, name, run, branch="main", *, from_fork=False, expired=False):
+        origin = {"id": run, "head_branch": branch, "repository_id": 1}
+        origin["head_repository_id"] = 2 if from_fork else 1
+        created = f"2025-01-01T00:00:{len(self.artifacts):02}Z"
+        self.artifacts.append(
+            {"name": name, "expired": expired, "created_at": created, "workflow_run": origin}
+        )
+
+    def artifacts_answer(self, name):
+        named = [artifact for artifact in self.artifacts if artifact["name"] == name]
+        return self.artifacts_status, {"artifacts": named[::-1]}
 
     def add(self, **fields):
         self.issues.append({"number": len(self.issues) + 1, "state": "open", "said": [], **fields})
@@ -179,17 +194,22 @@ def test_the_workflows_are_clean_under_actionlint(project, services):
 
 
 class Actions:
-    """Runs a workflow's jobs in order. Of its actions, only artifacts have any effect."""
+    """Runs a workflow's jobs in order, each on a new machine. No cache is ever saved."""
 
-    def __init__(self, project, folder):
+    def __init__(self, project, folder, github, tools):
         self.workflow = yaml.safe_load((ROOT / scaffold.WORKFLOW).read_text())
-        self.checkout, self.folder = project.path, folder
+        self.checkout, self.folder, self.github, self.tools = project.path, folder, github, tools
+        self.home, self.temp = folder / "home", folder / "temp"
         self.artifacts = folder / "artifacts"
         self.summary = folder / "summary.md"
+        # What the cache holds under `crashmatrix-state-`.
+        self.cached_state = folder / "cached-state"
+        self.run_id, self.branch = 0, "main"
 
     def night(self, *, only=None, without_artifact=None):
-        """Returns the names of the steps that failed."""
+        """Returns the names of the steps that failed. Jobs that are left out keep their results."""
         self.summary.write_text("")
+        self.run_id += 1
         if without_artifact:
             shutil.rmtree(self.artifacts / without_artifact)
         failed = []
@@ -202,43 +222,139 @@ class Actions:
         return failed
 
     def job(self, job, context):
-        temp = self.folder / "temp"
-        shutil.rmtree(temp, ignore_errors=True)
-        context |= {"runner.temp": temp, "github.token": "secret"}
+        for folder in (self.home, self.temp):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+        context |= {"runner.temp": self.temp, "github.token": "secret"}
+        context["github.event.repository.default_branch"] = "main"
+        context["github.run_id"] = self.run_id
 
-        def filled(text):
-            return re.sub(r"\$\{\{ (\S+) \}\}", lambda name: str(context[name[1]]), str(text))
+        def filled(table):
+            return {
+                key: re.sub(r"\$\{\{ (\S+) \}\}", lambda name: str(context[name[1]]), str(text))
+                for key, text in table.items()
+            }
 
         failed = []
         for step in job["steps"]:
-            given = step.get("with", {})
-            if failed and step.get("if") != "${{ !cancelled() }}":
+            condition = step.get("if", "").strip("${ }")
+            if condition != "!cancelled()" and (failed or not holds(condition, context)):
                 continue
-            if "upload-artifact" in step.get("uses", ""):
-                kept = self.artifacts / filled(given["name"])
-                shutil.copytree(filled(given["path"]), kept, dirs_exist_ok=True)
-            elif "download-artifact" in step.get("uses", ""):
-                for kept in self.artifacts.glob(filled(given.get("name") or given["pattern"])):
-                    shutil.copytree(kept, filled(given["path"]), dirs_exist_ok=True)
-            elif "run" in step and step["name"] != "Install crashmatrix":
-                env = {k: filled(v) for k, v in (job.get("env", {}) | step.get("env", {})).items()}
-                env |= {
-                    "CI": "true",
-                    "HOME": str(self.folder),
-                    "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-                    "RUNNER_TEMP": str(temp),
-                    "GITHUB_STEP_SUMMARY": str(self.summary),
-                    # Not the shared one, which the workflow would prune.
-                    "CRASHMATRIX_CACHE_DIR": str(self.folder / "cache"),
-                }
-                command = ["bash", "-e", "-c", step["run"]]
-                status = subprocess.call(command, cwd=self.checkout, env=os.environ | env)
+            if "uses" in step:
+                self.use(step["uses"].partition("@")[0], filled(step.get("with", {})))
+            elif step["name"] != "Install crashmatrix":
+                status, outputs = self.shell(step, filled(job.get("env", {}) | step.get("env", {})))
+                for name, value in outputs.items():
+                    context[f"steps.{step['id']}.outputs.{name}"] = value
                 if status and not step.get("continue-on-error"):
                     failed.append(step["name"])
         return failed
 
+    def use(self, action, given):
+        path = Path(re.sub("^~", str(self.home), given.get("path", "")))
+        if action == "actions/upload-artifact" and path.exists():
+            for folder in (self.artifacts, self.folder / f"run-{self.run_id}"):
+                (folder / given["name"]).mkdir(parents=True, exist_ok=True)
+                for file in path.iterdir() if path.is_dir() else [path]:
+                    shutil.copy(file, folder / given["name"])
+            self.github.add_artifact(given["name"], self.run_id, self.branch)
+        elif action == "actions/download-artifact" and "run-id" in given:
+            shutil.copytree(self.folder / f"run-{given['run-id']}" / given["name"], path)
+        elif action == "actions/download-artifact":
+            for kept in self.artifacts.glob(given.get("name") or given["pattern"]):
+                shutil.copytree(kept, path, dirs_exist_ok=True)
+        elif action == "actions/cache/restore" and self.cached_state.exists():
+            shutil.copytree(self.cached_state, path, dirs_exist_ok=True)
 
-def test_the_scheduled_workflows_commands_in_order(project, github, tmp_path_factory):
+    def shell(self, step, env):
+        """Run a step's commands, and return their exit status and outputs."""
+        outputs = self.folder / "outputs"
+        outputs.write_text("")
+        env |= {
+            "CI": "true",
+            "HOME": str(self.home),
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}:{self.tools}",
+            "RUNNER_TEMP": str(self.temp),
+            "GITHUB_OUTPUT": str(outputs),
+            "GITHUB_REF_NAME": self.branch,
+            "GITHUB_STEP_SUMMARY": str(self.summary),
+            # Not the shared one, which the workflow would prune.
+            "CRASHMATRIX_CACHE_DIR": str(self.folder / "cache"),
+        }
+        command = ["bash", "-e", "-c", step["run"]]
+        status = subprocess.call(command, cwd=self.checkout, env=os.environ | env)
+        return status, dict(line.split("=") for line in outputs.read_text().splitlines())
+
+
+def holds(condition, context):
+    """Evaluate a step's `if`: nothing, a name, or a name after `!`."""
+    if not condition:
+        return True
+    return bool(context[condition.removeprefix("!")]) != condition.startswith("!")
+
+
+@pytest.fixture
+def actions(project, github, services, tmp_path_factory):
+    """GitHub's runners have curl and jq, and this machine may not."""
+    tools = conda.tools(services, "curl and jq", ["curl", "jq"]) / "bin"
+    return Actions(project, tmp_path_factory.mktemp("runner"), github, tools)
+
+
+@pytest.fixture
+def tonight(actions):
+    """Return a function that runs the job `report` on one cell, and says if there was news."""
+
+    def report(result):
+        shard = actions.artifacts / "shard-1/run.jsonl"
+        shard.parent.mkdir(parents=True, exist_ok=True)
+        shard.write_bytes(results_file(Run(cells=(result,), complete=True)))
+        actions.night(only="report")
+        return "segfault" in actions.summary.read_text()
+
+    # Without pins, and without the report that follows the news in the summary.
+    steps = actions.workflow["jobs"]["report"]["steps"]
+    steps[:] = [step for step in steps if step.get("name") != "Report"]
+    for step in steps:
+        if "run" in step:
+            step["run"] = re.sub(r"--pins \S+", "", step["run"])
+    return report
+
+
+def test_old_news_is_not_repeated_though_no_cache_survives(actions, github, tonight):
+    assert [tonight(result) for result in (PASS, CRASH, CRASH)] == [False, True, False]
+    # These runs do not exist, so taking a state from one would fail.
+    github.add_artifact("watch-state", 101, from_fork=True)
+    github.add_artifact("watch-state", 102, "other")
+    github.add_artifact("watch-state", 103, expired=True)
+    assert not tonight(CRASH)
+
+    actions.branch = "trial"
+    assert [tonight(result) for result in (CRASH, PASS)] == [False, True]
+    actions.branch = "main"
+    assert not tonight(CRASH)
+    actions.branch = "trial"
+    assert not tonight(PASS)
+
+
+def test_a_state_that_cannot_be_looked_up_is_not_replaced(actions, github, tonight):
+    assert [tonight(result) for result in (PASS, CRASH)] == [False, True]
+    github.artifacts_status = 403
+    assert actions.night(only="report") == ["Find the last state"]
+    github.artifacts_status = 200
+    assert not tonight(CRASH)
+    assert github.issues[0]["said"] == []
+
+
+def test_a_state_in_the_cache_is_taken_over_once(project, actions, tonight):
+    project.write("results/baseline.jsonl", results_file(Run(cells=(PASS,), complete=True)))
+    project.write("old.jsonl", results_file(Run(cells=(CRASH,), complete=True)))
+    project.crashmatrix(
+        "watch", "old.jsonl", "--state", actions.cached_state / "known.json", status=1
+    )
+    assert [tonight(result) for result in (CRASH, PASS, PASS)] == [False, True, False]
+
+
+def test_the_scheduled_workflows_commands_in_order(project, github, actions):
     # The other architecture's jobs get no cells: here they would be emulated.
     entry = f'arch = "{host_arch()}"\npython = '
     project.write(
@@ -247,7 +363,6 @@ def test_the_scheduled_workflows_commands_in_order(project, github, tmp_path_fac
     )
     project.write("repros/steady.py", "")
     project.write("repros/moving.py", "")
-    actions = Actions(project, tmp_path_factory.mktemp("runner"))
     report = actions.artifacts / "report"
 
     assert actions.night() == []
