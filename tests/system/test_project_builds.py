@@ -10,7 +10,7 @@ import pytest
 
 from crashmatrix.config.settings import Settings
 
-from support.project import Project
+from support.project import Project, processes_holding, wait_until
 from support.trees import clone, commit, edit, git
 
 EXTENSION = """
@@ -304,3 +304,60 @@ def test_an_edit_that_cython_never_translated_is_not_called_harmless(project):
     cell, ((effect, note),) = against_old(project, status=3)
     assert cell["caveats"][0].startswith("the build did not run Cython on v.pyx")
     assert (effect, note[:17]) == ("cannot tell", "v.pyx has changed")
+
+
+def files_holding(folder, *texts):
+    patterns = [f"--regexp={text}" for text in texts]
+    return subprocess.run(["grep", "-rlsF", *patterns, folder], capture_output=True).stdout.split()
+
+
+@pytest.fixture
+def private(project):
+    """Give the project a `.env` and a link to data that its build and its test both read.
+
+    Return the texts of the two files.
+    """
+    secret, data = uuid.uuid4().hex, uuid.uuid4().hex
+    (project.path / "data").symlink_to(project.write("../corpus/data.bin", data).parent)
+    write_setup(
+        project,
+        "import shutil, time; shutil.copytree('data', 'staged', dirs_exist_ok=True)\n"
+        f"if 'BOOM' in open('.env').read(): open('v.h', 'w').write({CRASHING!r})\n"
+        "if 'HANG' in os.environ: held = open(os.environ['HANG'], 'w'); time.sleep(600)",
+    )
+    edit(project.path / "setup.py", "name='v', ", "name='v', packages=[], ")
+    project.write(
+        "tests/test_v.py",
+        """
+        import v
+        def test_value():
+            assert open(".env").read().startswith("TOKEN=")
+            assert len(open("data/data.bin").read()) == 32
+            assert v.value() == 1
+        """,
+    )
+    commit(project.path, "old")
+    project.write(".env", f"TOKEN={secret}")
+    return secret, data
+
+
+def test_untracked_and_linked_files_are_read_but_not_kept(project, private):
+    store = Settings.from_environment().cache_dir / "store"
+    assert run(project) == ("pass", True)
+    assert run(project) == ("pass", False)
+    project.write(".env", f"TOKEN={private[0]} BOOM")
+    assert run(project) == ("segfault", True)
+    assert files_holding(store / "projects", *private) == []
+    assert files_holding(store / "scratch", *private) == []
+
+
+def test_the_next_run_removes_the_copy_that_a_killed_build_left(project, private):
+    builds, mark = Settings.from_environment().cache_dir / "store/projects", uuid.uuid4().hex
+    with project.start("test", "--python", "3.12", env={"HANG": mark}) as killed:
+        wait_until(lambda: processes_holding(mark), "the build runs")
+        project.crashmatrix("run", "setup.py", "--python=3.12", "--python-arg=-V", status=0)
+        assert files_holding(builds, *private)
+        killed.kill()
+        killed.communicate()
+    project.crashmatrix("run", "setup.py", "--python=3.12", "--python-arg=-V", status=0)
+    assert files_holding(builds, *private) == []

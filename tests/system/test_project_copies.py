@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from crashmatrix.config.settings import Settings
 from crashmatrix.interpreters.projects import listing
+from crashmatrix.interpreters.projects.build_copy import BuildCopy
 from crashmatrix.interpreters.projects.commits import checked_out
 from crashmatrix.interpreters.projects.reads import Reads, reads_digest, sources_digest
 from crashmatrix.interpreters.projects.repositories import lend_history
@@ -198,6 +199,31 @@ def test_a_change_counts_if_the_build_could_have_seen_it(project, services, chan
 
     assert key(before, reads) != key(after, reads)
     assert (key(before, Reads()) == key(after, Reads())) == (reads != Reads())
+
+
+def test_a_finished_build_keeps_only_code_and_small_tracked_files(project, services, tmp_path):
+    for name in ("a.c", "unused.c", "table.in"):
+        project.write(name, name)
+    project.write("large.bin", "x" * (2 << 20))
+    commit(project.path, "all")
+    for name in (".env", "new.h", "vendor/libx.so.1", "../linked/data.csv", "../linked/b.c"):
+        project.write(name, name)
+    (project.path / "linked").symlink_to("../linked")
+    copy = BuildCopy(services, survey(services, project.path), tmp_path / "copy")
+    build = """
+        cat setup.py a.c table.in large.bin .env new.h vendor/* linked/*
+        mkdir out; cp .env linked/data.csv out; echo made > out/made.txt
+        ln -s "$0" out/original
+    """
+    with copy.watched():
+        assert services.run_tool("sh", "-ec", build, project.path, cwd=copy.project).ok
+    before = snapshot(project.path)
+    copy.tidy()
+    kept = [name for name, found in described(copy.project).items() if isinstance(found, bytes)]
+    assert sorted(map(os.path.basename, kept)) == [
+        *("a.c", "b.c", "libx.so.1", "made.txt", "new.h", "setup.py", "table.in")
+    ]
+    assert snapshot(project.path) == before
 
 
 def test_the_path_counts_by_its_programs(project):

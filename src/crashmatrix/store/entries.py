@@ -1,7 +1,8 @@
 """Folders that are made once, named after their inputs and shared between runs.
 
 An entry is built in place, since prefixes cannot be moved, and counts only once its seal is
-written. Whatever a killed run left without a seal is deleted by the next one that needs it.
+written. Whatever a killed run left without a seal is deleted by the next one that needs it,
+or by the very next one if it may hold the user's own files.
 """
 
 import os
@@ -14,8 +15,9 @@ from typing import Any
 import msgspec
 
 from crashmatrix.config.settings import Settings
+from crashmatrix.model.errors import HarnessError
 from crashmatrix.model.progress import Progress
-from crashmatrix.store import manifest, seals
+from crashmatrix.store import inventory, manifest, seals
 from crashmatrix.store.budget import Budget
 from crashmatrix.store.files import digest, unwritable
 from crashmatrix.store.inventory import EntryKind
@@ -23,6 +25,8 @@ from crashmatrix.store.leases import Leases
 
 # Supervisors go on using tools between cells, and facts are too small to be worth letting go.
 _KEPT_FOR_THE_RUN = ("tools", "facts")
+# Until it is sealed, one of these may hold a whole copy of the user's project, secrets included.
+_WITH_USERS_FILES = ("scratch", "projects")
 
 
 class CacheEntry(msgspec.Struct, frozen=True):
@@ -46,6 +50,9 @@ class Store:
         self._vital: dict[Path, manifest.Manifest] = {}
         # When each entry that another one needs was last found whole.
         self._needed_in: dict[str, int] = {}
+        # A cache that cannot be written to is reported when something is needed from it.
+        with suppress(OSError, HarnessError):
+            self._remove_abandoned_copies()
 
     def get(
         self,
@@ -106,7 +113,7 @@ class Store:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder on the cache's disk. If a kill leaves it, the next pruning takes it."""
+        """A folder on the cache's disk. If a kill leaves it, the next run removes it."""
         path = self.root / "scratch" / os.urandom(8).hex()
         with self.leases.for_the_run():
             self.leases.hold(f"scratch/{path.name}")
@@ -143,6 +150,17 @@ class Store:
         if self._vital:
             self.budget.settle()
         self.leases.close()
+
+    def _remove_abandoned_copies(self) -> None:
+        """Remove the scratch folders and unfinished project builds that no live run holds."""
+        for kind in _WITH_USERS_FILES:
+            for path in inventory.own(self.cache_dir, f"store/{kind}"):
+                if path.suffix or seals.is_sealed(path):
+                    continue
+                with self.leases.alone(f"{kind}/{path.name}") as unused:
+                    # Its run may have finished it in the meantime.
+                    if unused and not seals.is_sealed(path):
+                        seals.remove_entry(path)
 
     def _downloads(self, tool: str) -> Path:
         self.leases.hold(f"downloads/{tool}")

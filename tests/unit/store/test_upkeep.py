@@ -98,3 +98,17 @@ def test_a_link_is_not_followed(project, store):
     (project.path / "store/tools/0123456789abcdef").symlink_to(kept.parent)
     upkeep.clear(store)
     assert kept.exists()
+
+
+def test_opening_the_cache_removes_what_a_killed_run_left_of_the_users_files(project, store):
+    for name in USERS:
+        project.write(name, "mine")
+    finished = store.get("projects", "inputs", lambda folder: (folder / "wheel").touch()).path
+    store.close()
+    left = [project.write(f"store/{kind}/{'0' * 16}/.env", "") for kind in ("scratch", "projects")]
+    with store.scratch() as in_use:
+        Store(Settings(cache_dir=project.path), Progress()).close()
+        assert in_use.is_dir()
+    assert [path.parent.exists() for path in left] == [False, False]
+    assert (finished / "wheel").exists()
+    assert files_in(project.path) >= set(USERS)

@@ -16,10 +16,22 @@ from crashmatrix.interpreters.projects.reads import (
     watching,
 )
 from crashmatrix.interpreters.projects.repositories import lend_history
-from crashmatrix.interpreters.projects.sources import Sources, copy_to, refuse_changed, unpack
+from crashmatrix.interpreters.projects.sources import (
+    Entry,
+    Sources,
+    copy_to,
+    refuse_changed,
+    unpack,
+)
+from crashmatrix.interpreters.providers.source.checkouts import file_digest
 from crashmatrix.store.services import Services
 
 _BUILT_BY_SETUPTOOLS = re.compile(r"build/(lib|temp)[^/]*/")
+# A debugger looks for the sources in the copy, and an extension may load a library from there.
+_NATIVE_CODE = re.compile(
+    r"\.([ch](c|h|pp|xx|\+\+)?|[it]pp|tcc|in[cl]|def|f|f90|pyx|px[di]|rs|s|so(\.\d+)*)$", re.I
+)
+_SMALL_FILE_BYTES = 1 << 20
 _HOUR_NS = 3600 * 10**9
 
 
@@ -95,16 +107,28 @@ class BuildCopy:
         return found
 
     def tidy(self) -> None:
-        """Remove what the build never opened. A debugger will look for the rest."""
+        """Remove the user's files from the copy, but for those that the built code may need.
+
+        The copy stays in the cache, and each edit makes another. It must not keep secrets or data.
+        """
+        if not self._sources.project.is_dir():
+            return
         for folder in self._sources.repositories:
             shutil.rmtree(self._root / folder / ".git", ignore_errors=True)
-        for name in set(self._names) - self._opened:
-            path = self._root / name
-            # The build may have put a link in place of a folder above it.
-            if os.path.realpath(path.parent) == os.path.normpath(
-                self._root.resolve() / name / ".."
-            ):
+        removed_contents, generated = set(), []
+        for path in _regular_files(self._root):
+            name = str(path.relative_to(self._root))
+            entry = self._sources.entries.get(name)
+            if entry is None:
+                generated.append(path)
+            elif name not in self._opened or not _is_worth_keeping(path, entry):
+                removed_contents.add(entry.content)
                 with suppress(OSError):
+                    path.unlink()
+        # The build makes copies of its own, as setuptools does of package data in `build/lib`.
+        for path in generated:
+            with suppress(OSError):
+                if not _NATIVE_CODE.search(path.name) and file_digest(path) in removed_contents:
                     path.unlink()
 
     def _is_no_edit(self, name: str) -> bool:
@@ -126,6 +150,23 @@ class BuildCopy:
             if entry.kind == "file" and (is_built or _is_from_cython(self._root / name)):
                 os.utime(self._root / name, ns=(long_ago, long_ago))
                 self._backdated[name] = (self._root / name).stat().st_mtime_ns
+
+
+def _regular_files(root: Path) -> Iterator[Path]:
+    """Yield the files below a folder without following links, which may lead to the user's own."""
+    for folder, _, names in os.walk(root):
+        for name in names:
+            path = Path(folder, name)
+            if path.is_file() and not path.is_symlink():
+                yield path
+
+
+def _is_worth_keeping(path: Path, entry: Entry) -> bool:
+    """Decide whether a file that the build opened stays in the cache."""
+    if _NATIVE_CODE.search(path.name):
+        return True
+    # Code may have any name. What git tracks is no secret, so only its size speaks against it.
+    return entry.is_tracked and path.stat().st_size <= _SMALL_FILE_BYTES
 
 
 def _is_from_cython(path: Path) -> bool:
