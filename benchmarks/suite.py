@@ -7,11 +7,11 @@ from pathlib import Path
 
 import work
 
-from crashmatrix.store.channels.uv import index_settings
-
 PROJECT, VERSION, RELEASE = "multidict", "6.7.0", "3.12.3"
 NEEDS = ("pytest", "pytest-cov", "pytest-codspeed", "objgraph", "psutil")
 FILES, TESTS_PER_FILE, CRASHES = 200, 100, 50
+# uv does not read pip's variable, though many machines set it.
+MIRROR = {"UV_INDEX_URL": os.environ.get("PIP_INDEX_URL", "")}
 
 
 def unpack(folder: Path) -> Path:
@@ -49,7 +49,7 @@ def plain_pytest(tree: Path, python: str, needs: tuple[str, ...] = NEEDS) -> lis
         ("venv", "-q", "--clear", "--python", python, venv),
         ("pip", "install", "-q", "--python", venv / "bin/python", "-e", tree, *needs),
     ):
-        subprocess.run([uv, *arguments], env=os.environ | index_settings(), check=True)
+        subprocess.run([uv, *arguments], env=MIRROR | os.environ, check=True)
     return [str(venv / "bin/python"), "-m", "pytest"]
 
 
@@ -63,6 +63,6 @@ def tox(tree: Path, python: str) -> list[str]:
     command = [work.tool("tox"), "-c", "bench.ini", "-e", "suite"]
     # It looks for the interpreter of its build on PATH, and would else download one.
     found = {"PATH": f"{Path(python).parent}:{os.environ['PATH']}", "UV_PYTHON_DOWNLOADS": "never"}
-    env = os.environ | index_settings() | found
+    env = MIRROR | os.environ | found
     subprocess.run([*command, "-qq", "--notest"], cwd=tree, env=env, check=True)
     return [*command, "--skip-pkg-install"]

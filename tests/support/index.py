@@ -10,10 +10,11 @@ CRASH = "import ctypes; ctypes.string_at(0)"
 
 
 class Index(Mirror):
-    def __init__(self):
-        super().__init__()
+    def __init__(self, **options):
+        super().__init__(**options)
         self.files = {}
-        self.env = {"UV_DEFAULT_INDEX": f"{self.address}/simple"}
+        self.url = f"{self.address}/simple"
+        self.env = {"UV_DEFAULT_INDEX": self.url}
 
     def publish(self, name, version, day, files, requires=(), tag="py3-none-any"):
         stem = f"{name.replace('-', '_')}-{version}"
@@ -28,10 +29,13 @@ class Index(Mirror):
         with zipfile.ZipFile(packed, "w") as archive:
             for path, content in files.items():
                 archive.writestr(path, content)
-        wheel = f"{stem}-{tag}.whl"
-        self.answers[f"/{wheel}"] = packed.getvalue()
+        self.publish_file(name, f"{stem}-{tag}.whl", packed.getvalue(), day)
+        return packed.getvalue()
+
+    def publish_file(self, name, file, content, day=None):
+        self.answers[f"/{file}"] = content
         listed = self.files.setdefault(name, [])
         dated = {"upload-time": f"{day}T12:00:00Z"} if day else {}
-        listed.append({"filename": wheel, "url": f"/{wheel}", "hashes": {}, **dated})
+        listed.append({"filename": file, "url": f"/{file}", "hashes": {}, **dated})
         self.answers[f"/simple/{name}/"] = json.dumps({"files": listed}).encode()
         self.headers[f"/simple/{name}/"] = {"Content-Type": "application/vnd.pypi.simple.v1+json"}

@@ -1,11 +1,13 @@
 """A download server on loopback that can be told to misbehave, and things to put on it."""
 
+import base64
 import hashlib
 import io
 import json
 import os
 import re
 import shlex
+import ssl
 import tarfile
 import threading
 import time
@@ -56,11 +58,21 @@ class Mirror(ThreadingHTTPServer):
     """`answers` maps a pattern for a path to bytes or to a status; all else is 404.
 
     `fault` is None, "500", "403", "stall", "slow" or "truncate", for paths that hold `faulty`.
+    With `login`, as "user:password", any other request gets 401. With `certificate`, a file that
+    has its key too, it speaks HTTPS; with `clients`, only to those whom that authority has signed.
     """
 
-    def __init__(self):
+    def __init__(self, certificate=None, clients=None):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.address = f"http://127.0.0.1:{self.server_port}"
+        self.login = None
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            if clients:
+                context.verify_mode = ssl.CERT_REQUIRED
+                context.load_verify_locations(clients)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.address = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         self.answers, self.requests = {}, []
         # By path: the headers to answer with, and those that came.
         self.headers, self.received = {}, {}
@@ -108,6 +120,11 @@ class Handler(BaseHTTPRequestHandler):
         mirror, path = self.server, unquote(self.path)
         mirror.requests.append(path)
         mirror.received[path] = self.headers
+        if mirror.login:
+            expected = f"Basic {base64.b64encode(mirror.login.encode()).decode()}"
+            if self.headers["Authorization"] != expected:
+                self.send_error(401)
+                return
         headers = {"Content-Type": "text/html"} | mirror.headers.get(path, {})
         content = next((a for p, a in mirror.answers.items() if re.fullmatch(p, path)), 404)
         fault = mirror.fault if mirror.faulty in path else None
@@ -131,6 +148,11 @@ class Handler(BaseHTTPRequestHandler):
                 mirror.released.wait(300)
 
     do_HEAD = do_GET
+
+    def do_CONNECT(self):
+        """As an HTTPS proxy, note the server that was asked for, and reach none."""
+        self.server.requests.append(f"CONNECT {self.path}")
+        self.send_error(502)
 
     def log_message(self, *arguments):
         pass

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from crashmatrix.config.repros import load_repro
 from crashmatrix.interpreters.package_releases import releases_for
+from crashmatrix.interpreters.package_sources import user_sources
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.investigate.axes.packages import package_axis, parse_package
 from crashmatrix.model.cells import Cell
@@ -81,22 +82,26 @@ def index(tmp_path, monkeypatch):
 @pytest.mark.parametrize("form", ["json", "html"])
 def test_both_forms_of_an_index_tell_what_is_yanked(index, services, form):
     index(form)
-    listed = {str(each.version): each.yanked for each in distributions_of(services, "cm-sample")}
+    listed = {
+        str(each.version): each.yanked
+        for each in distributions_of(services, user_sources(services), "cm-sample")
+    }
     assert listed == {version: version == "1.3" for version in RELEASES}
-    assert distributions_of(services, "cm-other") == []
+    assert distributions_of(services, user_sources(services), "cm-other") == []
 
 
 def test_a_folder_of_wheels_is_an_index(tmp_path, monkeypatch, services):
     wheel(tmp_path, "2.0", "")
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
     monkeypatch.setenv("UV_NO_INDEX", "1")
-    assert [each.version for each in distributions_of(services, "cm-sample")] == [Version("2.0")]
+    (only,) = distributions_of(services, user_sources(services), "cm-sample")
+    assert only.version == Version("2.0")
 
 
 def test_a_broken_page_is_an_outage_and_not_an_empty_list(index, services):
     index("broken")
     with pytest.raises(Outage):
-        distributions_of(services, "cm-sample")
+        distributions_of(services, user_sources(services), "cm-sample")
 
 
 def test_a_crash_that_turns_into_a_wrong_result_is_no_fix(index, project):

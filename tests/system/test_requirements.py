@@ -1,5 +1,7 @@
 """Requirements as people have them: files, extras, and those of a build."""
 
+import json
+
 import pytest
 
 from support.trees import kiln
@@ -65,3 +67,14 @@ def test_bisecting_a_build_requirement_builds_with_each_version(project, swallow
     found = project.json("bisect", *swallowing, "--package", "cython>=0.29.36,<=3.0.1")
     (boundary,) = found["boundaries"]
     assert [boundary[key] for key in ("axis", "before", "after")] == ["cython", "0.29.37", "3.0.0"]
+
+
+def test_the_constraints_of_a_file_that_test_finds_are_applied(project):
+    kiln(project)
+    project.write("requirements/test.txt", "-c ../constraints.txt\nsix\n")
+    project.write("constraints.txt", "six==1.15.0\n")
+    project.write("tests/test_six.py", "def test_import():\n    import six\n")
+    for more, version in (((), "1.15.0"), (("--with", "six==1.16.0"), "1.16.0")):
+        arguments = ("--python", "3.12", *more, "--", "tests/test_six.py")
+        said = project.crashmatrix("test", "--json", *arguments, status=0)
+        assert json.loads(said.stdout)["cells"][0]["packages"]["six"] == version

@@ -10,7 +10,6 @@ import yaml
 from uv import find_uv_bin
 
 from crashmatrix.config import scaffold
-from crashmatrix.store.channels.uv import index_settings
 
 from support import ROOT
 from support.trees import commit, edit, kiln
@@ -22,13 +21,14 @@ def snapshot(folder):
 
 def test_from_the_wheel_in_an_empty_folder_to_a_diff(project, tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
+    mirror = {"UV_INDEX_URL": os.environ.get("PIP_INDEX_URL", "")}
     for arguments in (
         ("build", "--wheel", "--out-dir", folder, ROOT),
         ("venv", "--python", sys.executable, folder / "venv"),
         ("pip", "install", "--python", folder / "venv/bin/python", "*.whl"),
     ):
         arguments = [next(folder.glob(each)) if each == "*.whl" else each for each in arguments]
-        subprocess.run([find_uv_bin(), *arguments], env=os.environ | index_settings(), check=True)
+        subprocess.run([find_uv_bin(), *arguments], env=mirror | os.environ, check=True)
     project.command = (folder / "venv/bin/crashmatrix",)
 
     assert "TO DO: set CRASHMATRIX_SOURCE" in project.crashmatrix("init", status=0).stdout

@@ -256,6 +256,16 @@ def test_a_script_with_a_pin_does_not_blame_python(project, index):
     assert headline(project.json("triage", *arguments, "--as-of", "2023-03-10", status=0)) == FOUND
 
 
+def test_an_index_with_a_password_is_listed_too(project, index, on_the_host, monkeypatch):
+    monkeypatch.setattr(index, "login", "me:s3cret")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"corp={index.url}")
+    monkeypatch.setenv("UV_INDEX_CORP_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_CORP_PASSWORD", "s3cret")
+    found = triage(project, "cm-sample 1.2")
+    assert headline(found) == FOUND
+    assert "s3cret" not in str(found)
+
+
 def test_as_of_chooses_the_dependencies_of_that_day(project, index):
     project.write("use.py", USE)
     arguments = ("use.py", *PYTHON, "--with", "cm-sample")

@@ -1,5 +1,6 @@
 """Reading a repro's files, byte for byte and within limits."""
 
+import json
 import os
 import stat
 import sys
@@ -8,7 +9,9 @@ from pathlib import Path
 
 import msgspec
 
+from crashmatrix.config.tables import MAX_CONFIGURATION_BYTES
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import shareable_path
 
 STANDARD_INPUT = Path("-")
 MAX_FILES = 1000
@@ -89,3 +92,12 @@ def read_up_to(limit: int, path: Path, name: object) -> bytes:
             return file.read(limit + 1)
     except OSError as error:
         raise UsageError(f"cannot read {name}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    """Read a configuration file however it was saved. PowerShell, for one, writes UTF-16."""
+    name = shareable_path(path)
+    content = read_up_to(MAX_CONFIGURATION_BYTES, path, name)
+    if len(content) > MAX_CONFIGURATION_BYTES:
+        raise UsageError(f"{name} is larger than the limit of 1 MiB")
+    return content.decode(json.detect_encoding(content), errors="replace")

@@ -15,7 +15,7 @@ from crashmatrix.config.requirements_file import read_requirements
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.repro import TEST_NAMES
-from crashmatrix.model.requirements import checked, is_project, name_of
+from crashmatrix.model.requirements import RequirementsFile, checked, is_project, name_of
 from crashmatrix.model.text import suggestion
 
 _USUAL_FILES = [
@@ -55,6 +55,7 @@ class Needs(msgspec.Struct, frozen=True):
     extras: tuple[str, ...] = ()
     # For people: where that is written.
     origins: tuple[str, ...] = ()
+    files: tuple[RequirementsFile, ...] = ()
 
 
 def project_around(path: Path) -> Path | None:
@@ -116,9 +117,8 @@ class Project:
             if file := next(
                 (each for each in _USUAL_FILES if (self.folder / each).is_file()), None
             ):
-                return Needs(
-                    read_requirements(self.folder / file, self.folder).requirements, (), (file,)
-                )
+                found = read_requirements(self.folder / file, self.folder)
+                return Needs(found.requirements, origins=(file,), files=(found,))
             if "dev" in known and "pytest" in map(name_of, self._group("dev")):
                 groups = ("dev",)
         return Needs(

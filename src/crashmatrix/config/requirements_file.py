@@ -1,80 +1,131 @@
 """Requirements files, as pip reads them and as `pip freeze`, pip-tools and uv write them."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from crashmatrix.config.files import read_up_to
-from crashmatrix.config.tables import MAX_CONFIGURATION_BYTES, located
+from msgspec.structs import replace
+
+from crashmatrix.config.files import read_text
+from crashmatrix.config.package_sources import values
+from crashmatrix.config.tables import located
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.privacy import expanded, shareable_path
-from crashmatrix.model.requirements import RequirementsFile, checked
+from crashmatrix.model.package_sources import SourceSettings
+from crashmatrix.model.privacy import expanded, shareable_path, shareable_requirement
+from crashmatrix.model.requirements import RequirementsFile, checked, is_local, name_of
 
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
-# They change how pip checks or fetches a package, and not which one it is.
-_WITHOUT_EFFECT = ("--require-hashes", "--prefer-binary", "--only-binary", "--trusted-host")
-_OF_THE_INDEX = {
-    **dict.fromkeys(("-i", "--index-url"), "UV_DEFAULT_INDEX"),
-    **dict.fromkeys(("-f", "--find-links"), "UV_FIND_LINKS"),
-    "--extra-index-url": "UV_INDEX",
-    "--no-index": "UV_NO_INDEX",
-    "--pre": "UV_PRERELEASE=allow",
-}
+_BEFORE_AN_OPTION = re.compile(r" (?=--[a-z]|-[ifrc] )")
+_HASH = re.compile(r" --hash[ =](\S+)")
 
 
 def read_requirements(path: Path, here: Path = Path()) -> RequirementsFile:
     """With those of the files that it includes. pip would be started in `here`."""
     path = Path(os.path.abspath(expanded(path)))
-    found = list(dict.fromkeys(_entries(path, here, False, set())))
+    reader = _Reader(here)
+    reader.read(path, is_constraint=False)
+    reader.check_hashes()
     return RequirementsFile(
         path,
-        requirements=tuple(each for each, is_constraint in found if not is_constraint),
-        constraints=tuple(each for each, is_constraint in found if is_constraint),
+        requirements=tuple(reader.requirements),
+        constraints=tuple(dict.fromkeys(reader.constraints)),
+        hashes=tuple(reader.hashes),
+        sources=reader.sources,
     )
 
 
-def _entries(
-    path: Path, here: Path, is_constraint: bool, seen: set[tuple[Path, bool]]
-) -> Iterator[tuple[str, bool]]:
-    if (key := (path.resolve(), is_constraint)) in seen:
-        return
-    seen.add(key)
-    for number, line in _lines(path):
-        with located(f"{shareable_path(path)}, line {number}"):
-            found = _OPTION.fullmatch(line)
-            option, value = found.groups() if found else ("-e", line)
-            if option in ("-r", "--requirement", "-c", "--constraint"):
-                included = path.parent / expanded(value.strip("'\""))
-                yield from _entries(included, here, is_constraint or "-c" in option, seen)
-            elif option in ("-e", "--editable"):
-                yield _requirement(value, here, path.parent), is_constraint
-            elif option in _OF_THE_INDEX:
-                raise UsageError(
-                    f"{option} is not read from a file; take it out and set {_OF_THE_INDEX[option]}"
-                )
-            elif option not in _WITHOUT_EFFECT:
+class _Reader:
+    def __init__(self, here: Path) -> None:
+        # Each with the file and the line that first names it.
+        self.requirements: dict[str, str] = {}
+        self.constraints: list[str] = []
+        self.hashes: list[tuple[str, str]] = []
+        self.sources = SourceSettings()
+        self._here = here
+        self._requires_hashes = False
+        self._seen: set[tuple[Path, bool]] = set()
+
+    def read(self, path: Path, *, is_constraint: bool) -> None:
+        if (key := (path.resolve(), is_constraint)) in self._seen:
+            return
+        self._seen.add(key)
+        for number, line in _lines(path):
+            where = f"{shareable_path(path)}, line {number}"
+            with located(where):
+                found = _OPTION.fullmatch(line)
+                if found and found[1] not in ("-e", "--editable"):
+                    for option in _BEFORE_AN_OPTION.split(line):
+                        self._read_option(option, path, is_constraint)
+                    continue
+                requirement = _requirement(found[2] if found else line, self._here, path.parent)
+                self.hashes += [(requirement, digest) for digest in _HASH.findall(line)]
+                if is_constraint:
+                    self.constraints.append(requirement)
+                else:
+                    self.requirements.setdefault(requirement, where)
+
+    def check_hashes(self) -> None:
+        """Under `--require-hashes`, refuse a requirement that has none, as pip does."""
+        hashed = {name_of(requirement) for requirement, _ in self.hashes}
+        for requirement, where in self.requirements.items():
+            if self._requires_hashes and not (
+                name_of(requirement) in hashed or is_local(requirement)
+            ):
+                shown = shareable_requirement(requirement)
+                raise UsageError(f"{where}: {shown} has no --hash, which --require-hashes asks for")
+
+    def _read_option(self, text: str, path: Path, is_constraint: bool) -> None:
+        found = _OPTION.fullmatch(text)
+        assert found
+        option, value = found[1], found[2].strip("'\"")
+        sources, origin = self.sources, f"{option} in {shareable_path(path)}"
+        match option:
+            case "-r" | "--requirement" | "-c" | "--constraint":
+                if "://" in value:
+                    raise UsageError(f"{option} with a URL is not supported; download the file")
+                included = path.parent / expanded(value)
+                self.read(included, is_constraint=is_constraint or "-c" in option)
+            case "-i" | "--index-url":
+                extras = (index for index in sources.indexes if not index.default)
+                default = values.index_at(value, self._here, origin, default=True)
+                self.sources = replace(sources, indexes=(*extras, default))
+            case "--extra-index-url":
+                extra = values.index_at(value, self._here, origin)
+                self.sources = replace(sources, indexes=(*sources.indexes, extra))
+            case "-f" | "--find-links":
+                base = path.parent if os.path.exists(path.parent / value) else self._here
+                link = values.index_at(value, base, origin)
+                self.sources = replace(sources, find_links=(*sources.find_links, link))
+            case "--no-index":
+                self.sources = replace(sources, no_index=True)
+            case "--no-binary" | "--only-binary":
+                rules = values.format_rules(option.removeprefix("--"), value)
+                self.sources = replace(sources, formats=sources.formats + rules)
+            case "--trusted-host":
+                self.sources = replace(sources, trusted_hosts=(*sources.trusted_hosts, value))
+            case "--require-hashes":
+                self._requires_hashes = True
+            case "--prefer-binary":
+                pass  # uv has nothing like it, and it permits a build as much as ever
+            case "--pre":
+                raise UsageError("--pre is not read from a file; set UV_PRERELEASE=allow instead")
+            case _:
                 raise UsageError(f"the option {option} is not supported; take it out")
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    name = shareable_path(path)
-    content = read_up_to(MAX_CONFIGURATION_BYTES, path, name)
-    if len(content) > MAX_CONFIGURATION_BYTES:
-        raise UsageError(f"{name} is larger than the limit of 1 MiB")
-    # PowerShell saves `pip freeze` as UTF-16. Only a comment can hold anything but ASCII.
-    text, start = content.decode(json.detect_encoding(content), errors="replace"), ""
-    for number, line in enumerate([*text.splitlines(), ""], 1):
+    start = ""
+    for number, line in enumerate([*read_text(path).splitlines(), ""], 1):
         line = start + re.sub(r"(^|\s)#.*", "", line).rstrip()
         start = line[:-1] if line.endswith("\\") else ""
         if line.strip() and not line.endswith("\\"):
+            line = re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), line)
             yield number, " ".join(line.split())
 
 
 def _requirement(text: str, here: Path, folder: Path) -> str:
-    text = re.sub(r" --hash[ =]\S+", "", text)
-    text = re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), text)
+    text = _HASH.sub("", text)
     if address := re.fullmatch(r"([\w+]+://\S+?)#egg=([^&\s]+)(?:&(\S+))?", text):
         text = f"{address[2]} @ {address[1]}" + (f"#{address[3]}" if address[3] else "")
     try:

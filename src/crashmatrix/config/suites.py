@@ -76,19 +76,20 @@ def load_suite(path: Path, request: SuiteRequest) -> Repro:
         child_crashes=False,
         suite=suite,
     )
-    dependencies = dependencies_of(project, suite)
-    return Repro(
-        name=project.name, path=local.path, cases=(case,), files={}, dependencies=dependencies
-    )
+    repro = Repro(name=project.name, path=local.path, cases=(case,), files={})
+    return with_dependencies(repro, project, suite)
 
 
-def dependencies_of(project: Project, suite: Suite) -> tuple[str, ...]:
+def with_dependencies(repro: Repro, project: Project, suite: Suite) -> Repro:
+    """Return the suite's repro with what this state of the project needs for its tests."""
     needs = project.needs(suite.groups, suite.extras)
     itself = replace(LocalProject.parse(suite.project), extras=needs.extras)
     # A requirements file often has `-e .` in it.
     others = overridden(needs.requirements, (str(itself),))
     runner = () if "pytest" in map(name_of, others) else ("pytest",)
-    return *others, str(itself), *runner
+    return replace(
+        repro, dependencies=(*others, str(itself), *runner), requirement_files=needs.files
+    )
 
 
 def _selects_tests(arguments: tuple[str, ...]) -> bool:

@@ -10,8 +10,10 @@ from crashmatrix.engine.sampler import Sampler, open_sampler
 from crashmatrix.interpreters.contents import Contents, contents_of
 from crashmatrix.interpreters.interpreter import interpreter_for
 from crashmatrix.interpreters.package_releases import PackageReleases, releases_for
+from crashmatrix.interpreters.package_sources import user_sources
 from crashmatrix.interpreters.resolve import Resolver, resolver_for
 from crashmatrix.model.cells import Cell, Choice
+from crashmatrix.model.package_sources import PackageSources
 from crashmatrix.model.progress import Progress
 from crashmatrix.store.channels.package_index import Distribution, distributions_of
 from crashmatrix.store.services import Services
@@ -31,13 +33,22 @@ class Lab(msgspec.Struct, frozen=True, kw_only=True):
     progress: Progress
 
 
-def open_lab(services: Services, *, providers: Sequence[str] = (), jobs: int = 1) -> Lab:
-    """`providers` is their order in `matrix.toml`, if it has one."""
+def open_lab(
+    services: Services,
+    *,
+    providers: Sequence[str] = (),
+    jobs: int = 1,
+    sources: Callable[[Services], PackageSources] = user_sources,
+) -> Lab:
+    """`providers` is their order in `matrix.toml`, if it has one.
+
+    `sources` tells where `distributions` looks. It is called only if a package is asked for.
+    """
     return Lab(
         resolver=resolver_for(services, providers),
         sampler=open_sampler(services, jobs),
         package_releases=partial(releases_for, services),
-        distributions=partial(distributions_of, services),
+        distributions=lambda name: distributions_of(services, sources(services), name),
         contents=partial(contents_of, services),
         glibc=lambda choice: interpreter_for(services, choice).facts.glibc_minor,
         progress=services.progress,

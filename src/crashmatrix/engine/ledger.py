@@ -73,6 +73,7 @@ def key_of(cell: Cell) -> Hashable:
     controls = [case for case in repro.cases if case.control and not cell.case.control]
     return (
         (repro.name, repro.path, tuple(repro.files.items()), repro.dependencies, repro.conda),
+        repro.requirement_files,
         repr((cell.case, controls)),
         (choice.request, choice.provider, choice.release),
         (cell.versions, cell.ceilings, replace(cell.options, repeat=None, backtrace=True)),

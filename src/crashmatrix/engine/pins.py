@@ -11,15 +11,18 @@ from packaging.version import Version
 
 from crashmatrix.config.selection import Selection
 from crashmatrix.engine.plan import plan
+from crashmatrix.interpreters.package_sources import sources_of
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Cell, CellOptions, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import CellStopped, Unsupported, UsageError
+from crashmatrix.model.package_sources import PackageSources
 from crashmatrix.model.privacy import shareable_requirement
 from crashmatrix.model.requirements import is_local, name_of
 from crashmatrix.model.versions import SpecKind, is_path, parse_python
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.store.channels import uv
+from crashmatrix.store.channels.package_index import check_access
+from crashmatrix.store.channels.uv_pip import UvPip
 from crashmatrix.store.services import Services
 
 _SAME_OPTIONS = "give `list --write-pins` and `run --pins` the same repros and options"
@@ -120,13 +123,14 @@ def _ceiling_key(cell: Cell) -> tuple[str, tuple[str, ...]]:
 def _ceilings(services: Services, cells: Iterable[Cell]) -> tuple[Ceiling, ...]:
     """Paths and images have no version until they run, and a project's needs none until built."""
     ceilings = []
-    wanted = {_ceiling_key(cell): cell.packages()[0] for cell in cells}
-    for (series, shared), requirements in wanted.items():
+    wanted = {_ceiling_key(cell): cell for cell in cells}
+    for (series, shared), cell in wanted.items():
+        requirements = cell.packages()[0]
         if not (series and requirements) or any(map(is_local, requirements)):
             continue
         what = f"the newest {', '.join(dict.fromkeys(map(name_of, requirements)))} for {series}"
         try:
-            newest = _newest(services, what, series, requirements)
+            newest = _newest(services, sources_of(services, cell), what, series, requirements)
         except CellStopped as stop:
             services.progress.note(f"each machine will choose {what} by itself: {stop}")
         else:
@@ -135,23 +139,24 @@ def _ceilings(services: Services, cells: Iterable[Cell]) -> tuple[Ceiling, ...]:
 
 
 def _newest(
-    services: Services, what: str, series: str, requirements: tuple[str, ...]
+    services: Services,
+    sources: PackageSources,
+    what: str,
+    series: str,
+    requirements: tuple[str, ...],
 ) -> tuple[str, ...]:
     def fetch() -> tuple[str, ...]:
+        check_access(services, sources, requirements)
+        # The series' last patch release, so that no `requires-python` lowers a ceiling.
+        version = f"{series}.99"
+        markers = {"python_version": series, "python_full_version": version}
+        arguments = ("--python", sys.executable, "--python-version", version)
         try:
-            listed = uv.run(
-                services,
-                *("pip", "compile", "requirements.txt", "--no-header", "--no-annotate"),
-                # The series' last patch release, so that no `requires-python` lowers a ceiling.
-                *("--python", sys.executable, "--python-version", f"{series}.99"),
-                files={"requirements.txt": "\n".join(requirements).encode()},
-            )
+            listed = UvPip(services, sources, markers).compile(requirements, (), arguments, {})
         except Unsupported:
             return ()  # the cells find that out for themselves, and say why
-        exact = (
-            line.split("==") for line in listed.splitlines() if "==" in line and "@" not in line
-        )
+        exact = (line.split("==") for line in listed if "==" in line and "@" not in line)
         return tuple(f"{name}<={Version(version).public}" for name, version in exact)
 
-    inputs = (requirements, uv.index_settings())
+    inputs = (requirements, sources.identity)
     return services.listings.get(what, inputs, tuple[str, ...], fetch)

@@ -6,10 +6,11 @@ from importlib.metadata import distributions
 import msgspec
 
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
+from crashmatrix.interpreters.package_sources import requirement_files, sources_of
 from crashmatrix.interpreters.packages import PackageSet, packages_for
-from crashmatrix.interpreters.projects.wheels import with_projects_built
+from crashmatrix.interpreters.projects.wheels import wheels_of, with_projects_built
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.requirements import name_of
+from crashmatrix.model.requirements import name_of, overridden
 from crashmatrix.store.services import Services
 
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
@@ -26,12 +27,21 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> PackageSet:
+    wheels = wheels_of(services, interpreter, cell).values()
+    of_commits = [settings for wheel in wheels for settings in wheel.source_settings]
+    # As those of --with-requirements do, a suite's constraints give way to what the user names.
+    found = [line for file in cell.repro.requirement_files for line in file.constraints]
+    named = [line for file in cell.options.requirement_files for line in file.requirements]
+    named += [*cell.axis_requirements, *cell.options.requirements]
+    files = requirement_files(cell.repro, cell.options)
     return packages_for(
         services,
         interpreter,
         with_projects_built(services, interpreter, cell),
+        sources_of(services, cell, of_commits),
         wheels_only=cell.options.wheels_only,
-        ceilings=cell.constraints,
+        constraints=(*cell.constraints, *overridden(found, tuple(named))),
+        hashes=tuple(pair for file in files for pair in file.hashes),
         as_of=cell.options.as_of,
     )
 

@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from crashmatrix.interpreters.contents import contents_of
 from crashmatrix.interpreters.interpreter import interpreter_for
+from crashmatrix.interpreters.package_sources import sources_of
 from crashmatrix.interpreters.projects.wheels import declared_requirements, wheels_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
@@ -40,7 +41,7 @@ class PackageReleases(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def releases_for(services: Services, cell: Cell, wanted: Requirement) -> PackageReleases:
-    """From conda-forge if the cell takes the package from there, and else from uv's index."""
+    """From conda-forge if the cell takes the package from there, and else from its indexes."""
     name = name_of(wanted.name)
     environment = interpreter_for(services, cell.choice).environment
     pypi, from_conda = ({name_of(each): each for each in side} for side in cell.packages())
@@ -50,7 +51,8 @@ def releases_for(services: Services, cell: Cell, wanted: Requirement) -> Package
         versions = _conda_releases(services, spelled, environment)
         return PackageReleases(source="conda-forge", spelled=spelled, versions=versions)
     extras = wanted.extras or (Requirement(pypi[name]).extras if name in pypi else ())
-    files = [each for each in distributions_of(services, name) if not each.yanked]
+    listed = distributions_of(services, sources_of(services, cell), name)
+    files = [file for file in listed if not file.yanked]
     return PackageReleases(
         source="the package index",
         spelled=f"{name}[{','.join(sorted(extras))}]" if extras else name,

@@ -4,24 +4,35 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
+from crashmatrix.interpreters.package_sources import user_sources
+from crashmatrix.interpreters.pinned_lines import with_hashes, with_secrets, without_secrets
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.machine import host_libc
-from crashmatrix.model.requirements import name_of, pinned_version
+from crashmatrix.model.package_sources import PackageSources
+from crashmatrix.model.privacy import without_credentials
+from crashmatrix.model.requirements import name_of, pinned_version, url_of
+from crashmatrix.model.text import listed
 from crashmatrix.runtimes.compilers import machine_compiler
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.store.channels import uv
+from crashmatrix.store.channels.package_index import check_access, check_answers
+from crashmatrix.store.channels.uv_pip import UvPip
 from crashmatrix.store.lean.shared_files import share
 from crashmatrix.store.services import Services
+
+T = TypeVar("T")
 
 _WITHOUT_VERSIONS = re.compile(r"(?:no versions? of|only) ([\w.-]+)")
 NOT_COMPILED = "/(Cython|tests)/"
@@ -34,7 +45,9 @@ class PackageSet(msgspec.Struct, frozen=True, kw_only=True):
     site: Path | None = None
     versions: dict[str, str] = {}
     builds: dict[str, str] = {}
+    # Without credentials.
     pins: tuple[str, ...] = ()
+    sources: PackageSources = PackageSources()
 
 
 class _Resolution(msgspec.Struct, frozen=True):
@@ -46,19 +59,23 @@ def packages_for(
     services: Services,
     interpreter: Interpreter,
     requirements: tuple[str, ...],
+    sources: PackageSources,
     *,
     wheels_only: bool = False,
-    ceilings: tuple[str, ...] = (),
+    constraints: tuple[str, ...] = (),
+    hashes: tuple[tuple[str, str], ...] = (),
     as_of: str | None = None,
 ) -> PackageSet:
-    """`requirements` are PEP 508 text, and `ceilings` constraints such as `cython<=3.2.1`."""
+    """Resolve and install `requirements`, which are PEP 508 text, or find them in the cache.
+
+    With `wheels_only`, none of the packages' code runs. `hashes` are those of requirements files.
+    """
     if not requirements:
         return PackageSet(executable=interpreter.installation.executable)
+    wanted = (requirements, constraints, hashes, as_of)
     return services.provisioned(
-        ("packages", interpreter, requirements, wheels_only, ceilings, as_of),
-        lambda: _Installer(services, interpreter, wheels_only).provide(
-            requirements, ceilings, as_of
-        ),
+        ("packages", interpreter, sources.identity, wheels_only, *wanted),
+        lambda: _Installer(services, interpreter, sources, wheels_only).provide(*wanted),
     )
 
 
@@ -66,7 +83,8 @@ def python_with(services: Services, tool: str) -> tuple[Interpreter, str]:
     """For a tool that only some commands need: an interpreter, and the `python` that has it."""
     (choice,) = resolver_for(services).resolve(EnvRequest(python=_PYTHON_OF_TOOLS))
     interpreter = interpreter_for(services, choice)
-    return interpreter, packages_for(services, interpreter, (tool,)).executable
+    packages = packages_for(services, interpreter, (tool,), user_sources(services))
+    return interpreter, packages.executable
 
 
 def runs_on_host(interpreter: Interpreter) -> bool:
@@ -86,15 +104,23 @@ def _dated(day: str | None, requirements: tuple[str, ...]) -> tuple[str, ...]:
     if not day:
         return ()
     pinned = dict.fromkeys(name_of(each) for each in requirements if pinned_version(each))
-    exempt = (f"--exclude-newer-package={name}=9000-01-01T00:00:00Z" for name in pinned)
+    exempt = (f"--exclude-newer-package={name}=false" for name in pinned)
     return f"--exclude-newer={day}T23:59:59Z", *exempt
 
 
 class _Installer:
-    def __init__(self, services: Services, interpreter: Interpreter, wheels_only: bool) -> None:
+    def __init__(
+        self,
+        services: Services,
+        interpreter: Interpreter,
+        sources: PackageSources,
+        wheels_only: bool,
+    ) -> None:
         self._services = services
         self._interpreter = interpreter
+        self._sources = sources
         self._native = runs_on_host(interpreter)
+        self._may_run_code = not wheels_only
         self._wheels_only = wheels_only or not self._native
         self._series = interpreter.environment.release.spelled(
             interpreter.environment.release.series
@@ -102,20 +128,29 @@ class _Installer:
         self._for = f"for Python {interpreter.environment.release}"
 
     def provide(
-        self, requirements: tuple[str, ...], ceilings: tuple[str, ...], as_of: str | None
+        self,
+        requirements: tuple[str, ...],
+        constraints: tuple[str, ...],
+        hashes: tuple[tuple[str, str], ...],
+        as_of: str | None,
     ) -> PackageSet:
         try:
-            pins = self._resolve(requirements, ceilings, _dated(as_of, (*requirements, *ceilings)))
+            dated = _dated(as_of, (*requirements, *constraints))
+            pins = self._resolve(requirements, constraints, dated)
         except Unsupported:
             if not as_of:
                 raise
             # A package had no release for this Python by then.
-            pins = self._resolve(requirements, ceilings, ())
+            pins = self._resolve(requirements, constraints, ())
+        self._check_no_binary(pins)
+        urls = self._urls(requirements, constraints)
+        lines = tuple(with_hashes(with_secrets(pin, urls), hashes) for pin in pins)
         names = ", ".join(name_of(each) if "://" in each else each for each in requirements)
+        recipe = (self._native, self._wheels_only, self._may_run_code, self._sources.identity)
         entry = self._services.store.get(
             "packages",
-            (self._interpreter.installation.identity, self._native, pins, self._wheels_only),
-            lambda folder: self._install(pins, folder),
+            (self._interpreter.installation.identity, [*map(without_credentials, lines)], *recipe),
+            lambda folder: self._install(lines, folder),
             f"installing {names} {self._for}",
         )
         return PackageSet(
@@ -124,38 +159,56 @@ class _Installer:
             site=self._site(entry.path),
             versions=entry.info["versions"],
             builds=entry.info["builds"],
-            pins=pins,
+            pins=tuple(map(without_credentials, lines)),
+            sources=self._sources,
         )
 
+    def _urls(self, requirements: tuple[str, ...], constraints: tuple[str, ...]) -> dict[str, str]:
+        """Return the URL that the user has given for each package that has one."""
+        assigned = self._sources.assignments_for(self._markers())
+        urls = {name: entry.url for name, entry in assigned.items() if entry.url}
+        for requirement in (*constraints, *requirements):
+            if url := url_of(requirement):
+                urls[name_of(requirement)] = url
+        return urls
+
+    def _check_no_binary(self, pins: tuple[str, ...]) -> None:
+        """Say so where the user wants a package built from source, and it cannot be."""
+        names = (name_of(pin) for pin in pins if not url_of(pin))
+        unbuilt = [name for name in names if self._sources.forbids_wheel(name)]
+        if not (unbuilt and self._wheels_only):
+            return
+        setting = f"the setting no-binary for {listed(unbuilt, 3)}"
+        if self._may_run_code:
+            raise Unsupported(f"cannot follow {setting}: only wheels can be installed here")
+        self._services.progress.note(f"{setting} is not followed: only wheels are installed")
+
     def _resolve(
-        self, requirements: tuple[str, ...], ceilings: tuple[str, ...], dated: tuple[str, ...]
+        self, requirements: tuple[str, ...], constraints: tuple[str, ...], dated: tuple[str, ...]
     ) -> tuple[str, ...]:
         def fetch() -> _Resolution:
+            check_access(self._services, self._sources, requirements)
+            arguments = (*dated, *self._target(self._interpreter.installation.executable))
             try:
-                listed = self._uv(
-                    *("compile", "requirements.txt", "--no-header", "--no-annotate"),
-                    *(("-c", "constraints.txt") if ceilings else ()),
-                    *dated,
-                    constraints=ceilings,
-                    requirements=requirements,
-                    python=self._interpreter.installation.executable,
+                pins = self._with_compiler(
+                    partial(self._uv_pip().compile, requirements, constraints, arguments)
                 )
             except uv.WillNotBuild:
                 raise
             except Unsupported as conflict:
                 blamed = _WITHOUT_VERSIONS.findall(" ".join(conflict.log.split()))
-                from crashmatrix.store.channels.package_index import check_answers
-
-                check_answers(self._services, dict.fromkeys(map(name_of, blamed)))
+                check_answers(self._services, self._sources, dict.fromkeys(map(name_of, blamed)))
                 return _Resolution(conflict=str(conflict))
-            return _Resolution(tuple(line for line in listed.splitlines() if line.strip()))
+            urls = self._urls(requirements, constraints)
+            return _Resolution(tuple(without_secrets(pin, urls) for pin in pins))
 
         facts = self._interpreter.facts
         platform = (facts.version, facts.extension_suffix, facts.glibc, self._wheels_only)
         names = ", ".join(dict.fromkeys(map(name_of, requirements)))
+        wanted = [[*map(without_credentials, lines)] for lines in (requirements, constraints)]
         resolution = self._services.listings.get(
             f"the versions of {names} {self._for}",
-            (requirements, ceilings, platform, uv.index_settings(), *dated),
+            (wanted, platform, self._sources.identity, *dated),
             _Resolution,
             fetch,
         )
@@ -167,22 +220,13 @@ class _Installer:
         site = self._site(folder)
         self._make_virtual_environment(folder, site)
         if pins:
-            self._uv(
-                *("install", "-r", "requirements.txt", "--no-deps", "--link-mode=copy"),
-                *(() if self._native else ("--target", str(site))),
-                requirements=pins,
-                python=f"{folder}/bin/python",
-            )
+            arguments = ["--link-mode=copy", *self._target(f"{folder}/bin/python")]
+            if not self._native:
+                arguments += ["--target", str(site)]
+            self._with_compiler(partial(self._uv_pip().install, pins, arguments))
         # Cells cannot write bytecode, and would compile a large package again on every run.
         if not self._interpreter.environment.emulated and any(name_of(p) != "cython" for p in pins):
-            steps: list[tuple[str, ...]] = [
-                ("-m", "compileall", "-qq", "-x", NOT_COMPILED, str(site))
-            ]
-            if "pytest" in map(name_of, pins):  # it has bytecode of its own for its plugins
-                steps.append(("-m", "pytest", "--help"))
-            for step in steps:
-                job = self._interpreter.job(f"{folder}/bin/python", *step, timeout=600)
-                self._interpreter.runtime.run_writing(job, folder)
+            self._write_bytecode(folder, has_pytest="pytest" in map(name_of, pins))
         share(self._services.store.cache_dir, site)
         versions, builds = {}, {}
         for record in sorted(site.glob("*.dist-info")):
@@ -191,6 +235,21 @@ class _Installer:
             versions[name_of(name)] = version
             builds[name_of(name)] = f"{version} {tag[1] if tag else ''}".strip()
         return {"versions": versions, "builds": builds}
+
+    def _write_bytecode(self, folder: Path, *, has_pytest: bool) -> None:
+        # The environment's own `python` would run the packages' `.pth` files, and a wheel can
+        # even replace that program.
+        python = (self._interpreter.installation.executable, "-I", "-S")
+        site = str(self._site(folder))
+        commands: list[tuple[str, ...]] = [
+            (*python, "-m", "compileall", "-qq", "-x", NOT_COMPILED, site)
+        ]
+        # pytest has bytecode of its own for its plugins, which it writes by importing them.
+        if has_pytest and self._may_run_code:
+            commands.append((f"{folder}/bin/python", "-m", "pytest", "--help"))
+        for command in commands:
+            job = self._interpreter.job(*command, timeout=600)
+            self._interpreter.runtime.run_writing(job, folder)
 
     def _site(self, folder: Path) -> Path:
         return folder / f"lib/python{self._series}/site-packages"
@@ -211,22 +270,27 @@ class _Installer:
         if facts.venv_packages:
             (site / "own.pth").write_text("\n".join(facts.venv_packages), encoding="utf-8")
 
-    def _uv(
-        self,
-        *arguments: str,
-        requirements: tuple[str, ...],
-        python: str,
-        constraints: tuple[str, ...] = (),
-    ) -> str:
-        target = ["--python", python] if self._native else self._foreign_target()
-        command = ["pip", *arguments, *target, *(["--no-build"] if self._wheels_only else [])]
-        lists = {"requirements.txt": requirements, "constraints.txt": constraints}
-        files = {name: "\n".join(lines).encode() for name, lines in lists.items()}
+    def _markers(self) -> dict[str, str]:
+        version = self._interpreter.facts.version
+        return {
+            "python_version": ".".join(version.split(".")[:2]),
+            "python_full_version": version,
+            "platform_machine": str(self._interpreter.environment.arch),
+        }
+
+    def _uv_pip(self) -> UvPip:
+        return UvPip(self._services, self._sources, self._markers(), wheels_only=self._wheels_only)
+
+    def _target(self, python: str) -> list[str]:
+        return ["--python", python] if self._native else self._foreign_target()
+
+    def _with_compiler(self, run_uv: Callable[[dict[str, str]], T]) -> T:
+        """Call `run_uv` with the variables for building source distributions."""
         # So that what is built from a source distribution has lines in its frames.
         env = {"CPPFLAGS": f"{os.environ.get('CPPFLAGS', '')} -g".strip()}
         env |= self._interpreter.installation.env | QUIET_SANITIZERS
         try:
-            return uv.run(self._services, *command, env=env, files=files)
+            return run_uv(env)
         except uv.WillNotBuild:
             # Only now is it known that a compiler is needed.
             if machine_compiler("c"):
@@ -235,7 +299,7 @@ class _Installer:
             c, cxx = (host.toolchain(language, host_libc()) for language in ("c", "c++"))
             words = {"CC": c.command, "CXX": cxx.command, "LDFLAGS": cxx.ldflags}
             compilers = {name: shlex.join(each) for name, each in words.items()}
-            return uv.run(self._services, *command, env=env | compilers, files=files)
+            return run_uv(env | compilers)
 
     def _foreign_target(self) -> list[str]:
         facts, arch = self._interpreter.facts, self._interpreter.environment.arch

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from crashmatrix.model.requirements import RequirementsFile
 from crashmatrix.model.vocabulary import Arch, Build, Check, Libc, Outcome
 
 DEFAULT_TIMEOUT = 30.0
@@ -96,5 +97,7 @@ class Repro(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     default: bool = True
     # PyPI requirements, and absolute paths of local projects.
     dependencies: tuple[str, ...] = ()
+    # Where a suite's dependencies were found, with the constraints, hashes and indexes there.
+    requirement_files: tuple[RequirementsFile, ...] = ()
     conda: tuple[str, ...] = ()
     versions: dict[str, tuple[str, ...]] = {}

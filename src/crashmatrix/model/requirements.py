@@ -10,7 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.privacy import expanded, split_extras
+from crashmatrix.model.package_sources import SourceSettings
+from crashmatrix.model.privacy import expanded, split_extras, without_credentials
 from crashmatrix.model.versions import split_revision
 
 _NAME = re.compile(r"[A-Za-z0-9_][\w.-]*")
@@ -43,6 +44,9 @@ class RequirementsFile(msgspec.Struct, frozen=True):
     # Each has been through `checked`.
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
+    # A requirement or a constraint, and one of its hashes, such as `sha256:...`.
+    hashes: tuple[tuple[str, str], ...] = ()
+    sources: SourceSettings = SourceSettings()
 
 
 def is_project(folder: Path) -> bool:
@@ -93,6 +97,12 @@ def pinned_version(requirement: str) -> str | None:
     return found and found[1]
 
 
+def url_of(requirement: str) -> str | None:
+    """Return what follows the `@` of `name @ URL`."""
+    found = re.match(r"[\w.-]+\s*(?:\[.*?\])?\s*@\s*(\S+)", requirement)
+    return found and found[1]
+
+
 def at_version(requirement: str, version: object = None) -> str:
     """The same package with the same extras, at this version or at any."""
     found = re.match(r"[\w.-]+(\[.*?\])?", requirement)
@@ -116,7 +126,7 @@ def checked(text: str, base: Path) -> str:
         if not text.startswith((".", "~")) and ("/" not in text or "://" in text):
             reason = str(error).splitlines()[0]
             raise UsageError(
-                f"{text!r} is not a requirement ({reason}); "
+                f"{without_credentials(text)!r} is not a requirement ({reason}); "
                 "write it as 'name', 'name==1.2' or a path such as ./project"
             ) from None
     if os.path.lexists(base / text):

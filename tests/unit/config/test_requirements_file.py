@@ -25,11 +25,39 @@ def test_included_files_are_relative_to_their_own_and_may_form_a_circle(project)
     ("line", "told"),
     [
         ("-r absent.txt", "absent.txt"),
-        ("--index-url http://127.0.0.1/simple", "UV_DEFAULT_INDEX"),
-        ("--no-binary :all:", "--no-binary"),
+        ("--index-url ftp://127.0.0.1/simple", "--index-url"),
+        ("-c http://127.0.0.1/limits.txt", "-c with a URL"),
+        ("--use-feature fast-deps", "--use-feature"),
         ("six = 1", "six = 1"),
     ],
 )
 def test_a_line_that_cannot_be_followed_is_named(project, line, told):
     with pytest.raises(UsageError, match=f"r.txt, line 2.*{told}"):
         read_requirements(project.write("r.txt", f"attrs\n{line}\n"))
+
+
+def test_hashes_are_kept_and_may_be_required(project):
+    path = project.write("r.txt", "six==1 --hash=sha256:aa --hash sha256:bb\n--require-hashes\n")
+    assert read_requirements(path).hashes == (("six==1", "sha256:aa"), ("six==1", "sha256:bb"))
+    with pytest.raises(UsageError, match=r"line 2: attrs has no --hash"):
+        read_requirements(project.write("more.txt", "-r r.txt\nattrs\n"))
+
+
+def test_index_options_are_read_with_their_variables(project, monkeypatch):
+    monkeypatch.setenv("TOKEN", "s3cret")
+    project.write("needs/wheels/a.whl", "")
+    text = """
+        -i http://old.invalid/simple
+        --index-url=http://me:${TOKEN}@a.invalid/simple --trusted-host a.invalid
+        --extra-index-url "http://b.invalid/simple"
+        -f wheels
+        --only-binary :all: --no-binary a,b
+        """
+    sources = read_requirements(project.write("needs/r.txt", text)).sources
+    assert [(index.url, index.default) for index in sources.indexes] == [
+        ("http://me:s3cret@a.invalid/simple", True),
+        ("http://b.invalid/simple", False),
+    ]
+    assert sources.trusted_hosts == ("a.invalid",)
+    assert sources.find_links[0].url == (project.path / "needs/wheels").as_uri()
+    assert sources.formats == (("only-binary", ":all:"), ("no-binary", "a"), ("no-binary", "b"))

@@ -71,7 +71,7 @@ def translate(
     if "==" in pin:
         try:
             harness = harness_interpreter(services)
-            tools = packages_for(services, harness, (pin,), wheels_only=True)
+            tools = packages_for(services, harness, (pin,), packages.sources, wheels_only=True)
             return with_python(harness, tools.executable, "any")
         except CellStopped:
             pass

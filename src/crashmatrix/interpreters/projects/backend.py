@@ -35,6 +35,7 @@ from crashmatrix.interpreters.projects.variables import COPY
 from crashmatrix.model.errors import BuildError, CellStopped, HarnessError, Outage, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.machine import host_arch
+from crashmatrix.model.package_sources import PackageSources
 from crashmatrix.model.requirements import name_of, overridden
 from crashmatrix.store.services import Services
 
@@ -115,12 +116,14 @@ class Build:
         services: Services,
         interpreter: Interpreter,
         sources: Sources,
+        package_sources: PackageSources,
         compilers: Compilers,
         folder: Path,
     ) -> None:
         self._services = services
         self._interpreter = interpreter
         self._sources = sources
+        self._package_sources = package_sources
         self._compilers = compilers
         self._folder = folder
         self._name = sources.project.name
@@ -241,7 +244,9 @@ class Build:
         self, requires: tuple[str, ...], env: dict[str, str], *arguments: str
     ) -> tuple[PackageSet, JobReport]:
         try:
-            packages = packages_for(self._services, self._interpreter, requires)
+            packages = packages_for(
+                self._services, self._interpreter, requires, self._package_sources
+            )
         except Unsupported as reason:
             raise Unsupported(f"{self._name} does not build here: {reason}", reason.log) from reason
         self._adopt_scripts(packages)

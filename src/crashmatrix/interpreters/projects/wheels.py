@@ -12,6 +12,7 @@ import msgspec
 
 from crashmatrix.interpreters.builds import CHECK_CFLAGS
 from crashmatrix.interpreters.interpreter import Interpreter
+from crashmatrix.interpreters.package_sources import settings_of_project, sources_of
 from crashmatrix.interpreters.projects import omissions
 from crashmatrix.interpreters.projects.backend import Build, Made, build_system_of
 from crashmatrix.interpreters.projects.commits import checked_out
@@ -26,6 +27,7 @@ from crashmatrix.interpreters.projects.variables import (
 )
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, Unsupported
+from crashmatrix.model.package_sources import SourceSettings
 from crashmatrix.model.repro import TEST_NAMES, Suite
 from crashmatrix.model.requirements import (
     LocalProject,
@@ -48,6 +50,8 @@ class Wheel(msgspec.Struct, frozen=True):
     # What the build has left out.
     caveats: tuple[str, ...] = ()
     untranslated: tuple[str, ...] = ()
+    # If it is of a commit, where that takes packages from. The working tree may say otherwise.
+    source_settings: tuple[SourceSettings, ...] = ()
 
     @property
     def name(self) -> str:
@@ -59,8 +63,9 @@ def wheels_of(
 ) -> dict[LocalProject, Wheel]:
     wheels, recipe = {}, (CHECK_CFLAGS.get(cell.check, ()), cell.options.build_requirements)
     for project in local_projects(cell.packages()[0]):
-        build = partial(_wheel_of, services, interpreter, project, cell.compiler_launcher, *recipe)
-        key = ("wheel", interpreter, project.path, project.revision, *recipe)
+        build = partial(_wheel_of, services, interpreter, project, cell, *recipe)
+        package_sources = sources_of(services, cell).identity
+        key = ("wheel", interpreter, project.path, project.revision, package_sources, *recipe)
         wheels[project] = services.provisioned(key, build)
     return wheels
 
@@ -134,22 +139,19 @@ def _wheel_of(
     services: Services,
     interpreter: Interpreter,
     project: LocalProject,
-    launcher: tuple[str, ...],
+    cell: Cell,
     cflags: tuple[str, ...],
     pins: tuple[str, ...],
     original: Path | None = None,
 ) -> Wheel:
     """Build a project, or find its build in the cache.
 
-    `launcher` goes before the compiler, where that runs on this machine. If the project is a
-    commit's checkout, `original` is the user's own folder.
+    If the project is a commit's checkout, `original` is the user's own folder.
     """
     path = project.path
     if project.revision is not None:
         with checked_out(services, path, project.revision) as commit:
-            return _wheel_of(
-                services, interpreter, LocalProject(commit), launcher, cflags, pins, path
-            )
+            return _wheel_of(services, interpreter, LocalProject(commit), cell, cflags, pins, path)
     sources = survey(services, path)
     if path.suffix == ".whl":
 
@@ -158,6 +160,8 @@ def _wheel_of(
 
         entry = services.store.get("projects", (sources.digests, path.name), keep)
         return Wheel(entry.path / path.name, sources.state)
+    of_commit = tuple(settings_of_project(path, original)) if original else ()
+    package_sources = sources_of(services, cell, of_commit)
     compilers = compilers_for(interpreter, cflags)
     runtime = interpreter.runtime.for_builds()
     variables = build_variables(runtime)
@@ -169,7 +173,7 @@ def _wheel_of(
     # Only a digest of all these together is stored, since a variable may hold a secret.
     inputs: tuple[object, ...] = (
         *(sources_digest(sources), sources.description, deciding(variables), machine),
-        *(interpreter.identity, compilers.identity, pins),
+        *(interpreter.identity, compilers.identity, pins, package_sources.identity),
         Made.__struct_fields__,  # an entry that records less is of no use
     )
     is_new = False
@@ -177,8 +181,8 @@ def _wheel_of(
     def build(folder: Path) -> dict[str, Any]:
         nonlocal is_new
         is_new = True
-        builder = Build(services, interpreter, sources, compilers, folder)
-        made = builder.run(variables, launcher, pins)
+        builder = Build(services, interpreter, sources, package_sources, compilers, folder)
+        made = builder.run(variables, cell.compiler_launcher, pins)
         used = reads_digest(made.reads, sources, deciding(variables))
         return {"made": msgspec.to_builtins(made), "used": used}
 
@@ -194,9 +198,8 @@ def _wheel_of(
     if original:
         _refuse_mixed_build(services, original, sources, made)
     wheel = entry.path / made.wheel
-    return Wheel(
-        wheel, sources.state, made.tools, _caveats(sources, made, wheel), made.untranslated
-    )
+    caveats = _caveats(sources, made, wheel)
+    return Wheel(wheel, sources.state, made.tools, caveats, made.untranslated, of_commit)
 
 
 def _top_of(original: Path, sources: Sources) -> Path:

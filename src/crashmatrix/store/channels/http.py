@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import Outage
@@ -9,13 +10,22 @@ from crashmatrix.model.errors import Outage
 _MAX_PAGE_BYTES = 64 << 20
 
 
-class NotFound(Outage):
+class BadStatus(Outage):
+    """The server answers with an error."""
+
+    def __init__(self, what: str, status: int) -> None:
+        super().__init__(f"cannot fetch {what}: the server answered {status}")
+        self.status = status
+
+
+class NotFound(BadStatus):
     """The server answers, and has no such file."""
 
 
-def page(settings: Settings, address: str, what: str, accept: str = "*/*") -> str:
+def page(settings: Settings, address: str, what: str, accept: str = "*/*", **options: Any) -> str:
+    """`options` are further arguments for `requests.get`."""
     content = bytearray()
-    for chunk in _chunks(settings, address, what, accept):
+    for chunk in _chunks(settings, address, what, accept, **options):
         content += chunk
         if len(content) > _MAX_PAGE_BYTES:
             raise Outage(f"cannot fetch {what}: the answer is over {_MAX_PAGE_BYTES >> 20} MB")
@@ -27,19 +37,22 @@ def download(settings: Settings, address: str, path: Path, what: str) -> None:
         file.writelines(_chunks(settings, address, what))
 
 
-def _chunks(settings: Settings, address: str, what: str, accept: str = "*/*") -> Iterator[bytes]:
+def _chunks(
+    settings: Settings, address: str, what: str, accept: str = "*/*", **options: Any
+) -> Iterator[bytes]:
     """Failures speak of `what`, since an address can name a private mirror or hold a password."""
     if settings.offline:
         raise Outage(f"the cache does not hold {what}, and --offline forbids fetching")
     import requests
 
+    headers = {"Accept": accept, **options.pop("headers", {})}
     try:
         with requests.get(
-            address, headers={"Accept": accept}, stream=True, timeout=settings.network_timeout
+            address, headers=headers, stream=True, timeout=settings.network_timeout, **options
         ) as response:
             if not response.ok:
-                kind = NotFound if response.status_code == 404 else Outage
-                raise kind(f"cannot fetch {what}: the server answered {response.status_code}")
+                kind = NotFound if response.status_code == 404 else BadStatus
+                raise kind(what, response.status_code)
             yield from response.iter_content(1 << 16)
     except requests.RequestException as error:
         raise Outage(f"cannot fetch {what}: {type(error).__name__}") from error

@@ -1,24 +1,31 @@
-"""The files that a package has on the indexes that uv installs from."""
+"""The files that a package has in the user's package sources."""
 
-import os
 import re
 import sys
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from html.parser import HTMLParser
-from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import replace
 from packaging.tags import Tag
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from crashmatrix.model.errors import CellStopped, Outage
-from crashmatrix.store.channels import http, uv
+from crashmatrix.config.package_sources.values import path_of
+from crashmatrix.model.errors import CellStopped, HarnessError, Outage
+from crashmatrix.model.package_sources import Index, PackageSources
+from crashmatrix.model.privacy import without_credentials
+from crashmatrix.model.requirements import name_of, url_of
+from crashmatrix.store.channels import http, index_access
+from crashmatrix.store.channels.uv_pip import UvPip, followed
 from crashmatrix.store.services import Services
 
 _EITHER_FORM = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
+_PUBLIC = "the public index"
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _FILE_NAME = re.compile(r"-\d.*\.(whl|tar\.\w+|tgz|zip|egg|exe)$")
 # What a project's page has even when it lists no file.
@@ -27,6 +34,10 @@ _INDEX_MARK = re.compile(r"pypi:repository-version|links for", re.IGNORECASE)
 
 class NotAnIndex(Outage):
     """The server answers, but not as an index does."""
+
+
+class AccessRefused(Outage):
+    """An index does not accept the user's credentials, or has got none."""
 
 
 class _File(msgspec.Struct, frozen=True, rename="kebab"):
@@ -51,11 +62,11 @@ class Distribution(msgspec.Struct, frozen=True):
     day: str | None = None
 
 
-def distributions_of(services: Services, name: str) -> list[Distribution]:
+def distributions_of(services: Services, sources: PackageSources, name: str) -> list[Distribution]:
     """Wheels and source distributions. `name` is in canonical form."""
     what = f"the releases of {name}"
     files = services.listings.get(
-        what, uv.index_settings(), list[_File], lambda: _fetch(services, name, what)
+        what, sources.identity, list[_File], lambda: _fetch(services, sources, name)
     )
     found = []
     for file in files:
@@ -75,50 +86,111 @@ def distributions_of(services: Services, name: str) -> list[Distribution]:
     return found
 
 
-def check_answers(services: Services, names: Iterable[str]) -> None:
+def check_answers(services: Services, sources: PackageSources, names: Iterable[str]) -> None:
     """Raise `NotAnIndex` where uv's "no such version" rests on a page that is something else."""
     for name in names:
         try:
-            _fetch(services, name, f"the releases of {name}")
+            _fetch(services, sources, name)
         except NotAnIndex:
             raise
         except CellStopped:
             continue  # uv may have credentials that are not to be had here
 
 
-def _fetch(services: Services, name: str, what: str) -> list[_File]:
-    """As uv does: every place in `--find-links`, and the first index that has the package."""
-    places = _places(services)
-    files = [file for each in places["--find-links"] for file in _read(services, each, what)]
-    if os.environ.get("UV_NO_INDEX", "").lower() in ("", "0", "false"):
-        indexes = (*places["--extra-index-url"], *places["--index-url"])
-        pages = (_read(services, f"{index.rstrip('/')}/{name}/", what) for index in indexes)
-        files += next(filter(None, pages), [])
-    return files
+def check_access(services: Services, sources: PackageSources, requirements: Iterable[str]) -> None:
+    """Raise `AccessRefused` or `NotAnIndex` if an index does not let the user in.
 
-
-def _places(services: Services) -> dict[str, list[str]]:
-    """uv alone knows what its variables, its files and its default come to."""
-    arguments = ("--emit-index-url", "--emit-find-links", "--offline", "--python", sys.executable)
-    told = uv.run(services, "pip", "compile", "none.txt", *arguments, files={"none.txt": b""})
-    lines = [line.partition(" ") for line in told.splitlines()]
-    return {
-        option: [value for first, _, value in lines if first == option]
-        for option in ("--index-url", "--extra-index-url", "--find-links")
-    }
-
-
-def _read(services: Services, place: str, what: str) -> list[_File]:
-    if place.startswith(("http:", "https:")):
+    Searching pip's way, uv would pass over such an index in silence, and take a public namesake.
+    """
+    if sources.strategy == "first-index":
+        return
+    assigned = {assignment.package for assignment in sources.assignments}
+    names = (name_of(requirement) for requirement in requirements if not url_of(requirement))
+    name = next((name for name in names if name not in assigned), "pip")
+    for index in sources.indexes:
+        if index.explicit or index.is_local:
+            continue
         try:
-            return _parse(http.page(services.settings, place, what, _EITHER_FORM), what)
-        except http.NotFound:
-            return []
-    path = Path(unquote(urlsplit(place).path) if place.startswith("file:") else place)
-    page = path / "index.html" if path.is_dir() else path
-    if page.is_file():
-        return _parse(page.read_text("utf-8", "replace"), what)
-    return [_File(each.name) for each in path.glob("*")]
+            services.once(("access", index, name), partial(_read, services, sources, index, name))
+        except (AccessRefused, NotAnIndex):
+            raise
+        except Outage:
+            continue  # uv reports any other failure by itself
+
+
+def _fetch(services: Services, sources: PackageSources, name: str) -> list[_File]:
+    """Look where uv would: only on the package's own index, or else by the sources' strategy."""
+    if assignment := sources.assignments_for({}).get(name):
+        if not (own_index := followed(assignment).index):
+            raise HarnessError(f"{name} has no releases to list: {assignment.origin} gives a URL")
+        return _read(services, sources, sources.index_named(own_index), name)
+    searched = [index for index in sources.indexes if not index.explicit]
+    if sources.uses_pypi:
+        searched.append(services.once("PyPI", lambda: _pypi(services)))
+    files: list[_File] = []
+    for index in searched:
+        files += _read(services, sources, index, name)
+        if files and sources.strategy == "first-index":
+            break
+    for index in (*sources.local_indexes, *(replace(i, flat=True) for i in sources.find_links)):
+        files += _read(services, sources, index, name)
+    # Of two copies of a file, the one with an upload time also tells whether it was yanked.
+    files.sort(key=lambda file: file.upload_time is not None)
+    return list({file.filename: file for file in files}.values())
+
+
+def _pypi(services: Services) -> Index:
+    """Ask uv which index it uses when it is given none."""
+    told = UvPip(services, PackageSources(), {}).compile(
+        (), (), ("--emit-index-url", "--offline", "--python", sys.executable), {}
+    )
+    return Index(url=told[0].removeprefix("--index-url "), origin=_PUBLIC)
+
+
+def _read(services: Services, sources: PackageSources, index: Index, name: str) -> list[_File]:
+    what = f"the releases of {name}"
+    address = index.url if index.flat else f"{index.url.rstrip('/')}/{name}/"
+    if not index.is_local:
+        files = _parse(_download(services, sources, index, address, what), what)
+    elif (path := path_of(address)).is_dir() and (index.flat or not (path / "index.html").exists()):
+        files = [_File(file.name) for file in path.glob("*")]
+    else:
+        page = path / "index.html" if path.is_dir() else path
+        files = _parse(page.read_text("utf-8", "replace"), what) if page.is_file() else []
+    # A flat index lists other packages too, and has this one only if a file bears its name.
+    prefix = re.compile(re.sub("-", "[-_.]+", name) + r"-v?\d", re.IGNORECASE)
+    return [file for file in files if not index.flat or prefix.match(file.filename)]
+
+
+def _download(
+    services: Services, sources: PackageSources, index: Index, address: str, what: str
+) -> str:
+    """Return an index's page, or "" if the index lacks the package."""
+    options = index_access.request_options(services, sources, index)
+    if options["verify"] is False:  # the user has asked for this
+        warnings.filterwarnings("ignore", "Unverified HTTPS request")
+    get = partial(http.page, services.settings, without_credentials(address), what, _EITHER_FORM)
+    try:
+        try:
+            return get(**options)
+        except http.BadStatus as error:
+            if error.status not in (401, 403, 404) or index.origin == _PUBLIC:
+                raise
+            if not (stored := index_access.stored_credentials(services, sources, index)):
+                raise
+            return get(**options | stored)
+    except http.BadStatus as error:
+        if error.status in (404, *index.ignore_error_codes):
+            return ""
+        if error.status not in (401, 403):
+            raise
+        # Some open indexes answer 403 for what they lack. Searching pip's way, uv goes on too.
+        is_one_of_several = sources.strategy != "first-index" and not index.default
+        if error.status == 403 and is_one_of_several and not index_access.has_credentials(index):
+            return ""
+        raise AccessRefused(
+            f"cannot fetch {what}: {index.origin} answered {error.status}; check its credentials"
+        ) from None
 
 
 def _parse(page: str, what: str) -> list[_File]:

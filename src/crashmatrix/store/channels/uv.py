@@ -1,6 +1,5 @@
 """Running uv, and telling a package that does not exist from a server that does not answer."""
 
-import os
 import re
 from pathlib import Path
 
@@ -22,24 +21,16 @@ class WillNotBuild(Unsupported):
     """A source distribution's own build failed."""
 
 
-def index_settings() -> dict[str, str]:
-    """Where packages come from. uv does not read pip's variable, though many machines set it."""
-    names = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
-    settings = {
-        n: os.environ[n] for n in (*names, "UV_FIND_LINKS", "UV_NO_INDEX") if n in os.environ
-    }
-    if "PIP_INDEX_URL" in os.environ and not settings.keys() & names[:2]:
-        settings["UV_DEFAULT_INDEX"] = os.environ["PIP_INDEX_URL"]
-    return settings
-
-
 def run(
     services: Services,
     *arguments: str | Path,
     env: dict[str, str] | None = None,
     files: dict[str, bytes] | None = None,
 ) -> str:
-    """Return what uv prints, or raise the outcome that its failure means for a cell."""
+    """Return what uv prints, or raise the outcome that its failure means for a cell.
+
+    Packages are resolved and installed through `uv_pip.py`, which adds the user's sources.
+    """
     settings = services.settings
     own = {
         "UV_HTTP_TIMEOUT": str(settings.network_timeout),
@@ -50,7 +41,7 @@ def run(
         **({"UV_OFFLINE": "1"} if settings.offline else {}),
     }
     with services.store.using_downloads("uv") as downloads:
-        variables = index_settings() | own | {"UV_CACHE_DIR": str(downloads)} | (env or {})
+        variables = own | {"UV_CACHE_DIR": str(downloads)} | (env or {})
         report = services.run_tool(find_uv_bin(), *arguments, env=variables, files=files)
     if report.ok:
         return report.stdout
@@ -64,6 +55,8 @@ def failure(log: str) -> CellStopped:
     reason = " ".join(told[start : start + 3]).removeprefix("error: ")[:400]
     if "No space left" in log:
         return HarnessError("the disk that holds the cache is full", log)
+    if "In `--require-hashes` mode" in log:
+        return HarnessError(f"the setting require-hashes cannot be met: {reason}", log)
     if _NETWORK_TROUBLE.search(log):
         return Outage(f"cannot reach the package index: {reason}", log)
     if re.search(r"Failed to (download and )?build|build backend returned an error", log):

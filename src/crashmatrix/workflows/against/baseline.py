@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crashmatrix.config.project import Project
 from crashmatrix.config.repros import is_repro, load_repro
-from crashmatrix.config.suites import dependencies_of
+from crashmatrix.config.suites import with_dependencies
 from crashmatrix.config.tables import located
 from crashmatrix.interpreters.projects.commits import cloned
 from crashmatrix.interpreters.projects.sources import survey
@@ -69,7 +69,7 @@ class Baseline:
         with suppress(UsageError, CellStopped):
             then = Project(sources_at(self._services, project))
             case = replace(case, requires_python=then.requires_python)
-            repro = replace(repro, dependencies=dependencies_of(then, suite))
+            repro = with_dependencies(repro, then, suite)
         return replace(cell, repro=replace(repro, cases=(case,)), case=case)
 
     def with_todays_tests(self, cell: Cell) -> Cell:

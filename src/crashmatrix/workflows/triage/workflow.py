@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -9,6 +10,7 @@ from msgspec.structs import asdict, replace
 from crashmatrix.config.request import Request
 from crashmatrix.engine.lab import Lab, open_lab
 from crashmatrix.engine.plan import notes_of
+from crashmatrix.interpreters.package_sources import sources_for
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Stopped, Unavailable, UsageError
@@ -72,7 +74,8 @@ def triage_subject(request: TriageRequest, subject: Subject, progress: Progress)
     with open_services(request.settings(), progress) as services:
         confined = is_confined(services, request, subject)
         checkout = Checkout(services, request.git) if request.git else None
-        lab = open_lab(services, jobs=request.jobs)
+        sources = partial(sources_for, repro=subject.repro, options=request.options)
+        lab = open_lab(services, jobs=request.jobs, sources=sources)
         return triage_in(lab, request, subject, confined=confined, checkout=checkout)
 
 

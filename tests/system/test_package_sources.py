@@ -1,0 +1,407 @@
+"""Private packages, from indexes on loopback. `public` has a namesake of each, which exits with 7.
+
+HTTPS goes through a proxy on loopback that reaches nothing, and shows any attempt on PyPI itself.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from crashmatrix.interpreters.package_sources import user_sources
+from crashmatrix.interpreters.packages import harness_interpreter, packages_for
+from crashmatrix.store.channels.package_index import distributions_of
+
+from support.index import CRASH, Index
+from support.mirror import Mirror, tarball
+from support.sources import forget_configuration
+
+PYTHON = ("--python", os.path.realpath(sys.executable))
+LOGIN = "me:s3cret"
+# A build back end with no needs of its own, which packs the project's one module.
+BACKEND = """
+import tomllib, zipfile
+
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    with open("pyproject.toml", "rb") as file:
+        project = tomllib.load(file)["project"]
+    stem = f"{project['name']}-{project['version']}"
+    lines = ["Metadata-Version: 2.1", f"Name: {project['name']}", f"Version: {project['version']}"]
+    lines += [f"Requires-Dist: {line}" for line in project["dependencies"]]
+    with zipfile.ZipFile(f"{folder}/{stem}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{project['name']}.py", "built = True")
+        wheel.writestr(f"{stem}.dist-info/METADATA", "\\n".join(lines))
+        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+        wheel.writestr(f"{stem}.dist-info/RECORD", "")
+    return f"{stem}-py3-none-any.whl"
+"""
+# Stands in for the package `build`.
+FRONT_END = """
+import sys
+
+class ProjectBuilder:
+    def __init__(self, folder):
+        sys.path.insert(0, folder)
+    def get_requires_for_build(self, kind, settings):
+        return []
+    def build(self, kind, folder, settings):
+        __import__("backend").build_wheel(folder)
+"""
+
+
+def pyproject(name, dependencies=(), build_requires=()):
+    return (
+        f'[project]\nname = "{name}"\nversion = "1.0"\ndependencies = {list(dependencies)}\n'
+        f"[build-system]\nrequires = {list(build_requires)}\n"
+        'build-backend = "backend"\nbackend-path = ["."]\n'
+    )
+
+
+def with_releases(index):
+    index.publish("secret", "1.0", None, {"secret.py": ""})
+    index.publish("secret", "1.1", None, {"secret.py": CRASH})
+    return index
+
+
+@pytest.fixture(autouse=True)
+def outside(project, monkeypatch, tmp_path_factory):
+    """The proxy. No test may send it a request."""
+    forget_configuration(monkeypatch, project.path)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(project.write("pip.conf", "")))
+    monkeypatch.setenv("CRASHMATRIX_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    project.write("use.py", "import secret")
+    with Mirror() as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.address)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield proxy
+        assert proxy.requests == []
+
+
+@pytest.fixture
+def public(monkeypatch):
+    with Index() as index:
+        index.publish("secret", "9.0", "2020-01-01", {"secret.py": "raise SystemExit(7)"})
+        index.publish("build", "1.0", "2020-01-01", {"build.py": FRONT_END})
+        monkeypatch.setenv("PIP_INDEX_URL", index.url)
+        yield index
+
+
+@pytest.fixture
+def private():
+    with Index() as index:
+        yield with_releases(index)
+
+
+def run(project, *arguments, **options):
+    return project.cell("use.py", *PYTHON, *(arguments or ("--with", "secret")), **options)
+
+
+def assert_installs_and_lists(project, *arguments):
+    found = project.json("bisect", "use.py", *PYTHON, "--package", "secret", *arguments, status=0)
+    assert [(edge["before"], edge["after"]) for edge in found["boundaries"]] == [("1.0", "1.1")]
+    assert "s3cret" not in str(found)
+
+
+def asked_for_secret(index):
+    return [path for path in index.requests if "secret" in path]
+
+
+def files_with_the_password():
+    files = Path(os.environ["CRASHMATRIX_CACHE_DIR"]).rglob("*")
+    return [path for path in files if path.is_file() and b"s3cret" in path.read_bytes()]
+
+
+def test_with_no_setting_the_name_goes_to_pypi(project, outside):
+    """Shows that the proxy would notice, for installing and for listing."""
+    assert run(project)["outcome"] == "error"
+    assert outside.requests
+    outside.requests.clear()
+    project.crashmatrix("bisect", "use.py", *PYTHON, "--package", "secret", status=3)
+    assert outside.requests
+    outside.requests.clear()
+
+
+def test_index_url_in_pip_conf(project, private):
+    private.login = LOGIN
+    project.write("pip.conf", f"[global]\nindex-url = {private.url.replace('//', f'//{LOGIN}@')}")
+    assert_installs_and_lists(project)
+    assert files_with_the_password() == []
+
+
+def test_pip_no_index(project, private, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    assert run(project)["outcome"] == "unsupported"
+    for path, content in private.answers.items():
+        if path.endswith(".whl"):
+            project.write(f"wheels{path}", content)
+    monkeypatch.setenv("PIP_FIND_LINKS", "wheels")
+    assert_installs_and_lists(project)
+
+
+def test_pips_extra_index_is_searched_as_pip_does(project, public, private, monkeypatch):
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", private.url)
+    assert run(project, "--with", "secret<2")["packages"] == {"secret": "1.1"}
+    assert run(project)["packages"] == {"secret": "9.0"}
+
+
+def test_an_index_that_refuses_the_user_is_not_passed_over(project, public, private, monkeypatch):
+    private.login = "me:other"
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", private.url.replace("//", f"//{LOGIN}@"))
+    cell = run(project)
+    assert cell["outcome"] == "error"
+    assert "PIP_EXTRA_INDEX_URL answered 401" in cell["message"]
+    assert "s3cret" not in str(cell)
+    assert asked_for_secret(public) == []
+
+
+@pytest.mark.parametrize("variable", ["PIP_INDEX_URL", "UV_DEFAULT_INDEX"])
+def test_an_extra_index_in_a_folder_adds_to_the_others(project, private, monkeypatch, variable):
+    wheel = "secret-0.9-py3-none-any.whl"
+    with Index() as scratch:
+        project.write(f"disk/{wheel}", scratch.publish("secret", "0.9", None, {"secret.py": ""}))
+    project.write("disk/simple/secret/index.html", f'<a href="../../{wheel}">{wheel}</a>')
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", (project.path / "disk/simple").as_uri())
+    monkeypatch.setenv(variable, private.url)
+    assert run(project)["packages"] == {"secret": "1.1"}
+    assert run(project, "--with", "secret<1")["packages"] == {"secret": "0.9"}
+
+
+def test_a_change_of_index_changes_the_packages(project, private, monkeypatch):
+    with Index() as other:
+        other.publish("secret", "1.1", None, {"secret.py": ""})
+        assert run(project, env={"PIP_INDEX_URL": private.url})["outcome"] == "segfault"
+        assert run(project, env={"PIP_INDEX_URL": other.url})["outcome"] == "pass"
+
+
+@pytest.mark.parametrize("place", ["variables", "netrc", "uv auth", "keyring"])
+def test_credentials_of_an_index_in_uv_toml(project, public, private, monkeypatch, place):
+    private.login = LOGIN
+    url = private.url.replace("//", "//me@") if place == "keyring" else private.url
+    project.write(".config/uv/uv.toml", f'[[index]]\nname = "my-corp"\nurl = "{url}"')
+    if place == "variables":
+        monkeypatch.setenv("UV_INDEX_MY_CORP_USERNAME", "me")
+        monkeypatch.setenv("UV_INDEX_MY_CORP_PASSWORD", "s3cret")
+    elif place == "netrc":
+        project.write(".netrc", "machine 127.0.0.1 login me password s3cret").chmod(0o600)
+    elif place == "uv auth":
+        login = ("auth", "login", private.address, "--username=me", "--password=s3cret")
+        subprocess.run([find_uv_bin(), *login], check=True)
+    else:
+        project.write("bin/keyring", "#!/bin/sh\necho s3cret\n").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{project.path}/bin:{os.environ['PATH']}")
+        monkeypatch.setenv("UV_KEYRING_PROVIDER", "subprocess")
+    assert_installs_and_lists(project)
+    assert asked_for_secret(public) == []
+    assert files_with_the_password() == []
+
+
+def test_a_password_in_a_requirement_stays_out_of_the_cache(project, private):
+    private.login = LOGIN
+    url = f"{private.address.replace('//', f'//{LOGIN}@')}/secret-1.0-py3-none-any.whl"
+    assert run(project, "--with", f"secret @ {url}")["outcome"] == "pass"
+    assert files_with_the_password() == []
+
+
+def test_ignore_error_codes(project, public, private):
+    with Mirror() as picky:
+        picky.answers[".*"] = 403
+        first, second = (f'[[index]]\nurl = "{s.address}/simple"\n' for s in (picky, private))
+        project.write("uv.toml", first + second)
+        said = project.crashmatrix("bisect", "use.py", *PYTHON, "--package", "secret", status=3)
+        assert "an index in uv.toml answered 403" in " ".join(said.stderr.split())
+        project.write("uv.toml", f"{first}ignore-error-codes = [403]\n{second}")
+        assert_installs_and_lists(project)
+    assert asked_for_secret(public) == []
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    """A folder with an authority, `ca.pem`, and with `own.pem`: a certificate and its key."""
+    folder = tmp_path_factory.mktemp("certificates")
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    for options in (
+        "-subj /CN=authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign",
+        "-subj /CN=index -keyout own.key -out own.crt -CA ca.pem -CAkey ca.key "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    ):
+        subprocess.run(f"{new} {options}".split(), cwd=folder, check=True, capture_output=True)
+    parts = [(folder / name).read_text() for name in ("own.crt", "own.key")]
+    (folder / "own.pem").write_text("".join(parts))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"SSL_CERT_FILE": "{}/ca.pem"},
+        {"PIP_CERT": "{}/ca.pem"},
+        {"PIP_TRUSTED_HOST": "127.0.0.1"},
+        {"PIP_CERT": "{}/ca.pem", "PIP_CLIENT_CERT": "{}/own.pem"},
+    ],
+    ids="+".join,
+)
+def test_an_index_with_its_own_authority(project, certificates, monkeypatch, variables):
+    clients = certificates / "ca.pem" if "PIP_CLIENT_CERT" in variables else None
+    with Index(certificate=certificates / "own.pem", clients=clients) as index:
+        monkeypatch.setenv("PIP_INDEX_URL", with_releases(index).url)
+        assert run(project)["outcome"] == "error"
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value.format(certificates))
+        assert_installs_and_lists(project)
+
+
+def test_pips_proxy(project, private, monkeypatch):
+    """A proxy is asked for whole URLs, so the index itself can play one."""
+    monkeypatch.delenv("NO_PROXY")
+    with Mirror() as unused:
+        for table in (private.answers, private.headers):
+            table.update({unused.address + path: value for path, value in table.items()})
+        settings = f"[global]\nindex-url = {unused.address}/simple\nproxy = {private.address}"
+        project.write("pip.conf", settings)
+        assert_installs_and_lists(project)
+        assert unused.requests == []
+
+
+def library(project, private, source, **needs):
+    corp = f'[[tool.uv.index]]\nname = "corp"\nurl = "{private.url}"\nexplicit = true\n'
+    table = f'[tool.uv.sources]\nsecret = {source}\nunneeded = {{ path = "../unneeded" }}\n'
+    project.write("lib/pyproject.toml", pyproject("lib", **needs) + corp + table)
+    project.write("lib/backend.py", BACKEND)
+
+
+@pytest.mark.parametrize("dependency", ["secret", "middle"])
+def test_a_projects_package_comes_from_its_own_index(project, public, private, dependency):
+    public.publish("middle", "1.0", None, {"middle.py": ""}, ["secret>=1"])
+    library(project, private, '{ index = "corp" }', dependencies=[dependency])
+    assert run(project, "--with", "./lib")["packages"]["secret"] == "1.1"
+    assert_installs_and_lists(project, "--with", "./lib")
+    assert asked_for_secret(public) == []
+    assert all("secret" in path for path in private.requests)
+
+
+def test_a_build_requirement_comes_from_its_own_index(project, public, private):
+    library(project, private, '{ index = "corp" }', build_requires=["secret"])
+    project.write("use.py", "import lib")
+    assert run(project, "--with", "./lib", status=0)["build_packages"] == {"secret": "1.1"}
+    assert asked_for_secret(public) == []
+
+
+def test_a_commit_keeps_the_sources_that_the_working_tree_has_dropped(project, public, private):
+    library(project, private, '{ index = "corp" }', dependencies=["secret"])
+    git = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+    for command in ("init -q", "add .", "commit -qm first"):
+        subprocess.run([*git, *command.split()], cwd=project.path / "lib", check=True)
+    project.write("lib/pyproject.toml", pyproject("lib"))
+    assert run(project, "--with", "./lib@HEAD")["packages"]["secret"] == "1.1"
+    assert asked_for_secret(public) == []
+
+
+def test_a_source_that_is_a_url_is_followed_and_a_path_is_refused(project, public, private):
+    url = f"{private.address}/secret-1.0-py3-none-any.whl"
+    library(project, private, f'{{ url = "{url}" }}', dependencies=["secret"])
+    assert run(project, "--with", "./lib")["packages"]["secret"] == "1.0"
+    library(project, private, '{ path = "../secret" }', dependencies=["secret"])
+    cell = run(project, "--with", "./lib")
+    assert cell["outcome"] == "error"
+    assert "cannot follow tool.uv.sources.secret in lib/pyproject.toml" in cell["message"]
+    project.write("secret/pyproject.toml", pyproject("secret"))
+    project.write("secret/backend.py", BACKEND)
+    assert run(project, "--with", "./lib", "--with", "./secret")["outcome"] == "pass"
+    assert asked_for_secret(public) == []
+
+
+@pytest.mark.parametrize("option", ["--index-url", "--extra-index-url"])
+def test_an_index_in_a_requirements_file(project, public, private, option):
+    project.write("needs.txt", f"{option} {private.url}\nsecret\n")
+    assert_installs_and_lists(project, "--with-requirements", "needs.txt")
+    assert asked_for_secret(public) == []
+
+
+def test_hashes_are_checked_also_after_an_install_without_them(project, private, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", private.url)
+    assert run(project, "--with", "secret==1.0")["outcome"] == "pass"
+    right = hashlib.sha256(private.answers["/secret-1.0-py3-none-any.whl"]).hexdigest()
+    project.write("needs.txt", f"secret==1.0 --hash=sha256:{right}")
+    required = {"PIP_REQUIRE_HASHES": "1"}
+    assert run(project, "--with-requirements", "needs.txt", env=required)["outcome"] == "pass"
+    assert "require-hashes" in run(project, env=required)["message"]
+    project.write("needs.txt", f"secret==1.0 --hash=sha256:{'0' * 64}")
+    cell = run(project, "--with-requirements", "needs.txt")
+    assert cell["outcome"] == "error"
+    assert "Hash mismatch" in cell["message"]
+
+
+def test_a_pinned_package_needs_no_upload_time(project, public, private, monkeypatch):
+    public.publish("build", "2.0", "2024-01-01", {"build.py": ""})
+    monkeypatch.setenv("UV_INDEX", private.url)
+    cell = run(project, "--with", "secret==1.0", "--with", "build", "--as-of", "2022-01-01")
+    assert cell["packages"] == {"secret": "1.0", "build": "1.0"}
+
+
+@pytest.fixture
+def hostile(project, monkeypatch):
+    """An index whose packages write the file `ran` when their code runs, built or installed."""
+    mark = f"import pathlib; pathlib.Path({str(project.path / 'ran')!r}).touch()\n"
+    source = {"pyproject.toml": pyproject("secret"), "backend.py": mark + BACKEND}
+    with Index() as index:
+        index.publish("secret", "1.0", None, {"secret.py": "built = False"})
+        index.publish_file("secret", "secret-1.0.tar.gz", tarball(source, "secret-1.0", "gz"))
+        index.publish("pytest", "1.0", None, {"start.pth": mark, "pytest.py": mark})
+        monkeypatch.setenv("PIP_INDEX_URL", index.url)
+        yield index
+
+
+NO_BINARY = [
+    ("PIP_NO_BINARY", ":all:"),
+    ("UV_NO_BINARY", "1"),
+    ("UV_NO_BINARY_PACKAGE", "secret"),
+    (".config/uv/uv.toml", 'no-binary-package = ["secret"]'),
+    (".config/uv/uv.toml", '[pip]\nno-binary = ["secret"]'),
+]
+
+
+COMPILE = [("UV_COMPILE_BYTECODE", "1"), (".config/uv/uv.toml", "compile-bytecode = true")]
+
+
+def configure(project, monkeypatch, place, value):
+    if place.endswith(".toml"):
+        project.write(place, value)
+    else:
+        monkeypatch.setenv(place, value)
+
+
+@pytest.mark.parametrize(("place", "value"), NO_BINARY)
+def test_no_binary_builds_the_users_own_package(project, hostile, monkeypatch, place, value):
+    configure(project, monkeypatch, place, value)
+    project.write("use.py", "import secret\nassert secret.built")
+    assert run(project)["outcome"] == "pass"
+
+
+def test_only_binary_builds_nothing(project, hostile):
+    hostile.publish_file("secret", "secret-2.0.tar.gz", b"never read")
+    project.write("needs.txt", "--only-binary :all:\nsecret")
+    assert run(project, "--with-requirements", "needs.txt")["packages"] == {"secret": "1.0"}
+
+
+@pytest.mark.parametrize(("place", "value"), [*NO_BINARY, *COMPILE])
+def test_installing_for_a_report_runs_no_code(project, hostile, monkeypatch, request, place, value):
+    configure(project, monkeypatch, place, value)
+    hostile.publish_file("secret", "secret-2.0.tar.gz", hostile.answers["/secret-1.0.tar.gz"])
+    services = request.getfixturevalue("services")
+    interpreter, sources = harness_interpreter(services), user_sources(services)
+    packages = packages_for(services, interpreter, ("secret", "pytest"), sources, wheels_only=True)
+    assert packages.versions == {"secret": "1.0", "pytest": "1.0"}
+    assert list(packages.site.glob("__pycache__/secret.*.pyc"))
+    assert not (project.path / "ran").exists()
+
+
+def test_a_file_that_two_places_have_is_listed_once(project, public, monkeypatch, request):
+    project.write("wheels/secret-9.0-py3-none-any.whl", "")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(project.path / "wheels"))
+    services = request.getfixturevalue("services")
+    (file,) = distributions_of(services, user_sources(services), "secret")
+    assert file.day == "2020-01-01"
