@@ -266,6 +266,12 @@ def test_pips_proxy(project, private, monkeypatch):
         assert unused.requests == []
 
 
+def commit_all(folder):
+    git = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+    for command in ("init -q", "add .", "commit -qm first", "tag v1"):
+        subprocess.run([*git, *command.split()], cwd=folder, check=True)
+
+
 def library(project, private, source, **needs):
     corp = f'[[tool.uv.index]]\nname = "corp"\nurl = "{private.url}"\nexplicit = true\n'
     table = f'[tool.uv.sources]\nsecret = {source}\nunneeded = {{ path = "../unneeded" }}\n'
@@ -292,11 +298,21 @@ def test_a_build_requirement_comes_from_its_own_index(project, public, private):
 
 def test_a_commit_keeps_the_sources_that_the_working_tree_has_dropped(project, public, private):
     library(project, private, '{ index = "corp" }', dependencies=["secret"])
-    git = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid")
-    for command in ("init -q", "add .", "commit -qm first"):
-        subprocess.run([*git, *command.split()], cwd=project.path / "lib", check=True)
+    commit_all(project.path / "lib")
     project.write("lib/pyproject.toml", pyproject("lib"))
     assert run(project, "--with", "./lib@HEAD")["packages"]["secret"] == "1.1"
+    assert asked_for_secret(public) == []
+
+
+def test_a_source_that_is_a_repository(project, public, private):
+    project.write("secret/pyproject.toml", pyproject("secret"))
+    repository = project.write("secret/backend.py", BACKEND).parent
+    commit_all(repository)
+    source = f'{{ git = "{repository.as_uri()}", tag = "v1" }}'
+    library(project, private, source, dependencies=["secret"])
+    assert run(project, "--with", "./lib")["packages"]["secret"] == "1.0"
+    bisect = ("bisect", "use.py", *PYTHON, "--with", "./lib", "--package", "secret")
+    assert "tool.uv.sources.secret" in project.crashmatrix(*bisect, status=3).stderr
     assert asked_for_secret(public) == []
 
 

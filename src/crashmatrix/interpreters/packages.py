@@ -14,7 +14,12 @@ import msgspec
 from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.package_sources import user_sources
-from crashmatrix.interpreters.pinned_lines import with_hashes, with_secrets, without_secrets
+from crashmatrix.interpreters.pinned_lines import (
+    given_urls,
+    with_hashes,
+    with_secrets,
+    without_secrets,
+)
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Choice
 from crashmatrix.model.environment import EnvRequest
@@ -167,10 +172,7 @@ class _Installer:
         """Return the URL that the user has given for each package that has one."""
         assigned = self._sources.assignments_for(self._markers())
         urls = {name: entry.url for name, entry in assigned.items() if entry.url}
-        for requirement in (*constraints, *requirements):
-            if url := url_of(requirement):
-                urls[name_of(requirement)] = url
-        return urls
+        return urls | given_urls((*constraints, *requirements), self._markers())
 
     def _check_no_binary(self, pins: tuple[str, ...]) -> None:
         """Say so where the user wants a package built from source, and it cannot be."""

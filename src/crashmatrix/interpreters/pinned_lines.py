@@ -3,8 +3,25 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from packaging.requirements import Requirement
+
 from crashmatrix.model.privacy import shareable_requirement
 from crashmatrix.model.requirements import name_of, url_of
+
+# A revision and a fragment, which uv may change.
+_AFTER_THE_PLACE = re.compile(r"((?<!/git)@|#).*")
+
+
+def given_urls(requirements: Iterable[str], markers: Mapping[str, str]) -> dict[str, str]:
+    """Return the URL of each package that has one, on an interpreter with these markers."""
+    urls = {}
+    for requirement in requirements:
+        if not (url := url_of(requirement)):
+            continue
+        marker = Requirement(requirement).marker
+        if not marker or marker.evaluate(dict(markers)):
+            urls[name_of(requirement)] = url
+    return urls
 
 
 def without_secrets(pin: str, urls: Mapping[str, str]) -> str:
@@ -12,15 +29,24 @@ def without_secrets(pin: str, urls: Mapping[str, str]) -> str:
 
     `urls` has the URL that the user has given for each package.
     """
-    return shareable_requirement(pin) if name_of(pin) in urls else pin
+    return shareable_requirement(pin) if _has_given_url(pin, urls) else pin
+
+
+def _has_given_url(pin: str, urls: Mapping[str, str]) -> bool:
+    """Tell whether uv has kept the user's URL, which an override may have replaced."""
+    given, resolved = urls.get(name_of(pin)), url_of(pin)
+    if not (given and resolved):
+        return False
+    places = {_AFTER_THE_PLACE.sub("", shareable_requirement(url)) for url in (given, resolved)}
+    return len(places) == 1
 
 
 def with_secrets(pin: str, urls: Mapping[str, str]) -> str:
-    given, resolved = urls.get(name_of(pin)), url_of(pin)
-    if not (given and resolved):
+    if not _has_given_url(pin, urls):
         return pin
+    given = urls[name_of(pin)]
     if not given.startswith("git+"):
-        return pin.replace(resolved, given, 1)
+        return pin.replace(url_of(pin) or "", given, 1)
     # Here uv has replaced a branch or a tag by its commit.
     start = re.match(r".*?://([^/]*@)?", given)
     return re.sub(r"\S*?://([^/]*@)?", lambda _: start[0], pin, count=1) if start else pin
@@ -36,8 +62,6 @@ def with_hashes(pin: str, hashes: Iterable[tuple[str, str]]) -> str:
 
 
 def _is_for(requirement: str, pin: str) -> bool:
-    from packaging.requirements import Requirement
-
     if name_of(requirement) != name_of(pin):
         return False
     if url_of(requirement) or url_of(pin):

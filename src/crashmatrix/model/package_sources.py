@@ -109,8 +109,9 @@ class PackageSources(msgspec.Struct, frozen=True, kw_only=True):
         assigned = [msgspec.structs.replace(entry, origin="") for entry in self.assignments]
         rules = (self.uses_pypi, self.strategy, self.no_binary, self.only_binary)
         parts = (places, assigned, rules, self.require_hashes, self.uv_settings)
-        # With a space after each value, no password is seen to reach into the next one.
-        text = msgspec.json.format(msgspec.json.encode(parts, order="deterministic"), indent=0)
+        encoded = msgspec.json.encode(parts, enc_hook=str, order="deterministic")
+        # With a space after each value, no URL is seen to reach into the next one.
+        text = msgspec.json.format(encoded, indent=0)
         return without_credentials(text.decode())
 
     def assignments_for(self, environment: Mapping[str, str]) -> dict[str, Assignment]:

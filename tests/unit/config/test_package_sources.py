@@ -7,7 +7,12 @@ import pytest
 from crashmatrix.config.package_sources.decide import decide, read_user_configuration
 from crashmatrix.config.package_sources.uv_config import project_settings
 from crashmatrix.config.requirements_file import read_requirements
-from crashmatrix.interpreters.pinned_lines import with_hashes, with_secrets, without_secrets
+from crashmatrix.interpreters.pinned_lines import (
+    given_urls,
+    with_hashes,
+    with_secrets,
+    without_secrets,
+)
 from crashmatrix.model.errors import UsageError
 
 from support.sources import forget_configuration
@@ -181,6 +186,7 @@ def test_a_member_takes_the_sources_of_its_workspace_where_their_markers_hold(so
     [
         ("http://me:s3cret@a/x.whl?key=s3cret", "http://me:s3cret@a/x.whl?key=s3cret"),
         ("git+http://me:s3cret@a/x@main", "git+http://me:s3cret@a/x@0123abc"),
+        ("git+https://me:s3cret@a/x.git", "git+https://me:s3cret@a/x.git@0123abc"),
         ("git+ssh://git@a/x", "git+ssh://git@a/x@0123abc"),
     ],
 )
@@ -188,6 +194,13 @@ def test_a_resolved_url_is_cached_without_its_secrets_and_gets_them_back(given, 
     cached = without_secrets(f"x @ {resolved}", {"x": given})
     assert "s3cret" not in cached
     assert with_secrets(cached, {"x": given}) == f"x @ {resolved}"
+
+
+def test_a_url_is_not_replaced_by_another_of_the_same_package():
+    lines = [f"x @ http://a/{minor}.whl ; python_version == '3.{minor}'" for minor in (8, 9)]
+    urls = given_urls(lines, {"python_version": "3.8"})
+    assert urls == {"x": "http://a/8.whl"}
+    assert with_secrets("x @ http://b/override.whl", urls) == "x @ http://b/override.whl"
 
 
 def test_a_hash_is_for_its_own_release():

@@ -12,7 +12,7 @@ from crashmatrix.model.package_sources import Index
 def index_at(text: str, base: Path, origin: str, *, default: bool = False) -> Index:
     """Read a URL, or a path that is relative to `base`. No error repeats it: it may be secret."""
     text = text.strip()
-    problem = UsageError(f"{origin} must be one http, https or file URL, or a path")
+    problem = UsageError(f"{origin} must be one http(s) URL or path, with no quotes or comment")
     if not text or not text.isprintable() or text[0] in "'\"":
         raise problem
     if text.startswith("file:"):

@@ -134,8 +134,8 @@ def _fetch(services: Services, sources: PackageSources, name: str) -> list[_File
             break
     for index in (*sources.local_indexes, *(replace(i, flat=True) for i in sources.find_links)):
         files += _read(services, sources, index, name)
-    # Of two copies of a file, the one with an upload time also tells whether it was yanked.
-    files.sort(key=lambda file: file.upload_time is not None)
+    # Of two copies of a file, keep the one about which its index tells more.
+    files.sort(key=lambda file: (file.upload_time is not None, file.requires_python is not None))
     return list({file.filename: file for file in files}.values())
 
 
