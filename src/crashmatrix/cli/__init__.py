@@ -17,6 +17,7 @@ from crashmatrix.model.about import VERSION
 from crashmatrix.model.errors import Error, Stopped
 from crashmatrix.model.machine import require_linux
 from crashmatrix.model.privacy import without_credentials
+from crashmatrix.model.secrets import inherited_secrets
 from crashmatrix.model.text import printable
 
 _COMMANDS = {
@@ -135,7 +136,8 @@ def _invoke() -> int:
         click.echo("crashmatrix: stopped", err=True)
         return 128 + int(getattr(stop, "number", signal.SIGINT))
     except (Error, OSError) as error:
-        click.echo(f"crashmatrix: {without_credentials(str(error))}", err=True)
+        message = without_credentials(inherited_secrets().hide(str(error)))
+        click.echo(f"crashmatrix: {message}", err=True)
         return int(getattr(error, "exit_status", 3))
     except SystemExit as stop:
         # click's way out of a closed pipe. Status 1 would read as a verdict.

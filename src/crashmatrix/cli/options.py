@@ -73,7 +73,12 @@ cell_options = combined(
         metavar="REQUIREMENT",
     ),
     click.option("--as-of", metavar="DAY", help="Take unpinned packages as they were on this day."),
-    _many("--env", "env", "Set a variable for the repro.", metavar="NAME=VALUE"),
+    _many(
+        "--env",
+        "env",
+        "Set a variable for the repro. NAME alone passes yours on, and records only the name.",
+        metavar="NAME[=VALUE]",
+    ),
     _many("--python-arg", "python_arg", "Put this before the repro's arguments.", metavar="ARG"),
     click.option("--repeat", type=int, metavar="N", help="Run each cell N times."),
     click.option(

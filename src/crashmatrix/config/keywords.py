@@ -27,7 +27,8 @@ class Keywords:
         """One, or any number."""
         value = self._take(name)
         if isinstance(value, Mapping) and name == "env":
-            value = [f"{variable}={setting}" for variable, setting in value.items()]
+            # None passes the variable on, as `--env NAME` does.
+            value = [key if text is None else f"{key}={text}" for key, text in value.items()]
         many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
         items = list(cast("Iterable[object]", value)) if many else [value]
         for item in () if value is None else items:

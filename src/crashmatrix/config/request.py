@@ -1,6 +1,7 @@
 """What every command that runs cells is asked. Each workflow adds its own options to it."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -94,10 +95,10 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     def command_line(self) -> CommandLine:
         entry = self.selection.entry
         line = self.options.command_line(*self.selection.paths)
+        line = replace(line, paths=self._without_secrets_in_test_ids(line.paths))
         if suite := self.selection.suite:
-            line = replace(
-                line, pytest_args=suite.arguments, groups=suite.groups, extras=suite.extras
-            )
+            arguments = self.options.shareable_arguments(suite.arguments)
+            line = replace(line, pytest_args=arguments, groups=suite.groups, extras=suite.extras)
         return replace(
             line,
             cases=self.selection.cases,
@@ -111,6 +112,14 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             configure=entry.configure,
             container=entry.container,
         )
+
+    def _without_secrets_in_test_ids(self, paths: tuple[str, ...]) -> tuple[str, ...]:
+        shown = []
+        for path in paths:
+            file, separator, test = path.partition("::")
+            (test,) = self.options.shareable_arguments([test])
+            shown.append(file + separator + test)
+        return tuple(shown)
 
 
 def suite_request(keywords: Keywords) -> SuiteRequest:
@@ -144,11 +153,18 @@ def _selection(keywords: Keywords) -> Selection:
 
 
 def _options(keywords: Keywords) -> CellOptions:
-    variables = {}
+    variables: dict[str, str] = {}
+    passed: dict[str, str] = {}
     for setting in keywords.texts("env"):
         name, equals, value = setting.partition("=")
-        if not (name and equals):
-            raise UsageError(f"--env: {setting!r} is not NAME=VALUE")
+        if not name:
+            raise UsageError("--env: the name is missing; give NAME=VALUE, or NAME")
+        if equals:
+            passed.pop(name, None)
+        else:
+            value = passed[name] = _inherited(name)
+        if re.search(r"[\ud800-\udfff]", value):
+            raise UsageError(f"--env: the value of {name} is not UTF-8; set it in the script")
         variables[name] = value
     given = keywords.texts("with_")
     with located("--with"):
@@ -172,12 +188,23 @@ def _options(keywords: Keywords) -> CellOptions:
         build_requirements=tuple(dict.fromkeys(builds)),
         as_of=keywords.day("as_of"),
         env=tuple(variables.items()),
+        passed_env=tuple(passed.items()),
         python_args=keywords.texts("python_arg"),
         repeat=keywords.number("repeat", 1, MAX_REPEAT),
         timeout=keywords.number("timeout", 1e-9, 1e7),
         padding=keywords.number("padding", 0, 200) or 0,
         backtrace=not keywords.switch("no_backtrace"),
     )
+
+
+def _inherited(name: str) -> str:
+    """Return the value that `--env NAME` passes on."""
+    if name in os.environ:
+        return os.environ[name]
+    # `--env $API_TOKEN` puts the secret itself here.
+    if name in os.environ.values() or not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise UsageError("--env: this is no variable's name; give NAME without a $, or NAME=VALUE")
+    raise UsageError(f"--env: {name} is not set; export it, or give NAME=VALUE")
 
 
 def _shareable_python(spec: str) -> str:

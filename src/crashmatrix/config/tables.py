@@ -15,6 +15,8 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import msgspec
 
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.secret_names import secrets_inside
+from crashmatrix.model.secrets import Secrets
 from crashmatrix.model.text import suggestion
 from crashmatrix.model.vocabulary import canonical_word
 
@@ -66,7 +68,8 @@ def parse_toml(text: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         # Shown with escapes, since the cause is often a character that looks like another.
         place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1 if place else -1].strip(" \t\r")[:80]
+        line = text.split("\n")[int(place[1]) - 1 if place else -1].strip(" \t\r")
+        line = Secrets.of_values(secrets_inside(line)).hide(line)[:80]
         raise UsageError(
             f"not valid TOML: {error}: {line!a}; "
             'use plain spaces and line ends, and straight quotes around text, as in "3.11.1"'

@@ -15,6 +15,7 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.privacy import shareable
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult, Frame
+from crashmatrix.model.secrets import HIDDEN, may_be_hidden_form
 from crashmatrix.model.vocabulary import Check, Outcome
 
 _CANNOT_LOAD = re.compile(
@@ -192,10 +193,16 @@ def shows(run: CellResult, symptom: Expectation) -> bool:
 
 
 def says(run: CellResult, message: str) -> bool:
-    message = shareable(message)
+    """Tell whether the run printed the message, whatever was hidden in its output since."""
+    shared = shareable(message)
+    if any(may_be_hidden_form(hidden, shared) for hidden in run.hidden_messages):
+        return True
     derived = "" if run.message in run.stderr else run.message
     derived += f"\n{run.cause.detail}" if run.cause else ""
-    return message in derived or message in without_quoted_source(run.stderr)
+    said = f"{derived}\0{without_quoted_source(run.stderr)}"
+    if HIDDEN not in message:
+        said = said.replace(HIDDEN, "\0")  # the program never wrote that word
+    return message in said or shared in said
 
 
 def has_frame(run: CellResult, frame: str | None) -> bool | None:

@@ -9,8 +9,10 @@ from crashmatrix.engine.evidence import Evidence, Sought, evidence, has_frame, s
 from crashmatrix.engine.tally import Tally, rank_of
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.jobs import LIMITS_PAGE
+from crashmatrix.model.privacy import shareable
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult, ExcusedRun
+from crashmatrix.model.secrets import NO_SECRETS, Secrets
 from crashmatrix.model.suites import added_up
 from crashmatrix.model.text import counted
 from crashmatrix.model.versions import parse_specifier, python_matches
@@ -34,11 +36,15 @@ def expectation_for(
 
 
 def judge(
-    tally: Tally, expectations: Sequence[Expectation], sought: Sought | None = None
+    tally: Tally,
+    expectations: Sequence[Expectation],
+    sought: Sought | None = None,
+    secrets: Secrets = NO_SECRETS,
 ) -> CellResult:
     """One result for all the runs, which shows the failure that most needs to be seen.
 
     That is an unexpected one, a crash before an exception; or what ranks highest given `sought`.
+    `secrets` are hidden where a note quotes an expectation.
     """
     counts, obstacle = tally.counts, tally.obstacle
     if obstacle and counts.keys() <= {Outcome.PASS}:
@@ -48,7 +54,7 @@ def judge(
     expected = _PASS
     if first.environment:
         expected = expectation_for(expectations, first.environment, first.packages, first.check)
-    judged = [_judged(group.first, expected) for group in tally.groups]
+    judged = [_judged(group.first, expected, secrets) for group in tally.groups]
     failures = [each for each in judged if each.outcome is not Outcome.PASS]
     wrong = [each for each in failures if each.verdict.unexpected]
 
@@ -107,7 +113,7 @@ def _differs(run: CellResult, shown: CellResult) -> bool:
     return run.signature != shown.signature and not unplaced
 
 
-def _judged(run: CellResult, expected: Expectation) -> CellResult:
+def _judged(run: CellResult, expected: Expectation, secrets: Secrets) -> CellResult:
     def given(verdict: Verdict, *notes: str) -> CellResult:
         return replace(run, verdict=verdict, notes=(*run.notes, *notes))
 
@@ -139,7 +145,8 @@ def _judged(run: CellResult, expected: Expectation) -> CellResult:
         )
     if not expected.message or says(run, expected.message):
         return given(Verdict.CHANGED, f"the expected frame is not on the stack: {expected.frame}")
-    return given(Verdict.CHANGED, f"the expected message is missing: {expected.message}")
+    missing = shareable(expected.message, secrets)
+    return given(Verdict.CHANGED, f"the expected message is missing: {missing}")
 
 
 def _caveat_for(excused: ExcusedRun) -> str:

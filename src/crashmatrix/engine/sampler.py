@@ -71,7 +71,7 @@ class Sample(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def result(self) -> CellResult:
         """Only of a sample that `was_tried`. A flaky one's command repeats it as often."""
-        result = judge(self.tally, self.cell.case.expect, self.sought)
+        result = judge(self.tally, self.cell.case.expect, self.sought, self.cell.secrets)
         if not result.flaky:
             return result
         python = result.rerun_arguments.python if result.rerun_arguments else ()
@@ -140,7 +140,7 @@ class Sampler:
             lock = self._control_locks.setdefault(key_of(cell), threading.Lock())
         with lock:
             sample = self._reach(cell, Sought(symptoms=expected_failures(cell)), has_enough)
-        return judge(sample.tally, cell.case.expect)
+        return judge(sample.tally, cell.case.expect, secrets=cell.secrets)
 
     def measure_all(self, cells: Sequence[Cell], *, release: bool = False) -> Iterator[CellResult]:
         """Yield each cell's result as it ends. `release` then frees its runs, to save memory."""

@@ -10,7 +10,12 @@ from msgspec.structs import replace
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import EnvRequest, Target
 from crashmatrix.model.machine import host_arch, host_libc
-from crashmatrix.model.privacy import shareable, shareable_path, shareable_requirement
+from crashmatrix.model.privacy import (
+    shareable,
+    shareable_path,
+    shareable_requirement,
+    shareable_setting,
+)
 from crashmatrix.model.repro import PYTEST, Case, Repro
 from crashmatrix.model.requirements import (
     LocalProject,
@@ -19,6 +24,8 @@ from crashmatrix.model.requirements import (
     name_of,
     overridden,
 )
+from crashmatrix.model.secret_names import secrets_inside
+from crashmatrix.model.secrets import Secrets, inherited_secrets
 from crashmatrix.model.versions import Release, is_path, parse_python
 from crashmatrix.model.vocabulary import Build, Check, Outcome
 
@@ -65,6 +72,8 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     # In place of those of the same name that a local project is built with.
     build_requirements: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
+    # Those of `env` that `--env NAME` took from the user's shell. Only their names are recorded.
+    passed_env: tuple[tuple[str, str], ...] = ()
     python_args: tuple[str, ...] = ()
     repeat: int | None = None
     timeout: float | None = None
@@ -79,6 +88,31 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     # and a cell in a container has its native code translated and compiled there too.
     wheels_only: bool = False
 
+    @property
+    def secrets(self) -> Secrets:
+        """The secrets in its variables, and whatever value `--env NAME` passes on."""
+        passed = Secrets.of_values(value for _, value in self.passed_env)
+        return Secrets.of_variables(dict(self.env)) | passed.without_words()
+
+    @property
+    def shareable_env(self) -> tuple[str, ...]:
+        """The arguments of `--env` as they are recorded: `NAME=value`, or `NAME` alone."""
+        settings = []
+        for name, value in self.env:
+            if (name, value) in self.passed_env:
+                settings.append(name)
+            else:
+                settings.append(shareable_setting(name, value, self._secrets_in_arguments()))
+        return tuple(settings)
+
+    def shareable_arguments(self, arguments: Sequence[str]) -> tuple[str, ...]:
+        """Hide the secrets in arguments for Python or pytest."""
+        return tuple(self._secrets_in_arguments().hide(argument) for argument in arguments)
+
+    def _secrets_in_arguments(self) -> Secrets:
+        # The shell may have filled one in, as in `--env HEADER="Bearer $API_TOKEN"`.
+        return self.secrets | inherited_secrets().without_words()
+
     def command_line(self, *paths: Path) -> CommandLine:
         return CommandLine(
             paths=tuple(map(shareable_path, paths)),
@@ -87,8 +121,8 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
             build_requirements=tuple(map(shareable_requirement, self.build_requirements)),
             as_of=self.as_of,
             check=() if self.check is Check.NONE else (str(self.check),),
-            env=tuple(f"{name}={value}" for name, value in self.env),
-            python_args=self.python_args,
+            env=self.shareable_env,
+            python_args=self.shareable_arguments(self.python_args),
             repeat=self.repeat,
             timeout=self.timeout,
             padding=self.padding,
@@ -136,6 +170,20 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         return self.case.env | dict(self.options.env)
 
     @property
+    def given_secrets(self) -> Secrets:
+        """The secrets that its program can read."""
+        return Secrets.of_variables(self.case.env) | self.options.secrets
+
+    @property
+    def secrets(self) -> Secrets:
+        """All that must stay out of its result. A build may compile in a variable of the shell."""
+        inside = []
+        for requirement in (*self.repro.dependencies, *self.options.requirements):
+            inside += secrets_inside(requirement)
+        others = Secrets.of_values(inside) | inherited_secrets().without_words()
+        return self.given_secrets | others
+
+    @property
     def arguments(self) -> tuple[str, ...]:
         """All that follows `python`; nothing, where another program runs."""
         if self.case.program:
@@ -162,9 +210,9 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     def id(self) -> str:
         """From what was asked for alone, so `3.13` is the same cell after the next release."""
         options = self.options
-        variables = (f"{name}={value}" for name, value in options.env)
+        arguments = options.shareable_arguments(options.python_args)
         padding = [f"padding={options.padding}"] if options.padding else []
-        settings = map(shareable, (*variables, *options.python_args))
+        settings = map(shareable, (*options.shareable_env, *arguments))
         day = [f"as-of={options.as_of}"] if options.as_of else []
         check = [] if options.check is Check.NONE else [f"check={options.check}"]
         files = (f"requirements={shareable_path(each.path)}" for each in options.requirement_files)
@@ -213,7 +261,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
             line = replace(
                 line,
                 paths=(shareable_path(Path(suite.project)),),
-                pytest_args=self.case.run[len(PYTEST) :],
+                pytest_args=self.options.shareable_arguments(self.case.run[len(PYTEST) :]),
                 groups=suite.groups,
                 extras=suite.extras,
             )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.model.privacy import home_pattern, without_credentials
+from crashmatrix.model.privacy import home_pattern, unshared, without_credentials
 
 # A flag and its value. With True it stands alone; with None or False it is left out.
 Option = tuple[str, object]
@@ -74,7 +74,10 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
                 words.append(flag)
             elif value is not None and value is not False:
                 words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
-        words += ["--", *self.pytest_args] if self.pytest_args else []
+        if self.pytest_args:
+            words.append("--")
+            # A test's id has `~` for the home folder, and is found by that spelling.
+            words += [word if "::" in word else unshared(word) for word in self.pytest_args]
         return " ".join(map(shell_word, words))
 
     def with_settings(self, change: Callable[[str], str]) -> "CommandLine":

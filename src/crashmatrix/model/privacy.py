@@ -1,14 +1,24 @@
-"""Keep this machine's paths, mirrors and passwords out of what gets pasted into bug reports."""
+"""Keep this machine's paths, mirrors and secrets out of what gets pasted into bug reports."""
 
 import os
 import re
 from functools import cache
 from pathlib import Path
 
+from crashmatrix.model.secret_names import is_secret
+from crashmatrix.model.secrets import HIDDEN, NO_SECRETS, Secrets
+
 _ADDRESS = re.compile(r"\b(?:https?|ftp|file|unix|tcp|http\+docker)://[^\s'\"`)>]+")
 _HOST = re.compile(r"(host=|resolv(?:e|ing) )'[^']+'")
-# A token may stand in place of the user's name.
-_CREDENTIALS = re.compile(r"://(?!git@)[^/\s]*@")
+# A token may stand in place of the user's name, and a password may have a slash in it.
+# A test's id that was given as a path has only one slash left after the scheme.
+_CREDENTIALS = re.compile(
+    r"://(?!git@)(?:[^/\s]*|[\w.%+-]*:(?!\d+/)[^\s'\"@,]{1,200})@|:/[\w.%+-]*:[^/\s]*@"
+)
+# pytest puts dots in the middle of a long value, and so may take away the "://" or the "@".
+_CUT_CREDENTIALS = re.compile(
+    r"(?<=://)[\w.%+-]*:(?!\d+[/.])[^\s/'\"@]*?(?=\.\.\.)|(?<=\w\.\.\.)[^\s/'\"@]{1,40}@"
+)
 _QUERY = re.compile(r"\?[^#\s]*")
 _EXTRAS = re.compile(r"(?s)(.*)(\[[\w ,.-]*\])(@.*)?")
 
@@ -28,16 +38,49 @@ def expanded(path: str | Path) -> Path:
 def home_pattern() -> re.Pattern[str]:
     home = home_folder() or "/"
     names = "|".join(map(re.escape, {home, os.path.realpath(home)} - {"/"})) or "(?!)"
-    return re.compile(rf"(?:(?<![\w./-])|(?<=-[IL])|(?<=file://))(?:{names})(?![\w-])")
+    # In a test's id, a dash separates the parameters.
+    end = r"(?:(?![\w-])|(?=-(?:/|[^\s/]*\])))"
+    return re.compile(rf"(?:(?<![\w./])|(?<=-[IL])|(?<=file://))(?:{names}){end}")
 
 
 def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("://", text)
 
 
-def shareable(text: str) -> str:
-    """With the home folder written `~`, and no address that holds a password."""
-    return home_pattern().sub("~", without_credentials(text)) if "/" in text else text
+def with_credentials_marked(text: str) -> str:
+    """For source code, whose reader must see that something was taken out."""
+    return _CREDENTIALS.sub(f"://{HIDDEN}@", text)
+
+
+def shareable(text: str, secrets: Secrets = NO_SECRETS) -> str:
+    """With the home folder written `~`, the secrets hidden, and no password in an address."""
+    text = secrets.hide(text)
+    if "/" in text:
+        text = home_pattern().sub("~", without_credentials(text))
+    return _CUT_CREDENTIALS.sub("", text) if "..." in text else text
+
+
+def shareable_rules(secrets: Secrets) -> tuple[tuple[str, str], ...]:
+    """Return what `shareable` does to uncut text, as patterns and their replacements.
+
+    They are for a cell's pytest, which names the tests and cannot import crashmatrix.
+    """
+    hiding = ((pattern, HIDDEN) for pattern in secrets.patterns())
+    return *hiding, (_CREDENTIALS.pattern, "://"), (home_pattern().pattern, "~")
+
+
+def shareable_file(content: bytes, secrets: Secrets) -> bytes:
+    """Return a file of a saved repro with the secrets hidden. A binary file stays as it is."""
+    try:
+        return secrets.hide(content.decode()).encode()
+    except UnicodeDecodeError:
+        return content
+
+
+def shareable_setting(name: str, value: str, secrets: Secrets) -> str:
+    """Return the argument of `--env`: `NAME=value`, or only the name if the value has a secret."""
+    is_private = is_secret(name, value) or secrets.is_in(without_credentials(value))
+    return name if is_private else f"{name}={value}"
 
 
 def unshared(text: str) -> str:

@@ -144,6 +144,8 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     message: str = ""
     # Of a pass or a hang: an exception that ended a thread, task, child process or exit handler.
     ignored_exception: str = ""
+    # The case's expected messages that it printed, but that hiding a secret took out of its output.
+    hidden_messages: tuple[str, ...] = ()
     # Of a pass: the program is a test runner, and it skipped every test.
     ran_no_test: bool = False
     counts: dict[Outcome, int] = {}
@@ -188,6 +190,8 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
 
     def with_rerun(self, arguments: CommandLine) -> "CellResult":
         stored = arguments.with_settings(shareable)
+        if stored.pytest_args:
+            stored = replace(stored, pytest_args=tuple(map(shareable, stored.pytest_args)))
         return replace(self, rerun=arguments.text("run"), rerun_arguments=stored)
 
     @property

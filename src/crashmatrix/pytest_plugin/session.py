@@ -17,6 +17,7 @@ from crashmatrix.engine.plan import notes_of, plan_here
 from crashmatrix.engine.sampler import open_sampler
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Error
+from crashmatrix.model.privacy import without_credentials
 from crashmatrix.model.progress import Progress
 from crashmatrix.pytest_plugin import handover
 from crashmatrix.pytest_plugin.discovery import FOUND, REPRO_FILE, ReproFinder, is_repro_folder
@@ -41,7 +42,7 @@ def start(config: pytest.Config, paths: list[Path]) -> None:
     try:
         _start(config, paths)
     except Error as error:
-        message = re.sub(r"^--([\w-]+):", r"'--crashmatrix-\1':", str(error))
+        message = re.sub(r"^--([\w-]+):", r"'--crashmatrix-\1':", without_credentials(str(error)))
         raise pytest.UsageError(f"crashmatrix: {message}") from None
 
 

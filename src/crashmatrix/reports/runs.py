@@ -11,7 +11,7 @@ from crashmatrix.model.about import VERSION
 from crashmatrix.model.comparison import Comparison
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.results import CellResult
-from crashmatrix.reports.upgrade import read_cell, upgraded
+from crashmatrix.reports.upgrade import read_cell, upgraded, upgraded_text
 
 SCHEMA = 1
 Keep = Callable[[CellResult], CellResult]
@@ -118,6 +118,8 @@ def read_run(path: Path, keep: Keep = lambda cell: cell) -> Run:
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not a crashmatrix results file: {error}") from error
     complete = complete and not header.incomplete
+    header = replace(header, incomplete=tuple(map(upgraded_text, header.incomplete)))
+    answers = tuple(replace(answer, text=upgraded_text(answer.text)) for answer in answers)
     return Run(**asdict(header), cells=tuple(cells), complete=complete, answers=answers)
 
 

@@ -12,6 +12,7 @@ import msgspec
 from crashmatrix.model.errors import HarnessError
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.privacy import without_credentials
+from crashmatrix.model.secrets import Secrets, inherited_secrets
 
 _log = logging.getLogger(__name__)
 
@@ -91,7 +92,8 @@ class SupervisorPool:
         if _log.isEnabledFor(logging.DEBUG):
             # Not its variables, which may hold a token. Of a script, the start is enough.
             words = (re.sub(r"(?s)(?<=\S)\n.*", " ...", word) for word in job.argv)
-            _log.debug("%s", without_credentials(shlex.join(words)))
+            secrets = Secrets.of_variables(job.env) | inherited_secrets()
+            _log.debug("%s", without_credentials(secrets.hide(shlex.join(words))))
         with self._turn, self._changed:
             self._changed.wait_for(lambda: self._limit is None or self._busy < self._limit)
             self._busy += 1

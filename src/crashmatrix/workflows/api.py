@@ -46,7 +46,7 @@ class CellKeywords(TypedDict, total=False):
     with_requirements: StrPath | Sequence[StrPath]
     build_with: Texts
     as_of: str
-    env: Mapping[str, str] | Texts
+    env: Mapping[str, str | None] | Texts
     python_arg: Texts
     repeat: int
     timeout: float

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from crashmatrix.engine.plan import notes_of
 from crashmatrix.interpreters.projects.sources import survey
 from crashmatrix.interpreters.providers.source import checkouts
-from crashmatrix.model.cells import Cell
+from crashmatrix.model.cells import Cell, CellOptions
 from crashmatrix.model.errors import Error
 from crashmatrix.model.privacy import shareable_requirement
 from crashmatrix.model.requirements import local_projects
+from crashmatrix.model.secret_names import is_secret
+from crashmatrix.model.secrets import Secrets
 from crashmatrix.model.shards import Shard
 from crashmatrix.model.versions import is_path, split_revision
 from crashmatrix.reports.runs import Header, new_header
@@ -24,11 +26,21 @@ def header_of(
     return replace(
         new_header(),
         shard=str(shard) if shard else None,
-        plan=digest([(cell.id, cell.options) for cell in cells], *_contents(cells)),
+        plan=digest(
+            [(cell.id, _without_secrets(cell.options)) for cell in cells], *_contents(cells)
+        ),
         whole=digest(sorted(cell.id for cell in everything)),
         inputs={"the repros": digest(_contents(everything))} | _sources(services, everything),
         notes=notes_of(cell.choice for cell in everything),
     )
+
+
+def _without_secrets(options: CellOptions) -> CellOptions:
+    """The digest is stored, and a weak password could be guessed from it."""
+    env = tuple((name, value) for name, value in options.env if not is_secret(name, value))
+    secrets = Secrets.of_variables(dict(options.env))
+    env = tuple((name, secrets.hide(value)) for name, value in env)
+    return replace(options, env=env, passed_env=())
 
 
 def _contents(cells: list[Cell]) -> tuple[object, object]:

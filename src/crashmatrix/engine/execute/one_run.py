@@ -167,7 +167,8 @@ def _run(
             for again in further.reports:
                 with suppress(Unsupported):  # the check did not start, so the program did not run
                     other = observed(blank, cell, further, job, again, ())
-                    others.append(_further_execution(_finished(other, again, services), result))
+                    other = _finished(other, cell, again, services)
+                    others.append(_further_execution(other, result))
         for start in reports:
             others += [_replaced_execution(blank, earlier) for earlier in start.replaced]
         _require_modules(result, cell)
@@ -179,7 +180,7 @@ def _run(
     except CellStopped as stop:
         execution = Execution(result=stopped(cell, stop, prepared))
     use.suspect = _damage_can_cause(execution.result)
-    execution.result = _finished(execution.result, report, services)
+    execution.result = _finished(execution.result, cell, report, services)
     return [execution, *others]
 
 
@@ -192,9 +193,11 @@ def _with_unwinding(runtime: Runtime, job: Job, detail: Detail) -> Job:
     return replace(job, python_stack=bool(detail.explain and job.libdw))
 
 
-def _finished(result: CellResult, report: JobReport | None, services: Services) -> CellResult:
-    """Return the result without this machine's paths, and with its signature."""
-    result = redacted(result, report, services.settings)
+def _finished(
+    result: CellResult, cell: Cell, report: JobReport | None, services: Services
+) -> CellResult:
+    """Return the result without this machine's paths or any secret, and with its signature."""
+    result = redacted(result, cell, report, services.settings)
     return replace(signed(result), signature=signature_of(result))
 
 

@@ -22,10 +22,11 @@ from crashmatrix.interpreters.suites.setup import in_project, suite_of
 from crashmatrix.interpreters.suites.shell_variables import withheld_caveats
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
-from crashmatrix.model.errors import BuildError, Unsupported
+from crashmatrix.model.errors import BuildError, Unavailable, Unsupported
 from crashmatrix.model.jobs import LIMITS_PAGE, Job
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.requirements import LocalProject, name_of
+from crashmatrix.model.secrets import HIDDEN
 from crashmatrix.model.versions import python_matches
 from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.services import Services
@@ -62,6 +63,7 @@ def prepare(
     is told of each cache entry. Unless it is `logged`, a check reports to standard error."""
     pypi, conda = cell.packages()
     refuse_hopeless(cell)
+    _require_secrets(cell)
     if cell.choice.version:
         _require_python(cell, cell.choice.release)
     interpreter = interpreter_for(services, cell.choice, conda)
@@ -149,6 +151,13 @@ def _built(
         prepared.untranslated += wheel.untranslated
         prepared.blind_spots += wheel.caveats
     return wheels
+
+
+def _require_secrets(cell: Cell) -> None:
+    """Stop a saved repro that lacks its secret, since a pass without it would look like a fix."""
+    for name, value in cell.env.items():
+        if HIDDEN in value:
+            raise Unavailable(f"the repro was saved without the value of {name}; give --env {name}")
 
 
 def _require_python(cell: Cell, version: str) -> None:

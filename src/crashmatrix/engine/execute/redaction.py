@@ -1,13 +1,17 @@
-"""Taking this machine's paths and addresses out of a result, which is meant to be pasted."""
+"""Taking paths, addresses and secrets out of a result, which is meant to be pasted."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from crashmatrix.config.settings import Settings
+from crashmatrix.engine.evidence import says
+from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.privacy import shareable, without_addresses
 from crashmatrix.model.results import CellResult, SuiteFailure
+from crashmatrix.model.secrets import inherited_secrets
 from crashmatrix.model.suites import with_each_failure
 
 Failure = TypeVar("Failure", CellResult, SuiteFailure)
@@ -17,27 +21,51 @@ def without_scratch(text: str, report: JobReport) -> str:
     return text.replace(f"{report.folder}/", "./").replace(report.home, "<scratch>")
 
 
-def redacted(result: CellResult, report: JobReport | None, settings: Settings) -> CellResult:
+def redacted(
+    result: CellResult, cell: Cell, report: JobReport | None, settings: Settings
+) -> CellResult:
     """`report` is the run whose output the result holds; without one, the text is a tool's."""
+    # Unlike a cell's program, a build gets the shell's variables.
+    secrets = cell.secrets if report else cell.secrets | inherited_secrets()
 
     def clean(text: str) -> str:
         text = without_scratch(text, report) if report else without_addresses(text)
         for spelling in (settings.cache_dir, settings.cache_location):
             text = text.replace(str(spelling), "<cache>")
-        return shareable(text)
+        return shareable(text, secrets)
+
+    cleaned = with_texts_cleaned(result, clean)
+    if cleaned.tests:
+        options = tuple(shareable(option, secrets) for option in cleaned.tests.options)
+        cleaned = replace(cleaned, tests=replace(cleaned.tests, options=options))
+    else:
+        # A suite's pytest cleans its ids itself. This one was read from a program's output.
+        cleaned = replace(cleaned, test=cleaned.test and clean(cleaned.test))
+    hidden_messages = []
+    for expectation in cell.case.expect:
+        message = expectation.message
+        if message and says(result, message) and not says(cleaned, message):
+            hidden_messages.append(shareable(message, secrets))
+    return replace(cleaned, hidden_messages=tuple(hidden_messages))
+
+
+def with_texts_cleaned(result: CellResult, clean: Callable[[str], str]) -> CellResult:
+    """Apply `clean` to everything in a result that a program or a tool wrote."""
 
     def cleaned(record: Failure, *fields: str) -> Failure:
-        stack = (replace(each, file=each.file and clean(each.file)) for each in record.python_stack)
+        stack = []
+        for frame in record.python_stack:
+            stack.append(replace(frame, file=frame.file and clean(frame.file)))
+        cause = record.cause and replace(record.cause, detail=clean(record.cause.detail))
         texts = {name: clean(getattr(record, name)) for name in ("message", *fields)}
-        return replace(record, **texts, python_stack=tuple(stack))
+        return replace(record, **texts, python_stack=tuple(stack), cause=cause)
 
     tests = result.tests and replace(
         with_each_failure(result.tests, lambda failure: cleaned(failure, "details")),
         results=tuple(
-            replace(each, reason=clean(each.reason)) if each.reason else each
-            for each in result.tests.results
+            replace(entry, reason=clean(entry.reason)) if entry.reason else entry
+            for entry in result.tests.results
         ),
-        options=tuple(map(shareable, result.tests.options)),
     )
     return replace(
         cleaned(result, "stdout", "stderr", "ignored_exception"),

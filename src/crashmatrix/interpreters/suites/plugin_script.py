@@ -89,7 +89,9 @@ class Recorder:
     def __init__(self, config: Any, journal: Journal) -> None:
         self.config, self.journal = config, journal
         pytest_root = str(getattr(config, "rootpath", None) or config.rootdir)
-        self.id_of = ids.StableIds(pytest_root, START, ROOT, LOGS and os.path.dirname(LOGS)).id_of
+        scratch = LOGS and os.path.dirname(LOGS)
+        stable_ids = ids.StableIds(pytest_root, START, ROOT, scratch, WISHES["cleaning"])
+        self.id_of, self.as_typed = stable_ids.id_of, stable_ids.as_typed
         self.names: dict[str, str] = {}
         self.reports: list[Any] = []
         self.failures = 0
@@ -137,7 +139,7 @@ class Recorder:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Generator[None, Any, None]:
-        # Tests whose ids differ only by an address are numbered before a plugin reorders them.
+        # Ids that differ only by an address or a secret are numbered before a plugin reorders them.
         for item in items:
             self.id_of(item.nodeid)
         yield
@@ -160,7 +162,8 @@ class Recorder:
         for item in items:
             name = self.names[item.nodeid]
             is_wanted = name not in unwanted and (not only or name in only)
-            (kept if is_wanted and is_selected(name) else dropped).append(item)
+            is_wanted = is_wanted and is_selected(name, self.as_typed(item.nodeid))
+            (kept if is_wanted else dropped).append(item)
         if dropped:
             items[:] = kept
             self.config.hook.pytest_deselected(items=dropped)

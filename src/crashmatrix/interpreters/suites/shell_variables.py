@@ -35,7 +35,7 @@ def withheld_caveats(services: Services, suite: Suite, given: Container[str]) ->
         return ()
     return (
         f"the tests do not get your shell's {listed(withheld)}; "
-        f'pass a variable on with --env {withheld[0]}="${withheld[0]}"',
+        f"pass a variable on with --env {withheld[0]}",
     )
 
 

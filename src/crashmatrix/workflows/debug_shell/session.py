@@ -71,7 +71,8 @@ def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSes
     try:
         runtime, job = prepare(services, cell, prepared, logged=False)
     except CellStopped as stop:
-        raise Error(printable(f"{cell.id}: {stop.outcome}: {stop}\n{stop.log}".rstrip())) from stop
+        problem = cell.secrets.hide(f"{stop.outcome}: {stop}\n{stop.log}".rstrip())
+        raise Error(printable(f"{cell.id}: {problem}")) from stop
     folder = services.resources.enter_context(services.store.scratch())
     if gdb:
         debugger = runtime.debugger(job)
@@ -84,6 +85,7 @@ def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSes
         start = shlex.join([*job.launcher, program, *job.argv[1:]])
         env = job.env | {"PATH": f"{folder}/bin:{job.env['PATH']}", "PS1": "(crashmatrix) $ "}
     assert prepared.environment is not None
+    start = cell.secrets.hide(start)
     banner = (
         f"{cell.id}: Python {prepared.environment.python} {runtime.description}. "
         f"This folder is a copy, and is deleted on exit.\nTo run the case: {start}"

@@ -7,9 +7,12 @@ from msgspec.structs import asdict, replace
 
 from crashmatrix.config.files import STANDARD_INPUT, read_up_to
 from crashmatrix.config.settings import Settings
+from crashmatrix.engine.classify.signature import signature
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded, shareable
 from crashmatrix.model.progress import Progress
+from crashmatrix.model.secret_names import secrets_inside
+from crashmatrix.model.secrets import Secrets, inherited_secrets
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.workflows.identify.answer import Identification, Sighting
 from crashmatrix.workflows.identify.known import Known, load_known, matches_of
@@ -36,15 +39,27 @@ def identify_file(
 
 
 def identified(seen: Sighting, known: Known) -> Identification:
-    stack = tuple(
-        replace(each, file=each.file and shareable(each.file)) for each in seen.python_stack
-    )
+    seen = _without_secrets(seen)
+    stack = []
+    for frame in seen.python_stack:
+        stack.append(replace(frame, file=frame.file and shareable(frame.file)))
     return Identification(
-        **asdict(replace(seen, python_stack=stack, notes=(*seen.notes, *known.notes))),
+        **asdict(replace(seen, python_stack=tuple(stack), notes=(*seen.notes, *known.notes))),
         matches=tuple(matches_of(seen, known)),
         repros=len(known.repros),
         runs=len(known.runs),
     )
+
+
+def _without_secrets(seen: Sighting) -> Sighting:
+    """Clean the program's last words, as a run's are cleaned before they get a signature."""
+    secrets = inherited_secrets().without_words() | Secrets.of_values(secrets_inside(seen.message))
+    message = shareable(seen.message, secrets)
+    cause = seen.cause and replace(seen.cause, detail=shareable(seen.cause.detail, secrets))
+    if seen.outcome and message != seen.message:
+        signed = signature(seen.outcome, message, seen.frames, seen.signal, cause=cause)
+        seen = replace(seen, signature=signed or seen.signature)
+    return replace(seen, message=message, cause=cause)
 
 
 def _sighting_of(path: Path, settings: Settings, progress: Progress) -> Sighting:

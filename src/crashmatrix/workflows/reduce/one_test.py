@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from crashmatrix.config.files import read_files
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import shareable
 from crashmatrix.model.repro import PYTEST
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import arguments_for
@@ -24,7 +25,10 @@ def with_its_file(cell: Cell, result: CellResult, named: str | None) -> tuple[Ce
     if name not in files:
         raise UsageError(f"{cell.repro.name}: it is not clear which file to reduce; give --file")
     arguments = arguments_for(result, failure)
-    case = replace(cell.case, run=(*PYTEST, *((arguments and arguments.pytest_args) or ())))
+    # A result has its arguments cleaned for sharing, and pytest needs them as they were typed.
+    typed = {shareable(word, cell.secrets): word for word in cell.case.run}
+    words = (typed.get(word, word) for word in (arguments and arguments.pytest_args) or ())
+    case = replace(cell.case, run=(*PYTEST, *words))
     return replace(cell, case=case, repro=replace(cell.repro, files=files, cases=(case,))), name
 
 

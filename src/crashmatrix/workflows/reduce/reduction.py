@@ -12,8 +12,9 @@ from crashmatrix.engine.evidence import Evidence, evidence
 from crashmatrix.engine.sampler import Sample, Sampler
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, UsageError
-from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.privacy import shareable_file, shareable_path
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.secrets import HIDDEN, Secrets
 from crashmatrix.model.text import counted
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.reduce.one_test import as_saved
@@ -108,6 +109,9 @@ class Reduction:
                 notes.append(f"it was run in place of {script.name}, with the rest of {repro.name}")
                 result = replace(result, rerun="", rerun_arguments=None)
         content = self._content(body, output)
+        originals = [script.header + body, *(repro.files.values() if output.is_dir() else ())]
+        if any(shareable_file(file, self._secrets) != file for file in originals):
+            notes.append(f"a secret is written as {HIDDEN} in what was saved")
         return Reduced(
             output=shareable_path(output),
             file=script.name,
@@ -153,7 +157,16 @@ class Reduction:
             notes.append(f"it was run in the original's place, since here: {problem}")
             return replace(in_place, rerun="", rerun_arguments=None)
         case = next(each for each in repro.cases if each.name == self._cell.case.name)
-        return self._confirmed(replace(self._cell, repro=repro, case=case), notes)
+        # Run it as a user would: with `--env NAME` for each value that was hidden in saving.
+        given, options = dict(self._cell.options.env), self._cell.options
+        hidden = []
+        for name, value in case.env.items():
+            if HIDDEN in value and name not in given:
+                hidden.append((name, self._cell.env.get(name, value)))
+        cell = replace(self._cell, repro=repro, case=case).with_options(
+            env=(*options.env, *hidden), passed_env=(*options.passed_env, *hidden)
+        )
+        return self._confirmed(cell, notes)
 
     def _confirmed(self, cell: Cell, notes: list[str]) -> CellResult:
         if not (sample := self._failure.confirm(cell)).standing.has_bug:
@@ -166,11 +179,20 @@ class Reduction:
         cell = cell.with_options(repeat=3 * tries) if tries > 1 else cell
         return sample.result.with_rerun(cell.rerun(None, sample.result.packages))
 
+    @property
+    def _secrets(self) -> Secrets:
+        """Those of every case, since the saved repro has them all."""
+        secrets = self._cell.secrets
+        for case in self._cell.repro.cases:
+            secrets |= Secrets.of_variables(case.env)
+        return secrets
+
     def _with(self, body: bytes) -> Cell:
         return with_body(self._cell, self._script, body)
 
     def _save(self, body: bytes, output: Path) -> None:
-        save(self._cell.repro, self._script.name, self._content(body, output), output)
+        content = self._content(body, output)
+        save(self._cell.repro, self._script.name, content, output, self._secrets)
 
     def _content(self, body: bytes, output: Path) -> bytes:
         header = self._script.header
@@ -178,7 +200,7 @@ class Reduction:
             # A `run` key that names the script must not go on running the original.
             old = rb"(?<=[\"'/])" + re.escape(self._script.name.encode()) + rb"(?=[\"':])"
             header = re.sub(old, lambda _: output.name.encode(), header)
-        return header + body
+        return shareable_file(header + body, self._secrets)
 
 
 def _ending(sample: Sample) -> str:

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.privacy import expanded
+from crashmatrix.model.privacy import expanded, shareable_file
 from crashmatrix.model.repro import Repro
+from crashmatrix.model.secrets import Secrets
 
 
 def output_for(repro: Repro, wanted: Path | None) -> Path:
@@ -22,12 +23,13 @@ def output_for(repro: Repro, wanted: Path | None) -> Path:
     return output
 
 
-def save(repro: Repro, script: str, content: bytes, output: Path) -> None:
+def save(repro: Repro, script: str, content: bytes, output: Path, secrets: Secrets) -> None:
+    """Write `content` as the script. The secrets are hidden in the files that go with it."""
     if output.suffix == ".py":
         _create(output, content)
         return
-    for name, each in (repro.files | {script: content}).items():
-        _create(output / name, each)
+    for name, original in repro.files.items():
+        _create(output / name, content if name == script else shareable_file(original, secrets))
     for name in repro.executables:
         (output / name).chmod(0o755)
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from crashmatrix.model.cells import CellOptions
 from crashmatrix.model.command_line import shell_word
-from crashmatrix.model.privacy import shareable_requirement
+from crashmatrix.model.privacy import shareable_requirement, shareable_setting
 from crashmatrix.model.repro import Case
 from crashmatrix.model.requirements import name_of
+from crashmatrix.model.secrets import NO_SECRETS, Secrets
 from crashmatrix.model.text import counted, printable
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.triage.reading.claim import Claim
@@ -14,11 +15,25 @@ from crashmatrix.workflows.triage.subject import Program, Subject
 from crashmatrix.workflows.triage.supply import first_guesses
 
 
-def command_of(case: Case, options: CellOptions) -> str:
-    """How to start the program by hand."""
-    env = case.env | dict(options.env)
-    variables = [f"{name}={shell_word(value)}" for name, value in env.items()]
-    return " ".join([*variables, "python", *map(shell_word, (*options.python_args, *case.run))])
+def command_of(case: Case, options: CellOptions, *, whole_case: bool = False) -> str:
+    """Return how to start the program by hand, with each secret left for the shell to fill in.
+
+    With `whole_case`, nothing of the case is hidden: the user must see what a report would run.
+    """
+    secrets = NO_SECRETS if whole_case else Secrets.of_variables(case.env) | options.secrets
+    settings = {}
+    for name, value in case.env.items():
+        settings[name] = (
+            f"{name}={value}" if whole_case else shareable_setting(name, value, secrets)
+        )
+    for setting in options.shareable_env:
+        settings[setting.partition("=")[0]] = setting
+    variables = []
+    for name, setting in settings.items():
+        _, equals, value = setting.partition("=")
+        variables.append(f"{name}={shell_word(value)}" if equals else f'{name}="${name}"')
+    arguments = (*options.shareable_arguments(options.python_args), *map(secrets.hide, case.run))
+    return " ".join([*variables, "python", *map(shell_word, arguments)])
 
 
 def phrases_of(claim: Claim) -> list[str]:
@@ -80,7 +95,8 @@ def _program(program: Program, subject: Subject, options: CellOptions) -> Iterat
     for native in case.native:
         flags = (*native.cython_flags, *native.cflags, *native.ldflags)
         yield f"builds:   {native.name} from {' '.join([*native.sources, *flags])}"
-    yield f"runs:     {command_of(case, options)}" + " (meant to be endless)" * case.endless
+    command = command_of(case, options, whole_case=True)
+    yield f"runs:     {command}" + " (meant to be endless)" * case.endless
     given, guesses = _packages(program, subject, options)
     packages = [
         *map(shareable_requirement, given.values()),

@@ -6,6 +6,7 @@ from packaging.version import Version
 
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import target_of
+from crashmatrix.model.privacy import with_credentials_marked
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.results import Frame
 from crashmatrix.model.text import counted, from_to, in_prose, listed
@@ -208,7 +209,10 @@ def _program(findings: Investigation) -> Iterator[str]:
             room -= len(content)
             yield f"{code(name)}:"
             language = {"py": "python", "pyx": "cython", "c": "c"}.get(name.rpartition(".")[2])
-            yield fenced(content.decode("utf-8-sig", errors="replace"), language or "text")
+            source = cell.secrets.hide(content.decode("utf-8-sig", errors="replace"))
+            # A URL in a report is public already, and may be the very input that crashes.
+            source = source if findings.claim else with_credentials_marked(source)
+            yield fenced(source, language or "text")
 
 
 def _why_unexplained(diagnosis: Diagnosis) -> str | None:

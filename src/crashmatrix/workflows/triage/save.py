@@ -14,9 +14,11 @@ from crashmatrix.config.repro_file import DEFAULT_CASE, CaseTable, ReproTable
 from crashmatrix.config.repros import REPRO_FILE
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.privacy import shareable_requirement, without_credentials
+from crashmatrix.model.privacy import shareable_file, shareable_requirement, with_credentials_marked
 from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Expectation, Repro
 from crashmatrix.model.requirements import is_local, name_of
+from crashmatrix.model.secret_names import is_secret
+from crashmatrix.model.secrets import HIDDEN, NO_SECRETS
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.expectations import expectations_of
@@ -43,11 +45,14 @@ def save(folder: Path, findings: Sequence[Investigation], readme: str) -> None:
         case.update({"expect": list(map(_terse, case["expect"]))} if "expect" in case else {})
         case.update({"check": case["check"][0]} if "check" in case else {})
     files = {"README.md": readme.encode(), **repro.files, REPRO_FILE: tomli_w.dumps(table).encode()}
+    secrets = NO_SECRETS
+    for found in findings:
+        secrets |= found.cell.secrets
     for name, content in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
-            file.write(content)
+            file.write(shareable_file(content, secrets))
         if name in repro.executables:
             path.chmod(0o755)
 
@@ -131,7 +136,7 @@ def _case(cell: Cell) -> CaseTable:
         run=(*options.python_args, *case.run),
         control=case.control,
         expect=case.expect,
-        env={k: without_credentials(v) for k, v in cell.env.items()},
+        env=_saved_variables(cell),
         timeout=None if timeout == DEFAULT_TIMEOUT else timeout,
         repeat=None if repeat == 1 else repeat,
         requires_python=case.requires_python,
@@ -141,6 +146,15 @@ def _case(cell: Cell) -> CaseTable:
         endless=case.endless or None,
         check=() if cell.check is Check.NONE else (cell.check,),
     )
+
+
+def _saved_variables(cell: Cell) -> dict[str, str]:
+    """Return the cell's variables. One that is hidden makes `run` ask for `--env NAME`."""
+    variables = {}
+    for name, value in cell.env.items():
+        is_private = is_secret(name, value) or (name, value) in cell.options.passed_env
+        variables[name] = HIDDEN if is_private else with_credentials_marked(value)
+    return variables
 
 
 def _terse(entry: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from crashmatrix.reports.diff.compare import comparable
 from crashmatrix.reports.merge import ending_of, files_in, merged, result_lines
 from crashmatrix.reports.runs import Run, new_header, read_run
 from crashmatrix.reports.summary import latest
+from crashmatrix.reports.upgrade import upgraded_text
 
 
 class Gathered(msgspec.Struct, frozen=True):
@@ -72,7 +73,7 @@ def gather(
             parts.append((file, read_run(file, keep)))
     for path in pins:
         with noting("a part of the run was never planned: "):
-            planned += read_pins(path).cells
+            planned += map(upgraded_text, read_pins(path).cells)
     parts.sort(key=lambda part: part[1].started)
     run = merged(
         [(file.name, run) for file, run in parts] or [("", Run(**asdict(new_header()), cells=()))]

@@ -10,7 +10,7 @@ from crashmatrix.reports.diff.compare import comparable
 from crashmatrix.reports.merge import refuse_overwriting
 from crashmatrix.reports.runs import read_run
 from crashmatrix.reports.summary import counts_line, exit_status
-from crashmatrix.reports.upgrade import read_cell
+from crashmatrix.reports.upgrade import read_cell, upgraded_text
 from crashmatrix.store.files import write_atomically
 from crashmatrix.workflows.watch.gather import gather
 from crashmatrix.workflows.watch.github import Tracker
@@ -75,9 +75,9 @@ def _read_known(state: Path, baseline: Path) -> tuple[Known, str]:
                 f"{state} is not a state of `crashmatrix watch` ({error}); "
                 "name another file, or delete it to start again"
             ) from error
-        return Known(
-            cells=cells, troubles=found.troubles, streaks=found.streaks
-        ), "the previous run"
+        troubles = tuple(map(upgraded_text, found.troubles))
+        streaks = {upgraded_text(name): streak for name, streak in found.streaks.items()}
+        return Known(cells=cells, troubles=troubles, streaks=streaks), "the previous run"
     if baseline.exists():
         return Known(cells=read_run(baseline, keep).cells), "the baseline"
     return Known(cells=()), "what the repros expect, since there is no earlier run"

@@ -13,6 +13,7 @@ from crashmatrix.engine.execute.suite.runner import SuiteRunner
 from crashmatrix.engine.execute.suite.starts import Starter, Wishes
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.privacy import shareable_rules
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import PYTEST
 from crashmatrix.model.results import CellResult, SuiteEntry, SuiteFailure
@@ -55,6 +56,8 @@ def run_suite(
         only=cell.case.suite.only if cell.case.suite else (),
         leaks=cell.check is Check.LEAKS,
         one_process=not prepared.sees_children,
+        # The tests can read their wishes, so these must hold no other secret.
+        cleaning=shareable_rules(cell.given_secrets),
     )
     arguments = PythonArguments.of(cell.arguments).program[len(PYTEST) :]
     starter = Starter(runtime, job, arguments, cell.check, child_crashes=cell.case.child_crashes)

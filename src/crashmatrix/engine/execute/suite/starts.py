@@ -32,6 +32,8 @@ class Wishes(msgspec.Struct, frozen=True, kw_only=True):
     search: bool = False
     leaks: bool = False
     one_process: bool = False
+    # Patterns and replacements that take the home folder and secrets out of a test's id.
+    cleaning: tuple[tuple[str, str], ...] = ()
 
 
 class Start(msgspec.Struct, frozen=True):

@@ -1,0 +1,201 @@
+"""What counts as a secret, and that hiding finds it in any form and leaves other text alone."""
+
+import html
+import json
+import random
+import shlex
+import string
+from urllib.parse import quote, quote_plus
+
+import pytest
+
+from crashmatrix.config.request import Request
+from crashmatrix.config.tables import parse_toml
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import shareable
+from crashmatrix.model.secret_names import is_secret_name
+from crashmatrix.model.secrets import Secrets
+
+TOKEN = "ghp_Zq81xK4mW7vB20nRt5Yc"
+
+
+def hide(text, **variables):
+    return Secrets.of_variables(variables).hide(text)
+
+
+def recorded(env, **options):
+    return Request.of({"path": "a.py", "env": env, **options}).command_line().text("run")
+
+
+def random_secret(seed):
+    chance = random.Random(seed)
+    alphabet = string.ascii_letters + string.digits + chance.choice(["", "/+= ", "'\"\\é\n&%"])
+    return "k7" + "".join(chance.choices(alphabet, k=chance.randrange(14, 90))) + "9z"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "API_TOKEN",
+        "PGPASSWORD",
+        "db_password",
+        "dbPassword",
+        "SECRET",
+        "SECRET_KEY_BASE",
+        "OPENAI_API_KEY",
+        "APIKEY",
+        "AWS_SECRET_ACCESS_KEY",
+        "AZURE_CREDENTIALS",
+        "MYSQL_PWD",
+        "DB_PASS",
+        "GH_PAT",
+        "TOKEN_2",
+        "AUTH_HEADER",
+    ],
+)
+def test_names_of_secrets(name):
+    assert is_secret_name(name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "PYTHONHASHSEED",
+        "TOKENIZERS_PARALLELISM",
+        "KEYBOARD",
+        "PWD",
+        "OLDPWD",
+        "PATH",
+        "SSH_AUTH_SOCK",
+        "TOKEN_FILE",
+        "MAX_TOKENS",
+        "GIT_AUTHOR_EMAIL",
+        "XAUTHORITY",
+        "MONKEY",
+        "CACHE_KEY",
+        "BYPASS",
+        "SECRETARY",
+        "42",
+    ],
+)
+def test_other_names(name):
+    assert not is_secret_name(name)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_secret_is_hidden_however_it_is_quoted(seed):
+    secret = random_secret(seed)
+    for spell in (str, repr, ascii, json.dumps, quote, quote_plus, shlex.quote, html.escape):
+        assert hide(f"a {spell(secret)} b", TOKEN=secret)[2:-2].strip("'\"") == "<hidden>"
+    assert hide(repr(secret.encode()), TOKEN=secret)[2:-1] == "<hidden>"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_secret_is_hidden_wherever_the_output_was_cut(seed):
+    secret, filler = random_secret(seed), "x " * 100
+    gap = "[... 9 bytes left out ...]"
+    for cut in (4, random.Random(seed).randrange(5, len(secret) - 4), len(secret) - 4):
+        head, tail = secret[:cut], secret[cut:]
+        assert hide(filler + head, TOKEN=secret) == f"{filler}<hidden>"
+        assert hide(f"{tail} {filler}", TOKEN=secret) == f"<hidden> {filler}"
+        around_gap = hide(f"{head}\n{gap}\n{tail}", TOKEN=secret)
+        assert around_gap.replace("\n", "") == f"<hidden>{gap}<hidden>"
+        assert hide(f"'{head}...{tail}'", TOKEN=secret) == "'<hidden>'"
+
+
+def test_one_line_of_a_key_is_hidden():
+    key = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEF\nAASCBKcwggSjAgEAAoIBAQC7VJTU\n"
+    assert hide("E  - MIIEvQIBADANBgkqhkiG9w0BAQEF", SIGNING_KEY=key) == "E  - <hidden>"
+
+
+@pytest.mark.parametrize("value", ["", "1", "true", "no", "abc", "1234", "test", "postgres", "/"])
+def test_an_ordinary_value_does_not_garble_the_output(value):
+    text = 'File "/a/test.py", line 1234: abc is true, no postgres 1'
+    assert hide(text, PASSWORD=value) == text
+
+
+def test_an_ordinary_password_is_hidden_beside_its_name():
+    assert hide("{'PASSWORD': 'abc'} abc", PASSWORD="abc") == "{'PASSWORD': '<hidden>'} abc"
+
+
+def test_a_word_is_not_hidden_inside_another():
+    assert hide(r"a\nsword swordfish", PASSWORD="sword") == r"a\n<hidden> swordfish"
+
+
+def test_the_words_of_a_secret_stay_readable_elsewhere():
+    text = "an insecure password for testing"
+    assert hide(text, SECRET_KEY="insecure-password-for-testing") == text
+
+
+def test_the_path_of_a_credentials_file_is_no_secret(tmp_path):
+    assert hide(f"{tmp_path}/a.py", GOOGLE_APPLICATION_CREDENTIALS=str(tmp_path)).endswith(
+        f"{tmp_path.name}/a.py"
+    )
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["postgres://me:hunter%402@db/x", "https://db/?token=hunter%402", "host=db password=hunter@2"],
+)
+def test_a_password_inside_any_variable_is_hidden_when_printed_alone(value):
+    assert hide("wrong: hunter@2", DATABASE=value) == "wrong: <hidden>"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("postgres://me:hun/ter2@db/x", "postgres://db/x"),
+        ("'postgres://me:hun...b/x'", "'postgres://...b/x'"),
+        ("'postg...nter2@db/x'", "'postg...db/x'"),
+        ("t[postgres:/me:hunter2@db]", "t[postgres://db]"),
+        ("http://db:8080/a@b ssh://git@db", "http://db:8080/a@b ssh://git@db"),
+    ],
+)
+def test_a_urls_password_is_dropped_from_any_text(text, expected):
+    assert shareable(text) == expected
+
+
+def test_a_command_has_only_the_name_of_a_secret_or_of_a_variable_that_is_passed_on(monkeypatch):
+    monkeypatch.setenv("COLOUR", "blue")
+    env = {"API_TOKEN": TOKEN, "COLOUR": None, "PASSWORD": "abc", "USE_TOKEN": "1", "A": "b"}
+    assert recorded(env) == (
+        "crashmatrix run a.py --env API_TOKEN --env COLOUR --env PASSWORD "
+        "--env USE_TOKEN=1 --env A=b"
+    )
+
+
+def test_the_last_setting_of_a_variable_counts(monkeypatch):
+    monkeypatch.setenv("COLOUR", "blue")
+    assert recorded(["COLOUR", "COLOUR=red"]).endswith("--env COLOUR=red")
+    assert Request.of({"env": ["COLOUR=red", "COLOUR"]}).options.env == (("COLOUR", "blue"),)
+
+
+def test_a_secret_that_the_shell_filled_in_is_not_recorded(monkeypatch):
+    monkeypatch.setenv("API_TOKEN", TOKEN)
+    command = recorded(f"HEADER=Bearer {TOKEN}", python_arg=f"-Xa={TOKEN}")
+    assert command == "crashmatrix run a.py --env HEADER '--python-arg=-Xa=<hidden>'"
+
+
+def test_a_variable_that_is_not_set_is_refused(monkeypatch):
+    monkeypatch.delenv("API_TOKEN", raising=False)
+    with pytest.raises(UsageError, match="API_TOKEN is not set; export it"):
+        recorded("API_TOKEN")
+
+
+@pytest.mark.parametrize("typed", [TOKEN, f"={TOKEN}"])
+def test_a_secret_in_place_of_the_name_is_not_repeated(monkeypatch, typed):
+    monkeypatch.setenv("API_TOKEN", TOKEN)
+    with pytest.raises(UsageError, match="give NAME") as refusal:
+        recorded(typed)
+    assert TOKEN not in str(refusal.value)
+
+
+def test_a_value_that_is_not_utf8_is_refused(monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "a\udcff")
+    with pytest.raises(UsageError, match="the value of API_TOKEN is not UTF-8"):
+        recorded("API_TOKEN")
+
+
+def test_a_line_of_bad_toml_is_quoted_without_its_secret():
+    with pytest.raises(UsageError, match="API_TOKEN = <hidden>"):
+        parse_toml(f"[env]\nAPI_TOKEN = {TOKEN}\n")
