@@ -351,6 +351,18 @@ def test_hashes_are_checked_also_after_an_install_without_them(project, private,
     assert "Hash mismatch" in cell["message"]
 
 
+@pytest.mark.parametrize("requirement", ["secret", "middle"])
+@pytest.mark.parametrize("variable", ["PIP_INDEX_URL", "UV_DEFAULT_INDEX"])
+def test_a_date_does_not_let_an_older_namesake_in(project, public, private, variable, requirement):
+    public.publish("middle", "1.0", "2020-01-01", {"middle.py": ""}, ["secret"])
+    wheel = "secret-10.0-py3-none-any.whl"
+    project.write(f"disk/{wheel}", private.publish("secret", "10.0", None, {"secret.py": ""}))
+    project.write("disk/simple/secret/index.html", f'<a href="../../{wheel}">{wheel}</a>')
+    env = {variable: public.url, "PIP_EXTRA_INDEX_URL": project.path / "disk/simple"}
+    cell = run(project, "--with", requirement, "--as-of", "2022-01-01", env=env)
+    assert cell["packages"]["secret"] == "10.0"
+
+
 def test_a_pinned_package_needs_no_upload_time(project, public, private, monkeypatch):
     public.publish("build", "2.0", "2024-01-01", {"build.py": ""})
     monkeypatch.setenv("UV_INDEX", private.url)

@@ -32,7 +32,7 @@ from crashmatrix.model.text import listed
 from crashmatrix.runtimes.compilers import machine_compiler
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.store.channels import uv
-from crashmatrix.store.channels.package_index import check_access, check_answers
+from crashmatrix.store.channels.package_index import check_access, check_answers, undated_packages
 from crashmatrix.store.channels.uv_pip import UvPip
 from crashmatrix.store.lean.shared_files import share
 from crashmatrix.store.services import Services
@@ -190,11 +190,8 @@ class _Installer:
     ) -> tuple[str, ...]:
         def fetch() -> _Resolution:
             check_access(self._services, self._sources, requirements)
-            arguments = (*dated, *self._target(self._interpreter.installation.executable))
             try:
-                pins = self._with_compiler(
-                    partial(self._uv_pip().compile, requirements, constraints, arguments)
-                )
+                pins = self._compile(requirements, constraints, dated)
             except uv.WillNotBuild:
                 raise
             except Unsupported as conflict:
@@ -217,6 +214,22 @@ class _Installer:
         if resolution.conflict:
             raise Unsupported(resolution.conflict)
         return resolution.pins
+
+    def _compile(
+        self, requirements: tuple[str, ...], constraints: tuple[str, ...], dated: tuple[str, ...]
+    ) -> tuple[str, ...]:
+        """Run uv. With a date, run it again until all packages without upload times are exempt."""
+        target = self._target(self._interpreter.installation.executable)
+        find_undated = partial(undated_packages, self._services, self._sources)
+        exempt = find_undated(requirements) if dated else set()
+        while True:
+            exemptions = [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
+            arguments = (*dict.fromkeys((*dated, *exemptions)), *target)
+            run_uv = partial(self._uv_pip().compile, requirements, constraints, arguments)
+            pins = self._with_compiler(run_uv)
+            if not (dated and (more := find_undated(pins) - exempt)):
+                return pins
+            exempt |= more
 
     def _install(self, pins: tuple[str, ...], folder: Path) -> dict[str, Any]:
         site = self._site(folder)

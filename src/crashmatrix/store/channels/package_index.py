@@ -86,6 +86,25 @@ def distributions_of(services: Services, sources: PackageSources, name: str) -> 
     return found
 
 
+def undated_packages(
+    services: Services, sources: PackageSources, requirements: Iterable[str]
+) -> set[str]:
+    """Return the packages for which a date would hide one index's releases, and leave another's.
+
+    uv drops files without an upload time, so a public namesake would replace a private package.
+    """
+    if sources.strategy == "first-index" and not sources.local_indexes:
+        return set()
+    names = {name_of(requirement) for requirement in requirements if not url_of(requirement)}
+    undated = set()
+    for name in names - {assignment.package for assignment in sources.assignments}:
+        files = distributions_of(services, sources, name)
+        dated_versions = {file.version.public for file in files if file.day}
+        if dated_versions and any(file.version.public not in dated_versions for file in files):
+            undated.add(name)
+    return undated
+
+
 def check_answers(services: Services, sources: PackageSources, names: Iterable[str]) -> None:
     """Raise `NotAnIndex` where uv's "no such version" rests on a page that is something else."""
     for name in names:

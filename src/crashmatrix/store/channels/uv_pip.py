@@ -5,8 +5,10 @@ are blanked. So it cannot come to other sources than those from which releases a
 """
 
 import io
+import itertools
 import json
 import os
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -110,7 +112,6 @@ class UvPip:
         env: Mapping[str, str],
         files: dict[str, bytes],
     ) -> str:
-        is_dated = any(argument.startswith("--exclude-newer=") for argument in command)
         inputs = {"requirements.txt": _lines(requirements)}
         if by_index := [entry for entry in assigned if entry.index]:
             inputs["pyproject.toml"] = tomli_w.dumps(self._project(by_index)).encode()
@@ -118,7 +119,7 @@ class UvPip:
         for name in inputs:
             arguments += ["-r", name] if command[0] == "install" else [name]
         arguments += self._formats(requirements)
-        settings = tomli_w.dumps(self._settings(is_dated)).encode()
+        settings = tomli_w.dumps(self._settings(command)).encode()
         files = files | inputs | {"settings.toml": settings}
         return uv.run(
             self._services, "pip", *arguments, env=self._variables() | {**env}, files=files
@@ -133,7 +134,7 @@ class UvPip:
         options = [f"--no-binary={name}" for name in self._sources.no_binary if name not in wheels]
         return options + [f"--only-binary={name}" for name in (*self._sources.only_binary, *wheels)]
 
-    def _settings(self, is_dated: bool) -> dict[str, Any]:
+    def _settings(self, command: Sequence[str]) -> dict[str, Any]:
         sources = self._sources
         indexes = [_index_table(index) for index in sources.indexes]
         if indexes and not sources.uses_pypi:
@@ -141,9 +142,13 @@ class UvPip:
             searched = [table for table in indexes if not table["explicit"]]
             (searched or indexes)[-1]["default"] = True
         links = [link.url for link in sources.find_links]
-        # uv exempts `find-links` from a date, but not an index whose files have no upload time.
-        for index in () if is_dated else sources.local_indexes:
-            links += [page.as_uri() for page in sorted(path_of(index.url).glob("*/index.html"))]
+        # No date applies to `find-links`, so under a date they may serve only exempt packages.
+        names = ["*"]
+        if any(argument.startswith("--exclude-newer=") for argument in command):
+            names = re.findall(r"--exclude-newer-package=(\S+)=false", " ".join(command))
+        for index, name in itertools.product(sources.local_indexes, names):
+            pages = sorted(path_of(index.url).glob(f"{name}/index.html"))
+            links += [page.as_uri() for page in pages]
         return sources.uv_settings | {
             "index": indexes,
             "no-index": not (indexes or sources.uses_pypi),
