@@ -16,7 +16,7 @@ as_tester() {
 tests() {
     echo "== $name: $1"
     as_tester python3 -m pytest -q --color=no --tb=short -p no:cacheprovider -k "$2" \
-        tests/system/test_{outcomes,fidelity,containers,doctor}.py || failed=1
+        tests/system/test_{outcomes,fidelity,containers,doctor,limits,confinement}.py || failed=1
 }
 
 on_the_host() { tests "the host" "(host or untraced or separate) and not test_containers"; }

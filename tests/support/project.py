@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from contextlib import suppress
@@ -11,8 +13,12 @@ from pathlib import Path
 
 import pytest
 
+import crashmatrix
+
+from support import ROOT
+
 # A set-up for `in_namespace`.
-NO_NAMESPACES = "for kind in user mnt; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done"
+NO_NAMESPACES = "for kind in user mnt net; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done"
 
 
 class Project:
@@ -72,6 +78,18 @@ def in_namespace(project, setup):
     inside = Project(project.path)
     inside.command = (*prefix, *project.command)
     return inside
+
+
+def with_landlock(project, version):
+    """The same project, on a kernel that seems to have no newer Landlock than this. 0 is none."""
+    copy = Path(tempfile.mkdtemp(dir=project.path.parent), "src/crashmatrix")
+    shutil.copytree(Path(crashmatrix.__file__).parent, copy)
+    copy.parents[1].joinpath("containers").symlink_to(ROOT / "containers")
+    with (copy / "runtimes/supervisor/confine/landlock.py").open("a") as module:
+        module.write(f"\n_real = version\ndef version(): return min(_real(), {version})\n")
+    older = Project(project.path)
+    older.command = ("env", f"PYTHONPATH={copy.parent}", *project.command)
+    return older
 
 
 def processes_holding(mark):

@@ -31,6 +31,7 @@ from crashmatrix.model.results import Cause, Frame
 from crashmatrix.model.vocabulary import Fault, Outcome
 from crashmatrix.store.channels.package_index import Distribution
 from crashmatrix.workflows.bisect.workflow import BisectRequest, answer_for, over_releases
+from crashmatrix.workflows.isolation import Isolation
 from crashmatrix.workflows.triage.request import TriageRequest
 from crashmatrix.workflows.triage.subject import Subject
 from crashmatrix.workflows.triage.workflow import triage_in
@@ -203,11 +204,13 @@ class World:
 
     def triage(self, expect=(), **options):
         request = TriageRequest.of({"path": "repro.py", **options})
-        return triage_in(self.lab(), request, Subject(repro=repro_with(expect)), confined=False)
+        return triage_in(
+            self.lab(), request, Subject(repro=repro_with(expect)), isolation=Isolation.NONE
+        )
 
     def triage_report(self, path):
         request = TriageRequest.of({"path": path})
-        return triage_in(self.lab(), request, request.subject(), confined=False)
+        return triage_in(self.lab(), request, request.subject(), isolation=Isolation.NONE)
 
     def _installed(self, cell):
         """Return each requested package's pinned version, or else its newest."""

@@ -70,6 +70,7 @@ def test_bisect_and_triage_in_a_running_event_loop(script):
 
 def test_a_report_is_not_run_on_this_machine_without_consent(script, monkeypatch, project):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{project.path}/none")
+    monkeypatch.setattr("crashmatrix.workflows.isolation.why_unconfinable", lambda _: "no Landlock")
     with pytest.raises(crashmatrix.Error, match="--yes"):
         crashmatrix.triage(DATA / "triage/template.md", python="3.12.1")
 

@@ -101,26 +101,27 @@ def test_hogs_are_capped_and_later_cells_are_unaffected(project):
     project.write(
         "repros/c_forks.py",
         """
-        # /// script
-        # [tool.crashmatrix]
-        # timeout = 3
-        # ///
         import os, time
-        while True:
-            try:
-                os.fork()
-            except OSError:
-                time.sleep(600)
+        for _ in range(9):
+            os.fork()
+        time.sleep(600)
         """,
     )
     project.write(
         "repros/d_later.py", "import os; print(sum(map(str.isdigit, os.listdir('/proc'))))"
     )
     cells = project.cells(
-        *INSIDE, "-j1", "--no-backtrace", "-k", "_", env={"CRASHMATRIX_CONTAINER_MEMORY_MB": 1024}
+        *INSIDE,
+        "-j1",
+        "--no-backtrace",
+        "--process-limit",
+        100,
+        "-k",
+        "_",
+        env={"CRASHMATRIX_CONTAINER_MEMORY_MB": 1024},
     )
-    assert [cell["outcome"] for cell in cells] == ["out-of-memory", "signal", "timeout", "pass"]
-    assert "a container has 1,024 MB" in cells[0]["caveats"][0]
+    assert [cell["outcome"] for cell in cells] == ["out-of-memory", "signal", "over-limit", "pass"]
+    assert "memory limit of 1.1 GB" in cells[0]["message"]
     assert cells[-1]["stdout"] == "3\n"  # the supervisor, its spawner and this cell
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.project import NO_NAMESPACES, in_namespace
+from support.project import NO_NAMESPACES, in_namespace, with_landlock
 
 ONE_PROVIDER = {"CRASHMATRIX_PROVIDERS": "conda-forge"}
 
@@ -21,6 +21,8 @@ def test_on_the_host_it_compiles_traces_and_unwinds(project, no_engine):
     found = findings(project)
     assert found["C compiler"][1].startswith("built a module with ")
     assert found["backtraces"][1].startswith("traced a crash and unwound it")
+    assert found["limits"][0]
+    assert found["confinement"][1].startswith("a confined program's writes were")
     assert list(project.path.iterdir()) == []
 
 
@@ -47,3 +49,11 @@ def test_without_namespaces(project, no_engine):
     found = findings(in_namespace(project, NO_NAMESPACES))
     names = ("backtraces", "read-only cache", "shared memory")
     assert [found[name][0] for name in names] == [True, False, False]
+    assert found["limits"][0]
+    assert found["confinement"][1].startswith("a confined program's writes were refused")
+
+
+def test_without_landlock(project, no_engine):
+    available, detail = findings(with_landlock(project, 0))["confinement"]
+    assert not available
+    assert detail.startswith("it needs Landlock")

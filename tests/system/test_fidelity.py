@@ -251,7 +251,7 @@ def test_a_test_that_only_tracing_interrupts(project):
 
 
 @pytest.mark.usefixtures("engine")
-def test_more_threads_than_a_container_allows(project):
+def test_many_threads_fit_in_a_container(project):
     project.write(
         "a.py",
         """
@@ -262,8 +262,7 @@ def test_more_threads_than_a_container_allows(project):
         """,
     )
     cell = project.cell("a.py", *PLACES["glibc"], status=0)
-    assert "cap of 1,024 processes and threads, so it ran again" in cell["caveats"][0]
-    assert [(run["outcome"], run["disturbance"]) for run in cell["excused"]] == [("fail", "setup")]
+    assert cell["outcome"] == "pass"
 
 
 @pytest.mark.skipif(host_arch() is Arch.AARCH64, reason="nothing is emulated here")

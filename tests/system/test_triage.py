@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import DATA, ROOT
+from support.project import with_landlock
 
 REPORTS = DATA / "triage"
 REPROS = ROOT / "repros"
@@ -200,7 +201,8 @@ def touching_report(project):
     return project.write("report.md", text), mark
 
 
-def test_with_no_engine_and_no_terminal_a_report_needs_yes(project, no_engine, touching_report):
+def test_with_nothing_to_confine_it_a_report_needs_yes(project, no_engine, touching_report):
+    project = with_landlock(project, 0)
     report, mark = touching_report
     for source, piped in ((report, None), ("-", report.read_text(encoding="utf-8"))):
         done = project.crashmatrix("triage", source, input=piped, env=no_engine, status=2)
@@ -213,6 +215,7 @@ def test_with_no_engine_and_no_terminal_a_report_needs_yes(project, no_engine, t
 
 @pytest.mark.parametrize(("answer", "runs"), [(b"\n", False), (b"y\n", True)])
 def test_at_a_terminal_the_user_is_asked(project, no_engine, touching_report, answer, runs):
+    project = with_landlock(project, 0)
     report, mark = touching_report
     keyboard, terminal = pty.openpty()
     arguments = ("triage", report, "--python", "3.11.1")

@@ -9,6 +9,7 @@ import tomllib
 import pytest
 
 from support.index import CRASH, Index
+from support.project import with_landlock
 
 PYTHON = ("--python", "3.11.1")
 TWO_SERIES = (*PYTHON, "--python", "3.12.1")
@@ -179,7 +180,8 @@ def test_an_exception_from_the_crashing_line_of_a_test_case_is_a_fix(project, in
     assert headline(found) == "**Reproduced: segfault with cm-strict 1.0. Fixed in 1.1.**"
 
 
-def test_on_the_host_an_unnamed_package_needs_more_than_yes(project, index, on_the_host):
+def test_unconfined_an_unnamed_package_needs_more_than_yes(project, index, on_the_host):
+    project = with_landlock(project, 0)
     path = report(project, "It dies.")
     index.requests.clear()
     done = project.crashmatrix("triage", path, *PYTHON, "--yes", status=2)

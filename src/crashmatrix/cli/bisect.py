@@ -40,6 +40,7 @@ _DEFAULTS = Rules()
     metavar="P",
     help=f"The rarest crash not to take for a pass; by default, {_DEFAULTS.min_rate}.",
 )
+@options.unconfined_option
 @options.yes_option
 @options.suite_options
 @options.case_option

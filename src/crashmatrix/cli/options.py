@@ -93,6 +93,16 @@ cell_options = combined(
         metavar="N",
         help="Lengthen the scratch path, which moves the heap's layout.",
     ),
+    click.option(
+        "--memory-limit",
+        metavar="SIZE",
+        help="For one cell, as in 4G; by default, most of what is free.",
+    ),
+    click.option(
+        "--process-limit", type=int, metavar="N", help="Processes and threads of one cell."
+    ),
+    click.option("--disk-limit", metavar="SIZE", help="What one cell may write to its folder."),
+    click.option("--output-limit", metavar="SIZE", help="What one cell may print."),
     click.option("--no-backtrace", is_flag=True, help="Collect no native or Python stacks."),
 )
 network_options = combined(
@@ -108,7 +118,10 @@ jobs_option = click.option(
 )
 
 yes_option = click.option(
-    "--yes", is_flag=True, help="With no container engine, run a report without asking."
+    "--yes", is_flag=True, help="Where nothing can confine a report, run it without asking."
+)
+unconfined_option = click.option(
+    "--unconfined", is_flag=True, help="Run the code on this machine with your full rights."
 )
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document on standard output."

@@ -30,12 +30,13 @@ _LINES_SHOWN = 40
     help="Keep the best so far after this long; by default, 600.",
 )
 @click.option("--thorough", is_flag=True, help="Also shrink names and strings, byte by byte.")
+@options.unconfined_option
 @options.json_option
 def command(as_json: bool, **given: object) -> int:
     """Shrink a repro's script while it keeps its signature.
 
     The first selected cell that fails is used. The original is left as it is. Hundreds of
-    mutilated copies of the script are run: give --container if it writes or deletes anything.
+    mutilated copies of the script are run, confined so that they cannot change your files.
 
     PATH may be a project's test, as in tests/test_x.py::test_y. Its file is then reduced.
     """

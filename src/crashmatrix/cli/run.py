@@ -19,6 +19,11 @@ run_options = options.combined(
         metavar="REV",
         help="Compare with this commit, and exit with 1 only if something got worse.",
     ),
+    click.option(
+        "--confined",
+        is_flag=True,
+        help="Keep cells from changing your files, and from the network and other processes.",
+    ),
     options.jobs_option,
     click.option(
         "--pins",

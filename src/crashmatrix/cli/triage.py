@@ -43,6 +43,7 @@ from crashmatrix.workflows.triage.workflow import (
     metavar="SECONDS",
     help=f"Time for the whole triage; by default, {DEFAULT_BUDGET}.",
 )
+@options.unconfined_option
 @options.yes_option
 @click.option(
     "--git",
@@ -107,7 +108,9 @@ def _print(answer: Triage, *, as_json: bool) -> None:
 
 def _saved(request: TriageRequest, subject: Subject) -> int:
     if request.save:
-        caution = "; `crashmatrix run` uses no container unless given --container"
+        caution = (
+            "; `crashmatrix run` runs it with your rights, unless given --container or --confined"
+        )
         told = f"saved: {shareable_path(request.save)}"
         click.echo(told + caution if subject.is_report else told, err=True)
     return 0

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded
+from crashmatrix.model.sizes import parse_size
 from crashmatrix.model.text import suggestion
 from crashmatrix.model.vocabulary import canonical_word
 
@@ -51,6 +52,15 @@ class Keywords:
             return date.fromisoformat(text).isoformat()
         except ValueError:
             raise self._wrong(name, "a day such as 2023-06-13", text) from None
+
+    def size(self, name: str) -> int | None:
+        """A number of bytes, or a text such as `500M`."""
+        if (value := self._take(name)) is None:
+            return None
+        size = parse_size(value) if isinstance(value, str) else value
+        if type(size) is not int or not 0 < size <= 10**15:
+            raise self._wrong(name, "a size such as 500M or 4G", value)
+        return size
 
     def words(self, name: str, vocabulary: type[Word]) -> tuple[Word, ...]:
         texts = self.texts(name)

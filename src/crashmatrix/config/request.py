@@ -23,6 +23,7 @@ from crashmatrix.model import requirements
 from crashmatrix.model.cells import CellOptions
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.limits import Limits
 from crashmatrix.model.machine import usable_cores
 from crashmatrix.model.privacy import expanded, shareable_path, shareable_requirement
 from crashmatrix.model.requirements import is_local, local_projects
@@ -50,7 +51,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         check = next(iter(selection.entry.check), Check.NONE)
         request = cls(
             selection=selection,
-            options=replace(_options(keywords), check=check),
+            options=replace(_options(keywords), check=check, confined=cls._confines(keywords)),
             jobs=keywords.number("jobs", 1, 256) or usable_cores(),
             offline=keywords.switch("offline"),
             refresh=keywords.switch("refresh"),
@@ -65,6 +66,11 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     def _own(cls, keywords: Keywords) -> dict[str, Any]:
         """The fields that a subclass adds."""
         return {}
+
+    @classmethod
+    def _confines(cls, keywords: Keywords) -> bool:
+        """Tell whether the user asked for confinement, of a command that has that option."""
+        return False
 
     @classmethod
     def _with_tests(cls, selection: Selection, keywords: Keywords) -> Selection:
@@ -85,7 +91,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         return replace(self, results=self.results or usual_results(of_tests=of_tests))
 
     def settings(self) -> Settings:
-        return Settings.from_environment(offline=self.offline, refresh=self.refresh)
+        settings = Settings.from_environment(offline=self.offline, refresh=self.refresh)
+        return replace(settings, jobs=self.jobs)
 
     def one_path(self) -> Path:
         if len(self.selection.paths) != 1:
@@ -193,6 +200,12 @@ def _options(keywords: Keywords) -> CellOptions:
         repeat=keywords.number("repeat", 1, MAX_REPEAT),
         timeout=keywords.number("timeout", 1e-9, 1e7),
         padding=keywords.number("padding", 0, 200) or 0,
+        limits=Limits(
+            memory=keywords.size("memory_limit"),
+            processes=keywords.number("process_limit", 1, 10**6),
+            disk=keywords.size("disk_limit"),
+            output=keywords.size("output_limit"),
+        ),
         backtrace=not keywords.switch("no_backtrace"),
     )
 

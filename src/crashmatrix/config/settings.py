@@ -26,7 +26,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     providers: tuple[str, ...] = ()
     conda_channel: str = "conda-forge"
     network_timeout: int = 30
-    container_memory_mb: int = 4096
+    # 0 leaves a container's memory to the usual limit.
+    container_memory_mb: int = 0
+    # How many cells may run at once.
+    jobs: int = os.cpu_count() or 1
     cache_max: int = _DEFAULT_CACHE_MAX
     offline: bool = False
     refresh: bool = False
@@ -49,7 +52,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             providers=tuple(name.strip() for name in names if name.strip()),
             conda_channel=os.environ.get("CRASHMATRIX_CONDA_CHANNEL") or "conda-forge",
             network_timeout=_positive("CRASHMATRIX_NETWORK_TIMEOUT", 30),
-            container_memory_mb=_positive("CRASHMATRIX_CONTAINER_MEMORY_MB", 4096),
+            container_memory_mb=_positive("CRASHMATRIX_CONTAINER_MEMORY_MB", 0),
             cache_max=_cache_max(),
             offline=offline,
             refresh=refresh,
@@ -90,7 +93,8 @@ def _cache_max() -> int:
 
 
 def _positive(variable: str, default: int) -> int:
-    text = os.environ.get(variable, "").strip() or str(default)
+    if not (text := os.environ.get(variable, "").strip()):
+        return default
     if not text.isdecimal() or int(text) == 0:
         raise UsageError(f"{variable} is {text!r}; set it to a whole number above 0")
     return int(text)

@@ -57,7 +57,9 @@ _MAY_COME_OF_A_HANG = re.compile(
     r"|AttributeError: (?!module )|.*(locked|can't start new thread)"
 )
 
-ANY_CRASH = Expectation(outcome=tuple(each for each in Outcome if each.is_fatal))
+ANY_CRASH = Expectation(
+    outcome=tuple(outcome for outcome in Outcome if outcome.is_fatal and not outcome.is_limit)
+)
 ANY_FAILURE = Expectation(outcome=(*ANY_CRASH.outcome, Outcome.FAIL, Outcome.BUILD_ERROR))
 ANY_FINDING = Expectation(outcome=(Outcome.SANITIZER,))
 
@@ -124,7 +126,8 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     for symptom in () if sought.original else sought.symptoms:
         if shows(run, symptom) and (symptom.message or not is_incidental):
             return Evidence.BUG
-    if cannot_load:
+    # A limit is the bug only if a symptom names it. Otherwise it hides how the run would end.
+    if cannot_load or run.outcome.is_limit:
         return Evidence.NONE
     if run.outcome.is_fatal:
         return Evidence.OTHER

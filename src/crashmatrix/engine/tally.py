@@ -17,7 +17,12 @@ from crashmatrix.model.vocabulary import Disturbance, Outcome
 # Of runs that differ in nothing but their signature, so many are kept apart.
 _MAX_SIGNATURES = 8
 # So many runs settle an outcome of which each takes long, or is the same.
-_FEW_RUNS = {Outcome.TIMEOUT: 2, Outcome.OUT_OF_MEMORY: 2, Outcome.BUILD_ERROR: 1}
+_FEW_RUNS = {
+    Outcome.TIMEOUT: 2,
+    Outcome.OUT_OF_MEMORY: 2,
+    Outcome.OVER_LIMIT: 2,
+    Outcome.BUILD_ERROR: 1,
+}
 
 
 class AlikeRuns(msgspec.Struct, frozen=True):

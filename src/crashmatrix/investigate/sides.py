@@ -48,7 +48,11 @@ class Side:
 def _kind(run: CellResult, sought: Sought | None) -> Evidence:
     if sought is not None:
         return evidence(run, sought)
-    return evidence(run, Sought()) if run.outcome is Outcome.PASS else Evidence.BUG
+    # A limit counts as a failure of the code only where the repro expects it.
+    is_unforeseen_limit = run.outcome.is_limit and run.outcome not in run.expected
+    if run.outcome is Outcome.PASS or is_unforeseen_limit:
+        return evidence(run, Sought())
+    return Evidence.BUG
 
 
 def _groups(runs: Runs) -> list[tuple[CellResult, int]]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import EnvRequest, Target
+from crashmatrix.model.limits import Limits
 from crashmatrix.model.machine import host_arch, host_libc
 from crashmatrix.model.privacy import (
     shareable,
@@ -84,8 +85,11 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     as_of: str | None = None
     # Characters added to the scratch folder's name, to move the heap's layout.
     padding: int = 0
-    # For a stranger's repro: no source distribution is built, since that happens on the host,
-    # and a cell in a container has its native code translated and compiled there too.
+    limits: Limits = Limits()
+    # Whether a cell on the host is kept from the user's files, the network and other processes.
+    confined: bool = False
+    # For a stranger's repro: no source distribution is built, since that happens on the host. If
+    # it is confined or in a container, so are the translation and compilation of its native code.
     wheels_only: bool = False
 
     @property
@@ -126,6 +130,8 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
             repeat=self.repeat,
             timeout=self.timeout,
             padding=self.padding,
+            limits=None if self.limits == Limits() else self.limits,
+            confined=self.confined,
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.model.limits import Limits
 from crashmatrix.model.privacy import home_pattern, unshared, without_credentials
 
 # A flag and its value. With True it stands alone; with None or False it is left out.
@@ -35,6 +36,8 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     repeat: int | None = None
     timeout: float | None = None
     padding: int = 0
+    limits: Limits | None = None
+    confined: bool = False
     container: bool = False
     # Set where the path is a project whose tests are run: what follows `--`.
     pytest_args: tuple[str, ...] | None = None
@@ -65,6 +68,9 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             ("--repeat", self.repeat),
             ("--timeout", self.timeout and f"{self.timeout:.10g}"),
             ("--padding", self.padding or None),
+            *(self.limits.options() if self.limits else ()),
+            # The other commands that confine do so unasked.
+            ("--confined", self.confined and command == "run"),
             ("--container", self.container),
         ]
         is_suite = command == "run" and self.pytest_args is not None

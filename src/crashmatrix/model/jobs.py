@@ -4,6 +4,7 @@ import re
 
 import msgspec
 
+from crashmatrix.model.limits import Limits, Resource
 from crashmatrix.model.results import Frame, Stack
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -11,6 +12,19 @@ OUTPUT_BYTES_KEPT = 16 * 1024
 LIMITS_PAGE = "see docs/platforms.md#limits"
 # In a job that `has_logs`, this stands for their folder. No real argument or variable can hold it.
 LOGS = "\0"
+
+
+class Confinement(msgspec.Struct, frozen=True, kw_only=True):
+    """A confined program can change only its scratch folder, and reach no network or process."""
+
+    # Where the kernel allows, writes to these folders succeed and are thrown away.
+    shadowed: tuple[str, ...]
+    # What it needs from them or from elsewhere, such as the cache.
+    readable: tuple[str, ...]
+    # A stranger reads only that and the `system`, without its `hidden` folders.
+    is_stranger: bool = False
+    system: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,6 +66,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     has_logs: bool = False
     # The program tells of its steps in `.journal` beside the logs, and `timeout` is for each.
     journal: bool = False
+    # None for a tool. The runtime fills in the limits that are left open.
+    limits: Limits | None = None
+    confinement: Confinement | None = None
 
     @property
     def is_own_program(self) -> bool:
@@ -95,9 +112,9 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     # On a timeout: no thread was runnable or waiting for a disk, or had just used noticeable CPU.
     # In a suite, this is about the process whose step timed out, with its descendants.
     all_blocked: bool = False
-    out_of_memory: bool = False
-    # A cap on its control group refused a process or a thread.
-    out_of_processes: bool = False
+    # The limit for which it was ended, and the runtime's words for that.
+    exceeded: Resource | None = None
+    limit_message: str = ""
     # A descendant outlived the program and was killed. multiprocessing's helpers do not count.
     left_running: bool = False
     crash: Crash | None = None
@@ -112,6 +129,7 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     interrupted: bool = False
     cache_protected: bool = False
     own_shared_memory: bool = False
+    own_control_group: bool = False
     seconds: float = 0.0
     # The CPU time of the program and its children.
     seconds_of_cpu: float = 0.0
@@ -133,7 +151,7 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def ok(self) -> bool:
-        return self.exit_code == 0
+        return self.exit_code == 0 and not self.exceeded
 
     @property
     def unwinding_problem(self) -> str:

@@ -9,7 +9,7 @@ class Severity(IntEnum):
     PASS = 0
     # The program ended by itself with an error, or there was no program to run.
     FAILURE = 1
-    # A crash, a hang or a lack of memory.
+    # A crash, a hang or a limit.
     FATAL = 2
 
 

@@ -1,4 +1,4 @@
-"""Amounts of disk, as people write them. As for disks, a gigabyte is 10^9 bytes and a GiB 2^30."""
+"""Amounts of disk or memory, as people write them. A gigabyte is 10^9 bytes and a GiB 2^30."""
 
 import re
 

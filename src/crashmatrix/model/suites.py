@@ -20,9 +20,9 @@ _ORDER = (*Outcome, *Aside)
 _WITHOUT_RESULT = (Aside.NOT_RUN, Aside.UNCHECKED)
 
 
-def rank_of(outcome: Outcome) -> tuple[int, bool]:
-    """Return a key that sorts outcomes by severity, and a crash above a hang."""
-    return severity(outcome), outcome.crashed
+def rank_of(outcome: Outcome) -> tuple[int, bool, bool]:
+    """Return a key that sorts by severity: a crash above a hang, and that above a limit."""
+    return severity(outcome), outcome.crashed, not outcome.is_limit
 
 
 def with_each_failure(

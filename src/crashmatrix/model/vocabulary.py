@@ -13,6 +13,8 @@ class Outcome(StrEnum):
     SANITIZER = "sanitizer"
     TIMEOUT = "timeout"
     OUT_OF_MEMORY = "out-of-memory"
+    # It passed its limit on processes, disk or output.
+    OVER_LIMIT = "over-limit"
     BUILD_ERROR = "build-error"
     UNSUPPORTED = "unsupported"
     UNAVAILABLE = "unavailable"
@@ -30,8 +32,13 @@ class Outcome(StrEnum):
 
     @property
     def is_fatal(self) -> bool:
-        """The program did not end by itself: a crash, a hang or a lack of memory."""
-        return self.crashed or self in {"timeout", "out-of-memory"}
+        """The program did not end by itself: a crash, a hang or a limit."""
+        return self.crashed or self.is_limit or self == "timeout"
+
+    @property
+    def is_limit(self) -> bool:
+        """The program was ended for what it used, so it is not known how it would have ended."""
+        return self in {"out-of-memory", "over-limit"}
 
     @property
     def crashed(self) -> bool:

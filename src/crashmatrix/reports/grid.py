@@ -20,6 +20,7 @@ _SHORT = {
     Outcome.SANITIZER: "san",
     Outcome.TIMEOUT: "hang",
     Outcome.OUT_OF_MEMORY: "oom",
+    Outcome.OVER_LIMIT: "lim",
     Outcome.BUILD_ERROR: "bld",
     Outcome.UNSUPPORTED: "-",
     Outcome.UNAVAILABLE: "n/a",

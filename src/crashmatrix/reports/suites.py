@@ -75,7 +75,7 @@ def failure_groups(cells: Iterable[CellResult]) -> dict[str, dict[str, list[Sigh
     return groups
 
 
-def _usefulness(sighting: Sighting) -> tuple[int, bool, bool]:
+def _usefulness(sighting: Sighting) -> tuple[int, ...]:
     """A group's commands are for its first, so that should be a test that fails alone."""
     failure = sighting.failure
     return *rank_of(failure.outcome), failure.alone is failure.outcome

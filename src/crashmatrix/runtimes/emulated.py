@@ -78,6 +78,9 @@ class EmulatedRuntime:
         job = self._inner.unwinding(job, intrusive=True)
         return replace(job, preload=self._register_writer(), dump_on_timeout=True)
 
+    def confining(self, job: Job, *, is_stranger: bool, project: Path | None = None) -> Job:
+        return self._inner.confining(job, is_stranger=is_stranger, project=project)
+
     def toolchain(self, language: Language, libc: Libc) -> Toolchain:
         if self._cross:
             return self._cross_toolchain(language)

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.model.errors import Error, Unavailable, Unsupported
+from crashmatrix.model.errors import Error, HarnessError, Unavailable, Unsupported
 from crashmatrix.model.jobs import SYSTEM_PATH, Job, JobReport
 from crashmatrix.model.machine import host_arch, host_libc, usable_cores
 from crashmatrix.model.vocabulary import Libc
-from crashmatrix.runtimes import compilers, gdb, places
+from crashmatrix.runtimes import compilers, confinement, gdb, places
+from crashmatrix.runtimes.allowance import allowance_of
 from crashmatrix.runtimes.local import LocalLink, tool_environment
 from crashmatrix.runtimes.pool import SupervisorPool
 from crashmatrix.runtimes.protocol import (
@@ -47,6 +48,20 @@ def start_supervisors(services: Services, count: int) -> None:
         _host(services).programs.start_ahead(count)
 
 
+def why_unconfinable(services: Services) -> str | None:
+    """Try to confine a program on this machine. Return None if that works."""
+
+    def attempt() -> str | None:
+        host, job = _host(services), Job(argv=("/bin/sh", "-c", ""), env={}, timeout=60)
+        try:
+            report = host.run(host.confining(job, is_stranger=True))
+        except HarnessError as error:
+            return str(error).replace("cannot confine /bin/sh: ", "")
+        return None if report.ok else f"a confined shell did not run: {report.stderr.strip()}"
+
+    return services.once("confinement", attempt)
+
+
 @cache
 def machine_libdw() -> str | None:
     try:
@@ -75,6 +90,19 @@ class _HostRuntime:
         services.on_close(self._tools.close)
 
     def run(self, job: Job) -> JobReport:
+        report = allowance_of(self._services).run(job, self._run_with_free_names)
+        if job.confinement:
+            return places.keep(job, confinement.with_caveat_if_refused(report))
+        if report.cache_protected and report.says("Read-only file system"):
+            report = report.with_limit("a cell cannot write to its interpreter or its packages")
+        is_in_user_namespace = report.cache_protected and os.geteuid() != 0
+        if is_in_user_namespace and report.says(_INVALID) and job.mentions(_NAMES_A_USER):
+            report = report.with_limit(
+                "a cell knows only your own user and group; any other is an invalid argument"
+            )
+        return places.keep(job, report)
+
+    def _run_with_free_names(self, job: Job) -> JobReport:
         report = self.programs.run(job)
         if not report.own_shared_memory and report.says(_NAME_TAKEN):
             # Another cell may hold the name just now.
@@ -85,14 +113,7 @@ class _HostRuntime:
                     "cells share this machine's /dev/shm, where an earlier run may have left that "
                     "name; --container gives each its own"
                 )
-        if report.cache_protected and report.says("Read-only file system"):
-            report = report.with_limit("a cell cannot write to its interpreter or its packages")
-        is_in_user_namespace = report.cache_protected and os.geteuid() != 0
-        if is_in_user_namespace and report.says(_INVALID) and job.mentions(_NAMES_A_USER):
-            report = report.with_limit(
-                "a cell knows only your own user and group; any other is an invalid argument"
-            )
-        return places.keep(job, report)
+        return report
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
         return self._tools.run(job)
@@ -106,6 +127,12 @@ class _HostRuntime:
         return replace(
             job, libdw=libdw, places=places.folder_for(self._services, self.identity, libdw)
         )
+
+    def confining(self, job: Job, *, is_stranger: bool, project: Path | None = None) -> Job:
+        rules = confinement.confinement_for(
+            self._services.settings, is_stranger=is_stranger, project=project, program=job.argv[0]
+        )
+        return replace(job, confinement=rules)
 
     def toolchain(self, language: Language, libc: Libc) -> Toolchain:
         if libc is not host_libc():

@@ -36,6 +36,7 @@ class _Greeting(msgspec.Struct):
     root: str
     cache_protected: bool
     own_shared_memory: bool
+    own_control_group: bool
 
 
 class _Supervisor:
@@ -52,6 +53,7 @@ class _Supervisor:
             report,
             cache_protected=self.greeting.cache_protected,
             own_shared_memory=self.greeting.own_shared_memory,
+            own_control_group=self.greeting.own_control_group,
         )
 
     def release(self) -> str:

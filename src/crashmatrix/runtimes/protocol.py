@@ -81,6 +81,12 @@ class Runtime(Protocol):
         """The job, with native frames in its report. Unless it may be `intrusive`, that is only
         so where nothing has to be loaded into the program."""
 
+    def confining(self, job: Job, *, is_stranger: bool, project: Path | None = None) -> Job:
+        """Return the job, kept from the user's files, the network and other processes.
+
+        A stranger's job cannot read the user's files either. `project` holds the user's program.
+        """
+
     def toolchain(self, language: Language, libc: Libc) -> Toolchain:
         """The compiler for programs that run here. Raises `CellStopped` if there is none."""
 

@@ -51,6 +51,10 @@ class CellKeywords(TypedDict, total=False):
     repeat: int
     timeout: float
     padding: int
+    memory_limit: str | int
+    process_limit: int
+    disk_limit: str | int
+    output_limit: str | int
     no_backtrace: bool
     jobs: int
     offline: bool
@@ -68,6 +72,7 @@ class RunKeywords(CellKeywords, total=False):
     name: str
     resume: bool
     against: str
+    confined: bool
 
 
 class SuiteKeywords(TypedDict, total=False):
@@ -91,6 +96,7 @@ class BisectKeywords(CellKeywords, SuiteKeywords, total=False):
     matrix: StrPath
     results: StrPath
     strict: bool
+    unconfined: bool
     yes: bool
 
 
@@ -99,6 +105,7 @@ class TriageKeywords(CellKeywords, total=False):
     save: StrPath
     budget: float
     git: StrPath
+    unconfined: bool
     yes: bool
 
 
@@ -142,7 +149,8 @@ def triage(
 ) -> Triage:
     """Find which releases have a report's or a script's crash, where, and what it depends on.
 
-    A report runs in containers. With no engine, that raises `UsageError` unless `yes` is true.
+    A report runs in containers, or else confined. Where neither can be had, that raises
+    `UsageError` unless `yes` is true.
     """
     with _as_errors():
         request = TriageRequest.of({"path": path, **options})

@@ -48,6 +48,10 @@ class RunRequest(Request, frozen=True, kw_only=True):
         }
 
     @classmethod
+    def _confines(cls, keywords: Keywords) -> bool:
+        return keywords.switch("confined")
+
+    @classmethod
     def _with_tests(cls, selection: Selection, keywords: Keywords) -> Selection:
         """Only if it is asked for: to `run`, any folder is a folder of repros."""
         suite = suite_request(keywords)

@@ -70,14 +70,8 @@ def classify(report: JobReport) -> Ending:
             message=str(finding)[:_MESSAGE_LIMIT],
             finding=finding,
         )
-    if report.out_of_memory and report.exit_code != 0:
-        return Ending(
-            outcome=Outcome.OUT_OF_MEMORY,
-            signal=signal_name(report.signal),
-            exit_code=report.exit_code,
-            child=report.signal is None,
-            message="the kernel killed it for lack of memory",
-        )
+    if report.exceeded:
+        return Ending(outcome=report.exceeded.outcome, message=report.limit_message)
     if valgrind.overflowed_stack(report):
         return Ending(outcome=Outcome.SEGFAULT, signal="SIGSEGV", message=STACK_OVERFLOW)
     if number:

@@ -54,7 +54,7 @@ def signature(
         # Where a busy loop happened to be says nothing.
         busy = any(thread.running and thread.frames == tuple(frames) for thread in threads)
         detail = "busy" if busy else place_of(frames, any_caller=True)
-    elif outcome is Outcome.OUT_OF_MEMORY:
+    elif outcome.is_limit:
         detail = ""
     elif outcome is Outcome.SANITIZER:
         detail = _of_a_finding(cause or Cause(kind=fault_named(message)), frames)

@@ -21,7 +21,7 @@ def measured(
     """Return the execution of this result, with the signs of interference in its reports."""
     seconds_of_cpu = 0.0 if job.journal else reports[0].seconds_of_cpu
     execution = Execution(result=result, seconds_of_cpu=seconds_of_cpu)
-    if result.outcome is Outcome.PASS:
+    if result.outcome is Outcome.PASS or result.outcome.is_limit:
         return execution
     if emulated:
         job = replace(job, timeout=job.timeout * TIMEOUT_SCALE)

@@ -29,7 +29,8 @@ def observed(
 ) -> CellResult:
     """Add to `result` what the report shows. An outcome in `explain` may take further runs."""
     ending, notes, test = classify(report), [], None
-    if not ending.finding and (reason := why_unchecked(report, result.check or Check.NONE)):
+    is_told = ending.finding or ending.outcome.is_limit
+    if not is_told and (reason := why_unchecked(report, result.check or Check.NONE)):
         raise Unsupported(reason, report.stderr)
     if leaks.is_repeating(report):
         notes.append("it passed once, and ended so when it was repeated in the same process")
@@ -40,7 +41,7 @@ def observed(
         notes.append(f"it was a child process that died; the parent {_parent_end(report)}")
     if job.trace and not report.traced:
         notes.append("ptrace is not allowed here, so a child's crash would go unnoticed")
-    if ending.outcome in explain and ending.outcome is not Outcome.OUT_OF_MEMORY:
+    if ending.outcome in explain and not ending.outcome.is_limit:
         found = backtraces.collect(further, job, report, ending)
         if test := running_test(further, job, report, found.python_stack):
             notes.append(f"the test that was running: {test}")

@@ -155,7 +155,11 @@ def _run(
             sought=(*_messages(cell), _GIL_WARNING),
             trace=job.trace and not detail.untraced,
             timeout=job.timeout * detail.time_factor,
+            limits=cell.options.limits,
         )
+        if cell.options.confined:
+            is_stranger = cell.options.wheels_only
+            job = runtime.confining(job, is_stranger=is_stranger, project=cell.repro.path)
         unwinding, blank = _with_unwinding(runtime, job, detail), described(cell, prepared)
         if job.journal:
             alone = bool(detail.explain)
@@ -211,7 +215,7 @@ def _further_execution(result: CellResult, explained: CellResult) -> Execution:
 
 
 def _replaced_execution(blank: CellResult, report: JobReport) -> Execution:
-    """Excuse a run that the runtime made again, as after it met a container's process cap."""
+    """Excuse a run that the runtime made again, as after it outgrew its share of the machine."""
     execution = Execution(result=replace(blank, outcome=classify(report).outcome))
     _excuse_for_setup([execution], report.caveats[-1])
     return execution

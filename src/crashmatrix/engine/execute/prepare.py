@@ -96,7 +96,8 @@ def prepare(
         uses(packages.entry)
         prepared.packages |= packages.versions
         prepared.package_builds |= packages.builds
-        contained = cell.options.wheels_only and interpreter.runtime.confined
+        is_apart = cell.options.confined or interpreter.runtime.confined
+        contained = cell.options.wheels_only and is_apart
         cflags = CHECK_CFLAGS.get(cell.check, ())
         natives = tuple(replace(each, cflags=(*cflags, *each.cflags)) for each in cell.case.native)
         for built in build_all(services, interpreter, packages, cell.repro, natives, contained):

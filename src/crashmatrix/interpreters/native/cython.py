@@ -10,6 +10,7 @@ from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.native import steps
 from crashmatrix.interpreters.packages import PackageSet, harness_interpreter, packages_for
 from crashmatrix.model.errors import CellStopped, Unsupported
+from crashmatrix.model.limits import Limits
 from crashmatrix.model.repro import Native
 from crashmatrix.model.requirements import name_of
 from crashmatrix.store.services import Services
@@ -50,6 +51,8 @@ def translate(
     def with_python(translator: Interpreter, python: str, identity: object) -> dict[str, bytes]:
         def make(folder: Path) -> dict[str, Any]:
             job = translator.job(python, *arguments, timeout=steps.BUILD_SECONDS)
+            if contained:
+                job = replace(translator.runtime.confining(job, is_stranger=True), limits=Limits())
             report = translator.runtime.run(replace(job, files=inputs, collect=outputs))
             if not report.ok:
                 if "No module named cython" in report.stderr:

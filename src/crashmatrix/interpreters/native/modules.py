@@ -4,6 +4,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.interpreters.builds import BUILD_KINDS
 from crashmatrix.interpreters.interpreter import Interpreter
@@ -11,6 +12,7 @@ from crashmatrix.interpreters.native import cython, embedding, preprocessor, ste
 from crashmatrix.interpreters.packages import PackageSet
 from crashmatrix.model.errors import BuildError, Unavailable, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.limits import Limits
 from crashmatrix.model.repro import Native, Repro
 from crashmatrix.runtimes.protocol import Language, Toolchain
 from crashmatrix.store.services import Services
@@ -42,7 +44,7 @@ def build_all(
 ) -> list[Built]:
     """In order, so that each can link against the libraries before it.
 
-    A compiler reads whatever files a source names, so `contained` keeps it off the host.
+    A compiler reads whatever files a source names, so `contained` keeps it from the user's.
     """
     built: list[Built] = []
     libraries: list[Built] = []
@@ -97,7 +99,7 @@ class _Builder:
                 files, sources[index] = files | generated, next(iter(generated))
         language: Language = "c++" if "c++" in map(_language, sources) else "c"
         toolchain = interpreter.toolchain(language)
-        if self._contained and not toolchain.runtime.confined:
+        if self._contained and interpreter.runtime.confined and not toolchain.runtime.confined:
             raise Unsupported("a report's native code is not compiled outside a container")
         if "-fopenmp" in (*native.cflags, *native.ldflags) and not toolchain.has_openmp:
             raise Unsupported("there is no OpenMP runtime for musl here")
@@ -112,6 +114,7 @@ class _Builder:
                 interpreter.installation.identity,
                 self._libraries,
                 preprocessor.TRACING,
+                self._contained,
             ),
             lambda folder: self._compile(toolchain, language, command, files, folder),
             f"building {self._repro.name}/{native.name} for Python {interpreter.facts.version}",
@@ -224,4 +227,10 @@ class _Builder:
             keep=4 << 20,
             timeout=steps.BUILD_SECONDS,
         )
+        if self._contained:
+            # The rules name the compiler, which a shell may stand in front of.
+            rules = toolchain.runtime.confining(
+                replace(job, argv=toolchain.command), is_stranger=True
+            )
+            job = replace(rules, argv=job.argv, limits=Limits())
         return toolchain.runtime.run(job)

@@ -34,7 +34,7 @@ def failure(report: JobReport, what: str) -> CellStopped:
     log = report.output.replace(f"{report.folder}/", "")
     if report.timed_out:
         return HarnessError(f"building {what} did not end in {BUILD_SECONDS} s", log)
-    if report.exit_code is None or report.out_of_memory:
+    if report.exit_code is None or report.exceeded:
         return HarnessError(f"the build of {what} was killed", log)
     if trouble := _NOT_THE_CODE.search(log):
         return HarnessError(f"the build of {what} ran short: {trouble[0]}", log)

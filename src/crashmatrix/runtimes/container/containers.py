@@ -15,15 +15,17 @@ from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from crashmatrix.model.errors import HarnessError
 from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.limits import Limits
 from crashmatrix.model.machine import host_arch
+from crashmatrix.runtimes.allowance import allowance_of
 from crashmatrix.runtimes.container.daemon import OWNER_LABEL, connect, engine_errors, owner
 from crashmatrix.runtimes.container.tools import LOADERS, MountedTools, mounted_tools
 from crashmatrix.runtimes.local import RUNTIMES, supervisor_arguments
 from crashmatrix.runtimes.pool import SupervisorPool
 from crashmatrix.runtimes.protocol import Image, ImageContents
+from crashmatrix.runtimes.supervisor.control_group import SPARE_BYTES, SPARE_PROCESSES
 from crashmatrix.store.services import Services
 
-MAX_PROCESSES = 1024
 _PACKAGE_INSIDE = Path("/crashmatrix")
 
 
@@ -92,17 +94,29 @@ def _limits() -> list[Ulimit]:
     return limits
 
 
+def caps_for(services: Services, asked: Limits) -> tuple[int, int]:
+    """Return the kernel's caps on the memory and the processes of a container with these limits.
+
+    They lie above the limits, which the supervisor inside enforces for each job.
+    """
+    limits = allowance_of(services).limits_for(asked)
+    memory = (limits.memory or 0) + SPARE_BYTES
+    if not asked.memory and services.settings.container_memory_mb:
+        memory = services.settings.container_memory_mb << 20
+    return memory, (limits.processes or 0) + SPARE_PROCESSES
+
+
 def container_options(
     services: Services,
     image: Image,
     tools: MountedTools,
     inputs: tuple[str, ...] = (),
     writable: Path | None = None,
-    processes: int = MAX_PROCESSES,
+    limits: Limits | None = None,
 ) -> dict[str, Any]:
     """The arguments of the SDK's `create_container`. `inputs` are further folders to read."""
     engine = connect(services)
-    memory = services.settings.container_memory_mb << 20
+    memory, processes = caps_for(services, limits or Limits())
     readable = [str(services.store.root), *inputs]
     mounts = [Mount(path, path, "bind", read_only=True) for path in readable]
     inside, outside = (str(path / "supervisor") for path in (_PACKAGE_INSIDE, RUNTIMES))

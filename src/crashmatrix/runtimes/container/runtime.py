@@ -8,12 +8,14 @@ from msgspec.structs import replace
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Unavailable, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.limits import Limits
 from crashmatrix.model.machine import host_arch, host_libc, usable_cores
 from crashmatrix.model.vocabulary import Arch, Libc
 from crashmatrix.runtimes import gdb, places
+from crashmatrix.runtimes.allowance import allowance_of
 from crashmatrix.runtimes.container import images
 from crashmatrix.runtimes.container.containers import (
-    MAX_PROCESSES,
+    caps_for,
     container_options,
     container_pool,
     contents_of,
@@ -33,8 +35,7 @@ from crashmatrix.store.channels import conda
 from crashmatrix.store.services import Services
 from crashmatrix.store.threads import together
 
-_MEGABYTES_PER_COMPILER = 512
-_MORE_PROCESSES = 8 * MAX_PROCESSES
+_BYTES_PER_COMPILER = 512 << 20
 
 
 def container_runtime(services: Services, request: EnvRequest, inputs: tuple[str, ...]) -> Runtime:
@@ -68,6 +69,7 @@ class _ContainerRuntime:
         self, services: Services, image: Image, tools: MountedTools, inputs: tuple[str, ...]
     ) -> None:
         self._services, self._image, self._tools = services, image, tools
+        self._megabytes = services.settings.container_memory_mb
         self._options = partial(container_options, services, image, tools, inputs)
         # A recipe's name holds its hash, so what was built in it outlasts the engine's images.
         self.identity = image.name if image.from_recipe else image.identity
@@ -80,15 +82,9 @@ class _ContainerRuntime:
         self._pool.allow_one_more()
 
     def run(self, job: Job) -> JobReport:
-        report = self._pool.run(job)
-        if report.out_of_processes and not report.ok:
-            report = self._with_more_processes(job, report)
-        if report.out_of_memory:
-            megabytes = self._services.settings.container_memory_mb
-            report = report.with_limit(
-                f"a container has {megabytes:,} MB, files in /tmp and /dev/shm included; "
-                "CRASHMATRIX_CONTAINER_MEMORY_MB raises that"
-            )
+        if job.limits and not job.limits.memory and self._megabytes:
+            job = replace(job, limits=replace(job.limits, memory=self._megabytes << 20))
+        report = allowance_of(self._services).run(job, self._run_where_it_fits)
         if report.says("Network is unreachable|Temporary failure in name resolution"):
             report = report.with_limit("a container has no network")
         if report.says("Read-only file system"):
@@ -99,15 +95,13 @@ class _ContainerRuntime:
             )
         return places.keep(job, report)
 
-    def _with_more_processes(self, job: Job, capped: JobReport) -> JobReport:
-        reached = f"it reached a container's cap of {MAX_PROCESSES:,} processes and threads"
-        if capped.timed_out:  # as a fork bomb does
-            return capped.with_limit(reached)
-        options = self._options(processes=_MORE_PROCESSES)
-        report = run_in_new_container(self._services, options, job)
-        report = replace(report, replaced=(capped.with_caveat(reached),))
-        then = "and then" if report.out_of_processes else "so it ran again under"
-        return report.with_limit(f"{reached}, {then} one of {_MORE_PROCESSES:,}")
+    def _run_where_it_fits(self, job: Job) -> JobReport:
+        """A job whose limits were raised above the usual caps gets a container of its own."""
+        memory, processes = caps_for(self._services, Limits())
+        limits = job.limits or Limits()
+        if (limits.memory or 0) <= memory and (limits.processes or 0) <= processes:
+            return self._pool.run(job)
+        return run_in_new_container(self._services, self._options(limits=limits), job)
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
         return run_in_new_container(self._services, self._options(writable=folder), job)
@@ -120,6 +114,9 @@ class _ContainerRuntime:
         return replace(
             job, libdw=libdw, places=places.folder_for(self._services, self.identity, libdw)
         )
+
+    def confining(self, job: Job, *, is_stranger: bool, project: Path | None = None) -> Job:
+        return job
 
     def toolchain(self, language: Language, libc: Libc) -> Toolchain:
         musl_recipe = self._image.from_recipe and libc is Libc.MUSL
@@ -146,7 +143,7 @@ class _ContainerRuntime:
         return self
 
     def make(self, toolchain: Toolchain) -> tuple[int, dict[str, str]]:
-        room = self._services.settings.container_memory_mb // _MEGABYTES_PER_COMPILER
+        room = caps_for(self._services, Limits())[0] // _BYTES_PER_COMPILER
         return min(usable_cores(), room or 1), {}
 
     def has_library(self, name: str) -> bool:

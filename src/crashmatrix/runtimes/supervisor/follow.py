@@ -11,12 +11,14 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import call_filter, guest_exec, kernel, late_sanitizer, shared_memory
+from . import call_filter, guest_exec, kernel, late_sanitizer, shared_memory, usage
+from .confine.guard import Guard
 from .crashes import CRASH_SIGNALS, Crashes
 from .exit_gate import ExitGate
 from .interrupted_calls import InterruptedCalls
 from .journal import Journal
 from .launch import Launcher
+from .limits import LimitWatch
 from .output import Output
 from .stacks import Stacks
 from .starvation import StarvationMeter, children_of
@@ -47,7 +49,10 @@ def _is_at_work(pid: int) -> bool:
 
 
 class Follower:
-    def __init__(self, job: dict[str, Any], home: str, wakeup: int, launcher: Launcher) -> None:
+    def __init__(
+        self, job: dict[str, Any], home: str, wakeup: int, launcher: Launcher, watch: LimitWatch
+    ) -> None:
+        self._watch = watch
         self._job = job
         self._home = home
         self._launcher = launcher
@@ -60,7 +65,6 @@ class Follower:
         self._tracees: set[int] = set()
         self._pid = 0
         self._status: int | None = None
-        self._killed = False
         self._child_failed = False
         self._pauses: list[float] = []
         self._seconds_tracing = 0.0
@@ -72,6 +76,9 @@ class Follower:
         self._preloads_asan = False
         # Whether the program left no process behind; None until its parent has told, or died.
         self._alone: bool | None = None
+        # For a confined program: where its system calls ask for consent, and who answers.
+        self._listener = -1
+        self._guard: Guard | None = None
 
     def run(self, folder: str, env: dict[str, str]) -> dict[str, Any]:
         self._preloads_asan = "libasan" in env.get("LD_PRELOAD", "")
@@ -92,12 +99,13 @@ class Follower:
                 self._end_the_rest()
             for output in outputs:
                 os.close(output.reader)
+            if self._guard:
+                os.close(self._listener)
             journal = self._journal.close() if self._journal else ""
         return report | {
             "journal": journal,
             "places": self._stacks.places,
             "traced": self._launcher.traced,
-            "killed": self._killed,
             "child_failed": self._child_failed,
             "interrupted": self._calls.disturbed,
             "pid": self._pid,
@@ -121,16 +129,19 @@ class Follower:
             stuck = self._wait_while_it_advances(self._journal)
         else:
             self._wait_until(started + self._job["timeout"])
+        self._sample_usage()
         status = self._status
         report: dict[str, Any] = {
             "seconds": self._clock() - started,
             "seconds_tracing": self._seconds_tracing,
             "seconds_of_cpu": self._seconds_of_cpu,
-            "timed_out": status is None,
+            "timed_out": status is None and not self._watch.exceeded,
             "exit_code": None,
             "signal": None,
         }
-        if status is None:
+        if self._watch.exceeded:
+            self._end_for_excess()
+        elif status is None:
             report["crash"] = self._crashes.of_children
             if not self._pid:
                 raise OSError("the time ran out before the program had started")
@@ -155,6 +166,22 @@ class Follower:
         """Return the program, and the orphans of the job that its parent has adopted."""
         parent = self._launcher.parent
         return [self._pid, *children_of(parent, parent)]
+
+    def _sample_usage(self) -> None:
+        self._watch.sample([] if self._alone else self._processes(), self._piped_bytes())
+
+    def _piped_bytes(self) -> int:
+        return self._stdout.total + self._stderr.total
+
+    def _end_for_excess(self) -> None:
+        """Tell the journal which of a suite's processes passed the limit, and stop the growth."""
+        if self._journal:
+            busy = self._journal.busy_processes(self._clock(), self._pid)
+            self._journal.add("exceeded", self._watch.heaviest(busy))
+        if self._status is None and self._pid:
+            for pid in filter(_is_at_work, usage.process_tree(self._processes())):
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
 
     def _explain_timeout(self, started: float, stuck: int) -> dict[str, Any]:
         """Measure whether the job was kept from running, before a stack dump disturbs it."""
@@ -189,9 +216,12 @@ class Follower:
 
                 report["hung_python_dump"] = python_dump.take(self._pid, f"{self._home}/.stack")
 
+    def _is_running(self) -> bool:
+        return (self._status is None or self._alone is None) and not self._watch.exceeded
+
     def _wait_while_it_advances(self, journal: Journal) -> int:
         """Returns the process that does not, if the program has not ended."""
-        while self._status is None or self._alone is None:
+        while self._is_running():
             now = self._clock()
             if (stuck := journal.overdue(now, self._pid)) is not None:
                 return stuck
@@ -217,14 +247,17 @@ class Follower:
         for descriptor in (0, self._wakeup, line, *outputs):
             poller.register(descriptor, select.POLLIN)
         now = self._clock()
-        while self._status is None or self._alone is None:
+        while self._is_running():
+            if self._guard:
+                poller.register(self._listener, select.POLLIN)
             if (gap := self._clock() - now) > _PAUSE_SECONDS and len(self._pauses) < _MAX_PAUSES:
                 self._pauses.append(gap)
             left = deadline - (now := self._clock())
             if self._starvation.is_due(now):
                 self._starvation.sample(now, self._processes())
             tick = _HELD_EXIT_TICK_SECONDS if self._exits.waiting else _TICK_SECONDS
-            for descriptor, _ in poller.poll(min(max(left, 0), tick) * 1000):
+            wait = min(left, tick, self._watch.due - time.monotonic())
+            for descriptor, events in poller.poll(max(wait, 0) * 1000):
                 if descriptor == 0:
                     raise HarnessGone
                 if descriptor == self._wakeup:
@@ -233,12 +266,25 @@ class Follower:
                     with suppress(ChildProcessError):
                         self._take_events()
                     self._seconds_tracing += self._clock() - began
+                elif descriptor == self._listener:
+                    self._answer_a_call(events, poller)
                 elif not (self._take_news() if descriptor == line else outputs[descriptor].drain()):
                     poller.unregister(descriptor)
             if self._exits.waiting:
                 self._exits.release(self._pid)
+            self._watch.check_counts(len(self._tracees), self._piped_bytes())
+            if time.monotonic() >= self._watch.due:
+                self._sample_usage()
             if left <= 0:
                 return
+
+    def _answer_a_call(self, events: int, poller: "select.poll") -> None:
+        if self._guard and events & select.POLLIN:
+            self._guard.answer(self._listener)
+        else:  # every process with the filter has ended
+            poller.unregister(self._listener)
+            os.close(self._listener)
+            self._listener, self._guard = -1, None
 
     def _take_news(self) -> bool:
         """False once the parent has died. The program is then the supervisor's own child."""
@@ -247,6 +293,10 @@ class Follower:
             if "failure" in news:
                 raise OSError(news["failure"])
             self._pid = news.get("pid", self._pid)
+            if "listener" in news:
+                self._listener = news["listener"]
+                rules, parent = self._job["confinement"], self._launcher.parent
+                self._guard = Guard(parent, rules, has_own_network=news["has_own_network"])
             if "status" in news:
                 self._on_end(self._pid, news["status"])
                 self._alone, self._seconds_of_cpu = news["alone"], news["cpu"]
@@ -282,7 +332,8 @@ class Follower:
         self._exits.forget(tid)
         if self._journal:
             self._journal.ended(tid, status)
-        self._killed |= os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL
+        if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL:
+            self._watch.note_a_kill()
         if tid == self._pid:
             self._status = status
         elif os.WIFEXITED(status) and os.WEXITSTATUS(status):

@@ -51,6 +51,11 @@ class Journal:
             return first if now > self._due[first] else None
         return main_pid if now > self._quiet_until else None
 
+    def busy_processes(self, now: float, main_pid: int) -> list[int]:
+        """Return the processes that are at a step, or else the main one."""
+        self.overdue(now, main_pid)
+        return list(self._due) or [main_pid]
+
     def limit_started(self, pid: int) -> float:
         """Return when the time limit began that an overdue process has exceeded."""
         if pid in self._due:

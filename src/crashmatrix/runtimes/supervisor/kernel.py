@@ -26,9 +26,8 @@ _SEIZE, _INTERRUPT, _LISTEN = 0x4206, 0x4207, 0x4208
 # Follow fork, vfork, clone and seccomp filters, and kill every tracee if the tracer dies.
 _TRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x80 | 0x100000
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 36, 38
-_SECCOMP_CALLS = {"x86_64": 317, "aarch64": 277}
-_SET_MODE_FILTER, _ALLOW_SPECULATION = 1, 4
 _SET_MASK = 2
+_TMPFS_MAGIC = 0x01021994
 _STATUS_FIELD = re.compile(r"\n(State|Tgid|PPid|TracerPid|SigIgn|SigCgt):\s*(\w+)")
 
 
@@ -111,14 +110,12 @@ def forgo_privileges() -> None:
     _libc.prctl(_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 
 
-def install_filter(program: bytes) -> None:
-    """Install a seccomp filter, forgoing setuid privileges only if the kernel insists."""
-    # Before Linux 5.16, a filter otherwise turns on a mitigation that slows the whole program.
-    call = _SECCOMP_CALLS[os.uname().machine], _SET_MODE_FILTER, _ALLOW_SPECULATION, program
-    if _libc.syscall(*call) != 0:
-        forgo_privileges()
-        if _libc.syscall(*call) != 0:
-            raise OSError(ctypes.get_errno(), "emulation needs seccomp filters")
+def system_call(number: int, *arguments: int | bytes | None) -> int:
+    """Make a call that libc may not have a function for. Raises `OSError`."""
+    words = [ctypes.c_long(word) if isinstance(word, int) else word for word in arguments]
+    if (result := int(_libc.syscall(ctypes.c_long(number), *words))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def stack_pointer(values: list[int]) -> int:
@@ -131,6 +128,18 @@ def status_of(tid: int) -> dict[str, str]:
             return dict(_STATUS_FIELD.findall(file.read().decode(errors="replace")))
     except OSError:
         return {}
+
+
+def read_text(path: str) -> str:
+    """Return the text of a file in /proc or /sys, or nothing if it has gone."""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def is_tmpfs(path: str) -> bool:
+    description = (ctypes.c_long * 32)()  # a `struct statfs`, which begins with the type
+    return _libc.statfs(os.fsencode(path), description) == 0 and description[0] == _TMPFS_MAGIC
 
 
 def lists(status: dict[str, str], field: str, signal_number: int) -> bool:

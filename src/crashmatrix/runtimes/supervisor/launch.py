@@ -13,36 +13,42 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import kernel, parent
+from . import kernel, parent, usage
+from .control_group import ControlGroup
 from .shared_memory import SharedMemory
 
 _TIDYING_SECONDS = 20
 
 
 class Launcher:
-    def __init__(self, memory: SharedMemory) -> None:
-        self._memory = memory
+    def __init__(self, memory: SharedMemory, group: ControlGroup) -> None:
+        self._memory, self._group = memory, group
         # Also the session and the group in which programs start.
         self.parent = 0
         self.traced = False
-        self._mode: tuple[bool, bool] | None = None
+        self._mode: tuple[bool, bool, bool] | None = None
 
     def start(
         self, job: dict[str, Any], env: dict[str, str], folder: str, outputs: list[int]
     ) -> None:
-        mode = job["trace"], bool(job["emulator"])
+        mode = job["trace"], bool(job["emulator"]), bool(job["confinement"])
         if mode != self._mode:
             self.end_everything(set())
             self._fork_parent()
             # What a tracee spawns is born traced, so not even its first fork escapes.
             self.traced, self._mode = job["trace"] and kernel.seize(self.parent), mode
-        request = [job["argv"], env, folder, self.traced, bool(job["emulator"])]
+        request = [job["argv"], env, folder, self.traced, bool(job["emulator"]), job["confinement"]]
         socket.send_fds(self.line, [b"."], outputs)
         self.line.sendall(json.dumps(request).encode() + b"\n")
 
     def news(self) -> list[dict[str, Any]]:
         """What the parent has told, once `line` can be read. Nothing means that it has died."""
-        return [json.loads(each) for each in self.line.recv(65536).splitlines()]
+        lines, descriptors, _, _ = socket.recv_fds(self.line, 65536, 1)
+        told = [json.loads(line) for line in lines.splitlines()]
+        for news in told:
+            if "has_own_network" in news:
+                news["listener"] = descriptors[0]
+        return told
 
     def let_them_tidy_up(self, running: set[int]) -> None:
         """Python's resource tracker outlives a program to unlink its shared memory, and ignores
@@ -71,7 +77,7 @@ class Launcher:
             while True:
                 tid, status = os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
                 if tid == 0:
-                    _kill(_dependants())
+                    _kill(set(usage.process_tree(_dependants())))
                     signal.sigtimedwait([signal.SIGCHLD], 0.001)
                 elif os.WIFSTOPPED(status):
                     _kill({tid})
@@ -81,7 +87,7 @@ class Launcher:
         with theirs:
             supervisor = os.getpid()
             if (pid := os.fork()) == 0:
-                parent.serve(theirs, supervisor)
+                parent.serve(theirs, supervisor, self._group)
         self.parent = pid
         kernel.kill_first_for_memory(pid)
 

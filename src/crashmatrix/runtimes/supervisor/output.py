@@ -16,7 +16,7 @@ class Output:
         self._tail_limit = keep - self._head_limit
         self._head = b""
         self._tail = bytearray()
-        self._total = 0
+        self.total = 0
         # For each text, by the line that holds it: where it starts and ends, and its context.
         self._excerpts: dict[bytes, dict[bytes, tuple[int, int, bytes]]] = {
             text.encode(errors="replace"): {} for text in sought
@@ -32,7 +32,7 @@ class Output:
                 break
             if not chunk:
                 return False
-            self._total += len(chunk)
+            self.total += len(chunk)
             self._head += chunk[: self._head_limit - len(self._head)]
             self._tail += chunk
             if len(self._tail) > self._tail_limit + self._head_limit:
@@ -41,7 +41,7 @@ class Output:
         return True
 
     def text(self) -> str:
-        dropped = self._total - self._head_limit - self._tail_limit
+        dropped = self.total - self._head_limit - self._tail_limit
         if dropped <= 0:
             return self._tail.decode(errors="replace")
         cut = range(self._head_limit, self._head_limit + dropped)
@@ -52,7 +52,7 @@ class Output:
         return (self._head + middle + self._tail[-self._tail_limit :]).decode(errors="replace")
 
     def _take_excerpts(self) -> None:
-        recent, offset = self._tail, self._total - len(self._tail)
+        recent, offset = self._tail, self.total - len(self._tail)
         for text, excerpts in self._excerpts.items():
             end = _CONTEXT if offset else 0  # the start was searched before, with its context
             while len(excerpts) < _MAX_EXCERPTS and (at := recent.find(text, end)) >= 0:

@@ -10,29 +10,34 @@ import shutil
 import signal
 import socket
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from . import call_filter, kernel
+from . import call_filter, confine, kernel, namespaces
+from .control_group import ControlGroup
 
 
-def serve(line: socket.socket, supervisor: int) -> NoReturn:
+def serve(line: socket.socket, supervisor: int, group: ControlGroup) -> NoReturn:
     """Of each program it tells `pid`, then `status`, `alone` and `cpu`; or else `failure`."""
     try:
+        group.join()
         _prepare_process(line.fileno())
-        requests, filtered = line.makefile("rb"), False
+        requests, filtered, has_own_network = line.makefile("rb"), False, False
         # The outputs arrive as 1 and 2, the lowest descriptors that are free.
         while socket.recv_fds(line, 1, 2)[0]:
-            argv, env, folder, traced, emulated = json.loads(requests.readline())
+            argv, env, folder, traced, emulated, rules = json.loads(requests.readline())
             try:
                 if traced and not filtered:
                     call_filter.install(emulated=emulated)
                     filtered = True
                 os.chdir(folder)
                 program = shutil.which(argv[0], path=env.get("PATH", os.defpath)) or argv[0]
-                pid = os.posix_spawn(program, argv, env, setsigmask=())
+                if rules:
+                    has_own_network = has_own_network or namespaces.separate_network()
+                    pid = _spawn_confined(line, program, argv, env, rules, has_own_network)
+                else:
+                    pid = os.posix_spawn(program, argv, env, setsigmask=())
             except (OSError, ValueError) as error:
-                reason = getattr(error, "strerror", None) or error
-                _tell(line, failure=f"cannot start {argv[0]}: {reason}")
+                _tell(line, failure=f"cannot start {argv[0]}: {_reason(error)}")
                 break
             os.closerange(1, 3)
             _tell(line, pid=pid)
@@ -41,6 +46,38 @@ def serve(line: socket.socket, supervisor: int) -> NoReturn:
             _tell(line, status=status, alone=alone, cpu=_cpu_seconds_of_children() - cpu_before)
     finally:
         os._exit(0)
+
+
+def _spawn_confined(
+    line: socket.socket,
+    program: str,
+    argv: list[str],
+    env: dict[str, str],
+    rules: dict[str, Any],
+    has_own_network: bool,
+) -> int:
+    """Start a program in a child that first confines itself, and tells if it cannot."""
+    if pid := os.fork():
+        return pid
+    attempt = "confine"
+    try:
+        folder = os.getcwd()
+        listener = confine.enter(rules, has_own_network=has_own_network)
+        if listener is not None:
+            news = json.dumps({"has_own_network": has_own_network})
+            socket.send_fds(line, [f"{news}\n".encode()], [listener])
+        attempt = "start"
+        os.chdir(folder)  # on the new mounts
+        kernel.block_signals(False)
+        os.execve(program, argv, env)
+    except (OSError, ValueError) as error:
+        _tell(line, failure=f"cannot {attempt} {argv[0]}: {_reason(error)}")
+    finally:
+        os._exit(127)
+
+
+def _reason(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error)
 
 
 def _prepare_process(kept: int) -> None:

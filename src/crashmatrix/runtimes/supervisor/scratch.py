@@ -7,6 +7,8 @@ import stat
 from contextlib import suppress
 from typing import Any
 
+from . import namespaces
+
 # Heap layout decides some crashes, and the length of a script's path decides the layout.
 _ROOT_LENGTH = 32
 
@@ -23,6 +25,33 @@ def make_root() -> str:
             continue
         return root
     raise OSError("no temporary folder can be written to and executed from; set TMPDIR to one")
+
+
+class DiscardedWrites:
+    """Memory that takes what a confined program writes outside its scratch folder."""
+
+    def __init__(self, root: str, *, has_namespaces: bool) -> None:
+        self._mount = f"{root}/discarded"
+        self._has_namespaces = has_namespaces
+        self._folder: str | None = None
+
+    def new_folder(self) -> str | None:
+        """Return a folder for the next program, or None where its writes can only be refused."""
+        if self._has_namespaces and not os.path.exists(self._mount):
+            os.mkdir(self._mount)
+            self._has_namespaces = namespaces.mount("tmpfs", self._mount, "mode=700,size=100%")
+        if self._has_namespaces:
+            self._folder = f"{self._mount}/{os.urandom(4).hex()}"
+            os.mkdir(self._folder)
+        return self._folder
+
+    def clear(self) -> None:
+        if self._folder:
+            remove(self._folder)
+        self._folder = None
+
+    def close(self) -> None:
+        namespaces.unmount(self._mount)
 
 
 def fill(folder: str, job: dict[str, Any]) -> None:

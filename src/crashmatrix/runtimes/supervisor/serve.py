@@ -8,9 +8,11 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from . import control_group, kernel, logs, namespaces, scratch, shared_memory
+from . import kernel, logs, namespaces, scratch, shared_memory
+from .control_group import ControlGroup
 from .follow import Follower, HarnessGone
 from .launch import Launcher
+from .limits import LimitWatch
 
 _STACK_BYTES = 8 << 20
 
@@ -20,26 +22,34 @@ def main() -> None:
     wakeup = _prepare_process()
     protected, has_own_memory = _separate(*sys.argv[1:])
     memory = shared_memory.SharedMemory(is_own=has_own_memory)
-    root, launcher = scratch.make_root(), Launcher(memory)
-    counters = control_group.oom_kills(), control_group.refused_forks()
+    is_for_cells, is_container = len(sys.argv) > 1, "--contained" in sys.argv
+    group = ControlGroup(wants_own=is_for_cells and not is_container, is_container=is_container)
+    root, launcher = scratch.make_root(), Launcher(memory, group)
+    discarded = scratch.DiscardedWrites(root, has_namespaces=has_own_memory and not is_container)
+    greeting = {"cache_protected": protected, "own_shared_memory": has_own_memory}
     try:
-        _send({"root": root, "cache_protected": protected, "own_shared_memory": has_own_memory})
+        _send({"root": root, "own_control_group": group.is_own, **greeting})
         for number, line in enumerate(sys.stdin.buffer):
-            home = f"{root}/{number % 10**6:06}"
+            home, job = f"{root}/{number % 10**6:06}", json.loads(line)
             memory.remember()
             try:
-                report = _run(json.loads(line), home, wakeup, launcher, *counters)
+                if job["confinement"]:
+                    job["confinement"] |= {"scratch": home, "discarded": discarded.new_folder()}
+                report = _run(job, home, wakeup, launcher, memory, group)
             except OSError as error:
                 report = {"failure": str(error)}
             _send(report)
             # After the report, so that it passes while the harness is busy.
             memory.clear()
             scratch.remove(home)
+            discarded.clear()
     except (HarnessGone, BrokenPipeError):
         pass
     finally:
         launcher.end_everything(set())
+        discarded.close()
         scratch.remove(root)
+        group.remove()
     os._exit(0)
 
 
@@ -83,8 +93,8 @@ def _run(
     home: str,
     wakeup: int,
     launcher: Launcher,
-    oom_kills: control_group.Counter,
-    refused_forks: control_group.Counter,
+    memory: shared_memory.SharedMemory,
+    group: ControlGroup,
 ) -> dict[str, Any]:
     folder = job["cwd"] or f"{home}/repro{'x' * job['padding']}"
     os.mkdir(home)
@@ -98,12 +108,13 @@ def _run(
         job = logs.directed_to(f"{home}/.logs", job)
     env = {"HOME": home, "TMPDIR": home, **job["env"]}
 
-    kills_before, refused_before = oom_kills.read(), refused_forks.read()
-    report = Follower(job, home, wakeup, launcher).run(folder, env)
-    if report["exit_code"] != 0 and scratch.is_full(home):
+    group.begin(job["limits"])
+    watch = LimitWatch(job, home, memory, group)
+    report = Follower(job, home, wakeup, launcher, watch).run(folder, env)
+    if report["exit_code"] != 0 and not watch.exceeded and scratch.is_full(home):
         return {"failure": "the disk that holds the scratch folder is full"}
-    report["out_of_memory"] = report.pop("killed") and oom_kills.read() > kills_before
-    report["out_of_processes"] = refused_forks.read() > refused_before
+    report["exceeded"] = watch.exceeded
+    watch.remove_segments()
     report["collected"] = scratch.collect(folder, job["collect"])
     pid = report.pop("pid")
     if job["has_logs"]:

@@ -4,7 +4,7 @@ import ctypes
 import os
 from contextlib import suppress
 
-from . import namespaces, scratch
+from . import kernel, namespaces, scratch
 
 _SEGMENTS, _QUEUES = "/dev/shm", "/dev/mqueue"
 _libc = ctypes.CDLL(None)
@@ -14,6 +14,8 @@ _REMOVAL = {"shm": (0, None), "msg": (0, None), "sem": (0, 0)}
 
 class SharedMemory:
     """If it `is_own`, no other process sees it, and whatever is new in it is a program's."""
+
+    FOLDER = _SEGMENTS
 
     def __init__(self, *, is_own: bool) -> None:
         self.is_own = is_own
@@ -25,6 +27,11 @@ class SharedMemory:
 
     def new(self) -> set[str]:
         return {path for path, _ in self._entries() - self._before}
+
+    def system_v_bytes(self) -> int:
+        """Return the memory in System V segments, which a program need not keep mapped."""
+        rows = kernel.read_text("/proc/sysvipc/shm").splitlines()[1:]
+        return sum(int(row.split()[-2]) for row in rows)
 
     def clear(self) -> None:
         if not self.is_own:
@@ -60,11 +67,11 @@ def separate() -> bool:
     """In a mount namespace. Folders stay in sight, since people build and work in /dev/shm."""
     if not (os.path.isdir(_SEGMENTS) and namespaces.separate_ipc()):
         return False
-    if os.path.isdir(_QUEUES) and not namespaces.cover(_QUEUES, b"mqueue"):
+    if os.path.isdir(_QUEUES) and not namespaces.mount("mqueue", _QUEUES):
         return False
     machines = os.open(_SEGMENTS, os.O_RDONLY)
     try:
-        if not namespaces.cover(_SEGMENTS, b"tmpfs"):
+        if not namespaces.mount("tmpfs", _SEGMENTS):
             return False
         for entry in os.scandir(machines):
             if entry.is_dir():

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from . import control_group, kernel
+from .kernel import read_text
 
 _SAMPLE_SECONDS = 0.25
 # A job with thousands of threads is sampled less often, so that sampling stays this cheap.
@@ -167,7 +168,7 @@ def _take_sample(now: float, roots: Iterable[int], times_throttled: int) -> Samp
             continue
         # Any process or thread may end while it is being read.
         with suppress(OSError):
-            fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+            fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
             process_seconds[pid] = sum(map(int, fields[11:15])) * _CLOCK_TICK
             for tid in map(int, os.listdir(f"/proc/{pid}/task")):
                 pending += children_of(pid, tid)
@@ -180,31 +181,24 @@ def _take_sample(now: float, roots: Iterable[int], times_throttled: int) -> Samp
 
 def children_of(pid: int, tid: int) -> list[int]:
     """Return the processes that one thread has started or adopted."""
-    return [int(child) for child in _read(f"/proc/{pid}/task/{tid}/children").split()]
+    return [int(child) for child in read_text(f"/proc/{pid}/task/{tid}/children").split()]
 
 
 def read_thread(pid: int, tid: int) -> Thread | None:
     """Return the thread's totals, or None if the process has no such live thread."""
     folder = f"/proc/{pid}/task/{tid}"
-    status = _STATE_AND_SLEEPS.search(_read(f"{folder}/status"))
+    status = _STATE_AND_SLEEPS.search(read_text(f"{folder}/status"))
     if not status or status[1] in _DEAD:
         return None
-    run, waited, _ = (_read(f"{folder}/schedstat") or "0 0 0").split()
+    run, waited, _ = (read_text(f"{folder}/schedstat") or "0 0 0").split()
     return Thread(status[1], int(status[2]), int(run) / 1e9, int(waited) / 1e9)
 
 
 def _core_seconds(cores: set[int]) -> dict[int, float]:
     seconds = {}
-    for core, columns in re.findall(r"^cpu(\d+) (.*)", _read("/proc/stat"), re.MULTILINE):
+    for core, columns in re.findall(r"^cpu(\d+) (.*)", read_text("/proc/stat"), re.MULTILINE):
         if int(core) in cores:
             user, nice, system, _idle, _disk_wait, *interrupts_and_steal = columns.split()[:8]
             ticks = sum(map(int, (user, nice, system, *interrupts_and_steal)))
             seconds[int(core)] = ticks * _CLOCK_TICK
     return seconds
-
-
-def _read(path: str) -> str:
-    """Return the text of a file in /proc, or nothing if its process has gone."""
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return file.read().decode(errors="replace")
-    return ""

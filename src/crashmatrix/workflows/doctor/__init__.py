@@ -38,6 +38,8 @@ def examine(services: Services) -> Iterator[Checked]:
         "backtraces": trials.backtraces,
         "read-only cache": trials.protection,
         "shared memory": trials.shared_memory,
+        "limits": trials.limits,
+        "confinement": trials.confinement,
     }
     for name, check in checks.items():
         try:

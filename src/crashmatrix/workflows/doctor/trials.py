@@ -1,14 +1,18 @@
 """Compiling a module, letting it crash and unwinding it, as a user's first cell would."""
 
 import re
+import tempfile
 from pathlib import Path
 
 from crashmatrix.model.errors import Unavailable
 from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.limits import Limits, Resource
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.sizes import in_units
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.runtimes.allowance import allowance_of
 from crashmatrix.runtimes.container.daemon import connect
-from crashmatrix.runtimes.host import host_runtime, machine_libdw
+from crashmatrix.runtimes.host import host_runtime, machine_libdw, why_unconfinable
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.run import RunRequest, run_cells
 
@@ -71,6 +75,45 @@ def shared_memory(services: Services) -> str:
             "there stays; --container gives each its own"
         )
     return "each cell has its own"
+
+
+def limits(services: Services) -> str:
+    hog = "import time; held = b'x' * 60_000_000; time.sleep(20)"
+    job = Job(argv=(), env={}, timeout=60, limits=Limits(memory=40 * 10**6))
+    report = host_runtime(services).run_helper(job, "-I", "-S", "-c", hog)
+    if report.exceeded is not Resource.MEMORY:
+        raise Unavailable(
+            "a program that went over its memory limit was not ended; /proc must be mounted and "
+            "list each thread's children, or use --container"
+        )
+    most = allowance_of(services).defaults
+    backed = "the supervisor and a control group"
+    if not report.own_control_group:
+        backed = "the supervisor alone, since you may make no control group"
+    return (
+        f"{in_units(most.memory or 0)} of memory, {most.processes:,} processes, "
+        f"{in_units(most.disk or 0)} of disk and {in_units(most.output or 0)} of output, "
+        f"enforced by {backed}"
+    )
+
+
+def confinement(services: Services) -> str:
+    if reason := why_unconfinable(services):
+        raise Unavailable(f"{reason}; `reduce` and `triage` use containers instead, or ask")
+    host = host_runtime(services)
+    with tempfile.NamedTemporaryFile(dir="/tmp") as victim:
+        job = Job(argv=("/bin/sh", "-c", 'echo changed > "$0"', victim.name), env={}, timeout=60)
+        report = host.run(host.confining(job, is_stranger=False))
+        if victim.read():
+            raise Unavailable(
+                "a confined program changed a file outside its folder; use --container"
+            )
+    if report.ok:
+        return "a confined program's writes were thrown away"
+    return (
+        "a confined program's writes were refused. With user namespaces and overlayfs they would "
+        "be thrown away, and it would have a loopback of its own"
+    )
 
 
 def _shell(services: Services) -> JobReport:

@@ -1,6 +1,6 @@
 """How often to run a changed script, and for how long, to see whether it still has the failure."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -12,6 +12,8 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, UsageError
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.runtimes import confinement
+from crashmatrix.workflows.isolation import IF_IT_NEEDS_MORE
 
 _SHORT_TIMEOUT = 1.0
 _RATE_RUNS = 12
@@ -21,26 +23,38 @@ _MAX_TRIES = 100
 _MAX_ERRORS = 5
 
 
-def first_failing(lab: Lab, cells: Iterable[Cell]) -> tuple[Cell, CellResult]:
+def first_failing(lab: Lab, cells: Sequence[Cell]) -> tuple[Cell, CellResult]:
     others = []
     for cell in cells:
         with lab.progress.activity(f"running {cell.id}"):
             result = lab.sampler.measure(cell)
         if result.outcome is Outcome.ERROR:
             raise HarnessError(f"{cell.id}: {result.message}")
-        if result.signature and result.outcome is not Outcome.BUILD_ERROR:
+        if _is_worth_reducing(result):
             return cell, result
         others.append(result)
     told = "".join(
         f"\n  {each.id}: {each.outcome}{each.message and ': '}{each.message}"
         for each in others[:20]
     )
-    if any(each.outcome is Outcome.PASS for each in others):
+    has_run = any(result.outcome in (Outcome.PASS, Outcome.FAIL) for result in others)
+    if has_run and any(cell.options.confined for cell in cells):
+        told += f"\n{IF_IT_NEEDS_MORE}"
+    if any(result.outcome is Outcome.PASS for result in others):
         raise UsageError(
             "there is nothing to reduce, since no cell fails; name an environment where it does, "
             f"or give --repeat if it is flaky{told}"
         )
-    raise HarnessError(f"there is nothing to reduce, since no cell ran{told}")
+    raise HarnessError(f"there is nothing to reduce, since no cell ran to its end{told}")
+
+
+def _is_worth_reducing(result: CellResult) -> bool:
+    """A limit, or a refusal by the confinement, is not the script's own failure."""
+    if result.outcome.is_limit:
+        return result.outcome in result.expected
+    if not result.outcome.crashed and confinement.CAVEAT in result.caveats:
+        return False
+    return bool(result.signature) and result.outcome is not Outcome.BUILD_ERROR
 
 
 def tries_for(rate: float) -> int:

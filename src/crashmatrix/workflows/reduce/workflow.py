@@ -3,15 +3,21 @@
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.repros import load_repro
 from crashmatrix.config.request import Request
 from crashmatrix.engine.lab import open_lab
 from crashmatrix.engine.plan import plan_here
+from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, Stopped, UsageError
 from crashmatrix.model.progress import Progress
+from crashmatrix.runtimes.host import why_unconfinable
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.runtimes.selection import needs_container
+from crashmatrix.store.services import Services
+from crashmatrix.workflows.isolation import Isolation, first_available
 from crashmatrix.workflows.reduce import one_test
 from crashmatrix.workflows.reduce.reduction import Reduced, Reduction
 from crashmatrix.workflows.reduce.same_failure import first_failing
@@ -30,6 +36,7 @@ class ReduceRequest(Request, frozen=True, kw_only=True):
     file: str | None = None
     budget: float = DEFAULT_BUDGET
     thorough: bool = False
+    unconfined: bool = False
 
     @classmethod
     def _own(cls, keywords: Keywords) -> dict[str, Any]:
@@ -38,6 +45,7 @@ class ReduceRequest(Request, frozen=True, kw_only=True):
             "file": keywords.text("file"),
             "budget": keywords.number("budget", 1e-9, 1e7) or DEFAULT_BUDGET,
             "thorough": keywords.switch("thorough"),
+            "unconfined": keywords.switch("unconfined"),
         }
 
 
@@ -47,8 +55,8 @@ def reduce(request: ReduceRequest, progress: Progress) -> tuple[Reduced, int]:
         raise UsageError("--no-backtrace: reduce needs backtraces to tell one crash from another")
     path, is_suite = request.one_path(), request.selection.suite is not None
     output = None if is_suite else output_for(load_repro(path), request.output)
-    with open_services(request.settings(), progress) as services:
-        lab, cells = open_lab(services), plan_here(services, request)
+    with open_services(replace(request.settings(), jobs=1), progress) as services:
+        lab, cells = open_lab(services), _isolated_cells(services, request)
         wanted = [cell for cell in cells if request.selection.cases or not cell.case.control]
         cell, original = first_failing(lab, wanted)
         file = request.file
@@ -57,15 +65,15 @@ def reduce(request: ReduceRequest, progress: Progress) -> tuple[Reduced, int]:
             output = output_for(cell.repro, request.output or one_test.beside(cell, file))
         script = script_of(cell, file, original.test)
         progress.note(f"using {cell.id}, the first cell that fails: {original.signature}")
-        if not needs_container(cell.choice.request):
-            progress.note(
-                "mutilated copies of the script will run on this machine; --container confines them"
-            )
         reduction = Reduction(services, lab.sampler, cell, original, script)
         status, notes = 0, []
         if original.outcome.crashed and not original.frames:
             notes.append(
                 f"there are no native frames, so another {original.outcome} may pass for it"
+            )
+        if cell.options.confined and not original.outcome.crashed:
+            notes.append(
+                "it ran confined; if `crashmatrix run` shows another failure, give --unconfined"
             )
         try:
             finished = reduction.search(request.budget, thorough=request.thorough)
@@ -78,3 +86,29 @@ def reduce(request: ReduceRequest, progress: Progress) -> tuple[Reduced, int]:
         notes += filter(None, [_ENDINGS.get(ended)])
         reduced = reduction.finish(output, ended, notes)
     return reduced, status or (0 if reduced.verified else 3)
+
+
+def _isolated_cells(services: Services, request: ReduceRequest) -> list[Cell]:
+    """Plan the cells so that a mutilated script cannot touch the user's files."""
+    cells = plan_here(services, request)
+    if request.unconfined or all(needs_container(cell.choice.request) for cell in cells):
+        return cells
+    match first_available(services, Isolation.CONFINED, Isolation.CONTAINER):
+        case Isolation.CONFINED:
+            return [
+                cell.with_options(confined=not needs_container(cell.choice.request))
+                for cell in cells
+            ]
+        case Isolation.CONTAINER:
+            services.progress.note(
+                "this kernel cannot confine the script, so it runs in containers"
+            )
+            entry = replace(request.selection.entry, container=True)
+            selection = replace(request.selection, entry=entry)
+            return plan_here(services, replace(request, selection=selection))
+        case Isolation.NONE:
+            raise UsageError(
+                "mutilated copies of the script would run with your rights, since no container "
+                f"engine answers and nothing can confine them: {why_unconfinable(services)}. "
+                "If the script writes and deletes nothing, give --unconfined"
+            )

@@ -27,13 +27,14 @@ from crashmatrix.workflows.bisect.workflow import (
     recorded,
     what_to_vary,
 )
+from crashmatrix.workflows.isolation import IF_IT_NEEDS_MORE, Isolation
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.findings import Status
 from crashmatrix.workflows.triage.headline import headline
 from crashmatrix.workflows.triage.inquiry import Inquiry
 from crashmatrix.workflows.triage.request import TriageRequest
 from crashmatrix.workflows.triage.subject import Subject, is_own, spelled
-from crashmatrix.workflows.triage.workflow import ground_of, is_confined
+from crashmatrix.workflows.triage.workflow import agreed_isolation, ground_of
 
 # A bisection has no budget.
 _SECONDS = 1e6
@@ -42,11 +43,13 @@ _SECONDS = 1e6
 class AnyBisectRequest(BisectRequest, frozen=True, kw_only=True):
     """Its path may be a report."""
 
+    unconfined: bool = False
     yes: bool = False
 
     @classmethod
     def _own(cls, keywords: Keywords) -> dict[str, Any]:
-        return BisectRequest._own(keywords) | {"yes": keywords.switch("yes")}
+        switches = {name: keywords.switch(name) for name in ("unconfined", "yes")}
+        return BisectRequest._own(keywords) | switches
 
     def command_line(self) -> CommandLine:
         line = BisectRequest.command_line(self)
@@ -63,14 +66,14 @@ def bisect_any(
         with progress() as shown:
             return bisect_repro(request, shown)
     shared = {name: getattr(request, name) for name in Request.__struct_fields__}
-    reading = TriageRequest(**shared, yes=request.yes)
+    reading = TriageRequest(**shared, unconfined=request.unconfined, yes=request.yes)
     reading = consent(reading, subject := reading.subject())
     with progress() as shown, open_services(request.settings(), shown) as services:
-        confined, lab = is_confined(services, reading, subject), lab_for(services, request)
-        ground = ground_of(lab, reading, subject, confined=confined)
+        isolation, lab = agreed_isolation(services, reading, subject), lab_for(services, request)
+        ground = ground_of(lab, reading, subject, isolation)
         if request.is_min_rate_given or replace(request.rules, sweep=True) != Rules():
             ground = replace(ground, rules=request.rules)
-        allowed = None if confined else reading.seen
+        allowed = reading.seen if isolation is Isolation.NONE else None
         inquiry = Inquiry(lab, ground, subject, subject.repro.cases[0], _SECONDS, allowed)
         if not (request.package or request.git):
             return recorded(request, lab, lambda: _ranges(request, inquiry))
@@ -101,6 +104,8 @@ def _ranges(request: AnyBisectRequest, inquiry: Inquiry) -> Bisected:
     known = inquiry.findings()
     found = () if known.obstacle else (*known.of_packages, *known.of_python)
     said = (headline(known), *(f"mended: {each}" for each in known.mends))
+    if known.cell.options.confined and known.status is not Status.REPRODUCED:
+        said += (IF_IT_NEEDS_MORE,)
     bisected = answer_of(
         request, known.cell.repro.name, found, tuple(one_line(e).replace("**", "") for e in said)
     )

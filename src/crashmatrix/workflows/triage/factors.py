@@ -31,8 +31,7 @@ def effect_of(baseline: Sample, varied: Sample) -> tuple[Effect, str]:
     if new.gil_enabled and not old.gil_enabled:
         return Effect.UNTESTED, "an extension module turned the GIL back on"
     conclusion = compare(baseline.tally, varied.tally, baseline.sought)
-    too_slow = new.outcome is Outcome.TIMEOUT and not standing.has_bug
-    if standing.has_bug or (new.outcome.is_fatal and not too_slow):
+    if standing.has_bug or new.outcome.crashed:
         # With no frames, or no names for them, a signature has only the outcome to go by.
         named = all(any(frame.function for frame in each.frames) for each in (old, new))
         comparable = named or bool(old.message and new.outcome is not Outcome.TIMEOUT)

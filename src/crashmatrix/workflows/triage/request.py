@@ -25,7 +25,9 @@ class TriageRequest(Request, frozen=True, kw_only=True):
     blocks: tuple[int, ...] = ()
     save: Path | None = None
     budget: float = DEFAULT_BUDGET
-    # Consent to run a report where there is no container engine.
+    # Whether to run a report on the host with the user's full rights, though it could be confined.
+    unconfined: bool = False
+    # Consent to do so where it cannot be.
     yes: bool = False
     # The packages whose names the user saw before giving it.
     seen: tuple[str, ...] = ()
@@ -41,15 +43,21 @@ class TriageRequest(Request, frozen=True, kw_only=True):
             "blocks": keywords.numbers("block", 1, 10**6),
             "save": keywords.path("save"),
             "budget": keywords.number("budget", 1.0, 1e6) or DEFAULT_BUDGET,
+            "unconfined": keywords.switch("unconfined"),
             "yes": keywords.switch("yes"),
             "git": keywords.path("git"),
         }
+
+    @property
+    def has_consent(self) -> bool:
+        return self.yes or self.unconfined
 
     def command(self) -> str:
         """With the options that decide its answer."""
         line = replace(self.command_line(), paths=(spelled(self.one_path()),))
         git = ("--git", self.git and shareable_path(self.git))
-        return line.text("triage", *(("--block", number) for number in self.blocks), git)
+        blocks = [("--block", number) for number in self.blocks]
+        return line.text("triage", *blocks, git, ("--unconfined", self.unconfined))
 
     def subject(self) -> Subject:
         """Read what is to be triaged, and refuse a wrong request before any work."""

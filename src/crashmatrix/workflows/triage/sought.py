@@ -30,7 +30,7 @@ def sought_after(found: Sample) -> Sought:
     that the case does not describe, only the outcome has to agree."""
     runs = [group.first for group in found.tally.groups]
     described = tuple(e for e in expected_failures(found.cell) if shows(found.result, e))
-    crashes = tuple(dict.fromkeys(run.outcome for run in runs if run.outcome.is_fatal))
+    crashes = tuple(dict.fromkeys(run.outcome for run in runs if run.outcome in ANY_CRASH.outcome))
     alike = [Expectation(outcome=crashes)]
     if any(is_corruption(run.outcome, run.message) for run in runs):
         alike += [Expectation(outcome=(Outcome.ABORT,), message=each) for each in HEAP_CHECKS]

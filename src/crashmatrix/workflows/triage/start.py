@@ -90,9 +90,10 @@ def _missing_module(run: CellResult, contents: Contents) -> str | None:
 
 
 def _missing_library(run: CellResult, cell: Cell) -> str | None:
-    """Outside a container, nothing is installed that the user has not seen."""
+    """With the user's full rights, nothing is installed that the user has not seen."""
     found = _MISSING_LIBRARY.search(run.stderr)
-    return _SYSTEM_LIBRARIES.get(found[1]) if found and cell.choice.request.container else None
+    is_apart = cell.choice.request.container or cell.options.confined
+    return _SYSTEM_LIBRARIES.get(found[1]) if found and is_apart else None
 
 
 def _past_exceptions(start: Start, sample: Sample, experiments: Experiments) -> Start:

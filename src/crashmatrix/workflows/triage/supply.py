@@ -23,7 +23,7 @@ _MAX_LISTED = 500
 
 
 class NeedsConsent(UsageError):
-    """A package that nobody has named would be installed outside a container."""
+    """A package that nobody has named would run with the user's full rights."""
 
 
 def first_guesses(
@@ -47,7 +47,7 @@ class Supply:
         report: Packages,
         allowed: Collection[str] | None,
     ) -> None:
-        """`allowed` are the packages whose names the user has seen; in a container, None."""
+        """`allowed` are the packages whose names the user has seen; None if it runs apart."""
         self._experiments, self._ground, self._report = experiments, ground, report
         self._allowed, self._claim = allowed, ground.claim
         self._given = {name_of(each): each for each in ground.options.requirements}
@@ -85,8 +85,8 @@ class Supply:
                 known = name in named or name in self._report.named
                 if not (known or self._allowed is None or name in self._allowed):
                     raise NeedsConsent(
-                        f"the report imports {module} and names no package for it. With no "
-                        "container engine, none is installed unasked: "
+                        f"the report imports {module} and names no package for it. Where it "
+                        "runs with your rights, none is installed unasked: "
                         f"if you trust {name}, pass --with {name}"
                     )
                 return name

@@ -1,25 +1,23 @@
 """From a request to a comment, and to a saved repro if one is wanted."""
 
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from crashmatrix.config.request import Request
 from crashmatrix.engine.lab import Lab, open_lab
 from crashmatrix.engine.plan import notes_of
 from crashmatrix.interpreters.package_sources import sources_for
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest
-from crashmatrix.model.errors import Stopped, Unavailable, UsageError
+from crashmatrix.model.errors import Stopped, UsageError
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.requirements import at_version, name_of
 from crashmatrix.reports.runs import new_header
-from crashmatrix.runtimes.container.daemon import connect
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.services import Services
+from crashmatrix.workflows.isolation import IF_IT_NEEDS_MORE, Isolation, first_available
 from crashmatrix.workflows.triage.comment import comment
 from crashmatrix.workflows.triage.findings import (
     Finding,
@@ -36,7 +34,10 @@ from crashmatrix.workflows.triage.subject import Subject
 from crashmatrix.workflows.triage.supply import first_guesses
 from crashmatrix.workflows.triage.to_commit import Checkout
 
-UNCONFINED = "no container engine answers, so the report's code would run here with your rights"
+UNCONFINED = (
+    "no container engine answers and this kernel cannot confine it, so the report's code would "
+    "run here with your rights"
+)
 
 
 class StoppedEarly(Stopped):
@@ -47,36 +48,31 @@ class StoppedEarly(Stopped):
         self.answer = answer
 
 
-def engine_for_reports(request: Request) -> str | None:
-    """The container engine in which a stranger's code would run, if one answers."""
-    with open_services(request.settings()) as services:
-        return _engine(services)
+def isolation_of(services: Services, request: TriageRequest, subject: Subject) -> Isolation:
+    """A report runs in containers, or else confined. The user's own code runs as it is."""
+    if request.unconfined or not subject.is_report:
+        return Isolation.NONE
+    return first_available(services, Isolation.CONTAINER, Isolation.CONFINED)
 
 
-def _engine(services: Services) -> str | None:
-    with suppress(Unavailable):
-        return connect(services).description
-    return None
-
-
-def is_confined(services: Services, request: TriageRequest, subject: Subject) -> bool:
-    """A report runs in containers; where there is no engine, only with the request's consent."""
-    confined = subject.is_report and _engine(services) is not None
-    if subject.is_report and not (confined or request.yes):
+def agreed_isolation(services: Services, request: TriageRequest, subject: Subject) -> Isolation:
+    """Raise `UsageError` if a report would run with the user's rights, without their consent."""
+    isolation = isolation_of(services, request, subject)
+    if subject.is_report and isolation is Isolation.NONE and not request.has_consent:
         raise UsageError(
             f"{UNCONFINED}. Read its code and pass --yes, "
             "or see `crashmatrix doctor` for how to get an engine"
         )
-    return confined
+    return isolation
 
 
 def triage_subject(request: TriageRequest, subject: Subject, progress: Progress) -> Triage:
     with open_services(request.settings(), progress) as services:
-        confined = is_confined(services, request, subject)
+        isolation = agreed_isolation(services, request, subject)
         checkout = Checkout(services, request.git) if request.git else None
         sources = partial(sources_for, repro=subject.repro, options=request.options)
         lab = open_lab(services, jobs=request.jobs, sources=sources)
-        return triage_in(lab, request, subject, confined=confined, checkout=checkout)
+        return triage_in(lab, request, subject, isolation=isolation, checkout=checkout)
 
 
 def triage_in(
@@ -84,18 +80,17 @@ def triage_in(
     request: TriageRequest,
     subject: Subject,
     *,
-    confined: bool,
+    isolation: Isolation,
     checkout: Checkout | None = None,
 ) -> Triage:
     end, cases = time.monotonic() + request.budget, request.cases(subject.repro)
-    ground = ground_of(lab, request, subject, confined=confined)
+    ground = ground_of(lab, request, subject, isolation)
+    allowed = request.seen if isolation is Isolation.NONE else None
     inquiries: list[Inquiry] = []
     try:
         for case in cases:
             seconds = (end - time.monotonic()) / (len(cases) - len(inquiries))
-            inquiries.append(
-                Inquiry(lab, ground, subject, case, seconds, None if confined else request.seen)
-            )
+            inquiries.append(Inquiry(lab, ground, subject, case, seconds, allowed))
             inquiries[-1].find_ranges()
             inquiries[-1].look_closer(checkout)
     except Stopped as stop:
@@ -110,9 +105,13 @@ def triage_in(
     return answer
 
 
-def ground_of(lab: Lab, request: TriageRequest, subject: Subject, *, confined: bool) -> Ground:
-    environments = [replace(e, container=e.container or confined) for e in request.environments()]
-    options = replace(request.options, wheels_only=subject.is_report)
+def ground_of(lab: Lab, request: TriageRequest, subject: Subject, isolation: Isolation) -> Ground:
+    environments = request.environments()
+    if isolation is Isolation.CONTAINER:
+        environments = [replace(environment, container=True) for environment in environments]
+    options = replace(
+        request.options, wheels_only=subject.is_report, confined=isolation is Isolation.CONFINED
+    )
     return ground_for(lab.resolver, environments, subject, options)
 
 
@@ -124,6 +123,9 @@ def _answer(
         # `crashmatrix run` cannot read a report.
         cells = [replace(each, rerun=request.command(), rerun_arguments=None) for each in cells]
     bisections = [one for each in found for one in (*each.bisections, *each.commits)]
+    markdown = comment(found, request.command())
+    if ground.options.confined and any(one.status is not Status.REPRODUCED for one in found):
+        markdown = f"{markdown.rstrip()}\n\n{IF_IT_NEEDS_MORE}\n"
     return Triage(
         **asdict(replace(new_header(), notes=notes_of(ground.releases))),
         status=min((each.status for each in found), key=list(Status).index),
@@ -131,7 +133,7 @@ def _answer(
         cells=tuple(cells),
         boundaries=tuple(boundary for each in bisections for boundary in each.boundaries),
         findings=tuple(map(_finding, found)),
-        markdown=comment(found, request.command()),
+        markdown=markdown,
     )
 
 

@@ -1,6 +1,5 @@
 """The failures of one pytest: its own, and the crashes, hangs and findings. This is pure."""
 
-import signal
 from collections.abc import Iterator
 from itertools import takewhile
 
@@ -52,7 +51,7 @@ def problems_in(session: Session, job: Job, report: JobReport, *, child_crashes:
         # `ldd` also loads the runtime without starting it, but does not end with this status.
         was_refused = fate.unsanitized and fate.status == 1
         reason = _NOT_PRELOADED if was_refused else why_tool_gave_up(own)
-        if reason and not ending.finding:
+        if reason and not (ending.finding or fate.exceeded):
             unchecked[fate.step.name] = reason
             failures.pop(fate.step.name, None)
             continue
@@ -102,7 +101,7 @@ def _report_of_a_process(
         timed_out=fate.hung,
         hung=fate.threads,
         seconds=job.timeout,
-        out_of_memory=report.out_of_memory and status == -signal.SIGKILL,
+        exceeded=report.exceeded if fate.exceeded else None,
         logs=tuple(replace(log, child=False) for log in logs),
     )
 

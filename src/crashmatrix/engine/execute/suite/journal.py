@@ -1,7 +1,7 @@
 """From the journal of one pytest to what each process was doing when it ended. This is pure.
 
 `plugin_script.py` writes what pytest does, and the supervisor `born`, `crash`, `hung`,
-`unsanitized` and `ended`.
+`exceeded`, `unsanitized` and `ended`.
 """
 
 from contextlib import suppress
@@ -69,6 +69,8 @@ class Fate(msgspec.Struct, kw_only=True):
     status: int | None = None
     crash: Crash | None = None
     hung: bool = False
+    # Whether the job was ended at a limit, and this process used most.
+    exceeded: bool = False
     threads: tuple[Stack, ...] = ()
     # Why pytest gave up, if it did so by itself.
     message: str = ""
@@ -131,7 +133,7 @@ class Session:
                 if (worker := self._workers.get(event.worker)) is not None:
                     self._fate(worker)
                 self._is_over = self._lost_a_worker = True
-            case "crash" | "hung" | "unsanitized" | "ended":
+            case "crash" | "hung" | "exceeded" | "unsanitized" | "ended":
                 self._take_fate(event)
             case _ if pid in self._steps and not self._is_over:
                 self._take_step(event, self._steps[pid])
@@ -165,16 +167,18 @@ class Session:
                 steps[:] = [Step(Phase.EXIT)]
 
     def _take_fate(self, event: Event) -> None:
-        if self._is_over and event.pid not in self.fates:
+        if self._is_over and event.pid not in self.fates and event.event != "exceeded":
             return
         fate = self._fate(event.pid)
         if event.event == "hung":
             fate.hung, fate.threads = True, event.threads
+        elif event.event == "exceeded":
+            fate.exceeded = True
         elif event.event == "unsanitized":
             fate.unsanitized = True
         elif not (fate.hung or fate.message):
             fate.crash, fate.status = fate.crash or event.crash, event.status
-        self._is_over |= event.pid == self._main or fate.hung
+        self._is_over |= event.pid == self._main or fate.hung or fate.exceeded
         if event.pid == self._main and fate.step.phase is Phase.SESSION:
             # xdist's workers may tell of their broken pipes before its controller's end is seen.
             self.fates = {pid: e for pid, e in self.fates.items() if e is fate or not e.message}

@@ -87,6 +87,8 @@ class SuiteRunner:
             is_leak = failure.cause and failure.cause.blocks is not None
             if failure.during is not Phase.TEST or not failure.outcome.is_fatal or is_leak:
                 continue
+            if failure.outcome.is_limit:  # once is enough for the machine
+                continue
             tried[kind := signature_of(failure)] += 1
             if tried[kind] > (_TRIED_ALONE if failure.outcome.crashed else _HANGS_TRIED_ALONE):
                 continue

@@ -100,6 +100,6 @@ class Starter:
         self._has_started_a_test |= session.has_started_a_test
         outcomes = {failure.outcome for failure in problems.failures.values()}
         has_result = self._has_started_a_test or wishes.leaks or Outcome.SANITIZER in outcomes
-        if not has_result and (reason := why_unchecked(report, self._check)):
+        if not (has_result or report.exceeded) and (reason := why_unchecked(report, self._check)):
             raise Unsupported(reason, report.stderr)
         return Start(report, session, problems)

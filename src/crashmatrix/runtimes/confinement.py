@@ -1,0 +1,80 @@
+"""What a confined program may reach on this machine, and whether anything can be confined."""
+
+import os
+import pwd
+from contextlib import suppress
+from pathlib import Path
+
+from crashmatrix.config.settings import Settings
+from crashmatrix.model.jobs import Confinement, JobReport
+from crashmatrix.model.privacy import home_folder
+
+_SYSTEM = "/bin /etc /gnu /lib /lib32 /lib64 /nix /opt /proc /sbin /sys /usr".split()  # noqa: SIM905
+_TEMPORARY = ("/tmp", "/var/tmp")
+# The rest of the cache has copies of the user's projects.
+_FOR_STRANGERS = ("store/interpreters", "store/libraries", "store/packages", "store/tools")
+_REFUSALS = (
+    r"Permission denied|Operation not permitted|Read-only file system|Network is unreachable"
+    r"|Connection refused|failure in name resolution|Name or service not known|cross-device link"
+    r"|Value too large for defined data type"
+)
+CAVEAT = (
+    "it ran confined, without the network or the right to change files or signal other processes, "
+    "and may have failed for that reason; give --unconfined, or leave out --confined"
+)
+
+
+def confinement_for(
+    settings: Settings, *, is_stranger: bool, project: Path | None, program: str
+) -> Confinement:
+    """`project` holds the user's own code, and `program` is the file that the job starts."""
+    homes = _home_folders()
+    shadowed = [*homes, *map(os.path.realpath, _TEMPORARY)]
+    caches = dict.fromkeys((settings.cache_location, settings.cache_dir))
+    if not is_stranger:
+        shadowed += [_top_folder_of_the_user(path) for path in (project, Path.cwd()) if path]
+        return Confinement(shadowed=_outermost(shadowed), readable=(str(settings.cache_location),))
+    readable = [str(cache / part) for cache in caches for part in _FOR_STRANGERS]
+    # A compiler may be installed in the home folder.
+    prefix = Path(os.path.realpath(program)).parent.parent
+    is_elsewhere = program.startswith("/") and not prefix.is_relative_to(settings.cache_location)
+    if is_elsewhere and any(prefix.glob("lib*/gcc")) and str(prefix) not in ("/", *_SYSTEM):
+        readable += [str(prefix / part) for part in ("bin", "include", "lib", "libexec")]
+    return Confinement(
+        is_stranger=True,
+        shadowed=_outermost(shadowed),
+        system=tuple(_SYSTEM),
+        readable=tuple(readable),
+        hidden=tuple(homes),
+    )
+
+
+def with_caveat_if_refused(report: JobReport) -> JobReport:
+    return report.with_caveat(CAVEAT) if report.says(_REFUSALS) else report
+
+
+def _home_folders() -> list[str]:
+    folders = [home_folder() or "/"]
+    with suppress(KeyError):
+        folders.append(pwd.getpwuid(os.geteuid()).pw_dir)
+    real = dict.fromkeys(map(os.path.realpath, folders))
+    return [folder for folder in real if folder not in ("/", *_SYSTEM)]
+
+
+def _top_folder_of_the_user(path: Path) -> str:
+    """Return the outermost folder above `path` that the user owns, as for a project in /srv."""
+    real = path.resolve()
+    for folder in (*reversed(real.parents), real):
+        with suppress(OSError):
+            is_system = str(folder) in ("/", "/dev", "/dev/shm", "/run", *_SYSTEM)
+            if not is_system and folder.is_dir() and folder.stat().st_uid == os.geteuid():
+                return str(folder)
+    return "/"
+
+
+def _outermost(folders: list[str]) -> tuple[str, ...]:
+    kept: list[str] = []
+    for folder in sorted(set(folders) - {"/"}):
+        if os.path.isdir(folder) and not any(folder.startswith(f"{outer}/") for outer in kept):
+            kept.append(folder)
+    return tuple(kept)
