@@ -49,7 +49,7 @@ class EmulatedRuntime:
         `cross`, the compiler is the one that `inner` has, and is emulated too."""
         self._services, self._inner = services, inner
         self._emulator, self._cross = emulator, cross
-        self.name, self.confined = inner.name, inner.confined
+        self.name, self.in_container = inner.name, inner.in_container
         self.description = f"{inner.description}, emulated"
         self.identity = f"{inner.identity} emulated"
         self.env, self.tool_env = inner.env, inner.tool_env
@@ -101,7 +101,7 @@ class EmulatedRuntime:
         return self._inner.image()
 
     def debugger(self, job: Job) -> Debugger:
-        if self.confined:
+        if self.in_container:
             raise Unavailable(
                 "gdb cannot debug an emulated program in a container; "
                 "leave out --container and --image"

@@ -78,7 +78,7 @@ def libdw_here(services: Services) -> str:
 class _HostRuntime:
     name = identity = "host"
     description = "on this machine"
-    emulated = confined = False
+    emulated = in_container = False
 
     def __init__(self, services: Services) -> None:
         self.env = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}

@@ -63,7 +63,7 @@ class Runtime(Protocol):
     # Differs whenever the libraries or the tools around a program may differ.
     identity: str
     # Whether this machine's files, tools and network are out of a program's reach.
-    confined: bool
+    in_container: bool
     # The variables that every program here starts from, and those that a build system does.
     env: dict[str, str]
     tool_env: dict[str, str]

@@ -96,7 +96,7 @@ def prepare(
         uses(packages.entry)
         prepared.packages |= packages.versions
         prepared.package_builds |= packages.builds
-        is_apart = cell.options.confined or interpreter.runtime.confined
+        is_apart = cell.options.confined or interpreter.runtime.in_container
         contained = cell.options.wheels_only and is_apart
         cflags = CHECK_CFLAGS.get(cell.check, ())
         natives = tuple(replace(each, cflags=(*cflags, *each.cflags)) for each in cell.case.native)

@@ -64,7 +64,7 @@ def setup(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
 
 def _valgrind_for(services: Services, interpreter: Interpreter) -> tuple[str, bool]:
     """Its path, and whether it finds the symbols that it needs in the system's loader."""
-    path = None if interpreter.runtime.confined else _of_this_machine(services)
+    path = None if interpreter.runtime.in_container else _of_this_machine(services)
     oldest = ".".join(map(str, _OLDEST))
     path = path or f"{conda.tools(services, 'valgrind', [f'valgrind >={oldest}'])}/bin/valgrind"
     python = interpreter.facts.base_executable

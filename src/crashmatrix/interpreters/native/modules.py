@@ -99,7 +99,8 @@ class _Builder:
                 files, sources[index] = files | generated, next(iter(generated))
         language: Language = "c++" if "c++" in map(_language, sources) else "c"
         toolchain = interpreter.toolchain(language)
-        if self._contained and interpreter.runtime.confined and not toolchain.runtime.confined:
+        leaves_container = interpreter.runtime.in_container and not toolchain.runtime.in_container
+        if self._contained and leaves_container:
             raise Unsupported("a report's native code is not compiled outside a container")
         if "-fopenmp" in (*native.cflags, *native.ldflags) and not toolchain.has_openmp:
             raise Unsupported("there is no OpenMP runtime for musl here")
@@ -187,7 +188,7 @@ class _Builder:
         tracing = ["/bin/sh", "-c", f'"$@" {preprocessor.TRACING}', "sh", *words]
         trace = self._run(toolchain, tracing, files).stdout
         preprocessor.check_configuration(trace, self._interpreter.facts, self._native.name)
-        read = set() if toolchain.runtime.confined else preprocessor.files_in(trace)
+        read = set() if toolchain.runtime.in_container else preprocessor.files_in(trace)
         outside = steps.outside_files(read | steps.linked_files(command), self._services.settings)
         return {
             "compiler": self._services.once(toolchain.identity, lambda: self._version(toolchain)),

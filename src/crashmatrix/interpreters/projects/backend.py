@@ -215,7 +215,7 @@ class Build:
 
     def _outside_files(self, compiled: list[Compilation], env: dict[str, str]) -> list[str]:
         """Return the machine's files that the build's tools read, or may have read."""
-        if self._runtime.confined:
+        if self._runtime.in_container:
             return []
         log = self._tools / "hooks/reads.log"
         paths = set(os.fsdecode(log.read_bytes()).split("\0")) if log.exists() else set()
@@ -228,12 +228,14 @@ class Build:
         env = {name: value.replace(COPY, root) for name, value in variables.items()}
         env["PYTHONPATH"] = str(self._tools / "hooks")
         env |= self._interpreter.installation.env | QUIET_SANITIZERS
-        launcher = () if self._runtime.confined else launcher
+        launcher = () if self._runtime.in_container else launcher
         env |= write_wrappers(self._compilers, self._interpreter, self._tools, launcher)
         env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} -DCMAKE_STRIP=/bin/true".strip()
         env["GIT_CEILING_DIRECTORIES"] = str(self._folder)
         env["PYTHONNOUSERSITE"] = "1"
-        has_git = not self._runtime.confined and self._interpreter.environment.arch is host_arch()
+        has_git = (
+            not self._runtime.in_container and self._interpreter.environment.arch is host_arch()
+        )
         has_git = has_git and self._copy.lend_history()
         if not (has_git or (self._source / "PKG-INFO").exists()):
             version = version_from(self._sources.description)

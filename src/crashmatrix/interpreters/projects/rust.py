@@ -36,8 +36,8 @@ def variables(
     found, path = interpreter.environment, env["PATH"]
     if found.emulated or found.libc is not Libc.GLIBC:
         raise Unsupported("Rust is built only for glibc, on a machine of the same architecture")
-    confined = interpreter.runtime.confined
-    if confined or not shutil.which("cargo", path=path):
+    in_container = interpreter.runtime.in_container
+    if in_container or not shutil.which("cargo", path=path):
         path += f":{conda.tools(services, 'Rust', ['rust'])}/bin"
     added = _WITH_LINES | {
         "PATH": path,
@@ -47,4 +47,5 @@ def variables(
         # It would download a compiler of its own.
         "MATURIN_NO_INSTALL_RUST": "1",
     }
-    return added | ({"CARGO_NET_OFFLINE": "true"} if services.settings.offline or confined else {})
+    is_offline = services.settings.offline or in_container
+    return added | ({"CARGO_NET_OFFLINE": "true"} if is_offline else {})

@@ -42,7 +42,7 @@ _WINDOWS_DRIVE = re.compile(r"/mnt/[a-z]/")
 
 def build_variables(runtime: Runtime) -> dict[str, str]:
     """Return the environment that a build starts from."""
-    if runtime.confined:
+    if runtime.in_container:
         flags = {name: value for name, value in os.environ.items() if _FLAGS.fullmatch(name)}
         return runtime.tool_env | flags
     # Package managers are spared these, but a `setup.py` may read PYTHON_FOO_DEBUG, or a value

@@ -168,7 +168,7 @@ def _wheel_of(
     if original:
         variables = led_into_copy(variables, _top_of(original, sources), sources.entries)
     machine = ""
-    if not runtime.confined:
+    if not runtime.in_container:
         machine = services.once("machine", lambda: machine_digest(variables["PATH"]))
     # Only a digest of all these together is stored, since a variable may hold a secret.
     inputs: tuple[object, ...] = (

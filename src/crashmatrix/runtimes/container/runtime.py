@@ -63,7 +63,7 @@ class _ContainerRuntime:
 
     name = "container"
     description = "in a container"
-    emulated, confined = False, True
+    emulated, in_container = False, True
 
     def __init__(
         self, services: Services, image: Image, tools: MountedTools, inputs: tuple[str, ...]
