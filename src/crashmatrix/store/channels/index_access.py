@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import ssl
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -88,6 +87,8 @@ def _is_trusted(sources: PackageSources, url: str) -> bool:
 
 def certificate_bundle(services: Services, sources: PackageSources) -> Path:
     """Return one file with the authorities that pip trusts and those that uv trusts."""
+    import ssl
+
     import certifi
 
     places = [os.environ.get("SSL_CERT_FILE", ""), *os.environ.get("SSL_CERT_DIR", "").split(":")]

@@ -6,8 +6,6 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from html.parser import HTMLParser
-from urllib.parse import unquote
 
 import msgspec
 from msgspec.structs import replace
@@ -214,9 +212,12 @@ def _download(
 
 def _parse(page: str, what: str) -> list[_File]:
     if not page.lstrip().startswith("{"):
-        links = _Links()
+        # The HTML parser takes long to import, and most runs list nothing.
+        from crashmatrix.store.channels.index_links import Links
+
+        links = Links()
         links.feed(page)
-        files = [each for each in links.files if _FILE_NAME.search(each.filename)]
+        files = [_File(*link) for link in links.found if _FILE_NAME.search(link.filename)]
         if not files and links.has_content and not _INDEX_MARK.search(page):
             raise NotAnIndex(
                 f"cannot fetch {what}: the index answers with a page that lists no files, "
@@ -227,21 +228,3 @@ def _parse(page: str, what: str) -> list[_File]:
         return msgspec.json.decode(page, type=_Page).files
     except msgspec.DecodeError as error:
         raise Outage(f"cannot fetch {what}: the index's answer is broken") from error
-
-
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.files: list[_File] = []
-        self.has_content = False
-
-    def handle_data(self, data: str) -> None:
-        self.has_content |= bool(data.strip())
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        link = dict(attrs)
-        self.has_content |= tag in ("form", "script", "meta")
-        if tag == "a" and (address := link.get("href")):
-            name = unquote(address.partition("#")[0].partition("?")[0].rpartition("/")[2])
-            python, uploaded = link.get("data-requires-python"), link.get("data-upload-time")
-            self.files.append(_File(name, python, "data-yanked" in link, uploaded))
