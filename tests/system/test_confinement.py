@@ -184,7 +184,7 @@ def test_reduce_cannot_delete_the_users_files(machine):
 
 
 @pytest.mark.parametrize("before", ["", "import contextlib\nwith contextlib.suppress(OSError): "])
-def test_a_crash_that_needs_the_network_names_the_option(machine, before):
+def test_reduce_names_the_option_for_a_crash_that_needs_the_network(machine, before):
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = f"socket.create_connection({server.getsockname()})"
         machine.write("a.py", f"import socket\n{before}{connect}; {CRASH}\n")

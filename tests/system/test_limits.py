@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -109,6 +111,34 @@ def test_an_untraced_program_is_limited_too(project):
     for name in ("allocates", "forks"):
         project.write(f"repros/{name}.py", header + START + PROGRAMS[name][0])
     assert endings(project.cells(*PYTHON, *LIMITS)) == {"allocates": MEMORY, "forks": PROCESSES}
+
+
+def test_a_control_group_catches_memory_that_no_process_shows(project):
+    project.write("a.py", "print(open('/proc/self/cgroup').read())")
+    groups = re.findall(r"crashmatrix-\d+", project.cell("a.py", *PYTHON)["stdout"])
+    if not (groups or os.environ.get("CRASHMATRIX_REQUIRE_CGROUP")):
+        pytest.skip("this user may make no control group")
+    assert not list(Path("/sys/fs/cgroup").rglob(groups[0]))
+    project.write(
+        "a.py",
+        """
+        import ctypes, os, socket
+        sender, receiver = socket.socketpair()
+        for _ in range(16):
+            with open(ctypes.CDLL(None).memfd_create(b"m", 0), "wb", 0) as file:
+                file.write(b"x" * 40 * 10**6)
+                socket.send_fds(sender, [b"."], [file.fileno()])
+        """,
+    )
+    assert endings(project.cells("a.py", *PYTHON, *LIMITS)) == {"a": MEMORY}
+
+
+def test_a_childs_crash_before_the_limit_is_told(project):
+    crash = "subprocess.run([sys.executable, '-c', 'import os; os.abort()'])\n"
+    project.write("a.py", START + crash + PROGRAMS["allocates"][0])
+    cell = project.cell("a.py", *PYTHON, *LIMITS)
+    assert (cell["outcome"], cell["frames"]) == ("out-of-memory", [])
+    assert cell["caveats"] == ["before that, a child process died of SIGABRT"]
 
 
 def test_a_sanitizer_works_below_the_limit(project):

@@ -59,6 +59,8 @@ def collect(further: FurtherRuns, job: Job, first: JobReport, ending: Ending) ->
 
 def native_frames(report: JobReport, ending: Ending) -> Backtrace:
     """As far as the run itself has them."""
+    if ending.outcome.is_limit:
+        return Backtrace()
     crash = report.crash
     if finding := ending.finding:
         if crash and ending.signal and not any(frame.function for frame in finding.frames):

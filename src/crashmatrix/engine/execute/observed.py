@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.failed_tests import ran_no_test
 from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecked
-from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify, signal_name
 from crashmatrix.engine.classify.tracebacks import ignored_exceptions
 from crashmatrix.engine.evidence import most_telling
 from crashmatrix.engine.execute import backtraces
@@ -55,6 +55,8 @@ def observed(
         caveats.append(f"a thread, task, child process or exit handler ended in {ignored}")
     if skipped_all := has_passed and ran_no_test(report.stdout, report.stderr):
         caveats.append("every test was skipped")
+    if ending.outcome.is_limit and report.crash:
+        caveats.append(f"before that, a child process died of {signal_name(report.crash.signal)}")
     if has_passed and report.left_running:
         caveats.append(
             "a child process was still running when the program ended; it was killed, so a later "

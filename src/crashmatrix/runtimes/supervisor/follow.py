@@ -76,8 +76,7 @@ class Follower:
         self._preloads_asan = False
         # Whether the program left no process behind; None until its parent has told, or died.
         self._alone: bool | None = None
-        # For a confined program: where its system calls ask for consent, and who answers.
-        self._listener = -1
+        # It answers those of a confined program's system calls that must ask.
         self._guard: Guard | None = None
 
     def run(self, folder: str, env: dict[str, str]) -> dict[str, Any]:
@@ -100,7 +99,7 @@ class Follower:
             for output in outputs:
                 os.close(output.reader)
             if self._guard:
-                os.close(self._listener)
+                os.close(self._guard.listener)
             journal = self._journal.close() if self._journal else ""
         return report | {
             "journal": journal,
@@ -140,6 +139,7 @@ class Follower:
             "signal": None,
         }
         if self._watch.exceeded:
+            report["crash"] = self._crashes.of_children
             self._end_for_excess()
         elif status is None:
             report["crash"] = self._crashes.of_children
@@ -248,8 +248,8 @@ class Follower:
             poller.register(descriptor, select.POLLIN)
         now = self._clock()
         while self._is_running():
-            if self._guard:
-                poller.register(self._listener, select.POLLIN)
+            if self._guard and self._guard.has_callers:
+                poller.register(self._guard.listener, select.POLLIN)
             if (gap := self._clock() - now) > _PAUSE_SECONDS and len(self._pauses) < _MAX_PAUSES:
                 self._pauses.append(gap)
             left = deadline - (now := self._clock())
@@ -266,8 +266,10 @@ class Follower:
                     with suppress(ChildProcessError):
                         self._take_events()
                     self._seconds_tracing += self._clock() - began
-                elif descriptor == self._listener:
-                    self._answer_a_call(events, poller)
+                elif self._guard and descriptor == self._guard.listener:
+                    self._guard.answer(events)
+                    if not self._guard.has_callers:
+                        poller.unregister(descriptor)
                 elif not (self._take_news() if descriptor == line else outputs[descriptor].drain()):
                     poller.unregister(descriptor)
             if self._exits.waiting:
@@ -278,14 +280,6 @@ class Follower:
             if left <= 0:
                 return
 
-    def _answer_a_call(self, events: int, poller: "select.poll") -> None:
-        if self._guard and events & select.POLLIN:
-            self._guard.answer(self._listener)
-        else:  # every process with the filter has ended
-            poller.unregister(self._listener)
-            os.close(self._listener)
-            self._listener, self._guard = -1, None
-
     def _take_news(self) -> bool:
         """False once the parent has died. The program is then the supervisor's own child."""
         told = self._launcher.news()
@@ -294,9 +288,8 @@ class Follower:
                 raise OSError(news["failure"])
             self._pid = news.get("pid", self._pid)
             if "listener" in news:
-                self._listener = news["listener"]
-                rules, parent = self._job["confinement"], self._launcher.parent
-                self._guard = Guard(parent, rules, has_own_network=news["has_own_network"])
+                rules = self._job["confinement"] | {"has_own_network": news["has_own_network"]}
+                self._guard = Guard(news["listener"], self._launcher.parent, rules)
             if "status" in news:
                 self._on_end(self._pid, news["status"])
                 self._alone, self._seconds_of_cpu = news["alone"], news["cpu"]

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import select
 import socket
 import struct
 from contextlib import suppress
@@ -21,17 +22,22 @@ _PYTHONS_LISTENER = b"\0listener-"
 
 
 class Guard:
-    def __init__(self, parent: int, rules: dict[str, Any], *, has_own_network: bool) -> None:
-        """The job is all that descends from `parent`. `rules` are as for `confine.enter`."""
+    def __init__(self, listener: int, parent: int, rules: dict[str, Any]) -> None:
+        """The job is all that descends from `parent`. `rules` are those of `confine.enter`."""
+        self.listener = listener
+        self.has_callers = True
         self._parent = parent
         self._own_folders = [rules["scratch"], *(rules["shadowed"] if rules["discarded"] else ())]
-        self._has_own_network = has_own_network
+        self._has_own_network: bool = rules["has_own_network"]
 
-    def answer(self, listener: int) -> None:
-        """Let the next call that waits go on, or make it fail."""
+    def answer(self, events: int) -> None:
+        """Let the next call that waits go on, or make it fail. `events` are the listener's."""
+        if not events & select.POLLIN:
+            self.has_callers = False
+            return
         request = bytearray(_REQUEST.size)
         with suppress(OSError):  # the thread has died meanwhile
-            fcntl.ioctl(listener, _RECEIVE, request)
+            fcntl.ioctl(self.listener, _RECEIVE, request)
             identity, tid, _, number, _, _, *arguments = _REQUEST.unpack(request)
             try:
                 is_allowed = self._allows(tid, seccomp.name_of(number), arguments)
@@ -39,7 +45,7 @@ class Guard:
             except OSError as failure:
                 error = failure.errno or errno.EPERM
             response = _RESPONSE.pack(identity, 0, -error, 0 if error else _CONTINUE)
-            fcntl.ioctl(listener, _RESPOND, response)
+            fcntl.ioctl(self.listener, _RESPOND, response)
 
     def _allows(self, tid: int, call: str, arguments: list[int]) -> bool:
         if call in SIGNAL_CALLS:
