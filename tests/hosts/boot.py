@@ -29,18 +29,16 @@ def boot(name, folder):
     if not (folder / arch / "system.img").exists():
         print(f"making the {arch} system in {folder}", flush=True)
         disks.make_system(arch, folder / arch)
-    disks.make_checkout(checkout := folder / f"{name}.img")
+    disks.add_checkout(disk := folder / arch / "system.img")
     machine, start = MACHINES[arch]
     command = [
         *(f"qemu-system-{arch}", "-accel", "tcg", *machine.split(), "-smp", "2", "-m", "4096"),
         *("-display", "none", "-serial", "stdio", "-nic", "none", "-no-reboot"),
         *("-kernel", folder / arch / "kernel", "-append"),
         f"{start} root=/dev/nvme0n1 rootwait rw quiet loglevel=1 panic=-1 guest={name}",
-        *("-device", "nvme,serial=0"),
+        *("-drive", f"file={disk},format=raw,if=none,cache=unsafe,id=system"),
+        *("-device", "nvme,serial=0,drive=system"),
     ]
-    for number, disk in enumerate((folder / arch / "system.img", checkout), 1):
-        command += ["-drive", f"file={disk},format=raw,if=none,cache=unsafe,id=d{number}"]
-        command += ["-device", f"nvme-ns,drive=d{number},nsid={number}"]
     passed = False
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, **pipes, text=True, errors="replace") as guest:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import shutil
 import subprocess
+import tarfile
 from collections import defaultdict
 from pathlib import Path
 
@@ -35,7 +36,7 @@ TTYPath=/dev/console
 [Install]
 WantedBy=multi-user.target
 """
-# The real script is on the second disk, which is made anew for each boot.
+# The real script is in an archive of the checkout, which is made anew for each boot.
 FIRST_SCRIPT = """\
 #!/bin/sh
 export PATH=/usr/sbin:/usr/bin
@@ -43,7 +44,7 @@ if [ $$ = 1 ]; then
     mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
     mkdir -p /dev/shm; mount -t tmpfs tmpfs /dev/shm; ln -s /proc/self/fd /dev/fd
 fi
-mount -o ro /dev/nvme0n2 /mnt && bash /mnt/tests/hosts/guest.sh
+rm -rf /mnt/* && python3 -m tarfile -e /checkout.tar /mnt && bash /mnt/tests/hosts/guest.sh
 sync; echo u > /proc/sysrq-trigger; sleep 2; echo o > /proc/sysrq-trigger; sleep 60
 """
 
@@ -82,15 +83,15 @@ def make_system(arch, folder):
     shutil.rmtree(root)
 
 
-def make_checkout(path):
-    """The working tree, as it is now."""
-    tree = path.with_suffix(".tree")
-    for name in ("src", "tests", "containers"):
-        ignored = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(CHECKOUT / name, tree / name, ignore=ignored, dirs_exist_ok=True)
-    shutil.copy(CHECKOUT / "pyproject.toml", tree)
-    make_disk(tree, path, "64M")
-    shutil.rmtree(tree)
+def add_checkout(disk):
+    """Put the working tree on the system's disk. Of two disks, the kernel may name either first."""
+    archive = disk.with_name("checkout.tar")
+    with tarfile.open(archive, "w") as tar:
+        for name in ("src", "tests", "containers", "pyproject.toml"):
+            tar.add(CHECKOUT / name, name, filter=lambda m: None if "__pycache__" in m.name else m)
+    subprocess.run(["e2fsck", "-p", disk], stdout=subprocess.DEVNULL)
+    commands = "rm checkout.tar\nwrite checkout.tar checkout.tar\n"
+    run("debugfs", "-w", "-f-", disk, input=commands.encode(), cwd=disk.parent, capture_output=True)
 
 
 def make_disk(tree, path, size):

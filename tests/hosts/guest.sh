@@ -15,7 +15,9 @@ as_tester() {
 
 tests() {
     echo "== $name: $1"
-    as_tester python3 -m pytest -q --color=no --tb=short -p no:cacheprovider -k "$2" \
+    # A guest has no package index, which `reduce` and a report need.
+    as_tester "${@:3}" python3 -m pytest -q --color=no --tb=short -p no:cacheprovider \
+        -k "($2) and not test_reduce and not _report" \
         tests/system/test_{outcomes,fidelity,containers,doctor,limits,confinement}.py || failed=1
 }
 
@@ -31,9 +33,20 @@ in_docker() {
     groups=$(getent group docker | cut -d: -f3) in_containers "$(docker --version)"
 }
 
-in_podman() {
+in_a_user_scope() {
     loginctl enable-linger tester
     systemctl start user@1000.service
+    # Only a process that is among the user's own groups may move itself into a scope.
+    mkdir -p "${group:=/sys/fs/cgroup/user.slice/user-1000.slice/user@1000.service/shell}"
+    (
+        echo 0 > "$group/cgroup.procs"
+        tests "a user scope" "control_group or untraced_program" \
+            CRASHMATRIX_REQUIRE_CGROUP=1 systemd-run --user --scope --quiet
+        exit $failed
+    ) || failed=1
+}
+
+in_podman() {
     as_tester systemctl --user start podman.socket
     as_tester podman image exists localhost/base || as_tester podman import -q /srv/base.tar base
     in_containers "rootless $(podman --version)"
@@ -65,6 +78,7 @@ debian)
     as_tester unshare --user true
     on_the_host
     in_docker
+    in_a_user_scope
     in_podman
     ;;
 no-namespaces)
