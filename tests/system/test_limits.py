@@ -169,6 +169,8 @@ def test_a_suite_names_the_test_at_the_limit_and_runs_the_rest(tmp_path, workers
         import time
         def test_allocates(): held = [b"x" * 10**6 + bytes([n % 256]) for n in range(900)]
         def test_waits(): time.sleep(1)
+        def test_writes_and_ends(tmp_path): (tmp_path / "big").write_bytes(b"x" * 8 * 10**7)
+        def test_waits_too(): time.sleep(0.5)
         def test_prints():
             for _ in range(60):
                 print("x" * 10**6)
@@ -176,14 +178,39 @@ def test_a_suite_names_the_test_at_the_limit_and_runs_the_rest(tmp_path, workers
         def test_last(): pass
         """,
     )
-    limits = ("--memory-limit", "400M", "--output-limit", "30M", "--with", "pytest-xdist")
+    limits = ("--memory-limit", "400M", "--output-limit", "30M", "--disk-limit", "70M")
+    limits += ("--with", "pytest-xdist")
     done = project.crashmatrix("test", *PYTHON, *limits, "--json", "--", *workers, status=1)
     (cell,) = json.loads(done.stdout)["cells"]
     failures = {
         test["id"].rpartition(":")[2]: test["outcome"] for test in cell["tests"]["failures"]
     }
-    assert failures == {"test_allocates": "out-of-memory", "test_prints": "over-limit"}
-    assert cell["tests"]["counts"]["pass"] == 2
+    assert failures == {
+        "test_allocates": "out-of-memory",
+        "test_writes_and_ends": "over-limit",
+        "test_prints": "over-limit",
+    }
+    assert cell["tests"]["counts"]["pass"] == 3
+
+
+def test_no_test_is_blamed_for_what_all_have_used_together(tmp_path):
+    project = kiln(Project(tmp_path))
+    project.write(
+        "tests/test_a.py",
+        """
+        import pytest, time
+        held = []
+        @pytest.mark.parametrize("number", range(20))
+        def test_keeps(number):
+            held.append(b"x" * 4 * 10**7 + bytes([number]))
+            time.sleep(0.1)
+        """,
+    )
+    (cell,) = project.json("test", *PYTHON, "--memory-limit", "300M", status=1)["cells"]
+    assert [(test["id"], test["outcome"]) for test in cell["tests"]["failures"]] == [
+        ("(session)", "out-of-memory")
+    ]
+    assert "went over a limit together" in " ".join(cell["caveats"])
 
 
 @pytest.mark.parametrize("size", ["lots", "-1G", "0", "4"])

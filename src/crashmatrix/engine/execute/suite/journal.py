@@ -111,6 +111,11 @@ class Session:
         return [step for step in steps if step.phase not in (Phase.START_UP, Phase.EXIT)]
 
     @property
+    def running_tests(self) -> list[str]:
+        """The tests that any process was at when pytest ended."""
+        return [steps[-1].id for steps in self._steps.values() if steps[-1].phase is Phase.TEST]
+
+    @property
     def was_cut_short(self) -> bool:
         return self._lost_a_worker or bool(self.unfinished_steps)
 

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.execute.suite.journal import Event
+from crashmatrix.engine.execute.suite.limits import blame_for_limit
 from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import SuiteFailure
@@ -62,6 +63,7 @@ class SuiteRunner:
         self._teardown_suspects: set[str] = set()
         self._search_endings: dict[str, Event] = {}
         self._runs_before_search: int | None = None
+        self._is_too_large = False
 
     def run_all(self) -> None:
         while True:
@@ -69,7 +71,7 @@ class SuiteRunner:
             start = self._run_whole(wishes_before)
             if not start.session.was_cut_short or self._has_reached_maxfail():
                 break
-            if self._is_nothing_left_to_learn():
+            if self._is_too_large or self._is_nothing_left_to_learn():
                 break
             if self._wishes_for_a_whole_run() == wishes_before or self._has_run_too_often():
                 self._finish_in_pieces()
@@ -87,7 +89,7 @@ class SuiteRunner:
             is_leak = failure.cause and failure.cause.blocks is not None
             if failure.during is not Phase.TEST or not failure.outcome.is_fatal or is_leak:
                 continue
-            if failure.outcome.is_limit:  # once is enough for the machine
+            if failure.outcome.is_limit:  # it has run alone already
                 continue
             tried[kind := signature_of(failure)] += 1
             if tried[kind] > (_TRIED_ALONE if failure.outcome.crashed else _HANGS_TRIED_ALONE):
@@ -109,9 +111,8 @@ class SuiteRunner:
         trust_all = self._runs_since_search() >= _RUNS_FOR_SUSPECTS
         deselected = set(self._deselected)
         for name, suspect in self._suspects.items():
-            if name not in self._teardown_suspects and (
-                trust_all or signature_of(suspect) in confirmed
-            ):
+            is_doubtful = name in self._teardown_suspects or suspect.outcome.is_limit
+            if not is_doubtful and (trust_all or signature_of(suspect) in confirmed):
                 deselected.add(name)
         return replace(self._wishes, deselect=tuple(sorted(deselected)))
 
@@ -130,16 +131,30 @@ class SuiteRunner:
         self.endings |= session.endings
         self.unchecked |= problems.unchecked
         self.child_crashes = problems.child_crashes | self.child_crashes
+        at_a_limit = set()
         for failure in problems.failures.values():
-            self._add_failure(failure)
+            if failure.outcome.is_limit and session.has_started_a_test:
+                at_a_limit.add(failure.id)
+                self._take_limit(blame_for_limit(self._starter, start, self._wishes, failure))
+            else:
+                self._add_failure(failure)
         for step in session.unfinished_steps:
-            if step.phase is Phase.TEST:
+            if step.phase is Phase.TEST and step.id not in at_a_limit:
                 self._suspects.pop(step.id, None)
                 # Otherwise a fixture's teardown would crash in the test before, and so on.
                 self._deselected.update(step.fixture_users or [step.id])
             elif step.phase is Phase.COLLECTION and step.id and step.id not in self._wishes.avoid:
                 self._wishes = replace(self._wishes, avoid=(*self._wishes.avoid, step.id))
         return start
+
+    def _take_limit(self, failure: SuiteFailure) -> None:
+        self._add_failure(failure)
+        if failure.during is Phase.TEST:
+            self._suspects.pop(failure.id, None)
+            self._deselected.add(failure.id)
+        else:
+            self._is_too_large = True
+            self.why_not_run = "the tests before it went over a limit together"
 
     def _add_failure(self, failure: SuiteFailure) -> None:
         known = self.failures.setdefault(failure.id, failure)
