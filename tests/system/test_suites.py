@@ -381,3 +381,19 @@ def test_the_api(project, monkeypatch):
     monkeypatch.chdir(project.path)
     (cell,) = crashmatrix.test(python="3.12", pytest_args=["-k", "first or crash"]).cells
     assert cell.tests.counts == {"pass": 1, "segfault": 1}
+
+
+def test_candidates_that_lose_a_parametrized_test_do_not_stop_a_reduction(project):
+    project.write(
+        "tests/test_a.py",
+        """
+        import kiln, pytest
+        @pytest.mark.parametrize("url", ["aaa://one", "bbb://two", "ccc://three"])
+        def test_url(url):
+            if url.startswith("b"):
+                kiln.crash()
+        """,
+    )
+    test = "tests/test_a.py::test_url[bbb://two]"
+    reduced = project.json("reduce", test, "--python", "3.12", "--budget", 20, status=0)
+    assert reduced["ended"] != "error"

@@ -52,7 +52,7 @@ def _is_worth_reducing(result: CellResult) -> bool:
     """A limit, or a refusal by the confinement, is not the script's own failure."""
     if result.outcome.is_limit:
         return result.outcome in result.expected
-    if not result.outcome.crashed and confinement.CAVEAT in result.caveats:
+    if not result.outcome.crashed and confinement.REFUSED in result.caveats:
         return False
     return bool(result.signature) and result.outcome is not Outcome.BUILD_ERROR
 
@@ -98,7 +98,9 @@ class SameFailure:
             for rejected in (cell, *cell.controls):
                 self._sampler.ledger.release(rejected)
         obstacle = sample.tally.obstacle
-        self._errors = self._errors + 1 if obstacle and obstacle.outcome is Outcome.ERROR else 0
+        # With an exit status, pytest ran, and the candidate has only lost its test.
+        is_ours = obstacle and obstacle.outcome is Outcome.ERROR and obstacle.exit_code is None
+        self._errors = self._errors + 1 if is_ours else 0
         if obstacle and self._errors >= _MAX_ERRORS:
             raise HarnessError(obstacle.message)
         return sample
