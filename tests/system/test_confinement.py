@@ -58,6 +58,8 @@ print(json.dumps(worked), flush=True)
 ORDINARY = {
     "scratch": "work_in_scratch()",
     "child": "kill_a_child()",
+    "own limits": "resource.prlimit(os.getpid(), resource.RLIMIT_NOFILE)",
+    "own name": "os.write(os.open('/proc/self/comm', os.O_WRONLY), b'name')",
     "own socket": "serve_itself(socket.AF_UNIX, 's')",
 }
 # Runs one cell as `reduce` and `triage` do.
@@ -243,7 +245,7 @@ def test_where_nothing_can_confine_reduce_takes_a_container_or_refuses(project, 
 
 def test_run_is_confined_only_on_request(project):
     project.write("a.py", f"open({str(project.path / 'made')!r}, 'w').close()")
-    project.cell("a.py", *PYTHON, "--confined")
+    assert "it ran confined" in project.cell("a.py", *PYTHON, "--confined")["caveats"][0]
     assert not (project.path / "made").exists()
     assert project.cell("a.py", *PYTHON)["outcome"] == "pass"
     assert (project.path / "made").exists()

@@ -16,12 +16,13 @@ _FOR_STRANGERS = ("store/interpreters", "store/libraries", "store/packages", "st
 _REFUSALS = (
     r"Permission denied|Operation not permitted|Read-only file system|Network is unreachable"
     r"|Connection refused|failure in name resolution|Name or service not known|cross-device link"
-    r"|Value too large for defined data type"
+    r"|Value too large for defined data type|\bOSError\b"
 )
-CAVEAT = (
-    "it ran confined, without the network or the right to change files or signal other processes, "
-    "and may have failed for that reason; give --unconfined, or leave out --confined"
+_CONFINED = (
+    "it ran confined, without the network or the right to change files or signal other processes"
 )
+_REMEDY = "give --unconfined, or leave out --confined"
+REFUSED = f"{_CONFINED}, and may have failed for that reason; {_REMEDY}"
 
 
 def confinement_for(
@@ -49,8 +50,14 @@ def confinement_for(
     )
 
 
-def with_caveat_if_refused(report: JobReport) -> JobReport:
-    return report.with_caveat(CAVEAT) if report.says(_REFUSALS) else report
+def with_caveat(report: JobReport, rules: Confinement) -> JobReport:
+    """Say that a run was confined, where that may be why it failed or did not crash."""
+    if report.says(_REFUSALS):
+        return report.with_caveat(REFUSED)
+    # A triage says so once, for all its runs.
+    if report.signal or report.crash or report.exceeded or rules.is_stranger:
+        return report
+    return report.with_caveat(f"{_CONFINED}; if a crash needs those, {_REMEDY}")
 
 
 def _home_folders() -> list[str]:

@@ -92,7 +92,7 @@ class _HostRuntime:
     def run(self, job: Job) -> JobReport:
         report = allowance_of(self._services).run(job, self._run_with_free_names)
         if job.confinement:
-            return places.keep(job, confinement.with_caveat_if_refused(report))
+            return places.keep(job, confinement.with_caveat(report, job.confinement))
         if report.cache_protected and report.says("Read-only file system"):
             report = report.with_limit("a cell cannot write to its interpreter or its packages")
         is_in_user_namespace = report.cache_protected and os.geteuid() != 0

@@ -29,7 +29,8 @@ def enter(rules: dict[str, Any], *, has_own_network: bool) -> int | None:
             "it needs Landlock: Linux 6.2, or 5.13 with user namespaces, and `landlock` among the "
             "kernel's security modules"
         )
-    writable = [rules["scratch"], *(f"/dev/{name}" for name in _DEVICES)]
+    # Threads are named through /proc.
+    writable = [rules["scratch"], "/proc/self", *(f"/dev/{name}" for name in _DEVICES)]
     if has_mounts:
         writable += mounts.enter(rules)
     elif not _holds_files_of_the_user(_SEGMENTS):

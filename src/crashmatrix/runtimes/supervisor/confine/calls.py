@@ -53,6 +53,7 @@ def restrict(
         rules.add(name, FAIL | errno.ENOSYS)
     # A limit on another process's CPU time would end it.
     rules.add("prlimit64", ALLOW, {0: 0})
+    rules.add("prlimit64", ALLOW, {2: 0})  # it only reads the limit
     rules.add("prlimit64", refuse)
 
     if guards_connections:

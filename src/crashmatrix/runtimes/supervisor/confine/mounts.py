@@ -44,10 +44,11 @@ def enter(rules: dict[str, Any]) -> list[str]:
         layers.replace("/dev/pts")
     if not _is_below(scratch, shadowed):
         namespaces.bind(scratch, scratch)
+    namespaces.bind("/proc/self", "/proc/self")
 
     namespaces.set_read_only("/", True, recursive=True)
     writable = [*layers.folders, "/dev/shm"]
-    for folder in (*writable, scratch):
+    for folder in (*writable, scratch, "/proc/self"):
         with suppress(OSError):
             namespaces.set_read_only(folder, False)
     # Through the descriptor that it had, a program could change the real /dev/null's mode.
