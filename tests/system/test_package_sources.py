@@ -14,7 +14,7 @@ from uv import find_uv_bin
 
 from crashmatrix.interpreters.package_sources import user_sources
 from crashmatrix.interpreters.packages import harness_interpreter, packages_for
-from crashmatrix.store.channels.package_index import distributions_of
+from crashmatrix.store.channels.package_index import distributions_of, pypi
 
 from support.index import CRASH, Index
 from support.mirror import Mirror, tarball
@@ -148,6 +148,127 @@ def test_pips_extra_index_is_searched_as_pip_does(project, public, private, monk
     assert run(project)["packages"] == {"secret": "9.0"}
 
 
+@pytest.mark.parametrize("variable", ["PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL"])
+def test_uv_index_keeps_a_namesake_out(project, public, private, monkeypatch, variable):
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", public.url)
+    monkeypatch.setenv(variable, private.url)
+    monkeypatch.setenv("UV_INDEX", private.url)
+    assert run(project)["packages"] == {"secret": "1.1"}
+    assert asked_for_secret(public) == []
+
+
+def test_first_index_asks_pips_index_url_first(project, public, private, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", private.url)
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", public.url)
+    monkeypatch.setenv("UV_INDEX_STRATEGY", "first-index")
+    assert run(project)["packages"] == {"secret": "1.1"}
+    assert_installs_and_lists(project)
+    assert asked_for_secret(public) == []
+
+
+@pytest.mark.parametrize("place", ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "needs.txt"])
+def test_pypi_is_asked_last_wherever_it_is_named(project, private, monkeypatch, request, place):
+    url = pypi(request.getfixturevalue("services")).url
+    options = f"-i {private.url}\n--extra-index-url {url}\n" if place == "needs.txt" else ""
+    project.write("needs.txt", f"{options}secret")
+    if not options:
+        for variable in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"):
+            monkeypatch.setenv(variable, url if variable == place else private.url)
+        monkeypatch.setenv("UV_INDEX_STRATEGY", "first-index")
+    assert run(project, "--with-requirements", "needs.txt")["packages"] == {"secret": "1.1"}
+
+
+@pytest.mark.parametrize("variable", ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX"])
+def test_a_refusal_is_not_answered_from_an_old_copy(project, private, monkeypatch, variable):
+    private.login = LOGIN
+    with Index() as empty:
+        monkeypatch.setenv("PIP_INDEX_URL", empty.url)
+        monkeypatch.setenv(variable, private.url.replace("//", f"//{LOGIN}@"))
+        assert_installs_and_lists(project)
+        assert run(project)["outcome"] == "segfault"
+        private.login = "me:renewed"
+        refusal = f"{variable} answered 401; check its credentials"
+        assert refusal in run(project, "--with", "secret", "--refresh", status=3)["message"]
+        bisect = ("bisect", "use.py", *PYTHON, "--package", "secret", "--refresh")
+        assert refusal in " ".join(project.crashmatrix(*bisect, status=3).stderr.split())
+
+
+def test_an_index_that_is_down_is_named(project, public, private, monkeypatch):
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", private.url)
+    assert run(project, "--with", "secret<1.1")["outcome"] == "pass"
+    private.stop()
+    cell = run(project, status=3)
+    listing = project.crashmatrix("bisect", "use.py", *PYTHON, "--package", "secret", status=3)
+    renewal = project.crashmatrix("run", "use.py", *PYTHON, "--with=secret<1.1", "--refresh")
+    assert renewal.returncode == 0
+    for text in (cell["message"], listing.stderr, renewal.stderr):
+        assert "cannot reach PIP_EXTRA_INDEX_URL" in " ".join(text.split())
+        assert "Connection refused" in " ".join(text.split())
+        assert "127.0.0.1" not in text
+
+
+def test_a_failed_download_names_its_setting(project, private, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", private.url)
+    private.fault, private.faulty = "500", ".whl"
+    assert "PIP_INDEX_URL answered 500" in run(project)["message"]
+    requirement = f"secret @ {private.address}/secret-1.0-py3-none-any.whl"
+    assert "the URL of secret answered 500" in run(project, "--with", requirement)["message"]
+
+
+def test_an_open_extra_index_does_not_turn_a_conflict_into_an_error(project, public, monkeypatch):
+    with Mirror() as picky:
+        picky.answers[".*"] = 403
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{picky.address}/simple")
+        assert run(project, "--with", "secret<1")["outcome"] == "unsupported"
+
+
+@pytest.mark.parametrize("setting", ["PIP_CONSTRAINT", "UV_CONSTRAINT", "pip.conf"])
+def test_a_constraint_setting_is_followed(project, private, monkeypatch, setting):
+    monkeypatch.setenv("PIP_INDEX_URL", private.url)
+    private.publish("middle", "1.0", None, {"middle.py": ""}, ["secret"])
+    if setting == "pip.conf":
+        project.write(setting, "[global]\nconstraint = limits.txt")
+    else:
+        monkeypatch.setenv(setting, "limits.txt")
+    project.write("limits.txt", "secret<1.1\nunneeded==1")
+    assert run(project, "--with", "middle")["packages"] == {"middle": "1.0", "secret": "1.0"}
+    project.write("limits.txt", "secret<2")
+    assert run(project, "--with", "middle")["packages"]["secret"] == "1.1"
+
+
+def test_a_constraint_gives_way_only_to_an_exact_version(project, private, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", private.url)
+    monkeypatch.setenv("PIP_CONSTRAINT", str(project.write("limits.txt", "secret==1.0")))
+    assert run(project)["packages"] == {"secret": "1.0"}
+    assert "PIP_CONSTRAINT asks for secret==1.0" in run(project, "--with", "secret>1")["message"]
+    assert_installs_and_lists(project)
+
+
+def test_a_constraint_does_not_limit_a_projects_build(project, public, private, monkeypatch):
+    monkeypatch.setenv("PIP_CONSTRAINT", str(project.write("limits.txt", "secret==1.0")))
+    library(project, private, '{ index = "corp" }', build_requires=["secret>1"])
+    project.write("use.py", "import lib")
+    assert run(project, "--with", "./lib", status=0)["build_packages"] == {"secret": "1.1"}
+
+
+def test_a_constraints_file_has_its_index_and_its_hashes(project, public, private, monkeypatch):
+    limits = f"-i {private.url}\nsecret==1.0 --hash=sha256:{'0' * 64}"
+    monkeypatch.setenv("PIP_CONSTRAINT", str(project.write("limits.txt", limits)))
+    assert "Hash mismatch" in run(project)["message"]
+    assert asked_for_secret(public) == []
+
+
+def test_a_constraint_setting_without_a_file(project, private, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", private.url)
+    assert run(project, env={"PIP_CONSTRAINT": os.devnull})["packages"] == {"secret": "1.1"}
+    absent = {"PIP_CONSTRAINT": "absent.txt"}
+    assert "PIP_CONSTRAINT" in run(project, env=absent, status=3)["message"]
+    assert project.cell(project.write("plain.py", ""), *PYTHON, env=absent)["outcome"] == "pass"
+    remote = {"PIP_CONSTRAINT": f"{private.address}/limits.txt"}
+    said = project.crashmatrix("run", "use.py", *PYTHON, "--with=secret<1.1", env=remote, status=0)
+    assert "a URL in PIP_CONSTRAINT is not followed" in said.stderr
+
+
 def test_an_index_that_refuses_the_user_is_not_passed_over(project, public, private, monkeypatch):
     private.login = "me:other"
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", private.url.replace("//", f"//{LOGIN}@"))
@@ -206,6 +327,27 @@ def test_a_password_in_a_requirement_stays_out_of_the_cache(project, private):
     assert files_with_the_password() == []
 
 
+def test_a_token_in_a_query_stays_out_of_the_cache(project, private):
+    wheel = "/secret-1.0-py3-none-any.whl"
+    private.answers[rf"{wheel}\?token=s3cret"] = private.answers.pop(wheel)
+    project.write("needs.txt", f"secret @ {private.address}{wheel}?token=s3cret")
+    assert run(project, "--with-requirements", "needs.txt")["outcome"] == "pass"
+    assert files_with_the_password() == []
+
+
+@pytest.mark.parametrize("variable", ["PIP_INDEX_URL", "PIP_FIND_LINKS"])
+def test_a_token_in_a_path_stays_out_of_the_cache(project, private, monkeypatch, variable):
+    folder, wheel = "/s3cretAbCdEfGh/simple", "secret-1.0-py3-none-any.whl"
+    private.answers[f"{folder}/{wheel}"] = private.answers[f"/{wheel}"]
+    private.answers[f"{folder}/(secret/)?"] = f'<a href="{folder}/{wheel}">{wheel}</a>'.encode()
+    with Index() as empty:
+        monkeypatch.setenv("PIP_INDEX_URL", empty.url)
+        monkeypatch.setenv(variable, f"{private.address}{folder}/")
+        assert run(project)["packages"] == {"secret": "1.0"}
+    assert files_with_the_password() == []
+    assert run(project, "--with", "secret", "--offline")["outcome"] == "pass"
+
+
 def test_ignore_error_codes(project, public, private):
     with Mirror() as picky:
         picky.answers[".*"] = 403
@@ -252,6 +394,15 @@ def test_an_index_with_its_own_authority(project, certificates, monkeypatch, var
         for name, value in variables.items():
             monkeypatch.setenv(name, value.format(certificates))
         assert_installs_and_lists(project)
+
+
+def test_an_unknown_authority_is_named(project, certificates, monkeypatch):
+    with Index(certificate=certificates / "own.pem") as index:
+        monkeypatch.setenv("PIP_INDEX_URL", with_releases(index).url)
+        listing = project.crashmatrix("bisect", "use.py", *PYTHON, "--package", "secret", status=3)
+        for text in (run(project)["message"], " ".join(listing.stderr.split())):
+            assert "cannot reach PIP_INDEX_URL" in text
+            assert "name your certificate authority in SSL_CERT_FILE" in text
 
 
 def test_pips_proxy(project, private, monkeypatch):

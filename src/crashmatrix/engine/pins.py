@@ -18,7 +18,7 @@ from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import CellStopped, Unsupported, UsageError
 from crashmatrix.model.package_sources import PackageSources
 from crashmatrix.model.privacy import shareable_requirement
-from crashmatrix.model.requirements import is_local, name_of
+from crashmatrix.model.requirements import constraints_in_force, is_local, name_of
 from crashmatrix.model.versions import SpecKind, is_path, parse_python
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.store.channels.package_index import check_access
@@ -145,18 +145,22 @@ def _newest(
     series: str,
     requirements: tuple[str, ...],
 ) -> tuple[str, ...]:
+    in_force = constraints_in_force(sources.constraints, requirements)
+    constraints = [constraint.requirement for constraint in in_force]
+
     def fetch() -> tuple[str, ...]:
         check_access(services, sources, requirements)
         # The series' last patch release, so that no `requires-python` lowers a ceiling.
         version = f"{series}.99"
         markers = {"python_version": series, "python_full_version": version}
         arguments = ("--python", sys.executable, "--python-version", version)
+        uv_pip = UvPip(services, sources, markers)
         try:
-            listed = UvPip(services, sources, markers).compile(requirements, (), arguments, {})
+            listed = uv_pip.compile(requirements, constraints, arguments, {})
         except Unsupported:
             return ()  # the cells find that out for themselves, and say why
         exact = (line.split("==") for line in listed if "==" in line and "@" not in line)
         return tuple(f"{name}<={Version(version).public}" for name, version in exact)
 
-    inputs = (requirements, sources.identity)
+    inputs = (requirements, constraints, sources.identity)
     return services.listings.get(what, inputs, tuple[str, ...], fetch)

@@ -10,7 +10,7 @@ from crashmatrix.interpreters.package_sources import requirement_files, sources_
 from crashmatrix.interpreters.packages import PackageSet, packages_for
 from crashmatrix.interpreters.projects.wheels import wheels_of, with_projects_built
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.requirements import name_of, overridden
+from crashmatrix.model.requirements import constraints_in_force, name_of, overridden
 from crashmatrix.store.services import Services
 
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
@@ -34,14 +34,22 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
     named = [line for file in cell.options.requirement_files for line in file.requirements]
     named += [*cell.axis_requirements, *cell.options.requirements]
     files = requirement_files(cell.repro, cell.options)
+    requirements = with_projects_built(services, interpreter, cell)
+    sources = sources_of(services, cell, of_commits)
+    constraints = [*cell.constraints, *overridden(found, tuple(named))]
+    hashes = [pair for file in files for pair in file.hashes]
+    for constraint in constraints_in_force(sources.constraints, requirements):
+        constraints.append(constraint.requirement)
+    for constraint in sources.constraints:
+        hashes += [(constraint.requirement, digest) for digest in constraint.hashes]
     return packages_for(
         services,
         interpreter,
-        with_projects_built(services, interpreter, cell),
-        sources_of(services, cell, of_commits),
+        requirements,
+        sources,
         wheels_only=cell.options.wheels_only,
-        constraints=(*cell.constraints, *overridden(found, tuple(named))),
-        hashes=tuple(pair for file in files for pair in file.hashes),
+        constraints=tuple(constraints),
+        hashes=tuple(hashes),
         as_of=cell.options.as_of,
     )
 

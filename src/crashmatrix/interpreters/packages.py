@@ -1,5 +1,6 @@
 """A cell's PyPI packages: a virtual environment, shared by all cells with the same versions."""
 
+import json
 import os
 import re
 import shlex
@@ -26,7 +27,7 @@ from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.machine import host_libc
 from crashmatrix.model.package_sources import PackageSources
-from crashmatrix.model.privacy import without_credentials
+from crashmatrix.model.privacy import shareable_requirement, without_credentials
 from crashmatrix.model.requirements import name_of, pinned_version, url_of
 from crashmatrix.model.text import listed
 from crashmatrix.runtimes.compilers import machine_compiler
@@ -111,6 +112,15 @@ def _dated(day: str | None, requirements: tuple[str, ...]) -> tuple[str, ...]:
     pinned = dict.fromkeys(name_of(each) for each in requirements if pinned_version(each))
     exempt = (f"--exclude-newer-package={name}=false" for name in pinned)
     return f"--exclude-newer={day}T23:59:59Z", *exempt
+
+
+def _forget_queries(site: Path) -> None:
+    """Take the query, which may be a token, out of the URLs that uv has recorded."""
+    for path in site.glob("*.dist-info/direct_url.json"):
+        record = json.loads(path.read_bytes())
+        if "?" in record["url"]:
+            record["url"] = shareable_requirement(record["url"])
+            path.write_text(json.dumps(record), encoding="utf-8")
 
 
 class _Installer:
@@ -212,8 +222,18 @@ class _Installer:
             fetch,
         )
         if resolution.conflict:
-            raise Unsupported(resolution.conflict)
+            raise Unsupported(resolution.conflict + self._limits(resolution.conflict, constraints))
         return resolution.pins
+
+    def _limits(self, conflict: str, constraints: tuple[str, ...]) -> str:
+        """Name the settings behind a conflict's constraints. uv says only "you require"."""
+        mentioned = set(re.findall(r"[\w-]+", conflict))
+        limits = []
+        for constraint in self._sources.constraints:
+            line = constraint.requirement
+            if line in constraints and name_of(line) in mentioned:
+                limits.append(f"{constraint.origin} asks for {shareable_requirement(line)}")
+        return f" ({listed(limits, 3)})" if limits else ""
 
     def _compile(
         self, requirements: tuple[str, ...], constraints: tuple[str, ...], dated: tuple[str, ...]
@@ -239,6 +259,7 @@ class _Installer:
             if not self._native:
                 arguments += ["--target", str(site)]
             self._with_compiler(partial(self._uv_pip().install, pins, arguments))
+        _forget_queries(site)
         # Cells cannot write bytecode, and would compile a large package again on every run.
         if not self._interpreter.environment.emulated and any(name_of(p) != "cython" for p in pins):
             self._write_bytecode(folder, has_pytest="pytest" in map(name_of, pins))

@@ -45,6 +45,10 @@ class Outage(HarnessError):
     """A server could not be reached, or sent something broken."""
 
 
+class AccessRefused(Outage):
+    """A package index does not accept the user's credentials, or has got none."""
+
+
 class Stopped(BaseException):
     """Ctrl-C or SIGTERM. Not a KeyboardInterrupt, which click would turn into status 1."""
 

@@ -54,6 +54,20 @@ class Assignment(msgspec.Struct, frozen=True, kw_only=True):
         return all(Marker(marker).evaluate(dict(environment)) for marker in self.markers)
 
 
+class ConstraintFile(msgspec.Struct, frozen=True):
+    # A path or a URL, as the setting has it.
+    place: str
+    origin: str
+
+
+class Constraint(msgspec.Struct, frozen=True, kw_only=True):
+    """A line of a file that pip's setting `constraint`, or UV_CONSTRAINT, names."""
+
+    requirement: str
+    origin: str
+    hashes: tuple[str, ...] = ()
+
+
 class SourceSettings(msgspec.Struct, frozen=True, kw_only=True):
     """What one place says: a configuration file, a tool's variables or a requirements file."""
 
@@ -67,6 +81,7 @@ class SourceSettings(msgspec.Struct, frozen=True, kw_only=True):
     # Pairs such as ("no-binary", "numpy"). A later one overrides an earlier one.
     formats: tuple[tuple[str, str], ...] = ()
     require_hashes: bool | None = None
+    constraint_files: tuple[ConstraintFile, ...] = ()
     trusted_hosts: tuple[str, ...] = ()
     # Files of authorities to trust, beside those of SSL_CERT_FILE.
     certificates: tuple[str, ...] = ()
@@ -92,6 +107,8 @@ class PackageSources(msgspec.Struct, frozen=True, kw_only=True):
     no_binary: tuple[str, ...] = ()
     only_binary: tuple[str, ...] = ()
     require_hashes: bool = False
+    # For a cell's own packages only, so they are not part of `identity`.
+    constraints: tuple[Constraint, ...] = ()
     trusted_hosts: tuple[str, ...] = ()
     certificates: tuple[str, ...] = ()
     client_certificate: str | None = None

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.package_sources import SourceSettings
+from crashmatrix.model.package_sources import Constraint, SourceSettings
 from crashmatrix.model.privacy import expanded, split_extras, without_credentials
 from crashmatrix.model.versions import split_revision
 
@@ -73,6 +73,17 @@ def overridden(requirements: Iterable[str], overrides: tuple[str, ...]) -> list[
         elif name_of(each) not in names:
             kept.append(each)
     return kept
+
+
+def constraints_in_force(
+    constraints: Iterable[Constraint], requirements: Iterable[str]
+) -> list[Constraint]:
+    """Leave out the constraints on packages that are asked for at one version or from a URL.
+
+    A bisection, a report and a rerun command all mean exactly the release that they name.
+    """
+    exact = {name_of(line) for line in requirements if pinned_version(line) or url_of(line)}
+    return [entry for entry in constraints if name_of(entry.requirement) not in exact]
 
 
 def extras_in(requirement: str) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.model.errors import Outage
+from crashmatrix.model.errors import AccessRefused, Outage
 from crashmatrix.model.progress import Progress
 from crashmatrix.store.files import digest, unwritable, write_atomically
 from crashmatrix.store.once import Once
@@ -45,10 +45,14 @@ class Listings:
         try:
             with self._progress.activity(f"fetching {what}"):
                 fetched = fetch()
-        except Outage:
-            if kept is None:
+        except Outage as outage:
+            # A refusal does not pass by itself, so an old copy would hide new releases for good.
+            if kept is None or isinstance(outage, AccessRefused):
                 raise
-            self._progress.note(f"could not renew {what}; using a copy {age / 3600:.1f} hours old")
+            reason = str(outage).removeprefix(f"cannot fetch {what}: ")
+            self._progress.note(
+                f"could not renew {what}; using a copy {age / 3600:.1f} hours old ({reason})"
+            )
             return kept
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

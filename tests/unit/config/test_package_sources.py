@@ -18,6 +18,7 @@ from crashmatrix.model.errors import UsageError
 from support.sources import forget_configuration
 
 PIP, UV = ".config/pip/pip.conf", ".config/uv/uv.toml"
+EXTRA_B = {"PIP_EXTRA_INDEX_URL": "http://b"}
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +36,8 @@ def sources(project, monkeypatch):
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
         listed = [read_requirements(path).sources for path in project.path.glob("r.txt")]
-        return decide(read_user_configuration(), project_settings(project.path / "lib"), listed)
+        user, projects = read_user_configuration(), project_settings(project.path / "lib")
+        return decide(user, projects, listed, is_pypi=lambda index: index.url == "http://public")
 
     return decided
 
@@ -90,6 +92,11 @@ def uv_index(host, more="", table="index"):
         ({"r.txt": "-i http://a"}, {"PIP_EXTRA_INDEX_URL": "http://b"}, ["a"]),
         ({"r.txt": "--extra-index-url http://a", PIP: index_url("b")}, {}, ["a", "b"]),
         ({"r.txt": "--no-index", UV: uv_index("a")}, {}, []),
+        ({"r.txt": "-i http://a\n--extra-index-url http://public"}, {}, ["a", "public"]),
+        ({UV: uv_index("a"), PIP: index_url("public")}, EXTRA_B, ["a", "b", "public"]),
+        ({}, {"UV_DEFAULT_INDEX": "http://public", **EXTRA_B}, ["b", "public"]),
+        ({UV: uv_index("public") + uv_index("a", "default = true")}, {}, ["public", "a"]),
+        ({PIP: index_url("a")}, {"UV_INDEX_STRATEGY": "first-index", **EXTRA_B}, ["a", "b"]),
     ],
 )
 def test_the_indexes_and_their_order(sources, files, variables, expected):

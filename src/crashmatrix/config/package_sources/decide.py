@@ -4,9 +4,11 @@ pip and uv read different files, and search differently. pip asks every index an
 version. uv stops at the first index that has the name, so a private name goes no further. Where
 only pip's configuration names indexes, they are searched pip's way. As soon as uv's configuration,
 a project or a requirements file names one, all are searched uv's way, with pip's last.
+
+pip gives its indexes no order, so PyPI may be written anywhere among them. It is always asked last.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +20,7 @@ from crashmatrix.config.package_sources.pip_config import pip_settings
 from crashmatrix.model.package_sources import (
     ALL_PACKAGES,
     Assignment,
+    Constraint,
     Index,
     PackageSources,
     SourceSettings,
@@ -36,6 +39,10 @@ class UserConfiguration(msgspec.Struct, frozen=True, kw_only=True):
     uv_files: list[SourceSettings] = []
     other_uv_settings: dict[str, Any] = {}
     pip: SourceSettings = SourceSettings()
+    # The lines of the files that `constraint_files` name, once those have been read.
+    constraints: tuple[Constraint, ...] = ()
+    # What those files say about indexes and wheels.
+    in_constraint_files: list[SourceSettings] = []
 
 
 def read_user_configuration() -> UserConfiguration:
@@ -59,15 +66,19 @@ def decide(
     user: UserConfiguration,
     projects: Sequence[SourceSettings] = (),
     files: Sequence[SourceSettings] = (),
+    *,
+    is_pypi: Callable[[Index], bool],
 ) -> PackageSources:
     """Combine the user's settings with those of a cell's projects and requirements files."""
     # Of several requirements files, the last one wins, as for pip.
-    of_uv = [*reversed(files), user.uv_variables, *projects, *user.current_folder, *user.uv_files]
+    files = [*user.in_constraint_files, *files]
+    configured = [user.uv_variables, *projects, *user.current_folder, *user.uv_files]
+    of_uv = [*reversed(files), *configured]
     pip = user.pip
     if any(index.default for file in files for index in file.indexes):
         pip = replace(pip, indexes=())  # for pip, `-i` in a file replaces the extra indexes too
     everything = [*of_uv, pip]
-    sources = _with_indexes(of_uv, pip)
+    sources = _with_pypi_last(_with_indexes(of_uv, pip), configured, is_pypi)
     no_binary, only_binary = _formats(everything)
     proxies: dict[str, str] = {}
     for settings in reversed(everything):
@@ -75,7 +86,7 @@ def decide(
     return replace(
         sources,
         find_links=_distinct(link for settings in everything for link in settings.find_links),
-        strategy=_first(settings.strategy for settings in of_uv) or sources.strategy,
+        constraints=user.constraints,
         assignments=_assignments(of_uv, sources.indexes),
         no_binary=no_binary,
         only_binary=only_binary,
@@ -105,7 +116,8 @@ def _with_indexes(of_uv: list[SourceSettings], pip: SourceSettings) -> PackageSo
     pip_default = [index for index in pip_indexes if index.default and not uv_default]
     pip_extras = [index for index in pip_indexes if not index.default]
     uses_pypi = not (uv_default or pip_default or pip.no_index)
-    if not searched:
+    strategy = _first(settings.strategy for settings in of_uv)
+    if not searched and strategy in (None, "unsafe-best-match"):
         return PackageSources(
             indexes=(*pip_extras, *pip_default, *explicit),
             uses_pypi=uses_pypi,
@@ -117,7 +129,21 @@ def _with_indexes(of_uv: list[SourceSettings], pip: SourceSettings) -> PackageSo
         indexes=(*searched, *pip_default, *remote_extras, *explicit),
         uses_pypi=uses_pypi,
         local_indexes=tuple(index for index in pip_extras if index.is_local),
+        strategy=strategy or "first-index",
     )
+
+
+def _with_pypi_last(
+    sources: PackageSources, configured: list[SourceSettings], is_pypi: Callable[[Index], bool]
+) -> PackageSources:
+    """Move PyPI behind the other indexes, unless uv's own configuration gives it its place."""
+    searched = [index for index in sources.indexes if not index.explicit]
+    if len(searched) < 2:
+        return sources
+    placed = [index for settings in configured for index in settings.indexes if not index.default]
+    last = [index for index in searched if index not in placed and is_pypi(index)]
+    others = [index for index in sources.indexes if index not in last]
+    return replace(sources, indexes=(*others, *last))
 
 
 def _distinct(indexes: Iterable[Index]) -> tuple[Index, ...]:

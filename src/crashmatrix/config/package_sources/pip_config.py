@@ -48,12 +48,14 @@ def pip_settings() -> SourceSettings:
         else:
             find_links.append(place)
     proxy, hosts = settings.get("proxy"), settings.get("trusted-host")
+    constraint = settings.get("constraint")
     return SourceSettings(
         indexes=indexes,
         no_index=_switch(settings.get("no-index")),
         find_links=tuple(find_links),
         formats=formats,
         require_hashes=_switch(settings.get("require-hashes")),
+        constraint_files=values.constraint_files(*constraint) if constraint else (),
         trusted_hosts=tuple(hosts.value.split()) if hosts else (),
         certificates=_certificates(settings.get("cert")),
         client_certificate=_existing(settings.get("client-cert")),

@@ -81,6 +81,7 @@ def variable_settings() -> SourceSettings:
     with tables.located("UV_INDEX_STRATEGY or UV_KEYRING_PROVIDER"):
         table = _convert(choices, _Table)
     certificate = os.environ.get("SSL_CLIENT_CERT")
+    constraints = os.environ.get("UV_CONSTRAINT", "")
     return replace(
         _settings(table, Path(), ""),
         indexes=tuple(indexes),
@@ -90,6 +91,7 @@ def variable_settings() -> SourceSettings:
         no_sources_for=tuple(os.environ.get("UV_NO_SOURCES_PACKAGE", "").split()),
         formats=formats,
         require_hashes=_variable_switch("UV_REQUIRE_HASHES"),
+        constraint_files=values.constraint_files(constraints, "UV_CONSTRAINT"),
         trusted_hosts=tuple(os.environ.get("UV_INSECURE_HOST", "").split()),
         client_certificate=os.path.abspath(certificate) if certificate else None,
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.package_sources import Index
+from crashmatrix.model.package_sources import ConstraintFile, Index
 
 
 def index_at(text: str, base: Path, origin: str, *, default: bool = False) -> Index:
@@ -46,6 +46,10 @@ def switch(text: str, origin: str) -> bool:
 def format_rules(option: str, text: str) -> tuple[tuple[str, str], ...]:
     """Read the names that follow `no-binary` or `only-binary`."""
     return tuple((option, name) for name in text.replace(",", " ").split())
+
+
+def constraint_files(text: str, origin: str) -> tuple[ConstraintFile, ...]:
+    return tuple(ConstraintFile(place, origin) for place in text.split())
 
 
 def system_folders() -> list[Path]:

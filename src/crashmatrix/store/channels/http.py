@@ -1,5 +1,6 @@
 """Plain downloads."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,11 @@ from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import Outage
 
 _MAX_PAGE_BYTES = 64 << 20
+# The parts of an error of `requests` that tell its cause, and hold no address.
+_CAUSE = re.compile(
+    r"certificate verify failed(: [\w -]+)?|alert [a-z ]+[a-z]|Connection re(fused|set)"
+    r"|Failed to resolve|timed out"
+)
 
 
 class BadStatus(Outage):
@@ -20,6 +26,15 @@ class BadStatus(Outage):
 
 class NotFound(BadStatus):
     """The server answers, and has no such file."""
+
+
+class Unreachable(Outage):
+    """The server gives no whole answer."""
+
+    def __init__(self, what: str, error: Exception) -> None:
+        cause = _CAUSE.search(str(error))
+        self.reason = type(error).__name__ + (f" ({cause[0]})" if cause else "")
+        super().__init__(f"cannot fetch {what}: {self.reason}")
 
 
 def page(settings: Settings, address: str, what: str, accept: str = "*/*", **options: Any) -> str:
@@ -55,4 +70,4 @@ def _chunks(
                 raise kind(what, response.status_code)
             yield from response.iter_content(1 << 16)
     except requests.RequestException as error:
-        raise Outage(f"cannot fetch {what}: {type(error).__name__}") from error
+        raise Unreachable(what, error) from error

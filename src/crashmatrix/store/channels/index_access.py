@@ -36,10 +36,16 @@ def request_options(services: Services, sources: PackageSources, index: Index) -
     return options
 
 
-def has_credentials(index: Index) -> bool:
+def forbidden_means_absent(sources: PackageSources, index: Index) -> bool:
+    """Tell whether a 403 from this index means only that it lacks the package.
+
+    Some open indexes answer so. Searching pip's way, uv goes on to the others too.
+    """
     from requests.utils import get_netrc_auth
 
-    return any(_given_credentials(index)) or get_netrc_auth(index.url) is not None
+    if sources.strategy == "first-index" or index.default:
+        return False
+    return not any(_given_credentials(index)) and get_netrc_auth(index.url) is None
 
 
 def stored_credentials(services: Services, sources: PackageSources, index: Index) -> dict[str, Any]:

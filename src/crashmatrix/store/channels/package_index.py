@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from crashmatrix.config.package_sources.values import path_of
-from crashmatrix.model.errors import CellStopped, HarnessError, Outage
+from crashmatrix.model.errors import AccessRefused, CellStopped, HarnessError, Outage
 from crashmatrix.model.package_sources import Index, PackageSources
 from crashmatrix.model.privacy import without_credentials
 from crashmatrix.model.requirements import name_of, url_of
@@ -32,10 +33,6 @@ _INDEX_MARK = re.compile(r"pypi:repository-version|links for", re.IGNORECASE)
 
 class NotAnIndex(Outage):
     """The server answers, but not as an index does."""
-
-
-class AccessRefused(Outage):
-    """An index does not accept the user's credentials, or has got none."""
 
 
 class _File(msgspec.Struct, frozen=True, rename="kebab"):
@@ -143,7 +140,7 @@ def _fetch(services: Services, sources: PackageSources, name: str) -> list[_File
         return _read(services, sources, sources.index_named(own_index), name)
     searched = [index for index in sources.indexes if not index.explicit]
     if sources.uses_pypi:
-        searched.append(services.once("PyPI", lambda: _pypi(services)))
+        searched.append(pypi(services))
     files: list[_File] = []
     for index in searched:
         files += _read(services, sources, index, name)
@@ -156,24 +153,34 @@ def _fetch(services: Services, sources: PackageSources, name: str) -> list[_File
     return list({file.filename: file for file in files}.values())
 
 
-def _pypi(services: Services) -> Index:
-    """Ask uv which index it uses when it is given none."""
-    told = UvPip(services, PackageSources(), {}).compile(
-        (), (), ("--emit-index-url", "--offline", "--python", sys.executable), {}
-    )
-    return Index(url=told[0].removeprefix("--index-url "), origin=_PUBLIC)
+def pypi(services: Services) -> Index:
+    """Return the index that uv uses when it is given none."""
+
+    def ask_uv() -> Index:
+        told = UvPip(services, PackageSources(), {}).compile(
+            (), (), ("--emit-index-url", "--offline", "--python", sys.executable), {}
+        )
+        return Index(url=told[0].removeprefix("--index-url "), origin=_PUBLIC)
+
+    return services.once("PyPI", ask_uv)
+
+
+def is_pypi(services: Services, index: Index) -> bool:
+    if index.is_local:
+        return False
+    return urlsplit(index.url).hostname == urlsplit(pypi(services).url).hostname
 
 
 def _read(services: Services, sources: PackageSources, index: Index, name: str) -> list[_File]:
     what = f"the releases of {name}"
     address = index.url if index.flat else f"{index.url.rstrip('/')}/{name}/"
     if not index.is_local:
-        files = _parse(_download(services, sources, index, address, what), what)
+        files = _parse(_download(services, sources, index, address, what), index, what)
     elif (path := path_of(address)).is_dir() and (index.flat or not (path / "index.html").exists()):
         files = [_File(file.name) for file in path.glob("*")]
     else:
         page = path / "index.html" if path.is_dir() else path
-        files = _parse(page.read_text("utf-8", "replace"), what) if page.is_file() else []
+        files = _parse(page.read_text("utf-8", "replace"), index, what) if page.is_file() else []
     # A flat index lists other packages too, and has this one only if a file bears its name.
     prefix = re.compile(re.sub("-", "[-_.]+", name) + r"-v?\d", re.IGNORECASE)
     return [file for file in files if not index.flat or prefix.match(file.filename)]
@@ -183,6 +190,8 @@ def _download(
     services: Services, sources: PackageSources, index: Index, address: str, what: str
 ) -> str:
     """Return an index's page, or "" if the index lacks the package."""
+    from crashmatrix.store.channels import index_failures
+
     options = index_access.request_options(services, sources, index)
     if options["verify"] is False:  # the user has asked for this
         warnings.filterwarnings("ignore", "Unverified HTTPS request")
@@ -199,18 +208,14 @@ def _download(
     except http.BadStatus as error:
         if error.status in (404, *index.ignore_error_codes):
             return ""
-        if error.status not in (401, 403):
-            raise
-        # Some open indexes answer 403 for what they lack. Searching pip's way, uv goes on too.
-        is_one_of_several = sources.strategy != "first-index" and not index.default
-        if error.status == 403 and is_one_of_several and not index_access.has_credentials(index):
+        if error.status == 403 and index_access.forbidden_means_absent(sources, index):
             return ""
-        raise AccessRefused(
-            f"cannot fetch {what}: {index.origin} answered {error.status}; check its credentials"
-        ) from None
+        raise index_failures.bad_status(what, index.origin, error.status) from None
+    except http.Unreachable as error:
+        raise index_failures.unreachable(what, index.origin, error.reason) from None
 
 
-def _parse(page: str, what: str) -> list[_File]:
+def _parse(page: str, index: Index, what: str) -> list[_File]:
     if not page.lstrip().startswith("{"):
         # The HTML parser takes long to import, and most runs list nothing.
         from crashmatrix.store.channels.index_links import Links
@@ -220,11 +225,11 @@ def _parse(page: str, what: str) -> list[_File]:
         files = [_File(*link) for link in links.found if _FILE_NAME.search(link.filename)]
         if not files and links.has_content and not _INDEX_MARK.search(page):
             raise NotAnIndex(
-                f"cannot fetch {what}: the index answers with a page that lists no files, "
+                f"cannot fetch {what}: {index.origin} answers with a page that lists no files, "
                 "such as one for signing in"
             )
         return files
     try:
         return msgspec.json.decode(page, type=_Page).files
     except msgspec.DecodeError as error:
-        raise Outage(f"cannot fetch {what}: the index's answer is broken") from error
+        raise Outage(f"cannot fetch {what}: the answer of {index.origin} is broken") from error

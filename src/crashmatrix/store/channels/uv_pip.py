@@ -11,22 +11,25 @@ import os
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 import tomli_w
 
 from crashmatrix.config.package_sources.values import path_of
-from crashmatrix.model.errors import HarnessError
+from crashmatrix.model.errors import CellStopped, HarnessError
 from crashmatrix.model.package_sources import Assignment, Index, PackageSources
 from crashmatrix.model.requirements import name_of, url_of
 from crashmatrix.store.channels import uv
+from crashmatrix.store.channels.index_access import certificate_bundle
 from crashmatrix.store.services import Services
 
 # A variable cannot be unset for a tool, so each gets the value that means "not given".
 _BLANKED = {
     **dict.fromkeys(("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"), ""),
     **dict.fromkeys(("UV_FIND_LINKS", "UV_INSECURE_HOST", "UV_NO_SOURCES_PACKAGE"), ""),
-    **dict.fromkeys(("UV_NO_BINARY_PACKAGE", "UV_NO_BUILD_PACKAGE"), ""),
+    **dict.fromkeys(("UV_NO_BINARY_PACKAGE", "UV_NO_BUILD_PACKAGE", "UV_CONSTRAINT"), ""),
     **dict.fromkeys(("UV_NO_BINARY", "UV_NO_BUILD", "UV_NO_SOURCES", "UV_NO_CONFIG"), "0"),
     **dict.fromkeys(("UV_NO_INDEX", "UV_REQUIRE_HASHES", "UV_DEFAULT_INDEX_IS_PROXY"), "0"),
     **dict.fromkeys(("UV_WORKING_DIR", "UV_PROJECT"), "."),
@@ -34,6 +37,8 @@ _BLANKED = {
     "UV_COMPILE_BYTECODE": "0",
 }
 _STAND_IN = "-0+stand.in-py3-none-any.whl"
+# Some hosts put a token in the index's path. A false match costs only a repeated download.
+_TOKEN_IN_PATH = re.compile(r"/(?=[^/]*[A-Z0-9])[^/]{12,}")
 
 
 class UvPip:
@@ -71,15 +76,14 @@ class UvPip:
             stand_ins = {name: name.replace("-", "_") + _STAND_IN for name in sorted(undecided)}
             files = {wheel: _empty_wheel(name) for name, wheel in stand_ins.items()}
             files["overrides.txt"] = _lines([f"{n} @ ./{file}" for n, file in stand_ins.items()])
-            files["constraints.txt"] = _lines(constraints)
             overrides = {
                 "UV_OVERRIDE": f"{os.environ.get('UV_OVERRIDE', '')} overrides.txt".strip()
             }
             by_url = [f"{entry.package} @ {entry.url}" for entry in needed if entry.url]
             listed = self._run(
                 ("compile", "--no-header", "--no-annotate", *arguments),
-                ("-c", "constraints.txt") if constraints else (),
                 (*requirements, *by_url),
+                constraints,
                 needed,
                 {**env, **overrides} if stand_ins else env,
                 files,
@@ -101,13 +105,13 @@ class UvPip:
         assigned = [self._assignments[name] for name in names if name in self._assignments]
         command = ("install", "--no-deps", *arguments)
         hashes = ("--require-hashes",) if self._sources.require_hashes else ()
-        self._run(command, hashes, pins, assigned, env, {})
+        self._run((*command, *hashes), pins, (), assigned, env, {})
 
     def _run(
         self,
         command: Sequence[str],
-        options: Sequence[str],
         requirements: Sequence[str],
+        constraints: Sequence[str],
         assigned: Sequence[Assignment],
         env: Mapping[str, str],
         files: dict[str, bytes],
@@ -115,15 +119,40 @@ class UvPip:
         inputs = {"requirements.txt": _lines(requirements)}
         if by_index := [entry for entry in assigned if entry.index]:
             inputs["pyproject.toml"] = tomli_w.dumps(self._project(by_index)).encode()
-        arguments = [*command, *options, "--config-file=settings.toml"]
+        arguments = [*command, "--config-file=settings.toml"]
+        if constraints:
+            arguments += ["-c", "constraints.txt"]
         for name in inputs:
             arguments += ["-r", name] if command[0] == "install" else [name]
         arguments += self._formats(requirements)
         settings = tomli_w.dumps(self._settings(command)).encode()
-        files = files | inputs | {"settings.toml": settings}
+        files = files | inputs | {"settings.toml": settings, "constraints.txt": _lines(constraints)}
+        lines = (*requirements, *constraints)
         return uv.run(
-            self._services, "pip", *arguments, env=self._variables() | {**env}, files=files
+            self._services,
+            "pip",
+            *arguments,
+            env=self._variables() | {**env},
+            files=files,
+            keep_downloads=not self._may_have_token(lines),
+            explain=partial(self._failure, lines),
         )
+
+    def _may_have_token(self, requirements: Sequence[str]) -> bool:
+        """Tell whether a URL may hold a secret that uv would write to its cache.
+
+        uv records each URL that it fetches, and leaves out only the user's name and password.
+        """
+        for index in (*self._sources.indexes, *self._sources.find_links):
+            parts = urlsplit(index.url)
+            if not index.is_local and (parts.query or _TOKEN_IN_PATH.search(parts.path)):
+                return True
+        return any("?" in (url_of(requirement) or "") for requirement in requirements)
+
+    def _failure(self, requirements: Sequence[str], stderr: str) -> CellStopped:
+        from crashmatrix.store.channels.index_failures import uv_failure
+
+        return uv_failure(self._sources, requirements, stderr)
 
     def _formats(self, requirements: Sequence[str]) -> list[str]:
         """Return the options that choose between wheels and source distributions."""
@@ -181,8 +210,6 @@ class UvPip:
             if path := os.environ.get(name):
                 variables[name] = os.path.abspath(os.path.expanduser(path))
         if set(sources.certificates) - {variables.get("SSL_CERT_FILE")}:
-            from crashmatrix.store.channels.index_access import certificate_bundle
-
             variables["SSL_CERT_FILE"] = str(certificate_bundle(self._services, sources))
         return variables
 
