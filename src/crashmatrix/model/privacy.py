@@ -5,7 +5,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from crashmatrix.model.secret_names import is_secret
+from crashmatrix.model.secret_names import NOT_A_PORT, is_secret, secrets_inside
 from crashmatrix.model.secrets import HIDDEN, NO_SECRETS, Secrets
 
 _ADDRESS = re.compile(r"\b(?:https?|ftp|file|unix|tcp|http\+docker)://[^\s'\"`)>]+")
@@ -13,7 +13,9 @@ _HOST = re.compile(r"(host=|resolv(?:e|ing) )'[^']+'")
 # A token may stand in place of the user's name, and a password may have a slash in it.
 # A test's id that was given as a path has only one slash left after the scheme.
 _CREDENTIALS = re.compile(
-    r"://(?!git@)(?:[^/\s]*|[\w.%+-]*:(?!\d+/)[^\s'\"@,]{1,200})@|:/[\w.%+-]*:[^/\s]*@"
+    rf'://(?!git@)[^/\s:?#",\[]*(?::{NOT_A_PORT}[^/\s]*)?@'
+    rf"""|://[\w.%+-]*:{NOT_A_PORT}[^\s'"@,]{{1,200}}@"""
+    r"|:/[\w.%+-]*:[^/\s]*@"
 )
 # pytest puts dots in the middle of a long value, and so may take away the "://" or the "@".
 _CUT_CREDENTIALS = re.compile(
@@ -79,8 +81,18 @@ def shareable_file(content: bytes, secrets: Secrets) -> bytes:
 
 def shareable_setting(name: str, value: str, secrets: Secrets) -> str:
     """Return the argument of `--env`: `NAME=value`, or only the name if the value has a secret."""
-    is_private = is_secret(name, value) or secrets.is_in(without_credentials(value))
-    return name if is_private else f"{name}={value}"
+    # Without its login a URL is another value, and the command could have another outcome.
+    return name if _CREDENTIALS.search(value) else setting_in_id(name, value, secrets)
+
+
+def setting_in_id(name: str, value: str, secrets: Secrets) -> str:
+    """Return a variable as a cell's id has it. Unlike a command, that keeps a URL's host."""
+    shown = without_credentials(value)
+    # After a login, another @ may mean that only the start of the password was taken out.
+    may_show_password = shown != value and "@" in shown
+    if is_secret(name, value) or may_show_password or secrets.is_in(shown) or secrets_inside(shown):
+        return name
+    return f"{name}={shown}"
 
 
 def unshared(text: str) -> str:

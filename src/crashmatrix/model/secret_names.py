@@ -17,10 +17,36 @@ _HARMLESS_ENDING = re.compile(
     r"|LIMIT|LENGTH|SIZE|COUNT|TIMEOUT|TTL|TOKENS"
 )
 _SWITCH = re.compile(r"|0|1|true|false|yes|no|on|off|none|null", re.IGNORECASE)
-_URL_LOGIN = re.compile(r"://([^/\s:@]*)(?::([^\s/]*|[^\s@]*))?@")
-_PORT_AND_PATH = re.compile(r"\d+/")
-# As in a URL's query, a connection string, or a line of TOML.
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)["']?\s*=\s*["']?([^\s"'&;#]+)""")
+# What follows a host's colon is a port, and no password, if a path, a query or a quote is next.
+NOT_A_PORT = r"""(?!\d+(?:/|["'][,:\]}]|\?[\w-]+=))"""
+_URL_LOGIN = re.compile(rf'://([^/\s:@?#",\[]*)(?::{NOT_A_PORT}([^\s/]*|[^\s@]*))?@')
+# Database drivers accept an @ in a password. In a web address, a second @ starts a revision.
+_PASSWORD_WITH_AT = re.compile(
+    rf"(?<!http)(?<!https)(?<!ssh)://[\w.%+-]*:{NOT_A_PORT}([^\s,@]*@[^\s,=]*)@"
+)
+# In quotes, in ODBC's braces, or bare.
+_VALUE = r"""("(?:[^"\\\n]|\\.)+"|'[^'\n]+'|\{[^{}\n"']+\}|["']?[^\s"'&;#]+)"""
+# The ways to write a setting inside a text. Each has a group for the name and one for the value.
+_SETTINGS = (
+    # a URL's query, a connection string, or a line of TOML
+    re.compile(rf"""(?<![\w-])([\w-]+)["']?\s*=\s*{_VALUE}"""),
+    # JSON, or a Python dict
+    re.compile(rf"""["']([\w-]+)["']\s*:\s*(?=["']){_VALUE}"""),
+    # an HTTP header or a line of YAML, but not a message such as "TokenError: bad input"
+    re.compile(
+        r"""(?m)(?:^ *|["'])(Authorization|Cookie|\w+-[\w-]+|[a-z_]+)["']?: +"""
+        rf"""(?:["']?(?i:Bearer|Basic|Token) +|(?![{{\[])){_VALUE}"""
+    ),
+    # a command's option
+    re.compile(rf"(?<!\S)--(?!no-)([\w-]+) +(?!-){_VALUE}"),
+)
+# These names are too common to tell of a secret, except in such a place.
+_OTHER_SECRETS = (
+    re.compile(r"(?i)[?&](?:sig|(?:[\w-]*-)?signature|key)=([^\s\"'&;#]+)"),
+    # PWD=/home/me is the working folder.
+    re.compile(rf"(?i)(?<![\w-])(?:pwd|pass)=(?![/$]){_VALUE}"),
+    re.compile(r"\bBearer +(?=\S*\d)([\w.~+/=-]+)"),
+)
 # A shorter name before the @ of a URL is a user's, and a longer one may be a token.
 _SHORTEST_TOKEN = 16
 
@@ -44,11 +70,23 @@ def secrets_inside(text: str) -> list[str]:
     """Return the passwords of the text's URLs, and the values of settings such as `?token=abc`."""
     found = []
     for user, password in _URL_LOGIN.findall(text):
-        if password and not _PORT_AND_PATH.match(password):
+        if password:
             found += [password, unquote(password)]
         if len(user) >= _SHORTEST_TOKEN:
             found.append(user)
-    for name, value in _ASSIGNMENT.findall(text):
-        if is_secret(name, value):
-            found += [value, unquote(value)]
+    values = _PASSWORD_WITH_AT.findall(text)
+    for pattern in _SETTINGS:
+        for name, value in pattern.findall(text):
+            if is_secret(name, _without_quotes(value)):
+                values.append(_without_quotes(value))
+    for pattern in _OTHER_SECRETS:
+        values += map(_without_quotes, pattern.findall(text))
+    for value in values:
+        found += [value, unquote(value)]
     return found
+
+
+def _without_quotes(value: str) -> str:
+    if value[0] + value[-1] in ('""', "''", "{}"):
+        return value[1:-1]
+    return value.lstrip("\"'")

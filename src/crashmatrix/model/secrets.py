@@ -131,15 +131,22 @@ def _spellings(values: frozenset[str]) -> tuple[str, ...]:
     found = set(values)
     for value in values:
         encoded = os.fsencode(value)
-        literals = (repr(value), ascii(value), repr(encoded)[1:])
-        for literal in (*literals, json.dumps(value), json.dumps(value, ensure_ascii=False)):
-            found.add(literal[1:-1])
-        found.add(repr(f'"{value}')[2:-1])  # in a string that has both kinds of quote
+        for escaped in _in_string_literals(value):
+            # Twice, as when a log in JSON has the repr of a dict.
+            found.update((escaped, *_in_string_literals(escaped)))
         found.add(shlex.quote(f" {value}")[2:-1])
         found.add(value.encode("unicode_escape").decode())
         found.update((quote(encoded), quote(encoded, safe=""), quote_plus(encoded)))
         found.add(html.escape(value))
     return tuple(sorted(found, key=lambda spelling: (-len(spelling), spelling)))
+
+
+def _in_string_literals(value: str) -> set[str]:
+    """Return what Python and JSON write between the quotes for a string or its bytes."""
+    literals = [repr(value), ascii(value), repr(os.fsencode(value))[1:]]
+    literals += [json.dumps(value), json.dumps(value, ensure_ascii=False)]
+    with_both_quotes = repr(f'"{value}')[2:-1]
+    return {with_both_quotes, *(literal[1:-1] for literal in literals)}
 
 
 def _with_spans_hidden(text: str, spans: Iterable[tuple[int, int]]) -> str:

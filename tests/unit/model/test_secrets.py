@@ -13,7 +13,7 @@ from crashmatrix.config.request import Request
 from crashmatrix.config.tables import parse_toml
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable
-from crashmatrix.model.secret_names import is_secret_name
+from crashmatrix.model.secret_names import is_secret_name, secrets_inside
 from crashmatrix.model.secrets import Secrets
 
 TOKEN = "ghp_Zq81xK4mW7vB20nRt5Yc"
@@ -199,3 +199,80 @@ def test_a_value_that_is_not_utf8_is_refused(monkeypatch):
 def test_a_line_of_bad_toml_is_quoted_without_its_secret():
     with pytest.raises(UsageError, match="API_TOKEN = <hidden>"):
         parse_toml(f"[env]\nAPI_TOKEN = {TOKEN}\n")
+
+
+@pytest.mark.parametrize(
+    ("template", "secret"),
+    [
+        ("Server=x;Uid=a;Pwd=%s;", "hunter2Xy"),
+        ("Server=x;PWD={%s};Uid=a", "hun;ter 2"),
+        ("host=db password='%s' port=1", "hun ter2"),
+        ('{"user": "me", "password": "%s"}', "hun ter2"),
+        ('{"auth":{"apiKey":"%s"}}', "hunter2Xy"),
+        ("{'Authorization': 'Basic %s'}", "aHVudGVyMg=="),
+        ("Authorization: Bearer %s", "hunterXy"),
+        ("-H 'X-Api-Key: %s'", "hunter2Xy"),
+        ("Bearer %s", "hunter2Xy"),
+        ("user: me\npassword: %s\n", "hunter2Xy"),
+        ("--user me --password %s -v", "hunter2Xy"),
+        ("https://db/b?sv=1&sig=%s", "hunter2Xy"),
+        ("https://db/b?X-Amz-Signature=%s&a=1", "hunter2Xy"),
+        ("mysql://root:%s@db/x", "hun@ter#2/Xy"),
+    ],
+)
+def test_a_secret_inside_a_value_is_neither_recorded_nor_printed(template, secret):
+    value = template % secret
+    assert recorded({"SETTING": value}) == "crashmatrix run a.py --env SETTING"
+    assert hide(f"wrong: {secret}.", SETTING=value) == "wrong: <hidden>."
+
+
+def test_a_short_password_inside_a_value_is_not_recorded():
+    assert recorded({"CONN": "Uid=a;Pwd=abc"}) == "crashmatrix run a.py --env CONN"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "PWD=/home/me/project",
+        "--token-file secrets.txt --no-auth tests/unit --password --verbose",
+        '{"key": "colour", "max_tokens": "4096", "auth": {"mode": "plain"}}',
+        "TokenError: unexpected token: lambda",
+        "Bearer authentication failed",
+        "sort=name key=colour sig=SIGSEGV",
+        "git+https://example.org/a.git@v1.2",
+    ],
+)
+def test_text_with_no_secret_inside(text):
+    assert secrets_inside(text) == []
+
+
+@pytest.mark.parametrize("outer", [repr, json.dumps])
+@pytest.mark.parametrize("inner", [repr, json.dumps])
+def test_a_secret_that_is_quoted_twice_is_hidden(inner, outer):
+    secret = "k7 \"é\\x$y'&Tail"
+    assert hide(outer(inner(secret)), TOKEN=secret).strip("\\'\"") == "<hidden>"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "http://example.com?mail=bob@example.org",
+        "http://example.com:80?mail=bob@example.org",
+        "http://example.com#bob@example.org",
+        '["http://db:80","a@b"]',
+        '{"url":"http://db","mail":"a@b"}',
+        "http://db,bob@example.org",
+    ],
+)
+def test_an_at_sign_after_a_urls_host_is_no_login(text):
+    assert shareable(text) == text
+    assert secrets_inside(text) == []
+
+
+@pytest.mark.parametrize(
+    "login", ["me:pw", "me@example.org:p?w", "me:123#w", "me:12,w", ":p,w", TOKEN, "me"]
+)
+def test_a_command_passes_a_url_with_a_login_on_by_name(login):
+    url = f"postgres://{login}@db/x"
+    assert recorded({"DATABASE": url}) == "crashmatrix run a.py --env DATABASE"
+    assert shareable(url) == "postgres://db/x"
