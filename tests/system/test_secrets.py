@@ -5,8 +5,9 @@ import re
 import shlex
 
 import crashmatrix
+from crashmatrix.model.secrets import REMOVED
 
-from support.trees import kiln
+from support.trees import edit, kiln
 
 TOKEN = "ghp_Zq81xK4mW7vB20nRt5Yc"
 OTHER_TOKEN = "glpat-Hh73jdP0sLq9"
@@ -93,11 +94,41 @@ def test_bisect_triage_and_reduce_tell_no_secret_and_save_none(project):
 
     lacking = project.cell("saved", "--python=3.12.1")
     assert lacking["outcome"] == "unavailable"
-    assert "give --env API_TOKEN" in lacking["message"]
+    assert "give --env API_TOKEN --env DATABASE --env DB_PASSWORD" in lacking["message"]
     passed_on = [f"--env={name}" for name in shell]
     saved = project.cell("saved", "--python=3.12.1", *passed_on, env=shell)
     assert (saved["outcome"], saved["verdict"]) == ("abort", "expected")
     assert_no_leak(project, commands, "saved/*", "bug.reduced/*")
+
+
+def test_code_that_was_saved_without_its_secret_is_never_called_fixed(project):
+    project.write(
+        "a.py",
+        f"""
+        import os
+        if os.environ["API_TOKEN"] == "{TOKEN}":
+            os.abort()
+        "postgres://me:{PASSWORD}@db/x"
+        """,
+    )
+    flags, shell = ("--python=3.12.1", "--env=API_TOKEN"), {"API_TOKEN": TOKEN}
+    triaged = project.crashmatrix(
+        "triage", "a.py", *flags, "--budget=10", "--save=saved", env=shell
+    )
+    assert "note: a secret was taken out of a.py" in triaged.stderr
+    assert_no_leak(project, [triaged], "saved/*")
+    # The reducer leaves the other files of a folder as they are.
+    project.write("bug/repro.py", "import a\n")
+    project.write("bug/a.py", (project.path / "a.py").read_text())
+    project.write("bug/repro.toml", "")
+    reduced = project.crashmatrix("reduce", "bug", *flags, "--budget=3", env=shell, status=0)
+    assert "a secret was taken out of a.py" in reduced.stdout + reduced.stderr
+    for path in ("saved", "bug.reduced"):
+        cell = project.cell(path, *flags, env=shell)
+        assert cell["outcome"] == "unavailable"
+        assert f"replace {REMOVED}" in cell["message"]
+    edit(project.path / "saved/a.py", REMOVED, TOKEN)
+    assert project.cell("saved", *flags, env=shell)["verdict"] == "expected"
 
 
 def test_a_builds_log_tells_no_secret_of_the_shell(project):

@@ -7,7 +7,7 @@ from crashmatrix.cli.consent import asking_for_consent
 from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.output import print_json
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.privacy import shareable_path
+from crashmatrix.model.privacy import removed_secrets_text, shareable_path
 from crashmatrix.model.text import printable
 from crashmatrix.workflows.triage.description import describe
 from crashmatrix.workflows.triage.findings import Triage
@@ -113,4 +113,7 @@ def _saved(request: TriageRequest, subject: Subject) -> int:
         )
         told = f"saved: {shareable_path(request.save)}"
         click.echo(told + caution if subject.is_report else told, err=True)
+        saved = {path.name: path.read_bytes() for path in request.save.rglob("*") if path.is_file()}
+        if removed := removed_secrets_text(saved):
+            click.echo(f"note: {removed}", err=True)
     return 0

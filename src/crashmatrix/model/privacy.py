@@ -2,11 +2,13 @@
 
 import os
 import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
 from crashmatrix.model.secret_names import NOT_A_PORT, is_secret, secrets_inside
-from crashmatrix.model.secrets import HIDDEN, NO_SECRETS, Secrets
+from crashmatrix.model.secrets import HIDDEN, NO_SECRETS, REMOVED, Secrets
+from crashmatrix.model.text import listed
 
 _ADDRESS = re.compile(r"\b(?:https?|ftp|file|unix|tcp|http\+docker)://[^\s'\"`)>]+")
 _HOST = re.compile(r"(host=|resolv(?:e|ing) )'[^']+'")
@@ -21,6 +23,9 @@ _CREDENTIALS = re.compile(
 _CUT_CREDENTIALS = re.compile(
     r"(?<=://)[\w.%+-]*:(?!\d+[/.])[^\s/'\"@]*?(?=\.\.\.)|(?<=\w\.\.\.)[^\s/'\"@]{1,40}@"
 )
+# A login that the code fills in, as in f"://{user}:{password}@", or that is hidden already.
+_TEMPLATE = re.compile(r"""[{<"'\\]|%[s(]|[:/]\$""")
+_COMMENT = re.compile(r"(?m)^[ \t]*# .*")
 _QUERY = re.compile(r"\?[^#\s]*")
 _EXTRAS = re.compile(r"(?s)(.*)(\[[\w ,.-]*\])(@.*)?")
 
@@ -49,9 +54,17 @@ def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("://", text)
 
 
-def with_credentials_marked(text: str) -> str:
-    """For source code, whose reader must see that something was taken out."""
-    return _CREDENTIALS.sub(f"://{HIDDEN}@", text)
+def with_credentials_marked(code: str) -> str:
+    """Write `<hidden>` for each login in source code, so that the reader sees the change.
+
+    A stand-in such as `user:pass@` stays, since it may be the very input that crashes.
+    """
+
+    def marked(login: re.Match[str]) -> str:
+        has_secret = Secrets.of_values(secrets_inside(login[0])).values
+        return f"://{HIDDEN}@" if has_secret and not _TEMPLATE.search(login[0]) else login[0]
+
+    return _CREDENTIALS.sub(marked, code)
 
 
 def shareable(text: str, secrets: Secrets = NO_SECRETS) -> str:
@@ -71,12 +84,35 @@ def shareable_rules(secrets: Secrets) -> tuple[tuple[str, str], ...]:
     return *hiding, (_CREDENTIALS.pattern, "://"), (home_pattern().pattern, "~")
 
 
-def shareable_file(content: bytes, secrets: Secrets) -> bytes:
-    """Return a file of a saved repro with the secrets hidden. A binary file stays as it is."""
+def shareable_file(name: str, content: bytes, secrets: Secrets, *, logins: bool = False) -> bytes:
+    """Return a file of a saved repro without the secrets. A binary file stays as it is.
+
+    With `logins`, the login of any URL is a secret too. Code and data get `REMOVED` in a secret's
+    place. Prose, comments and settings get `<hidden>`, which does not keep the repro from running.
+    """
     try:
-        return secrets.hide(content.decode()).encode()
+        text = content.decode()
     except UnicodeDecodeError:
         return content
+    # What said `<hidden>` before is no sign of a change.
+    parts = []
+    for part in text.split(HIDDEN):
+        hidden = with_credentials_marked(secrets.hide(part)) if logins else secrets.hide(part)
+        is_code = name != "repro.toml" and not name.endswith(".md")
+        parts.append(hidden.replace(HIDDEN, REMOVED) if is_code else hidden)
+    text = _COMMENT.sub(lambda comment: comment[0].replace(REMOVED, HIDDEN), HIDDEN.join(parts))
+    return text.encode()
+
+
+def removed_secrets_text(files: Mapping[str, bytes]) -> str:
+    """Say which of a repro's files were saved without a secret. Return "" if none was."""
+    names = [name for name, content in files.items() if REMOVED.encode() in content]
+    if not names:
+        return ""
+    return (
+        f"a secret was taken out of {listed(names, 3)}; to run the repro, replace {REMOVED} "
+        "with the value, a stand-in, or code that reads it from a variable"
+    )
 
 
 def shareable_setting(name: str, value: str, secrets: Secrets) -> str:

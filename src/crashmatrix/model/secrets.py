@@ -14,6 +14,8 @@ import msgspec
 from crashmatrix.model.secret_names import is_secret, secrets_inside
 
 HIDDEN = "<hidden>"
+# In the code of a saved repro, where it keeps the repro from running. `<hidden>` could be XML.
+REMOVED = "<secret removed by crashmatrix>"
 
 # Hiding these would garble the output, and the gaps would give the value away.
 _ORDINARY = re.compile(

@@ -12,9 +12,9 @@ import pytest
 from crashmatrix.config.request import Request
 from crashmatrix.config.tables import parse_toml
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.privacy import shareable
+from crashmatrix.model.privacy import removed_secrets_text, shareable, shareable_file
 from crashmatrix.model.secret_names import is_secret_name, secrets_inside
-from crashmatrix.model.secrets import Secrets
+from crashmatrix.model.secrets import REMOVED, Secrets
 
 TOKEN = "ghp_Zq81xK4mW7vB20nRt5Yc"
 
@@ -276,3 +276,35 @@ def test_a_command_passes_a_url_with_a_login_on_by_name(login):
     url = f"postgres://{login}@db/x"
     assert recorded({"DATABASE": url}) == "crashmatrix run a.py --env DATABASE"
     assert shareable(url) == "postgres://db/x"
+
+
+def saved(name, text, **options):
+    secrets = Secrets.of_variables({"API_TOKEN": TOKEN})
+    return shareable_file(name, text.encode(), secrets, **options).decode()
+
+
+def test_saved_code_is_marked_where_it_lost_a_secret():
+    code = saved("a.py", f'# token: {TOKEN}\nparse("<hidden>{TOKEN}")\n')
+    assert code == f'# token: <hidden>\nparse("<hidden>{REMOVED}")\n'
+    assert "taken out of a.py;" in removed_secrets_text({"a.py": code.encode(), "b.py": b""})
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("README.md", TOKEN), ("repro.toml", TOKEN), ("a.py", f"# {TOKEN}"), ("a.xml", "<hidden>")],
+)
+def test_a_secret_in_prose_or_settings_does_not_stop_the_repro(name, text):
+    assert saved(name, text) == text.replace(TOKEN, "<hidden>")
+    assert not removed_secrets_text({name: saved(name, text).encode()})
+
+
+@pytest.mark.parametrize("login", ["me:hunter2Xy", "me:swordfish", "ghp_000111222333444555"])
+def test_a_login_in_code_is_taken_out(login):
+    assert saved("a.py", f"'pg://{login}@db'", logins=True) == f"'pg://{REMOVED}@db'"
+
+
+@pytest.mark.parametrize(
+    "login", ["user:pass", "a:b", "me", "{user}:{password}", "%(user)s:%(word)s", "me:$PASSWORD"]
+)
+def test_a_stand_in_for_a_login_stays_in_code(login):
+    assert saved("a.py", f"'pg://{login}@db'", logins=True) == f"'pg://{login}@db'"

@@ -24,6 +24,7 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import BuildError, Unavailable, Unsupported
 from crashmatrix.model.jobs import LIMITS_PAGE, Job
+from crashmatrix.model.privacy import removed_secrets_text
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.requirements import LocalProject, name_of
 from crashmatrix.model.secrets import HIDDEN
@@ -156,9 +157,20 @@ def _built(
 
 def _require_secrets(cell: Cell) -> None:
     """Stop a saved repro that lacks its secret, since a pass without it would look like a fix."""
-    for name, value in cell.env.items():
-        if HIDDEN in value:
-            raise Unavailable(f"the repro was saved without the value of {name}; give --env {name}")
+    problems = []
+    if names := [name for name, value in cell.env.items() if HIDDEN in value]:
+        options = " ".join(f"--env {name}" for name in names)
+        problems.append(
+            f"the repro was saved without the value of {', '.join(names)}; give {options}"
+        )
+    if removed := removed_secrets_text(cell.repro.files):
+        problems.append(removed)
+    # A test's id is the one argument that may be given with a secret hidden.
+    is_in_arguments = any(HIDDEN in word and "::" not in word for word in cell.case.run)
+    if is_in_arguments and not cell.case.suite:
+        problems.append(f"a secret was taken out of the repro's `run`; replace {HIDDEN} there")
+    if problems:
+        raise Unavailable("; ".join(problems))
 
 
 def _require_python(cell: Cell, version: str) -> None:

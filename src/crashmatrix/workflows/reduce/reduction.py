@@ -12,7 +12,7 @@ from crashmatrix.engine.evidence import Evidence, evidence
 from crashmatrix.engine.sampler import Sample, Sampler
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, UsageError
-from crashmatrix.model.privacy import shareable_file, shareable_path
+from crashmatrix.model.privacy import removed_secrets_text, shareable_file, shareable_path
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.secrets import HIDDEN, Secrets
 from crashmatrix.model.text import counted
@@ -97,8 +97,19 @@ class Reduction:
                 notes.append("the smallest script did not fail again, so this is an earlier one")
                 saved = output if output.suffix == ".py" else output / script.name
                 saved.write_bytes(self._content(body, output))
+            originals = {
+                **(repro.files if output.is_dir() else {}),
+                script.name: script.header + body,
+            }
+            shared = {
+                name: shareable_file(name, originals[name], self._secrets) for name in originals
+            }
+            removed = removed_secrets_text(shared)
             if not last.standing.has_bug:
                 notes.append(f"run again, it ends in {_ending(last)}")
+            elif removed:
+                # It failed with the secret in it. As saved, it does not run.
+                result = replace(result, rerun="", rerun_arguments=None)
             elif self._cell.case.suite and (
                 saved_test := as_saved(self._cell, script.name, output)
             ):
@@ -109,9 +120,8 @@ class Reduction:
                 notes.append(f"it was run in place of {script.name}, with the rest of {repro.name}")
                 result = replace(result, rerun="", rerun_arguments=None)
         content = self._content(body, output)
-        originals = [script.header + body, *(repro.files.values() if output.is_dir() else ())]
-        if any(shareable_file(file, self._secrets) != file for file in originals):
-            notes.append(f"a secret is written as {HIDDEN} in what was saved")
+        if shared != originals:
+            notes.append(removed or f"a secret is written as {HIDDEN} in what was saved")
         return Reduced(
             output=shareable_path(output),
             file=script.name,
@@ -200,7 +210,7 @@ class Reduction:
             # A `run` key that names the script must not go on running the original.
             old = rb"(?<=[\"'/])" + re.escape(self._script.name.encode()) + rb"(?=[\"':])"
             header = re.sub(old, lambda _: output.name.encode(), header)
-        return shareable_file(header + body, self._secrets)
+        return shareable_file(self._script.name, header + body, self._secrets)
 
 
 def _ending(sample: Sample) -> str:

@@ -29,7 +29,8 @@ def save(repro: Repro, script: str, content: bytes, output: Path, secrets: Secre
         _create(output, content)
         return
     for name, original in repro.files.items():
-        _create(output / name, content if name == script else shareable_file(original, secrets))
+        saved = content if name == script else shareable_file(name, original, secrets)
+        _create(output / name, saved)
     for name in repro.executables:
         (output / name).chmod(0o755)
 

@@ -210,9 +210,7 @@ def _program(findings: Investigation) -> Iterator[str]:
             yield f"{code(name)}:"
             language = {"py": "python", "pyx": "cython", "c": "c"}.get(name.rpartition(".")[2])
             source = cell.secrets.hide(content.decode("utf-8-sig", errors="replace"))
-            # A URL in a report is public already, and may be the very input that crashes.
-            source = source if findings.claim else with_credentials_marked(source)
-            yield fenced(source, language or "text")
+            yield fenced(with_credentials_marked(source), language or "text")
 
 
 def _why_unexplained(diagnosis: Diagnosis) -> str | None:

@@ -52,7 +52,7 @@ def save(folder: Path, findings: Sequence[Investigation], readme: str) -> None:
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
-            file.write(shareable_file(content, secrets))
+            file.write(shareable_file(name, content, secrets, logins=True))
         if name in repro.executables:
             path.chmod(0o755)
 
@@ -153,7 +153,9 @@ def _saved_variables(cell: Cell) -> dict[str, str]:
     variables = {}
     for name, value in cell.env.items():
         is_private = is_secret(name, value) or (name, value) in cell.options.passed_env
-        variables[name] = HIDDEN if is_private else with_credentials_marked(value)
+        variables[name] = (
+            HIDDEN if is_private else with_credentials_marked(cell.secrets.hide(value))
+        )
     return variables
 
 
