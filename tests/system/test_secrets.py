@@ -7,7 +7,7 @@ import shlex
 import crashmatrix
 from crashmatrix.model.secrets import REMOVED
 
-from support.trees import edit, kiln
+from support.trees import commit, edit, kiln
 
 TOKEN = "ghp_Zq81xK4mW7vB20nRt5Yc"
 OTHER_TOKEN = "glpat-Hh73jdP0sLq9"
@@ -203,3 +203,21 @@ def test_identify_tells_no_secret(project):
     done = project.crashmatrix("identify", "-", "--json", input=trace, env={"API_TOKEN": TOKEN})
     assert json.loads(done.stdout)["message"] == "refused <hidden> by postgres://db"
     assert_no_leak(project, [done])
+
+
+def test_the_cache_keeps_the_bytecode_of_tracked_files_alone(project, services, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "keys.py").write_text(f"KEY = '{TOKEN}'\n")
+    kiln(project).write(
+        "tests/test_it.py", "import local, linked.keys, keys\ndef test_it(): assert 'in git'\n"
+    )
+    (project.path / "tests/keys.py").symlink_to(outside / "keys.py")
+    (project.path / "tests/linked").symlink_to(outside)
+    commit(project.path, "v1")
+    project.write("tests/local.py", f"PASSWORD = '{PASSWORD}'\n")
+    folder = services.store.downloads("bytecode")
+    earlier = set(folder.glob("*/*"))
+    project.crashmatrix("test", PYTHON, status=0)
+    kept = b"".join(path.read_bytes() for path in set(folder.glob("*/*")) - earlier)
+    assert b"in git" in kept
+    assert not LEAK.search(kept.decode("latin-1"))

@@ -1,7 +1,9 @@
 """The harness's side of `bytecode_script.py`. Cells cannot write to the cache themselves."""
 
 import binascii
+import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,13 +12,18 @@ from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.store.files import digest, write_atomically
 from crashmatrix.store.services import Services
 
-VARIABLE, NEW = "CRASHMATRIX_BYTECODE", ".bytecode"
+VARIABLE, NEW, KEEPABLE = "CRASHMATRIX_BYTECODE", ".bytecode", "../.keepable"
 _RECORD = re.compile(rb"^([0-9a-f]{16}) ([\w+/=]+)\n", re.M)
 
 
 def folder_for(services: Services, project: Path, interpreter: Interpreter) -> Path:
     """What a project's tests wrote is run by them alone, and only where they ran."""
     return services.store.downloads("bytecode") / digest(project, interpreter.identity)
+
+
+def keepable_sources(tracked: Iterable[str]) -> bytes:
+    """List the files whose bytecode may be cached. One that git does not track may hold secrets."""
+    return json.dumps([name for name in tracked if name.endswith(".py")]).encode()
 
 
 def keep_new(job: Job, report: JobReport) -> None:

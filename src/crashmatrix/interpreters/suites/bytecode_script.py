@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _imp
 import binascii
+import json
 import marshal
 import os
 from contextlib import suppress
@@ -54,15 +55,20 @@ def restore(root: str, known: str, unused_sources: set[str]) -> None:
                 RESTORED.add(path)
 
 
-def save(root: str, new: str) -> None:
-    """For the harness to take into the cache: a line for each, with a name and a record."""
+def save(root: str, keepable: str, new: str) -> None:
+    """Write a line to `new` for each file that the harness is to cache, with a name and a record.
+
+    The file `keepable` lists the sources whose bytecode may be cached.
+    """
+    sources = {f"{root}/{name}" for name in json.loads(content_of(keepable))}
     folders = (each for each in os.walk(root) if each[0].endswith("/__pycache__"))
     paths = (f"{folder}/{name}" for folder, _, names in folders for name in names)
     with open(new, "ab", buffering=0) as file:
         for path in paths:
             with suppress(OSError):
                 source, name = source_of(path), os.path.relpath(path, root)
-                if path.endswith(".pyc") and path not in RESTORED and not os.path.islink(source):
+                is_new = path.endswith(".pyc") and path not in RESTORED
+                if is_new and source in sources and not os.path.islink(source):
                     facts = source_hash(content_of(source)), os.stat(source).st_mtime
                     record = binascii.b2a_base64(marshal.dumps((name, *facts, content_of(path))))
                     file.write(binascii.b2a_hex(source_hash(os.fsencode(name))) + b" " + record)

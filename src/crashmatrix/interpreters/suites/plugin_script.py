@@ -151,7 +151,7 @@ class Recorder:
             items.sort(key=lambda item: positions.get(self.names[item.nodeid], len(positions)))
         self.deselect(items)
         if os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
-            bytecode.save(ROOT, f"{LOGS}/../.bytecode")
+            bytecode.save(ROOT, f"{LOGS}/../.keepable", f"{LOGS}/../.bytecode")
         self.journal.add("plan", ids=[self.names[item.nodeid] for item in items])
 
     def deselect(self, items: list[Any]) -> None:

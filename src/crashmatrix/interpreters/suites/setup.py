@@ -68,6 +68,8 @@ def in_project(
     links = {tree.prefix + name: f"{site}/{target}" for name, target in built.links.items()}
     links = {name: target for name, target in links.items() if name not in copies}
     files = {name: content for name, content in files.items() if name not in links}
+    if logged:
+        files[bytecode.KEEPABLE] = bytecode.keepable_sources(tree.tracked)
     executables = (inside + name for name in job.executables)
     root = os.path.relpath("/", f"/{suite.folder}")
     homes = {

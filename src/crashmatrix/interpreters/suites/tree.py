@@ -28,6 +28,8 @@ class Tree(msgspec.Struct, frozen=True):
     prefix: str
     # The project's files and links, by their paths from that folder.
     names: tuple[str, ...]
+    # Those of `names` that git tracks.
+    tracked: tuple[str, ...]
 
 
 class Overlay(msgspec.Struct, frozen=True):
@@ -56,10 +58,13 @@ def tree_of(services: Services, project: LocalProject) -> Tree:
         refuse_changed(
             [name for name in changed if entries[name].is_tracked or name.endswith(".py")]
         )
-        own = (
-            name for name in entries if name.startswith(prefix) and entries[name].kind != "folder"
-        )
-        return Tree(scratch / "tree", prefix, tuple(name.removeprefix(prefix) for name in own))
+        names, tracked = [], []
+        for name, entry in entries.items():
+            if name.startswith(prefix) and entry.kind != "folder":
+                names.append(name.removeprefix(prefix))
+                if entry.is_tracked:
+                    tracked.append(name.removeprefix(prefix))
+        return Tree(scratch / "tree", prefix, tuple(names), tuple(tracked))
 
     return services.once(("tree", project.path, project.revision), copy)
 
