@@ -221,3 +221,34 @@ def test_the_cache_keeps_the_bytecode_of_tracked_files_alone(project, services, 
     kept = b"".join(path.read_bytes() for path in set(folder.glob("*/*")) - earlier)
     assert b"in git" in kept
     assert not LEAK.search(kept.decode("latin-1"))
+
+
+def test_a_test_is_deselected_by_its_cleaned_id_and_never_in_place_of_another(project):
+    kiln(project).write(
+        "tests/test_it.py",
+        f"""
+        import pytest
+        @pytest.mark.parametrize("url", ["pg://me:{PASSWORD}@db", "pg://you:{PASSWORD}@db", "pg://db"])
+        def test_it(url):
+            assert "@" in url
+        """,
+    )
+    name = "tests/test_it.py::test_it"
+
+    def run_without(parameter):
+        return json.loads(
+            project.crashmatrix(
+                "test", PYTHON, "--json", "--", f"--deselect={name}[{parameter}]"
+            ).stdout
+        )["cells"][0]
+
+    def ran(cell):
+        return [entry["id"].removeprefix(name) for entry in cell["tests"]["results"]]
+
+    assert ran(run_without("pg://db#2")) == ["[pg://db#1]", "[pg://db#3]"]
+    typed = run_without(f"pg://me:{PASSWORD}@db")
+    assert ran(typed) == ["[pg://db#2]", "[pg://db#3]"]
+    assert "--deselect" not in typed["tests"]["failures"][0]["rerun"]
+    unclear = run_without("pg://db")
+    assert unclear["outcome"] == "error"
+    assert f"could mean 3 tests; add the number, as in {name}[pg://db#1]" in unclear["message"]

@@ -137,9 +137,20 @@ def arguments_for(cell: CellResult, failure: SuiteFailure) -> CommandLine | None
     is_named = failure.during in (Phase.TEST, Phase.COLLECTION) and not failure.id.startswith("(")
     needs_others = failure.alone is Outcome.PASS
     if arguments and cell.tests and arguments.pytest_args is not None and is_named:
-        own = (*cell.tests.options, failure.id)
+        own = (*_without_deselected_parameters(cell.tests.options), failure.id)
         return arguments if needs_others else replace(arguments, pytest_args=own)
     return arguments
+
+
+def _without_deselected_parameters(options: Sequence[str]) -> list[str]:
+    """Drop each `--deselect t.py::test[...]`. Without its secret, the id may name other tests."""
+    kept: list[str] = []
+    for word in options:
+        if kept[-1:] == ["--deselect"] and "[" in word:
+            kept.pop()
+        elif not (word.startswith("--deselect=") and "[" in word):
+            kept.append(word)
+    return kept
 
 
 def paired(

@@ -134,6 +134,23 @@ def selection_by(arguments: list[str]) -> Callable[[str, str], bool]:
     return is_selected
 
 
+def deselected_by(prefixes: list[str], test_ids: list[str]) -> set[str]:
+    """Return the tests that `--deselect` names by their ids in results, which pytest cannot match.
+
+    Raise ValueError for an id without its number: that is how a command has an id that was typed
+    with a secret, and leaving out all the tests that it could mean might hide a crash.
+    """
+    rewritten = tuple(prefix for prefix in prefixes if REWRITTEN.search(prefix))
+    for prefix in rewritten:
+        alike = [test_id for test_id in test_ids if NUMBER.sub("", test_id) == prefix]
+        if len(alike) > 1:
+            raise ValueError(
+                f"--deselect {prefix} could mean {len(alike)} tests; "
+                f"add the number, as in {alike[0]}"
+            )
+    return {test_id for test_id in test_ids if test_id.startswith(rewritten)}
+
+
 def matched_to_plan(names: dict[str, str], plan: list[str]) -> dict[str, str]:
     """Give the ids of the first start to tests whose parameters differ in each, as times do.
 

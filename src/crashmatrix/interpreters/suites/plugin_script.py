@@ -142,6 +142,11 @@ class Recorder:
         # Ids that differ only by an address or a secret are numbered before a plugin reorders them.
         for item in items:
             self.id_of(item.nodeid)
+        try:
+            all_ids = [self.id_of(item.nodeid) for item in items]
+            unwanted = ids.deselected_by(self.config.getoption("deselect") or [], all_ids)
+        except ValueError as problem:
+            raise pytest.UsageError(str(problem)) from None
         yield
         self.names = {item.nodeid: self.id_of(item.nodeid) for item in items}
         if WISHES["order"]:
@@ -149,13 +154,13 @@ class Recorder:
             # A plugin that shuffles the tests would choose another order in each start.
             positions = {name: position for position, name in enumerate(WISHES["order"])}
             items.sort(key=lambda item: positions.get(self.names[item.nodeid], len(positions)))
-        self.deselect(items)
+        self.deselect(items, unwanted | set(WISHES["deselect"]))
         if os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
             bytecode.save(ROOT, f"{LOGS}/../.keepable", f"{LOGS}/../.bytecode")
         self.journal.add("plan", ids=[self.names[item.nodeid] for item in items])
 
-    def deselect(self, items: list[Any]) -> None:
-        only, unwanted = set(WISHES["only"]), set(WISHES["deselect"])
+    def deselect(self, items: list[Any], unwanted: set[str]) -> None:
+        only = set(WISHES["only"])
         is_selected = ids.selection_by(ARGUMENTS)
         kept: list[Any] = []
         dropped: list[Any] = []
