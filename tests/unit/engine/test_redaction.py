@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from crashmatrix.config.settings import Settings
+from crashmatrix.engine.classify.outcome import classify
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.evidence import says
 from crashmatrix.engine.execute.redaction import redacted
@@ -70,6 +71,18 @@ def test_an_expected_message_is_compared_with_what_the_program_printed(message, 
     assert result.verdict == verdict
     assert says(result, message) is (verdict == "expected")
     assert TOKEN.encode() not in msgspec.json.encode(result)
+
+
+def test_a_message_is_cut_only_after_a_long_secret_is_hidden():
+    seen = set()
+    for token in (TOKEN, "".join(f"k{number}" for number in range(900))):
+        said = f"ValueError: {token} is refused {'by us ' * 200}"
+        ending = classify(JobReport(exit_code=1, stderr=said))
+        result = failure(cell_with(token), ending.message)
+        seen.add((result.message, result.signature))
+    ((message, signature),) = seen
+    assert len(message) == 500
+    assert signature.startswith("fail: ValueError: <hidden> is refused by us")
 
 
 def test_a_word_from_the_shell_is_hidden_only_in_what_a_build_wrote(monkeypatch):

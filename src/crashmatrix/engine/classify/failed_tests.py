@@ -36,6 +36,13 @@ def failed_tests_in(message: str) -> str:
     return names.removeprefix(_PREFIX) if separator and names.startswith(_PREFIX) else ""
 
 
+def shortened_message(message: str, limit: int) -> str:
+    """Cut a message to `limit` characters, not counting the names of failed tests before it."""
+    if names := failed_tests_in(message):
+        limit += len(_PREFIX + names + _SEPARATOR)
+    return message[:limit]
+
+
 def ran_no_test(stdout: str, stderr: str) -> bool:
     """Tell whether unittest or pytest reported, and says that it skipped every test."""
     # unittest counts a class that is skipped as a whole among the skipped, and not as run.

@@ -20,7 +20,8 @@ HEAP_CHECKS = (
     *("free(): ", "malloc(): ", "realloc(): ", "munmap_chunk", "corrupt", "double free"),
     *("bad ID: Allocated using API", "pad byte"),
 )
-_MESSAGE_LIMIT = 500
+# Enough for a long secret to be hidden whole. The message is shortened after that.
+_MESSAGE_LIMIT = 10_000
 # Other threads and processes may get a few lines in between a message and its abort.
 _RECENT_LINES = 5
 

@@ -60,7 +60,7 @@ def ignored_exceptions(stderr: str, *, child_failed: bool = False) -> list[str]:
     the program logged, so it is taken only if a child process is known to have failed.
     """
     pattern = _ANY_EXCEPTION if child_failed else _IGNORED_EXCEPTION
-    return [found["exception"][:500] for found in pattern.finditer(stderr)]
+    return [found["exception"] for found in pattern.finditer(stderr)]
 
 
 def raised_in_test(details: str) -> tuple[Frame, ...]:

@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from crashmatrix.config.settings import Settings
+from crashmatrix.engine.classify.failed_tests import shortened_message
 from crashmatrix.engine.evidence import says
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import JobReport
@@ -13,8 +14,10 @@ from crashmatrix.model.privacy import shareable, without_addresses
 from crashmatrix.model.results import CellResult, SuiteFailure
 from crashmatrix.model.secrets import inherited_secrets
 from crashmatrix.model.suites import with_each_failure
+from crashmatrix.model.vocabulary import Outcome
 
 Failure = TypeVar("Failure", CellResult, SuiteFailure)
+_MESSAGE_LIMIT = 500
 
 
 def without_scratch(text: str, report: JobReport) -> str:
@@ -46,7 +49,23 @@ def redacted(
         message = expectation.message
         if message and says(result, message) and not says(cleaned, message):
             hidden_messages.append(shareable(message, secrets))
-    return replace(cleaned, hidden_messages=tuple(hidden_messages))
+    cleaned = replace(cleaned, hidden_messages=tuple(hidden_messages))
+    return _with_short_messages(cleaned)
+
+
+def _with_short_messages(result: CellResult) -> CellResult:
+    """Cut what the program said. Before hiding, a secret's length would decide what is left."""
+
+    def shortened(record: Failure) -> Failure:
+        if not (record.outcome is Outcome.FAIL or record.outcome.is_fatal):
+            return record  # the message is crashmatrix's own, and may end in a remedy
+        return replace(record, message=shortened_message(record.message, _MESSAGE_LIMIT))
+
+    if tests := result.tests:
+        entries = [replace(entry, reason=entry.reason[:_MESSAGE_LIMIT]) for entry in tests.results]
+        tests = replace(with_each_failure(tests, shortened), results=tuple(entries))
+    ignored = result.ignored_exception[:_MESSAGE_LIMIT]
+    return replace(shortened(result), tests=tests, ignored_exception=ignored)
 
 
 def with_texts_cleaned(result: CellResult, clean: Callable[[str], str]) -> CellResult:

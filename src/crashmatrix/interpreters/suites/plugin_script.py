@@ -25,6 +25,8 @@ LOGS = os.environ.get("CRASHMATRIX_SUITE")
 ROOT = os.path.abspath(os.environ.get("CRASHMATRIX_ROOT", ""))
 IS_FIRST = "PYTEST_XDIST_WORKER" not in os.environ
 DETAILS_KEPT, FAILURES_DETAILED = 4000, 100
+# Enough for a long secret to be hidden whole. The harness shortens a message after that.
+MESSAGE_KEPT = 10_000
 
 
 class BuiltPackages:
@@ -109,7 +111,7 @@ class Recorder:
             where = {"setup": "in its set-up: ", "teardown": "in its teardown: "}.get(
                 failed.when, ""
             )
-            message = where + reason_of(failed).strip().partition("\n")[0][:500]
+            message = where + reason_of(failed).strip().partition("\n")[0][:MESSAGE_KEPT]
             details = as_text(details[-DETAILS_KEPT:])
             return {"outcome": "fail", "message": as_text(message), "details": details}
         # A subtest's report comes before that of its test.
@@ -210,7 +212,7 @@ class Recorder:
         self.journal.add("start", id=name)
         result = yield
         if result.excinfo:
-            self.journal.add("stopped", message=as_text(repr(result.excinfo[1]))[:500])
+            self.journal.add("stopped", message=as_text(repr(result.excinfo[1]))[:MESSAGE_KEPT])
             return
         reports, self.reports = self.reports, []
         ending = self.ending(reports)

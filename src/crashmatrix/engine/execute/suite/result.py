@@ -201,7 +201,7 @@ def _of_the_whole(runner: SuiteRunner, entries: list[SuiteEntry]) -> Iterator[Su
         phase = Phase.SESSION if last.session.configured else Phase.START_UP
         said = report.stderr.strip() or report.stdout.strip()
         reasons = _WHY_IT_FAILED.findall(report.output) or [said.rpartition("\n")[2].strip("= ")]
-        message = f"{counted(left, 'test')} did not run" if report.ok else reasons[-1][:500]
+        message = f"{counted(left, 'test')} did not run" if report.ok else reasons[-1]
         yield SuiteFailure(
             id=f"({phase})",
             outcome=Outcome.FAIL,
