@@ -125,7 +125,8 @@ class Handler(BaseHTTPRequestHandler):
             if self.headers["Authorization"] != expected:
                 self.send_error(401)
                 return
-        headers = {"Content-Type": "text/html"} | mirror.headers.get(path, {})
+        headers = {"Content-Type": "text/html", "Cache-Control": "no-store"}
+        headers |= mirror.headers.get(path, {})
         content = next((a for p, a in mirror.answers.items() if re.fullmatch(p, path)), 404)
         fault = mirror.fault if mirror.faulty in path else None
         if isinstance(content, int) or fault in ("500", "403"):
@@ -135,7 +136,6 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(content)))
         for name, value in headers.items():
             self.send_header(name, value)
-        self.send_header("Cache-Control", "no-store")
         self.end_headers()
         if self.command == "GET" and fault == "slow":
             for start in range(0, len(content), step := len(content) // 60 + 1):

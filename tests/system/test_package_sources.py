@@ -5,6 +5,7 @@ HTTPS goes through a proxy on loopback that reaches nothing, and shows any attem
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,8 @@ import pytest
 from uv import find_uv_bin
 
 from crashmatrix.interpreters.package_sources import user_sources
-from crashmatrix.interpreters.packages import harness_interpreter, packages_for
+from crashmatrix.interpreters.packages import harness_interpreter, packages_for, python_with
+from crashmatrix.model.errors import Unsupported
 from crashmatrix.store.channels.package_index import distributions_of, pypi
 
 from support.index import CRASH, Index
@@ -440,6 +442,74 @@ def test_a_projects_package_comes_from_its_own_index(project, public, private, d
     assert all("secret" in path for path in private.requests)
 
 
+@pytest.mark.parametrize("assigned", [True, False])
+def test_a_scripts_own_index(project, public, private, assigned):
+    block = f'dependencies = ["secret"]\n[[tool.uv.index]]\nname = "corp"\nurl = "{private.url}"'
+    if assigned:
+        block += '\nexplicit = true\n[tool.uv.sources]\nsecret = { index = "corp" }'
+    comments = "".join(f"# {line}\n" for line in block.splitlines())
+    project.write("use.py", f"# /// script\n{comments}# ///\nimport secret")
+    assert project.cell("use.py", *PYTHON)["packages"] == {"secret": "1.1"}
+    assert_installs_and_lists(project)
+    assert asked_for_secret(public) == []
+
+
+@pytest.mark.parametrize("variable", ["UV_PROJECT", "UV_WORKING_DIR"])
+def test_a_project_that_a_variable_names(project, public, private, variable):
+    project.write("app/uv.toml", f'[[index]]\nurl = "{private.url}"')
+    assert run(project, env={variable: "app"})["packages"] == {"secret": "1.1"}
+    assert f"{variable} names absent" in run(project, env={variable: "absent"})["message"]
+    assert asked_for_secret(public) == []
+
+
+@pytest.mark.parametrize("place", ["find-links", "index", "url"])
+def test_a_wheel_in_a_folder_is_built_again(project, private, monkeypatch, place):
+    name = "secret-2.0-py3-none-any.whl"
+    wheel = project.write(f"disk/secret/{name}", "")
+    project.write("disk/secret/index.html", f'<a href="{name}">{name}</a>')
+    monkeypatch.setenv("PIP_INDEX_URL", str(project.path / "disk") if place == "index" else "none")
+    if place == "find-links":
+        monkeypatch.setenv("PIP_NO_INDEX", "1")
+        monkeypatch.setenv("PIP_FIND_LINKS", str(wheel.parent))
+    requirement = f"secret @ {wheel.as_uri()}" if place == "url" else "secret"
+    for code, outcome in ((CRASH, "segfault"), ("", "pass")):
+        wheel.write_bytes(private.publish("secret", "2.0", None, {"secret.py": code}))
+        assert run(project, "--with", requirement)["outcome"] == outcome
+    offline = ("run", "use.py", *PYTHON, "--with", requirement, "--offline")
+    assert "installing" not in project.crashmatrix(*offline, status=0).stderr
+    shutil.rmtree(Path(os.environ["CRASHMATRIX_CACHE_DIR"], "store/packages"))
+    assert "installing" in project.crashmatrix(*offline, status=0).stderr
+
+
+@pytest.mark.parametrize("place", ["index", "index with hashes", "url"])
+def test_refresh_notices_a_file_that_a_server_has_replaced(project, private, monkeypatch, place):
+    monkeypatch.setenv("PIP_INDEX_URL", private.url)
+    path = "/secret-2.0-py3-none-any.whl"
+    private.headers[path] = {"Cache-Control": "max-age=3600"}
+    requirement = f"secret @ {private.address}{path}" if place == "url" else "secret"
+    for code, outcome in ((CRASH, "segfault"), ("", "pass")):
+        content = private.publish("secret", "2.0", None, {"secret.py": code})
+        link = f"{path}#sha256={hashlib.sha256(content).hexdigest()}" if "hash" in place else path
+        private.answers["/simple/secret/"] = f'<a href="{link}">{path[1:]}</a>'.encode()
+        del private.headers["/simple/secret/"]
+        assert run(project, "--with", requirement, "--refresh")["outcome"] == outcome
+    again = project.crashmatrix("run", "use.py", *PYTHON, "--with", requirement, "--refresh")
+    assert (again.returncode, "installing" in again.stderr) == (0, False)
+
+
+def test_a_space_in_a_password(project, private, monkeypatch):
+    private.login = "me:s3cret word"
+    monkeypatch.setenv("PIP_INDEX_URL", private.url.replace("//", f"//{private.login}@"))
+    assert_installs_and_lists(project)
+
+
+def test_a_tool_that_the_sources_lack(project, private, monkeypatch, request):
+    monkeypatch.setenv("PIP_INDEX_URL", private.url)
+    monkeypatch.setattr("crashmatrix.interpreters.packages._PYTHON_OF_TOOLS", PYTHON[1])
+    with pytest.raises(Unsupported, match="crashmatrix itself needs shrinkray"):
+        python_with(request.getfixturevalue("services"), "shrinkray")
+
+
 def test_a_build_requirement_comes_from_its_own_index(project, public, private):
     library(project, private, '{ index = "corp" }', build_requires=["secret"])
     project.write("use.py", "import lib")
@@ -499,7 +569,7 @@ def test_hashes_are_checked_also_after_an_install_without_them(project, private,
     project.write("needs.txt", f"secret==1.0 --hash=sha256:{'0' * 64}")
     cell = run(project, "--with-requirements", "needs.txt")
     assert cell["outcome"] == "error"
-    assert "Hash mismatch" in cell["message"]
+    assert cell["message"].startswith("Hash mismatch for `secret==1.0`: the file is not the one")
 
 
 @pytest.mark.parametrize("requirement", ["secret", "middle"])

@@ -111,7 +111,8 @@ def _load_script(path: Path, listings: _FolderListings) -> Repro:
     name = real.name if path.name in files.contents else path.name
     files = replace(files, contents=files.contents | {name: files.contents[real.name]})
     script = f"./{name}" if name.startswith("-") else name
-    return make_repro(path.stem, Path(os.path.abspath(path)), table, files, script)
+    repro = make_repro(path.stem, Path(os.path.abspath(path)), table, files, script)
+    return replace(repro, script_block=_script_block(files.contents[name]))
 
 
 def _with_siblings(folder: Path, files: Files, names: list[str]) -> Files:
@@ -139,8 +140,8 @@ def _with_siblings(folder: Path, files: Files, names: list[str]) -> Files:
         files = more
 
 
-def script_keys(source: bytes) -> dict[str, Any]:
-    """The keys of a PEP 723 block. The script itself may be in any encoding."""
+def _script_block(source: bytes) -> dict[str, Any]:
+    """Return the content of a PEP 723 block. The script itself may be in any encoding."""
     if b"# /// script" not in source:
         return {}
     lines = [line.rstrip() for line in source.decode("utf-8-sig", errors="replace").split("\n")]
@@ -155,7 +156,12 @@ def script_keys(source: bytes) -> dict[str, Any]:
     text = "\n" * start + "\n".join(line[1:].removeprefix(" ") for line in lines[start : ends[-1]])
     if len(text) > tables.MAX_CONFIGURATION_BYTES:
         raise UsageError("the `# /// script` block is larger than the limit of 1 MiB")
-    block = tables.parse_toml(text)
+    return tables.parse_toml(text)
+
+
+def script_keys(source: bytes) -> dict[str, Any]:
+    """Return those keys of a PEP 723 block that `repro.toml` has too."""
+    block = _script_block(source)
     tools = block.pop("tool", {})
     keys = tools.get("crashmatrix", {}) if isinstance(tools, dict) else None
     if not isinstance(keys, dict):

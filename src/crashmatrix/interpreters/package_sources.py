@@ -1,4 +1,4 @@
-"""The package sources of one cell: the user's, its projects' and its requirements files'."""
+"""The package sources of one cell: the user's, and those of its script, projects and files."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from crashmatrix.config.package_sources.decide import (
     decide,
     read_user_configuration,
 )
-from crashmatrix.config.package_sources.uv_config import project_settings
+from crashmatrix.config.package_sources.uv_config import project_settings, script_settings
 from crashmatrix.config.requirements_file import read_requirements
 from crashmatrix.config.tables import located
 from crashmatrix.model.cells import Cell, CellOptions
@@ -46,7 +46,8 @@ def sources_for(
 ) -> PackageSources:
     files = requirement_files(repro, options)
     listed = [requirement for file in files for requirement in file.requirements]
-    projects = list(of_commits)
+    with _stopping_the_cell():
+        projects = [*script_settings(repro.script_block, repro.path), *of_commits]
     for project in local_projects((*options.requirements, *listed, *repro.dependencies)):
         if project.path.is_dir():
             read = partial(settings_of_project, project.path)

@@ -17,6 +17,7 @@ from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.package_sources import user_sources
 from crashmatrix.interpreters.pinned_lines import (
     given_urls,
+    split_hashes,
     with_hashes,
     with_secrets,
     without_secrets,
@@ -33,7 +34,12 @@ from crashmatrix.model.text import listed
 from crashmatrix.runtimes.compilers import machine_compiler
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.store.channels import uv
-from crashmatrix.store.channels.package_index import check_access, check_answers, undated_packages
+from crashmatrix.store.channels.package_index import (
+    check_access,
+    check_answers,
+    local_file_stamps,
+    undated_packages,
+)
 from crashmatrix.store.channels.uv_pip import UvPip
 from crashmatrix.store.lean.shared_files import share
 from crashmatrix.store.services import Services
@@ -59,6 +65,8 @@ class PackageSet(msgspec.Struct, frozen=True, kw_only=True):
 class _Resolution(msgspec.Struct, frozen=True):
     pins: tuple[str, ...] = ()
     conflict: str = ""
+    # Of the releases' files, where a server may replace one and keep its name.
+    hashes: tuple[str, ...] = ()
 
 
 def packages_for(
@@ -89,7 +97,11 @@ def python_with(services: Services, tool: str) -> tuple[Interpreter, str]:
     """For a tool that only some commands need: an interpreter, and the `python` that has it."""
     (choice,) = resolver_for(services).resolve(EnvRequest(python=_PYTHON_OF_TOOLS))
     interpreter = interpreter_for(services, choice)
-    packages = packages_for(services, interpreter, (tool,), user_sources(services))
+    try:
+        packages = packages_for(services, interpreter, (tool,), user_sources(services))
+    except Unsupported as reason:
+        message = f"crashmatrix itself needs {tool} for this; add it to your package sources"
+        raise Unsupported(f"{message} ({reason})", reason.log) from reason
     return interpreter, packages.executable
 
 
@@ -151,20 +163,23 @@ class _Installer:
     ) -> PackageSet:
         try:
             dated = _dated(as_of, (*requirements, *constraints))
-            pins = self._resolve(requirements, constraints, dated)
+            resolution = self._resolve(requirements, constraints, dated)
         except Unsupported:
             if not as_of:
                 raise
             # A package had no release for this Python by then.
-            pins = self._resolve(requirements, constraints, ())
+            resolution = self._resolve(requirements, constraints, ())
+        pins = resolution.pins
         self._check_no_binary(pins)
         urls = self._urls(requirements, constraints)
         lines = tuple(with_hashes(with_secrets(pin, urls), hashes) for pin in pins)
         names = ", ".join(name_of(each) if "://" in each else each for each in requirements)
         recipe = (self._native, self._wheels_only, self._may_run_code, self._sources.identity)
+        interpreter = self._interpreter.installation.identity
+        contents = (*resolution.hashes, *local_file_stamps(self._services, self._sources, pins))
         entry = self._services.store.get(
             "packages",
-            (self._interpreter.installation.identity, [*map(without_credentials, lines)], *recipe),
+            (interpreter, [*map(without_credentials, lines)], *recipe, *contents),
             lambda folder: self._install(lines, folder),
             f"installing {names} {self._for}",
         )
@@ -197,11 +212,11 @@ class _Installer:
 
     def _resolve(
         self, requirements: tuple[str, ...], constraints: tuple[str, ...], dated: tuple[str, ...]
-    ) -> tuple[str, ...]:
+    ) -> _Resolution:
         def fetch() -> _Resolution:
             check_access(self._services, self._sources, requirements)
             try:
-                pins = self._compile(requirements, constraints, dated)
+                pins, hashes = self._compile(requirements, constraints, dated)
             except uv.WillNotBuild:
                 raise
             except Unsupported as conflict:
@@ -209,21 +224,22 @@ class _Installer:
                 check_answers(self._services, self._sources, dict.fromkeys(map(name_of, blamed)))
                 return _Resolution(conflict=str(conflict))
             urls = self._urls(requirements, constraints)
-            return _Resolution(tuple(without_secrets(pin, urls) for pin in pins))
+            return _Resolution(tuple(without_secrets(pin, urls) for pin in pins), hashes=hashes)
 
         facts = self._interpreter.facts
         platform = (facts.version, facts.extension_suffix, facts.glibc, self._wheels_only)
         names = ", ".join(dict.fromkeys(map(name_of, requirements)))
         wanted = [[*map(without_credentials, lines)] for lines in (requirements, constraints)]
+        stamps = local_file_stamps(self._services, self._sources, requirements)
         resolution = self._services.listings.get(
             f"the versions of {names} {self._for}",
-            (wanted, platform, self._sources.identity, *dated),
+            (wanted, platform, self._sources.identity, *dated, *stamps),
             _Resolution,
             fetch,
         )
         if resolution.conflict:
             raise Unsupported(resolution.conflict + self._limits(resolution.conflict, constraints))
-        return resolution.pins
+        return resolution
 
     def _limits(self, conflict: str, constraints: tuple[str, ...]) -> str:
         """Name the settings behind a conflict's constraints. uv says only "you require"."""
@@ -237,19 +253,33 @@ class _Installer:
 
     def _compile(
         self, requirements: tuple[str, ...], constraints: tuple[str, ...], dated: tuple[str, ...]
-    ) -> tuple[str, ...]:
-        """Run uv. With a date, run it again until all packages without upload times are exempt."""
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Run uv, and return the pins and their files' hashes.
+
+        With a date, run uv again until all packages without upload times are exempt.
+        """
         target = self._target(self._interpreter.installation.executable)
+        if self._may_be_replaced((*requirements, *constraints)):
+            target.append("--generate-hashes")
+            if self._services.settings.refresh:
+                target.append("--refresh")
         find_undated = partial(undated_packages, self._services, self._sources)
         exempt = find_undated(requirements) if dated else set()
         while True:
             exemptions = [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
             arguments = (*dict.fromkeys((*dated, *exemptions)), *target)
             run_uv = partial(self._uv_pip().compile, requirements, constraints, arguments)
-            pins = self._with_compiler(run_uv)
+            pins, hashes = split_hashes(self._with_compiler(run_uv))
             if not (dated and (more := find_undated(pins) - exempt)):
-                return pins
+                return pins, hashes
             exempt |= more
+
+    def _may_be_replaced(self, requirements: tuple[str, ...]) -> bool:
+        """Tell whether files may come from a server other than PyPI, which never replaces one."""
+        urls = [index.url for index in (*self._sources.indexes, *self._sources.find_links)]
+        urls += [entry.url or "" for entry in self._sources.assignments]
+        urls += [url_of(requirement) or "" for requirement in requirements]
+        return any(url.startswith(("http://", "https://")) for url in urls)
 
     def _install(self, pins: tuple[str, ...], folder: Path) -> dict[str, Any]:
         site = self._site(folder)
@@ -258,6 +288,13 @@ class _Installer:
             arguments = ["--link-mode=copy", *self._target(f"{folder}/bin/python")]
             if not self._native:
                 arguments += ["--target", str(site)]
+            # Without these, uv takes its copy of a file and does not look whether that changed.
+            if self._may_be_replaced(pins) and not self._services.settings.offline:
+                arguments.append("--refresh")
+            for pin in pins:
+                if local_file_stamps(self._services, self._sources, [pin]):
+                    # This implies `--refresh-package`, which uv would refuse when offline.
+                    arguments.append(f"--reinstall-package={name_of(pin)}")
             self._with_compiler(partial(self._uv_pip().install, pins, arguments))
         _forget_queries(site)
         # Cells cannot write bytecode, and would compile a large package again on every run.

@@ -52,6 +52,18 @@ def with_secrets(pin: str, urls: Mapping[str, str]) -> str:
     return re.sub(r"\S*?://([^/]*@)?", lambda _: start[0], pin, count=1) if start else pin
 
 
+def split_hashes(lines: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the pins and the hashes in what `uv pip compile --generate-hashes` prints."""
+    pins, hashes = [], []
+    for line in lines:
+        line = line.removesuffix("\\").strip()
+        if line.startswith("--hash="):
+            hashes.append(line.removeprefix("--hash="))
+        else:
+            pins.append(line)
+    return tuple(pins), tuple(hashes)
+
+
 def with_hashes(pin: str, hashes: Iterable[tuple[str, str]]) -> str:
     """Add the hashes that a requirements file has for this release or this URL.
 

@@ -1,7 +1,7 @@
 """A repro as it has been loaded and checked: a snapshot that later edits do not touch."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -99,5 +99,7 @@ class Repro(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     dependencies: tuple[str, ...] = ()
     # Where a suite's dependencies were found, with the constraints, hashes and indexes there.
     requirement_files: tuple[RequirementsFile, ...] = ()
+    # A script's PEP 723 block, whose `[tool.uv]` may say where its packages come from.
+    script_block: dict[str, Any] = {}
     conda: tuple[str, ...] = ()
     versions: dict[str, tuple[str, ...]] = {}

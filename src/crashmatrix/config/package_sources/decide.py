@@ -9,7 +9,6 @@ pip gives its indexes no order, so PyPI may be written anywhere among them. It i
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -34,7 +33,7 @@ class UserConfiguration(msgspec.Struct, frozen=True, kw_only=True):
     """The settings that hold for every cell. In a list, the most important comes first."""
 
     uv_variables: SourceSettings = SourceSettings()
-    # Those of the project in which the command was started.
+    # Those of the project in which the command was started, or of UV_PROJECT.
     current_folder: list[SourceSettings] = []
     uv_files: list[SourceSettings] = []
     other_uv_settings: dict[str, Any] = {}
@@ -48,7 +47,7 @@ class UserConfiguration(msgspec.Struct, frozen=True, kw_only=True):
 def read_user_configuration() -> UserConfiguration:
     """Raises `UsageError`, with the setting's name, for one that cannot be followed."""
     current_folder = []
-    for settings in uv_config.project_settings(Path()):
+    for settings in uv_config.project_settings(uv_config.current_project()):
         # This project may be no part of the run. Its private packages still stay private.
         by_index = tuple(entry for entry in settings.assignments if entry.index)
         current_folder.append(replace(settings, assignments=by_index))

@@ -192,6 +192,29 @@ def project_settings(folder: Path, home: Path | None = None) -> list[SourceSetti
     return settings
 
 
+def script_settings(block: dict[str, Any], script: Path) -> list[SourceSettings]:
+    """Read `[tool.uv]` in a script's PEP 723 block."""
+    if "uv" not in block.get("tool", {}):
+        return []
+    name = shareable_path(script)
+    with tables.located(f"{name}: tool.uv"):
+        table = _with_dashes(_convert(block["tool"]["uv"], dict[str, Any]))
+    as_project = {"project": {"dependencies": block.get("dependencies", [])}, "tool": {"uv": table}}
+    assigned = SourceSettings(assignments=assignments_in(as_project, name))
+    return [*_in_file(table, script.resolve().parent, name), assigned]
+
+
+def current_project() -> Path:
+    """Return the folder from which uv would look for a project."""
+    folder = Path()
+    for variable in ("UV_WORKING_DIR", "UV_PROJECT"):
+        if value := os.environ.get(variable):
+            folder /= os.path.expanduser(value)
+            if not os.path.exists(folder):
+                raise UsageError(f"{variable} names {shareable_path(folder)}, which is not there")
+    return folder
+
+
 def _reads_project_files() -> bool:
     return not (os.environ.get("UV_CONFIG_FILE") or _variable_switch("UV_NO_CONFIG"))
 

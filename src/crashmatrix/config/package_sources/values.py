@@ -18,6 +18,8 @@ def index_at(text: str, base: Path, origin: str, *, default: bool = False) -> In
     if text.startswith("file:"):
         text = unquote(re.sub(r"^file:(//(localhost)?)?", "", text))
     elif "://" in text:
+        # pip accepts a space in a password.
+        text = re.sub(r"://[^/#]*@", lambda login: login[0].replace(" ", "%20"), text, count=1)
         try:
             parts = urlsplit(text)
             parts.port  # noqa: B018 - reading it checks it

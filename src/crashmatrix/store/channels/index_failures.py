@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from crashmatrix.model.errors import AccessRefused, CellStopped, Outage
+from crashmatrix.model.errors import AccessRefused, CellStopped, HarnessError, Outage
 from crashmatrix.model.package_sources import Index, PackageSources
 from crashmatrix.model.privacy import without_addresses, without_credentials
 from crashmatrix.model.requirements import name_of, url_of
@@ -13,6 +13,7 @@ from crashmatrix.store.channels import index_access, uv
 # When uv finds no solution, it adds such a line for each index that has turned it away.
 _REFUSAL_HINT = re.compile(r"hint: An index (?:URL )?\((\S+)\) .*\b(40[13]) .*")
 _FAILED_FETCH = re.compile(r"Failed to fetch: `?([^\s`]+)`?((?:\n +\S.*)*)")
+_HASH_MISMATCH = re.compile(r"Hash mismatch for `[^`]+`")
 _STATUS = re.compile(r"HTTP status \w+ error \((\d{3})")
 _UNKNOWN_AUTHORITY = re.compile(r"UnknownIssuer|local issuer|self.signed")
 
@@ -38,6 +39,12 @@ def uv_failure(sources: PackageSources, requirements: Iterable[str], stderr: str
         if url := url_of(requirement):
             places.append(Index(url=url, origin=f"the URL of {name_of(requirement)}"))
     log = without_addresses(stderr)
+    if mismatch := _HASH_MISMATCH.search(log):
+        return HarnessError(
+            f"{mismatch[0]}: the file is not the one that its hash describes; "
+            "if it was replaced on purpose, correct the hash and give --refresh",
+            log,
+        )
     if fetch := _FAILED_FETCH.search(stderr):
         place = _place_of(fetch[1], places)
         origin = place.origin if place else "the package index"

@@ -1,11 +1,13 @@
 """The files that a package has in the user's package sources."""
 
+import os
 import re
 import sys
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
@@ -100,6 +102,53 @@ def undated_packages(
     return undated
 
 
+def local_file_stamps(
+    services: Services, sources: PackageSources, requirements: Iterable[str]
+) -> list[tuple[str, int, int]]:
+    """Return the name, size and time of each file that these packages have on this machine.
+
+    They belong in cache keys, since a wheel is often built again with the same version.
+    """
+    paths: list[Path] = []
+    for requirement in requirements:
+        if not (url := url_of(requirement)):
+            paths += _local_files(services, sources, name_of(requirement))
+        # The wheels that crashmatrix builds have their sources' digest in their path.
+        elif url.startswith("file:") and not path_of(url).is_relative_to(services.store.root):
+            paths.append(path_of(url))
+    stamps = []
+    for path in paths:
+        with suppress(OSError):
+            status = path.stat()
+            stamps.append((path.name, status.st_size, status.st_mtime_ns))
+    return sorted(stamps)
+
+
+def _local_files(services: Services, sources: PackageSources, name: str) -> list[Path]:
+    def names_in(folder: Path) -> list[str]:
+        try:
+            return os.listdir(folder)
+        except OSError:
+            return []
+
+    paths = []
+    for index in (*sources.indexes, *sources.local_indexes, *sources.find_links):
+        if not index.is_local:
+            continue
+        folder = path_of(index.url)
+        if index.flat or index in sources.find_links:
+            files = services.once(("files in", folder), partial(names_in, folder))
+            paths += [folder / file for file in filter(_file_prefix(name).match, files)]
+        else:
+            paths += [folder / name / file for file in names_in(folder / name)]
+    return paths
+
+
+def _file_prefix(name: str) -> re.Pattern[str]:
+    """Return a pattern for the start of the names of a package's files."""
+    return re.compile(re.sub("-", "[-_.]+", name) + r"-v?\d", re.IGNORECASE)
+
+
 def check_answers(services: Services, sources: PackageSources, names: Iterable[str]) -> None:
     """Raise `NotAnIndex` where uv's "no such version" rests on a page that is something else."""
     for name in names:
@@ -182,7 +231,7 @@ def _read(services: Services, sources: PackageSources, index: Index, name: str) 
         page = path / "index.html" if path.is_dir() else path
         files = _parse(page.read_text("utf-8", "replace"), index, what) if page.is_file() else []
     # A flat index lists other packages too, and has this one only if a file bears its name.
-    prefix = re.compile(re.sub("-", "[-_.]+", name) + r"-v?\d", re.IGNORECASE)
+    prefix = _file_prefix(name)
     return [file for file in files if not index.flat or prefix.match(file.filename)]
 
 

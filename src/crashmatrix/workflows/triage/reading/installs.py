@@ -13,7 +13,9 @@ _TAKES_A_VALUE = re.compile(
     r"|src|no-binary|only-binary|platform|python(-version)?|config-settings|trusted-host|proxy"
     r"|cache-dir|upgrade-strategy|progress-bar|timeout|retries|log|cert|abi|implementation)"
 )
-_CHANGES_SOURCE = re.compile(r"-[efi]|--(editable|find-links|(extra-|default-)?index|no-binary)")
+_CHANGES_SOURCE = re.compile(
+    r"-[efi]|--(editable|find-links|(extra-|default-)?index(-url)?|no-binary)"
+)
 # An installer takes a name with such an ending for a file.
 _FILE = re.compile(r"\.(whl|zip|tar|t?gz|t?bz2?|t?xz|t?lz|lzma|zst|egg|txt|toml|py)$", re.I)
 _INSTALLERS = ("pip", "wheel", "uv", "build")
