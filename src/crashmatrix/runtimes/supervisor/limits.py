@@ -113,7 +113,8 @@ class LimitWatch:
         matters_from = self._limits[DISK] - disk
         if self._scratch.is_in_memory:
             matters_from = min(matters_from, self._limits[MEMORY] // 16)
-        disk += self._scratch.growth(matters_from)
+        # What others free on the same disk can hide growth, so the last sample always walks.
+        disk += self._scratch.growth(matters_from) if processes else self._scratch.walk()
         in_memory += disk if self._scratch.is_in_memory else 0
         if self._discarded:
             discarded = self._discarded.growth_of_its_file_system()
@@ -170,9 +171,13 @@ class _GrowingFolder:
         self._at_most += max(0, used - self._used)
         self._used = used
         if has_changed and self._at_most > matters_from:
-            self._at_most = self._walked = usage.size_of([self._path], self._started)
+            self.walk()
         elif has_changed:
             self._walked = 0
+        return self._walked
+
+    def walk(self) -> int:
+        self._at_most = self._walked = usage.size_of([self._path], self._started)
         return self._walked
 
 

@@ -1,5 +1,6 @@
 """Measures the memory, threads and files that a job's processes hold, from /proc."""
 
+import math
 import os
 import re
 import stat
@@ -74,16 +75,28 @@ def exact_memory(processes: dict[int, Process]) -> Memory:
     private = shared = 0
     for pid, process in processes.items():
         total = totals[pid]
-        if total and total == totals.get(process.parent):
-            continue  # between vfork and exec, a child runs in its parent's memory
+        if _is_one_memory(total, totals.get(process.parent, {})):
+            continue
         if "Pss_Anon" in total:
             private += (total["Pss_Anon"] + total["SwapPss"]) * 1024 + process.page_table_bytes
             shared += total["Pss_Shmem"] * 1024
         elif total:  # before Linux 5.3
             private += total["Pss"] * 1024
-        elif "RssAnon" in numbers_in(f"/proc/{pid}/status"):  # it is alive, and forbids a look
-            private += process.private_bytes
+        else:  # it forbids a look, or has just ended or started another program
+            private += numbers_in(f"/proc/{pid}/status").get("RssAnon", 0) * 1024
     return Memory(private, shared)
+
+
+def _is_one_memory(child: dict[str, int], parent: dict[str, int]) -> bool:
+    """Tell whether a child runs in its parent's memory, as it does between vfork and exec.
+
+    A fork starts with no page of a file mapped. The two were read a moment apart.
+    """
+    if not (child and parent):
+        return False
+    in_files = [total["Rss"] - total["Anonymous"] for total in (child, parent)]
+    has_same_files = math.isclose(*in_files, rel_tol=0.02)
+    return has_same_files and math.isclose(child["Anonymous"], parent["Anonymous"], rel_tol=0.1)
 
 
 def open_files(pids: Iterable[int]) -> list[OpenFile]:
