@@ -100,6 +100,9 @@ def compare(
     """
     old = before if isinstance(before, Side) else Side(before, sought)
     new = after if isinstance(after, Side) else Side(after, sought)
+    is_at_a_limit = all(outcome.is_limit for outcome in old.counts)
+    if old.counts and is_at_a_limit and old.counts.keys() == new.counts.keys():
+        return Conclusion(change=Change.SAME, apparent=Change.SAME)
     if not (old.standing.runs and new.counts):
         return Conclusion(change=Change.UNKNOWN, apparent=Change.UNKNOWN)
     exception, kind = _exception_of(new, old, sought)

@@ -116,6 +116,8 @@ def alone_text(failure: SuiteFailure) -> str:
         return "it passes alone, so it depends on an earlier test or on luck"
     if failure.alone is not failure.outcome:
         return f"alone it ends in {failure.alone}"
+    if failure.alone.is_limit:
+        return "it also goes over the limit alone"
     return "it also hangs alone" if failure.alone is Outcome.TIMEOUT else "it also crashes alone"
 
 
@@ -125,6 +127,8 @@ def commands_for(sighting: Sighting) -> Iterator[str]:
     yield failure.rerun or cell.rerun
     arguments = arguments_for(cell, failure)
     if not (arguments and is_of_tests(cell) and failure.alone and failure.alone.is_fatal):
+        return
+    if failure.outcome.is_limit:  # neither command takes that for a bug
         return
     request, found = cell.request, cell.environment
     if found and not (request.image or is_path(request.python or "") or found.provider == "apt"):

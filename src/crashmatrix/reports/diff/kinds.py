@@ -56,6 +56,8 @@ def kind_of_change(
             f"passes in {counted(max(1, new.runs), 'run')}, which may be luck: "
             f"the {old.outcome} is flaky; a larger --repeat would tell"
         )
+    if old.outcome.is_limit and old.outcome not in new.counts:
+        return ChangeKind.OUTCOME
     if old.outcome is not Outcome.PASS:
         return _between_failures(old, new, found)
     if found.looks_alike:

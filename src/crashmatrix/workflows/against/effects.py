@@ -212,6 +212,9 @@ def _of_a_change(found: Conclusion, old: CellResult, new: CellResult) -> _Told:
             return Effect.UNKNOWN, note
         case Change.DIFFERENT_CRASH:
             return (Effect.BREAKS if new.outcome.is_fatal else Effect.CHANGES), note
+        case Change.UNKNOWN if old.outcome.is_limit:
+            effect = Effect.CHANGES if new.outcome is Outcome.PASS else Effect.UNKNOWN
+            return effect, "at the commit it was ended at a limit, before it could pass or fail"
         case Change.INTRODUCED if old.outcome is Outcome.BUILD_ERROR:
             return Effect.CHANGES, ""
         case _:

@@ -1,5 +1,6 @@
 """The comment to paste: the answer in a few lines, and the evidence folded below."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from crashmatrix.engine.evidence import Evidence, evidence
@@ -235,6 +236,8 @@ def _remedies(findings: Investigation, command: str) -> Iterator[str]:
     options += (more for hint, more in _REMEDIES.items() if hint in obstacle)
     if options and all(options):
         yield f"This would settle it: {code(f'{command} {options[-1]}')}"
+    elif limit := re.search(r"--\w+-limit", obstacle):
+        yield f"To settle it, give a higher {code(limit[0])}"
     elif findings.claim:
         saving = code(f"{command} --extract-only --save repro")
         how = "run it on that" if findings.lacks else "mend it, and triage that folder"
