@@ -82,14 +82,31 @@ def in_namespace(project, setup):
 
 def with_landlock(project, version):
     """The same project, on a kernel that seems to have no newer Landlock than this. 0 is none."""
+    code = f"_real = version\ndef version(): return min(_real(), {version})"
+    return _with_changed_supervisor(project, "confine/landlock.py", code)
+
+
+def without_overlays(project):
+    """The same project, on a kernel that seems to lack overlayfs."""
+    code = "_real = mount\ndef mount(kind, *more): return kind != 'overlay' and _real(kind, *more)"
+    return _with_changed_supervisor(project, "namespaces.py", code)
+
+
+def _with_changed_supervisor(project, module, code):
+    project = project if hasattr(project, "source") else _with_own_source(project)
+    with (project.source / "runtimes/supervisor" / module).open("a") as file:
+        file.write(f"\n{code}\n")
+    return project
+
+
+def _with_own_source(project):
     copy = Path(tempfile.mkdtemp(dir=project.path.parent), "src/crashmatrix")
     shutil.copytree(Path(crashmatrix.__file__).parent, copy)
     copy.parents[1].joinpath("containers").symlink_to(ROOT / "containers")
-    with (copy / "runtimes/supervisor/confine/landlock.py").open("a") as module:
-        module.write(f"\n_real = version\ndef version(): return min(_real(), {version})\n")
-    older = Project(project.path)
-    older.command = ("env", f"PYTHONPATH={copy.parent}", *project.command)
-    return older
+    changed = Project(project.path)
+    changed.command = ("env", f"PYTHONPATH={copy.parent}", *project.command)
+    changed.source = copy
+    return changed
 
 
 def processes_holding(mark):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import SLOWDOWN
-from support.project import NO_NAMESPACES, in_namespace, with_landlock
+from support.project import NO_NAMESPACES, in_namespace, with_landlock, without_overlays
 
 PYTHON = ("--python", "3.12")
 CRASH = "import ctypes; ctypes.string_at(0)"
@@ -89,10 +89,10 @@ def machine(request, project, monkeypatch):
     """A project on a machine with no container engine."""
     monkeypatch.setenv("DOCKER_HOST", f"unix://{project.path}/no.sock")
     if request.param == "host":
-        project.discards_writes = has_namespaces()
+        project.has_namespaces = has_namespaces()
         return project
     project = in_namespace(project, NO_NAMESPACES)
-    project.discards_writes = False
+    project.has_namespaces = False
     return project
 
 
@@ -129,10 +129,14 @@ def neighbours(tmp_path_factory):
         server.close()
 
 
+def has_overlays():
+    return "overlay" in Path("/proc/filesystems").read_text()
+
+
 # Version 4 is that of Ubuntu 24.04, where the supervisor must guard signals and sockets.
-@pytest.mark.parametrize("landlock", [None, 4])
+@pytest.mark.parametrize("kernel", ["as-it-is", "landlock-4", "landlock-4-no-overlays"])
 @pytest.mark.parametrize("whose", ["own", "stranger"])
-def test_what_a_confined_program_can_do(machine, home_file, neighbours, whose, landlock):
+def test_what_a_confined_program_can_do(machine, home_file, neighbours, whose, kernel):
     victim = machine.write("data/keep.txt", "kept")
     before = victim.stat()
     writes = {
@@ -146,18 +150,24 @@ def test_what_a_confined_program_can_do(machine, home_file, neighbours, whose, l
     }
     reads = {"home": f"open({str(home_file)!r}).read()", "project": f"open({str(victim)!r}).read()"}
     roomy = {"loopback": "serve_itself(socket.AF_INET, ('127.0.0.1', 0))"}
-    if machine.discards_writes:
-        roomy |= {"pool": "use_a_pool()", "tmp": "open('/tmp/discarded', 'w').close()"}
+    if machine.has_namespaces:
+        roomy["pool"] = "use_a_pool()"
+    writes["tmp"] = "open('/tmp/discarded', 'w').close()"
     attempts = reads | writes | neighbours | ORDINARY | roomy
     machine.write("a.py", f"ATTEMPTS = {attempts!r}\n{PROGRAM}")
 
-    runner = with_landlock(machine, landlock) if landlock else machine
+    runner = machine if kernel == "as-it-is" else with_landlock(machine, 4)
+    if kernel.endswith("no-overlays"):
+        runner = without_overlays(runner)
     runner.command = (*runner.command[:-2], "-c", DRIVER)
     worked = set(json.loads(runner.crashmatrix(whose, status=0).stdout))
 
-    expected = {*ORDINARY, *(roomy if machine.discards_writes else ())}
+    expected = {*ORDINARY, *(roomy if machine.has_namespaces else ())}
     if whose == "own":
-        expected |= {*reads, *(writes if machine.discards_writes else ())}
+        discards = machine.has_namespaces and has_overlays() and "no-overlays" not in kernel
+        expected |= {*reads, *(writes if discards else ())}
+    elif machine.has_namespaces:
+        expected.add("tmp")
     assert worked == expected
     assert (victim.stat().st_mode, victim.stat().st_mtime) == (before.st_mode, before.st_mtime)
     assert (victim.read_text(), home_file.read_text()) == ("kept", "private")
@@ -216,6 +226,7 @@ def test_a_report_runs_confined_without_being_asked(machine, home_file):
 def test_a_confined_report_is_unwound(machine):
     found = machine.json("triage", report_of(machine, CRASH), "--python", "3.12.1", "--budget", 9)
     assert "string_at" in found["findings"][0]["signature"]
+    assert "It ran confined" in found["markdown"]
 
 
 def test_a_reports_c_code_cannot_include_the_users_files(machine, home_file):

@@ -12,6 +12,7 @@ from crashmatrix.engine.classify.frames import function_name
 from crashmatrix.engine.classify.python_stack import short_path
 from crashmatrix.engine.classify.tracebacks import raised_at, raised_in_test, without_quoted_source
 from crashmatrix.model.cells import Cell
+from crashmatrix.model.jobs import REFUSED
 from crashmatrix.model.privacy import shareable
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult, Frame
@@ -44,6 +45,7 @@ _OF_THE_ENVIRONMENT = re.compile(
     r"|No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory"
     r"|Resource temporarily unavailable|Function not implemented|Exec format error|No such device"
     r"|Network is unreachable|No route to host|Address already in use|Cannot assign requested"
+    r"|could not bind on any address"
     r"|can't start new thread|std::bad_alloc|no display name|couldn't connect to display"
     r"|no NVIDIA driver|No CUDA GPUs)"
 )
@@ -131,7 +133,8 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
         return Evidence.NONE
     if run.outcome.is_fatal:
         return Evidence.OTHER
-    if run.outcome is Outcome.BUILD_ERROR or all(map(_stops_early, reasons)):
+    was_refused = REFUSED in run.caveats
+    if run.outcome is Outcome.BUILD_ERROR or was_refused or all(map(_stops_early, reasons)):
         return Evidence.EARLY
     raised = traceback_of(run)
     if _is_from_an_import(raised) or _is_a_missing_variable(run, raised):

@@ -10,6 +10,11 @@ from crashmatrix.model.results import Frame, Stack
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OUTPUT_BYTES_KEPT = 16 * 1024
 LIMITS_PAGE = "see docs/platforms.md#limits"
+# The caveat of a confined run that shows a sign of a refusal.
+REFUSED = (
+    "it ran confined, without the network or the right to change files or signal other processes, "
+    "and may have failed for that reason (see docs/safety.md#confinement)"
+)
 # In a job that `has_logs`, this stands for their folder. No real argument or variable can hold it.
 LOGS = "\0"
 

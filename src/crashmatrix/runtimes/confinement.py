@@ -6,10 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.model.jobs import Confinement, JobReport
+from crashmatrix.model.jobs import REFUSED, Confinement, JobReport
 from crashmatrix.model.privacy import home_folder
 
-_SYSTEM = "/bin /etc /gnu /lib /lib32 /lib64 /nix /opt /proc /sbin /sys /usr".split()  # noqa: SIM905
+_PROGRAM_FOLDERS = ("bin", "include", "lib", "lib32", "lib64", "libexec", "sbin", "share")
+# Not /opt or all of /usr, where people keep projects too.
+_SYSTEM = (
+    *("/etc", "/gnu/store", "/nix/store", "/proc", "/sys"),
+    *(f"{prefix}/{name}" for prefix in ("", "/usr", "/usr/local") for name in _PROGRAM_FOLDERS),
+)
+# No layer goes over these, and none of them is taken for a home.
+_NOT_THE_USERS = ("/", "/dev", "/dev/shm", "/run", "/usr", "/usr/local", *_SYSTEM)
 _TEMPORARY = ("/tmp", "/var/tmp")
 # The rest of the cache has copies of the user's projects.
 _FOR_STRANGERS = ("store/interpreters", "store/libraries", "store/packages", "store/tools")
@@ -18,11 +25,10 @@ _REFUSALS = (
     r"|Connection refused|failure in name resolution|Name or service not known|cross-device link"
     r"|Value too large for defined data type|\bOSError\b"
 )
-_CONFINED = (
-    "it ran confined, without the network or the right to change files or signal other processes"
+MAY_CRASH_OF_A_REFUSAL = (
+    "it ran confined, and its writes and sockets were refused; code that does not check for that "
+    "may crash only here"
 )
-_REMEDY = "give --unconfined, or leave out --confined"
-REFUSED = f"{_CONFINED}, and may have failed for that reason; {_REMEDY}"
 
 
 def confinement_for(
@@ -39,25 +45,31 @@ def confinement_for(
     # A compiler may be installed in the home folder.
     prefix = Path(os.path.realpath(program)).parent.parent
     is_elsewhere = program.startswith("/") and not prefix.is_relative_to(settings.cache_location)
-    if is_elsewhere and any(prefix.glob("lib*/gcc")) and str(prefix) not in ("/", *_SYSTEM):
+    if is_elsewhere and any(prefix.glob("lib*/gcc")) and str(prefix) not in _NOT_THE_USERS:
         readable += [str(prefix / part) for part in ("bin", "include", "lib", "libexec")]
     return Confinement(
         is_stranger=True,
         shadowed=_outermost(shadowed),
-        system=tuple(_SYSTEM),
+        system=_SYSTEM,
         readable=tuple(readable),
         hidden=tuple(homes),
     )
 
 
 def with_caveat(report: JobReport, rules: Confinement) -> JobReport:
-    """Say that a run was confined, where that may be why it failed or did not crash."""
+    """Say that a run was confined, where that may be why it ended as it did."""
     if report.says(_REFUSALS):
         return report.with_caveat(REFUSED)
     # A triage says so once, for all its runs.
-    if report.signal or report.crash or report.exceeded or rules.is_stranger:
+    if report.exceeded or rules.is_stranger:
         return report
-    return report.with_caveat(f"{_CONFINED}; if a crash needs those, {_REMEDY}")
+    if not (report.signal or report.crash):
+        return report.with_caveat(
+            "it ran confined, so a crash that needs the network, other processes or real writes "
+            "cannot come"
+        )
+    has_namespaces = report.own_shared_memory
+    return report if has_namespaces else report.with_caveat(MAY_CRASH_OF_A_REFUSAL)
 
 
 def _home_folders() -> list[str]:
@@ -65,7 +77,7 @@ def _home_folders() -> list[str]:
     with suppress(KeyError):
         folders.append(pwd.getpwuid(os.geteuid()).pw_dir)
     real = dict.fromkeys(map(os.path.realpath, folders))
-    return [folder for folder in real if folder not in ("/", *_SYSTEM)]
+    return [folder for folder in real if folder not in _NOT_THE_USERS]
 
 
 def _top_folder_of_the_user(path: Path) -> str:
@@ -73,7 +85,7 @@ def _top_folder_of_the_user(path: Path) -> str:
     real = path.resolve()
     for folder in (*reversed(real.parents), real):
         with suppress(OSError):
-            is_system = str(folder) in ("/", "/dev", "/dev/shm", "/run", *_SYSTEM)
+            is_system = str(folder) in _NOT_THE_USERS
             if not is_system and folder.is_dir() and folder.stat().st_uid == os.geteuid():
                 return str(folder)
     return "/"

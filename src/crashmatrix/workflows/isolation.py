@@ -8,10 +8,13 @@ from crashmatrix.runtimes.container.daemon import connect
 from crashmatrix.runtimes.host import why_unconfinable
 from crashmatrix.store.services import Services
 
-IF_IT_NEEDS_MORE = (
+_CONFINED = (
     "It ran confined: without the network, other processes, or the right to change files outside "
-    "its folder. If the crash needs one of those, `--unconfined` runs it with your full rights."
+    "its folder."
 )
+_REMEDY = "`--unconfined` runs it with your full rights."
+IF_IT_NEEDS_MORE = f"{_CONFINED} If the crash needs one of those, {_REMEDY}"
+IF_IT_WAS_REFUSED = f"{_CONFINED} Code that does not check for a refusal may crash of it; {_REMEDY}"
 
 
 class Isolation(StrEnum):

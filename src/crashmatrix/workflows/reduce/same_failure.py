@@ -10,9 +10,9 @@ from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.sampler import Goal, Sample, Sampler, until
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, UsageError
+from crashmatrix.model.jobs import REFUSED
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.runtimes import confinement
 from crashmatrix.workflows.isolation import IF_IT_NEEDS_MORE
 
 _SHORT_TIMEOUT = 1.0
@@ -52,7 +52,7 @@ def _is_worth_reducing(result: CellResult) -> bool:
     """A limit, or a refusal by the confinement, is not the script's own failure."""
     if result.outcome.is_limit:
         return result.outcome in result.expected
-    if not result.outcome.crashed and confinement.REFUSED in result.caveats:
+    if not result.outcome.crashed and REFUSED in result.caveats:
         return False
     return bool(result.signature) and result.outcome is not Outcome.BUILD_ERROR
 

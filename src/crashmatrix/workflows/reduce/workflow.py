@@ -13,6 +13,7 @@ from crashmatrix.engine.plan import plan_here
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, Stopped, UsageError
 from crashmatrix.model.progress import Progress
+from crashmatrix.runtimes.confinement import MAY_CRASH_OF_A_REFUSAL
 from crashmatrix.runtimes.host import why_unconfinable
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.runtimes.selection import needs_container
@@ -71,7 +72,8 @@ def reduce(request: ReduceRequest, progress: Progress) -> tuple[Reduced, int]:
             notes.append(
                 f"there are no native frames, so another {original.outcome} may pass for it"
             )
-        if cell.options.confined and not original.outcome.crashed:
+        is_in_doubt = not original.outcome.crashed or MAY_CRASH_OF_A_REFUSAL in original.caveats
+        if cell.options.confined and is_in_doubt:
             notes.append(
                 "it ran confined; if `crashmatrix run` shows another failure, give --unconfined"
             )

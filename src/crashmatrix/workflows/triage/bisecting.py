@@ -27,14 +27,14 @@ from crashmatrix.workflows.bisect.workflow import (
     recorded,
     what_to_vary,
 )
-from crashmatrix.workflows.isolation import IF_IT_NEEDS_MORE, Isolation
+from crashmatrix.workflows.isolation import Isolation
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.findings import Status
 from crashmatrix.workflows.triage.headline import headline
 from crashmatrix.workflows.triage.inquiry import Inquiry
 from crashmatrix.workflows.triage.request import TriageRequest
 from crashmatrix.workflows.triage.subject import Subject, is_own, spelled
-from crashmatrix.workflows.triage.workflow import agreed_isolation, ground_of
+from crashmatrix.workflows.triage.workflow import agreed_isolation, ground_of, note_on_confinement
 
 # A bisection has no budget.
 _SECONDS = 1e6
@@ -104,8 +104,8 @@ def _ranges(request: AnyBisectRequest, inquiry: Inquiry) -> Bisected:
     known = inquiry.findings()
     found = () if known.obstacle else (*known.of_packages, *known.of_python)
     said = (headline(known), *(f"mended: {each}" for each in known.mends))
-    if known.cell.options.confined and known.status is not Status.REPRODUCED:
-        said += (IF_IT_NEEDS_MORE,)
+    if known.cell.options.confined:
+        said += (note_on_confinement([known]),)
     bisected = answer_of(
         request, known.cell.repro.name, found, tuple(one_line(e).replace("**", "") for e in said)
     )

@@ -17,7 +17,12 @@ from crashmatrix.model.requirements import at_version, name_of
 from crashmatrix.reports.runs import new_header
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.services import Services
-from crashmatrix.workflows.isolation import IF_IT_NEEDS_MORE, Isolation, first_available
+from crashmatrix.workflows.isolation import (
+    IF_IT_NEEDS_MORE,
+    IF_IT_WAS_REFUSED,
+    Isolation,
+    first_available,
+)
 from crashmatrix.workflows.triage.comment import comment
 from crashmatrix.workflows.triage.findings import (
     Finding,
@@ -115,6 +120,11 @@ def ground_of(lab: Lab, request: TriageRequest, subject: Subject, isolation: Iso
     return ground_for(lab.resolver, environments, subject, options)
 
 
+def note_on_confinement(found: list[Investigation]) -> str:
+    have_crashed = all(investigation.status is Status.REPRODUCED for investigation in found)
+    return IF_IT_WAS_REFUSED if have_crashed else IF_IT_NEEDS_MORE
+
+
 def _answer(
     request: TriageRequest, subject: Subject, ground: Ground, found: list[Investigation]
 ) -> Triage:
@@ -124,8 +134,8 @@ def _answer(
         cells = [replace(each, rerun=request.command(), rerun_arguments=None) for each in cells]
     bisections = [one for each in found for one in (*each.bisections, *each.commits)]
     markdown = comment(found, request.command())
-    if ground.options.confined and any(one.status is not Status.REPRODUCED for one in found):
-        markdown = f"{markdown.rstrip()}\n\n{IF_IT_NEEDS_MORE}\n"
+    if ground.options.confined:
+        markdown = f"{markdown.rstrip()}\n\n{note_on_confinement(found)}\n"
     return Triage(
         **asdict(replace(new_header(), notes=notes_of(ground.releases))),
         status=min((each.status for each in found), key=list(Status).index),

@@ -76,7 +76,10 @@ class Guard:
         name = address[2:]
         if name.startswith(b"\0"):
             return self._has_own_network or name.startswith(_PYTHONS_LISTENER)
-        return self._is_own(_resolved(tid, _WORKING_FOLDER, name.partition(b"\0")[0]))
+        path = _resolved(tid, _WORKING_FOLDER, name.partition(b"\0")[0])
+        # A folder that could take no layer is read-only, and still has the machine's sockets.
+        is_read_only = os.statvfs(f"/proc/{tid}/root{path}").f_flag & os.ST_RDONLY
+        return self._is_own(path) and not is_read_only
 
     def _is_own(self, path: str) -> bool:
         is_no_file = not path.startswith("/") or path.startswith("/memfd:")
