@@ -24,6 +24,8 @@ from support.sources import forget_configuration
 
 PYTHON = ("--python", os.path.realpath(sys.executable))
 LOGIN = "me:s3cret"
+# Without this header, the indexes here forbid uv to keep what it fetches.
+CACHEABLE = {"Cache-Control": "max-age=3600"}
 # A build back end with no needs of its own, which packs the project's one module.
 BACKEND = """
 import tomllib, zipfile
@@ -332,6 +334,7 @@ def test_a_password_in_a_requirement_stays_out_of_the_cache(project, private):
 def test_a_token_in_a_query_stays_out_of_the_cache(project, private):
     wheel = "/secret-1.0-py3-none-any.whl"
     private.answers[rf"{wheel}\?token=s3cret"] = private.answers.pop(wheel)
+    private.headers[f"{wheel}?token=s3cret"] = CACHEABLE
     project.write("needs.txt", f"secret @ {private.address}{wheel}?token=s3cret")
     assert run(project, "--with-requirements", "needs.txt")["outcome"] == "pass"
     assert files_with_the_password() == []
@@ -341,6 +344,7 @@ def test_a_token_in_a_query_stays_out_of_the_cache(project, private):
 def test_a_token_in_a_path_stays_out_of_the_cache(project, private, monkeypatch, variable):
     folder, wheel = "/s3cretAbCdEfGh/simple", "secret-1.0-py3-none-any.whl"
     private.answers[f"{folder}/{wheel}"] = private.answers[f"/{wheel}"]
+    private.headers[f"{folder}/{wheel}"] = CACHEABLE
     private.answers[f"{folder}/(secret/)?"] = f'<a href="{folder}/{wheel}">{wheel}</a>'.encode()
     with Index() as empty:
         monkeypatch.setenv("PIP_INDEX_URL", empty.url)
@@ -485,7 +489,7 @@ def test_a_wheel_in_a_folder_is_built_again(project, private, monkeypatch, place
 def test_refresh_notices_a_file_that_a_server_has_replaced(project, private, monkeypatch, place):
     monkeypatch.setenv("PIP_INDEX_URL", private.url)
     path = "/secret-2.0-py3-none-any.whl"
-    private.headers[path] = {"Cache-Control": "max-age=3600"}
+    private.headers[path] = CACHEABLE
     requirement = f"secret @ {private.address}{path}" if place == "url" else "secret"
     for code, outcome in ((CRASH, "segfault"), ("", "pass")):
         content = private.publish("secret", "2.0", None, {"secret.py": code})
