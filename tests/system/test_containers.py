@@ -26,6 +26,7 @@ from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.channels import debian
 from crashmatrix.store.files import digest
 
+from support import SLOWDOWN
 from support.project import processes_holding, wait_until
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -114,6 +115,8 @@ def test_hogs_are_capped_and_later_cells_are_unaffected(project):
         *INSIDE,
         "-j1",
         "--no-backtrace",
+        "--timeout",
+        30 * SLOWDOWN,
         "--process-limit",
         100,
         "-k",
