@@ -455,6 +455,9 @@ def test_a_scripts_own_index(project, public, private, assigned):
     project.write("use.py", f"# /// script\n{comments}# ///\nimport secret")
     assert project.cell("use.py", *PYTHON)["packages"] == {"secret": "1.1"}
     assert_installs_and_lists(project)
+    project.write("saved/repro.toml", 'dependencies = ["secret"]')
+    project.write("saved/use.py", (project.path / "use.py").read_text())
+    assert "[tool.uv] in use.py is not followed" in project.cell("saved", *PYTHON)["message"]
     assert asked_for_secret(public) == []
 
 

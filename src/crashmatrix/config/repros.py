@@ -24,6 +24,9 @@ _FINDS_FILES = (
 )
 
 _PROSE = re.compile(r"(?s)(\"\"\"|''').*?\1|(?-s:#.*|\"[^\"\n]*\"|'[^'\n]*')")
+_UV_SOURCES = re.compile(
+    rb"^# *(\[+tool\.uv\.(index|sources)|((extra-)?index-url|index|find-links|no-index) *=)", re.M
+)
 _FolderListings = dict[Path, list[str]]
 
 
@@ -91,7 +94,14 @@ def _load_folder(folder: Path) -> Repro:
         if "repro.py" in scripts:
             scripts = ["repro.py"]
         script = scripts[0] if len(scripts) == 1 else None
-        return make_repro(absolute.name, absolute, table, files, script)
+        repro = make_repro(absolute.name, absolute, table, files, script)
+    named = (name for name, source in files.contents.items() if _names_sources(name, source))
+    return replace(repro, script_with_sources=next(named, None))
+
+
+def _names_sources(name: str, source: bytes) -> bool:
+    """Tell whether a file is a script whose PEP 723 block says where packages come from."""
+    return name.endswith(".py") and b"# /// script" in source and bool(_UV_SOURCES.search(source))
 
 
 def _load_script(path: Path, listings: _FolderListings) -> Repro:

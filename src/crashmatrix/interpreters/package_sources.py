@@ -47,6 +47,11 @@ def sources_for(
     files = requirement_files(repro, options)
     listed = [requirement for file in files for requirement in file.requirements]
     with _stopping_the_cell():
+        if repro.script_with_sources:
+            raise UsageError(
+                f"[tool.uv] in {repro.script_with_sources} is not followed in a repro folder; "
+                "if you trust it, move it to the uv.toml or pyproject.toml of the current folder"
+            )
         projects = [*script_settings(repro.script_block, repro.path), *of_commits]
     for project in local_projects((*options.requirements, *listed, *repro.dependencies)):
         if project.path.is_dir():

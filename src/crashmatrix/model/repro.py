@@ -101,5 +101,7 @@ class Repro(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     requirement_files: tuple[RequirementsFile, ...] = ()
     # A script's PEP 723 block, whose `[tool.uv]` may say where its packages come from.
     script_block: dict[str, Any] = {}
+    # A folder's script that has such a block. It may be a saved report's, so it is not followed.
+    script_with_sources: str | None = None
     conda: tuple[str, ...] = ()
     versions: dict[str, tuple[str, ...]] = {}
