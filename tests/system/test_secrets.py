@@ -61,9 +61,8 @@ def test_a_run_tells_no_secret_and_is_the_same_cell_with_another(project):
     assert "bytes left out" in cell["stdout"]
     assert OTHER_TOKEN not in (project.path / "results/passed.jsonl").read_text()
     assert project.json("diff", "results/given.jsonl", "results/passed.jsonl")["changes"] == []
-    assert cell["rerun"].endswith("--env DATABASE --env API_TOKEN")
-    shell = {"API_TOKEN": TOKEN, "DATABASE": f"postgres://me:{PASSWORD}@db/x"}
-    (again,) = pasted(project, cell["rerun"], env=shell)["cells"]
+    assert cell["rerun"].endswith("--env DATABASE=postgres://db/x --env API_TOKEN")
+    (again,) = pasted(project, cell["rerun"], env={"API_TOKEN": TOKEN})["cells"]
     assert again["signature"] == cell["signature"]
     watched = project.crashmatrix("watch", "results/given.jsonl", "--state=state.json")
     listed = project.crashmatrix("list", *flags, f"--env=API_TOKEN={TOKEN}", "--write-pins=p.json")

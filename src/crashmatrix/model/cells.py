@@ -1,7 +1,7 @@
 """Cells: a case, in an environment, with chosen package versions. All of this is pure."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,7 +12,6 @@ from crashmatrix.model.environment import EnvRequest, Target
 from crashmatrix.model.limits import Limits
 from crashmatrix.model.machine import host_arch, host_libc
 from crashmatrix.model.privacy import (
-    setting_in_id,
     shareable,
     shareable_path,
     shareable_requirement,
@@ -102,16 +101,12 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def shareable_env(self) -> tuple[str, ...]:
         """The arguments of `--env` as they are recorded: `NAME=value`, or `NAME` alone."""
-        return self.env_written_by(shareable_setting)
-
-    def env_written_by(self, write: Callable[[str, str, Secrets], str]) -> tuple[str, ...]:
-        """Return each variable as `write` gives it, or only its name if it was passed on."""
         settings = []
         for name, value in self.env:
             if (name, value) in self.passed_env:
                 settings.append(name)
             else:
-                settings.append(write(name, value, self._secrets_in_arguments()))
+                settings.append(shareable_setting(name, value, self._secrets_in_arguments()))
         return tuple(settings)
 
     def shareable_arguments(self, arguments: Sequence[str]) -> tuple[str, ...]:
@@ -223,7 +218,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         options = self.options
         arguments = options.shareable_arguments(options.python_args)
         padding = [f"padding={options.padding}"] if options.padding else []
-        settings = map(shareable, (*options.env_written_by(setting_in_id), *arguments))
+        settings = map(shareable, (*options.shareable_env, *arguments))
         day = [f"as-of={options.as_of}"] if options.as_of else []
         check = [] if options.check is Check.NONE else [f"check={options.check}"]
         files = (f"requirements={shareable_path(each.path)}" for each in options.requirement_files)

@@ -117,12 +117,6 @@ def removed_secrets_text(files: Mapping[str, bytes]) -> str:
 
 def shareable_setting(name: str, value: str, secrets: Secrets) -> str:
     """Return the argument of `--env`: `NAME=value`, or only the name if the value has a secret."""
-    # Without its login a URL is another value, and the command could have another outcome.
-    return name if _CREDENTIALS.search(value) else setting_in_id(name, value, secrets)
-
-
-def setting_in_id(name: str, value: str, secrets: Secrets) -> str:
-    """Return a variable as a cell's id has it. Unlike a command, that keeps a URL's host."""
     shown = without_credentials(value)
     # After a login, another @ may mean that only the start of the password was taken out.
     may_show_password = shown != value and "@" in shown

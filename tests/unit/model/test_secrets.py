@@ -272,9 +272,9 @@ def test_an_at_sign_after_a_urls_host_is_no_login(text):
 @pytest.mark.parametrize(
     "login", ["me:pw", "me@example.org:p?w", "me:123#w", "me:12,w", ":p,w", TOKEN, "me"]
 )
-def test_a_command_passes_a_url_with_a_login_on_by_name(login):
+def test_a_command_has_a_url_without_its_login(login):
     url = f"postgres://{login}@db/x"
-    assert recorded({"DATABASE": url}) == "crashmatrix run a.py --env DATABASE"
+    assert recorded({"DATABASE": url}) == "crashmatrix run a.py --env DATABASE=postgres://db/x"
     assert shareable(url) == "postgres://db/x"
 
 
