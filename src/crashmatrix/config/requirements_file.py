@@ -18,6 +18,8 @@ from crashmatrix.model.requirements import RequirementsFile, checked, is_local, 
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
 _BEFORE_AN_OPTION = re.compile(r" (?=--[a-z]|-[ifrc] )")
 _HASH = re.compile(r" --hash[ =](\S+)")
+# Anything shorter than the shortest digest is a placeholder, which no file could match.
+_DIGEST = re.compile(r"\w+:\S{32,}")
 
 
 def read_requirements(path: Path, here: Path = Path()) -> RequirementsFile:
@@ -59,7 +61,8 @@ class _Reader:
                         self._read_option(option, path, is_constraint)
                     continue
                 requirement = _requirement(found[2] if found else line, self._here, path.parent)
-                self.hashes += [(requirement, digest) for digest in _HASH.findall(line)]
+                digests = filter(_DIGEST.fullmatch, _HASH.findall(line))
+                self.hashes += [(requirement, digest) for digest in digests]
                 if is_constraint:
                     self.constraints.append(requirement)
                 else:

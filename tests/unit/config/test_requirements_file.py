@@ -37,8 +37,10 @@ def test_a_line_that_cannot_be_followed_is_named(project, line, told):
 
 
 def test_hashes_are_kept_and_may_be_required(project):
-    path = project.write("r.txt", "six==1 --hash=sha256:aa --hash sha256:bb\n--require-hashes\n")
-    assert read_requirements(path).hashes == (("six==1", "sha256:aa"), ("six==1", "sha256:bb"))
+    one, other = (f"sha256:{digit * 64}" for digit in "ab")
+    line = f"six==1 --hash={one} --hash {other} --hash=sha256:TODO"
+    path = project.write("r.txt", f"{line}\n--require-hashes\n")
+    assert read_requirements(path).hashes == (("six==1", one), ("six==1", other))
     with pytest.raises(UsageError, match=r"line 2: attrs has no --hash"):
         read_requirements(project.write("more.txt", "-r r.txt\nattrs\n"))
 
