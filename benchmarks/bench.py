@@ -123,6 +123,15 @@ class Bench:
         extra = (medians["crashmatrix"] - medians["no_backtrace"]) / (work.CRASHING * 8)
         print(f"  backtraces add {extra * 1000:.0f} ms of wall time for each crashed cell")
 
+    def confined(self) -> None:
+        self.ours(1)()
+        medians = self.compare(
+            "80 warm cells", unconfined=self.ours(1), confined=self.ours(1, "--confined")
+        )
+        # Two cells run at a time.
+        extra = (medians["confined"] - medians["unconfined"]) * 2 / 80
+        print(f"  confinement adds {extra * 1000:.0f} ms to each run")
+
     def warm_800(self) -> None:
         self.compare(
             "800 warm cells", floor=self.floor(10), crashmatrix=self.ours(10, "--no-backtrace")
@@ -269,7 +278,7 @@ class Bench:
 
 
 ROWS = (
-    *("warm_80", "warm_800", "environments", "container"),
+    *("warm_80", "confined", "warm_800", "environments", "container"),
     *("many_cells", "suite", "crashing_suite", "nox_overhead", "default_matrix", "every_release"),
 )
 
