@@ -8,9 +8,8 @@ never take more than one of them may.
 import os
 import resource
 import shutil
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -19,6 +18,7 @@ from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.limits import Limits, Resource
 from crashmatrix.runtimes.supervisor.kernel import read_text
 from crashmatrix.runtimes.supervisor.usage import numbers_in
+from crashmatrix.runtimes.turns import Turns
 from crashmatrix.store.services import Services
 
 _SHARE_OF_FREE_MEMORY = 0.75
@@ -37,10 +37,7 @@ class Allowance:
     def __init__(self, defaults: Limits, jobs: int) -> None:
         self.defaults = defaults
         self._jobs = jobs
-        self._changed = threading.Condition()
-        self._running = 0
-        # Held by a job that runs alone, and for a moment by each other one as it starts.
-        self._turn = threading.Lock()
+        self._turns = Turns()
 
     def limits_for(self, asked: Limits) -> Limits:
         """Return the limits that were asked for, with the machine's in place of the rest."""
@@ -53,11 +50,11 @@ class Allowance:
             return execute(job)
         limits = self.limits_for(job.limits)
         share = self._share_of(limits)
-        with self._beside_others():
+        with self._turns.beside_others():
             report = execute(replace(job, limits=share))
         if report.exceeded and self._may_fit_alone(report.exceeded, share, limits):
             first = report.with_caveat("it needed more than its share of the machine")
-            with self._alone():
+            with self._turns.alone():
                 report = replace(execute(replace(job, limits=limits)), replaced=(first,))
         if report.exceeded:
             report = replace(report, limit_message=limits.message_for(report.exceeded))
@@ -74,24 +71,6 @@ class Allowance:
         if exceeded is Resource.FREE_MEMORY:
             return self._jobs > 1
         return bool(getattr(share, exceeded) < getattr(limits, exceeded))
-
-    @contextmanager
-    def _beside_others(self) -> Iterator[None]:
-        with self._turn, self._changed:
-            self._running += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._running -= 1
-                self._changed.notify_all()
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        with self._turn:
-            with self._changed:
-                self._changed.wait_for(lambda: not self._running)
-            yield
 
 
 def default_limits() -> Limits:

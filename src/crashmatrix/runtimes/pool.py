@@ -13,6 +13,7 @@ from crashmatrix.model.errors import HarnessError
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.privacy import without_credentials
 from crashmatrix.model.secrets import Secrets, inherited_secrets
+from crashmatrix.runtimes.turns import Turns
 
 _log = logging.getLogger(__name__)
 
@@ -65,29 +66,22 @@ class SupervisorPool:
 
     def __init__(self, start: Callable[[], Link], limit: int | None = None) -> None:
         self._start = start
-        self._limit = limit
-        self._changed = threading.Condition()
+        self._turns = Turns(limit)
+        self._lock = threading.Lock()
         self._idle: list[_Supervisor] = []
         self._all: set[_Supervisor] = set()
-        self._busy = 0
-        # Held by a job that runs alone, and for a moment by each other one as it starts.
-        self._turn = threading.RLock()
         self._closed = False
 
     def allow_one_more(self) -> None:
-        with self._changed:
-            self._limit = (self._limit or 0) + 1
-            self._changed.notify_all()
+        self._turns.allow_one_more()
 
     def start_ahead(self, count: int) -> None:
         supervisors = [self._start_one() for _ in range(count)]
-        with self._changed:
+        with self._lock:
             self._idle += supervisors
 
     def run_alone(self, job: Job) -> JobReport:
-        with self._turn:
-            with self._changed:
-                self._changed.wait_for(lambda: not self._busy)
+        with self._turns.alone():
             return self.run(job)
 
     def run(self, job: Job) -> JobReport:
@@ -96,22 +90,16 @@ class SupervisorPool:
             words = (re.sub(r"(?s)(?<=\S)\n.*", " ...", word) for word in job.argv)
             secrets = Secrets.of_variables(job.env) | inherited_secrets()
             _log.debug("%s", without_credentials(secrets.hide(shlex.join(words))))
-        with self._turn, self._changed:
-            self._changed.wait_for(lambda: self._limit is None or self._busy < self._limit)
-            self._busy += 1
-            supervisor = self._idle.pop() if self._idle else None
-        try:
+        with self._turns.beside_others():
+            with self._lock:
+                supervisor = self._idle.pop() if self._idle else None
             report = self._ask(supervisor or self._start_one(), job)
-        finally:
-            with self._changed:
-                self._busy -= 1
-                self._changed.notify_all()
         if report.failure is not None:
             raise HarnessError(report.failure)
         return report
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
             supervisors, self._all, self._idle = self._all, set(), []
         for supervisor in supervisors:
@@ -122,7 +110,7 @@ class SupervisorPool:
     def _start_one(self) -> _Supervisor:
         if not self._closed:
             supervisor = _Supervisor(self._start())
-            with self._changed:
+            with self._lock:
                 if not self._closed:
                     self._all.add(supervisor)
                     return supervisor
@@ -134,7 +122,7 @@ class SupervisorPool:
         try:
             report = supervisor.ask(job)
         except (OSError, ValueError, msgspec.DecodeError) as error:
-            with self._changed:
+            with self._lock:
                 mine = supervisor in self._all
                 self._all.discard(supervisor)
             if not mine:
@@ -143,7 +131,7 @@ class SupervisorPool:
             said = supervisor.release().strip()
             reason = said.splitlines()[-1] if said else "it was killed"
             raise HarnessError(f"lost the supervisor: {reason}", said) from error
-        with self._changed:
+        with self._lock:
             if not self._closed:
                 self._idle.append(supervisor)
         return report
