@@ -661,3 +661,13 @@ def test_a_file_that_two_places_have_is_listed_once(project, public, monkeypatch
     services = request.getfixturevalue("services")
     (file,) = distributions_of(services, user_sources(services), "secret")
     assert file.day == "2020-01-01"
+
+
+def test_a_bad_setting_does_not_stop_a_cell_that_only_compiles(project):
+    project.write("native/f.c", "int f(void) { return 0; }")
+    project.write("native/repro.py", "")
+    native = '[[native]]\nname = "f"\nkind = "library"\nsources = ["f.c"]'
+    project.write("native/repro.toml", native)
+    env = {"PIP_INDEX_URL": "ftp://127.0.0.1/simple"}
+    assert project.cell("native", *PYTHON, env=env)["outcome"] == "pass"
+    assert "PIP_INDEX_URL" in project.cell("native", *PYTHON, "--with", "x", env=env)["message"]

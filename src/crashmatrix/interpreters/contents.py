@@ -27,6 +27,8 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> PackageSet:
+    if not (requirements := with_projects_built(services, interpreter, cell)):
+        return PackageSet(executable=interpreter.installation.executable)
     wheels = wheels_of(services, interpreter, cell).values()
     of_commits = [settings for wheel in wheels for settings in wheel.source_settings]
     # As those of --with-requirements do, a suite's constraints give way to what the user names.
@@ -34,7 +36,6 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
     named = [line for file in cell.options.requirement_files for line in file.requirements]
     named += [*cell.axis_requirements, *cell.options.requirements]
     files = requirement_files(cell.repro, cell.options)
-    requirements = with_projects_built(services, interpreter, cell)
     sources = sources_of(services, cell, of_commits)
     constraints = [*cell.constraints, *overridden(found, tuple(named))]
     hashes = [pair for file in files for pair in file.hashes]
