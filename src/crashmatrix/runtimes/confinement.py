@@ -1,4 +1,4 @@
-"""What a confined program may reach on this machine, and whether anything can be confined."""
+"""What a confined program may reach on this machine, and what its result says of that."""
 
 import os
 import pwd

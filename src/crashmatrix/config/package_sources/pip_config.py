@@ -26,11 +26,11 @@ class _Setting(NamedTuple):
 
 def pip_settings() -> SourceSettings:
     """Read pip's configuration. Raises `UsageError` for a setting that cannot be followed."""
-    in_files = [setting for path in _files() for setting in _read(path)]
+    found = [setting for path in _files() for setting in _read(path)] + _variables()
     settings: dict[str, _Setting] = {}
     formats: tuple[tuple[str, str], ...] = ()
     for section in (*_SECTIONS, "variables"):
-        last = {key: given for where, key, given in (*in_files, *_variables()) if where == section}
+        last = {key: given for where, key, given in found if where == section}
         for key, given in last.items():
             if key in ("no-binary", "only-binary"):
                 formats += values.format_rules(key, given.value)

@@ -123,11 +123,7 @@ def stack_pointer(values: list[int]) -> int:
 
 
 def status_of(tid: int) -> dict[str, str]:
-    try:
-        with open(f"/proc/{tid}/status", "rb", buffering=0) as file:
-            return dict(_STATUS_FIELD.findall(file.read().decode(errors="replace")))
-    except OSError:
-        return {}
+    return dict(_STATUS_FIELD.findall(read_text(f"/proc/{tid}/status")))
 
 
 def read_text(path: str) -> str:

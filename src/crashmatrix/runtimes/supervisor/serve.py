@@ -26,9 +26,14 @@ def main() -> None:
     group = ControlGroup(wants_own=is_for_cells and not is_container, is_container=is_container)
     root, launcher = scratch.make_root(), Launcher(memory, group)
     discarded = scratch.DiscardedWrites(root, has_namespaces=has_own_memory and not is_container)
-    greeting = {"cache_protected": protected, "own_shared_memory": has_own_memory}
+    greeting = {
+        "root": root,
+        "cache_protected": protected,
+        "own_shared_memory": has_own_memory,
+        "own_control_group": group.is_own,
+    }
     try:
-        _send({"root": root, "own_control_group": group.is_own, **greeting})
+        _send(greeting)
         for number, line in enumerate(sys.stdin.buffer):
             home, job = f"{root}/{number % 10**6:06}", json.loads(line)
             memory.remember()

@@ -9,10 +9,10 @@ import os
 from typing import Any
 
 from .. import kernel, namespaces
+from ..shared_memory import SharedMemory
 from . import calls, landlock, mounts
 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
-_SEGMENTS = "/dev/shm"
 # Those of `multiprocessing`: semaphores, shared memory and heaps.
 _PYTHONS_SEGMENTS = ("sem.", "psm_", "pym-")
 
@@ -33,8 +33,8 @@ def enter(rules: dict[str, Any], *, has_own_network: bool) -> int | None:
     writable = [rules["scratch"], "/proc/self", *(f"/dev/{name}" for name in _DEVICES)]
     if has_mounts:
         writable += mounts.enter(rules)
-    elif not _holds_files_of_the_user(_SEGMENTS):
-        writable.append(_SEGMENTS)
+    elif not _holds_files_of_the_user(SharedMemory.FOLDER):
+        writable.append(SharedMemory.FOLDER)
     # Through the machine's terminals, a stranger could read what the user types.
     if has_mounts or not rules["is_stranger"]:
         writable += ["/dev/ptmx", "/dev/pts"]
