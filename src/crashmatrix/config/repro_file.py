@@ -36,6 +36,9 @@ class CaseTable(Table, frozen=True, kw_only=True):
     child_crashes: bool | None = None
     trace: bool | None = None
     endless: bool | None = None
+    console_script: str | None = None
+    prints: str | None = None
+    display: bool | None = None
     check: tuple[Check, ...] = ()
 
 
@@ -52,6 +55,9 @@ class ReproTable(Table, frozen=True, kw_only=True):
     child_crashes: bool = True
     trace: bool = True
     endless: bool = False
+    console_script: str | None = None
+    prints: str | None = None
+    display: bool = False
     check: tuple[Check, ...] = ()
     versions: dict[str, tuple[str, ...]] = {}
     native: tuple[Native, ...] = ()
@@ -112,17 +118,19 @@ def _case(
     if not name.strip() or not name.isprintable():
         raise UsageError(f"cases: {name!r} cannot name a case; use letters, digits and dashes")
     program = case.program or repro.program
-    run = case.run or repro.run or ((script,) if script and not program else ())
+    console_script = case.console_script or repro.console_script
+    is_python = not (program or console_script)
+    run = case.run or repro.run or ((script,) if script and is_python else ())
     programs = [native.name for native in repro.native if native.kind == "executable"]
     if program and program not in programs:
         raise UsageError(
             f'{key}program: no [[native]] with kind = "executable" is named {program!r}; '
             + suggestion(program, programs)
         )
-    if not (run or program):
+    if is_python and not run:
         other = f', or give program = "{programs[0]}"' if programs else ""
         raise UsageError(f'{key}run: say what follows `python`, as in run = ["repro.py"]{other}')
-    if not program and (file := PythonArguments.of(run).script) and not file.startswith("/"):
+    if is_python and (file := PythonArguments.of(run).script) and not file.startswith("/"):
         _existing(file, files, f"{key}run")
     _check_specifier(case.requires_python, f"{key}requires-python")
     _check_env(case.env, f"{key}env")
@@ -156,6 +164,9 @@ def _case(
         child_crashes=repro.child_crashes if case.child_crashes is None else case.child_crashes,
         trace=repro.trace if case.trace is None else case.trace,
         endless=repro.endless if case.endless is None else case.endless,
+        console_script=console_script,
+        prints=case.prints or repro.prints,
+        display=repro.display if case.display is None else case.display,
     )
 
 

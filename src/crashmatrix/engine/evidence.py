@@ -90,6 +90,8 @@ class Sought(msgspec.Struct, frozen=True, kw_only=True):
     last_lines: range = range(0)
     # Signatures of the exceptions with which the program ends when the bug stays away.
     usual: frozenset[str | None] = frozenset()
+    # The program is a tool such as a linter, which exits with 1 when it finds fault with its input.
+    is_tool: bool = False
 
     @property
     def needs_frames(self) -> bool:

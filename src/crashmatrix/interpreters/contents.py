@@ -22,6 +22,10 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
     modules: dict[str, str] = {}
     # The package of each extension module and bundled library, by its file's name.
     libraries: dict[str, str] = {}
+    # The package of each console script.
+    scripts: dict[str, str] = {}
+    # The packages that each package requires at one exact version.
+    pins: dict[str, list[str]] = {}
     # The links in each package's metadata.
     addresses: dict[str, list[str]] = {}
 

@@ -30,6 +30,8 @@ class Expectation(Table, frozen=True, kw_only=True):
     packages: dict[str, str] = {}
     message: str | None = None
     frame: str | None = None
+    # A line that the program writes to standard output.
+    printed: str | None = None
     flaky: bool = False
 
 
@@ -76,6 +78,12 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     check: Check = Check.NONE
     # A native executable that runs in place of `python`.
     program: str | None = None
+    # A console script of an installed package, such as `mypy`. `run` then holds its arguments.
+    console_script: str | None = None
+    # Lines that the program must write to standard output, in this order, or else it fails.
+    prints: str | None = None
+    # Whether the program gets a display that nobody sees.
+    display: bool = False
     # Set where the case is a project's tests, and no repro's.
     suite: Suite | None = None
 

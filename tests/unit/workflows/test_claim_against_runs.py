@@ -6,9 +6,9 @@ from crashmatrix.engine.evidence import ANY_CRASH, Sought
 from crashmatrix.engine.sampler import until
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import EnvRequest
+from crashmatrix.reading.claim import Claim, read_claim
 from crashmatrix.workflows.triage.conditions import unmet
 from crashmatrix.workflows.triage.likeness import likeness
-from crashmatrix.workflows.triage.reading.claim import Claim, read_claim
 
 from support.world import Place, World, repro_with
 

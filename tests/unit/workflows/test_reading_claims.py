@@ -2,8 +2,8 @@
 
 import pytest
 
-from crashmatrix.workflows.triage.reading.modules import packages_providing
-from crashmatrix.workflows.triage.reading.report import read_report
+from crashmatrix.reading.modules import packages_providing
+from crashmatrix.reading.report import read_report
 
 
 def reading(prose, code="import shapely\nshapely.go()"):

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crashmatrix.model.errors import UsageError
-from crashmatrix.workflows.triage.reading.blocks import _parser
-from crashmatrix.workflows.triage.reading.names import inside
-from crashmatrix.workflows.triage.reading.report import MAX_REPORT_BYTES, read_report, text_of
+from crashmatrix.reading.blocks import _parser
+from crashmatrix.reading.names import inside
+from crashmatrix.reading.report import MAX_REPORT_BYTES, read_report, text_of
 
 from support import DATA
 

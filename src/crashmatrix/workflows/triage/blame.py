@@ -24,13 +24,13 @@ from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.requirements import is_local, name_of
 from crashmatrix.model.results import CellResult
+from crashmatrix.reading.claim import HELPERS
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.experiments import Experiments, runs_to_clear
 from crashmatrix.workflows.triage.findings import looks_fixed
 from crashmatrix.workflows.triage.ground import Ground
 from crashmatrix.workflows.triage.pythons import bisect_pythons
-from crashmatrix.workflows.triage.reading.claim import HELPERS
 from crashmatrix.workflows.triage.stock import Published, Stock, with_version
 
 _SHARE = 0.6

@@ -10,10 +10,10 @@ from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.vocabulary import Check
+from crashmatrix.reading.languages import parsed
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.experiments import CHECKED_RUNS, Experiments, runs_to_clear
 from crashmatrix.workflows.triage.findings import Diagnosis, Investigation
-from crashmatrix.workflows.triage.reading.languages import parsed
 
 _SHARE = 0.15
 _TRIES_OF_A_FLAKY_CRASH = 3

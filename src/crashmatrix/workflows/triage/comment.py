@@ -9,6 +9,7 @@ from crashmatrix.investigate.bisect.findings import Span
 from crashmatrix.model.about import VERSION
 from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.vocabulary import Build, Check, Outcome
+from crashmatrix.reading.claim import Claim
 from crashmatrix.reports.markup import code, words
 from crashmatrix.reports.summary import caveats_of
 from crashmatrix.workflows.triage import details, variants
@@ -28,7 +29,6 @@ from crashmatrix.workflows.triage.headline import (
     headline,
 )
 from crashmatrix.workflows.triage.history import history
-from crashmatrix.workflows.triage.reading.claim import Claim
 
 _REMEDIES = {"--budget": "--budget 3600", "--timeout": "--timeout 300", "--with": "--with PACKAGE"}
 _NAMES = {"libc": "The libc", "architecture": "The architecture", "allocator": "The allocator"}

@@ -7,8 +7,8 @@ from packaging.version import Version
 
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Build
-from crashmatrix.workflows.triage.reading.claim import Claim, is_development
-from crashmatrix.workflows.triage.reading.versions import is_version
+from crashmatrix.reading.claim import Claim, is_development
+from crashmatrix.reading.versions import is_version
 
 
 class Lack(msgspec.Struct, frozen=True):

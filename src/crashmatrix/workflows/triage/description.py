@@ -10,7 +10,7 @@ from crashmatrix.model.requirements import name_of
 from crashmatrix.model.secrets import NO_SECRETS, Secrets
 from crashmatrix.model.text import counted, printable
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.triage.reading.claim import Claim
+from crashmatrix.reading.claim import Claim
 from crashmatrix.workflows.triage.subject import Program, Subject
 from crashmatrix.workflows.triage.supply import first_guesses
 

@@ -11,12 +11,12 @@ from crashmatrix.model.requirements import name_of
 from crashmatrix.model.results import Frame
 from crashmatrix.model.text import counted, from_to, in_prose, listed
 from crashmatrix.model.vocabulary import Build, Check, Outcome
+from crashmatrix.reading.versions import is_version
 from crashmatrix.reports.markup import code, fenced, folded, table, words
 from crashmatrix.reports.summary import stacks_of_cause
 from crashmatrix.workflows.triage.description import command_of
 from crashmatrix.workflows.triage.environments import release_of
 from crashmatrix.workflows.triage.findings import Attempt, Diagnosis, Investigation, Variation
-from crashmatrix.workflows.triage.reading.versions import is_version
 
 _FRAMES = 25
 _OUTPUT_CHARACTERS = 2000

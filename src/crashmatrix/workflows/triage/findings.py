@@ -14,11 +14,11 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import Release
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reading.claim import Claim
 from crashmatrix.reports.runs import Header
 from crashmatrix.workflows.identify.answer import Identification
 from crashmatrix.workflows.triage.conditions import Lack
 from crashmatrix.workflows.triage.likeness import Likeness
-from crashmatrix.workflows.triage.reading.claim import Claim
 
 
 class Status(StrEnum):

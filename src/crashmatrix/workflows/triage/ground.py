@@ -13,8 +13,8 @@ from crashmatrix.model.cells import CellOptions, Choice, target_of
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.requirements import is_local, name_of, pinned_version
 from crashmatrix.model.versions import OLDEST_DEFAULT_SERIES, OLDEST_SUPPORTED, Release
+from crashmatrix.reading.claim import Claim
 from crashmatrix.workflows.triage.environments import of_one_provider, prebuilt, release_of
-from crashmatrix.workflows.triage.reading.claim import Claim
 from crashmatrix.workflows.triage.subject import Subject
 
 

@@ -13,6 +13,7 @@ from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.repro import DEFAULT_TIMEOUT
 from crashmatrix.model.vocabulary import Check, Outcome
+from crashmatrix.reading.mending import runs_for_ever
 from crashmatrix.store.threads import in_threads
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.blame import Blame, index_packages
@@ -27,7 +28,6 @@ from crashmatrix.workflows.triage.journal import Journal
 from crashmatrix.workflows.triage.layout import examine_layouts, fix_that_only_hides
 from crashmatrix.workflows.triage.likeness import Likeness, likeness
 from crashmatrix.workflows.triage.pythons import bisect_pythons, sweep
-from crashmatrix.workflows.triage.reading.mending import runs_for_ever
 from crashmatrix.workflows.triage.sought import sought_after
 from crashmatrix.workflows.triage.stock import Stock
 

@@ -15,10 +15,10 @@ import msgspec
 from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import Error, Outage, UsageError
 from crashmatrix.model.text import one_line
+from crashmatrix.reading.languages import is_python
+from crashmatrix.reading.names import inside
+from crashmatrix.reading.report import MAX_LINES, MAX_REPORT_BYTES, text_of
 from crashmatrix.workflows.github_server import PUBLIC_API, PUBLIC_SITE, origin_of, own_server
-from crashmatrix.workflows.triage.reading.languages import is_python
-from crashmatrix.workflows.triage.reading.names import inside
-from crashmatrix.workflows.triage.reading.report import MAX_LINES, MAX_REPORT_BYTES, text_of
 
 MAX_COMMENTS = 300
 MAX_ATTACHMENTS = 10

@@ -11,9 +11,9 @@ from crashmatrix.engine.evidence import says
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reading.claim import Claim
+from crashmatrix.reading.symptoms import CRASH
 from crashmatrix.reports.markup import code
-from crashmatrix.workflows.triage.reading.claim import Claim
-from crashmatrix.workflows.triage.reading.symptoms import CRASH
 
 # Inlining and tail calls move the top of a stack by a few frames.
 _TOP = 4

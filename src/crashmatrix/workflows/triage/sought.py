@@ -9,8 +9,8 @@ from crashmatrix.engine.sampler import Sample
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.triage.reading.claim import Claim
-from crashmatrix.workflows.triage.reading.languages import parsed
+from crashmatrix.reading.claim import Claim
+from crashmatrix.reading.languages import parsed
 
 
 def sought_in(claim: Claim) -> Sought:

@@ -3,6 +3,7 @@
 from msgspec.structs import asdict
 
 from crashmatrix.model.about import VERSION
+from crashmatrix.reading.claim import Claim
 from crashmatrix.reports.markup import code
 from crashmatrix.reports.runs import new_header
 from crashmatrix.workflows.identify.answer import Sighting
@@ -10,7 +11,6 @@ from crashmatrix.workflows.identify.known import load_known
 from crashmatrix.workflows.identify.text import markdown_blocks
 from crashmatrix.workflows.identify.workflow import identified
 from crashmatrix.workflows.triage.findings import Status, Triage
-from crashmatrix.workflows.triage.reading.claim import Claim
 
 OBSTACLE = "the report has a stack, but no code to run"
 

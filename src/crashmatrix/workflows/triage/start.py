@@ -12,10 +12,10 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reading.mending import Mended, going_on_after
+from crashmatrix.reading.modules import is_standard_module, provided_name
 from crashmatrix.workflows.triage.experiments import Experiments
 from crashmatrix.workflows.triage.ground import Ground
-from crashmatrix.workflows.triage.reading.mending import Mended, going_on_after
-from crashmatrix.workflows.triage.reading.modules import is_standard_module, provided_name
 from crashmatrix.workflows.triage.subject import Program
 from crashmatrix.workflows.triage.supply import NeedsConsent, Supply
 

@@ -17,18 +17,18 @@ from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded, shareable_path
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.identify.answer import Sighting
-from crashmatrix.workflows.identify.traces import sighting_in
-from crashmatrix.workflows.triage.issue import address_in, fetch_issue
-from crashmatrix.workflows.triage.reading.claim import Claim, Packages, read_claim
-from crashmatrix.workflows.triage.reading.mending import runs_for_ever
-from crashmatrix.workflows.triage.reading.report import (
+from crashmatrix.reading.claim import Claim, Packages, read_claim
+from crashmatrix.reading.mending import runs_for_ever
+from crashmatrix.reading.report import (
     MAX_REPORT_BYTES,
     Extraction,
     NoCode,
     read_report,
     text_of,
 )
+from crashmatrix.workflows.identify.answer import Sighting
+from crashmatrix.workflows.identify.traces import sighting_in
+from crashmatrix.workflows.triage.issue import address_in, fetch_issue
 
 # For a hang, and for a loop that is meant to be endless: each such run takes all of its time.
 SHORT_TIMEOUT = 10.0

@@ -11,12 +11,12 @@ from crashmatrix.interpreters.contents import Contents
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported, UsageError
 from crashmatrix.model.requirements import at_version, is_local, name_of, pinned_version
+from crashmatrix.reading.claim import Packages
+from crashmatrix.reading.installs import plain
+from crashmatrix.reading.modules import packages_providing
+from crashmatrix.reading.versions import is_version
 from crashmatrix.workflows.triage.experiments import Experiments
 from crashmatrix.workflows.triage.ground import Ground, stated_among
-from crashmatrix.workflows.triage.reading.claim import Packages
-from crashmatrix.workflows.triage.reading.installs import plain
-from crashmatrix.workflows.triage.reading.modules import packages_providing
-from crashmatrix.workflows.triage.reading.versions import is_version
 from crashmatrix.workflows.triage.stock import Published, Stock
 
 _MAX_LISTED = 500

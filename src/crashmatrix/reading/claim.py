@@ -10,9 +10,10 @@ from crashmatrix.engine.classify.stack_text import native_stack
 from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome
-from crashmatrix.workflows.triage.reading.modules import packages_providing, spellings_of
-from crashmatrix.workflows.triage.reading.symptoms import message_in, symptoms_in
-from crashmatrix.workflows.triage.reading.versions import PYTHON, Mention, Plainness, mentions_in
+from crashmatrix.reading.modules import packages_providing, spellings_of
+from crashmatrix.reading.statements import Statement
+from crashmatrix.reading.symptoms import message_in, symptoms_in
+from crashmatrix.reading.versions import PYTHON, Mention, Plainness, mentions_in
 
 _FREE_THREADED_BUILD = re.compile(
     r"free-threading build|(?<![\d.])3\.1\d(\.\d+\w*)?t\b|\bcp31\dt\b|-31\dtd?-"
@@ -61,6 +62,16 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     libc: Libc | None = None
     # The day on which it was filed, if that is known.
     day: str | None = None
+    # Every version that it states of anything but Python, the likeliest to fail first. The names
+    # are guesses: the code need not import them, and they need not be packages.
+    versions: dict[str, tuple[str, ...]] = {}
+    # With the symptom "exception": its name. `message` is then what follows the name.
+    exception: str | None = None
+    # With "wrong-output": the first line that it got and did not expect, and all that it expected.
+    wrong_output: str | None = None
+    expected_output: str | None = None
+    # What all of the above was read from.
+    statements: tuple[Statement, ...] = ()
 
 
 class Packages(msgspec.Struct, frozen=True, kw_only=True):

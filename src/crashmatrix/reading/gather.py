@@ -4,21 +4,21 @@ import re
 
 from msgspec.structs import replace
 
-from crashmatrix.workflows.triage.reading import names, recipes
-from crashmatrix.workflows.triage.reading.blocks import Block, blocks_of
-from crashmatrix.workflows.triage.reading.clues import Clues, Command, Source
-from crashmatrix.workflows.triage.reading.commands import read_sessions, read_transcript
-from crashmatrix.workflows.triage.reading.installs import read_install
-from crashmatrix.workflows.triage.reading.languages import (
+from crashmatrix.reading import names, recipes
+from crashmatrix.reading.blocks import Block, blocks_of
+from crashmatrix.reading.clues import Clues, Command, Source
+from crashmatrix.reading.commands import read_sessions, read_transcript
+from crashmatrix.reading.installs import read_install
+from crashmatrix.reading.languages import (
     is_python,
     language_of,
     language_of_name,
     language_of_tag,
     without_output,
 )
-from crashmatrix.workflows.triage.reading.mending import without_prose
-from crashmatrix.workflows.triage.reading.sessions import PROMPT
-from crashmatrix.workflows.triage.reading.transcripts import (
+from crashmatrix.reading.mending import without_prose
+from crashmatrix.reading.sessions import PROMPT
+from crashmatrix.reading.transcripts import (
     before_first_prompt,
     has_prompt,
     is_command,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from packaging.requirements import InvalidRequirement, Requirement
 
 from crashmatrix.model.requirements import name_of
-from crashmatrix.workflows.triage.reading.clues import Clues, Install
+from crashmatrix.reading.clues import Clues, Install
 
 _TAKES_A_VALUE = re.compile(
     r"-[ceftipC]|--(constraint|editable|find-links|target|(extra-|default-)?index(-url)?|prefix|root"

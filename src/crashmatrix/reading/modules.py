@@ -6,8 +6,8 @@ import sys
 from collections.abc import Collection, Iterator
 
 from crashmatrix.model.requirements import name_of
-from crashmatrix.workflows.triage.reading.languages import parsed
-from crashmatrix.workflows.triage.reading.natives import imports_of
+from crashmatrix.reading.languages import parsed
+from crashmatrix.reading.natives import imports_of
 
 # With those that other series than the harness's have.
 _STANDARD = sys.stdlib_module_names | {

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from crashmatrix.config.repro_file import SOURCE_SUFFIXES
 from crashmatrix.model.repro import Native
-from crashmatrix.workflows.triage.reading import recipes
-from crashmatrix.workflows.triage.reading.clues import Recipe, Source
-from crashmatrix.workflows.triage.reading.languages import SUFFIXES, language_of_name
+from crashmatrix.reading import recipes
+from crashmatrix.reading.clues import Recipe, Source
+from crashmatrix.reading.languages import SUFFIXES, language_of_name
 
 _MODULE = re.compile(r"\b(?:PyInit_|PYBIND11_MODULE\( *)(\w+)", re.A)
 _IMPORT = re.compile(r"(?:^|;)[ \t]*(?:from +(\w+)[\w.]* +c?import|c?import +([\w., ]+))", re.M)

@@ -10,24 +10,24 @@ from crashmatrix.config.repros import script_keys
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.repro import Native
 from crashmatrix.model.requirements import name_of
-from crashmatrix.workflows.triage.reading import installs
-from crashmatrix.workflows.triage.reading.claim import Claim, Packages, read_claim
-from crashmatrix.workflows.triage.reading.clues import Clues, Command, Source
-from crashmatrix.workflows.triage.reading.gather import gather, take_setup_files
-from crashmatrix.workflows.triage.reading.modules import foreign_modules
-from crashmatrix.workflows.triage.reading.names import inside
-from crashmatrix.workflows.triage.reading.natives import (
+from crashmatrix.reading import installs
+from crashmatrix.reading.claim import Claim, Packages, read_claim
+from crashmatrix.reading.clues import Clues, Command, Source
+from crashmatrix.reading.gather import gather, take_setup_files
+from crashmatrix.reading.modules import foreign_modules
+from crashmatrix.reading.names import inside
+from crashmatrix.reading.natives import (
     named_natives,
     natives_of,
     with_compiled_python,
 )
-from crashmatrix.workflows.triage.reading.programs import (
+from crashmatrix.reading.programs import (
     Candidate,
     by_likelihood,
     chosen,
     programs_of,
 )
-from crashmatrix.workflows.triage.reading.ways import Way, ways_to_run
+from crashmatrix.reading.ways import Way, ways_to_run
 
 MAX_REPORT_BYTES = 1 << 20
 MAX_LINES = 10_000

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from crashmatrix.config.repro_file import SOURCE_SUFFIXES
-from crashmatrix.workflows.triage.reading.clues import Recipe
-from crashmatrix.workflows.triage.reading.languages import parsed
-from crashmatrix.workflows.triage.reading.names import inside
+from crashmatrix.reading.clues import Recipe
+from crashmatrix.reading.languages import parsed
+from crashmatrix.reading.names import inside
 
 # Flags that change the code and name no file or program. The rest is a stranger's to choose.
 _HARMLESS = re.compile(

@@ -8,11 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.model.errors import UsageError
-from crashmatrix.workflows.triage.reading.clues import Clues, Command, Source
-from crashmatrix.workflows.triage.reading.commands import asks_version, read_shebang
-from crashmatrix.workflows.triage.reading.mending import is_data
-from crashmatrix.workflows.triage.reading.names import inside
-from crashmatrix.workflows.triage.reading.natives import imports_of
+from crashmatrix.reading.clues import Clues, Command, Source
+from crashmatrix.reading.commands import asks_version, read_shebang
+from crashmatrix.reading.mending import is_data
+from crashmatrix.reading.names import inside
+from crashmatrix.reading.natives import imports_of
 
 _MAX_LISTED = 20
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from crashmatrix.workflows.triage.reading import recipes
-from crashmatrix.workflows.triage.reading.clues import Clues, Command, Source
-from crashmatrix.workflows.triage.reading.installs import read_install
-from crashmatrix.workflows.triage.reading.languages import CRASH, language_of_name
-from crashmatrix.workflows.triage.reading.names import inside
-from crashmatrix.workflows.triage.reading.sessions import PROMPT, read_session, split_sessions
-from crashmatrix.workflows.triage.reading.transcripts import Step, steps_of, words_of
+from crashmatrix.reading import recipes
+from crashmatrix.reading.clues import Clues, Command, Source
+from crashmatrix.reading.installs import read_install
+from crashmatrix.reading.languages import CRASH, language_of_name
+from crashmatrix.reading.names import inside
+from crashmatrix.reading.sessions import PROMPT, read_session, split_sessions
+from crashmatrix.reading.transcripts import Step, steps_of, words_of
 
 _PYTHON = re.compile(r"python[\d.]*[td]{0,2}(-dbg|_d)?(\.exe|\.bat)?|py|ipython3?")
 _TOOL = re.compile(rf"{_PYTHON.pattern}|pip[\d.]*|pytest|cythonize")

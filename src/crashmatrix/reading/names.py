@@ -4,9 +4,9 @@ import re
 import sys
 from collections.abc import Collection, Iterator
 
-from crashmatrix.workflows.triage.reading.blocks import Block
-from crashmatrix.workflows.triage.reading.clues import Language
-from crashmatrix.workflows.triage.reading.languages import SUFFIXES, language_of_name
+from crashmatrix.reading.blocks import Block
+from crashmatrix.reading.clues import Language
+from crashmatrix.reading.languages import SUFFIXES, language_of_name
 
 _ENDINGS = "|".join(suffix[1:] for suffixes in SUFFIXES.values() for suffix in suffixes)
 _NAME = re.compile(rf"(?<![\w./\\~-])[\w./\\~-]{{0,200}}\w\.(?:{_ENDINGS})(?![\w/-]|\.\w)")

@@ -7,7 +7,7 @@ import textwrap
 
 import msgspec
 
-from crashmatrix.workflows.triage.reading.languages import parsed
+from crashmatrix.reading.languages import parsed
 
 PROMPT = re.compile(r"^ *(>>>|In \[\d+\]:) +\S", re.M)
 _BANNER = re.compile(r"^(?=Python \d\.\d+\.\d+\S* [(|ef])", re.M)

@@ -5,7 +5,7 @@ import re
 import warnings
 from pathlib import PurePosixPath
 
-from crashmatrix.workflows.triage.reading.clues import Language
+from crashmatrix.reading.clues import Language
 
 _TAGS: dict[Language, tuple[str, ...]] = {
     "python": ("python", "python3", "py", "py3", "pycon", "ipython"),

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from crashmatrix.workflows.triage.reading.languages import CRASH, parsed
+from crashmatrix.reading.languages import CRASH, parsed
 
 _MAX_PROSE_LINES = 20
 _PROSE = re.compile(r"[A-Za-z][\w'-]*,?( +[^\s=(\[{]+)+")

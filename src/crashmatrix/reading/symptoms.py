@@ -6,6 +6,8 @@ from crashmatrix.model.vocabulary import Outcome
 
 # A crash of no stated kind.
 CRASH = "crash"
+# Symptoms that are no outcome of their own.
+EXCEPTION, WRONG_OUTPUT, LEAK = "exception", "wrong-output", "leak"
 # The most telling first: an abort's text may follow the word "segfault", used loosely.
 _SIGNS = {
     Outcome.ASSERT: r"Assertion [`'\"].{1,300} failed|Assertion failed: ",

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.workflows.triage.reading import mending
-from crashmatrix.workflows.triage.reading.mending import Mended
-from crashmatrix.workflows.triage.reading.programs import Candidate
+from crashmatrix.reading import mending
+from crashmatrix.reading.mending import Mended
+from crashmatrix.reading.programs import Candidate
 
 # Linux refuses a longer argument.
 _ARGUMENT_BYTES = 100_000
