@@ -9,6 +9,22 @@ from support.mirror import Mirror
 CRASH = "import ctypes; ctypes.string_at(0)"
 
 
+def wheel_of(name, version, files, requires=(), tag="py3-none-any"):
+    stem = f"{name.replace('-', '_')}-{version}"
+    metadata = [f"Name: {name}", f"Version: {version}"]
+    metadata += (f"Requires-Dist: {each}" for each in requires)
+    files = files | {
+        f"{stem}.dist-info/METADATA": "\n".join(["Metadata-Version: 2.1", *metadata, ""]),
+        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+    }
+    files[f"{stem}.dist-info/RECORD"] = "".join(f"{each},,\n" for each in files)
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for path, content in files.items():
+            archive.writestr(path, content)
+    return packed.getvalue()
+
+
 class Index(Mirror):
     def __init__(self, **options):
         super().__init__(**options)
@@ -17,20 +33,9 @@ class Index(Mirror):
         self.env = {"UV_DEFAULT_INDEX": self.url}
 
     def publish(self, name, version, day, files, requires=(), tag="py3-none-any"):
-        stem = f"{name.replace('-', '_')}-{version}"
-        metadata = [f"Name: {name}", f"Version: {version}"]
-        metadata += (f"Requires-Dist: {each}" for each in requires)
-        files = files | {
-            f"{stem}.dist-info/METADATA": "\n".join(["Metadata-Version: 2.1", *metadata, ""]),
-            f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
-        }
-        files[f"{stem}.dist-info/RECORD"] = "".join(f"{each},,\n" for each in files)
-        packed = io.BytesIO()
-        with zipfile.ZipFile(packed, "w") as archive:
-            for path, content in files.items():
-                archive.writestr(path, content)
-        self.publish_file(name, f"{stem}-{tag}.whl", packed.getvalue(), day)
-        return packed.getvalue()
+        content = wheel_of(name, version, files, requires, tag)
+        self.publish_file(name, f"{name.replace('-', '_')}-{version}-{tag}.whl", content, day)
+        return content
 
     def publish_file(self, name, file, content, day=None):
         self.answers[f"/{file}"] = content

@@ -1,10 +1,14 @@
 """A cell's packages as installed, and which of them holds each module and shared library."""
 
 import re
-from importlib.metadata import distributions
 
 import msgspec
 
+from crashmatrix.interpreters.installed import (
+    InstalledPackage,
+    installed_conda_packages,
+    installed_wheels,
+)
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.package_sources import requirement_files, sources_of
 from crashmatrix.interpreters.packages import PackageSet, packages_for
@@ -24,7 +28,7 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
     libraries: dict[str, str] = {}
     # The package of each console script.
     scripts: dict[str, str] = {}
-    # The packages that each package requires at one exact version.
+    # The installed packages that each package requires at one exact version.
     pins: dict[str, list[str]] = {}
     # The links in each package's metadata.
     addresses: dict[str, list[str]] = {}
@@ -60,23 +64,53 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
 
 
 def contents_of(services: Services, cell: Cell) -> Contents:
-    """From each wheel's own list of its files. Raises `CellStopped` if they cannot be installed."""
-    interpreter = interpreter_for(services, cell.choice, cell.packages()[1])
-    packages = packages_of(services, interpreter, cell)
-    found = Contents(versions=packages.versions)
-    for each in distributions(path=[str(packages.site)]) if packages.site else ():
-        name = name_of(each.name)
-        found.addresses[name] = [
-            value.rpartition(" ")[2]
-            for field in ("Project-URL", "Home-page", "Download-URL")
-            for value in each.metadata.get_all(field) or ()
-        ]
-        for line in (each.read_text("RECORD") or "").splitlines():
-            parts = line.partition(",")[0].split("/")
-            if is_library := _LIBRARY.search(parts[-1]):
-                found.libraries[parts[-1]] = name
-            if is_library or parts[-1].endswith((".py", ".pyc")):
-                stems = [*parts[:-1], parts[-1].partition(".")[0]]
-                found.modules.setdefault(stems[0], name)
-                found.modules.setdefault(".".join(stems[:2]), name)
-    return found
+    """Install the cell's packages, or raise `CellStopped`, and read their own lists of files.
+
+    A conda package that the cell names also owns the files of those that it pins, as `opencv`
+    does those of `py-opencv` and `libopencv`.
+    """
+    conda_specs = cell.packages()[1]
+    interpreter = interpreter_for(services, cell.choice, conda_specs)
+    site, prefix = packages_of(services, interpreter, cell).site, interpreter.installation.entry
+    installed = installed_wheels(site, interpreter.markers) if site else []
+    if conda_specs and prefix:
+        from_pypi = {package.name for package in installed}
+        for package in installed_conda_packages(prefix):
+            if package.name not in from_pypi:
+                installed.append(package)
+
+    contents = Contents(versions={package.name: package.version for package in installed})
+    for package in installed:
+        contents.addresses[package.name] = package.addresses
+        for dependency, exact_version in package.requires.items():
+            if exact_version and dependency in contents.versions:
+                contents.pins.setdefault(package.name, []).append(dependency)
+    owners = _owners([name_of(spec) for spec in conda_specs], contents.pins)
+    for package in installed:
+        _add_files(contents, package, owners.get(package.name, package.name))
+    return contents
+
+
+def _owners(named: list[str], pins: dict[str, list[str]]) -> dict[str, str]:
+    """Map each package that a named one pins, directly or through others, to the named one."""
+    owners, waiting = {name: name for name in named}, list(named)
+    while waiting:
+        name = waiting.pop(0)
+        for pinned in pins.get(name, ()):
+            if pinned not in owners:
+                owners[pinned] = owners[name]
+                waiting.append(pinned)
+    return owners
+
+
+def _add_files(contents: Contents, package: InstalledPackage, owner: str) -> None:
+    for script in package.scripts:
+        contents.scripts.setdefault(script, owner)
+    for path in package.files:
+        *folders, file = path.split("/")
+        if is_library := _LIBRARY.search(file):
+            contents.libraries.setdefault(file, owner)
+        if (is_library or file.endswith((".py", ".pyc"))) and not path.startswith("../"):
+            stems = [*folders, file.partition(".")[0]]
+            contents.modules.setdefault(stems[0], owner)
+            contents.modules.setdefault(".".join(stems[:2]), owner)

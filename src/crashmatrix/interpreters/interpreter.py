@@ -62,6 +62,15 @@ class Interpreter(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     def identity(self) -> tuple[str, str]:
         return self.installation.identity, self.runtime.identity
 
+    @property
+    def markers(self) -> dict[str, str]:
+        """The PEP 508 markers in which this interpreter may differ from the harness's."""
+        return {
+            "python_version": ".".join(self.facts.version.split(".")[:2]),
+            "python_full_version": self.facts.version,
+            "platform_machine": str(self.environment.arch),
+        }
+
     def toolchain(self, language: Language) -> Toolchain:
         return self.runtime.toolchain(language, self.environment.libc)
 

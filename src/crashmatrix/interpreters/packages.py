@@ -195,9 +195,9 @@ class _Installer:
 
     def _urls(self, requirements: tuple[str, ...], constraints: tuple[str, ...]) -> dict[str, str]:
         """Return the URL that the user has given for each package that has one."""
-        assigned = self._sources.assignments_for(self._markers())
+        assigned = self._sources.assignments_for(self._interpreter.markers)
         urls = {name: entry.url for name, entry in assigned.items() if entry.url}
-        return urls | given_urls((*constraints, *requirements), self._markers())
+        return urls | given_urls((*constraints, *requirements), self._interpreter.markers)
 
     def _check_no_binary(self, pins: tuple[str, ...]) -> None:
         """Say so where the user wants a package built from source, and it cannot be."""
@@ -343,16 +343,10 @@ class _Installer:
         if facts.venv_packages:
             (site / "own.pth").write_text("\n".join(facts.venv_packages), encoding="utf-8")
 
-    def _markers(self) -> dict[str, str]:
-        version = self._interpreter.facts.version
-        return {
-            "python_version": ".".join(version.split(".")[:2]),
-            "python_full_version": version,
-            "platform_machine": str(self._interpreter.environment.arch),
-        }
-
     def _uv_pip(self) -> UvPip:
-        return UvPip(self._services, self._sources, self._markers(), wheels_only=self._wheels_only)
+        return UvPip(
+            self._services, self._sources, self._interpreter.markers, wheels_only=self._wheels_only
+        )
 
     def _target(self, python: str) -> list[str]:
         return ["--python", python] if self._native else self._foreign_target()

@@ -1,0 +1,46 @@
+"""What a cell's packages hold, and which of two wheels gets a file that both have."""
+
+from crashmatrix.config.request import Request
+from crashmatrix.engine.plan import plan_here
+from crashmatrix.interpreters.contents import contents_of
+
+from support.index import wheel_of
+
+
+def write_wheel(project, name, files, requires=()):
+    content = wheel_of(name, "1.0", files, requires)
+    return project.write(f"wheels/{name.replace('-', '_')}-1.0-py3-none-any.whl", content)
+
+
+def contents_in(services, repro, python="3.12"):
+    (cell,) = plan_here(services, Request.of({"path": repro, "python": python}))
+    return contents_of(services, cell)
+
+
+def test_the_contents_name_the_scripts_and_exact_pins_of_wheels(project, services):
+    requires = ["tool-core==1.0", "loose>=1", "absent==1.0; extra == 'all'"]
+    entry_points = {"tool-1.0.dist-info/entry_points.txt": "[console_scripts]\nlint = tool:main"}
+    wheels = [
+        write_wheel(project, "tool", {"tool.py": "", **entry_points}, requires),
+        write_wheel(project, "tool-core", {"core/fast.so": ""}, ["loose==1.*"]),
+        write_wheel(project, "loose", {"loose.py": ""}, ["tool==1.0; python_version < '3.12'"]),
+    ]
+    project.write("bug/repro.py", "")
+    project.write("bug/repro.toml", f"dependencies = {[str(wheel) for wheel in wheels]}")
+    contents = contents_in(services, project.path / "bug")
+    assert contents.scripts == {"lint": "tool"}
+    assert contents.pins == {"tool": ["tool-core"]}
+    assert (contents.modules["core"], contents.libraries["fast.so"]) == ("tool-core", "tool-core")
+
+
+def test_a_conda_metapackage_owns_the_files_of_the_packages_that_it_pins(project, services):
+    project.write("bug/repro.py", "")
+    project.write("bug/repro.toml", 'conda = ["brotli=1.1.0", "pygments"]\ndependencies = "six"')
+    contents = contents_in(services, project.path / "bug")
+    assert contents.versions["brotli"] == contents.versions["libbrotlidec"] == "1.1.0"
+    assert "libbrotlidec" in contents.pins["brotli"]
+    assert contents.libraries["libbrotlidec.so.1"] == contents.scripts["brotli"] == "brotli"
+    assert contents.modules["pygments"] == contents.scripts["pygmentize"] == "pygments"
+    assert contents.modules["six"] == "six"
+    assert "python" not in contents.versions
+    assert "json" not in contents.modules
