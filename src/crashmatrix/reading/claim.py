@@ -1,39 +1,39 @@
 """What a report claims: where the reporter stood and what they saw. A guess, to be tested."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.engine.classify.python_stack import python_stack
 from crashmatrix.engine.classify.stack_text import native_stack
 from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.model.results import Frame
-from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome
+from crashmatrix.model.vocabulary import Arch, Build, Libc
 from crashmatrix.reading.modules import packages_providing, spellings_of
-from crashmatrix.reading.statements import Statement
-from crashmatrix.reading.symptoms import message_in, symptoms_in
-from crashmatrix.reading.versions import PYTHON, Mention, Plainness, mentions_in
+from crashmatrix.reading.platform import platform_fields
+from crashmatrix.reading.statements import Statement, Topic, statements_matching
+from crashmatrix.reading.symptoms import EXCEPTION, WRONG_OUTPUT, symptom_statements
+from crashmatrix.reading.versions import PYTHON, version_statements
 
-_FREE_THREADED_BUILD = re.compile(
-    r"free-threading build|(?<![\d.])3\.1\d(\.\d+\w*)?t\b|\bcp31\dt\b|-31\dtd?-"
-    r"|--disable-gil|PYTHON_GIL=0|-X ?gil=0"
-)
-_FREE_THREADING = re.compile(r"free.?thread|no-?gil|without the GIL|GIL (is )?disabled", re.I)
-_BANNER = re.compile(r"Python 3\.\d+\.\d+\S* [(|]")
-_DEBUG = re.compile(
-    r"with-pydebug|\bPy_DEBUG\b|python[\d.]*-dbg|python_d\.exe"
-    r"|\bdebug[ -](build|interpreter|python)|\bpydebug\b|cpython-3\d+t?d-",
-    re.I,
-)
-_SANITIZER = re.compile(r"(?:ERROR|WARNING): (\w+)Sanitizer")
 _OTHER_SYSTEMS = {
-    "macOS": r"\bmac ?os|\bos ?x\b|\bdarwin\b|\bmacbook|EXC_BAD_ACCESS|Segmentation fault: 11",
-    "Windows": r"\bwindows\b(?! (of|are|with))|\bwin32\b|\bMSC v\.|\b[C-E]:\\\w",
+    "macOS": re.compile(
+        r"\bmac ?os|\bos ?x\b|\bdarwin\b|\bmacbook|EXC_BAD_ACCESS|Segmentation fault: 11", re.I
+    ),
+    "Windows": re.compile(
+        r"(?:(?<=\bon )|(?<=\bunder )|^\W*)windows\b(?! (of|are|that)\b)"
+        r"|\bwindows[ -](7|8|1[01]|server)\b"
+        r"|\b(os|platform|system)\W{1,6}windows\b|\b(in|for|using|and|or) (?-i:Windows)\b"
+        r"|\bwin32\b|\bwin_amd64\b|\bMSC v\.|\b[C-E]:\\\w",
+        re.I,
+    ),
 }
 _LINUX = re.compile(r"linux|ubuntu|debian|fedora|centos|\brhel\b|alpine|\bwsl|docker|\[GCC ", re.I)
-_ARM = re.compile(r"aarch64|arm64|graviton", re.I)
-_X86 = re.compile(r"x86.64|amd64|\bx64\b", re.I)
+# A line of `pip freeze`, `pip list` or `conda list`, whose name is exact.
+_LISTED_NAME = re.compile(r"^[ -]{0,8}(\w[\w.-]{0,80})(?:==?| {2,80})\d", re.M)
+# These mark another distribution of the same module, where `python-` marks only a repository.
+_VARIANTS = ("-binary", "-bin", "-cpu", "-headless", "-ce")
 # Most scripts use these, whoever's bug they show.
 HELPERS = ("numpy", "pytest", "setuptools", "six")
 
@@ -81,104 +81,145 @@ class Packages(msgspec.Struct, frozen=True, kw_only=True):
     providers: dict[str, list[str]] = {}
     # Those that it gives a version of or installs, used or not.
     named: frozenset[str] = frozenset()
-    # Versions from its dumps and lists, for whatever gets installed along.
+    # The version that seems to fail, of each name, for whatever gets installed along.
     listed: dict[str, str] = {}
 
 
 def read_claim(
     text: str, modules: Sequence[str], installs: Sequence[str]
 ) -> tuple[Claim, Packages]:
-    """`modules` are what the code imports, and `installs` the requirements that it installs."""
-    mentions = mentions_in(text)
-    installed = {name_of(each): pinned_version(each) for each in installs}
-    named = [*installed, *dict.fromkeys(each.name for each in _ranked(mentions) if each.name)]
+    """Read a report whose code imports `modules` and installs the requirements `installs`."""
+    title = text.partition("\n")[0] if text.startswith("# ") else ""
+    exact_names = set(map(name_of, (*installs, *_LISTED_NAME.findall(text))))
+    versions = list(_with_package_names(version_statements(text), modules, installs, exact_names))
+    suspect = next(iter(claim_of(versions, modules, installs, title)[0].packages), "")
+    distinct: dict[tuple[str, str], Statement] = {}
+    for version in versions:
+        if name := version.name or suspect:
+            distinct.setdefault((name, version.value), replace(version, name=name))
+    statements = [*distinct.values(), *symptom_statements(text), *_system_statements(text)]
+    claim, packages = claim_of(statements, modules, installs, title)
+    platform = platform_fields(
+        text, claim.python, claim.symptoms, has_packages=bool(claim.packages)
+    )
+    stacks = {"frames": native_stack(text), "python_stack": python_stack(text) or ()}
+    return replace(claim, **stacks, **platform), packages
+
+
+def claim_of(
+    statements: Sequence[Statement], modules: Sequence[str], installs: Sequence[str], title: str
+) -> tuple[Claim, Packages]:
+    """Derive a claim from statements, of which the earlier are the likelier.
+
+    A version that `installs` pins goes before any stated one. A package in `title` is the suspect.
+    """
+    pins = {name_of(requirement): pinned_version(requirement) for requirement in installs}
+    versions = {name: [pin] for name, pin in pins.items() if pin}
+    failing = {name: pin for name, pin in pins.items() if pin}
+    pythons = []
+    for stated in sorted(statements, key=lambda statement: statement.is_doubtful):
+        if stated.topic is not Topic.VERSION or not stated.name:
+            continue
+        name, version = name_of(stated.name), stated.value.rstrip("+")
+        if version not in versions.setdefault(name, []):
+            versions[name].append(version)
+        if name == PYTHON and not stated.is_doubtful:
+            pythons.append(stated.value)
+        elif not stated.is_doubtful:
+            failing.setdefault(name, version)
+    python, stated_pythons = _likeliest_python(pythons), versions.pop(PYTHON, [])
+    named = list(dict.fromkeys([*pins, *versions]))
     providers = {module: packages_providing(module, named) for module in modules}
+    used = _by_suspicion(pins, providers, title)
+    suspect = next(iter(used), "")
+    symptoms = _believed(statements, Topic.SYMPTOM)
+    exception, _, exception_message = symptoms.get(EXCEPTION, "").partition(":")
+    messages = symptoms | {WRONG_OUTPUT: ""}
+    if EXCEPTION in messages:
+        messages[EXCEPTION] = exception_message.strip()
+    expected = _believed(statements, Topic.EXPECTED_OUTPUT) if WRONG_OUTPUT in symptoms else {}
+    claim = Claim(
+        python=python,
+        packages={name: failing.get(name) for name in used},
+        symptom=next(iter(symptoms), None),
+        message=next(filter(None, messages.values()), None),
+        symptoms=tuple(symptoms),
+        other_versions=tuple(
+            version for version in versions.get(suspect, ()) if version != failing.get(suspect)
+        ),
+        other_pythons=tuple(version for version in stated_pythons if version != python),
+        system=next(iter(_believed(statements, Topic.SYSTEM)), None),
+        versions={name: tuple(stated) for name, stated in versions.items()},
+        exception=exception or None,
+        wrong_output=symptoms.get(WRONG_OUTPUT) or None,
+        expected_output=next(iter(expected.values()), None),
+        statements=tuple(statements),
+    )
+    return claim, Packages(providers=providers, named=frozenset(named), listed=failing)
+
+
+def _believed(statements: Sequence[Statement], topic: Topic) -> dict[str, str]:
+    """Return the first value for each name in a topic, leaving out doubtful statements."""
+    values: dict[str, str] = {}
+    for statement in statements:
+        if statement.topic is topic and not statement.is_doubtful:
+            values.setdefault(statement.name, statement.value)
+    return values
+
+
+def _with_package_names(
+    versions: Sequence[Statement],
+    modules: Sequence[str],
+    installs: Sequence[str],
+    exact_names: Collection[str],
+) -> Iterator[Statement]:
+    """Give a version that is stated under a module's or a repository's name to the package."""
+    named = list(dict.fromkeys([*map(name_of, installs), *(stated.name for stated in versions)]))
+    owners: dict[str, str] = {}
+    candidates: set[str] = set()
+    for module in modules:
+        providers = packages_providing(module, named)
+        certain = [name for name in providers if name in exact_names or name.endswith(_VARIANTS)]
+        package = (certain or packages_providing(module, ()))[0]
+        owners |= dict.fromkeys({*providers, *spellings_of(package, module)} - {*certain}, package)
+        candidates.update(providers)
+    for stated in versions:
+        owner = stated.name
+        if stated.name not in exact_names:
+            owner = owners.get(stated.name) or packages_providing(stated.name, ())[0]
+        yield replace(stated, name=owner)
+        # `python-x` may be the package after all.
+        if owner != stated.name and stated.name in candidates:
+            yield stated
+
+
+def _by_suspicion(
+    installed: Collection[str], providers: dict[str, list[str]], title: str
+) -> list[str]:
+    """Return the packages that the code uses: first any in the title, and common helpers last."""
     spellings = {name: {name} for name in installed}
     for module, (likeliest, *_) in providers.items():
         spellings.setdefault(likeliest, set()).update(spellings_of(likeliest, module))
-    order = _by_suspicion(spellings, text)
-    for name in order[:1]:
-        spellings[name].add("")
-    versions = {name: _versions_of(spellings[name], mentions) for name in order}
-    packages = {
-        name: installed.get(name)
-        or next((v for v, works in versions[name].items() if not works), None)
-        for name in order
-    }
-    python, symptoms = _python(mentions), symptoms_in(text)
-    on_linux = _LINUX.search(text)
-    system = next(
-        (name for name, sign in _OTHER_SYSTEMS.items() if re.search(sign, text, re.I)), None
-    )
-    claim = Claim(
-        python=python,
-        free_threaded=_is_free_threaded(text, python),
-        build=_build(text, symptoms, has_packages=bool(packages)),
-        packages=packages,
-        symptom=next(iter(symptoms), None),
-        frames=native_stack(text),
-        python_stack=python_stack(text) or (),
-        message=message_in(text),
-        symptoms=tuple(symptoms),
-        other_versions=tuple(
-            v for name in order[:1] for v in versions[name] if v != packages[name]
-        ),
-        other_pythons=tuple(v for v in _versions_of({PYTHON}, mentions) if v != python),
-        system=None if on_linux else system,
-        arch=Arch.AARCH64
-        if on_linux and not system and _ARM.search(text) and not _X86.search(text)
-        else None,
-        libc=Libc.MUSL if re.search(r"\balpine\b|\bmusl", text, re.I) else None,
-    )
-    fields = (each for each in mentions if each.plainness >= Plainness.FIELD and not each.works)
-    listed = {
-        each.name: each.version
-        for each in reversed(list(fields))
-        if each.name and each.version[-1] != "+"
-    }
-    listed.pop(PYTHON, None)
-    return claim, Packages(providers=providers, named=frozenset(named), listed=listed)
-
-
-def _ranked(mentions: Sequence[Mention]) -> list[Mention]:
-    return sorted(mentions, key=lambda each: (each.works, not each.name, -each.plainness))
-
-
-def _by_suspicion(spellings: Mapping[str, Collection[str]], text: str) -> list[str]:
-    title = text.partition("\n")[0] if text.startswith("# ") else ""
     titled = set(map(name_of, re.findall(r"\w[\w-]*", title)))
     return sorted(spellings, key=lambda name: (name in HELPERS, titled.isdisjoint(spellings[name])))
 
 
-def _versions_of(spellings: Collection[str], mentions: Sequence[Mention]) -> dict[str, bool]:
-    """Each with whether it is said to work, the likeliest to have the bug first."""
-    own = _ranked([each for each in mentions if each.name in spellings])
-    failing = {each.version for each in own if not each.works}
-    return {each.version.rstrip("+"): each.version not in failing for each in own}
+def _system_statements(text: str) -> Iterator[Statement]:
+    """Yield each system but Linux that a report names. All are doubtful if Linux fails too."""
+    linux = statements_matching(text, Topic.SYSTEM, "Linux", _LINUX)
+    fails_on_linux = not all(statement.is_doubtful for statement in linux)
+    for name, sign in _OTHER_SYSTEMS.items():
+        if found := statements_matching(text, Topic.SYSTEM, name, sign):
+            best = min(found, key=lambda statement: statement.is_doubtful)
+            yield replace(best, is_doubtful=best.is_doubtful or fails_on_linux)
 
 
-def _python(mentions: Sequence[Mention]) -> str | None:
-    """A release is easier to be had than a build from between two, and tells more than a series."""
-    stated = [each.version for each in _ranked(mentions) if each.name == PYTHON and not each.works]
-    released = [each for each in stated if not is_development(each)]
+def _likeliest_python(stated: Sequence[str]) -> str | None:
+    """Prefer a release to a build from between two releases, and to the release's series."""
+    released = [python for python in stated if not is_development(python)]
     first = next(iter(released or stated), None)
-    return next((each for each in released if each.startswith(f"{first}.")), first)
+    return next((python for python in released if python.startswith(f"{first}.")), first)
 
 
 def is_development(python: str) -> bool:
     return python == "main" or python.endswith(("+", "a0"))
-
-
-def _is_free_threaded(text: str, python: str | None) -> bool:
-    if _FREE_THREADED_BUILD.search(text):
-        return True
-    too_old = python is not None and re.match(r"3\.(\d|1[012])\b", python)
-    return bool(_FREE_THREADING.search(text)) and not (too_old or _BANNER.search(text))
-
-
-def _build(text: str, symptoms: Sequence[str], *, has_packages: bool) -> Build | None:
-    if (sanitizer := _SANITIZER.search(text)) and Outcome.SEGFAULT not in symptoms:
-        return Build.TSAN if sanitizer[1] == "Thread" else Build.ASAN
-    # CPython's own assertions are compiled only into its debug builds.
-    asserts = Outcome.ASSERT in symptoms and not has_packages
-    return Build.DEBUG if asserts or _DEBUG.search(text) else None

@@ -1,8 +1,30 @@
 """One thing that a report says, with the line that says it."""
 
+import re
+from collections.abc import Iterator
 from enum import StrEnum
 
 from crashmatrix.model.repro import Table
+
+_LINE_CHARACTERS = 600
+_CLAUSE_END = re.compile(r"[.!?;](?:\s|$)|,\s(?!\d)|\b(?:but|and(?! \d)|while|whereas|though)\b")
+_DOES_NOT_WORK = re.compile(r"(not|n't|no longer|stopped) (work|pass|fixed|build\b|compil)", re.I)
+NEGATION = re.compile(
+    r"(\b(no|not|non|nor|without|instead of|rather than)|n't)"
+    r"( (an?|any|the|on|in|with|under|use|using))*\W{1,3}$",
+    re.I,
+)
+_DOES_NOT_FAIL = re.compile(
+    r"(\b(no|not|cannot|never|without)|n't)( \w+){0,2} "
+    r"(crash|segf|hang|fail|trouble|problem|issue|happen|occur|repro|affect)|\b(fixed in|gone)\b",
+    re.I,
+)
+_FAILS = re.compile(r"\b(crash|segf|segmentation|abort|hang|fail|dies|br[eo]a?k|leak)", re.I)
+_WORKS = re.compile(
+    r"\b(work(s|ed|ing)?|pass(es|ed)?(?= +(with|on|in|under)\b|\W*$)|fine|ok(ay)?"
+    r"|before|prior|previous|downgrad\w+)\b",
+    re.I,
+)
 
 
 class Topic(StrEnum):
@@ -10,6 +32,8 @@ class Topic(StrEnum):
     VERSION = "version"
     # `name` is the symptom, and `value` its message, if it has one.
     SYMPTOM = "symptom"
+    # `name` is "stdout", and `value` the lines that the program should have printed.
+    EXPECTED_OUTPUT = "expected-output"
     # `name` is an entry of the table of conditions, such as "musl".
     CONDITION = "condition"
     # `name` is an operating system other than Linux.
@@ -26,3 +50,36 @@ class Statement(Table, frozen=True, kw_only=True):
     # The report seems to say that the bug is absent there, or may mean something else. Such a
     # statement is tried last, and no answer depends on it.
     is_doubtful: bool = False
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yield each line with its number, cut to a length that keeps the patterns fast."""
+    for number, line in enumerate(text.split("\n"), 1):
+        yield number, line[:_LINE_CHARACTERS]
+
+
+def seems_unaffected(before: str, after: str) -> bool:
+    """Tell whether a clause denies the words between `before` and `after`, or says they work."""
+    clause = f"{_CLAUSE_END.split(before[-200:])[-1]} {_CLAUSE_END.split(after[:200])[0]}"
+    if _DOES_NOT_WORK.search(clause):
+        return False
+    if NEGATION.search(before[-40:]) or _DOES_NOT_FAIL.search(clause):
+        return True
+    return bool(_WORKS.search(clause)) and not _FAILS.search(clause)
+
+
+def statements_matching(
+    text: str, topic: Topic, name: str, pattern: re.Pattern[str]
+) -> list[Statement]:
+    """Return a statement for each line that matches, doubtful if the line denies every match."""
+    statements = []
+    for number, line in numbered_lines(text):
+        doubts = [
+            seems_unaffected(line[: match.start()], line[match.end() :])
+            for match in pattern.finditer(line)
+        ]
+        if doubts:
+            statements.append(
+                Statement(topic=topic, name=name, line=number, is_doubtful=all(doubts))
+            )
+    return statements

@@ -1,19 +1,21 @@
 """How a report says that the program ends."""
 
 import re
+from collections.abc import Iterator
 
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reading.statements import NEGATION, Statement, Topic, numbered_lines
 
 # A crash of no stated kind.
 CRASH = "crash"
 # Symptoms that are no outcome of their own.
 EXCEPTION, WRONG_OUTPUT, LEAK = "exception", "wrong-output", "leak"
 # The most telling first: an abort's text may follow the word "segfault", used loosely.
-_SIGNS = {
+_SIGNS: dict[str, str] = {
     Outcome.ASSERT: r"Assertion [`'\"].{1,300} failed|Assertion failed: ",
-    Outcome.SANITIZER: r"ERROR: \w+Sanitizer|WARNING: ThreadSanitizer"
+    Outcome.SANITIZER: r"ERROR: (?!Leak)\w+Sanitizer|WARNING: ThreadSanitizer"
     r"|== Invalid (read of size|write of size|free\(\))",
-    Outcome.ABORT: r"Fatal Python error: (?!Segm|Bus|Ill|Float)|SIGABRT|\bAborted\b"
+    Outcome.ABORT: r"Fatal Python error(?!: (Segm|Bus|Ill|Float))|SIGABRT|\bAborted\b"
     r"|(?i:abort trap|\babort(s|ing)?\b(?!\()|double free|(code|status) (134|-6)\b)"
     r"|\b(free|malloc)\(\): |terminate called",
     Outcome.SEGFAULT: r"(?i:seg(mentation)?[ -]?(fault|violation)|sigseg?v|\bsigsev|\bsegv\b|sigbus"
@@ -22,30 +24,150 @@ _SIGNS = {
     Outcome.TIMEOUT: r"(?i:\bhang(s|ing)?\b|\bhung\b|dead-?lock|\bfreezes\b|\bstuck\b"
     r"|infinite loop|never (end|return|finish|exit|complete|terminate)"
     r"|(block|loop|wait|run|spin)\w* (for ?ever|indefinitely)"
-    r"|(not|n't) (terminate|return|finish)\b)",
+    r"|(not|n't) (terminate|finish|return(?! (?!at all|when|after|if|on|from)[\w`]))\b)",
+    LEAK: r"(?i:\b(memory|ref(erence|count)?)[ -]?leak|\bleak(s|ed|ing)? (\w+ ){0,2}(memory|ref)"
+    r"|\bmemory (\w+ ){0,2}(grow|increas|climb)(e?s|ing)\b)|LeakSanitizer|\bleaked \[\d",
     CRASH: r"(?i:\bcrash(es|ed|ing)?\b(?! report|\.py)|core dump"
     r"|\bdie[sd]\b|\bkills\b|use.after.free)",
 }
-_MESSAGE = re.compile(
-    r"Assertion [`'](.{1,300})' failed|Assertion failed: \(?(.{1,300}?)\)?(?:, function| \()"
-    r"|Fatal Python error: (?!Segm|Bus|Ill|Float|Aborted)(?:\w+: )?(.{1,200})"
+_MESSAGES: dict[str, str] = {
+    Outcome.ASSERT: r"Assertion [`'](.{1,300})' failed"
+    r"|Assertion failed: \(?(.{1,300}?)\)?(?:, function| \()",
+    Outcome.ABORT: r"Fatal Python error: (?!Segm|Bus|Ill|Float|Aborted)(?:\w+: )?(.{1,200})",
+}
+_COMPILER_ERROR = re.compile(
+    r"\.(?:c|cc|cpp|cxx|h|hpp)(?::\d+:\d+|:\d+|\([\d,]+\)) ?: (?:fatal )?error(?: C\d+)?: (.+)"
+    r"|^\s*[^\s:]+\.(?:pyx|pxd|pxi):\d+:\d+: (.+)|\.py:\d+:\d+: (Compiler crash.+)"
+    # Without a place, only the compiler's way of quoting tells it from an installer's error.
+    r"|^\s*error: ((?!command ).*(?:\u2018.+\u2019|'\w+').*)"
 )
+_EXCEPTION_NAME = r"(?:\w+\.)*([A-Z]\w*(?:Error|Exception))"
+_RAISED = re.compile(rf"(?:^\s*(?:E +)?|`){_EXCEPTION_NAME}(: [^`]+)")
+_TRACEBACK_END = re.compile(r"(?:\w+\.)*(?!KeyboardInterrupt)([A-Za-z]\w*)(: .*)?$")
+_CHAINED = ("During handling of the above", "The above exception was")
+_LABEL = re.compile(
+    r"[\W_]*(?:(?:the|i|but|what) )*(?:(?P<expected>expected|should (?:be|print|give)|desired)"
+    r"|actual|observed|current|output|result|got|get|(?:it |this )?(?:prints|gives|outputs))"
+    r"(?: (?:output|results?|behaviou?r|value|is|was|instead))*"
+    r"(?:[*_:]*\s*$|[*_]*:[*_]* (?P<rest>.+))",
+    re.I,
+)
+_FENCE = re.compile(r"\s*(```|~~~)")
+_NOT_OUTPUT = re.compile(
+    r"\b(should|no (error|crash|exception)s?|traceback)\b|^(import |from \S+ import |n/a$)",
+    re.I | re.M,
+)
+_SENTENCE = re.compile(r"[A-Za-z]{2,} [a-z]+ [a-z]{2,}")
 
 
-def symptoms_in(text: str) -> list[str]:
-    """All that the report speaks of, the one that it is about first."""
-    title = text.partition("\n")[0] if text.startswith("# ") else ""
-    found = [str(kind) for kind, sign in _SIGNS.items() if re.search(sign, text)]
-    if Outcome.TIMEOUT in found and re.search(_SIGNS[Outcome.TIMEOUT], title):
-        found.insert(0, str(Outcome.TIMEOUT))
-    elif Outcome.SEGFAULT in found and not (
-        message_in(text) or "SIGABRT" in text or "Aborted" in text
-    ):
-        found.insert(0, str(Outcome.SEGFAULT))
-    return list(dict.fromkeys(found))
+def symptom_statements(text: str) -> list[Statement]:
+    """Return the symptoms that a report speaks of, the one that it is about first."""
+    signs = {str(kind): sign for kind in _SIGNS if (sign := _sign_of(kind, text))}
+    titled = {kind for kind, sign in signs.items() if sign.line == 1 and text.startswith("# ")}
+    has_aborted = (
+        "SIGABRT" in text or "Aborted" in text or any(sign.value for sign in signs.values())
+    )
+    if Outcome.TIMEOUT in titled:
+        signs = {Outcome.TIMEOUT: signs[Outcome.TIMEOUT], **signs}
+    elif Outcome.SEGFAULT in signs and not has_aborted:
+        signs = {Outcome.SEGFAULT: signs[Outcome.SEGFAULT], **signs}
+    if any(kind not in (LEAK, CRASH) and not sign.is_doubtful for kind, sign in signs.items()):
+        return list(signs.values())
+    milder = _build_error(text) or [*_wrong_output(text), *_exception(text)]
+    leak = [signs.pop(LEAK)] if LEAK in titled else []
+    return [*leak, *milder, *signs.values()]
 
 
-def message_in(text: str) -> str | None:
-    """The failed assertion, or Python's fatal error."""
-    found = _MESSAGE.search(text)
-    return found and "".join(filter(None, found.groups())).strip()
+def _symptom(name: str, value: str, line: int, *, is_doubtful: bool = False) -> Statement:
+    return Statement(
+        topic=Topic.SYMPTOM, name=str(name), value=value.strip(), line=line, is_doubtful=is_doubtful
+    )
+
+
+def _sign_of(kind: str, text: str) -> Statement | None:
+    """Find a symptom's message, or else its first sign that is not denied, as "no crash" is."""
+    if kind in _MESSAGES and (match := re.search(_MESSAGES[kind], text)):
+        return _symptom(kind, "".join(match.groups("")), text.count("\n", 0, match.start()) + 1)
+    last, is_denied = None, True
+    for match in re.finditer(_SIGNS[kind], text):
+        last = match.start()
+        if not (is_denied := bool(NEGATION.search(text[max(last - 40, 0) : last].split("\n")[-1]))):
+            break
+    if last is None:
+        return None
+    return _symptom(kind, "", text.count("\n", 0, last) + 1, is_doubtful=is_denied)
+
+
+def _build_error(text: str) -> list[Statement]:
+    for number, line in numbered_lines(text):
+        match = _COMPILER_ERROR.search(line)
+        if match and (not match[4] or re.search(r"compil|gcc|clang|cython", text, re.I)):
+            return [_symptom(Outcome.BUILD_ERROR, "".join(match.groups("")), number)]
+    return []
+
+
+def _exception(text: str) -> list[Statement]:
+    """Find the exception that the title names, or else the end of the first chain of them."""
+    found: list[Statement] = []
+    indent = None
+    for number, line in numbered_lines(text):
+        words = line.strip()
+        match = _RAISED.search(line)
+        if words.startswith("Traceback (most recent"):
+            indent = line.index("Traceback")
+        elif words.startswith(_CHAINED):
+            del found[-1:]
+        elif indent is not None and line[indent : indent + 1].strip():
+            match, indent = _TRACEBACK_END.match(words), None
+        if match:
+            found.append(_symptom(EXCEPTION, match[1] + (match[2] or ""), number))
+    title = text.partition("\n")[0][:300] if text.startswith("# ") else ""
+    for match in re.finditer(rf"\b{_EXCEPTION_NAME}\b", title):
+        if not NEGATION.search(title[: match.start()]):
+            same = [raised for raised in found if raised.value.partition(":")[0] == match[1]]
+            return same[:1] or found[:1] or [_symptom(EXCEPTION, match[1], 1)]
+    return found[:1]
+
+
+def _wrong_output(text: str) -> list[Statement]:
+    """Compare the first output that a report shows with the first that it expects."""
+    outputs: dict[bool, list[tuple[int, str]]] = {}
+    for is_expected, lines in _labelled_outputs(text):
+        shown = "\n".join(line for _, line in lines)
+        if shown and not (_NOT_OUTPUT.search(shown) or _RAISED.search(shown)):
+            outputs.setdefault(is_expected, lines)
+    expected = [line for _, line in outputs.get(True, ())]
+    known = {line.strip() for line in expected}
+    for number, line in outputs.get(False, ()):
+        if expected and line.strip() not in known:
+            wanted = Statement(
+                topic=Topic.EXPECTED_OUTPUT,
+                name="stdout",
+                value="\n".join(expected),
+                line=outputs[True][0][0],
+            )
+            return [_symptom(WRONG_OUTPUT, line, number), wanted]
+    return []
+
+
+def _labelled_outputs(text: str) -> Iterator[tuple[bool, list[tuple[int, str]]]]:
+    """For each label such as "Output:", yield whether it says "expected", and its lines."""
+    label, is_fenced = None, False
+    output: list[tuple[int, str]] = []
+    for number, line in numbered_lines(text + "\n"):
+        is_fence = bool(_FENCE.match(line))
+        is_fenced ^= is_fence
+        next_label = None if is_fenced else _LABEL.match(line)
+        if not is_fenced and (is_fence or next_label or (output and not line.strip())):
+            if label:
+                yield bool(label["expected"]), output
+            label, output = next_label, []
+            line = (label and label["rest"]) or ""
+        if is_fence or not line.strip() or line.startswith((">>> ", "$ ")):
+            continue
+        if is_fenced:
+            output.append((number, line.rstrip()))
+        elif not (_SENTENCE.search(line) or line.startswith("#")):
+            output.append((number, line.strip(" `")))
+        elif output or line.startswith("#") or not line.rstrip().endswith(":"):
+            label = None
