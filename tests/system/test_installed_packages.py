@@ -1,5 +1,7 @@
 """What a cell's packages hold, and which of two wheels gets a file that both have."""
 
+import pytest
+
 from crashmatrix.config.request import Request
 from crashmatrix.engine.plan import plan_here
 from crashmatrix.interpreters.contents import contents_of
@@ -44,3 +46,32 @@ def test_a_conda_metapackage_owns_the_files_of_the_packages_that_it_pins(project
     assert contents.modules["six"] == "six"
     assert "python" not in contents.versions
     assert "json" not in contents.modules
+
+
+@pytest.mark.parametrize("where", [(), ("--confined",), ("--container",)], ids=str)
+@pytest.mark.parametrize(("dependent", "dependency"), [("alpha", "omega"), ("omega", "alpha")])
+def test_a_package_overwrites_the_file_of_its_dependency(
+    project, request, where, dependent, dependency
+):
+    if "--container" in where:
+        request.getfixturevalue("engine")
+    # Left to itself, uv comes to the large wheel's file last.
+    ballast = {f"shared/{folder}/part.txt": "" for folder in range(300)}
+    files = {**ballast, "shared/z/__init__.py": "print('dependency')  # the longer file"}
+    below = write_wheel(project, dependency, files)
+    files = {"shared/z/__init__.py": "print('dependent')"}
+    above = write_wheel(project, dependent, files, [dependency])
+    project.write("a.py", "import shared.z")
+    alone = ("a.py", "--python", "3.12", *where, "--with", below)
+    both = project.cell(*alone, "--with", above)
+    assert both["stdout"] == "dependent\n"
+    assert both["packages"] == {"alpha": "1.0", "omega": "1.0"}
+    assert project.cell(*alone)["stdout"] == "dependency\n"
+
+
+def test_of_unrelated_packages_the_first_by_name_gets_the_file(project):
+    wheels = []
+    for name in ("beta", "alpha", "omega"):
+        wheels += ["--with", write_wheel(project, name, {"shared.py": f"print({name!r})"})]
+    project.write("a.py", "import shared")
+    assert project.cell("a.py", "--python", "3.12", *wheels)["stdout"] == "alpha\n"

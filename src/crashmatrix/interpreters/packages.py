@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from crashmatrix.interpreters.builds import QUIET_SANITIZERS
+from crashmatrix.interpreters.install_order import overwriting_packages
+from crashmatrix.interpreters.installed import installed_wheels
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.package_sources import user_sources
 from crashmatrix.interpreters.pinned_lines import (
@@ -49,6 +52,10 @@ T = TypeVar("T")
 _WITHOUT_VERSIONS = re.compile(r"(?:no versions? of|only) ([\w.-]+)")
 NOT_COMPILED = "/(Cython|tests)/"
 _PYTHON_OF_TOOLS = "3.12"
+# Part of the cache key. Raise it when the same pins come to give different files.
+_LAYOUT = 2
+# The start of a Python script. For a long path, uv writes a shell command that Python ignores.
+PYTHON_SHEBANG = re.compile(rb"#!.*python.*\n|#!/bin/sh\n'''exec' .*\n' '''\n")
 
 
 class PackageSet(msgspec.Struct, frozen=True, kw_only=True):
@@ -135,6 +142,18 @@ def _forget_queries(site: Path) -> None:
             path.write_text(json.dumps(record), encoding="utf-8")
 
 
+def _copy_scripts(source: Path, destination: Path) -> None:
+    """Put the scripts of a `--target` install on PATH. uv has pointed them at the wrong Python."""
+    for script in source.glob("*"):
+        copy = destination / script.name
+        if script.is_file() and not os.path.lexists(copy):
+            content = script.read_bytes()
+            if shebang := PYTHON_SHEBANG.match(content):
+                content = b"#!/usr/bin/env python\n" + content[shebang.end() :]
+            copy.write_bytes(content)
+            copy.chmod(0o755)
+
+
 class _Installer:
     def __init__(
         self,
@@ -179,7 +198,7 @@ class _Installer:
         contents = (*resolution.hashes, *local_file_stamps(self._services, self._sources, pins))
         entry = self._services.store.get(
             "packages",
-            (interpreter, [*map(without_credentials, lines)], *recipe, *contents),
+            (interpreter, [*map(without_credentials, lines)], *recipe, *contents, _LAYOUT),
             lambda folder: self._install(lines, folder),
             f"installing {names} {self._for}",
         )
@@ -285,9 +304,11 @@ class _Installer:
         site = self._site(folder)
         self._make_virtual_environment(folder, site)
         if pins:
-            arguments = ["--link-mode=copy", *self._target(f"{folder}/bin/python")]
+            # Copies, so that a wheel that overwrites a file does not write into uv's cache.
+            placing = ["--link-mode=copy", *self._target(f"{folder}/bin/python")]
             if not self._native:
-                arguments += ["--target", str(site)]
+                placing += ["--target", str(site)]
+            arguments = list(placing)
             # Without these, uv takes its copy of a file and does not look whether that changed.
             if self._may_be_replaced(pins) and not self._services.settings.offline:
                 arguments.append("--refresh")
@@ -296,6 +317,9 @@ class _Installer:
                     # This implies `--refresh-package`, which uv would refuse when offline.
                     arguments.append(f"--reinstall-package={name_of(pin)}")
             self._with_compiler(partial(self._uv_pip().install, pins, arguments))
+            self._settle_shared_files(pins, site, placing)
+        if not self._native:
+            _copy_scripts(site / "bin", folder / "bin")
         _forget_queries(site)
         # Cells cannot write bytecode, and would compile a large package again on every run.
         if not self._interpreter.environment.emulated and any(name_of(p) != "cython" for p in pins):
@@ -308,6 +332,14 @@ class _Installer:
             versions[name_of(name)] = version
             builds[name_of(name)] = f"{version} {tag[1] if tag else ''}".strip()
         return {"versions": versions, "builds": builds}
+
+    def _settle_shared_files(self, pins: tuple[str, ...], site: Path, placing: list[str]) -> None:
+        """Give each file that several wheels have to the wheel that pip would install last."""
+        for package in overwriting_packages(installed_wheels(site, self._interpreter.markers)):
+            if own_pins := [pin for pin in pins if name_of(pin) == package.name]:
+                # uv then takes it for absent, and neither uninstalls nor fetches it again.
+                shutil.rmtree(package.record)
+                self._with_compiler(partial(self._uv_pip().install, own_pins, placing))
 
     def _write_bytecode(self, folder: Path, *, has_pytest: bool) -> None:
         # The environment's own `python` would run the packages' `.pth` files, and a wheel can
