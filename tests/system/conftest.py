@@ -27,3 +27,11 @@ def engine():
 def services():
     with open_services(Settings.from_environment()) as opened:
         yield opened
+
+
+@pytest.fixture(params=["host", "confined", "container"])
+def where(request):
+    """The options for each of the places in which a cell can run."""
+    if request.param == "container":
+        request.getfixturevalue("engine")
+    return () if request.param == "host" else (f"--{request.param}",)

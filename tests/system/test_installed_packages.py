@@ -48,13 +48,8 @@ def test_a_conda_metapackage_owns_the_files_of_the_packages_that_it_pins(project
     assert "json" not in contents.modules
 
 
-@pytest.mark.parametrize("where", [(), ("--confined",), ("--container",)], ids=str)
 @pytest.mark.parametrize(("dependent", "dependency"), [("alpha", "omega"), ("omega", "alpha")])
-def test_a_package_overwrites_the_file_of_its_dependency(
-    project, request, where, dependent, dependency
-):
-    if "--container" in where:
-        request.getfixturevalue("engine")
+def test_a_package_overwrites_the_file_of_its_dependency(project, where, dependent, dependency):
     # Left to itself, uv comes to the large wheel's file last.
     ballast = {f"shared/{folder}/part.txt": "" for folder in range(300)}
     files = {**ballast, "shared/z/__init__.py": "print('dependency')  # the longer file"}

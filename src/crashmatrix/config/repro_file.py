@@ -14,9 +14,9 @@ from crashmatrix.model import requirements
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Expectation, Native, Repro, Table
-from crashmatrix.model.text import suggestion
+from crashmatrix.model.text import normalised_lines, suggestion
 from crashmatrix.model.versions import parse_specifier
-from crashmatrix.model.vocabulary import Check
+from crashmatrix.model.vocabulary import Check, Outcome
 
 DEFAULT_CASE = "default"
 SOURCE_SUFFIXES = (".c", ".cpp", ".cc", ".cxx", ".pyx")
@@ -147,6 +147,13 @@ def _case(
             f"{key if case.check else ''}check: a case has one; "
             "write a case for each, or list them in matrix.toml"
         )
+    prints = repro.prints if case.prints is None else case.prints
+    for index, entry in enumerate(case.expect):
+        if entry.printed and Outcome.FAIL in entry.outcome and not normalised_lines(prints):
+            raise UsageError(
+                f"{key}expect[{index}].printed: describes a wrong output; give the right one "
+                "as `prints`"
+            )
     return Case(
         check=check,
         name=name,
@@ -165,7 +172,7 @@ def _case(
         trace=repro.trace if case.trace is None else case.trace,
         endless=repro.endless if case.endless is None else case.endless,
         console_script=console_script,
-        prints=case.prints or repro.prints,
+        prints=prints or None,
         display=repro.display if case.display is None else case.display,
     )
 

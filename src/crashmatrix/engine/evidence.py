@@ -17,6 +17,7 @@ from crashmatrix.model.privacy import shareable
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.secrets import HIDDEN, may_be_hidden_form
+from crashmatrix.model.text import normalised_lines
 from crashmatrix.model.vocabulary import Check, Outcome
 
 _CANNOT_LOAD = re.compile(
@@ -80,7 +81,7 @@ class Evidence(StrEnum):
 class Sought(msgspec.Struct, frozen=True, kw_only=True):
     """The bug, as far as it is known."""
 
-    # A run is the bug if it has the outcome, the message and the frame of any one of these.
+    # A run is the bug if it has the outcome, message, frame and output of any one of these.
     symptoms: tuple[Expectation, ...] = ()
     # If set, it must also be the very same failure as this run.
     original: CellResult | None = None
@@ -96,6 +97,11 @@ class Sought(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def needs_frames(self) -> bool:
         return self.original is not None or any(each.frame for each in self.symptoms)
+
+    @property
+    def is_wrong_output(self) -> bool:
+        """Whether the bug is known to be a wrong output, which only the right output mends."""
+        return bool(self.symptoms) and all(symptom.printed for symptom in self.symptoms)
 
 
 def expected_failures(cell: Cell) -> tuple[Expectation, ...]:
@@ -116,8 +122,9 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     if run.outcome.skipped:
         return Evidence.NONE
     if run.outcome is Outcome.PASS:
-        tested_nothing = run.ran_no_test or _gave_up_unnoticed(run, sought)
-        return Evidence.NONE if tested_nothing else Evidence.CLEAN
+        return Evidence.NONE if _tested_nothing(run, sought) else Evidence.CLEAN
+    if run.wrong_output:
+        return _evidence_of_wrong_output(run, sought)
     reasons = [each.message for each in run.tests.failures] if run.tests else [run.message]
     cannot_load = run.outcome is Outcome.FAIL and all(map(_CANNOT_LOAD.match, reasons))
     cannot_load = cannot_load or _waits_for_a_dead_worker(run)
@@ -144,9 +151,26 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     # CPython raises this for a bug in native code, so the bug has only changed its form.
     if exception_name(run) == "SystemError" and run.signature not in sought.usual:
         return Evidence.OTHER
+    if sought.is_wrong_output:
+        return Evidence.OTHER
     if run.signature in sought.usual or _is_from_code_under_test(raised, sought):
         return Evidence.CLEAN
     return Evidence.OTHER
+
+
+def _evidence_of_wrong_output(run: CellResult, sought: Sought) -> Evidence:
+    # A line may be missing only because the part that prints it never ran.
+    tested_nothing = _tested_nothing(run, sought)
+    if sought.original and _is_same_failure(run, sought.original):
+        return Evidence.BUG
+    for symptom in () if sought.original else sought.symptoms:
+        if shows(run, symptom) and (symptom.printed or not tested_nothing):
+            return Evidence.BUG
+    return Evidence.NONE if tested_nothing else Evidence.OTHER
+
+
+def _tested_nothing(run: CellResult, sought: Sought) -> bool:
+    return run.ran_no_test or _gave_up_unnoticed(run, sought)
 
 
 def why_no_evidence(run: CellResult) -> str:
@@ -154,7 +178,7 @@ def why_no_evidence(run: CellResult) -> str:
     if run.ran_no_test:
         return "every test was skipped"
     if run.ignored_exception:
-        ending = "exits with 0" if run.outcome is Outcome.PASS else "hangs"
+        ending = "hangs" if run.outcome is Outcome.TIMEOUT else "exits with 0"
         return f"it {ending} after a part of it stopped early with {run.ignored_exception}"
     return f"{run.outcome}: {run.message}"
 
@@ -171,7 +195,7 @@ def most_telling(exceptions: Sequence[str]) -> str:
 
 def exception_name(run: CellResult) -> str | None:
     """Return the name of the exception that ended the run, if one did."""
-    if run.outcome is not Outcome.FAIL:
+    if run.outcome is not Outcome.FAIL or run.wrong_output:
         return None
     found = _EXCEPTION_NAME.match(run.message)
     return found[1] if found else None
@@ -193,11 +217,34 @@ def raised_beyond(run: CellResult, stack: tuple[Frame, ...]) -> bool:
 
 def shows(run: CellResult, symptom: Expectation) -> bool:
     """A frame that cannot be checked, for lack of any, is given the benefit of the doubt."""
+    if symptom.printed and run.outcome is Outcome.FAIL and not run.wrong_output:
+        return False
     return (
         run.outcome in symptom.outcome
         and says(run, symptom.message or "")
         and has_frame(run, symptom.frame) is not False
+        and has_printed(run, symptom.printed)
     )
+
+
+def output_lines(run: CellResult) -> set[str]:
+    """Return the lines that the run is known to have written to standard output."""
+    return {*normalised_lines(run.stdout), *run.printed_lines}
+
+
+def has_printed(run: CellResult, text: str | None) -> bool:
+    """Tell whether each line of the text is a line of the run's output, but for hidden parts."""
+    if not text:
+        return True
+    printed = output_lines(run)
+    hidden = [line for line in printed if HIDDEN in line and line != HIDDEN]
+    for line in normalised_lines(text):
+        shared = shareable(line)
+        if printed.isdisjoint((line, shared)) and not any(
+            may_be_hidden_form(form, shared) for form in hidden
+        ):
+            return False
+    return True
 
 
 def says(run: CellResult, message: str) -> bool:
@@ -277,7 +324,8 @@ def _is_same_failure(run: CellResult, original: CellResult) -> bool:
         is_stranded = _waits_for_a_dead_worker(result)
         return result.outcome, result.child, gravest.signature, function, is_stranded
 
-    return essence(run) == essence(original)
+    # A program that prints nothing lacks the same line, so the wrong line must be the same too.
+    return essence(run) == essence(original) and has_printed(run, original.closest_line)
 
 
 def _is_from_code_under_test(raised: tuple[Frame, ...], sought: Sought) -> bool:

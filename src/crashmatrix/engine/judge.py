@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
-from crashmatrix.engine.evidence import Evidence, Sought, evidence, has_frame, says
+from crashmatrix.engine.evidence import Evidence, Sought, evidence, has_frame, says, shows
 from crashmatrix.engine.tally import Tally, rank_of
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.jobs import LIMITS_PAGE
@@ -132,6 +132,8 @@ def _judged(run: CellResult, expected: Expectation, secrets: Secrets) -> CellRes
                 f"the {run.check} check changes how it runs, so this pass does not show a fix"
             )
         return given(Verdict.FIXED)
+    if run.closest_line:
+        run = replace(run, notes=(*run.notes, f"the closest line printed: {run.closest_line}"))
     if kind is Evidence.BUG:
         unchecked = has_frame(run, expected.frame) is None
         caveats = [f"frame {expected.frame} is unchecked: no frames collected"] if unchecked else []
@@ -143,6 +145,9 @@ def _judged(run: CellResult, expected: Expectation, secrets: Secrets) -> CellRes
             "it fails because of its environment, or cannot be loaded; if that is the bug, "
             "say so with `message`"
         )
+    if expected.printed and not shows(run, replace(expected, message=None, frame=None)):
+        line = shareable(expected.printed, secrets)
+        return given(Verdict.CHANGED, f"it is not the failure that prints: {line}")
     if not expected.message or says(run, expected.message):
         return given(Verdict.CHANGED, f"the expected frame is not on the stack: {expected.frame}")
     missing = shareable(expected.message, secrets)

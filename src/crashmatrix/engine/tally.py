@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.classify.tracebacks import raised_at
-from crashmatrix.engine.evidence import Evidence, Sought, evidence, says
+from crashmatrix.engine.evidence import Evidence, Sought, evidence, has_printed, output_lines, says
 from crashmatrix.model.repro import Case
 from crashmatrix.model.results import CellResult, ExcusedRun
 from crashmatrix.model.severity import severity
@@ -16,6 +16,8 @@ from crashmatrix.model.vocabulary import Disturbance, Outcome
 
 # Of runs that differ in nothing but their signature, so many are kept apart.
 _MAX_SIGNATURES = 8
+# The same for wrong outputs that differ in nothing but their lines.
+_MAX_OUTPUTS = 16
 # So many runs settle an outcome of which each takes long, or is the same.
 _FEW_RUNS = {
     Outcome.TIMEOUT: 2,
@@ -53,14 +55,26 @@ class Tally(msgspec.Struct, frozen=True):
         if run.outcome.skipped:
             return replace(self, obstacle=run)
         said = [says(run, each.message) for each in case.expect if each.message]
+        said += [has_printed(run, line) for line in case.sought_lines]
         raised = raised_at(run.stderr) if run.outcome is Outcome.FAIL else ()
         failed = run.tests and [(each.id, each.outcome) for each in run.tests.failures]
         kind = evidence(run, Sought())
-        traits = (run.outcome, run.child, run.gil_enabled, kind, said, raised, failed)
+        traits = (
+            run.outcome,
+            run.wrong_output,
+            run.child,
+            run.gil_enabled,
+            kind,
+            said,
+            raised,
+            failed,
+        )
         alike = [group for group in self.groups if group.traits == traits]
         not_unwound = run.outcome.is_fatal and not run.frames
         candidates = [group for group in alike if group.first.signature == run.signature]
-        if not_unwound or len(alike) >= _MAX_SIGNATURES:
+        if run.wrong_output:
+            candidates = _with_like_output(run, alike)
+        elif not_unwound or len(alike) >= _MAX_SIGNATURES:
             candidates += alike
         if not candidates:
             return replace(self, groups=(*self.groups, AlikeRuns(run, traits)))
@@ -95,6 +109,17 @@ class Tally(msgspec.Struct, frozen=True):
         return any(
             run.disturbance is Disturbance.TRACING and run.test is None for run in self.excused
         )
+
+
+def _with_like_output(run: CellResult, groups: list[AlikeRuns]) -> list[AlikeRuns]:
+    """Return the group with the run's output or, if there is no room for more, the closest."""
+    lines = output_lines(run)
+
+    def distance(group: AlikeRuns) -> int:
+        return len(lines ^ output_lines(group.first)) + (group.first.signature != run.signature)
+
+    closest = sorted(groups, key=distance)[:1]
+    return closest if closest and (len(groups) >= _MAX_OUTPUTS or not distance(closest[0])) else []
 
 
 def rank_of(kind: Evidence, outcome: Outcome) -> tuple[bool, int]:

@@ -132,9 +132,10 @@ def _apparent_change(old: Side, new: Side, exception_evidence: Evidence | None) 
     outcome = new.examples[0].outcome
     if outcome is Outcome.BUILD_ERROR:
         return Change.SAME if was.outcome is outcome else Change.BROKEN
-    if outcome is Outcome.PASS and not now.runs:
+    if (outcome is Outcome.PASS or new.examples[0].wrong_output) and not now.runs:
         return Change.UNKNOWN  # every test was skipped, or a worker stopped early
-    if outcome is Outcome.FAIL and was.outcome.is_fatal:
+    raises = outcome is Outcome.FAIL and not all(run.wrong_output for run in new.examples)
+    if raises and was.outcome.is_fatal:
         return Change.NOW_RAISES if was.has_bug or not now.has_bug else Change.DIFFERENT_CRASH
     if not now.runs:
         return Change.BROKEN
@@ -146,7 +147,7 @@ def _apparent_change(old: Side, new: Side, exception_evidence: Evidence | None) 
         return Change.INTRODUCED if now.has_bug else Change.BROKEN
     if now.outcome is Outcome.PASS:
         return Change.FIXED
-    return Change.NOW_RAISES if now.outcome is Outcome.FAIL else Change.DIFFERENT_CRASH
+    return Change.NOW_RAISES if raises else Change.DIFFERENT_CRASH
 
 
 def _change_at_one_rank(old: Side, new: Side, exception_evidence: Evidence | None) -> Change:
@@ -166,7 +167,7 @@ def _exception_of(
 ) -> tuple[str | None, Evidence | None]:
     """Return the later side's exception, and what it is evidence of. Of several, the one that
     least suggests a fix is returned."""
-    raising = [run for run in new.examples if run.outcome is Outcome.FAIL]
+    raising = [run for run in new.examples if run.outcome is Outcome.FAIL and not run.wrong_output]
     if not raising:
         return None, None
     sought = sought or Sought()

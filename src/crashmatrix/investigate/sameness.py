@@ -34,6 +34,8 @@ def are_different_failures(before: Sequence[CellResult], after: Sequence[CellRes
         if not (all_expected or all_corruption):
             return True
     if before[0].outcome is Outcome.FAIL:
+        if {run.wrong_output for run in before}.isdisjoint(run.wrong_output for run in after):
+            return True
         names = [{exception_name(run) for run in side} for side in (before, after)]
         stacks = [[traceback_of(run) for run in side] for side in (before, after)]
         return names[0].isdisjoint(names[1]) and _python_stack_moved(*stacks)

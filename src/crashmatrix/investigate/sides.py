@@ -74,6 +74,8 @@ def _undescribed(result: CellResult, outcome: Outcome) -> CellResult:
         result,
         outcome=outcome,
         message="",
+        wrong_output=False,
+        closest_line="",
         ignored_exception="",
         signature=None,
         frames=(),

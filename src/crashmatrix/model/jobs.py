@@ -52,6 +52,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     keep: int = OUTPUT_BYTES_KEPT
     # Texts whose lines are kept even from the part of the output that is cut.
     sought: tuple[str, ...] = ()
+    # Whole lines of standard output, as `normalised_lines` gives them: those that must come in
+    # this order, and those to report if they come at all.
+    expected_lines: tuple[str, ...] = ()
+    sought_lines: tuple[str, ...] = ()
     trace: bool = False
     child_crashes: bool = True
     libdw: str | None = None
@@ -146,6 +150,10 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     replaced: "tuple[JobReport, ...]" = ()
     stdout: str = ""
     stderr: str = ""
+    # The first of the job's expected lines that did not come.
+    missing_line: str = ""
+    # The sought lines that came, and a few that may have come in place of the missing one.
+    printed_lines: tuple[str, ...] = ()
     collected: dict[str, bytes] = {}
     # In the order in which they were last written to.
     logs: tuple[Log, ...] = ()

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from crashmatrix.model.requirements import RequirementsFile
+from crashmatrix.model.text import normalised_lines
 from crashmatrix.model.vocabulary import Arch, Build, Check, Libc, Outcome
 
 DEFAULT_TIMEOUT = 30.0
@@ -30,7 +31,7 @@ class Expectation(Table, frozen=True, kw_only=True):
     packages: dict[str, str] = {}
     message: str | None = None
     frame: str | None = None
-    # A line that the program writes to standard output.
+    # A line that the program writes to standard output. A `fail` must then be a wrong output.
     printed: str | None = None
     flaky: bool = False
 
@@ -86,6 +87,11 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     display: bool = False
     # Set where the case is a project's tests, and no repro's.
     suite: Suite | None = None
+
+    @property
+    def sought_lines(self) -> tuple[str, ...]:
+        """The lines of output by which its expectations know a failure."""
+        return normalised_lines("\n".join(entry.printed or "" for entry in self.expect))
 
     @property
     def embeds_python(self) -> bool:

@@ -148,6 +148,12 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     hidden_messages: tuple[str, ...] = ()
     # Of a pass: the program is a test runner, and it skipped every test.
     ran_no_test: bool = False
+    # Of a `fail`: the run would have passed, but a line of the case's `prints` is missing.
+    wrong_output: bool = False
+    # Of a wrong output: the printed line that is most like the missing one, if there is any.
+    closest_line: str = ""
+    # Lines of standard output that bear on `prints` or `printed`, even if `stdout` was cut there.
+    printed_lines: tuple[str, ...] = ()
     counts: dict[Outcome, int] = {}
     verdict: Verdict
     expected: tuple[Outcome, ...] = ()

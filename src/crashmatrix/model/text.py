@@ -26,6 +26,11 @@ def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
+def normalised_lines(text: str | None) -> tuple[str, ...]:
+    """Return the lines that are not blank, each with its whitespace collapsed."""
+    return tuple(" ".join(line.split()) for line in (text or "").splitlines() if line.strip())
+
+
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 

@@ -42,7 +42,7 @@ def upgraded(cell: CellResult) -> CellResult:
     """Fill in what follows from the cell's other fields. Today's results come back unchanged."""
     if cell.rerun_arguments is None:
         cell = replace(cell, rerun_arguments=_parse_rerun_command(cell.rerun))
-    if cell.outcome is Outcome.FAIL and not cell.tests:
+    if cell.outcome is Outcome.FAIL and not (cell.tests or cell.wrong_output):
         cell = replace(cell, message=with_failed_tests(cell.message, cell.stdout, cell.stderr))
     if cell.outcome is Outcome.PASS and not cell.tests and ran_no_test(cell.stdout, cell.stderr):
         cell = replace(cell, ran_no_test=True)

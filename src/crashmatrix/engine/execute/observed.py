@@ -8,6 +8,7 @@ from crashmatrix.engine.classify.failed_tests import ran_no_test
 from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecked
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify, signal_name
 from crashmatrix.engine.classify.tracebacks import ignored_exceptions
+from crashmatrix.engine.classify.wrong_output import with_output_checked
 from crashmatrix.engine.evidence import most_telling
 from crashmatrix.engine.execute import backtraces
 from crashmatrix.engine.execute.further_runs import FurtherRuns
@@ -62,7 +63,7 @@ def observed(
             "a child process was still running when the program ended; it was killed, so a later "
             "crash or hang of it would go unseen"
         )
-    return replace(
+    result = replace(
         result,
         ignored_exception=ignored,
         ran_no_test=skipped_all,
@@ -82,6 +83,7 @@ def observed(
         + _unless_said(report, sanitizers.report_of(report) if ending.finding else ""),
         seconds=round(report.seconds, 4),
     ).with_caveats(*report.caveats, *caveats)
+    return with_output_checked(result, job, report)
 
 
 def _unless_said(report: JobReport, text: str) -> str:

@@ -24,6 +24,7 @@ from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
 from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job, JobReport
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.results import CellResult, ExcusedRun
+from crashmatrix.model.text import normalised_lines
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Check, Disturbance, Outcome, Verdict
 from crashmatrix.runtimes.protocol import Runtime
@@ -153,6 +154,8 @@ def _run(
         job = replace(
             job,
             sought=(*_messages(cell), _GIL_WARNING),
+            expected_lines=normalised_lines(cell.case.prints),
+            sought_lines=cell.case.sought_lines,
             trace=job.trace and not detail.untraced,
             timeout=job.timeout * detail.time_factor,
             limits=cell.options.limits,

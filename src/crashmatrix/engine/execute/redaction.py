@@ -87,7 +87,8 @@ def with_texts_cleaned(result: CellResult, clean: Callable[[str], str]) -> CellR
         ),
     )
     return replace(
-        cleaned(result, "stdout", "stderr", "ignored_exception"),
+        cleaned(result, "stdout", "stderr", "ignored_exception", "closest_line"),
+        printed_lines=tuple(map(clean, result.printed_lines)),
         notes=tuple(map(clean, result.notes)),
         caveats=tuple(map(clean, result.caveats)),
         tests=tests,

@@ -20,6 +20,7 @@ from .journal import Journal
 from .launch import Launcher
 from .limits import LimitWatch
 from .output import Output
+from .printed_lines import PrintedLines
 from .stacks import Stacks
 from .starvation import StarvationMeter, children_of
 
@@ -57,7 +58,8 @@ class Follower:
         self._home = home
         self._launcher = launcher
         self._wakeup = wakeup
-        self._stdout = Output(job["keep"], job["sought"])
+        self._printed = PrintedLines(job["expected_lines"], job["sought_lines"])
+        self._stdout = Output(job["keep"], job["sought"], self._printed.feed)
         self._stderr = Output(job["keep"], job["sought"])
         self._journal = Journal(f"{home}/.journal", job["timeout"]) if job["journal"] else None
         self._stacks = Stacks(job, home)
@@ -102,6 +104,7 @@ class Follower:
                 os.close(self._guard.listener)
             journal = self._journal.close() if self._journal else ""
         return report | {
+            **self._printed.report(),
             "journal": journal,
             "places": self._stacks.places,
             "traced": self._launcher.traced,

@@ -1,6 +1,7 @@
 """One output stream of a program: its head and its tail, in constant memory."""
 
 import os
+from collections.abc import Callable
 
 _MAX_EXCERPTS = 8
 # Enough to hold the line before, which tells a message from a traceback that quotes it.
@@ -8,8 +9,14 @@ _CONTEXT = 500
 
 
 class Output:
-    def __init__(self, keep: int, sought: list[str]) -> None:
-        """Lines that hold one of the `sought` texts are kept from the part that is cut."""
+    def __init__(
+        self, keep: int, sought: list[str], watch: Callable[[bytes], None] = lambda chunk: None
+    ) -> None:
+        """Lines that hold one of the `sought` texts are kept from the part that is cut.
+
+        `watch` is given all of the stream, as it comes.
+        """
+        self._watch = watch
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self._head_limit = keep // 4
@@ -32,6 +39,7 @@ class Output:
                 break
             if not chunk:
                 return False
+            self._watch(chunk)
             self.total += len(chunk)
             self._head += chunk[: self._head_limit - len(self._head)]
             self._tail += chunk

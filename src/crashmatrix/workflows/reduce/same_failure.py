@@ -30,6 +30,11 @@ def first_failing(lab: Lab, cells: Sequence[Cell]) -> tuple[Cell, CellResult]:
             result = lab.sampler.measure(cell)
         if result.outcome is Outcome.ERROR:
             raise HarnessError(f"{cell.id}: {result.message}")
+        if result.wrong_output and not result.closest_line:
+            raise UsageError(
+                f"{cell.id}: {result.message}; an empty program would fail in the same way, so "
+                "make the script print the wrong value"
+            )
         if _is_worth_reducing(result):
             return cell, result
         others.append(result)
