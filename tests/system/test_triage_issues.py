@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import tarfile
 import zipfile
 
 import pytest
@@ -47,6 +48,21 @@ def zipped(files):
     return packed.getvalue()
 
 
+def tarred(files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content.encode()))
+    return packed.getvalue()
+
+
+def notebook(*cells):
+    code = [{"cell_type": "code", "source": cell.splitlines(keepends=True)} for cell in cells]
+    return json.dumps({"cells": [{"cell_type": "markdown", "source": "Boom"}, *code]}).encode()
+
+
 def test_the_repro_may_be_in_a_comment_on_a_later_page(project, engine, github):
     comments = [*["Me too."] * 120, f"Shorter:\r\n```python\r\n{CRASH}```"]
     github.file("```python\nprint('the application')\n", comments, "Segfault on Python 3.11.1")
@@ -68,6 +84,10 @@ def test_the_repro_may_be_in_a_comment_on_a_later_page(project, engine, github):
             ["--- main.py", "--- helper.py"],
         ),
         ("out.zip", zipped({"../../crash.py": CRASH, "x.txt": "text"}), ["--- crash.py"]),
+        ("all.tar.gz", tarred({"top/crash.py": CRASH}), ["--- crash.py"]),
+        ("run.sh", f"cat > go.py <<EOF\n{CRASH}EOF\npython go.py\n".encode(), ["--- go.py"]),
+        ("session.log", f"$ cat go.py\n{CRASH}$ python go.py\n".encode(), ["--- go.py"]),
+        ("cells.ipynb", notebook("!pip install six\nimport os", CRASH + "x = 1"), ["six"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -101,6 +121,39 @@ def test_attachments_past_a_limit_or_from_elsewhere_are_left_out(project, github
         ("log5.txt", "only 10 are fetched"),
     ]:
         assert f"'{name}' is left out: {reason}" in text
+
+
+def test_an_attached_c_file_is_built(project, github):
+    module = b"#include <Python.h>\nPyMODINIT_FUNC PyInit_hook(void) { return NULL; }\n"
+    github.file(f"```python\nimport hook\n```\n{github.attach('hook.c', module)}")
+    assert "--- hook.c" in github.ask(project).stdout
+
+
+def test_every_attachment_that_is_not_read_is_named(project, github):
+    attachments = {
+        "gone.py": (404, "GitHub has none such"),
+        "data.parquet": (b"PAR1", "it is no script"),
+        "bomb.tar.gz": (tarred({"x.py": "#" * (50 << 20)}), "it holds over 50 files or 1 MiB"),
+        "many.tgz": (tarred({f"{n}.py": "" for n in range(51)}), "it holds over 50 files"),
+        "broken.tar.gz": (b"no", "it cannot be unpacked"),
+        "broken.ipynb": (b"[]", "it is no valid notebook"),
+    }
+    links = [github.attach(name, content) for name, (content, _) in attachments.items()]
+    github.file("\n\n".join([f"```python\n{CRASH}```", *links]))
+    text = github.ask(project).stdout
+    for name, (_, reason) in attachments.items():
+        assert f"'{name}' is left out: {reason}" in text
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["```\nA title\n~~~~~\n```", "- ```\n  a log\n  ```", "```\na log", "<!-- a hint"],
+    ids=["tildes in a fence", "fence in a list", "open fence", "open comment"],
+)
+def test_one_comment_does_not_change_how_the_next_is_read(project, github, first):
+    github.file(first, [f"Here is a shorter one.\n```python\n{CRASH}```\nThat is all."])
+    shown = re.findall(r"(?m)^ *\| (.*)", github.ask(project).stdout)
+    assert shown == CRASH.splitlines()
 
 
 def test_only_the_api_is_given_the_token(project, github):

@@ -4,11 +4,15 @@ import html
 import re
 import textwrap
 from collections.abc import Iterator
+from typing import Literal
 
 import msgspec
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
+from msgspec.structs import replace
 
+# Between the posts of an issue. Each is parsed alone, so a fence left open ends with its post.
+POST_BREAK = "\n\n<!-- next post -->\n\n"
 _PREFORMATTED = re.compile(r"<pre\b[^>]{0,200}>(?:<code\b[^>]{0,200}>)?\n?", re.I)
 _END_OF_PREFORMATTED = re.compile(r"</(?:code|pre)>", re.I)
 
@@ -19,7 +23,7 @@ class Block(msgspec.Struct, frozen=True, kw_only=True):
     info: str = ""
     # The headings and paragraphs since the block before.
     lead: tuple[str, ...] = ()
-    inline: bool = False
+    kind: Literal["fence", "indented", "span", "prose"] = "fence"
 
 
 def _comment_or_pre(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -37,14 +41,27 @@ def _parser() -> MarkdownIt:
     return parser
 
 
-def blocks_of(text: str, first_line: int = 1) -> Iterator[Block]:
+def blocks_of(text: str) -> Iterator[Block]:
+    """Yield the code blocks, the code spans, and each line of prose that has no span."""
+    line = 1
+    for post in text.split(POST_BREAK):
+        yield from _blocks_of_post(post.removesuffix("\n") + "\n", line)
+        line += post.count("\n") + POST_BREAK.count("\n")
+
+
+def _blocks_of_post(text: str, first_line: int, *, is_nested: bool = False) -> Iterator[Block]:
     lead: list[str] = []
     for token in _parser().parse(text):
         line = first_line + (token.map[0] if token.map else 0)
         content = token.content
         if token.type == "inline":
-            spans = (each for each in token.children or () if each.type == "code_inline")
-            yield from (Block(text=span.content, line=line, inline=True) for span in spans)
+            for child in token.children or ():
+                if child.type == "code_inline":
+                    above = content.count("\n", 0, max(0, content.find(child.content, 0, 10_000)))
+                    yield Block(text=child.content, line=line + above, kind="span")
+            for number, prose in enumerate(content.split("\n"), line):
+                if "`" not in prose:
+                    yield Block(text=prose, line=number, kind="prose")
             lead.append(content)
             continue
         if token.type == "html_block" and (opening := _PREFORMATTED.search(content)):
@@ -52,12 +69,13 @@ def blocks_of(text: str, first_line: int = 1) -> Iterator[Block]:
         elif token.type not in ("fence", "code_block"):
             continue
         content = _dedented(content)
-        if token.type == "code_block" and first_line == 1 and re.search("^```", content, re.M):
+        if token.type == "code_block" and not is_nested and re.search("^```", content, re.M):
             # A fence that was indented along with the HTML around it.
-            yield from blocks_of(content, line)
+            yield from _blocks_of_post(content, line, is_nested=True)
         else:
             line += token.type == "fence"
-            yield Block(text=content, line=line, info=token.info.strip(), lead=tuple(lead))
+            block = Block(text=content, line=line, info=token.info.strip(), lead=tuple(lead))
+            yield replace(block, kind="indented") if token.type == "code_block" else block
         lead = []
 
 

@@ -4,6 +4,9 @@ from typing import Literal
 
 import msgspec
 
+from crashmatrix.model.text import one_line
+from crashmatrix.reading.statements import Statement, Topic
+
 Language = Literal["python", "cython", "c", "c++", "data"]
 
 
@@ -19,9 +22,12 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Command(msgspec.Struct, frozen=True, kw_only=True):
-    """One start of Python."""
+    """One start of Python, or of a package's console script."""
 
     line: int
+    # As the report gives it, without variables and wrappers.
+    text: str = ""
+    tool: str | None = None
     flags: tuple[str, ...] = ()
     # With `code`, that code's arguments; otherwise a script or `-m`, and its arguments.
     arguments: tuple[str, ...] = ()
@@ -47,12 +53,25 @@ class Install(msgspec.Struct, frozen=True):
 class Clues(msgspec.Struct, kw_only=True):
     """Filled block by block."""
 
+    report: str = ""
+    # The words that may start a console script, each with its package.
+    tools: dict[str, str] = {}
     sources: list[Source] = []
     commands: list[Command] = []
     recipes: list[Recipe] = []
     installs: list[Install] = []
-    requirement_files: list[str] = []
+    requirement_files: list[Install] = []
+    # Packages that come from conda, with their versions.
+    conda: dict[str, str | None] = {}
+    listed_from_pypi: set[str] = set()
     exported: dict[str, str] = {}
     # Blocks that got a command's file name although other blocks fit it too.
     guessed: list[Source] = []
     notes: list[str] = []
+    unusable: list[Statement] = []
+
+    def cannot_run(self, command: str, line: int, reason: str) -> None:
+        value = one_line(command[:200])
+        self.unusable.append(
+            Statement(topic=Topic.UNUSABLE_COMMAND, name=reason, value=value, line=line)
+        )

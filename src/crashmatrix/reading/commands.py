@@ -1,22 +1,25 @@
 """What a report's shell commands mean. They are read, and never run."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from crashmatrix.reading import recipes
 from crashmatrix.reading.clues import Clues, Command, Source
+from crashmatrix.reading.conda import read_conda_install
 from crashmatrix.reading.installs import read_install
 from crashmatrix.reading.languages import CRASH, language_of_name
 from crashmatrix.reading.names import inside
 from crashmatrix.reading.sessions import PROMPT, read_session, split_sessions
+from crashmatrix.reading.tools import UTILITIES, why_unusable
 from crashmatrix.reading.transcripts import Step, steps_of, words_of
 
 _PYTHON = re.compile(r"python[\d.]*[td]{0,2}(-dbg|_d)?(\.exe|\.bat)?|py|ipython3?")
-_TOOL = re.compile(rf"{_PYTHON.pattern}|pip[\d.]*|pytest|cythonize")
+_WRAPPED = re.compile(rf"{_PYTHON.pattern}|pip[\d.]*|pytest|cythonize|make|docker|apt(-get)?")
 _COMPILER = re.compile(r"(gcc|g\+\+|cc|c\+\+|clang|clang\+\+)(-\d+)?")
-_WRAPPERS = ("env", "time", "timeout", "sudo", "gdb", "lldb", "valgrind", "uv", "poetry", "pixi")
+_WRAPPER = re.compile(r"env|time(out)?|sudo|gdb|lldb|valgrind|uvx?|pipx|poetry|pixi|xvfb-run")
 _WRAPPER_OPTIONS = ("--with", "--python")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S | re.A)
 # These describe the reporter's machine, or act on the tools around a cell.
@@ -25,13 +28,14 @@ _FOREIGN_VARIABLE = re.compile(
     r"|PYTHON(STARTUP|INSPECT|USERBASE|PYCACHEPREFIX)"
 )
 _SETS_UP = ("venv", "virtualenv", "build", "ensurepip", "sysconfig", "site", "platform")
+_BUILD_FAILS = re.compile(r"Failed (?:building wheel for|to build) \W?([\w.-]*\w)")
 _ASKS_VERSION = re.compile(
     r"(import|from) .*|.*(version|platform\.|sysconfig\.|show_config|show_runtime).*", re.I
 )
 
 
 def read_transcript(text: str, line: int, clues: Clues) -> None:
-    for step in steps_of(text):
+    for step in steps_of(text, clues.tools):
         piped = None
         for words, pipes in _simple_commands(step.words):
             said = _read_command(words, piped, step, line + step.offset, clues)
@@ -60,15 +64,8 @@ def read_sessions(text: str, start: Command, clues: Clues) -> None:
             read_transcript(command, line, clues)
         clues.notes += (f"line {line}: IPython's `{each}` is left out" for each in session.left_out)
         if session.code and not asks_version(session.code):
-            clues.commands.append(
-                Command(
-                    line=line,
-                    flags=start.flags,
-                    code=session.code,
-                    env=start.env,
-                    shows_crash=bool(CRASH.search(part)),
-                )
-            )
+            crashes = bool(CRASH.search(part))
+            clues.commands.append(replace(start, line=line, code=session.code, shows_crash=crashes))
 
 
 def asks_version(code: str) -> bool:
@@ -120,18 +117,17 @@ def _read_command(
     while words[:1] in (["do"], ["then"], ["while"], ["RUN"]):
         words = words[1:]
     start = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word)), len(words))
-    if words[start:] and words[start] in _WRAPPERS:
-        words = [part for word in words for part in _option_and_value(word)]
-        wrapped = [n for n in range(start, len(words)) if words[n - 1] not in _WRAPPER_OPTIONS]
-        tools = [n for n in wrapped if _TOOL.fullmatch(_program_of(words[n]))]
-        start = [*tools, *(n for n in wrapped if words[n].endswith(".py")), len(words)][0]
-        extras = [words[n + 1] for n in range(start - 1) if words[n] == "--with"]
-        read_install(extras, line, clues)
-        if not tools and words[start:]:
-            words.insert(start, "python")
+    if words[start:] and _WRAPPER.fullmatch(words[start]):
+        words, start = _unwrapped(words, start, line, clues)
     if start == len(words):
         return None
     program, arguments = _program_of(words[start]), words[start + 1 :]
+    command = Command(
+        line=line, text=shlex.join(words[start:]), shows_crash=bool(CRASH.search(step.output))
+    )
+    is_local = words[start].startswith("./") and "/bin/" not in words[start]
+    if reason := why_unusable(shlex.join([program, *arguments])[:1000]):
+        clues.cannot_run(command.text, line, reason)
 
     if program in ("export", "ENV"):
         clues.exported |= _variables(arguments, line, clues)
@@ -143,19 +139,54 @@ def _read_command(
         return _read_file(program, arguments, redirections.get(">"), given, step, line, clues)
     elif _COMPILER.fullmatch(program):
         clues.recipes += recipes.from_compiler(arguments)
-    elif program in ("cythonize", "cython"):
+    elif program == "cythonize":
         clues.recipes += recipes.from_cythonize(arguments)
     elif program.startswith("pip") and "install" in arguments:
         read_install(arguments[arguments.index("install") + 1 :], line, clues)
+        unbuilt = any(name in command.text for name in _BUILD_FAILS.findall(clues.report)[:20])
+        fails = command.shows_crash or unbuilt or "subprocess-exited-with-error" in step.output
+        if fails and not reason:
+            clues.cannot_run(command.text, line, "the installation itself is what fails")
     elif program in ("conda", "mamba", "micromamba") and {"install", "create"} & set(arguments):
-        clues.notes.append(f"line {line}: conda's packages are left out; --with adds PyPI's")
+        read_conda_install(arguments[1:], clues)
     elif program == "pytest" or _PYTHON.fullmatch(program):
-        env = clues.exported | _variables(words[:start], line, clues)
+        command = replace(command, env=clues.exported | _variables(words[:start], line, clues))
         arguments = ["-m", "pytest", *arguments] if program == "pytest" else arguments
         if "<" in redirections:
-            arguments = [*(each for each in arguments if each != "-"), redirections["<"]]
-        _read_python(arguments, env, given, step, line, clues)
+            arguments = [*(word for word in arguments if word != "-"), redirections["<"]]
+        if is_local and _split_flags(arguments)[1][:2] == ["-m", "test"]:
+            clues.cannot_run(command.text, line, "it runs the tests of a checkout")
+        else:
+            _read_python(arguments, command, given, step, clues)
+    elif reason or UTILITIES.fullmatch(program) or {"--version", "-V"} & set(arguments):
+        pass
+    elif program in clues.tools and not is_local and (arguments or command.shows_crash):
+        if program == "cython":
+            clues.recipes += recipes.from_cythonize(arguments)
+            arguments = list(map(recipes.as_pyx, arguments))
+        env = clues.exported | _variables(words[:start], line, clues)
+        clues.commands.append(replace(command, tool=program, arguments=tuple(arguments), env=env))
+    elif program.endswith(".py"):
+        return _read_command([*words[:start], "python", *words[start:]], given, step, line, clues)
+    elif is_local or command.shows_crash:
+        clues.cannot_run(command.text, line, "it runs a program that the report does not provide")
     return None
+
+
+def _unwrapped(words: list[str], start: int, line: int, clues: Clues) -> tuple[list[str], int]:
+    """Return the words, and the index of the program that a wrapper such as `uv run` starts."""
+    words = [part for word in words for part in _option_and_value(word)]
+    own = [n for n in range(start + 1, len(words)) if words[n - 1] not in _WRAPPER_OPTIONS]
+    known = [n for n in own if _WRAPPED.fullmatch(_program_of(words[n]))]
+    # A word of the title may also be a wrapper's subcommand.
+    tools = [n for n in own if words[n] in clues.tools and words[n] not in ("run", "tool", "add")]
+    files = [n for n in own if words[n].endswith(".py") or words[n].startswith("./")]
+    starts_tools = words[start] in ("uvx", "pipx") or "run" in words or not known
+    if starts_tools and not {"install", "add"} & set(words):
+        known = sorted(known + tools)
+    start = [*known, *files, len(words)][0]
+    read_install([words[n + 1] for n in range(start - 1) if words[n] == "--with"], line, clues)
+    return words, start
 
 
 def _variables(words: Sequence[str], line: int, clues: Clues) -> dict[str, str]:
@@ -229,16 +260,11 @@ def _split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _read_python(
-    arguments: list[str],
-    env: dict[str, str],
-    given: str | None,
-    step: Step,
-    line: int,
-    clues: Clues,
+    arguments: list[str], command: Command, given: str | None, step: Step, clues: Clues
 ) -> None:
     flags, rest = _split_flags(arguments)
     module = rest[1] if rest[:1] == ["-m"] and rest[1:] else ""
-    code = None
+    command, code, line = replace(command, flags=tuple(flags)), None, command.line
     if {"-V", "-VV", "--version", "-h", "--help"} & set(flags) or rest in (["-c"], ["-m"]):
         return
     if module in ("pip", "cython", "Cython.Build.Cythonize"):
@@ -252,16 +278,8 @@ def _read_python(
         code, rest = given, rest[1:]
         if code is None:
             if PROMPT.search(step.output):
-                read_sessions(step.output, Command(line=line, flags=tuple(flags), env=env), clues)
+                read_sessions(step.output, command, clues)
             return
     if code is None or not asks_version(code):
-        clues.commands.append(
-            Command(
-                line=line,
-                flags=tuple(flags),
-                arguments=tuple(rest),
-                code=code and code.rstrip("\n") + "\n",
-                env=env,
-                shows_crash=bool(CRASH.search(step.output)),
-            )
-        )
+        code = code and code.rstrip("\n") + "\n"
+        clues.commands.append(replace(command, arguments=tuple(rest), code=code))

@@ -1,6 +1,7 @@
 """Reading a report block by block."""
 
 import re
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -8,21 +9,26 @@ from crashmatrix.reading import names, recipes
 from crashmatrix.reading.blocks import Block, blocks_of
 from crashmatrix.reading.clues import Clues, Command, Source
 from crashmatrix.reading.commands import read_sessions, read_transcript
+from crashmatrix.reading.conda import read_conda_listings
 from crashmatrix.reading.installs import read_install
 from crashmatrix.reading.languages import (
     is_python,
     language_of,
     language_of_name,
     language_of_tag,
+    parsed,
     without_output,
 )
-from crashmatrix.reading.mending import without_prose
+from crashmatrix.reading.mending import with_indentation, without_prose
 from crashmatrix.reading.sessions import PROMPT
+from crashmatrix.reading.tools import tools_in
 from crashmatrix.reading.transcripts import (
     before_first_prompt,
+    command_in_prose,
     has_prompt,
     is_command,
 )
+from crashmatrix.reading.unfenced import unfenced_blocks
 
 _SETUP = re.compile(r"^(from|import) (setuptools|distutils|Cython\.Build)\b", re.M)
 _SHELL_TAGS = ("sh", "bash", "shell", "zsh", "console", "dockerfile", "docker")
@@ -34,45 +40,82 @@ _SAID_TO_WORK = re.compile(
 
 
 def gather(text: str) -> Clues:
-    clues = Clues()
+    """Collect the code and the commands of a report."""
     # Valid Python is no Markdown, whatever its indented lines and docstrings look like.
-    blocks = [] if is_python(text) else list(blocks_of(text))
-    for block in blocks:
-        _read_block(block, clues)
-    if not (clues.sources or clues.commands):
+    if is_python(text):
+        return _read_blocks([Block(text=text, line=1)], text)
+    blocks = list(blocks_of(text))
+    clues = _read_blocks(blocks, text)
+    has_code = clues.sources or any(command.code for command in clues.commands)
+    if not has_code:
         # What crashes the parser need not look like Python; then the tag is all there is.
-        clues.sources += (
-            Source(language="python", text=code, line=each.line)
-            for each in blocks
-            if language_of_tag(each.info) == "python"
-            and (code := without_output(each.text)).strip()
-        )
-    if not blocks or not (clues.sources or clues.commands or "```" in text):
-        clues = Clues()
-        _read_block(Block(text=text, line=1), clues)
-    for path in clues.requirement_files:
-        listed = next((each for each in clues.sources if each.name == names.inside(path)), None)
-        if listed:
+        for block in blocks:
+            if language_of_tag(block.info) == "python" and without_output(block.text).strip():
+                code = without_output(block.text)
+                clues.sources.append(Source(language="python", text=code, line=block.line))
+    if not (has_code or clues.sources) or not any(block.kind == "fence" for block in blocks):
+        clues = _read_blocks(_with_unfenced(blocks, text, has_code=bool(has_code)), text)
+    read_conda_listings(text, clues)
+    for wanted in clues.requirement_files:
+        path = wanted.requirement
+        name = names.inside(path)
+        if listed := next((file for file in clues.sources if name and file.name == name), None):
             lines = (line.partition("#")[0].strip() for line in listed.text.split("\n"))
             read_install(filter(None, lines), listed.line, clues)
         else:
             clues.notes.append(f"the report does not show {path[:100]!r}; --with adds a package")
+            clues.cannot_run(f"pip install -r {path}", wanted.line, "the report lacks that file")
+    return clues
+
+
+def _with_unfenced(blocks: list[Block], text: str, *, has_code: bool) -> list[Block]:
+    """Add the code outside any fence, which Markdown takes for prose and indented blocks."""
+    lines = text.split("\n")
+    for number in _lines_of(block for block in blocks if block.kind == "fence"):
+        lines[number - 1 : number] = [""]
+    outside = "\n".join(lines)
+    if not has_code and (PROMPT.search(outside) or _opens_with_command(outside, ())):
+        return [*(block for block in blocks if block.kind == "fence"), Block(text=outside, line=1)]
+    above = before_first_prompt(outside)
+    found = unfenced_blocks(above)
+    covered = _lines_of(found)
+    if has_code and not any(block.kind == "indented" and block.line in covered for block in blocks):
+        return blocks
+    if has_prompt(outside):
+        found.append(Block(text=outside[len(above) :], line=above.count("\n") + 1))
+    covered = _lines_of(found)
+    found += (block for block in blocks if block.kind == "fence" or block.line not in covered)
+    return sorted(found, key=lambda block: block.line)
+
+
+def _lines_of(blocks: Iterable[Block]) -> set[int]:
+    return {block.line + n for block in blocks for n in range(block.text.count("\n"))}
+
+
+def _read_blocks(blocks: list[Block], report: str) -> Clues:
+    clues = Clues(report=report, tools=tools_in(report))
+    for block in blocks:
+        _read_block(block, clues)
     return clues
 
 
 def _read_block(block: Block, clues: Clues) -> None:
     text = block.text
-    if block.inline:
-        if is_command(text.removeprefix("$ ")):
+    if block.kind == "prose":
+        if command := command_in_prose(text, clues.tools):
+            read_transcript(command, block.line, clues)
+    elif block.kind == "span":
+        # A lone word, such as `make` or `./data`, is a name and no command.
+        if " " in text and is_command(text.removeprefix("$ "), clues.tools):
             read_transcript(text, block.line, clues)
-    elif is_python(text) and not is_command(text):
+    elif is_python(text) and not is_command(text, clues.tools):
         _read_code(block, clues)
     elif has_prompt(text):
         if (above := before_first_prompt(text)).strip():
             _read_block(replace(block, text=above), clues)
         read_transcript(text, block.line, clues)
     elif (
-        _opens_with_command(text)
+        _opens_with_command(text, clues.tools)
         or block.info.lower() in _SHELL_TAGS
         or re.match(r"FROM \S+\n", text)
     ):
@@ -86,9 +129,9 @@ def _read_block(block: Block, clues: Clues) -> None:
         _read_code(block, clues)
 
 
-def _opens_with_command(text: str) -> bool:
+def _opens_with_command(text: str, tools: Collection[str]) -> bool:
     lines = (line for line in text.split("\n") if line.strip() and not line.startswith("#"))
-    return is_command(next(lines, ""))
+    return is_command(next(lines, ""), tools)
 
 
 def _in_docstring(text: str) -> bool:
@@ -111,19 +154,17 @@ def _read_code(block: Block, clues: Clues) -> None:
         language = language_of_name(name) if name else language
         if language == "data":
             code = part.text
+        elif language in ("python", "cython") and not parsed(code):
+            indented = with_indentation(mended)
+            if indented != mended and (language == "cython" or parsed(indented.code)):
+                mended, code = indented, indented.code
+                if code.count("\n    ") > 1 or not code.rstrip().rpartition("\n")[2][0].isspace():
+                    clues.cannot_run(code.partition("\n")[0], part.line, "its indentation is lost")
         if language and code.strip():
             lead = part.lead[-1][-300:] if part.lead else ""
             works = bool(_SAID_TO_WORK.search(re.split(r"[.!?]\s", lead.strip())[-1]))
-            clues.sources.append(
-                Source(
-                    language=language,
-                    text=code,
-                    line=part.line,
-                    name=name,
-                    mends=mended.mends,
-                    said_to_work=works,
-                )
-            )
+            source = Source(language=language, text=code, line=part.line, name=name)
+            clues.sources.append(replace(source, mends=mended.mends, said_to_work=works))
 
 
 def _files_in(block: Block) -> list[Block]:
@@ -145,3 +186,8 @@ def take_setup_files(clues: Clues) -> None:
         if source.name == "setup.py" or (builds and "setup(" in source.text):
             clues.sources.remove(source)
             clues.recipes += recipes.from_setup(source.text)
+    if clues.recipes or any(source.language in ("cython", "c", "c++") for source in clues.sources):
+        # These commands build the report's own extension, which the harness does too.
+        builds_own = re.compile(r"setup\.py build_ext|(setup\.py \w+|install .*\.)$")
+        if not any("clone" in statement.value for statement in clues.unusable):
+            clues.unusable = [item for item in clues.unusable if not builds_own.search(item.value)]

@@ -37,7 +37,7 @@ def read_install(arguments: Iterable[str], line: int, clues: Clues) -> None:
     rest = iter(arguments)
     for word in rest:
         if word in ("-r", "--requirement"):
-            clues.requirement_files.append(next(rest, ""))
+            clues.requirement_files.append(Install(next(rest, ""), line))
         elif word.startswith("-"):
             if _TAKES_A_VALUE.fullmatch(word):
                 next(rest, None)

@@ -25,9 +25,10 @@ CRASH = re.compile(
     r"|abort trap|\babort  |fatal python error|assertion .{0,500}failed|Sanitizer:|double free",
     re.I,
 )
-_OUTPUT = re.compile(
+OUTPUT = re.compile(
     r"^(Traceback \(most recent|Fatal Python error|Segmentation fault|Bus error|Aborted\b"
-    r"|Killed$|(zsh|fish|bash): |\[\d+\] +\d+ |Candidate received signal|\(gdb\) |\(lldb\) "
+    r"|Killed$|(zsh|fish|bash): |\[\d+\] +\d+ |Starting program: "
+    r"|(Program|Thread .{1,60}) (received|terminated with) signal|\(gdb\) |\(lldb\) "
     r"|(Current t|T)hread 0x|==\d+==|Python \d\.\d+\.\d|Error compiling Cython|diff --git |@@ -\d"
     r"|  File \".{1,300}\", line \d|#\d+ +0x[0-9a-f]+ in |\S{1,100}: \S{1,200}:\d+: .*Assertion )",
     re.M,
@@ -41,6 +42,13 @@ _CYTHON = re.compile(
 )
 _C = re.compile(r"^# *include *[<\"]|^PyMODINIT_FUNC|^(static|void|int) [\w *]+\(.*\)\s*\{", re.M)
 _CPLUSPLUS = re.compile(r"\bstd::|^# *include *<(\w+|pybind11/.*)>|^(template|namespace)\b", re.M)
+# Syntax from after the harness's Python: type parameters, lazy imports, `except A, B`, unpacking in
+# a comprehension, and formatted strings that may span lines.
+_NEWER_SYNTAX = re.compile(
+    r"\b(type \w+ ?[\[=]|(def|class) \w+ ?\[|lazy (import|from) |except\*? [^:\n]{1,200},)"
+    r"|[\[({]\s*\*.{1,200}\sfor |(?i:\b(r?[ft]|[ft]r)(\"\"\"|'''))"
+)
+_FORMATTED_STRING = re.compile(r"\b(r?[ft]|[ft]r)[\"']", re.I)
 _PRINTED_LINES = 6
 _ACTS = (ast.Import, ast.ImportFrom, ast.Call, ast.FunctionDef, ast.ClassDef, ast.For, ast.While)
 
@@ -51,6 +59,21 @@ def parsed(code: str | bytes) -> ast.Module | None:
             return ast.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def syntax_error_in(code: str) -> str | None:
+    """Describe a syntax error, but only one that every release of Python would raise."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(code)
+    except SyntaxError as error:
+        shown = "\n".join(code.split("\n")[(error.lineno or 1) - 1 : error.end_lineno or None])
+        may_differ = re.search("f-string|too many|limit", error.msg, re.I)
+        if not (may_differ or _FORMATTED_STRING.search(shown) or _NEWER_SYNTAX.search(code)):
+            return f"line {error.lineno} of the code: {error.msg}"
+    except (ValueError, RecursionError, MemoryError):
+        pass
+    return None
 
 
 def is_python(text: str) -> bool:
@@ -74,7 +97,7 @@ def without_output(text: str) -> str:
     tree = parsed(text)
     if tree is not None:
         return re.sub(r"(?m)^(Aborted|Killed)\s*\Z", "", text)
-    if not (found := _OUTPUT.search(text)):
+    if not (found := OUTPUT.search(text)):
         return text
     lines = text[: found.start()].splitlines(keepends=True)
     # Above the crash there may be a few lines that the program printed itself.

@@ -4,6 +4,7 @@ import ast
 import builtins
 import re
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -25,19 +26,16 @@ _MEMBERS = {
     "Decimal": "decimal", "TestCase": "unittest", "dataclass": "dataclasses", "deepcopy": "copy",
     "partial": "functools", "etree": "lxml", "OrderedDict": "collections", "deque": "collections",
 }  # fmt: skip
-_USUAL_PACKAGES = (
-    "numpy",
-    "pandas",
-    "scipy",
-    "torch",
-    "cv2",
-    "h5py",
-    "pyarrow",
-    "duckdb",
-    "pytest",
-)
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_USUAL_PACKAGES = {*_CONVENTIONAL.values(), "scipy", "torch", "cv2", "h5py", "duckdb", "pytest"}
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _PASSIVE = (*_DEFINITIONS, ast.Import, ast.ImportFrom)
+_EXITS = (ast.Break, ast.Return, ast.Raise, ast.Yield, ast.YieldFrom)
+_DAEMON = re.compile(r"daemon ?= ?True|setDaemon\(True")
+_HEADER = re.compile(
+    r"(async|def|class|cp?def|ctypedef|if|elif|else|for|while|with|try|except|finally)\b"
+    r".*: *(#.*)?$"
+)
 
 
 class Mended(msgspec.Struct, frozen=True):
@@ -46,6 +44,10 @@ class Mended(msgspec.Struct, frozen=True):
 
     def changed(self, code: str, mend: str) -> "Mended":
         return Mended(code, (*self.mends, mend))
+
+
+def _tree(code: str) -> ast.Module:
+    return parsed(code) or ast.Module([], [])
 
 
 def without_prose(code: str) -> Mended:
@@ -66,10 +68,43 @@ def _is_prose(line: str) -> bool:
     return bool(looks) and not (parsed(line) or parsed(f"if 1: pass\n{line} pass"))
 
 
+def with_indentation(own: Mended) -> Mended:
+    """Indent code that lost all its indentation, guessing where each suite ends."""
+    lines = own.code.split("\n")
+    if re.search(r"^[ \t]+\S", own.code, re.M) or not any(map(_HEADER.match, lines)):
+        return own
+    headers: list[str] = []
+    previous = ""
+    for number, line in enumerate(lines):
+        if line.strip()[:1] in ("", "#"):
+            continue
+        if not _HEADER.match(previous):
+            headers = _still_open(headers, previous, line, after_gap=not lines[number - 1].strip())
+        lines[number], previous = "    " * len(headers) + line, line
+        if _HEADER.match(line) and len(headers) < 20:
+            headers.append(line)
+    return own.changed("\n".join(lines), "guessed the indentation, which was lost")
+
+
+def _still_open(headers: list[str], previous: str, line: str, *, after_gap: bool) -> list[str]:
+    """Return the headers whose suites `line` probably belongs to."""
+    if re.match(r"(elif|else|except|finally)\b", line):
+        return headers[:-1]
+    if previous.startswith("@") or not headers:
+        return headers
+    if re.match(r"(async |cp?)?def .*\((self|cls)\b", line):
+        return headers[:1]
+    defined = re.match(r"(?:async )?(?:def|class) (\w+)", headers[0])
+    uses_it = defined and f"{defined[1]}(" in line and not line.startswith("return")
+    if after_gap or uses_it or re.match(r"(async )?def |(cdef )?class |cpdef |if __name__", line):
+        return []
+    return headers[:-1] if re.match(r"(return|raise|pass|break|continue)\b", previous) else headers
+
+
 def bound_names(code: str) -> set[str]:
     """In any scope, which is near enough."""
     names = set()
-    for node in ast.walk(parsed(code) or ast.Pass()):
+    for node in ast.walk(_tree(code)):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
         elif isinstance(node, ast.alias):
@@ -82,7 +117,7 @@ def bound_names(code: str) -> set[str]:
 
 
 def unbound_names(code: str) -> list[str]:
-    nodes = ast.walk(parsed(code) or ast.Pass())
+    nodes = ast.walk(_tree(code))
     used = dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name))
     bound = bound_names(code)
     return [
@@ -95,12 +130,8 @@ def with_earlier_blocks(own: Mended, earlier: Sequence[tuple[int, str]]) -> Mend
     for line, code in reversed(earlier):
         if not (needed := set(unbound_names(own.code)) & bound_names(code)):
             continue
-        imports = (
-            n
-            for n in (parsed(code) or ast.Module([], [])).body
-            if isinstance(n, ast.Import | ast.ImportFrom)
-        )
-        head = "".join(f"{ast.unparse(each)}\n" for each in imports)
+        imports = [n for n in _tree(code).body if isinstance(n, ast.Import | ast.ImportFrom)]
+        head = "".join(f"{ast.unparse(statement)}\n" for statement in imports)
         if needed <= bound_names(head):
             own = own.changed(
                 _prepended(head, own.code), f"took the imports from the block at line {line}"
@@ -136,7 +167,7 @@ def _prepended(head: str, code: str) -> str:
 
 def with_calls(own: Mended) -> Mended:
     """Run the tests and functions that nothing calls."""
-    tree = parsed(own.code) or ast.Module([], [])
+    tree = _tree(own.code)
     unused = list(_unused(tree))
     functions = [each for each in unused if not isinstance(each, ast.ClassDef)]
     code = f"{own.code.rstrip()}\n\n\n"
@@ -159,18 +190,19 @@ def needs_pytest(code: str) -> bool:
             each.name.startswith("Test") and not _is_test_case(each)
             if isinstance(each, ast.ClassDef)
             else each.name.startswith("test") and not _call_of(each)
-            for each in _unused(parsed(code) or ast.Module([], []))
+            for each in _unused(_tree(code))
         )
         and "pytest.main(" not in code
     )
 
 
 def _unused(tree: ast.Module) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef]:
-    def uses(node: ast.AST, name: str) -> int:
-        return sum(isinstance(each, ast.Name) and each.id == name for each in ast.walk(node))
+    def uses(root: ast.AST) -> Counter[str]:
+        return Counter(node.id for node in ast.walk(root) if isinstance(node, ast.Name))
 
+    everywhere = uses(tree)
     for node in tree.body[-200:]:
-        if isinstance(node, _DEFINITIONS) and uses(tree, node.name) == uses(node, node.name):
+        if isinstance(node, _DEFINITIONS) and everywhere[node.name] == uses(node)[node.name]:
             yield node
 
 
@@ -195,7 +227,7 @@ def _call_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str | None:
 
 def only_defines(code: str) -> bool:
     """Nothing runs after its last definition, which nothing uses."""
-    tree = parsed(code) or ast.Module([], [])
+    tree = _tree(code)
     last = tree.body[-1:]
     has_function = any(not isinstance(each, ast.ClassDef) or _has_tests(each) for each in last)
     return has_function and any(each in last for each in _unused(tree))
@@ -207,7 +239,7 @@ def _has_tests(node: ast.ClassDef) -> bool:
 
 def is_data(code: str) -> bool:
     """A printed list or a dump can be valid Python."""
-    body = (parsed(code) or ast.Module([], [])).body
+    body = _tree(code).body
     displays = (ast.List, ast.Dict, ast.Tuple, ast.Set, ast.Constant, ast.Name)
     printed = all(isinstance(e, ast.Expr) and isinstance(e.value, displays) for e in body)
     return bool(body) and printed and bool(unbound_names(code))
@@ -230,7 +262,7 @@ def with_crashing_lines(own: Mended) -> Mended:
 
 def with_last_value_shown(own: Mended) -> Mended:
     """A prompt or a notebook takes the `repr` of a last line such as `table`."""
-    last = (parsed(own.code) or ast.Module([], [])).body[-1:]
+    last = _tree(own.code).body[-1:]
     if not any(isinstance(e, ast.Expr) and isinstance(e.value, ast.Name) for e in last):
         return own
     code = f"{own.code.rstrip()}\nprint(repr({ast.unparse(last[0])}))\n"
@@ -239,7 +271,7 @@ def with_last_value_shown(own: Mended) -> Mended:
 
 def going_on_after(own: Mended, line: int) -> Mended:
     """Several variants may stand in one script, of which an earlier one raises."""
-    body = (parsed(own.code) or ast.Module([], [])).body
+    body = _tree(own.code).body
     lines = own.code.split("\n")
     for node in body[:-1]:
         first, last = node.lineno - 1, node.end_lineno or 0
@@ -257,22 +289,53 @@ def going_on_after(own: Mended, line: int) -> Mended:
     return own
 
 
-def runs_for_ever(code: str) -> bool:
-    """It has a loop with no way out, or one too long for anybody to wait for."""
-    return any(map(_is_endless, ast.walk(parsed(code) or ast.Pass())))
+def runs_for_ever(code: str, *imported: str) -> bool:
+    """Tell whether a script, with the modules that it imports, reaches a loop with no way out."""
+    pending: list[ast.AST] = []
+    uncalled: defaultdict[str, list[ast.AST]] = defaultdict(list)
+    for text in (code, *imported):
+        for statement in _tree(text).body:
+            is_main = isinstance(statement, ast.If) and "__name__" in _names(statement.test)
+            if text is code or not is_main:
+                pending.append(statement)
+    # The process does not wait for a daemon thread, unless the script joins it.
+    waits = not _DAEMON.search(code) or ".join()" in code
+    called = {"__init__"}
+    while pending:
+        node = pending.pop()
+        if _is_endless(node):
+            return True
+        if isinstance(node, _FUNCTIONS):
+            runs = node.name in called or node.name.startswith("test")
+            (pending if runs else uncalled[node.name]).extend(node.body)
+        elif waits or not (isinstance(node, ast.keyword) and node.arg == "target"):
+            name = "run" if waits and _name(node) == "start" else _name(node)
+            called.add(name)
+            pending += [*uncalled.pop(name, ()), *ast.iter_child_nodes(node)]
+    return False
 
 
 def _is_endless(node: ast.AST) -> bool:
-    if isinstance(node, ast.While):
-        unbounded = isinstance(node.test, ast.Constant) and bool(node.test.value)
-    elif isinstance(node, ast.For):
-        over = ast.unparse(node.iter)
-        unbounded = bool(
-            re.fullmatch(
-                r"(itertools\.)?(count|cycle)\(.*|range\((\d{9,}|10 \*\* (8|9|\d\d))\)", over
-            )
-        )
-    else:
+    match node:
+        case ast.While(test=ast.Constant(value)):
+            unbounded = bool(value)
+        case ast.For(iter=ast.Call(ast.Name("range"), [ast.Constant(int(count))])):
+            unbounded = count >= 10**8
+        case ast.For(iter=ast.Call(ast.Name("range"), [ast.BinOp(base, ast.Pow(), power)])):
+            numbers = (getattr(base, "value", None), getattr(power, "value", None))
+            unbounded = numbers[0] == 10 and numbers[1] in range(8, 100)
+        case ast.For(iter=ast.Call(function)):
+            unbounded = _name(function) in ("count", "cycle")
+        case _:
+            return False
+    if not unbounded or _names(node) & {"exit", "_exit", "quit"}:
         return False
-    exits = (ast.Break, ast.Return, ast.Yield, ast.YieldFrom)
-    return unbounded and not any(isinstance(each, exits) for each in ast.walk(node))
+    return not any(isinstance(child, _EXITS) for child in ast.walk(node))
+
+
+def _name(node: ast.AST) -> str:
+    return str(getattr(node, "id", None) or getattr(node, "attr", ""))
+
+
+def _names(node: ast.AST) -> set[str]:
+    return set(map(_name, ast.walk(node)))

@@ -11,21 +11,11 @@ from crashmatrix.reading.natives import imports_of
 
 # With those that other series than the harness's have.
 _STANDARD = sys.stdlib_module_names | {
-    *(
-        "aifc",
-        "annotationlib",
-        "asynchat",
-        "asyncore",
-        "audioop",
-        "binhex",
-        "cgi",
-        "cgitb",
-        "chunk",
-    ),
-    *("compression", "crypt", "distutils", "formatter", "imghdr", "imp", "lib2to3", "mailcap"),
-    *("nis", "nntplib", "ossaudiodev", "parser", "pipes", "profiling", "smtpd", "sndhdr", "spwd"),
-    *("sunau", "symbol", "telnetlib", "test", "uu", "xdrlib", "xxlimited", "xxsubtype"),
-}
+    "aifc", "annotationlib", "asynchat", "asyncore", "audioop", "binhex", "cgi", "cgitb", "chunk",
+    "compression", "crypt", "distutils", "formatter", "imghdr", "imp", "lib2to3", "mailcap", "nis",
+    "nntplib", "ossaudiodev", "parser", "pipes", "profiling", "smtpd", "sndhdr", "spwd", "sunau",
+    "symbol", "telnetlib", "test", "uu", "xdrlib", "xxlimited", "xxsubtype",
+}  # fmt: skip
 # Several packages share these, so the second part of the name tells which is meant.
 _NAMESPACES = ("google", "ruamel", "zope", "backports", "azure", "jaraco")
 _DIFFERING = {

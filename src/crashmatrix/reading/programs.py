@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import msgspec
 from msgspec.structs import replace
@@ -13,8 +14,12 @@ from crashmatrix.reading.commands import asks_version, read_shebang
 from crashmatrix.reading.mending import is_data
 from crashmatrix.reading.names import inside
 from crashmatrix.reading.natives import imports_of
+from crashmatrix.reading.tools import CHECKERS, RUNNERS, is_about, versioned_words
 
+SCRIPT = "repro.py"
 _MAX_LISTED = 20
+_FILE = re.compile(r"[\w./\\~:-]*\w\.[a-z][a-z\d]{0,6}")
+_LACKS_FILE = "it needs a file that the report does not show"
 
 
 class Candidate(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,12 +34,22 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True):
         return self.source.line if self.source else self.command.line
 
     @property
+    def checker(self) -> str | None:
+        """Return the tool that reads the code without running it, if the command starts one."""
+        arguments = self.command.arguments
+        tool = self.command.tool or ("".join(arguments[1:2]) if arguments[:1] == ("-m",) else None)
+        return tool if tool in CHECKERS else None
+
+    @property
     def code(self) -> str:
         return self.source.text if self.source else ""
 
     def __str__(self) -> str:
         command = self.command
-        words = [*(f"{name}={value}" for name, value in command.env.items()), "python"]
+        words = [
+            *(f"{name}={value}" for name, value in command.env.items()),
+            command.tool or "python",
+        ]
         how = shlex.join([*words, *command.flags, *command.arguments])
         lines = [line.strip() for line in self.code.split("\n") if line.strip()]
         telling = [line for line in lines if not line.startswith(("#", "import ", "from "))]
@@ -43,61 +58,132 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def programs_of(clues: Clues) -> list[Candidate]:
-    """In the report's order. Nameless blocks that a command runs get their names in `clues`."""
-    found = [each for command in clues.commands if (each := _program(command, clues))]
-    scripts = [each for each in clues.sources if each.language == "python"]
-    texts = [(each, each.text) for each in clues.sources] + [(p.source, p.code) for p in found]
+    """List the programs in the report's order, and name the blocks that commands run."""
+    found = []
+    for command in [*clues.commands, *_implied_commands(clues)]:
+        if program := (_tool_program if command.tool else _python_program)(command, clues):
+            found.append(program)
+    # A block that a tool is given may also be a script, unless a checker is what fails.
+    taken = set()
+    for program in found:
+        is_tool = program.command.tool or program.checker
+        if not is_tool or (program.checker and program.shown_running):
+            taken.add(program.code.strip())
+    texts = [(source, source.text) for source in clues.sources]
+    texts += [(program.source, program.code) for program in found if program.source]
     imported = [(owner, imports_of(text)) for owner, text in texts]
-    for source in scripts:
+    for source in clues.sources:
         top = re.split(r"[./]", source.name or "")[0]
         is_module = any(top in names for owner, names in imported if owner != source)
         is_module |= (source.name or "").endswith(("__init__.py", "conftest.py"))
-        is_run = any(each.code.strip() == source.text.strip() for each in found)
-        if not (is_module or is_run or is_data(source.text) or asks_version(source.text)):
+        if source.language != "python" or is_module or source.text.strip() in taken:
+            continue
+        if not (is_data(source.text) or asks_version(source.text)):
             command = read_shebang(source, clues)
             found.append(Candidate(command=command, source=source, shown_running=False))
     distinct: dict[object, Candidate] = {}
-    for each in found:
-        command = each.command
-        key = (each.code.strip(), command.flags, command.arguments, *sorted(command.env.items()))
+    for program in found:
+        command = program.command
+        words = (command.tool, command.flags, command.arguments, *sorted(command.env.items()))
+        key = (program.code.strip(), words)
         if key not in distinct or (command.shows_crash and not distinct[key].command.shows_crash):
-            distinct[key] = each
-    return sorted(distinct.values(), key=lambda each: (each.line, each.command.line))
+            distinct[key] = program
+    return sorted(distinct.values(), key=lambda program: (program.line, program.command.line))
 
 
-def _program(command: Command, clues: Clues) -> Candidate | None:
+def _implied_commands(clues: Clues) -> Iterator[Command]:
+    """Yield a command for a checker whose bug form shows only the checker's input."""
+    scripts = [source for source in clues.sources if source.language == "python"]
+    if clues.commands or not scripts:
+        return
+    imported = imports_of("\n".join(script.text for script in scripts).lower())
+    for tool in CHECKERS:
+        if (
+            tool in clues.tools
+            and tool not in (*imported, "cython")
+            and is_about(tool, clues.report)
+        ):
+            form = re.search(rf"(?i)\b{tool}\W{{1,3}}version\b", clues.report)
+            if form or tool in versioned_words(clues.report.lower()):
+                yield Command(line=scripts[0].line, tool=tool)
+
+
+def _tool_program(command: Command, clues: Clues) -> Candidate | None:
+    """Give a console script its input, under the name that the command uses."""
+    arguments, source = list(command.arguments), None
+    for index, word in enumerate(arguments):
+        # A server is given `module:attribute`.
+        path = re.sub(r"^([a-z_]\w*):[a-z_]\w*$", r"\1.py", word)
+        if path.endswith((".py", ".pyx")):
+            if not (source := _script(path, command, clues)):
+                return None
+            arguments[index] = str(source.name) if path == word else word
+    if source is None and command.tool in CHECKERS:
+        if not (source := _script(SCRIPT, command, clues, any_name=True)):
+            return None
+        if arguments and re.fullmatch(r"\.|[a-z][\w/]*/|src", arguments[-1]):
+            arguments.pop()
+        arguments.append(str(source.name))
+    if command.tool == "cython" and source:
+        stem = str(source.name).removesuffix(".pyx")
+        users = [*(other.text for other in clues.sources), *(c.code for c in clues.commands)]
+        if not command.shows_crash and stem in imports_of("\n".join(filter(None, users))):
+            return None  # It is only the step that builds a script's extension.
+    command = replace(command, arguments=tuple(arguments))
+    _note_missing_files(command, clues)
+    is_suspect = command.shows_crash or is_about(str(command.tool), clues.report)
+    is_shown = is_suspect or command.tool in RUNNERS
+    return Candidate(command=command, source=source, shown_running=is_shown)
+
+
+def _python_program(command: Command, clues: Clues) -> Candidate | None:
     if command.code is not None:
         source = Source(language="python", text=command.code, line=command.line)
         return Candidate(command=command, source=source)
     first, *rest = command.arguments
-    if first == "-m":
-        tested = [each.partition("::")[0] for each in rest if re.search(r"\.py(::|$)", each)]
-        own = [each for each in clues.sources if each.name == f"{rest[0].replace('.', '/')}.py"]
-        script = _script(tested[0], command, clues) if tested else next(iter(own), None)
-        if tested and script and script.name:
-            rest = [each.replace(tested[0], script.name) for each in rest]
+    if first != "-m":
+        script, command = _script(first, command, clues), replace(command, arguments=tuple(rest))
+        if script:
+            _note_missing_files(command, clues)
+        return Candidate(command=command, source=script) if script else None
+    if tested := [word.partition("::")[0] for word in rest if re.search(r"\.py(::|$)", word)]:
+        if not (script := _script(tested[0], command, clues)):
+            return None
+        rest = [word.replace(tested[0], str(script.name)) for word in rest]
         return Candidate(command=replace(command, arguments=(first, *rest)), source=script)
-    if script := _script(first, command, clues):
-        return Candidate(command=replace(command, arguments=tuple(rest)), source=script)
-    clues.notes.append(f"line {command.line} runs {first[:100]!r}, which the report does not show")
-    return None
-
-
-def _script(path: str, command: Command, clues: Clues) -> Source | None:
-    """The block of that name, or else a nameless one: the nearest above, or the next below."""
-    name = inside(path)
-    if name is None:
+    has_tests = any("def test" in source.text for source in clues.sources)
+    if rest[0] == "pytest" and not (has_tests or "--pyargs" in rest):
+        clues.cannot_run(command.text, command.line, "it runs tests that the report does not show")
         return None
-    scripts = [each for each in clues.sources if each.language == "python"]
+    own = [source for source in clues.sources if source.name == f"{rest[0].replace('.', '/')}.py"]
+    return Candidate(command=command, source=next(iter(own), None))
+
+
+def _note_missing_files(command: Command, clues: Clues) -> None:
+    shown = {source.name for source in clues.sources if source.name}
+    for before, word in pairwise(("", *command.arguments)):
+        if _FILE.fullmatch(word) and inside(word) not in shown and not re.match("--?o", before):
+            clues.cannot_run(command.text, command.line, _LACKS_FILE)
+
+
+def _script(path: str, command: Command, clues: Clues, *, any_name: bool = False) -> Source | None:
+    """Find the block of that name, or else a nameless one: the nearest above, or the next below."""
+    name = inside(path) or ""
     base = name.rpartition("/")[2]
+    language = "cython" if name.endswith(".pyx") else "python"
+    scripts = [source for source in clues.sources if name and source.language == language]
     candidates = (
-        [each for each in scripts if each.name == name]
-        or [each for each in scripts if (each.name or "").rpartition("/")[2] == base]
-        or [each for each in scripts if each.name is None]
+        [script for script in scripts if script.name == name]
+        or [script for script in scripts if (script.name or "").rpartition("/")[2] == base]
+        or [script for script in scripts if script.name is None or any_name]
     )
-    above = [each for each in candidates if each.line <= command.line]
+    above = [script for script in candidates if script.line <= command.line]
     script = next(iter(above[-1:] or candidates), None)
-    if script and script.name is None:
+    if script is None:
+        shown = "code" if any_name else repr(path[:100])
+        clues.notes.append(f"line {command.line} runs {shown}, which the report does not show")
+        clues.cannot_run(command.text, command.line, _LACKS_FILE)
+    elif script.name is None:
         at = clues.sources.index(script)
         script = clues.sources[at] = replace(script, name=base)
         if len(above) != 1 and len(candidates) > 1:
@@ -125,8 +211,10 @@ def by_likelihood(programs: Sequence[Candidate], guessed: Sequence[Source]) -> l
         is_run = program.shown_running and source not in guessed
         return (
             not (is_run and command.shows_crash),
-            source is None or source.said_to_work,
+            source.said_to_work if source else not command.tool,
             not (is_run and command.code is None),
+            # A tool that is mentioned in passing.
+            bool(command.tool) and not program.shown_running,
             # Added settings are there to bring the crash out.
             -len(command.flags) - len(command.env),
         )

@@ -48,7 +48,7 @@ def from_cythonize(arguments: Sequence[str]) -> Iterator[Recipe]:
     for before, word in zip(["", *arguments], arguments, strict=False):
         if before in ("-X", "--directive") or word.startswith(("-X", "--directive=")):
             flags += _directive(word.removeprefix("-X").removeprefix("--directive="))
-    for source in _sources(map(_as_pyx, arguments)):
+    for source in _sources(map(as_pyx, arguments)):
         yield Recipe(sources=(source,), cython_flags=tuple(flags))
 
 
@@ -72,7 +72,7 @@ def from_setup(code: str) -> Iterator[Recipe]:
             ]
             # Its modules may be anywhere in the file, behind a variable.
             named = re.findall(r"[\"']([\w./-]{1,200}\.pyx?)[\"']", code)
-            for source in _sources(map(_as_pyx, named)):
+            for source in _sources(map(as_pyx, named)):
                 yield Recipe(sources=(source,), cython_flags=tuple(flags))
 
 
@@ -109,7 +109,7 @@ def _extension(given: dict[Any, Any], name: str | None) -> Recipe:
     )
 
 
-def _as_pyx(name: str) -> str:
+def as_pyx(name: str) -> str:
     """Cython compiles a .py file too. Here it must be a .pyx, or Python would just import it."""
     return f"{name}x" if name.endswith(".py") else name
 

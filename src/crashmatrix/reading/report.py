@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.config.repro_file import ReproTable
 from crashmatrix.config.repros import script_keys
@@ -13,31 +14,38 @@ from crashmatrix.model.requirements import name_of
 from crashmatrix.reading import installs
 from crashmatrix.reading.claim import Claim, Packages, read_claim
 from crashmatrix.reading.clues import Clues, Command, Source
+from crashmatrix.reading.conda import conda_spec
 from crashmatrix.reading.gather import gather, take_setup_files
-from crashmatrix.reading.modules import foreign_modules
+from crashmatrix.reading.languages import syntax_error_in
+from crashmatrix.reading.mending import runs_for_ever
+from crashmatrix.reading.modules import foreign_modules, packages_providing
 from crashmatrix.reading.names import inside
-from crashmatrix.reading.natives import (
-    named_natives,
-    natives_of,
-    with_compiled_python,
-)
-from crashmatrix.reading.programs import (
-    Candidate,
-    by_likelihood,
-    chosen,
-    programs_of,
-)
-from crashmatrix.reading.ways import Way, ways_to_run
+from crashmatrix.reading.natives import imports_of, named_natives, natives_of, with_compiled_python
+from crashmatrix.reading.programs import SCRIPT, Candidate, by_likelihood, chosen, programs_of
+from crashmatrix.reading.statements import Statement
+from crashmatrix.reading.tools import RUNNERS
+from crashmatrix.reading.variants import Variant, variants_of
 
 MAX_REPORT_BYTES = 1 << 20
 MAX_LINES = 10_000
 MAX_PIECES = 200
 MAX_BLOCKS = 8
-SCRIPT = "repro.py"
+MAX_UNUSABLE = 20
+# For what a program imports, the variables that let it run without a display.
+_HEADLESS = {
+    r"pygame|sdl2": {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"},
+    r"PyQt\d|PySide\d?|qtpy|pyqtgraph": {"QT_QPA_PLATFORM": "offscreen"},
+    r"pyplot|pylab": {"MPLBACKEND": "Agg"},
+}
+_NEEDS_DISPLAY = {"tkinter", "turtle", "wx", "Gtk", "Gdk", "glfw", "pyglet"}
+# In such a report, code that does not parse may be the point.
+_ABOUT_SYNTAX = re.compile(r"(Syntax|Indentation|Tab) ?Error|pegen|tokeni[sz]er|\bparser\b", re.I)
 
 
 class NoCode(UsageError):
-    pass
+    def __init__(self, message: str, unusable: tuple[Statement, ...] = ()) -> None:
+        super().__init__(message)
+        self.unusable = unusable
 
 
 class Extraction(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,6 +66,14 @@ class Extraction(msgspec.Struct, frozen=True, kw_only=True):
     is_claimed: bool = True
     # It defines something and never uses it, so a pass shows nothing.
     is_inert: bool = False
+    # The line of the report at which its code starts.
+    line: int = 0
+    # It reaches a loop with no way out, so a timeout is no hang.
+    is_endless: bool = False
+    # Why no release of Python can parse its script.
+    syntax_error: str | None = None
+    # Those of `modules` that `table.conda` provides.
+    conda_modules: tuple[str, ...] = ()
 
 
 class Reading(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,6 +81,8 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     programs: tuple[Extraction, ...]
     claim: Claim
     packages: Packages
+    # Commands that the bug may need, and that cannot be run.
+    unusable: tuple[Statement, ...] = ()
 
 
 def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
@@ -76,71 +94,128 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
         raise UsageError(f"it has over {MAX_PIECES} blocks and commands; keep those that matter")
     take_setup_files(clues)
     clues.sources = with_compiled_python(clues.sources, clues.recipes)
-    programs = programs_of(clues) or [_importing_program(clues)]
+    programs = programs_of(clues)
+    if all(program.command.tool == "cython" for program in programs):
+        programs += _importing_programs(clues)
+    in_order = sorted(dict.fromkeys(clues.unusable), key=lambda statement: statement.line)
+    unusable = tuple(in_order[:MAX_UNUSABLE])
+    if not programs:
+        details = [f"line {item.line}: cannot run `{item.value}`: {item.name}" for item in unusable]
+        advice = "" if unusable else "; put the code in a ``` fence"
+        lines = [f"it has no Python code to run{advice}", *details, *clues.notes]
+        raise NoCode("\n  ".join(lines), unusable)
     if blocks:
         numbered = [(blocks[-1], chosen(programs, blocks))]
     else:
-        numbered = [
-            (programs.index(each) + 1, each) for each in by_likelihood(programs, clues.guessed)
-        ]
-    clues.notes += (f"not run: {each}; --block {n} chooses it" for n, each in numbered[MAX_BLOCKS:])
-    found = [
-        _extraction(number, way, programs, text, clues)
-        for number, program in numbered[:MAX_BLOCKS]
-        for way in ways_to_run(program, programs, text)
-    ]
-    found.sort(key=lambda each: each.is_inert)
-    modules = dict.fromkeys(module for each in found for module in each.modules)
-    installs = [requirement for each in found for requirement in each.table.dependencies]
-    if any(name.endswith(".pyx") for each in found for name in each.files):
+        ranked = by_likelihood(programs, clues.guessed)
+        numbered = [(programs.index(program) + 1, program) for program in ranked]
+    for number, program in numbered[MAX_BLOCKS:]:
+        clues.notes.append(f"not run: {program}; --block {number} chooses it")
+    found = []
+    for number, program in numbered[:MAX_BLOCKS]:
+        for variant in variants_of(program, programs, text):
+            found.append(_with_display(_extraction(number, variant, programs, clues)))
+    found.sort(key=lambda extraction: (bool(extraction.syntax_error), extraction.is_inert))
+    modules = dict.fromkeys(module for extraction in found for module in extraction.modules)
+    installs = [wanted for extraction in found for wanted in extraction.table.dependencies]
+    if any(name.endswith(".pyx") for extraction in found for name in extraction.files):
         installs.insert(0, "cython")
     claim, packages = read_claim(text, list(modules), installs)
-    return Reading(programs=tuple(found), claim=claim, packages=packages)
+    found = [_with_conda(extraction, claim, packages, clues) for extraction in found]
+    return Reading(programs=tuple(found), claim=claim, packages=packages, unusable=unusable)
 
 
 def _extraction(
-    number: int, way: Way, programs: Sequence[Candidate], text: str, clues: Clues
+    number: int, variant: Variant, programs: Sequence[Candidate], clues: Clues
 ) -> Extraction:
-    program = way.program
+    program, tool = variant.program, variant.program.command.tool
     requires_python = _read_script_block(program, clues)
     requirements, notes = installs.in_force(clues.installs, program.command.line)
-    installed = [name_of(each).replace("-", "_") for each in requirements]
+    installed = [name_of(requirement).replace("-", "_") for requirement in requirements]
     sources = named_natives(clues.sources, clues.recipes, program.code, installed)
     run, files, script = _run_of(program, sources)
-    natives, refused = natives_of(files, clues.recipes)
+    natives, refused = ([], []) if program.checker else natives_of(files, clues.recipes)
     files, natives = _reachable(files, natives, run)
     notes += (f"the compiler flag {flag[:100]!r} is left out" for flag in refused)
-    lines = {each.line for each in programs}
-    notes += (
-        f"line {each.line}: nothing uses {each.name or 'this block'}, so it is left out"
-        for each in sources
-        if each.name not in files and each.line not in lines
-    )
-    if script and way.runner:
-        started = ("-c", program.code) if way.runner == "-c" else ("-m", way.runner, script)
-        run = tuple(word for each in run for word in (started if each == script else (each,)))
-    started_module = f"import {run[run.index('-m') + 1]}" if "-m" in run[:-1] else ""
-    modules = foreign_modules(files | {"-m.py": started_module}, [each.name for each in natives])
-    heading = re.match(r"\s*# +(.{1,200})\n", text) if program.line > 1 else None
-    table = ReproTable(
-        title=heading[1].strip() if heading else "",
-        requires_python=requires_python,
-        dependencies=tuple(requirements),
-        env=program.command.env,
-        native=tuple(natives),
-        run=run,
-    )
+    lines = {other.line for other in programs}
+    for source in sources:
+        if source.name not in files and source.line not in lines:
+            name = source.name or "this block"
+            notes.append(f"line {source.line}: nothing uses {name}, so it is left out")
+    if script and variant.runner:
+        started = ("-c", program.code) if variant.runner == "-c" else ("-m", variant.runner, script)
+        run = tuple(part for word in run for part in (started if word == script else (word,)))
+    runs_code = not program.checker and (not tool or tool in RUNNERS or "run" in (*run, tool[-3:]))
+    executed = dict(files) if runs_code else {}
+    if "-m" in run[:-1] and (not tool or run[0] == "python"):
+        executed["-m.py"] = f"import {run[run.index('-m') + 1]}"
+    if tool:
+        # The tool comes first, as what the report is about. It may start another tool.
+        wanted = [clues.tools[word] for word in (tool, *run[:1]) if word == tool or word in RUNNERS]
+        by_name = {name: name for name in wanted} | {name_of(spec): spec for spec in requirements}
+        requirements = list(by_name.values())
+    heading = re.match(r"\s*# +(.{1,200})\n", clues.report) if program.line > 1 else None
+    imported = imports_of(program.code)
+    helpers = [code for name, code in files.items() if name.removesuffix(".py") in imported]
+    is_python = runs_code and not _ABOUT_SYNTAX.search(clues.report)
     return Extraction(
         block=number,
-        table=table,
+        table=ReproTable(
+            title=heading[1].strip() if heading else "",
+            requires_python=requires_python,
+            dependencies=tuple(requirements),
+            env=program.command.env,
+            native=tuple(natives),
+            console_script=tool,
+            run=run,
+        ),
         files=files,
         script=script,
-        mends=way.mends,
+        mends=variant.mends,
         notes=tuple(dict.fromkeys([*notes, *clues.notes])),
-        modules=tuple(modules),
-        is_claimed=way.is_claimed,
-        is_inert=way.is_inert,
+        modules=tuple(foreign_modules(executed, [native.name for native in natives])),
+        is_claimed=variant.is_claimed,
+        is_inert=variant.is_inert,
+        line=program.line,
+        is_endless=runs_code and runs_for_ever(program.code, *helpers),
+        syntax_error=syntax_error_in(program.code) if is_python else None,
     )
+
+
+def _with_display(extraction: Extraction) -> Extraction:
+    """Give a program that opens windows a dummy driver, or else a display."""
+    table, mends = extraction.table, list(extraction.mends)
+    if not extraction.modules and table.console_script:
+        return extraction
+    code = "\n".join(extraction.files.values())
+    imports = " ".join(re.findall(r"(?:^|;)[ \t]*((?:import|from) [^#;\n]*)", code, re.M))
+    imported, env = set(re.findall(r"\w+", imports)), dict(table.env)
+    for modules, variables in _HEADLESS.items():
+        if any(re.fullmatch(modules, name) for name in imported):
+            for name, value in variables.items():
+                if name not in env and name not in code:
+                    env[name] = value
+                    mends.append(f"set {name}={value}, so that it needs no display or sound card")
+    display = bool(imported & _NEEDS_DISPLAY or {"xcb", "x11", "TkAgg"} & set(env.values()))
+    return replace(extraction, table=replace(table, env=env, display=display), mends=tuple(mends))
+
+
+def _with_conda(program: Extraction, claim: Claim, packages: Packages, clues: Clues) -> Extraction:
+    """Take from conda-forge the packages that the program uses and the report has from conda."""
+    from_pip = {name_of(install.requirement) for install in clues.installs}
+    used = {module: packages_providing(module, packages.named) for module in program.modules}
+    used |= {name: [name] for name in map(name_of, program.table.dependencies)}
+    specs = {}
+    for key, names in used.items():
+        if from_pip.isdisjoint(names) and (spec := conda_spec(names, claim.packages, clues)):
+            specs[key] = spec
+    table = replace(
+        program.table,
+        conda=tuple(dict.fromkeys(specs.values())),
+        dependencies=tuple(name for name in program.table.dependencies if name not in specs),
+    )
+    provided = tuple(module for module in program.modules if module in specs)
+    return replace(program, table=table, conda_modules=provided)
 
 
 def text_of(data: bytes) -> str:
@@ -155,20 +230,17 @@ def text_of(data: bytes) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def _importing_program(clues: Clues) -> Candidate:
-    """A Cython report often has no Python at all: its module crashes as it is imported."""
+def _importing_programs(clues: Clues) -> list[Candidate]:
+    """Make a script that imports the extensions of a report that has no Python at all."""
     clues.sources = named_natives(clues.sources, clues.recipes, "", ())
-    files = {each.name: each.text for each in clues.sources if each.name}
-    modules = [each for each in natives_of(files, clues.recipes)[0] if each.kind == "extension"]
-    if not modules:
-        details = "".join(f"\n  {note}" for note in clues.notes)
-        raise NoCode(f"it has no Python code to run; put the code in a ``` fence{details}")
-    code = "".join(f"import {each.name}\n" for each in modules)
-    line = clues.sources[-1].line
-    return Candidate(
-        command=Command(line=line, env=clues.exported),
-        source=Source(language="python", text=code, line=line),
-    )
+    files = {source.name: source.text for source in clues.sources if source.name}
+    built = [native for native in natives_of(files, clues.recipes)[0] if native.kind == "extension"]
+    if not built:
+        return []
+    code = "".join(f"import {native.name}\n" for native in built)
+    line = next(source.line for source in clues.sources if source.name in built[0].sources)
+    command = Command(line=clues.sources[-1].line, env=clues.exported)
+    return [Candidate(command=command, source=Source(language="python", text=code, line=line))]
 
 
 def _read_script_block(program: Candidate, clues: Clues) -> str | None:
@@ -196,7 +268,7 @@ def _run_of(
     if main:
         script = main.name or (f"run_{SCRIPT}" if _is_taken(SCRIPT, files, main.text) else SCRIPT)
         files[script] = main.text
-        if command.code is not None or arguments[:1] != ["-m"]:
+        if not command.tool and (command.code is not None or arguments[:1] != ["-m"]):
             arguments.insert(0, script)
     return (*command.flags, *map(str, arguments)), files, script
 

@@ -2,14 +2,16 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 
 KNOWN_COMMAND = (
     r"(?:[A-Z_][A-Z_0-9]*=\S* +)*(?:\S{0,200}[/\\])?"
     r"(?:python[\d.]*[td]{0,2}(?:-dbg|\.exe|\.bat)?|py|ipython3?|pip[\d.]*|uv|pytest|cythonize|cython"
-    r"|gcc|g\+\+|cc|clang(?:\+\+)?|cat|echo|export|env|gdb|valgrind|cd|git|conda|sudo|make|time|RUN|ENV)"
+    r"|gcc|g\+\+|cc|clang(?:\+\+)?|cat|echo|export|env|gdb|valgrind|cd|git|conda|sudo|make|time|RUN|ENV"
+    r"|(?:micro)?mamba|uvx|pipx|poetry|docker|podman|cmake|meson|tox|nox|wget|curl|apt(?:-get)?"
+    r"|bash|xvfb-run|(?<=\./)[\w.-]+)"
     r"(?: +(?![=(:]| )|$)"
 )
 _PROMPT = re.compile(
@@ -19,6 +21,12 @@ _PROMPT = re.compile(
     r"|(?:[~/][^\s$]{0,200} ?)?[$\u276f\u03bb]|(?:PS )?[A-Z]:\\[^>]{0,200}>"
     rf"|(?:[\w~/.-]{{0,200}} ?[%>$]|\u279c +\S+(?: git:\S+)?(?: \u2717)?)(?= +{KNOWN_COMMAND}))"
     rf"(?: +|$|(?={KNOWN_COMMAND}))"
+)
+# What shows a line with no prompt to be a command: an option, a file, or something to install.
+_ARGUMENT = re.compile(r" (--?[A-Za-z]|\.$|[\w./-]*\w\.[a-z]{1,5}( |$)|\w+:app|(install|clone) )")
+_FIRST_WORD = re.compile(r"(?:[A-Z_][A-Z_0-9]*=\S* +)*(?:\S{0,200}bin/)?([\w-]+) +(?![=(:]|v?\d)")
+_ENGLISH = re.compile(
+    r" (the|an?|and|is|are|was|it|my|on|in|to|for|with|then|\w+(ails|shes|rks))\b"
 )
 _C_STRING = re.compile(r"(?<= )\$'((?:[^'\\]|\\.)*)'")
 _MAX_CONTINUATIONS = 300
@@ -36,8 +44,17 @@ def has_prompt(text: str) -> bool:
     return any(map(_PROMPT.match, text.split("\n")))
 
 
-def is_command(line: str) -> bool:
-    return re.match(KNOWN_COMMAND, line) is not None
+def is_command(line: str, tools: Collection[str] = ()) -> bool:
+    start = _FIRST_WORD.match(line)
+    starts_tool = start and start[1] in tools and _ARGUMENT.search(line[:500].partition("\n")[0])
+    return bool(starts_tool or re.match(KNOWN_COMMAND, line))
+
+
+def command_in_prose(line: str, tools: Collection[str]) -> str | None:
+    """Return the command that makes up a line of prose, or the value of a form's field."""
+    command = re.sub(r"^[\w *-]{1,60}:\** +|^[Rr]un +", "", line[:500]).strip()
+    is_plain = _ARGUMENT.search(command) and not _ENGLISH.search(re.sub("[\"'].*", "", command))
+    return command if is_plain and is_command(command, tools) else None
 
 
 def before_first_prompt(text: str) -> str:
@@ -46,13 +63,13 @@ def before_first_prompt(text: str) -> str:
     return "".join(f"{line}\n" for line in lines[:first])
 
 
-def steps_of(text: str) -> Iterator[Step]:
+def steps_of(text: str, tools: Collection[str]) -> Iterator[Step]:
     """Where there are no prompts, each line that begins like a command is one."""
     lines = text.removesuffix("\n").split("\n")
     if has_prompt(text):
         typed = [found and line[found.end() :] for line in lines for found in [_PROMPT.match(line)]]
     else:
-        typed = [line if is_command(line) else None for line in lines]
+        typed = [line if is_command(line, tools) else None for line in lines]
     at = 0
     while at < len(lines):
         command, offset = typed[at], at

@@ -3,9 +3,10 @@
 import io
 import os
 import re
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin
@@ -15,7 +16,8 @@ import msgspec
 from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import Error, Outage, UsageError
 from crashmatrix.model.text import one_line
-from crashmatrix.reading.languages import is_python
+from crashmatrix.reading.blocks import POST_BREAK
+from crashmatrix.reading.languages import is_python, language_of_name
 from crashmatrix.reading.names import inside
 from crashmatrix.reading.report import MAX_LINES, MAX_REPORT_BYTES, text_of
 from crashmatrix.workflows.github_server import PUBLIC_API, PUBLIC_SITE, origin_of, own_server
@@ -30,9 +32,12 @@ _TOKEN_WITHHELD = " (yours goes only to the server of GITHUB_SERVER_URL or GITHU
 # A path has lost the second slash of an address.
 _ADDRESS = re.compile(r"(https?):/+(?:www\.)?([^/]+)/(.*)", re.I | re.S)
 _ISSUE = re.compile(r"(\w[\w-]*/(?!\.+/)[\w.-]+)/(?:issues|pull)/(\d{1,9})(?:[/?#].*)?", re.A)
-_ATTACHMENT = re.compile(
-    r"https?://[^\s/]{1,200}/[\w./-]{1,200}/files/\d+/[\w.%+-]{1,200}\.(?:py|txt|zip)\b"
-)
+_ATTACHMENT = re.compile(r"https?://[^\s/]{1,200}/[\w./-]{1,200}/files/\d+/[\w.%+-]{0,200}\w")
+_BROKEN_ARCHIVE = (zipfile.BadZipFile, tarfile.TarError, zlib.error)
+_TARBALLS = (".tar.gz", ".tgz")
+# Files that are read, though they are no part of a repro, and the tag of each one's fence.
+_TAGS = {".log": "text", ".sh": "sh", ".ipynb": "pycon"}
+_UNREADABLE = "it is no script, source, notebook or text file"
 _STORAGE = re.compile(
     r"https://([\w-]+\.githubusercontent\.com|github-production-repository-file-5c1aeb\.s3\.amazonaws\.com)"
 )
@@ -52,6 +57,15 @@ class _Post(msgspec.Struct, frozen=True):
     title: str = ""
     body: str | None = None
     created_at: str = ""
+
+
+class _Cell(msgspec.Struct, frozen=True):
+    cell_type: str
+    source: str | list[str] = ""
+
+
+class _Notebook(msgspec.Struct, frozen=True):
+    cells: list[_Cell]
 
 
 def address_in(path: Path) -> Address | None:
@@ -81,10 +95,10 @@ def fetch_issue(address: Address, settings: Settings) -> tuple[str, str | None, 
             break
     else:
         notes.append(f"only the first {MAX_COMMENTS} comments are read")
-    text, seen = f"# {one_line(issue.title)}\n", set[str]()
+    text, seen = f"# {one_line(issue.title)}", set[str]()
     for number, post in enumerate(posts):
         body = re.sub(r"\r\n?", "\n", post.body or "").replace("\0", "")
-        parts = [(f"comment {number}", _closed(body))]
+        parts = [(f"comment {number}", body)]
         for link in dict.fromkeys(_ATTACHMENT.findall(body)):
             name = unquote(link.rpartition("/")[2])
             try:
@@ -92,7 +106,7 @@ def fetch_issue(address: Address, settings: Settings) -> tuple[str, str | None, 
             except Error as problem:
                 notes.append(f"the attachment {name!r} is left out: {problem}")
         for what, part in parts:
-            longer = f"{text}\n---\n\n{part}\n"
+            longer = f"{text}{POST_BREAK}{part}"
             fits = (
                 len(longer.encode(errors="replace")) <= MAX_REPORT_BYTES
                 and longer.count("\n") <= MAX_LINES
@@ -102,13 +116,7 @@ def fetch_issue(address: Address, settings: Settings) -> tuple[str, str | None, 
             else:
                 notes.append(f"{what} is left out: it would pass the limits of a report")
     day = re.match(r"\d{4}-\d\d-\d\d", issue.created_at)
-    return text, day and day[0], notes
-
-
-def _closed(markdown: str) -> str:
-    """A fence that one post leaves open must not swallow the next."""
-    fences = re.findall(r"^ {0,3}(`{3,}|~{3,})[^`\n]*$", markdown, re.M)
-    return f"{markdown}\n{fences[-1]}" if len(fences) % 2 else markdown
+    return f"{text}\n", day and day[0], notes
 
 
 def _attachment(
@@ -116,48 +124,89 @@ def _attachment(
 ) -> Iterator[tuple[str, str]]:
     if link in seen:
         return
+    if not (language_of_name(name) or name.endswith((".zip", *_TARBALLS, *_TAGS))):
+        raise UsageError(_UNREADABLE)
     if len(seen) == MAX_ATTACHMENTS:
         raise UsageError(f"only {MAX_ATTACHMENTS} are fetched")
     seen.add(link)
     data = _get(link, settings, MAX_REPORT_BYTES)
-    # GitHub once took a script only under such a name.
-    files = (
-        _unzipped(data) if name.endswith(".zip") else {re.sub(r"(\.\w+)\.txt$", r"\1", name): data}
-    )
+    if name.endswith((".zip", *_TARBALLS)):
+        files = _unpacked(name, data)
+    else:
+        # GitHub once took a script only under a name such as `crash.py.txt`.
+        files = {re.sub(r"(\.(py|pyx|c|cpp|h|sh|ipynb))\.txt$", r"\1", name): data}
     for path, content in files.items():
         try:
-            if not (safe := inside(path)):
-                raise UsageError("it is no script, source or text file")
-            yield f"the attachment {safe!r}", _fenced_file(safe, text_of(content))
+            yield f"the attachment {path[:100]!r}", _fenced_file(path, content)
         except UsageError as problem:
             notes.append(f"the attachment {path[:100]!r} is left out: {problem}")
 
 
-def _fenced_file(name: str, text: str) -> str:
-    ticks = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", text))])
+def _fenced_file(path: str, content: bytes) -> str:
+    info = inside(path) or _TAGS.get(Path(path).suffix)
+    if not info:
+        raise UsageError(_UNREADABLE)
+    text = _as_session(content) if path.endswith(".ipynb") else text_of(content)
     # A text file may be a script, a log or data, so only its content tells.
-    info = f"{name[:-4]}.py" if name.endswith(".txt") and is_python(text) else name
+    if info.endswith(".txt") and is_python(text):
+        info = f"{info[:-4]}.py"
+    ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{ticks}{info}\n{text.rstrip()}\n{ticks}"
 
 
-def _unzipped(data: bytes) -> dict[str, bytes]:
+def _as_session(notebook: bytes) -> str:
+    """Write a notebook's code cells as a `>>>` session, with each magic at a prompt of its own."""
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            members = [
-                e for e in archive.infolist() if not (e.is_dir() or "__MACOSX" in e.filename)
-            ]
-            if len(members) > MAX_MEMBERS or sum(e.file_size for e in members) > MAX_REPORT_BYTES:
-                raise UsageError(f"it holds over {MAX_MEMBERS} files or 1 MiB")
-            files = {}
-            for each in members:
-                with archive.open(each) as file:
-                    files[each.filename] = file.read(each.file_size)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError) as error:
+        cells = msgspec.json.decode(notebook, type=_Notebook).cells
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise UsageError("it is no valid notebook") from None
+    inputs = []
+    for cell in cells:
+        if cell.cell_type == "code":
+            inputs += re.split(r"(?m)^((?:!|%(?!%)).*)", text_of("".join(cell.source).encode()))
+    return "\n".join(
+        ">>> " + code.strip().replace("\n", "\n... ") for code in inputs if code.strip()
+    )
+
+
+def _unpacked(name: str, data: bytes) -> dict[str, bytes]:
+    try:
+        files = dict(_zip_members(data) if name.endswith(".zip") else _tar_members(data))
+    except (*_BROKEN_ARCHIVE, RuntimeError, EOFError, OSError, ValueError) as error:
         raise UsageError("it cannot be unpacked") from error
     # Most archives hold one folder, in which the script was run.
-    tops = {name.partition("/")[0] for name in files}
-    packed = len(tops) == 1 and all("/" in name for name in files)
-    return {name.partition("/")[2] if packed else name: content for name, content in files.items()}
+    tops = {path.partition("/")[0] for path in files}
+    packed = len(tops) == 1 and all("/" in path for path in files)
+    return {path.partition("/")[2] if packed else path: content for path, content in files.items()}
+
+
+def _zip_members(data: bytes) -> Iterator[tuple[str, bytes]]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members = [member for member in archive.infolist() if not member.is_dir()]
+        _check_sizes([member.file_size for member in members])
+        for member in members:
+            if "__MACOSX" not in member.filename:
+                with archive.open(member) as file:
+                    yield member.filename, file.read(member.file_size)
+
+
+def _tar_members(data: bytes) -> Iterator[tuple[str, bytes]]:
+    # Headers and padding take room too. The limit also bounds what tarfile reads of a header.
+    inflater = zlib.decompressobj(wbits=31)
+    plain = inflater.decompress(data, 2 * MAX_REPORT_BYTES)
+    if inflater.unconsumed_tail:
+        _check_sizes([len(plain)])
+    with tarfile.open(fileobj=io.BytesIO(plain), mode="r:") as archive:
+        members = [member for member in archive if member.isfile()]
+        _check_sizes([member.size for member in members])
+        for member in members:
+            if file := archive.extractfile(member):
+                yield member.name.removeprefix("./"), file.read()
+
+
+def _check_sizes(sizes: Sequence[int]) -> None:
+    if len(sizes) > MAX_MEMBERS or sum(map(abs, sizes)) > MAX_REPORT_BYTES:
+        raise UsageError(f"it holds over {MAX_MEMBERS} files or 1 MiB")
 
 
 def _ask(address: str, shape: type[Any], settings: Settings) -> Any:
@@ -195,9 +244,8 @@ def _get(address: str, settings: Settings, limit: int, token: str = "") -> bytes
                     continue
                 withheld = _TOKEN_WITHHELD if token and not is_own else ""
                 if answer.status_code in (404, 410):
-                    raise UsageError(
-                        f"GitHub has none such; a private one needs GITHUB_TOKEN{withheld}"
-                    )
+                    hint = f"; a private one needs GITHUB_TOKEN{withheld}"
+                    raise UsageError(f"GitHub has none such{'' if '/files/' in address else hint}")
                 if not answer.ok:
                     limited = answer.status_code in (401, 403, 429)
                     hint = "; set a valid GITHUB_TOKEN, or try later" if limited else ""

@@ -1,4 +1,4 @@
-"""The ways to run one block: mended as far as it needs, and as it may have been meant."""
+"""The variants of one block: mended as far as it needs, and as it may have been meant."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from crashmatrix.reading import mending
 from crashmatrix.reading.mending import Mended
 from crashmatrix.reading.programs import Candidate
+from crashmatrix.reading.tools import versioned_words
 
 # Linux refuses a longer argument.
 _ARGUMENT_BYTES = 100_000
@@ -17,7 +18,7 @@ _WITHOUT_A_FILE = re.compile(r'File "<(string|stdin|python-input-\d+)>", line \d
 _SPAWNS = re.compile(r"multiprocessing|ProcessPoolExecutor")
 
 
-class Way(msgspec.Struct, frozen=True, kw_only=True):
+class Variant(msgspec.Struct, frozen=True, kw_only=True):
     program: Candidate
     mends: tuple[str, ...] = ()
     # `-c`, or a module that runs the script.
@@ -26,16 +27,26 @@ class Way(msgspec.Struct, frozen=True, kw_only=True):
     is_inert: bool = False
 
 
-def ways_to_run(program: Candidate, programs: Sequence[Candidate], report: str) -> Iterator[Way]:
-    """The nearest to the report first."""
+def variants_of(
+    program: Candidate, programs: Sequence[Candidate], report: str
+) -> Iterator[Variant]:
+    """Yield the variants of a program, the nearest to the report first."""
     source, command = program.source, program.command
-    if source is None or (command.code is None and command.arguments[:1] == ("-m",)):
-        yield Way(program=program, is_claimed=source is not None or command.shows_crash)
+    if (
+        source is None
+        or command.tool
+        or (command.code is None and command.arguments[:1] == ("-m",))
+    ):
+        is_claimed = program.shown_running if command.tool else source is not None
+        mends = source.mends if source else ()
+        if command.tool and not command.text:
+            mends += (f"gave the code to `{command.tool}`, since the report shows no command",)
+        yield Variant(program=program, mends=mends, is_claimed=is_claimed or command.shows_crash)
         return
 
-    def way(mended: Mended, runner: str | None = None, *, is_guess: bool = False) -> Way:
+    def variant(mended: Mended, runner: str | None = None, *, is_guess: bool = False) -> Variant:
         said = {"-c": ("ran it with `python -c`",), "pytest": ("ran it with pytest",)}
-        return Way(
+        return Variant(
             program=replace(program, source=replace(source, text=mended.code)),
             mends=(*mended.mends, *said.get(runner or "", ())),
             runner=runner,
@@ -43,12 +54,12 @@ def ways_to_run(program: Candidate, programs: Sequence[Candidate], report: str) 
             is_inert=runner != "pytest" and mending.only_defines(mended.code),
         )
 
-    earlier = [(each.line, each.code) for each in programs if each.line < program.line]
+    earlier = [(other.line, other.code) for other in programs if other.line < program.line]
     own = mending.with_earlier_blocks(Mended(source.text, source.mends), earlier[-20:])
-    versioned = re.findall(r"(\w+)\W{1,12}(?:version\W{1,3})?v?\d+\.\d", report.lower())
+    versioned = versioned_words(report.lower().replace("-", " "))
     own = mending.with_imports(own, [*versioned, *re.findall(r"pip install (\w+)", report)])
     if mending.needs_pytest(own.code):
-        yield way(own, "pytest")
+        yield variant(own, "pytest")
         return
     called = mending.with_calls(own)
     if mending.only_defines(own.code):
@@ -57,11 +68,11 @@ def ways_to_run(program: Candidate, programs: Sequence[Candidate], report: str) 
     as_reported = fits and not source.name and _WITHOUT_A_FILE.search(report)
     spawns = fits and _SPAWNS.search(own.code)
     if as_reported and (spawns or command.code is None):
-        yield way(own, "-c")
-        yield way(own, is_guess=True)
+        yield variant(own, "-c")
+        yield variant(own, is_guess=True)
     else:
-        yield way(own)
+        yield variant(own)
         if as_reported or (spawns and "__main__" not in own.code):
-            yield way(own, "-c", is_guess=True)
+            yield variant(own, "-c", is_guess=True)
     guesses = (called, mending.with_crashing_lines(own), mending.with_last_value_shown(own))
-    yield from (way(each, is_guess=True) for each in guesses if each != own)
+    yield from (variant(guess, is_guess=True) for guess in guesses if guess != own)

@@ -78,6 +78,8 @@ def test_native_code_is_built_as_the_report_builds_it():
         fence(CRASH).removesuffix("```\n"),
         fence(CRASH + "about to read\nSegmentation fault (core dumped)"),
         fence(CRASH + "Aborted"),
+        fence(CRASH + "Program received signal SIGSEGV, Segmentation fault.\n0x1 in strlen ()"),
+        fence(CRASH + 'Thread 1 "python" received signal SIGSEGV, Segmentation fault.'),
         fence(CRASH + "$ python crash.py\nSegmentation fault"),
         fence(CRASH) + "Once more:" + fence(CRASH),
         fence(CRASH) + fence("TypeError: bad", "python") + fence("3.12.1", "python"),
@@ -355,6 +357,7 @@ PIECES = [
     *("python ", "-c ", "-m ", "-X ", "cat ", "pip install ", "gcc ", "env ", "uv run ", "--with "),
     *("x.py ", "x.c ", "x.pyx ", "import x", "cdef int a", "%%cython", MODULE, "-o ", "-r "),
     *("'", '"', "\\", "<< ", "> ", "< ", "| ", "; ", "A=1 ", "`", "    ", "''", "echo ", "tee "),
+    *("mypy ", "cython ", "./a ", "conda install ", "make ", "if x:", "pytest ", "uvx ", "Aborted"),
 ]
 
 
@@ -365,7 +368,7 @@ def test_any_text_gives_a_repro_or_a_message(pieces):
         found = read(*pieces)
     except UsageError:
         return
-    assert found.table.run
+    assert found.table.run or found.table.console_script
     assert all(inside(name) == name for name in found.files)
 
 
