@@ -28,6 +28,8 @@ CRASH = re.compile(
 OUTPUT = re.compile(
     r"^(Traceback \(most recent|Fatal Python error|Segmentation fault|Bus error|Aborted\b"
     r"|Killed$|(zsh|fish|bash): |\[\d+\] +\d+ |Starting program: "
+    r"|(free|malloc|realloc|munmap_chunk)\(\): |double free or |terminate called |Illegal instr"
+    r"|Process finished with |Windows fatal exception"
     r"|(Program|Thread .{1,60}) (received|terminated with) signal|\(gdb\) |\(lldb\) "
     r"|(Current t|T)hread 0x|==\d+==|Python \d\.\d+\.\d|Error compiling Cython|diff --git |@@ -\d"
     r"|  File \".{1,300}\", line \d|#\d+ +0x[0-9a-f]+ in |\S{1,100}: \S{1,200}:\d+: .*Assertion )",

@@ -19,6 +19,8 @@ from crashmatrix.reading.tools import CHECKERS, RUNNERS, is_about, versioned_wor
 SCRIPT = "repro.py"
 _MAX_LISTED = 20
 _FILE = re.compile(r"[\w./\\~:-]*\w\.[a-z][a-z\d]{0,6}")
+# A last argument that is neither a subcommand nor the value of an option.
+_FOLDER = re.compile(r"( \.|/|(^| [^- ]\S*|=\S*) (?!check$|format$|run$)\w[\w/]*)$")
 _LACKS_FILE = "it needs a file that the report does not show"
 
 
@@ -118,15 +120,20 @@ def _tool_program(command: Command, clues: Clues) -> Candidate | None:
             if not (source := _script(path, command, clues)):
                 return None
             arguments[index] = str(source.name) if path == word else word
+    has_code = any(block.language == "python" for block in clues.sources)
     if source is None and command.tool in CHECKERS:
-        if not (source := _script(SCRIPT, command, clues, any_name=True)):
+        # The block stands in for the folder that the checker was given.
+        if _FOLDER.search(" ".join(["", *arguments])):
+            folder = arguments.pop()
+            if folder != "." or not has_code:
+                clues.cannot_run(command.text, command.line, _LACKS_FILE)
+        if has_code and (source := _script(SCRIPT, command, clues, any_name=True)):
+            arguments.append(str(source.name))
+        elif not command.shows_crash or len(arguments) < len(command.arguments):
             return None
-        if arguments and re.fullmatch(r"\.|[a-z][\w/]*/|src", arguments[-1]):
-            arguments.pop()
-        arguments.append(str(source.name))
     if command.tool == "cython" and source:
         stem = str(source.name).removesuffix(".pyx")
-        users = [*(other.text for other in clues.sources), *(c.code for c in clues.commands)]
+        users = [*(other.text for other in clues.sources), *(run.code for run in clues.commands)]
         if not command.shows_crash and stem in imports_of("\n".join(filter(None, users))):
             return None  # It is only the step that builds a script's extension.
     command = replace(command, arguments=tuple(arguments))
@@ -180,8 +187,8 @@ def _script(path: str, command: Command, clues: Clues, *, any_name: bool = False
     above = [script for script in candidates if script.line <= command.line]
     script = next(iter(above[-1:] or candidates), None)
     if script is None:
-        shown = "code" if any_name else repr(path[:100])
-        clues.notes.append(f"line {command.line} runs {shown}, which the report does not show")
+        note = f"line {command.line} runs {path[:100]!r}, which the report does not show"
+        clues.notes.append(note)
         clues.cannot_run(command.text, command.line, _LACKS_FILE)
     elif script.name is None:
         at = clues.sources.index(script)

@@ -149,11 +149,6 @@ def _extraction(
     executed = dict(files) if runs_code else {}
     if "-m" in run[:-1] and (not tool or run[0] == "python"):
         executed["-m.py"] = f"import {run[run.index('-m') + 1]}"
-    if tool:
-        # The tool comes first, as what the report is about. It may start another tool.
-        wanted = [clues.tools[word] for word in (tool, *run[:1]) if word == tool or word in RUNNERS]
-        by_name = {name: name for name in wanted} | {name_of(spec): spec for spec in requirements}
-        requirements = list(by_name.values())
     heading = re.match(r"\s*# +(.{1,200})\n", clues.report) if program.line > 1 else None
     imported = imports_of(program.code)
     helpers = [code for name, code in files.items() if name.removesuffix(".py") in imported]
@@ -163,7 +158,7 @@ def _extraction(
         table=ReproTable(
             title=heading[1].strip() if heading else "",
             requires_python=requires_python,
-            dependencies=tuple(requirements),
+            dependencies=_with_tools(requirements, program.command, clues),
             env=program.command.env,
             native=tuple(natives),
             console_script=tool,
@@ -180,6 +175,15 @@ def _extraction(
         is_endless=runs_code and runs_for_ever(program.code, *helpers),
         syntax_error=syntax_error_in(program.code) if is_python else None,
     )
+
+
+def _with_tools(requirements: Sequence[str], command: Command, clues: Clues) -> tuple[str, ...]:
+    """Put first the package of a command's tool, and that of a tool which this one starts."""
+    if not command.tool:
+        return tuple(requirements)
+    tools = [command.tool, *(word for word in command.arguments[:1] if word in RUNNERS)]
+    by_name = {clues.tools[tool]: clues.tools[tool] for tool in tools}
+    return tuple((by_name | {name_of(spec): spec for spec in requirements}).values())
 
 
 def _with_display(extraction: Extraction) -> Extraction:
@@ -260,10 +264,10 @@ def _run_of(
     """What follows `python`, every named file as it stands then, and the block's own file."""
     command, main = program.command, program.source
     files: dict[str, str] = {}
-    for each in sources:
-        if each.name and (each.name not in files or each.line <= command.line):
-            files[each.name] = each.text
-    arguments = [name if (name := inside(each)) in files else each for each in command.arguments]
+    for source in sources:
+        if source.name and (source.name not in files or source.line <= command.line):
+            files[source.name] = source.text
+    arguments = [name if (name := inside(word)) in files else word for word in command.arguments]
     script = None
     if main:
         script = main.name or (f"run_{SCRIPT}" if _is_taken(SCRIPT, files, main.text) else SCRIPT)
@@ -287,13 +291,13 @@ def _reachable(
     kept: dict[str, str] = {}
     built: list[Native] = []
     while True:
-        built = [
-            each
-            for each in natives
-            if {each.name.rpartition(".")[2], f"lib{each.name}"} & words
-            or any(f"-l{each.name}" in other.ldflags for other in built)
-        ]
-        sources = {name for each in built for name in each.sources}
+        linked = {flag for native in built for flag in native.ldflags}
+        built = []
+        for native in natives:
+            is_named = {native.name.rpartition(".")[2], f"lib{native.name}"} & words
+            if is_named or f"-l{native.name}" in linked:
+                built.append(native)
+        sources = {name for native in built for name in native.sources}
         found = {
             name: text
             for name, text in files.items()

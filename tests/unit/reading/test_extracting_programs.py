@@ -48,6 +48,11 @@ def test_a_block_is_the_input_of_the_tool_that_the_report_is_about(command):
         ("It passes `mypy a.py`." + fence(CRASH), ["python a.py", "mypy a.py"]),
         ("Crash\n\n- Mypy version used: 1.9.0\n" + fence(TYPED), ["mypy repro.py"]),
         ("# black dies" + fence(TYPED) + fence("black -q ."), ["black -q repro.py"]),
+        (
+            "# pylint dies" + fence(TYPED) + fence("pylint --jobs=2 pkg"),
+            ["pylint --jobs=2 repro.py"],
+        ),
+        (fence("$ black\nSegmentation fault"), ["black"]),
         ("# A black screen" + fence(CRASH), ["python repro.py"]),
         (
             fence(CRASH) + fence("$ coverage run a.py\nAborted"),

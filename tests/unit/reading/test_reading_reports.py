@@ -78,6 +78,8 @@ def test_native_code_is_built_as_the_report_builds_it():
         fence(CRASH).removesuffix("```\n"),
         fence(CRASH + "about to read\nSegmentation fault (core dumped)"),
         fence(CRASH + "Aborted"),
+        fence(CRASH + "free(): invalid pointer\nAborted (core dumped)"),
+        fence(CRASH + "Process finished with exit code 139 (interrupted by signal 11: SIGSEGV)"),
         fence(CRASH + "Program received signal SIGSEGV, Segmentation fault.\n0x1 in strlen ()"),
         fence(CRASH + 'Thread 1 "python" received signal SIGSEGV, Segmentation fault.'),
         fence(CRASH + "$ python crash.py\nSegmentation fault"),
