@@ -185,15 +185,15 @@ def with_calls(own: Mended) -> Mended:
 
 def needs_pytest(code: str) -> bool:
     """It has tests with fixtures, marks or a plain class, which only pytest can run."""
-    return (
-        any(
-            each.name.startswith("Test") and not _is_test_case(each)
-            if isinstance(each, ast.ClassDef)
-            else each.name.startswith("test") and not _call_of(each)
-            for each in _unused(_tree(code))
-        )
-        and "pytest.main(" not in code
-    )
+    if "pytest.main(" in code:
+        return False
+    for node in _unused(_tree(code)):
+        if isinstance(node, ast.ClassDef):
+            if node.name.startswith("Test") and not _is_test_case(node):
+                return True
+        elif node.name.startswith("test") and not _call_of(node):
+            return True
+    return False
 
 
 def _unused(tree: ast.Module) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef]:
