@@ -119,6 +119,17 @@ def _case(
         raise UsageError(f"cases: {name!r} cannot name a case; use letters, digits and dashes")
     program = case.program or repro.program
     console_script = case.console_script or repro.console_script
+    if case.program and not case.console_script:
+        console_script = None
+    elif case.console_script and not case.program:
+        program = None
+    if console_script and program:
+        raise UsageError(f"{key}console-script: a case runs that or a `program`; remove one")
+    if console_script and not re.fullmatch(r"\w[\w.+-]*", console_script):
+        raise UsageError(
+            f"{key}console-script: {console_script!r} is not the name of a command; "
+            'write one such as "mypy", and put its arguments in `run`'
+        )
     is_python = not (program or console_script)
     run = case.run or repro.run or ((script,) if script and is_python else ())
     programs = [native.name for native in repro.native if native.kind == "executable"]

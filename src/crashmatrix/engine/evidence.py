@@ -10,7 +10,12 @@ import msgspec
 
 from crashmatrix.engine.classify.frames import function_name
 from crashmatrix.engine.classify.python_stack import short_path
-from crashmatrix.engine.classify.tracebacks import raised_at, raised_in_test, without_quoted_source
+from crashmatrix.engine.classify.tracebacks import (
+    has_traceback,
+    raised_at,
+    raised_in_test,
+    without_quoted_source,
+)
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import REFUSED
 from crashmatrix.model.privacy import shareable
@@ -132,11 +137,16 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     is_incidental = cannot_load or (
         run.outcome is Outcome.FAIL and all(map(_OF_THE_ENVIRONMENT.match, reasons))
     )
+    is_tools_answer = sought.is_tool and _exited_by_choice(run)
     if sought.original and _is_same_failure(run, sought.original):
         return Evidence.BUG
     for symptom in () if sought.original else sought.symptoms:
-        if shows(run, symptom) and (symptom.message or not is_incidental):
+        if shows(run, symptom) and (symptom.message or not (is_incidental or is_tools_answer)):
             return Evidence.BUG
+    if is_tools_answer:
+        # By custom, 1 is a fault in the input, and 2 is wrong usage.
+        has_checked = run.exit_code == 1 and REFUSED not in run.caveats
+        return Evidence.CLEAN if has_checked else Evidence.EARLY
     # A limit is the bug only if a symptom names it. Otherwise it hides how the run would end.
     if cannot_load or run.outcome.is_limit:
         return Evidence.NONE
@@ -156,6 +166,20 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     if run.signature in sought.usual or _is_from_code_under_test(raised, sought):
         return Evidence.CLEAN
     return Evidence.OTHER
+
+
+def kind_of(run: CellResult, sought: Sought) -> tuple[Evidence, Outcome]:
+    """Return a run's evidence and outcome. A tool that finds fault with its input has passed."""
+    kind = evidence(run, sought)
+    has_passed = kind is Evidence.CLEAN and sought.is_tool and _exited_by_choice(run)
+    return kind, Outcome.PASS if has_passed else run.outcome
+
+
+def _exited_by_choice(run: CellResult) -> bool:
+    """Tell whether the program ended with a status other than 0, and with no traceback."""
+    if run.outcome is not Outcome.FAIL or not run.exit_code or run.tests:
+        return False
+    return not (has_traceback(run.stderr) or has_traceback(run.stdout))
 
 
 def _evidence_of_wrong_output(run: CellResult, sought: Sought) -> Evidence:

@@ -8,7 +8,15 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.classify.tracebacks import raised_at
-from crashmatrix.engine.evidence import Evidence, Sought, evidence, has_printed, output_lines, says
+from crashmatrix.engine.evidence import (
+    Evidence,
+    Sought,
+    evidence,
+    has_printed,
+    kind_of,
+    output_lines,
+    says,
+)
 from crashmatrix.model.repro import Case
 from crashmatrix.model.results import CellResult, ExcusedRun
 from crashmatrix.model.severity import severity
@@ -58,13 +66,13 @@ class Tally(msgspec.Struct, frozen=True):
         said += [has_printed(run, line) for line in case.sought_lines]
         raised = raised_at(run.stderr) if run.outcome is Outcome.FAIL else ()
         failed = run.tests and [(each.id, each.outcome) for each in run.tests.failures]
-        kind = evidence(run, Sought())
+        kinds = evidence(run, Sought()), evidence(run, Sought(is_tool=True))
         traits = (
             run.outcome,
             run.wrong_output,
             run.child,
             run.gil_enabled,
-            kind,
+            kinds,
             said,
             raised,
             failed,
@@ -164,7 +172,7 @@ class Standing:
     def of(cls, tally: Tally, sought: Sought) -> "Standing":
         counts: dict[tuple[Evidence, Outcome], int] = {}
         for group in tally.groups:
-            kind = evidence(group.first, sought), group.first.outcome
+            kind = kind_of(group.first, sought)
             counts[kind] = counts.get(kind, 0) + group.count
         unbuilt = any(outcome is Outcome.BUILD_ERROR for _, outcome in counts)
         seeks_crash = any(outcome.is_fatal for each in sought.symptoms for outcome in each.outcome)

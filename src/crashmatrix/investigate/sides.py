@@ -6,7 +6,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from crashmatrix.engine.chance import Rate
-from crashmatrix.engine.evidence import Evidence, Sought, evidence
+from crashmatrix.engine.evidence import Evidence, Sought, evidence, kind_of
 from crashmatrix.engine.tally import Standing, Tally
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
@@ -18,7 +18,7 @@ class Side:
     """The runs of one version. It is known by its highest-ranking runs, however few they are."""
 
     def __init__(self, runs: Runs, sought: Sought | None) -> None:
-        groups = _groups(runs)
+        groups = [(_as_it_counts(run, sought), count) for run, count in _groups(runs)]
         self.counts = Counter[Outcome]()
         kinds = [(_kind(run, sought), run.outcome) for run, _ in groups]
         counts_by_kind = Counter[tuple[Evidence, Outcome]]()
@@ -43,6 +43,13 @@ class Side:
     def rate_of(self, outcomes: Collection[Outcome]) -> Rate:
         matching = sum(self.counts[outcome] for outcome in outcomes)
         return Rate(matching, self.counts.total() - matching)
+
+
+def _as_it_counts(run: CellResult, sought: Sought | None) -> CellResult:
+    """Return the run, as a pass if it is a tool's that only found fault with its input."""
+    if sought is None or not sought.is_tool:
+        return run
+    return replace(run, outcome=kind_of(run, sought)[1])
 
 
 def _kind(run: CellResult, sought: Sought | None) -> Evidence:
@@ -74,6 +81,7 @@ def _undescribed(result: CellResult, outcome: Outcome) -> CellResult:
         result,
         outcome=outcome,
         message="",
+        exit_code=None,
         wrong_output=False,
         closest_line="",
         ignored_exception="",

@@ -191,10 +191,13 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        """All that follows `python`; nothing, where another program runs."""
+        """All that follows `python`; nothing, where another program runs.
+
+        A console script stands here by its name, since its path is known only once it is installed.
+        """
         if self.case.program:
             return ()
-        return *self.options.python_args, *self.case.run
+        return *self.options.python_args, *_given(self.case.console_script), *self.case.run
 
     def with_options(self, **changes: object) -> "Cell":
         return replace(self, options=replace(self.options, **changes))

@@ -37,6 +37,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     # The whole environment, but that HOME and TMPDIR default to a new scratch folder.
     env: dict[str, str]
     timeout: float
+    # Whether it starts a program of the repro or of a package, and not `python`.
+    is_own_program: bool = False
     # Without `cwd`, the program runs in a new folder that holds `files` and `copies`.
     cwd: str | None = None
     # A folder that is copied into that one first, with its links, empty folders, modes and times.
@@ -78,11 +80,6 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     # None for a tool. The runtime fills in the limits that are left open.
     limits: Limits | None = None
     confinement: Confinement | None = None
-
-    @property
-    def is_own_program(self) -> bool:
-        """Whether it starts a file of its folder, and not `python`."""
-        return self.argv[0].startswith("./")
 
     def mentions(self, pattern: bytes) -> bool:
         """Whether one of the repro's own files matches."""

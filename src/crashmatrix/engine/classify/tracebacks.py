@@ -16,6 +16,7 @@ _QUOTED_SOURCE = re.compile(
 )
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.M)
 _HEADING = "Traceback (most recent call last):\n"
+_ANY_TRACEBACK = re.compile(r'Traceback \(most recent call last\)|^  File ".*", line \d', re.M)
 # pytest ends each entry of a traceback with its place, and then a function or the exception.
 _PYTEST_PLACE = re.compile(r"^(\S+\.py):(\d+):(?: in (.+)| [\w.]*)?$", re.M)
 _CHAINED = re.compile(r"^(?:During handling of the above|The above exception was).*$", re.M)
@@ -24,6 +25,11 @@ _CHAINED = re.compile(r"^(?:During handling of the above|The above exception was
 @lru_cache(maxsize=512)
 def without_quoted_source(stderr: str) -> str:
     return _QUOTED_SOURCE.sub(lambda found: found["warning"] or "", stderr)
+
+
+def has_traceback(output: str) -> bool:
+    """Tell whether Python's report of an exception is in the output, even a part of one."""
+    return _ANY_TRACEBACK.search(output) is not None
 
 
 @lru_cache(maxsize=512)

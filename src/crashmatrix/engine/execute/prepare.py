@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from crashmatrix.interpreters import libpython, optimised
 from crashmatrix.interpreters.builds import CHECK_CFLAGS
 from crashmatrix.interpreters.checks import refuse_hopeless, sanitizers, setup_for
+from crashmatrix.interpreters.console_scripts import script_folders, with_console_script
 from crashmatrix.interpreters.contents import packages_of
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.native import embedding
@@ -134,7 +135,10 @@ def prepare(
             )
         prepared.blind_spots += withheld_caveats(services, suite, cell.env)
         job = in_project(services, interpreter, job, suite, wheels, packages.site, logged=logged)
-    return interpreter.runtime, check.applied(job, logged=logged)
+    job = check.applied(job, logged=logged)
+    if cell.case.console_script:
+        job = with_console_script(services, job, cell, script_folders(cell, interpreter, packages))
+    return interpreter.runtime, job
 
 
 def _built(
@@ -182,7 +186,10 @@ def _require_python(cell: Cell, version: str) -> None:
 def _variables(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> dict[str, str]:
     """Built from nothing: no variable of the harness's own reaches a cell."""
     base = interpreter.runtime.env | interpreter.installation.env
-    path = f"{os.path.dirname(packages.executable)}:{base['PATH']}"
+    folders = [os.path.dirname(packages.executable)]
+    if cell.case.console_script:
+        folders += map(str, script_folders(cell, interpreter, packages))
+    path = ":".join((*dict.fromkeys(folders), base["PATH"]))
     env = base | {"PATH": path, "PYTHONNOUSERSITE": "1"}
     # cffi compiles as the program runs. Only here, since a variable moves a program's heap.
     if "cffi" in packages.versions and any(b"cffi" in each for each in cell.repro.files.values()):

@@ -49,4 +49,5 @@ def embedded(job: Job, cell: Cell, interpreter: Interpreter, packages: PackageSe
     env = {"PYTHONPATH": "."}
     if not os.path.exists(f"{prefix}/bin/python3") and not interpreter.environment.image:
         env["PYTHONHOME"] = str(prefix)  # or it would find the system's
-    return replace(job, argv=(f"./{cell.case.program}", *cell.case.run), env=env | job.env)
+    argv = (f"./{cell.case.program}", *cell.case.run)
+    return replace(job, argv=argv, env=env | job.env, is_own_program=True)

@@ -224,7 +224,10 @@ def answer_of(
 
 
 def _sought(cell: Cell) -> Sought:
-    return Sought(symptoms=expected_failures(cell) or (ANY_FAILURE,))
+    symptoms = expected_failures(cell) or (ANY_FAILURE,)
+    # Unless a mere exit status may be the bug, a command's status 1 is its verdict on the input.
+    seeks_status = any(Outcome.FAIL in entry.outcome and not entry.message for entry in symptoms)
+    return Sought(symptoms=symptoms, is_tool=bool(cell.case.console_script) and not seeks_status)
 
 
 def _case_names(request: BisectRequest, repro: Repro) -> Sequence[str]:
