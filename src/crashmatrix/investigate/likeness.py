@@ -124,7 +124,10 @@ def _may_be_one_fault(pasted: Sequence[Frame], run: CellResult) -> bool:
 def _has_named_top(frames: Sequence[Frame]) -> bool:
     """Tell whether the frames nearest the fault, other than libc's, have names as we write them."""
     top = [frame for frame in frames if is_telling(frame) or not (frame.function or frame.module)]
-    for frame in top[:_TOP]:
+    for depth, frame in enumerate(top[:_TOP]):
+        # Nothing is inlined from one library into another.
+        if depth > 1 and frame.module != top[0].module:
+            break
         if not frame.function or frame.function.startswith(_MANGLED):
             return False
         if DISPATCH.fullmatch(frame.function):

@@ -6,13 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.engine.classify.python_stack import python_stack
-from crashmatrix.engine.classify.stack_text import native_stack
 from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Arch, Build, Libc
 from crashmatrix.reading.modules import packages_providing, spellings_of
 from crashmatrix.reading.platform import platform_fields
+from crashmatrix.reading.stacks import native_stack, python_stack
 from crashmatrix.reading.statements import Statement, Topic, statements_matching
 from crashmatrix.reading.symptoms import EXCEPTION, WRONG_OUTPUT, symptom_statements
 from crashmatrix.reading.versions import PYTHON, version_statements

@@ -1,6 +1,5 @@
 """Reading traces, on real captures of `tests/data/checks/faulty.c`, and matching them."""
 
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -15,9 +14,11 @@ from crashmatrix.workflows.identify.traces import sighting_in
 from crashmatrix.workflows.identify.workflow import identified
 
 from support import DATA, ROOT
+from support.pasted import LOGS, PASTED
 from support.world import World
 
 USE_AFTER_FREE = "sanitizer: use after free in use_after_free"
+POPPED = "base + size == tstate->datastack_top"
 CAPTURES = {
     "gdb": "segfault: null",
     "lldb": "segfault: null",
@@ -29,16 +30,6 @@ CAPTURES = {
     "asan": USE_AFTER_FREE,
     "ubsan": "sanitizer: undefined behaviour in undefined",
     "tsan": "sanitizer: data race in count",
-}
-PASTED = {
-    "quoted": lambda text: textwrap.indent(text, "> "),
-    "indented": lambda text: textwrap.indent(text, "    "),
-    "from CI": lambda text: textwrap.indent(text, "2026-01-02T03:04:05.6789012Z "),
-    "from compose": lambda text: textwrap.indent(text, "web-1  | "),
-    "CRLF": lambda text: text.replace("\n", "\r\n"),
-    "CR": lambda text: text.replace("\n", "\r"),
-    "coloured": lambda text: textwrap.indent(text, "\x1b[0m"),
-    "fenced": lambda text: f"It died:\n\n```\n{text.rstrip()}\n```",
 }
 
 
@@ -56,6 +47,15 @@ def test_a_capture_has_its_signature_however_it_is_pasted(name):
     assert seen.signature == CAPTURES[name]
     for way, pasted in PASTED.items():
         assert sighting_in(pasted(capture(name))) == seen, way
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_a_log_has_its_signature_however_it_is_pasted(name):
+    signature, text = LOGS[name]
+    seen = sighting_in(text)
+    assert (seen.signature if seen else "none") == signature
+    for way, pasted in PASTED.items():
+        assert sighting_in(pasted(text)) == seen, way
 
 
 @pytest.mark.parametrize("name", ["valgrind-3.19", "asan", "memcheck"])
@@ -137,6 +137,25 @@ def test_an_assertion_is_known_by_its_expression():
     assert match.repro == "longjmp-frame-pop"
     assert [each.repro for each in others] == ["real-cypari2", "real-cysignals"]
     assert "Python >=3.11, debug build" in match.expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"python: Python/pystate.c:2231: _PyThreadState_PopFrame: Assertion `{POPPED}' failed.",
+        f"pystate.c:2231: pop: Assertion `{POPPED}' failed.\nlib.so(+0x89db)[0x7f3a1b5089db]",
+        f"Assertion failed: ({POPPED}), function pop, file pystate.c, line 2231.",
+        f"Assertion failed: {POPPED}, file pystate.c, line 2231",
+    ],
+)
+def test_an_assertion_needs_no_usable_stack(text):
+    matches = matches_of(sighting_in(text), load_known([ROOT / "repros"]))
+    names = [match.repro for match in matches]
+    assert names == ["longjmp-frame-pop", "real-cypari2", "real-cysignals"]
+
+
+def test_other_last_words_are_no_crash_without_a_stack():
+    assert sighting_in("free(): invalid pointer\nAborted") is None
 
 
 def test_a_strangers_names_stay_text():

@@ -14,6 +14,8 @@ _COMPILER_SUFFIX = re.compile(
 )
 _SYSTEM_MODULE = re.compile(
     r"(libc|libpthread|libgcc_s|libstdc\+\+|libffi)[.-]|ld-(linux|musl)|\[vdso"
+    # macOS, in pasted stacks.
+    r"|libsystem_|libc\+\+(abi)?\.(1\.)?dylib|(lib)?dyld\b"
 )
 # Where a fault shows or how it is reported, whatever caused it.
 _PLUMBING = re.compile(
@@ -64,13 +66,18 @@ def is_telling(frame: Frame) -> bool:
     name, file = function_name(frame) or "", frame.file or ""
     # CPython's inline helpers show only where there is debug information.
     helper = name.startswith(("Py", "_Py")) and file.endswith(".h") and not file.endswith(".c.h")
-    plumbing = _SYSTEM_MODULE.match(frame.module or "") or _PLUMBING.fullmatch(name)
+    plumbing = is_of_the_system(frame) or _PLUMBING.fullmatch(name)
     hidden = plumbing or is_of_a_tool(frame) or (helper and not DISPATCH.fullmatch(name))
     return bool(frame.module or name) and not hidden
 
 
 def library_of(frame: Frame) -> str:
     return re.split(r"[.-]", frame.module or "")[0]
+
+
+def is_of_the_system(frame: Frame) -> bool:
+    """Tell whether the frame is in libc, the loader or a language's runtime library."""
+    return bool(_SYSTEM_MODULE.match(frame.module or ""))
 
 
 def is_of_a_tool(frame: Frame) -> bool:

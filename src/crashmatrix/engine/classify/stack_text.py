@@ -1,35 +1,32 @@
-"""Native stacks as debuggers, valgrind and the sanitizers print them."""
+"""Native stacks as valgrind and the sanitizers print them, one frame to a line."""
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 import msgspec
 
-from crashmatrix.engine.classify.frames import library_of
 from crashmatrix.model.results import Frame
 from crashmatrix.runtimes.supervisor.demangle import bare_name
 
 _MAX_FRAMES = 100
 _MAX_LINE = 2000
-_FRAME_STARTS = tuple(
-    map(
-        re.compile,
-        (
-            # gdb and the sanitizers; lldb; valgrind; macOS's crash log; faulthandler's C stack.
-            r"\s*#(?P<n>\d+) +(?P<at>0x[0-9a-f]+ +)?(?:in )?(?=[A-Za-z_?~<(])",
-            r"[\s*]*frame #(?P<n>\d+): (?P<at>0x[0-9a-f]+ ?)?(?:(?P<module>[^`\s]+)`)?",
-            r"(?:==\d+==)? +(?P<n>at|by) (?P<at>0x[0-9A-F]+): ",
-            r"\s*(?P<n>\d+) +(?P<module>\S+)\s+(?P<at>0x[0-9a-f]+) ",
-            r'(?P<n>) *Binary file "(?P<module>[^"]+)", at (?P<at>)',
-        ),
-    )
+# A stack goes on after so many lines of something else, such as a frame's locals.
+_MAX_GAP = 20
+# How a frame's line begins, up to the name of its function. `n` is the frame's number, and is
+# empty in a format that has none. `at` is its address, and `module` its library.
+FRAME_STARTS = (
+    # The sanitizers, and gdb.
+    re.compile(r"\s*#(?P<n>\d+) +(?P<at>0x[0-9a-f]+ +)?(?:in )?(?=[A-Za-z_?~<(])"),
+    # valgrind.
+    re.compile(r"(?:==\d+==)? +(?P<n>at|by) (?P<at>0x[0-9A-F]+): "),
 )
 _AFTER_NAME = re.compile(r" (?:\(|at |from |\+ |\[|<null>|[./]|[^\s(<]+\.\w+:\d)|\+0x")
 _PLACE = re.compile(r"([^\s()\"']+\.(?:c|cc|cpp|cxx|h|hh|hpp|inc|inl|tcc|pyx|rs|S|f90)):(\d{1,9})")
 _MODULE = re.compile(
-    r"[\w.+-]+\.(?:so|dylib|pyd)\b[\d.]*|(?<=[/(])python[\d.]*\w{0,2}(?=\+0x|\)|$)"
+    r"[\w.+-]+\.(?:so|dylib|pyd)\b[\d.]*|(?<=[/(])python[\d.]*\w{0,2}(?= ?\+ ?0x|\)|$)"
 )
-_NAMELESS = re.compile(r"\?*|<null>|UnknownInlinedFun|___lldb_unnamed\w+|0x\w+")
+_NAMELESS = re.compile(r"\?*|n/a|<null>|UnknownInlinedFun|___lldb_unnamed\w+|0x\w+")
 # A debugger leaves out the library wherever it knows the source.
 _SOURCES = {
     "libasan": re.compile(r"(^|/)(libsanitizer|compiler-rt)/"),
@@ -50,47 +47,41 @@ class Section(msgspec.Struct, frozen=True):
 
     heading: str
     frames: tuple[Frame, ...]
+    # The line of the first frame, which shows what printed the stack.
+    first_line: str = ""
 
 
-def sections_in(text: str) -> list[Section]:
-    sections: list[tuple[list[str], list[Frame]]] = []
+def sections_in(text: str, starts: Sequence[re.Pattern[str]] = FRAME_STARTS) -> list[Section]:
+    """Return every stack in the text whose lines begin in one of the given ways."""
+    sections: list[tuple[list[str], list[Frame], re.Match[str]]] = []
     between: list[str] = []
-    for line in _unwrapped(text):
-        start = next(filter(None, (each.match(line) for each in _FRAME_STARTS)), None)
+    for line in map(_shortened, text.split("\n")):
+        start = next(filter(None, (pattern.match(line) for pattern in starts)), None)
         frame = start and _frame(start, line[start.end() :])
-        goes_on = start and sections and start["n"] not in ("0", "at") and len(between) < 20
+        goes_on = start and sections and _continues(sections[-1][2], start, between)
         # A comment such as `#1 first step` is no frame.
         if not (start and frame and (goes_on or frame.file or frame.module or start["at"])):
             between.append(line)
             continue
         if not goes_on:
-            sections.append((between, []))
+            sections.append((between, [], start))
         between, frames = [], sections[-1][1]
-        # faulthandler's own C stack leaves its handler through libc.
-        is_dumping = frames and frames[0].function == "_Py_DumpStack"
-        if "<signal handler called>" in line or (is_dumping and library_of(frame) == "libc"):
-            frames.clear()
-        elif len(frames) < _MAX_FRAMES:
+        if len(frames) < _MAX_FRAMES:
             frames.append(frame)
-    return [Section("\n".join(lines), tuple(frames)) for lines, frames in sections if frames]
+    return [
+        Section("\n".join(lines), tuple(frames), first.string) for lines, frames, first in sections
+    ]
 
 
-def native_stack(text: str) -> tuple[Frame, ...]:
-    """The first that is there; of a debugger's list of threads, that of the one that crashed."""
-    sections = sections_in(text)
-    crashed = re.search(r"^Thread (\d+) .*received signal|\[Current thread is (\d+)", text, re.M)
-    marks = [r"(?m)^\* thread #\d+.*\Z", r"Process terminating with", r"(?m)^Thread \d+ Crashed:"]
-    if crashed:
-        marks.append(rf"(?m)^Thread {crashed[1] or crashed[2]} \(.*\Z")
-    marked = [each for each in sections if any(re.search(mark, each.heading) for mark in marks)]
-    # On stopping, a debugger shows the top frame by itself.
-    if marked or (sections[1:] and sections[0].frames[:2] == sections[1].frames[:1]):
-        return max((each.frames for each in marked or sections[:2]), key=len)
-    return sections[0].frames if sections else ()
+def _continues(first: re.Match[str], start: re.Match[str], between: Sequence[str]) -> bool:
+    """Tell whether a frame belongs to the stack that began with `first`."""
+    if start.re is not first.re or start["n"] in ("0", "at") or len(between) >= _MAX_GAP:
+        return False
+    return bool(start["n"]) or not any(between)
 
 
 def function_in(text: str) -> str | None:
-    """The name with which the text begins, without its types."""
+    """Return the function name with which the text begins, without its types."""
     text, depth = text.replace("(anonymous namespace)::", ""), 0
     for index, character in enumerate(text):
         if depth <= 0 and _AFTER_NAME.match(text, index):
@@ -99,19 +90,14 @@ def function_in(text: str) -> str | None:
         depth += (character in "(<") - (character in ")>")
     if _NAMELESS.fullmatch(text := text.strip()) or not re.match(r"[\w~]", text):
         return None
-    return bare_name(text)
+    # A symbol that is still mangled must stay whole, for a demangler to read.
+    return text if text.startswith("_ZN") and " " not in text else bare_name(text)
 
 
-def _unwrapped(text: str) -> list[str]:
-    """gdb goes on with a long frame on an indented line."""
-    lines: list[str] = []
-    for line in text.split("\n"):
-        is_rest = re.match(r" {4,}(at |from |\w+(@entry)?=|[^\s#].*\) at )", line[:_MAX_LINE])
-        if is_rest and lines and lines[-1].lstrip().startswith("#"):
-            line = f"{lines.pop()} {line.strip()}"
-        half = _MAX_LINE // 2
-        lines.append(line if len(line) <= _MAX_LINE else line[:half] + line[-half:])
-    return lines
+def _shortened(line: str) -> str:
+    """Cut the middle out of a long line, since a frame has its name and its place at the ends."""
+    half = _MAX_LINE // 2
+    return line if len(line) <= _MAX_LINE else line[:half] + line[-half:]
 
 
 def _frame(start: re.Match[str], rest: str) -> Frame:

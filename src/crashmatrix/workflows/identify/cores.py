@@ -1,7 +1,6 @@
 """A crash from its core file: the native stack through libdw, and Python's through pystack."""
 
 import os
-import re
 import sys
 from pathlib import Path
 
@@ -9,11 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, read_signal
-from crashmatrix.engine.classify.python_stack import short_path
 from crashmatrix.interpreters.packages import python_with
 from crashmatrix.model.errors import CellStopped, Error, Unavailable, UsageError
 from crashmatrix.model.results import Frame
 from crashmatrix.model.text import listed
+from crashmatrix.reading.stacks import pystack
 from crashmatrix.runtimes import core_file
 from crashmatrix.runtimes.host import libdw_here
 from crashmatrix.store.services import Services
@@ -21,7 +20,6 @@ from crashmatrix.workflows.identify.answer import Sighting
 from crashmatrix.workflows.identify.traces import sighting_of
 
 _PYSTACK = "pystack>=1.5,<2"
-_PYTHON_FRAME = re.compile(r'(?m)^ +\(Python\) File "(.*)", line (\d+), in (\S+)')
 
 
 def sighting_in_core(services: Services, path: Path) -> Sighting:
@@ -63,12 +61,7 @@ def _python_stack(services: Services, path: Path, core: core_file.Core) -> tuple
     )
     if not report.ok:
         raise Unavailable("pystack finds no interpreter that it knows in the core")
-    # The thread's name and state follow its number.
-    threads = report.stdout.split("Traceback for thread ")[1:]
-    own = next((each for each in threads if each.startswith(f"{core.thread} ")), "")
-    if not (frames := _PYTHON_FRAME.findall(own)):
-        raise Unavailable("no Python code was running in that thread")
-    return tuple(
-        Frame(function=function, file=short_path(file), line=int(line))
-        for file, line, function in reversed(frames)
-    )
+    for thread in pystack.threads_in(report.stdout):
+        if thread.id == str(core.thread) and thread.python_stack:
+            return thread.python_stack
+    raise Unavailable("no Python code was running in that thread")

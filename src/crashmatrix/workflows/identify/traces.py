@@ -8,20 +8,16 @@ from collections.abc import Sequence
 from crashmatrix.engine.classify.findings import sanitizers, valgrind
 from crashmatrix.engine.classify.frames import DISPATCH, is_telling
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, read_signal, signal_name
-from crashmatrix.engine.classify.python_stack import python_stack
 from crashmatrix.engine.classify.signature import place_of, signature
-from crashmatrix.engine.classify.stack_text import native_stack
 from crashmatrix.model.results import Cause, Frame
-from crashmatrix.model.text import printable
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reading.stacks import native_stack, python_stack, without_prefixes
+from crashmatrix.reading.stacks.python import HANG
 from crashmatrix.workflows.identify.answer import Sighting
 
-# What a CI's log, docker compose, a quotation or pytest puts in front of each line.
-_MARGIN = re.compile(
-    r"(?m)^(?:\d{4}-\d\d-\d\dT[\d:.]+Z ?)?(?:[\w.-]{1,40} {1,9}\| )?(?: {0,3}> ?){0,5}(?:E {3,})?"
-)
 _NAMED_SIGNAL = re.compile(
-    r"(?:signal:? (?:\d+ \()?|Type: +\w+ \()(?:SIG)?(SEGV|BUS|ABRT|ILL|FPE|TRAP)\b", re.I
+    r'(?:signal:? (?:\d+ \()?|"signal" ?: ?"|Type: +\w+ \()(?:SIG)?(SEGV|BUS|ABRT|ILL|FPE|TRAP)\b',
+    re.I,
 )
 _SIGNS = {
     signal.SIGSEGV: r"(?i)seg(mentation )?fault|SIGSEGV|BAD_ACCESS|access violation|stack.overflow",
@@ -35,32 +31,32 @@ _LAST_WORDS = re.compile(
     r"|^(?:(?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): |double free or "
     r"|corrupted |\*\*\* .* detected|terminate called |OMP: Error|what\(\):)"
 )
-_HANG = re.compile(r"(?m)^ *Timeout \([\d:.]+\)!$|received signal SIGINT")
-_THREAD = re.compile(
-    r"(?m)^[ \t]*((?:Current thread|Thread|Stack|Traceback)\b.{0,200}call first\):)"
+# As macOS and Windows word it. macOS puts brackets round the expression.
+_FOREIGN_ASSERTION = re.compile(
+    r"Assertion failed: (?:\((.{1,500})\), function [^,\n]{1,200}|(.{1,500})), file .*, line \d+.*"
 )
-_PYTHON_FRAME = re.compile(r'(?m)^[ \t]*File "(.{1,500})", line (\d{1,9}|\?+),? in ')
 # So often must one function be on a stack for that to have overflowed.
 _RECURRING = 15
 
 
 def sighting_in(text: str) -> Sighting | None:
-    """None if the text has no stack."""
-    text = printable("\n".join(text.splitlines())).replace("\xa0", " ")
-    text = "\n".join(line.rstrip() for line in _MARGIN.sub("", text).split("\n"))
-    python = _python_stack(text)
+    """Read the crash in the text. Return None if it has neither a stack nor a failed assertion."""
+    frames, python = native_stack(text), python_stack(text)
+    text = without_prefixes(text)
     overflowed = re.search(r"Sanitizer: stack-overflow|Stack overflow in thread", text)
     finding = None if overflowed else sanitizers.finding_in(text) or valgrind.finding_in_text(text)
     if finding and finding.frames:
         return sighting_of(
             Outcome.SANITIZER, None, str(finding), finding.frames, python, finding.cause
         )
-    if not ((frames := native_stack(text)) or python):
-        return None
-    lines = (line.strip()[:1000] for line in text.split("\n"))
-    said = "\n".join(filter(_LAST_WORDS.search, lines)).replace("\nwhat():", "\n  what():")
+    said = _last_words(text)
+    if not (frames or python):
+        # An assertion's expression says where the program was, as a stack does.
+        outcome, message = read_signal(signal.SIGABRT, said)
+        is_assertion = outcome is Outcome.ASSERT
+        return sighting_of(outcome, signal.SIGABRT, message, (), ()) if is_assertion else None
     if (number := _signal_in(text, frames, said)) is None:
-        hung = Outcome.TIMEOUT if _HANG.search(text) else None
+        hung = Outcome.TIMEOUT if HANG.search(text) else None
         return sighting_of(hung, None, "", frames, python)
     outcome, message = read_signal(number, said)
     if outcome is Outcome.SEGFAULT and (overflowed or _recurs(frames)):
@@ -94,24 +90,23 @@ def _signal_in(text: str, frames: Sequence[Frame], last_words: str) -> int | Non
     if named := _NAMED_SIGNAL.search(text):
         return signal.Signals[f"SIG{named[1].upper()}"]
     handled = re.search(r"Fatal Python error: ((?:Segm|Bus|Ill|Float|Abort).*)", text)
-    aborts = any((each.function or "").endswith(("abort", "__assert_fail")) for each in frames[:8])
+    aborts = any((top.function or "").endswith(("abort", "__assert_fail")) for top in frames[:8])
     if not handled and (aborts or last_words):
         return signal.SIGABRT
-    words = handled[1] if handled else "" if _HANG.search(text) else text
+    words = handled[1] if handled else "" if HANG.search(text) else text
     return next((number for number, sign in _SIGNS.items() if re.search(sign, words)), None)
 
 
-def _python_stack(text: str) -> tuple[Frame, ...]:
-    """Also from gdb's `py-bt`, and from a dump that lacks its first line or was indented."""
-    text = _THREAD.sub(lambda found: found[1].replace("Traceback", "Stack"), text)
-    text = _PYTHON_FRAME.sub(r'  File "\1", line \2 in ', text)
-    if "\nCurrent thread" not in f"\n{text}" and _HANG.search(text):
-        # The main thread comes last.
-        text = "\nStack 0x".join(text.rsplit("\nThread 0x", 1))
-    return python_stack(text) or python_stack(f"Fatal Python error: \n{text}") or ()
+def _last_words(text: str) -> str:
+    """Return the lines that a program writes as it aborts, with assertions in glibc's wording."""
+    said = []
+    for line in text.split("\n"):
+        if _LAST_WORDS.search(words := line.strip()[:1000]):
+            said.append(_FOREIGN_ASSERTION.sub(r"file:0: Assertion `\1\2' failed.", words))
+    return "\n".join(said).replace("\nwhat():", "\n  what():")
 
 
 def _recurs(frames: Sequence[Frame]) -> bool:
-    names = (each.function for each in frames if each.function and is_telling(each))
+    names = (frame.function for frame in frames if frame.function and is_telling(frame))
     counts = Counter(name for name in names if not DISPATCH.fullmatch(name))
     return max(counts.values(), default=0) >= _RECURRING

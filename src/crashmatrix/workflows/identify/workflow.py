@@ -83,6 +83,7 @@ def _sighting_of(path: Path, settings: Settings, progress: Progress) -> Sighting
     if not (seen := sighting_in(data.decode("utf-8-sig", errors="replace"))):
         raise UsageError(
             f"{name} has no stack of a crash; give what faulthandler, gdb's or lldb's `bt`, "
-            "valgrind or a sanitizer printed, or a core file"
+            "valgrind or a sanitizer printed, or a core file. Of several threads, give the one "
+            "that crashed"
         )
     return seen
