@@ -9,14 +9,14 @@ from crashmatrix.cli.output import print_json
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import removed_secrets_text, shareable_path
 from crashmatrix.model.text import printable
-from crashmatrix.workflows.triage.description import describe
+from crashmatrix.workflows.triage.description import describe, describe_statements
 from crashmatrix.workflows.triage.findings import Triage
+from crashmatrix.workflows.triage.plan_saving import save_plan
 from crashmatrix.workflows.triage.request import DEFAULT_BUDGET, TriageRequest
 from crashmatrix.workflows.triage.stack_only import OBSTACLE, answer_to_a_stack
 from crashmatrix.workflows.triage.subject import OnlyAStack, Subject
 from crashmatrix.workflows.triage.workflow import (
     StoppedEarly,
-    save_extracted,
     triage_subject,
 )
 
@@ -35,7 +35,7 @@ from crashmatrix.workflows.triage.workflow import (
     "--save",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="Keep it as a repro with the measured expectations.",
+    help="Keep it as a repro with the measured expectations; with --extract-only, as a plan.",
 )
 @click.option(
     "--budget",
@@ -60,8 +60,8 @@ from crashmatrix.workflows.triage.workflow import (
 def command(as_json: bool, extract_only: bool, **given: object) -> int:
     """From a bug report to a comment: which releases crash, where, and what matters.
 
-    FILE is a report in Markdown or plain text, the address of a GitHub issue, a script or a repro
-    folder; - is standard input.
+    FILE is a report in Markdown or plain text, the address of a GitHub issue, a saved plan, a
+    script or a repro folder; - is standard input.
     """
     request = TriageRequest.of(given)
     try:
@@ -74,14 +74,14 @@ def command(as_json: bool, extract_only: bool, **given: object) -> int:
         return 3
     if extract_only:
         if not subject.is_report:
-            raise UsageError("--extract-only is for a report")
-        text = describe(subject, request.options)
+            raise UsageError("--extract-only is for a report or a plan")
+        text = "\n".join([describe(subject, request.options), *describe_statements(subject.claim)])
         if as_json:
             print_json({"claim": subject.claim, "text": text})
         else:
             click.echo(text)
         if request.save:
-            save_extracted(request, subject, request.save)
+            save_plan(request.save, subject, request.options)
         return _saved(request, subject)
     if subject.is_report:
         request = asking_for_consent(request, subject)

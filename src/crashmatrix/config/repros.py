@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from crashmatrix.model.privacy import expanded
 from crashmatrix.model.repro import Repro
 
 REPRO_FILE = "repro.toml"
+# Makes a repro folder a plan of `triage`.
+CLAIMS_FILE = "claims.toml"
 _INCLUDED = (".h", ".hpp", ".hh", ".inc", ".pxd", ".pxi")
 # A script that uses any of these may reach a file without naming it.
 _FINDS_FILES = (
@@ -89,7 +91,7 @@ def _load_folder(folder: Path) -> Repro:
     absolute = Path(os.path.abspath(folder))
     with tables.located(folder / REPRO_FILE):
         table = tables.convert(tables.read_toml(folder / REPRO_FILE), ReproTable)
-        files = read_files(folder, walk(folder))
+        files = read_files(folder, paths_of_repro(folder))
         scripts = [name for name in files.contents if name.endswith(".py") and "/" not in name]
         if "repro.py" in scripts:
             scripts = ["repro.py"]
@@ -97,6 +99,15 @@ def _load_folder(folder: Path) -> Repro:
         repro = make_repro(absolute.name, absolute, table, files, script)
     named = (name for name, source in files.contents.items() if _names_sources(name, source))
     return replace(repro, script_with_sources=next(named, None))
+
+
+def paths_of_repro(folder: Path) -> Iterator[Path]:
+    """Yield a repro folder's files. A plan's claims and further programs are not among them."""
+    is_plan = (folder / CLAIMS_FILE).exists()
+    for path in walk(folder):
+        top = folder / path.relative_to(folder).parts[0]
+        if not (is_plan and (top.name == CLAIMS_FILE or (top / REPRO_FILE).is_file())):
+            yield path
 
 
 def _names_sources(name: str, source: bytes) -> bool:

@@ -23,7 +23,7 @@ _WRAPPER = re.compile(r"env|time(out)?|sudo|gdb|lldb|valgrind|uvx?|pipx|poetry|p
 _WRAPPER_OPTIONS = ("--with", "--python")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S | re.A)
 # These describe the reporter's machine, or act on the tools around a cell.
-_FOREIGN_VARIABLE = re.compile(
+FOREIGN_VARIABLE = re.compile(
     r"(LD|DYLD|QEMU|PIP|UV|CRASHMATRIX)_\w+|\w*PATH|\w*HOME|TMPDIR|CC|CXX|\w*FLAGS"
     r"|PYTHON(STARTUP|INSPECT|USERBASE|PYCACHEPREFIX)"
 )
@@ -193,7 +193,7 @@ def _variables(words: Sequence[str], line: int, clues: Clues) -> dict[str, str]:
     variables = {}
     for found in filter(None, map(_ASSIGNMENT.fullmatch, words)):
         name, value = found.groups()
-        if _FOREIGN_VARIABLE.fullmatch(name) or "$" in value or "`" in value:
+        if FOREIGN_VARIABLE.fullmatch(name) or "$" in value or "`" in value:
             clues.notes.append(f"line {line}: the variable {name} is left out; --env sets one")
         else:
             variables[name] = value

@@ -30,6 +30,7 @@ _SIGNS: dict[str, str] = {
     CRASH: r"(?i:\bcrash(es|ed|ing)?\b(?! report|\.py)|core dump"
     r"|\bdie[sd]\b|\bkills\b|use.after.free)",
 }
+SYMPTOMS = (*map(str, _SIGNS), str(Outcome.BUILD_ERROR), EXCEPTION, WRONG_OUTPUT)
 _MESSAGES: dict[str, str] = {
     Outcome.ASSERT: r"Assertion [`'](.{1,300})' failed"
     r"|Assertion failed: \(?(.{1,300}?)\)?(?:, function| \()",

@@ -69,7 +69,7 @@ def version_statements(text: str) -> list[Statement]:
         for statement, plainness in _in_line(line, number, labels):
             found.append((statement, Plainness.TITLE if is_title else plainness))
             names.add(statement.name)
-        implied = [f"3.{minor}" for minor in _IN_PATH.findall(line) if _is_python(f"3.{minor}")]
+        implied = [f"3.{minor}" for minor in _IN_PATH.findall(line) if is_python(f"3.{minor}")]
         if _DEVELOPMENT.search(line):
             implied.append("main")
         for python in implied:
@@ -114,15 +114,15 @@ def _in_line(
         names = [_name_before(before)]
         if owner := re.match(r"\W? (?:release |version )?of (?:the )?([\w.-]*\w)", after):
             names = [_canonical(owner[1])]
-        elif opens and _is_python(version) and re.match(r" [(|]", after):
+        elif opens and is_python(version) and re.match(r" [(|]", after):
             names = [PYTHON]
         elif labels is not None and (opens or (stands_alone and not names[0])):
             names, plainness = _labelled(version, labels), Plainness.ANSWER
         elif _LEADS_TO_A_VERSION.search(before) and not _is_label_of(before):
-            names = [PYTHON if _is_python(version) else "", *filter(None, names)]
+            names = [PYTHON if is_python(version) else "", *filter(None, names)]
         elif opens or not names[0]:
             continue
-        if names[0] == PYTHON and not _is_python(version):
+        if names[0] == PYTHON and not is_python(version):
             continue
         was_left = _UPGRADED_FROM.search(before) and re.match(r"\W* (to|->|→) ", after)
         works = bool(was_left or _THEN_WORKS.match(after)) or seems_unaffected(before, after)
@@ -135,7 +135,7 @@ def _in_line(
 
 def _labelled(version: str, labels: list[str]) -> list[str]:
     others = [label for label in labels if label != PYTHON]
-    if PYTHON in labels and (_is_python(version) or not others):
+    if PYTHON in labels and (is_python(version) or not others):
         return [PYTHON]
     return others or [""]
 
@@ -180,5 +180,5 @@ def is_version(text: str) -> bool:
     return True
 
 
-def _is_python(version: str) -> bool:
+def is_python(version: str) -> bool:
     return re.fullmatch(r"3\.([5-9]|1\d)(\.\d{1,2})?((a|b|rc)\d+)?\+?", version) is not None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from crashmatrix.config.repro_file import SOURCE_SUFFIXES
 from crashmatrix.model.cells import CellOptions
 from crashmatrix.model.command_line import shell_word
 from crashmatrix.model.privacy import shareable_requirement, shareable_setting
@@ -11,6 +12,7 @@ from crashmatrix.model.secrets import NO_SECRETS, Secrets
 from crashmatrix.model.text import counted, printable
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reading.claim import Claim
+from crashmatrix.reading.statements import Topic
 from crashmatrix.workflows.triage.subject import Program, Subject
 from crashmatrix.workflows.triage.supply import first_guesses
 
@@ -32,12 +34,14 @@ def command_of(case: Case, options: CellOptions, *, whole_case: bool = False) ->
     for name, setting in settings.items():
         _, equals, value = setting.partition("=")
         variables.append(f"{name}={shell_word(value)}" if equals else f'{name}="${name}"')
-    arguments = (*options.shareable_arguments(options.python_args), *map(secrets.hide, case.run))
-    return " ".join([*variables, "python", *map(shell_word, arguments)])
+    start = ["python", *options.shareable_arguments(options.python_args)]
+    if other := case.console_script or case.program:
+        start = [other]
+    return " ".join([*variables, *map(shell_word, (*start, *map(secrets.hide, case.run)))])
 
 
 def phrases_of(claim: Claim) -> list[str]:
-    """Such as "Python 3.11.3", "msgspec 0.15.0" and "abort"."""
+    """Return a claim's main points, such as "Python 3.11.3", "msgspec 0.15.0" and "abort"."""
     phrases = (
         claim.python and f"Python {claim.python}",
         claim.free_threaded and "free-threaded",
@@ -49,11 +53,11 @@ def phrases_of(claim: Claim) -> list[str]:
         "hang" if claim.symptom == Outcome.TIMEOUT else claim.symptom,
         claim.frames and f"a stack of {counted(len(claim.frames), 'frame')}",
     )
-    return [str(each) for each in phrases if each]
+    return [str(phrase) for phrase in phrases if phrase]
 
 
 def describe(subject: Subject, options: CellOptions) -> str:
-    """All of what would run. Nothing is cut, since this is what the user agrees to."""
+    """Show all that would run. Nothing is cut, since this is what the user agrees to."""
     lines = []
     for program in subject.programs:
         if len(subject.programs) > 1:
@@ -62,24 +66,37 @@ def describe(subject: Subject, options: CellOptions) -> str:
     lines.append(
         f"claims:   {', '.join(phrases_of(subject.claim)) or 'nothing that was understood'}"
     )
-    notes = dict.fromkeys(note for each in subject.programs for note in each.read.notes)
+    notes = dict.fromkeys(note for program in subject.programs for note in program.read.notes)
     text = "\n".join([*lines, *(f"note: {note}" for note in notes)])
     # `printable` would drop an escape sequence, and with it any code that hides inside.
     return printable(text.replace("\x1b", "\\x1b"))
 
 
+def describe_statements(claim: Claim) -> Iterator[str]:
+    """Yield each statement with its line of the report, in the report's order."""
+    for statement in sorted(claim.statements, key=lambda statement: statement.line):
+        place = f"line {statement.line}" if statement.line else "added"
+        value = statement.value if statement.topic is Topic.VERSION else f"{statement.value!r}"
+        said = f"{statement.name} {value}" if statement.value else statement.name
+        doubt = " (doubtful)" if statement.is_doubtful else ""
+        yield printable(f"{place + ':':<9} {statement.topic}: {said}{doubt}")
+
+
 def packages_shown(subject: Subject, options: CellOptions) -> tuple[str, ...]:
-    """Those that `describe` names for an import."""
+    """Return the packages that `describe` names for an import."""
     return tuple(
-        name for each in subject.programs for name in _packages(each, subject, options)[1].values()
+        name
+        for program in subject.programs
+        for name in _packages(program, subject, options)[1].values()
     )
 
 
 def _packages(
     program: Program, subject: Subject, options: CellOptions
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """The requirement of each package that is asked for, and the package for each import."""
-    given = {name_of(each): each for each in (*program.repro.dependencies, *options.requirements)}
+    """Return the requirement of each package that is asked for, and each import's package."""
+    wanted = (*program.repro.conda, *program.repro.dependencies, *options.requirements)
+    given = {name_of(requirement): requirement for requirement in wanted}
     return given, first_guesses(program.read.modules, subject.packages, given)
 
 
@@ -87,16 +104,18 @@ def _program(program: Program, subject: Subject, options: CellOptions) -> Iterat
     repro, (case,) = program.repro, program.repro.cases
     for name, content in repro.files.items():
         yield f"--- {name}"
-        yield from (
-            f"  | {line}".rstrip() for line in content.decode().removesuffix("\n").split("\n")
-        )
+        if b"\0" in content and not name.endswith((".py", *SOURCE_SUFFIXES)):
+            yield f"  ({counted(len(content), 'byte')} of binary data)"
+            continue
+        for line in content.decode(errors="backslashreplace").removesuffix("\n").split("\n"):
+            yield f"  | {line}".rstrip()
     yield "---"
-    yield from (f"mended:   {each}" for each in program.read.mends)
+    yield from (f"mended:   {mend}" for mend in program.read.mends)
     for native in case.native:
         flags = (*native.cython_flags, *native.cflags, *native.ldflags)
         yield f"builds:   {native.name} from {' '.join([*native.sources, *flags])}"
     command = command_of(case, options, whole_case=True)
-    yield f"runs:     {command}" + " (meant to be endless)" * case.endless
+    yield f"runs:     {command}" + (" (meant to be endless)" if case.endless else "")
     given, guesses = _packages(program, subject, options)
     packages = [
         *map(shareable_requirement, given.values()),

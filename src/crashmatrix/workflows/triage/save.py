@@ -18,7 +18,7 @@ from crashmatrix.model.privacy import shareable_file, shareable_requirement, wit
 from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Expectation, Repro
 from crashmatrix.model.requirements import is_local, name_of
 from crashmatrix.model.secret_names import is_secret
-from crashmatrix.model.secrets import HIDDEN, NO_SECRETS
+from crashmatrix.model.secrets import HIDDEN, NO_SECRETS, Secrets
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.expectations import expectations_of
@@ -38,22 +38,33 @@ def check_destination(folder: Path) -> None:
 
 
 def save(folder: Path, findings: Sequence[Investigation], readme: str) -> None:
-    check_destination(folder)
     repro = findings[0].cell.repro
-    table = msgspec.to_builtins(_table(findings, folder))
-    for case in table["cases"].values():
-        case.update({"expect": list(map(_terse, case["expect"]))} if "expect" in case else {})
-        case.update({"check": case["check"][0]} if "check" in case else {})
-    files = {"README.md": readme.encode(), **repro.files, REPRO_FILE: tomli_w.dumps(table).encode()}
     secrets = NO_SECRETS
     for found in findings:
         secrets |= found.cell.secrets
-    for name, content in files.items():
+    files = {"README.md": readme.encode(), **repro.files}
+    write_repro(folder, _table(findings, folder), files, secrets, repro.executables)
+
+
+def write_repro(
+    folder: Path,
+    table: ReproTable,
+    files: dict[str, bytes],
+    secrets: Secrets,
+    executables: Sequence[str] = (),
+) -> None:
+    """Write `repro.toml` and the files into a new folder, without the secrets."""
+    check_destination(folder)
+    keys = msgspec.to_builtins(table)
+    for case in keys.get("cases", {}).values():
+        case.update({"expect": list(map(_terse, case["expect"]))} if "expect" in case else {})
+        case.update({"check": case["check"][0]} if "check" in case else {})
+    for name, content in (files | {REPRO_FILE: tomli_w.dumps(keys).encode()}).items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             file.write(shareable_file(name, content, secrets, logins=True))
-        if name in repro.executables:
+        if name in executables:
             path.chmod(0o755)
 
 

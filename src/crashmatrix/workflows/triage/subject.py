@@ -9,26 +9,29 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.config.files import STANDARD_INPUT, Files, read_up_to
-from crashmatrix.config.repro_file import DEFAULT_CASE, CaseTable, make_repro
+from crashmatrix.config.repro_file import DEFAULT_CASE, CaseTable, ReproTable, make_repro
 from crashmatrix.config.repros import REPRO_FILE, load_repro
 from crashmatrix.config.settings import Settings
 from crashmatrix.config.tables import located
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded, shareable_path
-from crashmatrix.model.repro import Repro
+from crashmatrix.model.repro import DEFAULT_TIMEOUT, Repro
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reading.claim import Claim, Packages, read_claim
-from crashmatrix.reading.mending import runs_for_ever
+from crashmatrix.reading.claim import Claim, Packages, claim_of, read_claim
 from crashmatrix.reading.report import (
     MAX_REPORT_BYTES,
     Extraction,
     NoCode,
+    Reading,
     read_report,
     text_of,
 )
+from crashmatrix.reading.statements import Statement
+from crashmatrix.reading.symptoms import WRONG_OUTPUT
 from crashmatrix.workflows.identify.answer import Sighting
 from crashmatrix.workflows.identify.traces import sighting_in
 from crashmatrix.workflows.triage.issue import address_in, fetch_issue
+from crashmatrix.workflows.triage.plan_folder import plan_at, read_plan
 
 # For a hang, and for a loop that is meant to be endless: each such run takes all of its time.
 SHORT_TIMEOUT = 10.0
@@ -47,6 +50,8 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
     programs: tuple[Program, ...] = ()
     claim: Claim = Claim()
     packages: Packages = Packages()
+    # The report as it was written. A plan has none.
+    text: str = ""
 
     @property
     def is_report(self) -> bool:
@@ -62,23 +67,29 @@ class OnlyAStack(UsageError):
 
 
 def is_own(path: Path) -> bool:
-    return path.is_dir() or path.suffix in (".py", ".pyw") or path.name == REPRO_FILE
+    """Tell whether `path` is the user's own script or repro, and not a report or a plan."""
+    is_repro = path.is_dir() or path.suffix in (".py", ".pyw") or path.name == REPRO_FILE
+    return is_repro and not plan_at(path)
 
 
 def spelled(path: Path) -> str:
-    """As a command that others may run gives it."""
+    """Return the path or address as a command for others to run would give it."""
     return "-" if path == STANDARD_INPUT else str(address_in(path) or shareable_path(path))
 
 
 def load_subject(
     path: Path, blocks: Sequence[int], destination: Path | None, settings: Settings
 ) -> Subject:
-    """A report's repro takes its name and path from the folder that it will be saved in."""
+    """Load a script, repro, plan or report. `destination` is where it will be saved, if at all."""
     piped, address = path == STANDARD_INPUT, address_in(path)
     path, day, notes = expanded(path), None, list[str]()
     if address:
         text, day, notes = fetch_issue(address, settings)
         path = Path(f"issue-{address.number}")
+    elif plan := plan_at(path):
+        reading, home = read_plan(plan, blocks), Path(os.path.abspath(destination or plan))
+        with located(plan):
+            return _subject_of(reading, home.name, home, _overruled_claims(reading))
     elif is_own(path):
         if blocks:
             raise UsageError("--block chooses among a report's blocks; --case chooses a case")
@@ -91,30 +102,56 @@ def load_subject(
         except NoCode as lack:
             if not (seen := sighting_in(text)):
                 raise
-            raise OnlyAStack(str(lack), seen, read_claim(text, (), ())[0]) from None
-        programs, ways = list[Program](), Counter[int]()
-        for each in reading.programs:
-            ways[each.block] += 1
-            case = f"block-{each.block}" + (f".{ways[each.block]}" if ways[each.block] > 1 else "")
-            table = replace(
-                each.table,
-                links=(str(address),) if address else (),
-                cases={case if programs else DEFAULT_CASE: _limits(each, reading.claim)},
-            )
-            files = Files({name: code.encode() for name, code in each.files.items()})
-            repro = make_repro(home.name if destination else home.stem, home, table, files, None)
-            programs.append(Program(repro, replace(each, notes=(*each.notes, *notes))))
+            claim = _with_statements(read_claim(text, (), ())[0], lack.unusable)
+            raise OnlyAStack(str(lack), seen, claim) from None
+        claim = _with_statements(reading.claim, reading.unusable)
+        reading = replace(reading, claim=replace(claim, day=day))
+        links = (str(address),) if address else ()
+        subject = _subject_of(reading, home.name if destination else home.stem, home, notes, links)
+    return replace(subject, text=text)
+
+
+def _with_statements(claim: Claim, more: Sequence[Statement]) -> Claim:
+    return replace(claim, statements=(*claim.statements, *more))
+
+
+def _subject_of(
+    reading: Reading, name: str, home: Path, notes: Sequence[str], links: tuple[str, ...] = ()
+) -> Subject:
+    programs, ways = list[Program](), Counter[int]()
+    for read in reading.programs:
+        ways[read.block] += 1
+        case = f"block-{read.block}" + (f".{ways[read.block]}" if ways[read.block] > 1 else "")
+        table = replace(_fitted_to_claim(read, reading.claim), links=links or read.table.links)
+        with_case = replace(table, cases={case if programs else DEFAULT_CASE: CaseTable()})
+        files = {path: code.encode(errors="surrogateescape") for path, code in read.files.items()}
+        repro = make_repro(name, home, with_case, Files(files), None)
+        programs.append(Program(repro, replace(read, table=table, notes=(*read.notes, *notes))))
     return Subject(
         repro=programs[0].repro,
         programs=tuple(programs),
-        claim=replace(reading.claim, day=day),
+        claim=reading.claim,
         packages=reading.packages,
     )
 
 
-def _limits(program: Extraction, claim: Claim) -> CaseTable:
-    if claim.symptom == Outcome.TIMEOUT:
-        return CaseTable(timeout=SHORT_TIMEOUT)
-    if any(runs_for_ever(code) for name, code in program.files.items() if name.endswith(".py")):
-        return CaseTable(timeout=SHORT_TIMEOUT, endless=True)
-    return CaseTable()
+def _fitted_to_claim(program: Extraction, claim: Claim) -> ReproTable:
+    """Return the program's table with the output and timeout that the symptom calls for."""
+    table, hangs = program.table, claim.symptom == Outcome.TIMEOUT
+    if claim.symptom == WRONG_OUTPUT:
+        table = replace(table, prints=table.prints or claim.expected_output)
+    if program.is_endless and not hangs:
+        table = replace(table, endless=True)
+    if (hangs or table.endless) and table.timeout == DEFAULT_TIMEOUT:
+        table = replace(table, timeout=SHORT_TIMEOUT)
+    return table
+
+
+def _overruled_claims(plan: Reading) -> list[str]:
+    """Return a note for each package whose pin is not the version that a plan claims first."""
+    claimed = claim_of(plan.claim.statements, (), (), "")[1].listed
+    return [
+        f"{REPRO_FILE} pins {name} {version}, which goes before the claimed {claimed[name]}"
+        for name, version in plan.packages.listed.items()
+        if claimed.get(name, version) != version
+    ]

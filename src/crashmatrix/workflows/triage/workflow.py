@@ -2,18 +2,14 @@
 
 import time
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from crashmatrix.engine.lab import Lab, open_lab
 from crashmatrix.engine.plan import notes_of
 from crashmatrix.interpreters.package_sources import sources_for
-from crashmatrix.model.cells import Cell, Choice
-from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Stopped, UsageError
 from crashmatrix.model.progress import Progress
-from crashmatrix.model.requirements import at_version, name_of
 from crashmatrix.reports.runs import new_header
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.services import Services
@@ -36,7 +32,6 @@ from crashmatrix.workflows.triage.inquiry import Inquiry
 from crashmatrix.workflows.triage.request import TriageRequest
 from crashmatrix.workflows.triage.save import save
 from crashmatrix.workflows.triage.subject import Subject
-from crashmatrix.workflows.triage.supply import first_guesses
 from crashmatrix.workflows.triage.to_commit import Checkout
 
 UNCONFINED = (
@@ -145,25 +140,6 @@ def _answer(
         findings=tuple(map(_finding, found)),
         markdown=markdown,
     )
-
-
-def save_extracted(request: TriageRequest, subject: Subject, folder: Path) -> None:
-    """The report's likeliest program as a repro, with nothing measured.
-
-    A package that the report does not name is left for the user to add.
-    """
-    repro, nowhere = subject.repro, Choice(request=EnvRequest())
-    given = set(map(name_of, (*repro.dependencies, *request.options.requirements)))
-    used = first_guesses(subject.programs[0].read.modules, subject.packages, given).values()
-    versions = subject.claim.packages
-    named = (
-        at_version(e, versions.get(e))
-        for e in used
-        if e in subject.packages.named and e not in given
-    )
-    repro = replace(repro, dependencies=(*repro.dependencies, *named))
-    cell = Cell(repro=repro, case=repro.cases[0], choice=nowhere, options=request.options)
-    save(folder, [Investigation(cell=cell)], f"# {repro.name}\n")
 
 
 def _finding(found: Investigation) -> Finding:
