@@ -154,6 +154,20 @@ def test_an_assertion_needs_no_usable_stack(text):
     assert names == ["longjmp-frame-pop", "real-cypari2", "real-cysignals"]
 
 
+@pytest.mark.parametrize(
+    ("stack", "matched"),
+    [
+        ("Push SimpleDMatrix Create XGDMatrixCreateFromMat_omp", True),
+        ("?? ?? ?? XGDMatrixCreateFromMat_omp", True),
+        ("a b c PyObject_GetAttr XGDMatrixCreateFromMat_omp", False),
+    ],
+)
+def test_an_expected_frame_may_be_the_entry_point_of_the_library(stack, matched):
+    known = load_known([ROOT / "repros/real-xgboost-opencv"])
+    matches = matches_of(sighting_in(gdb(*stack.split(), lines=False)), known)
+    assert [match.by for match in matches] == (["frame"] if matched else [])
+
+
 def test_other_last_words_are_no_crash_without_a_stack():
     assert sighting_in("free(): invalid pointer\nAborted") is None
 

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from crashmatrix.engine.classify.frames import (
     BYSTANDER,
+    is_of_cpython,
     is_telling,
     library_of,
     telling_functions,
@@ -54,13 +55,15 @@ def fit(seen: Sighting, expectation: Expectation) -> Basis | None:
         _may_end_alike(seen, each, expectation.message or "") for each in expectation.outcome
     ):
         return None
-    frame, message, names = expectation.frame, expectation.message, _names(seen.frames)
+    frame, message = expectation.frame, expectation.message
+    names = [*_names(seen.frames)[:_TOP], *_library_calls(seen.frames)]
     said = f"{seen.message}\n{seen.cause.detail if seen.cause else ''}"
     if message and seen.message and message not in said:
         return None
-    if frame and names:
-        is_there = any(f"::{each}".endswith(f"::{_plain(frame)}") for each in names[:_TOP])
-        return Basis.FRAME if is_there and (message or not BYSTANDER.search(frame)) else None
+    if frame and any(f"::{name}".endswith(f"::{_plain(frame)}") for name in names):
+        return Basis.FRAME if message or not BYSTANDER.search(frame) else None
+    if frame and _names(seen.frames):
+        return None
     return Basis.MESSAGE if message and seen.message and seen.outcome in _WITH_WORDS else None
 
 
@@ -113,6 +116,19 @@ def _names(frames: Sequence[Frame]) -> list[str]:
     """None at all if the function at fault has no name."""
     named = takewhile(lambda frame: frame.function, filter(is_telling, frames))
     return list(map(_plain, telling_functions(list(named))))
+
+
+def _library_calls(frames: Sequence[Frame]) -> list[str]:
+    """Return the functions between a fault in a library and the call from CPython that led there.
+
+    A repro may expect a library's entry point, which keeps its name when the inside changes.
+    """
+    calls = []
+    for frame in filter(is_telling, frames):
+        if is_of_cpython(frame) or (frame.function or "").startswith(("Py", "_Py")):
+            break
+        calls.append(frame)
+    return list(map(_plain, telling_functions(calls)))
 
 
 def _plain(names: str) -> str:

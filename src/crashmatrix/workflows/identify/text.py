@@ -13,7 +13,7 @@ _FRAMES = 12
 _BASES = {
     Basis.SIGNATURE: "the same signature",
     Basis.STACK: "the same functions at the top of the stack",
-    Basis.FRAME: "a crash in the function that it expects",
+    Basis.FRAME: "a crash in or under the function that it expects",
     Basis.MESSAGE: "only the message could be compared",
     Basis.PYTHON_STACK: "only the Python stack could be compared",
 }
