@@ -12,6 +12,7 @@ from crashmatrix.interpreters.builds import CHECK_CFLAGS
 from crashmatrix.interpreters.checks import refuse_hopeless, sanitizers, setup_for
 from crashmatrix.interpreters.console_scripts import script_folders, with_console_script
 from crashmatrix.interpreters.contents import packages_of
+from crashmatrix.interpreters.display import with_display
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.native import embedding
 from crashmatrix.interpreters.native.modules import build_all
@@ -135,6 +136,8 @@ def prepare(
             )
         prepared.blind_spots += withheld_caveats(services, suite, cell.env)
         job = in_project(services, interpreter, job, suite, wheels, packages.site, logged=logged)
+    if cell.case.display:
+        job = with_display(services, interpreter, cell, job)
     job = check.applied(job, logged=logged)
     if cell.case.console_script:
         job = with_console_script(services, job, cell, script_folders(cell, interpreter, packages))

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import call_filter, guest_exec, kernel, late_sanitizer, shared_memory, usage
+from . import call_filter, display, guest_exec, kernel, late_sanitizer, shared_memory, usage
 from .confine.guard import Guard
 from .crashes import CRASH_SIGNALS, Crashes
 from .exit_gate import ExitGate
@@ -28,6 +28,7 @@ _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _HELPERS = (b".resource_tracker import main", b"multiprocessing.forkserver import main")
 _DUMP_SECONDS = 5.0
 _JOURNAL_SECONDS = 0.25
+_DISPLAY_SECONDS, _DISPLAY_TICK_SECONDS = 60.0, 0.01
 # The supervisor looks at the clock so often. If it finds far more time gone, it was paused too.
 _TICK_SECONDS, _PAUSE_SECONDS = 0.25, 1.0
 # Or a program that starves the supervisor would never run out of time.
@@ -80,6 +81,8 @@ class Follower:
         self._alone: bool | None = None
         # It answers those of a confined program's system calls that must ask.
         self._guard: Guard | None = None
+        # The session of the job's X server, once that listens.
+        self._display = 0
 
     def run(self, folder: str, env: dict[str, str]) -> dict[str, Any]:
         self._preloads_asan = "libasan" in env.get("LD_PRELOAD", "")
@@ -92,6 +95,8 @@ class Follower:
             finally:
                 for writer in writers:
                     os.close(writer)
+            if self._job["display"]:
+                started = self._wait_for_display()
             report = self._follow(started)
         finally:
             for output in outputs:
@@ -125,6 +130,26 @@ class Follower:
         """It stands still while a crash is looked at, and while the whole run is paused."""
         return time.monotonic() - self._crashes.seconds_held - sum(self._pauses)
 
+    def _wait_for_display(self) -> float:
+        """Return the time at which the X server began to listen, and so the program started."""
+        deadline = self._clock() + _DISPLAY_SECONDS
+        while not self._display:
+            if self._watch.exceeded:
+                raise OSError("the X server does not fit in the cell's limits; raise them")
+            if not self._is_running() or self._clock() > deadline:
+                raise OSError("the X server did not start")
+            self._wait_until(self._clock() + _DISPLAY_TICK_SECONDS)
+        return self._clock()
+
+    def _is_of_display(self, tid: int) -> bool:
+        return display.is_in_session(tid, self._display)
+
+    def _require_display(self) -> None:
+        """Refuse the run if its X server has died, since Xlib then ends the program."""
+        servers = filter(self._is_of_display, self._processes())
+        if self._display and not any(map(_is_at_work, servers)):
+            raise OSError("the X server died while the program ran")
+
     def _follow(self, started: float) -> dict[str, Any]:
         stuck = 0
         if self._journal:
@@ -132,6 +157,8 @@ class Follower:
         else:
             self._wait_until(started + self._job["timeout"])
         self._sample_usage()
+        if self._status and not self._watch.exceeded:
+            self._require_display()
         status = self._status
         report: dict[str, Any] = {
             "seconds": self._clock() - started,
@@ -158,7 +185,8 @@ class Follower:
             report["signal"], report["crash"] = crash["signal"], crash
         elif os.WIFEXITED(status):
             report["exit_code"] = os.WEXITSTATUS(status)
-            report["left_running"] = not self._alone and any(map(_is_at_work, self._processes()))
+            left = [] if self._alone else filter(_is_at_work, self._processes())
+            report["left_running"] = not all(map(self._is_of_display, left))
             report["crash"] = self._crashes.of_children
         else:
             report["signal"] = os.WTERMSIG(status)
@@ -292,7 +320,11 @@ class Follower:
             self._pid = news.get("pid", self._pid)
             if "listener" in news:
                 rules = self._job["confinement"] | {"has_own_network": news["has_own_network"]}
+                rules["display"] = self._job["display"]["address"] if self._job["display"] else ""
                 self._guard = Guard(news["listener"], self._launcher.parent, rules)
+            if "display" in news:
+                self._display = news["display"]
+                self._tracees -= {tid for tid in self._tracees if self._is_of_display(tid)}
             if "status" in news:
                 self._on_end(self._pid, news["status"])
                 self._alone, self._seconds_of_cpu = news["alone"], news["cpu"]
@@ -311,6 +343,8 @@ class Follower:
             if tid == self._launcher.parent:
                 if os.WIFSTOPPED(status):  # by its own spawn, or by the program
                     self._continue_parent(tid)
+            elif os.WIFSTOPPED(status) and self._is_of_display(tid):
+                kernel.resume(tid, 0 if status >> 16 else os.WSTOPSIG(status))
             elif os.WIFSTOPPED(status):
                 self._on_stop(tid, os.WSTOPSIG(status), event=status >> 16)
             else:

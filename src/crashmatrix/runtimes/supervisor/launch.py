@@ -37,7 +37,8 @@ class Launcher:
             self._fork_parent()
             # What a tracee spawns is born traced, so not even its first fork escapes.
             self.traced, self._mode = job["trace"] and kernel.seize(self.parent), mode
-        request = [job["argv"], env, folder, self.traced, bool(job["emulator"]), job["confinement"]]
+        request = [job["argv"], env, folder, self.traced, bool(job["emulator"])]
+        request += [job["confinement"], job["display"]]
         socket.send_fds(self.line, [b"."], outputs)
         self.line.sendall(json.dumps(request).encode() + b"\n")
 

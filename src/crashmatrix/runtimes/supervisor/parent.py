@@ -12,7 +12,7 @@ import socket
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from . import call_filter, confine, kernel, namespaces
+from . import call_filter, confine, display, kernel, namespaces
 from .control_group import ControlGroup
 
 
@@ -24,7 +24,7 @@ def serve(line: socket.socket, supervisor: int, group: ControlGroup) -> NoReturn
         requests, filtered, has_own_network = line.makefile("rb"), False, False
         # The outputs arrive as 1 and 2, the lowest descriptors that are free.
         while socket.recv_fds(line, 1, 2)[0]:
-            argv, env, folder, traced, emulated, rules = json.loads(requests.readline())
+            argv, env, folder, traced, emulated, rules, server = json.loads(requests.readline())
             try:
                 if traced and not filtered:
                     call_filter.install(emulated=emulated)
@@ -33,7 +33,8 @@ def serve(line: socket.socket, supervisor: int, group: ControlGroup) -> NoReturn
                 program = shutil.which(argv[0], path=env.get("PATH", os.defpath)) or argv[0]
                 if rules:
                     has_own_network = has_own_network or namespaces.separate_network()
-                    pid = _spawn_confined(line, program, argv, env, rules, has_own_network)
+                if rules or server:
+                    pid = _spawn_prepared(line, program, argv, env, rules, server, has_own_network)
                 else:
                     pid = os.posix_spawn(program, argv, env, setsigmask=())
             except (OSError, ValueError) as error:
@@ -48,30 +49,34 @@ def serve(line: socket.socket, supervisor: int, group: ControlGroup) -> NoReturn
         os._exit(0)
 
 
-def _spawn_confined(
+def _spawn_prepared(
     line: socket.socket,
     program: str,
     argv: list[str],
     env: dict[str, str],
-    rules: dict[str, Any],
+    rules: dict[str, Any] | None,
+    server: dict[str, Any] | None,
     has_own_network: bool,
 ) -> int:
-    """Start a program in a child that first confines itself, and tells if it cannot."""
+    """Fork a child that confines itself and starts a display, as asked, and then the program."""
     if pid := os.fork():
         return pid
-    attempt = "confine"
+    attempt = f"confine {argv[0]}"
     try:
         folder = os.getcwd()
-        listener = confine.enter(rules, has_own_network=has_own_network)
+        listener = confine.enter(rules, has_own_network=has_own_network) if rules else None
         if listener is not None:
             news = json.dumps({"has_own_network": has_own_network})
             socket.send_fds(line, [f"{news}\n".encode()], [listener])
-        attempt = "start"
+        if server:
+            attempt = "start the X server"
+            _tell(line, display=display.start(server))
+        attempt = f"start {argv[0]}"
         os.chdir(folder)  # on the new mounts
         kernel.block_signals(False)
         os.execve(program, argv, env)
     except (OSError, ValueError) as error:
-        _tell(line, failure=f"cannot {attempt} {argv[0]}: {_reason(error)}")
+        _tell(line, failure=f"cannot {attempt}: {_reason(error)}")
     finally:
         os._exit(127)
 
@@ -82,6 +87,7 @@ def _reason(error: Exception) -> str:
 
 def _prepare_process(kept: int) -> None:
     kernel.block_signals(True)
+    signal.set_wakeup_fd(-1)  # the supervisor's, which is closed below
     os.setsid()
     kernel.adopt_orphans()
     kernel.signal_when_orphaned(signal.SIGCHLD)

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from . import kernel, logs, namespaces, scratch, shared_memory
+from . import display, kernel, logs, namespaces, scratch, shared_memory
 from .control_group import ControlGroup
 from .follow import Follower, HarnessGone
 from .launch import Launcher
@@ -112,6 +112,9 @@ def _run(
     if job["has_logs"]:
         job = logs.directed_to(f"{home}/.logs", job)
     env = {"HOME": home, "TMPDIR": home, **job["env"]}
+    if job["display"]:
+        job["display"] = display.reserve(job["display"], home)
+        env |= job["display"]["env"]
 
     group.begin(job["limits"])
     watch = LimitWatch(job, home, memory, group)

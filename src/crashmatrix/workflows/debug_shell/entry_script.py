@@ -13,10 +13,12 @@ import socket
 import sys
 import termios
 
+_FROM_THE_SUPERVISOR = ("HOME", "TMPDIR", "DISPLAY", "XAUTHORITY")
+
 
 def main(address: str, programs: list[list[str]], env: dict[str, str]) -> None:
     """The first of `programs` that exists is started."""
-    env = {"HOME": os.environ["HOME"], "TMPDIR": os.environ["TMPDIR"], **env}
+    env = {name: os.environ[name] for name in _FROM_THE_SUPERVISOR if name in os.environ} | env
     argv = next((each for each in programs if shutil.which(each[0], path=env["PATH"])), None)
     if argv is None:
         sys.exit(f"there is no {' or '.join(each[0] for each in programs)} in this environment")

@@ -29,6 +29,8 @@ class Guard:
         self._parent = parent
         self._own_folders = [rules["scratch"], *(rules["shadowed"] if rules["discarded"] else ())]
         self._has_own_network: bool = rules["has_own_network"]
+        # The abstract socket of the job's own X server.
+        self._display = rules["display"].encode()
 
     def answer(self, events: int) -> None:
         """Let the next call that waits go on, or make it fail. `events` are the listener's."""
@@ -75,7 +77,8 @@ class Guard:
             return True  # such a socket can only be one of the job's own network
         name = address[2:]
         if name.startswith(b"\0"):
-            return self._has_own_network or name.startswith(_PYTHONS_LISTENER)
+            is_own = name == self._display or name.startswith(_PYTHONS_LISTENER)
+            return self._has_own_network or is_own
         path = _resolved(tid, _WORKING_FOLDER, name.partition(b"\0")[0])
         # A folder that could take no layer is read-only, and still has the machine's sockets.
         is_read_only = os.statvfs(f"/proc/{tid}/root{path}").f_flag & os.ST_RDONLY
