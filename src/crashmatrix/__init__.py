@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from crashmatrix.workflows.api import bisect, identify, read, run, test, triage
     from crashmatrix.workflows.bisect.answer import Bisection
     from crashmatrix.workflows.identify.answer import Identification
-    from crashmatrix.workflows.triage.findings import Triage
+    from crashmatrix.workflows.triage.answer import Triage
 else:
     # Every pytest on the machine imports this package, for the plugin. So the rest waits.
     _MODULES = {
@@ -51,7 +51,7 @@ else:
         "workflows.bisect.answer": ("Bisection",),
         "investigate.bisect.findings": ("Boundary",),
         "workflows.identify.answer": ("Identification",),
-        "workflows.triage.findings": ("Triage",),
+        "workflows.triage.answer": ("Triage",),
     }
 
     def __getattr__(name: str) -> object:

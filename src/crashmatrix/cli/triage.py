@@ -9,12 +9,12 @@ from crashmatrix.cli.output import print_json
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import removed_secrets_text, shareable_path
 from crashmatrix.model.text import printable
+from crashmatrix.workflows.triage.answer import Triage
 from crashmatrix.workflows.triage.description import describe, describe_statements
-from crashmatrix.workflows.triage.findings import Triage
+from crashmatrix.workflows.triage.no_code import answer_without_code
 from crashmatrix.workflows.triage.plan_saving import save_plan
 from crashmatrix.workflows.triage.request import DEFAULT_BUDGET, TriageRequest
-from crashmatrix.workflows.triage.stack_only import OBSTACLE, answer_to_a_stack
-from crashmatrix.workflows.triage.subject import OnlyAStack, Subject
+from crashmatrix.workflows.triage.subject import NothingToRun, Subject
 from crashmatrix.workflows.triage.workflow import (
     StoppedEarly,
     triage_subject,
@@ -66,11 +66,12 @@ def command(as_json: bool, extract_only: bool, **given: object) -> int:
     request = TriageRequest.of(given)
     try:
         subject = request.subject()
-    except OnlyAStack as report:
+    except NothingToRun as report:
         if extract_only:
             raise
-        _print(answer_to_a_stack(report.seen, report.claim, request.command()), as_json=as_json)
-        click.echo(f"crashmatrix: no answer: {OBSTACLE}", err=True)
+        answer, reason = answer_without_code(report, request.command())
+        _print(answer, as_json=as_json)
+        click.echo(printable(f"crashmatrix: no answer: {reason}"), err=True)
         return 3
     if extract_only:
         if not subject.is_report:
@@ -92,7 +93,7 @@ def command(as_json: bool, extract_only: bool, **given: object) -> int:
         _print(stop.answer, as_json=as_json)
         raise
     _print(answer, as_json=as_json)
-    for obstacle in filter(None, (each.obstacle for each in answer.findings)):
+    for obstacle in filter(None, (case.obstacle for case in answer.findings)):
         unsaved = "; nothing is saved" if request.save else ""
         click.echo(printable(f"crashmatrix: no answer: {obstacle}{unsaved}"), err=True)
         return 3

@@ -60,9 +60,14 @@ def is_in_other_code(before: CellResult, after: CellResult) -> bool:
     return lines[0] != lines[1] and _native_stack_moved([before], [after])
 
 
-def _both_stacks_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
+def are_on_different_lines(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
+    """Tell whether two sets of crashes keep to two different places in the Python code."""
     stacks = [[run.python_stack for run in side] for side in (before, after)]
-    return _native_stack_moved(before, after) and _python_stack_moved(*stacks)
+    return _python_stack_moved(*stacks)
+
+
+def _both_stacks_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
+    return _native_stack_moved(before, after) and are_on_different_lines(before, after)
 
 
 def _native_stack_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:

@@ -10,7 +10,6 @@ from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Arch, Build, Libc
 from crashmatrix.reading.modules import packages_providing, spellings_of
-from crashmatrix.reading.platform import platform_fields
 from crashmatrix.reading.stacks import native_stack, python_stack
 from crashmatrix.reading.statements import Statement, Topic, statements_matching
 from crashmatrix.reading.symptoms import EXCEPTION, WRONG_OUTPUT, symptom_statements
@@ -55,7 +54,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     other_versions: tuple[str, ...] = ()
     # The same of Python.
     other_pythons: tuple[str, ...] = ()
-    # Set only if it speaks of no Linux, of no x86-64, of musl.
+    # Set only if it speaks of no Linux.
     system: str | None = None
     arch: Arch | None = None
     libc: Libc | None = None
@@ -98,11 +97,8 @@ def read_claim(
             distinct.setdefault((name, version.value), replace(version, name=name))
     statements = [*distinct.values(), *symptom_statements(text), *_system_statements(text)]
     claim, packages = claim_of(statements, modules, installs, title)
-    platform = platform_fields(
-        text, claim.python, claim.symptoms, has_packages=bool(claim.packages)
-    )
     stacks = {"frames": native_stack(text), "python_stack": python_stack(text) or ()}
-    return replace(claim, **stacks, **platform), packages
+    return replace(claim, **stacks), packages
 
 
 def claim_of(

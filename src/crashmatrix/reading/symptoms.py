@@ -10,6 +10,7 @@ from crashmatrix.reading.statements import NEGATION, Statement, Topic, numbered_
 CRASH = "crash"
 # Symptoms that are no outcome of their own.
 EXCEPTION, WRONG_OUTPUT, LEAK = "exception", "wrong-output", "leak"
+NO_CRASH = (Outcome.BUILD_ERROR, EXCEPTION, WRONG_OUTPUT, LEAK)
 # The most telling first: an abort's text may follow the word "segfault", used loosely.
 _SIGNS: dict[str, str] = {
     Outcome.ASSERT: r"Assertion [`'\"].{1,300} failed|Assertion failed: ",

@@ -8,8 +8,10 @@ from crashmatrix.engine.evidence import Evidence
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, Span
 from crashmatrix.investigate.compare import Change
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import counted, one_line
+from crashmatrix.model.text import one_line
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.findings import ranges
+from crashmatrix.reports.markup import as_text
 from crashmatrix.reports.screen import Line
 from crashmatrix.reports.summary import FRAMES_SHOWN, caveats_of
 
@@ -29,16 +31,10 @@ def answer_lines(
     yield f"    {command}", "cyan"
 
 
-def rate_on(found: CaseBisection, version: str) -> str:
-    """Say how often a version fails, as in "6 of 60 runs"."""
-    rate = found.probes[version].standing.rate
-    return f"{rate.failures} of {counted(rate.runs, 'run')}"
-
-
 def _failures_on(found: CaseBisection, version: str) -> str:
     """Name a version's gravest failure with its rate; its other runs may fail in other ways."""
     outcomes = dict.fromkeys(outcome for _, outcome in found.probes[version].standing.leading)
-    return f"{' or '.join(outcomes)} in {rate_on(found, version)} on {version}"
+    return f"{' or '.join(outcomes)} in {ranges.rate_on(found, version)} on {version}"
 
 
 def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
@@ -47,6 +43,8 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
     yield f"{repro}/{found.case}{packages}, over {over or f'{found.axis} releases'}", "bold"
     if found.run:
         yield _setting(found.probes[found.run[-1]].result, found.axis), ""
+    for sentence in _in_short(found):
+        yield as_text(sentence), "bold"
     yield "", ""
     shown: set[str | None] = set()
     for boundary in found.boundaries:
@@ -86,6 +84,16 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
     if found.rate_ruled_out:
         percent = math.ceil(100 * found.rate_ruled_out)
         yield f"the runs of each version that passed rule out failing {percent}% of the time", ""
+
+
+def _in_short(found: CaseBisection) -> Iterator[str]:
+    """Word the ranges of releases, and their open ends, as a triage's comment does."""
+    if found.spans_with_bug and found.axis != "commit":
+        outcomes = " or ".join(ranges.outcomes_in([found]))
+        where = "on CPython" if found.axis == "python" else f"with {ranges.axis_name(found.axis)}"
+        first = f"{outcomes} {where} {ranges.extent_of([found])}."
+        yield " ".join([first, *ranges.fates([found], with_names=False)])
+        yield from ranges.open_ends(found)
 
 
 def _setting(result: CellResult, axis: str) -> str:

@@ -31,6 +31,14 @@ def words(text: str) -> str:
     return line if _PLAIN_WORDS.fullmatch(line) and not _ACTIVE_WORDS.search(line) else code(line)
 
 
+def as_text(markdown: str) -> str:
+    """Return one line of Markdown as plain text, for a terminal."""
+    from markdown_it import MarkdownIt  # slow to import, and most commands have no need
+
+    (line,) = MarkdownIt("commonmark").parseInline(markdown)
+    return "".join(token.content for token in line.children or ())
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A table of cells that are Markdown already, such as `code` and `words` give."""
     lines = (headings, ["---"] * len(headings), *rows)

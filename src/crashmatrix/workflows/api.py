@@ -17,11 +17,11 @@ from crashmatrix.workflows.bisect.answer import Bisection
 from crashmatrix.workflows.identify.answer import Identification
 from crashmatrix.workflows.identify.workflow import identify_file
 from crashmatrix.workflows.run import RunRequest, run_cells
+from crashmatrix.workflows.triage.answer import Triage
 from crashmatrix.workflows.triage.bisecting import AnyBisectRequest, bisect_any
-from crashmatrix.workflows.triage.findings import Triage
+from crashmatrix.workflows.triage.no_code import answer_without_code
 from crashmatrix.workflows.triage.request import TriageRequest
-from crashmatrix.workflows.triage.stack_only import answer_to_a_stack
-from crashmatrix.workflows.triage.subject import OnlyAStack
+from crashmatrix.workflows.triage.subject import NothingToRun
 from crashmatrix.workflows.triage.workflow import triage_subject
 
 StrPath = str | os.PathLike[str]
@@ -156,8 +156,8 @@ def triage(
         request = TriageRequest.of({"path": path, **options})
         try:
             subject = request.subject()
-        except OnlyAStack as report:
-            return answer_to_a_stack(report.seen, report.claim, request.command())
+        except NothingToRun as report:
+            return answer_without_code(report, request.command())[0]
         return triage_subject(request, subject, progress or Progress())
 
 

@@ -8,6 +8,7 @@ from packaging.version import Version
 from crashmatrix.interpreters.package_releases import PackageReleases
 from crashmatrix.investigate.axes import links
 from crashmatrix.investigate.bisect.axis import Axis, Point
+from crashmatrix.investigate.bisect.findings import EndKind
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.requirements import name_of, overridden
@@ -35,7 +36,9 @@ def package_axis(cell: Cell, wanted: Requirement, releases: PackageReleases) -> 
         if releases.builds_a_project:
             others = overridden(cell.options.build_requirements, pin)
             pinned = pinned.with_options(build_requirements=(*others, *pin))
-        points[text] = Point(name=text, cell=None if gap else pinned, gap=gap)
+        points[text] = Point(
+            name=text, cell=None if gap else pinned, gap=gap, gap_kind=EndKind.NO_WHEEL
+        )
     if all(point.gap for point in points.values()):
         raise UsageError(
             f"--package: no release of {wanted} fits Python {cell.choice.release} (the newest "

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from crashmatrix.investigate.bisect.findings import EndKind
 from crashmatrix.model.cells import Cell
 
 
@@ -13,7 +14,10 @@ class Point(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     series: str = ""
     cell: Cell | None = None
+    # Other cells with this version. Each is tried if those before it cannot run the code.
+    fallbacks: tuple[Cell, ...] = ()
     gap: str = ""
+    gap_kind: EndKind = EndKind.UNAVAILABLE
 
 
 class Axis(msgspec.Struct, frozen=True, kw_only=True):

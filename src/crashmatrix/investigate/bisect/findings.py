@@ -1,5 +1,7 @@
 """What a bisection found, as it is printed as JSON."""
 
+from enum import StrEnum
+
 import msgspec
 
 from crashmatrix.engine.evidence import Evidence
@@ -60,6 +62,42 @@ class Boundary(msgspec.Struct, frozen=True, kw_only=True):
     def ends_bug(self) -> bool:
         return self.from_evidence is Evidence.BUG and self.to_evidence is not Evidence.BUG
 
+    @property
+    def clean_side(self) -> str | None:
+        """Return the version that ran the code under test without the bug, if the other has it."""
+        if self.begins_bug and self.from_evidence is Evidence.CLEAN:
+            return self.before
+        return self.after if self.ends_bug and self.to_evidence is Evidence.CLEAN else None
+
+
+class EndKind(StrEnum):
+    """Why a range of the bug ends where it does. All but the first two leave it open."""
+
+    # The neighbouring release ran the code under test, under the same conditions, without the bug.
+    BOUNDARY = "boundary"
+    # The bug goes on in the neighbouring span.
+    CONTINUES = "continues"
+    OLDEST = "oldest"
+    NEWEST = "newest"
+    NO_WHEEL = "no-wheel"
+    # No provider has the neighbour, or it does not fit the repro, or the network failed.
+    UNAVAILABLE = "unavailable"
+    HELD_BACK = "held-back"
+    OUT_OF_TIME = "out-of-time"
+    UNRELATED_ERROR = "unrelated-error"
+    # The neighbour passed, but too seldom for so rare a failure, or was never tried.
+    UNCONFIRMED = "unconfirmed"
+    # The neighbour passed, but with another Python or other packages.
+    OTHER_CONDITIONS = "other-conditions"
+    # The neighbour passed, and crashes once the heap is laid out differently.
+    LAYOUT = "layout"
+
+
+class End(msgspec.Struct, frozen=True):
+    kind: EndKind
+    # The version beyond the end that decided its kind.
+    neighbor: str | None = None
+
 
 class RateChange(msgspec.Struct, frozen=True, kw_only=True):
     """Two versions that fail in the same way, at rates that luck does not explain."""
@@ -88,6 +126,9 @@ class Span(msgspec.Struct, frozen=True, kw_only=True):
     already_bad: bool
     # It follows the span before it directly, and differs only in how often it fails.
     continues: bool = False
+    # Set if it has the bug.
+    older_end: End | None = None
+    newer_end: End | None = None
 
     @property
     def affected(self) -> bool:
@@ -125,6 +166,8 @@ class CaseSummary(msgspec.Struct, frozen=True, kw_only=True):
 class CaseBisection(CaseSummary, frozen=True, kw_only=True):
     # One for each version that was tried, oldest first.
     probes: dict[str, Sample]
+    # All that could be tried, oldest first.
+    versions: tuple[str, ...]
     boundaries: tuple[Boundary, ...]
 
     @property
@@ -134,6 +177,16 @@ class CaseBisection(CaseSummary, frozen=True, kw_only=True):
     @property
     def spans_with_bug(self) -> list[Span]:
         return [span for span in self.spans if span.evidence is Evidence.BUG]
+
+    @property
+    def versions_with_bug(self) -> list[str]:
+        """Return those in the spans that have the bug, whether they ran or were inferred."""
+        versions: list[str] = []
+        for span in self.spans_with_bug:
+            versions += self.versions[
+                self.versions.index(span.first) : self.versions.index(span.last) + 1
+            ]
+        return versions
 
     @property
     def fixes(self) -> list[Boundary]:

@@ -17,10 +17,6 @@ class OutwardSearch(BoundarySearch):
     def infers(self, line: Sequence[int]) -> bool:
         return not self.rules.exhaustive
 
-    def changes(self, line: Sequence[int]) -> list[tuple[int, int]]:
-        """Leave out the changes between two ways in which the bug itself may end."""
-        return [pair for pair in super().changes(line) if not all(map(self.versions.has_bug, pair))]
-
     def all_changes(self) -> list[tuple[int, int]]:
         """Return the changes at the bug's edge; no others are worth narrowing."""
         return [pair for pair in super().all_changes() if any(map(self.versions.has_bug, pair))]

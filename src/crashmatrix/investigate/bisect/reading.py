@@ -11,6 +11,7 @@ from crashmatrix.engine.evidence import Evidence, exception_name
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.engine.tally import Standing
 from crashmatrix.investigate.bisect.axis import Axis
+from crashmatrix.investigate.bisect.ends import with_ends
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, RateChange, Span
 from crashmatrix.investigate.bisect.rates import RateSearch
 from crashmatrix.investigate.bisect.search import BoundarySearch
@@ -40,11 +41,12 @@ class Reading:
         }
         passes = [search.standings[n].runs for n in run if not search.standings[n].fails]
         ruled_out = rate_ruled_out(min(passes), search.rules.confidence) if passes else None
-        return CaseBisection(
+        found = CaseBisection(
             axis=self._axis.name,
             case=self._cell.case.name,
             packages=self._cell.axis_requirements,
             probes={points[n].name: sample for n, sample in self._tried.items()},
+            versions=tuple(point.name for point in points),
             boundaries=tuple(self._boundary(*pair, True) for pair in changes if changes[pair]),
             undecided=tuple(self._boundary(*pair, False) for pair in changes if not changes[pair]),
             spans=tuple(self._spans(settled, explained={after for _, after in changes})),
@@ -61,6 +63,7 @@ class Reading:
             expired=expired,
             ends_alike=not (changes or search.rules.sweep or search.rules.exhaustive),
         )
+        return with_ends(found, self._axis)
 
     def _inferred(self) -> list[int]:
         """Return the versions that did not run, and lie between two that behave alike."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import Sought
 from crashmatrix.engine.sampler import Sample, Sampler
-from crashmatrix.investigate.bisect.axis import Axis
+from crashmatrix.investigate.bisect.axis import Axis, Point
 from crashmatrix.investigate.bisect.findings import CaseBisection
 from crashmatrix.investigate.bisect.outward import OutwardSearch
 from crashmatrix.investigate.bisect.rates import RateSearch
@@ -29,16 +29,16 @@ def bisect_axis(
     """Find the boundaries along the axis, and then the changes of rate between them.
 
     The runs that the sampler has already made of these cells count too. If `crash` is given, it
-    is the bug, and versions that steadily crash in another place count as another failure.
+    is the bug. The bug may then end in several ways, but a steady crash in another place is another
+    failure.
     """
     points = [point for point in axis.points if point.cell]
-    cells = [point.cell for point in points if point.cell]
-    rules = replace(rules, least_runs=cells[0].repeat)
+    samples = [_sample_of(point, sampler, sought) for point in points]
+    rules = replace(rules, least_runs=samples[0].cell.repeat)
     series = []
     for _, group in groupby(range(len(points)), lambda index: points[index].series):
         indexes = list(group)
         series.append(range(indexes[0], indexes[-1] + 1))
-    samples = [sampler.sample(cell, sought) for cell in cells]
     versions, in_time = Versions(samples, sought, crash), True
     kind_of_search = BoundarySearch if rules.start is None else OutwardSearch
     while True:
@@ -48,9 +48,22 @@ def bisect_axis(
         if not (probes and in_time):
             reading = Reading(axis, samples, search)
             return reading.bisection(expired=bool(for_boundaries))
-        goals = [(cells[probe.index], probe.is_met) for probe in probes]
+        goals = [(samples[probe.index].cell, probe.is_met) for probe in probes]
         in_time = sampler.extend(goals, sought, deadline, at_its_turn)
-        for index, cell in enumerate(cells):
-            if (sample := sampler.sample(cell, sought)).tally is not samples[index].tally:
+        for index, point in enumerate(points):
+            if (sample := _sample_of(point, sampler, sought)).tally is not samples[index].tally:
                 samples[index] = sample
                 versions.update(index, sample)
+
+
+def _sample_of(point: Point, sampler: Sampler, sought: Sought) -> Sample:
+    """Return the runs of the version's first cell that may run the code, or else came furthest."""
+    unusable = []
+    for cell in filter(None, (point.cell, *point.fallbacks)):
+        sample = sampler.sample(cell, sought)
+        obstacle = sample.tally.obstacle
+        is_outage = obstacle is not None and obstacle.outcome.unanswered
+        if sample.standing.has_run or is_outage or not sample.was_tried:
+            return sample
+        unusable.append(sample)
+    return max(unusable, key=lambda sample: bool(sample.tally.groups))

@@ -226,7 +226,7 @@ class BoundarySearch:
         probes = []
         for n, side in sides.items():
             # A fix may only have made the crash rarer, so the good side never gets fewer runs.
-            if n == good and side.runs < self.rules.blind_runs:
+            if n == good and side.has_run and side.runs < self.rules.blind_runs:
                 probes.append(self._up_to(n, self.rules.blind_runs))
             elif n != good and (missing := _to_confirm(side) - side.rate.failures) > 0:
                 probes.append(self._until_failure(n, failures=missing))

@@ -6,6 +6,8 @@ from typing import Protocol
 from crashmatrix.engine.evidence import Evidence, Sought
 from crashmatrix.engine.tally import Standing, Tally
 from crashmatrix.investigate.compare import Change, Conclusion, compare
+from crashmatrix.investigate.sameness import are_on_different_lines
+from crashmatrix.investigate.sides import Side
 
 
 class Sampled(Protocol):
@@ -57,6 +59,8 @@ class Versions:
             return True
         if self.has_bug(one) != self.has_bug(other):
             return False
+        if self._crash and self.has_bug(one):
+            return True
         # A version that never reaches the code under test must not share a span with one that does.
         if self.standings[one].has_run != self.standings[other].has_run:
             return False
@@ -70,6 +74,9 @@ class Versions:
 
 def crashes_elsewhere(crash: Sampled, other: Sampled, sought: Sought) -> bool:
     """Tell whether runs that count as the bug, by their outcome, are in fact a different crash."""
-    if not other.standing.has_bug or set(other.standing.leading).isdisjoint(crash.standing.leading):
+    if not (other.standing.has_bug and crash.standing.outcome.is_fatal):
         return False
+    if set(other.standing.leading).isdisjoint(crash.standing.leading):
+        sides = Side(crash.tally, sought), Side(other.tally, sought)
+        return are_on_different_lines(sides[0].examples, sides[1].examples)
     return compare(crash.tally, other.tally, sought).apparent is Change.DIFFERENT_CRASH

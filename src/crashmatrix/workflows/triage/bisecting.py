@@ -1,5 +1,6 @@
 """`bisect` on a report: a triage up to its ranges, or its first runs and then what is asked."""
 
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -9,6 +10,8 @@ from msgspec.structs import replace
 from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.request import Request
 from crashmatrix.investigate.bisect.search import Rules
+from crashmatrix.investigate.findings import Findings, Obstacle, Status
+from crashmatrix.investigate.pythons import release_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.errors import Error
@@ -16,6 +19,9 @@ from crashmatrix.model.privacy import expanded
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.text import one_line
+from crashmatrix.reports.findings.headline import headline
+from crashmatrix.reports.findings.obstacles import why_no_answer
+from crashmatrix.reports.markup import as_text
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.workflows.bisect.workflow import (
     Bisected,
@@ -27,21 +33,19 @@ from crashmatrix.workflows.bisect.workflow import (
     recorded,
     what_to_vary,
 )
-from crashmatrix.workflows.isolation import Isolation
-from crashmatrix.workflows.triage.environments import release_of
-from crashmatrix.workflows.triage.findings import Status
-from crashmatrix.workflows.triage.headline import headline
-from crashmatrix.workflows.triage.inquiry import Inquiry
+from crashmatrix.workflows.triage.context import Context, context_for
+from crashmatrix.workflows.triage.pipeline import RANGE_STEPS, first_findings, run_steps
 from crashmatrix.workflows.triage.request import TriageRequest
+from crashmatrix.workflows.triage.steps.reproduce import best_of, first_runs
 from crashmatrix.workflows.triage.subject import Subject, is_own, spelled
-from crashmatrix.workflows.triage.workflow import agreed_isolation, ground_of, note_on_confinement
+from crashmatrix.workflows.triage.workflow import agreed_isolation, notes_on_confinement
 
 # A bisection has no budget.
 _SECONDS = 1e6
 
 
 class AnyBisectRequest(BisectRequest, frozen=True, kw_only=True):
-    """Its path may be a report."""
+    """A request whose path may be a report."""
 
     unconfined: bool = False
     yes: bool = False
@@ -61,7 +65,7 @@ def bisect_any(
     progress: Callable[[], AbstractContextManager[Progress]],
     consent: Callable[[TriageRequest, Subject], TriageRequest] = lambda request, subject: request,
 ) -> Bisected:
-    """`consent` may ask the user, so progress is shown only after it."""
+    """Bisect a repro or a report. `consent` may ask the user, so progress is shown after it."""
     if request.selection.suite or is_own(expanded(request.one_path())):
         with progress() as shown:
             return bisect_repro(request, shown)
@@ -70,24 +74,23 @@ def bisect_any(
     reading = consent(reading, subject := reading.subject())
     with progress() as shown, open_services(request.settings(), shown) as services:
         isolation, lab = agreed_isolation(services, reading, subject), lab_for(services, request)
-        ground = ground_of(lab, reading, subject, isolation)
-        if request.is_min_rate_given or replace(request.rules, sweep=True) != Rules():
-            ground = replace(ground, rules=request.rules)
-        allowed = reading.seen if isolation is Isolation.NONE else None
-        inquiry = Inquiry(lab, ground, subject, subject.repro.cases[0], _SECONDS, allowed)
+        context = context_for(lab, reading, subject, isolation)
+        has_rules = request.is_min_rate_given or replace(request.rules, sweep=True) != Rules()
+        rules = request.rules if has_rules else None
+        context = replace(context, rules=rules, end=time.monotonic() + _SECONDS)
         if not (request.package or request.git):
-            return recorded(request, lab, lambda: _ranges(request, inquiry))
-        assert inquiry.reproduction
-        start = inquiry.reproduction.first_runs()
-        if start.problem:
-            raise Error(f"no answer: {start.problem}")
-        narrowed, repro = _from_the_start(request, start.cell)
+            return recorded(request, lab, lambda: _ranges(request, context))
+        search = best_of(search for _, search in first_runs(context))
+        if search.obstacle:
+            reason = why_no_answer(Findings(context.claim, [search.obstacle]))
+            raise Error(f"no answer: {as_text(reason or '')}")
+        narrowed, repro = _from_the_start(request, search.start.cell)
         variation = what_to_vary(services, lab, narrowed, repro)
         return recorded(request, lab, lambda: answer_for(lab, repro, variation))
 
 
 def _from_the_start(request: AnyBisectRequest, cell: Cell) -> tuple[AnyBisectRequest, Repro]:
-    """With the reporter's packages and Python, but for what is to be varied."""
+    """Give the request the reporter's packages and Python, but for what is to be varied."""
     entry = request.selection.entry
     is_cpython = request.git and (request.git / "Include/patchlevel.h").exists()
     python = entry.python or (() if is_cpython else (str(release_of(cell.choice)),))
@@ -99,22 +102,18 @@ def _from_the_start(request: AnyBisectRequest, cell: Cell) -> tuple[AnyBisectReq
     return narrowed, replace(cell.repro, dependencies=cell.options.requirements)
 
 
-def _ranges(request: AnyBisectRequest, inquiry: Inquiry) -> Bisected:
-    inquiry.find_ranges()
-    known = inquiry.findings()
-    found = () if known.obstacle else (*known.of_packages, *known.of_python)
-    said = (headline(known), *(f"mended: {each}" for each in known.mends))
-    if known.cell.options.confined:
-        said += (note_on_confinement([known]),)
-    bisected = answer_of(
-        request, known.cell.repro.name, found, tuple(one_line(e).replace("**", "") for e in said)
-    )
+def _ranges(request: AnyBisectRequest, context: Context) -> Bisected:
+    findings = first_findings(context, context.subject.repro.cases[0])
+    run_steps(context, findings, RANGE_STEPS)
+    ranges = findings.ranges
+    found = () if findings.last(Obstacle) else (*ranges.of_packages, *ranges.of_python)
+    notes = [as_text(headline(findings)), *(f"mended: {mend}" for mend in findings.start.mends)]
+    notes += notes_on_confinement(context, [findings])
+    bisected = answer_of(request, findings.cell.repro.name, found, tuple(map(one_line, notes)))
     # `crashmatrix run` cannot read a report.
-    probes = (
-        replace(e.result, rerun=request.command(), rerun_arguments=None)
-        for e in known.samples.values()
+    probes = tuple(
+        replace(sample.result, rerun=request.command(), rerun_arguments=None)
+        for sample in findings.samples.values()
     )
-    answered = bisected.answer.answered or known.status is Status.NOT_REPRODUCED
-    return replace(
-        bisected, answer=replace(bisected.answer, probes=tuple(probes), answered=answered)
-    )
+    answered = bisected.answer.answered or findings.status is Status.NOT_REPRODUCED
+    return replace(bisected, answer=replace(bisected.answer, probes=probes, answered=answered))

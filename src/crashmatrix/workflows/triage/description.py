@@ -1,59 +1,31 @@
 """What was read from a report, as the user is shown it before anything runs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from crashmatrix.config.repro_file import SOURCE_SUFFIXES
 from crashmatrix.model.cells import CellOptions
-from crashmatrix.model.command_line import shell_word
-from crashmatrix.model.privacy import shareable_requirement, shareable_setting
-from crashmatrix.model.repro import Case
+from crashmatrix.model.privacy import shareable_requirement
 from crashmatrix.model.requirements import name_of
-from crashmatrix.model.secrets import NO_SECRETS, Secrets
 from crashmatrix.model.text import counted, printable
-from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reading.claim import Claim
+from crashmatrix.reading.claim import Claim, Packages
+from crashmatrix.reading.modules import packages_providing
 from crashmatrix.reading.statements import Topic
+from crashmatrix.reports.findings.phrases import command_of, phrases_of
 from crashmatrix.workflows.triage.subject import Program, Subject
-from crashmatrix.workflows.triage.supply import first_guesses
 
 
-def command_of(case: Case, options: CellOptions, *, whole_case: bool = False) -> str:
-    """Return how to start the program by hand, with each secret left for the shell to fill in.
-
-    With `whole_case`, nothing of the case is hidden: the user must see what a report would run.
-    """
-    secrets = NO_SECRETS if whole_case else Secrets.of_variables(case.env) | options.secrets
-    settings = {}
-    for name, value in case.env.items():
-        settings[name] = (
-            f"{name}={value}" if whole_case else shareable_setting(name, value, secrets)
-        )
-    for setting in options.shareable_env:
-        settings[setting.partition("=")[0]] = setting
-    variables = []
-    for name, setting in settings.items():
-        _, equals, value = setting.partition("=")
-        variables.append(f"{name}={shell_word(value)}" if equals else f'{name}="${name}"')
-    start = ["python", *options.shareable_arguments(options.python_args)]
-    if other := case.console_script or case.program:
-        start = [other]
-    return " ".join([*variables, *map(shell_word, (*start, *map(secrets.hide, case.run)))])
+def providers_of(module: str, report: Packages, given: Collection[str]) -> list[str]:
+    """Return the packages that may provide the module, those that the user gave first."""
+    own = [name for name in packages_providing(module, given) if name in given]
+    named = report.providers.get(module) or packages_providing(module, sorted(report.named))
+    return list(dict.fromkeys([*own, *named]))
 
 
-def phrases_of(claim: Claim) -> list[str]:
-    """Return a claim's main points, such as "Python 3.11.3", "msgspec 0.15.0" and "abort"."""
-    phrases = (
-        claim.python and f"Python {claim.python}",
-        claim.free_threaded and "free-threaded",
-        claim.build and f"{claim.build} build",
-        claim.system,
-        claim.arch,
-        claim.libc,
-        *(f"{name} {version or '(no version)'}" for name, version in claim.packages.items()),
-        "hang" if claim.symptom == Outcome.TIMEOUT else claim.symptom,
-        claim.frames and f"a stack of {counted(len(claim.frames), 'frame')}",
-    )
-    return [str(phrase) for phrase in phrases if phrase]
+def first_guesses(
+    modules: Iterable[str], report: Packages, given: Collection[str]
+) -> dict[str, str]:
+    """Return the package that is tried first for each module."""
+    return {module: providers_of(module, report, given)[0] for module in modules}
 
 
 def describe(subject: Subject, options: CellOptions) -> str:

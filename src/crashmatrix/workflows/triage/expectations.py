@@ -2,141 +2,134 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import Any
 
 from msgspec.structs import replace
+from packaging.version import Version
 
-from crashmatrix.engine.evidence import Evidence, has_frame, says
+from crashmatrix.engine.evidence import Evidence, has_frame, says, shows
 from crashmatrix.engine.judge import judge
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.bisect.findings import CaseBisection, Span
-from crashmatrix.model.cells import target_of
+from crashmatrix.investigate.conditions import CONDITIONS, Interpreter
+from crashmatrix.investigate.findings import Effect, Failure, Findings, LayoutCheck, Variation
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.versions import Release
-from crashmatrix.model.vocabulary import Arch, Build, Libc, Outcome
-from crashmatrix.workflows.triage.findings import Effect, Investigation, ends_of_span
-
-_Condition = TypeVar("_Condition", Libc, Arch)
+from crashmatrix.model.vocabulary import Outcome
 
 
-def expectations_of(findings: Investigation) -> tuple[Expectation, ...]:
-    """The ranges, and in front of them whatever was measured that they would get wrong."""
+def expectations_of(findings: Findings) -> tuple[Expectation, ...]:
+    """Return the ranges, and in front of them whatever was measured that they would get wrong."""
     ranges = tuple(_ranges(findings))
-    packages = [each.axis for each in findings.of_packages]
-    exceptions: list[Expectation] = []
+    packages = [found.axis for found in findings.ranges.of_packages]
+    exceptions: dict[str, Expectation] = {}
     for environment, sample in _comparable(findings).items():
-        if judge(sample.tally, (*exceptions, *ranges)).verdict.unexpected:
-            exceptions = _adding(exceptions, _exactly(sample.result, environment, packages))
-    return (*exceptions, *ranges)
+        if judge(sample.tally, (*exceptions.values(), *ranges)).verdict.unexpected:
+            # Entries that differ only in their release become one.
+            entry = _exactly(sample.result, environment, packages)
+            entry = exceptions.get(key := repr(entry), entry)
+            exceptions[key] = replace(entry, python=(*entry.python, f"=={environment.python}"))
+    return (*exceptions.values(), *ranges)
 
 
-def _ranges(findings: Investigation) -> Iterator[Expectation]:
-    target, crash = target_of(findings.cell.choice.request), findings.followed
-    layout = findings.layout if crash is findings.crash else None
-    effects = {each.factor: each.effect for each in findings.variations}
-
-    def condition(factor: str, value: _Condition, usual: _Condition) -> tuple[_Condition, ...]:
-        """One that the user gave holds until it is shown not to matter."""
-        effect = effects.get(factor, Effect.UNTESTED)
-        unknown = effect is Effect.UNTESTED and value is not usual
-        return (value,) if unknown or effect in (Effect.MATTERS, Effect.CHANGES) else ()
-
+def _ranges(findings: Findings) -> Iterator[Expectation]:
+    failing, failure, layout = findings.followed, findings.last(Failure), findings.last(LayoutCheck)
     # A repro cannot fix its scratch path's length, so such a crash may stay away.
-    unsteady = layout is not None and layout.sensitive and layout.certain_with is None
-    # A span's few runs may all have crashed by chance.
-    unsteady |= crash is not None and Outcome.PASS in crash.tally.counts
-    of_packages, of_python = findings.of_packages, findings.of_python
+    is_unsteady = bool(layout and layout.sensitive and not layout.certain_with)
+    is_unsteady &= failure is not None and failing is failure.sample
+    # A span's few runs may all have failed by chance.
+    is_unsteady |= failing is not None and Outcome.PASS in failing.tally.counts
+    of_packages, of_python = findings.ranges.of_packages, findings.ranges.of_python
     # Where more than one thing matters, the first is spelled out and the others are conditions.
-    others = {each.axis: _releases(bad[0], each) for each in of_packages[1:] if (bad := _bad(each))}
-    matters = of_packages and any(each.boundaries for each in of_python)
-    pythons = tuple(_specifier(s, each) for each in of_python for s in _bad(each) if matters)
-    for bisection in of_packages[:1] or of_python:
-        for span in bisection.affected:
-            elsewhere = findings.pythons if span.evidence is Evidence.BUG else ()
-            message, frame = _marks(span, bisection, elsewhere)
+    others = {found.axis: _releases(found.spans_with_bug[0], found) for found in of_packages[1:]}
+    pythons: list[str] = []
+    for found in of_python if any(found.boundaries for found in of_python) else ():
+        pythons += (_pythons(span, found) for span in found.spans_with_bug)
+    for found in of_packages[:1] or of_python:
+        for span in found.affected:
+            has_bug = span.evidence is Evidence.BUG
             yield Expectation(
                 outcome=span.outcomes,
-                python=pythons if of_packages else (_specifier(span, bisection),),
-                packages={bisection.axis: _releases(span, bisection), **others}
-                if of_packages
-                else {},
-                build=() if target.build is Build.RELEASE else (target.build,),
-                libc=condition("libc", target.libc, Libc.GLIBC),
-                arch=condition("architecture", target.arch, Arch.X86_64),
-                free_threaded=target.free_threaded or None,
-                message=message,
-                frame=frame,
-                flaky=span.failures < span.runs or (unsteady and span.evidence is Evidence.BUG),
+                python=tuple(pythons) if of_packages else (_pythons(span, found),),
+                packages={found.axis: _releases(span, found), **others} if of_packages else {},
+                flaky=span.failures < span.runs or (is_unsteady and has_bug),
+                **_conditions(findings),
+                **_marks(span, found, findings.ranges.other_pythons if has_bug else ()),
             )
 
 
-def _bad(bisection: CaseBisection) -> list[Span]:
-    return [each for each in bisection.spans if each.evidence is Evidence.BUG]
+def _conditions(findings: Findings) -> dict[str, Any]:
+    """Select each unusual kind of interpreter that was not shown to be beside the point, and each
+    usual one that was shown to matter."""
+    effects = {variation.factor: variation.effect for variation in findings.all(Variation)}
+    selectors: dict[str, Any] = {}
+    for condition in CONDITIONS:
+        setting, effect = condition.setting, effects.get(condition.factor, Effect.UNTESTED)
+        if not isinstance(setting, Interpreter):
+            continue
+        if setting.holds(findings.cell) and effect is not Effect.NONE:
+            selectors[setting.field] = setting.value
+        elif effect in (Effect.MATTERS, Effect.CHANGES):
+            selectors.setdefault(setting.field, setting.usual)
+    return {key: value if isinstance(value, bool) else (value,) for key, value in selectors.items()}
 
 
-def _releases(span: Span, bisection: CaseBisection) -> str:
-    """Of a package. Where nothing shows an end, its next release is expected to be the same."""
-    if span is bisection.spans[-1] and not bisection.expired:
+def _releases(span: Span, found: CaseBisection) -> str:
+    """Where nothing shows an end, the package's next release is expected to be the same."""
+    if span is found.spans[-1] and not found.expired:
         return f">={span.first}"
     return f"=={span.first}" if span.first == span.last else f">={span.first},<={span.last}"
 
 
-def _specifier(span: Span, bisection: CaseBisection) -> str:
-    first, last = ends_of_span(span)
-    known = filter(None, map(Release.parse, (*bisection.run, *bisection.untested)))
-    if any(each.version > last and each.version.minor == last.minor for each in known):
+def _pythons(span: Span, found: CaseBisection) -> str:
+    """Where nothing shows an end, the series' next release is expected to be the same."""
+    first, last = (Version(name.removesuffix("t")) for name in (span.first, span.last))
+    known = [Version(name.removesuffix("t")) for name in (*found.run, *found.untested)]
+    if any(other > last and other.minor == last.minor for other in known):
         return f"=={first}" if first == last else f">={first},<={last}"
-    # Nothing shows an end, so the series' next release is expected to have it too.
     return f">={first},<{last.major}.{last.minor + 1}"
 
 
-def _marks(
-    span: Span, bisection: CaseBisection, elsewhere: Sequence[Sample]
-) -> tuple[str | None, str | None]:
-    """A message or a frame that tells this crash from another, if the whole span showed it.
+def _marks(span: Span, found: CaseBisection, elsewhere: Sequence[Sample]) -> dict[str, Any]:
+    """Return a message, frame or line of output that marks the whole span.
 
     A package's crash must show it `elsewhere` too, on other Pythons, which word errors their way.
     """
-    if len(span.signatures) != 1 or len(span.outcomes) != 1:
-        return None, None
-    ((signature, versions),) = span.signatures.items()
-    results = [bisection.probes[each].result for each in versions]
-    results += (each.result for each in elsewhere if each.standing.has_bug)
-    detail = signature.partition(": ")[2]
-    if cause := results[0].cause:
-        top = results[0].frames[0].function if results[0].frames else None
-        shown = all(has_frame(each, top) for each in results)
-        alike = all(says(each, cause.kind.in_words) for each in results)
-        return cause.kind.in_words if alike else None, top if shown else None
-    if span.outcomes[0] is Outcome.SEGFAULT:
-        top = detail.partition(" < ")[0]
-        shown = all(any(frame.function == top for frame in each.frames) for each in results)
-        return None, top if shown else None
-    described = (each.message for each in bisection.probes[versions[0]].sought.symptoms)
-    details = [detail, *((each.signature or "").partition(": ")[2] for each in results)]
-    for message in (*described, *(each for each in details if not re.search(r"0x|\d{3}", each))):
-        if message and all(says(each, message) for each in results):
-            return message, None
-    return None, None
+    probes = [found.probes[version] for names in span.signatures.values() for version in names]
+    results = [probe.result for probe in probes]
+    results += (sample.result for sample in elsewhere if sample.standing.has_bug)
+    if len(span.outcomes) != 1 or not results:
+        return {}
+    for symptom in probes[0].sought.symptoms:
+        if (symptom.message or symptom.printed) and all(shows(run, symptom) for run in results):
+            return {"message": symptom.message, "printed": symptom.printed}
+    if len(span.signatures) != 1:
+        return {}
+    details = [(run.signature or "").partition(": ")[2] for run in results]
+    marks = {}
+    if (cause := results[0].cause) or span.outcomes[0] is Outcome.SEGFAULT:
+        frames = results[0].frames
+        top = frames[0].function if cause and frames else details[0].partition(" < ")[0]
+        if top and all(has_frame(run, top) for run in results):
+            marks["frame"] = top
+        details = [cause.kind.in_words] if cause else []
+    for message in details:
+        is_steady = message and not re.search(r"0x|\d{3}", message)
+        if is_steady and all(says(run, message) for run in results):
+            return marks | {"message": message}
+    return marks
 
 
-def _comparable(findings: Investigation) -> dict[Environment, Sample]:
-    """One sample for each environment, under the settings that the saved repro has."""
+def _comparable(findings: Findings) -> dict[Environment, Sample]:
+    """Return one sample for each environment, under the settings that the saved repro has."""
     by_environment: dict[Environment, Sample] = {}
     # `expect` cannot select by provider, so the one that is asked first decides.
-    for each in sorted(
-        findings.samples.values(), key=lambda e: bool(e.cell.choice.request.provider)
-    ):
-        alike = each.cell.id == replace(findings.cell, choice=each.cell.choice).id
-        if (
-            alike
-            and each.cell.choice.version
-            and each.tally.groups
-            and (found := each.result.environment)
-        ):
-            by_environment.setdefault(replace(found, provider="", distribution=""), each)
+    samples = findings.samples.values()
+    for sample in sorted(samples, key=lambda sample: bool(sample.cell.choice.request.provider)):
+        is_alike = sample.cell.id == replace(findings.cell, choice=sample.cell.choice).id
+        if is_alike and sample.tally.groups and (found := sample.result.environment):
+            by_environment.setdefault(replace(found, provider="", distribution=""), sample)
     return by_environment
 
 
@@ -144,7 +137,6 @@ def _exactly(result: CellResult, environment: Environment, packages: Sequence[st
     failing = tuple(outcome for outcome in result.counts if outcome is not Outcome.PASS)
     return Expectation(
         outcome=failing or (Outcome.PASS,),
-        python=(f"=={environment.python}",),
         build=(environment.build,),
         libc=(environment.libc,),
         arch=(environment.arch,),
@@ -152,12 +144,3 @@ def _exactly(result: CellResult, environment: Environment, packages: Sequence[st
         packages={name: f"=={result.packages[name]}" for name in packages},
         flaky=bool(failing) and Outcome.PASS in result.counts,
     )
-
-
-def _adding(entries: Sequence[Expectation], new: Expectation) -> list[Expectation]:
-    """Entries that differ only in their release become one."""
-    for index, each in enumerate(entries):
-        if replace(each, python=()) == replace(new, python=()):
-            merged = replace(each, python=(*each.python, *new.python))
-            return [*entries[:index], merged, *entries[index + 1 :]]
-    return [*entries, new]

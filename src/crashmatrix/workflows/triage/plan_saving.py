@@ -1,6 +1,5 @@
 """Saving what was read from a report as a plan, without its secrets."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -10,14 +9,14 @@ from crashmatrix.config.repro_file import ReproTable
 from crashmatrix.config.repros import CLAIMS_FILE
 from crashmatrix.model.cells import Cell, CellOptions, Choice
 from crashmatrix.model.environment import EnvRequest
-from crashmatrix.model.privacy import shareable_requirement, with_credentials_marked
-from crashmatrix.model.requirements import at_version, is_local, name_of
-from crashmatrix.model.secret_names import is_secret, secrets_inside
-from crashmatrix.model.secrets import HIDDEN, NO_SECRETS, Secrets
+from crashmatrix.model.privacy import with_credentials_marked
+from crashmatrix.model.requirements import at_version, name_of
+from crashmatrix.model.secret_names import secrets_inside
+from crashmatrix.model.secrets import NO_SECRETS, Secrets
+from crashmatrix.workflows.triage.description import first_guesses
 from crashmatrix.workflows.triage.plan_folder import claims_text
-from crashmatrix.workflows.triage.save import write_repro
+from crashmatrix.workflows.triage.save import saved_requirements, saved_variables, write_repro
 from crashmatrix.workflows.triage.subject import Program, Subject
-from crashmatrix.workflows.triage.supply import first_guesses
 
 
 def save_plan(folder: Path, subject: Subject, options: CellOptions) -> None:
@@ -63,23 +62,13 @@ def _cell_of(program: Program, subject: Subject, options: CellOptions) -> Cell:
 
 
 def _table_of(cell: Cell, table: ReproTable, folder: Path) -> ReproTable:
-    """Apply the command's options. A hidden variable makes `run` ask for `--env NAME`."""
-    variables = {}
-    for name, value in cell.env.items():
-        is_private = is_secret(name, value) or (name, value) in cell.options.passed_env
-        variables[name] = HIDDEN if is_private else value
+    """Apply the command's options."""
     pypi, conda = cell.packages()
-    dependencies = (
-        f"./{os.path.relpath(wanted, folder)}"
-        if is_local(wanted)
-        else shareable_requirement(wanted)
-        for wanted in pypi
-    )
     return replace(
         table,
-        dependencies=tuple(dependencies),
+        dependencies=saved_requirements(pypi, folder),
         conda=conda,
-        env=variables,
+        env=saved_variables(cell),
         run=(*cell.options.python_args, *cell.case.run),
         timeout=cell.timeout,
         repeat=cell.repeat,

@@ -12,6 +12,9 @@ from packaging.version import Version
 
 from crashmatrix.config.repro_file import DEFAULT_CASE, CaseTable, ReproTable
 from crashmatrix.config.repros import REPRO_FILE
+from crashmatrix.investigate.conditions import GIL_KEPT_OFF
+from crashmatrix.investigate.experiments import MAX_RUNS, runs_to_clear
+from crashmatrix.investigate.findings import Failure, Findings
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_file, shareable_requirement, with_credentials_marked
@@ -20,24 +23,21 @@ from crashmatrix.model.requirements import is_local, name_of
 from crashmatrix.model.secret_names import is_secret
 from crashmatrix.model.secrets import HIDDEN, NO_SECRETS, Secrets
 from crashmatrix.model.vocabulary import Check, Outcome
-from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.expectations import expectations_of
-from crashmatrix.workflows.triage.experiments import MAX_RUNS, runs_to_clear
-from crashmatrix.workflows.triage.findings import Investigation
 
 _ONE_OR_MANY = ("outcome", "python", "build", "libc", "arch", "check")
 
 
 def check_destination(folder: Path) -> None:
-    """Before the work as well as after it, so that no triage ends with nowhere to go."""
+    """Raise `UsageError` unless the folder is new or empty, and can be made."""
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise UsageError(f"--save: {folder} exists, and nothing is overwritten; name a new folder")
-    parent = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
+    parent = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK)):
         raise UsageError(f"--save: cannot make a folder in {parent}")
 
 
-def save(folder: Path, findings: Sequence[Investigation], readme: str) -> None:
+def save(folder: Path, findings: Sequence[Findings], readme: str) -> None:
     repro = findings[0].cell.repro
     secrets = NO_SECRETS
     for found in findings:
@@ -68,98 +68,15 @@ def write_repro(
             path.chmod(0o755)
 
 
-def _table(findings: Sequence[Investigation], folder: Path) -> ReproTable:
-    first = findings[0].cell
-    repro = first.repro
-    pypi, conda = first.packages()
-    cases = {
-        DEFAULT_CASE if each.claim else each.cell.case.name: _measured_case(each)
-        for each in findings
-    }
-    versions, pins = _package_versions(findings[0])
-    pypi = (*(each for each in pypi if name_of(each) not in pins), *filter(None, pins.values()))
-    controls = {each.name: _case(replace(first, case=each)) for each in repro.cases if each.control}
-    for each in findings:
-        if variants.is_gil_kept_off(each.cell):
-            # An interpreter with the GIL does not start so; this makes its cells `unsupported`.
-            gated = Expectation(outcome=(Outcome.FAIL,), python=(">=3.13",), free_threaded=False)
-            starts = Case(name="starts", run=("-c", ""), control=True, expect=(gated,))
-            controls[starts.name] = _case(replace(each.cell, case=starts))
-    return ReproTable(
-        title=repro.title,
-        links=repro.links,
-        dependencies=tuple(_from(folder, each) for each in pypi),
-        conda=conda,
-        versions=versions,
-        native=tuple(_natives(repro).values()),
-        cases=controls | cases,
+def saved_requirements(requirements: Sequence[str], folder: Path) -> tuple[str, ...]:
+    """Make paths relative to the folder, and take logins out of addresses."""
+    return tuple(
+        f"./{os.path.relpath(line, folder)}" if is_local(line) else shareable_requirement(line)
+        for line in requirements
     )
 
 
-def _package_versions(findings: Investigation) -> tuple[dict[str, tuple[str, ...]], dict[str, str]]:
-    """For a package at fault, a release on each side of its fix. The others may be no newer than
-    they ran there; an empty requirement drops one."""
-    runs = [findings.crash.result] if findings.crash else []
-    versions: dict[str, tuple[str, ...]] = {}
-    for each in findings.of_packages[:1]:
-        after = [each.probes[boundary.after].result for boundary in each.fixes][:1]
-        runs += after
-        versions[each.axis] = tuple(run.packages[each.axis] for run in runs)
-    pins = dict.fromkeys(versions, "")
-    if not (findings.cell.options.as_of or findings.cell.ceilings):
-        return versions, pins
-    for name in (name for run in runs[:1] for name in run.packages if name not in pins):
-        seen = [run.packages[name] for run in runs if name in run.packages]
-        pins[name] = (
-            f"{name}<={max(seen, key=Version)}" if len(set(seen)) > 1 else f"{name}=={seen[0]}"
-        )
-    return versions, pins
-
-
-def _from(folder: Path, requirement: str) -> str:
-    return (
-        f"./{os.path.relpath(requirement, folder)}"
-        if is_local(requirement)
-        else shareable_requirement(requirement)
-    )
-
-
-def _natives(repro: Repro) -> dict[str, Any]:
-    return {native.name: native for case in repro.cases for native in case.native}
-
-
-def _measured_case(findings: Investigation) -> CaseTable:
-    case, crash = _case(findings.cell), findings.followed
-    repeat = (
-        min(runs_to_clear(crash), MAX_RUNS) if crash and crash.standing.rate.passes else case.repeat
-    )
-    python = case.requires_python or findings.pythons_with_wheels
-    return replace(case, expect=expectations_of(findings), repeat=repeat, requires_python=python)
-
-
-def _case(cell: Cell) -> CaseTable:
-    case: Case = cell.case
-    options = cell.options
-    timeout, repeat = cell.timeout, cell.repeat
-    built = tuple(each.name for each in case.native)
-    return CaseTable(
-        program=case.program,
-        run=(*options.python_args, *case.run),
-        control=case.control,
-        expect=case.expect,
-        env=_saved_variables(cell),
-        timeout=None if timeout == DEFAULT_TIMEOUT else timeout,
-        repeat=None if repeat == 1 else repeat,
-        requires_python=case.requires_python,
-        native=None if len(built) == len(_natives(cell.repro)) else built,
-        child_crashes=None if case.child_crashes else False,
-        trace=None if case.trace else False,
-        endless=case.endless or None,
-        check=() if cell.check is Check.NONE else (cell.check,),
-    )
-
-
-def _saved_variables(cell: Cell) -> dict[str, str]:
+def saved_variables(cell: Cell) -> dict[str, str]:
     """Return the cell's variables. One that is hidden makes `run` ask for `--env NAME`."""
     variables = {}
     for name, value in cell.env.items():
@@ -170,8 +87,83 @@ def _saved_variables(cell: Cell) -> dict[str, str]:
     return variables
 
 
+def _table(findings: Sequence[Findings], folder: Path) -> ReproTable:
+    first = findings[0].cell
+    repro, (pypi, conda) = first.repro, first.packages()
+    versions, pins = _package_versions(findings[0])
+    requirements = [line for line in pypi if name_of(line) not in (*versions, *pins)]
+    cases = {case.name: _case(replace(first, case=case)) for case in repro.cases if case.control}
+    for found in findings:
+        if GIL_KEPT_OFF.holds(found.cell) and not GIL_KEPT_OFF.holds(found.start.cell):
+            # An interpreter with the GIL does not start so; this makes its cells `unsupported`.
+            gated = Expectation(outcome=(Outcome.FAIL,), python=(">=3.13",), free_threaded=False)
+            starts = Case(name="starts", run=("-c", ""), control=True, expect=(gated,))
+            cases[starts.name] = _case(replace(found.cell, case=starts))
+    for found in findings:
+        cases[DEFAULT_CASE if found.claim else found.cell.case.name] = _measured_case(found)
+    return ReproTable(
+        title=repro.title,
+        links=repro.links,
+        dependencies=saved_requirements([*requirements, *pins.values()], folder),
+        conda=conda,
+        versions=versions,
+        native=tuple(_natives(repro).values()),
+        cases=cases,
+    )
+
+
+def _package_versions(findings: Findings) -> tuple[dict[str, tuple[str, ...]], dict[str, str]]:
+    """Return a release on each side of the fix, and pins that keep the others as they ran."""
+    if not (failure := findings.last(Failure)):
+        return {}, {}
+    runs, versions, pins = [failure.sample.result], {}, {}
+    for found in findings.ranges.of_packages[:1]:
+        runs += [found.probes[fix.after].result for fix in found.fixes][:1]
+        versions[found.axis] = tuple(run.packages[found.axis] for run in runs)
+    is_dated = findings.cell.options.as_of or findings.cell.ceilings
+    for name in runs[0].packages if is_dated and not findings.cell.repro.conda else ():
+        seen = {run.packages[name] for run in runs if name in run.packages}
+        if name not in versions:
+            pins[name] = f"{name}{'<=' if len(seen) > 1 else '=='}{max(seen, key=Version)}"
+    return versions, pins
+
+
+def _natives(repro: Repro) -> dict[str, Any]:
+    return {native.name: native for case in repro.cases for native in case.native}
+
+
+def _measured_case(findings: Findings) -> CaseTable:
+    case, failing = _case(findings.cell), findings.followed
+    if failing and failing.standing.rate.passes:
+        case = replace(case, repeat=min(runs_to_clear(failing), MAX_RUNS))
+    python = case.requires_python or findings.ranges.requires_python
+    return replace(case, expect=expectations_of(findings), requires_python=python)
+
+
+def _case(cell: Cell) -> CaseTable:
+    case, built = cell.case, tuple(native.name for native in cell.case.native)
+    return CaseTable(
+        program=case.program,
+        console_script=case.console_script,
+        run=(*cell.options.python_args, *case.run),
+        control=case.control,
+        expect=case.expect,
+        env=saved_variables(cell),
+        timeout=None if cell.timeout == DEFAULT_TIMEOUT else cell.timeout,
+        repeat=None if cell.repeat == 1 else cell.repeat,
+        requires_python=case.requires_python,
+        native=None if len(built) == len(_natives(cell.repro)) else built,
+        child_crashes=None if case.child_crashes else False,
+        trace=None if case.trace else False,
+        endless=case.endless or None,
+        prints=case.prints,
+        display=case.display or None,
+        check=() if cell.check is Check.NONE else (cell.check,),
+    )
+
+
 def _terse(entry: dict[str, Any]) -> dict[str, Any]:
-    """As people write it: what selects the cell first, and no list around a single value."""
+    """Write an entry as people do: what selects the cell first, and no list around one value."""
     single = {key: entry[key][0] for key in _ONE_OR_MANY if len(entry.get(key, ())) == 1}
-    later = ("outcome", "message", "frame", "flaky")
+    later = ("outcome", "message", "frame", "printed", "flaky")
     return dict(sorted((entry | single).items(), key=lambda pair: pair[0] in later))

@@ -13,8 +13,9 @@ from crashmatrix.config.repro_file import DEFAULT_CASE, CaseTable, ReproTable, m
 from crashmatrix.config.repros import REPRO_FILE, load_repro
 from crashmatrix.config.settings import Settings
 from crashmatrix.config.tables import located
+from crashmatrix.investigate.conditions import with_conditions
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.privacy import expanded, shareable_path
+from crashmatrix.model.privacy import expanded, shareable_path, with_credentials_marked
 from crashmatrix.model.repro import DEFAULT_TIMEOUT, Repro
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reading.claim import Claim, Packages, claim_of, read_claim
@@ -50,20 +51,18 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
     programs: tuple[Program, ...] = ()
     claim: Claim = Claim()
     packages: Packages = Packages()
-    # The report as it was written. A plan has none.
-    text: str = ""
 
     @property
     def is_report(self) -> bool:
         return bool(self.programs)
 
 
-class OnlyAStack(UsageError):
-    """A report with no code. A triage can still say what its crash is like."""
+class NothingToRun(UsageError):
+    """A report with no code. A triage can still say what its stack is like, and what to ask."""
 
-    def __init__(self, message: str, seen: Sighting, claim: Claim) -> None:
+    def __init__(self, message: str, seen: Sighting | None, claim: Claim, notes: list[str]) -> None:
         super().__init__(message)
-        self.seen, self.claim = seen, claim
+        self.seen, self.claim, self.notes = seen, claim, notes
 
 
 def is_own(path: Path) -> bool:
@@ -89,6 +88,7 @@ def load_subject(
     elif plan := plan_at(path):
         reading, home = read_plan(plan, blocks), Path(os.path.abspath(destination or plan))
         with located(plan):
+            reading = replace(reading, claim=with_conditions(reading.claim, ""))
             return _subject_of(reading, home.name, home, _overruled_claims(reading))
     elif is_own(path):
         if blocks:
@@ -100,19 +100,19 @@ def load_subject(
         try:
             reading = read_report(text := text_of(data), blocks)
         except NoCode as lack:
-            if not (seen := sighting_in(text)):
-                raise
-            claim = _with_statements(read_claim(text, (), ())[0], lack.unusable)
-            raise OnlyAStack(str(lack), seen, claim) from None
-        claim = _with_statements(reading.claim, reading.unusable)
-        reading = replace(reading, claim=replace(claim, day=day))
-        links = (str(address),) if address else ()
-        subject = _subject_of(reading, home.name if destination else home.stem, home, notes, links)
-    return replace(subject, text=text)
+            if not ((seen := sighting_in(text)) or lack.unusable):
+                raise NoCode("\n  ".join([str(lack), *notes])) from None
+            claim = _completed(read_claim(text, (), ())[0], lack.unusable, text)
+            raise NothingToRun(str(lack), seen, claim, notes) from None
+        claim = replace(_completed(reading.claim, reading.unusable, text), day=day)
+        links, name = (str(address),) if address else (), home.name if destination else home.stem
+        return _subject_of(replace(reading, claim=claim), name, home, notes, links)
 
 
-def _with_statements(claim: Claim, more: Sequence[Statement]) -> Claim:
-    return replace(claim, statements=(*claim.statements, *more))
+def _completed(claim: Claim, unusable: Sequence[Statement], report: str) -> Claim:
+    """Add the commands that cannot be run, without their logins, and the report's conditions."""
+    commands = [replace(stated, value=with_credentials_marked(stated.value)) for stated in unusable]
+    return with_conditions(replace(claim, statements=(*claim.statements, *commands)), report)
 
 
 def _subject_of(

@@ -1,0 +1,211 @@
+"""A package's published releases, and the Pythons that each of them has wheels for."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import groupby
+
+import msgspec
+from msgspec.structs import replace
+from packaging.version import InvalidVersion, Version
+
+from crashmatrix.engine.lab import Lab
+from crashmatrix.interpreters.package_releases import allows, is_wheel_for
+from crashmatrix.investigate.conditions import moved_to
+from crashmatrix.investigate.pythons import by_series, release_of
+from crashmatrix.model.cells import Cell, Choice, target_of
+from crashmatrix.model.requirements import at_version, is_local, name_of, pinned_version, url_of
+from crashmatrix.store.channels.package_index import Distribution
+
+_GLIBC_NEEDED = re.compile(r"manylinux_2_(\d+)_")
+# Wheels for this glibc run on every maintained distribution, so no interpreter need be asked.
+_COMMON_GLIBC = 28
+
+
+def _is_pure(file: Distribution) -> bool:
+    return any(tag.platform == "any" for tag in file.tags)
+
+
+class Published(msgspec.Struct, frozen=True, eq=False):
+    """One release of a package. Days are those of uploads, as in 2023-06-13."""
+
+    name: str
+    version: Version
+    files: list[Distribution]
+
+    @property
+    def day(self) -> str | None:
+        return min((file.day for file in self.files if file.day), default=None)
+
+    @property
+    def is_compiled(self) -> bool:
+        """Tell whether it has Linux wheels. A pure wheel beside those lacks the native code."""
+        return any("linux" in tag.platform for file in self.files for tag in file.tags)
+
+    def wheels_for(self, python: Choice) -> list[Distribution]:
+        target, release = target_of(python.request), release_of(python)
+        return [
+            file
+            for file in self.files
+            if is_wheel_for(file, release, target.libc, target.arch)
+            and allows(file, python.release)
+        ]
+
+    def day_on(self, python: Choice) -> str | None:
+        """Return the day of its wheel for this Python, which may be long after the release."""
+        return min((file.day for file in self.wheels_for(python) if file.day), default=None)
+
+    def is_contemporary_with(self, python: Choice) -> bool:
+        wheels, minor = self.wheels_for(python), release_of(python).version.minor
+        if self.is_compiled and all(map(_is_pure, wheels)):
+            return False
+        if any(tag.abi.startswith(f"cp3{minor}") for file in wheels for tag in file.tags):
+            return True
+        # A series comes out each October, and other packages have wheels for it by the new year.
+        return self.day is None or self.day >= f"{2012 + minor}-01-01"
+
+
+class ReleaseIndex:
+    """Methods that take a name raise `CellStopped` if the package index cannot be asked."""
+
+    def __init__(self, lab: Lab, pythons: Sequence[Choice], compiled: Collection[str] = ()) -> None:
+        """`pythons` are oldest first. For the `compiled` packages, a pure wheel does not count."""
+        self._lab, self.pythons, self._compiled = lab, list(pythons), compiled
+        self._newest_of_each_series = [series[-1] for series in by_series(pythons)]
+        self._published: dict[str, list[Published]] = {}
+
+    def release(self, name: str, version: str | None) -> Published | None:
+        with suppress(InvalidVersion):
+            wanted = Version(version or "")
+            return next((found for found in self._all(name) if found.version == wanted), None)
+        return None
+
+    def releases(self, name: str, around: str | None = None) -> list[Published]:
+        """Return the final releases, oldest first; around a pre-release, its siblings too."""
+        near = Version(around) if around else None
+        early = near.base_version if near and near.is_prerelease else None
+        releases = [
+            release
+            for release in self._all(name)
+            if not release.version.is_prerelease or release.version.base_version == early
+        ]
+        # The newest must be one that an installer would choose.
+        while releases and releases[-1].version != near:
+            if not all(file.yanked for file in releases[-1].files):
+                break
+            releases.pop()
+        return releases or self._all(name)
+
+    def with_wheels(self, name: str, around: str | None = None) -> list[Published]:
+        return [release for release in self.releases(name, around) if self.series_for([release])]
+
+    def series_for(self, releases: Sequence[Published]) -> list[Choice]:
+        """Return the newest Python of each series for which all the releases have wheels."""
+        pythons = self._newest_of_each_series
+        for release in releases:
+            pythons = list(filter(release.wheels_for, pythons))
+        return pythons
+
+    def pythons_for(self, releases: Sequence[Published]) -> list[Choice]:
+        series = {release_of(python).series for python in self.series_for(releases)}
+        return [python for python in self.pythons if release_of(python).series in series]
+
+    def python_for(
+        self, releases: Sequence[Published], near: Choice | None = None
+    ) -> Choice | None:
+        """Choose a Python of the releases' own time: the nearest to `near`, or else the newest."""
+        fitting = contemporary = self.series_for(releases)
+        for release in releases:
+            contemporary = list(filter(release.is_contemporary_with, contemporary))
+        options = contemporary or fitting[:1]
+        if near is None or not options:
+            return next(reversed(options), None)
+        minor = release_of(near).version.minor
+        nearest = min(options, key=lambda python: abs(release_of(python).version.minor - minor))
+        is_same_series = release_of(nearest).series == release_of(near).series
+        fits = all(release.wheels_for(near) for release in releases)
+        return near if is_same_series and fits else nearest
+
+    def pins_of(self, cell: Cell) -> list[Published]:
+        """Return the releases that the cell asks the index for by their exact version."""
+        pins = []
+        for requirement in cell.packages()[0]:
+            if version := pinned_version(requirement):
+                pins.append(self.release(name_of(requirement), version))
+        return list(filter(None, pins))
+
+    def as_released(
+        self, cell: Cell, release: Published, kept: Collection[str] = (), *, newest: bool = False
+    ) -> Cell | None:
+        """Return the cell with this release, and the Python and other packages of its day.
+
+        The requirements in `kept` stay as they are. With `newest`, all else is today's. Return
+        None if no Python has a wheel of the release.
+        """
+        for requirement in _from_the_index(cell):
+            if requirement not in kept and at_version(requirement) != requirement:
+                cell = with_version(cell, name_of(requirement), None)
+        cell = with_version(cell, release.name, release.version)
+        near = None if newest else cell.choice
+        python = self.python_for(self.pins_of(cell), near) or self.python_for([release], near)
+        if python is None:
+            return None
+        dated = cell.with_options(as_of=None if newest else release.day_on(python))
+        return replace(moved_to(dated, python), ceilings=())
+
+    def _all(self, name: str) -> list[Published]:
+        if name not in self._published:
+            files = sorted(self._lab.distributions(name), key=lambda file: file.version)
+            self._published[name] = [
+                self._without_unusable_wheels(Published(name, version, list(group)))
+                for version, group in groupby(files, lambda file: file.version)
+            ]
+        return self._published[name]
+
+    def _without_unusable_wheels(self, release: Published) -> Published:
+        """Strip their tags. They still tell the release's day, and whether it was yanked."""
+        needs_native_code = release.name in self._compiled and release.is_compiled
+        files = []
+        for file in release.files:
+            is_unusable = (needs_native_code and _is_pure(file)) or self._needs_newer_glibc(file)
+            files.append(replace(file, tags=frozenset()) if is_unusable else file)
+        return replace(release, files=files)
+
+    def _needs_newer_glibc(self, file: Distribution) -> bool:
+        matches = (_GLIBC_NEEDED.match(tag.platform) for tag in file.tags)
+        needed = min((int(match[1]) if match else 0 for match in matches), default=0)
+        return bool(self.pythons) and needed > _COMMON_GLIBC and needed > self._glibc
+
+    @cached_property
+    def _glibc(self) -> int:
+        return self._lab.glibc(self.pythons[-1])
+
+
+def _from_the_index(cell: Cell) -> list[str]:
+    return [line for line in cell.packages()[0] if not (is_local(line) or url_of(line))]
+
+
+def named_packages(cell: Cell) -> list[str]:
+    """Return the packages that the cell asks for by name, and not by path or address."""
+    return [name_of(line) for line in (*_from_the_index(cell), *cell.packages()[1])]
+
+
+def with_version(cell: Cell, name: str, version: object) -> Cell:
+    """Return the cell with the package at this version, or at any for None."""
+    current = next((line for line in cell.packages()[0] if name_of(line) == name), name)
+    requirements = {name_of(line): line for line in cell.options.requirements}
+    requirements[name] = at_version(current, version)
+    return cell.with_options(requirements=tuple(requirements.values()))
+
+
+def coarse_to_fine(releases: Sequence[Published]) -> Iterator[Published]:
+    """Yield the newest, then always the middle of the widest gap, to meet a short range early."""
+    yield from releases[-1:]
+    gaps = [(-1, len(releases) - 1)]
+    while gaps:
+        before, after = gaps.pop(0)
+        if after - before > 1:
+            middle = (before + after + 1) // 2
+            yield releases[middle]
+            gaps += [(middle, after), (before, middle)]

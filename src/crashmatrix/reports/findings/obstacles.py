@@ -1,0 +1,158 @@
+"""Why there is no answer, what would settle it, and what to ask the reporter."""
+
+from crashmatrix.engine.evidence import why_no_evidence
+from crashmatrix.investigate.conditions import condition_named
+from crashmatrix.investigate.findings import Findings, Hindrance, Obstacle, Remedy
+from crashmatrix.model.text import in_prose
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reading.claim import Claim, is_development
+from crashmatrix.reports.findings.phrases import approach_of, quoted
+from crashmatrix.reports.markup import code, words
+
+_LACKS = (
+    Hindrance.MISSING_PACKAGE,
+    Hindrance.MISSING_PYTHON,
+    Hindrance.MISSING_CONDITION,
+    Hindrance.MISSING_SYSTEM,
+)
+_FOR_A_SCRIPT = "Could you post a complete script that shows it, and makes any data that it needs?"
+_FOR_VERSIONS = "What do `python -VV` and `pip freeze` print in the environment where it happens?"
+_FOR_A_STACK = "What does it print when you run it with `python -X faulthandler`?"
+_QUESTIONS = {
+    Hindrance.NO_CODE: _FOR_A_SCRIPT,
+    Hindrance.SYNTAX_ERROR: "Could you post the exact script, in a code fence or as a file?",
+    Hindrance.NEVER_CALLED: "How is this code called, and with which arguments?",
+    Hindrance.NO_PACKAGE: "Which package provides `import {subject}`, and how did you install it?",
+    Hindrance.ENDS_EARLY: _FOR_A_SCRIPT,
+    Hindrance.TOO_SLOW: "How long does it take when it works, and how long did you wait?",
+    Hindrance.ENDLESS: "After how many turns of the loop does it stop making progress?",
+    Hindrance.MISSING_PACKAGE: "Does it also happen with a released wheel from PyPI, and which?",
+    Hindrance.MISSING_PYTHON: "Does it also happen on another release of Python, and which?",
+    Hindrance.MISSING_CONDITION: "Does it also happen without {subject}?",
+    Hindrance.MISSING_SYSTEM: "Does it also happen on Linux?",
+    Hindrance.UNUSABLE_COMMAND: "Does it also happen with released wheels and one short script?",
+    Hindrance.RELEASES_WITHOUT_WHEELS: "Which version do you have, and where did it come from?",
+    Hindrance.LEAK_UNSEEN: "How much does memory grow with each call, and how is that measured?",
+}
+
+
+def why_no_answer(findings: Findings) -> str | None:
+    obstacles = findings.all(Obstacle)
+    lacks = [_lacking(obstacle) for obstacle in obstacles if obstacle.hindrance in _LACKS]
+    reasons = [f"{in_prose(lacks)} could not be had"] if lacks else []
+    reasons += (_reason(obstacle) for obstacle in obstacles if obstacle.hindrance not in _LACKS)
+    return "; ".join(reasons) or None
+
+
+def remedy(findings: Findings, command: str) -> str | None:
+    """Say what the user could do. An option is offered only if it could remove every obstacle."""
+    obstacles, claim = findings.all(Obstacle), findings.claim
+    options = [_option_for(obstacle, claim) for obstacle in obstacles]
+    if all(options):
+        words_of_all = dict.fromkeys(option for found in options for option in found)
+        return f"This would settle it: {code(' '.join([command, *words_of_all]))}"
+    remedies = {obstacle.remedy for obstacle in obstacles}
+    if remedies == {Remedy.TRY_AGAIN}:
+        return "To settle it, run it again once that works"
+    if not claim or remedies.isdisjoint((Remedy.EDIT_THE_PLAN, Remedy.RUN_ELSEWHERE)):
+        return None
+    how = (
+        "run it on that" if Remedy.RUN_ELSEWHERE in remedies else "edit it, and triage that folder"
+    )
+    return (
+        f"To settle it, save the plan with {code(f'{command} --extract-only --save plan')}, {how}"
+    )
+
+
+def questions(findings: Findings) -> list[str]:
+    """Return the one or two questions for the reporter that would help most."""
+    asked = []
+    for obstacle in findings.all(Obstacle):
+        if question := _QUESTIONS.get(obstacle.hindrance):
+            is_lack = obstacle.hindrance in _LACKS
+            subject = _lacking(obstacle) if is_lack else obstacle.subject.replace("`", "")
+            asked.append(question.format(subject=subject))
+    claim = findings.claim or Claim()
+    has_all_versions = claim.python and all(claim.packages.values())
+    if not (asked and has_all_versions):
+        asked.insert(1, _FOR_VERSIONS)
+    is_a_crash = claim.symptom in (Outcome.SEGFAULT, Outcome.ABORT, "crash")
+    if is_a_crash and not (claim.frames or claim.python_stack):
+        asked.append(_FOR_A_STACK)
+    return list(dict.fromkeys(asked))[:2]
+
+
+def _lacking(obstacle: Obstacle) -> str:
+    subject = obstacle.subject
+    if obstacle.hindrance is Hindrance.MISSING_PYTHON:
+        return f"{'a build of ' if is_development(subject) else ''}Python {words(subject)}"
+    condition = condition_named(subject)
+    return condition.noun if condition else words(subject)
+
+
+def _reason(obstacle: Obstacle) -> str:
+    subject, run = obstacle.subject, obstacle.run
+    how = approach_of(obstacle.attempt) if obstacle.attempt else ""
+    match obstacle.hindrance:
+        case Hindrance.STOPPED:
+            return "it was stopped before a failure showed"
+        case Hindrance.OUT_OF_TIME:
+            when = f"while it was being tried {how}" if how else "before anything had run"
+            return f"time ran out {when}; raise `--budget`"
+        case Hindrance.NO_CODE:
+            return f"the report has {'a stack, but ' if subject else ''}no code to run"
+        case Hindrance.SYNTAX_ERROR:
+            return f"its code is not valid Python ({quoted(subject)})"
+        case Hindrance.NEVER_CALLED:
+            return "nothing calls what the code defines, so it never ran"
+        case Hindrance.NO_PACKAGE:
+            return f"no wheel on the index is known to provide {code(subject)}"
+        case Hindrance.CANNOT_INSTALL:
+            return f"its packages could not be installed ({quoted(subject)})"
+        case Hindrance.HARNESS_ERROR if run:
+            return f"it could not be tested {how} ({quoted(run.message)})"
+        case Hindrance.ENDS_EARLY if run and run.ran_no_test:
+            return "every test was skipped, so the code under test never ran"
+        case Hindrance.ENDS_EARLY if run and run.ignored_exception:
+            return f"a part of the repro stopped early ({quoted(run.ignored_exception)})"
+        case Hindrance.ENDS_EARLY if run:
+            return f"the repro ran to its end on no release ({quoted(why_no_evidence(run))})"
+        case Hindrance.ENDS_OTHERWISE if run:
+            return f"where it should fail, it ends in another way ({quoted(why_no_evidence(run))})"
+        case Hindrance.TOO_SLOW if run and run.outcome is Outcome.TIMEOUT:
+            return f"it had not crashed, and was {words(run.message)}; raise `--timeout`"
+        case Hindrance.TOO_SLOW if run:
+            return f"it is slow, and ended after {run.seconds:.0f} s; raise `--timeout`"
+        case Hindrance.ENDLESS:
+            return "it has a loop with no way out, which cannot be told from a hang"
+        case Hindrance.UNUSABLE_COMMAND:
+            return f"{quoted(subject)} was not run as the report has it ({words(obstacle.reason)})"
+        case Hindrance.RELEASES_WITHOUT_WHEELS:
+            return f"it names no version, and there is no wheel to try for {words(subject)}"
+        case Hindrance.UNKNOWN_PACKAGES:
+            return "what imports do to each other depends on the other packages that are installed"
+        case _:
+            return (
+                "the leak check finds nothing, but it sees only what Python's allocator hands out"
+            )
+
+
+def _option_for(obstacle: Obstacle, claim: Claim | None) -> list[str]:
+    python = claim.python if claim and claim.python and not is_development(claim.python) else None
+    condition = condition_named(obstacle.subject)
+    match obstacle.remedy:
+        case Remedy.MORE_TIME:
+            return ["--budget 3600"]
+        case Remedy.LONGER_TIMEOUT:
+            return ["--timeout 300"]
+        case Remedy.HIGHER_LIMIT if obstacle.run and obstacle.run.outcome is Outcome.OUT_OF_MEMORY:
+            return ["--memory-limit SIZE"]
+        case Remedy.NAME_THE_PACKAGE:
+            return ["--with PACKAGE"]
+        case Remedy.GIVE_A_BUILD:
+            return [f"--with ./PATH-TO-{obstacle.subject.replace(' ', '-')}"]
+        case Remedy.BUILD_PYTHON:
+            release = [f"--python {python}"] if python else []
+            return [*release, condition.options if condition else "--provider source"]
+        case _:
+            return []

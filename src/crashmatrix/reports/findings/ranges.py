@@ -1,0 +1,192 @@
+"""Sentences about a bug's ranges and their ends. An open end never reads like a boundary."""
+
+from collections.abc import Iterator, Sequence
+
+from crashmatrix.engine.evidence import Evidence, evidence, exception_name
+from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, End, EndKind, Span
+from crashmatrix.investigate.findings import PYTHON
+from crashmatrix.model.text import counted, from_to, in_prose
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.findings.phrases import python_of, quoted, setup_of
+from crashmatrix.reports.markup import code, words
+
+# Why a release beyond an open end tells nothing. Each follows the release's name.
+_REASONS = {
+    EndKind.NO_WHEEL: "has no wheel that could be used",
+    EndKind.UNAVAILABLE: "could not be had",
+    EndKind.HELD_BACK: "cannot be installed with the other packages",
+    EndKind.OUT_OF_TIME: "was not settled before time ran out",
+    EndKind.UNRELATED_ERROR: "fails in another way",
+    EndKind.UNCONFIRMED: "was not run often enough to tell",
+    EndKind.OTHER_CONDITIONS: "passes, but could not be run with the same Python and packages",
+    EndKind.LAYOUT: "passes, but crashes too once the heap is laid out differently",
+}
+
+
+def axis_name(axis: str) -> str:
+    return "CPython" if axis == PYTHON else words(axis)
+
+
+def extent_of(bisections: Sequence[CaseBisection]) -> str:
+    """Name the ranges of the bug, as in "1.2 (or earlier) to 1.4 and 2.0"."""
+    ranges: list[tuple[str, str]] = []
+    for found in bisections:
+        for span in found.spans_with_bug:
+            first = span.first + (" (or earlier)" if _is_open(span.older_end) else "")
+            is_open = _is_open(span.newer_end) and not _gives_way(span, found)
+            last = span.last + (" (or later)" if is_open else "")
+            if span.continues:  # a change of its rate does not end a range
+                first = ranges.pop()[0]
+            elif span.first == span.last:
+                first = last = (first + last.removeprefix(span.last)).replace(") (or ", " or ")
+            ranges.append((first, last))
+    return in_prose([from_to(*ends) for ends in ranges])
+
+
+def fates(bisections: Sequence[CaseBisection], *, with_names: bool) -> Iterator[str]:
+    """Tell where the bug was fixed, and where it ends in a way that shows no fix."""
+    fixed, others = [], dict[str, list[str]]()
+    for found in bisections:
+        for boundary in (boundary for boundary in found.boundaries if boundary.ends_bug):
+            name = _later_release(boundary, with_name=with_names)
+            if boundary.is_fix:
+                fixed.append(name)
+            elif boundary.raises:
+                others.setdefault(f"It raises {words(boundary.raises)} from", []).append(name)
+            elif boundary.to.is_fatal:
+                others.setdefault("It gives way to a different crash in", []).append(name)
+            else:
+                others.setdefault(f"It ends as {code(boundary.to)} from", []).append(name)
+    if fixed:
+        yield f"Fixed in {in_prose(fixed)}."
+    for opening, names in others.items():
+        yield f"{opening} {in_prose(names)}, which does not show a fix."
+
+
+def still_there(found: CaseBisection) -> str | None:
+    """Say that the newest release has the bug, without passing an older crash off as the same."""
+    span = found.spans[-1] if found.spans else None
+    if not (span and span.newer_end and span.newer_end.kind is EndKind.NEWEST):
+        return None
+    if any(other.outcomes[0].is_fatal and not other.older_end for other in found.spans):
+        return f"The newest tested, {span.last}, has this crash"
+    return f"Still there in {span.last}, the newest tested"
+
+
+def changes(bisections: Sequence[CaseBisection], *, with_names: bool) -> Iterator[str]:
+    """Tell where the bug was introduced, and what the releases after it do if they do not pass."""
+    releases: dict[tuple[str, str], list[str]] = {}
+    for found in bisections:
+        for boundary in found.boundaries:
+            if phrase := _phrase(boundary, found):
+                name = _later_release(boundary, with_name=with_names)
+                releases.setdefault(phrase, []).append(name)
+    for (opening, closing), names in releases.items():
+        yield f"{opening} {in_prose(names)}{closing}"
+
+
+def open_ends(found: CaseBisection) -> Iterator[str]:
+    """Give the reason for each end that is no boundary, but for the newest release."""
+    name = "" if found.axis == PYTHON else f"{words(found.axis)} "
+    for span in found.spans_with_bug:
+        if span.older_end and span.older_end.kind is EndKind.OLDEST:
+            yield f"When it began is not known: {name}{span.first} is the oldest tested"
+        elif span.older_end and _is_open(span.older_end):
+            yield f"When it began is not known. {_why_open(span.older_end, found)}"
+        if span.newer_end and _is_open(span.newer_end) and not _gives_way(span, found):
+            yield f"Where it ends is not known. {_why_open(span.newer_end, found)}"
+
+
+def forms(found: CaseBisection) -> str | None:
+    """Tell how the bug ends on each release that ran, if it does not end alike on all."""
+    releases: dict[str, list[str]] = {}
+    affected = set(found.versions_with_bug)
+    for version, probe in found.probes.items():
+        if version in affected and probe.standing.has_bug:
+            releases.setdefault(" or ".join(_outcomes_of(probe)), []).append(version)
+    if len(releases) < 2:
+        return None
+    told = [f"as {outcomes} on {in_prose(versions)}" for outcomes, versions in releases.items()]
+    return f"It ends {'; '.join(told)}"
+
+
+def rate_on(found: CaseBisection, version: str) -> str:
+    """Say how often a version fails, as in "6 of 60 runs"."""
+    rate = found.probes[version].standing.rate
+    return f"{rate.failures} of {counted(rate.runs, 'run')}"
+
+
+def rate_changes(found: CaseBisection) -> Iterator[str]:
+    affected = found.versions_with_bug
+    for change in found.rate_changes:
+        if change.after in affected:
+            before, after = (
+                f"{setup_of(found.probes[version])} ({rate_on(found, version)})"
+                for version in (change.before, change.after)
+            )
+            yield f"It comes {change.trend} {after} than {before}"
+
+
+def outcomes_in(bisections: Sequence[CaseBisection]) -> list[Outcome]:
+    """Return every way in which the bug has ended."""
+    outcomes: list[Outcome] = []
+    for found in bisections:
+        for version in found.versions_with_bug:
+            outcomes += _outcomes_of(found.probes[version]) if version in found.probes else ()
+    return list(dict.fromkeys(outcomes))
+
+
+def releases_without(spans: Sequence[Span]) -> str:
+    return in_prose([span.extent for span in spans if span.evidence is Evidence.CLEAN])
+
+
+def _outcomes_of(sample: Sample) -> list[Outcome]:
+    runs = (group.first for group in sample.tally.groups)
+    return sorted({run.outcome for run in runs if evidence(run, sample.sought) is Evidence.BUG})
+
+
+def _is_open(end: End | None) -> bool:
+    return end is not None and end.kind in _REASONS
+
+
+def _gives_way(span: Span, found: CaseBisection) -> bool:
+    """Tell whether another failure takes the bug's place, which the headline goes on to say."""
+    return any(boundary.before == span.last for boundary in found.boundaries)
+
+
+def _why_open(end: End, found: CaseBisection) -> str:
+    reason = f"{axis_name(found.axis)} {end.neighbor} {_REASONS[end.kind]}"
+    if not (probe := found.probes.get(end.neighbor or "")):
+        return reason
+    result = probe.result
+    if end.kind is EndKind.UNRELATED_ERROR and (name := exception_name(result)):
+        return f"It raises {words(name)} {setup_of(probe)}: {quoted(result.message)}"
+    if end.kind is EndKind.UNRELATED_ERROR:
+        told = result.signature if probe.standing.runs else probe.hindrance
+        return f"{reason}: {quoted(told or result.message)}"
+    return f"{reason} ({probe} on {python_of(probe)})" if probe.standing.runs else reason
+
+
+def _later_release(boundary: Boundary, *, with_name: bool) -> str:
+    """Name the first release after the boundary, as in "numpy 2.1" or just "2.1"."""
+    name = axis_name(boundary.axis)
+    if not boundary.untested:
+        return f"{name} {boundary.after}" if with_name else boundary.after
+    release = f"a release of {name}" if with_name else "a release"
+    return f"{release} after {boundary.before} (by {boundary.after})"
+
+
+def _phrase(boundary: Boundary, found: CaseBisection) -> tuple[str, str] | None:
+    """Return the words before and after the release, if the boundary needs a line."""
+    if boundary.begins_bug and boundary.clean_side:
+        return (
+            "Introduced in",
+            f"; before, it raises {words(boundary.raised)}" if boundary.raised else "",
+        )
+    if not boundary.ends_bug or boundary.to is Outcome.PASS:
+        return None
+    later = found.probes[boundary.after].result
+    if boundary.raises:
+        return f"It raises {words(boundary.raises)} from", f": {quoted(later.message)}"
+    return "From", f", it ends as {quoted(later.signature or '')} instead"

@@ -1,0 +1,265 @@
+"""The ways to look for a failure: the nearest to the report first, then those that bring one out.
+
+What was guessed from the report only orders these. Interpreters and releases are looked up when
+their turn comes.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from crashmatrix.engine.evidence import Evidence
+from crashmatrix.investigate.axes.published import Published, coarse_to_fine, with_version
+from crashmatrix.investigate.bisect.search import Rules
+from crashmatrix.investigate.conditions import (
+    CONDITIONS,
+    DEBUG_BUILD,
+    GIL_KEPT_OFF,
+    Condition,
+    Interpreter,
+    Variable,
+    layouts_of,
+    under_valgrind,
+)
+from crashmatrix.investigate.findings import Approach
+from crashmatrix.investigate.pythons import SOURCE, ends_of, nearest_to, release_of
+from crashmatrix.model.cells import Cell, Choice, target_of
+from crashmatrix.model.requirements import name_of
+from crashmatrix.model.vocabulary import Arch, Check, Outcome
+from crashmatrix.reading.claim import Claim
+from crashmatrix.reading.symptoms import NO_CRASH
+from crashmatrix.workflows.triage.context import Context
+
+# So many other releases of a package are tried at first, and at all if the report names one.
+_COARSE, _NEAR = 32, 6
+# And so many under valgrind.
+_CHECKED = 3
+# A report that lists more packages than this has dumped its whole environment.
+MAX_LISTED = 15
+
+
+class PlannedAttempt(msgspec.Struct, frozen=True):
+    """An attempt that is yet to be made."""
+
+    approach: Approach
+    cells: list[Cell]
+    runs: int
+    conditions: tuple[Condition, ...] = ()
+    # Of the time that is left.
+    share: float = 0.4
+
+
+class Planner:
+    def __init__(self, context: Context, start: Cell) -> None:
+        self._context, self._start, self._claim = context, start, context.claim or Claim()
+        self._runs, self._many = start.repeat, max(start.repeat, Rules().blind_runs)
+        self._pins = context.index.pins_of(start) if context.claim else []
+        # With packages, every other Python is another installation, so few are tried.
+        self._has_packages = bool(context.claim and any(start.packages()))
+        self._releases = context.index.pythons_for(self._pins)
+
+    def quick(self) -> Iterator[PlannedAttempt]:
+        """Yield the attempts that follow the report: its versions, its conditions, the ends."""
+        context, start, releases = self._context, self._start, self._releases
+        stated = [*context.stated_pythons(releases), *context.mentioned_pythons(releases)]
+        if self._has_packages:
+            cells = [start, *self._with_other_stated_versions(), *self._on(stated)]
+            yield PlannedAttempt(Approach.AS_GIVEN, cells, max(self._runs, 3))
+        else:
+            yield PlannedAttempt(Approach.AS_GIVEN, self._on(stated) or [start], self._runs)
+        yield self._under(context.claimed_conditions())
+        if not self._has_packages:
+            yield PlannedAttempt(
+                Approach.AS_GIVEN, self._on([*stated, start.choice, *ends_of(releases)]), 1
+            )
+        elif not (self._is_stated and self._has_passed):
+            others = self._with_other_releases()[: _NEAR if self._is_stated else _COARSE]
+            yield PlannedAttempt(Approach.OTHER_RELEASES, others, self._runs)
+
+    def thorough(self) -> Iterator[PlannedAttempt]:
+        """Yield the attempts that take many runs or downloads, the likeliest to pay first."""
+        context, start, claim = self._context, self._start, self._claim
+        claimed = context.claimed_conditions()
+        if Outcome.SANITIZER in claim.symptoms:
+            yield self._under_valgrind()
+        if DEBUG_BUILD in claimed:
+            yield self._on_a_debug_build_from_source(share=0.8)
+        yield from self._with_other_versions()
+        for condition in context.claimed_conditions(doubtful=True):
+            yield self._under([condition])
+        if claim.symptom in NO_CRASH:  # no allocator, layout or check brings that out
+            runs = 1 if claim.symptom == Outcome.BUILD_ERROR else 10
+            yield PlannedAttempt(Approach.REPEATED, [start], runs, share=0.2)
+            return
+        as_claimed, plans = self._under(claimed), []
+        yield replace(as_claimed, cells=as_claimed.cells[:2], runs=self._many, share=0.2)
+        for condition in CONDITIONS:
+            is_cheap = isinstance(condition.setting, Variable) or not self._has_packages
+            if condition.exposes and is_cheap and condition not in claimed:
+                yield (plan := self._under([condition]))
+                plans.append(plan)
+        yield self._with_the_gil_kept_off()
+        few = [start] if self._has_packages else self._on(self._likeliest(self._releases))
+        yield PlannedAttempt(
+            Approach.LAYOUTS, [moved for cell in few for moved in layouts_of(cell)], 1
+        )
+        yield PlannedAttempt(Approach.REPEATED, few, self._many, share=0.3)
+        for plan in plans:
+            # Threads that run side by side make for flaky crashes.
+            racy = [cell for cell in plan.cells if target_of(cell.choice.request).free_threaded]
+            yield replace(plan, cells=racy, runs=self._many)
+        yield self._under_valgrind()
+        if not self._has_packages:
+            yield self._on_a_debug_build_from_source(share=0.4)
+
+    @property
+    def _is_stated(self) -> bool:
+        return any(self._claim.packages.get(pin.name) for pin in self._pins[:1])
+
+    @property
+    def _has_passed(self) -> bool:
+        sample = self._context.seeking(self._start).sample(self._start)
+        return bool(sample.standing.count(Evidence.CLEAN))
+
+    def _on(self, choices: Iterable[Choice]) -> list[Cell]:
+        return [replace(self._start, choice=choice) for choice in dict.fromkeys(choices)]
+
+    def _likeliest(self, choices: list[Choice]) -> list[Choice]:
+        """Return the reporter's release and the ends of each series; with packages, just one."""
+        if self._has_packages:
+            return nearest_to(self._start.choice.release, choices)[:1] or choices[-1:]
+        return [*self._context.stated_pythons(choices), *ends_of(choices)]
+
+    def _everywhere(self) -> list[Choice]:
+        """With a series stated, the middle of the others is not worth its downloads."""
+        choices = self._releases
+        stated = {release_of(choice).series for choice in self._context.stated_pythons(choices)}
+        middle = [choice for choice in choices if release_of(choice).series in stated]
+        return [*self._likeliest(choices), *reversed(middle or choices)]
+
+    def _with_other_versions(self) -> Iterator[PlannedAttempt]:
+        if not self._has_packages:
+            yield PlannedAttempt(Approach.AS_GIVEN, self._on(self._everywhere()), self._runs)
+            return
+        yield PlannedAttempt(Approach.LISTED_PACKAGES, self._with_listed_packages(), self._runs)
+        others = self._with_other_releases()[: _NEAR if self._is_stated else None]
+        yield PlannedAttempt(Approach.OTHER_RELEASES, others, self._runs, share=0.6)
+        if not self._start.repro.conda:
+            series = self._context.index.series_for(self._pins)
+            yield PlannedAttempt(
+                Approach.OTHER_PYTHONS, self._on([*series[-1:], *series[:1]]), self._runs
+            )
+
+    def _with_releases(self, releases: Iterable[Published | None]) -> list[Cell]:
+        index, kept = self._context.index, self._context.options.requirements
+        others = [release for release in dict.fromkeys(releases) if release not in self._pins]
+        cells = [index.as_released(self._start, other, kept) for other in others if other]
+        return list(filter(None, cells))
+
+    def _with_other_stated_versions(self) -> list[Cell]:
+        """Try each version that the report gives, since which of them fails is only a guess."""
+        releases = []
+        for name in map(name_of, self._start.packages()[0]):
+            for version in self._claim.versions.get(name, ())[:_NEAR]:
+                releases.append(self._context.index.release(name, version))
+        return self._with_releases(releases)
+
+    def _with_other_releases(self) -> list[Cell]:
+        given = map(name_of, self._context.options.requirements)
+        if not self._pins or (self._is_stated and self._pins[0].name in given):
+            return []
+        own = self._pins[0]
+        usable = self._context.index.with_wheels(own.name, str(own.version))
+        newer = [release for release in usable if release.version > own.version]
+        older = [release for release in usable if release.version < own.version]
+        neighbors = [*newer[:1], *older[-1:]] if self._is_stated else []
+        return self._with_releases([*neighbors, *coarse_to_fine(usable)])
+
+    def _with_listed_packages(self) -> list[Cell]:
+        """Add the packages that the report names and nothing needs. A library may use them."""
+        context, cell = self._context, self._start
+        listed, sample = context.subject.packages.listed, context.seeking(cell).sample(cell)
+        if len(listed) > MAX_LISTED or context.allowed is not None or not sample.standing.runs:
+            return []
+        for name in [name for name in listed if name not in sample.result.packages]:
+            release = context.index.release(name, listed[name])
+            if release and release.is_compiled and release.wheels_for(cell.choice):
+                cell = with_version(cell, name, release.version)
+        return [] if cell is self._start else [cell]
+
+    def _under(self, conditions: Sequence[Condition]) -> PlannedAttempt:
+        """Plan runs with all these conditions, or none if they are not to be had."""
+        start, settings = self._start, [condition.setting for condition in conditions]
+        plan = PlannedAttempt(Approach.CONDITIONS, [], self._runs, tuple(conditions))
+        if all(setting.holds(start) for setting in settings):
+            return plan
+        if kinds := [setting for setting in settings if isinstance(setting, Interpreter)]:
+            served, refused = self._context.pythons.of_kind(kinds)
+            served = [choice for choice in served if self._can_run_on(choice)]
+            # Where an outage leaves none, its cell shows that this was not tried.
+            errors = [choice for choice in refused if choice.outcome is Outcome.ERROR]
+            cells = self._on(self._likeliest(served) or errors[:1])
+        else:
+            cells = [start] if self._has_packages else self._on(self._everywhere())
+        for setting in settings:
+            if isinstance(setting, Variable):
+                cells = list(filter(None, [setting.switched(cell, on=True) for cell in cells]))
+        return replace(plan, cells=cells)
+
+    def _can_run_on(self, python: Choice) -> bool:
+        has_wheels = all(pin.wheels_for(python) for pin in self._pins)
+        return has_wheels and can_compile_on(replace(self._start, choice=python))
+
+    def _with_the_gil_kept_off(self) -> PlannedAttempt:
+        """Run again where a module turned the GIL back on, which hides any race."""
+        experiments = self._context.seeking(self._start)
+        cells = []
+        for sample in experiments.samples():
+            if sample.result.gil_enabled and not sample.result.check:
+                cells.append(GIL_KEPT_OFF.switched(sample.cell, on=True))
+        conditions = tuple(entry for entry in CONDITIONS if entry.setting is GIL_KEPT_OFF)
+        return PlannedAttempt(
+            Approach.CONDITIONS, list(filter(None, cells)), self._many, conditions
+        )
+
+    def _under_valgrind(self) -> PlannedAttempt:
+        if self._start.check is not Check.NONE or self._claim.symptoms == (Outcome.TIMEOUT,):
+            cells = []
+        elif self._has_packages:
+            others = [] if self._is_stated else self._with_other_releases()[:_CHECKED]
+            cells = [self._start, *others]
+        else:
+            stated = self._context.stated_pythons(self._releases)
+            series = nearest_to(release_of(stated[0]).series, self._releases) if stated else []
+            cells = self._on([*stated, *series] or ends_of(self._releases))
+        return PlannedAttempt(Approach.MEMORY_CHECK, list(map(under_valgrind, cells)), 1, share=0.6)
+
+    def _on_a_debug_build_from_source(self, share: float) -> PlannedAttempt:
+        """Build the reporter's release, a later one of its series, or the newest.
+
+        Plan nothing if a prebuilt debug build has served as well.
+        """
+        context, setting = self._context, DEBUG_BUILD.setting
+        assert isinstance(setting, Interpreter)
+        wanted = self._releases[::-1]
+        stated = context.stated_pythons(self._releases)
+        if stated and DEBUG_BUILD in context.claimed_conditions():
+            series, later = release_of(stated[0]).series, wanted[wanted.index(stated[0]) :: -1]
+            wanted = [choice for choice in later if release_of(choice).series == series]
+        samples = context.seeking(self._start).samples()
+        ran = [sample.cell for sample in samples if sample.standing.has_run]
+        covered = {cell.choice.release for cell in ran if setting.holds(cell)}
+        built = None
+        if covered.isdisjoint(choice.release for choice in wanted):
+            requests = (setting.request_for(choice, on=True) for choice in wanted)
+            built = context.pythons.from_provider(SOURCE, requests)
+        cells = self._on([built] if built else [])
+        return PlannedAttempt(Approach.CONDITIONS, cells, self._runs, (DEBUG_BUILD,), share)
+
+
+def can_compile_on(cell: Cell) -> bool:
+    """A stranger's native code is compiled only in a container, which arm64's cannot do."""
+    request = cell.choice.request
+    is_strangers = cell.options.wheels_only and request.container and cell.case.native
+    return not (is_strangers and request.arch is Arch.AARCH64)

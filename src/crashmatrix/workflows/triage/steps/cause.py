@@ -1,0 +1,152 @@
+"""Why it fails: what the memory check finds, and which of the script's imports the crash needs."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from crashmatrix.engine.classify.frames import telling_functions
+from crashmatrix.engine.evidence import ANY_FINDING, Evidence
+from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.conditions import under_valgrind
+from crashmatrix.investigate.experiments import CHECKED_RUNS, Experiments, runs_to_clear
+from crashmatrix.investigate.findings import (
+    Diagnosis,
+    Failure,
+    Finding,
+    Findings,
+    LayoutCheck,
+    NeededImport,
+)
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.vocabulary import Check
+from crashmatrix.reading.modules import foreign_modules
+from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.steps.scripts import (
+    is_import,
+    only_imports,
+    statements_of,
+    with_script,
+)
+
+_SHARE = 0.15
+_TRIES_OF_A_FLAKY_CRASH = 3
+_MAX_IMPORTS = 3
+
+
+def find_cause(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
+    if not findings.last(Diagnosis) and (diagnosis := _diagnose(context, findings, failure)):
+        yield diagnosis
+
+
+def find_needed_imports(
+    context: Context, findings: Findings, failure: Failure
+) -> Iterator[Finding]:
+    """Drop each import of a package that the script never uses, and then make it the last."""
+    cell, statements = failure.sample.cell, _one_import_each(statements_of(failure.sample.cell))
+    imports = _foreign_imports(cell, statements)
+    if len(imports) < 2:
+        return
+    used = {node.id for part in statements for node in ast.walk(part) if isinstance(node, ast.Name)}
+
+    def run(variant: list[ast.stmt], suffix: str) -> Sample:
+        changed = with_script(cell, "\n".join(map(ast.unparse, variant)), suffix)
+        runs = runs_to_clear(failure.sample)
+        return context.following(failure.sample).measure([changed], runs, _SHARE)[0]
+
+    unused = []
+    for statement in imports:
+        alias = statement.names[0] if isinstance(statement, ast.Import) else None
+        if alias and (alias.asname or alias.name.partition(".")[0]) not in used:
+            unused.append((statement, alias.name))
+    for statement, module in unused[:_MAX_IMPORTS]:
+        # The import in which it crashes is needed as a matter of course.
+        if statement is imports[-1] and only_imports(cell):
+            continue
+        others = [other for other in statements if other is not statement]
+        if _always_passes(without := run(others, f"without-{module}"), failure):
+            is_needed_first = statement is not imports[-1]
+            if is_needed_first:
+                others.insert(others.index(imports[-1]) + 1, statement)
+                is_needed_first = _always_passes(run(others, f"{module}-last"), failure)
+            yield NeededImport(module=module, without=without, is_needed_first=is_needed_first)
+
+
+def made_certain(context: Context, findings: Findings, failure: Failure) -> Diagnosis | None:
+    """For a crash that may stay away, return a finding of the check that comes in every run."""
+    layout = findings.last(LayoutCheck)
+    depends_on_layout = layout and layout.sensitive and not layout.certain_with
+    if not (failure.sample.standing.rate.passes or depends_on_layout):
+        return None
+    if not ((diagnosis := _diagnose(context, findings, failure)) and diagnosis.result):
+        return None
+    cell, checking = diagnosis.checked.cell, _checking(context, failure.sample)
+    (checked,) = checking.measure([cell], CHECKED_RUNS, _SHARE, bugs=CHECKED_RUNS)
+    is_certain = checked.standing.count(Evidence.BUG) == checked.standing.runs >= CHECKED_RUNS
+    return Diagnosis(checked=checked, is_certain=True) if is_certain else None
+
+
+def comes_with_the_imports(context: Context, checked: Sample) -> bool:
+    """Tell whether a finding is some library's own, which any program that uses it would have."""
+    cell = checked.cell
+    own = {re.split(r"[./]", name)[0] for name in cell.repro.files}
+    own.update(native.name.partition(".")[0] for native in cell.case.native)
+    lines = map(ast.unparse, filter(is_import, statements_of(cell)))
+    imports = [line for line in lines if own.isdisjoint(re.findall(r"\w+", line))]
+    if not (imports and any(cell.packages())) or only_imports(cell):
+        return False
+    ending = replace(cell, case=replace(cell.case, endless=False, prints=None))
+    variant = with_script(ending, "\n".join(imports), "imports")
+    (alone,) = _checking(context, checked).measure([variant], 1, _SHARE)
+    return alone.standing.has_bug and alone.signatures[:1] == checked.signatures[:1]
+
+
+def _diagnose(context: Context, findings: Findings, failure: Failure) -> Diagnosis | None:
+    """Run the crash under the check, and beside it the first release that seems fixed."""
+    crash = failure.sample
+    if not crash.result.outcome.crashed or crash.result.cause or crash.cell.check is not Check.NONE:
+        return None
+    runs = _TRIES_OF_A_FLAKY_CRASH if crash.standing.rate.passes else 1
+    cells = [under_valgrind(sample.cell) for sample in (crash, *findings.ranges.first_fixed[:1])]
+    checked, *fixed = _checking(context, crash).measure(cells, runs, _SHARE)
+    if not checked.standing.has_bug:
+        return Diagnosis(checked=checked)
+    top, top_checked = (telling_functions(sample.result.frames)[:1] for sample in (crash, checked))
+    if not (top and top == top_checked) and comes_with_the_imports(context, checked):
+        return Diagnosis(checked=checked, is_unrelated=True)
+    for sample in fixed:
+        if sample.standing.has_bug and sample.signatures[:1] == checked.signatures[:1]:
+            return Diagnosis(checked=checked, remains_in=sample)
+    return Diagnosis(checked=checked)
+
+
+def _checking(context: Context, failing: Sample) -> Experiments:
+    """Seek only the check's findings. Any other ending may be valgrind's own doing."""
+    sought = replace(failing.sought, symptoms=(ANY_FINDING,))
+    return replace(context.following(failing), sought=sought)
+
+
+def _always_passes(sample: Sample, failure: Failure) -> bool:
+    return not sample.standing.fails and sample.standing.runs >= runs_to_clear(failure.sample)
+
+
+def _one_import_each(statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Split `import a, b` in two."""
+    split: list[ast.stmt] = []
+    for statement in statements:
+        if isinstance(statement, ast.Import):
+            split += (ast.Import([alias]) for alias in statement.names)
+        else:
+            split.append(statement)
+    return split
+
+
+def _foreign_imports(cell: Cell, statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Return the imports of modules that packages provide."""
+    own = [*cell.repro.files, *(native.name for native in cell.case.native)]
+    imports = []
+    for statement in filter(is_import, statements):
+        if foreign_modules({"-.py": ast.unparse(statement)}, own):
+            imports.append(statement)
+    return imports

@@ -1,0 +1,171 @@
+"""Whether runs without the failure prove anything. "Not reproduced" needs all of this to be met."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.conditions import Condition
+from crashmatrix.investigate.findings import Attempt, Hindrance, Obstacle, Remedy, Start
+from crashmatrix.investigate.symptoms import has_version
+from crashmatrix.model.text import counted, from_to
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reading.claim import Claim, is_development
+from crashmatrix.reading.statements import Topic
+from crashmatrix.reading.symptoms import LEAK
+from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.steps.attempts import MAX_LISTED
+from crashmatrix.workflows.triage.steps.scripts import only_imports
+from crashmatrix.workflows.triage.subject import Program
+
+_Demand = tuple[Obstacle, Callable[[Sample], bool]]
+
+
+def obstacles_to_a_pass(
+    context: Context, start: Start, attempts: Sequence[Attempt], program: Program | None
+) -> list[Obstacle]:
+    """Return what keeps the attempts from showing that the failure is absent, if anything does."""
+    samples = [sample for attempt in attempts for sample in attempt.samples]
+    plain = [sample for attempt in attempts if attempt.is_plain for sample in attempt.samples]
+    obstacle = why_nothing_ran(attempts) or _harness_error(attempts)
+    if not (obstacle or any(sample.standing.count(Evidence.CLEAN) for sample in plain)):
+        obstacle = _commonest_ending(plain)
+    if not (context.claim and program):
+        obstacle = obstacle or _out_of_time(attempts)
+        return [obstacle] if obstacle else []
+    unusable = list(unusable_commands(context.claim))
+    if obstacle:
+        return [obstacle, *unusable]
+    demands = list(_demands(context, context.claim, program))
+    obstacles = _unmet(demands, [sample for sample in samples if sample.standing.runs])
+    passes = [sample for sample in samples if _has_passed(sample)]
+    if not obstacles and (not passes or _unmet(demands, passes)):
+        ending = _commonest_ending([context.seeking(start.cell).sample(start.cell)])
+        obstacles = [replace(ending, hindrance=Hindrance.ENDS_OTHERWISE)]
+    obstacles += (*unusable, *_blind_spots(context, context.claim, start, program))
+    return obstacles or list(filter(None, [_out_of_time(attempts)]))
+
+
+def why_nothing_ran(attempts: Sequence[Attempt]) -> Obstacle | None:
+    """Return an obstacle if no run has reached the code under test and ended."""
+    samples = [sample for attempt in attempts for sample in attempt.samples]
+    ran = [sample for sample in samples if sample.standing.has_run]
+    if not samples:
+        return Obstacle(hindrance=Hindrance.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
+    if ran and all(sample.standing.outcome is Outcome.TIMEOUT for sample in ran):
+        remedy = Remedy.LONGER_TIMEOUT
+        return Obstacle(hindrance=Hindrance.TOO_SLOW, run=ran[0].result, remedy=remedy)
+    return None if ran else _commonest_ending(samples)
+
+
+def unusable_commands(claim: Claim) -> Iterator[Obstacle]:
+    commands = [stated for stated in claim.statements if stated.topic is Topic.UNUSABLE_COMMAND]
+    for command in [stated for stated in commands if not stated.is_doubtful][:1]:
+        yield Obstacle(
+            hindrance=Hindrance.UNUSABLE_COMMAND, subject=command.value, reason=command.name
+        )
+
+
+def _has_passed(sample: Sample) -> bool:
+    """An exception from the last line may be a fix, or show that the call was never made."""
+    is_clean = sample.standing.count(Evidence.CLEAN) > 0
+    return is_clean and (Outcome.PASS in sample.tally.counts or sample.sought.is_tool)
+
+
+def _commonest_ending(samples: Sequence[Sample]) -> Obstacle:
+    results = [sample.result for sample in samples if sample.was_tried]
+    if not results:
+        return Obstacle(hindrance=Hindrance.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
+    telling = [result for result in results if not result.outcome.skipped] or results
+    counts = Counter((result.outcome, result.message) for result in telling)
+    run = max(telling, key=lambda result: counts[result.outcome, result.message])
+    remedy = Remedy.EDIT_THE_PLAN
+    if run.outcome.is_limit:
+        remedy = Remedy.HIGHER_LIMIT
+    elif run.outcome is Outcome.ERROR:
+        remedy = Remedy.TRY_AGAIN
+    return Obstacle(hindrance=Hindrance.ENDS_EARLY, run=run, remedy=remedy)
+
+
+def _harness_error(attempts: Sequence[Attempt]) -> Obstacle | None:
+    for attempt in attempts:
+        for run in (sample.tally.obstacle for sample in attempt.samples):
+            if run and run.outcome is Outcome.ERROR and (attempt.is_plain or not attempt.ran):
+                remedy, hindrance = Remedy.TRY_AGAIN, Hindrance.HARNESS_ERROR
+                return Obstacle(hindrance=hindrance, run=run, attempt=attempt, remedy=remedy)
+    return None
+
+
+def _out_of_time(attempts: Sequence[Attempt]) -> Obstacle | None:
+    for attempt in attempts:
+        if attempt.missed:
+            remedy = Remedy.MORE_TIME
+            return Obstacle(hindrance=Hindrance.OUT_OF_TIME, attempt=attempt, remedy=remedy)
+    return None
+
+
+def _unmet(demands: Sequence[_Demand], samples: Sequence[Sample]) -> list[Obstacle]:
+    """Return the demands that no run has met together with all those before them."""
+    obstacles = []
+    for obstacle, is_met in demands:
+        if meeting := list(filter(is_met, samples)):
+            samples = meeting
+        else:
+            obstacles.append(obstacle)
+    return obstacles
+
+
+def _demands(context: Context, claim: Claim, program: Program) -> Iterator[_Demand]:
+    """Yield each thing that the reporter had, with the obstacle that it is if no run has it."""
+    stated = context.subject.packages.listed | claim.packages
+    for name, version in stated.items():
+        if version and (name in claim.packages or name in claim.versions):
+            subject, remedy = f"{name} {version}", Remedy.GIVE_A_BUILD
+            lack = Obstacle(hindrance=Hindrance.MISSING_PACKAGE, subject=subject, remedy=remedy)
+            yield lack, partial(has_version, name=name, version=version)
+    if program.repro.conda:
+        lack = Obstacle(hindrance=Hindrance.MISSING_PACKAGE, subject="conda-forge's packages")
+        yield lack, lambda sample: program.repro.conda[0] in sample.cell.repro.conda
+    can_build = context.pythons.can_build
+    if python := claim.python:
+        is_released = not is_development(python)
+        # For a package, another patch release of the series is as good.
+        parts = python.split(".")[: 2 if claim.packages else 3] if is_released else [python]
+        remedy = Remedy.BUILD_PYTHON if is_released and can_build else Remedy.RUN_ELSEWHERE
+        lack = Obstacle(hindrance=Hindrance.MISSING_PYTHON, subject=python, remedy=remedy)
+        yield lack, lambda sample: sample.cell.choice.release.split(".")[: len(parts)] == parts
+    for condition in context.claimed_conditions():
+        remedy = Remedy.BUILD_PYTHON if can_build and condition.options else Remedy.RUN_ELSEWHERE
+        hindrance = Hindrance.MISSING_CONDITION
+        lack = Obstacle(hindrance=hindrance, subject=condition.name, remedy=remedy)
+        yield lack, _has_condition(condition)
+    if system := claim.system:
+        remedy = Remedy.RUN_ELSEWHERE
+        lack = Obstacle(hindrance=Hindrance.MISSING_SYSTEM, subject=system, remedy=remedy)
+        yield lack, lambda sample: False
+
+
+def _has_condition(condition: Condition) -> Callable[[Sample], bool]:
+    return lambda sample: condition.holds(sample.cell)
+
+
+def _blind_spots(
+    context: Context, claim: Claim, start: Start, program: Program
+) -> Iterator[Obstacle]:
+    """Yield the reasons why a pass here says little about the reporter's machine."""
+    if claim.symptom == LEAK:
+        yield Obstacle(hindrance=Hindrance.LEAK_UNSEEN)
+    for pin in context.index.pins_of(start.cell)[:1]:
+        usable = context.index.with_wheels(pin.name)
+        left_out = [found for found in context.index.releases(pin.name) if found not in usable]
+        if left_out and not claim.packages.get(pin.name):
+            extent = from_to(left_out[0].version, left_out[-1].version)
+            subject = f"{counted(len(left_out), 'release')} of {pin.name} ({extent})"
+            yield Obstacle(hindrance=Hindrance.RELEASES_WITHOUT_WHEELS, subject=subject)
+    # What two imports do to each other depends on all else that they find and load.
+    has_listed_all = len(context.subject.packages.listed) > MAX_LISTED
+    if len(program.read.modules) > 1 and only_imports(start.cell) and not has_listed_all:
+        yield Obstacle(hindrance=Hindrance.UNKNOWN_PACKAGES)

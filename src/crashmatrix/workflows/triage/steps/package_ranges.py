@@ -1,0 +1,281 @@
+"""Whose bug it is, where packages are involved: one of theirs, CPython's, or more than one.
+
+The likeliest package is bisected first, with all else held still. Where a release cannot run that
+way, the Python and the other packages move with it, and a boundary there is tried again with one
+change alone. If that package does not explain what was seen, the others have their turn.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.axes import links
+from crashmatrix.investigate.axes.published import (
+    Published,
+    ReleaseIndex,
+    named_packages,
+    with_version,
+)
+from crashmatrix.investigate.bisect.axis import Axis, Point
+from crashmatrix.investigate.bisect.ends import with_open_end
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, EndKind
+from crashmatrix.investigate.conditions import moved_to
+from crashmatrix.investigate.experiments import runs_to_clear
+from crashmatrix.investigate.findings import Failure, Ranges
+from crashmatrix.investigate.pythons import ends_of, release_of
+from crashmatrix.model.cells import Cell, Choice
+from crashmatrix.model.errors import CellStopped
+from crashmatrix.model.requirements import name_of
+from crashmatrix.reading.claim import HELPERS
+from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.steps.python_ranges import bisect_pythons
+from crashmatrix.workflows.triage.steps.start import SYSTEM_PACKAGES
+
+_SHARE = 0.6
+_MAX_SUSPECTS = 4
+
+
+class PackageSearch:
+    def __init__(self, context: Context, failing: Sample) -> None:
+        """Raise `CellStopped` if the packages cannot be installed or listed."""
+        self._context, self._failure, self._cell = context, Failure(sample=failing), failing.cell
+        self._experiments = context.following(failing)
+        self._contents = contents = self._experiments.contents(self._cell)
+        # Cython writes the same C whether or not it is compiled itself.
+        compiled = set(contents.libraries.values()) - {"cython"}
+        self._index = ReleaseIndex(context.lab, context.pythons.like(self._cell), compiled)
+        self._from_conda = set(map(name_of, self._cell.packages()[1])) - SYSTEM_PACKAGES
+        self._owners = self._packages_on_the_stacks()
+        named = named_packages(self._cell)
+        ordered = dict.fromkeys([*(context.claim.packages if context.claim else ()), *named])
+        leaders = dict.fromkeys(self._leader_of(name) for name in ordered if name in named)
+        self.suspects = sorted(
+            filter(self._has_releases, leaders),
+            key=lambda name: (name not in self._owners, name in HELPERS),
+        )
+
+    def ranges(self) -> Iterator[Ranges]:
+        """Yield the answer each time that it gets better."""
+        ranges = Ranges(owners=tuple(self._owners), requires_python=self._requires_python())
+        waiting, done = self.suspects[:1], list[str]()
+        while waiting and len(done) < _MAX_SUSPECTS:
+            done.append(waiting.pop(0))
+            found, leads = self._bisect_alone(done[-1])
+            yield (ranges := replace(ranges, bisections=(*ranges.bisections, found)))
+            if not any(found.fixes for found in ranges.bisections):
+                yield (ranges := replace(ranges, newest=self._newest_of_everything()))
+                if ranges.newest and self._failure.is_gone_in(ranges.newest):
+                    leads += self._changed(self._failure.sample, ranges.newest)
+            leads = [name for name in leads if name not in done and self._has_releases(name)]
+            waiting = list(dict.fromkeys([*waiting, *leads]))
+            if not (waiting or ranges.is_explained):
+                waiting = self._another_that_matters(done)
+        pythons = self._on_other_pythons(is_explained=ranges.is_explained)
+        yield (ranges := replace(ranges, other_pythons=tuple(pythons)))
+        is_open = not (self._owners or ranges.is_explained or self._from_conda)
+        if is_open or any(map(self._failure.is_gone_in, pythons)):
+            rules, cell = self._context.rules_for(self._failure.sample), self._cell
+            of_python = bisect_pythons(self._experiments, cell, self._pythons(), rules)
+            yield replace(ranges, bisections=(*ranges.bisections, *of_python))
+
+    def _packages_on_the_stacks(self) -> list[str]:
+        result, contents = self._failure.sample.result, self._contents
+        names = [contents.libraries.get(frame.module or "") for frame in result.frames]
+        for frame in self._failure.sample.sought.stack:
+            path = (frame.file or "").rpartition("site-packages/")[2]
+            names.append(contents.modules.get(path.partition("/")[0].removesuffix(".py")))
+        if any(name.endswith(".pyx") for built in self._cell.case.native for name in built.sources):
+            names.insert(0, "cython")
+        names.append(contents.scripts.get(self._cell.case.console_script or ""))
+        return list(dict.fromkeys(map(self._leader_of, filter(None, names))))
+
+    def _leader_of(self, name: str) -> str:
+        """Return the package that pins this one exactly, and so decides its version, or itself."""
+        for leader, pinned in self._contents.pins.items():
+            if name in pinned and leader not in self._contents.pins.get(name, ()):
+                return leader
+        return name
+
+    def _has_releases(self, name: str) -> bool:
+        version = self._contents.versions.get(name)
+        if self._from_conda and name not in named_packages(self._cell):
+            return False  # conda chose it, and its releases are not the index's
+        return bool(version and (name in self._from_conda or self._index.release(name, version)))
+
+    def _bisect_alone(self, name: str) -> tuple[CaseBisection, list[str]]:
+        """Bisect the package. Also return others that may have made a boundary in its place."""
+        found = self._bisect(name, may_move_others=True)
+        for boundary in found.boundaries:
+            if not boundary.clean_side:
+                continue
+            bad, good = _sides(boundary, found)
+            is_its_doing = self._makes_the_difference(name, bad, good)
+            if is_its_doing is None:
+                found = with_open_end(found, boundary, EndKind.OTHER_CONDITIONS)
+            elif not is_its_doing:
+                return self._bisect(name, may_move_others=False), self._changed(bad, good)
+        return found, []
+
+    def _bisect(self, name: str, *, may_move_others: bool) -> CaseBisection:
+        version = self._contents.versions[name]
+        if name in self._from_conda:
+            points = self._conda_points(name)
+        else:
+            releases = self._index.releases(name, version)
+            points = [self._point(release, may_move_others) for release in releases]
+        addresses = self._contents.addresses.get(name, [])
+        axis = Axis(
+            name=name,
+            points=tuple(points),
+            package=name,
+            compare=lambda before, after: links.between_releases(addresses, before, after),
+        )
+        start = [point.cell for point in points if point.cell].index(self._cell)
+        rules = replace(self._context.rules_for(self._failure.sample), start=start)
+        return self._experiments.bisect(axis, rules, _SHARE, self._cell)
+
+    def _point(self, release: Published, may_move_others: bool) -> Point:
+        """Offer the release with all else held, then with the rest of its day, then with any."""
+        name, current = str(release.version), Version(self._contents.versions[release.name])
+        if release.version == current:
+            return Point(name=name, cell=self._cell)
+        options = [self._held_but_for(self._failure.sample, release)]
+        if may_move_others:
+            followers = self._contents.pins.get(release.name, ())
+            given = self._context.options.requirements
+            kept = [line for line in given if name_of(line) not in followers]
+            options.append(self._index.as_released(self._cell, release, kept))
+            options.append(
+                self._index.as_released(self._cell, release, newest=release.version > current)
+            )
+        if cells := list({cell.id: cell for cell in options if cell}.values()):
+            return Point(name=name, cell=cells[0], fallbacks=tuple(cells[1:]))
+        series = f"Python {release_of(self._cell.choice).series}"
+        gap = f"it has no wheel for {'any Python at hand' if may_move_others else series}"
+        return Point(name=name, gap=gap, gap_kind=EndKind.NO_WHEEL)
+
+    def _conda_points(self, name: str) -> list[Point]:
+        releases = self._context.lab.package_releases(self._cell, Requirement(name))
+        current, points = Version(self._contents.versions[name]), []
+        for version, text in sorted(releases.versions.items()):
+            cell = self._cell if version == current else with_version(self._cell, name, text)
+            points.append(Point(name=text, cell=cell))
+        return points
+
+    def _held_but_for(self, sample: Sample, release: Published) -> Cell | None:
+        """Return the sample's cell with this release, and the other packages pinned as they ran."""
+        cell, day = sample.cell, release.day_on(sample.cell.choice)
+        if not release.wheels_for(cell.choice):
+            return None
+        followers = self._contents.pins.get(release.name, ())
+        for name in self._worth_varying(sample):
+            version = sample.result.packages[name]
+            if name not in self._from_conda and self._index.release(name, version):
+                cell = with_version(cell, name, version)
+        for name in set(followers) & set(named_packages(cell)):
+            cell = with_version(cell, name, None)
+        # A newer release may need newer dependencies.
+        as_of = cell.options.as_of and max(cell.options.as_of, day or "")
+        cell = with_version(cell, release.name, release.version).with_options(as_of=as_of)
+        return replace(cell, ceilings=())
+
+    def _worth_varying(self, sample: Sample) -> list[str]:
+        """Return the sample's packages that are native, named or on the stack. Owners go first."""
+        contents = self._contents
+        with suppress(CellStopped):
+            contents = self._experiments.contents(sample.cell)
+        telling = {*contents.libraries.values(), *named_packages(sample.cell), *self._owners}
+        followers = {name for pinned in contents.pins.values() for name in pinned}
+        names = [name for name in sample.result.packages if name in telling]
+        names = [name for name in names if name not in followers or name in self.suspects]
+        return sorted(names, key=lambda name: (name not in self._owners, name not in self.suspects))
+
+    def _changed(self, one: Sample, other: Sample) -> list[str]:
+        before, after = one.result.packages, other.result.packages
+        return [name for name in self._worth_varying(one) if before[name] != after.get(name)]
+
+    def _makes_the_difference(self, name: str, bad: Sample, good: Sample) -> bool | None:
+        """Tell whether the package's release alone decides. Return None if that cannot be tried."""
+        is_alone = bad.cell.choice == good.cell.choice and set(self._changed(bad, good)) <= {name}
+        if is_alone or name in self._from_conda:
+            return True
+        for base, other in ((bad, good), (good, bad)):
+            release = self._index.release(name, other.result.packages.get(name))
+            if cell := release and self._held_but_for(base, release):
+                runs = runs_to_clear(self._failure.sample)
+                (crossed,) = self._experiments.measure([cell], runs, 0.3)
+                if self._failure.is_in(crossed):
+                    return other is bad
+                if self._failure.is_gone_in(crossed) and crossed.standing.runs >= runs:
+                    return other is good
+        return None
+
+    def _newest_of_everything(self) -> Sample | None:
+        name = self.suspects[0]
+        if self._from_conda:
+            return None
+        usable = self._index.with_wheels(name, self._contents.versions[name])
+        cell = self._index.as_released(self._cell, usable[-1], newest=True) if usable else None
+        if cell is None:
+            return None
+        return self._experiments.measure([cell], runs_to_clear(self._failure.sample), 0.2)[0]
+
+    def _another_that_matters(self, done: list[str]) -> list[str]:
+        """Find a package of which another release is without the failure, all else held still."""
+        failing, python = self._failure.sample, self._cell.choice
+        others = [name for name in self._worth_varying(failing) if name not in done]
+        for name in list(filter(self._has_releases, others))[:_MAX_SUSPECTS]:
+            if name in self._from_conda:
+                return [name]
+            current = Version(self._contents.versions[name])
+            usable = [found for found in self._index.releases(name) if found.wheels_for(python)]
+            older = [release for release in usable if release.version < current]
+            newer = [release for release in usable if release.version > current]
+            releases = dict.fromkeys([*older[-1:], *newer[-1:], *older[:1]])
+            cells = filter(None, [self._held_but_for(failing, release) for release in releases])
+            samples = self._experiments.measure(list(cells), runs_to_clear(failing), 0.2)
+            if any(map(self._failure.is_gone_in, samples)):
+                return [name]
+        return []
+
+    def _pythons(self) -> list[Choice]:
+        fitting = self._index.pythons_for(self._index.pins_of(self._cell))
+        return [choice for choice in self._index.pythons if choice in (*fitting, self._cell.choice)]
+
+    def _on_other_pythons(self, *, is_explained: bool) -> list[Sample]:
+        """Try the series furthest from the failure's; the less is known, the more besides."""
+        own = release_of(self._cell.choice)
+        pins = list(self._index.pins_of(self._cell))
+        for name in self._worth_varying(self._failure.sample):
+            pins += filter(None, [self._index.release(name, self._contents.versions.get(name))])
+        series = [] if self._from_conda else self._index.series_for(pins)
+        series.sort(key=lambda choice: abs(release_of(choice).version.minor - own.version.minor))
+        chosen = series[-1:] if is_explained else [*series[:1], *series[-1:]]
+        if series and not (self._owners or is_explained):
+            chosen = ends_of(self._pythons())
+        others = [choice for choice in dict.fromkeys(chosen) if choice != self._cell.choice]
+        cells = [moved_to(self._cell, choice) for choice in others]
+        return self._experiments.measure(cells, runs_to_clear(self._failure.sample), 0.3)
+
+    def _requires_python(self) -> str | None:
+        """Return a specifier with only the bounds beyond which a Python was seen to lack wheels."""
+        if not self._context.claim:
+            return None
+        usable = [release_of(choice).version.minor for choice in self._pythons()]
+        known = [release_of(choice).version.minor for choice in self._index.pythons]
+        bounds = []
+        if min(usable) > min(known):
+            bounds.append(f">=3.{min(usable)}")
+        if max(usable) < max(known):
+            bounds.append(f"<3.{max(usable) + 1}")
+        return ",".join(bounds) or None
+
+
+def _sides(boundary: Boundary, found: CaseBisection) -> tuple[Sample, Sample]:
+    """Return the side with the bug, and then the other."""
+    before, after = found.probes[boundary.before], found.probes[boundary.after]
+    return (before, after) if boundary.ends_bug else (after, before)

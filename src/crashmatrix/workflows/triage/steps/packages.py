@@ -1,0 +1,174 @@
+"""Giving a report's program its packages, with the versions and the Python of the reporter."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from crashmatrix.interpreters.contents import Contents
+from crashmatrix.investigate.axes.published import Published
+from crashmatrix.investigate.pythons import by_series
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import Unsupported, UsageError
+from crashmatrix.model.requirements import at_version, is_local, name_of, pinned_version, url_of
+from crashmatrix.reading.installs import plain
+from crashmatrix.reading.versions import is_version
+from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.description import providers_of
+
+_MAX_LISTED = 500
+# conda's solver is asked about so many series of Python.
+_CONDA_SERIES = 4
+
+
+class NeedsConsent(UsageError):
+    """A package that nobody has named would run with the user's full rights."""
+
+
+class NoPackage(Unsupported):
+    """No wheel is known to provide the module, which is the exception's text."""
+
+
+class Supplier:
+    def __init__(self, context: Context) -> None:
+        assert context.claim
+        self._context, self._claim, self._index = context, context.claim, context.index
+        self._report = context.subject.packages
+        self._given = {name_of(line): line for line in context.options.requirements}
+
+    def supplied(
+        self, bare: Cell, installs: Sequence[str], modules: Sequence[str]
+    ) -> tuple[Cell, Contents]:
+        """Return the cell with packages for all the modules, or raise `CellStopped`."""
+        contents = Contents()
+        if bare.repro.conda:
+            bare, contents = self._with_conda_packages(bare)
+        named = {name_of(line): line for line in installs if self._index.with_wheels(name_of(line))}
+        named |= self._given
+        missing = _missing(modules, contents)
+        options = {module: providers_of(module, self._report, named) for module in modules}
+        # A named package that resembles no import may provide any of them, so it goes first.
+        if not named.keys() <= {"cython", *(names[0] for names in options.values())}:
+            missing = [module for module in missing if options[module][0] in named]
+        guesses: dict[str, str] = {}
+        while missing or named:
+            guesses |= {module: self._next(module, options[module], named) for module in missing}
+            wanted = {name: name for name in guesses.values()} | named
+            cell, contents = self._installed(self._as_reported(bare, wanted))
+            if not (missing := _missing(modules, contents)):
+                return cell, contents
+        return bare, contents
+
+    def _with_conda_packages(self, bare: Cell) -> tuple[Cell, Contents]:
+        """Find a Python that conda-forge has the packages for, the reporter's if it can."""
+        newest = [series[-1] for series in reversed(by_series(self._index.pythons))]
+        *others, last = list(dict.fromkeys([bare.choice, *newest]))[:_CONDA_SERIES]
+        experiments = self._context.seeking(bare)
+        for python in others:
+            with suppress(Unsupported):
+                cell = replace(bare, choice=python)
+                return cell, experiments.contents(cell)
+        return replace(bare, choice=last), experiments.contents(replace(bare, choice=last))
+
+    def _next(self, module: str, options: list[str], named: Collection[str]) -> str:
+        allowed = self._context.allowed
+        while options:
+            name = options.pop(0)
+            if name in self._given or self._index.with_wheels(name):
+                if allowed is not None and name not in (*named, *self._report.named, *allowed):
+                    raise NeedsConsent(
+                        f"the report imports {module} and names no package for it. Where it "
+                        "runs with your rights, none is installed unasked: "
+                        f"if you trust {name}, pass --with {name}"
+                    )
+                return name
+        raise NoPackage(module)
+
+    def _installed(self, cell: Cell) -> tuple[Cell, Contents]:
+        """Install the cell, with the stated version of whatever comes along, if that can be had."""
+        experiments, direct = self._context.seeking(cell), set(map(name_of, cell.packages()[0]))
+        listed = self._report.listed
+        pins = {name: f"{name}=={listed[name]}" for name in listed if name not in direct}
+        exact = replace(cell, ceilings=tuple(filter(plain, pins.values()))[:_MAX_LISTED])
+        with suppress(Unsupported):
+            return exact, experiments.contents(exact)
+        # One version that cannot be had must not cost all the others.
+        contents, usable = experiments.contents(cell), []
+        for name in contents.versions:
+            release = self._index.release(name, listed[name]) if name in pins else None
+            if release and release.wheels_for(cell.choice):
+                usable.append(pins[name])
+        with suppress(Unsupported):
+            exact = replace(cell, ceilings=tuple(usable))
+            return exact, experiments.contents(exact)
+        return cell, contents
+
+    def _as_reported(self, bare: Cell, wanted: dict[str, str]) -> Cell:
+        """Choose the versions, the Python and the day that are nearest to the reporter's."""
+        index, claim = self._index, self._claim
+        order = [name for name in dict.fromkeys([*claim.packages, *wanted]) if name in wanted]
+        indexed = [name for name in order if not (is_local(name) or url_of(wanted[name]))]
+        pins: dict[str, Published] = {}
+        for name in indexed:
+            release = self._stated(wanted[name])
+            if release and index.series_for([*pins.values(), release]):
+                pins[name] = release
+        has_stated_versions = bool(pins)
+        for name in indexed[:1]:
+            if name not in pins and (release := self._likeliest(wanted[name], [*pins.values()])):
+                pins[name] = release
+        releases = list(pins.values())
+        stated = self._context.stated_pythons(index.pythons_for(releases))
+        python = next(iter(stated), None) or index.python_for(releases) or bare.choice
+        python = bare.choice if bare.repro.conda else python
+        days = [claim.day]
+        is_old = any(release is not index.with_wheels(release.name)[-1] for release in releases)
+        if has_stated_versions or is_old:
+            days += (release.day_on(python) for release in releases)
+        requirements = []
+        for name in order:
+            if name in pins:
+                requirements.append(at_version(wanted[name], pins[name].version))
+            elif name in self._given or not pinned_version(wanted[name]):
+                requirements.append(wanted[name])
+            else:
+                requirements.append(at_version(wanted[name]))
+        day = bare.options.as_of or max(filter(None, days), default=None)
+        return replace(bare, choice=python).with_options(requirements=(*requirements,), as_of=day)
+
+    def _stated(self, requirement: str) -> Published | None:
+        """Return the stated release, or else the nearest with a wheel, if possible an older one."""
+        name = name_of(requirement)
+        version = self._claim.packages.get(name, self._report.listed.get(name))
+        if not (version and is_version(version)):
+            return None
+        if name in self._given and pinned_version(requirement):
+            return self._index.release(name, version)
+        usable = self._index.with_wheels(name, version)
+        older = [release for release in usable if release.version <= Version(version)]
+        return next(iter(older[-1:] or usable[:1]), None)
+
+    def _likeliest(self, requirement: str, pins: list[Published]) -> Published | None:
+        """Return the newest release that the reporter can have had."""
+        index, name = self._index, name_of(requirement)
+        if pinned_version(requirement) and name in self._given:
+            return None
+        specifier = Requirement(requirement).specifier
+        day = self._context.options.as_of or self._claim.day
+        day = day or max((pin.day for pin in pins if pin.day), default=None)
+        candidates = [
+            release
+            for release in index.with_wheels(name)
+            if release.version in specifier and index.series_for([*pins, release])
+        ]
+        by_then = [found for found in candidates if not day or (found.day or "") <= day]
+        for release in reversed(by_then or candidates):
+            if self._context.stated_pythons(index.pythons_for([release])):
+                return release
+        return next(reversed(by_then or candidates), None)
+
+
+def _missing(modules: Sequence[str], contents: Contents) -> list[str]:
+    return [name for name in modules if name not in (*contents.modules, *contents.scripts)]

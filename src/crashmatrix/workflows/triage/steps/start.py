@@ -1,0 +1,156 @@
+"""The first runs of a report's program, as the reporter had it, and the mends they call for."""
+
+import re
+
+from msgspec.structs import replace
+
+from crashmatrix.engine.classify.tracebacks import raised_at
+from crashmatrix.interpreters.contents import Contents
+from crashmatrix.investigate.experiments import OutOfTime
+from crashmatrix.investigate.findings import Hindrance, Obstacle, Remedy, Start
+from crashmatrix.investigate.symptoms import script_of
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import CellStopped, Outage, Unsupported
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.vocabulary import Check, Outcome
+from crashmatrix.reading.mending import Mended, going_on_after
+from crashmatrix.reading.modules import is_standard_module, provided_name
+from crashmatrix.reading.symptoms import LEAK
+from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.steps.packages import NoPackage, Supplier
+from crashmatrix.workflows.triage.steps.scripts import renamed, with_script
+from crashmatrix.workflows.triage.subject import Program
+
+_MAX_MENDS = 8
+_SHARE = 0.5
+_IS_ABOUT_AN_IMPORT = re.compile(
+    r"ImportError|ModuleNotFoundError|\S*python[\w.]*: No module|.*\binstall(ed)?\b"
+)
+# A library that catches the ImportError says it in its own words.
+_MISSING_MODULE = re.compile(
+    r"No module named '?([\w.]+)|Missing optional dependency '(\w+)'|pip install (\w+)[`'\".]"
+    r"|['\"`](\w+)['\"`] (?:\w+ )?(?:is required|is needed|is not installed|must be installed)"
+    r"|(?:requires|Required module|install) (?:the )?['\"`](\w+)['\"`]"
+    r"|Error: (\w+) (?:is required|is not installed|must be installed)"
+)
+_MISSING_LIBRARY = re.compile(r"Error: (lib[\w+-]+?)(?:-[\d.]+)?\.so[\d.]*: cannot open shared")
+# What wheels expect of the system, and conda-forge's package with each.
+_SYSTEM_LIBRARIES = {
+    "libGL": "libgl", "libEGL": "libegl", "libOpenGL": "libopengl", "libglib": "libglib",
+    "libgthread": "libglib", "libX11": "xorg-libx11", "libXext": "xorg-libxext",
+    "libXrender": "xorg-libxrender", "libSM": "xorg-libsm", "libICE": "xorg-libice",
+    "libxcb": "libxcb", "libxkbcommon": "libxkbcommon", "libfontconfig": "fontconfig",
+    "libdbus": "dbus", "libgomp": "libgomp", "libexpat": "libexpat", "libodbc": "unixodbc",
+}  # fmt: skip
+SYSTEM_PACKAGES = frozenset(_SYSTEM_LIBRARIES.values())
+
+
+def start_of(context: Context, program: Program) -> tuple[Start, Obstacle | None]:
+    """Run the program once with the reporter's versions, mending it while that helps."""
+    releases = context.pythons.releases
+    bare = Cell(
+        repro=replace(program.repro, dependencies=()),
+        case=program.repro.cases[0],
+        choice=(context.stated_pythons(releases) or releases[-1:])[0],
+        options=context.options,
+    )
+    has_several = len({other.read.block for other in context.subject.programs}) > 1
+    block = program.read.block if has_several else None
+    start = Start(cell=bare, mends=program.read.mends, block=block)
+    if error := program.read.syntax_error:
+        remedy = Remedy.EDIT_THE_PLAN
+        return start, Obstacle(hindrance=Hindrance.SYNTAX_ERROR, subject=error, remedy=remedy)
+    if context.claim and context.claim.symptom == LEAK and bare.check is Check.NONE:
+        start = _under_the_leak_check(start)
+    try:
+        try:
+            return _mended(context, program, start), None
+        except Unsupported:
+            if not bare.repro.conda:
+                raise
+        repro = replace(start.cell.repro, conda=())
+        mend = "took the packages from PyPI, since conda-forge does not have them together"
+        start = replace(start, cell=renamed(start.cell, "pypi", repro), mends=(*start.mends, mend))
+        return _mended(context, program, start), None
+    except CellStopped as stop:
+        return start, _obstacle_of(stop)
+
+
+def _obstacle_of(stop: CellStopped) -> Obstacle:
+    if isinstance(stop, OutOfTime):
+        return Obstacle(hindrance=Hindrance.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
+    if isinstance(stop, NoPackage):
+        remedy = Remedy.NAME_THE_PACKAGE
+        return Obstacle(hindrance=Hindrance.NO_PACKAGE, subject=str(stop), remedy=remedy)
+    remedy = Remedy.TRY_AGAIN if isinstance(stop, Outage) else Remedy.EDIT_THE_PLAN
+    return Obstacle(hindrance=Hindrance.CANNOT_INSTALL, subject=str(stop), remedy=remedy)
+
+
+def _under_the_leak_check(start: Start) -> Start:
+    """The check repeats the program itself, so a loop that would never end is cut short."""
+    cell, mends = start.cell, start.mends
+    if cell.case.endless:
+        script = script_of(cell).decode()
+        if (bounded := re.sub(r"\bwhile (True|1):", "for _ in range(100):", script)) != script:
+            cell = with_script(
+                replace(cell, case=replace(cell.case, endless=False)), bounded, "100"
+            )
+            mends = (*mends, "ended the endless loop after 100 turns")
+    return replace(start, cell=cell.with_options(check=Check.LEAKS), mends=mends)
+
+
+def _mended(context: Context, program: Program, start: Start) -> Start:
+    bare, supplier = start.cell, Supplier(context)
+    modules = [*filter(None, [bare.case.console_script]), *program.read.modules]
+    for _ in range(_MAX_MENDS):
+        cell, contents = supplier.supplied(bare, program.repro.dependencies, modules)
+        start = replace(start, cell=cell)
+        (sample,) = context.seeking(cell).measure([cell], cell.repeat, _SHARE)
+        if not sample.was_tried or sample.result.outcome is not Outcome.FAIL:
+            break
+        if (module := _missing_module(sample.result, contents)) and module not in modules:
+            modules.append(module)
+            mend = f"added a package for `{module}`, which was missing at run time"
+        elif (library := _missing_library(sample.result, cell)) and library not in cell.repro.conda:
+            conda = (*bare.repro.conda, library)
+            bare = replace(bare, choice=cell.choice)
+            bare = renamed(bare, library, replace(bare.repro, conda=conda))
+            mend = f"added the system library `{library}` from conda-forge"
+        else:
+            return start if sample.standing.has_bug else _past_exceptions(context, start)
+        start = replace(start, mends=(*start.mends, mend))
+    return start
+
+
+def _missing_module(run: CellResult, contents: Contents) -> str | None:
+    if _IS_ABOUT_AN_IMPORT.match(run.message):
+        for groups in _MISSING_MODULE.findall(run.stderr):
+            name = provided_name("".join(groups))
+            is_foreign = name.isidentifier() and not is_standard_module(name)
+            if is_foreign and name not in contents.modules:
+                return name
+    return None
+
+
+def _missing_library(run: CellResult, cell: Cell) -> str | None:
+    """Name the conda package to add. With the user's full rights, nothing unseen is installed."""
+    found = _MISSING_LIBRARY.search(run.stderr)
+    is_isolated = cell.choice.request.container or cell.options.confined
+    return _SYSTEM_LIBRARIES.get(found[1]) if found and is_isolated else None
+
+
+def _past_exceptions(context: Context, start: Start) -> Start:
+    """Skip variants that raise above the one that crashes. Keep that only if it then does."""
+    cell, mended = start.cell, Mended(script_of(start.cell).decode(), start.mends)
+    for _ in range(_MAX_MENDS):
+        sample = context.seeking(cell).sample(cell)
+        raised = raised_at(sample.result.stderr)[-1:] if sample.standing.has_run else ()
+        if not (raised and raised[0].file in cell.case.run):
+            break
+        earlier, mended = mended, going_on_after(mended, raised[0].line or 0)
+        if mended == earlier:
+            break
+        cell = with_script(cell, mended.code, str(raised[0].line))
+        if context.seeking(cell).measure([cell], cell.repeat, _SHARE)[0].standing.has_bug:
+            return replace(start, cell=cell, mends=mended.mends)
+    return start

@@ -1,0 +1,174 @@
+"""What matters: one condition is changed at a time, on a release that fails without the change."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.compare import compare
+from crashmatrix.investigate.conditions import (
+    CONDITIONS,
+    Condition,
+    Interpreter,
+    Variable,
+    moved_to,
+    value_of,
+)
+from crashmatrix.investigate.experiments import MAX_RUNS, runs_to_clear
+from crashmatrix.investigate.findings import Effect, Failure, Finding, Findings, Variation
+from crashmatrix.investigate.pythons import SOURCE
+from crashmatrix.model.cells import Cell, Choice
+from crashmatrix.model.vocabulary import Check, Outcome
+from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.steps.attempts import can_compile_on
+
+# With this much time left, a variation is worth building an interpreter for.
+_SECONDS_FOR_BUILDS = 1200
+_SHARE = 0.3
+# Enough to tell a steady crash from a rare one.
+_CRASHES = 5
+
+
+def vary_conditions(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
+    failing = failure.sample
+    if failing.cell.check is not Check.NONE:
+        return
+    variator, to_build = _Variator(context, findings, failing), []
+    is_fatal = failing.standing.outcome.is_fatal
+    for condition in CONDITIONS:
+        setting, holds = condition.setting, condition.holds(failing.cell)
+        baseline = value_of(condition.factor, failing.cell)
+        changed_to = condition.usual if holds else condition.value
+        change = Variation(factor=condition.factor, baseline=baseline, changed_to=changed_to)
+        if isinstance(setting, Variable):
+            if condition.is_varied and is_fatal and (holds or setting.applies(failing.cell)):
+                yield variator.of_variable(change, setting, on=not holds)
+            continue
+        # Each further kind of interpreter would need the packages once more.
+        is_worth_adding = (
+            is_fatal and baseline == condition.usual and not findings.ranges.of_packages
+        )
+        if holds or (condition.is_varied and is_worth_adding):
+            variation = variator.among_prebuilt(change, setting)
+            if variation.effect is Effect.UNTESTED:
+                to_build.append((variation, condition, setting))
+            else:
+                yield variation
+    # Last, since each takes minutes.
+    for variation, condition, setting in to_build:
+        yield variator.from_source(variation, condition, setting)
+
+
+def effect_of(baseline: Sample, varied: Sample) -> tuple[Effect, str]:
+    """Return what a variation's runs prove, and a remark. This is pure."""
+    if not varied.was_tried:
+        return Effect.UNTESTED, "time ran out"
+    standing, old, new = varied.standing, baseline.result, varied.result
+    if new.gil_enabled and not old.gil_enabled:
+        return Effect.UNTESTED, "an extension module turned the GIL back on"
+    if new.outcome is Outcome.TIMEOUT and Outcome.TIMEOUT not in baseline.tally.counts:
+        return Effect.UNTESTED, varied.hindrance  # such a build may just be slow
+    conclusion = compare(baseline.tally, varied.tally, baseline.sought)
+    if standing.has_bug or new.outcome.crashed:
+        # With no frames, or no names for them, a signature has only the outcome to go by.
+        are_named = all(any(frame.function for frame in run.frames) for run in (old, new))
+        are_comparable = are_named or bool(old.message and new.outcome is not Outcome.TIMEOUT)
+        differs = are_comparable and set(varied.signatures).isdisjoint(baseline.signatures)
+        return Effect.NONE if conclusion.looks_alike and not differs else Effect.CHANGES, ""
+    if not conclusion.looks_like_a_fix or standing.is_stuck:
+        return Effect.UNTESTED, varied.hindrance
+    if (clean := standing.count(Evidence.CLEAN)) < runs_to_clear(baseline):
+        return Effect.UNTESTED, f"{clean} runs without it are too few for so rare a crash"
+    return Effect.MATTERS, ""
+
+
+class _Variator:
+    def __init__(self, context: Context, findings: Findings, failing: Sample) -> None:
+        self._pythons, self._experiments = context.pythons, context.following(failing)
+        self._failing, self._cell = failing, failing.cell
+        affected = set()
+        for found in findings.ranges.of_python:
+            affected.update(found.versions_with_bug)
+        releases = reversed(context.pythons.like(failing.cell))
+        others = [choice for choice in releases if str(choice.version) in affected]
+        # The releases with the failure: its own, and then the newest first.
+        self._affected = list(dict.fromkeys([failing.cell.choice, *others]))
+
+    def of_variable(self, change: Variation, setting: Variable, *, on: bool) -> Variation:
+        if not (cell := setting.switched(self._cell, on=on)):
+            return replace(change, remark=f"-E and -I ignore {setting.name}")
+        return _shown_by(change, self._failing, self._tried(cell, self._failing, _SHARE))
+
+    def among_prebuilt(self, change: Variation, setting: Interpreter) -> Variation:
+        """Try one release of each provider, the failure's own provider first."""
+        own, on = self._cell.choice.provider, not setting.holds(self._cell)
+        requests = [setting.request_for(choice, on=on) for choice in self._affected]
+        choices, refused = self._pythons.prebuilt(requests)
+        if own != SOURCE and all(choice.provider != own for choice in choices):
+            choices += filter(None, [self._pythons.from_provider(own, requests)])
+        if choices and not can_compile_on(moved_to(self._cell, choices[0])):
+            remark = "the report's native code would be compiled outside a container"
+            return replace(change, remark=remark)
+        first_of_each: dict[str, Choice] = {}
+        for choice in sorted(choices, key=lambda choice: choice.provider != own):
+            first_of_each.setdefault(choice.provider, choice)
+        tries = []
+        for choice in first_of_each.values():
+            tries.append(self._compared(change, choice, _SHARE))
+            if tries[-1].effect is not Effect.UNTESTED:
+                return tries[-1]
+        errors = [choice.problem for choice in refused if choice.outcome is Outcome.ERROR]
+        remark = errors[0] if errors else "no provider has an affected release prebuilt that way"
+        return tries[0] if tries else replace(change, remark=remark)
+
+    def from_source(
+        self, untested: Variation, condition: Condition, setting: Interpreter
+    ) -> Variation:
+        on = not setting.holds(self._cell)
+        requests = [setting.request_for(choice, on=on) for choice in self._affected]
+        if not (self._pythons.can_build and condition.options and any(requests)):
+            return untested
+        # A crash that needs a special build has few prebuilt ones to be compared on.
+        is_special = self._cell.choice.request.build or self._cell.choice.provider == SOURCE
+        if not (is_special or self._experiments.seconds_left >= _SECONDS_FOR_BUILDS):
+            more = f"with --budget {2 * _SECONDS_FOR_BUILDS}, a build from source is tried"
+            return replace(untested, remark=f"{untested.remark}; {more}")
+        choice = self._pythons.from_provider(SOURCE, requests)
+        return self._compared(untested, choice, 1) if choice else untested
+
+    def _compared(self, change: Variation, choice: Choice, share: float) -> Variation:
+        own = next(other for other in self._affected if other.release == choice.release)
+        baseline = self._tried(moved_to(self._cell, own), self._failing, _SHARE)
+        if not baseline.standing.has_bug:
+            return replace(change, remark=f"{own.release} did not fail again in the time left")
+        varied = self._tried(moved_to(self._cell, choice), baseline, share)
+        found = _shown_by(change, baseline, varied)
+        environment = varied.result.environment if varied.was_tried else None
+        if found.effect in (Effect.NONE, Effect.UNTESTED) or not environment:
+            return found
+        if environment.provider == own.provider:
+            return found
+        # A provider's patches or compiler flags may make the whole difference.
+        if same := self._pythons.from_provider(environment.provider, [own.request]):
+            peer = self._tried(moved_to(self._cell, same), self._failing, share)
+            if peer.standing.has_bug:
+                return _shown_by(change, peer, self._tried(varied.cell, peer, share))
+        if found.effect is Effect.CHANGES:
+            return found
+        there = f"{environment.provider}'s {own.release}"
+        remark = f"no crash was seen on {there} without the change either"
+        return replace(found, effect=Effect.UNTESTED, remark=remark)
+
+    def _tried(self, cell: Cell, baseline: Sample, share: float) -> Sample:
+        # Among many variations of a flaky crash, one would now and then be lucky for long enough.
+        is_flaky = baseline.standing.rate.passes
+        runs = min(runs_to_clear(baseline) * (2 if is_flaky else 1), MAX_RUNS)
+        bugs = 1 if baseline.standing.few_runs else _CRASHES
+        return self._experiments.measure([cell], runs, share, bugs=bugs)[0]
+
+
+def _shown_by(change: Variation, baseline: Sample, varied: Sample) -> Variation:
+    effect, remark = effect_of(baseline, varied)
+    cell = varied.cell.id if varied.was_tried else None
+    return replace(change, effect=effect, remark=remark, result=cell)
