@@ -70,3 +70,12 @@ def test_of_unrelated_packages_the_first_by_name_gets_the_file(project):
         wheels += ["--with", write_wheel(project, name, {"shared.py": f"print({name!r})"})]
     project.write("a.py", "import shared")
     assert project.cell("a.py", "--python", "3.12", *wheels)["stdout"] == "alpha\n"
+
+
+def test_a_library_from_conda_is_on_the_search_path_beside_wheels(project, where):
+    project.write("bug/repro.toml", 'conda = "libxkbcommon"\ndependencies = "six"')
+    script = (
+        "import glob, os; print(glob.glob(os.environ['LD_LIBRARY_PATH'] + '/libxkbcommon.so*'))"
+    )
+    project.write("bug/repro.py", script)
+    assert "libxkbcommon.so.0" in project.cell("bug", "--python", "3.12", *where)["stdout"]

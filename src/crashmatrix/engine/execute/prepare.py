@@ -194,6 +194,9 @@ def _variables(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> di
         folders += map(str, script_folders(cell, interpreter, packages))
     path = ":".join((*dict.fromkeys(folders), base["PATH"]))
     env = base | {"PATH": path, "PYTHONNOUSERSITE": "1"}
+    # A wheel looks for libraries such as libGL only in the system's folders.
+    if packages.entry and any(spec.startswith("lib") for spec in cell.packages()[1]):
+        env["LD_LIBRARY_PATH"] = f"{interpreter.installation.entry}/lib"
     # cffi compiles as the program runs. Only here, since a variable moves a program's heap.
     if "cffi" in packages.versions and any(b"cffi" in each for each in cell.repro.files.values()):
         env["CPPFLAGS"] = "-g"
