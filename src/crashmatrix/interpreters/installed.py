@@ -58,11 +58,12 @@ def installed_wheels(site: Path, markers: Mapping[str, str]) -> list[InstalledPa
 
 
 def installed_conda_packages(prefix: Path) -> list[InstalledPackage]:
-    """Read the packages in a conda prefix, except for Python itself."""
+    """Read the packages in a conda prefix, except for Python and the solver's `_` markers."""
     packages = []
     for record in sorted(prefix.glob("conda-meta/*.json")):
         described = json.loads(record.read_bytes())
-        if (name := name_of(described["name"])) in _OF_THE_INTERPRETER:
+        name = name_of(described["name"])
+        if name in _OF_THE_INTERPRETER or described["name"].startswith("_"):
             continue
         files = {}
         for path in described["files"]:
