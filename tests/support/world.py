@@ -2,10 +2,12 @@
 
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 from packaging.tags import parse_tag
 from packaging.version import Version
 
@@ -23,7 +25,7 @@ from crashmatrix.interpreters.package_releases import PackageReleases
 from crashmatrix.interpreters.resolve import Resolver
 from crashmatrix.model.cells import Cell, cells_of, target_of
 from crashmatrix.model.environment import Environment
-from crashmatrix.model.errors import stop_for
+from crashmatrix.model.errors import Unsupported, stop_for
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Case, Expectation, Repro
 from crashmatrix.model.requirements import name_of, pinned_version
@@ -42,7 +44,7 @@ from support.results import traceback
 SCRIPT = b"import os\nset_up()\nunder_test()\ncheck()\nprint()\n"
 # The library of each package. Where the package is not installed, the library is CPython's.
 LIBRARIES = {"sample": "extension.so", "helper": "other.so"}
-_WHEEL_TAGS = parse_tag("cp39-abi3-manylinux2014_x86_64.manylinux2014_aarch64.musllinux_1_1_x86_64")
+_PLATFORMS = "manylinux2014_x86_64.manylinux2014_aarch64.musllinux_1_1_x86_64"
 
 
 def _crash(outcome, function, library="extension.so", line=3):
@@ -61,6 +63,11 @@ def _finding(kind, function):
 
 def _exception(text, line, source="..."):
     return {"outcome": Outcome.FAIL, "message": text, "stderr": traceback(text, line, source)}
+
+
+def _wrong_output(line):
+    message = "wrong output: expected '42'"
+    return {"outcome": Outcome.FAIL, "wrong_output": True, "message": message, "stdout": line}
 
 
 # The ways in which a run can end.
@@ -90,6 +97,17 @@ ENDINGS = {
     "leaked": _exception("AssertionError: leaked", 4),
     "no attribute": _exception("AttributeError: module 'sys' has no x", 4, 'assert x, "leaked"'),
     "no module": _exception("ImportError: no _ctypes", 1),
+    "system error": _exception("SystemError: error return without exception set", 3),
+    "build error": {
+        "outcome": Outcome.BUILD_ERROR,
+        "message": "fast.c:3:5: error: implicit declaration of function 'old_call'",
+    },
+    "no header": {
+        "outcome": Outcome.BUILD_ERROR,
+        "message": "fast.c:1:10: fatal error: zlib.h: No such file or directory",
+    },
+    "prints 41": _wrong_output("41"),
+    "prints 7": _wrong_output("7"),
     "error": {"outcome": Outcome.ERROR, "message": "the mirror is down"},
 }
 
@@ -109,6 +127,9 @@ class Place:
     package: str | None = None
     helper: str | None = None
     check: str = "none"
+    # Runs that differ only in these count as those of one place.
+    padding: int = field(default=0, compare=False, repr=False)
+    variables: dict = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -126,9 +147,27 @@ class Runs:
 class World:
     """`behaviour(place)` is an ending's name, the chance of each, or a list that runs go round."""
 
-    def __init__(self, releases, behaviour, *, packages=(), helpers=(), providers=None, seed=0):
+    def __init__(
+        self,
+        releases,
+        behaviour,
+        *,
+        packages=(),
+        helpers=(),
+        wheels=None,
+        requires=None,
+        providers=None,
+        seed=0,
+    ):
         """`packages` and `helpers` are the releases of "sample" and "helper", oldest first.
-        `providers` maps each name to a function from a target to its releases."""
+
+        `wheels` maps a release such as "sample 1.0" to the only series that it has wheels for, and
+        `requires` maps one to its requirement. `providers` maps each name to a function from a
+        target to its releases.
+        """
+        self.wheels, self.requires = wheels or {}, requires or {}
+        # A clock that a test can put in place of the real one. Each run takes a second.
+        self.seconds = 0
         self.releases_, self.behaviour = releases.split(), behaviour
         self.index = {"sample": list(packages), "helper": list(helpers)}
         self.providers = providers or {"conda-forge": lambda target: self.releases_}
@@ -141,7 +180,7 @@ class World:
 
     def releases(self, provider, target, exact=None):
         found = map(Version, self.providers[provider](target))
-        return [each for each in found if each.minor >= 13 or not target.free_threaded]
+        return [version for version in found if version.minor >= 13 or not target.free_threaded]
 
     def check_runtime(self, request):
         """Every runtime is at hand."""
@@ -151,18 +190,35 @@ class World:
         return PackageReleases(source="the index", spelled=wanted.name, versions=versions)
 
     def distributions(self, name):
-        versions = self.index.get(name, ())
-        return [Distribution(Version(version), _WHEEL_TAGS, None) for version in versions]
+        files = []
+        for version in self.index.get(name, ()):
+            series = self.wheels.get(f"{name} {version}", "").replace(".", "").split()
+            for abi in [f"cp{digits}-cp{digits}" for digits in series] or ["cp39-abi3"]:
+                files.append(Distribution(Version(version), parse_tag(f"{abi}-{_PLATFORMS}"), None))
+        return files
 
     def contents(self, cell):
         installed = self._installed(cell)
-        return Contents(versions=installed, libraries={LIBRARIES[name]: name for name in installed})
+        pins = {}
+        for name, version in installed.items():
+            if pinned_version(requirement := self.requires.get(f"{name} {version}", name)):
+                pins[name] = [name_of(requirement)]
+        return Contents(
+            versions=installed,
+            modules={name: name for name in installed},
+            libraries={LIBRARIES[name]: name for name in installed},
+            pins=pins,
+        )
 
     def execute(self, cell, detail):
         if cell.choice.outcome:
             return stopped(cell, stop_for(cell.choice.outcome, cell.choice.problem))
-        if (key := (cell.choice, cell.options)) not in self._results:
-            self._results[key] = self._place_of(cell), {}, cell.id
+        if (key := (cell.choice, cell.options, cell.ceilings, cell.versions)) not in self._results:
+            try:
+                self._results[key] = self._place_of(cell), {}, cell.id
+            except Unsupported as stop:
+                return stopped(cell, stop)
+        self.seconds += 1
         place, results, cell_id = self._results[key]
         seen, endings = self.seen.setdefault(place, Counter()), self.behaviour(place)
         if isinstance(endings, dict):
@@ -208,21 +264,30 @@ class World:
             self.lab(), request, Subject(repro=repro_with(expect)), isolation=Isolation.NONE
         )
 
-    def triage_report(self, path):
-        request = TriageRequest.of({"path": path})
+    def triage_report(self, path, **options):
+        request = TriageRequest.of({"path": path, **options})
         return triage_in(self.lab(), request, request.subject(), isolation=Isolation.NONE)
 
     def _installed(self, cell):
-        """Return each requested package's pinned version, or else its newest."""
-        installed = {}
-        for requirement in cell.packages()[0]:
-            if releases := self.index.get(name := name_of(requirement)):
-                installed[name] = pinned_version(requirement) or releases[-1]
-        return installed
+        """Resolve the cell's packages to the newest that fit together, or raise `Unsupported`."""
+        asked = [line for line in cell.packages()[0] if self.index.get(name_of(line))]
+        series = cell.choice.release.rpartition(".")[0]
+        newest_first = [releases[::-1] or [None] for releases in self.index.values()]
+        for versions in product(*newest_first):
+            chosen = dict(zip(self.index, versions, strict=True))
+            needed = [self.requires.get(f"{name} {chosen[name]}") for name in map(name_of, asked)]
+            lines = [*asked, *filter(None, needed)]
+            installed = {name: chosen[name] for name in map(name_of, lines)}
+            lines += [line for line in cell.ceilings if name_of(line) in installed]
+            fit = all(installed[name_of(line)] in Requirement(line).specifier for line in lines)
+            wheels = (self.wheels.get(" ".join(release), series) for release in installed.items())
+            if fit and all(series in served.split() for served in wheels):
+                return installed
+        raise Unsupported(f"no solution was found for {', '.join(asked)}")
 
     def _place_of(self, cell):
         installed = self._installed(cell)
-        target, env = target_of(cell.choice.request), dict(cell.options.env)
+        target, env = target_of(cell.choice.request), cell.env
         return Place(
             python=cell.choice.release,
             free_threaded=target.free_threaded,
@@ -234,6 +299,8 @@ class World:
             check=cell.check,
             package=installed.get("sample"),
             helper=installed.get("helper"),
+            padding=cell.options.padding,
+            variables=env,
         )
 
     def _result(self, cell, place, name):
@@ -259,8 +326,13 @@ def _as_detailed(result, detail):
     return replace(result, signature=signature_of(result))
 
 
+def summary(answer):
+    """Return the part of a triage's comment that is not folded."""
+    return answer.markdown.partition("<details>")[0]
+
+
 def repro_with(expect):
     """`expect` is as in `repro.toml`."""
-    expectations = tuple(convert(each, Expectation) for each in expect)
+    expectations = tuple(convert(entry, Expectation) for entry in expect)
     case = Case(name="default", run=("repro.py",), expect=expectations)
     return Repro(name="repro", path=Path("repro.py"), cases=(case,), files={"repro.py": SCRIPT})
