@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from crashmatrix.investigate.conditions import with_conditions
 from crashmatrix.reading.claim import claim_of, read_claim
 from crashmatrix.reading.modules import packages_providing
 from crashmatrix.reading.report import read_report
@@ -70,7 +71,7 @@ def test_other_numbers_are_no_version_of_the_bug(prose):
     ],
 )
 def test_the_conditions_are_read(prose, claimed):
-    claim = reading(prose).claim
+    claim = with_conditions(reading(prose).claim, prose)
     assert {key: getattr(claim, key) for key in claimed} == claimed
 
 

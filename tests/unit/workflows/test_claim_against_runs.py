@@ -4,13 +4,14 @@ import pytest
 
 from crashmatrix.engine.evidence import ANY_CRASH, Sought
 from crashmatrix.engine.sampler import until
+from crashmatrix.investigate.symptoms import failure_in
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import EnvRequest
-from crashmatrix.reading.claim import Claim, read_claim
-from crashmatrix.workflows.triage.conditions import unmet
-from crashmatrix.workflows.triage.likeness import likeness
+from crashmatrix.reading.claim import read_claim
 
-from support.world import Place, World, repro_with
+from support.world import Place, World, repro_with, summary
+
+CALLERS = "".join(f"\n#{depth} 0x2 in caller{depth} ()" for depth in range(1, 5))
 
 
 def sample_of(ending):
@@ -22,11 +23,13 @@ def sample_of(ending):
 
 
 @pytest.mark.parametrize(
-    ("report", "reported", "stack"),
+    ("prose", "reported", "stack"),
     [
         ("It crashes.", None, None),
         ("Segfault\n#0 0x1 in inlined ()\n#1 0x2 in culprit ()", None, "matches"),
-        ("Segfault\n#0 0x1 in elsewhere ()", "a crash in `elsewhere`", "differs"),
+        (f"Segfault\n#0 0x1 in elsewhere (){CALLERS}", "a crash in `elsewhere`", "differs"),
+        # Our build may have inlined all of so short a stack.
+        ("Segfault\n#0 0x1 in elsewhere ()", None, "may be the same fault"),
         ("Segfault\n#0 0x1 in visit_decref ()", None, "may be the same fault"),
         ("# It hangs", "a hang", None),
         ("Fatal Python error: lost the lock", "abort (`lost the lock`)", None),
@@ -34,14 +37,16 @@ def sample_of(ending):
         ("a.c:1: f: Assertion `x != NULL' failed.", None, None),
     ],
 )
-def test_a_segfault_is_compared_with_the_report(report, reported, stack):
-    found = likeness(read_claim(report, (), ())[0], sample_of("segfault"))
-    assert found.reported == reported
-    assert stack in found.stack if stack else found.stack is None
+def test_a_segfault_is_compared_with_the_report(report, prose, reported, stack):
+    answer = World("3.12.1", lambda place: "segfault").triage_report(report(prose))
+    headline, _, lines = summary(answer).partition("\n")
+    assert headline.partition(" The report has ")[2] == (f"{reported}." if reported else "")
+    assert answer.status == ("different-crash" if reported else "reproduced")
+    assert stack in lines if stack else "- The stack" not in lines
 
 
 @pytest.mark.parametrize(
-    ("report", "ending", "is_alike"),
+    ("message", "ending", "is_alike"),
     [
         ("bad ID: Allocated using API ' ', verified using API 'm'", "bad ID", True),
         ("bad trailing pad byte", "bad ID", True),
@@ -50,9 +55,9 @@ def test_a_segfault_is_compared_with_the_report(report, reported, stack):
         ("thread 0x16b3c holds 13 frames", "wrong count", False),
     ],
 )
-def test_a_fatal_error_is_the_same_whatever_values_it_prints(report, ending, is_alike):
-    claim = read_claim(f"Fatal Python error: check_it: {report}", (), ())[0]
-    assert (likeness(claim, sample_of(ending)).reported is None) == is_alike
+def test_a_fatal_error_is_the_same_whatever_values_it_prints(message, ending, is_alike):
+    claim = read_claim(f"Fatal Python error: check_it: {message}", (), ())[0]
+    assert failure_in(sample_of(ending), claim).is_as_reported == is_alike
 
 
 def test_runs_with_another_exception_do_not_read_as_passes():
@@ -64,19 +69,25 @@ def test_runs_with_another_exception_do_not_read_as_passes():
 
 
 @pytest.mark.parametrize(
-    ("claim", "lacking"),
+    ("prose", "lacking"),
     [
-        (Claim(python="3.12"), []),
-        (Claim(python="3.12.1"), []),
-        (Claim(python="3.12.2"), ["Python 3.12.2"]),
-        (Claim(python="main"), ["a build of Python main"]),
-        (Claim(python="3.12", build="debug"), ["a debug build of Python 3.12"]),
-        (Claim(free_threaded=True, libc="musl"), ["a free-threaded build", "musl"]),
-        (Claim(system="Windows"), ["Windows"]),
+        ("Python 3.12", None),
+        ("Python 3.12.1", None),
+        ("Python 3.12.2", "Python 3.12.2"),
+        ("### CPython versions tested on:\n\nCPython main branch", "a build of Python main"),
+        ("Python 3.12, configured --with-pydebug", "a debug build"),
+        ("A free-threaded build on Alpine", "a free-threaded build and musl"),
+        ("On Windows", "Windows"),
     ],
 )
-def test_a_pass_elsewhere_meets_no_condition(claim, lacking):
-    assert [each.what for each in unmet(claim, [sample_of("pass").result])] == lacking
+def test_a_pass_elsewhere_meets_no_condition(report, prose, lacking):
+    def releases(target):
+        is_plain = (target.build, target.libc, target.free_threaded) == ("release", "glibc", False)
+        return ["3.12.1", "3.13.0"] if is_plain else []
+
+    world = World("", lambda place: "pass", providers={"conda-forge": releases})
+    (finding,) = world.triage_report(report(f"It segfaults.\n\n{prose}")).findings
+    assert finding.obstacle == (lacking and f"{lacking} could not be had")
 
 
 def test_a_provider_with_only_the_newest_build_does_not_hide_the_reporters(tmp_path):
@@ -89,4 +100,5 @@ def test_a_provider_with_only_the_newest_build_does_not_hide_the_reporters(tmp_p
     world = World("", lambda at: "segfault" if at.free_threaded else "pass", providers=providers)
     found = world.triage_report(path)
     assert found.markdown.startswith("**Reproduced: segfault on CPython 3.13.0t and 3.14.0t to")
-    assert next(iter(world.seen)) == Place("3.14.0", free_threaded=True)
+    # The ordinary interpreter goes first, since the report's condition is only a guess.
+    assert list(world.seen)[:2] == [Place("3.14.0"), Place("3.14.0", free_threaded=True)]

@@ -6,16 +6,17 @@ import pytest
 
 from crashmatrix.config.settings import Settings
 from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.conditions import value_of
+from crashmatrix.investigate.findings import Effect
+from crashmatrix.investigate.symptoms import sought_after, sought_at_first
 from crashmatrix.model.cells import Cell, CellOptions, Choice
 from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import Case, Repro
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.triage import variants
 from crashmatrix.workflows.triage.description import describe
-from crashmatrix.workflows.triage.factors import effect_of
-from crashmatrix.workflows.triage.findings import Effect
-from crashmatrix.workflows.triage.sought import sought_after, sought_at_first
+from crashmatrix.workflows.triage.steps.vary import effect_of
 from crashmatrix.workflows.triage.subject import load_subject
 
 from support.results import cell, raised, tally_of
@@ -48,11 +49,11 @@ STEADY, RARE = [CRASH] * 20, [CRASH] * 20 + [cell()] * 180
         (STEADY, [cell("timeout")], Effect.UNTESTED),
         (STEADY, [cell("build-error")], Effect.UNTESTED),
         (STEADY, [raised("ImportError: no _ctypes", line=5)] * 10, Effect.UNTESTED),
-        *((STEADY, [cell(each)], Effect.UNTESTED) for each in Outcome if each.skipped),
+        *((STEADY, [cell(outcome)], Effect.UNTESTED) for outcome in Outcome if outcome.skipped),
     ],
 )
 def test_what_a_variation_proves(baseline, varied, effect):
-    sought = sought_after(Sample(CELL, tally_of(*baseline), sought_at_first(CELL)))
+    sought = sought_after(Sample(CELL, tally_of(*baseline), sought_at_first(CELL, None)))
     samples = (Sample(CELL, tally_of(*runs), sought) for runs in (baseline, varied))
     assert effect_of(*samples)[0] is effect
 
@@ -70,7 +71,8 @@ def test_the_allocator_follows_flags_and_variables(project, command, allocator, 
     report = project.write("r.md", f"```\n$ cat x.py\nimport os\n$ {command}\n```")
     repro = load_subject(report, (), None, Settings.from_environment()).repro
     given = Cell(repro=repro, case=repro.cases[0], choice=Choice(request=EnvRequest()))
-    assert (variants.allocator_of(given), variants.ignores_variables(given)) == (allocator, ignored)
+    assert value_of("allocator", given) == allocator
+    assert PythonArguments.of(given.arguments).ignore_variables == ignored
 
 
 def test_no_code_hides_in_an_escape_sequence_when_consent_is_asked(project):

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from packaging.version import Version
 
-from support.world import World
+from support.world import World, summary
 
 RELEASES = "3.12.0 3.12.1 3.12.2 3.12.3 3.12.4"
 SEGFAULT = [{"outcome": "segfault"}]
@@ -16,24 +16,10 @@ def world_that_changes(before, after):
     return World(RELEASES, lambda place: after if Version(place.python).micro >= 2 else before)
 
 
-def summary(answer):
-    return answer.markdown.partition("<details>")[0]
-
-
 def only_boundary(answer):
     (boundary,) = msgspec.to_builtins(answer)["boundaries"]
     assert (boundary["before"], boundary["after"]) == ("3.12.1", "3.12.2")
     return boundary["kind"], boundary["raises"], boundary["is_fix"]
-
-
-@pytest.fixture
-def report(tmp_path):
-    def write(prose):
-        path = tmp_path / "report.md"
-        path.write_text(f"{prose}\n```python\nimport os\nos.getpid()\n```\n")
-        return path
-
-    return write
 
 
 @pytest.mark.parametrize("expect", [[], SEGFAULT])
@@ -99,8 +85,10 @@ def test_triage_does_not_take_a_later_crash_elsewhere_for_the_reported_one(repor
 def test_triage_does_not_date_a_crash_from_an_earlier_one_elsewhere():
     answer = world_that_changes("segfault", "segfault elsewhere").triage(python="3.12")
     assert only_boundary(answer) == ("different-crash", None, False)
-    assert "segfault on CPython 3.12.2 to 3.12.4." in summary(answer)
-    assert "Begins in 3.12.2; before, it ends as `segfault: culprit`" in summary(answer)
+    assert "segfault on CPython 3.12.2 (or earlier) to 3.12.4." in summary(answer)
+    assert (
+        "When it began is not known. CPython 3.12.1 fails in another way: `segfault: culprit`"
+    ) in summary(answer)
     assert "Still there" not in summary(answer)
 
 
@@ -169,8 +157,8 @@ def test_a_package_is_not_blamed_for_an_error_of_the_newest_python():
 
 def test_a_wait_for_a_dead_worker_is_not_told_as_the_hang():
     text = summary(world_that_changes("hang", "stranded").triage(python="3.12"))
-    assert "timeout on CPython 3.12.0 to 3.12.1." in text
-    assert "It ran on 3.12.2, but that is no evidence: `it hangs after" in text
+    assert "timeout on CPython 3.12.0 to 3.12.1 (or later)." in text
+    assert "Where it ends is not known. CPython 3.12.2 fails in another way: `it hangs af" in text
     assert "Also seen" not in text
 
 

@@ -14,7 +14,7 @@ from crashmatrix.reports.runs import Run
 from crashmatrix.reports.summary import outcome_with_rate
 from crashmatrix.workflows.watch.news import Known, news_of
 
-from support.world import World
+from support.world import World, summary
 
 RELEASES = "3.11.0 3.11.1 3.12.0 3.12.1 3.12.2 3.12.3"
 BOTH = {"python": ">=3.11"}
@@ -23,10 +23,6 @@ LEAK = [{"outcome": "fail", "message": "leaked"}]
 
 def sides(answer):
     return [(b.before, b.after, b.from_, b.to) for b in answer.boundaries]
-
-
-def summary(answer):
-    return answer.markdown.partition("<details>")[0]
 
 
 def since(release, then, otherwise="pass"):
@@ -60,7 +56,9 @@ def test_another_exception_is_not_the_expected_one():
     assert "3.11.0 to 3.11.1: fail (not the expected failure)" in found.text
     assert "already bad" not in found.text
     triaged = World(RELEASES, behaviour).triage(LEAK, **BOTH)
-    assert summary(triaged).startswith("**Reproduced: fail on CPython 3.12.0 to 3.12.3.**")
+    said = summary(triaged)
+    assert said.startswith("**Reproduced: fail on CPython 3.12.0 (or earlier) to 3.12.3.**")
+    assert "When it began is not known. It raises AttributeError on 3.11.1" in said
 
 
 @pytest.mark.parametrize("after", ["no module", "error"])
