@@ -8,10 +8,10 @@ from itertools import combinations, pairwise
 from crashmatrix.engine.chance import Rate, luck
 from crashmatrix.model.vocabulary import Outcome
 
+from support.audit.ranges import RangeAudit
 from support.audit.sentences import (
     RANGE,
     VERSION,
-    Audit,
     bug_of,
     exception_of,
     is_fatal,
@@ -24,7 +24,7 @@ STEP = rf"\w+ {VERSION} -> {VERSION}"
 RUNS = r"(\d+) of (\d+) runs?"
 
 
-class BisectionAudit(Audit):
+class BisectionAudit(RangeAudit):
     HARMLESS = (
         r"this may be luck .*|a new series, .*|repro/default, over .*|.*release build, .*|https:.*"
         r"|To repeat.*|crashmatrix .*|\w+ in \w+\.so|Python: <module> .*|- also seen as .*"
@@ -35,12 +35,31 @@ class BisectionAudit(Audit):
     def __init__(self, world, answer):
         super().__init__(world, answer)
         (self.case,) = answer.cases
+        self.spans = self.case.spans
         self.seen = {world.version_at(place): endings for place, endings in world.seen.items()}
         self.places = {world.version_at(place): place for place in world.seen}
 
     def sentences(self, text):
         text = text.replace(" (not the expected failure)", "")
-        return filter(None, map(str.strip, text.splitlines()))
+        for line in filter(None, map(str.strip, text.splitlines())):
+            yield from re.split(r"(?<=\.) ", line) if line.endswith(".") else [line]
+
+    def possible(self, version):
+        return set(self.world.chances(self.places[version])) - {"error"}
+
+    def runs_at(self, version):
+        return [self.seen[version]] if version in self.seen else []
+
+    def has_bug(self, endings):
+        """With nothing expected, any failure is sought but one of the environment."""
+        return bool(set(endings) - {"pass", "error", "no module", "no library"})
+
+    @reads(r"(\w+(?: or \w+)*) (?:on CPython|with sample) (.*)\.")
+    def headline(self, outcomes, where):
+        ran = [version for version in self.in_ranges(where) if version in self.seen]
+        seen = {outcome for version in ran for outcome in outcomes_in(self.seen[version])}
+        have_it = all(self.has_bug(self.seen[version]) for version in ran)
+        return self.read_extent(where) and have_it and set(outcomes.split(" or ")) <= seen
 
     def worst(self, version):
         """Return the crashes that a version showed, or else its exceptions."""
@@ -185,10 +204,15 @@ class BisectionAudit(Audit):
         return not self.answer.answered
 
     def check_completeness(self):
+        has_headline = any(topic == "affected" for topic, _ in self.told)
+        if has_headline:
+            self.check_ends(self.spans)
         for version in self.seen:
             self.require_told("span", version)
         for boundary in self.answer.boundaries:
             self.require_told("boundary", (boundary.before, boundary.after))
+            if boundary.is_fix and has_headline:
+                self.require_told("fixed", boundary.after)
             was, now = self.worst(boundary.before), self.worst(boundary.after)
             if any(map(exception_of, now)):
                 self.require_told("raises", boundary.after)

@@ -32,7 +32,7 @@ class Audit:
 
     def __init__(self, world, answer):
         self.world, self.answer = world, answer
-        methods = (getattr(self, name) for name in vars(type(self)))
+        methods = (getattr(self, name) for name in dir(type(self)))
         self._checks = [method for method in methods if hasattr(method, "pattern")]
 
     def check(self, text):

@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import replace
 from itertools import pairwise, product
 
+from support.audit.ranges import RangeAudit
 from support.audit.sentences import (
     RANGE,
     VERSION,
-    Audit,
     bug_of,
     exception_of,
     is_fatal,
@@ -20,13 +20,13 @@ from support.invented import CLEAN, PLAIN, outcome_of
 
 RUNS = r"(\d+) of (\d+) runs?"
 RATE_ON = rf"(.*?) \({RUNS}\)"
-# A release at a boundary, with the one before it if there are untested ones between the two.
-CHANGED = rf"after {VERSION} \(by {VERSION}\)|{VERSION}"
+# Crashes and hangs on one line of the script are one bug, which ends in several ways.
+ON_ONE_LINE = {"segfault", "abort", "hang"}
 FACTORS = {"free-threading": "ree-thread", "allocator": "allocator|PYTHONMALLOC"}
 FACTORS |= {"libc": "libc", "architecture": "architecture", "build": "build"}
 
 
-class TriageAudit(Audit):
+class TriageAudit(RangeAudit):
     HARMLESS = (
         r"- Tried .*|- Not tested: .*|- No other release .*|- Note: .*|- The signature is not .*"
         r"|- The newest of everything: (error:|not tested) .*"
@@ -35,6 +35,7 @@ class TriageAudit(Audit):
     def __init__(self, world, answer):
         super().__init__(world, answer)
         (self.finding,) = answer.findings
+        self.spans = self.finding.spans
         self.by_id = {cell.id: world.cells.get((cell.id, cell.request)) for cell in answer.cells}
         self.found = self.by_id.get(self.finding.cell)
         self.base = self.found.place if self.found else PLAIN
@@ -51,7 +52,8 @@ class TriageAudit(Audit):
             is_mostly_hangs = Counter(map(outcome_of, crashes)).most_common(1)[0][0] == "timeout"
             if len(crashes) >= (2 if is_mostly_hangs else 20):
                 break
-        return set(map(bug_of, crashes))
+        bugs = set(map(bug_of, crashes))
+        return ON_ONE_LINE if bugs <= ON_ONE_LINE else bugs
 
     def sentences(self, text):
         headline, *lines = filter(None, text.partition("<details>")[0].splitlines())
@@ -64,12 +66,6 @@ class TriageAudit(Audit):
 
     # The world, seen from the cell in which the crash was found.
 
-    def axis_of(self, version):
-        """Return the field of a place that holds such versions, and all of them."""
-        field = {"3": "python", "1": "package", "2": "helper"}[version[0]]
-        lines = {"package": self.world.index["sample"], "helper": self.world.index["helper"]}
-        return field, lines.get(field, self.world.releases_)
-
     def place(self, version):
         return replace(self.base, **{self.axis_of(version)[0]: version})
 
@@ -78,21 +74,6 @@ class TriageAudit(Audit):
 
     def has_bug(self, endings):
         return not self.bugs.isdisjoint(map(bug_of, endings))
-
-    def in_ranges(self, text):
-        versions = []
-        for first, last in re.findall(RANGE, text):
-            line = self.axis_of(first)[1]
-            versions += line[line.index(first) : line.index(last or first) + 1]
-        return versions
-
-    def steps(self, text):
-        """Return the two sides of each boundary that the text names."""
-        steps = []
-        for before, by, after in re.findall(CHANGED, text):
-            line = self.axis_of(by or after)[1]
-            steps.append((before or line[line.index(after) - 1], by or after))
-        return steps
 
     def runs_at(self, version):
         return [runs.endings for runs in self.cells_at(version)]
@@ -126,40 +107,21 @@ class TriageAudit(Audit):
                 return True
         return False
 
-    def ends_bug(self, releases, topic, is_right):
-        """Check that the bug ends at each release, with endings of which `is_right` is true."""
-        for before, after in self.steps(releases):
-            self.told.add((topic, after))
-            self.claims_absence(not self.has_bug(self.possible(after)), f"{after} is without it")
-            others = {name for name in self.possible(after) if bug_of(name) not in self.bugs}
-            if not (self.has_bug(self.possible(before)) and is_right(others)):
-                return False
-        return True
-
     # The headline.
 
     @reads(r"Reproduced: (\w+(?: or \w+)*) ((?:on|with) .*)\.")
     def headline(self, outcomes, where):
-        self.told |= {("affected", version) for version in self.in_ranges(where)}
         for version in set(self.in_ranges(where)) - set(self.inferred):
             bugs = {name for name in self.possible(version) if bug_of(name) in self.bugs}
             if not set(map(outcome_of, bugs)) & set(outcomes.split(" or ")):
                 return False
-        return bool(self.in_ranges(where))
+        return self.read_extent(where) and bool(self.in_ranges(where))
 
-    @reads(r"Fixed in (.*)\.")
-    def fixed(self, releases):
-        return self.ends_bug(releases, "fixed", lambda endings: bool(endings & set(CLEAN)))
-
-    @reads(r"It raises (\w+) from (.*), which does not show a fix\.")
-    def raises_and_is_not_fixed(self, name, releases):
-        return self.ends_bug(
-            releases, "not fixed", lambda endings: name in map(exception_of, endings)
-        )
-
-    @reads(r"It gives way to a different crash in (.*), which does not show a fix\.")
-    def gives_way(self, releases):
-        return self.ends_bug(releases, "not fixed", lambda endings: any(map(is_fatal, endings)))
+    @reads(r"It does not show (with .*)\.")
+    def gone_with_the_newest(self, where):
+        place = self.place_named(where)
+        self.claims_absence(not self.has_bug(self.world.chances(place)), f"none {where}")
+        return bool(set(self.world.seen.get(place, ())) & set(CLEAN))
 
     @reads(r"It is flaky and comes and goes, so other releases may have it too\.")
     def comes_and_goes(self):
@@ -213,19 +175,25 @@ class TriageAudit(Audit):
             and told == (crashes if len(crashes) > 1 else {})
         )
 
-    @reads(r"- (?:Introduced|Begins) in (.*?)(?:; before, it (?:raises (\w+)|ends as `(\w+): .*))?")
-    def begins(self, releases, exception, outcome):
+    @reads(r"- Introduced in (.*?)(?:; before, it raises (\w+))?")
+    def begins(self, releases, exception):
         for before, after in self.steps(releases):
             self.told.add(("begins", after))
             earlier = self.possible(before)
             self.claims_absence(not self.has_bug(earlier), f"{before} is without it")
-            is_right = (
-                exception in map(exception_of, earlier)
-                if exception
-                else (outcome or "pass") in map(outcome_of, earlier)
-            )
+            is_right = exception in map(exception_of, earlier) and self.ran_clean(before)
             if not (is_right and self.has_bug(self.possible(after))):
                 return False
+        return True
+
+    @reads(r"- It ends (as .*; as .*)")
+    def forms(self, clauses):
+        for outcomes, releases in re.findall(r"as ([a-z ]+) on ([^;]*)", clauses):
+            for version in versions_in(releases):
+                self.told.add(("form", version))
+                seen = {outcome_of(name) for name in self.endings_at(version) if is_fatal(name)}
+                if not set(outcomes.split(" or ")) <= seen:
+                    return False
         return True
 
     @reads(r"- It raises (\w+) from (.*): `(.*)`")
@@ -234,10 +202,6 @@ class TriageAudit(Audit):
             releases, "raises", lambda endings: name in map(exception_of, endings)
         )
         return is_right and message.startswith(name)
-
-    @reads(rf"- It raises (\w+) (?:with .* )?on {VERSION}[^:]*: .*")
-    def raises_on(self, name, version):
-        return any(name in map(exception_of, endings) for endings in self.runs_at(version))
 
     @reads(r"- From (.*), it ends as `(\w+): \w+` instead")
     def ends_as(self, releases, outcome):
@@ -257,9 +221,19 @@ class TriageAudit(Audit):
         self.claims_absence(new < old if trend == "less" else new > old, f"it is {trend} often")
         return True
 
-    @reads(rf"- When it began is not known: (?:\w+ )?{VERSION} .*")
-    def oldest(self, version):
-        return self.has_bug(self.possible(version))
+    @reads(r"- No release was seen without it, .*")
+    def unproven(self):
+        cells = self.world.cells.values()
+        usual = (runs for runs in cells if runs in self.cells_at(runs.place.python))
+        return not any(set(runs.endings) <= set(CLEAN) for runs in usual)
+
+    @reads(r"- Run with `PYTHONMALLOC=(\w+)`")
+    def run_with(self, allocator):
+        return self.base.allocator == allocator
+
+    @reads(r"- To settle it, run it again once that works")
+    def try_again(self):
+        return any("error" in endings for endings in self.world.seen.values())
 
     @reads(r"- The release of (\w+) does not matter .*")
     def innocent(self, package):
@@ -326,7 +300,7 @@ class TriageAudit(Audit):
         variations = (found for found in self.finding.variations if found.factor == factor)
         return [self.by_id[found.result] for found in variations if found.effect in effects]
 
-    @reads(r"- (.*) does not matter .*")
+    @reads(r"- (?!The release of)(.*) does not matter .*")
     def does_not_matter(self, name):
         varied = self.varied(name, "does not matter", "matters", "changes the crash")
         return bool(varied) and all(self.has_bug(runs.endings) for runs in varied)
@@ -421,6 +395,7 @@ class TriageAudit(Audit):
             return
         self.require_told("signature")
         self.require_told("rate")
+        self.check_ends(self.spans)
         for earlier, later in pairwise(self.finding.spans):
             if later.continues and later.evidence == earlier.evidence == "the bug":
                 self.require_told("new rate", later.first)
@@ -438,7 +413,8 @@ class TriageAudit(Audit):
                 self.require_told("affected", version)
         spans = self.finding.spans
         if self.finding.axes == ("python",) and spans[-1].evidence == "the bug" and len(seen) > 1:
-            self.require_told("still there", spans[-1].last.removesuffix("t"))
+            if (last := spans[-1].last.removesuffix("t")) == self.world.releases_[-1]:
+                self.require_told("still there", last)
         # With a package on the stack, CPython is only bisected if the end of a series is clean.
         ends = (self.possible(series[-1]) for series in self.world.series)
         is_spared = any(endings and endings <= set(CLEAN) for endings in ends)
@@ -454,12 +430,12 @@ class TriageAudit(Audit):
                 self.require_told("fixed", boundary.after.removesuffix("t"))
             elif boundary.ends_bug:
                 self.require_told("not fixed", boundary.after.removesuffix("t"))
-            elif boundary.begins_bug:
+            elif boundary.begins_bug and boundary.clean_side:
                 self.require_told("begins", boundary.after.removesuffix("t"))
 
     def _check_step(self, earlier, version, later):
         if self.has_bug(later) and not self.has_bug(earlier):
-            self.require_told("begins", version)
+            self.require_told("begins" if set(earlier) <= set(CLEAN) else "or earlier", version)
         elif self.has_bug(earlier) and not self.has_bug(later):
             # An exception is a fix only if it comes from the line that crashed.
             is_fix = set(later) <= set(CLEAN) and (
