@@ -266,7 +266,7 @@ class World:
 
     def triage_report(self, path, **options):
         request = TriageRequest.of({"path": path, **options})
-        return triage_in(self.lab(), request, request.subject(), isolation=Isolation.NONE)
+        return triage_in(self.lab(), request, request.subject(), isolation=Isolation.CONFINED)
 
     def _installed(self, cell):
         """Resolve the cell's packages to the newest that fit together, or raise `Unsupported`."""

@@ -413,8 +413,10 @@ class TriageAudit(RangeAudit):
                 self.require_told("affected", version)
         spans = self.finding.spans
         if self.finding.axes == ("python",) and spans[-1].evidence == "the bug" and len(seen) > 1:
-            if (last := spans[-1].last.removesuffix("t")) == self.world.releases_[-1]:
-                self.require_told("still there", last)
+            last = spans[-1].last.removesuffix("t")
+            self.require_told(
+                "still there" if last == self.world.releases_[-1] else "or later", last
+            )
         # With a package on the stack, CPython is only bisected if the end of a series is clean.
         ends = (self.possible(series[-1]) for series in self.world.series)
         is_spared = any(endings and endings <= set(CLEAN) for endings in ends)
