@@ -223,13 +223,20 @@ class TriageAudit(RangeAudit):
 
     @reads(r"- No release was seen without it, .*")
     def unproven(self):
-        cells = self.world.cells.values()
-        usual = (runs for runs in cells if runs in self.cells_at(runs.place.python))
-        return not any(set(runs.endings) <= set(CLEAN) for runs in usual)
+        for runs in self.world.cells.values():
+            is_clean = set(runs.endings) <= set(CLEAN) and runs.endings.total() >= 10
+            is_spared = is_clean and not self.has_bug(self.world.chances(runs.place))
+            if is_spared and runs in self.cells_at(runs.place.python):
+                return False
+        return True
 
     @reads(r"- Run with `PYTHONMALLOC=(\w+)`")
     def run_with(self, allocator):
         return self.base.allocator == allocator
+
+    @reads(r"- Run with an? (debug|free-threaded) build")
+    def run_on(self, kind):
+        return self.base.build == "debug" if kind == "debug" else self.base.free_threaded
 
     @reads(r"- To settle it, run it again once that works")
     def try_again(self):
@@ -395,7 +402,9 @@ class TriageAudit(RangeAudit):
             return
         self.require_told("signature")
         self.require_told("rate")
-        self.check_ends(self.spans)
+        # An axis on which nothing changes may be left out of the headline.
+        named = {self.axis_of(version)[0] for topic, version in self.told if topic == "affected"}
+        self.check_ends(span for span in self.spans if self.axis_of(span.first)[0] in named)
         for earlier, later in pairwise(self.finding.spans):
             if later.continues and later.evidence == earlier.evidence == "the bug":
                 self.require_told("new rate", later.first)
@@ -414,9 +423,8 @@ class TriageAudit(RangeAudit):
         spans = self.finding.spans
         if self.finding.axes == ("python",) and spans[-1].evidence == "the bug" and len(seen) > 1:
             last = spans[-1].last.removesuffix("t")
-            self.require_told(
-                "still there" if last == self.world.releases_[-1] else "or later", last
-            )
+            if ("or later", last) not in self.told:
+                self.require_told("still there", last)
         # With a package on the stack, CPython is only bisected if the end of a series is clean.
         ends = (self.possible(series[-1]) for series in self.world.series)
         is_spared = any(endings and endings <= set(CLEAN) for endings in ends)
@@ -437,7 +445,10 @@ class TriageAudit(RangeAudit):
 
     def _check_step(self, earlier, version, later):
         if self.has_bug(later) and not self.has_bug(earlier):
-            self.require_told("begins" if set(earlier) <= set(CLEAN) else "or earlier", version)
+            if set(earlier) <= set(CLEAN):
+                self.require_told("begins", version)
+            elif ("affected", version) in self.told:
+                self.require_told("or earlier", version)
         elif self.has_bug(earlier) and not self.has_bug(later):
             # An exception is a fix only if it comes from the line that crashed.
             is_fix = set(later) <= set(CLEAN) and (
