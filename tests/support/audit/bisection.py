@@ -51,11 +51,18 @@ class BisectionAudit(RangeAudit):
         return [self.seen[version]] if version in self.seen else []
 
     def has_bug(self, endings):
-        """With nothing expected, any failure is sought but one of the environment."""
+        """With nothing expected, any failure is sought but one of the environment.
+
+        A headline that names no exception is about the crashes alone.
+        """
+        if ("of exceptions", None) not in self.told:
+            return any(map(is_fatal, endings))
         return bool(set(endings) - {"pass", "error", "no module", "no library"})
 
     @reads(r"(\w+(?: or \w+)*) (?:on CPython|with sample) (.*)\.")
     def headline(self, outcomes, where):
+        if "fail" in outcomes:
+            self.told.add(("of exceptions", None))
         ran = [version for version in self.in_ranges(where) if version in self.seen]
         seen = {outcome for version in ran for outcome in outcomes_in(self.seen[version])}
         have_it = all(self.has_bug(self.seen[version]) for version in ran)
@@ -205,8 +212,7 @@ class BisectionAudit(RangeAudit):
 
     def check_completeness(self):
         has_headline = any(topic == "affected" for topic, _ in self.told)
-        if has_headline:
-            self.check_ends(self.spans)
+        self.check_ends(span for span in self.spans if ("affected", span.first) in self.told)
         for version in self.seen:
             self.require_told("span", version)
         for boundary in self.answer.boundaries:

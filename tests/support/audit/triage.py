@@ -421,7 +421,7 @@ class TriageAudit(RangeAudit):
             if self.has_bug(endings) and not self.world.installed:
                 self.require_told("affected", version)
         spans = self.finding.spans
-        if self.finding.axes == ("python",) and spans[-1].evidence == "the bug" and len(seen) > 1:
+        if self.finding.axes == ("python",) and spans[-1].evidence == "the bug":
             last = spans[-1].last.removesuffix("t")
             if ("or later", last) not in self.told:
                 self.require_told("still there", last)
