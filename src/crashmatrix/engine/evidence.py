@@ -69,6 +69,8 @@ ANY_CRASH = Expectation(
     outcome=tuple(outcome for outcome in Outcome if outcome.is_fatal and not outcome.is_limit)
 )
 ANY_FAILURE = Expectation(outcome=(*ANY_CRASH.outcome, Outcome.FAIL, Outcome.BUILD_ERROR))
+# No line in particular is asked for, so every wrong output has it.
+ANY_WRONG_OUTPUT = Expectation(outcome=(Outcome.FAIL,), printed="\n")
 ANY_FINDING = Expectation(outcome=(Outcome.SANITIZER,))
 
 
@@ -94,6 +96,8 @@ class Sought(msgspec.Struct, frozen=True, kw_only=True):
     # where the bug's Python stack points; while there is none, on one of `last_lines`.
     stack: tuple[Frame, ...] = ()
     last_lines: range = range(0)
+    # Whether `stack` is that of a hang.
+    is_a_hang: bool = False
     # Signatures of the exceptions with which the program ends when the bug stays away.
     usual: frozenset[str | None] = frozenset()
     # The program is a tool such as a linter, which exits with 1 when it finds fault with its input.

@@ -244,7 +244,7 @@ def _detail_for(sample: Sample, whole: Tally) -> Detail:
     crashes = sum(count for outcome, count in counts.items() if outcome.is_fatal)
     wanted = (sought.original.outcome,) if sought.original else ANY_CRASH.outcome
     unseen = [outcome for outcome in wanted if outcome.is_fatal and outcome not in counts]
-    if sought.stack and not sought.original:
+    if sought.stack and sought.is_a_hang:
         # A hang's Python stack may take a whole further timeout, so one is enough.
         unseen = [outcome for outcome in unseen if outcome is not Outcome.TIMEOUT]
     return Detail(

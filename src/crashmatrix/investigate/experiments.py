@@ -22,6 +22,8 @@ from crashmatrix.model.vocabulary import Build, Check, Outcome
 from crashmatrix.store.threads import in_threads
 
 MAX_RUNS = 300
+# With this much time left, a side question is worth minutes.
+AMPLE_SECONDS = 1200
 # So many runs of the bug measure its rate. Fewer do if they are slow, and none has passed.
 RATE_BUGS, _STEADY_BUGS = 20, 8
 # Under a check, each run takes seconds and is much like the last.
@@ -68,7 +70,7 @@ class Experiments(msgspec.Struct, frozen=True):
         """Install the cell's packages. Raise `CellStopped` if that fails, or takes too long."""
         for contents in in_threads(self.lab.contents, [cell], 1, self.end):
             return contents
-        raise OutOfTime("time ran out while its packages were installed")
+        raise OutOfTime("time ran out")
 
     def measure(
         self, cells: Sequence[Cell], runs: int, share: float, *, bugs: int = 1

@@ -157,6 +157,7 @@ class Ranges(Finding, frozen=True, kw_only=True):
     owners: tuple[str, ...] = ()
     # Where packages are involved: the newest of everything, and the same packages elsewhere.
     newest: Sample | None = None
+    is_gone_in_the_newest: bool = False
     other_pythons: tuple[Sample, ...] = ()
     # The Pythons that those packages can be installed on, such as ">=3.8,<3.12".
     requires_python: str | None = None
@@ -281,6 +282,7 @@ class LeftOut(Finding, frozen=True, kw_only=True):
 
     what: str
     why: str
+    limits_ranges: bool = False
 
 
 class Interrupted(Finding, frozen=True, kw_only=True):

@@ -9,10 +9,12 @@ from packaging.version import Version
 from crashmatrix.engine.classify.outcome import is_corruption
 from crashmatrix.engine.evidence import (
     ANY_CRASH,
+    ANY_WRONG_OUTPUT,
     Evidence,
     Sought,
     evidence,
     expected_failures,
+    has_printed,
     says,
     shows,
     traceback_of,
@@ -65,6 +67,8 @@ def sought_after(found: Sample) -> Sought:
     result, runs = found.result, [group.first for group in found.tally.groups]
     described = [symptom for symptom in found.sought.symptoms if shows(result, symptom)]
     symptoms = [symptom for symptom in described if symptom not in (ANY_CRASH, _ANY_SIGNAL)]
+    if result.wrong_output:
+        symptoms = symptoms[:1]  # the reported line, if it printed that
     if found.cell.check is not Check.NONE:
         symptoms = symptoms or [Expectation(outcome=(result.outcome,))]
     usual = set()
@@ -74,6 +78,7 @@ def sought_after(found: Sample) -> Sought:
     return Sought(
         symptoms=tuple(symptoms) or (ANY_CRASH,),
         stack=result.python_stack or traceback_of(result),
+        is_a_hang=result.outcome is Outcome.TIMEOUT,
         usual=frozenset(usual),
         is_tool=found.sought.is_tool,
     )
@@ -127,7 +132,7 @@ def _reported_failure(claim: Claim) -> list[Expectation]:
         is_vague = claim.exception == _SYSTEM_ERROR
         return [Expectation(outcome=(Outcome.FAIL,), message=_SYSTEM_ERROR if is_vague else mark)]
     if claim.symptom == WRONG_OUTPUT:
-        return [Expectation(outcome=(Outcome.FAIL,), printed=claim.wrong_output)]
+        return [Expectation(outcome=(Outcome.FAIL,), printed=claim.wrong_output), ANY_WRONG_OUTPUT]
     return []
 
 
@@ -144,6 +149,8 @@ def _has_message(run: CellResult, claim: Claim) -> bool:
 
 def _has_symptom(run: CellResult, claim: Claim) -> bool:
     claimed = set(claim.symptoms)
+    if run.wrong_output:
+        return has_printed(run, claim.wrong_output)
     if not run.outcome.is_fatal:
         # Only the reported failure was sought, but one SystemError is not like another.
         if claim.exception != _SYSTEM_ERROR or not claim.message:

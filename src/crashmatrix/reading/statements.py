@@ -34,7 +34,7 @@ class Topic(StrEnum):
     SYMPTOM = "symptom"
     # `name` is "stdout", and `value` the lines that the program should have printed.
     EXPECTED_OUTPUT = "expected-output"
-    # `name` is an entry of the table of conditions, such as "musl".
+    # `name` is an entry of the table of conditions, such as "libc=musl".
     CONDITION = "condition"
     # `name` is an operating system other than Linux.
     SYSTEM = "system"

@@ -88,7 +88,12 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
 
 def _in_short(found: CaseBisection) -> Iterator[str]:
     """Word the ranges of releases, and their open ends, as a triage's comment does."""
-    if found.spans_with_bug and found.axis != "commit":
+    # With nothing expected, any failure is the bug, and several kinds would read as one.
+    kinds = {frozenset(span.signatures) for span in found.spans_with_bug}
+    is_one_bug = len(kinds) == 1 or not any(
+        boundary.begins_bug == boundary.ends_bug for boundary in found.boundaries
+    )
+    if kinds and is_one_bug and found.axis != "commit":
         outcomes = " or ".join(ranges.outcomes_in([found]))
         where = "on CPython" if found.axis == "python" else f"with {ranges.axis_name(found.axis)}"
         first = f"{outcomes} {where} {ranges.extent_of([found])}."

@@ -43,13 +43,18 @@ def _end(span: Span, found: CaseBisection, axis: Axis, *, is_newer: bool) -> End
         near, far = (change.before, change.after) if is_newer else (change.after, change.before)
         if near != edge:
             continue
-        if change.begins_bug == change.ends_bug:
-            return End(EndKind.CONTINUES, far)
-        if not change.clean_side:
-            return End(EndKind.UNRELATED_ERROR, far)
-        if change in found.boundaries:
+        is_clean = change.clean_side or (is_newer and change.is_fix)
+        if not is_clean:
+            is_bug = change.begins_bug == change.ends_bug
+            return End(EndKind.CONTINUES if is_bug else EndKind.UNRELATED_ERROR, far)
+        if change not in found.boundaries:
+            return End(EndKind.OUT_OF_TIME if found.expired else EndKind.UNCONFIRMED, far)
+        if not change.untested:
             return End(EndKind.BOUNDARY, far)
-        return End(EndKind.OUT_OF_TIME if found.expired else EndKind.UNCONFIRMED, far)
+        # The bug ends somewhere among those that could not be tested.
+        next_name = change.untested[0 if is_newer else -1]
+        neighbor = next(point for point in axis.points if point.name == next_name)
+        return End(_why_untested(neighbor, found, axis), next_name)
     points = axis.points if is_newer else axis.points[::-1]
     beyond = points[[point.name for point in points].index(edge) + 1 :]
     spans = found.spans if is_newer else found.spans[::-1]

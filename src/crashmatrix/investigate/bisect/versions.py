@@ -69,7 +69,13 @@ class Versions:
     def _evidence_of(self, sample: Sampled) -> Evidence:
         if self._crash and crashes_elsewhere(self._crash, sample, self._sought):
             return Evidence.OTHER
-        return sample.standing.evidence
+        standing = sample.standing
+        seeks_no_crash = self._crash and not self._crash.standing.outcome.is_fatal
+        only_crashes = standing.outcome.is_fatal and not standing.has_bug
+        if seeks_no_crash and only_crashes and standing.count(Evidence.CLEAN):
+            # A crash in some runs is another bug. The others show that this one is absent.
+            return Evidence.CLEAN
+        return standing.evidence
 
 
 def crashes_elsewhere(crash: Sampled, other: Sampled, sought: Sought) -> bool:

@@ -63,7 +63,8 @@ def _absent(findings: Findings) -> str:
 def _reported(claim: Claim, failure: Failure) -> str:
     if failure.is_elsewhere and failure.stacks:
         return f"a crash in {code(failure.stacks.theirs)}"
-    said = f" ({phrases.quoted(claim.message)})" if claim.message else ""
+    message = claim.message or claim.wrong_output
+    said = f" ({phrases.quoted(message)})" if message else ""
     return f"{words(phrases.symptom_of(claim))}{said}"
 
 
@@ -84,11 +85,14 @@ def _where(findings: Findings, failing: Sample) -> str:
         return phrases.setup_of(failing, "CPython ")
     build = target_of(choice.request).build
     kind = "" if build is Build.RELEASE else f"{build} builds of "
-    packages = [f"{words(one.axis)} {ranges.extent_of([one])}" for one in found.of_packages]
+    packages = [
+        f"{words(bisection.axis)} {ranges.extent_of([bisection])}"
+        for bisection in found.of_packages
+    ]
     parts = [f"with {in_prose(packages)}"] if packages else []
     # With nothing of a package on the stack and no release that matters, either may be at fault.
-    is_open = not (found.owners or any(one.boundaries for one in found.of_packages))
-    changes = [boundary for one in found.of_python for boundary in one.boundaries]
+    is_open = not (found.owners or any(bisection.boundaries for bisection in found.of_packages))
+    changes = [boundary for bisection in found.of_python for boundary in bisection.boundaries]
     if packages and len(changes) > 1 and found.blamed == found.of_packages:
         # The package's fault comes and goes with the heap's layout, so the ranges tell nothing.
         parts.append(f"on some {kind or 'releases of '}CPython")
@@ -101,14 +105,14 @@ def _where(findings: Findings, failing: Sample) -> str:
 
 
 def _fate(findings: Findings) -> Iterator[str]:
-    found, failure = findings.ranges, findings.last(Failure)
+    found = findings.ranges
     tried = (*found.of_packages, *found.of_python)
-    are_several = len({one.axis for one in tried if one.boundaries}) > 1
+    are_several = len({bisection.axis for bisection in tried if bisection.boundaries}) > 1
     yield from ranges.fates(found.blamed, with_names=are_several)
     if any(map(comes_and_goes, tried)):
         yield "It is flaky and comes and goes, so other releases may have it too."
-    if found.newest and failure and failure.is_gone_in(found.newest):
-        if not any(one.fixes for one in found.blamed):
+    if found.newest and found.is_gone_in_the_newest and found.of_packages:
+        if not any(bisection.fixes for bisection in found.blamed):
             yield f"It does not show {phrases.setup_of(found.newest, 'CPython ')}."
     elif not are_several:
         yield from (f"{said}." for said in map(ranges.still_there, found.of_packages) if said)

@@ -2,7 +2,7 @@
 
 from crashmatrix.engine.evidence import why_no_evidence
 from crashmatrix.investigate.conditions import condition_named
-from crashmatrix.investigate.findings import Findings, Hindrance, Obstacle, Remedy
+from crashmatrix.investigate.findings import Findings, Hindrance, Obstacle, Remedy, Start
 from crashmatrix.model.text import in_prose
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reading.claim import Claim, is_development
@@ -17,6 +17,7 @@ _LACKS = (
 )
 _FOR_A_SCRIPT = "Could you post a complete script that shows it, and makes any data that it needs?"
 _FOR_VERSIONS = "What do `python -VV` and `pip freeze` print in the environment where it happens?"
+_FOR_A_COMPILER = "Which compiler and Python are these (`cc --version`, `python -VV`)?"
 _FOR_A_STACK = "What does it print when you run it with `python -X faulthandler`?"
 _QUESTIONS = {
     Hindrance.NO_CODE: _FOR_A_SCRIPT,
@@ -30,7 +31,7 @@ _QUESTIONS = {
     Hindrance.MISSING_PYTHON: "Does it also happen on another release of Python, and which?",
     Hindrance.MISSING_CONDITION: "Does it also happen without {subject}?",
     Hindrance.MISSING_SYSTEM: "Does it also happen on Linux?",
-    Hindrance.UNUSABLE_COMMAND: "Does it also happen with released wheels and one short script?",
+    Hindrance.UNUSABLE_COMMAND: "Can a short script show it, with wheels from PyPI?",
     Hindrance.RELEASES_WITHOUT_WHEELS: "Which version do you have, and where did it come from?",
     Hindrance.LEAK_UNSEEN: "How much does memory grow with each call, and how is that measured?",
 }
@@ -54,7 +55,11 @@ def remedy(findings: Findings, command: str) -> str | None:
     remedies = {obstacle.remedy for obstacle in obstacles}
     if remedies == {Remedy.TRY_AGAIN}:
         return "To settle it, run it again once that works"
-    if not claim or remedies.isdisjoint((Remedy.EDIT_THE_PLAN, Remedy.RUN_ELSEWHERE)):
+    if (
+        not claim
+        or None in remedies
+        or remedies.isdisjoint((Remedy.EDIT_THE_PLAN, Remedy.RUN_ELSEWHERE))
+    ):
         return None
     how = (
         "run it on that" if Remedy.RUN_ELSEWHERE in remedies else "edit it, and triage that folder"
@@ -73,6 +78,8 @@ def questions(findings: Findings) -> list[str]:
             subject = _lacking(obstacle) if is_lack else obstacle.subject.replace("`", "")
             asked.append(question.format(subject=subject))
     claim = findings.claim or Claim()
+    if claim.symptom == Outcome.BUILD_ERROR and not findings.last(Start):
+        return [_FOR_A_COMPILER]
     has_all_versions = claim.python and all(claim.packages.values())
     if not (asked and has_all_versions):
         asked.insert(1, _FOR_VERSIONS)
@@ -126,7 +133,7 @@ def _reason(obstacle: Obstacle) -> str:
         case Hindrance.ENDLESS:
             return "it has a loop with no way out, which cannot be told from a hang"
         case Hindrance.UNUSABLE_COMMAND:
-            return f"{quoted(subject)} was not run as the report has it ({words(obstacle.reason)})"
+            return f"{quoted(subject)} could not be used ({words(obstacle.reason)})"
         case Hindrance.RELEASES_WITHOUT_WHEELS:
             return f"it names no version, and there is no wheel to try for {words(subject)}"
         case Hindrance.UNKNOWN_PACKAGES:

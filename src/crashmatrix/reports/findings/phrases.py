@@ -148,12 +148,15 @@ def _with_packages(samples: Sequence[Sample]) -> str:
         for name in map(name_of, (*pypi, *(spec for spec in conda if "=" in spec))):
             if is_version(version := sample.result.packages.get(name, "")):
                 versions.setdefault(name, set()).add(Version(version))
-    named = [f"{words(name)} {_few(sorted(seen), 8)}" for name, seen in versions.items()]
+    named = []
+    for name, seen in versions.items():
+        listing = _few(sorted(seen), 8, f" of {words(name)}")
+        named.append(listing if len(seen) > 8 else f"{words(name)} {listing}")
     return f"with {'; '.join(named)} " if named else ""
 
 
-def _few(versions: Sequence[object], most: int) -> str:
+def _few(versions: Sequence[object], most: int, of: str = "") -> str:
     names = list(map(str, versions))
     if len(names) <= most:
         return in_prose(names)
-    return f"{len(names)} releases, {names[0]} to {names[-1]}"
+    return f"{len(names)} releases{of} ({names[0]} to {names[-1]})"

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from crashmatrix.engine.evidence import Evidence, evidence, exception_name
 from crashmatrix.engine.sampler import Sample
-from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, End, EndKind, Span
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, End, EndKind
 from crashmatrix.investigate.findings import PYTHON
 from crashmatrix.model.text import counted, from_to, in_prose
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.findings.phrases import python_of, quoted, setup_of
-from crashmatrix.reports.markup import code, words
+from crashmatrix.reports.markup import words
 
 # Why a release beyond an open end tells nothing. Each follows the release's name.
 _REASONS = {
@@ -34,8 +34,9 @@ def extent_of(bisections: Sequence[CaseBisection]) -> str:
     for found in bisections:
         for span in found.spans_with_bug:
             first = span.first + (" (or earlier)" if _is_open(span.older_end) else "")
-            is_open = _is_open(span.newer_end) and not _gives_way(span, found)
-            last = span.last + (" (or later)" if is_open else "")
+            # Where another failure follows directly, the headline goes on to tell of that.
+            is_told = any(span.last == end.before for end in found.boundaries if not end.untested)
+            last = span.last + (" (or later)" if _is_open(span.newer_end) and not is_told else "")
             if span.continues:  # a change of its rate does not end a range
                 first = ranges.pop()[0]
             elif span.first == span.last:
@@ -57,7 +58,8 @@ def fates(bisections: Sequence[CaseBisection], *, with_names: bool) -> Iterator[
             elif boundary.to.is_fatal:
                 others.setdefault("It gives way to a different crash in", []).append(name)
             else:
-                others.setdefault(f"It ends as {code(boundary.to)} from", []).append(name)
+                kind = "build error" if boundary.to is Outcome.BUILD_ERROR else "failure"
+                others.setdefault(f"It gives way to another {kind} in", []).append(name)
     if fixed:
         yield f"Fixed in {in_prose(fixed)}."
     for opening, names in others.items():
@@ -87,15 +89,18 @@ def changes(bisections: Sequence[CaseBisection], *, with_names: bool) -> Iterato
 
 
 def open_ends(found: CaseBisection) -> Iterator[str]:
-    """Give the reason for each end that is no boundary, but for the newest release."""
+    """Give the reason for each open end that no line on a change accounts for."""
     name = "" if found.axis == PYTHON else f"{words(found.axis)} "
+    introduced = {boundary.after for boundary in found.boundaries if boundary.clean_side}
+    ended = {boundary.before for boundary in found.boundaries}
     for span in found.spans_with_bug:
-        if span.older_end and span.older_end.kind is EndKind.OLDEST:
+        older, newer = span.older_end, span.newer_end
+        if older and older.kind is EndKind.OLDEST:
             yield f"When it began is not known: {name}{span.first} is the oldest tested"
-        elif span.older_end and _is_open(span.older_end):
-            yield f"When it began is not known. {_why_open(span.older_end, found)}"
-        if span.newer_end and _is_open(span.newer_end) and not _gives_way(span, found):
-            yield f"Where it ends is not known. {_why_open(span.newer_end, found)}"
+        elif older and _is_open(older) and span.first not in introduced:
+            yield f"It may be older than {name}{span.first}. {_why_open(older, found)}"
+        if newer and _is_open(newer) and span.last not in ended:
+            yield f"It may go on after {name}{span.last}. {_why_open(newer, found)}"
 
 
 def forms(found: CaseBisection) -> str | None:
@@ -137,10 +142,6 @@ def outcomes_in(bisections: Sequence[CaseBisection]) -> list[Outcome]:
     return list(dict.fromkeys(outcomes))
 
 
-def releases_without(spans: Sequence[Span]) -> str:
-    return in_prose([span.extent for span in spans if span.evidence is Evidence.CLEAN])
-
-
 def _outcomes_of(sample: Sample) -> list[Outcome]:
     runs = (group.first for group in sample.tally.groups)
     return sorted({run.outcome for run in runs if evidence(run, sample.sought) is Evidence.BUG})
@@ -148,11 +149,6 @@ def _outcomes_of(sample: Sample) -> list[Outcome]:
 
 def _is_open(end: End | None) -> bool:
     return end is not None and end.kind in _REASONS
-
-
-def _gives_way(span: Span, found: CaseBisection) -> bool:
-    """Tell whether another failure takes the bug's place, which the headline goes on to say."""
-    return any(boundary.before == span.last for boundary in found.boundaries)
 
 
 def _why_open(end: End, found: CaseBisection) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 from packaging.version import Version
 
-from crashmatrix.engine.evidence import Evidence, has_frame, says, shows
+from crashmatrix.engine.evidence import ANY_WRONG_OUTPUT, Evidence, has_frame, says, shows
 from crashmatrix.engine.judge import judge
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.bisect.findings import CaseBisection, Span
@@ -102,7 +102,8 @@ def _marks(span: Span, found: CaseBisection, elsewhere: Sequence[Sample]) -> dic
     if len(span.outcomes) != 1 or not results:
         return {}
     for symptom in probes[0].sought.symptoms:
-        if (symptom.message or symptom.printed) and all(shows(run, symptom) for run in results):
+        is_specific = (symptom.message or symptom.printed) and symptom != ANY_WRONG_OUTPUT
+        if is_specific and all(shows(run, symptom) for run in results):
             return {"message": symptom.message, "printed": symptom.printed}
     if len(span.signatures) != 1:
         return {}

@@ -142,6 +142,7 @@ class Planner:
         if not self._has_packages:
             yield PlannedAttempt(Approach.AS_GIVEN, self._on(self._everywhere()), self._runs)
             return
+        # A library may use another package only where it finds one installed.
         yield PlannedAttempt(Approach.LISTED_PACKAGES, self._with_listed_packages(), self._runs)
         others = self._with_other_releases()[: _NEAR if self._is_stated else None]
         yield PlannedAttempt(Approach.OTHER_RELEASES, others, self._runs, share=0.6)
@@ -177,15 +178,12 @@ class Planner:
         return self._with_releases([*neighbors, *coarse_to_fine(usable)])
 
     def _with_listed_packages(self) -> list[Cell]:
-        """Add the packages that the report names and nothing needs. A library may use them."""
-        context, cell = self._context, self._start
-        listed, sample = context.subject.packages.listed, context.seeking(cell).sample(cell)
-        if len(listed) > MAX_LISTED or context.allowed is not None or not sample.standing.runs:
-            return []
-        for name in [name for name in listed if name not in sample.result.packages]:
-            release = context.index.release(name, listed[name])
-            if release and release.is_compiled and release.wheels_for(cell.choice):
-                cell = with_version(cell, name, release.version)
+        """With the user's full rights, nothing is installed that they have not seen."""
+        cell = self._start
+        for release in (
+            unused_packages(self._context, cell) if self._context.allowed is None else ()
+        ):
+            cell = with_version(cell, release.name, release.version)
         return [] if cell is self._start else [cell]
 
     def _under(self, conditions: Sequence[Condition]) -> PlannedAttempt:
@@ -263,3 +261,16 @@ def can_compile_on(cell: Cell) -> bool:
     request = cell.choice.request
     is_strangers = cell.options.wheels_only and request.container and cell.case.native
     return not (is_strangers and request.arch is Arch.AARCH64)
+
+
+def unused_packages(context: Context, cell: Cell) -> list[Published]:
+    """Return the native packages that the report names and the cell lacks."""
+    listed, sample = context.subject.packages.listed, context.seeking(cell).sample(cell)
+    releases = []
+    for name in listed if len(listed) <= MAX_LISTED and sample.standing.runs else ():
+        release = (
+            None if name in sample.result.packages else context.index.release(name, listed[name])
+        )
+        if release and release.is_compiled and release.wheels_for(cell.choice):
+            releases.append(release)
+    return releases

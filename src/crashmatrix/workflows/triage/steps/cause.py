@@ -7,16 +7,23 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from crashmatrix.engine.classify.frames import telling_functions
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
 from crashmatrix.engine.evidence import ANY_FINDING, Evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.conditions import under_valgrind
-from crashmatrix.investigate.experiments import CHECKED_RUNS, Experiments, runs_to_clear
+from crashmatrix.investigate.experiments import (
+    AMPLE_SECONDS,
+    CHECKED_RUNS,
+    Experiments,
+    runs_to_clear,
+)
 from crashmatrix.investigate.findings import (
     Diagnosis,
     Failure,
     Finding,
     Findings,
     LayoutCheck,
+    LeftOut,
     NeededImport,
 )
 from crashmatrix.model.cells import Cell
@@ -33,10 +40,20 @@ from crashmatrix.workflows.triage.steps.scripts import (
 _SHARE = 0.15
 _TRIES_OF_A_FLAKY_CRASH = 3
 _MAX_IMPORTS = 3
+# valgrind makes a run some fifty times as long.
+_SLOW_SECONDS = 1
 
 
 def find_cause(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
-    if not findings.last(Diagnosis) and (diagnosis := _diagnose(context, findings, failure)):
+    """Run the memory check, unless that takes minutes or the stack has simply overflowed."""
+    crash = failure.sample.result
+    if findings.last(Diagnosis) or not crash.outcome.crashed or crash.message == STACK_OVERFLOW:
+        return
+    is_ample = context.following(failure.sample).seconds_left >= AMPLE_SECONDS
+    if crash.seconds > _SLOW_SECONDS and not (is_ample or crash.cause):
+        why = f"the memory check would take long; it runs with --budget {2 * AMPLE_SECONDS}"
+        yield LeftOut(what="why it crashed", why=why)
+    elif diagnosis := _diagnose(context, findings, failure):
         yield diagnosis
 
 

@@ -17,7 +17,7 @@ from crashmatrix.reading.claim import Claim, is_development
 from crashmatrix.reading.statements import Topic
 from crashmatrix.reading.symptoms import LEAK
 from crashmatrix.workflows.triage.context import Context
-from crashmatrix.workflows.triage.steps.attempts import MAX_LISTED
+from crashmatrix.workflows.triage.steps.attempts import MAX_LISTED, unused_packages
 from crashmatrix.workflows.triage.steps.scripts import only_imports
 from crashmatrix.workflows.triage.subject import Program
 
@@ -45,7 +45,7 @@ def obstacles_to_a_pass(
     if not obstacles and (not passes or _unmet(demands, passes)):
         ending = _commonest_ending([context.seeking(start.cell).sample(start.cell)])
         obstacles = [replace(ending, hindrance=Hindrance.ENDS_OTHERWISE)]
-    obstacles += (*unusable, *_blind_spots(context, context.claim, start, program))
+    obstacles = [*unusable, *_blind_spots(context, context.claim, start, program), *obstacles]
     return obstacles or list(filter(None, [_out_of_time(attempts)]))
 
 
@@ -165,6 +165,10 @@ def _blind_spots(
             extent = from_to(left_out[0].version, left_out[-1].version)
             subject = f"{counted(len(left_out), 'release')} of {pin.name} ({extent})"
             yield Obstacle(hindrance=Hindrance.RELEASES_WITHOUT_WHEELS, subject=subject)
+    may_install = context.allowed is None or not any(start.cell.packages())
+    for release in () if may_install else unused_packages(context, start.cell):
+        subject, remedy = f"{release.name} {release.version}", Remedy.NAME_THE_PACKAGE
+        yield Obstacle(hindrance=Hindrance.MISSING_PACKAGE, subject=subject, remedy=remedy)
     # What two imports do to each other depends on all else that they find and load.
     has_listed_all = len(context.subject.packages.listed) > MAX_LISTED
     if len(program.read.modules) > 1 and only_imports(start.cell) and not has_listed_all:

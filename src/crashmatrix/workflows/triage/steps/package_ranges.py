@@ -24,7 +24,7 @@ from crashmatrix.investigate.bisect.axis import Axis, Point
 from crashmatrix.investigate.bisect.ends import with_open_end
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, EndKind
 from crashmatrix.investigate.conditions import moved_to
-from crashmatrix.investigate.experiments import runs_to_clear
+from crashmatrix.investigate.experiments import goal_for, runs_to_clear
 from crashmatrix.investigate.findings import Failure, Ranges
 from crashmatrix.investigate.pythons import ends_of, release_of
 from crashmatrix.model.cells import Cell, Choice
@@ -67,9 +67,10 @@ class PackageSearch:
             found, leads = self._bisect_alone(done[-1])
             yield (ranges := replace(ranges, bisections=(*ranges.bisections, found)))
             if not any(found.fixes for found in ranges.bisections):
-                yield (ranges := replace(ranges, newest=self._newest_of_everything()))
-                if ranges.newest and self._failure.is_gone_in(ranges.newest):
-                    leads += self._changed(self._failure.sample, ranges.newest)
+                newest, is_gone = self._newest_of_everything()
+                yield (ranges := replace(ranges, newest=newest, is_gone_in_the_newest=is_gone))
+                if newest and is_gone:
+                    leads += self._changed(self._failure.sample, newest)
             leads = [name for name in leads if name not in done and self._has_releases(name)]
             waiting = list(dict.fromkeys([*waiting, *leads]))
             if not (waiting or ranges.is_explained):
@@ -214,15 +215,18 @@ class PackageSearch:
                     return other is good
         return None
 
-    def _newest_of_everything(self) -> Sample | None:
-        name = self.suspects[0]
-        if self._from_conda:
-            return None
-        usable = self._index.with_wheels(name, self._contents.versions[name])
+    def _newest_of_everything(self) -> tuple[Sample | None, bool]:
+        """Also tell whether it ran without the failure as often as a fix must."""
+        name, failing = self.suspects[0], self._failure.sample
+        version = self._contents.versions[name]
+        usable = [] if self._from_conda else self._index.with_wheels(name, version)
         cell = self._index.as_released(self._cell, usable[-1], newest=True) if usable else None
         if cell is None:
-            return None
-        return self._experiments.measure([cell], runs_to_clear(self._failure.sample), 0.2)[0]
+            return None, False
+        runs = max(runs_to_clear(failing), self._context.rules_for(failing).blind_runs)
+        (newest,) = self._experiments.measure([cell], runs, 0.2)
+        is_settled = goal_for(cell, runs)(newest.standing) and not newest.standing.is_stuck
+        return newest, is_settled and self._failure.is_gone_in(newest)
 
     def _another_that_matters(self, done: list[str]) -> list[str]:
         """Find a package of which another release is without the failure, all else held still."""

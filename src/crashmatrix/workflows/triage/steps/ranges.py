@@ -14,6 +14,7 @@ from crashmatrix.investigate.conditions import DEBUG_HOOKS, layouts_of
 from crashmatrix.investigate.experiments import runs_to_clear
 from crashmatrix.investigate.findings import Failure, Finding, Findings, Hidden, LeftOut, Ranges
 from crashmatrix.investigate.symptoms import failure_in
+from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.cause import made_certain
@@ -51,12 +52,15 @@ def check_neighbors(context: Context, findings: Findings, failure: Failure) -> I
     crash, experiments = failure.sample.result, context.following(failure.sample)
     if findings.followed is not failure.sample or not is_corruption(crash.outcome, crash.message):
         return
-    cell = failure.sample.cell
-    hooked = None if DEBUG_HOOKS.holds(cell) else DEBUG_HOOKS.switched(cell, on=True)
+    own = failure.sample.cell
+    hooked = None if DEBUG_HOOKS.holds(own) else DEBUG_HOOKS.switched(own, on=True)
+
+    def shows_it(cell: Cell | None, runs: int) -> bool:
+        return cell is not None and failure.is_in(experiments.measure([cell], runs, _SHARE)[0])
+
     for _, boundary, neighbor in _clean_neighbors(findings.ranges) if hooked else ():
         cells = [DEBUG_HOOKS.switched(neighbor.cell, on=True), hooked]
-        samples = (experiments.measure([one], _HOOKED_RUNS, _SHARE)[0] for one in cells if one)
-        if hooked and all(cells) and all(map(failure.is_in, samples)):
+        if hooked and all(shows_it(cell, _HOOKED_RUNS) for cell in cells):
             failure = failure_in(experiments.with_rate(hooked), context.claim)
             yield from (Hidden(sample=neighbor, boundary=boundary), failure, Ranges())
             yield from _ranges_of(context, failure.sample)
@@ -80,7 +84,7 @@ def _ranges_of(context: Context, failing: Sample) -> Iterator[Finding]:
             yield from search.ranges()
             return
     except CellStopped as stop:
-        yield LeftOut(what="other releases of its packages", why=str(stop))
+        yield LeftOut(what="other releases of its packages", why=str(stop), limits_ranges=True)
         return
     yield from python_ranges(context, failing)
 

@@ -15,7 +15,7 @@ from crashmatrix.investigate.conditions import (
     moved_to,
     value_of,
 )
-from crashmatrix.investigate.experiments import MAX_RUNS, runs_to_clear
+from crashmatrix.investigate.experiments import AMPLE_SECONDS, MAX_RUNS, runs_to_clear
 from crashmatrix.investigate.findings import Effect, Failure, Finding, Findings, Variation
 from crashmatrix.investigate.pythons import SOURCE
 from crashmatrix.model.cells import Cell, Choice
@@ -23,11 +23,9 @@ from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.attempts import can_compile_on
 
-# With this much time left, a variation is worth building an interpreter for.
-_SECONDS_FOR_BUILDS = 1200
 _SHARE = 0.3
 # Enough to tell a steady crash from a rare one.
-_CRASHES = 5
+_CRASHES = 3
 
 
 def vary_conditions(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
@@ -131,8 +129,8 @@ class _Variator:
             return untested
         # A crash that needs a special build has few prebuilt ones to be compared on.
         is_special = self._cell.choice.request.build or self._cell.choice.provider == SOURCE
-        if not (is_special or self._experiments.seconds_left >= _SECONDS_FOR_BUILDS):
-            more = f"with --budget {2 * _SECONDS_FOR_BUILDS}, a build from source is tried"
+        if not (is_special or self._experiments.seconds_left >= AMPLE_SECONDS):
+            more = f"with --budget {2 * AMPLE_SECONDS}, a build from source is tried"
             return replace(untested, remark=f"{untested.remark}; {more}")
         choice = self._pythons.from_provider(SOURCE, requests)
         return self._compared(untested, choice, 1) if choice else untested

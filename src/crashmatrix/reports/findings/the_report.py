@@ -1,0 +1,72 @@
+"""The comment's lines on how the runs compare with the report, and what was done to its code."""
+
+from collections.abc import Iterator
+
+from crashmatrix.investigate.conditions import conditions_of
+from crashmatrix.investigate.findings import (
+    Failure,
+    Findings,
+    OtherBlock,
+)
+from crashmatrix.investigate.likeness import StackComparison, StackMatch
+from crashmatrix.investigate.symptoms import has_version
+from crashmatrix.reading.claim import Claim
+from crashmatrix.reports.findings import phrases
+from crashmatrix.reports.markup import code, words
+
+
+def of_the_report(findings: Findings, claim: Claim) -> Iterator[str]:
+    failure, start = findings.last(Failure), findings.start
+    if failure:
+        yield from filter(None, [failure.stacks and _stack_line(failure.stacks)])
+        yield from _stated_versions(findings, claim, failure)
+        unneeded = [claim.system] if claim.system else []
+        for condition in conditions_of(claim):
+            unneeded += [] if condition.holds(failure.sample.cell) else [condition.noun]
+        if unneeded and failure.is_as_reported:
+            yield f"It does not need {' or '.join(unneeded)}, which the report seems to name"
+    if start.block:
+        yield f"This is block {start.block} of the report"
+    for block in findings.all(OtherBlock):
+        yield f"Block {block.number}: {'; '.join(map(phrases.ending_of, block.samples))}"
+    for mend in start.mends:
+        # What stands between its outermost backticks is the report's own text.
+        before, _, rest = mend.partition("`")
+        quoted, _, after = rest.rpartition("`")
+        yield f"Mended: {before}{code(quoted)}{after}"
+    if read := phrases.phrases_of(claim):
+        yield f"Read from the report, as a guess: {', '.join(map(words, read))}"
+
+
+def _stated_versions(findings: Findings, claim: Claim, failure: Failure) -> Iterator[str]:
+    """Tell of each version that the report seems to name, and that did not show the failure."""
+    samples = [sample for sample in findings.samples.values() if sample.standing.has_run]
+    for name, version in claim.packages.items():
+        if not (version and name in failure.sample.result.packages):
+            continue
+        with_it = [sample for sample in samples if has_version(sample, name, version)]
+        stated = f"{words(name)} {words(version)}"
+        if not with_it:
+            yield f"The report seems to name {stated}, which could not be run"
+        elif not any(sample.standing.has_bug for sample in with_it):
+            yield f"**It was not seen with {stated}**, which the report seems to name"
+
+
+def _stack_line(stacks: StackComparison) -> str | None:
+    tops = f"{code(stacks.ours)} here, {code(stacks.theirs)} there"
+    match stacks.match, stacks.is_native:
+        case StackMatch.SAME, True:
+            return f"The stack matches the report's: both go through {code(stacks.ours)}"
+        case StackMatch.SAME, False:
+            return f"The Python stack matches the report's: both end in {code(stacks.ours)}"
+        case StackMatch.DIFFERENT, _:
+            return f"The stack differs from the report's: {tops}"
+        case StackMatch.UNCLEAR, True:
+            return f"The stack is not the report's ({tops}), but it may be the same fault"
+        case StackMatch.UNCLEAR, False:
+            return f"The Python stack differs from the report's: {tops}"
+    return (
+        "The report's stack and this one have too few names to compare"
+        if stacks.is_native
+        else None
+    )
