@@ -44,3 +44,9 @@ class Index(Mirror):
         listed.append({"filename": file, "url": f"/{file}", "hashes": {}, **dated})
         self.answers[f"/simple/{name}/"] = json.dumps({"files": listed}).encode()
         self.headers[f"/simple/{name}/"] = {"Content-Type": "application/vnd.pypi.simple.v1+json"}
+
+    def publish_module(self, name, releases, requires=()):
+        """Publish a package of one module, a release a month. `releases` maps versions to code."""
+        for month, (version, code) in enumerate(releases.items(), start=1):
+            files = {f"{name.replace('-', '_')}.py": code}
+            self.publish(name, version, f"2023-{month:02}-10", files, requires)
