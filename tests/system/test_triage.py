@@ -164,7 +164,8 @@ def test_not_reproduced_is_an_answer_after_every_way_was_tried(project):
     found = project.json("triage", "fine.py", "--python", "3.11.2", status=0)
     assert found["findings"][0]["reproduced"] is False
     assert max(cell["counts"]["pass"] for cell in found["cells"]) >= 50
-    for words in ("Not reproduced", "PYTHONMALLOC=debug", "on debug builds", "Tried repeated"):
+    assert summary(found).startswith("**Not reproduced**")
+    for words in ("PYTHONMALLOC=debug", "with a debug build", "Tried many times over"):
         assert words in summary(found)
 
 
