@@ -7,7 +7,7 @@ from support.invented import CLEAN, outcome_of
 
 # A release at a boundary, with the one before it if there are untested ones between the two.
 CHANGED = rf"after {VERSION} \(by {VERSION}\)|{VERSION}"
-OPEN_END = r"(?:- )?(When it began|Where it ends) is not known\."
+OPEN_END = r"(?:- )?It may ((?:be older than|go on after) (?:\w+ )?[\d.]+t?)\."
 CLOSED_KINDS = ("boundary", "continues", "oldest", "newest")
 
 
@@ -90,10 +90,14 @@ class RangeAudit(Audit):
         return self.has_bug(self.possible(version)) and not any(map(self.ran_clean, older))
 
     def lies_beyond(self, side, version):
-        """Tell whether the version is the one at which an open end stops, on that side."""
-        self.told.add((side, version))
-        ends = (span.older_end if "began" in side else span.newer_end for span in self.spans)
-        return version in (end.neighbor.rstrip("t") for end in ends if is_open(end))
+        """Tell whether the version lies beyond an open end, such as "be older than 3.12.1"."""
+        is_older, edge = "older" in side, side.split()[-1]
+        self.told.add(("may be older" if is_older else "may go on", edge.rstrip("t")))
+        for span in self.spans:
+            own, end = (span.first, span.older_end) if is_older else (span.last, span.newer_end)
+            if own == edge and is_open(end) and end.neighbor.rstrip("t") == version:
+                return True
+        return False
 
     @reads(rf"{OPEN_END} \w+ {VERSION} could not be had(?: \(.*\))?")
     def unavailable(self, side, version):
@@ -119,6 +123,8 @@ class RangeAudit(Audit):
 
     def check_ends(self, spans):
         """Require that each end is what the world makes it, and that an open one is told."""
+        # A line such as "Introduced in a release after 1.0 (by 1.2)" explains such an open end.
+        gaps = [boundary for boundary in self.answer.boundaries if boundary.untested]
         for span in spans:
             if span.evidence != "the bug":
                 continue
@@ -131,12 +137,14 @@ class RangeAudit(Audit):
                 self.require_told("oldest", first)
             if is_open(span.older_end):
                 self.require_told("or earlier", first)
-                self.require_told("When it began", span.older_end.neighbor.rstrip("t"))
+                if not any(gap.after == span.first and gap.clean_side for gap in gaps):
+                    self.require_told("may be older", first)
             if is_open(span.newer_end):
-                neighbor = span.newer_end.neighbor.rstrip("t")
-                if ("not fixed", neighbor) not in self.told:
+                if any(gap.before == span.last for gap in gaps):
                     self.require_told("or later", last)
-                    self.require_told("Where it ends", neighbor)
+                elif ("not fixed", span.newer_end.neighbor.rstrip("t")) not in self.told:
+                    self.require_told("or later", last)
+                    self.require_told("may go on", last)
 
 
 def is_open(end):

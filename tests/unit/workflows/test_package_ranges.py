@@ -83,7 +83,7 @@ def test_releases_without_a_wheel_leave_the_range_open():
     world = World(PYTHON, lambda place: "segfault", packages=SAMPLES, wheels=OLD_WHEELS)
     answer = world.triage(python="3.12", with_=["sample==1.4"])
     assert "segfault with sample 1.3 (or earlier) to 1.4." in headline(answer)
-    assert "When it began is not known. sample 1.2 has no wheel" in summary(answer)
+    assert "It may be older than sample 1.3. sample 1.2 has no wheel" in summary(answer)
     assert "Introduced" not in summary(answer)
     assert ends(answer) == ("no-wheel", "newest")
 

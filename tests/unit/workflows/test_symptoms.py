@@ -184,7 +184,7 @@ UNANSWERED = {
         "It segfaults:\n```\n$ git clone https://example.org/sample\n$ make test\n```",
         IMPORTS_SAMPLE,
         "pass",
-        "was not run as the report has it",
+        "could not be used (it needs a checkout)",
     ),
     "an unknown release": ("sample 1.7 segfaults.", IMPORTS_SAMPLE, "pass", "sample 1.7 could not"),
     "no wheel": ("sample 1.0 segfaults.", IMPORTS_SAMPLE, "pass", "sample 1.0 could not be had"),

@@ -87,7 +87,7 @@ def test_triage_does_not_date_a_crash_from_an_earlier_one_elsewhere():
     assert only_boundary(answer) == ("different-crash", None, False)
     assert "segfault on CPython 3.12.2 (or earlier) to 3.12.4." in summary(answer)
     assert (
-        "When it began is not known. CPython 3.12.1 fails in another way: `segfault: culprit`"
+        "It may be older than 3.12.2. CPython 3.12.1 fails in another way: `segfault: culprit`"
     ) in summary(answer)
     assert "Still there" not in summary(answer)
 
@@ -158,7 +158,7 @@ def test_a_package_is_not_blamed_for_an_error_of_the_newest_python():
 def test_a_wait_for_a_dead_worker_is_not_told_as_the_hang():
     text = summary(world_that_changes("hang", "stranded").triage(python="3.12"))
     assert "timeout on CPython 3.12.0 to 3.12.1 (or later)." in text
-    assert "Where it ends is not known. CPython 3.12.2 fails in another way: `it hangs af" in text
+    assert "It may go on after 3.12.1. CPython 3.12.2 fails in another way: `it hangs" in text
     assert "Also seen" not in text
 
 

@@ -58,7 +58,7 @@ def test_another_exception_is_not_the_expected_one():
     triaged = World(RELEASES, behaviour).triage(LEAK, **BOTH)
     said = summary(triaged)
     assert said.startswith("**Reproduced: fail on CPython 3.12.0 (or earlier) to 3.12.3.**")
-    assert "When it began is not known. It raises AttributeError on 3.11.1" in said
+    assert "It may be older than 3.12.0. It raises AttributeError on 3.11.1" in said
 
 
 @pytest.mark.parametrize("after", ["no module", "error"])
