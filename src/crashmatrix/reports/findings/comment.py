@@ -81,7 +81,8 @@ def _measured(findings: Findings, failure: Failure) -> Iterator[str]:
     sample = failure.sample
     result, rate = sample.result, sample.standing.rate
     yield f"Signature: {code(result.signature or '')}"
-    line = f"Rate: {rate.failures} of {counted(rate.runs, 'run')} {phrases.setup_of(sample)}"
+    setup = phrases.setup_of(sample, also=[found.axis for found in findings.ranges.of_packages])
+    line = f"Rate: {rate.failures} of {counted(rate.runs, 'run')} {setup}"
     if result.outcome is Outcome.TIMEOUT:
         line += f" ({words(result.message)})"
     if rate.passes:
@@ -156,7 +157,7 @@ def _blame(findings: Findings, failure: Failure) -> Iterator[str]:
         verb = "crashes" if failure.sample.result.outcome.crashed else "fails"
         yield f"It {verb} in the code of {words(found.owners[0])}"
     if found.newest and found.newest.was_tried:
-        yield f"The newest of everything: {phrases.ending_of(found.newest)}"
+        yield f"The newest of everything: {phrases.ending_of(found.newest, at_fault)}"
     alike = list(filter(failure.is_in, found.other_pythons))
     if alike and not found.of_python:
         yield f"It also shows on Python {phrases.pythons_of(alike)}"

@@ -53,9 +53,9 @@ def pythons_of(samples: Sequence[Sample]) -> str:
     return _few(sorted({release_of(sample.cell.choice) for sample in samples}), 3)
 
 
-def setup_of(sample: Sample, python: str = "") -> str:
-    """Say where a sample ran, as in "with msgspec 0.15.0 on 3.11.3"."""
-    return f"{_with_packages([sample])}on {python}{python_of(sample)}"
+def setup_of(sample: Sample, python: str = "", also: Sequence[str] = ()) -> str:
+    """Say where a sample ran, as in "with msgspec 0.15.0 on 3.11.3". `also` names more packages."""
+    return f"{_with_packages([sample], also)}on {python}{python_of(sample)}"
 
 
 def setups_of(samples: Sequence[Sample]) -> str:
@@ -64,13 +64,13 @@ def setups_of(samples: Sequence[Sample]) -> str:
     return f"{_with_packages(samples)}on {kind}{pythons_of(samples)}"
 
 
-def ending_of(sample: Sample) -> str:
+def ending_of(sample: Sample, also: Sequence[str] = ()) -> str:
     """Say how a sample ended, as in "pass in 10 of 10 runs with msgspec 0.15.1 on 3.11.3"."""
     result = sample.result
     if not sample.standing.runs:
         return f"not tested {setup_of(sample)} ({quoted(result.message)})"
     why = f" ({quoted(result.message)})" if result.outcome is Outcome.FAIL else ""
-    return f"{sample} {setup_of(sample)}{why}"
+    return f"{sample} {setup_of(sample, also=also)}{why}"
 
 
 def failure_name(run: CellResult, exception: str | None = None) -> str:
@@ -140,12 +140,12 @@ def phrases_of(claim: Claim) -> list[str]:
     return [str(phrase) for phrase in phrases if phrase]
 
 
-def _with_packages(samples: Sequence[Sample]) -> str:
+def _with_packages(samples: Sequence[Sample], also: Sequence[str] = ()) -> str:
     """Name the versions of the packages that were asked for by name."""
     versions: dict[str, set[Version]] = {}
     for sample in samples:
         pypi, conda = sample.cell.packages()
-        for name in map(name_of, (*pypi, *(spec for spec in conda if "=" in spec))):
+        for name in map(name_of, (*pypi, *(spec for spec in conda if "=" in spec), *also)):
             if is_version(version := sample.result.packages.get(name, "")):
                 versions.setdefault(name, set()).add(Version(version))
     named = []

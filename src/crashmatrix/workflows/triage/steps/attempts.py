@@ -64,7 +64,8 @@ class Planner:
         context, start, releases = self._context, self._start, self._releases
         stated = [*context.stated_pythons(releases), *context.mentioned_pythons(releases)]
         if self._has_packages:
-            cells = [start, *self._with_other_stated_versions(), *self._on(stated)]
+            elsewhere = self._on(choice for choice in stated if choice != start.choice)
+            cells = [start, *self._with_other_stated_versions(), *elsewhere]
             yield PlannedAttempt(Approach.AS_GIVEN, cells, max(self._runs, 3))
         else:
             yield PlannedAttempt(Approach.AS_GIVEN, self._on(stated) or [start], self._runs)

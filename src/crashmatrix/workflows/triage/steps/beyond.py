@@ -27,10 +27,13 @@ from crashmatrix.workflows.triage.context import Checkout, Context
 def try_other_blocks(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
     """Run the report's other programs, since one fix need not cure them all."""
     places = [failure.sample, *findings.ranges.first_fixed[:1]]
+    inputs = failure.sample.cell.repro.files.values()
     for program in context.subject.programs:
         read, samples = program.read, list[Sample]()
         if findings.start.block in (None, read.block) or read.is_inert or not read.is_claimed:
             continue
+        if program.repro.files.get(read.script or "") in inputs:
+            continue  # the program that failed reads this block as a file
         for place in places:
             repro = replace(program.repro, dependencies=(), conda=place.cell.repro.conda)
             cell = replace(place.cell, repro=repro, case=repro.cases[0])

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from crashmatrix.engine.ledger import key_of
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.axes import links
 from crashmatrix.investigate.axes.published import (
@@ -153,7 +154,7 @@ class PackageSearch:
             options.append(
                 self._index.as_released(self._cell, release, newest=release.version > current)
             )
-        if cells := list({cell.id: cell for cell in options if cell}.values()):
+        if cells := list({key_of(cell): cell for cell in options if cell}.values()):
             return Point(name=name, cell=cells[0], fallbacks=tuple(cells[1:]))
         series = f"Python {release_of(self._cell.choice).series}"
         gap = f"it has no wheel for {'any Python at hand' if may_move_others else series}"
@@ -172,17 +173,21 @@ class PackageSearch:
         cell, day = sample.cell, release.day_on(sample.cell.choice)
         if not release.wheels_for(cell.choice):
             return None
-        followers = self._contents.pins.get(release.name, ())
+        named, held = named_packages(cell), []
         for name in self._worth_varying(sample):
             version = sample.result.packages[name]
-            if name not in self._from_conda and self._index.release(name, version):
+            if name in self._from_conda or not self._index.release(name, version):
+                continue
+            if name in named:
                 cell = with_version(cell, name, version)
-        for name in set(followers) & set(named_packages(cell)):
+            elif name != release.name:
+                held.append(f"{name}=={version}")
+        for name in set(self._contents.pins.get(release.name, ())).intersection(named):
             cell = with_version(cell, name, None)
         # A newer release may need newer dependencies.
         as_of = cell.options.as_of and max(cell.options.as_of, day or "")
         cell = with_version(cell, release.name, release.version).with_options(as_of=as_of)
-        return replace(cell, ceilings=())
+        return replace(cell, ceilings=tuple(held))
 
     def _worth_varying(self, sample: Sample) -> list[str]:
         """Return the sample's packages that are native, named or on the stack. Owners go first."""

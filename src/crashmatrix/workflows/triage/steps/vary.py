@@ -85,6 +85,9 @@ class _Variator:
     def __init__(self, context: Context, findings: Findings, failing: Sample) -> None:
         self._pythons, self._experiments = context.pythons, context.following(failing)
         self._failing, self._cell = failing, failing.cell
+        self._signatures = set(failing.signatures)
+        for found in findings.ranges.bisections:
+            self._signatures.update(*(span.signatures for span in found.spans_with_bug))
         affected = set()
         for found in findings.ranges.of_python:
             affected.update(found.versions_with_bug)
@@ -96,7 +99,7 @@ class _Variator:
     def of_variable(self, change: Variation, setting: Variable, *, on: bool) -> Variation:
         if not (cell := setting.switched(self._cell, on=on)):
             return replace(change, remark=f"-E and -I ignore {setting.name}")
-        return _shown_by(change, self._failing, self._tried(cell, self._failing, _SHARE))
+        return self._shown_by(change, self._failing, self._tried(cell, self._failing, _SHARE))
 
     def among_prebuilt(self, change: Variation, setting: Interpreter) -> Variation:
         """Try one release of each provider, the failure's own provider first."""
@@ -141,7 +144,7 @@ class _Variator:
         if not baseline.standing.has_bug:
             return replace(change, remark=f"{own.release} did not fail again in the time left")
         varied = self._tried(moved_to(self._cell, choice), baseline, share)
-        found = _shown_by(change, baseline, varied)
+        found = self._shown_by(change, baseline, varied)
         environment = varied.result.environment if varied.was_tried else None
         if found.effect in (Effect.NONE, Effect.UNTESTED) or not environment:
             return found
@@ -151,7 +154,7 @@ class _Variator:
         if same := self._pythons.from_provider(environment.provider, [own.request]):
             peer = self._tried(moved_to(self._cell, same), self._failing, share)
             if peer.standing.has_bug:
-                return _shown_by(change, peer, self._tried(varied.cell, peer, share))
+                return self._shown_by(change, peer, self._tried(varied.cell, peer, share))
         if found.effect is Effect.CHANGES:
             return found
         there = f"{environment.provider}'s {own.release}"
@@ -165,8 +168,10 @@ class _Variator:
         bugs = 1 if baseline.standing.few_runs else _CRASHES
         return self._experiments.measure([cell], runs, share, bugs=bugs)[0]
 
-
-def _shown_by(change: Variation, baseline: Sample, varied: Sample) -> Variation:
-    effect, remark = effect_of(baseline, varied)
-    cell = varied.cell.id if varied.was_tried else None
-    return replace(change, effect=effect, remark=remark, result=cell)
+    def _shown_by(self, change: Variation, baseline: Sample, varied: Sample) -> Variation:
+        effect, remark = effect_of(baseline, varied)
+        if effect is Effect.CHANGES and varied.result.outcome is not baseline.result.outcome:
+            # A bug that ends in several ways may do so here by chance.
+            effect = Effect.NONE if varied.result.signature in self._signatures else effect
+        cell = varied.cell.id if varied.was_tried else None
+        return replace(change, effect=effect, remark=remark, result=cell)
