@@ -52,5 +52,5 @@ def from_to(first: object, last: object) -> str:
     return str(first) if first == last else f"{first} to {last}"
 
 
-def in_prose(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+def in_prose(items: Sequence[str], conjunction: str = "and") -> str:
+    return f" {conjunction} ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))

@@ -109,11 +109,11 @@ class TriageAudit(RangeAudit):
 
     # The headline.
 
-    @reads(r"Reproduced: (\w+(?: or \w+)*) ((?:on|with) .*)\.")
+    @reads(r"Reproduced: (\w+(?:(?:,| or) \w+)*) ((?:on|with) .*)\.")
     def headline(self, outcomes, where):
         for version in set(self.in_ranges(where)) - set(self.inferred):
             bugs = {name for name in self.possible(version) if bug_of(name) in self.bugs}
-            if not set(map(outcome_of, bugs)) & set(outcomes.split(" or ")):
+            if not set(map(outcome_of, bugs)) & set(re.split(", | or ", outcomes)):
                 return False
         return self.read_extent(where) and bool(self.in_ranges(where))
 

@@ -20,7 +20,7 @@ def in_turn(*endings):
 def test_a_bug_that_ends_in_several_ways_is_not_fixed(report):
     world = in_turn("pass", "abort", "segfault", "segfault", "hang")
     said = summary(world.triage_report(report("A segfault on Python 3.12.2:")))
-    assert said.startswith("**Reproduced: segfault or abort or timeout on CPython 3.12.1 to 3.12.4")
+    assert said.startswith("**Reproduced: segfault, abort or timeout on CPython 3.12.1 to 3.12.4")
     assert "- It ends as abort on 3.12.1; as segfault on 3.12.2" in said
     assert "; as timeout on 3.12.4" in said
     assert "- Still there in 3.12.4" in said

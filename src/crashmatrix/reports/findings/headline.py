@@ -76,7 +76,7 @@ def _what(findings: Findings, failure: Failure) -> str:
     if findings.followed is failure.sample and result.outcome.is_fatal:
         outcomes = ranges.outcomes_in([*found.of_packages, *found.of_python])
         names += (outcome for outcome in outcomes if outcome is not result.outcome)
-    return " or ".join(names)
+    return in_prose(names, "or")
 
 
 def _where(findings: Findings, failing: Sample) -> str:

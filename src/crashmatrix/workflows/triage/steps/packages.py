@@ -19,8 +19,9 @@ from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.description import providers_of
 
 _MAX_LISTED = 500
-# conda's solver is asked about so many series of Python.
-_CONDA_SERIES = 4
+# conda's solver is asked about so many releases of Python.
+_CONDA_PYTHONS = 12
+_BREAK_OLD_BUILDS = ("numpy", "setuptools")
 
 
 class NeedsConsent(UsageError):
@@ -62,15 +63,37 @@ class Supplier:
         return bare, contents
 
     def _with_conda_packages(self, bare: Cell) -> tuple[Cell, Contents]:
-        """Find a Python that conda-forge has the packages for, the reporter's if it can."""
-        newest = [series[-1] for series in reversed(by_series(self._index.pythons))]
-        *others, last = list(dict.fromkeys([bare.choice, *newest]))[:_CONDA_SERIES]
-        experiments = self._context.seeking(bare)
-        for python in others:
-            with suppress(Unsupported):
-                cell = replace(bare, choice=python)
-                return cell, experiments.contents(cell)
-        return replace(bare, choice=last), experiments.contents(replace(bare, choice=last))
+        """Find a Python that conda-forge has the packages for, of the reporter's series if it can.
+
+        An old package needs old libraries, which the later patch releases of Python do not accept.
+        """
+        pythons = [bare.choice]
+        for series in sorted(
+            by_series(self._index.pythons)[::-1], key=lambda series: bare.choice not in series
+        ):
+            pythons += [series[-1], series[len(series) * 2 // 3], series[len(series) // 3]]
+        repro = replace(bare.repro, conda=(*bare.repro.conda, *self._conda_ceilings(bare)))
+        problem = Unsupported("")
+        for python in list(dict.fromkeys(pythons))[:_CONDA_PYTHONS]:
+            try:
+                cell = replace(bare, repro=repro, choice=python)
+                return cell, self._context.seeking(cell).contents(cell)
+            except Unsupported as conflict:
+                problem = conflict
+        raise problem
+
+    def _conda_ceilings(self, cell: Cell) -> list[str]:
+        """Keep out the major releases that came after the stated versions, and break old builds."""
+        stated = [self._stated(name) for name in self._claim.packages]
+        day = max((release.day or "" for release in stated if release), default="")
+        ceilings = []
+        for name in _BREAK_OLD_BUILDS if day else ():
+            releases = self._index.releases(name)
+            by_then = [release for release in releases if (release.day or "") <= day]
+            is_named = name in map(name_of, cell.repro.conda)
+            if by_then and not is_named and by_then[-1].version.major < releases[-1].version.major:
+                ceilings.append(f"{name}<{by_then[-1].version.major + 1}")
+        return ceilings
 
     def _next(self, module: str, options: list[str], named: Collection[str]) -> str:
         allowed = self._context.allowed

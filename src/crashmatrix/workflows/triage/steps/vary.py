@@ -47,7 +47,9 @@ def vary_conditions(context: Context, findings: Findings, failure: Failure) -> I
         is_worth_adding = (
             is_fatal and baseline == condition.usual and not findings.ranges.of_packages
         )
-        if holds or (condition.is_varied and is_worth_adding):
+        if condition.is_slow and is_worth_adding and not variator.can_wait:
+            yield replace(change, remark=_with_more_time("a hang would take minutes there", "it"))
+        elif holds or (condition.is_varied and is_worth_adding):
             variation = variator.among_prebuilt(change, setting)
             if variation.effect is Effect.UNTESTED:
                 to_build.append((variation, condition, setting))
@@ -81,13 +83,19 @@ def effect_of(baseline: Sample, varied: Sample) -> tuple[Effect, str]:
     return Effect.MATTERS, ""
 
 
+def _with_more_time(remark: str, what: str) -> str:
+    return f"{remark}; with --budget {2 * AMPLE_SECONDS}, {what} is tried"
+
+
 class _Variator:
     def __init__(self, context: Context, findings: Findings, failing: Sample) -> None:
         self._pythons, self._experiments = context.pythons, context.following(failing)
         self._failing, self._cell = failing, failing.cell
-        self._signatures = set(failing.signatures)
-        for found in findings.ranges.bisections:
-            self._signatures.update(*(span.signatures for span in found.spans_with_bug))
+        spans = [span for found in findings.ranges.bisections for span in found.spans_with_bug]
+        self._signatures = set(failing.signatures).union(*(span.signatures for span in spans))
+        outcomes = set(failing.tally.counts).union(*(span.outcomes for span in spans))
+        is_ample = self._experiments.seconds_left >= AMPLE_SECONDS
+        self.can_wait = is_ample or Outcome.TIMEOUT not in outcomes
         affected = set()
         for found in findings.ranges.of_python:
             affected.update(found.versions_with_bug)
@@ -133,8 +141,7 @@ class _Variator:
         # A crash that needs a special build has few prebuilt ones to be compared on.
         is_special = self._cell.choice.request.build or self._cell.choice.provider == SOURCE
         if not (is_special or self._experiments.seconds_left >= AMPLE_SECONDS):
-            more = f"with --budget {2 * AMPLE_SECONDS}, a build from source is tried"
-            return replace(untested, remark=f"{untested.remark}; {more}")
+            return replace(untested, remark=_with_more_time(untested.remark, "a build from source"))
         choice = self._pythons.from_provider(SOURCE, requests)
         return self._compared(untested, choice, 1) if choice else untested
 
