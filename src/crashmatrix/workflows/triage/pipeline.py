@@ -91,6 +91,8 @@ def _count_all_runs(context: Context, findings: Findings) -> None:
         findings.add(failure_in(experiments.sample(failure.sample.cell), context.claim))
     if ranges.newest:
         findings.add(replace(ranges, newest=experiments.sample(ranges.newest.cell)))
-    if ranges.of_python or not named_packages(findings.cell):
+    if ranges.of_python or not (
+        failure or findings.last(Obstacle) or named_packages(findings.cell)
+    ):
         for note in notes_of(context.pythons.releases):
             findings.add(LeftOut(what="Some releases", why=note))

@@ -30,6 +30,7 @@ from crashmatrix.model.vocabulary import Arch, Check, Outcome
 from crashmatrix.reading.claim import Claim
 from crashmatrix.reading.symptoms import NO_CRASH
 from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.steps.packages import conda_packages_of
 
 # So many other releases of a package are tried at first, and at all if the report names one.
 _COARSE, _NEAR = 32, 6
@@ -147,7 +148,7 @@ class Planner:
         yield PlannedAttempt(Approach.LISTED_PACKAGES, self._with_listed_packages(), self._runs)
         others = self._with_other_releases()[: _NEAR if self._is_stated else None]
         yield PlannedAttempt(Approach.OTHER_RELEASES, others, self._runs, share=0.6)
-        if not self._start.repro.conda:
+        if not conda_packages_of(self._start):
             series = self._context.index.series_for(self._pins)
             yield PlannedAttempt(
                 Approach.OTHER_PYTHONS, self._on([*series[-1:], *series[:1]]), self._runs

@@ -33,8 +33,8 @@ from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.requirements import name_of
 from crashmatrix.reading.claim import HELPERS
 from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.steps.packages import conda_packages_of
 from crashmatrix.workflows.triage.steps.python_ranges import bisect_pythons
-from crashmatrix.workflows.triage.steps.start import SYSTEM_PACKAGES
 
 _SHARE = 0.6
 _MAX_SUSPECTS = 4
@@ -49,7 +49,7 @@ class PackageSearch:
         # Cython writes the same C whether or not it is compiled itself.
         compiled = set(contents.libraries.values()) - {"cython"}
         self._index = ReleaseIndex(context.lab, context.pythons.like(self._cell), compiled)
-        self._from_conda = set(map(name_of, self._cell.packages()[1])) - SYSTEM_PACKAGES
+        self._from_conda = conda_packages_of(self._cell)
         self._owners = self._packages_on_the_stacks()
         named = named_packages(self._cell)
         ordered = dict.fromkeys([*(context.claim.packages if context.claim else ()), *named])

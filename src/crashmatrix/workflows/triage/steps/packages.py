@@ -21,7 +21,16 @@ from crashmatrix.workflows.triage.description import providers_of
 _MAX_LISTED = 500
 # conda's solver is asked about so many releases of Python.
 _CONDA_PYTHONS = 12
-_BREAK_OLD_BUILDS = ("numpy", "setuptools")
+# What older conda builds need and do not ask for, with the day from which they can do without.
+_BREAKING_RELEASES = {"numpy<2": "2024-06-16", "setuptools<81": "2025-06-01"}
+# What wheels expect of the system, and conda-forge's package with each.
+SYSTEM_LIBRARIES = {
+    "libGL": "libgl", "libEGL": "libegl", "libOpenGL": "libopengl", "libglib": "libglib",
+    "libgthread": "libglib", "libX11": "xorg-libx11", "libXext": "xorg-libxext",
+    "libXrender": "xorg-libxrender", "libSM": "xorg-libsm", "libICE": "xorg-libice",
+    "libxcb": "libxcb", "libxkbcommon": "libxkbcommon", "libfontconfig": "fontconfig",
+    "libdbus": "dbus", "libgomp": "libgomp", "libexpat": "libexpat", "libodbc": "unixodbc",
+}  # fmt: skip
 
 
 class NeedsConsent(UsageError):
@@ -44,7 +53,7 @@ class Supplier:
     ) -> tuple[Cell, Contents]:
         """Return the cell with packages for all the modules, or raise `CellStopped`."""
         contents = Contents()
-        if bare.repro.conda:
+        if conda_packages_of(bare):
             bare, contents = self._with_conda_packages(bare)
         named = {name_of(line): line for line in installs if self._index.with_wheels(name_of(line))}
         named |= self._given
@@ -67,10 +76,8 @@ class Supplier:
 
         An old package needs old libraries, which the later patch releases of Python do not accept.
         """
-        pythons = [bare.choice]
-        for series in sorted(
-            by_series(self._index.pythons)[::-1], key=lambda series: bare.choice not in series
-        ):
+        pythons, every_series = [bare.choice], by_series(self._index.pythons)[::-1]
+        for series in sorted(every_series, key=lambda series: bare.choice not in series):
             pythons += [series[-1], series[len(series) * 2 // 3], series[len(series) // 3]]
         repro = replace(bare.repro, conda=(*bare.repro.conda, *self._conda_ceilings(bare)))
         problem = Unsupported("")
@@ -86,14 +93,9 @@ class Supplier:
         """Keep out the major releases that came after the stated versions, and break old builds."""
         stated = [self._stated(name) for name in self._claim.packages]
         day = max((release.day or "" for release in stated if release), default="")
-        ceilings = []
-        for name in _BREAK_OLD_BUILDS if day else ():
-            releases = self._index.releases(name)
-            by_then = [release for release in releases if (release.day or "") <= day]
-            is_named = name in map(name_of, cell.repro.conda)
-            if by_then and not is_named and by_then[-1].version.major < releases[-1].version.major:
-                ceilings.append(f"{name}<{by_then[-1].version.major + 1}")
-        return ceilings
+        named = set(map(name_of, cell.repro.conda))
+        ceilings = [spec for spec, released in _BREAKING_RELEASES.items() if "" < day < released]
+        return [spec for spec in ceilings if name_of(spec) not in named]
 
     def _next(self, module: str, options: list[str], named: Collection[str]) -> str:
         allowed = self._context.allowed
@@ -145,7 +147,7 @@ class Supplier:
         releases = list(pins.values())
         stated = self._context.stated_pythons(index.pythons_for(releases))
         python = next(iter(stated), None) or index.python_for(releases) or bare.choice
-        python = bare.choice if bare.repro.conda else python
+        python = bare.choice if conda_packages_of(bare) else python
         days = [claim.day]
         is_old = any(release is not index.with_wheels(release.name)[-1] for release in releases)
         if has_stated_versions or is_old:
@@ -191,6 +193,11 @@ class Supplier:
             if self._context.stated_pythons(index.pythons_for([release])):
                 return release
         return next(reversed(by_then or candidates), None)
+
+
+def conda_packages_of(cell: Cell) -> set[str]:
+    """Return the cell's conda packages, but for the system libraries that wheels were given."""
+    return set(map(name_of, cell.packages()[1])) - set(SYSTEM_LIBRARIES.values())
 
 
 def _missing(modules: Sequence[str], contents: Contents) -> list[str]:

@@ -17,7 +17,7 @@ from crashmatrix.reading.mending import Mended, going_on_after
 from crashmatrix.reading.modules import is_standard_module, provided_name
 from crashmatrix.reading.symptoms import LEAK
 from crashmatrix.workflows.triage.context import Context
-from crashmatrix.workflows.triage.steps.packages import NoPackage, Supplier
+from crashmatrix.workflows.triage.steps.packages import SYSTEM_LIBRARIES, NoPackage, Supplier
 from crashmatrix.workflows.triage.steps.scripts import renamed, with_script
 from crashmatrix.workflows.triage.subject import Program
 
@@ -34,15 +34,6 @@ _MISSING_MODULE = re.compile(
     r"|Error: (\w+) (?:is required|is not installed|must be installed)"
 )
 _MISSING_LIBRARY = re.compile(r"Error: (lib[\w+-]+?)(?:-[\d.]+)?\.so[\d.]*: cannot open shared")
-# What wheels expect of the system, and conda-forge's package with each.
-_SYSTEM_LIBRARIES = {
-    "libGL": "libgl", "libEGL": "libegl", "libOpenGL": "libopengl", "libglib": "libglib",
-    "libgthread": "libglib", "libX11": "xorg-libx11", "libXext": "xorg-libxext",
-    "libXrender": "xorg-libxrender", "libSM": "xorg-libsm", "libICE": "xorg-libice",
-    "libxcb": "libxcb", "libxkbcommon": "libxkbcommon", "libfontconfig": "fontconfig",
-    "libdbus": "dbus", "libgomp": "libgomp", "libexpat": "libexpat", "libodbc": "unixodbc",
-}  # fmt: skip
-SYSTEM_PACKAGES = frozenset(_SYSTEM_LIBRARIES.values())
 
 
 def start_of(context: Context, program: Program) -> tuple[Start, Obstacle | None]:
@@ -113,7 +104,6 @@ def _mended(context: Context, program: Program, start: Start) -> Start:
             mend = f"added a package for `{module}`, which was missing at run time"
         elif (library := _missing_library(sample.result, cell)) and library not in cell.repro.conda:
             conda = (*bare.repro.conda, library)
-            bare = replace(bare, choice=cell.choice)
             bare = renamed(bare, library, replace(bare.repro, conda=conda))
             mend = f"added the system library `{library}` from conda-forge"
         else:
@@ -136,7 +126,7 @@ def _missing_library(run: CellResult, cell: Cell) -> str | None:
     """Name the conda package to add. With the user's full rights, nothing unseen is installed."""
     found = _MISSING_LIBRARY.search(run.stderr)
     is_isolated = cell.choice.request.container or cell.options.confined
-    return _SYSTEM_LIBRARIES.get(found[1]) if found and is_isolated else None
+    return SYSTEM_LIBRARIES.get(found[1]) if found and is_isolated else None
 
 
 def _past_exceptions(context: Context, start: Start) -> Start:
