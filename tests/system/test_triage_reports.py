@@ -246,7 +246,7 @@ def test_a_package_that_is_held_back_for_good_has_an_open_end(project, index):
     found = triage_and_save(project, report)
     assert headline(found) == "**Reproduced: segfault with cm-array 1.1 (or later).**"
     reason = "cm-array 1.2 cannot be installed with the other packages"
-    assert f"Where it ends is not known. {reason}" in found["markdown"]
+    assert f"It may go on after cm-array 1.1. {reason}" in found["markdown"]
     saved = project.cell("kept", *PYTHON, status=0)
     assert (saved["outcome"], saved["verdict"]) == ("segfault", "expected")
 
