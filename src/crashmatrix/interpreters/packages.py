@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -36,6 +37,7 @@ from crashmatrix.model.requirements import name_of, pinned_version, url_of
 from crashmatrix.model.text import listed
 from crashmatrix.runtimes.compilers import machine_compiler
 from crashmatrix.runtimes.host import host_runtime
+from crashmatrix.store import manifest
 from crashmatrix.store.channels import uv
 from crashmatrix.store.channels.package_index import (
     check_access,
@@ -44,13 +46,16 @@ from crashmatrix.store.channels.package_index import (
     undated_packages,
 )
 from crashmatrix.store.channels.uv_pip import UvPip
+from crashmatrix.store.files import write_atomically
 from crashmatrix.store.lean.shared_files import share
+from crashmatrix.store.package_bytecode import reusing_bytecode
 from crashmatrix.store.services import Services
 
 T = TypeVar("T")
 
 _WITHOUT_VERSIONS = re.compile(r"(?:no versions? of|only) ([\w.-]+)")
-NOT_COMPILED = "/(Cython|tests)/"
+# Python would write the bytecode of a file named `.py` in the place of that of `py.py`.
+NOT_COMPILED = r"/(Cython|tests)/|/\.py$"
 _PYTHON_OF_TOOLS = "3.12"
 # Part of the cache key. Raise it when the same pins come to give different files.
 _LAYOUT = 2
@@ -139,7 +144,7 @@ def _forget_queries(site: Path) -> None:
         record = json.loads(path.read_bytes())
         if "?" in record["url"]:
             record["url"] = shareable_requirement(record["url"])
-            path.write_text(json.dumps(record), encoding="utf-8")
+            write_atomically(path, json.dumps(record).encode())
 
 
 def _copy_scripts(source: Path, destination: Path) -> None:
@@ -172,6 +177,7 @@ class _Installer:
             interpreter.environment.release.series
         )
         self._for = f"for Python {interpreter.environment.release}"
+        self._started = time.time_ns()
 
     def provide(
         self,
@@ -303,9 +309,13 @@ class _Installer:
     def _install(self, pins: tuple[str, ...], folder: Path) -> dict[str, Any]:
         site = self._site(folder)
         self._make_virtual_environment(folder, site)
+        emulated = self._interpreter.environment.emulated
+        runs_pytest = self._may_run_code and not emulated and "pytest" in map(name_of, pins)
         if pins:
-            # Copies, so that a wheel that overwrites a file does not write into uv's cache.
-            placing = ["--link-mode=copy", *self._target(f"{folder}/bin/python")]
+            # The files are links into uv's cache until `share`, so none may be written in place.
+            # The packages' own code might do so, and gets copies.
+            link_mode = "copy" if runs_pytest else "hardlink"
+            placing = [f"--link-mode={link_mode}", *self._target(f"{folder}/bin/python")]
             if not self._native:
                 placing += ["--target", str(site)]
             arguments = list(placing)
@@ -318,13 +328,17 @@ class _Installer:
                     arguments.append(f"--reinstall-package={name_of(pin)}")
             self._with_compiler(partial(self._uv_pip().install, pins, arguments))
             self._settle_shared_files(pins, site, placing)
+            self._count_downloads(folder)
         if not self._native:
             _copy_scripts(site / "bin", folder / "bin")
         _forget_queries(site)
         # Cells cannot write bytecode, and would compile a large package again on every run.
-        if not self._interpreter.environment.emulated and any(name_of(p) != "cython" for p in pins):
-            self._write_bytecode(folder, has_pytest="pytest" in map(name_of, pins))
-        share(self._services.store.cache_dir, site)
+        if not emulated and any(name_of(pin) != "cython" for pin in pins):
+            self._write_bytecode(folder)
+        if runs_pytest:
+            # pytest has bytecode of its own for its plugins, which it writes by importing them.
+            self._run_writing(folder, f"{folder}/bin/python", "-m", "pytest", "--help")
+        share(self._services.store.cache_dir, folder)
         versions, builds = {}, {}
         for record in sorted(site.glob("*.dist-info")):
             name, _, version = record.stem.rpartition("-")
@@ -341,20 +355,34 @@ class _Installer:
                 shutil.rmtree(package.record)
                 self._with_compiler(partial(self._uv_pip().install, own_pins, placing))
 
-    def _write_bytecode(self, folder: Path, *, has_pytest: bool) -> None:
-        # The environment's own `python` would run the packages' `.pth` files, and a wheel can
-        # even replace that program.
-        python = (self._interpreter.installation.executable, "-I", "-S")
-        site = str(self._site(folder))
-        commands: list[tuple[str, ...]] = [
-            (*python, "-m", "compileall", "-qq", "-x", NOT_COMPILED, site)
-        ]
-        # pytest has bytecode of its own for its plugins, which it writes by importing them.
-        if has_pytest and self._may_run_code:
-            commands.append((f"{folder}/bin/python", "-m", "pytest", "--help"))
-        for command in commands:
-            job = self._interpreter.job(*command, timeout=600)
-            self._interpreter.runtime.run_writing(job, folder)
+    def _count_downloads(self, folder: Path) -> None:
+        """Add to the cache's tally the files that uv has unpacked for this set, and keeps."""
+        stamps = manifest.survey(folder).values()
+        unpacked = sum(size for size, modified in stamps if modified >= self._started)
+        self._services.store.budget.add(unpacked)
+
+    def _write_bytecode(self, folder: Path) -> None:
+        """Compile the sources that this interpreter has not compiled for an earlier set."""
+        installation, site = self._interpreter.installation, self._site(folder)
+        series = self._interpreter.markers["python_version"]
+        with reusing_bytecode(
+            self._services.store,
+            site,
+            # Not the series: a crash may come from a bug in one release's compiler.
+            compiler=installation.identity,
+            tag=f"cpython-{series.replace('.', '')}",
+            excluded=NOT_COMPILED,
+        ) as is_incomplete:
+            if is_incomplete:
+                # The environment's own `python` would run the packages' `.pth` files, and a wheel
+                # can even replace that program.
+                compileall = (installation.executable, "-I", "-S", "-m", "compileall", "-qq")
+                # `-d` keeps this set's path out of the bytecode. Python puts the real one in.
+                options = ("--invalidation-mode=timestamp", "-d", site.name, "-x", NOT_COMPILED)
+                self._run_writing(folder, *compileall, *options, str(site))
+
+    def _run_writing(self, folder: Path, *command: str) -> None:
+        self._interpreter.runtime.run_writing(self._interpreter.job(*command, timeout=600), folder)
 
     def _site(self, folder: Path) -> Path:
         return folder / f"lib/python{self._series}/site-packages"

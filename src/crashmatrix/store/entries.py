@@ -84,8 +84,11 @@ class Store:
             except BaseException:
                 seals.remove_entry(path)
                 raise
-        # A package manager keeps a copy of what it installs.
-        self.budget.add(sum(size for size, _ in files.values()) * (2 if kind == "packages" else 1))
+        if kind == "packages":
+            # Most files of a set are links to those of other sets.
+            self.budget.add(inventory.unshared_size(path))
+        else:
+            self.budget.add(sum(size for size, _ in files.values()))
         return entry
 
     def has(self, kind: EntryKind, inputs: object) -> bool:

@@ -7,7 +7,7 @@ nothing counts as part of the cache unless it has a name that crashmatrix or its
 import os
 import re
 import stat
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -127,6 +127,18 @@ def sweep_shared_files(cache_dir: Path) -> None:
                 path.unlink()
 
 
+def unshared_size(entry: Path) -> int:
+    """Return the bytes on disk of an entry, without the files that other entries have too."""
+    statuses = list(_statuses([entry, *map(entry.with_suffix, seals.SUFFIXES)]))
+    links = Counter(status.st_ino for status in statuses)
+    usage: Usage = {}
+    for status in statuses:
+        # One more link is the file's name in SHARED_FILES.
+        if stat.S_ISDIR(status.st_mode) or status.st_nlink <= links[status.st_ino] + 1:
+            usage[status.st_ino] = status.st_blocks * 512
+    return sum(usage.values())
+
+
 def own(cache_dir: Path, folder: str) -> list[Path]:
     """What crashmatrix made in one of the folders of `_OWN_NAMES`."""
     pattern = re.compile(_OWN_NAMES[folder])
@@ -165,12 +177,14 @@ def _time_of(path: Path) -> float:
 
 
 def _usage(paths: Iterable[Path]) -> Usage:
-    found, waiting = {}, list(map(str, paths))
+    return {status.st_ino: status.st_blocks * 512 for status in _statuses(paths)}
+
+
+def _statuses(paths: Iterable[Path]) -> Iterator[os.stat_result]:
+    waiting = list(map(str, paths))
     while waiting:
         # Other runs add and remove files meanwhile.
         with suppress(OSError):
-            status = os.lstat(path := waiting.pop())
-            found[status.st_ino] = status.st_blocks * 512
+            yield (status := os.lstat(path := waiting.pop()))
             if stat.S_ISDIR(status.st_mode):
                 waiting += (f"{path}/{name}" for name in os.listdir(path))
-    return found

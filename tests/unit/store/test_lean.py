@@ -7,7 +7,7 @@ import py_compile
 
 import pytest
 
-from crashmatrix.store.lean import debug_sections
+from crashmatrix.store.lean import debug_sections, shared_files
 from crashmatrix.store.lean.placeholders import Placeholders
 from crashmatrix.store.lean.shared_files import slim
 
@@ -33,6 +33,18 @@ def test_the_same_source_and_its_bytecode_are_kept_once(project):
     assert [a.samefile(b) for a, b in zip(first * 2, second + other, strict=True)] == [1, 1, 0, 0]
     assert is_current(*first)
     assert is_current(*other)
+
+
+def test_a_file_too_large_for_memory_is_shared_too(project, monkeypatch):
+    monkeypatch.setattr(shared_files, "_LARGEST", 10)
+    download = project.write("download", content := os.urandom(10**6))
+    for name in "ab":
+        (project.path / name).mkdir()
+        os.link(download, project.path / name / "large")
+        shared_files.share(project.path, project.path / name)
+    assert (project.path / "a/large").samefile(project.path / "b/large")
+    assert (project.path / "a/large").read_bytes() == content
+    assert download.stat().st_nlink == 1
 
 
 def test_bytecode_loses_the_path_of_its_build(project):

@@ -27,9 +27,14 @@ def time_in(content: bytes | bytearray, source: os.stat_result | None) -> int | 
     return int(modified) if fits else None
 
 
+def set_time(content: bytearray, modified: int) -> None:
+    """Set the time that the bytecode names for its source."""
+    struct.pack_into("<I", content, 8, modified & 0xFFFFFFFF)
+
+
 def normalise(content: bytearray, source: str, modified: int) -> None:
     """`source` is relative to the prefix. Python puts its real path in on import."""
-    struct.pack_into("<I", content, 8, modified)
+    set_time(content, modified)
     if (start := content.find(_BUILD_FOLDER, _HEADER.size + 5)) < 0:
         return
     kind, length = struct.unpack_from("<BI", content, start - 5)

@@ -64,7 +64,7 @@ def compress(content: bytearray) -> range:
     return range(start + len(packed), end)
 
 
-def write_with_hole(path: str, content: bytearray, hole: range, mode: int) -> None:
+def write_with_hole(path: str, content: bytearray | memoryview, hole: range, mode: int) -> None:
     with open(path, "xb") as file, memoryview(content) as view:
         os.fchmod(file.fileno(), mode)
         file.write(view[: hole.start])

@@ -1,5 +1,6 @@
 """Each distinct file once: a prefix's files become hard links to those of other prefixes."""
 
+import mmap
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -12,8 +13,9 @@ from crashmatrix.store.lean import bytecode, debug_sections
 
 # Links have one time between them. Bytecode names its source's, and then it can be shared too.
 _TIME = 1_577_836_800
-# Files are held in memory. No interpreter has one of a third of this size.
+# Files that may be edited are held in memory. No interpreter has one of a third of this size.
 _LARGEST = 200 << 20
+_PIECE = 1 << 18
 
 # Changes the content of the file with that name.
 Edit = Callable[[str, bytearray], None]
@@ -34,22 +36,25 @@ def share(
     prefix: Path,
     change: Callable[[str, bytearray], range] = lambda name, content: range(0),
 ) -> None:
-    """`change` may edit each file first, and returns the part that is to be a hole."""
+    """Link each file to its twin in other prefixes, and to nothing else, such as a download.
+
+    `change` may edit each file first, and returns the part that is to be a hole.
+    """
     shared = cache_dir / SHARED_FILES
     shared.mkdir(parents=True, exist_ok=True)
-    files = {path: status for path, status in _files(str(prefix)) if status.st_size <= _LARGEST}
+    files = dict(_files(str(prefix)))
     for path, status in files.items():
-        content, mode = bytearray(status.st_size), stat.S_IMODE(status.st_mode)
-        with open(path, "rb") as file:
-            file.readinto(content)
-        before = crc32(content), len(content)
-        hole = change(name := path.removeprefix(f"{prefix}/"), content)
-        if path.endswith(".pyc") and bytecode.time_in(content, files.get(bytecode.source_of(path))):
-            bytecode.normalise(content, bytecode.source_of(name), _TIME)
+        content, mode = _content(path, status.st_size), stat.S_IMODE(status.st_mode)
+        before, hole = (crc32(content), len(content)), range(0)
+        if isinstance(content, bytearray):
+            hole = change(name := path.removeprefix(f"{prefix}/"), content)
+            source = files.get(bytecode.source_of(path))
+            if path.endswith(".pyc") and bytecode.time_in(content, source):
+                bytecode.normalise(content, bytecode.source_of(name), _TIME)
         checksum = crc32(content)
         twin = f"{shared}/{checksum:08x}-{len(content)}-{mode:o}"
         has_twin = _is_twin(twin, content)
-        if has_twin or (checksum, len(content)) != before:
+        if has_twin or status.st_nlink > 1 or (checksum, len(content)) != before:
             os.unlink(path)
             if has_twin and _link(twin, path):
                 continue
@@ -67,11 +72,24 @@ def _files(folder: str) -> Iterator[tuple[str, os.stat_result]]:
                 yield item.path, item.stat()
 
 
-def _is_twin(twin: str, content: bytearray) -> bool:
+def _content(path: str, size: int) -> bytearray | memoryview:
+    """Read a file, or map one that is too large to hold in memory."""
+    with open(path, "rb") as file:
+        if size > _LARGEST:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        file.readinto(content := bytearray(size))
+        return content
+
+
+def _is_twin(twin: str, content: bytearray | memoryview) -> bool:
     """It is compared, since its name is a weak checksum and it may have been damaged."""
     try:
         with open(twin, "rb", 0) as file:
-            if os.fstat(file.fileno()).st_mtime == _TIME and file.read() == content:
+            status = os.fstat(file.fileno())
+            if (status.st_mtime, status.st_size) == (_TIME, len(content)) and all(
+                file.read(_PIECE) == bytes(content[start : start + _PIECE])
+                for start in range(0, len(content), _PIECE)
+            ):
                 return True
         os.unlink(twin)
     except OSError:
