@@ -104,6 +104,7 @@ class Hindrance(Enum):
     STOPPED = auto()
     OUT_OF_TIME = auto()
     NO_CODE = auto()
+    NO_SYMPTOM = auto()
     SYNTAX_ERROR = auto()  # the error
     NEVER_CALLED = auto()
     NO_PACKAGE = auto()  # the module
@@ -113,6 +114,7 @@ class Hindrance(Enum):
     ENDS_OTHERWISE = auto()
     TOO_SLOW = auto()
     ENDLESS = auto()
+    WAITS_FOR_A_USER = auto()
     MISSING_PACKAGE = auto()  # its name and version
     MISSING_PYTHON = auto()  # its version
     MISSING_CONDITION = auto()  # its name in the table
@@ -142,6 +144,8 @@ class Obstacle(Finding, frozen=True, kw_only=True):
     subject: str = ""
     # Why a command cannot be used.
     reason: str = ""
+    # What is missing was had, but not together with the reporter's other versions.
+    was_had_apart: bool = False
     # A run that shows it, and the attempt that it stopped.
     run: CellResult | None = None
     attempt: Attempt | None = None

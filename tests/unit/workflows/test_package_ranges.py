@@ -189,7 +189,7 @@ def test_too_few_passes_do_not_show_that_the_newest_is_without_it(monkeypatch):
 
 def test_releases_that_time_left_out_are_listed_under_their_own_package(monkeypatch):
     owners, behaviour = set(), crashes_with(*MANY_HELPERS[3:9])
-    for answer in triaged_within(range(10, 200, 10), behaviour, monkeypatch):
+    for answer in triaged_within([*range(10, 50, 2), *range(50, 200, 10)], behaviour, monkeypatch):
         left_out = answer.markdown.partition("What was left out</summary>")[2]
         for name, versions in re.findall(r"(sample|helper) ((?:\d\.\d+(?:, | to )?)+)", left_out):
             owners.add(name)

@@ -158,7 +158,7 @@ def test_a_package_is_not_blamed_for_an_error_of_the_newest_python():
 def test_a_wait_for_a_dead_worker_is_not_told_as_the_hang():
     text = summary(world_that_changes("hang", "stranded").triage(python="3.12"))
     assert "timeout on CPython 3.12.0 to 3.12.1 (or later)." in text
-    assert "It may go on after 3.12.1. CPython 3.12.2 fails in another way: `it hangs" in text
+    assert "It may go on after 3.12.1. It ran on 3.12.2, but that is no evidence: `it hangs" in text
     assert "Also seen" not in text
 
 

@@ -65,7 +65,10 @@ def _end(span: Span, found: CaseBisection, axis: Axis, *, is_newer: bool) -> End
             return End(EndKind.CONTINUES)
     elif further and further[0].series == span.series and further[0].evidence is Evidence.BUG:
         return End(EndKind.CONTINUES)
-    if not beyond or (is_newer and beyond[0].series != span.series):
+    if is_newer and beyond and beyond[0].series != span.series:
+        # The series ends here. A later one leaves that open only if none of its runs told anything.
+        beyond = () if further else tuple(point for point in beyond if point.name in found.probes)
+    if not beyond:
         return End(EndKind.NEWEST if is_newer else EndKind.OLDEST)
     return End(_why_untested(beyond[0], found, axis), beyond[0].name)
 

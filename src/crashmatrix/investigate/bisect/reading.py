@@ -85,7 +85,11 @@ class Reading:
     def _why_untested(self, index: int, expired: bool) -> str:
         if (sample := self._tried.get(index)) is None:
             outward = self._search.rules.start is not None
-            why = "being away from the crash" if outward else "since the ends do not differ"
+            why = (
+                "being away from the failing releases"
+                if outward
+                else "since the ends do not differ"
+            )
             in_a_change = any(before < index < after for before, after in self._rate_changes)
             return "time ran out" if expired or in_a_change else f"not tried, {why}"
         if index in self._search.rare:

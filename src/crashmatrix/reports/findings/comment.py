@@ -41,7 +41,7 @@ def comment(cases: Sequence[Findings], command: str, notes: Sequence[str] = ()) 
         blocks += filter(None, [headline(findings), _bullets(_summary(findings, command))])
         if findings.claim and findings.last(Obstacle) and not findings.last(Interrupted):
             questions += obstacles.questions(findings)
-            blocks += filter(None, [_bullets(details.left_out(findings)[:5], "Left out: ")])
+            blocks += filter(None, [_bullets(details.left_out(findings)[:3], "Left out: ")])
         else:
             blocks += details.sections(findings)
     blocks += (f"Measured by crashmatrix {VERSION} with {code(command)}.", *notes)
@@ -185,7 +185,14 @@ def _not_found(findings: Findings) -> Iterator[str]:
     attempts, claim = findings.all(Attempt), findings.claim
     for attempt in attempts:
         if attempt.ran:
-            yield f"Tried {phrases.approach_of(attempt)}: {phrases.extent_of(attempt)}"
+            errors = [
+                sample.result for sample in attempt.ran if sample.result.outcome is Outcome.FAIL
+            ]
+            ending = ""
+            if errors and attempt.is_plain:
+                some = "" if len(errors) == len(attempt.ran) else "some "
+                ending = f", {some}ending in an error such as {phrases.quoted(errors[0].message)}"
+            yield f"Tried {phrases.approach_of(attempt)}: {phrases.extent_of(attempt)}{ending}"
     if findings.last(Obstacle):
         return
     for bisection in findings.ranges.bisections:

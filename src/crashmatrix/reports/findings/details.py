@@ -11,12 +11,13 @@ from crashmatrix.investigate.findings import (
     Findings,
     LayoutCheck,
     LeftOut,
+    Obstacle,
     Variation,
 )
 from crashmatrix.model.privacy import with_credentials_marked
 from crashmatrix.model.results import Frame
 from crashmatrix.model.text import counted, from_to, listed
-from crashmatrix.model.vocabulary import Check
+from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.reports.findings import phrases
 from crashmatrix.reports.markup import code, fenced, folded, table, words
 from crashmatrix.reports.summary import stacks_of_cause
@@ -36,7 +37,7 @@ def sections(findings: Findings) -> Iterator[str]:
     parts = (
         ("Releases", _releases(findings)),
         ("What was varied", _variations(findings)),
-        ("Stacks", _stacks(findings)),
+        ("Stacks and output", _stacks(findings)),
         ("What was run", _program(findings)),
         ("What was left out", ["\n".join(f"- {line}" for line in omissions)]),
     )
@@ -70,10 +71,16 @@ def _omissions(findings: Findings) -> Iterator[tuple[str, str]]:
         for change in found.undecided:
             reason = f"{change.from_} changes to {change.to}, but that was not confirmed"
             yield f"{name}{change.before} to {change.after}", reason
+    told = {obstacle.run.message for obstacle in findings.all(Obstacle) if obstacle.run}
     for attempt in findings.all(Attempt):
+        # An outage words each of its errors differently, and one example is enough.
+        examples: dict[Outcome, str] = {}
         for sample in () if bisections else attempt.samples:
-            if not sample.standing.has_run:
-                yield phrases.setup_of(sample).removeprefix("on "), sample.hindrance
+            outcome = sample.result.outcome
+            if not sample.standing.has_run and sample.result.message not in told:
+                why = examples.setdefault(outcome, f"errors such as {sample.result.message}")
+                place = phrases.setup_of(sample).removeprefix("on ").removeprefix("with ")
+                yield place, why if outcome is Outcome.ERROR else sample.hindrance
         if attempt.missed:
             yield f"{counted(attempt.missed, 'cell')} {phrases.approach_of(attempt)}", _OUT_OF_TIME
     if (layout := findings.last(LayoutCheck)) and layout.missed:
@@ -176,6 +183,10 @@ def _stack(frames: Sequence[Frame]) -> str:
 def _program(findings: Findings) -> Iterator[str]:
     cell, failure = findings.cell, findings.last(Failure)
     yield fenced(phrases.command_of(cell.case, cell.options), "sh")
+    for native in cell.case.native:
+        flags = (*native.cython_flags, *native.cflags, *native.ldflags)
+        recipe = " ".join([*native.sources, *flags])
+        yield f"After building {code(native.name)} from {code(recipe)}."
     if cell.check is not Check.NONE:
         yield f"Under crashmatrix's {code(f'--check {cell.check}')}."
     if failure and (packages := failure.sample.result.packages):

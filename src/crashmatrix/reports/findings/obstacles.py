@@ -18,10 +18,13 @@ _LACKS = (
 _FOR_A_SCRIPT = "Could you post a complete script that shows it, and makes any data that it needs?"
 _FOR_VERSIONS = "What do `python -VV` and `pip freeze` print in the environment where it happens?"
 _FOR_A_COMPILER = "Which compiler and Python are these (`cc --version`, `python -VV`)?"
+_FOR_PYTHON = "What does `python -VV` print, and where did that Python come from?"
 _FOR_A_STACK = "What does it print when you run it with `python -X faulthandler`?"
 _QUESTIONS = {
     Hindrance.NO_CODE: _FOR_A_SCRIPT,
-    Hindrance.SYNTAX_ERROR: "Could you post the exact script, in a code fence or as a file?",
+    Hindrance.NO_SYMPTOM: "What exactly does it print, and what should it print?",
+    Hindrance.WAITS_FOR_A_USER: "Could the script make the clicks or keystrokes by itself?",
+    Hindrance.SYNTAX_ERROR: "Could you attach the exact script as a file?",
     Hindrance.NEVER_CALLED: "How is this code called, and with which arguments?",
     Hindrance.NO_PACKAGE: "Which package provides `import {subject}`, and how did you install it?",
     Hindrance.ENDS_EARLY: _FOR_A_SCRIPT,
@@ -39,7 +42,10 @@ _QUESTIONS = {
 
 def why_no_answer(findings: Findings) -> str | None:
     obstacles = findings.all(Obstacle)
-    lacks = [_lacking(obstacle) for obstacle in obstacles if obstacle.hindrance in _LACKS]
+    lacks = []
+    for obstacle in (obstacle for obstacle in obstacles if obstacle.hindrance in _LACKS):
+        together = " with the report's other versions" if obstacle.was_had_apart else ""
+        lacks.append(_lacking(obstacle) + together)
     reasons = [f"{in_prose(lacks)} could not be had"] if lacks else []
     reasons += (_reason(obstacle) for obstacle in obstacles if obstacle.hindrance not in _LACKS)
     return "; ".join(reasons) or None
@@ -62,7 +68,9 @@ def remedy(findings: Findings, command: str) -> str | None:
     ):
         return None
     how = (
-        "run it on that" if Remedy.RUN_ELSEWHERE in remedies else "edit it, and triage that folder"
+        "and run that folder on such a system"
+        if Remedy.RUN_ELSEWHERE in remedies
+        else "edit it, and triage that folder"
     )
     return (
         f"To settle it, save the plan with {code(f'{command} --extract-only --save plan')}, {how}"
@@ -82,7 +90,9 @@ def questions(findings: Findings) -> list[str]:
         return [_FOR_A_COMPILER]
     has_all_versions = claim.python and all(claim.packages.values())
     if not (asked and has_all_versions):
-        asked.insert(1, _FOR_VERSIONS)
+        asked.insert(
+            1, _FOR_VERSIONS if claim.packages or not findings.last(Start) else _FOR_PYTHON
+        )
     is_a_crash = claim.symptom in (Outcome.SEGFAULT, Outcome.ABORT, "crash")
     if is_a_crash and not (claim.frames or claim.python_stack):
         asked.append(_FOR_A_STACK)
@@ -108,6 +118,11 @@ def _reason(obstacle: Obstacle) -> str:
             return f"time ran out {when}; raise `--budget`"
         case Hindrance.NO_CODE:
             return f"the report has {'a stack, but ' if subject else ''}no code to run"
+        case Hindrance.NO_SYMPTOM:
+            ending = f", and its code ends in {quoted(run.message)}" if run else ""
+            return f"no symptom could be read from the report{ending}"
+        case Hindrance.WAITS_FOR_A_USER:
+            return "it waits in its event loop, and nobody clicks or types here"
         case Hindrance.SYNTAX_ERROR:
             return f"its code is not valid Python ({quoted(subject)})"
         case Hindrance.NEVER_CALLED:

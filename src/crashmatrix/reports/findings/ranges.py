@@ -13,7 +13,7 @@ from crashmatrix.reports.markup import words
 
 # Why a release beyond an open end tells nothing. Each follows the release's name.
 _REASONS = {
-    EndKind.NO_WHEEL: "has no wheel that could be used",
+    EndKind.NO_WHEEL: "has no wheel for the Pythons that were used",
     EndKind.UNAVAILABLE: "could not be had",
     EndKind.HELD_BACK: "cannot be installed with the other packages",
     EndKind.OUT_OF_TIME: "was not settled before time ran out",
@@ -159,8 +159,9 @@ def _why_open(end: End, found: CaseBisection) -> str:
     if end.kind is EndKind.UNRELATED_ERROR and (name := exception_name(result)):
         return f"It raises {words(name)} {setup_of(probe)}: {quoted(result.message)}"
     if end.kind is EndKind.UNRELATED_ERROR:
-        told = result.signature if probe.standing.runs else probe.hindrance
-        return f"{reason}: {quoted(told or result.message)}"
+        if not probe.standing.runs:
+            return f"It ran {setup_of(probe)}, but that is no evidence: {quoted(probe.hindrance)}"
+        return f"{reason}: {quoted(result.signature or result.message)}"
     return f"{reason} ({probe} on {python_of(probe)})" if probe.standing.runs else reason
 
 

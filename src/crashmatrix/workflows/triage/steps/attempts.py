@@ -150,9 +150,9 @@ class Planner:
         yield PlannedAttempt(Approach.OTHER_RELEASES, others, self._runs, share=0.6)
         if not conda_packages_of(self._start):
             series = self._context.index.series_for(self._pins)
-            yield PlannedAttempt(
-                Approach.OTHER_PYTHONS, self._on([*series[-1:], *series[:1]]), self._runs
-            )
+            own = release_of(self._start.choice).series
+            ends = [end for end in (*series[-1:], *series[:1]) if release_of(end).series != own]
+            yield PlannedAttempt(Approach.OTHER_PYTHONS, self._on(ends), self._runs)
 
     def _with_releases(self, releases: Iterable[Published | None]) -> list[Cell]:
         index, kept = self._context.index, self._context.options.requirements

@@ -1,5 +1,6 @@
 """Whether runs without the failure prove anything. "Not reproduced" needs all of this to be met."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,7 +11,7 @@ from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.conditions import Condition
 from crashmatrix.investigate.findings import Attempt, Hindrance, Obstacle, Remedy, Start
-from crashmatrix.investigate.symptoms import has_version
+from crashmatrix.investigate.symptoms import has_version, script_of
 from crashmatrix.model.text import counted, from_to
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reading.claim import Claim, is_development
@@ -21,6 +22,8 @@ from crashmatrix.workflows.triage.steps.attempts import MAX_LISTED, unused_packa
 from crashmatrix.workflows.triage.steps.scripts import only_imports
 from crashmatrix.workflows.triage.subject import Program
 
+_CLEAN_PASS = Evidence.CLEAN, Outcome.PASS
+_EVENT_LOOP = re.compile(rb"mainloop\(|MainLoop\(|\.exec_?\(\)|event\.(get|wait)\(|Gtk\.main\(")
 _Demand = tuple[Obstacle, Callable[[Sample], bool]]
 
 
@@ -30,23 +33,28 @@ def obstacles_to_a_pass(
     """Return what keeps the attempts from showing that the failure is absent, if anything does."""
     samples = [sample for attempt in attempts for sample in attempt.samples]
     plain = [sample for attempt in attempts if attempt.is_plain for sample in attempt.samples]
-    obstacle = why_nothing_ran(attempts) or _harness_error(attempts)
+    obstacle = why_nothing_ran(attempts)
     if not (obstacle or any(sample.standing.count(Evidence.CLEAN) for sample in plain)):
         obstacle = _commonest_ending(plain)
+    unfinished = list(filter(None, [_harness_error(attempts) or _out_of_time(attempts)]))
     if not (context.claim and program):
-        obstacle = obstacle or _out_of_time(attempts)
-        return [obstacle] if obstacle else []
-    unusable = list(unusable_commands(context.claim))
+        return [obstacle] if obstacle else unfinished
+    obstacles = list(unusable_commands(context.claim))
+    first = context.seeking(start.cell).sample(start.cell)
+    if not context.claim.symptoms and first.standing.has_run:
+        ending = first.result if first.standing.fails else None
+        remedy = Remedy.EDIT_THE_PLAN
+        return [*obstacles, Obstacle(hindrance=Hindrance.NO_SYMPTOM, run=ending, remedy=remedy)]
     if obstacle:
-        return [obstacle, *unusable]
+        return [obstacle, *obstacles]
     demands = list(_demands(context, context.claim, program))
-    obstacles = _unmet(demands, [sample for sample in samples if sample.standing.runs])
-    passes = [sample for sample in samples if _has_passed(sample)]
-    if not obstacles and (not passes or _unmet(demands, passes)):
-        ending = _commonest_ending([context.seeking(start.cell).sample(start.cell)])
-        obstacles = [replace(ending, hindrance=Hindrance.ENDS_OTHERWISE)]
-    obstacles = [*unusable, *_blind_spots(context, context.claim, start, program), *obstacles]
-    return obstacles or list(filter(None, [_out_of_time(attempts)]))
+    lacks = _unmet(demands, [sample for sample in samples if sample.standing.runs])
+    # An exception from the last line may be a fix, or show that the call was never made.
+    passes = [sample for sample in samples if sample.standing.counts.get(_CLEAN_PASS)]
+    passes = [sample for sample in passes if Outcome.PASS in sample.tally.counts]
+    if not lacks and (not passes or _unmet(demands, passes)):
+        lacks = [replace(_commonest_ending([first]), hindrance=Hindrance.ENDS_OTHERWISE)]
+    return [*obstacles, *_blind_spots(context, context.claim, start, program), *lacks] or unfinished
 
 
 def why_nothing_ran(attempts: Sequence[Attempt]) -> Obstacle | None:
@@ -56,6 +64,8 @@ def why_nothing_ran(attempts: Sequence[Attempt]) -> Obstacle | None:
     if not samples:
         return Obstacle(hindrance=Hindrance.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
     if ran and all(sample.standing.outcome is Outcome.TIMEOUT for sample in ran):
+        if _EVENT_LOOP.search(script_of(ran[0].cell)):
+            return Obstacle(hindrance=Hindrance.WAITS_FOR_A_USER, remedy=Remedy.EDIT_THE_PLAN)
         remedy = Remedy.LONGER_TIMEOUT
         return Obstacle(hindrance=Hindrance.TOO_SLOW, run=ran[0].result, remedy=remedy)
     return None if ran else _commonest_ending(samples)
@@ -67,12 +77,6 @@ def unusable_commands(claim: Claim) -> Iterator[Obstacle]:
         yield Obstacle(
             hindrance=Hindrance.UNUSABLE_COMMAND, subject=command.value, reason=command.name
         )
-
-
-def _has_passed(sample: Sample) -> bool:
-    """An exception from the last line may be a fix, or show that the call was never made."""
-    is_clean = sample.standing.count(Evidence.CLEAN) > 0
-    return is_clean and (Outcome.PASS in sample.tally.counts or sample.sought.is_tool)
 
 
 def _commonest_ending(samples: Sequence[Sample]) -> Obstacle:
@@ -109,12 +113,12 @@ def _out_of_time(attempts: Sequence[Attempt]) -> Obstacle | None:
 
 def _unmet(demands: Sequence[_Demand], samples: Sequence[Sample]) -> list[Obstacle]:
     """Return the demands that no run has met together with all those before them."""
-    obstacles = []
+    obstacles, every_sample = [], samples
     for obstacle, is_met in demands:
         if meeting := list(filter(is_met, samples)):
             samples = meeting
         else:
-            obstacles.append(obstacle)
+            obstacles.append(replace(obstacle, was_had_apart=any(map(is_met, every_sample))))
     return obstacles
 
 

@@ -31,12 +31,13 @@ from crashmatrix.investigate.pythons import ends_of, release_of
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.requirements import name_of
+from crashmatrix.model.text import from_to
 from crashmatrix.reading.claim import HELPERS
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.packages import conda_packages_of
 from crashmatrix.workflows.triage.steps.python_ranges import bisect_pythons
 
-_SHARE = 0.6
+_SHARE = 0.8
 _MAX_SUSPECTS = 4
 
 
@@ -156,8 +157,9 @@ class PackageSearch:
             )
         if cells := list({key_of(cell): cell for cell in options if cell}.values()):
             return Point(name=name, cell=cells[0], fallbacks=tuple(cells[1:]))
-        series = f"Python {release_of(self._cell.choice).series}"
-        gap = f"it has no wheel for {'any Python at hand' if may_move_others else series}"
+        pythons = self._index.pythons if may_move_others else [self._cell.choice]
+        series = from_to(release_of(pythons[0]).series, release_of(pythons[-1]).series)
+        gap = f"it has no wheel for Python {series}"
         return Point(name=name, gap=gap, gap_kind=EndKind.NO_WHEEL)
 
     def _conda_points(self, name: str) -> list[Point]:
