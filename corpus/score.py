@@ -77,9 +77,10 @@ def triage(report):
 
 
 def main(names):
-    reports = [HERE / f"{name}.md" for name in names] or [
-        each.with_suffix(".md") for each in sorted(HERE.glob("*.toml"))
-    ]
+    names = names or sorted(truth.stem for truth in HERE.glob("*.toml"))
+    reports = [path for name in names for path in HERE.glob(f"{name}.*") if path.suffix != ".toml"]
+    if len(reports) != len(names):
+        sys.exit(f"choose among the reports in {HERE.name}/")
     verdicts, times = Counter(), []
     for report in reports:
         truth = tomllib.loads(report.with_suffix(".toml").read_text(encoding="utf-8"))

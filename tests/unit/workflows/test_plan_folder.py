@@ -13,6 +13,7 @@ from crashmatrix.workflows.triage.subject import is_own, load_subject
 
 from support import DATA, ROOT
 
+WITHOUT_CODE = ROOT / "corpus/frozenlist-build.md"
 REPORT = """\
 # shapely segfaults
 
@@ -73,7 +74,7 @@ def test_a_stored_plan_opens_whole_and_is_saved_whole(tmp_path):
 
 @pytest.mark.parametrize(
     "report",
-    sorted({*ROOT.glob("corpus/*-*.md"), *DATA.glob("triage/**/*.md")}),
+    sorted({*ROOT.glob("corpus/*-*.md"), *DATA.glob("triage/**/*.md")} - {WITHOUT_CODE}),
     ids=lambda path: path.stem,
 )
 def test_a_plan_gives_what_its_report_gave(tmp_path, report):

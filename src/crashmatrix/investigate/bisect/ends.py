@@ -21,7 +21,9 @@ def with_ends(found: CaseBisection, axis: Axis) -> CaseBisection:
 
 
 def with_open_end(found: CaseBisection, boundary: Boundary, kind: EndKind) -> CaseBisection:
-    """Withdraw a boundary that a further experiment has put in doubt."""
+    """Withdraw a boundary that a further experiment has put in doubt, if this bisection has it."""
+    if boundary not in found.boundaries:
+        return found
     end, spans = End(kind, boundary.clean_side), []
     for span in found.spans:
         if boundary.begins_bug and span.first == boundary.after:
@@ -32,7 +34,7 @@ def with_open_end(found: CaseBisection, boundary: Boundary, kind: EndKind) -> Ca
     return replace(
         found,
         spans=tuple(spans),
-        boundaries=tuple(other for other in found.boundaries if other is not boundary),
+        boundaries=tuple(other for other in found.boundaries if other != boundary),
         undecided=(*found.undecided, replace(boundary, kind=Change.UNKNOWN, is_fix=False)),
     )
 

@@ -125,10 +125,9 @@ def _history(findings: Findings, failure: Failure) -> Iterator[str]:
     spared = [span.extent for span in spans if span.evidence is Evidence.CLEAN]
     if found.of_packages and spared:
         yield f"The same packages do not show it on CPython {in_prose(spared)}"
-    elif found.of_python and not found.of_packages:
-        newest = max(
-            found.of_python, key=lambda bisection: Version(bisection.versions[-1].removesuffix("t"))
-        )
+    elif spans and not found.of_packages:
+        ran = [bisection for bisection in found.of_python if bisection.run]
+        newest = max(ran, key=lambda bisection: Version(bisection.run[-1].removesuffix("t")))
         yield from filter(None, [ranges.still_there(newest)])
     is_cut_short = any(omission.limits_ranges for omission in findings.all(LeftOut))
     if is_cut_short or any(

@@ -11,6 +11,7 @@ from crashmatrix.investigate.findings import (
 from crashmatrix.investigate.likeness import StackComparison, StackMatch
 from crashmatrix.investigate.symptoms import has_version
 from crashmatrix.reading.claim import Claim
+from crashmatrix.reading.statements import Topic
 from crashmatrix.reports.findings import phrases
 from crashmatrix.reports.markup import code, words
 
@@ -39,7 +40,7 @@ def of_the_report(findings: Findings, claim: Claim) -> Iterator[str]:
 
 
 def _stated_versions(findings: Findings, claim: Claim, failure: Failure) -> Iterator[str]:
-    """Tell of each version that the report seems to name, and that did not show the failure."""
+    """Tell of each stated version that was not run, or that behaved otherwise than is said."""
     samples = [sample for sample in findings.samples.values() if sample.standing.has_run]
     for name, version in claim.packages.items():
         if not (version and name in failure.sample.result.packages):
@@ -50,6 +51,13 @@ def _stated_versions(findings: Findings, claim: Claim, failure: Failure) -> Iter
             yield f"The report seems to name {stated}, which could not be run"
         elif not any(sample.standing.has_bug for sample in with_it):
             yield f"**It was not seen with {stated}**, which the report seems to name"
+    affected = [sample.result.packages for sample in samples if failure.is_in(sample)]
+    for said in claim.statements:
+        is_called_good = said.topic is Topic.VERSION and said.is_doubtful
+        has_it = any(packages.get(said.name) == said.value for packages in affected)
+        if is_called_good and has_it and claim.packages.get(said.name) not in (None, said.value):
+            stated = f"{words(said.name)} {words(said.value)}"
+            yield f"It also shows with {stated}, which the report seems to call unaffected"
 
 
 def _stack_line(stacks: StackComparison) -> str | None:

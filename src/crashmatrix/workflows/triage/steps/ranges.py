@@ -9,7 +9,7 @@ from crashmatrix.engine.evidence import ANY_FINDING
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.axes.published import named_packages
 from crashmatrix.investigate.bisect.ends import with_open_end
-from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, EndKind
+from crashmatrix.investigate.bisect.findings import Boundary, EndKind
 from crashmatrix.investigate.conditions import DEBUG_HOOKS, layouts_of
 from crashmatrix.investigate.experiments import runs_to_clear
 from crashmatrix.investigate.findings import Failure, Finding, Findings, Hidden, LeftOut, Ranges
@@ -58,23 +58,19 @@ def check_neighbors(context: Context, findings: Findings, failure: Failure) -> I
     def shows_it(cell: Cell | None, runs: int) -> bool:
         return cell is not None and failure.is_in(experiments.measure([cell], runs, _SHARE)[0])
 
-    for _, boundary, neighbor in _clean_neighbors(findings.ranges) if hooked else ():
+    for boundary, neighbor in _clean_neighbors(findings.ranges) if hooked else ():
         cells = [DEBUG_HOOKS.switched(neighbor.cell, on=True), hooked]
         if hooked and all(shows_it(cell, _HOOKED_RUNS) for cell in cells):
             failure = failure_in(experiments.with_rate(hooked), context.claim)
             yield from (Hidden(sample=neighbor, boundary=boundary), failure, Ranges())
             yield from _ranges_of(context, failure.sample)
             break
-    for found, boundary, neighbor in _clean_neighbors(findings.ranges):
+    for boundary, neighbor in _clean_neighbors(findings.ranges):
         moved = experiments.measure(layouts_of(neighbor.cell)[1:FIRST_LAYOUTS], 1, _SHARE)
         if any(map(failure.is_in, moved)):
-            bisections = [
-                with_open_end(other, boundary, EndKind.LAYOUT)
-                if other.probes is found.probes
-                else other
-                for other in findings.ranges.bisections
-            ]
-            yield replace(findings.ranges, bisections=tuple(bisections))
+            bisections = findings.ranges.bisections
+            opened = [with_open_end(found, boundary, EndKind.LAYOUT) for found in bisections]
+            yield replace(findings.ranges, bisections=tuple(opened))
 
 
 def _ranges_of(context: Context, failing: Sample) -> Iterator[Finding]:
@@ -89,10 +85,10 @@ def _ranges_of(context: Context, failing: Sample) -> Iterator[Finding]:
     yield from python_ranges(context, failing)
 
 
-def _clean_neighbors(ranges: Ranges) -> list[tuple[CaseBisection, Boundary, Sample]]:
+def _clean_neighbors(ranges: Ranges) -> list[tuple[Boundary, Sample]]:
     neighbors = []
     for found in ranges.blamed:
         for boundary in found.boundaries:
             if boundary.clean_side:
-                neighbors.append((found, boundary, found.probes[boundary.clean_side]))
+                neighbors.append((boundary, found.probes[boundary.clean_side]))
     return neighbors
