@@ -12,6 +12,7 @@ from crashmatrix.reading.commands import read_sessions, read_transcript
 from crashmatrix.reading.conda import read_conda_listings
 from crashmatrix.reading.installs import read_install
 from crashmatrix.reading.languages import (
+    ABOUT_SYNTAX,
     is_python,
     language_of,
     language_of_name,
@@ -19,7 +20,12 @@ from crashmatrix.reading.languages import (
     parsed,
     without_output,
 )
-from crashmatrix.reading.mending import with_indentation, without_prose
+from crashmatrix.reading.mending import (
+    Mended,
+    with_indentation,
+    with_plain_characters,
+    without_prose,
+)
 from crashmatrix.reading.sessions import PROMPT
 from crashmatrix.reading.tools import tools_in
 from crashmatrix.reading.transcripts import (
@@ -37,6 +43,12 @@ _SAID_TO_WORK = re.compile(
     r"|(\bno|\bnot|n't)\W{1,2}(\w+ )?(crash|segf|hang)",
     re.I,
 )
+_ALL_GOOD = re.compile(
+    r"\W{0,9}((this|it|all|is|runs) ){0,3}(good|fine|ok(ay)?|works( fine| as expected)?"
+    r"|(no|does not|doesn't) (crash|segfault|hang|error|problem))( here| now)?\W{0,9}",
+    re.I,
+)
+_FAILURE_IN_COMMENT = re.compile(r"#.{0,200}(crash|segf|abort|hang|die[sd]|fail|error|boom)", re.I)
 
 
 def gather(text: str) -> Clues:
@@ -142,7 +154,10 @@ def _in_docstring(text: str) -> bool:
 def _read_code(block: Block, clues: Clues) -> None:
     for part in _files_in(block):
         name = names.stated_name(part)
-        mended = without_prose(without_output(part.text))
+        mended = Mended(without_output(part.text))
+        if not (mended.code.isascii() or ABOUT_SYNTAX.search(clues.report)):
+            mended = with_plain_characters(mended)
+        mended = without_prose(mended)
         code = mended.code
         language = language_of(code, part.info)
         if name is None:
@@ -153,7 +168,7 @@ def _read_code(block: Block, clues: Clues) -> None:
                 continue
         language = language_of_name(name) if name else language
         if language == "data":
-            code = part.text
+            mended = Mended(code := part.text)
         elif language in ("python", "cython") and not parsed(code):
             indented = with_indentation(mended)
             if indented != mended and (language == "cython" or parsed(indented.code)):
@@ -161,10 +176,23 @@ def _read_code(block: Block, clues: Clues) -> None:
                 if code.count("\n    ") > 1 or not code.rstrip().rpartition("\n")[2][0].isspace():
                     clues.cannot_run(code.partition("\n")[0], part.line, "its indentation is lost")
         if language and code.strip():
-            lead = part.lead[-1][-300:] if part.lead else ""
-            works = bool(_SAID_TO_WORK.search(re.split(r"[.!?]\s", lead.strip())[-1]))
             source = Source(language=language, text=code, line=part.line, name=name)
+            works = _is_said_to_work(code, part.lead)
             clues.sources.append(replace(source, mends=mended.mends, said_to_work=works))
+        elif language_of_name(f"data.{part.info.lower()}") == "data" and part.info != "txt":
+            clues.notes.append(
+                f"line {part.line}: the {part.info} block has no name, so is left out"
+            )
+
+
+def _is_said_to_work(code: str, lead: tuple[str, ...]) -> bool:
+    """Tell whether the sentence above a block, or the comment that ends it, says that it works."""
+    above, is_comment, comment = code.rstrip().rpartition("#")
+    # A block may show the call that fails and then one that does not.
+    if is_comment and _ALL_GOOD.fullmatch(comment) and not _FAILURE_IN_COMMENT.search(above):
+        return True
+    paragraph = lead[-1][-300:] if lead else ""
+    return bool(_SAID_TO_WORK.search(re.split(r"[.!?]\s", paragraph.strip())[-1]))
 
 
 def _files_in(block: Block) -> list[Block]:

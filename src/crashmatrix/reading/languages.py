@@ -4,6 +4,7 @@ import ast
 import re
 import warnings
 from pathlib import PurePosixPath
+from typing import TypeVar
 
 from crashmatrix.reading.clues import Language
 
@@ -18,8 +19,13 @@ SUFFIXES: dict[Language, tuple[str, ...]] = {
     "cython": (".pyx", ".pxd", ".pxi"),
     "c": (".c", ".h"),
     "c++": (".cpp", ".cc", ".cxx", ".hpp"),
-    "data": (".txt", ".json", ".csv", ".xml", ".html", ".ini", ".yaml", ".yml", ".sql", ".dat"),
-}
+    "data": (
+        ".txt", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".html", ".svg", ".ini", ".toml",
+        ".yaml", ".yml", ".sql", ".dat",
+    ),
+}  # fmt: skip
+# In such a report, code that does not parse may be the point.
+ABOUT_SYNTAX = re.compile(r"(Syntax|Indentation|Tab) ?Error|pegen|tokeni[sz]er|\bparser\b", re.I)
 CRASH = re.compile(
     r"segmentation fault|segfault|core dumped|\bSIG(SEGV|ABRT|BUS|ILL|FPE)\b|bus error|\baborted\b"
     r"|abort trap|\babort  |fatal python error|assertion .{0,500}failed|Sanitizer:|double free",
@@ -52,6 +58,7 @@ _NEWER_SYNTAX = re.compile(
 )
 _FORMATTED_STRING = re.compile(r"\b(r?[ft]|[ft]r)[\"']", re.I)
 _PRINTED_LINES = 6
+_Node = TypeVar("_Node", bound=ast.AST)
 _ACTS = (ast.Import, ast.ImportFrom, ast.Call, ast.FunctionDef, ast.ClassDef, ast.For, ast.While)
 
 
@@ -61,6 +68,20 @@ def parsed(code: str | bytes) -> ast.Module | None:
             return ast.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def tree_of(code: str) -> ast.Module:
+    """Parse code, and take what does not parse for an empty module."""
+    return parsed(code) or ast.Module([], [])
+
+
+def nodes_of(code: str, kind: type[_Node]) -> list[_Node]:
+    return [node for node in ast.walk(tree_of(code)) if isinstance(node, kind)]
+
+
+def name_in(node: ast.AST) -> str:
+    """Return the last part of a name such as `os.exit`, or "" for any other node."""
+    return str(getattr(node, "id", None) or getattr(node, "attr", ""))
 
 
 def syntax_error_in(code: str) -> str | None:

@@ -6,10 +6,12 @@ import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
+from typing import cast
 
 import msgspec
 
-from crashmatrix.reading.languages import CRASH, parsed
+from crashmatrix.reading.languages import CRASH, name_in, nodes_of, parsed, tree_of
 
 _MAX_PROSE_LINES = 20
 _PROSE = re.compile(r"[A-Za-z][\w'-]*,?( +[^\s=(\[{]+)+")
@@ -30,7 +32,9 @@ _USUAL_PACKAGES = {*_CONVENTIONAL.values(), "scipy", "torch", "cv2", "h5py", "du
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _PASSIVE = (*_DEFINITIONS, ast.Import, ast.ImportFrom)
+_AWAITS = (ast.Await, ast.AsyncFor, ast.AsyncWith)
 _EXITS = (ast.Break, ast.Return, ast.Raise, ast.Yield, ast.YieldFrom)
+_PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _DAEMON = re.compile(r"daemon ?= ?True|setDaemon\(True")
 _HEADER = re.compile(
     r"(async|def|class|cp?def|ctypedef|if|elif|else|for|while|with|try|except|finally)\b"
@@ -46,21 +50,26 @@ class Mended(msgspec.Struct, frozen=True):
         return Mended(code, (*self.mends, mend))
 
 
-def _tree(code: str) -> ast.Module:
-    return parsed(code) or ast.Module([], [])
+def with_plain_characters(own: Mended) -> Mended:
+    """Undo what a web page does to spaces and quotes, as far as the code needs it to parse."""
+    indented = re.sub(r"(?m)^[ \xa0]+", lambda margin: " " * len(margin[0]), own.code)
+    spaced = own.code.replace("\xa0", " ")
+    steps = (own.code, indented, spaced, spaced.translate(_PLAIN_QUOTES))
+    code = next(filter(parsed, dict.fromkeys(steps)), own.code)
+    mend = "replaced no-break spaces or curly quotes with plain ones"
+    return own if code == own.code else own.changed(code, mend)
 
 
-def without_prose(code: str) -> Mended:
-    """Sentences between the statements become comments, if that makes it all valid."""
-    lines = code.split("\n")
+def without_prose(own: Mended) -> Mended:
+    """Turn the sentences between statements into comments, if that makes it all valid."""
+    lines = own.code.split("\n")
     prose = [n for n, line in enumerate(lines) if _is_prose(line)]
-    if not prose or len(prose) > _MAX_PROSE_LINES or parsed(code):
-        return Mended(code)
+    if not prose or len(prose) > _MAX_PROSE_LINES or parsed(own.code):
+        return own
     mended = "\n".join(f"# {line}" if n in prose else line for n, line in enumerate(lines))
-    tree = parsed(mended)
-    if not (tree and any(isinstance(node, ast.Call) for node in ast.walk(tree))):
-        return Mended(code)
-    return Mended(code).changed(mended, "turned the sentences among the code into comments")
+    if not nodes_of(mended, ast.Call):
+        return own
+    return own.changed(mended, "turned the sentences among the code into comments")
 
 
 def _is_prose(line: str) -> bool:
@@ -104,7 +113,7 @@ def _still_open(headers: list[str], previous: str, line: str, *, after_gap: bool
 def bound_names(code: str) -> set[str]:
     """In any scope, which is near enough."""
     names = set()
-    for node in ast.walk(_tree(code)):
+    for node in ast.walk(tree_of(code)):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
         elif isinstance(node, ast.alias):
@@ -117,7 +126,7 @@ def bound_names(code: str) -> set[str]:
 
 
 def unbound_names(code: str) -> list[str]:
-    nodes = ast.walk(_tree(code))
+    nodes = ast.walk(tree_of(code))
     used = dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name))
     bound = bound_names(code)
     return [
@@ -130,7 +139,7 @@ def with_earlier_blocks(own: Mended, earlier: Sequence[tuple[int, str]]) -> Mend
     for line, code in reversed(earlier):
         if not (needed := set(unbound_names(own.code)) & bound_names(code)):
             continue
-        imports = [n for n in _tree(code).body if isinstance(n, ast.Import | ast.ImportFrom)]
+        imports = [n for n in tree_of(code).body if isinstance(n, ast.Import | ast.ImportFrom)]
         head = "".join(f"{ast.unparse(statement)}\n" for statement in imports)
         if needed <= bound_names(head):
             own = own.changed(
@@ -165,9 +174,38 @@ def _prepended(head: str, code: str) -> str:
     return code[:at] + head + code[at:]
 
 
+def with_event_loop(own: Mended) -> Mended:
+    """Move what follows the definitions into a coroutine, if it awaits as a notebook may."""
+    body = tree_of(own.code).body
+    rest = list(dropwhile(lambda node: isinstance(node, _PASSIVE), body))
+    if not _awaits(list(rest)):
+        return own
+    # The first of the rest may follow a semicolon.
+    *above, line = own.code.split("\n")[: rest[0].lineno]
+    head = "\n".join([*above, line.encode()[: rest[0].col_offset].decode()]).rstrip("; \n")
+    tail = "\n".join(map(ast.unparse, rest))
+    # The definitions above may use what the rest assigns.
+    if shared := sorted(bound_names(tail) & _names(tree_of(head))):
+        rest.insert(0, ast.Global(shared))
+    main = ast.parse("import asyncio\nasync def top_level(): pass\nasyncio.run(top_level())")
+    cast(ast.AsyncFunctionDef, main.body[1]).body = rest
+    code = f"{head}\n\n{ast.unparse(main)}\n".lstrip()
+    return own.changed(code, "ran the top-level `await` with `asyncio.run`")
+
+
+def _awaits(pending: list[ast.AST]) -> bool:
+    while pending:
+        node = pending.pop()
+        if isinstance(node, _AWAITS) or getattr(node, "is_async", False):
+            return True
+        if not isinstance(node, _FUNCTIONS):
+            pending += ast.iter_child_nodes(node)
+    return False
+
+
 def with_calls(own: Mended) -> Mended:
     """Run the tests and functions that nothing calls."""
-    tree = _tree(own.code)
+    tree = tree_of(own.code)
     unused = list(_unused(tree))
     functions = [each for each in unused if not isinstance(each, ast.ClassDef)]
     code = f"{own.code.rstrip()}\n\n\n"
@@ -187,7 +225,7 @@ def needs_pytest(code: str) -> bool:
     """It has tests with fixtures, marks or a plain class, which only pytest can run."""
     if "pytest.main(" in code:
         return False
-    for node in _unused(_tree(code)):
+    for node in _unused(tree_of(code)):
         if isinstance(node, ast.ClassDef):
             if node.name.startswith("Test") and not _is_test_case(node):
                 return True
@@ -227,7 +265,7 @@ def _call_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str | None:
 
 def only_defines(code: str) -> bool:
     """Nothing runs after its last definition, which nothing uses."""
-    tree = _tree(code)
+    tree = tree_of(code)
     last = tree.body[-1:]
     has_function = any(not isinstance(each, ast.ClassDef) or _has_tests(each) for each in last)
     return has_function and any(each in last for each in _unused(tree))
@@ -239,7 +277,7 @@ def _has_tests(node: ast.ClassDef) -> bool:
 
 def is_data(code: str) -> bool:
     """A printed list or a dump can be valid Python."""
-    body = _tree(code).body
+    body = tree_of(code).body
     displays = (ast.List, ast.Dict, ast.Tuple, ast.Set, ast.Constant, ast.Name)
     printed = all(isinstance(e, ast.Expr) and isinstance(e.value, displays) for e in body)
     return bool(body) and printed and bool(unbound_names(code))
@@ -262,7 +300,7 @@ def with_crashing_lines(own: Mended) -> Mended:
 
 def with_last_value_shown(own: Mended) -> Mended:
     """A prompt or a notebook takes the `repr` of a last line such as `table`."""
-    last = _tree(own.code).body[-1:]
+    last = tree_of(own.code).body[-1:]
     if not any(isinstance(e, ast.Expr) and isinstance(e.value, ast.Name) for e in last):
         return own
     code = f"{own.code.rstrip()}\nprint(repr({ast.unparse(last[0])}))\n"
@@ -271,7 +309,7 @@ def with_last_value_shown(own: Mended) -> Mended:
 
 def going_on_after(own: Mended, line: int) -> Mended:
     """Several variants may stand in one script, of which an earlier one raises."""
-    body = _tree(own.code).body
+    body = tree_of(own.code).body
     lines = own.code.split("\n")
     for node in body[:-1]:
         first, last = node.lineno - 1, node.end_lineno or 0
@@ -294,7 +332,7 @@ def runs_for_ever(code: str, *imported: str) -> bool:
     pending: list[ast.AST] = []
     uncalled: defaultdict[str, list[ast.AST]] = defaultdict(list)
     for text in (code, *imported):
-        for statement in _tree(text).body:
+        for statement in tree_of(text).body:
             is_main = isinstance(statement, ast.If) and "__name__" in _names(statement.test)
             if text is code or not is_main:
                 pending.append(statement)
@@ -309,7 +347,7 @@ def runs_for_ever(code: str, *imported: str) -> bool:
             runs = node.name in called or node.name.startswith("test")
             (pending if runs else uncalled[node.name]).extend(node.body)
         elif waits or not (isinstance(node, ast.keyword) and node.arg == "target"):
-            name = "run" if waits and _name(node) == "start" else _name(node)
+            name = "run" if waits and name_in(node) == "start" else name_in(node)
             called.add(name)
             pending += [*uncalled.pop(name, ()), *ast.iter_child_nodes(node)]
     return False
@@ -325,7 +363,7 @@ def _is_endless(node: ast.AST) -> bool:
             numbers = (getattr(base, "value", None), getattr(power, "value", None))
             unbounded = numbers[0] == 10 and numbers[1] in range(8, 100)
         case ast.For(iter=ast.Call(function)):
-            unbounded = _name(function) in ("count", "cycle")
+            unbounded = name_in(function) in ("count", "cycle")
         case _:
             return False
     if not unbounded or _names(node) & {"exit", "_exit", "quit"}:
@@ -333,9 +371,5 @@ def _is_endless(node: ast.AST) -> bool:
     return not any(isinstance(child, _EXITS) for child in ast.walk(node))
 
 
-def _name(node: ast.AST) -> str:
-    return str(getattr(node, "id", None) or getattr(node, "attr", ""))
-
-
 def _names(node: ast.AST) -> set[str]:
-    return set(map(_name, ast.walk(node)))
+    return set(map(name_in, ast.walk(node)))

@@ -34,6 +34,8 @@ _DIFFERING = {
     "serial": "pyserial", "simdjson": "pysimdjson", "skimage": "scikit-image",
     "sklearn": "scikit-learn", "snappy": "python-snappy", "vtkmodules": "vtk", "wx": "wxpython",
     "yaml": "pyyaml", "z3": "z3-solver", "zmq": "pyzmq",
+    # What projects call themselves, where a report gives their version.
+    "beautifulsoup": "beautifulsoup4", "messagepack": "msgpack", "ultrajson": "ujson",
 }  # fmt: skip
 _AFFIXES = re.compile(r"^(python-|py-?)|-(python|py|binary|bin|cpu|headless|ce|lts-cpu)$")
 

@@ -19,6 +19,13 @@ _NOT_A_LABEL = re.compile(
     r"\w{1,10}://\S+|`[^`]{0,200}\b(python[\d.]*|gcc|cythonize) [^`]{0,500}`"
     r"|\babove\b.{0,60}?\.(pyx?|c)\b|\S{1,200} above\b"
 )
+# Words that give the block below as a file's content, and not as what came of using the file.
+_GIVES_CONTENT = re.compile(
+    r"(?i)\b(save|create|put|given|contents?|contain(s|ing)|looks like|here is|(with|is) this)\b"
+)
+_GIVES_OUTPUT = re.compile(r"(?i)\b(output|prints?|gives|get|got|error|traceback|result)\b")
+# These would configure crashmatrix or its installer.
+_SETTINGS = ("repro.toml", "claims.toml", "matrix.toml", "pyproject.toml", "uv.toml")
 _MAX_DEPTH = 5
 
 
@@ -26,6 +33,8 @@ def inside(name: str) -> str | None:
     """A path that leads out of the folder, or names a hidden one, keeps only its last part."""
     *folders, last = name.replace("\\", "/").split("/")
     if not (re.fullmatch(r"\w[\w.+ -]{0,60}", last) and language_of_name(last)):
+        return None
+    if last.lower() in _SETTINGS:
         return None
     folders = [each for each in folders if each != "."]
     plain = all(re.fullmatch(r"\w[\w-]{0,60}", each) for each in folders)
@@ -57,9 +66,17 @@ def name_in_prose(block: Block, language: Language | None, taken: Collection[str
         kind = language_of_name(name)
         # A title outranks the look of the code: much Cython is valid Python.
         titled = is_title and (kind == "data" or (kind, language) == ("cython", "python"))
-        if name not in taken and (kind in kinds or titled):
+        is_content = kind == "data" and language is None and _is_content_of(name, block)
+        if name not in taken and (kind in kinds or titled or is_content):
             return name
     return None
+
+
+def _is_content_of(name: str, block: Block) -> bool:
+    """Tell whether a block is the data file that the sentence above it mentions."""
+    words = _NAME.sub("", block.lead[-1][-300:])
+    is_tagged = name.replace(".yml", ".yaml").endswith(f".{block.info.replace('yml', 'yaml')}")
+    return bool(is_tagged or _GIVES_CONTENT.search(words)) and not _GIVES_OUTPUT.search(words)
 
 
 def is_standard(name: str) -> bool:

@@ -16,12 +16,14 @@ from crashmatrix.reading.claim import Claim, Packages, read_claim
 from crashmatrix.reading.clues import Clues, Command, Source
 from crashmatrix.reading.conda import conda_spec
 from crashmatrix.reading.gather import gather, take_setup_files
-from crashmatrix.reading.languages import syntax_error_in
+from crashmatrix.reading.inputs import files_read
+from crashmatrix.reading.languages import ABOUT_SYNTAX, syntax_error_in
 from crashmatrix.reading.mending import runs_for_ever
 from crashmatrix.reading.modules import foreign_modules, packages_providing
 from crashmatrix.reading.names import inside
 from crashmatrix.reading.natives import imports_of, named_natives, natives_of, with_compiled_python
 from crashmatrix.reading.programs import SCRIPT, Candidate, by_likelihood, chosen, programs_of
+from crashmatrix.reading.sessions import PROMPT
 from crashmatrix.reading.statements import Statement
 from crashmatrix.reading.tools import RUNNERS
 from crashmatrix.reading.variants import Variant, variants_of
@@ -38,8 +40,7 @@ _HEADLESS = {
     r"pyplot|pylab": {"MPLBACKEND": "Agg"},
 }
 _NEEDS_DISPLAY = {"tkinter", "turtle", "wx", "Gtk", "Gdk", "glfw", "pyglet"}
-# In such a report, code that does not parse may be the point.
-_ABOUT_SYNTAX = re.compile(r"(Syntax|Indentation|Tab) ?Error|pegen|tokeni[sz]er|\bparser\b", re.I)
+_QUOTATION = re.compile(r"(?:^(?:> .*|>)\n?)+", re.M)
 
 
 class NoCode(UsageError):
@@ -89,6 +90,7 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
     """`blocks` settles which code is the repro, by the numbers that `--extract-only` shows."""
     if text.count("\n") > MAX_LINES:
         raise UsageError(f"it is longer than the limit of {MAX_LINES:,} lines; cut its logs")
+    text = _QUOTATION.sub(_unquoted_session, text)
     clues = gather(text)
     if len(clues.sources) + len(clues.commands) + len(clues.recipes) > MAX_PIECES:
         raise UsageError(f"it has over {MAX_PIECES} blocks and commands; keep those that matter")
@@ -97,13 +99,8 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
     programs = programs_of(clues)
     if all(program.command.tool == "cython" for program in programs):
         programs += _importing_programs(clues)
-    in_order = sorted(dict.fromkeys(clues.unusable), key=lambda statement: statement.line)
-    unusable = tuple(in_order[:MAX_UNUSABLE])
     if not programs:
-        details = [f"line {item.line}: cannot run `{item.value}`: {item.name}" for item in unusable]
-        advice = "" if unusable else "; put the code in a ``` fence"
-        lines = [f"it has no Python code to run{advice}", *details, *clues.notes]
-        raise NoCode("\n  ".join(lines), unusable)
+        raise _no_code(clues)
     if blocks:
         numbered = [(blocks[-1], chosen(programs, blocks))]
     else:
@@ -122,7 +119,29 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
         installs.insert(0, "cython")
     claim, packages = read_claim(text, list(modules), installs)
     found = [_with_conda(extraction, claim, packages, clues) for extraction in found]
-    return Reading(programs=tuple(found), claim=claim, packages=packages, unusable=unusable)
+    return Reading(programs=tuple(found), claim=claim, packages=packages, unusable=_unusable(clues))
+
+
+def _unquoted_session(quotation: re.Match[str]) -> str:
+    """Take a mail's `> ` off a session, whose prompts Markdown would take for more quoting."""
+    unquoted = re.sub(r"(?m)^(> |>$)+", "", quotation[0])
+    return unquoted if PROMPT.search(unquoted) else quotation[0]
+
+
+def _unusable(clues: Clues) -> tuple[Statement, ...]:
+    in_order = sorted(dict.fromkeys(clues.unusable), key=lambda statement: statement.line)
+    return tuple(in_order[:MAX_UNUSABLE])
+
+
+def _no_code(clues: Clues) -> NoCode:
+    unusable = _unusable(clues)
+    details = [f"line {item.line}: cannot run `{item.value}`: {item.name}" for item in unusable]
+    message = "it has no Python code to run"
+    if not clues.report.strip():
+        message = "it is empty"
+    elif not unusable:
+        message += "; ask the reporter for a script that shows the bug, and add it in a ``` fence"
+    return NoCode("\n  ".join([message, *details, *clues.notes]), unusable)
 
 
 def _extraction(
@@ -147,12 +166,17 @@ def _extraction(
         run = tuple(part for word in run for part in (started if word == script else (word,)))
     runs_code = not program.checker and (not tool or tool in RUNNERS or "run" in (*run, tool[-3:]))
     executed = dict(files) if runs_code else {}
+    scripts = [code for name, code in executed.items() if name.endswith(".py")]
+    for name in files_read("\n".join(scripts)) if variant.is_claimed else ():
+        if name not in files:
+            clues.cannot_run(name, program.line, "the code reads this file, which the report lacks")
+    mends = [mend for source in sources if source.name in files for mend in source.mends]
     if "-m" in run[:-1] and (not tool or run[0] == "python"):
         executed["-m.py"] = f"import {run[run.index('-m') + 1]}"
     heading = re.match(r"\s*# +(.{1,200})\n", clues.report) if program.line > 1 else None
     imported = imports_of(program.code)
     helpers = [code for name, code in files.items() if name.removesuffix(".py") in imported]
-    is_python = runs_code and not _ABOUT_SYNTAX.search(clues.report)
+    is_python = runs_code and not ABOUT_SYNTAX.search(clues.report)
     return Extraction(
         block=number,
         table=ReproTable(
@@ -166,7 +190,7 @@ def _extraction(
         ),
         files=files,
         script=script,
-        mends=variant.mends,
+        mends=tuple(dict.fromkeys([*variant.mends, *mends])),
         notes=tuple(dict.fromkeys([*notes, *clues.notes])),
         modules=tuple(foreign_modules(executed, [native.name for native in natives])),
         is_claimed=variant.is_claimed,

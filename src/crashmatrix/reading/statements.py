@@ -16,7 +16,8 @@ NEGATION = re.compile(
 )
 _DOES_NOT_FAIL = re.compile(
     r"(\b(no|not|cannot|never|without)|n't)( \w+){0,2} "
-    r"(crash|segf|hang|fail|trouble|problem|issue|happen|occur|repro|affect)|\b(fixed in|gone)\b",
+    r"(crash|segf|hang|fail|trouble|problem|issue|happen|occur|repro|affect|leak|grow)"
+    r"|\b(fixed in|gone|used to (crash|segfault|hang)|(stays?|remains?|is) (flat|constant))\b",
     re.I,
 )
 _FAILS = re.compile(r"\b(crash|segf|segmentation|abort|hang|fail|dies|br[eo]a?k|leak)", re.I)

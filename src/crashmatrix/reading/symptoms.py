@@ -2,9 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reading.statements import NEGATION, Statement, Topic, numbered_lines
+from crashmatrix.reading.statements import (
+    NEGATION,
+    Statement,
+    Topic,
+    numbered_lines,
+    statements_matching,
+)
 
 # A crash of no stated kind.
 CRASH = "crash"
@@ -44,15 +51,42 @@ _COMPILER_ERROR = re.compile(
     r"|^\s*error: ((?!command ).*(?:\u2018.+\u2019|'\w+').*)"
 )
 _EXCEPTION_NAME = r"(?:\w+\.)*([A-Z]\w*(?:Error|Exception))"
-_RAISED = re.compile(rf"(?:^\s*(?:E +)?|`){_EXCEPTION_NAME}(: [^`]+)")
-_TRACEBACK_END = re.compile(r"(?:\w+\.)*(?!KeyboardInterrupt)([A-Za-z]\w*)(: .*)?$")
+# A name such as `struct.error` says nothing without its module.
+_DOTTED_NAME = r"(\w+\.[Ee]rror\b)"
+_RAISED = re.compile(
+    rf"(?:^\s*(?:E +)?|(?P<span>`))(?:{_EXCEPTION_NAME}|(?:\w+\.)*{_DOTTED_NAME})"
+    r"(: (?(span)[^`]+|.+))"
+)
+_TRACEBACK_END = re.compile(
+    rf"(?:\w+\.)*?(?:{_DOTTED_NAME}|(?!KeyboardInterrupt)([A-Za-z]\w*))(: .*)?$"
+)
+_FAILED_ASSERT = re.compile(r"(?i)\bassert(ion|s)?`? (\w+ ){0,2}(fail|trigger|fire)|failing assert")
+_ASSERT = re.compile(r"^[ >.]{0,80}assert ", re.M)
+# Beside a milder symptom, these words put a crash in the past.
+_FORMERLY = re.compile(rf"{NEGATION.pattern}|\b(used to|no longer|formerly|previously) $", re.I)
 _CHAINED = ("During handling of the above", "The above exception was")
 _LABEL = re.compile(
-    r"[\W_]*(?:(?:the|i|but|what) )*(?:(?P<expected>expected|should (?:be|print|give)|desired)"
-    r"|actual|observed|current|output|result|got|get|(?:it |this )?(?:prints|gives|outputs))"
-    r"(?: (?:output|results?|behaviou?r|value|is|was|instead))*"
-    r"(?:[*_:]*\s*$|[*_]*:[*_]* (?P<rest>.+))",
+    r"[\W_]*(?:(?:the|i|but|what|did|do|you|is|was|actually) )*"
+    r"(?:(?P<expected>expect(?:ed)?|should (?:be|print|give|happen|have happened)|desired)"
+    r"|actual|observed|current|output|result|got|get|see|happen(?:ed|s)"
+    r"|(?:it |this )?(?:prints|gives|outputs))"
+    r"(?: (?:output|results?|behaviou?r|value|is|was|instead|to|happen|see|get))*"
+    r"(?:[*_:?]*\s*$|[*_]*[:?][*_]* (?P<rest>.+))",
     re.I,
+)
+_EXPECTED_IN_PROSE = re.compile(
+    r"(?i)(?:\b(?:I|we)(?:'d| would| had)? expect(?:ed)?|^expected"
+    r"|\bshould (?:be|give|return|print))"
+    r"(?: (?:it|to|be|get|see|give|return|print))*:? `([^`]+)`(?! to )"
+)
+_BOTH_IN_A_COMMENT = re.compile(
+    r"\bprint\(.*# *(?:prints|gives|got):? (.+?)[,;]? (?:but )?(?:should be|expected):? (.+)"
+)
+# A statement of a session with its result, if that is one line.
+_SHOWN = re.compile(
+    r"^ *(?:>>>|In \[\d+\]:) (?!.*version).+\n(?: *\.\.\..*\n)*"
+    r"(?: *(?:Out\[\d+\]: )?(?!>>>|```)(\S.*)\n(?= *(?:>>>|```|$|I )))?",
+    re.M,
 )
 _FENCE = re.compile(r"\s*(```|~~~)")
 _NOT_OUTPUT = re.compile(
@@ -64,7 +98,9 @@ _SENTENCE = re.compile(r"[A-Za-z]{2,} [a-z]+ [a-z]{2,}")
 
 def symptom_statements(text: str) -> list[Statement]:
     """Return the symptoms that a report speaks of, the one that it is about first."""
-    signs = {str(kind): sign for kind in _SIGNS if (sign := _sign_of(kind, text))}
+    milder = _build_error(text) or [*_wrong_output(text), *_exception(text)]
+    denial = _FORMERLY if milder else NEGATION
+    signs = {str(kind): sign for kind in _SIGNS if (sign := _sign_of(kind, text, denial))}
     titled = {kind for kind, sign in signs.items() if sign.line == 1 and text.startswith("# ")}
     has_aborted = (
         "SIGABRT" in text or "Aborted" in text or any(sign.value for sign in signs.values())
@@ -75,7 +111,9 @@ def symptom_statements(text: str) -> list[Statement]:
         signs = {Outcome.SEGFAULT: signs[Outcome.SEGFAULT], **signs}
     if any(kind not in (LEAK, CRASH) and not sign.is_doubtful for kind, sign in signs.items()):
         return list(signs.values())
-    milder = _build_error(text) or [*_wrong_output(text), *_exception(text)]
+    if not milder and _ASSERT.search(text) and (CRASH not in signs or signs[CRASH].is_doubtful):
+        said = statements_matching(text, Topic.SYMPTOM, EXCEPTION, _FAILED_ASSERT)
+        milder = [_symptom(EXCEPTION, "AssertionError", failed.line) for failed in said[:1]]
     leak = [signs.pop(LEAK)] if LEAK in titled else []
     return [*leak, *milder, *signs.values()]
 
@@ -86,14 +124,14 @@ def _symptom(name: str, value: str, line: int, *, is_doubtful: bool = False) -> 
     )
 
 
-def _sign_of(kind: str, text: str) -> Statement | None:
+def _sign_of(kind: str, text: str, denial: re.Pattern[str]) -> Statement | None:
     """Find a symptom's message, or else its first sign that is not denied, as "no crash" is."""
     if kind in _MESSAGES and (match := re.search(_MESSAGES[kind], text)):
         return _symptom(kind, "".join(match.groups("")), text.count("\n", 0, match.start()) + 1)
     last, is_denied = None, True
     for match in re.finditer(_SIGNS[kind], text):
         last = match.start()
-        if not (is_denied := bool(NEGATION.search(text[max(last - 40, 0) : last].split("\n")[-1]))):
+        if not (is_denied := bool(denial.search(text[max(last - 40, 0) : last].split("\n")[-1]))):
             break
     if last is None:
         return None
@@ -122,7 +160,7 @@ def _exception(text: str) -> list[Statement]:
         elif indent is not None and line[indent : indent + 1].strip():
             match, indent = _TRACEBACK_END.match(words), None
         if match:
-            found.append(_symptom(EXCEPTION, match[1] + (match[2] or ""), number))
+            found.append(_symptom(EXCEPTION, "".join(match.groups("")).lstrip("`"), number))
     title = text.partition("\n")[0][:300] if text.startswith("# ") else ""
     for match in re.finditer(rf"\b{_EXCEPTION_NAME}\b", title):
         if not NEGATION.search(title[: match.start()]):
@@ -134,7 +172,7 @@ def _exception(text: str) -> list[Statement]:
 def _wrong_output(text: str) -> list[Statement]:
     """Compare the first output that a report shows with the first that it expects."""
     outputs: dict[bool, list[tuple[int, str]]] = {}
-    for is_expected, lines in _labelled_outputs(text):
+    for is_expected, lines in chain(_labelled_outputs(text), _unlabelled_outputs(text)):
         shown = "\n".join(line for _, line in lines)
         if shown and not (_NOT_OUTPUT.search(shown) or _RAISED.search(shown)):
             outputs.setdefault(is_expected, lines)
@@ -150,6 +188,19 @@ def _wrong_output(text: str) -> list[Statement]:
             )
             return [_symptom(WRONG_OUTPUT, line, number), wanted]
     return []
+
+
+def _unlabelled_outputs(text: str) -> Iterator[tuple[bool, list[tuple[int, str]]]]:
+    """Yield a session's last result, and the outputs that a sentence or a comment gives."""
+    for shown in list(_SHOWN.finditer(text))[-1:]:
+        if shown[1]:
+            yield False, [(text.count("\n", 0, shown.start(1)) + 1, shown[1].rstrip())]
+    for number, line in numbered_lines(text):
+        if both := _BOTH_IN_A_COMMENT.search(line):
+            yield False, [(number, both[1].strip("` "))]
+            yield True, [(number, both[2].strip("` "))]
+        elif expected := _EXPECTED_IN_PROSE.search(line):
+            yield True, [(number, expected[1])]
 
 
 def _labelled_outputs(text: str) -> Iterator[tuple[bool, list[tuple[int, str]]]]:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.reading import mending
+from crashmatrix.reading.languages import ABOUT_SYNTAX
 from crashmatrix.reading.mending import Mended
 from crashmatrix.reading.programs import Candidate
 from crashmatrix.reading.tools import versioned_words
@@ -55,9 +56,14 @@ def variants_of(
         )
 
     earlier = [(other.line, other.code) for other in programs if other.line < program.line]
-    own = mending.with_earlier_blocks(Mended(source.text, source.mends), earlier[-20:])
+    own = Mended(source.text, source.mends)
+    if not ABOUT_SYNTAX.search(report):
+        own = mending.with_plain_characters(own)
+    own = mending.with_earlier_blocks(own, earlier[-20:])
     versioned = versioned_words(report.lower().replace("-", " "))
     own = mending.with_imports(own, [*versioned, *re.findall(r"pip install (\w+)", report)])
+    if "SyntaxError" not in report:
+        own = mending.with_event_loop(own)
     if mending.needs_pytest(own.code):
         yield variant(own, "pytest")
         return

@@ -37,7 +37,7 @@ _LEADS_TO_A_VERSION = re.compile(
 _ASKS_FOR_VERSIONS = re.compile(r"version|-VV?\b|^#* *(environment|system|platform)\b", re.I)
 _UPGRADED_FROM = re.compile(r"\b(upgrad|updat|bump|mov|migrat)\w+ .{0,40}\bfrom \S{0,30} ?$", re.I)
 _THEN_WORKS = re.compile(r"\W* and (the \w+ is gone|it works|all is (well|fine))")
-_IN_PATH = re.compile(r"\b(?:c?python-?|cp|Python)3\.?(\d{1,2})(?![\d.]*\.\d)(?:t|m|d)?\b")
+_IN_PATH = re.compile(r"\b(?:c?python-?|cp|Python|[Pp]y)3\.?(\d{1,2})(?![\d.]*\.\d)(?:t|m|d)?\b")
 _DEVELOPMENT = re.compile(r"\b(?:cpython|python)(?:'s)? main\b|\bmain branch\b", re.I)
 
 
@@ -62,7 +62,7 @@ def version_statements(text: str) -> list[Statement]:
     labels: list[str] | None = None
     for number, marked_up in numbered_lines(text):
         line = re.sub(r"[`*]|<[^<>]{0,30}>|\\(?=_)", "", marked_up).strip()
-        if re.fullmatch(r"(~~~)?\w*", line):
+        if re.fullmatch(r"(?!py3)(~~~)?\w*", line):
             continue
         is_title = number == 1 and marked_up.startswith("# ")
         names = set()
@@ -126,6 +126,7 @@ def _in_line(
             continue
         was_left = _UPGRADED_FROM.search(before) and re.match(r"\W* (to|->|→) ", after)
         works = bool(was_left or _THEN_WORKS.match(after)) or seems_unaffected(before, after)
+        works &= not ("used to" in before and re.search(r"\bbut (it )?(raises|throws)", after))
         for name in dict.fromkeys(names):
             statement = Statement(
                 topic=Topic.VERSION, name=name, value=version, line=number, is_doubtful=works

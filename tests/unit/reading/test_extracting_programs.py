@@ -181,7 +181,7 @@ def test_indentation_that_could_be_otherwise_is_recorded():
     assert "indentation" in statement.name
 
 
-@pytest.mark.parametrize("line", ["print 'a'", "f(1", "  x = 1", "x = \u201ca\u201d", "x = <path>"])
+@pytest.mark.parametrize("line", ["print 'a'", "f(1", "  x = 1", "x = \u201ca", "x = <path>"])
 def test_code_that_no_python_parses_says_where(line):
     assert first(fence(f"import os\n{line}")).syntax_error.startswith("line 2 of the code: ")
     assert first("The tokenizer crashes.", fence(f"import os\n{line}")).syntax_error is None

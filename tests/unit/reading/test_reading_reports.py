@@ -338,7 +338,7 @@ def test_flags_and_variables_that_name_other_files_are_left_out():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"", "no Python code"),
+        (b"", "it is empty"),
         (b"It crashes.\n```\nSegmentation fault\n```", "no Python code"),
         (b"```\n$ python big.py\n```", "runs 'big.py', which the report does not show"),
         (fence(CRASH).encode("utf-16"), "save it as UTF-8"),

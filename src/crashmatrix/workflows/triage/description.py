@@ -1,5 +1,6 @@
 """What was read from a report, as the user is shown it before anything runs."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from crashmatrix.config.repro_file import SOURCE_SUFFIXES
@@ -30,10 +31,13 @@ def first_guesses(
 
 def describe(subject: Subject, options: CellOptions) -> str:
     """Show all that would run. Nothing is cut, since this is what the user agrees to."""
-    lines = []
+    lines, variants = [], Counter[int]()
     for program in subject.programs:
+        block = program.read.block
+        variants[block] += 1
         if len(subject.programs) > 1:
-            lines.append(f"=== block {program.read.block}")
+            variant = f", variant {variants[block]}" if variants[block] > 1 else ""
+            lines.append(f"=== block {block}{variant}")
         lines += _program(program, subject, options)
     lines.append(
         f"claims:   {', '.join(phrases_of(subject.claim)) or 'nothing that was understood'}"

@@ -1,0 +1,186 @@
+"""Data files, outputs, exceptions and pasted code, as everyday reports give them."""
+
+import re
+
+import pytest
+
+from crashmatrix.model.cells import CellOptions
+from crashmatrix.reading.claim import read_claim
+from crashmatrix.reading.names import inside
+from crashmatrix.reading.report import NoCode, read_report
+from crashmatrix.workflows.triage.description import describe
+from crashmatrix.workflows.triage.subject import load_subject
+
+OPENS = "import os\nprint(open('{}').read())"
+
+
+def fence(code, info=""):
+    return f"\n```{info}\n{code}\n```\n"
+
+
+def claim(text, *modules):
+    return read_claim(text, modules, ())[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "missing"),
+    [
+        ("try:\n    Image.open('page.tif').load()\nexcept OSError:\n    pass", ["page.tif"]),
+        ("path = 'rows.csv'\npd.read_csv(path).to_csv('out.csv')", ["rows.csv"]),
+        ("im = Image.open('a.png')\nim.save('b.png')", ["a.png"]),
+        ("(Path('data') / 'a.bin').read_bytes()", ["a.bin"]),
+        ("h5py.File(name='/home/me/a.h5', mode='r')", ["/home/me/a.h5"]),
+        ("with open('a.txt', 'w') as f:\n    f.write('x')\nopen('./a.txt')", []),
+        ("path = Path('a.npy')\nnp.save(path, [1])\nnp.load(path)", []),
+        ("h5py.File('a.h5', mode='w')", []),
+        ("open('/etc/resolv.conf')\nurlopen('https://example.invalid/a.json')", []),
+        ("print(os.path.splitext('a.txt'), json.loads('a.bc'))", []),
+    ],
+)
+def test_a_file_that_the_code_reads_and_nobody_makes_is_unusable(code, missing):
+    assert [statement.value for statement in read_report(fence(code)).unusable] == missing
+
+
+@pytest.mark.parametrize(
+    ("lead", "info", "name"),
+    [
+        ("Save the following as `app.yml`:", "yaml", "app.yml"),
+        ("My `app.toml` is very short:", "toml", "app.toml"),
+        ("The file rows.csv contains only this:", "", "rows.csv"),
+    ],
+)
+def test_a_named_data_block_becomes_a_file(lead, info, name):
+    reading = read_report(lead + fence("a = 1", info) + "Then:" + fence(OPENS.format(name)))
+    assert (reading.programs[0].files[name], reading.unusable) == ("a = 1\n", ())
+
+
+def test_output_is_not_taken_for_the_file_and_is_noted():
+    report = fence(OPENS.format("a.json")) + "Given my a.json, it prints:" + fence("[1]", "json")
+    reading = read_report(report)
+    assert [statement.value for statement in reading.unusable] == ["a.json"]
+    assert "the json block" in reading.programs[0].notes[0]
+
+
+@pytest.mark.parametrize("name", ["Repro.toml", "a/claims.toml", "pyproject.toml", "uv.toml"])
+def test_a_report_cannot_supply_settings(name):
+    assert inside(name) is None
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        f"**What did you expect to happen?**{fence(7)}**What actually happened?**{fence(0)}",
+        f"### What happened?\n{fence(0)}### What you expected to happen\n{fence(7)}",
+        f"What is the expected output?{fence(7)}What do you see instead?{fence(0)}",
+        fence(">>> 1\n1\n>>> 3 & 4\n0\n>>> a.__version__\n'1.0'") + "I expected `7`, as in C.",
+        fence("In [1]: 3 & 4\nOut[1]: 0") + "It should return `7`.",
+        fence("print(3 & 4)  # prints 0, should be 7"),
+    ],
+)
+def test_both_outputs_are_read_from_templates_sessions_and_comments(report):
+    assert (claim(report).wrong_output, claim(report).expected_output) == ("0", "7")
+
+
+def test_a_session_prints_the_result_that_is_called_wrong(capsys):
+    reading = read_report(fence(">>> str(1)\n'1'") + "I expected `'2'`.")
+    exec(reading.programs[0].files["repro.py"], {})
+    assert capsys.readouterr().out == f"{reading.claim.wrong_output}\n"
+
+
+@pytest.mark.parametrize(
+    ("report", "exception", "message"),
+    [
+        (fence("assert f() == 1") + "The assertion fails.", "AssertionError", None),
+        ("An assertion fails in the C code.", None, None),
+        (fence("KeyError: `a` is gone. Use `b`."), "KeyError", "`a` is gone. Use `b`."),
+        ("I get `KeyError: 1` from `f`.", "KeyError", "1"),
+        (fence("zlib.error: bad data"), "zlib.error", "bad data"),
+        (fence("Traceback (most recent call last):\n  f()\n_csv.Error: no"), "_csv.Error", "no"),
+        ("It used to segfault. It doesn't crash, but raises `OSError: no`", "OSError", "no"),
+        ("It segfaults. A list doesn't crash, but raises `OSError: no`", None, None),
+        (fence(">>> f()\n1\n>>> g()\nOSError: no") + "I expected `2`.", "OSError", "no"),
+    ],
+)
+def test_the_exception_is_read(report, exception, message):
+    found = claim(report)
+    assert (found.exception, found.message, found.wrong_output) == (exception, message, None)
+
+
+def test_a_crash_of_the_past_counts_if_nothing_took_its_place():
+    assert claim("This is the script used to segfault it.").symptom == "segfault"
+
+
+def test_versions_are_read_in_short_and_under_a_display_name():
+    found = claim("* UltraJSON: 5.1.0\n* py311\nIt stays flat with ujson 5.0.0.", "ujson")
+    assert (found.python, found.packages) == ("3.11", {"ujson": "5.1.0"})
+    assert [stated.value for stated in found.statements if stated.is_doubtful] == ["5.0.0"]
+
+
+@pytest.mark.parametrize(
+    ("pasted", "code"),
+    [
+        ("if 1:\n\xa0\xa0print('\xa0\u201c')", "if 1:\n  print('\xa0\u201c')\n"),
+        ("print(\u201ca\u201d,\xa0\u2018b\u2019)", "print(\"a\", 'b')\n"),
+        (">>> x = str(\u201ca\u201d)", 'x = str("a")\n'),
+    ],
+)
+def test_typography_is_undone_as_far_as_needed(pasted, code):
+    (program,) = read_report(fence(pasted)).programs
+    assert (program.files, len(program.mends)) == ({"repro.py": code}, 1)
+
+
+def test_a_quoted_session_is_read():
+    mail = "Ann wrote:\n> >>> import os\n> >>> x = os.nice()\n> TypeError: no\n\nSame here."
+    reading = read_report(mail)
+    assert reading.programs[0].files == {"repro.py": "import os\nx = os.nice()\n"}
+    assert reading.claim.exception == "TypeError"
+
+
+def test_a_report_without_code_says_to_ask_for_some():
+    with pytest.raises(NoCode, match="ask the reporter for a script"):
+        read_report("It dies now and then.")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "async def show():\n    print(word)\nword = 'hi'\nawait show()",
+        "import asyncio; print(await asyncio.sleep(0, 'hi'))",
+        "async with asyncio.Lock():\n    print('hi')",
+    ],
+)
+def test_a_top_level_await_gets_an_event_loop(code, capsys):
+    program = read_report(fence(code)).programs[0]
+    exec(program.files["repro.py"], {})
+    assert capsys.readouterr().out == "hi\n"
+    assert "`await`" in program.mends[-1]
+
+
+@pytest.mark.parametrize(
+    ("ending", "works"),
+    [
+        ("f()\n# all good", True),
+        ("f()  # works", True),
+        ("f()\n# no crash", True),
+        ("f()  # crashes\ng()  # works", False),
+        ("f()  # works only once", False),
+    ],
+)
+def test_a_closing_comment_may_say_that_a_block_works(ending, works):
+    assert read_report(fence(f"import os\n{ending}")).programs[0].is_claimed != works
+
+
+def test_the_mends_of_an_extension_are_listed():
+    (mend,) = read_report("Code:\ncdef int f(int n):\nreturn n\n").programs[0].mends
+    assert "indentation" in mend
+
+
+def test_the_version_that_raises_instead_of_crashing_is_the_claimed_one():
+    assert claim("3.10 used to hang. On 3.11.2 it doesn't hang, but raises.").python == "3.11.2"
+
+
+def test_the_variants_of_a_block_have_distinct_headings(tmp_path):
+    report = tmp_path / "report.md"
+    report.write_text(fence("import os\nvalue = os.getpid()\nvalue"))
+    shown = describe(load_subject(report, (), None, None), CellOptions())
+    assert re.findall("=== (.*)", shown) == ["block 1", "block 1, variant 2"]
