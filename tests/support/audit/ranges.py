@@ -60,8 +60,8 @@ class RangeAudit(Audit):
     def read_extent(self, text):
         """Note which ends the text leaves open. Tell whether the spans leave them open too."""
         self.told |= {("affected", version) for version in self.in_ranges(text)}
-        older = re.findall(rf"{VERSION} \(or earlier", text)
-        newer = re.findall(rf"{VERSION} \((?:or earlier )?or later\)", text)
+        older = re.findall(rf"{VERSION} \((?:or earlier|and perhaps others)", text)
+        newer = re.findall(rf"{VERSION} \((?:or later|and perhaps others)\)", text)
         self.told |= {("or earlier", version) for version in older}
         self.told |= {("or later", version) for version in newer}
         firsts = {span.first.rstrip("t") for span in self.spans if is_open(span.older_end)}

@@ -221,7 +221,7 @@ class TriageAudit(RangeAudit):
         self.claims_absence(new < old if trend == "less" else new > old, f"it is {trend} often")
         return True
 
-    @reads(r"- No release was seen without it, .*")
+    @reads(r"- No release was seen to pass, .*")
     def unproven(self):
         for runs in self.world.cells.values():
             is_clean = set(runs.endings) <= set(CLEAN) and runs.endings.total() >= 10

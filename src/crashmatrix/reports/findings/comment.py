@@ -151,7 +151,7 @@ def _blame(findings: Findings, failure: Failure) -> Iterator[str]:
     was_ever_gone = found.is_explained or any(map(failure.is_gone_in, others))
     has_rivals = len(failure.sample.result.packages) > 1 or not found.owners
     if at_fault and has_rivals and not was_ever_gone:
-        yield "No release was seen without it, so it is not proven whose bug it is"
+        yield "No release was seen to pass, so it is not proven whose bug it is"
     if found.owners and at_fault and found.owners[0] not in at_fault:
         verb = "crashes" if failure.sample.result.outcome.crashed else "fails"
         yield f"It {verb} in the code of {words(found.owners[0])}"

@@ -15,7 +15,7 @@ _LACKS = (
     Hindrance.MISSING_CONDITION,
     Hindrance.MISSING_SYSTEM,
 )
-_FOR_A_SCRIPT = "Could you post a complete script that shows it, and makes any data that it needs?"
+_FOR_A_SCRIPT = "Could you post a complete script that shows it, and any file that it reads?"
 _FOR_VERSIONS = "What do `python -VV` and `pip freeze` print in the environment where it happens?"
 _FOR_A_COMPILER = "Which compiler and Python are these (`cc --version`, `python -VV`)?"
 _FOR_PYTHON = "What does `python -VV` print, and where did that Python come from?"
@@ -34,7 +34,7 @@ _QUESTIONS = {
     Hindrance.MISSING_PYTHON: "Does it also happen on another release of Python, and which?",
     Hindrance.MISSING_CONDITION: "Does it also happen without {subject}?",
     Hindrance.MISSING_SYSTEM: "Does it also happen on Linux?",
-    Hindrance.UNUSABLE_COMMAND: "Can a short script show it, with wheels from PyPI?",
+    Hindrance.UNUSABLE_COMMAND: _FOR_A_SCRIPT,
     Hindrance.RELEASES_WITHOUT_WHEELS: "Which version do you have, and where did it come from?",
     Hindrance.LEAK_UNSEEN: "How much does memory grow with each call, and how is that measured?",
 }

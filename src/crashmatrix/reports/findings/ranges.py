@@ -33,14 +33,16 @@ def extent_of(bisections: Sequence[CaseBisection]) -> str:
     ranges: list[tuple[str, str]] = []
     for found in bisections:
         for span in found.spans_with_bug:
-            first = span.first + (" (or earlier)" if _is_open(span.older_end) else "")
             # Where another failure follows directly, the headline goes on to tell of that.
             is_told = any(span.last == end.before for end in found.boundaries if not end.untested)
-            last = span.last + (" (or later)" if _is_open(span.newer_end) and not is_told else "")
+            older = " (or earlier)" if _is_open(span.older_end) else ""
+            newer = " (or later)" if _is_open(span.newer_end) and not is_told else ""
+            first, last = span.first + older, span.last + newer
             if span.continues:  # a change of its rate does not end a range
                 first = ranges.pop()[0]
             elif span.first == span.last:
-                first = last = (first + last.removeprefix(span.last)).replace(") (or ", " or ")
+                marks = " (and perhaps others)" if older and newer else older + newer
+                first = last = span.first + marks
             ranges.append((first, last))
     return in_prose([from_to(*ends) for ends in ranges])
 
@@ -186,4 +188,6 @@ def _phrase(boundary: Boundary, found: CaseBisection) -> tuple[str, str] | None:
     later = found.probes[boundary.after].result
     if boundary.raises:
         return f"It raises {words(boundary.raises)} from", f": {quoted(later.message)}"
+    if later.closest_line:
+        return "From", f", it prints {quoted(later.closest_line)} instead"
     return "From", f", it ends as {quoted(later.signature or '')} instead"

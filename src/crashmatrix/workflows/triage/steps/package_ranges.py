@@ -63,7 +63,7 @@ class PackageSearch:
     def ranges(self) -> Iterator[Ranges]:
         """Yield the answer each time that it gets better."""
         ranges = Ranges(owners=tuple(self._owners), requires_python=self._requires_python())
-        waiting, done = self.suspects[:1], list[str]()
+        waiting, done, crash = self.suspects[:1], list[str](), self._failure.sample.result
         while waiting and len(done) < _MAX_SUSPECTS:
             done.append(waiting.pop(0))
             found, leads = self._bisect_alone(done[-1])
@@ -79,7 +79,10 @@ class PackageSearch:
                 waiting = self._another_that_matters(done)
         pythons = self._on_other_pythons(is_explained=ranges.is_explained)
         yield (ranges := replace(ranges, other_pythons=tuple(pythons)))
-        is_open = not (self._owners or ranges.is_explained or self._from_conda)
+        # A package that has only Python frames on the stack may just have led CPython astray.
+        is_in_a_library = any(frame.module in self._contents.libraries for frame in crash.frames)
+        has_an_owner = is_in_a_library or (self._owners and not crash.outcome.is_fatal)
+        is_open = not (has_an_owner or ranges.is_explained or self._from_conda)
         if is_open or any(map(self._failure.is_gone_in, pythons)):
             rules, cell = self._context.rules_for(self._failure.sample), self._cell
             of_python = bisect_pythons(self._experiments, cell, self._pythons(), rules)
