@@ -13,6 +13,7 @@ from crashmatrix.reading.installs import read_install
 from crashmatrix.reading.languages import CRASH, language_of_name
 from crashmatrix.reading.names import inside
 from crashmatrix.reading.sessions import PROMPT, read_session, split_sessions
+from crashmatrix.reading.statements import seems_unaffected
 from crashmatrix.reading.tools import UTILITIES, why_unusable
 from crashmatrix.reading.transcripts import Step, steps_of, words_of
 
@@ -26,6 +27,10 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S | re.A)
 FOREIGN_VARIABLE = re.compile(
     r"(LD|DYLD|QEMU|PIP|UV|CRASHMATRIX)_\w+|\w*PATH|\w*HOME|TMPDIR|CC|CXX|\w*FLAGS"
     r"|PYTHON(STARTUP|INSPECT|USERBASE|PYCACHEPREFIX)"
+)
+_SET_IN_PROSE = re.compile(
+    r"\b(?:[Ss]et|[Ww]ith) (?:the )?(env\w* var\w* )?`?([A-Z][A-Z\d_]+)`?( env\w* var\w*)?"
+    r"(?: set)?(?: to |=)[`\"']?([\w.,:-]*\w)"
 )
 _SETS_UP = ("venv", "virtualenv", "build", "ensurepip", "sysconfig", "site", "platform")
 _BUILD_FAILS = re.compile(r"Failed (?:building wheel for|to build) \W?([\w.-]*\w)")
@@ -49,6 +54,15 @@ def read_shebang(source: Source, clues: Clues) -> Command:
     start = next((n for n, w in enumerate(words) if _PYTHON.fullmatch(_program_of(w))), len(words))
     env = clues.exported | _variables(words[:start], source.line, clues)
     return Command(line=source.line, flags=tuple(_split_flags(words[start + 1 :])[0]), env=env)
+
+
+def variables_in_prose(report: str, code: str) -> Iterator[tuple[str, str]]:
+    """Yield the variables that a sentence sets, if it calls them so or the code reads them."""
+    for found in _SET_IN_PROSE.finditer(report):
+        is_variable = found[1] or found[3] or re.search(rf"[\"']{found[2]}[\"']", code)
+        is_cure = seems_unaffected(report[: found.start()], report[found.end() :])
+        if is_variable and not (is_cure or FOREIGN_VARIABLE.fullmatch(found[2])):
+            yield found[2], found[4]
 
 
 def read_sessions(text: str, start: Command, clues: Clues) -> None:

@@ -54,13 +54,15 @@ _EXCEPTION_NAME = r"(?:\w+\.)*([A-Z]\w*(?:Error|Exception))"
 # A name such as `struct.error` says nothing without its module.
 _DOTTED_NAME = r"(\w+\.[Ee]rror\b)"
 _RAISED = re.compile(
-    rf"(?:^\s*(?:E +)?|(?P<span>`))(?:{_EXCEPTION_NAME}|(?:\w+\.)*{_DOTTED_NAME})"
+    rf"(?:^\s*(?:E +|FAILED \S+ - )?|(?P<span>`))(?:{_EXCEPTION_NAME}|(?:\w+\.)*{_DOTTED_NAME})"
     r"(: (?(span)[^`]+|.+))"
 )
 _TRACEBACK_END = re.compile(
     rf"(?:\w+\.)*?(?:{_DOTTED_NAME}|(?!KeyboardInterrupt)([A-Za-z]\w*))(: .*)?$"
 )
-_FAILED_ASSERT = re.compile(r"(?i)\bassert(ion|s)?`? (\w+ ){0,2}(fail|trigger|fire)|failing assert")
+_FAILED_ASSERT = re.compile(
+    r"(?i)\bassert(ion|s)?`? (\w+ ){0,2}(fail|trigger|fire)|failing assert|^E +assert "
+)
 _ASSERT = re.compile(r"^[ >.]{0,80}assert ", re.M)
 # Beside a milder symptom, these words put a crash in the past.
 _FORMERLY = re.compile(rf"{NEGATION.pattern}|\b(used to|no longer|formerly|previously) $", re.I)

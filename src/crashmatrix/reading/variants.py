@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.reading import mending
+from crashmatrix.reading.commands import variables_in_prose
 from crashmatrix.reading.languages import ABOUT_SYNTAX
 from crashmatrix.reading.mending import Mended
 from crashmatrix.reading.programs import Candidate
@@ -33,6 +34,10 @@ def variants_of(
 ) -> Iterator[Variant]:
     """Yield the variants of a program, the nearest to the report first."""
     source, command = program.source, program.command
+    if source and not command.env and (env := dict(variables_in_prose(report, source.text))):
+        told = (f"set {name}={value}, as the report says" for name, value in env.items())
+        source = replace(source, mends=(*source.mends, *told))
+        program = replace(program, command=replace(command, env=env))
     if (
         source is None
         or command.tool

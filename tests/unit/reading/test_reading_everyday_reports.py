@@ -184,3 +184,23 @@ def test_the_variants_of_a_block_have_distinct_headings(tmp_path):
     report.write_text(fence("import os\nvalue = os.getpid()\nvalue"))
     shown = describe(load_subject(report, (), None, None), CellOptions())
     assert re.findall("=== (.*)", shown) == ["block 1", "block 1, variant 2"]
+
+
+@pytest.mark.parametrize("line", ["E   assert 1 == 2", "FAILED a.py::test_it - AssertionError: no"])
+def test_a_failed_test_is_an_assertion_error(line):
+    assert claim(fence("def test_it():\n    assert f() == 2") + line).exception == "AssertionError"
+
+
+@pytest.mark.parametrize(
+    ("said", "env"),
+    [
+        ("Set the environment variable DEPTH to 9 first.", {"DEPTH": "9"}),
+        ("It dies with `FAST=1`.", {"FAST": "1"}),
+        ("It works with `FAST=1`.", {}),
+        ("I built it with OPT=3.", {}),
+        ("Set the environment variable LD_PRELOAD to a.so", {}),
+    ],
+)
+def test_a_variable_may_be_set_in_prose(said, env):
+    program = read_report(fence("import os\nos.getenv('FAST')") + said).programs[0]
+    assert (program.table.env, len(program.mends)) == (env, len(env))
