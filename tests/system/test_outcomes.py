@@ -29,6 +29,8 @@ ENDINGS = {
     "null_strlen": ("segfault", "SIGSEGV", None, ""),
     "with_faulthandler": ("segfault", "SIGSEGV", None, ""),
     "overflow": ("segfault", "SIGSEGV", None, "stack overflow"),
+    "wide_overflow": ("segfault", "SIGSEGV", None, "stack overflow"),
+    "overrun": ("segfault", "SIGSEGV", None, ""),
     "failed_assert": ("assert", "SIGABRT", None, "answer == 42 && (answer > 0)"),
     "assert_into_a_file": ("assert", "SIGABRT", None, "answer == 42 && (answer > 0)"),
     "os_abort": ("abort", "SIGABRT", None, ""),

@@ -4,12 +4,14 @@ import os
 import signal
 import struct
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import msgspec
 from elftools.common.exceptions import ELFError
+from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 from elftools.elf.segments import NoteSegment
@@ -105,12 +107,20 @@ def read_core(library: str, file: BinaryIO) -> Core:
         signal=number,
         thread=thread,
         frames=frames,
-        stack_overflow=has_overflowed(number, address if code > 0 else None, registers),
+        stack_overflow=has_overflowed(
+            number, address if code > 0 else None, registers, _writable(elf)
+        ),
         last_words=_last_words(present, memory) if number == signal.SIGABRT else "",
         executable=executable if executable in present else None,
         absent=absent,
         is_cut_short=memory.is_cut_short,
     )
+
+
+def _writable(elf: ELFFile) -> Iterator[range]:
+    for segment in elf.iter_segments("PT_LOAD"):
+        if segment["p_flags"] & P_FLAGS.PF_W:
+            yield range(segment["p_vaddr"], segment["p_vaddr"] + segment["p_memsz"])
 
 
 def _first_notes(elf: ELFFile) -> dict[str | int, Any]:

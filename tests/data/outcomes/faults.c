@@ -55,11 +55,30 @@ static long ping(long depth) { return depth < 0 ? 0 : pong(depth + 1) + 1; }
 
 static PyObject *overflow(PyObject *module, PyObject *unused) { return PyLong_FromLong(ping(0)); }
 
+/* Its first access is above the stack pointer, which has already left the stack. */
+static long wide(long depth)
+{
+    volatile char buffer[40000];
+    buffer[20000] = 1;
+    return depth < 0 ? 0 : wide(depth + 1) + buffer[20000];
+}
+
+static PyObject *wide_overflow(PyObject *module, PyObject *unused) { return PyLong_FromLong(wide(0)); }
+
+static PyObject *overrun(PyObject *module, PyObject *unused)
+{
+    char buffer[16];
+    /* Registers, since the loop overwrites whatever else is in the frame. */
+    for (register volatile char *next = buffer;; next++)
+        *next = ' ';
+}
+
 #define FUNCTION(name) {#name, name, METH_NOARGS, NULL}
 static PyMethodDef functions[] = {
     FUNCTION(null_read), FUNCTION(null_read_at_exit), FUNCTION(null_read_in_thread),
     FUNCTION(null_call), FUNCTION(null_strlen),       FUNCTION(failed_assert),
-    FUNCTION(fatal_error), FUNCTION(overflow),        {NULL},
+    FUNCTION(fatal_error), FUNCTION(overflow),        FUNCTION(overrun),
+    FUNCTION(wide_overflow), {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "faults", NULL, -1, functions};
 

@@ -5,6 +5,7 @@ import signal
 import stat
 import struct
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -107,7 +108,7 @@ class Crashes:
                 registers = []
         if not registers:
             return {"frames": []}
-        overflow = has_overflowed(delivery.number, address, registers)
+        overflow = has_overflowed(delivery.number, address, registers, _writable_memory(tid))
         if not self._job["libdw"]:
             return {"frames": [], "stack_overflow": overflow}
         (frames,), problem = self._stacks.unwind([(tid, registers)])
@@ -122,12 +123,29 @@ def _stop_other_threads(pid: int, dying: int) -> None:
                 kernel.interrupt(tid)
 
 
-def has_overflowed(number: int, fault_address: int | None, registers: list[int]) -> bool:
-    return (
-        number == signal.SIGSEGV
-        and fault_address is not None
-        and abs(fault_address - kernel.stack_pointer(registers)) < _NEAR_STACK_TOP
-    )
+def has_overflowed(
+    number: int, fault_address: int | None, registers: list[int], writable: Iterable[range]
+) -> bool:
+    """Tell whether a fault came of running off the end at which the stack grows.
+
+    A fault above the stack pointer is one only if a new frame has moved the pointer off the stack.
+    Otherwise a buffer was overrun, all the way to the stack's other end.
+    """
+    if number != signal.SIGSEGV or fault_address is None:
+        return False
+    pointer = kernel.stack_pointer(registers)
+    if abs(fault_address - pointer) >= _NEAR_STACK_TOP:
+        return False
+    return fault_address < pointer or not any(pointer in span for span in writable)
+
+
+def _writable_memory(tid: int) -> Iterator[range]:
+    with suppress(OSError), open(f"/proc/{tid}/maps", "rb") as maps:
+        for line in maps:
+            addresses, permissions = line.split()[:2]
+            if b"w" in permissions:
+                start, end = addresses.split(b"-")
+                yield range(int(start, 16), int(end, 16))
 
 
 def _stack_top(tid: int, registers: list[int]) -> bytes:
