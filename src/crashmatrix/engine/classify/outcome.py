@@ -11,6 +11,7 @@ import msgspec
 from crashmatrix.engine.classify.failed_tests import with_failed_tests
 from crashmatrix.engine.classify.findings import finding_in, sanitizers, valgrind
 from crashmatrix.engine.classify.findings.diagnosis import Finding
+from crashmatrix.engine.classify.tracebacks import final_exception, has_traceback
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.vocabulary import Outcome
 
@@ -47,7 +48,6 @@ _RUST_PANIC = re.compile(
     r"^thread .* panicked at (?!\S*library/core/src/panicking)(\S+):\n(.*)", re.M
 )
 _RUST_ABORT = re.compile(r"aborting\.?$|^note: run with `RUST_BACKTRACE")
-_EXCEPTION = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(\S.*)", re.M)
 
 
 class Ending(msgspec.Struct, frozen=True, kw_only=True):
@@ -94,7 +94,7 @@ def classify(report: JobReport) -> Ending:
         )
     if report.ok:
         return Ending(outcome=Outcome.PASS, exit_code=0)
-    message = _why_it_failed(report.stderr, report.stdout) or f"exit status {report.exit_code}"
+    message = _why_it_failed(report) or f"exit status {report.exit_code}"
     message = with_failed_tests(message[:_MESSAGE_LIMIT], report.stdout, report.stderr)
     return Ending(outcome=Outcome.FAIL, exit_code=report.exit_code, message=message)
 
@@ -155,15 +155,11 @@ def _before_handler(stderr: str) -> str:
     return stderr[: dumps[-1].start()] if dumps else stderr
 
 
-def _why_it_failed(stderr: str, stdout: str) -> str:
-    """An uncaught exception's first line, which names it, or else the last line written."""
-    last_line = (stderr.strip() or stdout.strip()).rpartition("\n")[2].strip()
-    exceptions: list[str] = _EXCEPTION.findall(stderr)
-    # One that Python printed and then ignored is not why the program ended.
-    if exceptions and "Exception ignored" not in stderr:
-        after = stderr.rpartition(exceptions[-1])[2]
-        if exceptions[-1].rstrip().endswith(":"):
-            return f"{exceptions[-1].strip()} {after.strip().partition(chr(10))[0]}".strip()
-        if re.match(r"(ImportError|ModuleNotFoundError)", exceptions[-1]) or not after.strip():
-            return exceptions[-1].strip()
-    return last_line
+def _why_it_failed(report: JobReport) -> str:
+    """Return the first line of the exception that ended the program, or else its last line."""
+    stdout, stderr = report.stdout, report.stderr
+    exception = final_exception(stderr, may_be_uncaught=report.exit_code == 1)
+    # A tool such as mypy prints its own traceback to standard output. pytest quotes those of tests.
+    if not (exception or has_traceback(stderr) or with_failed_tests("", stdout, stderr)):
+        exception = final_exception(stdout, may_be_uncaught=True)
+    return exception or (stderr.strip() or stdout.strip()).rpartition("\n")[2].strip()

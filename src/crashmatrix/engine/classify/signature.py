@@ -18,6 +18,7 @@ from crashmatrix.model.results import Cause, CellResult, Frame, Stack, SuiteFail
 from crashmatrix.model.vocabulary import Outcome
 
 _CYCLE_NAMES = 3
+_DETAIL_LIMIT = 200
 
 _WAITING_FOR_CHILD = re.compile(r"os_wait(pid|id|3|4)?(_impl)?$")
 # What differs between two runs of one program, or between two builds of one source.
@@ -71,6 +72,9 @@ def signature(
 
 
 def signature_of(result: CellResult | SuiteFailure) -> str | None:
+    if isinstance(result, CellResult) and result.wrong_output:
+        # The message quotes the case, and nothing that the run printed.
+        return f"{result.outcome}: {result.message[:_DETAIL_LIMIT]}"
     return signature(
         result.outcome, result.message, result.frames, result.signal, result.threads, result.cause
     )
@@ -96,7 +100,7 @@ def _of_a_finding(cause: Cause, frames: Sequence[Frame]) -> str:
 def _steady(message: str) -> str:
     for pattern, replacement in _NOISE:
         message = pattern.sub(replacement, message)
-    return message.strip()[:200]
+    return message.strip()[:_DETAIL_LIMIT]
 
 
 def place_of(frames: Sequence[Frame], *, any_caller: bool = False) -> str:

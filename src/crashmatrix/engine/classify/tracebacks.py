@@ -20,6 +20,15 @@ _ANY_TRACEBACK = re.compile(r'Traceback \(most recent call last\)|^  File ".*", 
 # pytest ends each entry of a traceback with its place, and then a function or the exception.
 _PYTEST_PLACE = re.compile(r"^(\S+\.py):(\d+):(?: in (.+)| [\w.]*)?$", re.M)
 _CHAINED = re.compile(r"^(?:During handling of the above|The above exception was).*$", re.M)
+_WARNING = re.compile(r"\S.*:\d+: \w*Warning: ")
+# An exception group's traceback has a margin.
+_TRACEBACK = re.compile(
+    r"^(?P<ignored>Exception ignored.*\n)?"
+    r"(?:  \+ Exception Group )?Traceback \(most recent call last\):\n"
+    r"(?P<frames>(?:(?!  \| \S)[ \t].*\n)+)(?:  \| )?(?P<exception>\S.*)",
+    re.M,
+)
+_FROM_THE_TOP = re.compile(r".*, in (?:<module>|_run_module_as_main)\n")
 
 
 @lru_cache(maxsize=512)
@@ -67,6 +76,35 @@ def ignored_exceptions(stderr: str, *, child_failed: bool = False) -> list[str]:
     """
     pattern = _ANY_EXCEPTION if child_failed else _IGNORED_EXCEPTION
     return [found["exception"] for found in pattern.finditer(stderr)]
+
+
+def printed_error(text: str, stderr: str, stdout: str) -> str:
+    """Return the last line with `text` in standard error, or else in a traceback's exception in
+    standard output. A warning counts only if `text` names one, since a fix may keep the words."""
+    lines = [found["exception"] for found in _ANY_EXCEPTION.finditer(stdout)]
+    lines += without_quoted_source(stderr).splitlines()
+    for line in reversed(lines):
+        if text in line and ("Warning" in text or not _WARNING.match(line)):
+            return line.strip()
+    return ""
+
+
+def final_exception(output: str, *, may_be_uncaught: bool) -> str:
+    """Return the first line of the exception with which a failed program's output ends, if any.
+
+    What follows that line is the rest of the message if it is indented, or if nothing may have
+    caught the exception. Otherwise the program logged the exception and went on.
+    """
+    tracebacks = [found for found in _TRACEBACK.finditer(output) if not found["ignored"]]
+    if not tracebacks:
+        return ""
+    last = tracebacks[-1]
+    exception, rest = last["exception"].strip(), output[last.end() :]
+    if exception.endswith(":"):
+        return " ".join([exception, *rest.strip().splitlines()[:1]])
+    is_uncaught = may_be_uncaught and _FROM_THE_TOP.match(last["frames"])
+    is_of_an_import = exception.startswith(("ImportError", "ModuleNotFoundError"))
+    return exception if is_uncaught or is_of_an_import or not re.search(r"\n\S", rest) else ""
 
 
 def raised_in_test(details: str) -> tuple[Frame, ...]:
