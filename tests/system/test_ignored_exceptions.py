@@ -50,6 +50,42 @@ def test_nor_do_bisect_and_triage_call_it_one(project):
     assert "1 of conda-forge's release builds was run" in text
 
 
+PRINTED = {
+    "thread": "import threading; threading.Thread(target=work).start()",
+    "finaliser": "class A:\n    def __del__(self): work()\nA()",
+    "logged": "import traceback\ntry: work()\nexcept Exception: traceback.print_exc()",
+    "stdout": "import traceback\ntry: work()\nexcept Exception: print(traceback.format_exc())",
+    "in-noise": "import sys, threading\nprint(*range(50_000), sep='\\n', file=sys.stderr)\n"
+    "worker = threading.Thread(target=work); worker.start(); worker.join()\n"
+    "print(*range(50_000), sep='\\n', file=sys.stderr)",
+}
+HARMLESS = {
+    "quoted": "import threading; threading.Thread(target=lambda: 'too big' + 1).start()",
+    "warned": "import warnings; warnings.warn('too big')",
+    "said": "print('too big')",
+}
+
+
+def test_fails_on_makes_a_printed_error_a_failure(project):
+    text = 'fails-on = "too big"\n'
+    for name, code in (PRINTED | HARMLESS).items():
+        project.write(f"bug/{name}.py", f"def work(): raise OverflowError('too' + ' big')\n{code}")
+        text += f'[cases.{name}]\nrun = "{name}.py"\n'
+    project.write("bug/repro.toml", text)
+    endings = {}
+    for cell in project.cells("bug", "--python", "3.12"):
+        endings[cell["case"]] = cell["outcome"], cell["exit_code"], cell["message"]
+    failed = dict.fromkeys(PRINTED, ("fail", 0, "OverflowError: too big"))
+    assert endings == failed | dict.fromkeys(HARMLESS, ("pass", 0, ""))
+
+
+def test_notes_do_not_differ_in_an_address(project):
+    project.write("a.py", "import threading; threading.Thread(target=lambda: {}[object()]).start()")
+    old, new = project.cells("a.py", "--python", "3.11.2", "--python", "3.12")
+    assert old["caveats"] == new["caveats"]
+    assert "KeyError: <object object at 0x...>" in new["caveats"][0]
+
+
 HANG = """
 import queue, sys, threading
 def work():

@@ -291,3 +291,18 @@ def test_the_stated_version_of_a_package_that_is_not_imported_is_used(project, i
     assert_saved_repro_is_expected(project, "segfault")
     (rate,) = [line for line in summary(found).splitlines() if line.startswith("- Rate:")]
     assert "cm-engine 1.1" in rate
+
+
+def test_an_exception_in_a_thread_is_reproduced_bisected_and_saved(project, index):
+    index.publish_module("cm-thread", broken_in_1_1("pass", "raise OverflowError('int too big')"))
+    code = "import threading, cm_thread\nthreading.Thread(target=cm_thread.work).start()"
+    said = (
+        "Exception in thread Thread-1 (work):\nTraceback (most recent call last):\n"
+        '  File "cm_thread.py", line 2, in work\nOverflowError: int too big'
+    )
+    report = write_report(project, "With cm-thread 1.1.", fenced(code), fenced(said, ""))
+    project.crashmatrix("triage", report, "--extract-only", "--save", "plan", status=0)
+    assert "fails-on" not in (project.path / "plan/repro.toml").read_text()
+    found = triage_and_save(project, "plan")
+    assert headline(found) == "**Reproduced: OverflowError with cm-thread 1.1. Fixed in 1.2.**"
+    assert_saved_repro_is_expected(project, "fail")

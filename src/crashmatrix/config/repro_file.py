@@ -38,6 +38,7 @@ class CaseTable(Table, frozen=True, kw_only=True):
     endless: bool | None = None
     console_script: str | None = None
     prints: str | None = None
+    fails_on: str | None = None
     display: bool | None = None
     check: tuple[Check, ...] = ()
 
@@ -57,6 +58,7 @@ class ReproTable(Table, frozen=True, kw_only=True):
     endless: bool = False
     console_script: str | None = None
     prints: str | None = None
+    fails_on: str | None = None
     display: bool = False
     check: tuple[Check, ...] = ()
     versions: dict[str, tuple[str, ...]] = {}
@@ -165,6 +167,11 @@ def _case(
                 f"{key}expect[{index}].printed: describes a wrong output; give the right one "
                 "as `prints`"
             )
+    fails_on = repro.fails_on if case.fails_on is None else case.fails_on
+    if fails_on and len(fails_on.strip().splitlines()) != 1:
+        raise UsageError(
+            f'{key}fails-on: must be a part of one line, such as "OverflowError: int too big"'
+        )
     return Case(
         check=check,
         name=name,
@@ -184,6 +191,7 @@ def _case(
         endless=repro.endless if case.endless is None else case.endless,
         console_script=console_script,
         prints=prints or None,
+        fails_on=fails_on.strip() if fails_on else None,
         display=repro.display if case.display is None else case.display,
     )
 

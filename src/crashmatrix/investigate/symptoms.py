@@ -119,6 +119,17 @@ def failure_in(sample: Sample, claim: Claim | None) -> Failure:
     return Failure(sample=sample, has_symptom=has_symptom, is_elsewhere=is_elsewhere, stacks=stacks)
 
 
+def exception_mark(claim: Claim) -> str | None:
+    """Return the text by which the reported exception is known, if the symptom is an exception."""
+    if claim.symptom != EXCEPTION or not claim.exception:
+        return None
+    if claim.exception == _SYSTEM_ERROR:
+        return _SYSTEM_ERROR
+    message = "".join((claim.message or "").splitlines()[:1])
+    start = f"{claim.exception}: {_VALUE.split(message)[0]}".strip(": ")
+    return max(start, _longest_fixed_part(message), key=len)
+
+
 def _reported_failure(claim: Claim) -> list[Expectation]:
     """Describe the reported symptom, if it is no crash."""
     message = claim.message or ""
@@ -126,11 +137,8 @@ def _reported_failure(claim: Claim) -> list[Expectation]:
         # Compilers word an error differently, and quote the same name.
         *_, mark = _longest_fixed_part(message), *_QUOTED_IDENTIFIER.findall(message)
         return [Expectation(outcome=(Outcome.BUILD_ERROR,), message=mark or None)]
-    if claim.symptom == EXCEPTION and claim.exception:
-        start = f"{claim.exception}: {_VALUE.split(message)[0]}".strip(": ")
-        mark = max(start, _longest_fixed_part(message), key=len)
-        is_vague = claim.exception == _SYSTEM_ERROR
-        return [Expectation(outcome=(Outcome.FAIL,), message=_SYSTEM_ERROR if is_vague else mark)]
+    if raised := exception_mark(claim):
+        return [Expectation(outcome=(Outcome.FAIL,), message=raised)]
     if claim.symptom == WRONG_OUTPUT:
         return [Expectation(outcome=(Outcome.FAIL,), printed=claim.wrong_output), ANY_WRONG_OUTPUT]
     return []

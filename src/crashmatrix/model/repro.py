@@ -83,6 +83,8 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     console_script: str | None = None
     # Lines that the program must write to standard output, in this order, or else it fails.
     prints: str | None = None
+    # An error that makes the program fail if it is printed, though the exit status is 0.
+    fails_on: str | None = None
     # Whether the program gets a display that nobody sees.
     display: bool = False
     # Set where the case is a project's tests, and no repro's.

@@ -1,5 +1,6 @@
 """From the report of a program's run to its result: the outcome, the stacks and the output."""
 
+import re
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from crashmatrix.engine.classify.failed_tests import ran_no_test
 from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecked
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify, signal_name
-from crashmatrix.engine.classify.tracebacks import ignored_exceptions
+from crashmatrix.engine.classify.tracebacks import ignored_exceptions, printed_error
 from crashmatrix.engine.classify.wrong_output import with_output_checked
 from crashmatrix.engine.evidence import most_telling
 from crashmatrix.engine.execute import backtraces
@@ -18,6 +19,8 @@ from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.jobs import OUTPUT_BYTES_KEPT, Job, JobReport
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Check, Outcome
+
+_ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]+\b")
 
 
 def observed(
@@ -38,6 +41,10 @@ def observed(
     if cell.case.endless and ending.outcome is Outcome.TIMEOUT:
         notes.append(f"it was {ending.message}, as it is meant to be")
         ending, report = Ending(outcome=Outcome.PASS), replace(report, hung=())
+    caveats, fails_on = list[str](), cell.case.fails_on if ending.outcome is Outcome.PASS else None
+    if fails_on and (error := printed_error(fails_on, report.stderr, report.stdout)):
+        caveats.append("the error was printed, and did not end the program")
+        ending = replace(ending, outcome=Outcome.FAIL, message=error)
     if ending.child:
         notes.append(f"it was a child process that died; the parent {_parent_end(report)}")
     if job.trace and not report.traced:
@@ -49,11 +56,13 @@ def observed(
     else:
         found = backtraces.native_frames(report, ending)
     message = str(found.finding) if found.finding else ending.message
-    has_passed, ignored, caveats = ending.outcome is Outcome.PASS, "", []
+    has_passed, ignored = ending.outcome is Outcome.PASS, ""
     if has_passed or ending.outcome is Outcome.TIMEOUT:
         ignored = most_telling(ignored_exceptions(report.stderr, child_failed=report.child_failed))
     if ignored:
-        caveats.append(f"a thread, task, child process or exit handler ended in {ignored}")
+        # Notes are merged by their text, and an address differs in every run.
+        steady = _ADDRESS.sub("0x...", ignored)
+        caveats.append(f"a thread, task, child process or exit handler ended in {steady}")
     if skipped_all := has_passed and ran_no_test(report.stdout, report.stderr):
         caveats.append("every test was skipped")
     if ending.outcome.is_limit and report.crash:

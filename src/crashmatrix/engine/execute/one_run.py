@@ -153,7 +153,7 @@ def _run(
             raise HarnessError(f"cannot prepare the cell: {error}") from error
         job = replace(
             job,
-            sought=(*_messages(cell), _GIL_WARNING),
+            sought=(*_messages(cell), *filter(None, [cell.case.fails_on]), _GIL_WARNING),
             expected_lines=normalised_lines(cell.case.prints),
             sought_lines=cell.case.sought_lines,
             trace=job.trace and not detail.untraced,

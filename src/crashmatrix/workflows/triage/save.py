@@ -157,6 +157,7 @@ def _case(cell: Cell) -> CaseTable:
         trace=None if case.trace else False,
         endless=case.endless or None,
         prints=case.prints,
+        fails_on=case.fails_on,
         display=case.display or None,
         check=() if cell.check is Check.NONE else (cell.check,),
     )

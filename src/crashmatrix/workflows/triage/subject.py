@@ -14,6 +14,7 @@ from crashmatrix.config.repros import REPRO_FILE, load_repro
 from crashmatrix.config.settings import Settings
 from crashmatrix.config.tables import located
 from crashmatrix.investigate.conditions import with_conditions
+from crashmatrix.investigate.symptoms import exception_mark
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded, shareable_path, with_credentials_marked
 from crashmatrix.model.repro import DEFAULT_TIMEOUT, Repro
@@ -123,9 +124,11 @@ def _subject_of(
         ways[read.block] += 1
         case = f"block-{read.block}" + (f".{ways[read.block]}" if ways[read.block] > 1 else "")
         table = replace(_fitted_to_claim(read, reading.claim), links=links or read.table.links)
-        with_case = replace(table, cases={case if programs else DEFAULT_CASE: CaseTable()})
+        # This is set in the case, which a plan leaves out, so that it follows an edited claim.
+        mark = exception_mark(reading.claim) if table.fails_on is None else None
+        cases = {case if programs else DEFAULT_CASE: CaseTable(fails_on=mark)}
         files = {path: code.encode(errors="surrogateescape") for path, code in read.files.items()}
-        repro = make_repro(name, home, with_case, Files(files), None)
+        repro = make_repro(name, home, replace(table, cases=cases), Files(files), None)
         programs.append(Program(repro, replace(read, table=table, notes=(*read.notes, *notes))))
     return Subject(
         repro=programs[0].repro,
