@@ -98,6 +98,7 @@ ENDINGS = {
     "no attribute": _exception("AttributeError: module 'sys' has no x", 4, 'assert x, "leaked"'),
     "no module": _exception("ImportError: no _ctypes", 1),
     "system error": _exception("SystemError: error return without exception set", 3),
+    "reworded": _exception("ValueError: not accepted", 3),
     "build error": {
         "outcome": Outcome.BUILD_ERROR,
         "message": "fast.c:3:5: error: implicit declaration of function 'old_call'",

@@ -273,7 +273,7 @@ def test_code_that_does_not_parse_asks_the_index_for_nothing(project, index):
     report = write_report(project, "# Segfault", code, "With cm-unasked 1.0.")
     found = project.json("triage", report, *PYTHON, "--yes", status=3)
     assert headline(found).startswith("**No answer**: its code is not valid Python")
-    assert "Could you post the exact script" in found["markdown"]
+    assert "Could you attach the exact script" in found["markdown"]
     assert not index.requests
 
 

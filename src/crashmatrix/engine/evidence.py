@@ -96,6 +96,8 @@ class Sought(msgspec.Struct, frozen=True, kw_only=True):
     # where the bug's Python stack points; while there is none, on one of `last_lines`.
     stack: tuple[Frame, ...] = ()
     last_lines: range = range(0)
+    # If the bug is an exception: its name. The same one with another message is no fix.
+    exception: str | None = None
     # Whether `stack` is that of a hang.
     is_a_hang: bool = False
     # Signatures of the exceptions with which the program ends when the bug stays away.
@@ -162,8 +164,9 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
     raised = traceback_of(run)
     if _is_from_an_import(raised) or _is_a_missing_variable(run, raised):
         return Evidence.EARLY
-    # CPython raises this for a bug in native code, so the bug has only changed its form.
-    if exception_name(run) == "SystemError" and run.signature not in sought.usual:
+    # CPython raises SystemError for a bug in native code, so the bug has only changed its form.
+    is_reworded = exception_name(run) in ("SystemError", sought.exception or "")
+    if is_reworded and run.signature not in sought.usual:
         return Evidence.OTHER
     if sought.is_wrong_output:
         return Evidence.OTHER

@@ -13,6 +13,7 @@ from crashmatrix.engine.evidence import (
     Evidence,
     Sought,
     evidence,
+    exception_name,
     expected_failures,
     has_printed,
     says,
@@ -78,6 +79,7 @@ def sought_after(found: Sample) -> Sought:
     return Sought(
         symptoms=tuple(symptoms) or (ANY_CRASH,),
         stack=result.python_stack or traceback_of(result),
+        exception=exception_name(result),
         is_a_hang=result.outcome is Outcome.TIMEOUT,
         usual=frozenset(usual),
         is_tool=found.sought.is_tool,

@@ -8,6 +8,7 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
 # GitHub Actions obeys "::name::" at the start of a line and "##[name]" anywhere in it.
 _WORKFLOW_COMMAND = re.compile(r"(?m)(^[^\S\n]*:)(?=:)|(#)(?=#(vso)?\[)")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
 def printable(text: str) -> str:
@@ -27,8 +28,9 @@ def one_line(text: str) -> str:
 
 
 def normalised_lines(text: str | None) -> tuple[str, ...]:
-    """Return the lines that are not blank, each with its whitespace collapsed."""
-    return tuple(" ".join(line.split()) for line in (text or "").splitlines() if line.strip())
+    """Return the lines that are not blank, with whitespace collapsed and no object's address."""
+    lines = _ADDRESS.sub(" at 0x...>", text or "").splitlines()
+    return tuple(" ".join(line.split()) for line in lines if line.strip())
 
 
 def counted(count: int, noun: str) -> str:

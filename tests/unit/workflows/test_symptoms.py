@@ -210,3 +210,27 @@ def test_an_obstacle_gives_no_answer_and_ends_with_questions(report, obstacle):
     assert all(question.endswith("?") for question in finding.questions)
     listed = "".join(f"- {question}\n" for question in finding.questions)
     assert answer.markdown.endswith(f"**To ask the reporter:**\n\n{listed}")
+
+
+def test_an_exception_that_is_only_reworded_is_not_fixed(report):
+    world = in_turn("refused", "refused", *["reworded"] * 3)
+    answer = world.triage_report(report("On Python 3.12.1:\n```\nValueError: refused\n```"))
+    assert summary(answer).startswith(
+        "**Reproduced: ValueError on CPython 3.12.0 to 3.12.1. "
+        "It raises ValueError from 3.12.2, which does not show a fix.**"
+    )
+
+
+def test_a_report_without_a_symptom_is_never_not_reproduced(report):
+    answer = in_turn(*["pass"] * 5).triage_report(report("This looks odd on Python 3.12.1:"))
+    assert summary(answer).startswith("**No answer**: no symptom could be read from the report")
+    assert answer.findings[0].questions[0].startswith("What exactly does it print")
+
+
+def test_a_program_that_waits_for_a_click_is_not_given_more_time(report):
+    path = report(
+        "Click the button, and Python 3.12.1 segfaults:", "import tkinter\ntkinter.mainloop()"
+    )
+    answer = in_turn(*["timeout"] * 5).triage_report(path)
+    assert "it waits in its event loop" in summary(answer)
+    assert "--timeout" not in answer.markdown
