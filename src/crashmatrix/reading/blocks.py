@@ -27,7 +27,7 @@ class Block(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def _comment_or_pre(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Other HTML stays prose: as a block, <details> would swallow a fence right below it."""
+    """Take only comments and <pre> for HTML blocks: <details> would swallow a fence below it."""
     at = state.bMarks[start] + state.tShift[start]
     return state.src.startswith(("<!--", "<pre"), at) and html_block(state, start, end, silent)
 
@@ -68,7 +68,9 @@ def _blocks_of_post(text: str, first_line: int, *, is_nested: bool = False) -> I
             content = html.unescape(_END_OF_PREFORMATTED.split(content[opening.end() :])[0])
         elif token.type not in ("fence", "code_block"):
             continue
-        content = _dedented(content)
+        # `dedent` also empties lines of spaces, which may be part of a string.
+        if content.lstrip("\n")[:1] in (" ", "\t"):
+            content = textwrap.dedent(content)
         if token.type == "code_block" and not is_nested and re.search("^```", content, re.M):
             # A fence that was indented along with the HTML around it.
             yield from _blocks_of_post(content, line, is_nested=True)
@@ -77,8 +79,3 @@ def _blocks_of_post(text: str, first_line: int, *, is_nested: bool = False) -> I
             block = Block(text=content, line=line, info=token.info.strip(), lead=tuple(lead))
             yield replace(block, kind="indented") if token.type == "code_block" else block
         lead = []
-
-
-def _dedented(text: str) -> str:
-    """`dedent` also empties lines of spaces, which may be part of a string."""
-    return textwrap.dedent(text) if text.lstrip("\n")[:1] in (" ", "\t") else text

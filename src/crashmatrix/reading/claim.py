@@ -50,9 +50,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     message: str | None = None
     # Every symptom that it speaks of.
     symptoms: tuple[str, ...] = ()
-    # Further versions that it mentions of the first package, whatever it says of them.
-    other_versions: tuple[str, ...] = ()
-    # The same of Python.
+    # Further versions of Python that it mentions, whatever it says of them.
     other_pythons: tuple[str, ...] = ()
     # Set only if it speaks of no Linux.
     system: str | None = None
@@ -109,8 +107,8 @@ def claim_of(
     A version that `installs` pins goes before any stated one. A package in `title` is the suspect.
     """
     pins = {name_of(requirement): pinned_version(requirement) for requirement in installs}
-    versions = {name: [pin] for name, pin in pins.items() if pin}
     failing = {name: pin for name, pin in pins.items() if pin}
+    versions = {name: [pin] for name, pin in failing.items()}
     pythons = []
     for stated in sorted(statements, key=lambda statement: statement.is_doubtful):
         if stated.topic is not Topic.VERSION or not stated.name:
@@ -125,23 +123,16 @@ def claim_of(
     python, stated_pythons = _likeliest_python(pythons), versions.pop(PYTHON, [])
     named = list(dict.fromkeys([*pins, *versions]))
     providers = {module: packages_providing(module, named) for module in modules}
-    used = _by_suspicion(pins, providers, title)
-    suspect = next(iter(used), "")
     symptoms = _believed(statements, Topic.SYMPTOM)
     exception, _, exception_message = symptoms.get(EXCEPTION, "").partition(":")
-    messages = symptoms | {WRONG_OUTPUT: ""}
-    if EXCEPTION in messages:
-        messages[EXCEPTION] = exception_message.strip()
+    messages = symptoms | {WRONG_OUTPUT: "", EXCEPTION: exception_message.strip()}
     expected = _believed(statements, Topic.EXPECTED_OUTPUT) if WRONG_OUTPUT in symptoms else {}
     claim = Claim(
         python=python,
-        packages={name: failing.get(name) for name in used},
+        packages={name: failing.get(name) for name in _by_suspicion(pins, providers, title)},
         symptom=next(iter(symptoms), None),
         message=next(filter(None, messages.values()), None),
         symptoms=tuple(symptoms),
-        other_versions=tuple(
-            version for version in versions.get(suspect, ()) if version != failing.get(suspect)
-        ),
         other_pythons=tuple(version for version in stated_pythons if version != python),
         system=next(iter(_believed(statements, Topic.SYSTEM)), None),
         versions={name: tuple(stated) for name, stated in versions.items()},
@@ -179,9 +170,8 @@ def _with_package_names(
         owners |= dict.fromkeys({*providers, *spellings_of(package, module)} - {*certain}, package)
         candidates.update(providers)
     for stated in versions:
-        owner = stated.name
-        if stated.name not in exact_names:
-            owner = owners.get(stated.name) or packages_providing(stated.name, ())[0]
+        guess = owners.get(stated.name) or packages_providing(stated.name, ())[0]
+        owner = stated.name if stated.name in exact_names else guess
         yield replace(stated, name=owner)
         # `python-x` may be the package after all.
         if owner != stated.name and stated.name in candidates:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.model.text import one_line
 from crashmatrix.reading.statements import Statement, Topic
@@ -45,13 +46,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     cython_flags: tuple[str, ...] = ()
 
 
-class Install(msgspec.Struct, frozen=True):
-    requirement: str
-    line: int
-
-
 class Clues(msgspec.Struct, kw_only=True):
-    """Filled block by block."""
+    """All that a report offers to run, collected block by block."""
 
     report: str = ""
     # The words that may start a console script, each with its package.
@@ -59,8 +55,9 @@ class Clues(msgspec.Struct, kw_only=True):
     sources: list[Source] = []
     commands: list[Command] = []
     recipes: list[Recipe] = []
-    installs: list[Install] = []
-    requirement_files: list[Install] = []
+    # Each requirement, and each file of them, after the line that installs it.
+    installs: list[tuple[int, str]] = []
+    requirement_files: list[tuple[int, str]] = []
     # Packages that come from conda, with their versions.
     conda: dict[str, str | None] = {}
     listed_from_pypi: set[str] = set()
@@ -70,8 +67,17 @@ class Clues(msgspec.Struct, kw_only=True):
     notes: list[str] = []
     unusable: list[Statement] = []
 
+    def file(self, name: str | None) -> Source | None:
+        """Return the last block of that name."""
+        return next((file for file in reversed(self.sources) if name and file.name == name), None)
+
+    def obstacles(self) -> tuple[Statement, ...]:
+        """Return the first twenty commands that cannot be run, in the report's order."""
+        return tuple(sorted(dict.fromkeys(self.unusable), key=lambda command: command.line)[:20])
+
+    def left_out(self, line: int, subject: str, remedy: str = "") -> None:
+        self.notes.append(f"line {line}: {subject} is left out{remedy and '; '}{remedy}")
+
     def cannot_run(self, command: str, line: int, reason: str) -> None:
-        value = one_line(command[:200])
-        self.unusable.append(
-            Statement(topic=Topic.UNUSABLE_COMMAND, name=reason, value=value, line=line)
-        )
+        statement = Statement(topic=Topic.UNUSABLE_COMMAND, name=reason, line=line)
+        self.unusable.append(replace(statement, value=one_line(command[:200])))

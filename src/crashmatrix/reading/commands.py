@@ -3,16 +3,16 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from posixpath import basename
 
 from msgspec.structs import replace
 
 from crashmatrix.reading import recipes
 from crashmatrix.reading.clues import Clues, Command, Source
-from crashmatrix.reading.conda import read_conda_install
-from crashmatrix.reading.installs import read_install
+from crashmatrix.reading.installs import read_conda_install, read_install
 from crashmatrix.reading.languages import CRASH, language_of_name
 from crashmatrix.reading.names import inside
-from crashmatrix.reading.sessions import PROMPT, read_session, split_sessions
+from crashmatrix.reading.sessions import PROMPT, read_session
 from crashmatrix.reading.statements import seems_unaffected
 from crashmatrix.reading.tools import UTILITIES, why_unusable
 from crashmatrix.reading.transcripts import Step, steps_of, words_of
@@ -32,6 +32,7 @@ _SET_IN_PROSE = re.compile(
     r"\b(?:[Ss]et|[Ww]ith) (?:the )?(env\w* var\w* )?`?([A-Z][A-Z\d_]+)`?( env\w* var\w*)?"
     r"(?: set)?(?: to |=)[`\"']?([\w.,:-]*\w)"
 )
+_BANNER = re.compile(r"^(?=Python \d\.\d+\.\d+\S* [(|ef])", re.M)
 _SETS_UP = ("venv", "virtualenv", "build", "ensurepip", "sysconfig", "site", "platform")
 _BUILD_FAILS = re.compile(r"Failed (?:building wheel for|to build) \W?([\w.-]*\w)")
 _ASKS_VERSION = re.compile(
@@ -40,18 +41,21 @@ _ASKS_VERSION = re.compile(
 
 
 def read_transcript(text: str, line: int, clues: Clues) -> None:
-    for step in steps_of(text, clues.tools):
-        piped = None
-        for words, pipes in _simple_commands(step.words):
-            said = _read_command(words, piped, step, line + step.offset, clues)
-            piped = said if pipes else None
+    for step in steps_of(text, line, clues.tools):
+        words, piped = list[str](), None
+        for word in (*step.words, ";"):
+            if word in (";", "&&", "||", "&", "|", "|&"):
+                written = _read_command(words, piped, step, clues)
+                words, piped = [], written if word in ("|", "|&") else None
+            else:
+                words.append(word)
 
 
 def read_shebang(source: Source, clues: Clues) -> Command:
-    """How the script starts itself, as by `#!/usr/bin/env -S NAME=value python -X dev`."""
+    """Return how a script starts itself, as by `#!/usr/bin/env -S NAME=value python -X dev`."""
     first = source.text.partition("\n")[0]
     words = list(words_of(first[2:300]) or ()) if first.startswith("#!") else []
-    start = next((n for n, w in enumerate(words) if _PYTHON.fullmatch(_program_of(w))), len(words))
+    start = next((n for n, w in enumerate(words) if _PYTHON.fullmatch(basename(w))), len(words))
     env = clues.exported | _variables(words[:start], source.line, clues)
     return Command(line=source.line, flags=tuple(_split_flags(words[start + 1 :])[0]), env=env)
 
@@ -60,44 +64,30 @@ def variables_in_prose(report: str, code: str) -> Iterator[tuple[str, str]]:
     """Yield the variables that a sentence sets, if it calls them so or the code reads them."""
     for found in _SET_IN_PROSE.finditer(report):
         is_variable = found[1] or found[3] or re.search(rf"[\"']{found[2]}[\"']", code)
-        is_cure = seems_unaffected(report[: found.start()], report[found.end() :])
+        start, end = found.span()
+        is_cure = seems_unaffected(report[max(0, start - 200) : start], report[end : end + 200])
         if is_variable and not (is_cure or FOREIGN_VARIABLE.fullmatch(found[2])):
             yield found[2], found[4]
 
 
 def read_sessions(text: str, start: Command, clues: Clues) -> None:
-    """`start` is how Python was started, as far as the report shows."""
-    for part in split_sessions(text):
-        session = read_session(part)
+    """Note the sessions in a block. `start` is how Python was started, as far as is shown."""
+    # One block may show the same steps on two versions, each under its banner.
+    for part in filter(PROMPT.search, _BANNER.split(text)):
         line = start.line + text[: text.index(part)].count("\n")
-        for name, code in session.modules.items():
-            clues.sources.append(
-                Source(language="cython", text=code, line=line, name=f"{name}.pyx")
-            )
-        for command in session.shell_lines:
+        code, shell_lines = read_session(part, line, clues)
+        for command in shell_lines:
             read_transcript(command, line, clues)
-        clues.notes += (f"line {line}: IPython's `{each}` is left out" for each in session.left_out)
-        if session.code and not asks_version(session.code):
+        if code and not asks_version(code):
             crashes = bool(CRASH.search(part))
-            clues.commands.append(replace(start, line=line, code=session.code, shows_crash=crashes))
+            clues.commands.append(replace(start, line=line, code=code, shows_crash=crashes))
 
 
 def asks_version(code: str) -> bool:
-    """It only imports, and prints what is installed."""
-    statements = [each.strip() for each in re.split(r"[;\n]", code) if each.strip()]
-    prints = any(not each.startswith(("import ", "from ")) for each in statements)
+    """Tell whether code only imports, and prints what is installed."""
+    statements = [part.strip() for part in re.split(r"[;\n]", code) if part.strip()]
+    prints = any(not statement.startswith(("import ", "from ")) for statement in statements)
     return len(code) < 400 and prints and all(map(_ASKS_VERSION.fullmatch, statements))
-
-
-def _simple_commands(words: Sequence[str]) -> Iterator[tuple[list[str], bool]]:
-    """Each with whether its output goes to the next."""
-    command: list[str] = []
-    for word in (*words, ";"):
-        if word in (";", "&&", "||", "&", "|", "|&"):
-            yield command, word in ("|", "|&")
-            command = []
-        else:
-            command.append(word)
 
 
 def _redirected(words: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -113,19 +103,9 @@ def _redirected(words: list[str]) -> tuple[list[str], dict[str, str]]:
     return kept, redirections
 
 
-def _program_of(word: str) -> str:
-    return word.rpartition("/")[2]
-
-
-def _option_and_value(word: str) -> list[str]:
-    option, equals, value = word.partition("=")
-    return [option, value] if equals and option in _WRAPPER_OPTIONS else [word]
-
-
-def _read_command(
-    words: list[str], piped: str | None, step: Step, line: int, clues: Clues
-) -> str | None:
-    """Note what the command shows. The result is what it would write, if that is plain."""
+def _read_command(words: list[str], piped: str | None, step: Step, clues: Clues) -> str | None:
+    """Note what a simple command shows. Return what it would write, if that is plain."""
+    line = step.line
     words, redirections = _redirected(words)
     given = step.heredoc if "<<" in redirections else redirections.get("<<<", piped)
     while words[:1] in (["do"], ["then"], ["while"], ["RUN"]):
@@ -135,10 +115,9 @@ def _read_command(
         words, start = _unwrapped(words, start, line, clues)
     if start == len(words):
         return None
-    program, arguments = _program_of(words[start]), words[start + 1 :]
-    command = Command(
-        line=line, text=shlex.join(words[start:]), shows_crash=bool(CRASH.search(step.output))
-    )
+    program, arguments = basename(words[start]), words[start + 1 :]
+    crashes = bool(CRASH.search(step.output))
+    command = Command(line=line, text=shlex.join(words[start:]), shows_crash=crashes)
     is_local = words[start].startswith("./") and "/bin/" not in words[start]
     if reason := why_unusable(shlex.join([program, *arguments])[:1000]):
         clues.cannot_run(command.text, line, reason)
@@ -146,11 +125,7 @@ def _read_command(
     if program in ("export", "ENV"):
         clues.exported |= _variables(arguments, line, clues)
     elif program in ("cat", "tee", "echo", "type"):
-        if ">>" in redirections:
-            added = _echoed(arguments) if program == "echo" else given or ""
-            _append(inside(redirections[">>"]), added, line, clues)
-            return None
-        return _read_file(program, arguments, redirections.get(">"), given, step, line, clues)
+        return _read_file([program, *arguments], redirections, given, step, clues)
     elif _COMPILER.fullmatch(program):
         clues.recipes += recipes.from_compiler(arguments)
     elif program == "cythonize":
@@ -158,7 +133,7 @@ def _read_command(
     elif program.startswith("pip") and "install" in arguments:
         read_install(arguments[arguments.index("install") + 1 :], line, clues)
         unbuilt = any(name in command.text for name in _BUILD_FAILS.findall(clues.report)[:20])
-        fails = command.shows_crash or unbuilt or "subprocess-exited-with-error" in step.output
+        fails = crashes or unbuilt or "subprocess-exited-with-error" in step.output
         if fails and not reason:
             clues.cannot_run(command.text, line, "the installation itself is what fails")
     elif program in ("conda", "mamba", "micromamba") and {"install", "create"} & set(arguments):
@@ -174,24 +149,25 @@ def _read_command(
             _read_python(arguments, command, given, step, clues)
     elif reason or UTILITIES.fullmatch(program) or {"--version", "-V"} & set(arguments):
         pass
-    elif program in clues.tools and not is_local and (arguments or command.shows_crash):
+    elif program in clues.tools and not is_local and (arguments or crashes):
         if program == "cython":
             clues.recipes += recipes.from_cythonize(arguments)
             arguments = list(map(recipes.as_pyx, arguments))
         env = clues.exported | _variables(words[:start], line, clues)
         clues.commands.append(replace(command, tool=program, arguments=tuple(arguments), env=env))
     elif program.endswith(".py"):
-        return _read_command([*words[:start], "python", *words[start:]], given, step, line, clues)
-    elif is_local or command.shows_crash:
+        return _read_command([*words[:start], "python", *words[start:]], given, step, clues)
+    elif is_local or crashes:
         clues.cannot_run(command.text, line, "it runs a program that the report does not provide")
     return None
 
 
 def _unwrapped(words: list[str], start: int, line: int, clues: Clues) -> tuple[list[str], int]:
     """Return the words, and the index of the program that a wrapper such as `uv run` starts."""
-    words = [part for word in words for part in _option_and_value(word)]
+    joined = tuple(f"{option}=" for option in _WRAPPER_OPTIONS)
+    words = [part for word in words for part in word.split("=", int(word.startswith(joined)))]
     own = [n for n in range(start + 1, len(words)) if words[n - 1] not in _WRAPPER_OPTIONS]
-    known = [n for n in own if _WRAPPED.fullmatch(_program_of(words[n]))]
+    known = [n for n in own if _WRAPPED.fullmatch(basename(words[n]))]
     # A word of the title may also be a wrapper's subcommand.
     tools = [n for n in own if words[n] in clues.tools and words[n] not in ("run", "tool", "add")]
     files = [n for n in own if words[n].endswith(".py") or words[n].startswith("./")]
@@ -208,55 +184,43 @@ def _variables(words: Sequence[str], line: int, clues: Clues) -> dict[str, str]:
     for found in filter(None, map(_ASSIGNMENT.fullmatch, words)):
         name, value = found.groups()
         if FOREIGN_VARIABLE.fullmatch(name) or "$" in value or "`" in value:
-            clues.notes.append(f"line {line}: the variable {name} is left out; --env sets one")
+            clues.left_out(line, f"the variable {name}", "--env sets one")
         else:
             variables[name] = value
     return variables
 
 
 def _read_file(
-    program: str,
-    arguments: list[str],
-    target: str | None,
-    given: str | None,
-    step: Step,
-    line: int,
-    clues: Clues,
+    argv: list[str], targets: dict[str, str], given: str | None, step: Step, clues: Clues
 ) -> str | None:
-    paths = [each for each in arguments if not each.startswith("-")]
+    """Note the file that `cat`, `tee` or `echo` shows or writes. Return the command's output."""
+    program, *words = argv
+    paths = [word for word in words if not word.startswith("-")]
+    target = targets.get(">")
     if program == "echo":
-        given = _echoed(arguments)
+        given = " ".join(word for word in words if word not in ("-e", "-n")) + "\n"
+        given = given.replace("\\n", "\n") if "-e" in words else given
+    if ">>" in targets:
+        target, given = targets[">>"], given or ""
+        if shown := clues.file(inside(target)):
+            clues.sources[clues.sources.index(shown)] = replace(shown, text=shown.text + given)
+            return None
     elif program == "tee":
         target = paths[0] if paths else None
-    elif len(paths) == 1 and "|" in step.words:
-        name = inside(paths[0])
-        return next((each.text for each in reversed(clues.sources) if each.name == name), None)
-    elif len(paths) == 1 and not target:
+    elif program != "echo" and len(paths) == 1 and "|" in step.words:
+        return shown.text if (shown := clues.file(inside(paths[0]))) else None
+    elif program != "echo" and len(paths) == 1 and not target:
         target, given = paths[0], step.output.rstrip("\n") + "\n"
     elif given is None:
         given = step.output
     name = inside(target or "")
     if name and given and given.strip() and (language := language_of_name(name)):
-        clues.sources.append(Source(language=language, text=given, line=line, name=name))
+        clues.sources.append(Source(language=language, text=given, line=step.line, name=name))
     return given
 
 
-def _echoed(arguments: list[str]) -> str:
-    text = " ".join(each for each in arguments if each not in ("-e", "-n")) + "\n"
-    return text.replace("\\n", "\n") if "-e" in arguments else text
-
-
-def _append(name: str | None, text: str, line: int, clues: Clues) -> None:
-    for at, source in reversed(list(enumerate(clues.sources))):
-        if name and source.name == name:
-            clues.sources[at] = replace(source, text=source.text + text)
-            return
-    if name and (language := language_of_name(name)):
-        clues.sources.append(Source(language=language, text=text, line=line, name=name))
-
-
 def _split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Python's own options, and the rest, with `-Bc` taken apart and `-mx` as `-m x`."""
+    """Return Python's own options and the rest, with `-Bc` taken apart and `-mx` as `-m x`."""
     flags: list[str] = []
     rest = iter(arguments)
     for word in rest:
@@ -278,21 +242,19 @@ def _read_python(
 ) -> None:
     flags, rest = _split_flags(arguments)
     module = rest[1] if rest[:1] == ["-m"] and rest[1:] else ""
-    command, code, line = replace(command, flags=tuple(flags)), None, command.line
-    if {"-V", "-VV", "--version", "-h", "--help"} & set(flags) or rest in (["-c"], ["-m"]):
+    command, code = replace(command, flags=tuple(flags)), None
+    is_query = {"-V", "-VV", "--version", "-h", "--help"} & set(flags) or rest in (["-c"], ["-m"])
+    if is_query or module in _SETS_UP or module == "test.pythoninfo" or rest[:1] == ["setup.py"]:
         return
     if module in ("pip", "cython", "Cython.Build.Cythonize"):
-        _read_command([module.rpartition(".")[2].lower(), *rest[2:]], None, step, line, clues)
-        return
-    if module in _SETS_UP or module == "test.pythoninfo" or rest[:1] == ["setup.py"]:
+        _read_command([module.rpartition(".")[2].lower(), *rest[2:]], None, step, clues)
         return
     if rest[:1] == ["-c"]:
         code, rest = rest[1].lstrip("\n"), rest[2:]
     elif rest[:1] in ([], ["-"]):
         code, rest = given, rest[1:]
         if code is None:
-            if PROMPT.search(step.output):
-                read_sessions(step.output, command, clues)
+            read_sessions(step.output, command, clues)
             return
     if code is None or not asks_version(code):
         code = code and code.rstrip("\n") + "\n"

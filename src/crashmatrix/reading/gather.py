@@ -5,35 +5,16 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from crashmatrix.reading import names, recipes
+from crashmatrix.reading import languages, mending, names, recipes, transcripts
 from crashmatrix.reading.blocks import Block, blocks_of
 from crashmatrix.reading.clues import Clues, Command, Source
 from crashmatrix.reading.commands import read_sessions, read_transcript
-from crashmatrix.reading.conda import read_conda_listings
-from crashmatrix.reading.installs import read_install
-from crashmatrix.reading.languages import (
-    ABOUT_SYNTAX,
-    is_python,
-    language_of,
-    language_of_name,
-    language_of_tag,
-    parsed,
-    without_output,
-)
-from crashmatrix.reading.mending import (
-    Mended,
-    with_indentation,
-    with_plain_characters,
-    without_prose,
-)
+from crashmatrix.reading.installs import read_conda_listings, read_install
+from crashmatrix.reading.languages import is_python, language_of_name, parsed, without_output
+from crashmatrix.reading.mending import Mended
 from crashmatrix.reading.sessions import PROMPT
 from crashmatrix.reading.tools import tools_in
-from crashmatrix.reading.transcripts import (
-    before_first_prompt,
-    command_in_prose,
-    has_prompt,
-    is_command,
-)
+from crashmatrix.reading.transcripts import before_first_prompt, has_prompt, is_command
 from crashmatrix.reading.unfenced import unfenced_blocks
 
 _SETUP = re.compile(r"^(from|import) (setuptools|distutils|Cython\.Build)\b", re.M)
@@ -62,36 +43,34 @@ def gather(text: str) -> Clues:
     if not has_code:
         # What crashes the parser need not look like Python; then the tag is all there is.
         for block in blocks:
-            if language_of_tag(block.info) == "python" and without_output(block.text).strip():
-                code = without_output(block.text)
+            is_tagged = languages.language_of_tag(block.info) == "python"
+            if is_tagged and (code := without_output(block.text)).strip():
                 clues.sources.append(Source(language="python", text=code, line=block.line))
     if not (has_code or clues.sources) or not any(block.kind == "fence" for block in blocks):
         clues = _read_blocks(_with_unfenced(blocks, text, has_code=bool(has_code)), text)
     read_conda_listings(text, clues)
-    for wanted in clues.requirement_files:
-        path = wanted.requirement
-        name = names.inside(path)
-        if listed := next((file for file in clues.sources if name and file.name == name), None):
+    for number, path in clues.requirement_files:
+        if listed := clues.file(names.inside(path)):
             lines = (line.partition("#")[0].strip() for line in listed.text.split("\n"))
             read_install(filter(None, lines), listed.line, clues)
         else:
             clues.notes.append(f"the report does not show {path[:100]!r}; --with adds a package")
-            clues.cannot_run(f"pip install -r {path}", wanted.line, "the report lacks that file")
+            clues.cannot_run(f"pip install -r {path}", number, "the report lacks that file")
     return clues
 
 
 def _with_unfenced(blocks: list[Block], text: str, *, has_code: bool) -> list[Block]:
     """Add the code outside any fence, which Markdown takes for prose and indented blocks."""
-    lines = text.split("\n")
-    for number in _lines_of(block for block in blocks if block.kind == "fence"):
+    lines, fences = text.split("\n"), [block for block in blocks if block.kind == "fence"]
+    for number in _lines_of(fences):
         lines[number - 1 : number] = [""]
     outside = "\n".join(lines)
     if not has_code and (PROMPT.search(outside) or _opens_with_command(outside, ())):
-        return [*(block for block in blocks if block.kind == "fence"), Block(text=outside, line=1)]
+        return [*fences, Block(text=outside, line=1)]
     above = before_first_prompt(outside)
-    found = unfenced_blocks(above)
-    covered = _lines_of(found)
-    if has_code and not any(block.kind == "indented" and block.line in covered for block in blocks):
+    found = list(unfenced_blocks(above))
+    indented = {block.line for block in blocks if block.kind == "indented"}
+    if has_code and indented.isdisjoint(_lines_of(found)):
         return blocks
     if has_prompt(outside):
         found.append(Block(text=outside[len(above) :], line=above.count("\n") + 1))
@@ -113,8 +92,9 @@ def _read_blocks(blocks: list[Block], report: str) -> Clues:
 
 def _read_block(block: Block, clues: Clues) -> None:
     text = block.text
+    is_tagged_shell = block.info.lower() in _SHELL_TAGS or re.match(r"FROM \S+\n", text)
     if block.kind == "prose":
-        if command := command_in_prose(text, clues.tools):
+        if command := transcripts.command_in_prose(text, clues.tools):
             read_transcript(command, block.line, clues)
     elif block.kind == "span":
         # A lone word, such as `make` or `./data`, is a name and no command.
@@ -126,16 +106,13 @@ def _read_block(block: Block, clues: Clues) -> None:
         if (above := before_first_prompt(text)).strip():
             _read_block(replace(block, text=above), clues)
         read_transcript(text, block.line, clues)
-    elif (
-        _opens_with_command(text, clues.tools)
-        or block.info.lower() in _SHELL_TAGS
-        or re.match(r"FROM \S+\n", text)
-    ):
+    elif _opens_with_command(text, clues.tools) or is_tagged_shell:
         known = len(clues.commands)
         read_transcript(text, block.line, clues)
         if len(clues.commands) == known:
             read_sessions(text, Command(line=block.line, env=dict(clues.exported)), clues)
-    elif PROMPT.search(text) and not _in_docstring(text):
+    # Cython's own tests keep a doctest in each function's docstring.
+    elif (prompt := PROMPT.search(text)) and not re.search("\"\"\"|'''", text[: prompt.start()]):
         read_sessions(text, Command(line=block.line, env=dict(clues.exported)), clues)
     else:
         _read_code(block, clues)
@@ -146,43 +123,35 @@ def _opens_with_command(text: str, tools: Collection[str]) -> bool:
     return is_command(next(lines, ""), tools)
 
 
-def _in_docstring(text: str) -> bool:
-    """Cython's own tests keep a doctest in each function."""
-    return bool(re.search(r"\"\"\"|'''", PROMPT.split(text, maxsplit=1)[0]))
-
-
 def _read_code(block: Block, clues: Clues) -> None:
     for part in _files_in(block):
         name = names.stated_name(part)
         mended = Mended(without_output(part.text))
-        if not (mended.code.isascii() or ABOUT_SYNTAX.search(clues.report)):
-            mended = with_plain_characters(mended)
-        mended = without_prose(mended)
-        code = mended.code
-        language = language_of(code, part.info)
+        if not (mended.code.isascii() or languages.ABOUT_SYNTAX.search(clues.report)):
+            mended = mending.with_plain_characters(mended)
+        mended = mending.without_prose(mended)
+        language = languages.language_of(mended.code, part.info)
         if name is None:
-            taken = [each.name for each in clues.sources if each.name]
+            taken = [source.name for source in clues.sources if source.name]
             name = names.name_in_prose(part, language, taken)
             if name and names.is_standard(name):
                 clues.notes.append(f"line {part.line}: taken for a quotation of Python's {name}")
                 continue
         language = language_of_name(name) if name else language
         if language == "data":
-            mended = Mended(code := part.text)
-        elif language in ("python", "cython") and not parsed(code):
-            indented = with_indentation(mended)
-            if indented != mended and (language == "cython" or parsed(indented.code)):
-                mended, code = indented, indented.code
+            mended = Mended(part.text)
+        elif language in ("python", "cython") and not parsed(mended.code):
+            code = (indented := mending.with_indentation(mended)).code
+            if indented != mended and (language == "cython" or parsed(code)):
+                mended = indented
                 if code.count("\n    ") > 1 or not code.rstrip().rpartition("\n")[2][0].isspace():
                     clues.cannot_run(code.partition("\n")[0], part.line, "its indentation is lost")
-        if language and code.strip():
-            source = Source(language=language, text=code, line=part.line, name=name)
-            works = _is_said_to_work(code, part.lead)
+        if language and mended.code.strip():
+            source = Source(language=language, text=mended.code, line=part.line, name=name)
+            works = _is_said_to_work(mended.code, part.lead)
             clues.sources.append(replace(source, mends=mended.mends, said_to_work=works))
-        elif language_of_name(f"data.{part.info.lower()}") == "data" and part.info != "txt":
-            clues.notes.append(
-                f"line {part.line}: the {part.info} block has no name, so is left out"
-            )
+        elif languages.language_of_tag(part.info) == "data" and part.info != "txt":
+            clues.left_out(part.line, f"the {part.info} block has no name, so")
 
 
 def _is_said_to_work(code: str, lead: tuple[str, ...]) -> bool:
@@ -196,7 +165,7 @@ def _is_said_to_work(code: str, lead: tuple[str, ...]) -> bool:
 
 
 def _files_in(block: Block) -> list[Block]:
-    """One block may hold several files, each under a comment with its name."""
+    """Split a block that holds several files, each under a comment with its name."""
     lines = block.text.split("\n")
     starts = [n for n, line in enumerate(lines) if line[:1] in ("#", "/") and names.label_in(line)]
     if len(starts) < 2 or "".join(lines[: starts[0]]).strip():
@@ -208,14 +177,14 @@ def _files_in(block: Block) -> list[Block]:
 
 
 def take_setup_files(clues: Clues) -> None:
-    """A setup.py is read for what it builds, and is no part of the repro."""
+    """Read each setup.py for what it builds, and take it out of the repro."""
     for source in list(clues.sources):
         builds = source.language == "python" and _SETUP.search(source.text)
         if source.name == "setup.py" or (builds and "setup(" in source.text):
             clues.sources.remove(source)
             clues.recipes += recipes.from_setup(source.text)
-    if clues.recipes or any(source.language in ("cython", "c", "c++") for source in clues.sources):
+    is_native = any(source.language in ("cython", "c", "c++") for source in clues.sources)
+    if (clues.recipes or is_native) and not any("clone" in item.value for item in clues.unusable):
         # These commands build the report's own extension, which the harness does too.
         builds_own = re.compile(r"setup\.py build_ext|(setup\.py \w+|install .*\.)$")
-        if not any("clone" in statement.value for statement in clues.unusable):
-            clues.unusable = [item for item in clues.unusable if not builds_own.search(item.value)]
+        clues.unusable = [item for item in clues.unusable if not builds_own.search(item.value)]

@@ -8,12 +8,9 @@ from typing import TypeVar
 
 from crashmatrix.reading.clues import Language
 
-_TAGS: dict[Language, tuple[str, ...]] = {
-    "python": ("python", "python3", "py", "py3", "pycon", "ipython"),
-    "cython": ("cython", "pyx", "pyrex", "pxd", "pxi"),
-    "c": ("c", "h"),
-    "c++": ("c++", "cpp", "cxx", "cc", "hpp"),
-}
+# A fence's tag is a suffix, or stands for one.
+_TAGS = {"cython": "pyx", "pyrex": "pyx", "c++": "cpp"}
+_TAGS |= dict.fromkeys(("python", "python3", "py3", "pycon", "ipython"), "py")
 SUFFIXES: dict[Language, tuple[str, ...]] = {
     "python": (".py",),
     "cython": (".pyx", ".pxd", ".pxi"),
@@ -100,9 +97,8 @@ def syntax_error_in(code: str) -> str | None:
 
 
 def is_python(text: str) -> bool:
-    """Valid, and more than the lone words and comments that output can pass for."""
-    tree = parsed(text)
-    return tree is not None and any(isinstance(node, _ACTS) for node in ast.walk(tree))
+    """Tell whether text is valid Python, and more than the lone words that output may be."""
+    return any(isinstance(node, _ACTS) for node in ast.walk(tree_of(text)))
 
 
 def language_of_name(name: str) -> Language | None:
@@ -112,31 +108,26 @@ def language_of_name(name: str) -> Language | None:
 
 def language_of_tag(info: str) -> Language | None:
     tag = re.split(r"[\s:,{}]", info.lower().lstrip("{."))[0]
-    return next((language for language, tags in _TAGS.items() if tag in tags), None)
+    return language_of_name(f"block.{_TAGS.get(tag, tag)}")
 
 
 def without_output(text: str) -> str:
-    """People paste what the program printed into the same block, below the code."""
-    tree = parsed(text)
-    if tree is not None:
+    """Cut off the program's output, which people paste into the same block as the code."""
+    if parsed(text):
         return re.sub(r"(?m)^(Aborted|Killed)\s*\Z", "", text)
     if not (found := OUTPUT.search(text)):
         return text
     lines = text[: found.start()].splitlines(keepends=True)
     # Above the crash there may be a few lines that the program printed itself.
-    shorter = ("".join(lines[: len(lines) - n]) for n in range(min(len(lines), _PRINTED_LINES)))
-    above = "".join(lines)
-    return next(
-        (each for each in shorter if _is_printed(above[len(each) :]) and parsed(each)), above
-    )
-
-
-def _is_printed(lines: str) -> bool:
-    return not re.search(r"[(=]|^\s+\S", lines, re.M)
+    for count in range(min(len(lines), _PRINTED_LINES)):
+        code, printed = "".join(lines[: len(lines) - count]), "".join(lines[len(lines) - count :])
+        if not re.search(r"[(=]|^\s+\S", printed, re.M) and parsed(code):
+            return code
+    return "".join(lines)
 
 
 def language_of(code: str, info: str) -> Language | None:
-    """None for output, and for whatever else is not code."""
+    """Guess a block's language. Return None for output, and whatever else is not code."""
     tagged = language_of_tag(info)
     if not code.strip() or info.lower() in ("diff", "patch", "pytb", "gdb", "toml", "yaml", "json"):
         return None

@@ -4,6 +4,7 @@ import ast
 import builtins
 import re
 import sys
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile
@@ -111,7 +112,7 @@ def _still_open(headers: list[str], previous: str, line: str, *, after_gap: bool
 
 
 def bound_names(code: str) -> set[str]:
-    """In any scope, which is near enough."""
+    """Return the names that the code binds in any scope, which is near enough."""
     names = set()
     for node in ast.walk(tree_of(code)):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
@@ -126,59 +127,57 @@ def bound_names(code: str) -> set[str]:
 
 
 def unbound_names(code: str) -> list[str]:
-    nodes = ast.walk(tree_of(code))
-    used = dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name))
-    bound = bound_names(code)
-    return [
-        n for n in used if n not in bound and not hasattr(builtins, n) and not n.startswith("__")
-    ]
+    used = dict.fromkeys(node.id for node in nodes_of(code, ast.Name))
+    known = {*bound_names(code), *dir(builtins)}
+    return [name for name in used if name not in known and not name.startswith("__")]
 
 
 def with_earlier_blocks(own: Mended, earlier: Sequence[tuple[int, str]]) -> Mended:
-    """A block may go on from those above it, each given with its line. Imports alone may do."""
+    """Put first the earlier blocks, or just their imports, that bind names which the code uses."""
     for line, code in reversed(earlier):
         if not (needed := set(unbound_names(own.code)) & bound_names(code)):
             continue
         imports = [n for n in tree_of(code).body if isinstance(n, ast.Import | ast.ImportFrom)]
         head = "".join(f"{ast.unparse(statement)}\n" for statement in imports)
         if needed <= bound_names(head):
-            own = own.changed(
-                _prepended(head, own.code), f"took the imports from the block at line {line}"
-            )
+            mend = f"took the imports from the block at line {line}"
+            own = own.changed(_prepended(head, own.code), mend)
         else:
             own = own.changed(f"{code.rstrip()}\n{own.code}", f"put the block at line {line} first")
     return own
 
 
 def with_imports(own: Mended, named: Sequence[str]) -> Mended:
-    """`named` are the packages that the report speaks of."""
-    lines = []
-    for name in unbound_names(own.code):
+    """Add the imports that the code lacks. `named` are the packages that the report speaks of."""
+    for name in reversed(unbound_names(own.code)):
         dotted = re.search(rf"\b{re.escape(name)}\.\w", own.code)
         # These two are likelier a variable that the snippet left out.
         is_standard = name in sys.stdlib_module_names and name not in ("code", "parser")
         if name in _MEMBERS:
-            lines.append(f"from {_MEMBERS[name]} import {name}")
+            line = f"from {_MEMBERS[name]} import {name}"
         elif dotted and name in _CONVENTIONAL:
-            lines.append(f"import {_CONVENTIONAL[name]} as {name}")
+            line = f"import {_CONVENTIONAL[name]} as {name}"
         elif dotted and (is_standard or name in _USUAL_PACKAGES or name.lower() in named):
-            lines.append(f"import {name}")
-    for line in reversed(lines):
+            line = f"import {name}"
+        else:
+            continue
         own = own.changed(_prepended(f"{line}\n", own.code), f"added `{line}`")
     return own
 
 
 def _prepended(head: str, code: str) -> str:
-    """Below any `from __future__`, which must come first."""
-    at = max((each.end() for each in re.finditer(r"^from __future__ .*\n", code, re.M)), default=0)
+    """Put `head` above the code, but below any `from __future__`, which must come first."""
+    at = max((line.end() for line in re.finditer(r"^from __future__ .*\n", code, re.M)), default=0)
     return code[:at] + head + code[at:]
 
 
 def with_event_loop(own: Mended) -> Mended:
     """Move what follows the definitions into a coroutine, if it awaits as a notebook may."""
-    body = tree_of(own.code).body
-    rest = list(dropwhile(lambda node: isinstance(node, _PASSIVE), body))
-    if not _awaits(list(rest)):
+    rest = list(dropwhile(lambda node: isinstance(node, _PASSIVE), tree_of(own.code).body))
+    nodes = [node for statement in rest for node in ast.walk(statement)]
+    functions = [node for node in nodes if isinstance(node, ast.AsyncFunctionDef)]
+    outside = set(nodes).difference(*map(ast.walk, functions))
+    if not any(isinstance(node, _AWAITS) or getattr(node, "is_async", 0) for node in outside):
         return own
     # The first of the rest may follow a semicolon.
     *above, line = own.code.split("\n")[: rest[0].lineno]
@@ -193,27 +192,15 @@ def with_event_loop(own: Mended) -> Mended:
     return own.changed(code, "ran the top-level `await` with `asyncio.run`")
 
 
-def _awaits(pending: list[ast.AST]) -> bool:
-    while pending:
-        node = pending.pop()
-        if isinstance(node, _AWAITS) or getattr(node, "is_async", False):
-            return True
-        if not isinstance(node, _FUNCTIONS):
-            pending += ast.iter_child_nodes(node)
-    return False
-
-
 def with_calls(own: Mended) -> Mended:
     """Run the tests and functions that nothing calls."""
-    tree = tree_of(own.code)
-    unused = list(_unused(tree))
-    functions = [each for each in unused if not isinstance(each, ast.ClassDef)]
+    unused = list(_unused(tree_of(own.code)))
+    functions = [node for node in unused if not isinstance(node, ast.ClassDef)]
     code = f"{own.code.rstrip()}\n\n\n"
-    cases = [each for each in unused if _is_test_case(each)]
-    if cases and not re.search(r"\b(unittest|pytest)\.main\(", own.code):
+    if any(map(_is_test_case, unused)) and not re.search(r"\b(unittest|pytest)\.main\(", own.code):
         code += "import unittest\nunittest.main()\n"
         return own.changed(code, "added `unittest.main()`, since nothing ran the test")
-    tests = [each for each in functions if each.name.startswith("test")]
+    tests = [function for function in functions if function.name.startswith("test")]
     for function in tests or functions:
         if call := _call_of(function):
             code += f"{call}\n"
@@ -222,16 +209,14 @@ def with_calls(own: Mended) -> Mended:
 
 
 def needs_pytest(code: str) -> bool:
-    """It has tests with fixtures, marks or a plain class, which only pytest can run."""
-    if "pytest.main(" in code:
-        return False
-    for node in _unused(tree_of(code)):
-        if isinstance(node, ast.ClassDef):
-            if node.name.startswith("Test") and not _is_test_case(node):
-                return True
-        elif node.name.startswith("test") and not _call_of(node):
-            return True
-    return False
+    """Tell whether the code has tests with fixtures, marks or a plain class, and no runner."""
+    return "pytest.main(" not in code and any(map(_only_pytest_runs, _unused(tree_of(code))))
+
+
+def _only_pytest_runs(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> bool:
+    if isinstance(node, ast.ClassDef):
+        return node.name.startswith("Test") and not _is_test_case(node)
+    return node.name.startswith("test") and not _call_of(node)
 
 
 def _unused(tree: ast.Module) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef]:
@@ -249,11 +234,11 @@ def _is_test_case(node: ast.AST) -> bool:
 
 
 def _call_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str | None:
-    given = function.args
-    required = [each.arg for each in (*given.posonlyargs, *given.args)]
-    required = required[: len(required) - len(given.defaults)]
-    is_generator = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(function))
-    marked = any("pytest" in ast.unparse(each) for each in function.decorator_list)
+    """Return the code that calls a function, or None if that takes arguments or pytest."""
+    required = [argument.arg for argument in (*function.args.posonlyargs, *function.args.args)]
+    required = required[: len(required) - len(function.args.defaults)]
+    is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))
+    marked = any("pytest" in ast.unparse(decorator) for decorator in function.decorator_list)
     if marked or is_generator or required not in ([], ["self"]):
         return None
     # A method that was cut out of its class.
@@ -264,27 +249,25 @@ def _call_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str | None:
 
 
 def only_defines(code: str) -> bool:
-    """Nothing runs after its last definition, which nothing uses."""
+    """Tell whether the code ends in a function, or a class of tests, that nothing uses."""
     tree = tree_of(code)
-    last = tree.body[-1:]
-    has_function = any(not isinstance(each, ast.ClassDef) or _has_tests(each) for each in last)
-    return has_function and any(each in last for each in _unused(tree))
-
-
-def _has_tests(node: ast.ClassDef) -> bool:
-    return any(getattr(each, "name", "").startswith("test") for each in node.body)
+    for node in _unused(tree):
+        if node is tree.body[-1]:
+            has_tests = any(getattr(member, "name", "").startswith("test") for member in node.body)
+            return has_tests or not isinstance(node, ast.ClassDef)
+    return False
 
 
 def is_data(code: str) -> bool:
-    """A printed list or a dump can be valid Python."""
+    """Tell whether valid Python is only a printed list or a dump."""
     body = tree_of(code).body
     displays = (ast.List, ast.Dict, ast.Tuple, ast.Set, ast.Constant, ast.Name)
-    printed = all(isinstance(e, ast.Expr) and isinstance(e.value, displays) for e in body)
+    printed = all(isinstance(node, ast.Expr) and isinstance(node.value, displays) for node in body)
     return bool(body) and printed and bool(unbound_names(code))
 
 
 def with_crashing_lines(own: Mended) -> Mended:
-    """People comment out the line that crashes, and say so beside or above it."""
+    """Uncomment the lines that a comment, beside or above them, says crash."""
     lines = own.code.split("\n")
     for n, line in enumerate(lines[:2000]):
         found = re.fullmatch(r"(\s*)# ?(\w.*[(\[].*)", line)
@@ -299,43 +282,41 @@ def with_crashing_lines(own: Mended) -> Mended:
 
 
 def with_last_value_shown(own: Mended) -> Mended:
-    """A prompt or a notebook takes the `repr` of a last line such as `table`."""
-    last = tree_of(own.code).body[-1:]
-    if not any(isinstance(e, ast.Expr) and isinstance(e.value, ast.Name) for e in last):
-        return own
-    code = f"{own.code.rstrip()}\nprint(repr({ast.unparse(last[0])}))\n"
-    return own.changed(code, "printed the last line's value, as a prompt does")
+    """Print a last line such as `table`, whose `repr` a prompt or a notebook would take."""
+    match tree_of(own.code).body[-1:]:
+        case [ast.Expr(ast.Name(name))]:
+            code = f"{own.code.rstrip()}\nprint(repr({name}))\n"
+            return own.changed(code, "printed the last line's value, as a prompt does")
+    return own
+
+
+def guarded(statement: str) -> str:
+    """Wrap a statement in `try`, so that the script goes on after its exception."""
+    # Indenting would change a string that spans lines.
+    if '"""' in statement or "'''" in statement:
+        statement = f"exec({statement!r})"
+    return f"try:\n{textwrap.indent(statement.rstrip(), '    ')}\nexcept Exception:\n    pass\n"
 
 
 def going_on_after(own: Mended, line: int) -> Mended:
-    """Several variants may stand in one script, of which an earlier one raises."""
-    body = tree_of(own.code).body
+    """Catch what the statement at `line` raises, since a later one may show the bug."""
     lines = own.code.split("\n")
-    for node in body[:-1]:
+    for node in tree_of(own.code).body[:-1]:
         first, last = node.lineno - 1, node.end_lineno or 0
         if first < line <= last and not isinstance(node, _PASSIVE):
-            guarded = [
-                "try:",
-                *(f"    {each}" for each in lines[first:last]),
-                "except Exception:",
-                "    pass",
-            ]
-            code = "\n".join([*lines[:first], *guarded, *lines[last:]])
-            return own.changed(
-                code, f"went on after the exception from `{lines[first][:60].strip()}`"
-            )
+            mend = f"went on after the exception from `{lines[first][:60].strip()}`"
+            lines[first:last] = [guarded("\n".join(lines[first:last])).rstrip()]
+            return own.changed("\n".join(lines), mend)
     return own
 
 
 def runs_for_ever(code: str, *imported: str) -> bool:
     """Tell whether a script, with the modules that it imports, reaches a loop with no way out."""
-    pending: list[ast.AST] = []
+    pending: list[ast.AST] = [*tree_of(code).body]
     uncalled: defaultdict[str, list[ast.AST]] = defaultdict(list)
-    for text in (code, *imported):
-        for statement in tree_of(text).body:
-            is_main = isinstance(statement, ast.If) and "__name__" in _names(statement.test)
-            if text is code or not is_main:
-                pending.append(statement)
+    for statement in (statement for module in imported for statement in tree_of(module).body):
+        if not (isinstance(statement, ast.If) and "__name__" in _names(statement.test)):
+            pending.append(statement)
     # The process does not wait for a daemon thread, unless the script joins it.
     waits = not _DAEMON.search(code) or ".join()" in code
     called = {"__init__"}

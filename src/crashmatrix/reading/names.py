@@ -30,25 +30,24 @@ _MAX_DEPTH = 5
 
 
 def inside(name: str) -> str | None:
-    """A path that leads out of the folder, or names a hidden one, keeps only its last part."""
+    """Return a file's path in the repro. One that leads out, or is hidden, keeps its last part."""
     *folders, last = name.replace("\\", "/").split("/")
-    if not (re.fullmatch(r"\w[\w.+ -]{0,60}", last) and language_of_name(last)):
+    is_settings = last.lower() in _SETTINGS
+    if not (re.fullmatch(r"\w[\w.+ -]{0,60}", last) and language_of_name(last)) or is_settings:
         return None
-    if last.lower() in _SETTINGS:
-        return None
-    folders = [each for each in folders if each != "."]
-    plain = all(re.fullmatch(r"\w[\w-]{0,60}", each) for each in folders)
+    folders = [folder for folder in folders if folder != "."]
+    plain = all(re.fullmatch(r"\w[\w-]{0,60}", folder) for folder in folders)
     return "/".join([*folders, last]) if plain and len(folders) <= _MAX_DEPTH else last
 
 
 def label_in(line: str) -> str | None:
-    """The name in a comment such as `# helper.py` or `/* file: hook.c */`."""
+    """Return the name in a comment such as `# helper.py` or `/* file: hook.c */`."""
     found = len(line) < 300 and _LABEL.fullmatch(line.strip())
     return inside(found[1]) if found else None
 
 
 def stated_name(block: Block) -> str | None:
-    """From the fence's info or the first comment, which leave no doubt."""
+    """Return the name in the fence's info or the first comment, which leave no doubt."""
     if found := _NAME.search(block.info[:300]):
         return inside(found[0])
     opening = [line for line in block.text.split("\n", 3)[:3] if line and line[:2] != "#!"]
@@ -56,7 +55,7 @@ def stated_name(block: Block) -> str | None:
 
 
 def name_in_prose(block: Block, language: Language | None, taken: Collection[str]) -> str | None:
-    """The last file of a fitting kind that the words before the block mention."""
+    """Return the last file of a fitting kind that the words before the block mention."""
     kinds: tuple[Language | None, ...] = (language,)
     if language == "python" and not re.search(r"^(import|from) ", block.text, re.M):
         kinds = ("python", "cython")
@@ -66,27 +65,23 @@ def name_in_prose(block: Block, language: Language | None, taken: Collection[str
         kind = language_of_name(name)
         # A title outranks the look of the code: much Cython is valid Python.
         titled = is_title and (kind == "data" or (kind, language) == ("cython", "python"))
-        is_content = kind == "data" and language is None and _is_content_of(name, block)
-        if name not in taken and (kind in kinds or titled or is_content):
+        is_tagged = name.replace("yml", "yaml").endswith(f".{block.info.replace('yml', 'yaml')}")
+        words = _NAME.sub("", block.lead[-1][-300:])
+        is_content = (is_tagged or _GIVES_CONTENT.search(words)) and not _GIVES_OUTPUT.search(words)
+        is_data = kind == "data" and language is None and is_content
+        if name not in taken and (kind in kinds or titled or is_data):
             return name
     return None
 
 
-def _is_content_of(name: str, block: Block) -> bool:
-    """Tell whether a block is the data file that the sentence above it mentions."""
-    words = _NAME.sub("", block.lead[-1][-300:])
-    is_tagged = name.replace(".yml", ".yaml").endswith(f".{block.info.replace('yml', 'yaml')}")
-    return bool(is_tagged or _GIVES_CONTENT.search(words)) and not _GIVES_OUTPUT.search(words)
-
-
 def is_standard(name: str) -> bool:
-    """`threading.py` above a block is a quotation; as a file it would shadow the real one."""
+    """Tell whether a name such as `threading.py` marks a quotation of the standard library."""
     top = name.split("/")[0].removesuffix(".py")
     return top == "Lib" or (top in sys.stdlib_module_names and name.endswith(".py"))
 
 
 def _mentions(lead: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
-    """Nearest first. Further up than the last paragraph, only a name that stands alone counts."""
+    """Yield file names, nearest first, each with whether it stands alone, as far ones must."""
     for distance, paragraph in enumerate(reversed(lead[-3:])):
         prose = _NOT_A_LABEL.sub(" ", re.sub(r"</?\w{1,10}>", " ", paragraph[-1000:]))
         is_title = len(prose.split()) <= 3

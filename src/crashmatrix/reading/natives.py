@@ -14,29 +14,30 @@ from crashmatrix.reading.languages import SUFFIXES, language_of_name
 
 _MODULE = re.compile(r"\b(?:PyInit_|PYBIND11_MODULE\( *)(\w+)", re.A)
 _IMPORT = re.compile(r"(?:^|;)[ \t]*(?:from +(\w+)[\w.]* +c?import|c?import +([\w., ]+))", re.M)
+_USES_NUMPY = re.compile(r"cimport numpy|numpy cimport|numpy/arrayobject")
+_NUMPY_INCLUDES = ("numpy/_core/include", "numpy/core/include")
 _LIBRARY = re.compile(r"\blib(\w+)\.so\b")
 
 
 def imports_of(code: str) -> set[str]:
-    """Top-level names. By pattern, since the code may be Cython, or too new to parse."""
-    listed = (each for found in _IMPORT.findall(code) for each in "".join(found).split(","))
-    return {re.split(r"[. ]", each.strip())[0] for each in listed} - {""}
+    """Return the top-level modules, found by pattern: the code may be Cython, or too new."""
+    listed = ",".join(map("".join, _IMPORT.findall(code))).split(",")
+    return {re.split(r"[. ]", module.strip())[0] for module in listed} - {""}
 
 
 def with_compiled_python(sources: Sequence[Source], known: Sequence[Recipe]) -> list[Source]:
-    """Much Cython is valid Python; only the line that builds it tells."""
+    """Turn into Cython the Python blocks that a recipe builds, since much Cython is Python."""
     sources = list(sources)
-    has_nameless = any(each.language == "cython" and not each.name for each in sources)
+    has_nameless = any(source.language == "cython" and not source.name for source in sources)
     for name in (name for recipe in known for name in recipe.sources if name.endswith(".pyx")):
-        if any(each.name == name for each in sources):
+        if any(source.name == name for source in sources):
             continue
         stem = name.removesuffix(".pyx")
-        scripts = [each for each in sources if each.language == "python"]
-        fitting = [each for each in scripts if each.name == f"{stem}.py"] or [
-            each
-            for each in scripts
-            if not (each.name or has_nameless or stem in imports_of(each.text))
-        ]
+        scripts = [source for source in sources if source.language == "python"]
+        fitting = [script for script in scripts if script.name == f"{stem}.py"]
+        for script in scripts:
+            if not (script.name or has_nameless or stem in imports_of(script.text)):
+                fitting.append(script)
         if fitting:
             sources[sources.index(fitting[0])] = replace(fitting[0], language="cython", name=name)
     return sources
@@ -46,10 +47,10 @@ def named_natives(
     sources: Sequence[Source], known: Sequence[Recipe], code: str, installed: Collection[str]
 ) -> list[Source]:
     """Give nameless native blocks the names by which the rest of the report speaks of them."""
-    taken = {each.name for each in sources}
+    taken = {source.name for source in sources}
     built = [name for recipe in known for name in recipe.sources if name not in taken]
     stems = {re.split(r"[./]", name)[0] for name in taken if name}
-    stems |= {name for each in sources for name in _MODULE.findall(each.text)}
+    stems |= {name for source in sources for name in _MODULE.findall(source.text)}
     foreign = {*sys.stdlib_module_names, *installed, *stems, "cython", "pyximport", "numpy"}
     unmet = sorted(imports_of(code) - foreign)
     named = []
@@ -70,7 +71,7 @@ def named_natives(
 
 
 def natives_of(files: dict[str, str], known: Sequence[Recipe]) -> tuple[list[Native], list[str]]:
-    """Everything that could be built, libraries first; and the flags that were refused."""
+    """Return all that could be built, libraries first, and the flags that were refused."""
     compiled = [name for name in files if name.endswith(SOURCE_SUFFIXES)]
     known = [*known, *(recipes.from_comments(n, files[n]) for n in compiled if n.endswith(".pyx"))]
     natives: dict[str, Native] = {}
@@ -80,7 +81,7 @@ def natives_of(files: dict[str, str], known: Sequence[Recipe]) -> tuple[list[Nat
         if main in used:
             continue
         # The compiler's line may name the C file that Cython wrote.
-        spellings = {main, *(main.replace(".pyx", each) for each in (".c", ".cpp"))}
+        spellings = {main, *(main.replace(".pyx", suffix) for suffix in (".c", ".cpp"))}
         own = [recipe for recipe in known if spellings & set(recipe.sources)]
         others = [name for recipe in own for name in recipe.sources if name in compiled]
         sources = tuple(dict.fromkeys([main, *(n for n in others if not n.endswith(".pyx"))]))
@@ -91,7 +92,7 @@ def natives_of(files: dict[str, str], known: Sequence[Recipe]) -> tuple[list[Nat
             fits = main.endswith(".pyx") or given.rpartition(".")[2] == module
             module = given if fits else module
         library = given if re.fullmatch(r"\w+", given) else re.split(r"\W", main)[-2]
-        cflags, ldflags, others = recipes.sorted_flags(f for each in own for f in each.flags)
+        cflags, ldflags, others = recipes.sorted_flags(f for recipe in own for f in recipe.flags)
         refused += others
         name = module or library.removeprefix("lib") or library
         natives[name] = Native(
@@ -100,12 +101,10 @@ def natives_of(files: dict[str, str], known: Sequence[Recipe]) -> tuple[list[Nat
             kind="extension" if module else "library",
             cflags=tuple(cflags),
             ldflags=tuple(ldflags),
-            cython_flags=tuple(flag for each in own for flag in each.cython_flags),
-            package_includes=("numpy/_core/include", "numpy/core/include")
-            if re.search(r"cimport numpy|numpy cimport|numpy/arrayobject", files[main])
-            else (),
+            cython_flags=tuple(flag for recipe in own for flag in recipe.cython_flags),
+            package_includes=_NUMPY_INCLUDES if _USES_NUMPY.search(files[main]) else (),
         )
-    return sorted(natives.values(), key=lambda each: each.kind != "library"), refused
+    return sorted(natives.values(), key=lambda native: native.kind != "library"), refused
 
 
 def _module_name(name: str, code: str) -> str | None:

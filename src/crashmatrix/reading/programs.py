@@ -48,11 +48,8 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         command = self.command
-        words = [
-            *(f"{name}={value}" for name, value in command.env.items()),
-            command.tool or "python",
-        ]
-        how = shlex.join([*words, *command.flags, *command.arguments])
+        variables = (f"{name}={value}" for name, value in command.env.items())
+        how = shlex.join([*variables, command.tool or "python", *command.flags, *command.arguments])
         lines = [line.strip() for line in self.code.split("\n") if line.strip()]
         telling = [line for line in lines if not line.startswith(("#", "import ", "from "))]
         parts = (how if how != "python" else "", *(telling or lines)[-1:])
@@ -68,8 +65,7 @@ def programs_of(clues: Clues) -> list[Candidate]:
     # A block that a tool is given may also be a script, unless a checker is what fails.
     taken = set()
     for program in found:
-        is_tool = program.command.tool or program.checker
-        if not is_tool or (program.checker and program.shown_running):
+        if program.shown_running if program.checker else not program.command.tool:
             taken.add(program.code.strip())
     texts = [(source, source.text) for source in clues.sources]
     texts += [(program.source, program.code) for program in found if program.source]
@@ -100,11 +96,8 @@ def _implied_commands(clues: Clues) -> Iterator[Command]:
         return
     imported = imports_of("\n".join(script.text for script in scripts).lower())
     for tool in CHECKERS:
-        if (
-            tool in clues.tools
-            and tool not in (*imported, "cython")
-            and is_about(tool, clues.report)
-        ):
+        is_unimported = tool in clues.tools and tool not in (*imported, "cython")
+        if is_unimported and is_about(tool, clues.report):
             form = re.search(rf"(?i)\b{tool}\W{{1,3}}version\b", clues.report)
             if form or tool in versioned_words(clues.report.lower()):
                 yield Command(line=scripts[0].line, tool=tool)
@@ -162,8 +155,7 @@ def _python_program(command: Command, clues: Clues) -> Candidate | None:
     if rest[0] == "pytest" and not (has_tests or "--pyargs" in rest):
         clues.cannot_run(command.text, command.line, "it runs tests that the report does not show")
         return None
-    own = [source for source in clues.sources if source.name == f"{rest[0].replace('.', '/')}.py"]
-    return Candidate(command=command, source=next(iter(own), None))
+    return Candidate(command=command, source=clues.file(f"{rest[0].replace('.', '/')}.py"))
 
 
 def _note_missing_files(command: Command, clues: Clues) -> None:
@@ -199,15 +191,13 @@ def _script(path: str, command: Command, clues: Clues, *, any_name: bool = False
 
 
 def chosen(programs: Sequence[Candidate], numbers: Sequence[int]) -> Candidate:
-    """`numbers` count from 1; several are joined into one script."""
+    """Return the program of that number, counted from 1. Several are joined into one script."""
     if any(number > len(programs) for number in numbers):
-        listing = "".join(
-            f"\n  {n}. {each}" for n, each in enumerate(programs[:_MAX_LISTED], start=1)
-        )
-        raise UsageError(f"--block: the report has only these to run:{listing}")
+        listing = (f"{n}. {program}" for n, program in enumerate(programs[:_MAX_LISTED], start=1))
+        raise UsageError("\n  ".join(["--block: the report has only these to run:", *listing]))
     parts = [programs[number - 1] for number in numbers]
     last = parts[-1]
-    joined = last.source and replace(last.source, text="".join(each.code for each in parts))
+    joined = last.source and replace(last.source, text="".join(part.code for part in parts))
     return replace(last, source=joined)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from crashmatrix.config.repro_file import SOURCE_SUFFIXES
 from crashmatrix.reading.clues import Recipe
-from crashmatrix.reading.languages import parsed
+from crashmatrix.reading.languages import name_in, nodes_of
 from crashmatrix.reading.names import inside
 
 # Flags that change the code and name no file or program. The rest is a stranger's to choose.
@@ -24,98 +24,81 @@ _DISTUTILS = re.compile(r"^# *distutils *: *(\w+) *= *(.*)", re.M)
 
 
 def sorted_flags(flags: Iterable[str]) -> tuple[list[str], list[str], list[str]]:
-    """For the compiler, for the linker, and refused."""
+    """Sort flags into those for the compiler, those for the linker, and the refused."""
     wanted = [flag for flag in dict.fromkeys(flags) if not _NEEDLESS.fullmatch(flag)]
-    taken = [flag for flag in wanted if _HARMLESS.fullmatch(flag)]
-    return (
-        [flag for flag in taken if not flag.startswith("-l")],
-        [flag for flag in taken if flag.startswith("-l")],
-        [flag for flag in wanted if flag not in taken],
-    )
+    libraries = [flag for flag in wanted if flag.startswith("-l") and _HARMLESS.fullmatch(flag)]
+    cflags = [flag for flag in wanted if flag not in libraries and _HARMLESS.fullmatch(flag)]
+    return cflags, libraries, [flag for flag in wanted if not _HARMLESS.fullmatch(flag)]
 
 
 def from_compiler(arguments: Sequence[str]) -> Iterator[Recipe]:
     output = arguments[arguments.index("-o") + 1] if "-o" in arguments[:-1] else ""
-    name = re.match(r"\w*", output.rpartition("/")[2])
-    flags = tuple(each for each in arguments if each.startswith("-"))
+    name = re.split(r"\W", output.rpartition("/")[2])[0]
+    flags = tuple(word for word in arguments if word.startswith("-"))
     if sources := _sources(arguments):
-        yield Recipe(sources=sources, name=name[0] or None if name else None, flags=flags)
+        yield Recipe(sources=sources, name=name or None, flags=flags)
 
 
 def from_cythonize(arguments: Sequence[str]) -> Iterator[Recipe]:
-    given = {"--cplus" if each == "-+" else each for each in arguments}
+    given = {"--cplus" if word == "-+" else word for word in arguments}
     flags: list[str] = [flag for flag in ("--cplus", "-2") if flag in given]
     for before, word in zip(["", *arguments], arguments, strict=False):
         if before in ("-X", "--directive") or word.startswith(("-X", "--directive=")):
-            flags += _directive(word.removeprefix("-X").removeprefix("--directive="))
+            directive = word.removeprefix("-X").removeprefix("--directive=")
+            flags += ["-X", directive] if _DIRECTIVE.fullmatch(directive) else []
     for source in _sources(map(as_pyx, arguments)):
         yield Recipe(sources=(source,), cython_flags=tuple(flags))
 
 
 def from_setup(code: str) -> Iterator[Recipe]:
-    """From the literal arguments of `Extension` and `cythonize`."""
-    tree = parsed(code)
-    for call in (node for node in ast.walk(tree or ast.Pass()) if isinstance(node, ast.Call)):
-        called = getattr(call.func, "id", None) or getattr(call.func, "attr", "")
-        given = {each.arg: _literal(each.value) for each in call.keywords}
+    """Yield the recipes in the literal arguments of `Extension` and `cythonize`."""
+    for call in nodes_of(code, ast.Call):
+        called = name_in(call.func)
+        given = {keyword.arg: _literal(keyword.value) for keyword in call.keywords}
         if called.endswith("Extension"):
             given |= dict(zip(("name", "sources"), map(_literal, call.args), strict=False))
-            name = given.get("name")
-            yield _extension(given, name if isinstance(name, str) else None)
+            yield _extension(given)
         elif called == "cythonize":
             directives = given.get("compiler_directives")
             directives = directives if isinstance(directives, dict) else {}
             if level := given.get("language_level"):
                 directives["language_level"] = level
-            flags = [
-                flag for pair in directives.items() for flag in _directive("{}={}".format(*pair))
-            ]
+            options = [f"-X{key}={value}" for key, value in directives.items()]
             # Its modules may be anywhere in the file, behind a variable.
             named = re.findall(r"[\"']([\w./-]{1,200}\.pyx?)[\"']", code)
-            for source in _sources(map(as_pyx, named)):
-                yield Recipe(sources=(source,), cython_flags=tuple(flags))
+            yield from from_cythonize([*options, *named])
 
 
 def from_comments(name: str, code: str) -> Recipe:
-    given: dict[Any, Any] = {
-        key: re.findall(r"[^\s,\[\]]+", value) for key, value in _DISTUTILS.findall(code)
-    }
+    given = {key: re.findall(r"[^\s,\[\]]+", value) for key, value in _DISTUTILS.findall(code)}
     given["sources"] = [name, *given.get("sources", ())]
-    return _extension(given, None)
+    return _extension(given)
 
 
-def _extension(given: dict[Any, Any], name: str | None) -> Recipe:
+def _extension(given: dict[Any, Any]) -> Recipe:
     def listed(key: str) -> list[Any]:
         value = given.get(key)
         return list(value) if isinstance(value, list | tuple) else []
 
-    macros = [
-        "=".join(str(part) for part in each if part is not None)
-        if isinstance(each, list | tuple)
-        else each
-        for each in listed("define_macros")
-    ]
+    defined = listed("define_macros")
+    macros = [macro if isinstance(macro, list | tuple) else [macro] for macro in defined]
     flags = (
-        *(f"-D{each}" for each in macros),
-        *(f"-U{each}" for each in listed("undef_macros")),
+        *("-D" + "=".join(str(part) for part in macro if part is not None) for macro in macros),
+        *(f"-U{macro}" for macro in listed("undef_macros")),
         *map(str, listed("extra_compile_args") + listed("extra_link_args")),
-        *(f"-l{each}" for each in listed("libraries")),
+        *(f"-l{library}" for library in listed("libraries")),
     )
     return Recipe(
         sources=_sources(map(str, listed("sources"))),
-        name=name,
+        name=given["name"] if isinstance(given.get("name"), str) else None,
         flags=flags,
         cython_flags=("--cplus",) if given.get("language") == "c++" else (),
     )
 
 
 def as_pyx(name: str) -> str:
-    """Cython compiles a .py file too. Here it must be a .pyx, or Python would just import it."""
+    """Rename a .py file that Cython compiles to .pyx, or Python would just import it."""
     return f"{name}x" if name.endswith(".py") else name
-
-
-def _directive(text: str) -> list[str]:
-    return ["-X", text] if _DIRECTIVE.fullmatch(text) else []
 
 
 def _sources(words: Iterable[str]) -> tuple[str, ...]:

@@ -11,15 +11,13 @@ from crashmatrix.config.repros import script_keys
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.repro import Native
 from crashmatrix.model.requirements import name_of
-from crashmatrix.reading import installs
 from crashmatrix.reading.claim import Claim, Packages, read_claim
 from crashmatrix.reading.clues import Clues, Command, Source
-from crashmatrix.reading.conda import conda_spec
 from crashmatrix.reading.gather import gather, take_setup_files
-from crashmatrix.reading.inputs import files_read
+from crashmatrix.reading.installs import conda_spec, in_force, read_install
 from crashmatrix.reading.languages import ABOUT_SYNTAX, syntax_error_in
 from crashmatrix.reading.mending import runs_for_ever
-from crashmatrix.reading.modules import foreign_modules, packages_providing
+from crashmatrix.reading.modules import files_read, foreign_modules, packages_providing
 from crashmatrix.reading.names import inside
 from crashmatrix.reading.natives import imports_of, named_natives, natives_of, with_compiled_python
 from crashmatrix.reading.programs import SCRIPT, Candidate, by_likelihood, chosen, programs_of
@@ -32,14 +30,15 @@ MAX_REPORT_BYTES = 1 << 20
 MAX_LINES = 10_000
 MAX_PIECES = 200
 MAX_BLOCKS = 8
-MAX_UNUSABLE = 20
-# For what a program imports, the variables that let it run without a display.
-_HEADLESS = {
-    r"pygame|sdl2": {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"},
-    r"PyQt\d|PySide\d?|qtpy|pyqtgraph": {"QT_QPA_PLATFORM": "offscreen"},
-    r"pyplot|pylab": {"MPLBACKEND": "Agg"},
-}
+# The variables that let a program run without a display, each with the modules that read it.
+_HEADLESS = (
+    ("SDL_VIDEODRIVER", "dummy", "pygame|sdl2"),
+    ("SDL_AUDIODRIVER", "dummy", "pygame|sdl2"),
+    ("QT_QPA_PLATFORM", "offscreen", r"PyQt\d|PySide\d?|qtpy|pyqtgraph"),
+    ("MPLBACKEND", "Agg", "pyplot|pylab"),
+)
 _NEEDS_DISPLAY = {"tkinter", "turtle", "wx", "Gtk", "Gdk", "glfw", "pyglet"}
+_ASK_FOR_CODE = "; ask the reporter for a script that shows the bug, and add it in a ``` fence"
 _QUOTATION = re.compile(r"(?:^(?:> .*|>)\n?)+", re.M)
 
 
@@ -87,7 +86,7 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
-    """`blocks` settles which code is the repro, by the numbers that `--extract-only` shows."""
+    """Read a report. `blocks` chooses its repro, by the numbers that `--extract-only` shows."""
     if text.count("\n") > MAX_LINES:
         raise UsageError(f"it is longer than the limit of {MAX_LINES:,} lines; cut its logs")
     text = _QUOTATION.sub(_unquoted_session, text)
@@ -100,7 +99,11 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
     if all(program.command.tool == "cython" for program in programs):
         programs += _importing_programs(clues)
     if not programs:
-        raise _no_code(clues)
+        unusable = clues.obstacles()
+        lines = [f"line {item.line}: cannot run `{item.value}`: {item.name}" for item in unusable]
+        message = "it has no Python code to run" + ("" if unusable else _ASK_FOR_CODE)
+        message = "\n  ".join([message, *lines, *clues.notes])
+        raise NoCode(message if text.strip() else "it is empty", unusable)
     if blocks:
         numbered = [(blocks[-1], chosen(programs, blocks))]
     else:
@@ -108,10 +111,10 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
         numbered = [(programs.index(program) + 1, program) for program in ranked]
     for number, program in numbered[MAX_BLOCKS:]:
         clues.notes.append(f"not run: {program}; --block {number} chooses it")
-    found = []
+    found, starts = [], {program.line for program in programs}
     for number, program in numbered[:MAX_BLOCKS]:
         for variant in variants_of(program, programs, text):
-            found.append(_with_display(_extraction(number, variant, programs, clues)))
+            found.append(_with_display(_extraction(number, variant, starts, clues)))
     found.sort(key=lambda extraction: (bool(extraction.syntax_error), extraction.is_inert))
     modules = dict.fromkeys(module for extraction in found for module in extraction.modules)
     installs = [wanted for extraction in found for wanted in extraction.table.dependencies]
@@ -119,7 +122,8 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
         installs.insert(0, "cython")
     claim, packages = read_claim(text, list(modules), installs)
     found = [_with_conda(extraction, claim, packages, clues) for extraction in found]
-    return Reading(programs=tuple(found), claim=claim, packages=packages, unusable=_unusable(clues))
+    unusable = clues.obstacles()
+    return Reading(programs=tuple(found), claim=claim, packages=packages, unusable=unusable)
 
 
 def _unquoted_session(quotation: re.Match[str]) -> str:
@@ -128,35 +132,17 @@ def _unquoted_session(quotation: re.Match[str]) -> str:
     return unquoted if PROMPT.search(unquoted) else quotation[0]
 
 
-def _unusable(clues: Clues) -> tuple[Statement, ...]:
-    in_order = sorted(dict.fromkeys(clues.unusable), key=lambda statement: statement.line)
-    return tuple(in_order[:MAX_UNUSABLE])
-
-
-def _no_code(clues: Clues) -> NoCode:
-    unusable = _unusable(clues)
-    details = [f"line {item.line}: cannot run `{item.value}`: {item.name}" for item in unusable]
-    message = "it has no Python code to run"
-    if not clues.report.strip():
-        message = "it is empty"
-    elif not unusable:
-        message += "; ask the reporter for a script that shows the bug, and add it in a ``` fence"
-    return NoCode("\n  ".join([message, *details, *clues.notes]), unusable)
-
-
-def _extraction(
-    number: int, variant: Variant, programs: Sequence[Candidate], clues: Clues
-) -> Extraction:
+def _extraction(number: int, variant: Variant, lines: set[int], clues: Clues) -> Extraction:
+    """Make a variant into a repro. `lines` are those at which the report's programs start."""
     program, tool = variant.program, variant.program.command.tool
     requires_python = _read_script_block(program, clues)
-    requirements, notes = installs.in_force(clues.installs, program.command.line)
+    requirements, notes = in_force(clues.installs, program.command.line)
     installed = [name_of(requirement).replace("-", "_") for requirement in requirements]
     sources = named_natives(clues.sources, clues.recipes, program.code, installed)
     run, files, script = _run_of(program, sources)
     natives, refused = ([], []) if program.checker else natives_of(files, clues.recipes)
     files, natives = _reachable(files, natives, run)
     notes += (f"the compiler flag {flag[:100]!r} is left out" for flag in refused)
-    lines = {other.line for other in programs}
     for source in sources:
         if source.name not in files and source.line not in lines:
             name = source.name or "this block"
@@ -203,11 +189,9 @@ def _extraction(
 
 def _with_tools(requirements: Sequence[str], command: Command, clues: Clues) -> tuple[str, ...]:
     """Put first the package of a command's tool, and that of a tool which this one starts."""
-    if not command.tool:
-        return tuple(requirements)
-    tools = [command.tool, *(word for word in command.arguments[:1] if word in RUNNERS)]
-    by_name = {clues.tools[tool]: clues.tools[tool] for tool in tools}
-    return tuple((by_name | {name_of(spec): spec for spec in requirements}).values())
+    started = [word for word in command.arguments[:1] if word in RUNNERS]
+    tools = [clues.tools[tool] for tool in (command.tool, *started)] if command.tool else []
+    return tuple({name_of(spec): spec for spec in (*tools, *requirements)}.values())
 
 
 def _with_display(extraction: Extraction) -> Extraction:
@@ -218,30 +202,26 @@ def _with_display(extraction: Extraction) -> Extraction:
     code = "\n".join(extraction.files.values())
     imports = " ".join(re.findall(r"(?:^|;)[ \t]*((?:import|from) [^#;\n]*)", code, re.M))
     imported, env = set(re.findall(r"\w+", imports)), dict(table.env)
-    for modules, variables in _HEADLESS.items():
-        if any(re.fullmatch(modules, name) for name in imported):
-            for name, value in variables.items():
-                if name not in env and name not in code:
-                    env[name] = value
-                    mends.append(f"set {name}={value}, so that it needs no display or sound card")
+    for name, value, modules in _HEADLESS:
+        if re.search(rf"\b({modules})\b", imports) and name not in env and name not in code:
+            env[name] = value
+            mends.append(f"set {name}={value}, so that it needs no display or sound card")
     display = bool(imported & _NEEDS_DISPLAY or {"xcb", "x11", "TkAgg"} & set(env.values()))
     return replace(extraction, table=replace(table, env=env, display=display), mends=tuple(mends))
 
 
 def _with_conda(program: Extraction, claim: Claim, packages: Packages, clues: Clues) -> Extraction:
     """Take from conda-forge the packages that the program uses and the report has from conda."""
-    from_pip = {name_of(install.requirement) for install in clues.installs}
+    from_pip = {name_of(requirement) for _, requirement in clues.installs}
     used = {module: packages_providing(module, packages.named) for module in program.modules}
     used |= {name: [name] for name in map(name_of, program.table.dependencies)}
     specs = {}
     for key, names in used.items():
         if from_pip.isdisjoint(names) and (spec := conda_spec(names, claim.packages, clues)):
             specs[key] = spec
-    table = replace(
-        program.table,
-        conda=tuple(dict.fromkeys(specs.values())),
-        dependencies=tuple(name for name in program.table.dependencies if name not in specs),
-    )
+    from_index = tuple(name for name in program.table.dependencies if name not in specs)
+    conda = tuple(dict.fromkeys(specs.values()))
+    table = replace(program.table, conda=conda, dependencies=from_index)
     provided = tuple(module for module in program.modules if module in specs)
     return replace(program, table=table, conda_modules=provided)
 
@@ -272,20 +252,20 @@ def _importing_programs(clues: Clues) -> list[Candidate]:
 
 
 def _read_script_block(program: Candidate, clues: Clues) -> str | None:
-    """Of a PEP 723 block, only what any tool would read; not its local paths or compiler flags."""
+    """Note a PEP 723 block's packages and return its Pythons. Paths and flags are left out."""
     keys = script_keys(program.code.encode())
     wanted, python = keys.pop("dependencies", []), keys.pop("requires-python", None)
     if isinstance(wanted, list):
-        installs.read_install(map(str, wanted), program.line, clues)
+        read_install(map(str, wanted), program.line, clues)
     if keys:
-        clues.notes.append(f"line {program.line}: a report's [tool.crashmatrix] is left out")
+        clues.left_out(program.line, "a report's [tool.crashmatrix]")
     return python if isinstance(python, str) else None
 
 
 def _run_of(
     program: Candidate, sources: Sequence[Source]
 ) -> tuple[tuple[str, ...], dict[str, str], str | None]:
-    """What follows `python`, every named file as it stands then, and the block's own file."""
+    """Return what follows `python`, each named file as it then stands, and the script's name."""
     command, main = program.command, program.source
     files: dict[str, str] = {}
     for source in sources:
@@ -294,22 +274,18 @@ def _run_of(
     arguments = [name if (name := inside(word)) in files else word for word in command.arguments]
     script = None
     if main:
-        script = main.name or (f"run_{SCRIPT}" if _is_taken(SCRIPT, files, main.text) else SCRIPT)
+        is_taken = "import repro" in main.text or any(name.startswith("repro.") for name in files)
+        script = main.name or (f"run_{SCRIPT}" if is_taken else SCRIPT)
         files[script] = main.text
         if not command.tool and (command.code is not None or arguments[:1] != ["-m"]):
             arguments.insert(0, script)
     return (*command.flags, *map(str, arguments)), files, script
 
 
-def _is_taken(script: str, files: dict[str, str], code: str) -> bool:
-    stem = script.removesuffix(".py")
-    return f"import {stem}" in code or any(name.startswith(f"{stem}.") for name in files)
-
-
 def _reachable(
     files: dict[str, str], natives: Sequence[Native], run: Sequence[str]
 ) -> tuple[dict[str, str], list[Native]]:
-    """What the command leads to by name. The rest is quoted source, or another attempt."""
+    """Return what the command leads to by name. The rest is a quotation or another attempt."""
     words = set(re.findall(r"\w+", " ".join(run)))
     collects = "pytest" in run or "unittest" in run
     kept: dict[str, str] = {}
@@ -322,13 +298,12 @@ def _reachable(
             if is_named or f"-l{native.name}" in linked:
                 built.append(native)
         sources = {name for native in built for name in native.sources}
-        found = {
-            name: text
-            for name, text in files.items()
-            if name in sources
-            or {re.split(r"\W", name)[0], re.split(r"\W", name)[-2]} & words - {"__init__"}
-            or (collects and name.endswith(".py"))
-        }
+        found = {}
+        for name, text in files.items():
+            parts = re.split(r"\W", name)
+            is_mentioned = {parts[0], parts[-2]} & words - {"__init__"}
+            if name in sources or is_mentioned or (collects and name.endswith(".py")):
+                found[name] = text
         if found.keys() <= kept.keys():
             return kept, built
         kept |= found

@@ -75,12 +75,8 @@ def statements_matching(
     """Return a statement for each line that matches, doubtful if the line denies every match."""
     statements = []
     for number, line in numbered_lines(text):
-        doubts = [
-            seems_unaffected(line[: match.start()], line[match.end() :])
-            for match in pattern.finditer(line)
-        ]
-        if doubts:
-            statements.append(
-                Statement(topic=topic, name=name, line=number, is_doubtful=all(doubts))
-            )
+        sides = [(line[: match.start()], line[match.end() :]) for match in pattern.finditer(line)]
+        if sides:
+            is_denied = all(seems_unaffected(before, after) for before, after in sides)
+            statements.append(Statement(topic=topic, name=name, line=number, is_doubtful=is_denied))
     return statements

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
+from msgspec.structs import replace
+
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reading.statements import (
     NEGATION,
@@ -52,17 +54,13 @@ _COMPILER_ERROR = re.compile(
 )
 _EXCEPTION_NAME = r"(?:\w+\.)*([A-Z]\w*(?:Error|Exception))"
 # A name such as `struct.error` says nothing without its module.
-_DOTTED_NAME = r"(\w+\.[Ee]rror\b)"
+_DOTTED = r"(\w+\.[Ee]rror\b)"
 _RAISED = re.compile(
-    rf"(?:^\s*(?:E +|FAILED \S+ - )?|(?P<span>`))(?:{_EXCEPTION_NAME}|(?:\w+\.)*{_DOTTED_NAME})"
-    r"(: (?(span)[^`]+|.+))"
+    rf"(?:^\s*(?:E +|FAILED \S+ - )?|(`))(?:{_EXCEPTION_NAME}|(?:\w+\.)*{_DOTTED})"
+    r"(: (?(1)[^`]+|.+))"
 )
-_TRACEBACK_END = re.compile(
-    rf"(?:\w+\.)*?(?:{_DOTTED_NAME}|(?!KeyboardInterrupt)([A-Za-z]\w*))(: .*)?$"
-)
-_FAILED_ASSERT = re.compile(
-    r"(?i)\bassert(ion|s)?`? (\w+ ){0,2}(fail|trigger|fire)|failing assert|^E +assert "
-)
+_TRACEBACK_END = re.compile(rf"(?:\w+\.)*?(?:{_DOTTED}|(?!KeyboardInterrupt)([A-Za-z]\w*))(: .*)?$")
+_FAILED_ASSERT = re.compile(r"(?i)\bassert(ion|s)?`? (\w+ ){0,2}(fail|trigger|fire)|^E +assert ")
 _ASSERT = re.compile(r"^[ >.]{0,80}assert ", re.M)
 # Beside a milder symptom, these words put a crash in the past.
 _FORMERLY = re.compile(rf"{NEGATION.pattern}|\b(used to|no longer|formerly|previously) $", re.I)
@@ -82,7 +80,7 @@ _EXPECTED_IN_PROSE = re.compile(
     r"(?: (?:it|to|be|get|see|give|return|print))*:? `([^`]+)`(?! to )"
 )
 _BOTH_IN_A_COMMENT = re.compile(
-    r"\bprint\(.*# *(?:prints|gives|got):? (.+?)[,;]? (?:but )?(?:should be|expected):? (.+)"
+    r"^\s*print\(.*# *(?:prints|gives|got):? (.+?)[,;]? (?:but )?(?:should be|expected):? (.+)"
 )
 # A statement of a session with its result, if that is one line.
 _SHOWN = re.compile(
@@ -104,9 +102,7 @@ def symptom_statements(text: str) -> list[Statement]:
     denial = _FORMERLY if milder else NEGATION
     signs = {str(kind): sign for kind in _SIGNS if (sign := _sign_of(kind, text, denial))}
     titled = {kind for kind, sign in signs.items() if sign.line == 1 and text.startswith("# ")}
-    has_aborted = (
-        "SIGABRT" in text or "Aborted" in text or any(sign.value for sign in signs.values())
-    )
+    has_aborted = re.search("SIGABRT|Aborted", text) or any(sign.value for sign in signs.values())
     if Outcome.TIMEOUT in titled:
         signs = {Outcome.TIMEOUT: signs[Outcome.TIMEOUT], **signs}
     elif Outcome.SEGFAULT in signs and not has_aborted:
@@ -120,24 +116,21 @@ def symptom_statements(text: str) -> list[Statement]:
     return [*leak, *milder, *signs.values()]
 
 
-def _symptom(name: str, value: str, line: int, *, is_doubtful: bool = False) -> Statement:
-    return Statement(
-        topic=Topic.SYMPTOM, name=str(name), value=value.strip(), line=line, is_doubtful=is_doubtful
-    )
+def _symptom(name: str, value: str, line: int) -> Statement:
+    return Statement(topic=Topic.SYMPTOM, name=str(name), value=value.strip(), line=line)
 
 
 def _sign_of(kind: str, text: str, denial: re.Pattern[str]) -> Statement | None:
     """Find a symptom's message, or else its first sign that is not denied, as "no crash" is."""
     if kind in _MESSAGES and (match := re.search(_MESSAGES[kind], text)):
         return _symptom(kind, "".join(match.groups("")), text.count("\n", 0, match.start()) + 1)
-    last, is_denied = None, True
+    start, is_denied = -1, True
     for match in re.finditer(_SIGNS[kind], text):
-        last = match.start()
-        if not (is_denied := bool(denial.search(text[max(last - 40, 0) : last].split("\n")[-1]))):
+        start = match.start()
+        if not (is_denied := bool(denial.search(text[max(start - 40, 0) : start].split("\n")[-1]))):
             break
-    if last is None:
-        return None
-    return _symptom(kind, "", text.count("\n", 0, last) + 1, is_doubtful=is_denied)
+    sign = _symptom(kind, "", text.count("\n", 0, start) + 1)
+    return replace(sign, is_doubtful=is_denied) if start >= 0 else None
 
 
 def _build_error(text: str) -> list[Statement]:
@@ -182,21 +175,17 @@ def _wrong_output(text: str) -> list[Statement]:
     known = {line.strip() for line in expected}
     for number, line in outputs.get(False, ()):
         if expected and line.strip() not in known:
-            wanted = Statement(
-                topic=Topic.EXPECTED_OUTPUT,
-                name="stdout",
-                value="\n".join(expected),
-                line=outputs[True][0][0],
-            )
+            start, value = outputs[True][0][0], "\n".join(expected)
+            wanted = Statement(topic=Topic.EXPECTED_OUTPUT, name="stdout", value=value, line=start)
             return [_symptom(WRONG_OUTPUT, line, number), wanted]
     return []
 
 
 def _unlabelled_outputs(text: str) -> Iterator[tuple[bool, list[tuple[int, str]]]]:
     """Yield a session's last result, and the outputs that a sentence or a comment gives."""
-    for shown in list(_SHOWN.finditer(text))[-1:]:
-        if shown[1]:
-            yield False, [(text.count("\n", 0, shown.start(1)) + 1, shown[1].rstrip())]
+    *_, shown = None, *_SHOWN.finditer(text)
+    if shown and shown[1]:
+        yield False, [(text.count("\n", 0, shown.start(1)) + 1, shown[1].rstrip())]
     for number, line in numbered_lines(text):
         if both := _BOTH_IN_A_COMMENT.search(line):
             yield False, [(number, both[1].strip("` "))]

@@ -34,8 +34,7 @@ _MAX_CONTINUATIONS = 300
 
 class Step(msgspec.Struct, frozen=True, kw_only=True):
     words: tuple[str, ...]
-    # Counted from the block's first line.
-    offset: int
+    line: int
     heredoc: str | None = None
     output: str = ""
 
@@ -63,8 +62,8 @@ def before_first_prompt(text: str) -> str:
     return "".join(f"{line}\n" for line in lines[:first])
 
 
-def steps_of(text: str, tools: Collection[str]) -> Iterator[Step]:
-    """Where there are no prompts, each line that begins like a command is one."""
+def steps_of(text: str, first_line: int, tools: Collection[str]) -> Iterator[Step]:
+    """Yield the commands. Where there are no prompts, each line that begins like one counts."""
     lines = text.removesuffix("\n").split("\n")
     if has_prompt(text):
         typed = [found and line[found.end() :] for line in lines for found in [_PROMPT.match(line)]]
@@ -72,7 +71,7 @@ def steps_of(text: str, tools: Collection[str]) -> Iterator[Step]:
         typed = [line if is_command(line, tools) else None for line in lines]
     at = 0
     while at < len(lines):
-        command, offset = typed[at], at
+        command, number = typed[at], first_line + at
         at += 1
         if command is None:
             continue
@@ -82,12 +81,12 @@ def steps_of(text: str, tools: Collection[str]) -> Iterator[Step]:
             heredoc, at = _heredoc(words[words.index("<<") + 1].lstrip("-"), lines, at)
         end = next((n for n in range(at, len(lines)) if typed[n] is not None), len(lines))
         output = "".join(f"{line}\n" for line in lines[at:end])
-        yield Step(words=words, offset=offset, heredoc=heredoc, output=output)
+        yield Step(words=words, line=number, heredoc=heredoc, output=output)
         at = end
 
 
 def words_of(command: str) -> tuple[str, ...] | None:
-    """None while a quotation is open. Operators are words of their own."""
+    """Split a command into words and operators. Return None while a quotation is open."""
 
     def spelled_out(found: re.Match[str]) -> str:
         escapes = {"n": "\n", "t": "\t"}
@@ -104,24 +103,24 @@ def words_of(command: str) -> tuple[str, ...] | None:
 
 
 def _whole_command(command: str, lines: list[str], start: int) -> tuple[tuple[str, ...], int]:
-    quote = ""
+    may_be_whole = True
     for at in range(start, min(start + _MAX_CONTINUATIONS, len(lines)) + 1):
         # Only a quotation mark can end a quotation, so other lines need no new try.
-        if quote != "open" and (words := words_of(command)) is not None:
+        if may_be_whole and (words := words_of(command)) is not None:
             return words, at
         if at < len(lines):
             line = _without_second_prompt(lines[at])
             joined = command.endswith("\\") and words_of(command[:-1]) is not None
             command = command[:-1] + line if joined else f"{command}\n{line}"
-            quote = "" if joined or "'" in line or '"' in line else "open"
+            may_be_whole = joined or "'" in line or '"' in line
     return (), start
 
 
 def _heredoc(marker: str, lines: list[str], start: int) -> tuple[str, int]:
-    ends = (
-        n for n in range(start, len(lines)) if _without_second_prompt(lines[n]).strip() == marker
-    )
-    end = next(ends, len(lines))
+    """Return a here-document, and the index of the line after its end."""
+    end = start
+    while end < len(lines) and _without_second_prompt(lines[end]).strip() != marker:
+        end += 1
     body = lines[start:end]
     if end < len(lines) and lines[end].strip() != marker:
         body = list(map(_without_second_prompt, body))

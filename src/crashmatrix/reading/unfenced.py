@@ -2,9 +2,10 @@
 
 import ast
 import re
+from collections.abc import Iterator
 
 from crashmatrix.reading.blocks import Block
-from crashmatrix.reading.languages import OUTPUT, parsed
+from crashmatrix.reading.languages import OUTPUT, tree_of
 
 _OPENS_A_FILE = re.compile(
     r"(lazy )?(c?import [\w.]+( as \w+)?(, ?[\w.]+( as \w+)?)* *($|[;#])|from [\w.]+ c?import )"
@@ -21,8 +22,8 @@ _STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*"""
 _GLUED_SENTENCE = re.compile(r"(?<=[a-z\d_)\]\"'])[A-Z]")
 
 
-def unfenced_blocks(text: str) -> list[Block]:
-    """Return each stretch of code. Sentences within one become comments."""
+def unfenced_blocks(text: str) -> Iterator[Block]:
+    """Yield each stretch of code. Sentences within one become comments."""
     lines = text.replace("\xa0", " ").split("\n")
     spans: list[list[int]] = []
     depth, in_string, in_code, in_output = 0, False, False, False
@@ -42,12 +43,10 @@ def unfenced_blocks(text: str) -> list[Block]:
         in_string ^= len(re.findall("\"\"\"|'''", code)) % 2 == 1
         bare = "" if in_string else _STRING_OR_COMMENT.sub("", code[:1000])
         depth = max(0, depth + sum(map(bare.count, "([{")) - sum(map(bare.count, ")]}")))
-    blocks = []
     for first, last in spans:
         lead = tuple(line.removeprefix("# ") for line in lines[max(0, first - 2) : first] if line)
         code = "\n".join(lines[first : last + 1])
-        blocks.append(Block(text=f"{code}\n", line=first + 1, lead=lead))
-    return blocks
+        yield Block(text=f"{code}\n", line=first + 1, lead=lead)
 
 
 def _code_in(line: str, follows_code: bool) -> str | None:
@@ -63,8 +62,8 @@ def _code_in(line: str, follows_code: bool) -> str | None:
 
 def _is_statement(line: str) -> bool:
     """Tell a statement from prose that parses, such as `Code`, `OS: Linux` or `this is bad`."""
-    tree = parsed(line)
-    match tree.body[-1] if tree and tree.body else None:
+    *_, last = None, *tree_of(line).body
+    match last:
         case ast.Expr():
             return re.match(r"[\w.]+ \(", line) is None and bool(re.search(r"\w[(\[]|^await", line))
         case ast.AnnAssign(value=value):

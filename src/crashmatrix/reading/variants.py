@@ -38,11 +38,8 @@ def variants_of(
         told = (f"set {name}={value}, as the report says" for name, value in env.items())
         source = replace(source, mends=(*source.mends, *told))
         program = replace(program, command=replace(command, env=env))
-    if (
-        source is None
-        or command.tool
-        or (command.code is None and command.arguments[:1] == ("-m",))
-    ):
+    runs_module = command.code is None and command.arguments[:1] == ("-m",)
+    if source is None or command.tool or runs_module:
         is_claimed = program.shown_running if command.tool else source is not None
         mends = source.mends if source else ()
         if command.tool and not command.text:

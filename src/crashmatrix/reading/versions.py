@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from enum import IntEnum
 
+from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from crashmatrix.model.requirements import name_of
@@ -33,6 +34,12 @@ _LEADS_TO_A_VERSION = re.compile(
     r"\b(in|on|with|since|from|to|under|using|the|and|or|versions?|release|at|latest"
     r"|newest|that|tried|also|only|until|before|after)\W{1,3}$|\($",
     re.I,
+)
+# These words before a number name its owner, as `Ubuntu` and `GEOS version:` do.
+_NAMES_THE_OWNER = re.compile(
+    r"(?i)(\b(mac ?)?os([ -]?x|-release)?|ubuntu|debian|linux|kernel"
+    r"|\b(?!(in|on|with|since|from|to|using|the|latest|this|my|is) versions?\W{1,3}$)"
+    r"\w+ (package |library )?versions?)\W{1,3}$"
 )
 _ASKS_FOR_VERSIONS = re.compile(r"version|-VV?\b|^#* *(environment|system|platform)\b", re.I)
 _UPGRADED_FROM = re.compile(r"\b(upgrad|updat|bump|mov|migrat)\w+ .{0,40}\bfrom \S{0,30} ?$", re.I)
@@ -69,10 +76,8 @@ def version_statements(text: str) -> list[Statement]:
         for statement, plainness in _in_line(line, number, labels):
             found.append((statement, Plainness.TITLE if is_title else plainness))
             names.add(statement.name)
-        implied = [f"3.{minor}" for minor in _IN_PATH.findall(line) if is_python(f"3.{minor}")]
-        if _DEVELOPMENT.search(line):
-            implied.append("main")
-        for python in implied:
+        implied = list(filter(is_python, (f"3.{minor}" for minor in _IN_PATH.findall(line))))
+        for python in [*implied, "main"] if _DEVELOPMENT.search(line) else implied:
             statement = Statement(topic=Topic.VERSION, name=PYTHON, value=python, line=number)
             found.append((statement, Plainness.PATH))
         if not names and _ASKS_FOR_VERSIONS.search(line) and len(line) < 120:
@@ -118,7 +123,7 @@ def _in_line(
             names = [PYTHON]
         elif labels is not None and (opens or (stands_alone and not names[0])):
             names, plainness = _labelled(version, labels), Plainness.ANSWER
-        elif _LEADS_TO_A_VERSION.search(before) and not _is_label_of(before):
+        elif _LEADS_TO_A_VERSION.search(before) and not _NAMES_THE_OWNER.search(before):
             names = [PYTHON if is_python(version) else "", *filter(None, names)]
         elif opens or not names[0]:
             continue
@@ -128,10 +133,8 @@ def _in_line(
         works = bool(was_left or _THEN_WORKS.match(after)) or seems_unaffected(before, after)
         works &= not ("used to" in before and re.search(r"\bbut (it )?(raises|throws)", after))
         for name in dict.fromkeys(names):
-            statement = Statement(
-                topic=Topic.VERSION, name=name, value=version, line=number, is_doubtful=works
-            )
-            yield statement, plainness
+            statement = Statement(topic=Topic.VERSION, name=name, value=version, line=number)
+            yield replace(statement, is_doubtful=works), plainness
 
 
 def _labelled(version: str, labels: list[str]) -> list[str]:
@@ -139,19 +142,6 @@ def _labelled(version: str, labels: list[str]) -> list[str]:
     if PYTHON in labels and (is_python(version) or not others):
         return [PYTHON]
     return others or [""]
-
-
-def _is_label_of(before: str) -> bool:
-    """Tell whether the words before a number name its owner, as `GEOS version:` does."""
-    if re.search(
-        r"(\b(mac ?)?os([ -]?x|-release)?|ubuntu|debian|linux|kernel)\W{1,3}$", before, re.I
-    ):
-        return True
-    return bool(
-        re.search(r"\w (package |library )?versions?\W{1,3}$", before, re.I)
-    ) and not re.search(
-        r"\b(in|on|with|since|from|to|using|the|latest|this|my|is) versions?\W{1,3}$", before, re.I
-    )
 
 
 def _name_before(text: str) -> str:
