@@ -8,6 +8,7 @@ from itertools import takewhile
 
 import msgspec
 
+from crashmatrix.engine.classify.failed_tests import pytest_errors
 from crashmatrix.engine.classify.frames import function_name
 from crashmatrix.engine.classify.python_stack import short_path
 from crashmatrix.engine.classify.tracebacks import (
@@ -285,7 +286,7 @@ def says(run: CellResult, message: str) -> bool:
         return True
     derived = "" if run.message in run.stderr else run.message
     derived += f"\n{run.cause.detail}" if run.cause else ""
-    said = f"{derived}\0{without_quoted_source(run.stderr)}"
+    said = f"{derived}\0{without_quoted_source(run.stderr)}\0{pytest_errors(run.stdout)}"
     if HIDDEN not in message:
         said = said.replace(HIDDEN, "\0")  # the program never wrote that word
     return message in said or shared in said

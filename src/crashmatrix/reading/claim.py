@@ -50,7 +50,9 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     message: str | None = None
     # Every symptom that it speaks of.
     symptoms: tuple[str, ...] = ()
-    # Further versions of Python that it mentions, whatever it says of them.
+    # Further versions that it mentions of the first package, whatever it says of them.
+    other_versions: tuple[str, ...] = ()
+    # The same of Python.
     other_pythons: tuple[str, ...] = ()
     # Set only if it speaks of no Linux.
     system: str | None = None
@@ -127,9 +129,13 @@ def claim_of(
     exception, _, exception_message = symptoms.get(EXCEPTION, "").partition(":")
     messages = symptoms | {WRONG_OUTPUT: "", EXCEPTION: exception_message.strip()}
     expected = _believed(statements, Topic.EXPECTED_OUTPUT) if WRONG_OUTPUT in symptoms else {}
+    used = _by_suspicion(pins, providers, title)
+    suspect = next(iter(used), "")
+    others = [version for version in versions.get(suspect, ()) if version != failing.get(suspect)]
     claim = Claim(
         python=python,
-        packages={name: failing.get(name) for name in _by_suspicion(pins, providers, title)},
+        packages={name: failing.get(name) for name in used},
+        other_versions=tuple(others),
         symptom=next(iter(symptoms), None),
         message=next(filter(None, messages.values()), None),
         symptoms=tuple(symptoms),

@@ -77,7 +77,7 @@ def test_the_conditions_are_read(prose, claimed):
 
 def test_a_version_that_seems_to_work_is_kept_and_comes_last():
     claim = reading("It works with shapely 1.7.1.").claim
-    assert claim.versions == {"shapely": ("1.7.1",)}
+    assert (claim.other_versions, claim.versions) == (("1.7.1",), {"shapely": ("1.7.1",)})
     claim = reading("Shapely 1.7.1 is fine.\nA comment says that 1.8.2 fails.").claim
     assert claim.versions == {"shapely": ("1.8.2", "1.7.1")}
     stated = [(found.value, found.line, found.is_doubtful) for found in claim.statements]

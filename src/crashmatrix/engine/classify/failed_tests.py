@@ -8,6 +8,7 @@ _PREFIX, _SEPARATOR = "failed: ", " -- "
 _PYTEST_ENDED = re.compile(r"^=* ?(?:\d+ \w+, )*\d+ (?:failed|errors?)\b.* in \d[\d.]*s\b", re.M)
 _PYTEST_SUMMARY = re.compile(r"^(?:FAILED|ERROR) ([^\s\[]+(?:\[.*?\])?)(?: - .*)?$", re.M)
 _PYTEST_HEADING = re.compile(r"^_{2,} (\S.*?) _{2,}$", re.M)
+_PYTEST_ERROR = re.compile(r"^E +(.*)|^\S+:\d+: (\w+)$", re.M)
 _UNITTEST_ENDED = re.compile(r"^FAILED \((?:failures|errors)=\d", re.M)
 _UNITTEST_HEADING = re.compile(r"^={70}\n(?:FAIL|ERROR): (\S+)", re.M)
 _UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in \S+\n+OK(?: \(skipped=(\d+)\))?$", re.M)
@@ -25,6 +26,14 @@ def with_failed_tests(message: str, stdout: str, stderr: str) -> str:
     if not names or failed_tests_in(message):
         return message
     return naming_tests(names, message)
+
+
+def pytest_errors(stdout: str) -> str:
+    """Return the exceptions that pytest has reported, without the source that it quotes."""
+    matches = _PYTEST_ERROR.findall(stdout) if _PYTEST_ENDED.search(stdout) else ()
+    # pytest leaves out the name before a failed `assert`.
+    lines = (re.sub("^assert ", "AssertionError: assert ", "".join(groups)) for groups in matches)
+    return "\n".join(lines)
 
 
 def naming_tests(names: list[str], message: str) -> str:

@@ -71,8 +71,8 @@ def _reported(claim: Claim, failure: Failure) -> str:
 def _what(findings: Findings, failure: Failure) -> str:
     """Name the failure, and each other way in which it ends within its ranges."""
     result, found = failure.sample.result, findings.ranges
-    is_named = findings.claim and findings.claim.exception
-    names = [phrases.failure_name(result, exception_name(result) if is_named else None)]
+    named = findings.claim.exception if findings.claim and not result.outcome.is_fatal else None
+    names = [phrases.failure_name(result, (exception_name(result) or named) if named else None)]
     if findings.followed is failure.sample and result.outcome.is_fatal:
         outcomes = ranges.outcomes_in([*found.of_packages, *found.of_python])
         names += (outcome for outcome in outcomes if outcome is not result.outcome)

@@ -24,13 +24,19 @@ from crashmatrix.workflows.triage.steps.beyond import find_commits, try_other_bl
 from crashmatrix.workflows.triage.steps.cause import find_cause, find_needed_imports
 from crashmatrix.workflows.triage.steps.ranges import check_neighbors, find_ranges
 from crashmatrix.workflows.triage.steps.reproduce import reproduce
-from crashmatrix.workflows.triage.steps.steady import confirm_hang, examine_layouts, measure_rate
+from crashmatrix.workflows.triage.steps.steady import (
+    confirm_hang,
+    examine_layouts,
+    measure_rate,
+    rule_out_a_loop,
+)
 from crashmatrix.workflows.triage.steps.vary import vary_conditions
 
 Step = Callable[[Context, Findings, Failure], Iterable[Finding]]
 
 # These follow once a failure is reproduced, in order of value. An obstacle ends them.
 RANGE_STEPS: tuple[Step, ...] = (
+    rule_out_a_loop,
     measure_rate,
     examine_layouts,
     find_ranges,

@@ -1,9 +1,11 @@
 """Measuring the failure, and finding the settings under which it comes most steadily."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from crashmatrix.config.repro_file import SOURCE_SUFFIXES
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.engine.sampler import Sample, until
 from crashmatrix.investigate.conditions import (
@@ -37,6 +39,9 @@ _SHARE = 0.1
 # If a crash comes under so many layouts, the others are not tried.
 FIRST_LAYOUTS = 4
 _ALLOCATOR = "allocator"
+# In Cython or C, which cannot be parsed here.
+_ENDLESS_LOOP = re.compile(r"\bwhile\W+(True|true|1)\b|\bfor ?\(;;\)")
+_WAY_OUT = re.compile(r"\b(break|goto|yield)\b")
 
 
 def measure_rate(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
@@ -84,22 +89,31 @@ def examine_layouts(context: Context, findings: Findings, failure: Failure) -> I
             yield (first := check)
 
 
-def confirm_hang(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
-    """Tell a report's hang, which was given little time, from a slow or an endless program."""
-    hung, cell, experiments = (
-        failure.sample.result,
-        failure.sample.cell,
-        context.following(failure.sample),
-    )
-    if not context.claim or hung.outcome is not Outcome.TIMEOUT or experiments.is_surely_hung(hung):
+def rule_out_a_loop(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
+    """Give no answer for a report's hang that is busy in a loop with no way out."""
+    hung, files = failure.sample.result, failure.sample.cell.repro.files
+    if not context.claim or hung.outcome is not Outcome.TIMEOUT:
         return
-    scripts = [code.decode() for name, code in cell.repro.files.items() if name.endswith(".py")]
-    functions = [frame.function or "" for frame in hung.frames]
-    is_at_work = any(thread.running for thread in hung.threads) or "sleep" in "".join(functions)
-    if is_at_work and any(map(runs_for_ever, scripts)):
+    functions = "".join(frame.function or "" for frame in hung.frames)
+    is_at_work = any(thread.running for thread in hung.threads) or "sleep" in functions
+    has_loop = False
+    for name, content in files.items():
+        code = content.decode(errors="replace")
+        if name.endswith(".py"):
+            has_loop |= runs_for_ever(code)
+        elif name.endswith(SOURCE_SUFFIXES):
+            has_loop |= bool(_ENDLESS_LOOP.search(code)) and not _WAY_OUT.search(code)
+    if is_at_work and has_loop and not context.following(failure.sample).is_surely_hung(hung):
         yield Obstacle(hindrance=Hindrance.ENDLESS, remedy=Remedy.EDIT_THE_PLAN)
+
+
+def confirm_hang(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
+    """Tell a report's hang, which was given little time, from a slow program."""
+    hung, cell = failure.sample.result, failure.sample.cell
+    experiments = context.following(failure.sample)
+    if not context.claim or hung.outcome is not Outcome.TIMEOUT:
         return
-    if cell.options.timeout:
+    if cell.options.timeout or experiments.is_surely_hung(hung):
         return
     probes = [probe for found in findings.ranges.bisections for probe in found.probes.values()]
     cells = [cell, *[probe.cell for probe in probes if probe.standing.has_bug][-1:]]
