@@ -190,13 +190,18 @@ class Ranges(Finding, frozen=True, kw_only=True):
     def blamed(self) -> list[CaseBisection]:
         """Return the bisections whose boundaries began or fixed the bug.
 
-        A package's fault may stay hidden on some Pythons. If the newest Python still shows it,
-        those boundaries are no fix of CPython's.
+        A package's fault may stay hidden on some Pythons. If the package has fixed it, or the
+        newest Python still shows it, those boundaries are no fix of CPython's.
         """
+        is_fixed_in_a_package = any(found.fixes for found in self.of_packages)
+        pythons = [] if is_fixed_in_a_package or self.only_hides_on_some_pythons else self.of_python
+        return [found for found in (*self.of_packages, *pythons) if not comes_and_goes(found)]
+
+    @property
+    def only_hides_on_some_pythons(self) -> bool:
         is_of_a_package = self.owners and any(found.boundaries for found in self.of_packages)
         newest = [found.spans[-1].evidence for found in self.of_python if found.spans]
-        pythons = [] if is_of_a_package and Evidence.BUG in newest else self.of_python
-        return [found for found in (*self.of_packages, *pythons) if not comes_and_goes(found)]
+        return bool(is_of_a_package) and Evidence.BUG in newest
 
     @property
     def first_fixed(self) -> list[Sample]:

@@ -134,11 +134,14 @@ def _sign_of(kind: str, text: str, denial: re.Pattern[str]) -> Statement | None:
 
 
 def _build_error(text: str) -> list[Statement]:
+    """Find a crash of the compiler, which may follow a rightful error, or else the first error."""
+    errors = []
+    is_of_a_compiler = re.search(r"compil|gcc|clang|cython", text, re.I)
     for number, line in numbered_lines(text):
         match = _COMPILER_ERROR.search(line)
-        if match and (not match[4] or re.search(r"compil|gcc|clang|cython", text, re.I)):
-            return [_symptom(Outcome.BUILD_ERROR, "".join(match.groups("")), number)]
-    return []
+        if match and (not match[4] or is_of_a_compiler):
+            errors.append(_symptom(Outcome.BUILD_ERROR, "".join(match.groups("")), number))
+    return sorted(errors, key=lambda error: not error.value.startswith("Compiler crash"))[:1]
 
 
 def _exception(text: str) -> list[Statement]:

@@ -284,3 +284,8 @@ def test_a_traceback_from_a_string_means_dash_c():
 def test_a_variable_in_the_shebang_is_set():
     code = "#!/usr/bin/env -S PYTHONMALLOC=debug python3\nprint()"
     assert reading("", code).programs[0].table.env == {"PYTHONMALLOC": "debug"}
+
+
+def test_a_crash_of_the_compiler_goes_before_the_error_that_led_to_it():
+    log = "a.pyx:5:10: 'np' is not a cimported module\na.pyx:6:17: Compiler crash in Optimize"
+    assert reading(f"```\n{log}\n```").claim.message == "Compiler crash in Optimize"

@@ -196,3 +196,12 @@ def test_releases_that_time_left_out_are_listed_under_their_own_package(monkeypa
             own = MANY_SAMPLES if name == "sample" else MANY_HELPERS
             assert set(re.findall(r"[\d.]+", versions)) <= set(own), left_out
     assert owners == {"sample", "helper"}
+
+
+def test_a_python_that_only_hides_a_fixed_bug_of_a_package_has_not_fixed_it():
+    def behaviour(place):
+        return "segfault" if place.python == "3.11.0" and place.package < "1.3" else "pass"
+
+    world = World("3.11.0 3.12.0", behaviour, packages=SAMPLES)
+    answer = world.triage(python=">=3.11", with_=["sample==1.2"])
+    assert headline(answer).endswith("1.2, on CPython 3.11.0. Fixed in sample 1.3.**")

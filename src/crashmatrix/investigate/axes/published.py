@@ -89,6 +89,8 @@ class ReleaseIndex:
             release
             for release in self._all(name)
             if not release.version.is_prerelease or release.version.base_version == early
+            # 0.0.0 only reserves a name, or is a build that lost its version.
+            if any(release.version.release) or release.version == near
         ]
         # The newest must be one that an installer would choose.
         while releases and releases[-1].version != near:

@@ -93,7 +93,7 @@ def _where(findings: Findings, failing: Sample) -> str:
     # With nothing of a package on the stack and no release that matters, either may be at fault.
     is_open = not (found.owners or any(bisection.boundaries for bisection in found.of_packages))
     changes = [boundary for bisection in found.of_python for boundary in bisection.boundaries]
-    if packages and len(changes) > 1 and found.blamed == found.of_packages:
+    if packages and len(changes) > 1 and found.only_hides_on_some_pythons:
         # The package's fault comes and goes with the heap's layout, so the ranges tell nothing.
         parts.append(f"on some {kind or 'releases of '}CPython")
     elif not packages or is_open or changes:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from crashmatrix.engine.classify.frames import telling_functions
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
+from crashmatrix.engine.classify.signature import place_of
 from crashmatrix.engine.evidence import ANY_FINDING, Evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.conditions import under_valgrind
@@ -129,7 +129,7 @@ def _diagnose(context: Context, findings: Findings, failure: Failure) -> Diagnos
     checked, *fixed = _checking(context, crash).measure(cells, runs, _SHARE)
     if not checked.standing.has_bug:
         return Diagnosis(checked=checked)
-    top, top_checked = (telling_functions(sample.result.frames)[:1] for sample in (crash, checked))
+    top, top_checked = (place_of(run.result.frames).partition(" < ")[0] for run in (crash, checked))
     if not (top and top == top_checked) and comes_with_the_imports(context, checked):
         return Diagnosis(checked=checked, is_unrelated=True)
     for sample in fixed:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from crashmatrix.engine.evidence import exception_name
 from crashmatrix.engine.ledger import key_of
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.axes import links
@@ -68,11 +69,12 @@ class PackageSearch:
             done.append(waiting.pop(0))
             found, leads = self._bisect_alone(done[-1])
             yield (ranges := replace(ranges, bisections=(*ranges.bisections, found)))
-            if not any(found.fixes for found in ranges.bisections):
-                newest, is_gone = self._newest_of_everything()
-                yield (ranges := replace(ranges, newest=newest, is_gone_in_the_newest=is_gone))
-                if newest and is_gone:
-                    leads += self._changed(self._failure.sample, newest)
+            if found.fixes and not leads:
+                break
+            newest, is_gone = self._newest_of_everything()
+            yield (ranges := replace(ranges, newest=newest, is_gone_in_the_newest=is_gone))
+            if newest and is_gone:
+                leads += self._changed(self._failure.sample, newest)
             leads = [name for name in leads if name not in done and self._has_releases(name)]
             waiting = list(dict.fromkeys([*waiting, *leads]))
             if not (waiting or ranges.is_explained):
@@ -91,6 +93,7 @@ class PackageSearch:
     def _packages_on_the_stacks(self) -> list[str]:
         result, contents = self._failure.sample.result, self._contents
         names = [contents.libraries.get(frame.module or "") for frame in result.frames]
+        names.append(contents.modules.get((exception_name(result) or "").partition(".")[0]))
         for frame in self._failure.sample.sought.stack:
             path = (frame.file or "").rpartition("site-packages/")[2]
             names.append(contents.modules.get(path.partition("/")[0].removesuffix(".py")))
