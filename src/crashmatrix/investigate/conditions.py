@@ -99,8 +99,6 @@ class Condition(msgspec.Struct, frozen=True, kw_only=True):
     exposes: bool = False
     # Whether it is tried on a crash that was found, to see if it matters.
     is_varied: bool = True
-    # Whether runs take so long with it that it is not worth waiting for a hang.
-    is_slow: bool = False
 
     @property
     def name(self) -> str:
@@ -224,7 +222,6 @@ CONDITIONS = (
         usual_noun="x86_64",
         signs=r"(?i)aarch64|arm64|graviton",
         unless=r"(?i)x86.64|amd64|\bx64\b|mac ?os|darwin",
-        is_slow=True,
     ),
 )
 

@@ -1,5 +1,6 @@
 """Running cells in search of one bug, within a time budget."""
 
+import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -28,9 +29,13 @@ AMPLE_SECONDS = 1200
 RATE_BUGS, _STEADY_BUGS = 20, 8
 # Under a check, each run takes seconds and is much like the last.
 CHECKED_RUNS = 5
-_SHORTEST_TIMEOUT = 3
-# How many times the usual run, and the slowest, must pass before a run counts as a hang.
-_USUAL_MARGIN, _SLOWEST_MARGIN = 20, 3
+# Once a hang has had its whole timeout, later runs get so many times the usual run and the slowest.
+_USUAL_MARGIN, _SLOWEST_MARGIN, _SHORTEST_TIMEOUT = 8, 3, 2
+# The same with no run to go by, once so many cells have deadlocked.
+_DEADLOCKS, _DEADLOCK_TIMEOUT = 2, 4
+# A run that was given so many times the usual is no slow one.
+_HUNG_MARGIN = 20
+_TIMED_WAIT = re.compile(rb"(sleep\(|timeout ?= ?|alarm\(|Timer\()(?!0\b)")
 _SLOW_BUILD = 3
 # After so many whole timeouts, the search for a release that passes is given up.
 _HANGS = 4
@@ -115,10 +120,15 @@ class Experiments(msgspec.Struct, frozen=True):
         if cell.case.endless:
             # Here every clean run takes its whole time, and a crash tells how long is enough.
             durations = [run.seconds for run in self._runs() if run.outcome.crashed]
-        if cell.options.timeout or not durations:
+        deadlocks = sum(is_deadlock(run, cell) for run in self._runs())
+        if cell.options.timeout or not (durations or deadlocks >= _DEADLOCKS):
             return cell
-        usual, slowest = statistics.median(durations), max(durations)
-        seconds = round(max(_SHORTEST_TIMEOUT, _USUAL_MARGIN * usual, _SLOWEST_MARGIN * slowest))
+        seconds = _DEADLOCK_TIMEOUT
+        if durations:
+            usual, slowest = statistics.median(durations), max(durations)
+            seconds = round(
+                max(_SHORTEST_TIMEOUT, _USUAL_MARGIN * usual, _SLOWEST_MARGIN * slowest)
+            )
         if cell.choice.request.build not in (None, Build.RELEASE):
             seconds *= _SLOW_BUILD
         return cell if seconds >= cell.case.timeout else cell.with_options(timeout=seconds)
@@ -126,7 +136,7 @@ class Experiments(msgspec.Struct, frozen=True):
     def is_surely_hung(self, run: CellResult) -> bool:
         """Tell whether the run was given many times as long as one takes that ends."""
         durations = self._durations()
-        return bool(durations) and run.seconds >= _USUAL_MARGIN * statistics.median(durations)
+        return bool(durations) and run.seconds >= _HUNG_MARGIN * statistics.median(durations)
 
     def rules_for(self, failing: Sample) -> Rules:
         """Choose how many passes show a fix: fewer if the failure is steady and runs are slow.
@@ -168,6 +178,13 @@ class Experiments(msgspec.Struct, frozen=True):
             if has_ended and run.outcome is not Outcome.TIMEOUT:
                 durations.append(run.seconds)
         return durations
+
+
+def is_deadlock(run: CellResult, cell: Cell) -> bool:
+    """Tell whether every thread waits, with no package to load and no timer in the code."""
+    is_blocked = bool(run.threads) and not any(thread.running for thread in run.threads)
+    code = b"\n".join([*cell.repro.files.values(), *map(str.encode, cell.case.run)])
+    return is_blocked and not any(cell.packages()) and not _TIMED_WAIT.search(code)
 
 
 def goal_for(cell: Cell, runs: int, bugs: int = 1) -> Goal:

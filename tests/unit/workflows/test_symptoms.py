@@ -234,3 +234,10 @@ def test_a_program_that_waits_for_a_click_is_not_given_more_time(report):
     answer = in_turn(*["timeout"] * 5).triage_report(path)
     assert "it waits in its event loop" in summary(answer)
     assert "--timeout" not in answer.markdown
+
+
+def test_conditions_are_varied_for_a_reported_hang_only_with_ample_time(report):
+    path = report("It hangs on Python 3.12.1:")
+    quick = in_turn("pass", "hang", "pass", "pass", "pass").triage_report(path)
+    assert {variation.effect for variation in quick.findings[0].variations} == {"not tested"}
+    assert "with --budget 2400, it is tried" in quick.markdown

@@ -157,6 +157,8 @@ class BoundarySearch:
         misses = [each.runs for each in takewhile(lambda each: each.rank < bad.rank, beyond)]
         # A few quick failures flatter the rate, and other versions may fail less often.
         rates = (bad.rate, self._rates[bad.leading[0]])
+        if not (self.standings[good].has_run or any(rate.passes for rate in rates)):
+            return 0.0  # it stops early, and nothing is claimed of the bug there
         risk = max(chance.risk_of_luck(rate, misses, len(line)) for rate in rates)
         if any(rate.passes for rate in rates):
             return max(risk, math.pow(1 - self.rules.min_rate, misses[0]))

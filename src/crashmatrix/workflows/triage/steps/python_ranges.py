@@ -109,7 +109,8 @@ def _sweep(experiments: Experiments, cell: Cell, releases: list[Choice], *, near
         is_near = not bad or (min(bad) - 1 <= minor and (is_backport or minor <= max(bad)))
         # Each try of a hang takes a timeout.
         is_expensive = last.has_bug and (nearby or last.outcome is Outcome.TIMEOUT)
-        if first.has_bug == last.has_bug and not is_expensive and (is_near or not nearby):
+        is_promising = not nearby or (is_near and (first.has_run or last.has_run))
+        if first.has_bug == last.has_bug and is_promising and not is_expensive:
             cells += (replace(cell, choice=other) for other in series[::-1] if other not in spared)
     return all(sample.was_tried for sample in experiments.measure(cells, 1, _SHARE / 2))
 

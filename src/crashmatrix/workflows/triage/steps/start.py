@@ -11,6 +11,7 @@ from crashmatrix.investigate.findings import Hindrance, Obstacle, Remedy, Start
 from crashmatrix.investigate.symptoms import script_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, Outage, Unsupported
+from crashmatrix.model.requirements import name_of
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.reading.mending import Mended, going_on_after
@@ -33,6 +34,7 @@ _MISSING_MODULE = re.compile(
     r"|(?:requires|Required module|install) (?:the )?['\"`](\w+)['\"`]"
     r"|Error: (\w+) (?:is required|is not installed|must be installed)"
 )
+_UNDEFINED = re.compile(r"NameError: name '([a-z]\w{3,})' is not defined")
 _MISSING_LIBRARY = re.compile(r"Error: (lib[\w+-]+?)(?:-[\d.]+)?\.so[\d.]*: cannot open shared")
 
 
@@ -102,6 +104,12 @@ def _mended(context: Context, program: Program, start: Start) -> Start:
         if (module := _missing_module(sample.result, contents)) and module not in modules:
             modules.append(module)
             mend = f"added a package for `{module}`, which was missing at run time"
+        elif (
+            module := _unimported_package(context, sample.result, cell)
+        ) and module not in modules:
+            modules.append(module)
+            bare = with_script(bare, f"import {module}\n{script_of(bare).decode()}", module)
+            mend = f"added `import {module}`"
         elif (library := _missing_library(sample.result, cell)) and library not in cell.repro.conda:
             conda = (*bare.repro.conda, library)
             bare = renamed(bare, library, replace(bare.repro, conda=conda))
@@ -120,6 +128,15 @@ def _missing_module(run: CellResult, contents: Contents) -> str | None:
             if is_foreign and name not in contents.modules:
                 return name
     return None
+
+
+def _unimported_package(context: Context, run: CellResult, cell: Cell) -> str | None:
+    """Name a native package that the script uses as a module, and never imports."""
+    found = _UNDEFINED.match(run.message)
+    if not (found and f"{found[1]}.".encode() in script_of(cell)):
+        return None
+    releases = context.index.with_wheels(name_of(found[1]))
+    return found[1] if releases and releases[-1].is_compiled else None
 
 
 def _missing_library(run: CellResult, cell: Cell) -> str | None:

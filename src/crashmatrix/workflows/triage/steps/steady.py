@@ -17,7 +17,13 @@ from crashmatrix.investigate.conditions import (
     moved_to,
     value_of,
 )
-from crashmatrix.investigate.experiments import MAX_RUNS, RATE_BUGS, Experiments, runs_to_clear
+from crashmatrix.investigate.experiments import (
+    MAX_RUNS,
+    RATE_BUGS,
+    Experiments,
+    is_deadlock,
+    runs_to_clear,
+)
 from crashmatrix.investigate.findings import (
     Failure,
     Finding,
@@ -113,7 +119,7 @@ def confirm_hang(context: Context, findings: Findings, failure: Failure) -> Iter
     experiments = context.following(failure.sample)
     if not context.claim or hung.outcome is not Outcome.TIMEOUT:
         return
-    if cell.options.timeout or experiments.is_surely_hung(hung):
+    if cell.options.timeout or is_deadlock(hung, cell) or experiments.is_surely_hung(hung):
         return
     probes = [probe for found in findings.ranges.bisections for probe in found.probes.values()]
     cells = [cell, *[probe.cell for probe in probes if probe.standing.has_bug][-1:]]

@@ -40,21 +40,21 @@ def vary_conditions(context: Context, findings: Findings, failure: Failure) -> I
         changed_to = condition.usual if holds else condition.value
         change = Variation(factor=condition.factor, baseline=baseline, changed_to=changed_to)
         if isinstance(setting, Variable):
-            if condition.is_varied and is_fatal and (holds or setting.applies(failing.cell)):
-                yield variator.of_variable(change, setting, on=not holds)
+            is_worth_adding = setting.applies(failing.cell)
+        else:
+            # Each further kind of interpreter would need the packages once more.
+            is_worth_adding = baseline == condition.usual and not findings.ranges.of_packages
+        is_needed = holds and (condition.is_varied or isinstance(setting, Interpreter))
+        if not (is_needed or (condition.is_varied and is_fatal and is_worth_adding)):
             continue
-        # Each further kind of interpreter would need the packages once more.
-        is_worth_adding = (
-            is_fatal and baseline == condition.usual and not findings.ranges.of_packages
-        )
-        if condition.is_slow and is_worth_adding and not variator.can_wait:
-            yield replace(change, remark=_with_more_time("a hang would take minutes there", "it"))
-        elif holds or (condition.is_varied and is_worth_adding):
-            variation = variator.among_prebuilt(change, setting)
-            if variation.effect is Effect.UNTESTED:
-                to_build.append((variation, condition, setting))
-            else:
-                yield variation
+        if context.claim and not (holds or variator.can_wait):
+            yield replace(change, remark=_with_more_time("each hang takes long", "it"))
+        elif isinstance(setting, Variable):
+            yield variator.of_variable(change, setting, on=not holds)
+        elif (variation := variator.among_prebuilt(change, setting)).effect is Effect.UNTESTED:
+            to_build.append((variation, condition, setting))
+        else:
+            yield variation
     # Last, since each takes minutes.
     for variation, condition, setting in to_build:
         yield variator.from_source(variation, condition, setting)
