@@ -15,6 +15,8 @@ from msgspec.structs import replace
 POST_BREAK = "\n\n<!-- next post -->\n\n"
 _PREFORMATTED = re.compile(r"<pre\b[^>]{0,200}>(?:<code\b[^>]{0,200}>)?\n?", re.I)
 _END_OF_PREFORMATTED = re.compile(r"</(?:code|pre)>", re.I)
+# Several lines in single backticks. A fence takes the place of the blank lines around them.
+_LONG_SPAN = re.compile(r"\n\n`([^`\n]{1,500}\n[^`]{1,20000})`\n(?:\n|$)")
 
 
 class Block(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,7 +47,8 @@ def blocks_of(text: str) -> Iterator[Block]:
     """Yield the code blocks, the code spans, and each line of prose that has no span."""
     line = 1
     for post in text.split(POST_BREAK):
-        yield from _blocks_of_post(post.removesuffix("\n") + "\n", line)
+        fenced = _LONG_SPAN.sub(r"\n```\n\1\n```\n", post.removesuffix("\n") + "\n")
+        yield from _blocks_of_post(fenced, line)
         line += post.count("\n") + POST_BREAK.count("\n")
 
 

@@ -45,7 +45,7 @@ _ASKS_FOR_VERSIONS = re.compile(r"version|-VV?\b|^#* *(environment|system|platfo
 _UPGRADED_FROM = re.compile(r"\b(upgrad|updat|bump|mov|migrat)\w+ .{0,40}\bfrom \S{0,30} ?$", re.I)
 _THEN_WORKS = re.compile(r"\W* and (the \w+ is gone|it works|all is (well|fine))")
 _IN_PATH = re.compile(r"\b(?:c?python-?|cp|Python|[Pp]y)3\.?(\d{1,2})(?![\d.]*\.\d)(?:t|m|d)?\b")
-_DEVELOPMENT = re.compile(r"\b(?:cpython|python)(?:'s)? main\b|\bmain branch\b", re.I)
+_DEVELOPMENT = re.compile(r"\b(?:cpython|python)(?:'s)? main\b|\bmain branch of c?python", re.I)
 
 
 class Plainness(IntEnum):

@@ -289,3 +289,16 @@ def test_a_variable_in_the_shebang_is_set():
 def test_a_crash_of_the_compiler_goes_before_the_error_that_led_to_it():
     log = "a.pyx:5:10: 'np' is not a cimported module\na.pyx:6:17: Compiler crash in Optimize"
     assert reading(f"```\n{log}\n```").claim.message == "Compiler crash in Optimize"
+
+
+def test_the_main_branch_of_a_package_is_not_pythons():
+    assert reading("- [X] This bug exists on the main branch of shapely.").claim.python is None
+
+
+def test_several_lines_in_single_backticks_are_code():
+    report = "It segfaults:\n\n`import os\nif True:\n    os.abort()`\n\nOn Python 3.12.1.\n"
+    (program,) = read_report(report).programs
+    assert (program.files, program.line) == (
+        {"repro.py": "import os\nif True:\n    os.abort()\n"},
+        3,
+    )

@@ -57,7 +57,7 @@ class Planner:
         self._runs, self._many = start.repeat, max(start.repeat, Rules().blind_runs)
         self._pins = context.index.pins_of(start) if context.claim else []
         # With packages, every other Python is another installation, so few are tried.
-        self._has_packages = bool(context.claim and any(start.packages()))
+        self._has_packages = bool(context.claim and (any(start.packages()) or self._claim.packages))
         self._releases = context.index.pythons_for(self._pins)
 
     def quick(self) -> Iterator[PlannedAttempt]:
