@@ -58,7 +58,9 @@ def remedy(findings: Findings, command: str) -> str | None:
     if all(options):
         words_of_all = dict.fromkeys(option for found in options for option in found)
         return f"This would settle it: {code(' '.join([command, *words_of_all]))}"
-    remedies = {obstacle.remedy for obstacle in obstacles}
+    # An edited plan may do without a command that cannot be used.
+    others = [found for found in obstacles if found.hindrance is not Hindrance.UNUSABLE_COMMAND]
+    remedies = {obstacle.remedy for obstacle in others}
     if remedies == {Remedy.TRY_AGAIN}:
         return "To settle it, run it again once that works"
     if (

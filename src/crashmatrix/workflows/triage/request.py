@@ -75,7 +75,7 @@ class TriageRequest(Request, frozen=True, kw_only=True):
         if len(entry.check) > 1:
             raise UsageError("--check: a triage follows one failure; give it once")
         requests = requests_of(entry, Path())
-        if len({replace(each, python=None) for each in requests}) > 1:
+        if len({replace(request, python=None) for request in requests}) > 1:
             raise UsageError(
                 "triage starts from one --build, --libc and --arch, and varies them itself"
             )

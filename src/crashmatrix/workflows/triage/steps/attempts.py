@@ -29,6 +29,7 @@ from crashmatrix.model.requirements import name_of
 from crashmatrix.model.vocabulary import Arch, Check, Outcome
 from crashmatrix.reading.claim import Claim
 from crashmatrix.reading.symptoms import NO_CRASH
+from crashmatrix.reading.versions import is_version
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.packages import conda_packages_of
 
@@ -173,7 +174,9 @@ class Planner:
         if not self._pins or (self._is_stated and self._pins[0].name in given):
             return []
         own = self._pins[0]
-        usable = self._context.index.with_wheels(own.name, str(own.version))
+        stated = self._claim.packages.get(own.name)
+        around = stated if stated and is_version(stated) else str(own.version)
+        usable = self._context.index.with_wheels(own.name, around)
         newer = [release for release in usable if release.version > own.version]
         older = [release for release in usable if release.version < own.version]
         neighbors = [*newer[:1], *older[-1:]] if self._is_stated else []
