@@ -205,3 +205,11 @@ def test_a_python_that_only_hides_a_fixed_bug_of_a_package_has_not_fixed_it():
     world = World("3.11.0 3.12.0", behaviour, packages=SAMPLES)
     answer = world.triage(python=">=3.11", with_=["sample==1.2"])
     assert headline(answer).endswith("1.2, on CPython 3.11.0. Fixed in sample 1.3.**")
+
+
+def test_a_release_that_only_reserves_the_name_is_no_start_of_a_bug():
+    world = World(PYTHON, crashes_with("1.0", "1.1"), packages=("0.0.0", *SAMPLES))
+    answer = world.triage(python="3.12", with_=["sample==1.1"])
+    assert steps(answer) == [("sample", "1.1", "1.2")]
+    assert ends(answer)[0] == "oldest"
+    assert "0.0.0" not in answer.markdown
