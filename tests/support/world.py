@@ -97,6 +97,8 @@ ENDINGS = {
     "leaked": _exception("AssertionError: leaked", 4),
     "no attribute": _exception("AttributeError: module 'sys' has no x", 4, 'assert x, "leaked"'),
     "no module": _exception("ImportError: no _ctypes", 1),
+    "no name": _exception("NameError: name 'sample' is not defined", 1),
+    "helper's error": _exception("helper.InternalError: index out of bounds", 3),
     "system error": _exception("SystemError: error return without exception set", 3),
     "reworded": _exception("ValueError: not accepted", 3),
     "build error": {

@@ -166,6 +166,25 @@ def test_each_stated_version_is_tried_whatever_is_said_of_it(report, prose):
     assert said.startswith("**Reproduced: segfault with sample 1.1. Fixed in 1.2.**")
 
 
+def test_a_native_package_that_the_code_uses_and_never_imports_is_imported(report):
+    by_version = {None: "no name", "1.2": "segfault"}
+    world = World("3.12.0", lambda place: by_version.get(place.package, "pass"), packages=PACKAGES)
+    answer = world.triage_report(report("It segfaults.", "sample.go()"))
+    assert summary(answer).startswith("**Reproduced: segfault with sample 1.2.")
+    assert "added `import sample`" in answer.markdown
+
+
+def test_the_package_that_defines_the_exception_is_the_suspect(report):
+    def behaviour(place):
+        # The newest "sample" only avoids the call that fails.
+        return "helper's error" if place.helper == "1.1" and place.package != "1.2" else "pass"
+
+    world = World("3.12.0", behaviour, packages=PACKAGES, helpers=PACKAGES)
+    prose = "With sample 1.1 and helper 1.1:\n```\nhelper.InternalError: index out of bounds\n```"
+    answer = world.triage_report(report(prose, "import sample, helper\nrows = []\nsample.go(rows)"))
+    assert answer.findings[0].axes == ("helper",)
+
+
 class WithoutSsl(World):
     def contents(self, cell):
         raise Unsupported("this Python was configured --without-ssl")
