@@ -97,6 +97,23 @@ class Crash(msgspec.Struct, frozen=True, kw_only=True):
     stack_overflow: bool = False
     problem: str = ""
     python_dump: str = ""
+    # The paths of the process's native libraries, in load order.
+    libraries: tuple[str, ...] = ()
+
+
+class Process(msgspec.Struct, frozen=True, kw_only=True):
+    """A Python process of the user's command, as it was started."""
+
+    # The absolute path that was executed. Links are not resolved, since a venv's python is one.
+    executable: str
+    # What followed it. A script with a `#!` line is the first of these.
+    arguments: tuple[str, ...]
+    folder: str
+    env: dict[str, str]
+    # The file that was its standard input, if that was a regular file.
+    input_file: str | None = None
+    # Whether its standard input was a pipe, which cannot be read again.
+    has_piped_input: bool = False
 
 
 class Log(msgspec.Struct, frozen=True, kw_only=True):
@@ -132,6 +149,7 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     hung_problem: str = ""
     # The Python stacks of a program that hung, in faulthandler's form. Its main thread is current.
     hung_python_dump: str = ""
+    hung_libraries: tuple[str, ...] = ()
     traced: bool = False
     # An ignored signal, which only a traced program gets, cut a system call short or prolonged it.
     interrupted: bool = False

@@ -29,6 +29,13 @@ class Stack(msgspec.Struct, frozen=True, kw_only=True):
     frames: tuple[Frame, ...] = ()
 
 
+class Library(msgspec.Struct, frozen=True):
+    """A native library that a program had loaded: its file's name, and the package that owns it."""
+
+    name: str
+    package: str | None = None
+
+
 class Cause(msgspec.Struct, frozen=True, kw_only=True):
     """What a check knows of a fault, beyond where it happened. Stacks are innermost first."""
 
@@ -165,6 +172,8 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     threads: tuple[Stack, ...] = ()
     python_stack: tuple[Frame, ...] = ()
     cause: Cause | None = None
+    # Of a crash or a hang, in load order.
+    libraries: tuple[Library, ...] = ()
     # The test that was running, if the case runs pytest.
     test: str | None = None
     # Of a project's suite.
