@@ -1,6 +1,6 @@
 """A cell's packages as installed, and which of them holds each module and shared library."""
 
-import re
+import os
 
 import msgspec
 
@@ -10,14 +10,13 @@ from crashmatrix.interpreters.installed import (
     installed_wheels,
 )
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
+from crashmatrix.interpreters.ownership import pinned_by
 from crashmatrix.interpreters.package_sources import requirement_files, sources_of
 from crashmatrix.interpreters.packages import PackageSet, packages_for
 from crashmatrix.interpreters.projects.wheels import wheels_of, with_projects_built
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.requirements import constraints_in_force, name_of, overridden
 from crashmatrix.store.services import Services
-
-_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 
 class Contents(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,32 +84,16 @@ def contents_of(services: Services, cell: Cell) -> Contents:
         for dependency, exact_version in package.requires.items():
             if exact_version and dependency in contents.versions:
                 contents.pins.setdefault(package.name, []).append(dependency)
-    owners = _owners([name_of(spec) for spec in conda_specs], contents.pins)
+    owners = pinned_by([name_of(spec) for spec in conda_specs], contents.pins)
     for package in installed:
         _add_files(contents, package, owners.get(package.name, package.name))
     return contents
 
 
-def _owners(named: list[str], pins: dict[str, list[str]]) -> dict[str, str]:
-    """Map each package that a named one pins, directly or through others, to the named one."""
-    owners, waiting = {name: name for name in named}, list(named)
-    while waiting:
-        name = waiting.pop(0)
-        for pinned in pins.get(name, ()):
-            if pinned not in owners:
-                owners[pinned] = owners[name]
-                waiting.append(pinned)
-    return owners
-
-
 def _add_files(contents: Contents, package: InstalledPackage, owner: str) -> None:
     for script in package.scripts:
         contents.scripts.setdefault(script, owner)
-    for path in package.files:
-        *folders, file = path.split("/")
-        if is_library := _LIBRARY.search(file):
-            contents.libraries.setdefault(file, owner)
-        if (is_library or file.endswith((".py", ".pyc"))) and not path.startswith("../"):
-            stems = [*folders, file.partition(".")[0]]
-            contents.modules.setdefault(stems[0], owner)
-            contents.modules.setdefault(".".join(stems[:2]), owner)
+    for path in package.libraries:
+        contents.libraries.setdefault(os.path.basename(path), owner)
+    for module in package.modules:
+        contents.modules.setdefault(module, owner)
