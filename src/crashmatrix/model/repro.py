@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from crashmatrix.model.in_place import InPlace
 from crashmatrix.model.requirements import RequirementsFile
 from crashmatrix.model.text import normalised_lines
 from crashmatrix.model.vocabulary import Arch, Build, Check, Libc, Outcome
@@ -89,6 +90,8 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     display: bool = False
     # Set where the case is a project's tests, and no repro's.
     suite: Suite | None = None
+    # Set where it is the user's own command.
+    in_place: InPlace | None = None
 
     @property
     def sought_lines(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.environment import Environment, EnvRequest
+from crashmatrix.model.in_place import HookLog
 from crashmatrix.model.privacy import shareable
 from crashmatrix.model.vocabulary import Check, Disturbance, Fault, Outcome, Phase, Verdict
 
@@ -194,6 +195,8 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     path: str = ""
     rerun: str = ""
     rerun_arguments: CommandLine | None = None
+    # Only of the user's own command.
+    hook_log: HookLog | msgspec.UnsetType = msgspec.UNSET
 
     def with_caveats(self, *caveats: str) -> "CellResult":
         new = tuple(each for each in dict.fromkeys(caveats) if each not in self.caveats)

@@ -25,15 +25,28 @@ def python_stack(text: str, folder: str = "") -> tuple[Frame, ...] | None:
 
 
 def stack_in_dump(dump: str, folder: str) -> tuple[Frame, ...]:
-    threads = list(_THREAD.finditer(dump + "\n"))
-    current = next((each for each in threads if each["kind"] != "Thread"), None)
+    """Return the current thread's frames."""
+    for thread in _THREAD.finditer(dump + "\n"):
+        if thread["kind"] != "Thread":
+            return _frames(thread["body"], folder)
+    return ()
+
+
+def every_stack_in_dump(dump: str, folder: str) -> list[tuple[Frame, ...]]:
+    """Return the frames of each thread that runs Python code, the oldest thread first."""
+    stacks = [_frames(thread["body"], folder) for thread in _THREAD.finditer(dump + "\n")]
+    return list(filter(None, reversed(stacks)))
+
+
+def _frames(text: str, folder: str) -> tuple[Frame, ...]:
     return tuple(
         Frame(
             function=frame["function"],
             file=short_path(frame["file"].removeprefix(f"{folder}/" if folder else "")),
             line=int(frame["line"]) if frame["line"].isdigit() else None,
         )
-        for frame in _without_repeater(list(_FRAME.finditer(current["body"] if current else "")))
+        for frame in _without_repeater(list(_FRAME.finditer(text)))
+        if not frame["file"].endswith("/startup_hook/sitecustomize.py")
     )
 
 

@@ -8,6 +8,7 @@ from itertools import chain
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.engine.classify.hook_log import with_hook_log
 from crashmatrix.engine.classify.outcome import classify
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.classify.tracebacks import without_quoted_source
@@ -178,6 +179,8 @@ def _run(
                     others.append(_further_execution(other, result))
         for start in reports:
             others += [_replaced_execution(blank, earlier) for earlier in start.replaced]
+        if cell.case.in_place:
+            result = with_hook_log(result, report)
         _require_modules(result, cell)
         result = _with_gil_warning(result, report)
         if result.outcome is not Outcome.SANITIZER:

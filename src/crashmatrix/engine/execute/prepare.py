@@ -13,6 +13,7 @@ from crashmatrix.interpreters.checks import refuse_hopeless, sanitizers, setup_f
 from crashmatrix.interpreters.console_scripts import script_folders, with_console_script
 from crashmatrix.interpreters.contents import packages_of
 from crashmatrix.interpreters.display import with_display
+from crashmatrix.interpreters.in_place import with_hook
 from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.native import embedding
 from crashmatrix.interpreters.native.modules import build_all
@@ -138,6 +139,8 @@ def prepare(
         job = in_project(services, interpreter, job, suite, wheels, packages.site, logged=logged)
     if cell.case.display:
         job = with_display(services, interpreter, cell, job)
+    if cell.case.in_place:
+        job = with_hook(job, cell.case.in_place, cell.env)
     job = check.applied(job, logged=logged)
     if cell.case.console_script:
         job = with_console_script(services, job, cell, script_folders(cell, interpreter, packages))

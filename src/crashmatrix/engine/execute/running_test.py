@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from crashmatrix.engine.classify.hook_log import hook_log_of
 from crashmatrix.engine.classify.outcome import classify
 from crashmatrix.engine.classify.python_stack import python_stack
 from crashmatrix.engine.execute.further_runs import FurtherRuns
@@ -32,6 +33,8 @@ def running_test(
     """The test's node id; None if no test was running, or if it is not certain which."""
     if not {"pytest", "-mpytest"} & set(job.argv):
         return None
+    if log := hook_log_of(first):
+        return log.running_test
     if of_xdist := _WORKER_CRASH.search(first.stdout):
         return of_xdist[2]
     ending = classify(first)
