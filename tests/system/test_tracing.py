@@ -1,6 +1,8 @@
 """Tracing neither hides a thread's crash nor interrupts a system call."""
 
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -160,3 +162,22 @@ def test_a_hung_run_gives_its_own_python_stack(services):
     report = runtime.run(runtime.unwinding(job, intrusive=False))
     stack = stack_in_dump(report.hung_python_dump, report.folder)
     assert [frame.function for frame in stack] == ["wait", "wait", "stuck", "<module>"]
+
+
+@pytest.mark.parametrize("ending", ["os.abort()", "signal.pause()"])
+def test_libraries_are_listed_in_load_order(services, ending):
+    # The last library goes back into its old place, so the order of addresses is another.
+    code = f"""
+import _ctypes, os, signal
+first = _ctypes.dlopen("libresolv.so.2")
+_ctypes.dlopen("libanl.so.1")
+_ctypes.dlclose(first)
+_ctypes.dlopen("libresolv.so.2")
+{ending}"""
+    job = Job(argv=(sys.executable, "-S", "-c", code), env={}, timeout=2, trace=True)
+    report = host_runtime(services).run(job)
+    paths = report.crash.libraries if report.crash else report.hung_libraries
+    names = [re.match(r"\w+", Path(path).name)[0] for path in paths]
+    assert names[-2:] == ["libanl", "libresolv"]
+    assert "libc" in names
+    assert all(Path(path).is_file() for path in paths)

@@ -200,3 +200,15 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
 
     def with_limit(self, caveat: str) -> "JobReport":
         return self.with_caveat(f"{caveat} ({LIMITS_PAGE})")
+
+
+class InPlaceReport(msgspec.Struct, frozen=True, kw_only=True):
+    """How the user's own run of a command ended."""
+
+    report: JobReport
+    # The Python program to run again for experiments. None if no Python led to the ending.
+    process: Process | None = None
+    # The file name of the program that crashed or hung.
+    crashed_program: str = ""
+    # Whether Ctrl-C or SIGTERM came. A command that was still running is reported as a hang.
+    was_interrupted: bool = False

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from . import kernel
 from .journal import Journal
+from .link_map import libraries_of
 from .output import Output
 from .stacks import Stacks
 
@@ -73,6 +74,7 @@ class Crashes:
         _stop_other_threads(pid, tid)
         crash = {"signal": number, "child": child, "last_words": delivery.last_words}
         crash |= self._backtrace(pid, tid, delivery)
+        crash["libraries"] = libraries_of(tid, emulated=bool(self._job["emulator"]))
         if self._wants_python_stack(crash):
             from . import python_dump
 

@@ -19,6 +19,7 @@ from .interrupted_calls import InterruptedCalls
 from .journal import Journal
 from .launch import Launcher
 from .limits import LimitWatch
+from .link_map import libraries_of
 from .output import Output
 from .printed_lines import PrintedLines
 from .stacks import Stacks
@@ -176,6 +177,9 @@ class Follower:
             if not self._pid:
                 raise OSError("the time ran out before the program had started")
             report |= self._explain_timeout(started, stuck)
+            if self._launcher.traced:
+                is_emulated = bool(self._job["emulator"])
+                report["hung_libraries"] = libraries_of(stuck or self._pid, emulated=is_emulated)
             if self._journal:
                 self._inspect_stuck_step(self._journal, stuck)
             else:
