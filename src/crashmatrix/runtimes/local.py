@@ -27,9 +27,9 @@ RUNTIMES = Path(__file__).parent
 _CLEAN_UP_SECONDS = 40
 
 
-def supervisor_arguments(package: Path) -> list[str]:
+def supervisor_arguments(package: Path, module: str = "serve") -> list[str]:
     """What follows `python`. Isolated and without `site`, it starts fast and forks cheaply."""
-    start = f"sys.path.append({str(package)!r}); from supervisor.serve import main; main()"
+    start = f"sys.path.append({str(package)!r}); from supervisor.{module} import main; main()"
     return ["-I", "-S", "-X", "utf8", "-c", f"import sys; {start}"]
 
 

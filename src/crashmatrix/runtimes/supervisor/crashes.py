@@ -5,7 +5,7 @@ import signal
 import stat
 import struct
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -40,7 +40,10 @@ class Crashes:
         stderr: Output,
         journal: Journal | None,
         stacks: Stacks,
+        earlier_output: dict[tuple[int, int], int] | None = None,
     ) -> None:
+        """`earlier_output` has the sizes that log files had before the run, by device and inode."""
+        self._earlier_output = earlier_output or {}
         self._stacks = stacks
         self._journal = journal
         self._job = job
@@ -78,7 +81,8 @@ class Crashes:
         if self._wants_python_stack(crash):
             from . import python_dump
 
-            crash["python_dump"] = python_dump.take(tid, f"{self._home}/.stack-{pid}")
+            path, is_full = f"{self._home}/.stack-{pid}", bool(crash.get("stack_overflow"))
+            crash["python_dump"] = python_dump.take(tid, path, on_new_stack=is_full)
         self.seconds_held += time.monotonic() - held_since
         if self._journal:
             self._journal.add("crash", pid, crash=crash)
@@ -88,6 +92,8 @@ class Crashes:
             self.of_main = crash
 
     def _wants_python_stack(self, crash: dict[str, Any]) -> bool:
+        if self._job.get("is_only_run"):
+            return True
         has_room = not crash.get("stack_overflow")
         is_told = "(most recent call first)" in crash["last_words"]
         return bool(self._job["python_stack"] and has_room and not (is_told or self._journal))
@@ -96,7 +102,7 @@ class Crashes:
         code, address = kernel.signal_origin(tid)
         registers = kernel.registers(tid)
         self._stderr.drain()
-        words = _redirected_stderr(tid) or self._stderr.text()[-_LAST_WORDS:]
+        words = _redirected_stderr(tid, self._earlier_output) or self._stderr.text()[-_LAST_WORDS:]
         fault_address = address if code > 0 else None
         return _Delivery(number, registers, fault_address, _stack_top(tid, registers), words)
 
@@ -110,7 +116,7 @@ class Crashes:
                 registers = []
         if not registers:
             return {"frames": []}
-        overflow = has_overflowed(delivery.number, address, registers, _writable_memory(tid))
+        overflow = has_overflowed(delivery.number, address, registers, kernel.writable_memory(tid))
         if not self._job["libdw"]:
             return {"frames": [], "stack_overflow": overflow}
         (frames,), problem = self._stacks.unwind([(tid, registers)])
@@ -141,28 +147,22 @@ def has_overflowed(
     return fault_address < pointer or not any(pointer in span for span in writable)
 
 
-def _writable_memory(tid: int) -> Iterator[range]:
-    with suppress(OSError), open(f"/proc/{tid}/maps", "rb") as maps:
-        for line in maps:
-            addresses, permissions = line.split()[:2]
-            if b"w" in permissions:
-                start, end = addresses.split(b"-")
-                yield range(int(start, 16), int(end, 16))
-
-
 def _stack_top(tid: int, registers: list[int]) -> bytes:
     with suppress(OSError, OverflowError, IndexError), open(f"/proc/{tid}/mem", "rb", 0) as memory:
         return os.pread(memory.fileno(), 128, kernel.stack_pointer(registers))
     return b""
 
 
-def _redirected_stderr(tid: int) -> str:
+def _redirected_stderr(tid: int, earlier_output: dict[tuple[int, int], int]) -> str:
     """Under pytest, say, an assertion's text goes to a file that dies with the process."""
     path = f"/proc/{tid}/fd/2"
     with suppress(OSError):
         status = os.stat(path)
         if stat.S_ISREG(status.st_mode):
+            start = earlier_output.get((status.st_dev, status.st_ino), 0)
             with open(path, "rb") as file:
-                file.seek(max(0, status.st_size - _LAST_WORDS))
+                file.seek(
+                    max(start if start <= status.st_size else 0, status.st_size - _LAST_WORDS)
+                )
                 return file.read(_LAST_WORDS).decode(errors="replace")
     return ""

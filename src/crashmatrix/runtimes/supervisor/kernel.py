@@ -5,7 +5,7 @@ import errno
 import os
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -13,26 +13,45 @@ _libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c
 _libc.ptrace.restype = ctypes.c_long
 
 WAIT_ALL = 0x40000000
-EVENT_FILTER, EVENT_STOP = 7, 128
+EVENT_FORK, EVENT_VFORK, EVENT_EXEC, EVENT_FILTER, EVENT_STOP = 1, 2, 4, 7, 128
 # Places in `raw_registers`, and how far below the stack pointer it is safe to write.
-R10, R8, RAX, RCX, RDX, RSI, RDI, SYSTEM_CALL, RIP, RSP = 7, 9, 10, 11, 12, 13, 14, 15, 16, 19
+R10, R9, R8, RAX, RCX, RDX, RSI, RDI, SYSTEM_CALL, RIP, RSP = (
+    7,
+    8,
+    9,
+    10,
+    11,
+    12,
+    13,
+    14,
+    15,
+    16,
+    19,
+)
 RED_ZONE = 256
 # The set of registers, and the note in a core, with arm64's masks for signed pointers.
 POINTER_MASKS = 0x406
 
-_GETREGS, _SETREGS = 12, 13
+_GETREGS, _SETREGS, _DETACH = 12, 13, 17
 _CONT, _GETEVENTMSG, _GETSIGINFO, _GETREGSET = 7, 0x4201, 0x4202, 0x4204
 _SEIZE, _INTERRUPT, _LISTEN = 0x4206, 0x4207, 0x4208
 # Follow fork, vfork, clone and seccomp filters, and kill every tracee if the tracer dies.
 _TRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x80 | 0x100000
+# Follow fork, vfork, clone and exec. The tracees go on, untraced, when the tracer exits.
+_IN_PLACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x10
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 36, 38
 _SET_MASK = 2
 _TMPFS_MAGIC = 0x01021994
 _STATUS_FIELD = re.compile(r"\n(State|Tgid|PPid|TracerPid|SigIgn|SigCgt):\s*(\w+)")
 
 
-def seize(pid: int) -> bool:
-    return bool(_libc.ptrace(_SEIZE, pid, None, _TRACE_OPTIONS) == 0)
+def seize(pid: int, *, in_place: bool = False) -> bool:
+    options = _IN_PLACE_OPTIONS if in_place else _TRACE_OPTIONS
+    return bool(_libc.ptrace(_SEIZE, pid, None, options) == 0)
+
+
+def detach(tid: int) -> None:
+    _libc.ptrace(_DETACH, tid, None, None)
 
 
 def resume(tid: int, signal_number: int = 0) -> None:
@@ -133,6 +152,15 @@ def read_text(path: str) -> str:
     return ""
 
 
+def writable_memory(tid: int) -> Iterator[range]:
+    with suppress(OSError), open(f"/proc/{tid}/maps", "rb") as maps:
+        for line in maps:
+            addresses, permissions = line.split()[:2]
+            if b"w" in permissions:
+                start, end = addresses.split(b"-")
+                yield range(int(start, 16), int(end, 16))
+
+
 def is_tmpfs(path: str) -> bool:
     description = (ctypes.c_long * 32)()  # a `struct statfs`, which begins with the type
     return _libc.statfs(os.fsencode(path), description) == 0 and description[0] == _TMPFS_MAGIC
@@ -153,6 +181,19 @@ def signal_when_orphaned(number: int) -> None:
 def block_signals(blocked: bool) -> None:
     """All or none. Python's own call spends long on naming each signal of the old mask."""
     _libc.sigprocmask(_SET_MASK, (b"\xff" if blocked else b"\0") * 128, None)
+
+
+def open_signal_queue() -> int:
+    """Return a descriptor from which `read_signals` takes the signals that are blocked."""
+    return int(_libc.signalfd(-1, b"\xff" * 128, os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def read_signals(queue: int) -> list[tuple[int, int]]:
+    """Return the number and the sender of each pending signal. The terminal's sender is 0."""
+    try:
+        return list(struct.iter_unpack("I8xI112x", os.read(queue, 128 * 64)))
+    except BlockingIOError:
+        return []
 
 
 def kill_first_for_memory(pid: int) -> None:

@@ -10,14 +10,18 @@ _CONTEXT = 500
 
 class Output:
     def __init__(
-        self, keep: int, sought: list[str], watch: Callable[[bytes], None] = lambda chunk: None
+        self,
+        keep: int,
+        sought: list[str],
+        watch: Callable[[bytes], None] = lambda chunk: None,
+        ends: tuple[int, int] | None = None,
     ) -> None:
         """Lines that hold one of the `sought` texts are kept from the part that is cut.
 
-        `watch` is given all of the stream, as it comes.
+        `watch` is given all of the stream, as it comes. `ends` take the place of a new pipe's.
         """
         self._watch = watch
-        self.reader, self.writer = os.pipe()
+        self.reader, self.writer = ends or os.pipe()
         os.set_blocking(self.reader, False)
         self._head_limit = keep // 4
         self._tail_limit = keep - self._head_limit
@@ -34,7 +38,7 @@ class Output:
         # Bounded, or a fast writer could keep the supervisor from its clock.
         for _ in range(32):
             try:
-                chunk = os.read(self.reader, 65536)
+                chunk = self._read()
             except BlockingIOError:
                 break
             if not chunk:
@@ -58,6 +62,9 @@ class Output:
         gap = f"\n[... {dropped:,} bytes left out ...]\n".encode()
         middle = gap + b"".join(lines + b"\n[...]\n" for lines in kept)
         return (self._head + middle + self._tail[-self._tail_limit :]).decode(errors="replace")
+
+    def _read(self) -> bytes:
+        return os.read(self.reader, 65536)
 
     def _take_excerpts(self) -> None:
         recent, offset = self._tail, self.total - len(self._tail)

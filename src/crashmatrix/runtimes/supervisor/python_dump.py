@@ -4,6 +4,7 @@ The stopped thread is made to call the dumper, as a debugger would. The crash or
 been recorded by then, so nothing that happens here can change the outcome. For x86-64.
 """
 
+import mmap
 import os
 import signal
 import time
@@ -11,20 +12,24 @@ from contextlib import suppress
 
 from . import kernel
 from .elf_symbols import address_in
-from .kernel import RAX, RCX, RDI, RDX, RED_ZONE, RIP, RSI, RSP, SYSTEM_CALL
+from .kernel import R8, R9, RAX, RCX, RDI, RDX, RED_ZONE, RIP, RSI, RSP, SYSTEM_CALL
 
 _PYTHON, _LIBC = rb"(lib)?python", rb"libc[.-]|ld-musl"
 _DUMPERS = (b"_Py_DumpTracebackThreads", b"PyUnstable_DumpTracebackThreads")
 _MAX_THREADS, _MAX_BYTES = 100, 1 << 17
 _PATIENCE_SECONDS = 1.0
-_ARGUMENTS = (RDI, RSI, RDX, RCX)
+_ARGUMENTS = (RDI, RSI, RDX, RCX, R8, R9)
+_NEW_STACK_BYTES, _LENT_BYTES = 1 << 18, 1024
 # Nothing is mapped there, so returning to it stops the thread.
 _NOWHERE = 0x10
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 
 
-def take(tid: int, path: str) -> str:
-    """Empty if it cannot be had. `path` is a file for the thread to write."""
+def take(tid: int, path: str, *, on_new_stack: bool = False) -> str:
+    """Return every thread's stack, or nothing. `path` is a file for the thread to write.
+
+    No thread is marked as current if this one runs no Python, as a library's worker does not.
+    """
     if os.uname().machine != "x86_64":
         return ""
     with suppress(OSError, OverflowError):
@@ -35,9 +40,10 @@ def take(tid: int, path: str) -> str:
             with open(f"/proc/{tid}/mem", "r+b", 0) as memory:
                 thread = _Borrowed(tid, memory.fileno())
                 try:
+                    if on_new_stack:
+                        thread.move_to_new_stack()
                     name = thread.push(os.fsencode(path) + b"\0")
-                    if not (state := thread.call(own_state)):
-                        return ""
+                    state = thread.call(own_state)
                     thread.call(dump, thread.call(create, name, 0o600), 0, state, _MAX_THREADS)
                 finally:
                     thread.give_back()
@@ -56,6 +62,22 @@ class _Borrowed:
         self._top = (self._top - len(data)) & ~15
         os.pwrite(self._memory, data, self._top)
         return self._top
+
+    def move_to_new_stack(self) -> None:
+        """Make room after an overflow. The one call for that borrows the end of the old stack."""
+        allocate = address_in(self._tid, _LIBC, (b"mmap",))
+        spans = kernel.writable_memory(self._tid)
+        stack = next((span for span in spans if span.stop > self._saved[RSP]), None)
+        if not (allocate and stack):
+            raise OSError("there is no room for the dumper")
+        lent = os.pread(self._memory, _LENT_BYTES, stack.start)
+        self._top = stack.start + _LENT_BYTES
+        access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        try:
+            start = self.call(allocate, 0, _NEW_STACK_BYTES, access, kind, -1, 0)
+        finally:
+            os.pwrite(self._memory, lent, stack.start)
+        self._top = start + _NEW_STACK_BYTES
 
     def call(self, function: int, *arguments: int) -> int:
         registers = list(self._saved)
