@@ -211,7 +211,7 @@ class Tracer:
                 self._crashes.on_signal(tid, number, program)
         elif number in _INTERRUPTS and not self._is_ending and self._is_interrupt(tid):
             # The command gets the signal once its stacks have been taken.
-            self._held = self._held or {}
+            self._start_holding()
             number = 0
         elif number in (signal.SIGWINCH, signal.SIGCONT) and self._stderr.terminal:
             self._stderr.terminal.copy_size()
@@ -236,6 +236,11 @@ class Tracer:
             with suppress(OSError):
                 os.kill(self._harness, signal.SIGTSTP)
 
+    def _start_holding(self) -> dict[int, int]:
+        if self._held is None:
+            self._held = {}
+        return self._held
+
     def _holds(self, tid: int, number: int = 0) -> bool:
         if self._held is not None:
             self._held[tid] = number
@@ -246,7 +251,7 @@ class Tracer:
         if not self._command.traced:
             pythons = [program for program in self._processes.by_pid.values() if program.python]
             return (pythons or [self._main])[0], {}
-        held = self._held = self._held or {}
+        held = self._start_holding()
         pids = self._members()
 
         def threads() -> dict[int, Program]:
