@@ -25,8 +25,8 @@ _DEFAULTS = Rules()
     metavar="DIR",
     help="Vary the commit of this checkout of CPython or of a package.",
 )
-@click.option("--good", metavar="REV", help="With --git: a commit without the bug.")
-@click.option("--bad", metavar="REV", help="With --git: a commit with the bug.")
+@click.option("--good", metavar="ENV", help="An environment without the bug; with --git, a commit.")
+@click.option("--bad", metavar="ENV", help="An environment with the bug; with --git, a commit.")
 @click.option("--exhaustive", is_flag=True, help="Run every version, and infer nothing.")
 @click.option(
     "--confidence",
@@ -56,6 +56,10 @@ def command(as_json: bool, **given: object) -> int:
 
     Over the CPython releases that --python names, where 3.11 means the whole series; by default,
     every series from 3.9. With --package or --git, --python is the one interpreter to use.
+
+    With --good and --bad, it finds the upgrade that did it. ENV is a requirements file, uv.lock,
+    pylock.toml, poetry.lock, a virtual environment, a day such as 2025-03-01, or pins such as
+    'numpy==2.0.2,scipy==1.13.1'.
 
     PATH may be a bug report, whose bug is followed along whatever is at fault. It may be
     a project too, or one of its tests, as in tests/test_x.py::test_y.

@@ -14,6 +14,7 @@ EXAMPLES = {
     "bisect": {
         "bisect crash.py --python 3.12": "which 3.12 release brought it, or fixed it?",
         "bisect crash.py --python 3.12 --package 'numpy>=1.26'": "which release of a package?",
+        "bisect crash.py --good old/uv.lock --bad uv.lock": "which upgrade?",
         "bisect crash.py --git ../mypackage --good v1.4 --bad main": "which commit?",
     },
     "triage": {

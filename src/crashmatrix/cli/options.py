@@ -65,7 +65,12 @@ narrowing_options = combined(
 )
 cell_options = combined(
     _many("--with", "with_", "Install this package or project too.", metavar="REQUIREMENT"),
-    _many("--with-requirements", "with_requirements", "Install these too.", metavar="FILE"),
+    _many(
+        "--with-requirements",
+        "with_requirements",
+        "Install the packages of this requirements or lock file too.",
+        metavar="FILE",
+    ),
     _many(
         "--build-with",
         "build_with",

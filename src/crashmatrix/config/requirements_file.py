@@ -1,5 +1,9 @@
-"""Requirements files, as pip reads them and as `pip freeze`, pip-tools and uv write them."""
+"""Requirements files, as pip reads them and as `pip freeze`, pip-tools and uv write them.
 
+A lock file is read as the requirements file that it stands for.
+"""
+
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -7,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.config.files import read_text
+from crashmatrix.config.files import read_text, read_up_to
 from crashmatrix.config.package_sources import values
 from crashmatrix.config.tables import located
 from crashmatrix.model.errors import UsageError
@@ -20,13 +24,32 @@ _BEFORE_AN_OPTION = re.compile(r" (?=--[a-z]|-[ifrc] )")
 _HASH = re.compile(r" --hash[ =](\S+)")
 # Anything shorter than the shortest digest is a placeholder, which no file could match.
 _DIGEST = re.compile(r"\w+:\S{32,}")
+_LOCK = re.compile(r"(?m)^(\[\[packages?\]\]|\[metadata\]|lock-version *=|version *= *\d+\s*$)")
+# A lock lists every wheel of every package.
+_MAX_BYTES = 64 << 20
 
 
 def read_requirements(path: Path, here: Path = Path()) -> RequirementsFile:
-    """With those of the files that it includes. pip would be started in `here`."""
+    """Read a lock, or a requirements file and those it includes. pip would start in `here`."""
     path = Path(os.path.abspath(expanded(path)))
-    reader = _Reader(here)
-    reader.read(path, is_constraint=False)
+    name = shareable_path(path)
+    content = read_up_to(_MAX_BYTES, path, name)
+    if len(content) > _MAX_BYTES:
+        raise UsageError(f"{name} is larger than the limit of {_MAX_BYTES >> 20} MiB")
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    reader, requires_python = _Reader(here), None
+    if _LOCK.search(text):
+        from crashmatrix.config.lock_files import parse_lock  # slow to import
+
+        with located(name):
+            lock = parse_lock(text)
+        reader, requires_python = _Reader(path.parent), lock.requires_python
+        for lines, is_constraint in ((lock.requirements, False), (lock.constraints, True)):
+            for line in lines:
+                with located(name):
+                    reader.add(line, path, name, is_constraint)
+    else:
+        reader.read(path, text, is_constraint=False)
     reader.check_hashes()
     return RequirementsFile(
         path,
@@ -34,6 +57,7 @@ def read_requirements(path: Path, here: Path = Path()) -> RequirementsFile:
         constraints=tuple(dict.fromkeys(reader.constraints)),
         hashes=tuple(reader.hashes),
         sources=reader.sources,
+        requires_python=requires_python,
     )
 
 
@@ -48,11 +72,11 @@ class _Reader:
         self._requires_hashes = False
         self._seen: set[tuple[Path, bool]] = set()
 
-    def read(self, path: Path, *, is_constraint: bool) -> None:
+    def read(self, path: Path, text: str, *, is_constraint: bool) -> None:
         if (key := (path.resolve(), is_constraint)) in self._seen:
             return
         self._seen.add(key)
-        for number, line in _lines(path):
+        for number, line in _lines(text):
             where = f"{shareable_path(path)}, line {number}"
             with located(where):
                 found = _OPTION.fullmatch(line)
@@ -60,13 +84,16 @@ class _Reader:
                     for option in _BEFORE_AN_OPTION.split(line):
                         self._read_option(option, path, is_constraint)
                     continue
-                requirement = _requirement(found[2] if found else line, self._here, path.parent)
-                digests = filter(_DIGEST.fullmatch, _HASH.findall(line))
-                self.hashes += [(requirement, digest) for digest in digests]
-                if is_constraint:
-                    self.constraints.append(requirement)
-                else:
-                    self.requirements.setdefault(requirement, where)
+                self.add(found[2] if found else line, path, where, is_constraint)
+
+    def add(self, line: str, path: Path, where: str, is_constraint: bool) -> None:
+        requirement = _requirement(line, self._here, path.parent)
+        digests = filter(_DIGEST.fullmatch, _HASH.findall(line))
+        self.hashes += [(requirement, digest) for digest in digests]
+        if is_constraint:
+            self.constraints.append(requirement)
+        else:
+            self.requirements.setdefault(requirement, where)
 
     def check_hashes(self) -> None:
         """Under `--require-hashes`, refuse a requirement that has none, as pip does."""
@@ -88,7 +115,8 @@ class _Reader:
                 if "://" in value:
                     raise UsageError(f"{option} with a URL is not supported; download the file")
                 included = path.parent / expanded(value)
-                self.read(included, is_constraint=is_constraint or "-c" in option)
+                is_constraint = is_constraint or "-c" in option
+                self.read(included, read_text(included), is_constraint=is_constraint)
             case "-i" | "--index-url":
                 extras = (index for index in sources.indexes if not index.default)
                 default = values.index_at(value, self._here, origin, default=True)
@@ -117,9 +145,9 @@ class _Reader:
                 raise UsageError(f"the option {option} is not supported; take it out")
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
+def _lines(text: str) -> Iterator[tuple[int, str]]:
     start = ""
-    for number, line in enumerate([*read_text(path).splitlines(), ""], 1):
+    for number, line in enumerate([*text.splitlines(), ""], 1):
         line = start + re.sub(r"(^|\s)#.*", "", line).rstrip()
         start = line[:-1] if line.endswith("\\") else ""
         if line.strip() and not line.endswith("\\"):

@@ -34,7 +34,8 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> PackageSet:
-    if not (requirements := with_projects_built(services, interpreter, cell)):
+    requirements = with_projects_built(services, interpreter, cell)
+    if not (requirements or cell.options.isolated):
         return PackageSet(executable=interpreter.installation.executable)
     wheels = wheels_of(services, interpreter, cell).values()
     of_commits = [settings for wheel in wheels for settings in wheel.source_settings]
@@ -59,6 +60,8 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
         constraints=tuple(constraints),
         hashes=tuple(hashes),
         as_of=cell.options.as_of,
+        isolated=cell.options.isolated,
+        no_deps=cell.options.no_deps,
     )
 
 

@@ -72,6 +72,8 @@ class PackageSet(msgspec.Struct, frozen=True, kw_only=True):
     # Without credentials.
     pins: tuple[str, ...] = ()
     sources: PackageSources = PackageSources()
+    # Why the packages are today's, though those of a day were asked for.
+    missed_day: str = ""
 
 
 class _Resolution(msgspec.Struct, frozen=True):
@@ -91,17 +93,19 @@ def packages_for(
     constraints: tuple[str, ...] = (),
     hashes: tuple[tuple[str, str], ...] = (),
     as_of: str | None = None,
+    isolated: bool = False,
+    no_deps: bool = False,
 ) -> PackageSet:
     """Resolve and install `requirements`, which are PEP 508 text, or find them in the cache.
 
     With `wheels_only`, none of the packages' code runs. `hashes` are those of requirements files.
     """
-    if not requirements:
+    if not (requirements or isolated):
         return PackageSet(executable=interpreter.installation.executable)
-    wanted = (requirements, constraints, hashes, as_of)
+    wanted, how = (requirements, constraints, hashes, as_of), (wheels_only, isolated, no_deps)
     return services.provisioned(
-        ("packages", interpreter, sources.identity, wheels_only, *wanted),
-        lambda: _Installer(services, interpreter, sources, wheels_only).provide(*wanted),
+        ("packages", interpreter, sources.identity, *how, *wanted),
+        lambda: _Installer(services, interpreter, sources, *how).provide(*wanted),
     )
 
 
@@ -166,10 +170,14 @@ class _Installer:
         interpreter: Interpreter,
         sources: PackageSources,
         wheels_only: bool,
+        isolated: bool,
+        no_deps: bool,
     ) -> None:
         self._services = services
         self._interpreter = interpreter
         self._sources = sources
+        self._isolated = isolated
+        self._no_deps = ("--no-deps",) if no_deps else ()
         self._native = runs_on_host(interpreter)
         self._may_run_code = not wheels_only
         self._wheels_only = wheels_only or not self._native
@@ -186,14 +194,15 @@ class _Installer:
         hashes: tuple[tuple[str, str], ...],
         as_of: str | None,
     ) -> PackageSet:
+        missed_day = ""
         try:
             dated = _dated(as_of, (*requirements, *constraints))
             resolution = self._resolve(requirements, constraints, dated)
-        except Unsupported:
+        except Unsupported as conflict:
             if not as_of:
                 raise
             # A package had no release for this Python by then.
-            resolution = self._resolve(requirements, constraints, ())
+            resolution, missed_day = self._resolve(requirements, constraints, ()), str(conflict)
         pins = resolution.pins
         self._check_no_binary(pins)
         urls = self._urls(requirements, constraints)
@@ -202,6 +211,7 @@ class _Installer:
         recipe = (self._native, self._wheels_only, self._may_run_code, self._sources.identity)
         interpreter = self._interpreter.installation.identity
         contents = (*resolution.hashes, *local_file_stamps(self._services, self._sources, pins))
+        contents += ("isolated",) if self._isolated else ()
         entry = self._services.store.get(
             "packages",
             (interpreter, [*map(without_credentials, lines)], *recipe, *contents, _LAYOUT),
@@ -216,6 +226,7 @@ class _Installer:
             builds=entry.info["builds"],
             pins=tuple(map(without_credentials, lines)),
             sources=self._sources,
+            missed_day=missed_day,
         )
 
     def _urls(self, requirements: tuple[str, ...], constraints: tuple[str, ...]) -> dict[str, str]:
@@ -258,7 +269,7 @@ class _Installer:
         stamps = local_file_stamps(self._services, self._sources, requirements)
         resolution = self._services.listings.get(
             f"the versions of {names} {self._for}",
-            (wanted, platform, self._sources.identity, *dated, *stamps),
+            (wanted, platform, self._sources.identity, *dated, *stamps, *self._no_deps),
             _Resolution,
             fetch,
         )
@@ -292,7 +303,7 @@ class _Installer:
         exempt = find_undated(requirements) if dated else set()
         while True:
             exemptions = [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
-            arguments = (*dict.fromkeys((*dated, *exemptions)), *target)
+            arguments = (*dict.fromkeys((*dated, *exemptions)), *target, *self._no_deps)
             run_uv = partial(self._uv_pip().compile, requirements, constraints, arguments)
             pins, hashes = split_hashes(self._with_compiler(run_uv))
             if not (dated and (more := find_undated(pins) - exempt)):
@@ -397,10 +408,11 @@ class _Installer:
             (folder / "bin" / name).symlink_to(facts.base_executable)
         (folder / "pyvenv.cfg").write_text(
             f"home = {os.path.dirname(facts.base_executable)}\n"
-            f"include-system-site-packages = true\nversion = {facts.version}\n",
+            f"include-system-site-packages = {'false' if self._isolated else 'true'}\n"
+            f"version = {facts.version}\n",
             encoding="utf-8",
         )
-        if facts.venv_packages:
+        if facts.venv_packages and not self._isolated:
             (site / "own.pth").write_text("\n".join(facts.venv_packages), encoding="utf-8")
 
     def _uv_pip(self) -> UvPip:

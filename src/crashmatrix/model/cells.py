@@ -91,6 +91,10 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     # For a stranger's repro: no source distribution is built, since that happens on the host. If
     # it is confined or in a container, so are the translation and compilation of its native code.
     wheels_only: bool = False
+    # Whether the interpreter's own packages, such as those of a virtual environment, are hidden.
+    isolated: bool = False
+    # Whether just the requirements are installed, whatever they depend on or conflict with.
+    no_deps: bool = False
 
     @property
     def secrets(self) -> Secrets:

@@ -47,6 +47,8 @@ class RequirementsFile(msgspec.Struct, frozen=True):
     # A requirement or a constraint, and one of its hashes, such as `sha256:...`.
     hashes: tuple[tuple[str, str], ...] = ()
     sources: SourceSettings = SourceSettings()
+    # Of a lock file.
+    requires_python: str | None = None
 
 
 def is_project(folder: Path) -> bool:

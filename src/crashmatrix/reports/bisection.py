@@ -7,9 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, Span
 from crashmatrix.investigate.compare import Change
+from crashmatrix.investigate.upgrades.findings import UpgradeFinding
+from crashmatrix.model.cells import Cell
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import one_line
+from crashmatrix.model.text import listed, one_line
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports import upgrades
 from crashmatrix.reports.findings import ranges
 from crashmatrix.reports.markup import as_text
 from crashmatrix.reports.screen import Line
@@ -29,6 +32,29 @@ def answer_lines(
     yield from ((f"{note}\n", "yellow") for note in notes)
     yield "To repeat this:", ""
     yield f"    {command}", "cyan"
+
+
+def upgrade_lines(cell: Cell, finding: UpgradeFinding) -> Iterator[Line]:
+    """Word a search between two environments. The bisections of its culprits follow it."""
+    for sentence in upgrades.sentences(finding):
+        yield as_text(sentence), "bold" if finding.causes else "bold yellow"
+    yield "", ""
+    packages = f" with {', '.join(cell.axis_requirements)}" if cell.versions else ""
+    names = _short(finding.good_name), _short(finding.bad_name)
+    yield f"{cell.repro.name}/{cell.case.name}{packages}, between {' and '.join(names)}", "bold"
+    if finding.bad and (setting := _setting(finding.bad.result, "")):
+        yield setting, ""
+    elif cell.choice.version:
+        yield f"Python {cell.choice.version}", ""
+    for side, sample in (("good", finding.good), ("bad", finding.bad)):
+        if sample:
+            yield f"{side}: {_short(str(sample))}", ""
+    if finding.changes:
+        changes = []
+        for change in finding.changes:
+            changes.append(f"{change.name} {change.good or 'none'} -> {change.bad or 'none'}")
+        yield f"changed: {one_line(listed(changes, 20))}", ""
+    yield "", ""
 
 
 def _failures_on(found: CaseBisection, version: str) -> str:

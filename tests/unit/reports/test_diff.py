@@ -210,8 +210,24 @@ def test_a_downgraded_package_is_searched_without_its_pin():
     ]
 
 
-def test_several_upgrades_are_crossed_one_at_a_time():
-    old = cell(ran="3.12.3", packages={"a": "1", "b": "5"})
+def test_several_changed_packages_get_one_command():
+    old = cell(ran="3.12.3", packages={"a": "1", "b": "5", "same": "1"})
+    assert commands(old, crash(packages={"a": "2", "b": "6", "new": "1", "same": "1"})) == [
+        "bisect bug.py --python '>=3.12.3,<=3.12.4' --with a==1 --with b==5",
+        "bisect bug.py --python 3.12.4 --good a==1,b==5 --bad a==2,b==6,new==1",
+    ]
+
+
+def test_after_a_fix_the_new_packages_are_the_good_ones_and_no_pin_holds_them():
+    rerun = "crashmatrix run bug.py --python 3.12.4 --with a==2"
+    new = cell(packages={"a": "2", "b": "6"}, rerun=rerun)
+    assert commands(crash(packages={"a": "1", "b": "5"}), new) == [
+        "bisect bug.py --python 3.12.4 --good a==2,b==6 --bad a==1,b==5 --with a"
+    ]
+
+
+def test_with_no_side_that_passes_upgrades_are_crossed_one_at_a_time():
+    old = cell("fail", ran="3.12.3", packages={"a": "1", "b": "5"})
     assert commands(old, crash(packages={"a": "2", "b": "6"})) == [
         "bisect bug.py --python '>=3.12.3,<=3.12.4' --with a==1 --with b==5",
         "bisect bug.py --python 3.12.4 --package 'a>=1,<=2' --with b==5",

@@ -95,7 +95,7 @@ def prepare(
     suite, wheels = suite_of(cell), _built(services, interpreter, cell, prepared)
     paths = [wheel.path for wheel in wheels.values()]
     prepared.blind_spots += sanitizers.unwatched_code(services, interpreter, cell, paths)
-    if pypi or cell.case.native:
+    if pypi or cell.case.native or cell.options.isolated:
         packages = packages_of(services, interpreter, cell)
         uses(packages.entry)
         prepared.packages |= packages.versions

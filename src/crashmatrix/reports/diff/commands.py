@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from crashmatrix.model.command_line import CommandLine, Option
 from crashmatrix.model.privacy import unshared
-from crashmatrix.model.requirements import name_of
+from crashmatrix.model.requirements import at_version, name_of, url_of
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import Release, is_path
 from crashmatrix.model.vocabulary import Outcome
@@ -23,10 +23,11 @@ def rerun(cell: CellResult) -> tuple[str, ...]:
 
 
 def locating(cell: CellResult, causes: Sequence[Cause], old: CellResult | None) -> tuple[str, ...]:
-    """A `bisect` for Python and for each package that moved, or else for the cell's series.
+    """A `bisect` for Python and one for the packages that moved, or else for the cell's series.
 
     They lead from the old versions to the new, one axis at a time, so that one of them crosses
-    the change even if it takes two upgrades together.
+    the change even if it takes two upgrades together. Build requirements are bisected one by one,
+    and so are packages where neither side passes.
     """
     stored, found = cell.rerun_arguments, cell.environment
     if stored is None or found is None:
@@ -55,6 +56,14 @@ def locating(cell: CellResult, causes: Sequence[Cause], old: CellResult | None) 
         commands.append(bisect(replace(arguments, python=()), pins, *commits))
     elif python:
         commands.append(bisect(_over(python, cell, arguments), pins))
+    if old and (between := _between_environments(old, cell, causes, moved)):
+        searched, options = between
+        unpinned = []
+        for line in arguments.requirements:
+            unpinned.append(at_version(line) if name_of(line) in searched else line)
+        others = {name: pins[name] for name in pins if name not in searched}
+        commands.append(bisect(replace(arguments, requirements=tuple(unpinned)), others, *options))
+        pins |= {name: moved.pop(name)[1] for name in searched if name in moved}
     for name, (_, new, span) in list(moved.items())[:_MAX_PACKAGES]:
         commands.append(bisect(arguments, pins | {name: None}, ("--package", name + span)))
         pins[name] = new
@@ -62,6 +71,31 @@ def locating(cell: CellResult, causes: Sequence[Cause], old: CellResult | None) 
     if not (commands or found.provider == "apt" or _is_own(cell)):
         commands.append(bisect(_over(_series(release), cell, arguments), {}))
     return tuple(commands) or rerun(cell)
+
+
+def _between_environments(
+    old: CellResult, new: CellResult, causes: Sequence[Cause], moved: Container[str]
+) -> tuple[list[str], list[Option]] | None:
+    """Return the changed packages, and a `--good` and `--bad` for them, if there are several.
+
+    The pins are in the command itself, so it works where the two results files are not at hand.
+    """
+    by_url = {name_of(line) for line in new.requested_packages if url_of(line)}
+    names = []
+    for cause in causes:
+        is_released = cause.name in moved or not (cause.old and cause.new)
+        if cause.axis == "package" and is_released and cause.name not in {*by_url, *new.projects}:
+            names.append(cause.name)
+    good, bad = (new, old) if new.outcome is Outcome.PASS else (old, new)
+    if len(names) < 2 or good.outcome is not Outcome.PASS:
+        return None
+    options: list[Option] = []
+    for flag, side in (("--good", good), ("--bad", bad)):
+        pins = [f"{name}=={side.packages[name]}" for name in names if name in side.packages]
+        if not pins:
+            return None
+        options.append((flag, ",".join(pins)))
+    return names, options
 
 
 def _in_project(

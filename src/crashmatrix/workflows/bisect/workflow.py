@@ -30,7 +30,6 @@ from crashmatrix.model.command_line import Option
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_path
-from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.requirements import PROJECT_FILES, name_of
 from crashmatrix.model.text import printable
@@ -40,7 +39,6 @@ from crashmatrix.reports.bisection import answer_lines
 from crashmatrix.reports.recording import RunWriter
 from crashmatrix.reports.runs import Answer, new_header
 from crashmatrix.reports.screen import Line
-from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.bisect.answer import Bisection
 
@@ -60,10 +58,13 @@ class BisectRequest(Request, frozen=True, kw_only=True):
     def _own(cls, keywords: Keywords) -> dict[str, Any]:
         package, git = keywords.text("package"), keywords.path("git")
         good, bad = keywords.text("good"), keywords.text("bad")
-        if (git or good or bad) and not (git and good and bad):
+        if git and not (good and bad):
             raise UsageError("--git, --good and --bad go together; releases need no good and bad")
-        if git and package is not None:
-            raise UsageError("--git and --package each say what to vary; give one of them")
+        if (good is not None or bad is not None) and not (good and bad):
+            raise UsageError("--good and --bad go together; name two environments, or add --git")
+        if good and package is not None:
+            option = "--git" if git else "--good with --bad"
+            raise UsageError(f"{option} and --package each say what to vary; give one of them")
         min_rate = keywords.number("min_rate", 0.001, 1.0)
         rules = Rules(
             confidence=keywords.number("confidence", 0.5, 0.9999) or _DEFAULTS.confidence,
@@ -80,10 +81,14 @@ class BisectRequest(Request, frozen=True, kw_only=True):
             "is_min_rate_given": min_rate is not None,
         }
 
+    @property
+    def compares_environments(self) -> bool:
+        return bool(self.good) and self.git is None
+
     def command(self) -> str:
         own: list[Option] = [("--package", self.package and self.package.strip())]
-        if self.git:
-            own += [("--git", shareable_path(self.git)), ("--good", self.good), ("--bad", self.bad)]
+        own += [("--git", self.git and shareable_path(self.git))]
+        own += [("--good", self.good or None), ("--bad", self.bad or None)]
         for name in ("confidence", "min_rate", "exhaustive"):
             value, is_given = (
                 getattr(self.rules, name),
@@ -125,14 +130,11 @@ class Varied(msgspec.Struct, frozen=True, kw_only=True):
     package: str | None = None
 
 
-def bisect_repro(request: BisectRequest, progress: Progress) -> Bisected:
+def one_repro(request: BisectRequest) -> Repro:
     if not (is_repro(path := request.one_path()) or request.selection.suite):
         raise UsageError(f"{path} is not one repro; name a script, a repro folder or a report")
     (repro,) = request.selection.load_repros()
-    with open_services(request.settings(), progress) as services:
-        lab = lab_for(services, request)
-        variation = what_to_vary(services, lab, request, repro)
-        return recorded(request, lab, lambda: answer_for(lab, repro, variation))
+    return repro
 
 
 def lab_for(services: Services, request: BisectRequest) -> Lab:
@@ -155,7 +157,7 @@ def recorded(request: BisectRequest, lab: Lab, bisect: Callable[[], Bisected]) -
             found = bisect()
         except BaseException:  # the runs so far are kept, as an incomplete run
             for cell in lab.sampler.cells:
-                writer.add(lab.sampler.sample(cell, _sought(cell)).result)
+                writer.add(lab.sampler.sample(cell, sought_in(cell)).result)
             raise
         for probe in found.answer.probes:
             writer.add(probe)
@@ -191,7 +193,7 @@ def over_releases(lab: Lab, request: BisectRequest, repro: Repro) -> Varied:
 
 def answer_for(lab: Lab, repro: Repro, variation: Varied) -> Bisected:
     request = variation.request
-    names = _case_names(request, repro)
+    names = case_names(request, repro)
     versions = {name: each for name, each in repro.versions.items() if name != variation.package}
     cells = list(cells_of(replace(repro, versions=versions), variation.choices[0], request.options))
     if not request.git:
@@ -199,7 +201,9 @@ def answer_for(lab: Lab, repro: Repro, variation: Varied) -> Bisected:
     found = [
         variation.bisect(
             cell,
-            partial(bisect_axis, lab.sampler, sought=_sought(cell), rules=request.rules_for(cell)),
+            partial(
+                bisect_axis, lab.sampler, sought=sought_in(cell), rules=request.rules_for(cell)
+            ),
         )
         for cell in cells
         if cell.case.name in names
@@ -223,14 +227,14 @@ def answer_of(
     return Bisected(answer, lines)
 
 
-def _sought(cell: Cell) -> Sought:
+def sought_in(cell: Cell) -> Sought:
     symptoms = expected_failures(cell) or (ANY_FAILURE,)
     # Unless a mere exit status may be the bug, a command's status 1 is its verdict on the input.
     seeks_status = any(Outcome.FAIL in entry.outcome and not entry.message for entry in symptoms)
     return Sought(symptoms=symptoms, is_tool=bool(cell.case.console_script) and not seeks_status)
 
 
-def _case_names(request: BisectRequest, repro: Repro) -> Sequence[str]:
+def case_names(request: BisectRequest, repro: Repro) -> Sequence[str]:
     names = request.selection.cases or [case.name for case in repro.cases if not case.control]
     if not names:
         raise UsageError(f"{repro.name} has only controls; name one with --case")
@@ -285,7 +289,7 @@ def _on_one_interpreter(
     """Where none is named, the newest that the cases allow."""
     environment, *others = request.environments()
     if not (environment.python or environment.image):
-        names = _case_names(request, repro)
+        names = case_names(request, repro)
         limits = [c.requires_python for c in repro.cases if c.name in names and c.requires_python]
         for series in reversed(lab.resolver.default_series()):
             if all(python_matches(limit, f"{series}.999") for limit in limits):

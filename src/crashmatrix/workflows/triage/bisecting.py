@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.request import Request
+from crashmatrix.engine.lab import Lab
 from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.investigate.findings import Findings, Obstacle, Status
 from crashmatrix.investigate.pythons import release_of
@@ -23,13 +25,15 @@ from crashmatrix.reports.findings.headline import headline
 from crashmatrix.reports.findings.obstacles import why_no_answer
 from crashmatrix.reports.markup import as_text
 from crashmatrix.runtimes.local import open_services
+from crashmatrix.store.services import Services
+from crashmatrix.workflows.bisect.environments import between_environments, read_envs
 from crashmatrix.workflows.bisect.workflow import (
     Bisected,
     BisectRequest,
     answer_for,
     answer_of,
-    bisect_repro,
     lab_for,
+    one_repro,
     recorded,
     what_to_vary,
 )
@@ -66,9 +70,19 @@ def bisect_any(
     consent: Callable[[TriageRequest, Subject], TriageRequest] = lambda request, subject: request,
 ) -> Bisected:
     """Bisect a repro or a report. `consent` may ask the user, so progress is shown after it."""
+
+    def bisect(services: Services, lab: Lab, narrowed: AnyBisectRequest, repro: Repro) -> Bisected:
+        if request.compares_environments:
+            envs = read_envs(services, request)
+            search = partial(between_environments, services, lab, narrowed, repro, envs)
+        else:
+            search = partial(answer_for, lab, repro, what_to_vary(services, lab, narrowed, repro))
+        return recorded(request, lab, search)
+
     if request.selection.suite or is_own(expanded(request.one_path())):
-        with progress() as shown:
-            return bisect_repro(request, shown)
+        repro = one_repro(request)
+        with progress() as shown, open_services(request.settings(), shown) as services:
+            return bisect(services, lab_for(services, request), request, repro)
     shared = {name: getattr(request, name) for name in Request.__struct_fields__}
     reading = TriageRequest(**shared, unconfined=request.unconfined, yes=request.yes)
     reading = consent(reading, subject := reading.subject())
@@ -78,15 +92,13 @@ def bisect_any(
         has_rules = request.is_min_rate_given or replace(request.rules, sweep=True) != Rules()
         rules = request.rules if has_rules else None
         context = replace(context, rules=rules, end=time.monotonic() + _SECONDS)
-        if not (request.package or request.git):
+        if not (request.package or request.good):
             return recorded(request, lab, lambda: _ranges(request, context))
         search = best_of(search for _, search in first_runs(context))
         if search.obstacle:
             reason = why_no_answer(Findings(context.claim, [search.obstacle]))
             raise Error(f"no answer: {as_text(reason or '')}")
-        narrowed, repro = _from_the_start(request, search.start.cell)
-        variation = what_to_vary(services, lab, narrowed, repro)
-        return recorded(request, lab, lambda: answer_for(lab, repro, variation))
+        return bisect(services, lab, *_from_the_start(request, search.start.cell))
 
 
 def _from_the_start(request: AnyBisectRequest, cell: Cell) -> tuple[AnyBisectRequest, Repro]:

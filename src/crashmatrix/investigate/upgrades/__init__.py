@@ -1,0 +1,1 @@
+"""Which of the differences between two environments brings a bug."""

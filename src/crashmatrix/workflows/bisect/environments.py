@@ -1,0 +1,173 @@
+"""`bisect --good ENV --bad ENV`: from a request to one search for each case."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from crashmatrix.config.tables import located
+from crashmatrix.engine.lab import Lab
+from crashmatrix.engine.plan import notes_of
+from crashmatrix.interpreters.package_sources import sources_of
+from crashmatrix.investigate.axes.releases import resolved
+from crashmatrix.investigate.upgrades.ends import base_cell
+from crashmatrix.investigate.upgrades.envs import Env, read_env
+from crashmatrix.investigate.upgrades.findings import Problem, UpgradeFinding
+from crashmatrix.investigate.upgrades.interpreter import best_python
+from crashmatrix.investigate.upgrades.search import bisect_environments
+from crashmatrix.model.cells import Cell, Choice, cells_of
+from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.errors import CellStopped, UsageError
+from crashmatrix.model.repro import Repro
+from crashmatrix.model.requirements import at_version, name_of
+from crashmatrix.model.text import printable
+from crashmatrix.model.versions import Release, allowed_series
+from crashmatrix.reports.bisection import upgrade_lines
+from crashmatrix.reports.screen import Line
+from crashmatrix.store.channels.package_index import distributions_of
+from crashmatrix.store.services import Services
+from crashmatrix.workflows.bisect.answer import EnvironmentSummary
+from crashmatrix.workflows.bisect.workflow import (
+    Bisected,
+    BisectRequest,
+    answer_of,
+    case_names,
+    sought_in,
+)
+
+# The fault may then lie with the interpreter, and the other one is worth a try.
+_OF_AN_END = set(Problem) - {Problem.UNPROVEN, Problem.OUT_OF_TIME, Problem.NO_DIFFERENCE}
+
+
+def read_envs(services: Services, request: BisectRequest) -> tuple[Env, Env]:
+    """Return the good and the bad one, without the packages that `--with` holds at a version."""
+    held = {name_of(line) for line in request.options.requirements if at_version(line) != line}
+    with located("--good"):
+        good = read_env(services, request.good)
+    with located("--bad"):
+        bad = read_env(services, request.bad)
+    return good.without(held), bad.without(held)
+
+
+def between_environments(
+    services: Services, lab: Lab, request: BisectRequest, repro: Repro, envs: tuple[Env, Env]
+) -> Bisected:
+    good, bad = envs
+    listed = {name_of(line) for env in envs for line in env.packages.requirements}
+    axes = {name: versions for name, versions in repro.versions.items() if name not in listed}
+    repro, names = replace(repro, versions=axes), case_names(request, repro)
+    request = replace(request, good=good.name, bad=bad.name)
+    choices = _interpreters(services, lab, request, repro, envs)
+    attempts: list[tuple[Cell, UpgradeFinding]] = []
+    for choice in choices:
+        findings = []
+        for cell in cells_of(repro, choice, request.options):
+            if cell.case.name in names:
+                sought, rules = sought_in(cell), request.rules_for(cell)
+                finding = bisect_environments(services, lab, cell, good, bad, sought, None, rules)
+                attempts.append((cell, finding))
+                findings.append(finding)
+        if not all(finding.problem in _OF_AN_END for finding in findings):
+            break
+    if len(choices) == 1 and choice.version:
+        entry = replace(request.selection.entry, python=(str(choice.version),))
+        request = replace(request, selection=replace(request.selection, entry=entry))
+    notes = (*notes_of(choices), *_note_on_pythons(good, bad, findings))
+    return _answer(lab, request, attempts, findings, notes)
+
+
+def _answer(
+    lab: Lab,
+    request: BisectRequest,
+    attempts: Sequence[tuple[Cell, UpgradeFinding]],
+    findings: Sequence[UpgradeFinding],
+    notes: tuple[str, ...],
+) -> Bisected:
+    """`findings` are those on the last interpreter that was tried."""
+    bisections = [culprit.bisection for finding in findings for culprit in finding.culprits]
+    repro = attempts[0][0].repro.name
+    bisected = answer_of(request, repro, bisections, notes)
+    lines: list[Line] = []
+    summaries = []
+    for cell, finding in attempts:
+        lines += upgrade_lines(cell, finding)
+        summary = EnvironmentSummary(
+            case=cell.case.name,
+            changes=finding.changes,
+            guilty=tuple(change.name for change in finding.guilty),
+            problem=finding.problem,
+        )
+        summaries.append(summary)
+    lines += bisected.lines
+    samples = [lab.sampler.sample(cell, sought_in(cell)) for cell in lab.sampler.cells]
+    answer = replace(
+        bisected.answer,
+        probes=tuple(sample.result for sample in samples if sample.was_tried),
+        boundaries=tuple(boundary for finding in findings for boundary in finding.boundaries),
+        environments=tuple(summaries),
+        answered=any(finding.boundaries for finding in findings),
+        text=printable("\n".join(text for text, _ in lines)),
+    )
+    return Bisected(answer, lines)
+
+
+def _interpreters(
+    services: Services, lab: Lab, request: BisectRequest, repro: Repro, envs: tuple[Env, Env]
+) -> list[Choice]:
+    """Return one, or those of two virtual environments that differ: the bad one's first."""
+    environment, *others = request.environments()
+    if environment.python or environment.image:
+        choices = resolved(lab.resolver, environment)
+        if others or len(choices) > 1:
+            raise UsageError("--good and --bad take one interpreter, as in --python 3.12 or 3.12.3")
+        return choices
+    requests: dict[str, EnvRequest] = {}
+    for env in reversed(envs):
+        if release := Release.parse(env.python or ""):
+            # Its own interpreter will do, unless an option asks for another kind.
+            is_plain = environment == EnvRequest() and not repro.conda
+            python = str(env.executable) if is_plain else release.spelled(release.series)
+            requests.setdefault(str(release), replace(environment, python=python))
+    if requests:
+        return [resolved(lab.resolver, wanted)[0] for wanted in dict.fromkeys(requests.values())]
+    return [_python_with_wheels(services, lab, request, repro, envs)]
+
+
+def _python_with_wheels(
+    services: Services, lab: Lab, request: BisectRequest, repro: Repro, envs: tuple[Env, Env]
+) -> Choice:
+    (environment,) = request.environments()
+    names = case_names(request, repro)
+    limits = [case.requires_python for case in repro.cases if case.name in names]
+    limits += [env.packages.requires_python for env in envs]
+    series = lab.resolver.default_series()
+    allowed = allowed_series(">=3.8", series)
+    for limit in filter(None, limits):
+        allowed = [name for name in allowed if name in allowed_series(limit, series)]
+    if not allowed:
+        wanted = "; ".join(dict.fromkeys(filter(None, limits)))
+        raise UsageError(f"no Python fits each requires-python ({wanted}); give --python")
+    offered = [lab.resolver.resolve(replace(environment, python=name))[0] for name in allowed]
+    # Compiling an old interpreter is not worth a wheel.
+    pythons = [choice for choice in offered if not choice.outcome and choice.provider != "source"]
+    if not pythons:
+        return resolved(lab.resolver, replace(environment, python=allowed[-1]))[0]
+    try:
+        cell = next(cells_of(repro, pythons[-1], request.options))
+        sources = sources_of(services, base_cell(cell, envs))
+    except CellStopped:  # installing will tell what is wrong
+        return pythons[-1]
+    lab = replace(lab, distributions=partial(distributions_of, services, sources))
+    return best_python(lab, pythons, envs)
+
+
+def _note_on_pythons(good: Env, bad: Env, findings: Sequence[UpgradeFinding]) -> Iterator[str]:
+    if not (good.python and bad.python and good.python != bad.python):
+        return
+    note = (
+        f"{good.name} has Python {good.python} and {bad.name} has Python {bad.python}. "
+        "Both sets of packages were compared on one interpreter at a time."
+    )
+    if not any(finding.causes for finding in findings):
+        note += " The Python may be what matters; bisect it with a range in --python."
+    yield note
