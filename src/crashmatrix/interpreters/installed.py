@@ -37,7 +37,8 @@ class InstalledPackage(msgspec.Struct, frozen=True, kw_only=True):
     requires: dict[str, str | None]
     addresses: list[str] = []
     installer: str = ""
-    # Of a conda package.
+    # Of a conda package. conda does not normalize names, so it needs its own spelling.
+    conda_name: str = ""
     build: str = ""
     channel: str = ""
     # The absolute paths of its extension modules and shared libraries.
@@ -157,6 +158,7 @@ def installed_conda_packages(prefix: Path) -> list[InstalledPackage]:
             scripts=scripts,
             requires=_conda_dependencies(described.depends, described.version),
             installer="conda",
+            conda_name=described.name,
             build=described.build,
             channel=channel[1].rpartition("@")[2] if channel else "",
             libraries=_libraries_in(prefix, described.files),

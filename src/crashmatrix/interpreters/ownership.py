@@ -39,6 +39,11 @@ def conda_wholes(packages: Sequence[InstalledPackage]) -> dict[str, str]:
     return {part: whole for part, whole in owners.items() if part != whole}
 
 
+def name_to_give(package: InstalledPackage, wholes: Mapping[str, str]) -> str:
+    """Return the package's name or, for a part of a conda release, that of the whole."""
+    return wholes.get(package.name, package.name) if package.is_from_conda else package.name
+
+
 class LibraryOwners:
     """Finds the package of a shared library by the library's path."""
 
@@ -47,9 +52,7 @@ class LibraryOwners:
         self._by_folder: dict[str, str] = {}
         # Of two packages that list one file, the later one wrote it.
         for package in sorted(packages, key=_installation_order):
-            owner = (
-                wholes.get(package.name, package.name) if package.is_from_conda else package.name
-            )
+            owner = name_to_give(package, wholes)
             self.by_path.update(dict.fromkeys(package.libraries, owner))
             for folder in package.folders:
                 self._by_folder[os.path.realpath(folder)] = owner
@@ -58,7 +61,7 @@ class LibraryOwners:
         if owner := self.by_path.get(real_path):
             return owner
         folder = os.path.dirname(real_path)
-        while folder.strip("/"):
+        while self._by_folder and folder.strip("/"):
             if owner := self._by_folder.get(folder):
                 return owner
             # An editable project does not own an environment that is kept in its folder.

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.interpreters import user_machine
-from crashmatrix.interpreters.ownership import LibraryOwners, conda_wholes
+from crashmatrix.interpreters import clash_facts, user_machine
+from crashmatrix.interpreters.ownership import LibraryOwners, conda_wholes, name_to_give
 from crashmatrix.interpreters.user_packages import (
     PythonFacts,
     ask_python,
@@ -47,18 +47,18 @@ def describe_environment(
     loaded = []
     for path in dict.fromkeys(map(os.path.realpath, library_paths)):
         loaded.append(LoadedLibrary(path=path, package=owners.owner_of(path)))
+    in_use = {library.package for library in loaded}
     module_owners: dict[str, str] = {}
     for package in inventory.visible:
-        owner = wholes.get(package.name, package.name) if package.is_from_conda else package.name
         for module in package.modules:
-            module_owners.setdefault(module, owner)
+            module_owners.setdefault(module, name_to_give(package, wholes))
 
     packages = []
-    for listed in listed_packages(inventory, also={library.package or "" for library in loaded}):
+    for listed in listed_packages(inventory, also=in_use):
         # A personal channel has the name of its user.
         channel = user_machine.without_user(listed.channel, process.env)
         packages.append(replace(listed, channel=channel))
-    cpu, _ = user_machine.read_cpu()
+    cpu, cpu_extensions = user_machine.read_cpu()
     public = UserEnvironment(
         python=facts.version,
         kind=_kind_of(facts),
@@ -79,9 +79,12 @@ def describe_environment(
         public=public,
         prefix=facts.prefix,
         library_folders=_library_folders(facts),
-        loaded=tuple(loaded),
+        loaded=tuple(clash_facts.with_numpy_builds(loaded, inventory.visible)),
         module_owners=module_owners,
         wholes=wholes,
+        displacements=clash_facts.find_displacements(process, loaded, everything, wholes),
+        overlaps=clash_facts.find_overlaps(everything, wholes, facts.conda_site, in_use),
+        cpu_extensions=cpu_extensions,
     )
 
 

@@ -46,6 +46,11 @@ class PythonFacts(msgspec.Struct, frozen=True, kw_only=True):
     site_folders: tuple[str, ...]
     standard_library: str
 
+    @property
+    def conda_site(self) -> str:
+        """The folder in which conda would put Python packages, with links resolved."""
+        return os.path.realpath(f"{self.standard_library}/site-packages")
+
 
 class Inventory(msgspec.Struct, frozen=True, kw_only=True):
     # In the order in which Python finds them, with one package for each name.
@@ -96,7 +101,7 @@ def take_inventory(facts: PythonFacts) -> Inventory:
         "platform_machine": facts.machine,
     }
     from_conda = installed_conda_packages(Path(facts.base_prefix))
-    conda_site = os.path.realpath(f"{facts.standard_library}/site-packages")
+    conda_site = facts.conda_site
     site_folders = set(map(os.path.realpath, facts.site_folders))
     found, conda_names = list[InstalledPackage](), {}
     folders = dict.fromkeys(map(os.path.realpath, facts.path))
@@ -121,7 +126,7 @@ def take_inventory(facts: PythonFacts) -> Inventory:
     return Inventory(visible=list(visible.values()), hidden=hidden, conda_names=conda_names)
 
 
-def listed_packages(inventory: Inventory, also: Collection[str] = ()) -> tuple[Package, ...]:
+def listed_packages(inventory: Inventory, also: Collection[str | None] = ()) -> tuple[Package, ...]:
     """Return the visible packages by name, and the hidden ones that `also` names."""
     installed = {package.name: package for package in inventory.hidden if package.name in also}
     installed |= {package.name: package for package in inventory.visible}
@@ -134,6 +139,7 @@ def listed_packages(inventory: Inventory, also: Collection[str] = ()) -> tuple[P
             name=name,
             version=package.version,
             installer=package.installer,
+            conda_name=package.conda_name,
             build=package.build,
             channel=package.channel,
             is_local=package.is_local,

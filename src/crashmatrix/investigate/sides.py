@@ -90,5 +90,6 @@ def _undescribed(result: CellResult, outcome: Outcome) -> CellResult:
         threads=(),
         python_stack=(),
         cause=None,
+        libraries=(),
         stderr="",
     )

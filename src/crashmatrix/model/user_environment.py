@@ -13,7 +13,8 @@ class Package(msgspec.Struct, frozen=True, kw_only=True):
     version: str
     # "pip", "uv", "conda", "apt" and so on, or "" if the installer left no sign.
     installer: str = ""
-    # Of a conda package: its build string, and the name of its channel.
+    # Of a conda package: its name as conda spells it, its build string, and its channel's name.
+    conda_name: str = ""
     build: str = ""
     channel: str = ""
     # It is editable, or was installed from a folder, a file or version control.
@@ -55,10 +56,29 @@ class LoadedLibrary(msgspec.Struct, frozen=True, kw_only=True):
     # With links resolved.
     path: str
     package: str | None = None
+    # An extension module that was built for NumPy 1. This is looked for only beside a later NumPy.
+    is_for_numpy_1: bool = False
 
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+
+class Displacement(msgspec.Struct, frozen=True, kw_only=True):
+    """A variable made the loader take a library in place of a package's own copy."""
+
+    by: LoadedLibrary
+    package: str
+    variable: str
+
+
+class Overlap(msgspec.Struct, frozen=True, kw_only=True):
+    """Two installed packages list the same files. They have one name if pip overwrote conda's."""
+
+    packages: tuple[str, ...]
+    installers: tuple[str, ...]
+    # From site-packages on; of a file elsewhere, only its name.
+    files: tuple[str, ...]
 
 
 class PrivateEnvironment(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,6 +95,11 @@ class PrivateEnvironment(msgspec.Struct, frozen=True, kw_only=True):
     module_owners: dict[str, str] = {}
     # For a part of a conda package, such as `py-opencv`, the whole that people name: `opencv`.
     wholes: dict[str, str] = {}
+    displacements: tuple[Displacement, ...] = ()
+    # Only those in which one of the packages has a loaded library.
+    overlaps: tuple[Overlap, ...] = ()
+    # By the kernel's names, such as "avx2".
+    cpu_extensions: frozenset[str] = frozenset()
 
     def package_of_module(self, module: str) -> str | None:
         """Return the package that a person would name for a module, such as `cv2` or `a.b.c`."""
@@ -117,3 +142,13 @@ class Clash(msgspec.Struct, frozen=True, kw_only=True):
     libraries: tuple[Library, ...] = ()
     # One of the libraries is on the crash's stack, or the program's last words tell of the clash.
     touches_crash: bool = False
+    # Of a displaced library: what brought in `libraries`, in place of the copies of `packages`.
+    variable: str = ""
+    # Of a module for another NumPy: the one that is installed.
+    numpy_version: str = ""
+    # Of shared files: who installed the two packages, the first few files, and their number.
+    installers: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    file_count: int = 0
+    # Of an illegal instruction: the usual extensions that this CPU lacks.
+    missing_extensions: tuple[str, ...] = ()

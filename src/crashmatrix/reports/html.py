@@ -90,6 +90,13 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
                 room -= len(text)
             kept = text if room >= 0 or text in texts else _LEFT_OUT
             evidence.setdefault(cell.id, []).append((number(title), number(kept)))
+    # They matter least, so they get the room that is left.
+    libraries: dict[str, int] = {}
+    for cell in sorted((cell for cell in cells if cell.libraries), key=urgency):
+        text = "\n".join(summary.library_lines(cell.libraries))
+        if text not in texts:
+            room -= len(text)
+        libraries[cell.id] = number(text if room >= 0 or text in texts else _LEFT_OUT)
     described = [
         {
             "id": number(cell.id),
@@ -103,6 +110,7 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
             "rerun": number(cell.rerun),
             "facts": [(number(name), number(fact)) for name, fact in _facts(cell) if fact],
             "evidence": evidence.get(cell.id, []),
+            "libraries": libraries.get(cell.id),
         }
         for cell in cells
     ]

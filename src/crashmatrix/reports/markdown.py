@@ -23,6 +23,7 @@ from crashmatrix.reports.summary import (
     other_failures,
     outcome_with_rate,
     outputs_of,
+    packaged_libraries,
     skip_reasons,
     skipped_cells,
     stacks_of,
@@ -131,6 +132,8 @@ def _evidence(cell: CellResult) -> Iterator[str]:
         more = ["..."] if len(lines) > _FRAMES_SHOWN else []
         yield f"{title}:"
         yield fenced("\n".join([*lines[:_FRAMES_SHOWN], *more]))
+    if libraries := packaged_libraries(cell):
+        yield from ("The packages' native libraries, in load order:", fenced(libraries))
     for title, output in outputs_of(cell):
         yield f"{title}, its end:" if len(output) > _OUTPUT_SHOWN else f"{title}:"
         yield fenced(_end_of(output))

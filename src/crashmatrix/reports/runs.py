@@ -175,6 +175,7 @@ def slim(result: CellResult) -> CellResult:
         stdout="",
         stderr="",
         threads=(),
+        libraries=(),
         tests=result.tests and replace(result.tests, results=()),
         package_builds={},
         frames=result.frames[:shown],

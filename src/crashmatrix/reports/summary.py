@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import asdict
 
-from crashmatrix.model.results import Cause, CellResult, Frame
+from crashmatrix.model.results import Cause, CellResult, Frame, Library
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Aside, Outcome, Verdict
 from crashmatrix.reports.runs import Run
@@ -121,6 +121,21 @@ def stacks_of_cause(cause: Cause | None) -> list[tuple[str, tuple[Frame, ...]]]:
         return []
     stacks = {"The other thread": cause.other, "Freed": cause.freed, "Allocated": cause.allocated}
     return [(title, frames) for title, frames in stacks.items() if frames]
+
+
+def library_lines(libraries: Sequence[Library]) -> list[str]:
+    """Return a line for each library, with its package if it has one."""
+    return [
+        f"{library.name}  ({library.package})" if library.package else library.name
+        for library in libraries
+    ]
+
+
+def packaged_libraries(cell: CellResult, most: int = 40) -> str:
+    """Return the lines for the libraries that belong to packages, or "" if there are none."""
+    lines = library_lines([library for library in cell.libraries if library.package])
+    more = [f"... {len(lines) - most} more"] if len(lines) > most else []
+    return "\n".join([*lines[:most], *more])
 
 
 def folded_stack(frames: Sequence[Frame]) -> list[str]:

@@ -14,6 +14,7 @@ from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.classify.tracebacks import without_quoted_source
 from crashmatrix.engine.execute import interference
 from crashmatrix.engine.execute.further_runs import FurtherRuns
+from crashmatrix.engine.execute.libraries import with_libraries
 from crashmatrix.engine.execute.observed import observed
 from crashmatrix.engine.execute.prepare import Prepared, prepare
 from crashmatrix.engine.execute.redaction import redacted
@@ -175,6 +176,7 @@ def _run(
             for again in further.reports:
                 with suppress(Unsupported):  # the check did not start, so the program did not run
                     other = observed(blank, cell, further, job, again, ())
+                    other = with_libraries(other, [again], services, prepared)
                     other = _finished(other, cell, again, services)
                     others.append(_further_execution(other, result))
         for start in reports:
@@ -182,6 +184,7 @@ def _run(
         if cell.case.in_place:
             result = with_hook_log(result, report)
         _require_modules(result, cell)
+        result = with_libraries(result, reports, services, prepared)
         result = _with_gil_warning(result, report)
         if result.outcome is not Outcome.SANITIZER:
             result = result.with_caveats(*prepared.blind_spots)

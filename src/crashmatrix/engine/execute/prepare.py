@@ -47,6 +47,9 @@ class Prepared(msgspec.Struct, kw_only=True):
     extensions: tuple[str, ...] = ()
     untranslated: tuple[str, ...] = ()
     compiler: str | None = None
+    # Where its wheels and its conda packages are installed.
+    sites: tuple[Path, ...] = ()
+    conda_prefix: Path | None = None
     # What cannot be seen here, by its check or at all.
     blind_spots: tuple[str, ...] = ()
     sees_children: bool = True
@@ -85,7 +88,9 @@ def prepare(
     _require_python(cell, interpreter.facts.version)
     check = setup_for(services, interpreter, cell)
     prepared.blind_spots, prepared.sees_children = check.blind_spots, check.sees_children
+    prepared.sites = tuple(map(Path, interpreter.facts.venv_packages))
     if conda:
+        prepared.conda_prefix = installation.entry
         everything = {name_of(name): each for name, each in installation.packages.items()}
         named = set(map(name_of, conda))
         prepared.packages = {name: each[0] for name, each in everything.items() if name in named}
@@ -98,6 +103,7 @@ def prepare(
     if pypi or cell.case.native or cell.options.isolated:
         packages = packages_of(services, interpreter, cell)
         uses(packages.entry)
+        prepared.sites += (packages.site,) if packages.site else ()
         prepared.packages |= packages.versions
         prepared.package_builds |= packages.builds
         is_apart = cell.options.confined or interpreter.runtime.in_container

@@ -20,7 +20,7 @@ from crashmatrix.model.text import counted, from_to, listed
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.reports.findings import phrases
 from crashmatrix.reports.markup import code, fenced, folded, table, words
-from crashmatrix.reports.summary import stacks_of_cause
+from crashmatrix.reports.summary import packaged_libraries, stacks_of_cause
 
 _FRAMES = 25
 _OUTPUT_CHARACTERS = 2000
@@ -168,6 +168,8 @@ def _stacks(findings: Findings) -> Iterator[str]:
         stacks += stacks_of_cause(explained.cause)
     for title, frames in stacks:
         yield from (f"{title}:", _stack(frames)) if frames else ()
+    if libraries := packaged_libraries(result):
+        yield from ("The packages' native libraries, in load order:", fenced(libraries))
     streams = {"standard output": result.stdout if result.wrong_output else ""}
     for name, text in (streams | {"standard error": result.stderr}).items():
         if text.strip():

@@ -17,6 +17,8 @@ function showDetail(number, chosen) {
   $("#detail dl").replaceChildren(...pairs(cell.facts, "dt", "dd"));
   $("#evidence").replaceChildren(...pairs(cell.evidence, "h3", "pre"));
   for (const block of all("#evidence pre")) block.tabIndex = 0;
+  $("#libraries").hidden = cell.libraries === null;
+  $("#libraries pre").textContent = texts[cell.libraries] ?? "";
   detail.hidden = false;
   detail.scrollTop = 0;
   select(chosen ?? all("[data-cell]", view).find((mark) => numbersOf(mark).includes(number)));

@@ -99,6 +99,7 @@ def with_tests_passed(result: CellResult, entries: Sequence[SuiteEntry]) -> Cell
         **{name: getattr(no_failure, name) for name in SHARED_FIELDS},
         tests=tests,
         test=None,
+        libraries=(),
         exit_code=1 if tests.failures else 0,
         notes=(),
     )
