@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from crashmatrix.model.environment import EnvRequest
-from crashmatrix.model.results import Frame
+from crashmatrix.model.results import Frame, Library
 from crashmatrix.model.text import printable
 from crashmatrix.model.vocabulary import Arch
 from crashmatrix.reports.html import html
@@ -271,6 +271,19 @@ def test_ranges_signatures_and_links_to_a_cell(show):
     page.get_by_role("tab", name="Signatures").click()
     group = page.locator("details", has_text="segfault: culprit")
     expect(group.locator("button")).to_have_text(["bug/default@3.11.0", "bug/default@3.11.1"])
+
+
+def test_the_libraries_of_a_crash_are_folded_in_its_detail(show):
+    libraries = (Library("libc.so.6"), Library("libomp.so", "llvm-openmp"))
+    cells = (cell("segfault", "3.11.0", libraries=libraries), cell("pass", "3.11.2"))
+    page = show(cells, "#" + quote("bug/default@3.11.0", safe=""))
+    expect(page.locator("#libraries pre")).to_be_hidden()
+    page.locator("#libraries summary").press("Enter")
+    expect(page.locator("#libraries pre")).to_be_visible()
+    expect(page.locator("#libraries pre")).to_have_text("libc.so.6 libomp.so (llvm-openmp)")
+    page = show(cells, "#" + quote("bug/default@3.11.2", safe=""))
+    expect(page.locator("#detail")).to_be_visible()
+    expect(page.locator("#libraries")).to_be_hidden()
 
 
 def test_a_programs_text_stays_text(show):

@@ -114,6 +114,8 @@ def _package_table(packages: tuple[Package, ...]) -> str:
         origin = [package.installer, package.channel, package.build]
         if package.is_local:
             origin.append("(local)")
-        columns = f"{package.conda_name or package.name:{name_width}}  {package.version:{version_width}}"
+        columns = (
+            f"{package.conda_name or package.name:{name_width}}  {package.version:{version_width}}"
+        )
         lines.append(f"{columns}  {' '.join(filter(None, origin))}".rstrip())
     return "\n".join(lines)
