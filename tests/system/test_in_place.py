@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from crashmatrix.config.settings import Settings
 from crashmatrix.engine.classify.outcome import classify
 from crashmatrix.engine.classify.python_stack import stack_in_dump
 from crashmatrix.model.jobs import InPlaceReport
@@ -370,3 +371,16 @@ def test_a_command_that_cannot_start(command, reason):
     Path("plain").touch()
     write("orphan", "#!/absent/python\n")
     assert execute(driver(command)).stderr == f"cannot run {command}: {reason}\n"
+
+
+@pytest.mark.parametrize("release", ["3.13", "3.14"])
+def test_a_stripped_python_that_hides_its_dumper_has_a_python_stack(project, release):
+    project.write("where.py", "import sys; print(sys.executable)")
+    printed = project.cell("where.py", "--python", release, status=0)["stdout"].strip()
+    python = Path(printed.replace("<cache>", str(Settings.from_environment().cache_dir)))
+    Path("bin").mkdir()
+    Path("lib").symlink_to(python.parent.parent / "lib")
+    subprocess.run(["strip", "-o", "bin/python", python], check=True)
+    dump = run("bin/python", "-c", CRASH + "parse()").report.crash.python_dump
+    stack = [(frame.function, frame.line) for frame in stack_in_dump(dump, "")]
+    assert stack[1:] == [("parse", 2), ("<module>", 3)]

@@ -1,4 +1,4 @@
-"""Finding a function by its name in a running program, without libdw's walk over all names."""
+"""Finding a function or a variable in a running program, without libdw's walk over all names."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from contextlib import suppress
 _HEADER = struct.Struct("<16xH22xQ12xH")
 _SECTION = struct.Struct("<4xI16xQQI20x")
 _SYMBOL = struct.Struct("<IBxHQ8x")
-_FIXED_ADDRESS, _ALL_SYMBOLS, _EXPORTED_SYMBOLS, _FUNCTION = 2, 2, 11, 2
+_FIXED_ADDRESS, _ALL_SYMBOLS, _EXPORTED_SYMBOLS, _VARIABLE, _FUNCTION = 2, 2, 11, 1, 2
 
 
 def address_in(tid: int, files: bytes, names: tuple[bytes, ...]) -> int | None:
@@ -43,6 +43,6 @@ def _value(table: bytes, strings: bytes, name: bytes) -> int | None:
         while (place := table.find(key, place + 1)) >= 0:
             if place % _SYMBOL.size == 0:
                 _, info, section, value = _SYMBOL.unpack_from(table, place)
-                if section and info & 0xF == _FUNCTION:
+                if section and info & 0xF in (_VARIABLE, _FUNCTION):
                     return int(value)
     return None

@@ -2,6 +2,7 @@
 
 The stopped thread is made to call the dumper, as a debugger would. The crash or the timeout has
 been recorded by then, so nothing that happens here can change the outcome. For x86-64.
+Where the dumper cannot be called, `python_frames.py` may still read the stacks.
 """
 
 import mmap
@@ -10,7 +11,7 @@ import signal
 import time
 from contextlib import suppress
 
-from . import kernel
+from . import kernel, python_frames
 from .elf_symbols import address_in
 from .kernel import R8, R9, RAX, RCX, RDI, RDX, RED_ZONE, RIP, RSI, RSP, SYSTEM_CALL
 
@@ -30,6 +31,15 @@ def take(tid: int, path: str, *, on_new_stack: bool = False) -> str:
 
     No thread is marked as current if this one runs no Python, as a library's worker does not.
     """
+    if dump := _from_the_dumper(tid, path, on_new_stack):
+        return dump
+    with suppress(OSError):
+        if runtime := address_in(tid, _PYTHON, (b"_PyRuntime",)):
+            return python_frames.read(tid, runtime)
+    return ""
+
+
+def _from_the_dumper(tid: int, path: str, on_new_stack: bool) -> str:
     if os.uname().machine != "x86_64":
         return ""
     with suppress(OSError, OverflowError):
