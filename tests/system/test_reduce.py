@@ -106,3 +106,28 @@ def test_refusals_write_nothing(project, flags, status, told):
     assert told in done.stderr
     assert list(project.path.iterdir()) == [script]
     assert script.read_text() == "pass\n"
+
+
+def test_imports_go_first_with_the_lines_that_use_them(project):
+    project.write("app/repro.toml", "")
+    project.write("app/theme.py", "import os\nos.environ['DARK'] = '1'\nNAME = 'dark'\n")
+    project.write(
+        "app/repro.py",
+        """
+        import csv, json, os, theme
+        from fractions import Fraction
+        def report():
+            half = Fraction(1, 2)
+            print(json.dumps([str(half), theme.NAME, csv.QUOTE_ALL]))
+            if "DARK" in os.environ:
+                os.abort()
+        report()
+        """,
+    )
+    with project.start("reduce", "app", "--python", "3.12", "--json") as process:
+        told = next(line for line in process.stderr if "without importing" in line)
+        process.terminate()
+        reduced = json.loads(process.communicate()[0])
+    assert told.strip().endswith("csv, json, fractions")
+    assert reduced["removed_imports"] == ["csv", "json", "fractions"]
+    assert reduced["verified"]

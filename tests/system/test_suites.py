@@ -211,7 +211,8 @@ def test_a_crash_that_needs_an_earlier_test_says_so(project):
     assert cell["tests"]["counts"] == {"pass": 2, "fail": 1, "segfault": 1}
     victim = failures(cell)["test_victim"]
     assert victim["alone"] == "pass"
-    assert "test_victim" not in victim["rerun"]
+    assert victim["after"] == ["tests/test_order.py::test_arm"]
+    assert victim["rerun"].endswith(f" -- {victim['after'][0]} {victim['id']}")
     assert "exit status 0" in failures(cell)["test_leave"]["message"]
 
 

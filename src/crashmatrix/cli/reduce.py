@@ -6,6 +6,7 @@ from crashmatrix.cli import options
 from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.output import print_json
 from crashmatrix.model.text import printable
+from crashmatrix.reports.suites import earlier_text
 from crashmatrix.workflows.reduce.reduction import Reduced
 from crashmatrix.workflows.reduce.workflow import ReduceRequest, reduce
 
@@ -24,6 +25,9 @@ _LINES_SHOWN = 40
     "--file", metavar="NAME", help="The repro's file to reduce; by default, what it runs."
 )
 @click.option(
+    "--test", metavar="ID", help="Of a project's failures, this one; by default, the gravest."
+)
+@click.option(
     "--budget",
     type=float,
     metavar="SECONDS",
@@ -38,7 +42,8 @@ def command(as_json: bool, **given: object) -> int:
     The first selected cell that fails is used. The original is left as it is. Hundreds of
     mutilated copies of the script are run, confined so that they cannot change your files.
 
-    PATH may be a project's test, as in tests/test_x.py::test_y. Its file is then reduced.
+    PATH may be a project, or its test, as in tests/test_x.py::test_y. The fewest tests that show
+    the failure are then found, and the failing test's file is reduced.
     """
     request = ReduceRequest.of(given)
     with showing_progress() as progress:
@@ -53,6 +58,10 @@ def command(as_json: bool, **given: object) -> int:
 def _told(reduced: Reduced) -> str:
     last = reduced.cells[-1]
     lines = [reduced.source.rstrip(), ""] if reduced.after.lines <= _LINES_SHOWN else []
+    if reduced.needed_tests:
+        lines.append(f"{reduced.test} fails after {earlier_text(reduced.needed_tests)}")
+    if reduced.tests_rerun:
+        lines.append(f"in the original files: {reduced.tests_rerun}")
     lines += [
         f"{reduced.output}: {reduced.after}, from {reduced.before}; "
         f"{reduced.candidates} candidates; {reduced.seconds:.0f} s in all",

@@ -59,6 +59,10 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
     extras: tuple[str, ...] = ()
     # Of the tests that pytest collects, only these run; by default, all.
     only: tuple[str, ...] = ()
+    # Whether those run in the order of `only` and in one process, whatever pytest's plugins want.
+    in_order: bool = False
+    # A test, or "(exit)". pytest is then started once, and the result is that of this test alone.
+    focus: str = ""
     # Whether a project that does not compile is a result. A bisection passes over it instead.
     must_build: bool = False
 

@@ -91,6 +91,13 @@ class SuiteFailure(msgspec.Struct, frozen=True, kw_only=True):
     teardown_of: str = ""
     # How the test ends when it is run by itself, if that was tried.
     alone: Outcome | None = None
+    # The fewest earlier tests without which it does not fail, in their order. A file stands for
+    # its collection, with none of its tests. Empty if they were not found, or none is needed.
+    after: tuple[str, ...] = ()
+    # pytest's arguments that were seen to show the failure with just those.
+    after_arguments: tuple[str, ...] = ()
+    # How many tests and files were still suspected when the search for those ran out of time.
+    suspects_left: int | None = None
     counts: dict[Outcome, int] = {}
     frames: tuple[Frame, ...] = ()
     threads: tuple[Stack, ...] = ()

@@ -47,6 +47,10 @@ def where_of(failure: SuiteFailure) -> str:
     }.get(failure.during, failure.id)
 
 
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
 def teardown_text(failure: SuiteFailure) -> str:
     """Return a phrase such as "in the teardown of the session fixture db", or nothing."""
     return failure.teardown_of and f"in the teardown of the {failure.teardown_of}"
@@ -132,17 +136,19 @@ def outcomes_in(run: SuiteResult, others: Iterable[SuiteFailure] = ()) -> dict[s
 
 
 def arguments_for(cell: CellResult, failure: SuiteFailure) -> CommandLine | None:
-    """Those that run this test alone, or else the whole cell."""
+    """Return the arguments that run a test alone or after those it needs, or the whole cell."""
     arguments = cell.rerun_arguments
+    if arguments and failure.after_arguments:
+        return replace(arguments, pytest_args=failure.after_arguments)
     is_named = failure.during in (Phase.TEST, Phase.COLLECTION) and not failure.id.startswith("(")
     needs_others = failure.alone is Outcome.PASS
     if arguments and cell.tests and arguments.pytest_args is not None and is_named:
-        own = (*_without_deselected_parameters(cell.tests.options), failure.id)
+        own = (*options_for_some_tests(cell.tests.options), failure.id)
         return arguments if needs_others else replace(arguments, pytest_args=own)
     return arguments
 
 
-def _without_deselected_parameters(options: Sequence[str]) -> list[str]:
+def options_for_some_tests(options: Sequence[str]) -> list[str]:
     """Drop each `--deselect t.py::test[...]`. Without its secret, the id may name other tests."""
     kept: list[str] = []
     for word in options:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crashmatrix.model.results import CellResult, SuiteFailure
 from crashmatrix.model.suites import arguments_for, as_cell, rank_of, teardown_text, where_of
-from crashmatrix.model.text import listed
+from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Outcome, Phase, Verdict
 from crashmatrix.reports.order import column_of
@@ -76,9 +76,9 @@ def failure_groups(cells: Iterable[CellResult]) -> dict[str, dict[str, list[Sigh
 
 
 def _usefulness(sighting: Sighting) -> tuple[int, ...]:
-    """A group's commands are for its first, so that should be a test that fails alone."""
+    """A group's commands are for its first, so that should be a test that needs few others."""
     failure = sighting.failure
-    return *rank_of(failure.outcome), failure.alone is failure.outcome
+    return *rank_of(failure.outcome), failure.alone is failure.outcome, bool(failure.after)
 
 
 def environments_of(sightings: Sequence[Sighting], places: dict[str, str]) -> str:
@@ -110,31 +110,58 @@ def remarks_on(sightings: Sequence[Sighting], places: dict[str, str]) -> Iterato
 
 
 def alone_text(failure: SuiteFailure) -> str:
+    """Say whether a test also fails by itself, or else which earlier tests it needs."""
+    if failure.after:
+        return f"it passes alone, and {_verb_for(failure)} after {earlier_text(failure.after)}"
     if failure.alone is None:
         return ""
+    if failure.alone is Outcome.PASS and failure.suspects_left is not None:
+        return (
+            "it passes alone; the search for an earlier test ran out of time with "
+            f"{counted(failure.suspects_left, 'suspect')} left, and `crashmatrix reduce` goes on"
+        )
     if failure.alone is Outcome.PASS:
         return "it passes alone, so it depends on an earlier test or on luck"
     if failure.alone is not failure.outcome:
         return f"alone it ends in {failure.alone}"
     if failure.alone.is_limit:
         return "it also goes over the limit alone"
-    return "it also hangs alone" if failure.alone is Outcome.TIMEOUT else "it also crashes alone"
+    return f"it also {_verb_for(failure)} alone"
+
+
+def _verb_for(failure: SuiteFailure) -> str:
+    return {Outcome.TIMEOUT: "hangs", Outcome.FAIL: "fails"}.get(failure.outcome, "crashes")
+
+
+def earlier_text(ids: Sequence[str]) -> str:
+    """Return a phrase such as "the import of test_a.py and test_b.py::test_one together"."""
+    names = [name if "::" in name else f"the import of {name}" for name in ids]
+    if len(names) > _TESTS_SHOWN:
+        return listed(names, _TESTS_SHOWN)
+    return in_prose(names) + (" together" if len(names) > 1 else "")
 
 
 def commands_for(sighting: Sighting) -> Iterator[str]:
-    """The one that reruns it and, for a crash, those that bisect and reduce it."""
+    """Yield the command that reruns a failure, and those that bisect and reduce it if they can."""
     cell, failure = sighting.cell, sighting.failure
     yield failure.rerun or cell.rerun
     arguments = arguments_for(cell, failure)
-    if not (arguments and is_of_tests(cell) and failure.alone and failure.alone.is_fatal):
+    # Neither command takes a limit for a bug.
+    if not (arguments and is_of_tests(cell)) or failure.outcome.is_limit:
         return
-    if failure.outcome.is_limit:  # neither command takes that for a bug
-        return
+    crashes_alone = bool(failure.alone and failure.alone.is_fatal)
     request, found = cell.request, cell.environment
-    if found and not (request.image or is_path(request.python or "") or found.provider == "apt"):
+    has_releases = not (request.image or is_path(request.python or ""))
+    is_short = crashes_alone or (failure.after_arguments and failure.outcome.is_fatal)
+    if is_short and found and has_releases and found.provider != "apt":
         series = found.release.spelled(found.release.series)
         yield replace(arguments, python=(series,)).text("bisect")
-    yield arguments.text("reduce")
+    if crashes_alone:
+        yield arguments.text("reduce")
+    elif failure.alone is Outcome.PASS or (
+        failure.during is Phase.EXIT and failure.outcome.is_fatal
+    ):
+        yield arguments.text("reduce", ("--test", failure.id))
 
 
 def count_lines(cells: Sequence[CellResult]) -> Iterator[Line]:

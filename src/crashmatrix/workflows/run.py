@@ -136,7 +136,13 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
             services.on_close(writer.close)
             results = {result.id: keep(result) for result in kept}
         waiting = [cell for cell in cells if cell.id not in results]
-        for result in sampler.measure_all(waiting, release=baseline is None):
+        if request.selection.suite:
+            from crashmatrix.workflows.earlier_tests.blame import measure_and_blame
+
+            measured = measure_and_blame(services, sampler, waiting)
+        else:
+            measured = sampler.measure_all(waiting, release=baseline is None)
+        for result in measured:
             if writer:
                 writer.add(result)
             results[result.id] = keep(result)

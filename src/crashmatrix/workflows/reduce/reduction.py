@@ -15,7 +15,8 @@ from crashmatrix.model.errors import HarnessError, UsageError
 from crashmatrix.model.privacy import removed_secrets_text, shareable_file, shareable_path
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.secrets import HIDDEN, Secrets
-from crashmatrix.model.text import counted
+from crashmatrix.model.text import counted, listed
+from crashmatrix.reading.slicing import imported_modules, without_imports
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.reduce.one_test import as_saved
 from crashmatrix.workflows.reduce.reducer import Reducer
@@ -51,6 +52,14 @@ class Reduced(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
     # The original's result, and that last run's.
     cells: tuple[CellResult, CellResult]
+    # The top-level modules that the original imports, and the result does not.
+    removed_imports: tuple[str, ...] = ()
+    # Of a project's tests: the one that fails, or "(exit)".
+    test: str | None = None
+    # The fewest other tests that it was shown to need, as in a suite's `after`.
+    needed_tests: tuple[str, ...] = ()
+    # The command that shows it with the fewest tests that were found, in the original files.
+    tests_rerun: str = ""
 
 
 def size_of(source: bytes) -> Size:
@@ -82,9 +91,28 @@ class Reduction:
             services.progress.note(f"it is flaky, so a candidate gets up to {tries} runs")
 
     def search(self, seconds: float, *, thorough: bool) -> bool:
-        """Whether it finished in time."""
+        """Remove imports, and then all else that can go. Tell whether that finished in time."""
+        deadline = time.monotonic() + seconds
         with self._services.progress.activity(f"reducing {self._script.name}"):
-            return self._reducer.shrink(self._script.body, self._try, seconds, thorough=thorough)
+            # A test file imports little but what it tests, and each start of pytest is slow.
+            if not self._cell.case.suite:
+                self._remove_imports(deadline)
+            left = deadline - time.monotonic()
+            body = self._accepted[-1]
+            return left > 0 and self._reducer.shrink(body, self._try, left, thorough=thorough)
+
+    def _remove_imports(self, deadline: float) -> None:
+        """Remove each import with its uses, since the reducer cannot take one without the other."""
+        body = self._script.body
+        modules = [module for module in imported_modules(body) if module != "__future__"]
+
+        def body_with(kept: tuple[str, ...]) -> bytes:
+            return without_imports(body, set(modules).difference(kept))
+
+        kept = self._failure.fewest(modules, lambda kept: self._with(body_with(kept)), deadline)
+        if len(kept) < len(modules) and self._try(body_with(kept)):
+            removed = [module for module in modules if module not in kept]
+            self._services.progress.note(f"it fails without importing {listed(removed, 20)}")
 
     def finish(self, output: Path, ended: str, notes: list[str]) -> Reduced:
         script, repro = self._script, self._cell.repro
@@ -122,6 +150,8 @@ class Reduction:
         content = self._content(body, output)
         if shared != originals:
             notes.append(removed or f"a secret is written as {HIDDEN} in what was saved")
+        imports = imported_modules(content)
+        removed_imports = [name for name in imported_modules(script.body) if name not in imports]
         return Reduced(
             output=shareable_path(output),
             file=script.name,
@@ -135,6 +165,7 @@ class Reduction:
             verified=evidence(result, last.sought) is Evidence.BUG,
             notes=tuple(notes),
             cells=(self._original, result),
+            removed_imports=tuple(removed_imports),
         )
 
     def _try(self, body: bytes) -> bool:

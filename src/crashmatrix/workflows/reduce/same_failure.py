@@ -1,6 +1,6 @@
 """How often to run a changed script, and for how long, to see whether it still has the failure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -8,6 +8,7 @@ from crashmatrix.engine.chance import Rate, runs_to_rule_out
 from crashmatrix.engine.evidence import Evidence, Sought
 from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.sampler import Goal, Sample, Sampler, until
+from crashmatrix.investigate.minimize import Minimizer
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, UsageError
 from crashmatrix.model.jobs import REFUSED
@@ -81,7 +82,7 @@ class SameFailure:
             runs = min(_RATE_RUNS - rate.runs, int(_RATE_SECONDS / max(original.seconds, 0.01)))
             more = self._sample(_alone(cell), self.timeout, until(runs, bugs=None)).standing
             rate += Rate(more.count(Evidence.BUG), more.runs - more.count(Evidence.BUG))
-        self.tries = tries_for(rate.share)
+        self._rate, self.tries = rate, tries_for(rate.share)
         if original.outcome is Outcome.TIMEOUT and not cell.options.timeout:
             self.timeout = _SHORT_TIMEOUT
             while self.timeout < self._full_timeout and not self.shows(cell):
@@ -91,6 +92,19 @@ class SameFailure:
         """Most candidates end in another way, so controls run only for those that do not."""
         cells = (_alone(cell), cell) if cell.controls else (cell,)
         return all(self._sample(c, self.timeout, until(self.tries)).standing.has_bug for c in cells)
+
+    def fewest(
+        self, items: Sequence[str], cell_with: Callable[[tuple[str, ...]], Cell], deadline: float
+    ) -> tuple[str, ...]:
+        """Return the fewest items whose cell has the failure. No control is run."""
+
+        def quick_cell(kept: tuple[str, ...]) -> Cell:
+            return _alone(cell_with(kept)).with_options(timeout=self.timeout)
+
+        search = Minimizer(
+            self._sampler, self._sought, quick_cell, deadline=deadline, rate=self._rate
+        )
+        return search.search(items, proves=False).kept
 
     def confirm(self, cell: Cell) -> Sample:
         """With the whole timeout, and more patience for a flaky failure."""

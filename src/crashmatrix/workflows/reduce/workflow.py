@@ -1,5 +1,6 @@
 """From a request to a reduced repro on disk."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from crashmatrix.runtimes.selection import needs_container
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.isolation import Isolation, first_available
 from crashmatrix.workflows.reduce import one_test
+from crashmatrix.workflows.reduce.fewest_tests import fewest_tests
 from crashmatrix.workflows.reduce.reduction import Reduced, Reduction
 from crashmatrix.workflows.reduce.same_failure import first_failing
 from crashmatrix.workflows.reduce.saving import output_for
@@ -35,6 +37,7 @@ _ENDINGS = {
 class ReduceRequest(Request, frozen=True, kw_only=True):
     output: Path | None = None
     file: str | None = None
+    test: str | None = None
     budget: float = DEFAULT_BUDGET
     thorough: bool = False
     unconfined: bool = False
@@ -44,6 +47,7 @@ class ReduceRequest(Request, frozen=True, kw_only=True):
         return {
             "output": keywords.path("output"),
             "file": keywords.text("file"),
+            "test": keywords.text("test"),
             "budget": keywords.number("budget", 1e-9, 1e7) or DEFAULT_BUDGET,
             "thorough": keywords.switch("thorough"),
             "unconfined": keywords.switch("unconfined"),
@@ -55,19 +59,28 @@ def reduce(request: ReduceRequest, progress: Progress) -> tuple[Reduced, int]:
     if not request.options.backtrace:
         raise UsageError("--no-backtrace: reduce needs backtraces to tell one crash from another")
     path, is_suite = request.one_path(), request.selection.suite is not None
+    if request.test and not is_suite:
+        raise UsageError("--test is for a project's tests; name the project's folder")
     output = None if is_suite else output_for(load_repro(path), request.output)
     with open_services(replace(request.settings(), jobs=1), progress) as services:
         lab, cells = open_lab(services), _isolated_cells(services, request)
         wanted = [cell for cell in cells if request.selection.cases or not cell.case.control]
         cell, original = first_failing(lab, wanted)
-        file = request.file
+        progress.note(f"using {cell.id}, the first cell that fails: {original.signature}")
+        file, seconds, tests = request.file, request.budget, None
+        status, notes = 0, list[str]()
         if output is None:
-            cell, file = one_test.with_its_file(cell, original, file)
+            if request.output:  # before the search, so that its work is not lost
+                output_for(cell.repro, request.output)
+            started = time.monotonic()
+            tests = fewest_tests(services, lab.sampler, cell, original, request.test, seconds)
+            seconds -= time.monotonic() - started
+            notes += tests.notes
+            original = tests.original
+            cell, file = one_test.with_its_file(tests.cell, file or tests.file)
             output = output_for(cell.repro, request.output or one_test.beside(cell, file))
         script = script_of(cell, file, original.test)
-        progress.note(f"using {cell.id}, the first cell that fails: {original.signature}")
         reduction = Reduction(services, lab.sampler, cell, original, script)
-        status, notes = 0, []
         if original.outcome.crashed and not original.frames:
             notes.append(
                 f"there are no native frames, so another {original.outcome} may pass for it"
@@ -78,7 +91,7 @@ def reduce(request: ReduceRequest, progress: Progress) -> tuple[Reduced, int]:
                 "it ran confined; if `crashmatrix run` shows another failure, give --unconfined"
             )
         try:
-            finished = reduction.search(request.budget, thorough=request.thorough)
+            finished = reduction.search(seconds, thorough=request.thorough)
             ended = "finished" if finished else "budget"
         except Stopped as stop:
             ended, status = "interrupted", 128 + stop.number
@@ -87,6 +100,10 @@ def reduce(request: ReduceRequest, progress: Progress) -> tuple[Reduced, int]:
             notes.append(f"it stopped early: {error}")
         notes += filter(None, [_ENDINGS.get(ended)])
         reduced = reduction.finish(output, ended, notes)
+    if tests:
+        reduced = replace(
+            reduced, test=tests.test, needed_tests=tests.needed, tests_rerun=tests.rerun
+        )
     return reduced, status or (0 if reduced.verified else 3)
 
 

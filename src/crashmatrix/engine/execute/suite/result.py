@@ -10,12 +10,12 @@ from crashmatrix.engine.classify.findings import leaks
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.execute.suite.runner import SuiteRunner
-from crashmatrix.engine.execute.suite.starts import Starter, Wishes
+from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.privacy import shareable_rules
 from crashmatrix.model.python_arguments import PythonArguments
-from crashmatrix.model.repro import PYTEST
+from crashmatrix.model.repro import PYTEST, Suite
 from crashmatrix.model.results import CellResult, SuiteEntry, SuiteFailure
 from crashmatrix.model.suites import (
     SHARED_FIELDS,
@@ -52,15 +52,20 @@ def run_suite(
 
     With `alone`, each crashing test is also run by itself.
     """
+    suite = cell.case.suite or Suite(project="")
     wishes = Wishes(
-        only=cell.case.suite.only if cell.case.suite else (),
+        only=suite.only,
+        order=suite.only if suite.in_order else (),
         leaks=cell.check is Check.LEAKS,
-        one_process=not prepared.sees_children,
+        one_process=suite.in_order or not prepared.sees_children,
         # The tests can read their wishes, so these must hold no other secret.
         cleaning=shareable_rules(cell.given_secrets),
     )
     arguments = PythonArguments.of(cell.arguments).program[len(PYTEST) :]
     starter = Starter(runtime, job, arguments, cell.check, child_crashes=cell.case.child_crashes)
+    if suite.focus:
+        start = starter.start(wishes)
+        return _result_of_one_test(result, start, suite.focus), [start.report]
     runner = SuiteRunner(starter, wishes)
     runner.run_all()
     if alone and not wishes.only:
@@ -108,6 +113,21 @@ def with_tests_passed(result: CellResult, entries: Sequence[SuiteEntry]) -> Cell
     elif unchecked := _unchecked_text(result):
         result = replace(result, outcome=Outcome.UNSUPPORTED, message=unchecked)
     return replace(result, notes=(*result.notes, *result.caveats), signature=signature_of(result))
+
+
+def _result_of_one_test(result: CellResult, start: Start, test: str) -> CellResult:
+    """Return how a test or the exit ended, whatever the other tests did. It passes only if seen."""
+    session, report = start.session, start.report
+    result = replace(result, seconds=report.seconds, stdout=report.stdout, stderr=report.stderr)
+    if failure := start.problems.failures.get(test):
+        fields = {name: getattr(failure, name) for name in SHARED_FIELDS}
+        return replace(result, **fields, test=test, stderr=failure.details)
+    ending = session.endings.get(test)
+    has_exited = test == f"({Phase.EXIT})" and session.imported is not None
+    has_passed = ending and ending.outcome in (Outcome.PASS, Aside.XPASSED)
+    if (has_passed or has_exited) and test not in start.problems.unchecked:
+        return replace(result, outcome=Outcome.PASS)
+    return replace(result, outcome=Outcome.UNSUPPORTED, message=f"{test} did not run")
 
 
 def _result_of(result: CellResult, runner: SuiteRunner, options: tuple[str, ...]) -> CellResult:

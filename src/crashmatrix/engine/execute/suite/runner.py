@@ -19,7 +19,7 @@ from crashmatrix.engine.execute.suite.limits import blame_for_limit
 from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import SuiteFailure
-from crashmatrix.model.suites import rank_of
+from crashmatrix.model.suites import file_of, rank_of
 from crashmatrix.model.vocabulary import Outcome, Phase
 
 MAX_STARTS = 500
@@ -221,13 +221,13 @@ class SuiteRunner:
         crashes = max(1, len(self._deselected) + len(self._suspects))
         tests_per_crash = (len(self.plan) - len(left)) // crashes
         tests = left[: max(_FEW_TESTS, _CRASHES_PER_RESTART * tests_per_crash)]
-        needed = set(map(_file_of, tests))
+        needed = set(map(file_of, tests))
         # To pytest 7, a package's `__init__.py` stands for all its files.
-        unneeded = {f for f in map(_file_of, self.plan) if not f.endswith("__init__.py")} - needed
+        unneeded = {f for f in map(file_of, self.plan) if not f.endswith("__init__.py")} - needed
         return replace(
             self._wishes,
             only=tuple(tests),
-            order=tuple(name for name in self.plan if _file_of(name) in needed),
+            order=tuple(name for name in self.plan if file_of(name) in needed),
             avoid=(*self._wishes.avoid, *unneeded),
         )
 
@@ -260,7 +260,3 @@ class SuiteRunner:
             if name not in self.endings and name not in self.restart_failures:
                 self.endings[name] = ending
                 self.only_searched.append(name)
-
-
-def _file_of(test: str) -> str:
-    return test.partition("::")[0]
