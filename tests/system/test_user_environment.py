@@ -10,6 +10,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from crashmatrix.config.request import Request
+from crashmatrix.engine.plan import plan_here
+from crashmatrix.interpreters.interpreter import interpreter_for
 from crashmatrix.interpreters.user_environment import (
     describe_environment,
     installed_in,
@@ -79,6 +82,23 @@ def test_none_of_the_users_code_runs_and_nothing_is_written(services, prefix):
     (package,) = describe(services, prefix).public.packages
     assert (package.name, package.is_local) == ("a", True)
     assert sorted(folder.rglob("*")) == before
+
+
+@pytest.mark.parametrize("python", ["3.7", "latest"])
+def test_the_oldest_and_the_newest_python_run_no_start_up_file(project, services, python):
+    project.write("a.py", "")
+    (cell,) = plan_here(services, Request.of({"path": project.path / "a.py", "python": python}))
+    interpreter, prefix = interpreter_for(services, cell.choice), project.path / "venv"
+    command = [interpreter.installation.executable, "-Bm", "venv", "--without-pip", prefix]
+    subprocess.run(command, check=True)
+    site = prefix / f"lib/python{interpreter.markers['python_version']}/site-packages"
+    install_wheel(site, "a", "1", {"a.pth": "import os; os.abort()", "b.start": "os:abort"})
+    environment = describe(services, prefix)
+    assert (environment.public.python, environment.prefix) == (
+        interpreter.facts.version,
+        str(prefix),
+    )
+    assert versions_of(environment) == {"a": "1"}
 
 
 def test_an_environment_is_read_by_its_folder_or_its_python(services, prefix):

@@ -20,23 +20,30 @@ def pinned_by(named: Sequence[str], pins: Mapping[str, Sequence[str]]) -> dict[s
 
 
 def conda_wholes(packages: Sequence[InstalledPackage]) -> dict[str, str]:
-    """Map the parts of a conda release to its whole, as `py-opencv` and `libopencv` to `opencv`.
-
-    A whole pins its parts at its own version. A package with a module of its own name is no part.
-    """
+    """Map the parts of a conda release to its whole, as `py-opencv` and `libopencv` to `opencv`."""
     from_conda = {package.name: package for package in packages if package.is_from_conda}
     pins: dict[str, list[str]] = {}
     for package in from_conda.values():
-        # liblapack pins libblas, and mkl-devel pins mkl, but nobody would name them for those.
-        if package.name.startswith("lib") or package.name.endswith(("-devel", "-dev")):
-            continue
         for name, version in package.requires.items():
             part = from_conda.get(name)
-            if part and version == package.version and name.replace("-", "_") not in part.modules:
+            if part and version == package.version and _stands_for(package, part):
                 pins.setdefault(package.name, []).append(name)
     parts = {name for names in pins.values() for name in names}
     owners = pinned_by(sorted(pins.keys() - parts, key=lambda name: (len(name), name)), pins)
     return {part: whole for part, whole in owners.items() if part != whole}
+
+
+def _stands_for(package: InstalledPackage, pinned: InstalledPackage) -> bool:
+    """Tell whether people name `package` for another that it pins at its own version."""
+    # liblapack pins libblas, and mkl-devel pins mkl.
+    if package.name.startswith("lib") or package.name.endswith(("-devel", "-dev")):
+        return False
+    # dask pins distributed, which is imported by that name.
+    if pinned.name.replace("-", "_") in pinned.modules:
+        return False
+    # pytorch stands for libtorch, but gst-plugins-base does not for gstreamer.
+    stem = pinned.name.removeprefix("lib").partition("-")[0]
+    return not package.libraries or stem in package.name
 
 
 def name_to_give(package: InstalledPackage, wholes: Mapping[str, str]) -> str:

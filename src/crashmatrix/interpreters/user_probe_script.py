@@ -12,24 +12,43 @@ if sys.path[:1] == [""]:
 import os
 import site
 
-site_folders: "list[str]" = []
+
+def lines_of(path: str) -> "list[str]":
+    try:
+        with open(path, "rb") as file:
+            return file.read().decode(errors="surrogateescape").lstrip("\ufeff").splitlines()
+    except OSError:
+        return []
 
 
-def add_site_folder(folder: str, known_paths: object = None, **options: object) -> object:
+def find_site_folders() -> "list[str]":
+    """Return the folders that `site` would add, in its order. Set `sys.prefix` in a venv."""
+    folders, sees_system = [], True
+    beside = os.path.dirname(os.path.abspath(sys.executable))
+    for folder in (beside, os.path.dirname(beside)):
+        if os.path.isfile(os.path.join(folder, "pyvenv.cfg")):
+            for line in lines_of(os.path.join(folder, "pyvenv.cfg")):
+                name, _, value = line.lower().partition("=")
+                if name.strip() == "include-system-site-packages":
+                    sees_system = value.strip() == "true"
+            sys.prefix = sys.exec_prefix = os.path.dirname(beside)
+            folders += site.getsitepackages([sys.prefix])
+            break
+    if sees_system:
+        if not sys.flags.no_user_site:
+            folders.append(site.getusersitepackages())
+        folders += site.getsitepackages([sys.base_prefix, sys.base_exec_prefix])
+    return [os.path.abspath(folder) for folder in folders if os.path.isdir(folder)]
+
+
+def add_to_path(folder: str) -> None:
     """Do what `site.addsitedir` does, except for running code."""
-    site_folders.append(os.path.abspath(folder))
     sys.path.append(folder)
-    for name in sorted(os.listdir(folder)):
+    for name in sorted(os.listdir(folder) if os.access(folder, os.R_OK) else ()):
         if name.endswith(".pth") and not name.startswith("."):
-            try:
-                with open(os.path.join(folder, name), encoding="utf-8-sig", errors="replace") as f:
-                    lines = f.read().splitlines()
-            except OSError:
-                continue
-            for line in lines:
+            for line in lines_of(os.path.join(folder, name)):
                 if line.strip() and not line.startswith(("#", "import ", "import\t")):
                     sys.path.append(os.path.join(folder, line.rstrip()))
-    return known_paths
 
 
 def libc() -> str:
@@ -40,9 +59,9 @@ def libc() -> str:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "site":
-        vars(site).update(addsitedir=add_site_folder, execsitecustomize=str, execusercustomize=str)
-        site.main()
+    site_folders = find_site_folders() if sys.argv[1] == "site" else []
+    for site_folder in site_folders:
+        add_to_path(site_folder)
     facts = {
         "version": sys.version.split()[0].rstrip("+"),
         "is_debug": hasattr(sys, "gettotalrefcount"),

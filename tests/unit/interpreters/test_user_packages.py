@@ -147,8 +147,12 @@ def test_the_parts_of_a_conda_release_go_by_the_whole(tmp_path):
     install_conda(tmp_path, "distributed", "2.0", [f"{SITE}/distributed/a.py"])
     install_conda(tmp_path, "liblapack", "3.9", depends=["libblas 3.9 h0"])
     install_conda(tmp_path, "libblas", "3.9")
+    install_conda(tmp_path, "gst-plugins", "1.2", ["lib/libgstapp.so"], ["gstreamer 1.2 h0"])
+    install_conda(tmp_path, "gstreamer", "1.2")
+    install_conda(tmp_path, "pytorch", "2.4", [f"{SITE}/torch/_C.so"], ["libtorch 2.4.*"])
+    install_conda(tmp_path, "libtorch", "2.4")
     wholes = conda_wholes(inventory_of(tmp_path).visible)
-    assert wholes == {"py-xgboost": "xgboost", "libxgboost": "xgboost"}
+    assert wholes == {"py-xgboost": "xgboost", "libxgboost": "xgboost", "libtorch": "pytorch"}
 
 
 @pytest.mark.parametrize(
