@@ -9,6 +9,10 @@ import sys
 import pytest
 from uv import find_uv_bin
 
+from crashmatrix.interpreters.interpreter import interpreter_for
+from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.model.environment import EnvRequest
+
 from support.index import CRASH, Index
 
 QUICK = ("--min-rate", "0.9")
@@ -41,8 +45,8 @@ def uv(folder, *arguments):
     subprocess.run(command, cwd=folder, env=os.environ | cache, check=True)
 
 
-def venv(project, name, *pins):
-    uv(project.path, "venv", "--python", os.path.realpath(sys.executable), name)
+def venv(project, name, *pins, python=sys.executable):
+    uv(project.path, "venv", "--python", os.path.realpath(python), name)
     uv(project.path, "pip", "install", "--python", name, "--no-deps", *pins)
 
 
@@ -107,6 +111,16 @@ def test_a_venv_whose_pins_conflict_is_taken_as_it_is(index, project):
     answer = bisect(project, "old", "new")
     assert boundaries(answer) == [("cm-core", "1.0", "2.0")]
     assert {probe["environment"]["provider"] for probe in answer["probes"]} == {"path"}
+
+
+def test_a_crash_that_comes_of_a_venv_s_python_blames_no_package(index, project, services):
+    for name, series, pin in (("old", "3.11", "cm-calm==1.0"), ("new", "3.12", "cm-calm==2.0")):
+        (choice,) = resolver_for(services).resolve(EnvRequest(python=series))
+        venv(project, name, pin, python=interpreter_for(services, choice).facts.base_executable)
+    project.write("app.py", f"import sys\nif sys.version_info >= (3, 12): {CRASH}")
+    answer = bisect(project, "old", "new", status=3)
+    assert not answer["boundaries"]
+    assert answer["text"].startswith("The interpreter makes the difference")
 
 
 def test_the_command_that_diff_offers_finds_the_upgrade(index, project):

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, Span
 from crashmatrix.investigate.compare import Change
-from crashmatrix.investigate.upgrades.findings import UpgradeFinding
+from crashmatrix.investigate.upgrades.envs import Env
+from crashmatrix.investigate.upgrades.findings import Problem, UpgradeFinding
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import listed, one_line
@@ -54,6 +55,29 @@ def upgrade_lines(cell: Cell, finding: UpgradeFinding) -> Iterator[Line]:
         for change in finding.changes:
             changes.append(f"{change.name} {change.good or 'none'} -> {change.bad or 'none'}")
         yield f"changed: {one_line(listed(changes, 20))}", ""
+    yield "", ""
+
+
+def two_pythons_lines(good: Env, bad: Env, findings: Sequence[UpgradeFinding]) -> Iterator[Line]:
+    """Say so if two virtual environments differ in their Python too."""
+    if not (good.python and bad.python and good.python != bad.python):
+        return
+    problems = [finding.problem for finding in findings]
+    last = findings[-1]
+    both_pass = all(
+        end and end.standing.evidence is Evidence.CLEAN for end in (last.good, last.bad)
+    )
+    if problems == [Problem.GOOD_HAS_BUG, Problem.BAD_LACKS_BUG] and both_pass:
+        yield (
+            f"The interpreter makes the difference: both sets of packages fail on Python "
+            f"{bad.python}, and neither did on {good.python}. Bisect with a range in --python.",
+            "bold",
+        )
+    yield (
+        f"{_short(good.name)} has Python {good.python} and {_short(bad.name)} has {bad.python}. "
+        "Their packages were compared on one interpreter at a time, not each on its own.",
+        "yellow",
+    )
     yield "", ""
 
 

@@ -1,6 +1,6 @@
 """`bisect --good ENV --bad ENV`: from a request to one search for each case."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ from crashmatrix.model.repro import Repro
 from crashmatrix.model.requirements import at_version, name_of
 from crashmatrix.model.text import printable
 from crashmatrix.model.versions import Release, allowed_series
-from crashmatrix.reports.bisection import upgrade_lines
+from crashmatrix.reports.bisection import two_pythons_lines, upgrade_lines
 from crashmatrix.reports.screen import Line
 from crashmatrix.store.channels.package_index import distributions_of
 from crashmatrix.store.services import Services
@@ -72,18 +72,20 @@ def between_environments(
     if len(choices) == 1 and choice.version:
         entry = replace(request.selection.entry, python=(str(choice.version),))
         request = replace(request, selection=replace(request.selection, entry=entry))
-    notes = (*notes_of(choices), *_note_on_pythons(good, bad, findings))
-    return _answer(lab, request, attempts, findings, notes)
+    if any(finding.causes for finding in findings):
+        attempts = attempts[-len(findings) :]
+    lines = list(two_pythons_lines(good, bad, [finding for _, finding in attempts]))
+    return _answer(lab, request, attempts, lines, notes_of(choices))
 
 
 def _answer(
     lab: Lab,
     request: BisectRequest,
     attempts: Sequence[tuple[Cell, UpgradeFinding]],
-    findings: Sequence[UpgradeFinding],
+    on_pythons: list[Line],
     notes: tuple[str, ...],
 ) -> Bisected:
-    """`findings` are those on the last interpreter that was tried."""
+    findings = [finding for _, finding in attempts]
     bisections = [culprit.bisection for finding in findings for culprit in finding.culprits]
     repro = attempts[0][0].repro.name
     bisected = answer_of(request, repro, bisections, notes)
@@ -98,6 +100,8 @@ def _answer(
             problem=finding.problem,
         )
         summaries.append(summary)
+    # Without a guilty change, the difference in Python is the first thing to know.
+    lines = [*lines, *on_pythons] if bisections else [*on_pythons, *lines]
     lines += bisected.lines
     samples = [lab.sampler.sample(cell, sought_in(cell)) for cell in lab.sampler.cells]
     answer = replace(
@@ -159,15 +163,3 @@ def _python_with_wheels(
         return pythons[-1]
     lab = replace(lab, distributions=partial(distributions_of, services, sources))
     return best_python(lab, pythons, envs)
-
-
-def _note_on_pythons(good: Env, bad: Env, findings: Sequence[UpgradeFinding]) -> Iterator[str]:
-    if not (good.python and bad.python and good.python != bad.python):
-        return
-    note = (
-        f"{good.name} has Python {good.python} and {bad.name} has Python {bad.python}. "
-        "Both sets of packages were compared on one interpreter at a time."
-    )
-    if not any(finding.causes for finding in findings):
-        note += " The Python may be what matters; bisect it with a range in --python."
-    yield note
