@@ -18,6 +18,7 @@ __all__ = [
     "Triage",
     "UsageError",
     "Verdict",
+    "Why",
     "__version__",
     "bisect",
     "identify",
@@ -25,6 +26,7 @@ __all__ = [
     "run",
     "test",
     "triage",
+    "why",
 ]
 
 if TYPE_CHECKING:
@@ -35,10 +37,11 @@ if TYPE_CHECKING:
     from crashmatrix.model.results import CellResult
     from crashmatrix.model.vocabulary import Outcome, Verdict
     from crashmatrix.reports.runs import Run
-    from crashmatrix.workflows.api import bisect, identify, read, run, test, triage
+    from crashmatrix.workflows.api import bisect, identify, read, run, test, triage, why
     from crashmatrix.workflows.bisect.answer import Bisection
     from crashmatrix.workflows.identify.answer import Identification
     from crashmatrix.workflows.triage.answer import Triage
+    from crashmatrix.workflows.why.answer import Why
 else:
     # Every pytest on the machine imports this package, for the plugin. So the rest waits.
     _MODULES = {
@@ -47,11 +50,12 @@ else:
         "model.results": ("CellResult",),
         "model.vocabulary": ("Outcome", "Verdict"),
         "reports.runs": ("Run",),
-        "workflows.api": ("bisect", "identify", "read", "run", "test", "triage"),
+        "workflows.api": ("bisect", "identify", "read", "run", "test", "triage", "why"),
         "workflows.bisect.answer": ("Bisection",),
         "investigate.bisect.findings": ("Boundary",),
         "workflows.identify.answer": ("Identification",),
         "workflows.triage.answer": ("Triage",),
+        "workflows.why.answer": ("Why",),
     }
 
     def __getattr__(name: str) -> object:

@@ -263,7 +263,7 @@ def test_a_crash_that_needs_an_unused_import_first(project, index):
     )
     found = triage_and_save(project, report)
     assert headline(found) == "**Reproduced: segfault with cm-second 1.1. Fixed in 1.2.**"
-    assert "**Needs `import cm_first` before the other imports**" in found["markdown"]
+    assert "**Needs `import cm_first` first**, before `cm_second`" in found["markdown"]
     assert_saved_repro_is_expected(project, "segfault")
 
 

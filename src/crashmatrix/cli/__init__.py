@@ -21,6 +21,7 @@ from crashmatrix.model.secrets import inherited_secrets
 from crashmatrix.model.text import printable
 
 _COMMANDS = {
+    "why": "why",
     "run": "run",
     "test": "suite",
     "bisect": "bisect",

@@ -1,6 +1,11 @@
 """What ends each command's --help."""
 
 EXAMPLES = {
+    "why": {
+        "why -- python app.py": "which import, variable or earlier test does its crash need?",
+        "why --good uv.lock -- pytest": "which upgrade since that lock file?",
+        "why --once -- make test": "in CI: stacks and the environment, if anything crashes",
+    },
     "run": {
         "run crash.py --python '3.12.*'": "one script on every 3.12 release",
         "run crash.py --python 3.11 --build debug --repeat 20": "a rare crash, on a debug build",

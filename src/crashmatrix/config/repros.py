@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,9 @@ _FINDS_FILES = (
     *("listdir", "scandir", "iterdir", "walk", "glob", "rglob"),
 )
 
+_MODULES = (".py", ".so")
+_PACKAGE_DATA_BYTES = 1 << 20
+_IMPORT = re.compile(r"(?:\bfrom +(?=[\w.]+ +import)|\bimport +|import\w*\(\s*['\"])([\w., ]+)")
 _PROSE = re.compile(r"(?s)(\"\"\"|''').*?\1|(?-s:#.*|\"[^\"\n]*\"|'[^'\n]*')")
 _UV_SOURCES = re.compile(
     rb"^# *(\[+tool\.uv\.(index|sources)|((extra-)?index-url|index|find-links|no-index) *=)", re.M
@@ -129,11 +134,12 @@ def _load_script(path: Path, listings: _FolderListings) -> Repro:
         headers = [folder / name for name in listings[folder] if name.endswith(_INCLUDED)]
         files = read_files(folder, [real, *inside, *headers])
     files = _with_siblings(folder, files, listings[folder])
+    files, packages = _with_packages(folder, files, listings[folder])
     name = real.name if path.name in files.contents else path.name
     files = replace(files, contents=files.contents | {name: files.contents[real.name]})
     script = f"./{name}" if name.startswith("-") else name
     repro = make_repro(path.stem, Path(os.path.abspath(path)), table, files, script)
-    return replace(repro, script_block=_script_block(files.contents[name]))
+    return replace(repro, script_block=_script_block(files.contents[name]), neighbours=packages)
 
 
 def _with_siblings(folder: Path, files: Files, names: list[str]) -> Files:
@@ -159,6 +165,39 @@ def _with_siblings(folder: Path, files: Files, names: list[str]) -> Files:
         if more.contents.keys() == files.contents.keys():
             return files
         files = more
+
+
+def _with_packages(folder: Path, files: Files, names: list[str]) -> tuple[Files, tuple[str, ...]]:
+    """Add the package folders that these files import, and return their names too.
+
+    A folder that passes the limits of a repro is left out: it is more likely a project's sources,
+    beside a script that is meant for the installed project.
+    """
+    taken: list[str] = []
+    while True:
+        code = b"\n".join(text for name, text in files.contents.items() if name.endswith(".py"))
+        imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(code.decode(errors="replace")))))
+        wanted = [name for name in names if name in imported and (folder / name).is_dir()]
+        if not wanted:
+            return files, tuple(taken)
+        names = [name for name in names if name != wanted[0]]
+        paths = _files_of_package(folder / wanted[0])
+        if any(path.suffix in _MODULES for path in paths):
+            with suppress(UsageError):
+                files = read_files(folder, [*(folder / name for name in files.contents), *paths])
+                files = _with_siblings(folder, files, names)
+                taken.append(wanted[0])
+
+
+def _files_of_package(package: Path) -> list[Path]:
+    """Return a package's modules and its small data files, or nothing if it has too many."""
+    found = [] if is_generated(package) else list(islice(walk(package), MAX_FILES + 1))
+    paths = []
+    for path in found if len(found) <= MAX_FILES else ():
+        is_small = path.is_file() and path.stat().st_size <= _PACKAGE_DATA_BYTES
+        if path.suffix in _MODULES or (is_small and not path.name.startswith(".")):
+            paths.append(path)
+    return paths
 
 
 def _script_block(source: bytes) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from crashmatrix.model.limits import Limits
 from crashmatrix.model.machine import usable_cores
 from crashmatrix.model.privacy import expanded, shareable_path, shareable_requirement
 from crashmatrix.model.requirements import is_local, local_projects
+from crashmatrix.model.text import is_utf8
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Arch, Build, Check, Libc
 
@@ -170,7 +171,7 @@ def _options(keywords: Keywords) -> CellOptions:
             passed.pop(name, None)
         else:
             value = passed[name] = _inherited(name)
-        if re.search(r"[\ud800-\udfff]", value):
+        if not is_utf8(value):
             raise UsageError(f"--env: the value of {name} is not UTF-8; set it in the script")
         variables[name] = value
     given = keywords.texts("with_")

@@ -246,12 +246,12 @@ class Diagnosis(Finding, frozen=True, kw_only=True):
 
 
 class NeededImport(Finding, frozen=True, kw_only=True):
-    """A module that the program never uses, and without which the failure stays away."""
+    """A module without whose import, or without whose early import, the failure stays away."""
 
     module: str
     without: Sample
-    # The same if the module is imported last, so the order matters.
-    is_needed_first: bool
+    # Set if it must come before this module. If not, the program never uses it.
+    before: str | None = None
 
 
 class OtherBlock(Finding, frozen=True, kw_only=True):

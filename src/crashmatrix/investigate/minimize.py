@@ -61,6 +61,7 @@ class Minimizer(Generic[Item]):
         deadline: float | None = None,
         steps_around: bool = False,
         rate: Rate | None = None,
+        needs_many: bool = False,
     ) -> None:
         """Prepare a search.
 
@@ -72,9 +73,12 @@ class Minimizer(Generic[Item]):
             steps_around: Whether a set that cannot run says nothing of its items, like packages
                 that do not install together. Otherwise it lacks an item that the program needs.
             rate: How often the whole set has the bug, if that is known. It is then not run again.
+            needs_many: Whether a good share of the items will be kept, as of a script's statements.
+                The next one is then sought close to the last.
         """
         self._sampler, self._sought, self._cell_with = sampler, sought, cell_with
         self._deadline, self._steps_around, self._rate = deadline, steps_around, rate
+        self._needs_many = needs_many
         self._items: tuple[Item, ...] = ()
         self._smallest: tuple[Item, ...] = ()
 
@@ -95,8 +99,10 @@ class Minimizer(Generic[Item]):
 
     def _narrow(self) -> None:
         required, candidates = list[Item](), list(self._items)
-        while candidates and not self._has_bug(required):
+        while candidates and (self._needs_many or not self._has_bug(required)):
             start, end = self._shortest_prefix(required, candidates)
+            if not end:
+                return
             earlier, last = candidates[:start], candidates[start:end]
             required += self._without_chunks(last, [*required, *earlier])
             candidates = earlier
@@ -104,10 +110,16 @@ class Minimizer(Generic[Item]):
     def _shortest_prefix(self, required: list[Item], candidates: list[Item]) -> tuple[int, int]:
         """Return the length of a prefix without the bug, and that of the next one with it."""
         good, bad, untestable = 0, len(candidates), set[int]()
+        step = 1
+        while self._needs_many and bad:
+            good = max(0, bad - step)
+            if not self._has_bug([*required, *candidates[:good]]):
+                break
+            bad, step = good, 2 * step
         while len(untestable) < _MAX_UNTESTABLE:
             tried = [good, *sorted(length for length in untestable if good < length < bad), bad]
             low, high = max(pairwise(tried), key=lambda gap: gap[1] - gap[0])
-            if high - low == 1:
+            if high - low <= 1:
                 break
             middle = (low + high) // 2
             has_bug = self._has_bug([*required, *candidates[:middle]])
@@ -151,8 +163,7 @@ class Minimizer(Generic[Item]):
         assert self._rate
         chosen = set(items)
         subset = tuple(item for item in self._items if item in chosen)
-        runs = runs_to_expose(self._rate, _SEARCH_RISK, _MAX_RUNS) if self._rate.passes else 1
-        (sample,) = self._measure([subset], _until_settled(runs))
+        (sample,) = self._measure([subset], _until_settled(runs_to_find(self._rate)))
         if sample.standing.has_bug:
             self._smallest = min(subset, self._smallest, key=len)
             return True
@@ -170,7 +181,17 @@ class Minimizer(Generic[Item]):
 
 def until_cleared(failing: Sample) -> Goal:
     """Return the goal for a variant of a failing cell: the bug, or enough runs to rule it out."""
-    return _until_settled(runs_to_expose(failing.standing.rate, _PROOF_RISK, _MAX_RUNS))
+    return _until_settled(runs_to_prove(failing.standing.rate))
+
+
+def runs_to_find(rate: Rate) -> int:
+    """Return how many runs will most likely show a bug that comes at this rate."""
+    return runs_to_expose(rate, _SEARCH_RISK, _MAX_RUNS) if rate.passes else 1
+
+
+def runs_to_prove(rate: Rate) -> int:
+    """Return how many runs without a bug that comes at this rate are too many to be luck."""
+    return runs_to_expose(rate, _PROOF_RISK, _MAX_RUNS)
 
 
 def _until_settled(runs: int, bugs: int = 1) -> Goal:

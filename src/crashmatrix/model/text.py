@@ -23,6 +23,11 @@ def printable_json(encoded: bytes) -> bytes:
     return encoded.replace(b"##", b"#\\u0023")
 
 
+def is_utf8(text: str) -> bool:
+    """Tell whether a name or a variable from the system has no byte that could not be decoded."""
+    return not re.search(r"[\ud800-\udfff]", text)
+
+
 def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 

@@ -23,6 +23,9 @@ from crashmatrix.workflows.triage.no_code import answer_without_code
 from crashmatrix.workflows.triage.request import TriageRequest
 from crashmatrix.workflows.triage.subject import NothingToRun
 from crashmatrix.workflows.triage.workflow import triage_subject
+from crashmatrix.workflows.why.answer import Why, answer_of
+from crashmatrix.workflows.why.request import WhyRequest
+from crashmatrix.workflows.why.workflow import explain
 
 StrPath = str | os.PathLike[str]
 # One, or several.
@@ -107,6 +110,33 @@ class TriageKeywords(CellKeywords, total=False):
     git: StrPath
     unconfined: bool
     yes: bool
+
+
+class WhyKeywords(TypedDict, total=False):
+    once: bool
+    repeat: int
+    timeout: float
+    budget: float
+    good: StrPath
+    save: StrPath
+    unconfined: bool
+    offline: bool
+
+
+def why(
+    *command: StrPath | Sequence[StrPath],
+    progress: Progress | None = None,
+    **options: Unpack[WhyKeywords],
+) -> Why:
+    """Run a command where it stands and, if it crashes, find what the crash needs.
+
+    The command is a list of words, or the words themselves. Its output goes to this process's.
+    Raises `Error` if it cannot be started.
+    """
+    words = command[0] if len(command) == 1 else command
+    with _as_errors():
+        request = WhyRequest.of({"command": words, **options})
+        return answer_of(explain(request, lambda: nullcontext(progress or Progress())))
 
 
 def run(*paths: StrPath, progress: Progress | None = None, **options: Unpack[RunKeywords]) -> Run:

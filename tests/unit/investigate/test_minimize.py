@@ -58,6 +58,13 @@ def test_items_that_are_needed_together_are_all_found(seed):
     assert all(map(found.is_needed, guilty))
 
 
+@pytest.mark.parametrize("guilty", [(), (0,), (29,), tuple(range(1, 30, 2)), tuple(range(30))])
+def test_many_needed_items_take_about_one_set_each(guilty):
+    found, sets = minimized(30, needing(*guilty), needs_many=True)
+    assert found.kept == guilty
+    assert sets <= 12 + 3 * len(guilty)
+
+
 def test_a_bug_that_needs_nothing_keeps_nothing():
     found, sets = minimized(20, needing())
     assert (found.kept, sets) == ((), 2)

@@ -93,14 +93,19 @@ def _native(further: FurtherRuns, job: Job, report: JobReport, ending: Ending) -
     return found
 
 
-def _python(further: FurtherRuns, job: Job, first: JobReport, ending: Ending) -> tuple[Frame, ...]:
-    for said in (first.crash.last_words if first.crash else "", first.stderr):
-        if ending.outcome.crashed and (stack := python_stack(said, first.folder)):
+def python_frames(report: JobReport, ending: Ending) -> tuple[Frame, ...]:
+    """Return the Python stack, as far as the run itself has it."""
+    for said in (report.crash.last_words if report.crash else "", report.stderr):
+        if ending.outcome.crashed and (stack := python_stack(said, report.folder)):
             return stack
-    if first.crash and (stack := stack_in_dump(first.crash.python_dump, first.folder)):
+    if report.crash and (stack := stack_in_dump(report.crash.python_dump, report.folder)):
         return stack
-    if stack := stack_in_dump(first.hung_python_dump, first.folder):
-        return stack
+    return stack_in_dump(report.hung_python_dump, report.folder)
+
+
+def _python(further: FurtherRuns, job: Job, first: JobReport, ending: Ending) -> tuple[Frame, ...]:
+    if own := python_frames(first, ending):
+        return own
     report = further.recurrence(with_faulthandler(job), ending)
     if (stack := python_stack(report.stderr, report.folder)) is None:
         raise HarnessError("faulthandler printed none, as happens late in Python's shutdown")

@@ -13,6 +13,7 @@ from crashmatrix.engine.classify.outcome import classify
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.classify.tracebacks import without_quoted_source
 from crashmatrix.engine.execute import interference
+from crashmatrix.engine.execute.backtraces import python_frames
 from crashmatrix.engine.execute.further_runs import FurtherRuns
 from crashmatrix.engine.execute.libraries import with_libraries
 from crashmatrix.engine.execute.observed import observed
@@ -29,6 +30,7 @@ from crashmatrix.model.results import CellResult, ExcusedRun
 from crashmatrix.model.text import normalised_lines
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Check, Disturbance, Outcome, Verdict
+from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.damage import Use
 from crashmatrix.store.services import Services
@@ -76,6 +78,14 @@ def run_once(services: Services, cell: Cell, detail: Detail) -> list[Execution]:
             _excuse_for_setup(earlier, str(stop))
         attempts.append([Execution(result=stopped(cell, stop))])
     return list(chain.from_iterable(reversed(attempts)))
+
+
+def result_of_report(services: Services, cell: Cell, report: JobReport) -> CellResult:
+    """Return the result of a run that cannot be repeated, with the stacks that it has itself."""
+    job, further = Job(argv=(), env={}, timeout=0), FurtherRuns(host_runtime(services))
+    result = observed(described(cell, Prepared()), cell, further, job, report, explain=())
+    result = replace(result, python_stack=python_frames(report, classify(report)))
+    return _finished(result, cell, report, services)
 
 
 def stopped(cell: Cell, stop: CellStopped, prepared: Prepared | None = None) -> CellResult:

@@ -115,12 +115,13 @@ def prepare(
             uses(built.entry)
             prepared.compiler = built.compiler
 
+    files = _files(cell, interpreter, packages)
     job = Job(
         argv=(packages.executable, *cell.arguments),
         env=_variables(cell, interpreter, packages),
         timeout=cell.timeout,
-        files=cell.repro.files,
-        executables=cell.repro.executables,
+        files=files,
+        executables=tuple(name for name in cell.repro.executables if name in files),
         copies=copies,
         padding=cell.options.padding,
         trace=cell.case.trace,
@@ -169,6 +170,18 @@ def _built(
         prepared.untranslated += wheel.untranslated
         prepared.blind_spots += wheel.caveats
     return wheels
+
+
+def _files(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> dict[str, bytes]:
+    """Leave out a folder beside the script that would hide the package which the cell installs."""
+    if not cell.repro.neighbours:
+        return cell.repro.files
+    sites, prefix = [packages.site] if packages.site else [], interpreter.installation.entry
+    if prefix and cell.packages()[1]:
+        sites += prefix.glob("lib/python*/site-packages")
+    installed = {name.partition(".")[0] for site in sites for name in os.listdir(site)}
+    hiding = tuple(f"{name}/" for name in cell.repro.neighbours if name in installed)
+    return {name: text for name, text in cell.repro.files.items() if not name.startswith(hiding)}
 
 
 def _require_secrets(cell: Cell) -> None:

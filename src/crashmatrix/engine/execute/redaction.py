@@ -21,7 +21,9 @@ _MESSAGE_LIMIT = 500
 
 
 def without_scratch(text: str, report: JobReport) -> str:
-    return text.replace(f"{report.folder}/", "./").replace(report.home, "<scratch>")
+    if report.folder.strip("/"):
+        text = text.replace(f"{report.folder}/", "./")
+    return text.replace(report.home, "<scratch>") if report.home else text
 
 
 def redacted(

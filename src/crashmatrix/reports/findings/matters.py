@@ -22,9 +22,12 @@ from crashmatrix.reports.markup import code, words
 def needs(findings: Findings, failure: Failure) -> Iterator[str]:
     """Tell of the imports, the layout and the allocator without which the failure hides."""
     for needed in findings.all(NeededImport):
-        order = " before the other imports" if needed.is_needed_first else ""
-        evidence = f"without it, {phrases.ending_of(needed.without)}"
-        yield f"**Needs {code(f'import {needed.module}')}{order}**: {evidence}"
+        statement, ending = code(f"import {needed.module}"), phrases.ending_of(needed.without)
+        if needed.before:
+            order = f"before {code(needed.before)}"
+            yield f"**Needs {statement} first**, {order}: in the other order, {ending}"
+        else:
+            yield f"**Needs {statement}**: without it, {ending}"
     layout, cell = findings.last(LayoutCheck), findings.cell
     if layout and layout.sensitive and findings.followed is failure.sample:
         line = (

@@ -21,7 +21,8 @@ from crashmatrix.reports.findings.headline import headline
 from crashmatrix.reports.markup import as_text
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.beyond import find_commits, try_other_blocks
-from crashmatrix.workflows.triage.steps.cause import find_cause, find_needed_imports
+from crashmatrix.workflows.triage.steps.cause import find_cause
+from crashmatrix.workflows.triage.steps.imports import find_needed_imports
 from crashmatrix.workflows.triage.steps.ranges import check_neighbors, find_ranges
 from crashmatrix.workflows.triage.steps.reproduce import reproduce
 from crashmatrix.workflows.triage.steps.steady import (

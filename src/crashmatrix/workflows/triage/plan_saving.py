@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from crashmatrix.config.repro_file import ReproTable
 from crashmatrix.config.repros import CLAIMS_FILE
+from crashmatrix.config.saving import write_repro
 from crashmatrix.model.cells import Cell, CellOptions, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.privacy import with_credentials_marked
@@ -15,7 +16,7 @@ from crashmatrix.model.secret_names import secrets_inside
 from crashmatrix.model.secrets import NO_SECRETS, Secrets
 from crashmatrix.workflows.triage.description import first_guesses
 from crashmatrix.workflows.triage.plan_folder import claims_text
-from crashmatrix.workflows.triage.save import saved_requirements, saved_variables, write_repro
+from crashmatrix.workflows.triage.save import saved_requirements, saved_variables
 from crashmatrix.workflows.triage.subject import Program, Subject
 
 

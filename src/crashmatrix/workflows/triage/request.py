@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.matrix import requests_of
 from crashmatrix.config.request import Request
+from crashmatrix.config.saving import check_destination
 from crashmatrix.config.selection import Selection
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
@@ -15,7 +16,6 @@ from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.repro import Case, Repro
 from crashmatrix.model.text import suggestion
 from crashmatrix.model.versions import is_path
-from crashmatrix.workflows.triage.save import check_destination
 from crashmatrix.workflows.triage.subject import Subject, load_subject, spelled
 
 DEFAULT_BUDGET = 900

@@ -1,40 +1,26 @@
-"""Writing a triaged repro as a folder that is ready for `repros/`."""
+"""Saving a triaged repro, with the expectations that were measured."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import tomli_w
 from msgspec.structs import replace
 from packaging.version import Version
 
 from crashmatrix.config.repro_file import DEFAULT_CASE, CaseTable, ReproTable
-from crashmatrix.config.repros import REPRO_FILE
+from crashmatrix.config.saving import write_repro
 from crashmatrix.investigate.conditions import GIL_KEPT_OFF
 from crashmatrix.investigate.experiments import MAX_RUNS, runs_to_clear
 from crashmatrix.investigate.findings import Failure, Findings
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.errors import UsageError
-from crashmatrix.model.privacy import shareable_file, shareable_requirement, with_credentials_marked
+from crashmatrix.model.privacy import shareable_requirement, with_credentials_marked
 from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Expectation, Repro
 from crashmatrix.model.requirements import is_local, name_of
 from crashmatrix.model.secret_names import is_secret
-from crashmatrix.model.secrets import HIDDEN, NO_SECRETS, Secrets
+from crashmatrix.model.secrets import HIDDEN, NO_SECRETS
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.workflows.triage.expectations import expectations_of
-
-_ONE_OR_MANY = ("outcome", "python", "build", "libc", "arch", "check")
-
-
-def check_destination(folder: Path) -> None:
-    """Raise `UsageError` unless the folder is new or empty, and can be made."""
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
-        raise UsageError(f"--save: {folder} exists, and nothing is overwritten; name a new folder")
-    parent = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    if not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise UsageError(f"--save: cannot make a folder in {parent}")
 
 
 def save(folder: Path, findings: Sequence[Findings], readme: str) -> None:
@@ -44,28 +30,6 @@ def save(folder: Path, findings: Sequence[Findings], readme: str) -> None:
         secrets |= found.cell.secrets
     files = {"README.md": readme.encode(), **repro.files}
     write_repro(folder, _table(findings, folder), files, secrets, repro.executables)
-
-
-def write_repro(
-    folder: Path,
-    table: ReproTable,
-    files: dict[str, bytes],
-    secrets: Secrets,
-    executables: Sequence[str] = (),
-) -> None:
-    """Write `repro.toml` and the files into a new folder, without the secrets."""
-    check_destination(folder)
-    keys = msgspec.to_builtins(table)
-    for case in keys.get("cases", {}).values():
-        case.update({"expect": list(map(_terse, case["expect"]))} if "expect" in case else {})
-        case.update({"check": case["check"][0]} if "check" in case else {})
-    for name, content in (files | {REPRO_FILE: tomli_w.dumps(keys).encode()}).items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as file:
-            file.write(shareable_file(name, content, secrets, logins=True))
-        if name in executables:
-            path.chmod(0o755)
 
 
 def saved_requirements(requirements: Sequence[str], folder: Path) -> tuple[str, ...]:
@@ -161,10 +125,3 @@ def _case(cell: Cell) -> CaseTable:
         display=case.display or None,
         check=() if cell.check is Check.NONE else (cell.check,),
     )
-
-
-def _terse(entry: dict[str, Any]) -> dict[str, Any]:
-    """Write an entry as people do: what selects the cell first, and no list around one value."""
-    single = {key: entry[key][0] for key in _ONE_OR_MANY if len(entry.get(key, ())) == 1}
-    later = ("outcome", "message", "frame", "printed", "flaky")
-    return dict(sorted((entry | single).items(), key=lambda pair: pair[0] in later))

@@ -1,4 +1,4 @@
-"""Why it fails: what the memory check finds, and which of the script's imports the crash needs."""
+"""Why it fails: what the memory check finds."""
 
 import ast
 import re
@@ -15,7 +15,6 @@ from crashmatrix.investigate.experiments import (
     AMPLE_SECONDS,
     CHECKED_RUNS,
     Experiments,
-    runs_to_clear,
 )
 from crashmatrix.investigate.findings import (
     Diagnosis,
@@ -24,11 +23,8 @@ from crashmatrix.investigate.findings import (
     Findings,
     LayoutCheck,
     LeftOut,
-    NeededImport,
 )
-from crashmatrix.model.cells import Cell
 from crashmatrix.model.vocabulary import Check
-from crashmatrix.reading.modules import foreign_modules
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.scripts import (
     is_import,
@@ -39,7 +35,6 @@ from crashmatrix.workflows.triage.steps.scripts import (
 
 _SHARE = 0.15
 _TRIES_OF_A_FLAKY_CRASH = 3
-_MAX_IMPORTS = 3
 # valgrind makes a run some fifty times as long.
 _SLOW_SECONDS = 1
 
@@ -55,39 +50,6 @@ def find_cause(context: Context, findings: Findings, failure: Failure) -> Iterat
         yield LeftOut(what="why it crashed", why=why)
     elif diagnosis := _diagnose(context, findings, failure):
         yield diagnosis
-
-
-def find_needed_imports(
-    context: Context, findings: Findings, failure: Failure
-) -> Iterator[Finding]:
-    """Drop each import of a package that the script never uses, and then make it the last."""
-    cell, statements = failure.sample.cell, _one_import_each(statements_of(failure.sample.cell))
-    imports = _foreign_imports(cell, statements)
-    if len(imports) < 2:
-        return
-    used = {node.id for part in statements for node in ast.walk(part) if isinstance(node, ast.Name)}
-
-    def run(variant: list[ast.stmt], suffix: str) -> Sample:
-        changed = with_script(cell, "\n".join(map(ast.unparse, variant)), suffix)
-        runs = runs_to_clear(failure.sample)
-        return context.following(failure.sample).measure([changed], runs, _SHARE)[0]
-
-    unused = []
-    for statement in imports:
-        alias = statement.names[0] if isinstance(statement, ast.Import) else None
-        if alias and (alias.asname or alias.name.partition(".")[0]) not in used:
-            unused.append((statement, alias.name))
-    for statement, module in unused[:_MAX_IMPORTS]:
-        # The import in which it crashes is needed as a matter of course.
-        if statement is imports[-1] and only_imports(cell):
-            continue
-        others = [other for other in statements if other is not statement]
-        if _always_passes(without := run(others, f"without-{module}"), failure):
-            is_needed_first = statement is not imports[-1]
-            if is_needed_first:
-                others.insert(others.index(imports[-1]) + 1, statement)
-                is_needed_first = _always_passes(run(others, f"{module}-last"), failure)
-            yield NeededImport(module=module, without=without, is_needed_first=is_needed_first)
 
 
 def made_certain(context: Context, findings: Findings, failure: Failure) -> Diagnosis | None:
@@ -142,28 +104,3 @@ def _checking(context: Context, failing: Sample) -> Experiments:
     """Seek only the check's findings. Any other ending may be valgrind's own doing."""
     sought = replace(failing.sought, symptoms=(ANY_FINDING,))
     return replace(context.following(failing), sought=sought)
-
-
-def _always_passes(sample: Sample, failure: Failure) -> bool:
-    return not sample.standing.fails and sample.standing.runs >= runs_to_clear(failure.sample)
-
-
-def _one_import_each(statements: list[ast.stmt]) -> list[ast.stmt]:
-    """Split `import a, b` in two."""
-    split: list[ast.stmt] = []
-    for statement in statements:
-        if isinstance(statement, ast.Import):
-            split += (ast.Import([alias]) for alias in statement.names)
-        else:
-            split.append(statement)
-    return split
-
-
-def _foreign_imports(cell: Cell, statements: list[ast.stmt]) -> list[ast.stmt]:
-    """Return the imports of modules that packages provide."""
-    own = [*cell.repro.files, *(native.name for native in cell.case.native)]
-    imports = []
-    for statement in filter(is_import, statements):
-        if foreign_modules({"-.py": ast.unparse(statement)}, own):
-            imports.append(statement)
-    return imports

@@ -1,0 +1,166 @@
+"""Cutting the user's own code down to a repro that has the crash in a new folder."""
+
+import ast
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.command.cells import in_place_of, log_of, plan_of, without_variables
+from crashmatrix.investigate.command.findings import Standalone
+from crashmatrix.investigate.command.own_code import Program, links_to_data, own_programs
+from crashmatrix.investigate.command.proofs import Trials
+from crashmatrix.investigate.command.secrets import secrets_in_arguments, secrets_in_code
+from crashmatrix.investigate.minimize import runs_to_find
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.privacy import home_pattern, shareable, shareable_file
+from crashmatrix.model.secret_names import is_secret
+from crashmatrix.model.secrets import HIDDEN
+from crashmatrix.model.user_environment import Package, PrivateEnvironment
+from crashmatrix.reading.slicing import (
+    StatementId,
+    imported_modules,
+    statements,
+    with_only,
+    without_imports,
+)
+from crashmatrix.reading.source_edits import parsed
+
+# These say where the user's programs and modules are, which a repro does not depend on.
+_OF_THIS_MACHINE = ("PATH", "HOME", "PYTHONPATH")
+
+
+class StandaloneSearch:
+    def __init__(self, trials: Trials, smallest: Cell, environment: PrivateEnvironment) -> None:
+        """`smallest` is the user's command with as few imports and variables as will do."""
+        self._trials, self._environment = trials, environment
+        self._command, self._folder = smallest, smallest.repro.path
+
+    def find(self, reducing: Trials) -> Standalone | None:
+        """Return None if no copy has the crash. `reducing` has the deadline for cutting it down."""
+        start = self._first_that_crashes()
+        if start is None:
+            return None
+        program, links = start
+
+        def cell_with(kept: Sequence[tuple[str, StatementId]]) -> Cell:
+            return self._cell(_with_statements(program, kept), links)
+
+        found = reducing.minimize(_statements_of(program), cell_with, needs_many=True)
+        reduced = _with_statements(program, found.kept)
+        for candidate in (_tidied(reduced), reduced, program):
+            for needed_links in ({}, links):
+                runs = runs_to_find(self._trials.rate)
+                (sample,) = self._trials.measure([self._cell(candidate, needed_links)], runs)
+                if sample.standing.has_bug:
+                    return self._described(sample)
+        return None
+
+    def _first_that_crashes(self) -> tuple[Program, dict[str, str]] | None:
+        """Return the simplest copy that has the crash, and links to the data beside the code."""
+        plan, arguments = plan_of(self._command), self._command.case.run
+        log = log_of(self._trials.original)
+        programs = own_programs(arguments, self._folder, log, plan.tests, self._environment)
+        links = links_to_data(self._folder, [name for copy in programs for name in copy.files])
+        # If slicing has taken too much, the imports stay for now.
+        for copy in [*(_without_modules(copy, plan.missing) for copy in programs), *programs]:
+            if self._trials.has_crash(self._cell(copy, links)):
+                return copy, links
+        return None
+
+    def _cell(self, program: Program, links: dict[str, str]) -> Cell:
+        cell = without_variables(self._command, ["PYTHONPATH"])
+        plan, missing = plan_of(cell), plan_of(cell).missing
+        for name, content in program.files.items():
+            if name.endswith(".py") and not set(imported_modules(content)).isdisjoint(missing):
+                missing = ()  # it is not known what those modules need in turn
+        plan = replace(plan, missing=missing, stubbed=(), tests=None, lists_data_files=True)
+        in_place = replace(in_place_of(cell), folder=None, links=links, plan=plan)
+        case = replace(cell.case, run=program.arguments, in_place=in_place)
+        return replace(cell, case=case, repro=replace(cell.repro, files=program.files))
+
+    def _described(self, sample: Sample) -> Standalone:
+        cell, log, in_place = sample.cell, log_of(sample.result), in_place_of(sample.cell)
+        data_files = [*log.data_files, *filter(None, [in_place.input_file])]
+        names = [Path(file).name for file in data_files if not file.endswith((".py", ".pyc"))]
+        if in_place.links and not names:
+            # Native code opens files unseen.
+            words = b" ".join([*cell.repro.files.values(), *map(str.encode, cell.case.run)])
+            names = [link for link in in_place.links if link.encode() in words] or ["."]
+        secrets = self._command.secrets | secrets_in_arguments(self._command.case.run)
+        for content in cell.repro.files.values():
+            secrets |= secrets_in_code(content)
+        files, variables = {}, {}
+        for name, content in cell.repro.files.items():
+            files[name] = shareable_file(name, content, secrets, logins=True)
+            if name.endswith(".py"):
+                files[name] = os.fsencode(home_pattern().sub("~", os.fsdecode(files[name])))
+        for name, value in without_variables(cell, _OF_THIS_MACHINE).case.env.items():
+            variables[name] = HIDDEN if is_secret(name, value) else shareable(value, secrets)
+        return Standalone(
+            files=files,
+            arguments=tuple(shareable(word, secrets) for word in cell.case.run),
+            variables=variables,
+            packages=self._packages_loaded(sample),
+            data_files=tuple(dict.fromkeys(names)),
+            rate=self._trials.rate,
+            timeout=cell.timeout,
+        )
+
+    def _packages_loaded(self, sample: Sample) -> tuple[Package, ...]:
+        environment, log = self._environment, log_of(sample.result)
+        names = {environment.package_of_module(load.name) for load in log.modules}
+        for path in log.library_paths:
+            names.add(environment.package_of_library(Path(path).resolve().name))
+        copied = {name.split("/")[0].partition(".")[0] for name in sample.cell.repro.files}
+        packages = []
+        for package in environment.public.packages:
+            is_copied = package.is_local and not copied.isdisjoint(package.modules)
+            if package.name in names and not is_copied:
+                packages.append(package)
+        return tuple(packages)
+
+
+def _without_modules(program: Program, modules: Collection[str]) -> Program:
+    files = {}
+    for name, content in program.files.items():
+        if name.split("/")[0].partition(".")[0] not in modules:
+            files[name] = without_imports(content, modules) if name.endswith(".py") else content
+    return replace(program, files=files)
+
+
+def _statements_of(program: Program) -> list[tuple[str, StatementId]]:
+    everything = []
+    for name, content in program.files.items():
+        if name.endswith(".py"):
+            everything += [(name, statement) for statement in statements(content)]
+    return everything
+
+
+def _with_statements(program: Program, kept: Sequence[tuple[str, StatementId]]) -> Program:
+    files = dict(program.files)
+    for name, content in program.files.items():
+        if name.endswith(".py"):
+            files[name] = with_only(
+                content, [statement for file, statement in kept if file == name]
+            )
+    return replace(program, files=files)
+
+
+def _tidied(program: Program) -> Program:
+    """Drop comments, which may say anything, and the files and arguments that are left over."""
+    files = {}
+    for name, content in program.files.items():
+        tree = parsed(content) if name.endswith(".py") else None
+        if tree is None:
+            files[name] = content
+        elif tree.body:
+            files[name] = f"{ast.unparse(tree)}\n".encode()
+    scripts = [index for index, word in enumerate(program.arguments) if word in files]
+    code = b"\n".join(files.values())
+    reads_arguments = any(word in code for word in (b"argv", b"parse_", b"click", b"typer"))
+    if scripts and not reads_arguments and "pytest" not in program.arguments:
+        return Program(files, program.arguments[: scripts[0] + 1])
+    return Program(files, program.arguments)
