@@ -220,3 +220,25 @@ def test_json_has_the_cells_in_the_order_of_the_plan_whichever_ends_first(projec
     project.write("repros/second.py", "")
     cells = project.cells(*ONE, "--jobs", "2", status=0)
     assert [cell["id"] for cell in cells] == ["first/default@3.11.2", "second/default@3.11.2"]
+
+
+def test_a_script_takes_the_package_folders_that_it_imports_along(project):
+    project.write("shop/__init__.py", "")
+    project.write("shop/model.py", "from storage.files import read\nimport helper\nread()\n")
+    project.write("storage/files.py", "def read():\n    open('storage/small.txt').close()\n")
+    project.write("storage/small.txt", "text")
+    project.write("storage/.env", "SECRET=1")
+    project.write("helper.py", "")
+    project.write("unused/module.py", "")
+    # An installed package goes before a folder of its name, which may be its unbuilt sources.
+    project.write("six/__init__.py", "raise SystemExit('the folder was imported')")
+    project.write(
+        "app.py",
+        """
+        import os, six
+        import shop.model
+        assert not os.path.exists("storage/.env") and not os.path.exists("unused")
+        """,
+    )
+    cell = project.cell("app.py", "--python", "3.12", "--with", "six", status=0)
+    assert cell["outcome"] == "pass"

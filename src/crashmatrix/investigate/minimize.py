@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Generic, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from crashmatrix.engine.chance import Rate, runs_to_expose
 from crashmatrix.engine.evidence import Evidence, Sought
@@ -33,6 +34,7 @@ _MAX_UNTESTABLE = 6
 class Minimum(msgspec.Struct, Generic[Item], frozen=True, kw_only=True):
     # In their original order.
     kept: tuple[Item, ...]
+    dropped: tuple[Item, ...] = ()
     # The runs with just those. It lacks the bug only if the whole set did.
     sample: Sample
     # After a proof: for each kept item, the runs with only the others.
@@ -94,8 +96,8 @@ class Minimizer(Generic[Item]):
             self._narrow()
             without = self._prove() if proves else {}
         except _OutOfTime:
-            return Minimum(kept=self._smallest, sample=self._best(), is_finished=False)
-        return Minimum(kept=self._smallest, sample=self._best(), without=without)
+            return replace(self._best(), is_finished=False)
+        return replace(self._best(), without=without)
 
     def _narrow(self) -> None:
         required, candidates = list[Item](), list(self._items)
@@ -175,8 +177,13 @@ class Minimizer(Generic[Item]):
             raise _OutOfTime
         return [self._sampler.sample(cell, self._sought) for cell in cells]
 
-    def _best(self) -> Sample:
-        return self._sampler.sample(self._cell_with(self._smallest), self._sought)
+    def _best(self) -> Minimum[Item]:
+        kept = set(self._smallest)
+        return Minimum(
+            kept=self._smallest,
+            dropped=tuple(item for item in self._items if item not in kept),
+            sample=self._sampler.sample(self._cell_with(self._smallest), self._sought),
+        )
 
 
 def until_cleared(failing: Sample) -> Goal:

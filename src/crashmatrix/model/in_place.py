@@ -12,7 +12,7 @@ class HookPlan(msgspec.Struct, frozen=True, kw_only=True):
     missing: tuple[str, ...] = ()
     # For these the user's own code gets a stub. Unless it is missing, the module is still loaded.
     stubbed: tuple[str, ...] = ()
-    # These are imported in this order, as soon as any of them or of `postponed` is asked for.
+    # These are imported in this order, as soon as any of `postponed` is asked for.
     imported_first: tuple[str, ...] = ()
     postponed: tuple[str, ...] = ()
     # pytest runs only these, in this order.

@@ -60,6 +60,8 @@ class Clues(msgspec.Struct, kw_only=True):
     requirement_files: list[tuple[int, str]] = []
     # Packages that come from conda, with their versions.
     conda: dict[str, str | None] = {}
+    # Those that a command installs as `name=version=build`, with that spec.
+    conda_builds: dict[str, str] = {}
     listed_from_pypi: set[str] = set()
     exported: dict[str, str] = {}
     # Blocks that got a command's file name although other blocks fit it too.

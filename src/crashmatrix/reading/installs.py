@@ -28,6 +28,7 @@ _RENAMED = {
 }  # fmt: skip
 _VERSION = r"\d[\w.]{0,30}\w|\d"
 _SPEC = re.compile(rf"(?:[\w-]+::)?([a-z][\w.-]*)(?: ?==? ?({_VERSION}))?(?:[ =<>!~.*].*)?", re.A)
+_EXACT_SPEC = re.compile(r"(\w[\w.-]{0,80})=\w[\w.!]{0,40}=\w{1,60}", re.A)
 _CONDA_OPTIONS_WITH_VALUES = ("-n", "--name", "-p", "--prefix", "-c", "--channel", "-f", "--file")
 _ROW = re.compile(rf"^ *([a-z][\w.-]*) +({_VERSION}) +\w+ +(conda-forge|pypi) *$", re.M | re.A)
 _ENVIRONMENT_FILE = re.compile(r"^ *dependencies: *\n((?: *[-#].*\n)+)", re.M)
@@ -81,13 +82,15 @@ def in_force(installs: Sequence[tuple[int, str]], now: int) -> tuple[list[str], 
 
 
 def read_conda_install(arguments: Iterable[str], clues: Clues) -> None:
-    """Note the packages that follow `conda install`. Only a name and a version are kept."""
+    """Note the packages that follow `conda install`. No channel is kept."""
     words = iter(arguments)
     for word in words:
         if word in _CONDA_OPTIONS_WITH_VALUES:
             next(words, None)
         elif spec := _SPEC.fullmatch(word.lower()):
             clues.conda[spec[1]] = spec[2]
+        if (exact := _EXACT_SPEC.fullmatch(word)) and exact[1] != "python":
+            clues.conda_builds[name_of(exact[1])] = word
 
 
 def read_conda_listings(report: str, clues: Clues) -> None:
@@ -97,7 +100,8 @@ def read_conda_listings(report: str, clues: Clues) -> None:
         items = re.findall(r"^( *)- *[\"']?([^#\n\"']*)", listing[1], re.M)
         for margin, item in items:
             if margin == items[0][0]:
-                read_conda_install([item.strip()], clues)
+                # An export has the builds of the reporter's platform and channels.
+                read_conda_install([re.sub(r"(?<=\w)(=\w[^=]*)=\w+$", r"\1", item.strip())], clues)
             else:
                 read_install([item.strip()], line, clues)
     for name, version, channel in _ROW.findall(report):

@@ -220,7 +220,8 @@ def _with_conda(program: Extraction, claim: Claim, packages: Packages, clues: Cl
         if from_pip.isdisjoint(names) and (spec := conda_spec(names, claim.packages, clues)):
             specs[key] = spec
     from_index = tuple(name for name in program.table.dependencies if name not in specs)
-    conda = tuple(dict.fromkeys(specs.values()))
+    # Whoever names exact builds, as `why` does, wants each of them, imported or not.
+    conda = tuple(({name_of(spec): spec for spec in specs.values()} | clues.conda_builds).values())
     table = replace(program.table, conda=conda, dependencies=from_index)
     provided = tuple(module for module in program.modules if module in specs)
     return replace(program, table=table, conda_modules=provided)

@@ -60,18 +60,26 @@ def in_threads(
         waiting.clear()
 
 
-def together(first: Callable[[], Item], second: Callable[[], Answer]) -> tuple[Item, Answer]:
-    """Both at once. If the first raises, the second is left to itself."""
+def in_background(work: Callable[[], Answer]) -> Callable[[], Answer]:
+    """Start the work, and return a function that waits for its answer."""
     finished: queue.SimpleQueue[tuple[Answer] | BaseException] = queue.SimpleQueue()
 
-    def run_second() -> None:
+    def run() -> None:
         try:
-            finished.put((second(),))
+            finished.put((work(),))
         except BaseException as error:
             finished.put(error)
 
-    _start(run_second)
-    own, other = first(), finished.get()
-    if isinstance(other, BaseException):
-        raise other
-    return own, other[0]
+    def wait() -> Answer:
+        if isinstance(answer := finished.get(), BaseException):
+            raise answer
+        return answer[0]
+
+    _start(run)
+    return wait
+
+
+def together(first: Callable[[], Item], second: Callable[[], Answer]) -> tuple[Item, Answer]:
+    """Both at once. If the first raises, the second is left to itself."""
+    wait_for_second = in_background(second)
+    return first(), wait_for_second()

@@ -59,10 +59,11 @@ def test_items_that_are_needed_together_are_all_found(seed):
 
 
 @pytest.mark.parametrize("guilty", [(), (0,), (29,), tuple(range(1, 30, 2)), tuple(range(30))])
-def test_many_needed_items_take_about_one_set_each(guilty):
+def test_many_needed_items_take_a_few_sets_each(guilty):
     found, sets = minimized(30, needing(*guilty), needs_many=True)
     assert found.kept == guilty
-    assert sets <= 12 + 3 * len(guilty)
+    # Three to pass an unneeded neighbour and find the item, and one for its proof.
+    assert sets <= 12 + 4 * len(guilty)
 
 
 def test_a_bug_that_needs_nothing_keeps_nothing():

@@ -147,7 +147,7 @@ def prepare(
     if cell.case.display:
         job = with_display(services, interpreter, cell, job)
     if cell.case.in_place:
-        job = with_hook(job, cell.case.in_place, cell.env)
+        job = with_hook(job, cell.case.in_place, _users_variables(cell, packages))
     job = check.applied(job, logged=logged)
     if cell.case.console_script:
         job = with_console_script(services, job, cell, script_folders(cell, interpreter, packages))
@@ -206,6 +206,14 @@ def _require_python(cell: Cell, version: str) -> None:
     required = cell.case.requires_python
     if required and not python_matches(required, version):
         raise Unsupported(f"requires Python {required}")
+
+
+def _users_variables(cell: Cell, packages: PackageSet) -> dict[str, str]:
+    """With other packages than the user's, a child that starts `python` must get those too."""
+    if not packages.entry:
+        return cell.env
+    path = cell.env.get("PATH", os.defpath)
+    return cell.env | {"PATH": f"{os.path.dirname(packages.executable)}:{path}"}
 
 
 def _variables(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> dict[str, str]:

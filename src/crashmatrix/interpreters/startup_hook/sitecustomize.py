@@ -130,7 +130,7 @@ def _modules_under_way() -> tuple[str, ...]:
 def _gets_a_stub(name: str, importer: FrameType) -> bool:
     """Do what the plan asks for before an import, and tell whether the importer gets a stub."""
     top = name.partition(".")[0]
-    if top in _to_import_first or top in _plan["postponed"]:
+    if _to_import_first and top in _plan["postponed"]:
         modules, _to_import_first[:] = list(_to_import_first), []
         for module in modules:
             _import(module)

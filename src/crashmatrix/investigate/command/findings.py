@@ -48,7 +48,6 @@ class SetSearch(msgspec.Struct, frozen=True, kw_only=True):
     dropped: tuple[str, ...] = ()
     # Of an order: the module in which it crashes. The dropped ones were moved to its other side.
     around: str = ""
-    is_finished: bool = True
 
 
 class Standalone(msgspec.Struct, frozen=True, kw_only=True):
@@ -73,7 +72,7 @@ class Standalone(msgspec.Struct, frozen=True, kw_only=True):
             if package.installer == "conda" and package.name != "python":
                 # A build's name means nothing in another channel.
                 build = f"={package.build}" if package.channel == "conda-forge" else ""
-                specs.append(f"{package.name}={package.version}{build}")
+                specs.append(f"{package.conda_name}={package.version}{build}")
         return tuple(specs)
 
     @property

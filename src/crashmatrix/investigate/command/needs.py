@@ -1,6 +1,7 @@
 """What a command's crash needs: which earlier tests, imports, order of imports and variables.
 
-Each search starts from the smallest variant that the earlier ones have left.
+Each search starts from the smallest variant that the earlier ones have left. What remains may be
+needed only to come as far as the crash, so each thing is then proved by itself.
 """
 
 import os
@@ -35,69 +36,93 @@ class NeedsSearch:
     def __init__(self, trials: Trials, cell: Cell, environment: PrivateEnvironment) -> None:
         self._trials, self._environment = trials, environment
         # The command with only the tests that it needs, and with as little else as possible.
-        self._whole = self.smallest = cell
+        self._whole = self._smallest = cell
         self._log = log_of(trials.original)
         self._on_the_stacks = modules_on_the_stacks(trials.original, self._log, environment)
+        self._tests: Minimum[str] | None = None
+        self._imports: Minimum[str] | None = None
+        self._variables: Minimum[str] | None = None
         # The imports whose order is worth trying.
         self._movable: list[str] = []
 
-    def searches(self) -> Iterator[SetSearch]:
+    def narrow(self) -> Cell:
+        """Return the command with the fewest tests, imports and variables that have the crash."""
         if self._log.tests:
-            yield self._of_tests()
+            self._narrow_tests()
         if self._log.modules:
-            yield self._of_imports()
+            self._narrow_imports()
+        self._narrow_variables()
+        return self._smallest
+
+    def prove(self) -> Iterator[SetSearch]:
+        """After `narrow`, find which of what is left the crash itself needs."""
+        if self._tests:
+            yield self._of_tests(self._tests)
+        if self._imports:
+            yield self._of_imports(self._imports)
         if self._movable and self._on_the_stacks:
             yield self._of_order(self._on_the_stacks[0])
-        yield self._of_variables()
+        if self._variables:
+            yield self._of_variables(self._variables)
 
-    def _of_tests(self) -> SetSearch:
-        cell, victim = self._whole, self._log.running_test
-        earlier = [test for test in self._log.tests if test != victim]
+    def _narrow_tests(self) -> None:
+        cell = self._whole
+        earlier = [test for test in self._log.tests if test != self._log.running_test]
+        found = self._trials.minimize(earlier, lambda tests: self._with_tests(cell, tests))
+        # The search has taken for granted that these tests crash without the later ones.
+        if self._trials.has_crash(narrowed := self._with_tests(cell, found.kept)):
+            self._tests, self._whole, self._smallest = found, narrowed, narrowed
 
-        def cell_with(tests: Sequence[str]) -> Cell:
-            selected = (*tests, victim) if victim else tuple(tests)
-            return with_plan(cell, replace(plan_of(cell), tests=selected))
-
-        found = self._trials.minimize(earlier, cell_with)
-        if not self._trials.has_crash(cell_with(found.kept)):
-            return SetSearch(kind=NeedKind.TEST, is_finished=False)
-        self._whole = self.smallest = cell_with(found.kept)
-        proved = []
-        for test in found.kept if found.is_finished else ():
-            without = cell_with([other for other in found.kept if other != test])
-            need = Need(kind=NeedKind.TEST, name=shareable(test, cell.secrets))
-            proved.append((need, self._trials.prove(self.smallest, without, without)))
-        return _summary(NeedKind.TEST, earlier, found, proved)
-
-    def _of_imports(self) -> SetSearch:
-        cell, candidates, required = self.smallest, list[str](), self._required_modules()
+    def _narrow_imports(self) -> None:
+        cell, candidates, required = self._smallest, list[str](), self._required_modules()
         for module in self._telling_modules():
             if module not in required:
                 candidates.append(module)
             elif not self._is_own(module):
                 self._movable.append(module)
-        found = self._trials.minimize(
+        self._imports = found = self._trials.minimize(
             candidates, lambda kept: without_modules(cell, set(candidates) - set(kept))
         )
-        self.smallest = without_modules(cell, set(candidates) - set(found.kept))
+        self._smallest = without_modules(cell, found.dropped)
         if found.sample.standing.has_bug:
             self._log = log_of(found.sample.result)
-        kept = [module for module in found.kept if not self._only_imports_others(module, found)]
+
+    def _narrow_variables(self) -> None:
+        cell, telling = self._smallest, self._environment.public.variables
+        names = [name for name in cell.case.env if name not in _ALWAYS_SET]
+        names.sort(key=lambda name: name not in telling)
+        self._variables = found = self._trials.minimize(
+            names, lambda kept: without_variables(cell, set(names) - set(kept))
+        )
+        self._smallest = without_variables(cell, found.dropped)
+
+    def _of_tests(self, found: Minimum[str]) -> SetSearch:
         proved = []
-        for module in kept if found.is_finished else ():
+        for test in found.kept if found.is_finished else ():
+            others = [other for other in found.kept if other != test]
+            without = self._with_tests(self._whole, others)
+            need = Need(kind=NeedKind.TEST, name=shareable(test, without.secrets))
+            proved.append((need, self._trials.prove(self._whole, without, without)))
+        return _summary(NeedKind.TEST, found, proved)
+
+    def _of_imports(self, found: Minimum[str]) -> SetSearch:
+        smallest, proved = self._smallest, []
+        for module in found.kept if found.is_finished else ():
+            if self._only_imports_others(module, found):
+                continue
             # With a stub on both sides, all that differs is whether the module is loaded.
-            unused = with_unused_module(self.smallest, module)
+            unused = with_unused_module(smallest, module)
             is_used = module in self._log.own_imports and not self._trials.has_crash(unused)
-            without, whole = (without_modules(c, [module]) for c in (self.smallest, self._whole))
-            proof = self._trials.prove(self.smallest, without, whole, needs_the_line=is_used)
+            without, whole = (without_modules(cell, [module]) for cell in (smallest, self._whole))
+            proof = self._trials.prove(smallest, without, whole, needs_the_line=is_used)
             proved.append((replace(self._need_of(NeedKind.IMPORT, module), is_used=is_used), proof))
             if proof[0] is not Verdict.UNPROVED or not self._is_own(module):
                 self._movable.append(module)
-        return _summary(NeedKind.IMPORT, candidates, found, proved)
+        return _summary(NeedKind.IMPORT, found, proved)
 
     def _of_order(self, crashing: str) -> SetSearch:
         """Find the modules that must stay on their side of the one in which the crash is."""
-        cell, loads = self.smallest, _top_level_loads(self._log)
+        cell, loads = self._smallest, _top_level_loads(self._log)
         modules = []
         for module in loads:
             # One that the crashing module imports itself can still come before it, but not after.
@@ -111,7 +136,8 @@ class NeedsSearch:
             if len(staying) == len(modules):
                 return base
             first = [module for module in modules if (module in earlier) == (module in staying)]
-            plan = replace(plan_of(base), imported_first=(*first, crashing), postponed=(*modules,))
+            names = tuple(name for module in (*first, crashing) for name in self._parts_of(module))
+            plan = replace(plan_of(base), imported_first=names, postponed=(*modules, crashing))
             return with_plan(base, plan)
 
         found = self._trials.minimize(modules, lambda staying: ordered(cell, staying))
@@ -123,24 +149,30 @@ class NeedsSearch:
                 ordered(cell, found.kept), ordered(cell, others), ordered(self._whole, others)
             )
             proved.append((replace(self._need_of(NeedKind.ORDER, module), **side), proof))
-        return replace(_summary(NeedKind.ORDER, modules, found, proved), around=crashing)
+        return replace(_summary(NeedKind.ORDER, found, proved), around=crashing)
 
-    def _of_variables(self) -> SetSearch:
-        cell, telling = self.smallest, self._environment.public.variables
-        names = [name for name in cell.case.env if name not in _ALWAYS_SET]
-        names.sort(key=lambda name: name not in telling)
-        found = self._trials.minimize(
-            names, lambda kept: without_variables(cell, set(names) - set(kept))
-        )
-        self.smallest = without_variables(cell, set(names) - set(found.kept))
-        proved = []
+    def _of_variables(self, found: Minimum[str]) -> SetSearch:
+        smallest, proved = self._smallest, []
         for name in found.kept if found.is_finished else ():
-            setting = shareable(shareable_setting(name, cell.case.env[name], cell.secrets))
+            setting = shareable(shareable_setting(name, smallest.env[name], self._whole.secrets))
             value = setting.partition("=")[2] if "=" in setting else None
-            without, whole = (without_variables(c, [name]) for c in (self.smallest, self._whole))
+            without, whole = (without_variables(cell, [name]) for cell in (smallest, self._whole))
             need = Need(kind=NeedKind.VARIABLE, name=name, value=value)
-            proved.append((need, self._trials.prove(self.smallest, without, whole)))
-        return _summary(NeedKind.VARIABLE, names, found, proved)
+            proved.append((need, self._trials.prove(smallest, without, whole)))
+        return _summary(NeedKind.VARIABLE, found, proved)
+
+    def _parts_of(self, module: str) -> list[str]:
+        """Return the module and those of its parts that bring native code or other imports."""
+        parts = [module]
+        for load in self._log.modules:
+            # Only extension modules and the user's own are logged below the top level.
+            if load.name.startswith(f"{module}."):
+                parts.append(load.name)
+        return parts
+
+    def _with_tests(self, cell: Cell, earlier: Sequence[str]) -> Cell:
+        tests = (*earlier, *filter(None, [self._log.running_test]))
+        return with_plan(cell, replace(plan_of(cell), tests=tests))
 
     def _telling_modules(self) -> list[str]:
         """Return what the user's code imports, and whatever else has brought native code along.
@@ -201,9 +233,7 @@ def _top_level_loads(log: HookLog) -> dict[str, ModuleLoad]:
     return {load.name: load for load in log.modules if "." not in load.name}
 
 
-def _summary(
-    kind: NeedKind, items: Sequence[str], found: Minimum[str], proved: Sequence[_Proved]
-) -> SetSearch:
+def _summary(kind: NeedKind, found: Minimum[str], proved: Sequence[_Proved]) -> SetSearch:
     needs: dict[Verdict, list[Need]] = {verdict: [] for verdict in Verdict}
     for need, (verdict, clean_runs) in proved:
         needs[verdict].append(replace(need, clean_runs=clean_runs))
@@ -211,6 +241,5 @@ def _summary(
         kind=kind,
         needs=tuple(needs[Verdict.NEEDED]),
         partial_needs=tuple(needs[Verdict.PARTLY_NEEDED]),
-        dropped=tuple(item for item in items if item not in found.kept),
-        is_finished=found.is_finished,
+        dropped=found.dropped,
     )

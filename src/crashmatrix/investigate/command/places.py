@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from crashmatrix.engine.classify.frames import is_of_the_system
 from crashmatrix.model.in_place import HookLog
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.user_environment import Package, PrivateEnvironment
+from crashmatrix.reading.modules import is_standard_module
 
 
 def is_own_file(path: str, environment: PrivateEnvironment) -> bool:
@@ -25,12 +27,17 @@ def own_frame(stack: Sequence[Frame], folder: str, environment: PrivateEnvironme
     return None
 
 
-def package_at(run: CellResult, environment: PrivateEnvironment) -> Package | None:
-    """Return the package that owns the innermost native code of a crash, other than the system's.
+def package_at(
+    run: CellResult, own: Frame | None, environment: PrivateEnvironment
+) -> Package | None:
+    """Return the package of a crash's innermost code, unless that is the user's `own` frame.
 
     A runtime that many packages share, such as a BLAS, gives way to the package that called it.
     """
     names = list(_packages_on(run.frames, environment))
+    for frame in takewhile(lambda frame: frame != own, run.python_stack):
+        module = (frame.file or "").removesuffix(".py").replace("/", ".")
+        names += filter(None, [environment.package_of_module(module)])
     importable = [name for name in names if environment.modules_of(name)]
     by_name = {package.name: package for package in environment.public.packages}
     return next((by_name[name] for name in (*importable, *names) if name in by_name), None)
@@ -53,7 +60,7 @@ def modules_on_the_stacks(
             is_its_package = file.startswith(f"{load.name}/")
             if is_its_package or load.file == file or load.file.endswith(f"/{file}"):
                 modules.append(top_level(load.name))
-    return list(dict.fromkeys(modules))
+    return [module for module in dict.fromkeys(modules) if not is_standard_module(module)]
 
 
 def top_level(module: str) -> str:

@@ -2,8 +2,12 @@
 
 import ast
 import os
+import warnings
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from importlib.util import decode_source
 from pathlib import Path
+from symtable import symtable
 
 from msgspec.structs import replace
 
@@ -38,16 +42,20 @@ class StandaloneSearch:
         self._trials, self._environment = trials, environment
         self._command, self._folder = smallest, smallest.repro.path
 
-    def find(self, reducing: Trials) -> Standalone | None:
-        """Return None if no copy has the crash. `reducing` has the deadline for cutting it down."""
+    def find(self, deadline: float) -> Standalone | None:
+        """Cut a copy down until the deadline. Return None if no copy has the crash."""
         start = self._first_that_crashes()
         if start is None:
             return None
         program, links = start
 
         def cell_with(kept: Sequence[tuple[str, StatementId]]) -> Cell:
-            return self._cell(_with_statements(program, kept), links)
+            smaller = _with_statements(program, kept)
+            # A NameError is known without a run, so the empty program stands in for it.
+            is_broken = not _undefined_names(smaller) <= undefined
+            return self._cell(_with_statements(program, ()) if is_broken else smaller, links)
 
+        undefined, reducing = _undefined_names(program), replace(self._trials, deadline=deadline)
         found = reducing.minimize(_statements_of(program), cell_with, needs_many=True)
         reduced = _with_statements(program, found.kept)
         for candidate in (_tidied(reduced), reduced, program):
@@ -84,7 +92,11 @@ class StandaloneSearch:
     def _described(self, sample: Sample) -> Standalone:
         cell, log, in_place = sample.cell, log_of(sample.result), in_place_of(sample.cell)
         data_files = [*log.data_files, *filter(None, [in_place.input_file])]
-        names = [Path(file).name for file in data_files if not file.endswith((".py", ".pyc"))]
+        names = []
+        for path in map(Path, data_files):
+            if path.suffix not in (".py", ".pyc"):
+                is_inside = path.is_relative_to(self._folder)
+                names.append(str(path.relative_to(self._folder)) if is_inside else path.name)
         if in_place.links and not names:
             # Native code opens files unseen.
             words = b" ".join([*cell.repro.files.values(), *map(str.encode, cell.case.run)])
@@ -147,6 +159,27 @@ def _with_statements(program: Program, kept: Sequence[tuple[str, StatementId]]) 
                 content, [statement for file, statement in kept if file == name]
             )
     return replace(program, files=files)
+
+
+def _undefined_names(program: Program) -> set[tuple[str, str]]:
+    """Return each file's global names that it uses and never binds, built-in ones included."""
+    undefined = set()
+    for file, content in program.files.items():
+        used, bound, tables = set[str](), set[str](), []
+        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            tables = (
+                [symtable(decode_source(content), file, "exec")] if file.endswith(".py") else []
+            )
+        top = tables[:1]
+        while tables:
+            table = tables.pop()
+            tables += table.get_children()
+            for symbol in table.get_symbols():
+                if table in top or symbol.is_global():
+                    is_bound = symbol.is_assigned() or symbol.is_imported()
+                    (bound if is_bound else used).add(symbol.get_name())
+        undefined |= {(file, name) for name in used - bound}
+    return undefined
 
 
 def _tidied(program: Program) -> Program:

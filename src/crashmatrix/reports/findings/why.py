@@ -38,15 +38,16 @@ _LIMITATIONS = {
 
 def headline(explanation: Explanation) -> str:
     """Return the answer in one line, such as "segfault in xgboost 1.4.2; only if ..."."""
-    result = explanation.result
-    if not result.outcome.is_fatal:
-        return f"**{_without_a_crash(explanation)}**"
-    clauses = [f"{_failure(explanation)}{_place(explanation)}"]
-    if explanation.upgrade and explanation.upgrade.boundaries:
-        releases = [
-            f"{words(end.axis)} {words(end.after)}" for end in explanation.upgrade.boundaries
-        ]
-        clauses.append(f"it comes with the change to {in_prose(releases)}")
+    if explanation.result.outcome.is_fatal:
+        clauses = [f"{_failure(explanation)}{_place(explanation)}"]
+    else:
+        clauses = [_without_a_crash(explanation)]
+    changes = []
+    for change in explanation.upgrade.guilty if explanation.upgrade else ():
+        name = words(change.name)
+        changes.append(f"{name} {words(change.bad)}" if change.bad else f"the removal of {name}")
+    if changes:
+        clauses.append(f"it came with {in_prose(changes)}")
     if conditions := list(_conditions(explanation)):
         clauses.append(f"only {in_prose(conditions)}")
     return f"**{'; '.join(clauses)}**"
@@ -119,12 +120,12 @@ def _without_a_crash(explanation: Explanation) -> str:
         else "command"
     )
     if result.outcome is Outcome.PASS:
-        return f"No crash: the {kind} passed{times}."
+        return f"No crash: the {kind} passed{times}"
     if Limitation.UNTRACED in explanation.limitations:
-        return f"The command failed with exit status {result.exit_code}."
+        return f"The command failed with exit status {result.exit_code}"
     has_message = result.message != f"exit status {result.exit_code}"
     message = f" ({quoted(result.message)})" if has_message else ""
-    return f"No crash{times}: the {kind} failed with exit status {result.exit_code}{message}."
+    return f"No crash{times}: the {kind} failed with exit status {result.exit_code}{message}"
 
 
 def _failure(explanation: Explanation) -> str:

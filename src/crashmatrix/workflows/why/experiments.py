@@ -1,8 +1,9 @@
 """The further runs of `why`, in order. They are confined, so that side effects happen once."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought
 from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.sampler import Sample, until
 from crashmatrix.investigate.command.cells import cell_of, log_of
-from crashmatrix.investigate.command.findings import Explanation, Limitation
+from crashmatrix.investigate.command.findings import Explanation, Limitation, Standalone
 from crashmatrix.investigate.command.needs import NeedsSearch
 from crashmatrix.investigate.command.places import own_frame
 from crashmatrix.investigate.command.proofs import Trials
@@ -22,6 +23,7 @@ from crashmatrix.model.jobs import Process
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.user_environment import PrivateEnvironment
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.store.threads import in_background
 from crashmatrix.workflows.why.request import WhyRequest
 
 # The unchanged command is run until it has crashed so often, or has had so many runs.
@@ -84,23 +86,35 @@ def experiments(
         deadline=deadline,
     )
     needs = NeedsSearch(trials, cell, environment)
-    with lab.progress.activity("finding what the crash needs"):
-        for search in needs.searches():
+    with lab.progress.activity("leaving out tests, imports and variables"):
+        smallest = needs.narrow()
+    cut_down: Callable[[], Standalone | None]
+    cut_down = partial(_standalone, request, trials, smallest, environment)
+    if explanation.is_confined:
+        cut_down = in_background(cut_down)
+    with lab.progress.activity("proving what the crash needs"):
+        for search in needs.prove():
             yield (explanation := replace(explanation, searches=(*explanation.searches, search)))
-
-    standalone, seconds = None, _REDUCING_SECONDS + _REDUCING_RUNS * original.seconds
-    if original.hook_log:
-        end = deadline - 3 * original.seconds - 1
-        reducing = replace(trials, deadline=min(end, time.monotonic() + seconds))
-        if request.save:
-            reducing = replace(trials, deadline=end)
-        with lab.progress.activity("cutting the code down"), suppress(UsageError):
-            standalone = StandaloneSearch(trials, needs.smallest, environment).find(reducing)
+    with lab.progress.activity("cutting the code down"):
+        standalone = cut_down()
     explanation = replace(explanation, standalone=standalone)
     if time.monotonic() >= deadline:
         yield explanation.limited_by(Limitation.OUT_OF_TIME)
     else:
         yield explanation if standalone else explanation.limited_by(Limitation.NO_STANDALONE)
+
+
+def _standalone(
+    request: WhyRequest, trials: Trials, smallest: Cell, environment: PrivateEnvironment
+) -> Standalone | None:
+    seconds = trials.original.seconds
+    end = trials.deadline - 3 * seconds - 1  # the result is run once more
+    if not request.save:
+        end = min(end, time.monotonic() + _REDUCING_SECONDS + _REDUCING_RUNS * seconds)
+    with suppress(UsageError):  # its files pass the limits of a repro
+        if trials.original.hook_log:
+            return StandaloneSearch(trials, smallest, environment).find(end)
+    return None
 
 
 def _repeated(

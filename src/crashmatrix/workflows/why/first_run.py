@@ -76,7 +76,7 @@ def with_environment(
     explanation = replace(
         explanation,
         environment=environment.public,
-        package=package_at(result, environment),
+        package=package_at(result, own_frames[0], environment),
         own_frames=tuple(filter(None, own_frames)),
         clashes=find_clashes(environment, result.signal, result.frames, result.stderr),
     )
