@@ -154,6 +154,7 @@ def _place(explanation: Explanation) -> str:
 
 def _conditions(explanation: Explanation) -> Iterator[str]:
     ordered = {need.name for need in explanation.needs if need.kind is NeedKind.ORDER}
+    upgraded = [change.name for change in explanation.upgrade.guilty] if explanation.upgrade else []
     either_way = {}
     for search in explanation.searches:
         if search.kind is NeedKind.ORDER:
@@ -166,7 +167,7 @@ def _conditions(explanation: Explanation) -> Iterator[str]:
             yield f"with {_setting(need)}"
         elif need.kind is NeedKind.ORDER:
             yield f"if {name} is imported {f'after {words(need.after)}' if need.after else 'first'}"
-        elif need.name not in ordered:
+        elif need.name not in ordered and need.package not in upgraded:
             how = "used" if need.is_used else f"imported{either_way.get(need.name, '')}"
             yield f"if {name} is {how}"
 
