@@ -25,6 +25,7 @@ from crashmatrix.workflows.triage.subject import NothingToRun
 from crashmatrix.workflows.triage.workflow import triage_subject
 from crashmatrix.workflows.why.answer import Why, answer_of
 from crashmatrix.workflows.why.request import WhyRequest
+from crashmatrix.workflows.why.start import run_command
 from crashmatrix.workflows.why.workflow import explain
 
 StrPath = str | os.PathLike[str]
@@ -136,7 +137,7 @@ def why(
     words = command[0] if len(command) == 1 else command
     with _as_errors():
         request = WhyRequest.of({"command": words, **options})
-        return answer_of(explain(request, lambda: nullcontext(progress or Progress())))
+        return answer_of(explain(request, run_command(request), progress or Progress()))
 
 
 def run(*paths: StrPath, progress: Progress | None = None, **options: Unpack[RunKeywords]) -> Run:

@@ -1,13 +1,11 @@
 """From a command to an explanation, and to a saved repro if one is wanted."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.config.tables import located
 from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.evidence import ANY_CRASH, Sought
 from crashmatrix.engine.lab import Lab, open_lab
@@ -27,7 +25,6 @@ from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.findings.why import headline
 from crashmatrix.reports.markup import as_text
 from crashmatrix.runtimes.host import why_unconfinable
-from crashmatrix.runtimes.in_place import run_in_place
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.why.experiments import (
@@ -43,29 +40,17 @@ from crashmatrix.workflows.why.saving import save_and_try
 _YOURS = "your environment"
 
 
-def explain(
-    request: WhyRequest,
-    showing_progress: Callable[[], AbstractContextManager[Progress]],
-    *,
-    stdout_to_stderr: bool = False,
-) -> Explanation:
-    """Run the command and explain how it ended. Progress is shown only after that first run.
+def explain(request: WhyRequest, run: InPlaceReport, progress: Progress) -> Explanation:
+    """Explain how the user's own run of a command has ended.
 
     Ctrl-C during the experiments ends them, and what is known by then is returned.
     """
-    with open_services(request.settings()) as services:
-        with located("--good"):
-            good = read_env(services, request.good) if request.good else None
-        run = run_in_place(
-            services, request.command, timeout=request.timeout, stdout_to_stderr=stdout_to_stderr
-        )
+    with open_services(request.settings(), progress) as services:
         explanation, environment = explain_first_run(services, request.command, run)
-    if not (run.process and _calls_for_more(request, run, explanation)):
-        return explanation
-    with showing_progress() as progress, open_services(request.settings(), progress) as services:
-        told = ""
+        if not (run.process and _calls_for_more(request, run, explanation)):
+            return explanation
+        steps, told = _further_runs(services, request, run.process, explanation, environment), ""
         try:
-            steps = _further_runs(services, request, run.process, explanation, environment, good)
             for explanation in steps:
                 text = as_text(headline(explanation))
                 if text != told and explanation.result.outcome is not Outcome.PASS:
@@ -98,7 +83,6 @@ def _further_runs(
     process: Process,
     explanation: Explanation,
     environment: PrivateEnvironment | None,
-    good: Env | None,
 ) -> Iterator[Explanation]:
     yield (explanation := replace(explanation, is_confined=not request.unconfined))
     if explanation.is_confined and why_unconfinable(services):
@@ -114,7 +98,8 @@ def _further_runs(
         return
     deadline = time.monotonic() + budget_for(request, explanation.result)
     cell = command_cell(request, process, explanation.result, environment.library_folders)
-    if good and _has_an_upgrade(request, explanation):
+    if request.good and _has_an_upgrade(request, explanation):
+        good = read_env(services, request.good)
         with lab.progress.activity(f"comparing {good.name} with {_YOURS}"):
             upgrade = _upgrade(services, lab, explanation, cell, good, environment, deadline)
         yield (explanation := replace(explanation, upgrade=upgrade))
