@@ -242,6 +242,14 @@ def test_packages_come_from_conda_only_where_the_report_says_so(said, specs):
     assert (program.table.conda, len(program.conda_modules)) == (specs, len(specs))
 
 
+def test_every_exact_build_of_a_conda_command_is_installed_but_not_those_of_an_export():
+    command = "conda create -n x python=3.9.15 opencv=4.5.2=py39_1 \\\n  'x264=1!161=h7f_1'"
+    program = first(fence(command), fence("import cv2"))
+    assert program.table.conda == ("opencv=4.5.2=py39_1", "x264=1!161=h7f_1")
+    export = "dependencies:\n  - opencv=4.5.2=osx_1\n  - libcxx=16.0=osx_0"
+    assert first(fence(export), fence("import cv2")).table.conda == ("opencv=4.5.2",)
+
+
 SPIN = "def spin():\n    while True:\n        pass\n"
 
 
