@@ -124,6 +124,46 @@ def test_of_two_imports_that_each_bring_the_crash_neither_is_said_to_be_needed(p
     assert "Lead: the smallest program needs `import arming`" in answer["markdown"]
 
 
+def test_a_like_crash_for_lack_of_a_variable_does_not_hide_the_import(project, python):
+    project.write(
+        "app.py",
+        f"""
+        import os, sys, cm_poison
+        if "APP_HOME" not in os.environ or "cm_poison" in sys.modules:
+            {CRASH}
+        """,
+    )
+    answer = why(project, python, "app.py", env={"APP_HOME": "/srv"})
+    assert needs_of(answer) == [("import", "cm_poison")]
+
+
+def test_a_crash_at_another_line_after_the_first_runs_changes_is_not_studied(project, python):
+    project.write(
+        "app.py",
+        f"""
+        import os, cm_poison
+        if os.path.exists("out.txt"):
+            {CRASH}
+        open("out.txt", "w")
+        {CRASH}
+        """,
+    )
+    answer = why(project, python, "app.py")
+    assert "at another line, so nothing more was tried" in answer["markdown"]
+    assert "still comes" not in answer["markdown"]
+
+
+def test_secrets_in_arguments_and_needed_variables_stay_out(project, python):
+    project.write(
+        "app.py", "import sys, cm_victim\nprint(sys.argv, file=sys.stderr)\ncm_victim.work()"
+    )
+    env = {"VICTIM_MODE": "db7.internal.example"}
+    answer = why(project, python, "app.py", "--password", "hunter2-77", env=env)
+    assert answer["headline"].endswith("only with VICTIM_MODE set")
+    assert "hunter2" not in str(answer)
+    assert "internal" not in str(answer)
+
+
 def test_the_earlier_test_that_did_it(project):
     project.write(
         "test_state.py",
@@ -150,6 +190,7 @@ def test_the_upgrade_that_did_it(project, python, index):
     project.write("app.py", "import cm_innocent, cm_upgraded\n")
     project.write("old.txt", "cm-innocent==1.0\ncm-upgraded==1.0\n")
     answer = why(project, "--good", "old.txt", "--", python, "app.py", env=index.env)
+    assert answer["headline"].endswith("it came with cm-upgraded 1.2")
     (boundary,) = answer["boundaries"]
     assert (boundary["axis"], boundary["before"], boundary["after"]) == (
         "cm-upgraded",

@@ -53,8 +53,8 @@ _OF_THE_ENVIRONMENT = re.compile(
     r"|Resource temporarily unavailable|Function not implemented|Exec format error|No such device"
     r"|Network is unreachable|No route to host|Address already in use|Cannot assign requested"
     r"|could not bind on any address"
-    r"|can't start new thread|std::bad_alloc|no display name|couldn't connect to display"
-    r"|no NVIDIA driver|No CUDA GPUs)"
+    r"|can't start new thread|std::bad_alloc|no display name|could(n't| not) connect to display"
+    r"|Connection refused|no NVIDIA driver|No CUDA GPUs)"
 )
 _EXCEPTION_NAME = re.compile(
     r"(?:in its [\w-]+: )?((?:[A-Za-z_]\w*\.)*_?[A-Z]\w*|\w+(?:\.\w+)+)(?::|$)"
@@ -65,6 +65,8 @@ _MAY_COME_OF_A_HANG = re.compile(
     r"|ProcessLookup|Interrupted|EOF|UnboundLocal)Error\b|socket\.timeout"
     r"|AttributeError: (?!module )|.*(locked|can't start new thread)"
 )
+
+_LAST_LINES = 8
 
 ANY_CRASH = Expectation(
     outcome=tuple(outcome for outcome in Outcome if outcome.is_fatal and not outcome.is_limit)
@@ -93,6 +95,10 @@ class Sought(msgspec.Struct, frozen=True, kw_only=True):
     symptoms: tuple[Expectation, ...] = ()
     # If set, it must also be the very same failure as this run.
     original: CellResult | None = None
+    # Of such a failure: a frame that its Python stack must have, where it has one; and whether it
+    # is another one if it follows a complaint about the environment that `original` did not have.
+    own_line: Frame | None = None
+    minds_complaints: bool = False
     # An exception is clean if it comes from the code under test, as a fix's does. That code is
     # where the bug's Python stack points; while there is none, on one of `last_lines`.
     stack: tuple[Frame, ...] = ()
@@ -145,7 +151,7 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
         run.outcome is Outcome.FAIL and all(map(_OF_THE_ENVIRONMENT.match, reasons))
     )
     is_tools_answer = sought.is_tool and _exited_by_choice(run)
-    if sought.original and _is_same_failure(run, sought.original):
+    if sought.original and _is_same_failure(run, sought.original, sought):
         return Evidence.BUG
     for symptom in () if sought.original else sought.symptoms:
         if shows(run, symptom) and (symptom.message or not (is_incidental or is_tools_answer)):
@@ -193,7 +199,7 @@ def _exited_by_choice(run: CellResult) -> bool:
 def _evidence_of_wrong_output(run: CellResult, sought: Sought) -> Evidence:
     # A line may be missing only because the part that prints it never ran.
     tested_nothing = _tested_nothing(run, sought)
-    if sought.original and _is_same_failure(run, sought.original):
+    if sought.original and _is_same_failure(run, sought.original, sought):
         return Evidence.BUG
     for symptom in () if sought.original else sought.symptoms:
         if shows(run, symptom) and (symptom.printed or not tested_nothing):
@@ -346,7 +352,23 @@ def _is_a_missing_variable(run: CellResult, raised: tuple[Frame, ...]) -> bool:
     return exception_name(run) == "KeyError" and (file == "<frozen os>" or file.endswith("/os.py"))
 
 
-def _is_same_failure(run: CellResult, original: CellResult) -> bool:
+def has_new_complaint(run: CellResult, original: CellResult) -> bool:
+    """Tell whether only `run` ends with words of a missing file, right, connection or display."""
+
+    def complains(result: CellResult) -> bool:
+        last_words = result.stderr.rpartition("Fatal Python error")[0] or result.stderr
+        lines = last_words.strip().splitlines()[-_LAST_LINES:]
+        return any(_OF_THE_ENVIRONMENT.match(line[:500]) for line in lines)
+
+    return complains(run) and not complains(original)
+
+
+def _is_same_failure(run: CellResult, original: CellResult, sought: Sought) -> bool:
+    if sought.own_line and run.python_stack and sought.own_line not in run.python_stack:
+        return False
+    if sought.minds_complaints and has_new_complaint(run, original):
+        return False
+
     def essence(result: CellResult) -> tuple[object, ...]:
         # A run that is merely slow looks like any busy loop, so the function must be the same too.
         vague = original.signature in ("timeout", "timeout: busy")

@@ -54,6 +54,7 @@ class HookLog(msgspec.Struct, frozen=True, kw_only=True):
     test_files: tuple[str, ...] = ()
     # Whether the watched line ran to its end, and never raised an exception.
     passed_the_line: bool = False
+    tried_to_connect: bool = False
     data_files: tuple[str, ...] = ()
     # Of the process that crashed or hung.
     library_paths: tuple[str, ...] = ()

@@ -46,6 +46,11 @@ _OTHER_SECRETS = (
     # PWD=/home/me is the working folder.
     re.compile(rf"(?i)(?<![\w-])(?:pwd|pass)=(?![/$]){_VALUE}"),
     re.compile(r"\bBearer +(?=\S*\d)([\w.~+/=-]+)"),
+    # Well-known services begin their tokens so.
+    re.compile(
+        r"\b((?:gh[opsur]_|github_pat_|glpat-|hf_|pypi-Ag|npm_|[rs]k_(?:live|test)_|sk-|xox[a-z]-)"
+        r"(?=[\w-]*\d)[\w-]{16,}|A[KS]IA[A-Z\d]{16}\b|AIza[\w-]{35})"
+    ),
 )
 # A shorter name before the @ of a URL is a user's, and a longer one may be a token.
 _SHORTEST_TOKEN = 16

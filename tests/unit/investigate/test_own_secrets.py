@@ -21,6 +21,11 @@ def test_a_secret_in_code_is_found(code):
     assert SECRET in secrets_in_code(code.format(SECRET).encode()).values
 
 
+def test_a_well_known_token_is_found_under_any_name():
+    token = "ghp_" + "a1" * 18
+    assert secrets_in_code(f"connect({token!r})".encode()).values == {token}
+
+
 def test_other_strings_are_no_secrets():
     assert not secrets_in_code(b"NAME = 'quarterly-report-2'\nsort(key='created_at')").values
 

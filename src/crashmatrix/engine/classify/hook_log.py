@@ -52,6 +52,7 @@ def hook_log_of(report: JobReport) -> HookLog | None:
         passed_tests=values("test passed"),
         test_files=values("test file"),
         passed_the_line=bool(events["line ended"] and not events["line raised"]),
+        tried_to_connect=bool(events["connection"]),
         data_files=values("data file"),
         library_paths=report.crash.libraries if report.crash else report.hung_libraries,
     )

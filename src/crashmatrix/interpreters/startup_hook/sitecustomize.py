@@ -186,7 +186,11 @@ def _watch_line(file: str, function: str, line: int) -> None:
 
 
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and isinstance(arguments[0], (str, os.PathLike)):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        _log.once("connection")
+    elif (
+        event == "open" and _plan["lists_data_files"] and not isinstance(arguments[0], (int, bytes))
+    ):
         path = os.path.realpath(arguments[0])
         is_read = arguments[2] & os.O_ACCMODE == os.O_RDONLY and os.path.isfile(path)
         if is_read and _is_own(path) and not path.startswith((*_NOT_DATA, _SCRATCH)):
@@ -197,15 +201,22 @@ def pytest_collection_finish(session: Any) -> None:
     if _plan["tests"] is not None:
         by_id = {item.nodeid: item for item in session.items}
         session.items[:] = [by_id[test] for test in _plan["tests"] if test in by_id]
-    for module in list(sys.modules.values()):
-        # pytest loads these itself, so the finder has not seen them.
-        loader = type(getattr(module, "__dict__", {}).get("__loader__")).__name__
-        if loader == "AssertionRewritingHook" and _is_own(module.__file__ or "<none>"):
-            _log.once("test file", module.__file__)
 
 
 # Before xdist tells its controller which tests there are.
 pytest_collection_finish.pytest_impl = {"tryfirst": True}  # type: ignore[attr-defined]
+
+
+def pytest_collectstart(collector: Any) -> None:
+    """pytest loads test files and each conftest.py by itself, so the finder does not see them."""
+    file = str(getattr(collector, "path", None) or collector.fspath)
+    if file.endswith(".py"):
+        _log.once("test file", file)
+
+
+def pytest_plugin_registered(plugin: Any) -> None:
+    if (getattr(plugin, "__file__", None) or "").endswith("conftest.py"):
+        _log.once("test file", plugin.__file__)
 
 
 def pytest_runtest_setup(item: Any) -> None:
@@ -243,5 +254,5 @@ builtins.__import__, importlib.import_module = _import_statement, _import_by_nam
 sys.meta_path.insert(0, _Finder())
 if _plan["watched_line"]:
     _watch_line(*_plan["watched_line"])
-if _plan["lists_data_files"] and hasattr(sys, "addaudithook"):
+if hasattr(sys, "addaudithook"):
     sys.addaudithook(_on_audit)

@@ -1,5 +1,6 @@
 """The user's command as a cell, and its variants. All of this is pure."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -12,6 +13,14 @@ from crashmatrix.model.jobs import Process
 from crashmatrix.model.repro import Case, Repro
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import is_utf8
+from crashmatrix.model.user_environment import PrivateEnvironment
+
+# No experiment takes these away, and no repro has them: they lead to this user's session.
+SESSION_VARIABLES = (
+    *("PATH", "HOME", "DISPLAY", "XAUTHORITY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR"),
+    "DBUS_SESSION_BUS_ADDRESS",
+)
+_WINDOW_LIBRARY = re.compile(r"lib(Qt\dGui|tk|tcl\d+tk|gtk|SDL|glfw|wx)")
 
 
 def cell_of(process: Process, options: CellOptions, library_folders: tuple[str, ...] = ()) -> Cell:
@@ -27,6 +36,12 @@ def cell_of(process: Process, options: CellOptions, library_folders: tuple[str, 
     python = process.executable
     choice = Choice(request=EnvRequest(python=python), provider="path", release=python)
     return Cell(repro=repro, case=case, choice=choice, options=options)
+
+
+def has_windows(cell: Cell, environment: PrivateEnvironment) -> bool:
+    """Tell whether the program had an X display, and had loaded a library that opens windows."""
+    names = [library.name for library in environment.loaded]
+    return bool(cell.env.get("DISPLAY")) and any(map(_WINDOW_LIBRARY.match, names))
 
 
 def in_place_of(cell: Cell) -> InPlace:

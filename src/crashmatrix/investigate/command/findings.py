@@ -58,6 +58,12 @@ class Standalone(msgspec.Struct, frozen=True, kw_only=True):
     # What follows `python`.
     arguments: tuple[str, ...]
     variables: dict[str, str]
+    # It was run with more of the user's variables than those.
+    needs_other_variables: bool = False
+    needs_display: bool = False
+    # The top-level modules that it loads or holds.
+    modules: frozenset[str]
+    input_file: str | None = None
     # Those whose modules or libraries it loads.
     packages: tuple[Package, ...]
     # The names of the user's files that it reads, and that are not copied.
@@ -103,6 +109,7 @@ class Limitation(Enum):
     NOT_REPEATED = auto()
     PIPED_INPUT = auto()
     NOT_UTF8 = auto()
+    NO_NETWORK = auto()
     NO_HOOK = auto()
     NO_STANDALONE = auto()
     OUT_OF_TIME = auto()

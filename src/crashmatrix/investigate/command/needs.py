@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from crashmatrix.investigate.command.cells import (
+    SESSION_VARIABLES,
     log_of,
     plan_of,
     with_plan,
@@ -21,14 +22,14 @@ from crashmatrix.investigate.command.cells import (
 from crashmatrix.investigate.command.findings import Need, NeedKind, SetSearch
 from crashmatrix.investigate.command.places import is_own_file, modules_on_the_stacks, top_level
 from crashmatrix.investigate.command.proofs import Trials, Verdict
+from crashmatrix.investigate.command.secrets import shown_value
 from crashmatrix.investigate.minimize import Minimum
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.in_place import HookLog, ModuleLoad
-from crashmatrix.model.privacy import shareable, shareable_path, shareable_setting
+from crashmatrix.model.privacy import shareable, shareable_path
 from crashmatrix.model.user_environment import PrivateEnvironment
 from crashmatrix.reading.modules import is_standard_module
 
-_ALWAYS_SET = ("PATH", "HOME")
 _Proved = tuple[Need, tuple[Verdict, int]]
 
 
@@ -89,12 +90,18 @@ class NeedsSearch:
 
     def _narrow_variables(self) -> None:
         cell, telling = self._smallest, self._environment.public.variables
-        names = [name for name in cell.case.env if name not in _ALWAYS_SET]
+        names = [name for name in cell.case.env if name not in SESSION_VARIABLES]
         names.sort(key=lambda name: name not in telling)
-        self._variables = found = self._trials.minimize(
+        found = self._trials.minimize(
             names, lambda kept: without_variables(cell, set(names) - set(kept))
         )
-        self._smallest = without_variables(cell, found.dropped)
+        smaller = without_variables(cell, found.dropped)
+        # A missing variable may bring a like crash of its own, which needs none of the imports.
+        for module in self._imports.kept if self._imports and found.dropped else ():
+            without, control = (without_modules(one, [module]) for one in (smaller, cell))
+            if self._trials.has_crash(without) and not self._trials.has_crash(control):
+                return
+        self._variables, self._smallest = found, smaller
 
     def _of_tests(self, found: Minimum[str]) -> SetSearch:
         proved = []
@@ -154,8 +161,7 @@ class NeedsSearch:
     def _of_variables(self, found: Minimum[str]) -> SetSearch:
         smallest, proved = self._smallest, []
         for name in found.kept if found.is_finished else ():
-            setting = shareable(shareable_setting(name, smallest.env[name], self._whole.secrets))
-            value = setting.partition("=")[2] if "=" in setting else None
+            value = shown_value(name, smallest.env[name], self._environment)
             without, whole = (without_variables(cell, [name]) for cell in (smallest, self._whole))
             need = Need(kind=NeedKind.VARIABLE, name=name, value=value)
             proved.append((need, self._trials.prove(smallest, without, whole)))

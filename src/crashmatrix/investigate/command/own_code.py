@@ -45,8 +45,9 @@ def own_programs(
         if file.is_relative_to(folder):
             paths[str(file.relative_to(folder))] = file
     files = {name: _content(path) for name, path in paths.items()}
-    if tests is not None:
-        return [Program(files, (*started.flags, "-m", "pytest", *tests))]
+    if log.test_files:
+        given = started.program[2:] if started.program[:1] == ("-m",) else started.program[1:]
+        return [Program(files, (*started.flags, "-m", "pytest", *(tests or given)))]
 
     first, rest, package = started.program[:1], started.program[2:], ""
     if first == ("-m",):

@@ -45,12 +45,15 @@ class Trials(msgspec.Struct, frozen=True, kw_only=True):
     rate: Rate
     # The line that a run must get past to count, unless it passes as a whole.
     line: Frame | None
+    # Whether a crash elsewhere is another one. Damaged memory or a race may show anywhere.
+    is_tied_to_the_line: bool = False
     # A `time.monotonic()`.
     deadline: float
 
     @property
     def sought(self) -> Sought:
-        return Sought(original=self.original)
+        line = self.line if self.is_tied_to_the_line else None
+        return Sought(original=self.original, own_line=line, minds_complaints=True)
 
     def measure(self, cells: Sequence[Cell], runs: int, bugs: int = 1) -> list[Sample]:
         goals = [(cell, until(runs, bugs=bugs)) for cell in cells]

@@ -1,12 +1,24 @@
 """The secrets that the user's own code and command line hold. This is pure."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from crashmatrix.model.secret_names import is_secret, secrets_inside
-from crashmatrix.model.secrets import Secrets
+from crashmatrix.model.secrets import HIDDEN, Secrets
+from crashmatrix.model.user_environment import PrivateEnvironment
 from crashmatrix.reading.source_edits import parsed
+
+_PLAIN_VALUE = re.compile(r"[A-Za-z]{0,12}|\d{1,5}|[a-z]{2}_[A-Z]{2}(\.[\w-]+)?|C\.UTF-?8")
+
+
+def shown_value(name: str, value: str, environment: PrivateEnvironment) -> str | None:
+    """Return a variable's value if others may see it: a plain word or a loader's setting, say."""
+    if name in environment.public.variables:
+        shown = environment.public.variables[name]
+        return None if HIDDEN in shown else shown
+    return value if _PLAIN_VALUE.fullmatch(value) and not is_secret(name, value) else None
 
 
 def secrets_in_arguments(arguments: Sequence[str]) -> Secrets:

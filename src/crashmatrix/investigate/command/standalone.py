@@ -12,17 +12,30 @@ from symtable import symtable
 from msgspec.structs import replace
 
 from crashmatrix.engine.sampler import Sample
-from crashmatrix.investigate.command.cells import in_place_of, log_of, plan_of, without_variables
+from crashmatrix.investigate.command.cells import (
+    SESSION_VARIABLES,
+    has_windows,
+    in_place_of,
+    log_of,
+    plan_of,
+    without_variables,
+)
 from crashmatrix.investigate.command.findings import Standalone
 from crashmatrix.investigate.command.own_code import Program, links_to_data, own_programs
+from crashmatrix.investigate.command.places import is_own_file, top_level
 from crashmatrix.investigate.command.proofs import Trials
-from crashmatrix.investigate.command.secrets import secrets_in_arguments, secrets_in_code
+from crashmatrix.investigate.command.secrets import (
+    secrets_in_arguments,
+    secrets_in_code,
+    shown_value,
+)
 from crashmatrix.investigate.minimize import runs_to_find
 from crashmatrix.model.cells import Cell
+from crashmatrix.model.in_place import HookLog
 from crashmatrix.model.privacy import home_pattern, shareable, shareable_file
-from crashmatrix.model.secret_names import is_secret
 from crashmatrix.model.secrets import HIDDEN
 from crashmatrix.model.user_environment import Package, PrivateEnvironment
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reading.slicing import (
     StatementId,
     imported_modules,
@@ -32,22 +45,25 @@ from crashmatrix.reading.slicing import (
 )
 from crashmatrix.reading.source_edits import parsed
 
-# These say where the user's programs and modules are, which a repro does not depend on.
-_OF_THIS_MACHINE = ("PATH", "HOME", "PYTHONPATH")
+_MAX_VARIABLES = 8
 
 
 class StandaloneSearch:
     def __init__(self, trials: Trials, smallest: Cell, environment: PrivateEnvironment) -> None:
         """`smallest` is the user's command with as few imports and variables as will do."""
-        self._trials, self._environment = trials, environment
+        # The lines of a copy have other numbers.
+        self._trials, self._environment = replace(trials, is_tied_to_the_line=False), environment
         self._command, self._folder = smallest, smallest.repro.path
 
-    def find(self, deadline: float) -> Standalone | None:
-        """Cut a copy down until the deadline. Return None if no copy has the crash."""
+    def find(self, deadline: float) -> list[Standalone]:
+        """Return the copies that have the crash: one cut down by the deadline, and a whole one."""
         start = self._first_that_crashes()
         if start is None:
-            return None
+            return []
         program, links = start
+        # Any cut may make a program wait for ever, so only a crash can be told from such damage.
+        if self._trials.original.outcome is Outcome.TIMEOUT:
+            return self._confirmed([_tidied(program), program], links)
 
         def cell_with(kept: Sequence[tuple[str, StatementId]]) -> Cell:
             smaller = _with_statements(program, kept)
@@ -58,13 +74,20 @@ class StandaloneSearch:
         undefined, reducing = _undefined_names(program), replace(self._trials, deadline=deadline)
         found = reducing.minimize(_statements_of(program), cell_with, needs_many=True)
         reduced = _with_statements(program, found.kept)
-        for candidate in (_tidied(reduced), reduced, program):
-            for needed_links in ({}, links):
-                runs = runs_to_find(self._trials.rate)
-                (sample,) = self._trials.measure([self._cell(candidate, needed_links)], runs)
+        (whole,) = self._trials.measure([self._cell(program, links)], 1)
+        return [*self._confirmed([_tidied(reduced), reduced], links), self._described(whole)]
+
+    def _confirmed(self, programs: list[Program], links: dict[str, str]) -> list[Standalone]:
+        """Describe the first program that has the crash, if possible without data or input."""
+        for program in programs:
+            cell = self._cell(program, links)
+            alone = replace(in_place_of(cell), links={}, input_file=None)
+            for in_place in (alone, replace(in_place_of(cell), links={}), in_place_of(cell)):
+                variant = replace(cell, case=replace(cell.case, in_place=in_place))
+                (sample,) = self._trials.measure([variant], runs_to_find(self._trials.rate))
                 if sample.standing.has_bug:
-                    return self._described(sample)
-        return None
+                    return [self._described(sample)]
+        return []
 
     def _first_that_crashes(self) -> tuple[Program, dict[str, str]] | None:
         """Return the simplest copy that has the crash, and links to the data beside the code."""
@@ -91,12 +114,10 @@ class StandaloneSearch:
 
     def _described(self, sample: Sample) -> Standalone:
         cell, log, in_place = sample.cell, log_of(sample.result), in_place_of(sample.cell)
-        data_files = [*log.data_files, *filter(None, [in_place.input_file])]
-        names = []
-        for path in map(Path, data_files):
-            if path.suffix not in (".py", ".pyc"):
-                is_inside = path.is_relative_to(self._folder)
-                names.append(str(path.relative_to(self._folder)) if is_inside else path.name)
+        input_file = in_place.input_file and self._name_of(in_place.input_file)
+        names = [
+            self._name_of(file) for file in log.data_files if not file.endswith((".py", ".pyc"))
+        ]
         if in_place.links and not names:
             # Native code opens files unseen.
             words = b" ".join([*cell.repro.files.values(), *map(str.encode, cell.case.run)])
@@ -109,17 +130,40 @@ class StandaloneSearch:
             files[name] = shareable_file(name, content, secrets, logins=True)
             if name.endswith(".py"):
                 files[name] = os.fsencode(home_pattern().sub("~", os.fsdecode(files[name])))
-        for name, value in without_variables(cell, _OF_THIS_MACHINE).case.env.items():
-            variables[name] = HIDDEN if is_secret(name, value) else shareable(value, secrets)
+        given = without_variables(cell, SESSION_VARIABLES).case.env
+        # So many were not minimized, and most are no part of the crash.
+        has_too_many = len(given) > _MAX_VARIABLES
+        for name, value in given.items():
+            if name in self._environment.public.variables or not has_too_many:
+                shown = shown_value(name, value, self._environment)
+                variables[name] = HIDDEN if shown is None else shown
         return Standalone(
             files=files,
             arguments=tuple(shareable(word, secrets) for word in cell.case.run),
             variables=variables,
             packages=self._packages_loaded(sample),
-            data_files=tuple(dict.fromkeys(names)),
+            needs_other_variables=has_too_many,
+            needs_display=has_windows(cell, self._environment),
+            modules=self._modules_in(log),
+            input_file=input_file,
+            data_files=tuple(dict.fromkeys([*names, *filter(None, [input_file])])),
             rate=self._trials.rate,
             timeout=cell.timeout,
         )
+
+    def _name_of(self, file: str) -> str:
+        path = Path(file)
+        return (
+            str(path.relative_to(self._folder)) if path.is_relative_to(self._folder) else path.name
+        )
+
+    def _modules_in(self, log: HookLog) -> frozenset[str]:
+        """Return the top-level modules that a copy loads, and the user's own, which it may hold."""
+        modules = {top_level(load.name) for load in log.modules}
+        for load in log_of(self._trials.original).modules:
+            if load.file.endswith(".py") and is_own_file(load.file, self._environment):
+                modules.add(top_level(load.name))
+        return frozenset(modules)
 
     def _packages_loaded(self, sample: Sample) -> tuple[Package, ...]:
         environment, log = self._environment, log_of(sample.result)

@@ -86,7 +86,7 @@ def read_env(services: Services, text: str) -> Env:
     if pins and all(map(pinned_version, pins)):
         lines = tuple(checked(pin, Path()) for pin in pins)
         return Env(name=",".join(lines), packages=RequirementsFile(Path(), lines))
-    raise UsageError(f"{shareable(text)} does not exist; {_KINDS}. For a commit, add --git")
+    raise UsageError(f"{shareable(text)} does not exist; {_KINDS}")
 
 
 def env_of_prefix(services: Services, prefix: Path) -> Env:

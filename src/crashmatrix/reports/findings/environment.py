@@ -42,7 +42,7 @@ def clash_sentence(clash: Clash) -> str:
 
 def environment_blocks(environment: UserEnvironment) -> list[str]:
     """Return a line on the Python and the machine, then the folded packages and libraries."""
-    traits = [environment.kind]
+    traits = ["set up by uv" if environment.kind == "uv" else environment.kind]
     if environment.is_debug:
         traits.append("debug build")
     if environment.is_free_threaded:

@@ -19,7 +19,9 @@ def recipe_blocks(standalone: Standalone, environment: UserEnvironment) -> Itera
     if sum(text.count(b"\n") for text in scripts.values()) > _MAX_LINES:
         yield "The code is too long to quote. `--save DIR` has more time to cut it down."
         return
-    yield "To reproduce it:"
+    rate = standalone.rate
+    often = f" (repeat it: it came in {rate.failures} of {rate.runs} runs)" if rate.passes else ""
+    yield f"To reproduce it{often}:"
     for name, text in scripts.items():
         yield fenced(text.decode(errors="replace"), f'python title="{name}"'.replace("`", ""))
     commands = fenced("\n".join(_commands(standalone, environment)), "sh")
@@ -41,8 +43,12 @@ def lacking_parts(standalone: Standalone, *, has_binaries: bool = False) -> Iter
     for package in standalone.packages:
         if package.is_local:
             yield f"a local build of {words(package.name)} {words(package.version)}"
+    if standalone.needs_other_variables:
+        yield "other variables of the program's environment"
+    if unshown := [code(name) for name, value in standalone.variables.items() if value == HIDDEN]:
+        yield f"a value for {in_prose(unshown)}"
     has_secret = any(REMOVED.encode() in content for content in standalone.files.values())
-    if has_secret or HIDDEN in " ".join([*standalone.variables.values(), *standalone.arguments]):
+    if has_secret or HIDDEN in " ".join(standalone.arguments):
         yield "a secret that was taken out"
 
 
@@ -56,7 +62,8 @@ def _commands(standalone: Standalone, environment: UserEnvironment) -> Iterator[
     settings = []
     for name, value in standalone.variables.items():
         settings.append(f'{name}="${name}"' if HIDDEN in value else f"{name}={shell_word(value)}")
-    yield " ".join([*settings, "python", *map(shell_word, standalone.arguments)])
+    redirection = ["<", shell_word(standalone.input_file)] if standalone.input_file else []
+    yield " ".join([*settings, "python", *map(shell_word, standalone.arguments), *redirection])
 
 
 def _wrapped(command: str, arguments: list[str]) -> str:

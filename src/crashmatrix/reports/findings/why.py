@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from crashmatrix.engine.evidence import has_new_complaint
 from crashmatrix.investigate.command.findings import Explanation, Limitation, Need, NeedKind
+from crashmatrix.investigate.upgrades.changes import ChangeKind
 from crashmatrix.model.about import VERSION
 from crashmatrix.model.command_line import CommandLine
+from crashmatrix.model.jobs import REFUSED
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.vocabulary import Outcome
@@ -27,10 +30,12 @@ _LIMITATIONS = {
     Limitation.PIPED_INPUT: "Its input was a pipe, which can be read only once. Redirect it from "
     "a file instead.",
     Limitation.NOT_UTF8: "Its folder or an argument is not UTF-8, so it was not run again.",
+    Limitation.NO_NETWORK: "The program opens a connection, and the further runs had no network. "
+    "If it then takes another path, they tell of that one; `--unconfined` gives them the network.",
     Limitation.NO_HOOK: "Imports and tests were not varied, since this Python does not load "
     "`sitecustomize` from `PYTHONPATH`, as under `-I`, `-E` or `-S`.",
-    Limitation.NO_STANDALONE: "No copy of the code crashed in a folder of its own, so there is no "
-    "script to go with this report.",
+    Limitation.NO_STANDALONE: "The code could not be copied to a folder of its own with the same "
+    "result, so there is no script to go with this report.",
     Limitation.OUT_OF_TIME: "Time ran out before everything was tried; `--budget` gives more.",
     Limitation.STOPPED: "It was stopped before everything was tried.",
 }
@@ -42,14 +47,13 @@ def headline(explanation: Explanation) -> str:
         clauses = [f"{_failure(explanation)}{_place(explanation)}"]
     else:
         clauses = [_without_a_crash(explanation)]
-    changes = []
-    for change in explanation.upgrade.guilty if explanation.upgrade else ():
-        name = words(change.name)
-        changes.append(f"{name} {words(change.bad)}" if change.bad else f"the removal of {name}")
-    if changes:
+    if changes := list(_guilty_releases(explanation)):
         clauses.append(f"it came with {in_prose(changes)}")
     if conditions := list(_conditions(explanation)):
         clauses.append(f"only {in_prose(conditions)}")
+    leads = [clash for clash in explanation.clashes if clash.touches_crash and clash.packages[1:]]
+    if leads and len(clauses) == 1:
+        clauses.append(f"{in_prose(list(map(words, leads[0].packages[:3])))} may clash")
     return f"**{'; '.join(clauses)}**"
 
 
@@ -78,14 +82,7 @@ def notes(explanation: Explanation) -> list[str]:
     """Return a sentence or two for each thing that limits the answer."""
     found, other = [f"{words(caveat)}." for caveat in explanation.caveats], explanation.other_ending
     if other:
-        how = "confined, " if explanation.is_confined else ""
-        found.append(f"Run again, {how}it ends in {_ending(other)}, so nothing more was tried.")
-        if other.outcome is Outcome.PASS:
-            found[-1] += " If the crash is rare, raise `--repeat`."
-        if explanation.is_confined:
-            found[-1] += (
-                " If it needs the network, other processes or lasting writes, give `--unconfined`."
-            )
+        found.append(_on_another_ending(explanation, other))
     for limitation in explanation.limitations:
         is_beside_the_point = explanation.result.outcome is Outcome.PASS and (
             limitation is Limitation.NOT_PYTHON
@@ -109,6 +106,26 @@ def saved_lines(explanation: Explanation) -> Iterator[str]:
         has_crash = explanation.result.signature in (run.signature, *run.other_signatures)
         verdict = "has the same signature" if has_crash else f"instead ends in {_ending(run)}"
         yield f"With newly installed packages it {verdict}."
+
+
+def _on_another_ending(explanation: Explanation, other: CellResult) -> str:
+    first, how = explanation.result, "confined, " if explanation.is_confined else ""
+    ending = _ending(other)
+    is_complaining = has_new_complaint(other, first)
+    if other.signature == first.signature:
+        ending += " after an error of its own" if is_complaining else " at another line"
+    sentences = [f"Run again, {how}it ends in {ending}, so nothing more was tried."]
+    if other.outcome is Outcome.PASS:
+        sentences.append("If the crash is rare, raise `--repeat`.")
+    else:
+        sentences.append("The first run may have changed its files.")
+    may_be_refused = other.outcome is Outcome.PASS or is_complaining or REFUSED in other.caveats
+    if explanation.is_confined and may_be_refused and "FileNotFound" not in other.message:
+        sentences.append(
+            "If it needs the network or other processes, and is safe to run many times, give "
+            "`--unconfined`."
+        )
+    return " ".join(sentences)
 
 
 def _without_a_crash(explanation: Explanation) -> str:
@@ -152,12 +169,29 @@ def _place(explanation: Explanation) -> str:
     return ""
 
 
+def _guilty_releases(explanation: Explanation) -> Iterator[str]:
+    """Name the first release with the crash, which may be older than the one that is installed."""
+    if not (upgrade := explanation.upgrade):
+        return
+    first_bad = {end.axis: end.after for end in upgrade.boundaries if end.begins_bug}
+    for change in upgrade.guilty:
+        name = words(change.name)
+        if change.kind is ChangeKind.UPGRADE and change.name in first_bad:
+            yield f"{name} {words(first_bad[change.name])}"
+        else:
+            yield (
+                f"the change to {name} {words(change.bad)}"
+                if change.bad
+                else f"the removal of {name}"
+            )
+
+
 def _conditions(explanation: Explanation) -> Iterator[str]:
     ordered = {need.name for need in explanation.needs if need.kind is NeedKind.ORDER}
     upgraded = [change.name for change in explanation.upgrade.guilty] if explanation.upgrade else []
     either_way = {}
     for search in explanation.searches:
-        if search.kind is NeedKind.ORDER:
+        if search.kind is NeedKind.ORDER and len(explanation.needs) == 1:
             either_way = dict.fromkeys(search.dropped, f", before or after {words(search.around)}")
     for need in explanation.needs:
         name = words(need.name)
@@ -189,7 +223,8 @@ def _facts(explanation: Explanation) -> Iterator[str]:
     if explanation.first_crash > 1:
         yield f"It first came in run {explanation.first_crash}"
     if rate.failures:
-        yield f"It came again in {rate.failures} of {counted(rate.runs, 'further run')}"
+        how = ", confined" if explanation.is_confined else ""
+        yield f"It came again in {rate.failures} of {counted(rate.runs, 'further run')}{how}"
     if explanation.upgrade:
         yield from upgrades.sentences(explanation.upgrade)
     for search in explanation.searches:
@@ -236,7 +271,7 @@ def _evidence(need: Need) -> str:
         NeedKind.IMPORT: "with a stub in its place",
         NeedKind.ORDER: "in the other order",
     }
-    return f"no crash in {counted(need.clean_runs, 'run')} {change[need.kind]}"
+    return f"it stayed away in {counted(need.clean_runs, 'run')} {change[need.kind]}"
 
 
 def _setting(need: Need) -> str:
@@ -253,7 +288,7 @@ def _dropped(explanation: Explanation) -> Iterator[str]:
             other = "other " if search.needs or search.partial_needs else ""
             parts.append(counted(len(search.dropped), f"{other}{noun}"))
     if parts:
-        yield f"It still crashes without {'; without '.join(parts)}"
+        yield f"It still comes without {'; without '.join(parts)}"
 
 
 def _stacks(explanation: Explanation) -> Iterator[str]:
@@ -271,6 +306,7 @@ def _stacks(explanation: Explanation) -> Iterator[str]:
 
 def _frames(stack: Sequence[Frame], own_frames: Sequence[Frame]) -> str:
     """List the innermost frames, and the user's own line however deep it lies."""
+    stack = [frame for frame in stack if not (frame.file or "").startswith("<frozen importlib")]
     lines = [str(frame)[:300] for frame in stack[:_FRAMES]]
     own = next((depth for depth, frame in enumerate(stack) if frame in own_frames), 0)
     if own >= _FRAMES:
@@ -284,4 +320,4 @@ def _frames(stack: Sequence[Frame], own_frames: Sequence[Frame]) -> str:
 def _ending(run: CellResult) -> str:
     if run.outcome is Outcome.PASS:
         return f"a pass ({counted(run.runs, 'run')})"
-    return quoted(run.signature or f"{run.outcome}: {run.message}")
+    return code(run.signature or f"{run.outcome}: {run.message}")

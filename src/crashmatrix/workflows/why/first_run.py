@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.python_stack import every_stack_in_dump
 from crashmatrix.engine.execute.one_run import result_of_report
+from crashmatrix.engine.execute.redaction import with_texts_cleaned
 from crashmatrix.interpreters.user_environment import describe_environment
 from crashmatrix.investigate.clashes import find_clashes
 from crashmatrix.investigate.command.cells import cell_of
@@ -18,6 +19,9 @@ from crashmatrix.model.cells import CellOptions
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.jobs import InPlaceReport, Process
 from crashmatrix.model.privacy import shareable
+from crashmatrix.model.results import CellResult
+from crashmatrix.model.secret_names import secrets_inside
+from crashmatrix.model.secrets import Secrets
 from crashmatrix.model.text import is_utf8, printable
 from crashmatrix.model.user_environment import PrivateEnvironment
 from crashmatrix.model.vocabulary import Outcome
@@ -33,7 +37,8 @@ def explain_first_run(
         executable=command[0], arguments=command[1:], folder=os.getcwd(), env=dict(os.environ)
     )
     cell = cell_of(process, CellOptions())
-    result = result_of_report(services, cell, report)
+    secrets = cell.secrets | secrets_in_arguments((*command, *process.arguments))
+    result = without_secrets(result_of_report(services, cell, report), secrets)
     threads, dump = [], report.hung_python_dump
     if report.crash and not result.python_stack:
         dump = report.crash.python_dump
@@ -41,9 +46,7 @@ def explain_first_run(
         threads.append(tuple(replace(frame, file=shareable(frame.file or "")) for frame in stack))
     is_python = run.crashed_program.startswith(("python", Path(process.executable).name))
     explanation = Explanation(
-        command=printable(
-            shareable(shlex.join(command), cell.secrets | secrets_in_arguments(command))
-        ),
+        command=printable(shareable(shlex.join(command), secrets)),
         result=result,
         was_interrupted=run.was_interrupted,
         caveats=report.caveats,
@@ -60,6 +63,13 @@ def explain_first_run(
         return explanation.limited_by(Limitation.NOT_UTF8), None
     paths = report.crash.libraries if report.crash else report.hung_libraries
     return with_environment(services, explanation, run.process, paths)
+
+
+def without_secrets(result: CellResult, secrets: Secrets) -> CellResult:
+    """Hide what a cell does not know of: secrets among its arguments, and those that it prints."""
+    secrets |= Secrets.of_values(secrets_inside(result.stderr))
+    signature = result.signature and secrets.hide(result.signature)
+    return replace(with_texts_cleaned(result, secrets.hide), signature=signature)
 
 
 def with_environment(

@@ -36,6 +36,7 @@ def save_and_try(lab: Lab, folder: Path, explanation: Explanation) -> Iterator[E
         env=standalone.variables,
         timeout=max(standalone.timeout, 0 if outcome is Outcome.TIMEOUT else DEFAULT_TIMEOUT),
         repeat=runs_to_find(standalone.rate),
+        display=standalone.needs_display,
         run=standalone.arguments,
         expect=(Expectation(outcome=(outcome,), flaky=is_flaky),),
     )

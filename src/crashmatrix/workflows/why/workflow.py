@@ -13,6 +13,7 @@ from crashmatrix.engine.sampler import Sampler
 from crashmatrix.engine.supply import Supply
 from crashmatrix.investigate.command.cells import log_of
 from crashmatrix.investigate.command.findings import Explanation, Limitation
+from crashmatrix.investigate.command.secrets import secrets_in_arguments
 from crashmatrix.investigate.upgrades.envs import Env, env_of_packages, read_env
 from crashmatrix.investigate.upgrades.findings import Problem, UpgradeFinding
 from crashmatrix.investigate.upgrades.search import bisect_environments
@@ -20,6 +21,7 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Stopped, UsageError
 from crashmatrix.model.jobs import InPlaceReport, Process
 from crashmatrix.model.progress import Progress
+from crashmatrix.model.results import CellResult
 from crashmatrix.model.user_environment import PrivateEnvironment
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.findings.why import headline
@@ -33,7 +35,7 @@ from crashmatrix.workflows.why.experiments import (
     experiments,
     repeat_until_it_crashes,
 )
-from crashmatrix.workflows.why.first_run import explain_first_run, with_environment
+from crashmatrix.workflows.why.first_run import explain_first_run, with_environment, without_secrets
 from crashmatrix.workflows.why.request import WhyRequest
 from crashmatrix.workflows.why.saving import save_and_try
 
@@ -56,8 +58,14 @@ def explain(request: WhyRequest, run: InPlaceReport, progress: Progress) -> Expl
                 if text != told and explanation.result.outcome is not Outcome.PASS:
                     progress.finding(told := text)
         except Stopped:
-            return explanation.limited_by(Limitation.STOPPED)
+            explanation = explanation.limited_by(Limitation.STOPPED)
+    if other := explanation.other_ending:
+        return replace(explanation, other_ending=_cleaned(other, request))
     return explanation
+
+
+def _cleaned(result: CellResult, request: WhyRequest) -> CellResult:
+    return without_secrets(result, secrets_in_arguments(request.command))
 
 
 def _calls_for_more(request: WhyRequest, run: InPlaceReport, explanation: Explanation) -> bool:
@@ -97,7 +105,7 @@ def _further_runs(
     if environment is None:
         return
     deadline = time.monotonic() + budget_for(request, explanation.result)
-    cell = command_cell(request, process, explanation.result, environment.library_folders)
+    cell = command_cell(request, process, explanation.result, environment)
     if request.good and _has_an_upgrade(request, explanation):
         good = read_env(services, request.good)
         with lab.progress.activity(f"comparing {good.name} with {_YOURS}"):
@@ -117,12 +125,13 @@ def _repeats(
     services: Services, lab: Lab, request: WhyRequest, process: Process, explanation: Explanation
 ) -> tuple[Explanation, PrivateEnvironment | None]:
     """Run a command that has not crashed until it does, and then explain that run instead."""
-    cell = command_cell(request, process, explanation.result, ())
+    cell = command_cell(request, process, explanation.result, None)
     deadline = request.budget and time.monotonic() + request.budget
     sample = repeat_until_it_crashes(lab, cell, request.repeat - 1, deadline)
     counts, first = sample.tally.counts, explanation.result
     if sample.standing.has_bug:
-        explanation = replace(explanation, result=sample.result, first_crash=counts.total() + 1)
+        result = _cleaned(sample.result, request)
+        explanation = replace(explanation, result=result, first_crash=counts.total() + 1)
         return with_environment(services, explanation, process, log_of(sample.result).library_paths)
     explanation = replace(explanation, rate=Rate(passes=counts[first.outcome]))
     if sample.was_tried and sample.result.outcome is not first.outcome:
