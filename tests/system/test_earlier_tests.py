@@ -93,3 +93,18 @@ def test_reduce_finds_the_test_behind_a_crash_at_exit(project):
     assert reduced["tests_rerun"].endswith(" -- tests/test_b.py::test_late")
     assert reduced["verified"]
     assert reduced["cells"][-1]["rerun"].endswith(" -- tests/test_b_reduced.py::test_late")
+
+
+def test_a_polluter_that_fails_itself_and_a_message_that_quotes_shared_state(project):
+    project.write(
+        "tests/test_b.py",
+        """
+        import pytest
+        @pytest.mark.parametrize("number", range(4))
+        def test_wrong(number): assert False
+        def test_messy(shelf): shelf.add("dust"); assert False
+        def test_clean(shelf): assert "dust" not in shelf, sorted(map(str, shelf))
+        """,
+    )
+    failures = failures_of(project.crashmatrix("test", "--python", "3.12", "--json", status=1))
+    assert failures["test_clean"]["after"] == ["tests/test_b.py::test_messy"]

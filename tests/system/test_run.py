@@ -242,3 +242,9 @@ def test_a_script_takes_the_package_folders_that_it_imports_along(project):
     )
     cell = project.cell("app.py", "--python", "3.12", "--with", "six", status=0)
     assert cell["outcome"] == "pass"
+    assert cell["caveats"] == ["it got the installed six, and not the folder beside it"]
+
+    project.write("storage/model.bin", bytes(33 << 20))
+    cell = project.cell("app.py", "--python", "3.12", "--with", "six", status=1)
+    assert "FileNotFoundError" in cell["message"]
+    assert any("storage is too large" in caveat for caveat in cell["caveats"])

@@ -28,7 +28,6 @@ _FINDS_FILES = (
 )
 
 _MODULES = (".py", ".so")
-_PACKAGE_DATA_BYTES = 1 << 20
 _IMPORT = re.compile(r"(?:\bfrom +(?=[\w.]+ +import)|\bimport +|import\w*\(\s*['\"])([\w., ]+)")
 _PROSE = re.compile(r"(?s)(\"\"\"|''').*?\1|(?-s:#.*|\"[^\"\n]*\"|'[^'\n]*')")
 _UV_SOURCES = re.compile(
@@ -167,37 +166,29 @@ def _with_siblings(folder: Path, files: Files, names: list[str]) -> Files:
         files = more
 
 
-def _with_packages(folder: Path, files: Files, names: list[str]) -> tuple[Files, tuple[str, ...]]:
-    """Add the package folders that these files import, and return their names too.
+def _with_packages(folder: Path, files: Files, names: list[str]) -> tuple[Files, dict[str, bool]]:
+    """Add the package folders that these files import. Tell of each whether it was taken whole.
 
-    A folder that passes the limits of a repro is left out: it is more likely a project's sources,
-    beside a script that is meant for the installed project.
+    Of one that passes the limits of a repro only the modules are taken, or else nothing.
     """
-    taken: list[str] = []
+    is_whole: dict[str, bool] = {}
     while True:
         code = b"\n".join(text for name, text in files.contents.items() if name.endswith(".py"))
         imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(code.decode(errors="replace")))))
         wanted = [name for name in names if name in imported and (folder / name).is_dir()]
         if not wanted:
-            return files, tuple(taken)
-        names = [name for name in names if name != wanted[0]]
-        paths = _files_of_package(folder / wanted[0])
-        if any(path.suffix in _MODULES for path in paths):
+            return files, is_whole
+        package, names = folder / wanted[0], [name for name in names if name != wanted[0]]
+        found = [] if is_generated(package) else list(islice(walk(package), 10 * MAX_FILES))
+        everything = [path for path in found if not path.name.startswith(".")]
+        modules = [path for path in everything if path.suffix in _MODULES]
+        for paths in (everything, modules) if modules else ():
+            is_whole[package.name] = False
             with suppress(UsageError):
                 files = read_files(folder, [*(folder / name for name in files.contents), *paths])
                 files = _with_siblings(folder, files, names)
-                taken.append(wanted[0])
-
-
-def _files_of_package(package: Path) -> list[Path]:
-    """Return a package's modules and its small data files, or nothing if it has too many."""
-    found = [] if is_generated(package) else list(islice(walk(package), MAX_FILES + 1))
-    paths = []
-    for path in found if len(found) <= MAX_FILES else ():
-        is_small = path.is_file() and path.stat().st_size <= _PACKAGE_DATA_BYTES
-        if path.suffix in _MODULES or (is_small and not path.name.startswith(".")):
-            paths.append(path)
-    return paths
+                is_whole[package.name] = paths is everything
+                break
 
 
 def _script_block(source: bytes) -> dict[str, Any]:

@@ -126,7 +126,7 @@ class Repro(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     script_block: dict[str, Any] = {}
     # A folder's script that has such a block. It may be a saved report's, so it is not followed.
     script_with_sources: str | None = None
-    # The package folders beside a script that are among its `files`.
-    neighbours: tuple[str, ...] = ()
+    # The package folders that a script imports, and whether all of each is among its `files`.
+    neighbours: dict[str, bool] = {}
     conda: tuple[str, ...] = ()
     versions: dict[str, tuple[str, ...]] = {}

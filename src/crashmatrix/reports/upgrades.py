@@ -105,7 +105,7 @@ def _release(boundary: Boundary) -> str:
     if boundary.untested:
         sentence += f", and {words(listed(boundary.untested))} could not be tested"
     if boundary.also_changed:
-        sentence += f" (also changed: {code(listed(boundary.also_changed))})"
+        sentence += f" (the two runs also differ in {code(listed(boundary.also_changed))})"
     return f"{sentence}."
 
 

@@ -115,7 +115,7 @@ def prepare(
             uses(built.entry)
             prepared.compiler = built.compiler
 
-    files = _files(cell, interpreter, packages)
+    files = _files(cell, interpreter, packages, prepared)
     job = Job(
         argv=(packages.executable, *cell.arguments),
         env=_variables(cell, interpreter, packages),
@@ -172,7 +172,9 @@ def _built(
     return wheels
 
 
-def _files(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> dict[str, bytes]:
+def _files(
+    cell: Cell, interpreter: Interpreter, packages: PackageSet, prepared: Prepared
+) -> dict[str, bytes]:
     """Leave out a folder beside the script that would hide the package which the cell installs."""
     if not cell.repro.neighbours:
         return cell.repro.files
@@ -180,6 +182,14 @@ def _files(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> dict[s
     if prefix and cell.packages()[1]:
         sites += prefix.glob("lib/python*/site-packages")
     installed = {name.partition(".")[0] for site in sites for name in os.listdir(site)}
+    for name, is_whole in cell.repro.neighbours.items():
+        if name in installed:
+            prepared.blind_spots += (f"it got the installed {name}, and not the folder beside it",)
+        elif not is_whole:
+            prepared.blind_spots += (
+                f"the folder {name} is too large, so it ran without some or all of that; "
+                "`crashmatrix why` runs a program where it stands",
+            )
     hiding = tuple(f"{name}/" for name in cell.repro.neighbours if name in installed)
     return {name: text for name, text in cell.repro.files.items() if not name.startswith(hiding)}
 

@@ -1,5 +1,6 @@
 """The search for the fewest earlier tests that one failure needs."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import msgspec
@@ -13,6 +14,7 @@ from crashmatrix.investigate.compare import compare
 from crashmatrix.investigate.minimize import Minimizer, until_cleared
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.progress import Progress
+from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult, SuiteFailure
 from crashmatrix.model.suites import as_cell, file_of
 from crashmatrix.model.vocabulary import Outcome
@@ -56,6 +58,10 @@ class Search:
         self._subsets = Subsets(cell, run)
         self.suspects = self._subsets.suspects_for(failure)
         self._sought = Sought(original=as_cell(run, failure))
+        if failure.outcome is Outcome.FAIL and (kind := re.match(r"[\w.]+", failure.message)):
+            # A message may quote shared state, to which innocent tests add too.
+            mark = "assert" if failure.message.startswith("AssertionError: assert") else kind[0]
+            self._sought = Sought(symptoms=(Expectation(outcome=(Outcome.FAIL,), message=mark),))
         self._is_a_hang = failure.outcome is Outcome.TIMEOUT
         self._short_timeout: float | None = None
         failures = failure.counts.get(failure.outcome, 1)

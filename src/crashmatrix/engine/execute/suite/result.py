@@ -119,11 +119,13 @@ def _result_of_one_test(result: CellResult, start: Start, test: str) -> CellResu
     """Return how a test or the exit ended, whatever the other tests did. It passes only if seen."""
     session, report = start.session, start.report
     result = replace(result, seconds=report.seconds, stdout=report.stdout, stderr=report.stderr)
-    if failure := start.problems.failures.get(test):
+    # A crash at exit says nothing of tests that pytest could not even find.
+    has_lost_a_test = "ERROR: not found: " in report.stderr
+    if (failure := start.problems.failures.get(test)) and not has_lost_a_test:
         fields = {name: getattr(failure, name) for name in SHARED_FIELDS}
         return replace(result, **fields, test=test, stderr=failure.details)
     ending = session.endings.get(test)
-    has_exited = test == f"({Phase.EXIT})" and session.imported is not None
+    has_exited = test == f"({Phase.EXIT})" and session.imported is not None and not has_lost_a_test
     has_passed = ending and ending.outcome in (Outcome.PASS, Aside.XPASSED)
     if (has_passed or has_exited) and test not in start.problems.unchecked:
         return replace(result, outcome=Outcome.PASS)

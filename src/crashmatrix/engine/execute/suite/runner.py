@@ -117,7 +117,7 @@ class SuiteRunner:
         return replace(self._wishes, deselect=tuple(sorted(deselected)))
 
     def _run_whole(self, wishes: Wishes) -> Start:
-        start = self._starter.start(replace(wishes, order=self.plan))
+        start = self._starter.start(replace(wishes, order=self.plan or wishes.order))
         session, problems = start.session, start.problems
         self.reports.append(start.report)
         self.whole_runs.append(start)
