@@ -47,7 +47,9 @@ def own_programs(
     files = {name: _content(path) for name, path in paths.items()}
     if log.test_files:
         given = started.program[2:] if started.program[:1] == ("-m",) else started.program[1:]
-        return [Program(files, (*started.flags, "-m", "pytest", *(tests or given)))]
+        # Naming the tests leaves other files uncollected, and their import may be what it needs.
+        choices = dict.fromkeys([tests or given, given])
+        return [Program(files, (*started.flags, "-m", "pytest", *words)) for words in choices]
 
     first, rest, package = started.program[:1], started.program[2:], ""
     if first == ("-m",):
