@@ -29,7 +29,7 @@ from crashmatrix.model.errors import Unsupported, stop_for
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Case, Expectation, Repro
 from crashmatrix.model.requirements import name_of, pinned_version
-from crashmatrix.model.results import Cause, Frame
+from crashmatrix.model.results import Cause, Frame, Stack
 from crashmatrix.model.vocabulary import Fault, Outcome
 from crashmatrix.store.channels.package_index import Distribution
 from crashmatrix.workflows.bisect.workflow import BisectRequest, answer_for, over_releases
@@ -84,6 +84,7 @@ ENDINGS = {
     "segfault elsewhere": _crash("segfault", "stranger", "other.so", line=4),
     "abort": _crash("abort", "bystander"),
     "hang": _crash("timeout", "deadlock") | {"message": "still running after 60 s", "seconds": 60},
+    "spin": _crash("timeout", "loop") | {"threads": (Stack(running=True),), "seconds": 60},
     "stranded": {"outcome": Outcome.TIMEOUT, "ignored_exception": "ImportError: no _ctypes"},
     "bad ID": _crash("abort", "_PyMem_DebugRawFree")
     | {"message": "bad ID: Allocated using API '\\x00', verified using API 'm'"},
@@ -209,7 +210,7 @@ class World:
         return Contents(
             versions=installed,
             modules={name: name for name in installed},
-            libraries={LIBRARIES[name]: name for name in installed},
+            libraries={LIBRARIES[name]: name for name in installed if name in LIBRARIES},
             pins=pins,
         )
 

@@ -260,3 +260,13 @@ def test_conditions_are_varied_for_a_reported_hang_only_with_ample_time(report):
     quick = in_turn("pass", "hang", "pass", "pass", "pass").triage_report(path)
     assert {variation.effect for variation in quick.findings[0].variations} == {"not tested"}
     assert "with --budget 2400, it is tried" in quick.markdown
+
+
+def test_a_cython_loop_with_no_way_out_is_no_reproduced_hang(report):
+    loop = "```cython\n# spin.pyx\ndef spin():\n    while True:\n        pass\n```"
+    path = report(f"It hangs on Python 3.12.1:\n\n{loop}", "import spin\nspin.spin()")
+    world = World(RELEASES, lambda place: "spin")
+    world.index["cython"] = ["3.0.0"]
+    answer = world.triage_report(path)
+    assert answer.status == "no-answer"
+    assert "loop" in answer.findings[0].obstacle
