@@ -147,12 +147,14 @@ class NeedsSearch:
             plan = replace(plan_of(base), imported_first=names, postponed=(*modules, crashing))
             return with_plan(base, plan)
 
-        found = self._trials.minimize(modules, lambda staying: ordered(cell, staying))
+        # A crash in an import moves to the line at which that import is now made.
+        trials = replace(self._trials, is_tied_to_the_line=False)
+        found = trials.minimize(modules, lambda staying: ordered(cell, staying))
         proved = []
         for module in found.kept if found.is_finished else ():
             others = [other for other in found.kept if other != module]
             side = {"before" if module in earlier else "after": crashing}
-            proof = self._trials.prove(
+            proof = trials.prove(
                 ordered(cell, found.kept), ordered(cell, others), ordered(self._whole, others)
             )
             proved.append((replace(self._need_of(NeedKind.ORDER, module), **side), proof))
