@@ -304,6 +304,8 @@ def test_the_command_inherits_what_it_would_from_a_shell():
     kept = {name: os.environ[name] for name in os.environ if name.startswith(("HOME", "CRASH"))}
     how = {"env": kept | {"PATH": os.defpath, "ODD": "a\n\udcff"}, "input": "typed\n"}
     how["errors"] = "surrogateescape"
+    # crashmatrix always listens for Ctrl-C, even if the tests were started in the background.
+    how["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     direct = execute([*shell, "sh", "-c", script], **how).stdout
     assert "typed" in direct
     assert execute([*shell, *driver("sh", "-c", script)], **how).stdout == direct

@@ -55,12 +55,19 @@ static long ping(long depth) { return depth < 0 ? 0 : pong(depth + 1) + 1; }
 
 static PyObject *overflow(PyObject *module, PyObject *unused) { return PyLong_FromLong(ping(0)); }
 
+/* QEMU guards the stack with one page. A wider frame jumps it, into whatever lies below. */
+#ifdef __aarch64__
+#define WIDTH 4000
+#else
+#define WIDTH 40000
+#endif
+
 /* Its first access is above the stack pointer, which has already left the stack. */
 static long wide(long depth)
 {
-    volatile char buffer[40000];
-    buffer[20000] = 1;
-    return depth < 0 ? 0 : wide(depth + 1) + buffer[20000];
+    volatile char buffer[WIDTH];
+    buffer[WIDTH / 2] = 1;
+    return depth < 0 ? 0 : wide(depth + 1) + buffer[WIDTH / 2];
 }
 
 static PyObject *wide_overflow(PyObject *module, PyObject *unused) { return PyLong_FromLong(wide(0)); }
