@@ -284,3 +284,8 @@ def open_sampler(services: Services, jobs: int = 1) -> Sampler:
     """One that runs real cells."""
     supply = Supply(services)
     return Sampler(supply.run, services.progress, jobs, supply.expect)
+
+
+def quiet_sampler(services: Services, jobs: int = 1) -> Sampler:
+    """Return a sampler whose runs are not shown or counted among the user's cells."""
+    return Sampler(Supply(services).run, Progress(), jobs)

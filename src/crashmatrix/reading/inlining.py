@@ -7,7 +7,7 @@ import ast
 from collections.abc import Mapping
 from importlib.util import resolve_name
 
-from crashmatrix.reading.source_edits import parsed
+from crashmatrix.reading.languages import parsed
 
 
 def as_one_script(main: bytes, modules: Mapping[str, bytes], package: str = "") -> bytes:

@@ -60,6 +60,7 @@ _ACTS = (ast.Import, ast.ImportFrom, ast.Call, ast.FunctionDef, ast.ClassDef, as
 
 
 def parsed(code: str | bytes) -> ast.Module | None:
+    """Return the syntax tree, or None if this Python cannot parse the code."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(code)

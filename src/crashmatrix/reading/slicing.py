@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Collection
 
 from crashmatrix.reading.dependents import Dependents
-from crashmatrix.reading.source_edits import edited, parsed
+from crashmatrix.reading.languages import parsed
+from crashmatrix.reading.source_edits import edited
 
 # The line and column at which a statement starts.
 StatementId = tuple[int, int]

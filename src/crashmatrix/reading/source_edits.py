@@ -4,22 +4,11 @@ import ast
 import io
 import re
 import tokenize
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 
 Replaceable = ast.stmt | ast.expr
 _REST_OF_LINE = re.compile(rb"[ \t\f]*;?[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n|\Z)")
 _SEMICOLON = re.compile(rb"[ \t\f]*;[ \t\f]*")
-
-
-def parsed(source: bytes) -> ast.Module | None:
-    """Return the syntax tree, or None if this Python cannot parse the source."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return ast.parse(source)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
 
 
 def blocks_of(node: ast.AST) -> Iterator[list[ast.stmt]]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from crashmatrix.model.secret_names import is_secret, secrets_inside
 from crashmatrix.model.secrets import HIDDEN, Secrets
 from crashmatrix.model.user_environment import PrivateEnvironment
-from crashmatrix.reading.source_edits import parsed
+from crashmatrix.reading.languages import parsed
 
 _PLAIN_VALUE = re.compile(r"[A-Za-z]{0,12}|\d{1,5}|[a-z]{2}_[A-Z]{2}(\.[\w-]+)?|C\.UTF-?8")
 

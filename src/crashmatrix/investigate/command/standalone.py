@@ -36,6 +36,7 @@ from crashmatrix.model.privacy import home_pattern, shareable, shareable_file
 from crashmatrix.model.secrets import HIDDEN
 from crashmatrix.model.user_environment import Package, PrivateEnvironment
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reading.languages import parsed
 from crashmatrix.reading.slicing import (
     StatementId,
     imported_modules,
@@ -43,7 +44,6 @@ from crashmatrix.reading.slicing import (
     with_only,
     without_imports,
 )
-from crashmatrix.reading.source_edits import parsed
 
 _MAX_VARIABLES = 8
 

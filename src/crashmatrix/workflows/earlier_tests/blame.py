@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import Sought
-from crashmatrix.engine.sampler import Sampler, until
+from crashmatrix.engine.sampler import Sampler, quiet_sampler, until
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.progress import Progress
 from crashmatrix.model.results import CellResult, SuiteFailure
@@ -16,7 +16,6 @@ from crashmatrix.store.services import Services
 from crashmatrix.workflows.earlier_tests.search import (
     Search,
     has_only_passed,
-    quiet_sampler,
     run_with,
 )
 from crashmatrix.workflows.earlier_tests.subsets import Subsets

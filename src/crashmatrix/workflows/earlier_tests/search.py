@@ -9,16 +9,13 @@ from msgspec.structs import replace
 from crashmatrix.engine.chance import Rate, runs_to_expose
 from crashmatrix.engine.evidence import Sought
 from crashmatrix.engine.sampler import Goal, Sample, Sampler, until
-from crashmatrix.engine.supply import Supply
 from crashmatrix.investigate.compare import compare
 from crashmatrix.investigate.minimize import Minimizer, until_cleared
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.progress import Progress
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult, SuiteFailure
 from crashmatrix.model.suites import as_cell, file_of
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.store.services import Services
 from crashmatrix.workflows.earlier_tests.subsets import Subsets
 
 _MAX_RUNS, _RISK = 100, 0.05
@@ -33,11 +30,6 @@ class Needs(msgspec.Struct, frozen=True):
     # Whether none can go, and luck does not explain that the test passes without them.
     is_proved: bool = False
     is_out_of_time: bool = False
-
-
-def quiet_sampler(services: Services) -> Sampler:
-    """Return a sampler whose runs are not shown or counted among the user's cells."""
-    return Sampler(Supply(services).run, Progress())
 
 
 def run_with(sampler: Sampler, cell: Cell, failure: SuiteFailure) -> CellResult:

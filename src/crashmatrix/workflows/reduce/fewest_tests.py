@@ -5,7 +5,7 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.engine.sampler import Sampler
+from crashmatrix.engine.sampler import Sampler, quiet_sampler
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.results import CellResult, SuiteFailure
@@ -13,7 +13,7 @@ from crashmatrix.model.suites import arguments_for, as_cell, file_of
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome, Phase
 from crashmatrix.store.services import Services
-from crashmatrix.workflows.earlier_tests.search import Needs, Search, quiet_sampler, run_with
+from crashmatrix.workflows.earlier_tests.search import Needs, Search, run_with
 from crashmatrix.workflows.earlier_tests.subsets import with_arguments
 
 # A failure that has come once gets so many runs with all the earlier tests to come again.

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.evidence import ANY_CRASH, Sought
 from crashmatrix.engine.lab import Lab, open_lab
-from crashmatrix.engine.sampler import Sampler
-from crashmatrix.engine.supply import Supply
+from crashmatrix.engine.sampler import quiet_sampler
 from crashmatrix.investigate.command.cells import log_of
 from crashmatrix.investigate.command.findings import Explanation, Limitation
 from crashmatrix.investigate.command.secrets import secrets_in_arguments
@@ -97,8 +96,7 @@ def _further_runs(
         yield explanation.limited_by(Limitation.CANNOT_CONFINE)
         return
     # The id of each of these cells is the same, so a line for each would tell nothing.
-    sampler = Sampler(Supply(services).run, Progress(), services.settings.jobs)
-    lab = replace(open_lab(services), sampler=sampler)
+    lab = replace(open_lab(services), sampler=quiet_sampler(services, services.settings.jobs))
     if request.repeat > 1 and not _has_a_crash(explanation):
         explanation, environment = _repeats(services, lab, request, process, explanation)
         yield explanation
