@@ -43,6 +43,8 @@ class MatrixEntry(Axes, frozen=True, kw_only=True):
     provider: str | None = None
     configure: tuple[str, ...] = ()
     repros: tuple[str, ...] = ()
+    # Requirements of published packages, whose own tests `test --set` runs.
+    packages: tuple[str, ...] = ()
 
 
 class Matrix(Table, frozen=True, kw_only=True):
