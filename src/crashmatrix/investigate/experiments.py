@@ -146,10 +146,10 @@ class Experiments(msgspec.Struct, frozen=True):
         outcome, cell = failing.result.outcome, failing.cell
         if outcome is Outcome.BUILD_ERROR:
             return Rules(min_rate=1)
-        if failing.standing.rate.passes:
-            return Rules()
         seconds = statistics.median(self._durations() or [0])
         is_very_slow = cell.check is not Check.NONE or seconds > _VERY_SLOW_SECONDS
+        if failing.standing.rate.passes:
+            return Rules(full_ends=not is_very_slow)
         if is_very_slow or (cell.case.endless and outcome.crashed):
             return Rules(min_rate=STEADY_RATE)
         is_slow = seconds > _SLOW_SECONDS or cell.case.endless

@@ -154,6 +154,10 @@ class TriageAudit(RangeAudit):
 
     # The list below it.
 
+    @reads(r"- Since it is flaky, a release that passed may still have it, more rarely")
+    def may_be_rarer(self):
+        return not all(self.has_bug([name]) for name in self.found.history)
+
     @reads(r"- Signature: `(\w+): \w+`")
     def signature(self, outcome):
         self.told.add(("signature", None))

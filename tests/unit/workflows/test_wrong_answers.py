@@ -227,6 +227,19 @@ def test_a_flaky_crash_that_comes_back_was_not_fixed():
     assert "Fixed" not in summary(answer)
 
 
+def test_a_flaky_crash_is_looked_for_in_series_far_from_its_range(tmp_path):
+    def behaviour(place):
+        if place.python == "3.11.1":
+            return ["pass"] * 16 + ["segfault"]
+        return ["segfault"] * 9 + ["pass"] if place.python >= "3.13" else "pass"
+
+    report = tmp_path / "report.md"
+    report.write_text("A segfault on Python 3.13.0:\n```python\nimport os\nos.getpid()\n```\n")
+    world = World("3.11.0 3.11.1 3.12.0 3.12.1 3.13.0 3.13.1", behaviour)
+    answer = world.triage_report(report)
+    assert "on CPython 3.11.1 and 3.13.0 to 3.13.1" in summary(answer)
+
+
 def test_a_flaky_crash_with_a_backported_fix_was_fixed():
     def behaviour(place):
         return ["segfault", "pass"] if place.python in ("3.11.0", "3.12.0") else "pass"

@@ -36,6 +36,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     sweep: bool = True
     # Whether to take those for alike too, as between unequal ones.
     thrifty: bool = False
+    # Whether the ends of every series rule out `min_rate` of a flaky crash. Not if runs are slow.
+    full_ends: bool = True
     # Runs of versions that crash, made before this search.
     prior: Rate = Rate()
     # The index of a version that has the bug, to search outwards from it.
@@ -181,9 +183,7 @@ class BoundarySearch:
         blind = self._enough if self._crash_seen else max(self._enough, self.rules.blind_runs)
         # A flaky crash may be far rarer in another series, so a series' ends are tried in full.
         is_flaky = any(rate.passes for rate in self._rates.values())
-        at_ends = (
-            max(blind, self.rules.blind_runs) if is_flaky and not self.rules.thrifty else blind
-        )
+        at_ends = max(blind, self.rules.blind_runs) if is_flaky and self.rules.full_ends else blind
         if self.infers(line):
             # A lucky pass in the middle is caught when its boundary is confirmed.
             return (

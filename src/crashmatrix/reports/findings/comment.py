@@ -121,6 +121,8 @@ def _history(findings: Findings, failure: Failure) -> Iterator[str]:
         yield from ranges.rate_changes(bisection)
         if bisection.axis != PYTHON or not found.of_packages or bisection.boundaries:
             yield from ranges.open_ends(bisection)
+    if failure.sample.standing.rate.passes and found.is_explained:
+        yield "Since it is flaky, a release that passed may still have it, more rarely"
     spans = [span for bisection in found.of_python for span in bisection.spans]
     spared = [span.extent for span in spans if span.evidence is Evidence.CLEAN]
     if found.of_packages and spared:
