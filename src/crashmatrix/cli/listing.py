@@ -16,6 +16,7 @@ from crashmatrix.workflows.run import RunRequest, list_cells
 @options.planning_options
 @click.option("--tests", is_flag=True, help="Those of `test`, whose arguments it then takes.")
 @options.suite_options
+@options.wheels_option
 @click.option(
     "--write-pins",
     type=click.Path(path_type=Path),

@@ -1,6 +1,5 @@
 """Options that several commands take, each declared once, under its name in the Python API."""
 
-import os
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
@@ -142,8 +141,8 @@ results_option = click.option(
 )
 strict_option = click.option(
     "--strict/--no-strict",
-    default=lambda: os.environ.get("CI", "").lower() not in ("", "0", "false"),
-    help="Exit with 3 if a cell is unavailable. On when CI is set.",
+    default=None,
+    help="Exit with 3 if a cell is unavailable. On when CI is set, and with --wheels.",
 )
 
 
@@ -178,6 +177,12 @@ planning_options = combined(
 suite_options = combined(
     _many("--group", "group", "What the tests need: this dependency group.", metavar="NAME"),
     _many("--extra", "extra", "What the tests need: this extra of the project.", metavar="NAME"),
+)
+wheels_option = click.option(
+    "--wheels",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Install the wheel in DIR that fits each environment, in place of a build.",
 )
 # For commands that take one repro, or else a project's tests.
 one_path_arguments = combined(

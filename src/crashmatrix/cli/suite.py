@@ -12,6 +12,7 @@ from crashmatrix.workflows.run import RunRequest
     "path", nargs=-1, type=click.Path(path_type=Path), metavar="[PROJECT] [-- PYTEST_ARGS]"
 )
 @options.suite_options
+@options.wheels_option
 @run_options
 def command(as_json: bool, grid: bool, **given: object) -> int:
     """Build a project for each environment, and run its own tests with pytest.

@@ -5,6 +5,7 @@ import click
 
 from crashmatrix.cli import options
 from crashmatrix.cli.output import write
+from crashmatrix.config.request import in_ci
 from crashmatrix.workflows.watch.workflow import WatchRequest, watch
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
@@ -25,7 +26,7 @@ _FILE = click.Path(path_type=Path, dir_okay=False)
 @click.option("--issue", is_flag=True, help="Tell the news in one GitHub issue too.")
 @click.option("--quiet", is_flag=True, help="Leave out the counts on standard error, for cron.")
 @options.strict_option
-def command(quiet: bool, **given: Any) -> int:
+def command(quiet: bool, strict: bool | None, **given: Any) -> int:
     """Print what is new in a scheduled run, as Markdown, or nothing if nothing is.
 
     A RUN is a results file or a folder of shards. Exit with 1 on a change, and with 3 whenever
@@ -36,4 +37,5 @@ def command(quiet: bool, **given: Any) -> int:
         if not quiet:
             click.echo(text, err=True)
 
-    return watch(WatchRequest(**given), lambda news: write(None, news.encode()), note)
+    request = WatchRequest(strict=in_ci() if strict is None else strict, **given)
+    return watch(request, lambda news: write(None, news.encode()), note)

@@ -47,7 +47,6 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     def of(cls, given: Mapping[str, object]) -> Self:
         """From options by their names in the Python API, with `path` for the arguments."""
         keywords = Keywords(given)
-        in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
         selection = cls._with_tests(_selection(keywords), keywords)
         check = next(iter(selection.entry.check), Check.NONE)
         request = cls(
@@ -56,7 +55,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             jobs=keywords.number("jobs", 1, 256) or usable_cores(),
             offline=keywords.switch("offline"),
             refresh=keywords.switch("refresh"),
-            strict=keywords.switch("strict", default=in_ci),
+            strict=keywords.switch("strict", default=in_ci() or bool(selection.wheels)),
             results=keywords.path("results"),
             **cls._own(keywords),
         )
@@ -128,6 +127,10 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             (test,) = self.options.shareable_arguments([test])
             shown.append(file + separator + test)
         return tuple(shown)
+
+
+def in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
 
 
 def suite_request(keywords: Keywords) -> SuiteRequest:

@@ -27,6 +27,8 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     for_arch: Arch | None = None
     # Set where the one path is a project, or tests in one.
     suite: SuiteRequest | None = None
+    # The folder whose wheels take the place of that project's build.
+    wheels: Path | None = None
 
     @property
     def matrix_file(self) -> Path:
@@ -44,6 +46,10 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
             repros = [load_suite(self.paths[0], self.suite)]
         else:
             repros = load_repros(self.paths or [DEFAULT_REPROS])
+        if self.wheels:
+            from crashmatrix.config.wheel_folder import with_wheels  # slow to import
+
+            repros = [with_wheels(repro, self.wheels) for repro in repros]
         known = {case.name: None for repro in repros for case in repro.cases}
         for name in self.cases:
             if name not in known:

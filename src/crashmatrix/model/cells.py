@@ -277,6 +277,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
                 pytest_args=self.options.shareable_arguments(self.case.run[len(PYTEST) :]),
                 groups=suite.groups,
                 extras=suite.extras,
+                wheels=suite.wheels and shareable_path(suite.wheels.path),
             )
         return replace(
             line,

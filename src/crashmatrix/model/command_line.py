@@ -43,6 +43,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     pytest_args: tuple[str, ...] | None = None
     groups: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
+    wheels: str | None = None
 
     def text(self, command: str, *own: Option) -> str:
         """For a shell. `own` are the options that only this command has."""
@@ -62,6 +63,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             *(("--build-with", requirement) for requirement in self.build_requirements),
             *(("--group", name) for name in self.groups),
             *(("--extra", name) for name in self.extras),
+            ("--wheels", self.wheels),
             ("--as-of", self.as_of),
             *(("--env", setting) for setting in self.env),
             *(("--python-arg", argument) for argument in self.python_args),

@@ -47,6 +47,21 @@ class Native(Table, frozen=True, kw_only=True):
     package_includes: tuple[str, ...] = ()
 
 
+class WheelFile(msgspec.Struct, frozen=True):
+    path: Path
+    sha256: str
+    requires_python: str = ""
+
+
+class WheelFolder(msgspec.Struct, frozen=True):
+    """The project's wheels in the folder of `--wheels`, as they were when the run began."""
+
+    path: Path
+    files: tuple[WheelFile, ...]
+    # What else the user should know of the folder.
+    notes: tuple[str, ...] = ()
+
+
 class Suite(msgspec.Struct, frozen=True, kw_only=True):
     """pytest on a project's own tests, in a copy of its tree."""
 
@@ -57,6 +72,8 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
     # As the command line gave them.
     groups: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
+    # One of these is installed, and the project is not built.
+    wheels: WheelFolder | None = None
     # Of the tests that pytest collects, only these run; by default, all.
     only: tuple[str, ...] = ()
     # Whether those run in the order of `only` and in one process, whatever pytest's plugins want.

@@ -145,6 +145,8 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     # Of each local project, the commit or the state of its sources; and what built them.
     projects: dict[str, str] = {}
     build_packages: dict[str, str] = {}
+    # With `--wheels`, the name of the file that was installed.
+    wheel: str | None = None
     # Their extension modules; and those that a suite imported, if it came to its end.
     extensions: tuple[str, ...] = ()
     imported_extensions: tuple[str, ...] | None = None

@@ -7,7 +7,7 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import as_cell, where_of
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports import markup, outline, suites
+from crashmatrix.reports import markup, outline, suites, wheels
 from crashmatrix.reports.markup import code, fenced, folded, words
 from crashmatrix.reports.order import Grid, by_repro
 from crashmatrix.reports.runs import Run
@@ -61,6 +61,7 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     # Each section may fill a share of the room that is left, so that none crowds out the others.
     sections = (
         ("Answer", 0.2, [fenced(each.text) for each in run.answers]),
+        ("Wheels", 0.1, wheels.wheel_blocks(run)),
         ("Summary", 0.3, list(_summary(cells))),
         ("Tests", 0.4, list(_tests(cells))),
         (

@@ -70,6 +70,7 @@ def merged(named_runs: Sequence[tuple[str, Run]]) -> Run:
         started=runs[-1].started,
         tool_version=runs[-1].tool_version,
         notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
+        wheels=tuple(dict.fromkeys(name for run in runs for name in run.wheels)),
         incomplete=reasons,
         cells=tuple(cells.values() if answers else sorted(cells.values(), key=cell_order)),
         answers=answers,

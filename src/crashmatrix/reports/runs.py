@@ -30,6 +30,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     inputs: dict[str, str] = {}
     # What was asked for and has no cell.
     notes: tuple[str, ...] = ()
+    # With `--wheels`, the names of the project's wheels in that folder.
+    wheels: tuple[str, ...] = ()
     # Why a merged run lacks cells.
     incomplete: tuple[str, ...] = ()
 
@@ -55,6 +57,11 @@ class Run(Header, frozen=True, kw_only=True):
     complete: bool = True
     against: Comparison | None = None
     answers: tuple[Answer, ...] = ()
+
+    @property
+    def unused_wheels(self) -> list[str]:
+        used = {cell.wheel for cell in self.cells}
+        return [name for name in self.wheels if name not in used]
 
     @property
     def header(self) -> Header:
@@ -163,8 +170,13 @@ def document_chunks(path: Path, run: Run) -> Iterator[bytes]:
         for index, cell in enumerate(run.cells):
             lines.seek(places[cell.id])
             yield (b",\n" if index else b"\n") + next(lines).rstrip()
-    against = b',"against":' + msgspec.json.encode(run.against) if run.against else b""
-    yield b"\n]" + against + b"}\n"
+    yield b"\n]"
+    further: dict[str, object] = {"against": run.against} if run.against else {}
+    if run.wheels:
+        further["unused_wheels"] = run.unused_wheels
+    for key, value in further.items():
+        yield f',"{key}":'.encode() + msgspec.json.encode(value)
+    yield b"}\n"
 
 
 def slim(result: CellResult) -> CellResult:

@@ -146,8 +146,8 @@ def commands_for(sighting: Sighting) -> Iterator[str]:
     cell, failure = sighting.cell, sighting.failure
     yield failure.rerun or cell.rerun
     arguments = arguments_for(cell, failure)
-    # Neither command takes a limit for a bug.
-    if not (arguments and is_of_tests(cell)) or failure.outcome.is_limit:
+    # Neither command takes a limit for a bug, or a folder of wheels.
+    if not (arguments and is_of_tests(cell)) or failure.outcome.is_limit or cell.wheel:
         return
     crashes_alone = bool(failure.alone and failure.alone.is_fatal)
     request, found = cell.request, cell.environment

@@ -35,6 +35,7 @@ from crashmatrix.reports.summary import (
     skipped_cells,
     unexpected_groups,
 )
+from crashmatrix.reports.wheels import wheel_lines
 
 _MAX_REASONS, _MAX_ROUTINE_REASONS = 12, 3
 # Without the grid, so many signatures get their stack, and so many cells of each are named.
@@ -52,6 +53,7 @@ def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
             rule = "─" if (file.encoding or "utf-8").lower().startswith("utf") else "-"
             print_spans(file, grid(others, width, rule))
     lines = [
+        *wheel_lines(run, width),
         *(count_lines(suites) if suites else ()),
         *(_signatures(cells) if whole else ()),
         *failure_lines(list(filter(has_failed_tests, cells)), places_of(suites)),

@@ -86,7 +86,7 @@ class SuiteKeywords(TypedDict, total=False):
 
 
 class RunSuiteKeywords(RunKeywords, SuiteKeywords, total=False):
-    pass
+    wheels: StrPath
 
 
 class BisectKeywords(CellKeywords, SuiteKeywords, total=False):

@@ -6,7 +6,7 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import asdict, replace
 
-from crashmatrix.config.keywords import Keywords
+from crashmatrix.config.keywords import Keywords, flag_of
 from crashmatrix.config.project import Project
 from crashmatrix.config.request import Request, suite_request
 from crashmatrix.config.results_folder import RESULTS
@@ -55,6 +55,7 @@ class RunRequest(Request, frozen=True, kw_only=True):
     def _with_tests(cls, selection: Selection, keywords: Keywords) -> Selection:
         """Only if it is asked for: to `run`, any folder is a folder of repros."""
         suite = suite_request(keywords)
+        selection = replace(selection, wheels=_wheel_folder(keywords))
         if not keywords.switch("tests"):
             if suite != SuiteRequest():
                 raise UsageError("--group and --extra are for a project's tests; use `test`")
@@ -72,6 +73,17 @@ class RunRequest(Request, frozen=True, kw_only=True):
 
     def own_part(self, cells: list[Cell]) -> list[Cell]:
         return self.shard.take(cells) if self.shard else cells
+
+
+def _wheel_folder(keywords: Keywords) -> Path | None:
+    if (text := keywords.text("wheels")) is None:
+        return None
+    if not (text and keywords.switch("tests")):
+        raise UsageError("--wheels is for a project's tests, as in `test --wheels dist`")
+    for name in ("against", "build_with", "package"):
+        if keywords.texts(name):
+            raise UsageError(f"{flag_of(name)} needs a build, and --wheels makes none; drop one")
+    return keywords.path("wheels")
 
 
 class Finished(msgspec.Struct, frozen=True):

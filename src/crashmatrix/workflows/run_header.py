@@ -1,6 +1,7 @@
 """What a run was made from, so that resuming and merging can tell whether that has changed."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from crashmatrix.interpreters.providers.source import checkouts
 from crashmatrix.model.cells import Cell, CellOptions
 from crashmatrix.model.errors import Error
 from crashmatrix.model.privacy import shareable_requirement
+from crashmatrix.model.repro import WheelFolder
 from crashmatrix.model.requirements import local_projects
 from crashmatrix.model.secret_names import is_secret
 from crashmatrix.model.secrets import Secrets
@@ -23,6 +25,9 @@ from crashmatrix.store.services import Services
 def header_of(
     services: Services, shard: Shard | None, everything: list[Cell], cells: list[Cell]
 ) -> Header:
+    suite = everything[0].case.suite if everything else None
+    folder = (suite and suite.wheels) or WheelFolder(Path(), ())
+    wheels = {wheel.path.name: wheel.sha256 for wheel in folder.files}
     return replace(
         new_header(),
         shard=str(shard) if shard else None,
@@ -30,8 +35,11 @@ def header_of(
             [(cell.id, _without_secrets(cell.options)) for cell in cells], *_contents(cells)
         ),
         whole=digest(sorted(cell.id for cell in everything)),
-        inputs={"the repros": digest(_contents(everything))} | _sources(services, everything),
-        notes=notes_of(cell.choice for cell in everything),
+        inputs={"the repros": digest(_contents(everything))}
+        | _sources(services, everything)
+        | wheels,
+        notes=(*notes_of(cell.choice for cell in everything), *folder.notes),
+        wheels=tuple(wheels),
     )
 
 

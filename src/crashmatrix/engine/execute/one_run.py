@@ -119,6 +119,7 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
         package_builds=prepared.package_builds,
         projects=prepared.projects,
         build_packages=prepared.build_packages,
+        wheel=prepared.wheel,
         extensions=prepared.extensions,
         untranslated=prepared.untranslated,
         compiler=prepared.compiler,

@@ -44,6 +44,7 @@ class Prepared(msgspec.Struct, kw_only=True):
     package_builds: dict[str, str] = {}
     projects: dict[str, str] = {}
     build_packages: dict[str, str] = {}
+    wheel: str | None = None
     extensions: tuple[str, ...] = ()
     untranslated: tuple[str, ...] = ()
     compiler: str | None = None
@@ -165,6 +166,7 @@ def _built(
         raise
     for wheel in wheels.values():
         prepared.projects[wheel.name] = wheel.state
+        prepared.wheel = wheel.given_as or prepared.wheel
         prepared.build_packages |= wheel.tools
         prepared.extensions += omissions.extensions_in(omissions.installed_names(wheel.path))
         prepared.untranslated += wheel.untranslated

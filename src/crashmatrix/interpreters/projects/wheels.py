@@ -13,7 +13,7 @@ import msgspec
 from crashmatrix.interpreters.builds import CHECK_CFLAGS
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.package_sources import settings_of_project, sources_of
-from crashmatrix.interpreters.projects import omissions
+from crashmatrix.interpreters.projects import omissions, ready_wheels
 from crashmatrix.interpreters.projects.backend import Build, Made, build_system_of
 from crashmatrix.interpreters.projects.commits import checked_out
 from crashmatrix.interpreters.projects.compilers import compilers_for
@@ -52,6 +52,8 @@ class Wheel(msgspec.Struct, frozen=True):
     untranslated: tuple[str, ...] = ()
     # If it is of a commit, where that takes packages from. The working tree may say otherwise.
     source_settings: tuple[SourceSettings, ...] = ()
+    # If `--wheels` gave it, the name of the user's file.
+    given_as: str | None = None
 
     @property
     def name(self) -> str:
@@ -63,6 +65,13 @@ def wheels_of(
 ) -> dict[LocalProject, Wheel]:
     wheels, recipe = {}, (CHECK_CFLAGS.get(cell.check, ()), cell.options.build_requirements)
     for project in local_projects(cell.packages()[0]):
+        if (suite := cell.case.suite) and suite.wheels and _is_of(suite, project):
+            if project.revision is not None:
+                raise HarnessError("--wheels is for the working tree, and a commit is named too")
+            file = ready_wheels.fitting_wheel(suite.wheels, interpreter)
+            path, state = ready_wheels.cached_copy(services, file), f"wheel {file.sha256[:12]}"
+            wheels[project] = Wheel(path, state, given_as=file.path.name)
+            continue
         build = partial(_wheel_of, services, interpreter, project, cell, *recipe)
         package_sources = sources_of(services, cell).identity
         key = ("wheel", interpreter, project.path, project.revision, package_sources, *recipe)

@@ -72,6 +72,18 @@ class Journal:
             self.write(self.file, line.encode())
 
 
+def imported_from_tree() -> list[str]:
+    """List the files of the modules that are the tree's own, and no links to the wheel's."""
+    paths = []
+    for module in sys.modules.copy().values() if "CRASHMATRIX_WHEEL" in os.environ else ():
+        # A lazy module would import more at any other look.
+        is_module = issubclass(type(module), type(sys))
+        file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
+        if isinstance(file, str):
+            paths.append(os.path.relpath(os.path.realpath(file), os.path.realpath(ROOT)))
+    return [as_text(path) for path in paths if not path.startswith("../")]
+
+
 def as_text(text: object) -> str:
     return str(text).encode(errors="backslashreplace").decode()
 
@@ -245,7 +257,8 @@ class Session:
     def pytest_sessionfinish(self) -> Generator[None, Any, None]:
         modules = [name for name, module in sys.modules.copy().items() if module is not None]
         own = [name for name in modules if str(name).partition(".")[0] in BUILT.places]
-        self.journal.add("finish", gil=getattr(sys, "_is_gil_enabled", bool)(), ids=own)
+        has_gil = getattr(sys, "_is_gil_enabled", bool)()
+        self.journal.add("finish", gil=has_gil, ids=own, paths=imported_from_tree())
         yield
 
 

@@ -61,6 +61,7 @@ def in_project(
         tree.names,
         installed_names(wheel.path),
         f"cpython-3{interpreter.environment.release.version.minor}",
+        wheel_only=bool(suite.wheels),
     )
     inside = tree.prefix + (f"{suite.folder}/" if suite.folder else "")
     files = {inside + name: content for name, content in job.files.items()}
@@ -82,6 +83,8 @@ def in_project(
         "CRASHMATRIX_ROOT": root,
         "CRASHMATRIX_BUILT": json.dumps(homes, sort_keys=True),
     }
+    if suite.wheels:
+        env["CRASHMATRIX_WHEEL"] = "1"
     arguments = PythonArguments.of(job.argv[1:])
     own = arguments.program[len(PYTEST) :]
     return replace(

@@ -69,10 +69,13 @@ def tree_of(services: Services, project: LocalProject) -> Tree:
     return services.once(("tree", project.path, project.revision), copy)
 
 
-def overlay(tree: Collection[str], installed: Collection[str], tag: str) -> Overlay:
+def overlay(
+    tree: Collection[str], installed: Collection[str], tag: str, *, wheel_only: bool = False
+) -> Overlay:
     """A package with tests inside is imported from the tree, since its wheel may lack them.
 
-    `tag` is in the names of the interpreter's bytecode files.
+    `tag` is in the names of the interpreter's bytecode files. With `wheel_only`, what the wheel
+    lacks is missing in the tree too, as it will be for the wheel's users.
     """
     built, present = set(filter(None, map(_module, installed))), set(tree)
     tops = {name.partition("/")[0] for name in built}
@@ -109,7 +112,25 @@ def overlay(tree: Collection[str], installed: Collection[str], tag: str) -> Over
             for name in [each for each in links.values() if each.startswith(f"{top}/")]:
                 compiled, is_source = re.subn(r"([^/]+)\.py$", rf"__pycache__/\1.{tag}.pyc", name)
                 links |= {root + compiled: compiled} if is_source else {}
+    if wheel_only:
+        links = _dead_links(tree, links, homes) | links
     return Overlay(links, homes)
+
+
+def _dead_links(
+    tree: Collection[str], linked: Collection[str], homes: dict[str, str | None]
+) -> dict[str, str]:
+    """Replace the tree's extensions, and the files of each package that is imported from it."""
+    packages = tuple(f"{root}{top}/" for top, root in homes.items() if root is not None)
+    shipped = {Path(), *(folder for name in linked for folder in Path(name).parents)}
+    test_folders = {Path(name).parent for name in tree if is_test_module(name)} - shipped
+    links = {}
+    for name in tree:
+        is_test = is_for_tests(name) or is_for_tests(f"{Path(name).parent}/")
+        is_test = is_test or not test_folders.isdisjoint(Path(name).parents)
+        if not is_test and (name.endswith(".so") or name.startswith(packages)):
+            links[name] = ".not-in-the-wheel"
+    return links
 
 
 def _is_in(tree: set[str], name: str) -> bool:

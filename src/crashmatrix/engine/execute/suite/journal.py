@@ -88,6 +88,8 @@ class Session:
         self.has_gil = False
         # The project's modules that were imported, once a process has come to its end.
         self.imported: set[str] | None = None
+        # With `--wheels`, the files of the tree that were imported.
+        self.imported_from_tree: set[str] = set()
         self.has_started_a_test = False
         self._lost_a_worker = False
         self._main: int | None = None
@@ -169,6 +171,7 @@ class Session:
             case "finish":
                 self.has_gil |= event.gil
                 self.imported = {*(self.imported or ()), *event.ids}
+                self.imported_from_tree.update(event.paths)
                 steps[:] = [Step(Phase.EXIT)]
 
     def _take_fate(self, event: Event) -> None:

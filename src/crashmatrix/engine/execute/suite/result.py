@@ -11,6 +11,7 @@ from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.execute.suite.runner import SuiteRunner
 from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
+from crashmatrix.engine.execute.suite.wheel_proof import with_wheel_proved
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.privacy import shareable_rules
@@ -70,7 +71,8 @@ def run_suite(
     runner.run_all()
     if alone and not wishes.only:
         runner.try_alone()
-    return _result_of(result, runner, starter.options), runner.reports
+    result = _result_of(result, runner, starter.options)
+    return with_wheel_proved(result, runner.whole_runs[-1].session), runner.reports
 
 
 def signed(result: CellResult) -> CellResult:
