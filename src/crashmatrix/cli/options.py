@@ -184,6 +184,9 @@ wheels_option = click.option(
     metavar="DIR",
     help="Install the wheel in DIR that fits each environment, in place of a build.",
 )
+package_option = _many(
+    "--package", "package", "Test this published package, confined.", metavar="REQUIREMENT"
+)
 # For commands that take one repro, or else a project's tests.
 one_path_arguments = combined(
     click.argument("path", type=click.Path(path_type=Path)),

@@ -11,13 +11,19 @@ from crashmatrix.workflows.run import RunRequest
 @click.argument(
     "path", nargs=-1, type=click.Path(path_type=Path), metavar="[PROJECT] [-- PYTEST_ARGS]"
 )
+@options.package_option
 @options.suite_options
 @options.wheels_option
 @run_options
-def command(as_json: bool, grid: bool, **given: object) -> int:
+def command(
+    as_json: bool, grid: bool, path: tuple[Path, ...], package: tuple[str, ...], **given: object
+) -> int:
     """Build a project for each environment, and run its own tests with pytest.
 
     PROJECT is by default this folder, and may be a file or a test in a project. A crash or a hang
     is charged to its test, and the others still run. --timeout is for each test; by default, 300.
+
+    `--package a b c` tests those packages from their source distributions.
     """
+    given |= {"package": (*package, *map(str, path))} if package else {"path": path}
     return run_and_show(RunRequest.of(given | {"tests": True}), as_json=as_json, grid=grid)

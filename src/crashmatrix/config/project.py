@@ -62,6 +62,11 @@ def project_around(path: Path) -> Path | None:
     return next(filter(is_project, (path, *path.parents)), None)
 
 
+def text_of(path: Path) -> str:
+    """Return a file's text, or nothing if there is no such file."""
+    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+
+
 class Project:
     def __init__(self, folder: Path) -> None:
         self.folder, self._file = folder, folder / "pyproject.toml"
@@ -145,5 +150,4 @@ class Project:
             yield found and found[1]
 
     def _text(self, name: str) -> str:
-        path = self.folder / name
-        return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+        return text_of(self.folder / name)

@@ -106,6 +106,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         if suite := self.selection.suite:
             arguments = self.options.shareable_arguments(suite.arguments)
             line = replace(line, pytest_args=arguments, groups=suite.groups, extras=suite.extras)
+            line = replace(line, packages=suite.packages)
         return replace(
             line,
             cases=self.selection.cases,

@@ -40,6 +40,9 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
         return load_matrix(self.matrix_file)
 
     def load_repros(self) -> list[Repro]:
+        """Published packages are not among them, since only a plan can fetch those."""
+        if self.suite and self.suite.packages:
+            return []
         if not self.paths and not DEFAULT_REPROS.is_dir():
             raise UsageError("there is no repros/ folder here; name a script or a repro folder")
         if self.suite:

@@ -1,6 +1,7 @@
 """A project's own tests as a repro, which needs no file of crashmatrix's."""
 
 import os
+import re
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,8 +11,15 @@ from msgspec.structs import replace
 from crashmatrix.config.project import Project, project_around
 from crashmatrix.config.repros import REPRO_FILE
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.privacy import shareable_requirement
 from crashmatrix.model.repro import PYTEST, Case, Repro, Suite
-from crashmatrix.model.requirements import LocalProject, is_project, name_of, overridden
+from crashmatrix.model.requirements import (
+    LocalProject,
+    is_project,
+    name_of,
+    overridden,
+    plain_requirement,
+)
 
 CASE = "tests"
 # For one test. A sound one that is called a hang would be a wrong answer.
@@ -29,6 +37,23 @@ class SuiteRequest(msgspec.Struct, frozen=True, kw_only=True):
     groups: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     must_build: bool = False
+    # Published packages, whose tests run in place of a project's. See `checked_package`.
+    packages: tuple[str, ...] = ()
+
+
+def checked_package(text: str) -> str:
+    """Return what `--package` was given in normal form, or raise `UsageError`."""
+    requirement = plain_requirement(text)
+    if requirement and ";" not in requirement:
+        return name_of(requirement) + re.sub(r"^[\w.-]+", "", requirement)
+    if re.search(r"://?|^git\b.*@", text):
+        remedy = "for a repository, clone it and run `crashmatrix test` there"
+    elif os.path.exists(text) or re.search(r"/|\.(whl|gz|zip)$", text):
+        remedy = "for a project on this machine, name its folder without --package"
+    else:
+        remedy = "write it as 'name' or 'name==1.2'"
+    shown = shareable_requirement(text)
+    raise UsageError(f"--package: {shown!r} names no package on an index; {remedy}")
 
 
 def names_tests(path: Path) -> bool:
@@ -67,17 +92,24 @@ def load_suite(path: Path, request: SuiteRequest) -> Repro:
         extras=extras,
         must_build=request.must_build,
     )
-    case = Case(
+    arguments = tuple(_from_the_root(argument, local.path) for argument in request.arguments)
+    case = suite_case(suite, replace(request, arguments=arguments), inside)
+    if local.revision is None:
+        case = replace(case, requires_python=project.requires_python)
+    repro = Repro(name=project.name, path=local.path, cases=(case,), files={})
+    return with_dependencies(repro, project, suite)
+
+
+def suite_case(suite: Suite, request: SuiteRequest, tests: tuple[str, ...] = ()) -> Case:
+    """Return the case that runs a suite as requested. `tests` are further arguments for pytest."""
+    return Case(
         name=CASE,
-        run=(*PYTEST, *(_from_the_root(each, local.path) for each in request.arguments), *inside),
+        run=(*PYTEST, *request.arguments, *tests),
         timeout=DEFAULT_TIMEOUT,
-        requires_python=project.requires_python if local.revision is None else None,
         # Tests of crash handlers crash their children on purpose.
         child_crashes=False,
         suite=suite,
     )
-    repro = Repro(name=project.name, path=local.path, cases=(case,), files={})
-    return with_dependencies(repro, project, suite)
 
 
 def with_dependencies(repro: Repro, project: Project, suite: Suite) -> Repro:

@@ -1,7 +1,8 @@
 """From a selection to the cells of a run."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -20,21 +21,28 @@ from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Cell, CellOptions, Choice, cells_of, version_axes
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
-from crashmatrix.model.repro import Repro
-from crashmatrix.model.requirements import is_local
+from crashmatrix.model.repro import Case, Repro
+from crashmatrix.model.requirements import is_local, name_of
 from crashmatrix.model.text import suggestion
 from crashmatrix.model.versions import Release, allowed_series
 from crashmatrix.model.vocabulary import Arch, Check
 from crashmatrix.store.services import Services
+from crashmatrix.store.threads import in_threads
 
 MAX_CELLS = 100_000
+_FETCHED_AT_ONCE = 4
 
 Resolve = Callable[[EnvRequest], list[Choice]]
 
 
-def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[Cell]:
-    """Every selected cell, once, in the order of repros and then of environments."""
-    repros, matrix = selection.load_repros(), selection.load_matrix()
+def plan(
+    selection: Selection, options: CellOptions, resolve: Resolve, published: Sequence[Repro] = ()
+) -> list[Cell]:
+    """Every selected cell, once, in the order of repros and then of environments.
+
+    `published` are the selection's `published_repros`.
+    """
+    repros, matrix = [*selection.load_repros(), *published], selection.load_matrix()
     wanted = [
         (each, chosen)
         for each in _environments(selection, matrix, repros)
@@ -46,11 +54,12 @@ def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[C
     for selected, chosen in wanted:
         checked = replace(options, check=selected.check)
         found = resolve(selected.request)
-        if selection.suite and not (selected.request.python or selected.request.image):
-            found = choices_for_project(repros[0].cases[0].requires_python, found, resolve)
-        resolved = [(choice, checked) for choice in found]
+        names_python = selected.request.python or selected.request.image
         for repro in chosen:
-            choices[repro] += resolved
+            own = found
+            if selection.suite and not names_python:
+                own = _choices_for_suite(repro.cases[0], found, resolve)
+            choices[repro] += [(choice, checked) for choice in own]
     _check_size(sum(_cell_count(repro, options) * len(each) for repro, each in choices.items()))
 
     cells: dict[str, Cell] = {}
@@ -62,6 +71,33 @@ def plan(selection: Selection, options: CellOptions, resolve: Resolve) -> list[C
                 cells.setdefault(identifier, cell)
     check_build_requirements(cells.values())
     return list(cells.values())
+
+
+def published_repros(services: Services, selection: Selection, options: CellOptions) -> list[Repro]:
+    """Fetch the published packages that are selected. One that cannot be has cells that say why."""
+    request = selection.suite
+    if not (request and request.packages):
+        return []
+    from crashmatrix.interpreters.projects.published import repro_of_package
+
+    names = Counter(map(name_of, request.packages))
+
+    def fetch(requirement: str) -> tuple[str, Repro]:
+        repro = repro_of_package(services, requirement, request, options.as_of)
+        # Two releases of one package need different ids.
+        return requirement, repro if names[repro.name] == 1 else replace(repro, name=requirement)
+
+    repros = dict(in_threads(fetch, request.packages, _FETCHED_AT_ONCE))
+    return [repros[requirement] for requirement in request.packages]
+
+
+def _choices_for_suite(case: Case, usual: list[Choice], resolve: Resolve) -> list[Choice]:
+    try:
+        return choices_for_project(case.requires_python, usual, resolve)
+    except UsageError:
+        if case.suite and case.suite.published:
+            return usual[-1:]  # its cell will say why it cannot run, and the others go on
+        raise
 
 
 def choices_for_project(
@@ -87,7 +123,11 @@ def choices_for_project(
 
 def check_build_requirements(cells: Collection[Cell]) -> None:
     pinned = any(cell.options.build_requirements for cell in cells)
-    if pinned and not any(is_local(each) for cell in cells for each in cell.packages()[0]):
+    if (
+        pinned
+        and not any(cell.options.builds_sdists for cell in cells)
+        and not any(is_local(each) for cell in cells for each in cell.packages()[0])
+    ):
         raise UsageError(
             "--build-with: there is no project to build; name yours, as in `--with .`. "
             "A repro's own Cython is chosen by --with"
@@ -97,7 +137,8 @@ def check_build_requirements(cells: Collection[Cell]) -> None:
 def plan_here(services: Services, request: Request) -> list[Cell]:
     """With what this machine's providers have now. What a range has to do without is told."""
     resolver = resolver_for(services, request.selection.load_matrix().providers)
-    cells = plan(request.selection, request.options, resolver.resolve)
+    published = published_repros(services, request.selection, request.options)
+    cells = plan(request.selection, request.options, resolver.resolve, published)
     for note in notes_of(cell.choice for cell in cells):
         services.progress.note(note)
     return cells

@@ -13,6 +13,7 @@ from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
 from crashmatrix.interpreters.ownership import pinned_by
 from crashmatrix.interpreters.package_sources import requirement_files, sources_of
 from crashmatrix.interpreters.packages import PackageSet, packages_for
+from crashmatrix.interpreters.projects.confined_builds import Builder
 from crashmatrix.interpreters.projects.wheels import wheels_of, with_projects_built
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.requirements import constraints_in_force, name_of, overridden
@@ -51,6 +52,15 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
         constraints.append(constraint.requirement)
     for constraint in sources.constraints:
         hashes += [(constraint.requirement, digest) for digest in constraint.hashes]
+    if cell.options.builds_sdists:
+        requirements = Builder(services, interpreter, sources).with_releases_built(
+            requirements,
+            tuple(constraints),
+            cell.options.as_of,
+            pins=cell.options.build_requirements,
+            must_build=cell.options.must_build,
+            no_deps=cell.options.no_deps,
+        )
     return packages_for(
         services,
         interpreter,

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 
 import msgspec
 from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import compatible_tags, cpython_tags
+from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from crashmatrix.interpreters.contents import contents_of
@@ -19,10 +18,13 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import CellStopped, Unsupported
 from crashmatrix.model.requirements import local_projects, name_of
-from crashmatrix.model.versions import Release, python_matches
-from crashmatrix.model.vocabulary import Arch, Libc
 from crashmatrix.store.channels import conda
-from crashmatrix.store.channels.package_index import Distribution, distributions_of
+from crashmatrix.store.channels.package_index import (
+    Distribution,
+    allows,
+    distributions_of,
+    is_wheel_for,
+)
 from crashmatrix.store.services import Services
 
 
@@ -94,30 +96,6 @@ def unfit_releases(
         for file in files
         if file.version not in allowed
     }
-
-
-def is_wheel_for(file: Distribution, python: Release, libc: Libc, arch: Arch) -> bool:
-    pythons = _python_tags(python.version.minor, python.free_threaded)
-    family = "musllinux" if libc is Libc.MUSL else "manylinux"
-    return any(
-        (tag.interpreter, tag.abi) in pythons
-        and re.fullmatch(rf"any|({family}\w*|linux)_{arch}", tag.platform)
-        for tag in file.tags
-    )
-
-
-@cache
-def _python_tags(minor: int, free_threaded: bool) -> set[tuple[str, str]]:
-    abi = f"cp3{minor}" + ("t" if free_threaded else "m" if minor < 8 else "")
-    tags = (*cpython_tags((3, minor), [abi], ["any"]), *compatible_tags((3, minor), None, ["any"]))
-    return {(tag.interpreter, tag.abi) for tag in tags}
-
-
-def allows(file: Distribution, python: str) -> bool:
-    try:
-        return python_matches(file.requires_python or "", python)
-    except InvalidSpecifier:
-        return True
 
 
 def _conda_releases(services: Services, name: str, environment: Environment) -> dict[Version, str]:

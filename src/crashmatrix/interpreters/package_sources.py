@@ -24,6 +24,7 @@ from crashmatrix.model.repro import Repro
 from crashmatrix.model.requirements import RequirementsFile, local_projects
 from crashmatrix.store.channels.package_index import is_pypi
 from crashmatrix.store.services import Services
+from crashmatrix.store.strangers_files import is_strangers
 
 
 def user_sources(services: Services) -> PackageSources:
@@ -54,7 +55,7 @@ def sources_for(
             )
         projects = [*script_settings(repro.script_block, repro.path), *of_commits]
     for project in local_projects((*options.requirements, *listed, *repro.dependencies)):
-        if project.path.is_dir():
+        if project.path.is_dir() and not is_strangers(services, project.path):
             read = partial(settings_of_project, project.path)
             projects += services.once(("package sources", project.path), read)
     user, in_files = _user_configuration(services), [file.sources for file in files]

@@ -54,6 +54,7 @@ from crashmatrix.store.services import Services
 T = TypeVar("T")
 
 _WITHOUT_VERSIONS = re.compile(r"(?:no versions? of|only) ([\w.-]+)")
+_WITHOUT_WHEELS = re.compile(r"[Ww]heels (?:are required |are available )?for `([\w.-]+)`")
 # Python would write the bytecode of a file named `.py` in the place of that of `py.py`.
 NOT_COMPILED = r"/(Cython|tests)/|/\.py$"
 _PYTHON_OF_TOOLS = "3.12"
@@ -76,11 +77,21 @@ class PackageSet(msgspec.Struct, frozen=True, kw_only=True):
     missed_day: str = ""
 
 
+class NoWheels(Unsupported):
+    """The requirements conflict, and among the causes are packages with no wheel that fits."""
+
+    def __init__(self, message: str, packages: tuple[str, ...]) -> None:
+        super().__init__(message)
+        self.packages = packages
+
+
 class _Resolution(msgspec.Struct, frozen=True):
     pins: tuple[str, ...] = ()
     conflict: str = ""
     # Of the releases' files, where a server may replace one and keep its name.
     hashes: tuple[str, ...] = ()
+    # The packages in the conflict that have no wheel.
+    without_wheels: tuple[str, ...] = ()
 
 
 def packages_for(
@@ -107,6 +118,22 @@ def packages_for(
         ("packages", interpreter, sources.identity, *how, *wanted),
         lambda: _Installer(services, interpreter, sources, *how).provide(*wanted),
     )
+
+
+def wheel_pins(
+    services: Services,
+    interpreter: Interpreter,
+    requirements: tuple[str, ...],
+    sources: PackageSources,
+    constraints: tuple[str, ...],
+    as_of: str | None,
+    *,
+    no_deps: bool,
+) -> tuple[str, ...]:
+    """Resolve the requirements from wheels alone, and install nothing."""
+    installer = _Installer(services, interpreter, sources, True, False, no_deps)
+    dated = _dated(as_of, (*requirements, *constraints))
+    return installer.resolve(requirements, constraints, dated).pins
 
 
 def python_with(services: Services, tool: str) -> tuple[Interpreter, str]:
@@ -197,12 +224,12 @@ class _Installer:
         missed_day = ""
         try:
             dated = _dated(as_of, (*requirements, *constraints))
-            resolution = self._resolve(requirements, constraints, dated)
+            resolution = self.resolve(requirements, constraints, dated)
         except Unsupported as conflict:
             if not as_of:
                 raise
             # A package had no release for this Python by then.
-            resolution, missed_day = self._resolve(requirements, constraints, ()), str(conflict)
+            resolution, missed_day = self.resolve(requirements, constraints, ()), str(conflict)
         pins = resolution.pins
         self._check_no_binary(pins)
         urls = self._urls(requirements, constraints)
@@ -246,7 +273,7 @@ class _Installer:
             raise Unsupported(f"cannot follow {setting}: only wheels can be installed here")
         self._services.progress.note(f"{setting} is not followed: only wheels are installed")
 
-    def _resolve(
+    def resolve(
         self, requirements: tuple[str, ...], constraints: tuple[str, ...], dated: tuple[str, ...]
     ) -> _Resolution:
         def fetch() -> _Resolution:
@@ -256,9 +283,11 @@ class _Installer:
             except uv.WillNotBuild:
                 raise
             except Unsupported as conflict:
-                blamed = _WITHOUT_VERSIONS.findall(" ".join(conflict.log.split()))
+                log = " ".join(conflict.log.split())
+                blamed = _WITHOUT_VERSIONS.findall(log)
                 check_answers(self._services, self._sources, dict.fromkeys(map(name_of, blamed)))
-                return _Resolution(conflict=str(conflict))
+                unbuilt = dict.fromkeys(map(name_of, _WITHOUT_WHEELS.findall(log)))
+                return _Resolution(conflict=str(conflict), without_wheels=tuple(unbuilt))
             urls = self._urls(requirements, constraints)
             return _Resolution(tuple(without_secrets(pin, urls) for pin in pins), hashes=hashes)
 
@@ -274,7 +303,10 @@ class _Installer:
             fetch,
         )
         if resolution.conflict:
-            raise Unsupported(resolution.conflict + self._limits(resolution.conflict, constraints))
+            message = resolution.conflict + self._limits(resolution.conflict, constraints)
+            if resolution.without_wheels:
+                raise NoWheels(message, resolution.without_wheels)
+            raise Unsupported(message)
         return resolution
 
     def _limits(self, conflict: str, constraints: tuple[str, ...]) -> str:

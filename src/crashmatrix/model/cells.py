@@ -21,6 +21,7 @@ from crashmatrix.model.repro import PYTEST, Case, Repro
 from crashmatrix.model.requirements import (
     LocalProject,
     RequirementsFile,
+    at_version,
     local_projects,
     name_of,
     overridden,
@@ -91,6 +92,10 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     # For a stranger's repro: no source distribution is built, since that happens on the host. If
     # it is confined or in a container, so are the translation and compilation of its native code.
     wheels_only: bool = False
+    # With `wheels_only`: a release that has no wheel is built all the same, and always confined.
+    builds_sdists: bool = False
+    # The one such package whose failure to compile is a `build-error`, and not `unsupported`.
+    must_build: str = ""
     # Whether the interpreter's own packages, such as those of a virtual environment, are hidden.
     isolated: bool = False
     # Whether just the requirements are installed, whatever they depend on or conflict with.
@@ -279,6 +284,9 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
                 extras=suite.extras,
                 wheels=suite.wheels and shareable_path(suite.wheels.path),
             )
+            if suite.published:
+                release = suite.version and at_version(suite.published, suite.version)
+                line = replace(line, paths=(), packages=(release or suite.published,))
         return replace(
             line,
             cases=(self.case.name,) if len(self.repro.cases) > 1 else (),
@@ -310,4 +318,7 @@ def version_axes(repro: Repro, options: CellOptions) -> list[list[tuple[str, str
 def cells_of(repro: Repro, choice: Choice, options: CellOptions) -> Iterator[Cell]:
     for versions in itertools.product(*version_axes(repro, options)):
         for case in repro.cases:
-            yield Cell(repro=repro, case=case, choice=choice, versions=versions, options=options)
+            cell = Cell(repro=repro, case=case, choice=choice, versions=versions, options=options)
+            if case.suite and case.suite.published:
+                cell = cell.with_options(confined=True, wheels_only=True, builds_sdists=True)
+            yield cell

@@ -18,6 +18,8 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
     # As `shareable_path` and `shareable_requirement` give them.
     paths: tuple[str, ...]
+    # Published packages, whose tests run in place of a path's.
+    packages: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     requirement_files: tuple[str, ...] = ()
     build_requirements: tuple[str, ...] = ()
@@ -48,6 +50,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     def text(self, command: str, *own: Option) -> str:
         """For a shell. `own` are the options that only this command has."""
         options: list[Option] = [
+            *(("--package", requirement) for requirement in self.packages),
             *(("--case", name) for name in self.cases),
             *(("--image", image) for image in self.image),
             *(("--python", python) for python in self.python),
@@ -72,7 +75,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             ("--padding", self.padding or None),
             *(self.limits.options() if self.limits else ()),
             # The other commands that confine do so unasked.
-            ("--confined", self.confined and command == "run"),
+            ("--confined", self.confined and command == "run" and not self.packages),
             ("--container", self.container),
         ]
         is_suite = command == "run" and self.pytest_args is not None

@@ -30,6 +30,8 @@ class Confinement(msgspec.Struct, frozen=True, kw_only=True):
     is_stranger: bool = False
     system: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
+    # The cache entry that a build fills.
+    writable: tuple[str, ...] = ()
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):

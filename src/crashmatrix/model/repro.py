@@ -82,6 +82,16 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
     focus: str = ""
     # Whether a project that does not compile is a result. A bisection passes over it instead.
     must_build: bool = False
+    # Of a stranger's package, the requirement as it was asked for, or where a clone is from.
+    published: str = ""
+    # The release that this meant, the day of its upload, and whether there is a later one.
+    version: str = ""
+    release_day: str | None = None
+    is_old: bool = False
+    # Without tests, the package's modules are imported and pytest does not run.
+    has_tests: bool = True
+    # Why the package could not be fetched, which is then each cell's result. It has no `project`.
+    obstacle: tuple[Outcome, str] | None = None
 
 
 class Case(msgspec.Struct, frozen=True, kw_only=True):

@@ -123,6 +123,18 @@ def at_version(requirement: str, version: object = None) -> str:
     return f"{bare}=={version}" if version else bare
 
 
+def plain_requirement(text: object) -> str | None:
+    """Return a stranger's requirement in normal form, or None for a URL, a path or the like."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        requirement = Requirement(str(text).strip())
+    except InvalidRequirement:
+        return None
+    is_file = requirement.name.lower().endswith((*_DISTRIBUTIONS, ".tgz", ".tar", ".bz2", ".xz"))
+    return None if requirement.url or is_file else str(requirement)
+
+
 def checked(text: str, base: Path) -> str:
     """The requirement in normal form, or the absolute path of the project that it names."""
     # Slow to import, and most runs name no package.

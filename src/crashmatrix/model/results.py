@@ -131,6 +131,17 @@ class SuiteResult(msgspec.Struct, frozen=True, kw_only=True):
     restart_failures: tuple[SuiteFailure, ...] = ()
 
 
+class Published(msgspec.Struct, frozen=True, kw_only=True):
+    """The stranger's package whose suite a cell ran."""
+
+    # As it was asked for.
+    requirement: str
+    # Empty if no release was found.
+    version: str = ""
+    # Without tests, a `pass` means only that its modules could be imported.
+    has_tests: bool = True
+
+
 class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     repro: str
@@ -188,6 +199,7 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     test: str | None = None
     # Of a project's suite.
     tests: SuiteResult | None = None
+    published: Published | None = None
     # An extension module turned the GIL back on in a free-threaded interpreter.
     gil_enabled: bool = False
     # What spoilt a first run, which was set aside for a later one.

@@ -42,10 +42,11 @@ def confinement_for(
         shadowed += [_top_folder_of_the_user(path) for path in (project, Path.cwd()) if path]
         return Confinement(shadowed=_outermost(shadowed), readable=(str(settings.cache_location),))
     readable = [str(cache / part) for cache in caches for part in _FOR_STRANGERS]
-    # A compiler may be installed in the home folder.
+    # A compiler or an interpreter may be installed in the home folder.
     prefix = Path(os.path.realpath(program)).parent.parent
     is_elsewhere = program.startswith("/") and not prefix.is_relative_to(settings.cache_location)
-    if is_elsewhere and any(prefix.glob("lib*/gcc")) and str(prefix) not in _NOT_THE_USERS:
+    is_installed = any(prefix.glob("lib*/gcc")) or any(prefix.glob("lib*/python3*/os.py"))
+    if is_elsewhere and is_installed and str(prefix) not in _NOT_THE_USERS:
         readable += [str(prefix / part) for part in ("bin", "include", "lib", "libexec")]
     return Confinement(
         is_stranger=True,

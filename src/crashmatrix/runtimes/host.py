@@ -116,6 +116,9 @@ class _HostRuntime:
         return report
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
+        if job.confinement:
+            rules = replace(job.confinement, writable=(str(folder),))
+            return self.run(replace(job, confinement=rules))
         return self._tools.run(job)
 
     def run_helper(self, job: Job, *arguments: str) -> JobReport:

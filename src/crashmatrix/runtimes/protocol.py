@@ -72,7 +72,7 @@ class Runtime(Protocol):
         """Run a program that cannot change the cache. Raises `HarnessError` if it cannot start."""
 
     def run_writing(self, job: Job, folder: Path) -> JobReport:
-        """Run a tool that fills `folder`, a cache entry in the making."""
+        """Run a tool that fills `folder`, a cache entry in the making. It may be confined."""
 
     def run_helper(self, job: Job, *arguments: str) -> JobReport:
         """Run the supervisor's own Python with these arguments, in place of the job's program."""

@@ -27,6 +27,7 @@ EntryKind = Literal[
     "packages",
     "places",
     "projects",
+    "published",
     "scratch",
     "sources",
     "tools",

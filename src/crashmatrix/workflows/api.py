@@ -87,6 +87,7 @@ class SuiteKeywords(TypedDict, total=False):
 
 class RunSuiteKeywords(RunKeywords, SuiteKeywords, total=False):
     wheels: StrPath
+    package: Texts
 
 
 class BisectKeywords(CellKeywords, SuiteKeywords, total=False):
@@ -153,9 +154,13 @@ def run(*paths: StrPath, progress: Progress | None = None, **options: Unpack[Run
 def test(
     project: StrPath = ".", *, progress: Progress | None = None, **options: Unpack[RunSuiteKeywords]
 ) -> Run:
-    """Build a project for each environment and run its tests. Each cell has its `tests`."""
+    """Build a project for each environment and run its tests. Each cell has its `tests`.
+
+    With `package`, published packages are tested in its place.
+    """
     with _as_errors():
-        request = RunRequest.of({"path": project, "tests": True, **options})
+        path = () if project == "." else project
+        request = RunRequest.of({"path": path, "tests": True, **options})
         return run_cells(request, progress or Progress()).run
 
 

@@ -11,7 +11,7 @@ from crashmatrix.config.project import Project
 from crashmatrix.config.request import Request, suite_request
 from crashmatrix.config.results_folder import RESULTS
 from crashmatrix.config.selection import Selection
-from crashmatrix.config.suites import SuiteRequest
+from crashmatrix.config.suites import SuiteRequest, checked_package
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.progress import Progress
@@ -39,6 +39,8 @@ class RunRequest(Request, frozen=True, kw_only=True):
         shard, name = keywords.text("shard"), keywords.text("name")
         if name is not None and ("/" in name or not name.strip(".")):
             raise UsageError(f"--name: {name!r} is not a file name; --results chooses the folder")
+        if keywords.text("against") and keywords.texts("package"):
+            raise UsageError("--against compares commits of your own project; drop --package")
         return {
             "shard": Shard.parse(shard) if shard else None,
             "pins": keywords.path("pins"),
@@ -56,10 +58,15 @@ class RunRequest(Request, frozen=True, kw_only=True):
         """Only if it is asked for: to `run`, any folder is a folder of repros."""
         suite = suite_request(keywords)
         selection = replace(selection, wheels=_wheel_folder(keywords))
-        if not keywords.switch("tests"):
+        packages = tuple(dict.fromkeys(map(checked_package, keywords.texts("package"))))
+        if not (keywords.switch("tests") or packages):
             if suite != SuiteRequest():
                 raise UsageError("--group and --extra are for a project's tests; use `test`")
             return selection
+        if packages:
+            if selection.paths or selection.wheels:
+                raise UsageError("name either a project or published packages, and not both")
+            return replace(selection, suite=replace(suite, must_build=True, packages=packages))
         if len(selection.paths) > 1:
             raise UsageError("name one project, and put pytest's own arguments after `--`")
         suite = replace(suite, must_build=True)
@@ -175,7 +182,7 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
 
 def _tell_needs(cell: Cell, progress: Progress) -> None:
     suite = cell.case.suite
-    if suite and not (suite.groups or suite.extras):
+    if suite and not (suite.groups or suite.extras or suite.published):
         origins = Project(cell.repro.path).needs().origins
         if origins:
             progress.note(f"taking what the tests need from {in_prose(origins)}")

@@ -26,7 +26,7 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
 from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job, JobReport
 from crashmatrix.model.privacy import shareable_path
-from crashmatrix.model.results import CellResult, ExcusedRun
+from crashmatrix.model.results import CellResult, ExcusedRun, Published
 from crashmatrix.model.text import normalised_lines
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Check, Disturbance, Outcome, Verdict
@@ -107,6 +107,11 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
     if environment and not (request.image or is_path(request.python or "")):
         # Configure flags make it free-threaded by themselves.
         exact = environment.python if request.configure else str(environment.release)
+    suite, published = cell.case.suite, None
+    if suite and suite.published:
+        published = Published(
+            requirement=suite.published, version=suite.version, has_tests=suite.has_tests
+        )
     return CellResult(
         id=cell.id,
         repro=cell.repro.name,
@@ -126,7 +131,8 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
         check=None if cell.check is Check.NONE else cell.check,
         outcome=Outcome.ERROR,
         verdict=Verdict.SKIPPED,
-        path=shareable_path(cell.repro.path),
+        published=published,
+        path=published.requirement if published else shareable_path(cell.repro.path),
     ).with_rerun(cell.rerun(exact, prepared.packages))
 
 

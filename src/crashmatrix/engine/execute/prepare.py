@@ -23,9 +23,10 @@ from crashmatrix.interpreters.projects.backend import DoesNotCompile
 from crashmatrix.interpreters.projects.wheels import Wheel, wheels_of
 from crashmatrix.interpreters.suites.setup import in_project, suite_of
 from crashmatrix.interpreters.suites.shell_variables import withheld_caveats
+from crashmatrix.interpreters.suites.without_tests import importing
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
-from crashmatrix.model.errors import BuildError, Unavailable, Unsupported
+from crashmatrix.model.errors import BuildError, Unavailable, Unsupported, stop_for
 from crashmatrix.model.jobs import LIMITS_PAGE, Job
 from crashmatrix.model.privacy import removed_secrets_text
 from crashmatrix.model.python_arguments import PythonArguments
@@ -70,6 +71,8 @@ def prepare(
     """Provision and build, or raise `CellStopped`. Each step is noted in `prepared`, and `uses`
     is told of each cache entry. Unless it is `logged`, a check reports to standard error."""
     pypi, conda = cell.packages()
+    if cell.case.suite and cell.case.suite.obstacle:
+        raise stop_for(*cell.case.suite.obstacle)
     refuse_hopeless(cell)
     _require_secrets(cell)
     if cell.choice.version:
@@ -138,7 +141,10 @@ def prepare(
     if cell.case.embeds_python:
         job = embedding.embedded(job, cell, interpreter, packages)
     job = sanitizers.with_options(job, interpreter, cell, logged=logged)
-    if suite:
+    if suite and not suite.has_tests:
+        job, caveat = importing(job, paths[0])
+        prepared.blind_spots += (caveat,)
+    elif suite:
         if PythonArguments.of(cell.arguments).ignore_variables:
             raise Unsupported(
                 "a project's tests need PYTHONPATH, which -E and -I ignore; drop them"

@@ -1,7 +1,8 @@
-"""One build of the user's project by its own back end, away from its tree.
+"""One build of a project by its own back end, away from its tree.
 
 The build's requirements are fetched on the host, like a cell's packages. The build itself runs
-where the interpreter does, so it works in a container and under emulation too.
+where the interpreter does, so it works in a container and under emulation too. A stranger's project
+is built in the same way, but confined.
 """
 
 import json
@@ -9,8 +10,9 @@ import os
 import re
 import shutil
 import tomllib
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from zipfile import ZipFile
+from zipfile import ZipFile, is_zipfile
 
 import msgspec
 from msgspec.structs import replace
@@ -18,7 +20,7 @@ from msgspec.structs import replace
 from crashmatrix.interpreters.builds import QUIET_SANITIZERS
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.native import preprocessor, steps
-from crashmatrix.interpreters.packages import PackageSet, packages_for
+from crashmatrix.interpreters.packages import PackageSet
 from crashmatrix.interpreters.projects import named_files, omissions, rust
 from crashmatrix.interpreters.projects.build_copy import BuildCopy
 from crashmatrix.interpreters.projects.compilers import (
@@ -32,14 +34,22 @@ from crashmatrix.interpreters.projects.compilers import (
 from crashmatrix.interpreters.projects.reads import Reads
 from crashmatrix.interpreters.projects.sources import Sources
 from crashmatrix.interpreters.projects.variables import COPY
-from crashmatrix.model.errors import BuildError, CellStopped, HarnessError, Outage, Unsupported
+from crashmatrix.model.errors import (
+    BuildError,
+    CellStopped,
+    HarnessError,
+    Outage,
+    Unavailable,
+    Unsupported,
+)
 from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.limits import Limits
 from crashmatrix.model.machine import host_arch
-from crashmatrix.model.package_sources import PackageSources
-from crashmatrix.model.requirements import name_of, overridden
+from crashmatrix.model.requirements import name_of, overridden, plain_requirement
 from crashmatrix.store.services import Services
+from crashmatrix.store.strangers_files import disarm
 
-_BUILD_HOURS = 4
+_BUILD_HOURS, _HOURS_FOR_A_STRANGER = 4, 1
 _DIAGNOSIS = re.compile(
     r"^\S+:\d+(:\d+)?: (fatal error|error|ERROR): .*|^\S+\.p[xy][xdi]:\d+:\d+: .*"
     r"|^.*(undefined reference|cannot find -l).*|^CMake Error.*\n.*"
@@ -51,8 +61,23 @@ _NO_NETWORK = re.compile(
     r"Could(n't| not) resolve host|failure in name resolution|Name or service not known"
     r"|Network is unreachable|Failed to connect to|Connection refused"
 )
+_REFUSED_DOWNLOAD = re.compile(r"urlopen error|NewConnectionError|you're using offline mode")
+_MISSING_TOOL = re.compile(
+    r"^.{0,150}(: (command )?not found$|_config executable not found|pkg-config.{0,80}not found"
+    r"|not found in the pkg-config|development packages are installed).{0,100}",
+    re.M,
+)
 _SOURCE = re.compile(r"\.([ch](c|h|pp|xx)?|inc|inl|f|f90|pyx|rs|s)$", re.I)
 _LACKS_A_LIBRARY = re.compile(r"No such file or directory|file not found|cannot find -l")
+_MISSING_FILE = re.compile(
+    r"fatal error: '?([\w./+-]+)(?:: No such file|' file not found)|cannot find (-l[\w.+-]+)"
+)
+# To lack one of these is to be broken by a new Python, and not to lack a library.
+_HEADER_OF_PYTHON = re.compile(
+    r"(cpython|internal)/.*|py(core_\w+|time|arena|ctype|debug|fpe|strhex)\.h|Python-ast\.h"
+    r"|(longintrepr|(cell|class|context|func|gen|interpreterid)(object)?|code|eval|symtable|token"
+    r"|node|graminit|grammar|parsetok|ast|asdl|bitset|ucnhash|bytes_methods|tracemalloc)\.h"
+)
 _FRONT_END = """
 import json, sys, build
 step, output, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
@@ -78,6 +103,10 @@ class DoesNotCompile(Unsupported):
     """The project's own sources are at fault."""
 
 
+class CompilerError(DoesNotCompile):
+    """A compiler refused the sources, so the build's own scripts did work."""
+
+
 class Made(msgspec.Struct, frozen=True):
     wheel: str
     # The versions of the build's requirements.
@@ -101,6 +130,22 @@ def build_system_of(folder: Path, name: str) -> _BuildSystem:
         raise DoesNotCompile(f"{name} does not build: pyproject.toml: {error}") from None
 
 
+def build_requirements(
+    folder: Path, name: str, pins: tuple[str, ...], *, is_strangers: bool
+) -> tuple[str, ...]:
+    """Return what a build starts with. `pins` replace the project's own of the same names."""
+    declared = overridden(build_system_of(folder, name).requires, pins)
+    return ("build", *(_from_an_index(declared, name) if is_strangers else declared), *pins)
+
+
+def _from_an_index(requirements: Iterable[str], name: str) -> list[str]:
+    """Refuse a stranger's requirement that would have uv read a path or fetch an address."""
+    plain = [plain_requirement(requirement) for requirement in requirements]
+    if None in plain:
+        raise Unsupported(f"the build of {name} requires something that no package index has")
+    return list(filter(None, plain))
+
+
 def version_from(description: str) -> str:
     """What stands in for a version from git where the build cannot ask git."""
     found = re.fullmatch(r"\D*(\d+(?:\.\d+)*(?:(?:a|b|rc)\d+)?).*-(\d+)-(g\w+)", description)
@@ -116,14 +161,15 @@ class Build:
         services: Services,
         interpreter: Interpreter,
         sources: Sources,
-        package_sources: PackageSources,
+        install: Callable[[tuple[str, ...]], PackageSet],
         compilers: Compilers,
         folder: Path,
     ) -> None:
         self._services = services
         self._interpreter = interpreter
         self._sources = sources
-        self._package_sources = package_sources
+        self._install = install
+        self._hours = _HOURS_FOR_A_STRANGER if sources.is_strangers else _BUILD_HOURS
         self._compilers = compilers
         self._folder = folder
         self._name = sources.project.name
@@ -141,19 +187,28 @@ class Build:
     ) -> Made:
         """`pins` take the place of the project's build requirements of the same names."""
         system = build_system_of(self._source, self._name)
-        env = self._variables(variables, launcher)
+        env, is_strangers = self._variables(variables, launcher), self._sources.is_strangers
+        if is_strangers and "cython" in map(name_of, pins):
+            self._copy.backdate_products()
+        if is_strangers and rust.is_needed(system.requires) and not rust.is_vendored(self._source):
+            raise Unsupported(
+                f"{self._name} needs Rust crates, and a confined build has no network"
+            )
         if rust.is_needed(system.requires):
             env |= rust.variables(self._services, self._interpreter, env, self._folder / "target")
         uses_ninja = system.build_backend.startswith(("mesonpy", "scikit_build_core.build"))
         # Those would build in a temporary folder, and take their generated sources with it.
         settings = json.dumps({"build-dir": str(self._folder / "build")} if uses_ninja else {})
         listing = self._folder / "requires.json"
-        requires = ("build", *overridden(system.requires, pins), *pins)
+        requires = build_requirements(self._source, self._name, pins, is_strangers=is_strangers)
         with self._copy.watched():
             self._step(requires, env, "requires", str(listing), settings)
-            requires += tuple(overridden(json.loads(listing.read_bytes()), pins))
+            further = overridden(json.loads(listing.read_bytes()), pins)
+            requires += tuple(_from_an_index(further, self._name) if is_strangers else further)
             packages, report = self._step(requires, env, "build", str(self._folder), settings)
-        (wheel,) = self._folder.glob("*.whl")
+        wheels = list(self._folder.glob("*.whl"))
+        if len(wheels) != 1 or not is_zipfile(wheel := wheels[0]):
+            raise DoesNotCompile(f"the build of {self._name} made no wheel", report.output)
         compiled = compilations(self._tools)
         self._check_configuration(wheel, compiled, is_rust=rust.is_needed(system.requires))
         omitted = self._omitted(wheel, compiled, report)
@@ -186,7 +241,7 @@ class Build:
             raise stop
         why = " ".join(error.removeprefix("../source/").split())[:400] or f"{failed[0]} failed"
         message = f"{self._name} builds here only by leaving out an extension: {why}"
-        raise DoesNotCompile(message, stop.log)
+        raise type(stop)(message, stop.log)
 
     def _tidy(self) -> None:
         """Keep only the wheel and the sources. The tools' logs may quote the user's variables."""
@@ -215,7 +270,7 @@ class Build:
 
     def _outside_files(self, compiled: list[Compilation], env: dict[str, str]) -> list[str]:
         """Return the machine's files that the build's tools read, or may have read."""
-        if self._runtime.in_container:
+        if self._runtime.in_container or self._sources.is_strangers:
             return []
         log = self._tools / "hooks/reads.log"
         paths = set(os.fsdecode(log.read_bytes()).split("\0")) if log.exists() else set()
@@ -246,9 +301,7 @@ class Build:
         self, requires: tuple[str, ...], env: dict[str, str], *arguments: str
     ) -> tuple[PackageSet, JobReport]:
         try:
-            packages = packages_for(
-                self._services, self._interpreter, requires, self._package_sources
-            )
+            packages = self._install(requires)
         except Unsupported as reason:
             raise Unsupported(f"{self._name} does not build here: {reason}", reason.log) from reason
         self._adopt_scripts(packages)
@@ -258,13 +311,31 @@ class Build:
             argv=(packages.executable, "-I", "-c", _FRONT_END, *arguments),
             env=env | {"PATH": path},
             cwd=str(self._source),
-            timeout=_BUILD_HOURS * 3600,
+            timeout=self._hours * 3600,
             keep=4 << 20,
             sysroot=self._interpreter.installation.sysroot,
         )
-        if not (report := self._runtime.run_writing(job, self._folder)).ok:
+        if self._sources.is_strangers:
+            try:
+                report = self._runtime.run_writing(self._confined(job), self._folder)
+            finally:
+                disarm(self._folder)
+        else:
+            report = self._runtime.run_writing(job, self._folder)
+        if not report.ok:
             raise self._failure(report)
         return packages, report
+
+    def _confined(self, job: Job) -> Job:
+        """Return a stranger's job, which may read its compilers wherever they are installed."""
+        job = self._runtime.confining(replace(job, limits=Limits()), is_stranger=True)
+        for toolchain in self._compilers.toolchains.values():
+            compiling = replace(job, argv=toolchain.command)
+            rules = self._runtime.confining(compiling, is_stranger=True).confinement
+            if rules and job.confinement:
+                readable = tuple(dict.fromkeys((*job.confinement.readable, *rules.readable)))
+                job = replace(job, confinement=replace(rules, readable=readable))
+        return job
 
     def _adopt_scripts(self, packages: PackageSet) -> None:
         """Where uv could not start the interpreter, scripts such as `meson` name another one."""
@@ -277,11 +348,13 @@ class Build:
     def _failure(self, report: JobReport) -> CellStopped:
         """Never a `build-error`: that is a result of the repro, and this is not."""
         if report.timed_out:
-            return HarnessError(f"building {self._name} took over {_BUILD_HOURS} h", report.output)
+            return HarnessError(f"building {self._name} took over {self._hours} h", report.output)
         stop = steps.failure(report, self._name)
         if not isinstance(stop, BuildError):
             return stop
         found = _DIAGNOSIS.search(stop.log)
+        if self._sources.is_strangers and (obstacle := self._obstacle(stop.log, found)):
+            return obstacle
         if not found and rust.CRATES_OUT_OF_REACH.search(stop.log):
             return Outage(
                 f"cargo cannot fetch the crates of {self._name} over the network; check the "
@@ -295,6 +368,18 @@ class Build:
         for reason in self._compilers.missing.values():
             if str(reason) in stop.log and not found:
                 return type(reason)(f"{self._name} does not build here: {reason}", stop.log)
+        kind = CompilerError if found else DoesNotCompile
         found = found or _EXCEPTION.search(stop.log)
         why = " ".join((found[0] if found else str(stop)).removeprefix("../source/").split())
-        return DoesNotCompile(f"{self._name} does not build here: {why[:400]}", stop.log)
+        return kind(f"{self._name} does not build here: {why[:400]}", stop.log)
+
+    def _obstacle(self, log: str, diagnosis: re.Match[str] | None) -> CellStopped | None:
+        """Tell whether this machine or the confinement, and not a stranger's code, is at fault."""
+        if not diagnosis and (_NO_NETWORK.search(log) or _REFUSED_DOWNLOAD.search(log)):
+            return Unsupported(f"the build of {self._name} needs the network, and is confined", log)
+        missing = diagnosis and _MISSING_FILE.search(diagnosis[0])
+        if missing and not _HEADER_OF_PYTHON.fullmatch(name := missing[1] or missing[2]):
+            return Unavailable(f"the build of {self._name} needs {name}, which is not here", log)
+        if not diagnosis and (tool := _MISSING_TOOL.search(log)):
+            return Unavailable(f"the build of {self._name} lacks something: {tool[0].strip()}", log)
+        return None

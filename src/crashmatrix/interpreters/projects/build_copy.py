@@ -48,7 +48,9 @@ class BuildCopy:
             self._changed = copy_to(sources, root)
             self._names = [name for name, entry in sources.entries.items() if entry.kind != "link"]
             self.project = root / sources.prefix
-            self._backdate_products()
+            # A published C file is compiled as it was shipped, as by pip.
+            if not sources.is_strangers:
+                self.backdate_products()
         else:
             self.project = unpack(services, sources.project, root)
         _remove_byte_order_mark(self.project / "pyproject.toml")
@@ -138,7 +140,7 @@ class BuildCopy:
             return not self._sources.is_in_project(name) or is_test_or_repro(self._sources, name)
         return entry.kind == "link" or is_test_or_repro(self._sources, name)
 
-    def _backdate_products(self) -> None:
+    def backdate_products(self) -> None:
         """Make what Cython and setuptools once wrote look old, so that they write it again.
 
         It may be from another version of Cython, or for another build of Python.

@@ -29,6 +29,11 @@ def is_needed(requires: tuple[str, ...]) -> bool:
     return not _BUILDERS.isdisjoint(map(name_of, requires))
 
 
+def is_vendored(project: Path) -> bool:
+    """Tell whether a project has its crates with it, as `cargo vendor` leaves them."""
+    return any(project.rglob(".cargo-checksum.json"))
+
+
 def variables(
     services: Services, interpreter: Interpreter, env: dict[str, str], target: Path
 ) -> dict[str, str]:

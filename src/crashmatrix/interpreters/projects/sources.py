@@ -13,6 +13,7 @@ from crashmatrix.config.selection import DEFAULT_REPROS
 from crashmatrix.interpreters.projects.commits import cloned
 from crashmatrix.interpreters.projects.listing import LINKED, Listing
 from crashmatrix.interpreters.projects.repositories import Repository, ask_git
+from crashmatrix.interpreters.projects.strangers import description_of
 from crashmatrix.interpreters.providers.source import archives
 from crashmatrix.interpreters.providers.source.checkouts import file_digest
 from crashmatrix.model.errors import HarnessError, Unsupported
@@ -20,6 +21,7 @@ from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.requirements import is_project
 from crashmatrix.store.files import digest
 from crashmatrix.store.services import Services
+from crashmatrix.store.strangers_files import is_strangers, members_of
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,6 +54,7 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
     description: str = ""
     # For people: the commit, with a digest after it if there are edits; without git, a digest.
     state: str = ""
+    is_strangers: bool = False
 
     @property
     def digests(self) -> dict[str, str]:
@@ -79,6 +82,8 @@ def survey(services: Services, project: Path, *, for_comparison: bool = False) -
 
 
 def _survey(services: Services, project: Path, for_comparison: bool) -> Sources:
+    if is_strangers(services, project):
+        return _survey_strangers(services, project)
     try:
         if not project.is_dir():
             archive = _entry(project.resolve(), None, is_tracked=False)
@@ -98,6 +103,20 @@ def _survey(services: Services, project: Path, for_comparison: bool) -> Sources:
         repositories=listing.repositories,
         ignored=listing.ignored_files,
         description=ask_git(services, project, "describe", "--tags", "--long"),
+    )
+    return replace(sources, state=_state(services, sources))
+
+
+def _survey_strangers(services: Services, tree: Path) -> Sources:
+    """Take every file as it was published. git would obey a tree that poses as a repository."""
+    entries = {}
+    for member in members_of(tree):
+        entries[member.name] = _entry(tree / member.name, member.link or None, is_tracked=False)
+    sources = Sources(
+        project=tree,
+        entries=dict(sorted(entries.items())),
+        description=description_of(tree),
+        is_strangers=True,
     )
     return replace(sources, state=_state(services, sources))
 

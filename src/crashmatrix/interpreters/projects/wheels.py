@@ -13,10 +13,12 @@ import msgspec
 from crashmatrix.interpreters.builds import CHECK_CFLAGS
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.package_sources import settings_of_project, sources_of
+from crashmatrix.interpreters.packages import packages_for
 from crashmatrix.interpreters.projects import omissions, ready_wheels
 from crashmatrix.interpreters.projects.backend import Build, Made, build_system_of
 from crashmatrix.interpreters.projects.commits import checked_out
 from crashmatrix.interpreters.projects.compilers import compilers_for
+from crashmatrix.interpreters.projects.confined_builds import Builder, refuse_addresses, tool_days
 from crashmatrix.interpreters.projects.reads import reads_digest, sources_digest
 from crashmatrix.interpreters.projects.sources import Sources, survey, unpack
 from crashmatrix.interpreters.projects.variables import (
@@ -39,6 +41,7 @@ from crashmatrix.model.requirements import (
 )
 from crashmatrix.model.text import listed, suggestion
 from crashmatrix.store.services import Services
+from crashmatrix.store.strangers_files import is_strangers
 
 
 class Wheel(msgspec.Struct, frozen=True):
@@ -75,7 +78,7 @@ def wheels_of(
         build = partial(_wheel_of, services, interpreter, project, cell, *recipe)
         package_sources = sources_of(services, cell).identity
         key = ("wheel", interpreter, project.path, project.revision, package_sources, *recipe)
-        wheels[project] = services.provisioned(key, build)
+        wheels[project] = services.provisioned((*key, cell.options.as_of), build)
     return wheels
 
 
@@ -99,7 +102,9 @@ def with_projects_built(
     for project, wheel in built.items():
         extras[wheel.name] += _checked_extras(wheel, project.extras)
         suite = cell.case.suite
-        if suite and not (suite.groups or suite.extras) and _is_of(suite, project):
+        if is_strangers(services, project.path):
+            refuse_addresses(wheel.path, project.extras)
+        elif suite and not (suite.groups or suite.extras) and _is_of(suite, project):
             # Only a build tells those of a `setup.py`. An installer passes over the others.
             extras[wheel.name] += TEST_NAMES
     for each in cell.packages()[0]:
@@ -162,6 +167,8 @@ def _wheel_of(
         with checked_out(services, path, project.revision) as commit:
             return _wheel_of(services, interpreter, LocalProject(commit), cell, cflags, pins, path)
     sources = survey(services, path)
+    if sources.is_strangers:
+        return _strangers_wheel(services, interpreter, sources, cell, cflags, pins)
     if path.suffix == ".whl":
 
         def keep(folder: Path) -> None:
@@ -190,7 +197,8 @@ def _wheel_of(
     def build(folder: Path) -> dict[str, Any]:
         nonlocal is_new
         is_new = True
-        builder = Build(services, interpreter, sources, package_sources, compilers, folder)
+        install = partial(packages_for, services, interpreter, sources=package_sources)
+        builder = Build(services, interpreter, sources, install, compilers, folder)
         made = builder.run(variables, cell.compiler_launcher, pins)
         used = reads_digest(made.reads, sources, deciding(variables))
         return {"made": msgspec.to_builtins(made), "used": used}
@@ -209,6 +217,24 @@ def _wheel_of(
     wheel = entry.path / made.wheel
     caveats = _caveats(sources, made, wheel)
     return Wheel(wheel, sources.state, made.tools, caveats, made.untranslated, of_commit)
+
+
+def _strangers_wheel(
+    services: Services,
+    interpreter: Interpreter,
+    sources: Sources,
+    cell: Cell,
+    cflags: tuple[str, ...],
+    pins: tuple[str, ...],
+) -> Wheel:
+    suite, python = cell.case.suite, interpreter.environment.release
+    days = [cell.options.as_of]
+    if suite and not cell.options.as_of:
+        days = tool_days(suite.release_day, python, is_old=suite.is_old)
+    builder = Builder(services, interpreter, sources_of(services, cell))
+    built = builder.build(sources.project, days, cflags, pins)
+    caveats = (*_caveats(sources, built.made, built.wheel), *filter(None, [built.caveat]))
+    return Wheel(built.wheel, sources.state, built.made.tools, caveats, built.made.untranslated)
 
 
 def _top_of(original: Path, sources: Sources) -> Path:

@@ -35,7 +35,11 @@ def as_in_header(seconds: float) -> bytes:
 
 
 def restore(root: str, known: str, unused_sources: set[str]) -> None:
-    for record in os.listdir(known) if os.path.isdir(known) else ():
+    try:
+        records = os.listdir(known)
+    except OSError:  # there are none yet, or the tests are a stranger's and may not read them
+        return
+    for record in records:
         with suppress(Exception):  # it is then compiled again
             name, digest, modified, content = marshal.loads(content_of(f"{known}/{record}"))
             path = f"{root}/{name}"

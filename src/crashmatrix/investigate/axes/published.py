@@ -11,12 +11,11 @@ from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from crashmatrix.engine.lab import Lab
-from crashmatrix.interpreters.package_releases import allows, is_wheel_for
 from crashmatrix.investigate.conditions import moved_to
 from crashmatrix.investigate.pythons import by_series, release_of
 from crashmatrix.model.cells import Cell, Choice, target_of
 from crashmatrix.model.requirements import at_version, is_local, name_of, pinned_version, url_of
-from crashmatrix.store.channels.package_index import Distribution
+from crashmatrix.store.channels.package_index import Distribution, allows, is_wheel_for
 
 _GLIBC_NEEDED = re.compile(r"manylinux_2_(\d+)_")
 # Wheels for this glibc run on every maintained distribution, so no interpreter need be asked.

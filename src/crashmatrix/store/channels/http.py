@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.model.errors import Outage
+from crashmatrix.model.errors import Outage, Unsupported
 
 _MAX_PAGE_BYTES = 64 << 20
 # The parts of an error of `requests` that tell its cause, and hold no address.
@@ -47,9 +47,15 @@ def page(settings: Settings, address: str, what: str, accept: str = "*/*", **opt
     return content.decode(errors="replace")
 
 
-def download(settings: Settings, address: str, path: Path, what: str) -> None:
+def download(
+    settings: Settings, address: str, path: Path, what: str, max_bytes: int = 0, **options: Any
+) -> None:
+    """Save a file as the server has it. With `max_bytes`, a larger one is `Unsupported`."""
     with path.open("wb") as file:
-        file.writelines(_chunks(settings, address, what))
+        for chunk in _chunks(settings, address, what, **options):
+            file.write(chunk)
+            if 0 < max_bytes < file.tell():
+                raise Unsupported(f"{what} is larger than the limit of {max_bytes // 10**6} MB")
 
 
 def _chunks(

@@ -10,6 +10,8 @@ class Link(NamedTuple):
     requires_python: str | None
     yanked: bool
     upload_time: str | None
+    url: str
+    hashes: dict[str, str]
 
 
 class Links(HTMLParser):
@@ -27,4 +29,7 @@ class Links(HTMLParser):
         if tag == "a" and (address := link.get("href")):
             name = unquote(address.partition("#")[0].partition("?")[0].rpartition("/")[2])
             python, uploaded = link.get("data-requires-python"), link.get("data-upload-time")
-            self.found.append(Link(name, python, "data-yanked" in link, uploaded))
+            url, _, fragment = address.partition("#")
+            algorithm, _, digest = fragment.partition("=")
+            hashes = {algorithm: digest} if digest else {}
+            self.found.append(Link(name, python, "data-yanked" in link, uploaded, url, hashes))

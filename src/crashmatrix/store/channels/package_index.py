@@ -1,18 +1,21 @@
 """The files that a package has in the user's package sources."""
 
+import hashlib
 import os
 import re
+import shutil
 import sys
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import msgspec
 from msgspec.structs import replace
-from packaging.tags import Tag
+from packaging.specifiers import InvalidSpecifier
+from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
@@ -21,6 +24,8 @@ from crashmatrix.model.errors import AccessRefused, CellStopped, HarnessError, O
 from crashmatrix.model.package_sources import Index, PackageSources
 from crashmatrix.model.privacy import without_credentials
 from crashmatrix.model.requirements import name_of, url_of
+from crashmatrix.model.versions import Release, python_matches
+from crashmatrix.model.vocabulary import Arch, Libc
 from crashmatrix.store.channels import http, index_access
 from crashmatrix.store.channels.uv_pip import UvPip, followed
 from crashmatrix.store.services import Services
@@ -43,6 +48,9 @@ class _File(msgspec.Struct, frozen=True, rename="kebab"):
     # A string is the reason.
     yanked: bool | str | None = False
     upload_time: str | None = None
+    # It may hold a token, so it is never stored.
+    url: str = ""
+    hashes: dict[str, str] = {}
 
 
 class _Page(msgspec.Struct, frozen=True):
@@ -57,14 +65,22 @@ class Distribution(msgspec.Struct, frozen=True):
     yanked: bool = False
     # The day of its upload, if the index tells.
     day: str | None = None
+    filename: str = ""
+    sha256: str = ""
+
+    def is_out_by(self, day: str | None) -> bool:
+        """Tell whether it was uploaded by the end of a day. None is today."""
+        return not (day and self.day) or self.day <= day
 
 
 def distributions_of(services: Services, sources: PackageSources, name: str) -> list[Distribution]:
     """Wheels and source distributions. `name` is in canonical form."""
     what = f"the releases of {name}"
-    files = services.listings.get(
-        what, sources.identity, list[_File], lambda: _fetch(services, sources, name)
-    )
+
+    def fetch() -> list[_File]:
+        return [replace(file, url="") for file in _fetch(services, sources, name)]
+
+    files = services.listings.get(what, sources.identity, list[_File], fetch)
     found = []
     for file in files:
         # Old releases hold eggs, installers and versions that no tool reads any more.
@@ -76,11 +92,77 @@ def distributions_of(services: Services, sources: PackageSources, name: str) -> 
                 project, version = parse_sdist_filename(file.filename)
             if project == name:
                 day = _DAY.match(file.upload_time or "")
-                yanked = bool(file.yanked)
-                found.append(
-                    Distribution(version, tags, file.requires_python, yanked, day and day[0])
-                )
+                facts = (file.requires_python, bool(file.yanked), day and day[0], file.filename)
+                found.append(Distribution(version, tags, *facts, file.hashes.get("sha256", "")))
     return found
+
+
+def is_wheel_for(file: Distribution, python: Release, libc: Libc, arch: Arch) -> bool:
+    pythons = _python_tags(python.version.minor, python.free_threaded)
+    family = "musllinux" if libc is Libc.MUSL else "manylinux"
+    return any(
+        (tag.interpreter, tag.abi) in pythons
+        and re.fullmatch(rf"any|({family}\w*|linux)_{arch}", tag.platform)
+        for tag in file.tags
+    )
+
+
+@cache
+def _python_tags(minor: int, free_threaded: bool) -> set[tuple[str, str]]:
+    abi = f"cp3{minor}" + ("t" if free_threaded else "m" if minor < 8 else "")
+    tags = (*cpython_tags((3, minor), [abi], ["any"]), *compatible_tags((3, minor), None, ["any"]))
+    return {(tag.interpreter, tag.abi) for tag in tags}
+
+
+def allows(file: Distribution, python: str) -> bool:
+    try:
+        return python_matches(file.requires_python or "", python)
+    except InvalidSpecifier:
+        return True
+
+
+def download(
+    services: Services, sources: PackageSources, name: str, path: Path, max_bytes: int
+) -> None:
+    """Fetch the package's file that has the name of `path`, and check the index's hash of it."""
+    what = path.name
+    file = next((file for file in _fetch(services, sources, name) if file.filename == what), None)
+    if file is None:
+        raise Outage(f"cannot fetch {what}: the package index no longer lists it")
+    if file.url.startswith("file:"):
+        try:
+            shutil.copyfile(path_of(file.url), path)
+        except OSError as error:
+            raise HarnessError(f"cannot read {what}: {error.strerror}") from error
+    else:
+        _download_file(services, sources, file.url, path, max_bytes)
+    for algorithm in file.hashes.keys() & {"md5", "sha1", "sha256", "sha384", "sha512"}:
+        with path.open("rb") as opened:
+            if hashlib.file_digest(opened, algorithm).hexdigest() != file.hashes[algorithm].lower():
+                raise Outage(f"cannot fetch {what}: it does not have the hash that the index gives")
+
+
+def _download_file(
+    services: Services, sources: PackageSources, url: str, path: Path, max_bytes: int
+) -> None:
+    """Only an index's own server gets its credentials."""
+    indexes = (*sources.indexes, *sources.find_links)
+    own = next((index for index in indexes if _server(index.url) == _server(url)), None)
+    options = index_access.request_options(services, sources, own or Index(url=url, origin=""))
+    # A server would otherwise call a tarball's own compression an encoding, which is then undone.
+    options["headers"] = {"Accept-Encoding": "identity"}
+    get = partial(http.download, services.settings, without_credentials(url), path, path.name)
+    try:
+        get(max_bytes, **options)
+    except http.BadStatus:
+        if not (own and (stored := index_access.stored_credentials(services, sources, own))):
+            raise
+        get(max_bytes, **options | stored)
+
+
+def _server(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc.rpartition("@")[2]
 
 
 def undated_packages(
@@ -226,13 +308,16 @@ def _read(services: Services, sources: PackageSources, index: Index, name: str) 
     if not index.is_local:
         files = _parse(_download(services, sources, index, address, what), index, what)
     elif (path := path_of(address)).is_dir() and (index.flat or not (path / "index.html").exists()):
-        files = [_File(file.name) for file in path.glob("*")]
+        files = [_File(file.name, url=file.as_uri()) for file in path.glob("*")]
     else:
         page = path / "index.html" if path.is_dir() else path
         files = _parse(page.read_text("utf-8", "replace"), index, what) if page.is_file() else []
     # A flat index lists other packages too, and has this one only if a file bears its name.
     prefix = _file_prefix(name)
-    return [file for file in files if not index.flat or prefix.match(file.filename)]
+    files = [file for file in files if not index.flat or prefix.match(file.filename)]
+    files = [replace(file, url=urljoin(address, file.url)) for file in files]
+    # A server may not name a file of this machine.
+    return [file for file in files if index.is_local or not file.url.startswith("file:")]
 
 
 def _download(

@@ -36,7 +36,6 @@ _BLANKED = {
     # uv would compile by starting the environment's Python, which runs its `.pth` files.
     "UV_COMPILE_BYTECODE": "0",
 }
-_STAND_IN = "-0+stand.in-py3-none-any.whl"
 # Some hosts put a token in the index's path. A false match costs only a repeated download.
 _TOKEN_IN_PATH = re.compile(r"/(?=[^/]*[A-Z0-9])[^/]{12,}")
 
@@ -73,8 +72,8 @@ class UvPip:
         undecided = self._assignments.keys() - with_url
         needed: list[Assignment] = []
         while True:
-            stand_ins = {name: name.replace("-", "_") + _STAND_IN for name in sorted(undecided)}
-            files = {wheel: _empty_wheel(name) for name, wheel in stand_ins.items()}
+            files = dict(empty_wheel(name, "0+stand.in") for name in sorted(undecided))
+            stand_ins = dict(zip(sorted(undecided), files, strict=True))
             files["overrides.txt"] = _lines([f"{n} @ ./{file}" for n, file in stand_ins.items()])
             overrides = {
                 "UV_OVERRIDE": f"{os.environ.get('UV_OVERRIDE', '')} overrides.txt".strip()
@@ -232,12 +231,14 @@ def _index_table(index: Index) -> dict[str, Any]:
     return table
 
 
-def _empty_wheel(package: str) -> bytes:
-    packed, folder = io.BytesIO(), f"{package.replace('-', '_')}-0+stand.in.dist-info"
+def empty_wheel(package: str, version: str) -> tuple[str, bytes]:
+    """Return the file name and the content of a wheel that stands in for a release."""
+    packed, stem = io.BytesIO(), f"{package.replace('-', '_')}-{version}"
     with zipfile.ZipFile(packed, "w") as archive:
-        metadata = f"Metadata-Version: 2.1\nName: {package}\nVersion: 0+stand.in\n"
-        archive.writestr(f"{folder}/METADATA", metadata)
-    return packed.getvalue()
+        metadata = f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n"
+        # With a fixed time, so that the content is always the same.
+        archive.writestr(zipfile.ZipInfo(f"{stem}.dist-info/METADATA"), metadata)
+    return f"{stem}-py3-none-any.whl", packed.getvalue()
 
 
 def _lines(lines: Sequence[str]) -> bytes:

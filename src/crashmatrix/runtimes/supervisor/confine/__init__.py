@@ -31,6 +31,7 @@ def enter(rules: dict[str, Any], *, has_own_network: bool) -> int | None:
         )
     # Threads are named through /proc.
     writable = [rules["scratch"], "/proc/self", *(f"/dev/{name}" for name in _DEVICES)]
+    writable += rules["writable"]
     if has_mounts:
         writable += mounts.enter(rules)
     elif not _holds_files_of_the_user(SharedMemory.FOLDER):

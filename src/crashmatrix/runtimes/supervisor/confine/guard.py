@@ -28,6 +28,7 @@ class Guard:
         self.has_callers = True
         self._parent = parent
         self._own_folders = [rules["scratch"], *(rules["shadowed"] if rules["discarded"] else ())]
+        self._own_folders += map(os.path.realpath, rules["writable"])
         self._has_own_network: bool = rules["has_own_network"]
         # The abstract socket of the job's own X server.
         self._display = rules["display"].encode()

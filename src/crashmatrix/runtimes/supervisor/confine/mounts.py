@@ -18,7 +18,7 @@ def enter(rules: dict[str, Any]) -> list[str]:
     """Give this process the view that `rules` ask for. Return the folders that it can write to."""
     namespaces.separate_mounts()
     scratch, shadowed = rules["scratch"], rules["shadowed"]
-    kept = list(rules["readable"])
+    kept = [*rules["readable"], *rules["writable"]]
     if not rules["is_stranger"]:
         kept += [path for path in _mount_points() if path != os.path.dirname(rules["discarded"])]
     # A layer hides whatever is mounted below it, so those are mounted again on top.
@@ -42,13 +42,14 @@ def enter(rules: dict[str, Any]) -> list[str]:
             layers.replace(folder)
     if not namespaces.mount("devpts", "/dev/pts", "newinstance,ptmxmode=0666"):
         layers.replace("/dev/pts")
-    if not _is_below(scratch, shadowed):
-        namespaces.bind(scratch, scratch)
+    for folder in (scratch, *rules["writable"]):
+        if not _is_below(folder, shadowed):
+            namespaces.bind(folder, folder)
     namespaces.bind("/proc/self", "/proc/self")
 
     namespaces.set_read_only("/", True, recursive=True)
     writable = [*layers.folders, "/dev/shm"]
-    for folder in (*writable, scratch, "/proc/self"):
+    for folder in (*writable, scratch, *rules["writable"], "/proc/self"):
         with suppress(OSError):
             namespaces.set_read_only(folder, False)
     # Through the descriptor that it had, a program could change the real /dev/null's mode.
