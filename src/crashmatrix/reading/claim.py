@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.model.module_names import packages_providing, spellings_of
 from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Arch, Build, Libc
-from crashmatrix.reading.modules import packages_providing, spellings_of
 from crashmatrix.reading.stacks import native_stack, python_stack
 from crashmatrix.reading.statements import Statement, Topic, statements_matching
 from crashmatrix.reading.symptoms import EXCEPTION, WRONG_OUTPUT, symptom_statements

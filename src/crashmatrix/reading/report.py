@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from crashmatrix.config.repro_file import ReproTable
 from crashmatrix.config.repros import script_keys
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.module_names import packages_providing
 from crashmatrix.model.repro import Native
 from crashmatrix.model.requirements import name_of
 from crashmatrix.reading.claim import Claim, Packages, read_claim
@@ -17,7 +18,7 @@ from crashmatrix.reading.gather import gather, take_setup_files
 from crashmatrix.reading.installs import conda_spec, in_force, read_install
 from crashmatrix.reading.languages import ABOUT_SYNTAX, syntax_error_in
 from crashmatrix.reading.mending import runs_for_ever
-from crashmatrix.reading.modules import files_read, foreign_modules, packages_providing
+from crashmatrix.reading.modules import files_read, foreign_modules
 from crashmatrix.reading.names import inside
 from crashmatrix.reading.natives import imports_of, named_natives, natives_of, with_compiled_python
 from crashmatrix.reading.programs import SCRIPT, Candidate, by_likelihood, chosen, programs_of

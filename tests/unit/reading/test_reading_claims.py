@@ -6,8 +6,8 @@ import time
 import pytest
 
 from crashmatrix.investigate.conditions import with_conditions
+from crashmatrix.model.module_names import packages_providing
 from crashmatrix.reading.claim import claim_of, read_claim
-from crashmatrix.reading.modules import packages_providing
 from crashmatrix.reading.report import read_report
 from crashmatrix.reading.statements import Topic, statements_matching
 

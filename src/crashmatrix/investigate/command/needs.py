@@ -26,9 +26,9 @@ from crashmatrix.investigate.command.secrets import shown_value
 from crashmatrix.investigate.minimize import Minimum
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.in_place import HookLog, ModuleLoad
+from crashmatrix.model.module_names import is_standard_module
 from crashmatrix.model.privacy import shareable, shareable_path
 from crashmatrix.model.user_environment import PrivateEnvironment
-from crashmatrix.reading.modules import is_standard_module
 
 _Proved = tuple[Need, tuple[Verdict, int]]
 

@@ -6,9 +6,9 @@ from itertools import takewhile
 
 from crashmatrix.engine.classify.frames import is_of_the_system
 from crashmatrix.model.in_place import HookLog
+from crashmatrix.model.module_names import is_standard_module
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.user_environment import Package, PrivateEnvironment
-from crashmatrix.reading.modules import is_standard_module
 
 
 def is_own_file(path: str, environment: PrivateEnvironment) -> bool:

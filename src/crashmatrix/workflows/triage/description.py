@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Iterator
 
 from crashmatrix.config.repro_file import SOURCE_SUFFIXES
 from crashmatrix.model.cells import CellOptions
+from crashmatrix.model.module_names import packages_providing
 from crashmatrix.model.privacy import shareable_requirement
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.text import counted, printable
 from crashmatrix.reading.claim import Claim, Packages
-from crashmatrix.reading.modules import packages_providing
 from crashmatrix.reading.statements import Topic
 from crashmatrix.reports.findings.phrases import command_of, phrases_of
 from crashmatrix.workflows.triage.subject import Program, Subject

@@ -11,11 +11,11 @@ from crashmatrix.investigate.findings import Hindrance, Obstacle, Remedy, Start
 from crashmatrix.investigate.symptoms import script_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, Outage, Unsupported
+from crashmatrix.model.module_names import is_standard_module, provided_name
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.reading.mending import Mended, going_on_after
-from crashmatrix.reading.modules import is_standard_module, provided_name
 from crashmatrix.reading.symptoms import LEAK
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.packages import SYSTEM_LIBRARIES, NoPackage, Supplier
