@@ -93,13 +93,84 @@ def test_the_ranges_and_the_pictures_are_in_the_first_screen(show, size):
     )
     for each in ranges.all():
         expect(each).to_be_in_viewport(ratio=1)
-    for view in ("Summary", "Releases"):
-        page.get_by_role("tab", name=view).click()
-        edges = page.locator("[data-cell]:visible").evaluate_all(
-            "all => all.map(each => each.getBoundingClientRect()).map(box => [box.left, box.right])"
+    edges = page.locator("[data-cell]:visible").evaluate_all(
+        "all => all.map(mark => mark.getBoundingClientRect()).map(box => [box.left, box.right])"
+    )
+    assert len(edges) == 206
+    assert all(0 <= left < right - 8 and right <= size["width"] for left, right in edges)
+
+
+def test_release_numbers_stay_in_a_short_window(show):
+    page = show(RELEASES, size={"width": 1280, "height": 400})
+    expect(page.locator(".series .cell").first).not_to_have_css("font-size", "0px")
+
+
+MIXED = (
+    cell("segfault", "3.11.0"),
+    cell("pass", "3.11.0", case="other"),
+    cell("unsupported", "3.11.1"),
+    cell("pass", "3.11.1", case="other"),
+    cell("fail", "3.11.2", counts={"fail": 1, "pass": 3}),
+    cell("error", "3.11.2", case="other"),
+    cell("unavailable", "3.11.3"),
+    cell("pass", "3.11.3", case="other"),
+    cell("pass", "3.11.4"),
+    cell("pass", "3.11.4", case="other"),
+)
+
+
+def test_a_mark_for_unlike_cells_looks_mixed_and_leads_to_each(show):
+    page = show(MIXED)
+    marks = page.locator("#summary [data-cell]")
+    assert marks.evaluate_all("all => all.map(mark => [mark.title, mark.matches('.mixed')])") == [
+        ["3.11.0: 1 segfault, 1 pass", True],
+        ["3.11.1: 1 pass, 1 unsupported", True],
+        ["3.11.2: 1 fail, 1 error", True],
+        ["3.11.3: 1 unavailable, 1 pass", True],
+        ["3.11.4: 2 pass", False],
+    ]
+    marks.nth(2).click()
+    expect(page.locator("#detail")).to_contain_text("1 fail, 3 pass")
+    page.locator("#siblings").get_by_text("error: other@3.11.2").click()
+    expect(page.locator("#detail-id")).to_have_text("bug/other@3.11.2")
+    expect(marks.nth(2)).to_have_attribute("aria-current", "true")
+
+
+@pytest.mark.parametrize("word", ["segfault", "pass", "crash", "flaky"])
+def test_a_filter_changes_no_mark_and_back_restores_the_summary(show, word):
+    page = show(MIXED)
+    claims = "all => all.map(mark => [mark.className.replace(' out', ''), mark.ariaLabel])"
+    marks, summary = page.locator("#summary [data-cell]"), page.locator("#summary")
+    before, whole = marks.evaluate_all(claims), summary.inner_html()
+    page.fill("[name=text]", word)
+    expect(page.locator("#summary [data-cell]:not(.out)").first).to_be_visible()
+    assert marks.evaluate_all(claims) == before
+    page.emulate_media(media="print")
+    expect(page.get_by_text(f"Filtered by “{word}”")).to_be_visible()
+    page.go_back()
+    assert summary.inner_html() == whole
+
+
+def test_a_python_that_ran_only_with_the_fixed_package_says_so(show):
+    def with_six(outcome, python, version):
+        asked = f"six=={version}"
+        return cell(
+            outcome, python, id=f"bug/default@{python}[{asked}]", requested_packages=(asked,)
         )
-        assert len(edges) == 206
-        assert all(0 <= left < right - 8 and right <= size["width"] for left, right in edges)
+
+    cells = [with_six("abort", "3.11.1", "1.0"), with_six("pass", "3.11.1", "1.1")]
+    page = show([*cells, with_six("pass", "3.15.1", "1.1")])
+    expect(page.locator(".caption")).to_have_text(["on Python 3.11.1", "with six 1.1"])
+    expect(page.locator(".strip").last.locator("button")).to_have_text(["3.11.1", "3.15.1"])
+
+
+def test_a_command_is_copied(show):
+    page = show(CELLS, "#bug/default@3.11.1")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy").first.click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied == "crashmatrix run bug.py --python 3.11.1"
 
 
 def test_a_link_restores_the_view_and_back_undoes_each_step(show):
@@ -128,7 +199,7 @@ def test_links_as_people_paste_them(show):
     expect(show([odd], "#gone%").get_by_role("alert")).to_have_text("This report has no cell gone%")
 
 
-@pytest.mark.parametrize("view", ["summary", "grid", "releases", "signatures"])
+@pytest.mark.parametrize("view", ["summary", "grid", "signatures"])
 def test_the_keyboard_reaches_every_mark(show, view):
     page = show(RELEASES, f"#view={view}")
     page.evaluate(
@@ -149,7 +220,13 @@ def test_the_keyboard_reaches_every_detail(show):
     page = show(CELLS, "#view=grid")
     press(page, "/", "Tab", "Tab", "Tab", "ArrowRight", "Enter")
     detail = page.locator("#detail")
-    for text in ("bug/default@3.11.1", "broken", "culprit", "main at bug.py:3", "about to crash"):
+    for text in (
+        "bug/default@3.11.1",
+        "unexpected",
+        "culprit",
+        "main at bug.py:3",
+        "about to crash",
+    ):
         expect(detail).to_contain_text(text)
     assert page.text_content("#rerun") == "crashmatrix run bug.py --python 3.11.1"
     press(page, "End", "ArrowDown")
@@ -160,7 +237,7 @@ def test_the_keyboard_reaches_every_detail(show):
     expect(detail).to_be_hidden()
     expect(page.locator(":focus")).to_have_text("fail")
     press(page, "/", "Shift+Tab", "ArrowRight")
-    expect(page.locator("#releases")).to_be_visible()
+    expect(page.locator("#signatures")).to_be_visible()
 
 
 @pytest.mark.parametrize("release", ["3.9.1", "3.9.8"])
@@ -171,11 +248,11 @@ def test_a_double_click_opens_one_cell_and_the_selection_follows_the_view(show, 
     mark.dblclick()
     assert mark.bounding_box() == before
     expect(page.locator("#detail-id")).to_have_text(f"view/default@{release}")
-    page.get_by_role("tab", name="Releases").click()
-    expect(page.locator("#releases [aria-current]")).to_have_attribute("title", release)
+    page.get_by_role("tab", name="Summary").click()
+    expect(page.locator("#summary [aria-current]")).to_have_attribute("title", release)
 
 
-@pytest.mark.parametrize("view", ["summary", "grid", "releases", "signatures"])
+@pytest.mark.parametrize("view", ["summary", "grid", "signatures"])
 def test_every_view_has_a_failure_that_a_filter_finds(show, view):
     request = EnvRequest(python="3.12", arch=Arch.AARCH64)
     cells = [
@@ -226,7 +303,9 @@ def test_a_real_bisection_triage_suite_and_finding(project, open_page):
     project.write("a.py", "import os, sys\nsys.version_info[2] < 2 and os.abort()")
     between = ("a.py", "--python", ">=3.11.1,<=3.11.2")
     boundary = "fixed: Python 3.11.1 -> 3.11.2"
-    expect(page_of("bisect", *between).locator(".answer")).to_contain_text(boundary)
+    bisection = page_of("bisect", *between).locator(".answer")
+    expect(bisection.locator("> p").first).to_contain_text("Fixed in 3.11.2.")
+    expect(bisection.locator("details")).to_contain_text(boundary)
     assert boundary in project.crashmatrix("report", status=0).stdout
     answer = page_of("triage", *between, "--budget", 20).locator(".answer > p").first
     expect(answer).to_contain_text("Reproduced: abort")
@@ -238,7 +317,7 @@ def test_a_real_bisection_triage_suite_and_finding(project, open_page):
         "p/tests/test_a.py", "import os\ndef test_ok(): pass\ndef test_dies(): os.abort()"
     )
     summary = page_of("test", "p", "--python", "3.12")
-    for text in ("tests/test_a.py::test_dies on 3.12", "1 pass, 1 abort"):
+    for text in ("tests/test_a.py::test_dies on 3.12", "1 pass, 1 abort", "Copycrashmatrix test p"):
         expect(summary).to_contain_text(text)
 
 
@@ -248,7 +327,7 @@ def test_filters_combine_and_clear(show):
     expect(page.locator(SHOWN)).to_have_count(3)
     page.fill("[name=text]", "CULPRIT bug/")
     expect(page.locator("#shown")).to_have_text("2 of 5")
-    page.click("[data-verdict=broken]")
+    page.click("[data-verdict=unexpected]")
     expect(page.locator("#grid th:visible")).to_have_text(
         ["Repro and case", "3.11.1", "bug 1 unexpected", "default"]
     )
@@ -261,8 +340,7 @@ def test_filters_combine_and_clear(show):
 def test_ranges_signatures_and_links_to_a_cell(show):
     page = show(CELLS, "#" + quote("other/default@3.11.2", safe=""))
     expect(page.locator("#detail-id")).to_have_text("other/default@3.11.2")
-    page.get_by_role("tab", name="Releases").click()
-    expect(page.locator("#releases .ranges li")).to_have_text(
+    expect(page.locator("#summary .ranges li")).to_have_text(
         [
             *("segfault on 3.11.1 (unexpected)", "segfault on 3.11.0", "pass on 3.11.2"),
             *("fail on 3.11.2 (flaky: 1 of 4 runs)", "not run on 3.11.0 (unsupported)"),

@@ -21,6 +21,12 @@ class Outcome(StrEnum):
     ERROR = "error"
 
     @property
+    def noun(self) -> str:
+        """Return what a sentence calls a failure of this kind."""
+        nouns = {"fail": "failure", "timeout": "hang", "sanitizer": "finding"}
+        return nouns.get(self, str(self))
+
+    @property
     def skipped(self) -> bool:
         """The repro did not run, so this says nothing about the bug."""
         return self in {"unsupported", "unavailable", "error"}
@@ -66,6 +72,11 @@ class Verdict(StrEnum):
     @property
     def unexpected(self) -> bool:
         return self in (Verdict.BROKEN, Verdict.FIXED, Verdict.CHANGED)
+
+    @property
+    def in_words(self) -> str:
+        """Return the word that people read. Only data tells the unexpected verdicts apart."""
+        return "unexpected" if self.unexpected else str(self)
 
 
 class Aside(StrEnum):

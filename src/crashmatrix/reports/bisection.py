@@ -11,11 +11,11 @@ from crashmatrix.investigate.upgrades.envs import Env
 from crashmatrix.investigate.upgrades.findings import Problem, UpgradeFinding
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import listed, one_line
+from crashmatrix.model.text import counted, listed, one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import upgrades
 from crashmatrix.reports.findings import ranges
-from crashmatrix.reports.markup import as_text
+from crashmatrix.reports.markup import as_text, words
 from crashmatrix.reports.screen import Line
 from crashmatrix.reports.summary import FRAMES_SHOWN, caveats_of
 
@@ -23,7 +23,17 @@ _COMMIT = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28}(?:[0-9a-f]{24})?\b")
 _LIST_CHARACTERS = 1000
 
 
-def answer_lines(
+def headline_lines(repro: str, bisections: Sequence[CaseBisection]) -> Iterator[Line]:
+    """Yield the answer in a paragraph of its own."""
+    for found in bisections:
+        case = f"{_case_name(repro, found)}: " if len(bisections) > 1 else ""
+        first, *open_ends = (as_text(sentence) for sentence in _in_short(found))
+        yield _COMMIT.sub(r"\1", case + first), "bold"
+        yield from ((sentence, "") for sentence in open_ends)
+    yield "", ""
+
+
+def evidence_lines(
     repro: str, bisections: Sequence[CaseBisection], notes: Sequence[str], command: str
 ) -> Iterator[Line]:
     for found in bisections:
@@ -53,8 +63,14 @@ def upgrade_lines(cell: Cell, finding: UpgradeFinding) -> Iterator[Line]:
     if finding.changes:
         changes = []
         for change in finding.changes:
-            changes.append(f"{change.name} {change.good or 'none'} -> {change.bad or 'none'}")
+            if change.good and change.bad:
+                changes.append(f"{change.name} {change.good} -> {change.bad}")
+            else:
+                verb = "removed" if change.good else "added"
+                changes.append(f"{change.name} {change.good or change.bad} {verb}")
         yield f"changed: {one_line(listed(changes, 20))}", ""
+    if finding.bad and finding.causes:
+        yield from _stack(finding.bad.result, set())
     yield "", ""
 
 
@@ -87,21 +103,23 @@ def _failures_on(found: CaseBisection, version: str) -> str:
     return f"{' or '.join(outcomes)} in {ranges.rate_on(found, version)} on {version}"
 
 
-def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
+def _case_name(repro: str, found: CaseBisection) -> str:
     packages = f" with {', '.join(found.packages)}" if found.packages else ""
+    return f"{repro}/{found.case}{packages}"
+
+
+def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
     over = {"python": "Python releases", "commit": "commits"}.get(found.axis)
-    yield f"{repro}/{found.case}{packages}, over {over or f'{found.axis} releases'}", "bold"
+    yield f"{_case_name(repro, found)}, over {over or f'{found.axis} releases'}", "bold"
     if found.run:
         yield _setting(found.probes[found.run[-1]].result, found.axis), ""
-    for sentence in _in_short(found):
-        yield as_text(sentence), "bold"
     yield "", ""
     shown: set[str | None] = set()
     for boundary in found.boundaries:
         yield from _boundary(found, boundary, shown)
     for boundary in found.undecided:
         yield f"undecided: {_change(found, boundary)}", "bold yellow"
-        yield f"    this may be luck (confidence {boundary.confidence:g})", ""
+        yield f"    the chance that this is luck: {_luck(boundary)}", ""
     for change in found.rate_changes:
         yield f"{change.trend}: {_named(found, change.before)} -> {change.after}", "bold yellow"
         before, after = _failures_on(found, change.before), _failures_on(found, change.after)
@@ -133,7 +151,7 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
         yield f"note: {_short(caveat)}", "yellow"
     if found.rate_ruled_out:
         percent = math.ceil(100 * found.rate_ruled_out)
-        yield f"the runs of each version that passed rule out failing {percent}% of the time", ""
+        yield f"a version that passed may still fail in under {percent}% of its runs", ""
 
 
 def _in_short(found: CaseBisection) -> Iterator[str]:
@@ -149,6 +167,33 @@ def _in_short(found: CaseBisection) -> Iterator[str]:
         first = f"{outcomes} {where} {ranges.extent_of([found])}."
         yield " ".join([first, *ranges.fates([found], with_names=False)])
         yield from ranges.open_ends(found)
+    elif found.boundaries:
+        yield " ".join(_change_in_words(found, boundary) for boundary in found.boundaries)
+    elif found.undecided or found.too_rare or not found.answered:
+        yield "No answer: the runs do not show where the outcome changes."
+    elif found.affected:
+        yield "No boundary was found among the versions that were tested."
+    else:
+        yield f"Nothing failed on the {len(found.run)} versions that were tested."
+
+
+def _change_in_words(found: CaseBisection, boundary: Boundary) -> str:
+    """Word a boundary that is no end of a range of releases, such as one between commits."""
+    version = words(_named(found, boundary.after))
+    if boundary.untested:
+        version += f" or {counted(len(boundary.untested), 'untested version')} before it"
+    before, after = boundary.from_.noun, boundary.to.noun
+    if boundary.change == "fixed":
+        return f"The {before} was fixed by {version}."
+    if boundary.change == "introduced":
+        return f"The {after} was introduced by {version}."
+    return f"The outcome changes from {boundary.from_} to {boundary.to} with {version}."
+
+
+def _luck(boundary: Boundary) -> str:
+    """Say how likely it is that luck made the two sides differ."""
+    risk = 1 - boundary.confidence
+    return "under 0.1%" if risk < 0.001 else f"{math.ceil(round(1000 * risk, 6)) / 10:g}%"
 
 
 def _setting(result: CellResult, axis: str) -> str:
@@ -194,7 +239,8 @@ def _boundary(found: CaseBisection, boundary: Boundary, shown: set[str | None]) 
         boundary.between_series
         and "a new series, which branched off before the patch releases of the older one",
         boundary.also_changed and f"these changed too: {', '.join(boundary.also_changed)}",
-        f"confidence {boundary.confidence:g} ({runs})",
+        runs,
+        f"the chance that this is luck: {_luck(boundary)}",
         boundary.compare,
     )
     for detail in details:

@@ -13,17 +13,17 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import as_cell, where_of
 from crashmatrix.model.text import counted, listed, printable
 from crashmatrix.model.vocabulary import Outcome, Verdict
-from crashmatrix.reports import axes, outline, ranges, suites, summary
+from crashmatrix.reports import outline, ranges, suites, summary
 from crashmatrix.reports.answers import lead_as_html
 from crashmatrix.reports.order import Grid, by_repro, column_of, rows_by_repro
-from crashmatrix.reports.picture import strips_of, urgency
-from crashmatrix.reports.ranges import failed
+from crashmatrix.reports.picture import Mark, strips_of, tone_of, urgency
 from crashmatrix.reports.runs import Run
 
 # Of stacks and output, so that a browser still opens the page. Equal texts count once.
 MAX_EVIDENCE = 20_000_000
 _POLICY = "default-src 'none'; img-src data:; style-src {style}; script-src {script}"
 _SCRIPTS = ("views.js", "detail.js", "keyboard.js", "address.js")
+_VERDICTS = tuple(dict.fromkeys(verdict.in_words for verdict in Verdict))
 _LEFT_OUT = "Left out of this page for size. The results file has it."
 
 
@@ -39,7 +39,8 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
     )
     layout, repros = Grid(cells), by_repro(cells)
     judged = [cell for cell in cells if not (run.answers or suites.is_of_tests(cell))]
-    verdicts, outcomes = Counter(c.verdict for c in cells), Counter(c.outcome for c in cells)
+    verdicts = Counter(cell.verdict.in_words for cell in cells)
+    outcomes = Counter(cell.outcome for cell in cells)
     signatures = summary.by_signature(cells)
     return environment.from_string(_part("report.html")).render(
         run=run,
@@ -47,33 +48,27 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         counted=counted,
         listed=listed,
         by_repro=by_repro,
-        tone=_tone,
+        tone=tone_of,
+        Mark=Mark,
         numbers={cell.id: number for number, cell in enumerate(cells)},
         layout=layout,
         repros=repros,
         rows_of=rows_by_repro(layout.rows),
         judged=judged,
         outline=outline,
-        axes=axes,
         ranges=ranges,
         suites=suites,
         strips_of=strips_of,
         where_of=where_of,
         lead_as_html=lead_as_html,
         signatures=sorted(signatures.items(), key=lambda item: min(map(urgency, item[1]))),
-        verdicts={each: verdicts[each] for each in Verdict if verdicts[each]},
-        outcomes={each: outcomes[each] for each in Outcome if outcomes[each]},
+        verdicts={word: verdicts[word] for word in _VERDICTS if verdicts[word]},
+        outcomes={outcome: outcomes[outcome] for outcome in Outcome if outcomes[outcome]},
         style=style,
         script=script,
         policy=_POLICY.format(style=_hash(style), script=_hash(script)),
         details=_details(cells, max_evidence),
     )
-
-
-def _tone(outcome: Outcome) -> str:
-    if failed(outcome):
-        return "crash" if outcome.crashed else "fail"
-    return str(outcome)
 
 
 def _details(cells: Sequence[CellResult], room: int) -> str:
@@ -102,8 +97,8 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
             "id": number(cell.id),
             "column": number(column_of(cell.request)),
             "outcome": cell.outcome,
-            "verdict": cell.verdict,
-            "tone": _tone(cell.outcome),
+            "verdict": cell.verdict.in_words,
+            "tone": tone_of(cell.outcome),
             "flaky": cell.flaky,
             "unexpected": cell.verdict.unexpected,
             "tags": number(" ".join(_tags(cell))),
@@ -122,7 +117,13 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
 def _tags(cell: CellResult) -> Iterator[str]:
     """Words that the search finds it by, though the panel may not show them."""
     yield from (cell.outcome, *cell.counts, cell.verdict)
-    traits = {"unexpected": cell.verdict.unexpected, "control": cell.control, "flaky": cell.flaky}
+    traits = {
+        "unexpected": cell.verdict.unexpected,
+        "control": cell.control,
+        "flaky": cell.flaky,
+        "crashed crashes": any(outcome.crashed for outcome in (cell.outcome, *cell.counts)),
+        "hangs hung": Outcome.TIMEOUT in (cell.outcome, *cell.counts),
+    }
     yield from (word for word, holds in traits.items() if holds)
     if arch := cell.environment.arch if cell.environment else cell.request.arch:
         yield from (arch, arch.debian, arch.replace("_", "-"))
@@ -133,7 +134,7 @@ def _facts(cell: CellResult) -> Iterator[tuple[str, str | None]]:
         yield "Expected", summary.expectation_of(cell) + (" (flaky)" if cell.expected_flaky else "")
     if cell.tests:
         yield "Tests", suites.counts_of(cell)
-        failures = (f"{where_of(each)}: {each.signature}" for each in cell.tests.failures)
+        failures = (f"{where_of(test)}: {test.signature}" for test in cell.tests.failures)
         yield "Failures", "\n".join(failures)
     yield "Signature", cell.signature
     yield "Cause" if cell.cause else "Message", cell.message
@@ -154,8 +155,11 @@ def _evidence(cell: CellResult) -> Iterator[tuple[str, str]]:
     for failure in cell.tests.failures if cell.tests else ():
         stacks = summary.stacks_of(as_cell(cell, failure))
         lines = [failure.message, suites.alone_text(failure), failure.details]
-        lines += ("\n".join([f"{title}:", *summary.folded_stack(each)]) for title, each in stacks)
-        yield where_of(failure), "\n".join(filter(None, (*lines, failure.rerun)))
+        for title, frames in stacks:
+            lines += [f"{title}:", *summary.folded_stack(frames)]
+        yield where_of(failure), "\n".join(filter(None, lines))
+        if failure.rerun:
+            yield "Run that test again", failure.rerun
     yield from summary.outputs_of(cell)
 
 

@@ -1,5 +1,6 @@
 """A picture of one repro: a strip of marks for each series of Python, and for each package."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -8,8 +9,9 @@ import msgspec
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import axes
-from crashmatrix.reports.axes import Axis, Point
+from crashmatrix.reports.axes import Axis
 from crashmatrix.reports.ranges import failed
+from crashmatrix.reports.summary import grouped
 
 # With no more releases than this in any series, all fit in one strip.
 _FEW_IN_A_SERIES = 2
@@ -18,8 +20,20 @@ _FEW_IN_A_SERIES = 2
 class Mark(msgspec.Struct, frozen=True):
     text: str
     name: str
-    # It shows the first, which most needs to be seen.
+    # The most urgent comes first, and gives the mark its look.
     cells: list[CellResult]
+
+    @property
+    def other_tone(self) -> str:
+        """Return the tone of the most urgent cell that looks unlike the first, or ""."""
+        tones = dict.fromkeys(tone_of(cell.outcome) for cell in self.cells)
+        return list(tones)[1] if len(tones) > 1 else ""
+
+    @property
+    def outcomes(self) -> str:
+        """Count its cells, as in "1 segfault, 2 pass"."""
+        counts = Counter(cell.outcome for cell in self.cells)
+        return ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
 
 
 class Strip(msgspec.Struct, frozen=True):
@@ -27,34 +41,81 @@ class Strip(msgspec.Struct, frozen=True):
     marks: list[Mark]
     # Its marks are patch releases, known by their numbers alone.
     is_series: bool = False
+    # What all its cells share, such as "with numpy 2.1.0".
+    caption: str = ""
+
+
+def tone_of(outcome: Outcome) -> str:
+    """Return the class that colours an outcome on the page."""
+    if failed(outcome):
+        return "crash" if outcome.crashed else "fail"
+    return str(outcome)
 
 
 def urgency(cell: CellResult) -> tuple[bool, ...]:
-    """Lowest first. A pass comes last, so that it hides nothing."""
+    """Return a key that sorts the cells that most need to be seen first."""
     outcome = cell.outcome
-    first = (cell.needs_attention, outcome.crashed, failed(outcome), outcome.unanswered)
-    return *(not each for each in first), outcome is Outcome.PASS
+    signs = (cell.needs_attention, outcome.crashed, failed(outcome), outcome.unanswered)
+    return *(not sign for sign in signs), outcome is not Outcome.PASS
 
 
 def strips_of(cells: Sequence[CellResult]) -> Iterator[Strip]:
-    environments, others = axes.environments(cells), axes.others(cells)
-    scattered: list[Mark] = []
-    for kind, group in groupby(environments.cells, key=lambda point: point.kind):
-        points = list(group)
-        series = [(name, list(each)) for name, each in groupby(points, key=lambda p: p.series)]
-        is_dense = any(name and len(each) > _FEW_IN_A_SERIES for name, each in series)
-        for name, own in series:
-            if is_dense and name:
-                marks = [_mark(environments, p, p.label[len(name) + 1 :] or "?") for p in own]
-                yield Strip(f"{name} {kind}".strip(), marks, is_series=True)
+    environments, packages = axes.environments(cells), axes.others(cells)
+    versions = {cell.id: _versions_of(cell, packages) for cell in cells}
+    combinations = {(environments.points[cell.id], versions[cell.id]) for cell in cells}
+    if len(combinations) == len(environments.cells) * len(set(versions.values())):
+        yield from _python_strips(environments)
+        yield from (_package_strip(package, cells) for package in packages)
+        return
+    # A search tried only some combinations, so a Python's mark must say with which packages.
+    shown: set[str] = set()
+    for package in packages:
+        for python, own in environments.cells.items():
+            strip = _package_strip(package, own, f"on Python {python}")
+            if len(strip.marks) > 1:
+                shown.update(cell.id for cell in own if cell.id in package.points)
+                yield strip
+    for version, own in grouped((versions[cell.id], cell) for cell in cells).items():
+        if any(cell.id not in shown for cell in own):
+            yield from _python_strips(axes.environments(own), f"with {version}")
+
+
+def _versions_of(cell: CellResult, packages: Sequence[Axis]) -> str:
+    names = []
+    for package in packages:
+        point = package.points.get(cell.id)
+        version = point.label if point else cell.packages.get(package.name, "unpinned")
+        names.append(f"{package.name} {version}")
+    return ", ".join(names)
+
+
+def _python_strips(environments: Axis, caption: str = "") -> list[Strip]:
+    strips, scattered = [], []
+    for kind, of_kind in groupby(environments.cells, key=lambda point: point.kind):
+        every_series = grouped((point.series, point) for point in of_kind)
+        sizes = [len(points) for series, points in every_series.items() if series]
+        is_dense = max(sizes, default=0) > _FEW_IN_A_SERIES
+        for series, points in every_series.items():
+            marks = []
+            for point in points:
+                patch = point.label[len(series) + 1 :] or "?"
+                text = patch if is_dense and series else str(point)
+                marks.append(Mark(text, str(point), sorted(environments.cells[point], key=urgency)))
+            if is_dense and series:
+                strips.append(Strip(f"{series} {kind}".strip(), marks, is_series=True))
             else:
-                scattered += (_mark(environments, point, str(point)) for point in own)
+                scattered += marks
     if scattered:
-        yield Strip("Python", scattered)
-    for axis in others:
-        yield Strip(axis.name, [_mark(axis, point, point.label) for point in axis.cells])
+        strips.append(Strip("Python", scattered))
+    if strips:
+        strips[0] = msgspec.structs.replace(strips[0], caption=caption)
+    return strips
 
 
-def _mark(axis: Axis, point: Point, text: str) -> Mark:
-    name = str(point) if axis.name == axes.PYTHON else f"{axis.name} {point}"
-    return Mark(text, name, sorted(axis.cells[point], key=urgency))
+def _package_strip(package: Axis, cells: Sequence[CellResult], caption: str = "") -> Strip:
+    ids = {cell.id for cell in cells}
+    marks = []
+    for point, at_point in package.cells.items():
+        if own := [cell for cell in at_point if cell.id in ids]:
+            marks.append(Mark(point.label, f"{package.name} {point}", sorted(own, key=urgency)))
+    return Strip(package.name, marks, caption=caption)

@@ -10,8 +10,6 @@ from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.markup import code, words
 
-_NOUNS = {Outcome.FAIL: "failure", Outcome.TIMEOUT: "hang", Outcome.SANITIZER: "finding"}
-
 
 def sentences(finding: UpgradeFinding) -> list[str]:
     """Return the answer, with its main sentence first."""
@@ -47,8 +45,7 @@ def sentences(finding: UpgradeFinding) -> list[str]:
 def _bug(finding: UpgradeFinding) -> str:
     if finding.bad is None or not finding.bad.standing.has_bug:
         return "bug"
-    outcome = finding.bad.standing.outcome
-    return _NOUNS.get(outcome, str(outcome))
+    return finding.bad.standing.outcome.noun
 
 
 def _change(change: PackageChange) -> str:

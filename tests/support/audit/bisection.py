@@ -26,7 +26,8 @@ RUNS = r"(\d+) of (\d+) runs?"
 
 class BisectionAudit(RangeAudit):
     HARMLESS = (
-        r"this may be luck .*|a new series, .*|repro/default, over .*|.*release build, .*|https:.*"
+        r"the chance that this is luck: .*|a new series, .*|repro/default, over .*"
+        r"|.*release build, .*|https:.*"
         r"|To repeat.*|crashmatrix .*|\w+ in \w+\.so|Python: <module> .*|- also seen as .*"
         r"|(?:- |note: )a further run .*|its signature drifts:|the signature of each:"
         r"|signature: \w+: .*"
@@ -115,7 +116,7 @@ class BisectionAudit(RangeAudit):
         self.told.add(("different crash", version))
         return any(map(is_fatal, self.worst(version)))
 
-    @reads(rf"confidence \S+ \({VERSION}: (\w+) in {RUNS}; {VERSION}: (\w+) in {RUNS}\)")
+    @reads(rf"{VERSION}: (\w+) in {RUNS}; {VERSION}: (\w+) in {RUNS}")
     def sides(self, *groups):
         for version, outcome, count, runs in (groups[:4], groups[4:]):
             counts = outcomes_in(self.seen[version])
@@ -191,19 +192,31 @@ class BisectionAudit(RangeAudit):
     def errors(self, count):
         return int(count) == sum("error" in endings for endings in self.seen.values())
 
-    @reads(r"the runs of each version that passed rule out failing (\d+)% of the time")
+    @reads(r"a version that passed may still fail in under (\d+)% of its runs")
     def ruled_out(self, percent):
         passing = (version for version in self.case.run if not self.worst(version))
         fewest = min(self.seen[version]["pass"] for version in passing)
         return int(percent) == math.ceil(100 * round(1 - 0.01 ** (1 / fewest), 4))
 
-    @reads(r"no boundary: no failure on the (\d+) .*")
+    @reads(rf"The \w+ was (fixed|introduced) by \w+ {VERSION}(?: or .* before it)?\.")
+    def change_in_short(self, change, version):
+        return any((b.change, b.after) == (change, version) for b in self.answer.boundaries)
+
+    @reads(rf"The outcome changes from (\w+) to (\w+) with \w+ {VERSION}(?: or .* before it)?\.")
+    def other_change_in_short(self, old, new, version):
+        return any((b.from_, b.to, b.after) == (old, new, version) for b in self.answer.boundaries)
+
+    @reads(r"(?:no boundary: no failure|Nothing failed) on the (\d+) .*")
     def no_failure(self, count):
         passed = all(self.is_at_worst(version, "pass") for version in self.case.run)
         return passed and int(count) == len(self.case.run)
 
-    @reads(r"no boundary among .*")
+    @reads(r"(?:no boundary|No boundary was found) among .*")
     def no_boundary(self):
+        return not self.answer.boundaries
+
+    @reads(r"No answer: the runs do not show where the outcome changes\.")
+    def no_change_shown(self):
         return not self.answer.boundaries
 
     @reads(r"no answer: .*")

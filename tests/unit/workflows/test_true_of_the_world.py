@@ -79,7 +79,7 @@ def one_more(found):
         ("bisect", r"(?<=raises )\w+Error", "KeyError"),
         ("bisect", r"(?<= in )\d+(?= of \d+ run)", one_more),
         ("bisect", r"(?<=\d of )\d+(?= run)", one_more),
-        ("bisect", r"(?<=failing )\d+(?=%)", one_more),
+        ("bisect", r"(?<=in under )\d+(?=%)", one_more),
     ],
 )
 def test_the_audit_rejects_a_spoiled_answer(command, pattern, replacement):

@@ -1,7 +1,6 @@
 // All that is chosen is in the address, so a link restores it and Back undoes it.
 
 const numbersById = new Map(cells.map((cell, number) => [texts[cell.id], number]));
-const FILTERS = ["verdict", "outcome", "column", "text"];
 let state = {};
 
 function addressOf(chosen) {
@@ -58,6 +57,11 @@ document.addEventListener("click", (event) => {
     const again = button === current;
     openMark(button);
     if (again) detail.focus();
+  } else if (button.matches("[data-sibling]")) {
+    go({ cell: texts[cells[button.dataset.sibling].id] }, { mark: current });
+    $("#siblings [aria-current]").focus();
+  } else if (button.matches(".copy")) {
+    copyBlock(button);
   } else if (button.matches("[data-verdict]")) {
     go({ verdict: state.verdict === button.dataset.verdict ? "" : button.dataset.verdict });
   } else if (button.type === "reset") {

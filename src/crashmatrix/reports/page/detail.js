@@ -11,23 +11,43 @@ function showDetail(number, chosen) {
   $("#detail-id").textContent = texts[cell.id];
   // In pieces, so that no line breaks inside an option.
   $("#rerun").replaceChildren(...texts[cell.rerun].split(/(?<= )/).map((word) => element("span", word)));
-  $("#copy").textContent = "Copy";
-  const pairs = (list, first, second) =>
-    list.flatMap(([title, text]) => [element(first, texts[title]), element(second, texts[text])]);
-  $("#detail dl").replaceChildren(...pairs(cell.facts, "dt", "dd"));
-  $("#evidence").replaceChildren(...pairs(cell.evidence, "h3", "pre"));
-  for (const block of all("#evidence pre")) block.tabIndex = 0;
+  $(".copy", detail).textContent = "Copy";
+  const facts = cell.facts.flatMap(([title, text]) => [element("dt", texts[title]), element("dd", texts[text])]);
+  $("#detail dl").replaceChildren(...facts);
+  const evidence = cell.evidence.flatMap(([title, text]) => [element("h3", texts[title]), blockOf(texts[text])]);
+  $("#evidence").replaceChildren(...evidence);
   $("#libraries").hidden = cell.libraries === null;
   $("#libraries pre").textContent = texts[cell.libraries] ?? "";
   detail.hidden = false;
   detail.scrollTop = 0;
   select(chosen ?? all("[data-cell]", view).find((mark) => numbersOf(mark).includes(number)));
+  showSiblings(number);
   // What the pointer is on must stay where it is.
   if (current && !chosen) {
     current.closest("details")?.setAttribute("open", "");
     current.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
   makeRoom();
+}
+
+function blockOf(text) {
+  const block = Object.assign(element("div"), { className: "block" });
+  block.append(Object.assign(element("button", "Copy"), { className: "copy" }));
+  block.append(Object.assign(element("pre", text), { tabIndex: 0 }));
+  return block;
+}
+
+// A mark that stands for several cells leads to all of them.
+function showSiblings(shown) {
+  const numbers = current ? numbersOf(current) : [];
+  const buttons = numbers.filter(() => numbers.length > 1).map((number) => {
+    const cell = cells[number];
+    const button = element("button", `${cell.outcome}: ${texts[cell.id].replace(/^[^/]*\//, "")}`);
+    button.dataset.sibling = number;
+    return Object.assign(button, { className: lookOf(cell), ariaCurrent: number === shown ? "true" : null });
+  });
+  $("#siblings").replaceChildren(...buttons);
+  $("#siblings").hidden = !buttons.length;
 }
 
 function closeDetail() {
@@ -55,19 +75,19 @@ function makeRoom() {
   if (covers) detail.focus();
   if (detail.hidden) detail.classList.remove("left");
   if (!current || covers) return;
-  const [mark, panel] = [current, detail].map((each) => each.getBoundingClientRect());
+  const [mark, panel] = [current, detail].map((box) => box.getBoundingClientRect());
   if (mark.right > panel.left && mark.left < panel.right) detail.classList.toggle("left");
 }
 
-async function copyRerun() {
-  getSelection().selectAllChildren($("#rerun"));
+async function copyBlock(button) {
+  const text = button.nextElementSibling;
+  getSelection().selectAllChildren(text);
   try {
-    await navigator.clipboard.writeText($("#rerun").textContent);
-    $("#copy").textContent = "Copied";
+    await navigator.clipboard.writeText(text.textContent);
+    button.textContent = "Copied";
   } catch {
-    $("#copy").textContent = "Selected: press Ctrl+C";
+    button.textContent = "Selected: press Ctrl+C";
   }
 }
 
-$("#copy").addEventListener("click", copyRerun);
 coversThePage.addEventListener("change", makeRoom);

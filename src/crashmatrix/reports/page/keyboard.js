@@ -17,8 +17,8 @@ function neighbour(mark, key) {
   if (!step) return null;
   const clamped = (list, index) => list[Math.max(0, Math.min(list.length - 1, index))];
   if (view.id === "signatures") return clamped(marks, at + step);
-  const rows = all("[data-row]", view).filter((each) => $(SHOWN, each));
-  const place = (each) => each.parentNode.cellIndex ?? [...each.parentNode.children].indexOf(each);
+  const rows = all("[data-row]", view).filter((other) => $(SHOWN, other));
+  const place = (button) => button.parentNode.cellIndex ?? [...button.parentNode.children].indexOf(button);
   const distance = (other) => Math.abs(place(other) - place(mark));
   return all(SHOWN, clamped(rows, rows.indexOf(row) + step)).sort((a, b) => distance(a) - distance(b))[0];
 }

@@ -12,6 +12,7 @@ const filters = $("#filters");
 const tabs = all("[role=tab]");
 const nameOf = (tab) => tab.getAttribute("aria-controls");
 const SHOWN = "[data-cell]:not(.out)";
+const FILTERS = ["verdict", "outcome", "column", "text"];
 const BLANK = { view: "summary", verdict: "", outcome: "", column: "", text: "", cell: "" };
 let view;
 
@@ -52,11 +53,12 @@ function matcher({ text, outcome, column, verdict }) {
 function filter(state) {
   const matches = cells.map(matcher(state));
   const count = matches.filter(Boolean).length;
+  // A filter only dims a mark, and chooses which of its cells opens first.
   for (const mark of all("[data-cell]", view)) {
     const numbers = numbersOf(mark);
-    const number = numbers.find((each) => matches[each]) ?? numbers[0];
-    if (number !== Number(mark.dataset.cell)) standFor(mark, number);
-    mark.classList.toggle("out", !matches[number]);
+    const first = numbers.find((number) => matches[number]) ?? numbers[0];
+    if (numbers.length > 1) mark.dataset.cell = first;
+    mark.classList.toggle("out", !matches[first]);
   }
   for (const group of all("[data-group]", view)) {
     const shown = all(SHOWN, group).length;
@@ -68,17 +70,13 @@ function filter(state) {
   const narrowed = count < cells.length;
   $("#shown").value = narrowed ? `${count.toLocaleString("en")} of ${cells.length.toLocaleString("en")}` : "";
   $("[type=reset]").hidden = !narrowed;
+  const chosen = FILTERS.filter((name) => state[name]).map((name) => `“${state[name]}”`);
+  $("#filtered").textContent = `Filtered by ${chosen.join(" and ")}: ${$("#shown").value} cells.`;
+  $("#filtered").hidden = !narrowed;
   // Only the view of signatures leaves cells out.
   $("#none").textContent = count ? `No signature among the ${counted(count)} found.` : "No cell matches.";
   $("#none").hidden = !narrowed || Boolean($(SHOWN, view));
   for (const scope of view.id === "signatures" ? all("details", view) : [view]) setTabStop($(SHOWN, scope));
-}
-
-function standFor(mark, number) {
-  const cell = cells[number];
-  mark.dataset.cell = number;
-  mark.className = lookOf(cell);
-  mark.ariaLabel = `${mark.title} ${cell.outcome}, ${cell.verdict}`;
 }
 
 function hideEmptyColumns() {

@@ -14,15 +14,15 @@ from crashmatrix.investigate.upgrades.ends import base_cell
 from crashmatrix.investigate.upgrades.envs import Env, read_env
 from crashmatrix.investigate.upgrades.findings import Problem, UpgradeFinding
 from crashmatrix.investigate.upgrades.interpreter import best_python
+from crashmatrix.investigate.upgrades.releases import ABSENT
 from crashmatrix.investigate.upgrades.search import bisect_environments
 from crashmatrix.model.cells import Cell, Choice, cells_of
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import CellStopped, UsageError
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.requirements import at_version, name_of
-from crashmatrix.model.text import printable
 from crashmatrix.model.versions import Release, allowed_series
-from crashmatrix.reports.bisection import two_pythons_lines, upgrade_lines
+from crashmatrix.reports.bisection import evidence_lines, two_pythons_lines, upgrade_lines
 from crashmatrix.reports.screen import Line
 from crashmatrix.store.channels.package_index import distributions_of
 from crashmatrix.store.services import Services
@@ -30,7 +30,7 @@ from crashmatrix.workflows.bisect.answer import EnvironmentSummary
 from crashmatrix.workflows.bisect.workflow import (
     Bisected,
     BisectRequest,
-    answer_of,
+    answer_with_lines,
     case_names,
     sought_in,
 )
@@ -88,7 +88,6 @@ def _answer(
     findings = [finding for _, finding in attempts]
     bisections = [culprit.bisection for finding in findings for culprit in finding.culprits]
     repro = attempts[0][0].repro.name
-    bisected = answer_of(request, repro, bisections, notes)
     lines: list[Line] = []
     summaries = []
     for cell, finding in attempts:
@@ -102,15 +101,16 @@ def _answer(
         summaries.append(summary)
     # Without a guilty change, the difference in Python is the first thing to know.
     lines = [*lines, *on_pythons] if bisections else [*on_pythons, *lines]
-    lines += bisected.lines
+    # A package that was only added or removed has no releases to list.
+    of_releases = [found for found in bisections if ABSENT not in found.versions]
+    lines += evidence_lines(repro, of_releases, notes, request.command())
     samples = [lab.sampler.sample(cell, sought_in(cell)) for cell in lab.sampler.cells]
     answer = replace(
-        bisected.answer,
+        answer_with_lines(request, bisections, notes, lines).answer,
         probes=tuple(sample.result for sample in samples if sample.was_tried),
         boundaries=tuple(boundary for finding in findings for boundary in finding.boundaries),
         environments=tuple(summaries),
         answered=any(finding.boundaries for finding in findings),
-        text=printable("\n".join(text for text, _ in lines)),
     )
     return Bisected(answer, lines)
 

@@ -35,7 +35,7 @@ from crashmatrix.model.requirements import PROJECT_FILES, name_of
 from crashmatrix.model.text import printable
 from crashmatrix.model.versions import parse_python, python_matches
 from crashmatrix.model.vocabulary import Check, Outcome
-from crashmatrix.reports.bisection import answer_lines
+from crashmatrix.reports.bisection import evidence_lines, headline_lines
 from crashmatrix.reports.recording import RunWriter
 from crashmatrix.reports.runs import Answer, new_header
 from crashmatrix.reports.screen import Line
@@ -214,7 +214,17 @@ def answer_for(lab: Lab, repro: Repro, variation: Varied) -> Bisected:
 def answer_of(
     request: BisectRequest, repro: str, found: Sequence[CaseBisection], notes: tuple[str, ...]
 ) -> Bisected:
-    lines = list(answer_lines(repro, found, notes, request.command()))
+    lines = list(headline_lines(repro, found))
+    lines += evidence_lines(repro, found, notes, request.command())
+    return answer_with_lines(request, found, notes, lines)
+
+
+def answer_with_lines(
+    request: BisectRequest,
+    found: Sequence[CaseBisection],
+    notes: tuple[str, ...],
+    lines: list[Line],
+) -> Bisected:
     answer = Bisection(
         **asdict(replace(new_header(), notes=notes)),
         probes=tuple(probe.result for each in found for probe in each.probes.values()),
