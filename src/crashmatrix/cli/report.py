@@ -9,6 +9,7 @@ from crashmatrix.config.results_folder import RESULTS, results_aside
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.text import printable
 from crashmatrix.reports import merge
+from crashmatrix.reports.breakage.findings import with_breakage
 from crashmatrix.reports.html import html
 from crashmatrix.reports.junit import junit
 from crashmatrix.reports.markdown import markdown
@@ -50,7 +51,7 @@ def command(
         click.echo(printable(f"results: {shareable_path(runs[0])}"), err=True)
     files = merge.files_in(runs)
     refuse_overwriting(output, files)
-    run = merge.read_merged(files)
+    run = with_breakage(merge.read_merged(files))
     if form == "table":
         show(output, partial(print_report, run=run, whole=grid))
     else:

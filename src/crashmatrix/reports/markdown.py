@@ -8,6 +8,7 @@ from crashmatrix.model.suites import as_cell, where_of
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import markup, outline, suites, wheels
+from crashmatrix.reports.breakage.text import breakage_blocks, headline
 from crashmatrix.reports.markup import code, fenced, folded, words
 from crashmatrix.reports.order import Grid, by_repro
 from crashmatrix.reports.runs import Run
@@ -53,6 +54,7 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     if not run.complete:
         reasons = listed([words(reason) for reason in run.incomplete])
         blocks.append(markup.alert("CAUTION", f"**INCOMPLETE RUN:** {reasons}"))
+    blocks += (f"**{words(headline(found))}**" for found in run.breakage)
     judged = [cell for cell in cells if not suites.is_of_tests(cell)]
     if judged and not run.answers:
         blocks.append(f"**{outline.headline(judged, quote=words)}**")
@@ -61,6 +63,10 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     # Each section may fill a share of the room that is left, so that none crowds out the others.
     sections = (
         ("Answer", 0.2, [fenced(each.text) for each in run.answers]),
+        *(
+            (f"What {words(found.python)} breaks", 0.2, list(breakage_blocks(found)))
+            for found in run.breakage
+        ),
         ("Wheels", 0.1, wheels.wheel_blocks(run)),
         ("Summary", 0.3, list(_summary(cells))),
         ("Tests", 0.4, list(_tests(cells))),

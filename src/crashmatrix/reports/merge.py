@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.model.breakage import Recheck
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.results import CellResult, LaterAttempt
 from crashmatrix.model.shards import Shard
@@ -71,11 +72,20 @@ def merged(named_runs: Sequence[tuple[str, Run]]) -> Run:
         tool_version=runs[-1].tool_version,
         notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
         wheels=tuple(dict.fromkeys(name for run in runs for name in run.wheels)),
+        published=tuple(dict.fromkeys(name for run in runs for name in run.published)),
+        rechecks=tuple(_rechecks_that_hold(runs, cells)),
         incomplete=reasons,
         cells=tuple(cells.values() if answers else sorted(cells.values(), key=cell_order)),
         answers=answers,
         complete=not reasons,
     )
+
+
+def _rechecks_that_hold(runs: Sequence[Run], cells: Mapping[str, CellResult]) -> Iterator[Recheck]:
+    """Leave out the further runs of any cell that a later run has replaced."""
+    for run in runs:
+        kept = {cell.id for cell in run.cells if cells[cell.id] is cell}
+        yield from (one for one in run.rechecks if {one.id, one.baseline} <= kept)
 
 
 def results_file(run: Run) -> bytes:
@@ -88,7 +98,7 @@ def result_lines(records: Sequence[msgspec.Struct]) -> bytes:
 
 def ending_of(run: Run) -> list[End]:
     """An incomplete run gets no end line, so that no reader takes it for a whole one."""
-    end = End(end=run.started, cells=len(run.cells), answers=run.answers)
+    end = End(end=run.started, cells=len(run.cells), answers=run.answers, rechecks=run.rechecks)
     return [end] if run.complete else []
 
 

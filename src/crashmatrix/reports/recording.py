@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from crashmatrix.model.breakage import Recheck
 from crashmatrix.model.errors import Error, UsageError
 from crashmatrix.model.results import CellResult
 from crashmatrix.reports.runs import Answer, End, Header, now
@@ -44,8 +45,8 @@ class RunWriter:
         if not self.path.is_symlink():
             self._written = self._written.replace(self.path)
 
-    def finish(self, *answers: Answer) -> None:
-        self._write(End(end=now(), cells=self._cells, answers=answers))
+    def finish(self, *answers: Answer, rechecks: tuple[Recheck, ...] = ()) -> None:
+        self._write(End(end=now(), cells=self._cells, answers=answers, rechecks=rechecks))
         self.close()
         if self.path.is_symlink():
             shutil.move(self._written, self.path.resolve())

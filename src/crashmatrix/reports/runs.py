@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from crashmatrix.model.about import VERSION
+from crashmatrix.model.breakage import Breakage, Recheck
 from crashmatrix.model.comparison import Comparison
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.results import CellResult
@@ -32,6 +33,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     # With `--wheels`, the names of the project's wheels in that folder.
     wheels: tuple[str, ...] = ()
+    # The published packages that the whole run tests, by their cells' `repro`.
+    published: tuple[str, ...] = ()
     # Why a merged run lacks cells.
     incomplete: tuple[str, ...] = ()
 
@@ -48,6 +51,7 @@ class End(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     end: str
     cells: int
     answers: tuple[Answer, ...] = ()
+    rechecks: tuple[Recheck, ...] = ()
 
 
 class Run(Header, frozen=True, kw_only=True):
@@ -57,6 +61,16 @@ class Run(Header, frozen=True, kw_only=True):
     complete: bool = True
     against: Comparison | None = None
     answers: tuple[Answer, ...] = ()
+    # Of several packages: the further runs that were made, and what each Python breaks.
+    rechecks: tuple[Recheck, ...] = ()
+    breakage: tuple[Breakage, ...] = ()
+
+    @property
+    def uncompared_cells(self) -> list[CellResult]:
+        """The cells of which `breakage` says nothing."""
+        findings = [finding for found in self.breakage for finding in found.packages]
+        compared = {name for finding in findings for name in (finding.id, finding.baseline)}
+        return [cell for cell in self.cells if cell.id not in compared]
 
     @property
     def unused_wheels(self) -> list[str]:
@@ -74,6 +88,7 @@ class _Outline(msgspec.Struct):
     schema: int
     cells: list[msgspec.Raw] | None = None
     complete: bool = True
+    rechecks: tuple[Recheck, ...] = ()
     # Of `bisect --json`, and of `triage --json`.
     probes: list[msgspec.Raw] | None = None
     text: str = ""
@@ -115,11 +130,11 @@ def read_run(path: Path, keep: Keep = lambda cell: cell) -> Run:
             header = _checked(path, msgspec.json.decode(text, type=Header))
             listed = outline.probes if outline.cells is None else outline.cells
             cells = [keep(read_cell(raw)) for raw in listed or ()]
-            complete, answers = outline.complete, outline.answers
+            complete, answers, rechecks = outline.complete, outline.answers, outline.rechecks
             if listed is None:
                 cells, end = _read_lines(path, lines, keep)
                 complete = end is not None and end.cells == len(cells)
-                answers = end.answers if end else ()
+                answers, rechecks = (end.answers, end.rechecks) if end else ((), ())
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     except (msgspec.DecodeError, RecursionError) as error:
@@ -127,7 +142,9 @@ def read_run(path: Path, keep: Keep = lambda cell: cell) -> Run:
     complete = complete and not header.incomplete
     header = replace(header, incomplete=tuple(map(upgraded_text, header.incomplete)))
     answers = tuple(replace(answer, text=upgraded_text(answer.text)) for answer in answers)
-    return Run(**asdict(header), cells=tuple(cells), complete=complete, answers=answers)
+    return Run(
+        **asdict(header), cells=tuple(cells), complete=complete, answers=answers, rechecks=rechecks
+    )
 
 
 def _read_lines(
@@ -174,6 +191,8 @@ def document_chunks(path: Path, run: Run) -> Iterator[bytes]:
     further: dict[str, object] = {"against": run.against} if run.against else {}
     if run.wheels:
         further["unused_wheels"] = run.unused_wheels
+    if run.breakage:
+        further |= {"rechecks": run.rechecks, "breakage": run.breakage}
     for key, value in further.items():
         yield f',"{key}":'.encode() + msgspec.json.encode(value)
     yield b"}\n"

@@ -7,6 +7,7 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import listed, one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.against import comparison_lines
+from crashmatrix.reports.breakage.text import breakage_lines
 from crashmatrix.reports.grid import grid
 from crashmatrix.reports.order import by_repro
 from crashmatrix.reports.overview import overview
@@ -40,12 +41,19 @@ from crashmatrix.reports.wheels import wheel_lines
 _MAX_REASONS, _MAX_ROUTINE_REASONS = 12, 3
 # Without the grid, so many signatures get their stack, and so many cells of each are named.
 _STACKS_SHOWN, _CELLS_SHOWN = 3, 2
+_WHERE_CELLS_ARE = "`crashmatrix report --grid` shows each cell, with its failures and notes."
 _WHERE_REASONS_ARE = " (--grid says why)"
 
 
 def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
     """With `whole`, it has the grid and names every unexpected cell."""
     cells, width = run.cells, width_of(file)
+    for found in run.breakage:
+        print_lines(file, breakage_lines(found, width))
+    if run.breakage and not whole and not (cells := tuple(run.uncompared_cells)):
+        notes = [(note, "yellow") for note in run.notes]
+        print_lines(file, [*notes, (_WHERE_CELLS_ARE, "dim")])
+        return
     suites = cells_with_tests(cells)
     if others := [cell for cell in cells if not is_of_tests(cell)]:
         print_spans(file, overview(others, width))

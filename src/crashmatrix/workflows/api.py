@@ -11,6 +11,7 @@ from crashmatrix.config.settings import Settings
 from crashmatrix.model.errors import Error
 from crashmatrix.model.privacy import expanded
 from crashmatrix.model.progress import Progress
+from crashmatrix.reports.breakage.findings import with_breakage
 from crashmatrix.reports.merge import files_in, read_merged
 from crashmatrix.reports.runs import Run, read_run
 from crashmatrix.workflows.bisect.answer import Bisection
@@ -216,7 +217,8 @@ def read(path: StrPath, *more: StrPath) -> Run:
     """Open a results file or a `--json` document. Several, or a folder of them, are merged."""
     with _as_errors():
         paths = list(map(expanded, Keywords({"path": (path, *more)}).texts("path")))
-        return read_merged(files_in(paths)) if more or paths[0].is_dir() else read_run(paths[0])
+        is_many = more or paths[0].is_dir()
+        return with_breakage(read_merged(files_in(paths)) if is_many else read_run(paths[0]))
 
 
 @contextmanager

@@ -149,6 +149,8 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
         header = header_of(services, request.shard, everything, cells)
         if request.selection.suite and everything:
             _tell_needs(everything[0], progress)
+        if header.published:  # they are compared test by test
+            keep = _whole
         writer, results = None, dict[str, CellResult]()
         if request.results:
             writer, kept = _start(request, request.results, header, progress)
@@ -165,10 +167,18 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
             if writer:
                 writer.add(result)
             results[result.id] = keep(result)
-        if writer:
-            writer.finish()
         run = Run(**asdict(header), cells=tuple(results[cell.id] for cell in cells))
         status = 0 if everything and not cells else exit_status(run.cells, strict=request.strict)
+        if run.published:
+            from crashmatrix.reports.breakage import findings
+            from crashmatrix.workflows.rechecks import rechecks_of
+
+            rechecks = rechecks_of(run, cells, sampler, progress, request.jobs)
+            run = findings.with_breakage(replace(run, rechecks=rechecks))
+            if run.breakage:
+                status = findings.exit_status_of(run, strict=request.strict)
+        if writer:
+            writer.finish(rechecks=run.rechecks)
         if baseline:
             from crashmatrix.workflows.against.workflow import compare, exit_status_of
 

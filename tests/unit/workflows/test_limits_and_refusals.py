@@ -8,8 +8,8 @@ from crashmatrix.investigate.compare import Change, compare
 from crashmatrix.model.jobs import REFUSED
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.diff.effects import Effect, _compared
 from crashmatrix.reports.diff.kinds import ChangeKind, conclusion_of, kind_of_change
-from crashmatrix.workflows.against.effects import Effect, _compared
 
 from support.results import cell, raised
 

@@ -8,7 +8,7 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.comparison import Effect
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.against.effects import Pair, pairs_of, passing_share
+from crashmatrix.reports.diff.effects import Pair, pairs_of, passing_share
 
 # The runs that each side has after each round. Every look at the runs gives luck another chance,
 # so there are few. Five against five prove a steady difference, and so do 2 hangs against 15.

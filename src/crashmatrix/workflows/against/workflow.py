@@ -13,9 +13,9 @@ from crashmatrix.model.progress import Progress
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import outcomes_in
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.diff.effects import Pair, pairs_of
 from crashmatrix.store.threads import in_threads
 from crashmatrix.workflows.against.baseline import Baseline
-from crashmatrix.workflows.against.effects import Pair, pairs_of
 from crashmatrix.workflows.against.more_runs import settled
 
 _TEST_CHANGED = "the tests have changed, and this one passes on the commit's build too"

@@ -1,4 +1,4 @@
-"""The words in which `--against` tells what `compare` concludes. This is pure."""
+"""What `compare` concludes of each test, for `--against` and many packages. This is pure."""
 
 from collections.abc import Iterator
 

@@ -1,0 +1,1 @@
+"""What a Python breaks among published packages: the findings, and their wording."""
