@@ -1,12 +1,11 @@
 """Several published packages in one run: what does the newer Python break?"""
 
-import io
 import json
-import tarfile
 
 import pytest
 
 from support.index import Index, wheel_of
+from support.mirror import tarball
 
 # A build back end that needs nothing, and hands over the wheel that the archive holds.
 BACKEND = """
@@ -33,16 +32,10 @@ FINE = "def test_fine(): pass"
 
 
 def publish(index, name, version, files):
-    stem, packed = f"{name}-{version}", io.BytesIO()
+    stem = f"{name}-{version}"
     files = files | {"pyproject.toml": PYPROJECT, "backend.py": BACKEND}
-    contents = {path: text.encode() for path, text in files.items()}
-    contents[f"{stem}-py3-none-any.whl"] = wheel_of(name, version, {f"{name}.py": ""})
-    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-        for path, content in contents.items():
-            member = tarfile.TarInfo(f"{stem}/{path}")
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    index.publish_file(name, f"{stem}.tar.gz", packed.getvalue())
+    files[f"{stem}-py3-none-any.whl"] = wheel_of(name, version, {f"{name}.py": ""})
+    index.publish_file(name, f"{stem}.tar.gz", tarball(files, stem, "gz"))
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import msgspec
 
 from crashmatrix.config import tables
 from crashmatrix.config.settings import check_providers
+from crashmatrix.config.suites import checked_package
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.machine import host_arch, host_libc
@@ -58,6 +60,8 @@ class Selected(msgspec.Struct, frozen=True):
     request: EnvRequest
     repros: tuple[str, ...] = ()
     check: Check = Check.NONE
+    # Published packages that only other entries list, and so do not run on it.
+    other_packages: tuple[str, ...] = ()
 
 
 def load_matrix(path: Path) -> Matrix:
@@ -71,6 +75,12 @@ def load_matrix(path: Path) -> Matrix:
                 with tables.located(f"sets.{name}[{index}]"):
                     _check(entry)
     return matrix
+
+
+def packages_in(entries: Iterable[MatrixEntry]) -> tuple[str, ...]:
+    """Return the entries' published packages in normal form, each once."""
+    listed = [package for entry in entries for package in entry.packages]
+    return tuple(dict.fromkeys(checked_package(package, "packages") for package in listed))
 
 
 def requests_of(entry: MatrixEntry, base: Path, check: Check = Check.NONE) -> list[EnvRequest]:
@@ -101,6 +111,8 @@ def _axes(entry: MatrixEntry) -> list[tuple[Any, ...]]:
 def _check(entry: MatrixEntry) -> None:
     if math.prod(map(len, _axes(entry))) > MAX_ENVIRONMENTS:
         raise UsageError(f"its product passes the limit of {MAX_ENVIRONMENTS} environments")
+    if packages_in([entry]) and entry.repros:
+        raise UsageError("give either `repros` or `packages`, and put the others in another set")
     check_providers([entry.provider] if entry.provider else [], "provider")
     with tables.located("python"):
         for python in (*entry.python, *(p for each in entry.exclude for p in each.python)):

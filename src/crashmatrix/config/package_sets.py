@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from crashmatrix.config import tables
+from crashmatrix.config.matrix import packages_in
 from crashmatrix.config.project import project_around
 from crashmatrix.config.selection import Selection
 from crashmatrix.model.errors import UsageError
@@ -13,11 +14,12 @@ def packages_of_sets(selection: Selection, *, is_test: bool) -> tuple[str, ...]:
 
     `is_test` is false for `run` and `list`, to which an entry without packages is for repros.
     """
-    if selection.paths or (is_test and not selection.sets and project_around(Path.cwd())):
+    is_of_this_project = is_test and not selection.sets and project_around(Path.cwd())
+    if selection.paths or selection.wheels or is_of_this_project:
         return ()
     sets = selection.load_matrix().sets
     entries = [entry for name in selection.sets or ("default",) for entry in sets.get(name, ())]
-    packages = tuple(dict.fromkeys(package for entry in entries for package in entry.packages))
+    packages = packages_in(entries)
     if packages and not is_test and not all(entry.packages for entry in entries):
         with tables.located(selection.matrix_file):
             raise UsageError(

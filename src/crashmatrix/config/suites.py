@@ -41,7 +41,7 @@ class SuiteRequest(msgspec.Struct, frozen=True, kw_only=True):
     packages: tuple[str, ...] = ()
 
 
-def checked_package(text: str) -> str:
+def checked_package(text: str, origin: str = "--package") -> str:
     """Return what `--package` was given in normal form, or raise `UsageError`."""
     requirement = plain_requirement(text)
     if requirement and ";" not in requirement:
@@ -53,7 +53,7 @@ def checked_package(text: str) -> str:
     else:
         remedy = "write it as 'name' or 'name==1.2'"
     shown = shareable_requirement(text)
-    raise UsageError(f"--package: {shown!r} names no package on an index; {remedy}")
+    raise UsageError(f"{origin}: {shown!r} names no package on an index; {remedy}")
 
 
 def names_tests(path: Path) -> bool:

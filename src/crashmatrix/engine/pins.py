@@ -9,8 +9,9 @@ import msgspec
 from msgspec.structs import replace
 from packaging.version import Version
 
+from crashmatrix.config.request import Request
 from crashmatrix.config.selection import Selection
-from crashmatrix.engine.plan import plan
+from crashmatrix.engine.plan import plan, published_repros
 from crashmatrix.interpreters.package_sources import sources_of
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Cell, CellOptions, Choice
@@ -47,6 +48,8 @@ class Pins(msgspec.Struct, frozen=True, kw_only=True):
     ceilings: tuple[Ceiling, ...]
     # The ids of the whole run, which is how a lost shard is noticed.
     cells: tuple[str, ...]
+    # The release of each published package that is tested, by its requirement.
+    published: dict[str, str] = {}
 
     def limiting(self, cells: Iterable[Cell]) -> list[Cell]:
         """The cells, each with its ceilings."""
@@ -67,15 +70,18 @@ def pin(services: Services, selection: Selection, options: CellOptions) -> tuple
         return choices.setdefault(request.label, found)
 
     planned = time.time()
-    cells = plan(selection, options, resolve)
+    cells = plan(selection, options, resolve, published_repros(services, selection, options))
+    suites = (cell.case.suite for cell in cells)
+    published = {suite.published: suite.version for suite in suites if suite and suite.version}
     ceilings = () if services.settings.offline else _ceilings(services, cells)
     ids = tuple(cell.id for cell in cells)
-    return cells, Pins(planned=planned, choices=choices, ceilings=ceilings, cells=ids)
+    return cells, Pins(
+        planned=planned, choices=choices, ceilings=ceilings, cells=ids, published=published
+    )
 
 
-def plan_from_pins(
-    selection: Selection, options: CellOptions, pins: Pins, path: Path
-) -> list[Cell]:
+def plan_from_pins(services: Services, request: Request, pins: Pins, path: Path) -> list[Cell]:
+    selection, options = request.selection, request.options
 
     def resolve(request: EnvRequest) -> list[Choice]:
         if request.label not in pins.choices:
@@ -87,7 +93,8 @@ def plan_from_pins(
             for choice in pins.choices[request.label]
         ]
 
-    cells = plan(selection, options, resolve)
+    published = published_repros(services, selection, options, pins.published)
+    cells = plan(selection, options, resolve, published)
     if unplanned := {cell.id for cell in cells}.difference(pins.cells):
         raise UsageError(f"{path} does not have the cell {min(unplanned)}; {_SAME_OPTIONS}")
     return pins.limiting(cells)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from crashmatrix.config.matrix import (
     Matrix,
     MatrixEntry,
     Selected,
+    packages_in,
     requests_of,
 )
 from crashmatrix.config.request import Request
 from crashmatrix.config.selection import Selection
+from crashmatrix.engine.previous_series import with_previous_series
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.model.cells import Cell, CellOptions, Choice, cells_of, version_axes
 from crashmatrix.model.environment import EnvRequest
@@ -46,7 +48,7 @@ def plan(
     wanted = [
         (each, chosen)
         for each in _environments(selection, matrix, repros)
-        if (chosen := [repro for repro in repros if _runs_on(repro, each.repros)])
+        if (chosen := [repro for repro in repros if _runs_on(repro, each)])
     ]
     _check_size(sum(_cell_count(repro, options) for _, chosen in wanted for repro in chosen))
 
@@ -60,6 +62,8 @@ def plan(
             if selection.suite and not names_python:
                 own = _choices_for_suite(repro.cases[0], found, resolve)
             choices[repro] += [(choice, checked) for choice in own]
+    if len(published) > 1:
+        choices = with_previous_series(choices, resolve)
     _check_size(sum(_cell_count(repro, options) * len(each) for repro, each in choices.items()))
 
     cells: dict[str, Cell] = {}
@@ -73,8 +77,13 @@ def plan(
     return list(cells.values())
 
 
-def published_repros(services: Services, selection: Selection, options: CellOptions) -> list[Repro]:
-    """Fetch the published packages that are selected. One that cannot be has cells that say why."""
+def published_repros(
+    services: Services, selection: Selection, options: CellOptions, versions: Mapping[str, str] = {}
+) -> list[Repro]:
+    """Fetch the published packages that are selected. One that cannot be has cells that say why.
+
+    `versions` has the release that a requirement meant when the run was pinned.
+    """
     request = selection.suite
     if not (request and request.packages):
         return []
@@ -83,7 +92,8 @@ def published_repros(services: Services, selection: Selection, options: CellOpti
     names = Counter(map(name_of, request.packages))
 
     def fetch(requirement: str) -> tuple[str, Repro]:
-        repro = repro_of_package(services, requirement, request, options.as_of)
+        version = versions.get(requirement)
+        repro = repro_of_package(services, requirement, request, options.as_of, version)
         # Two releases of one package need different ids.
         return requirement, repro if names[repro.name] == 1 else replace(repro, name=requirement)
 
@@ -163,9 +173,10 @@ def _environments(selection: Selection, matrix: Matrix, repros: list[Repro]) -> 
         return [replace(each, repros=glob) for glob in globs for each in asked]
 
     selected = []
+    packages = packages_in(entry for _, entry in entries)
     for name, entry in entries:
         with tables.located(f"{file}: sets.{name}"):
-            for glob in () if selection.paths else entry.repros:
+            for glob in () if selection.paths or selection.suite else entry.repros:
                 if not any(fnmatchcase(repro.name, glob) for repro in repros):
                     hint = suggestion(glob, (repro.name for repro in repros))
                     raise UsageError(f"repros: {glob!r} matches no repro; {hint}")
@@ -176,7 +187,10 @@ def _environments(selection: Selection, matrix: Matrix, repros: list[Repro]) -> 
                 configure=entry.configure + given.configure,
                 check=given.check or entry.check,
             )
-            selected += _selected(entry, file.parent, selection.for_arch)
+            own = packages_in([entry]) or packages
+            others = tuple(package for package in packages if package not in own)
+            for found in _selected(entry, file.parent, selection.for_arch):
+                selected.append(replace(found, other_packages=others))
     return selected
 
 
@@ -192,7 +206,10 @@ def _selected(entry: MatrixEntry, base: Path, for_arch: Arch | None) -> list[Sel
     ]
 
 
-def _runs_on(repro: Repro, globs: tuple[str, ...]) -> bool:
+def _runs_on(repro: Repro, selected: Selected) -> bool:
+    suite, globs = repro.cases[0].suite, selected.repros
+    if suite and suite.published in selected.other_packages:
+        return False
     return any(fnmatchcase(repro.name, glob) for glob in globs) if globs else repro.default
 
 

@@ -1,31 +1,38 @@
 """The baseline for a run of several packages that names only one Python."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
-from crashmatrix.model.cells import Choice
+from crashmatrix.model.cells import CellOptions, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
+from crashmatrix.model.repro import Repro
 from crashmatrix.model.versions import OLDEST_SUPPORTED, Release
 
 _FIRST_FREE_THREADED = 13
 
 
-def baselines_for(
-    choices: Iterable[Choice], resolve: Callable[[EnvRequest], list[Choice]]
-) -> dict[Choice, Choice]:
-    """Give each choice the series before it, if all are of one release. Otherwise give none."""
-    releases = {choice: choice.version for choice in choices}
-    if len(set(releases.values())) != 1:
-        return {}
-    baselines = {}
-    for choice, release in releases.items():
-        if series := release and _series_before(release):
+Choices = dict[Repro, list[tuple[Choice, CellOptions]]]
+
+
+def with_previous_series(
+    choices: Choices, resolve: Callable[[EnvRequest], list[Choice]]
+) -> Choices:
+    """Put the series before it in front of each choice, if all the choices are of one release."""
+    releases = {choice.version for own in choices.values() for choice, _ in own}
+    release = releases.pop() if len(releases) == 1 else None
+    if not (release and (series := _series_before(release))):
+        return choices
+    extended: Choices = {}
+    for repro, own in choices.items():
+        baselines = []
+        for choice, options in own:
             with suppress(UsageError):  # no provider has it
-                baselines[choice] = resolve(replace(choice.request, python=series))[0]
-    return baselines
+                baselines.append((resolve(replace(choice.request, python=series))[0], options))
+        extended[repro] = baselines + own
+    return extended
 
 
 def _series_before(release: Release) -> str | None:

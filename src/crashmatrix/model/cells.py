@@ -305,6 +305,12 @@ def _given(value: str | None) -> tuple[str, ...]:
     return (str(value),) if value else ()
 
 
+def published_names(cells: Sequence[Cell]) -> tuple[str, ...]:
+    """Return the names of the repros that are the tests of published packages."""
+    names = (cell.repro.name for cell in cells if cell.case.suite and cell.case.suite.published)
+    return tuple(dict.fromkeys(names))
+
+
 def version_axes(repro: Repro, options: CellOptions) -> list[list[tuple[str, str]]]:
     """`--with` replaces the axis of the package that it names."""
     overridden = set(map(name_of, options.requirements))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from crashmatrix.model.cells import Cell
+from crashmatrix.model.cells import Cell, published_names
 from crashmatrix.model.errors import UsageError
 
 
@@ -29,10 +29,13 @@ class Shard(msgspec.Struct, frozen=True):
 
         An environment's cells stay together, so that one machine installs it. With fewer
         environments than shards they are split by repro and packages, which keeps each control
-        with the cases that it gates.
+        with the cases that it gates. Several published packages are split by package, since a
+        difference between two Pythons is run again on both.
         """
         labels = [cell.choice.request.label for cell in cells]
-        if len(set(labels)) < self.count:
+        if len(published_names(cells)) > 1:
+            labels = [cell.repro.name for cell in cells]
+        elif len(set(labels)) < self.count:
             labels = [
                 f"{label} {cell.repro.name} {cell.requested_packages}"
                 for label, cell in zip(labels, cells, strict=True)

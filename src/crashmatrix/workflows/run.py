@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from crashmatrix.config.keywords import Keywords, flag_of
+from crashmatrix.config.package_sets import packages_of_sets
 from crashmatrix.config.project import Project
 from crashmatrix.config.request import Request, suite_request
 from crashmatrix.config.results_folder import RESULTS
@@ -39,8 +40,6 @@ class RunRequest(Request, frozen=True, kw_only=True):
         shard, name = keywords.text("shard"), keywords.text("name")
         if name is not None and ("/" in name or not name.strip(".")):
             raise UsageError(f"--name: {name!r} is not a file name; --results chooses the folder")
-        if keywords.text("against") and keywords.texts("package"):
-            raise UsageError("--against compares commits of your own project; drop --package")
         return {
             "shard": Shard.parse(shard) if shard else None,
             "pins": keywords.path("pins"),
@@ -59,6 +58,11 @@ class RunRequest(Request, frozen=True, kw_only=True):
         suite = suite_request(keywords)
         selection = replace(selection, wheels=_wheel_folder(keywords))
         packages = tuple(dict.fromkeys(map(checked_package, keywords.texts("package"))))
+        packages = packages or packages_of_sets(selection, is_test=keywords.switch("tests"))
+        if packages and keywords.text("against"):
+            raise UsageError(
+                "--against compares commits of your own project; it is not for --package"
+            )
         if not (keywords.switch("tests") or packages):
             if suite != SuiteRequest():
                 raise UsageError("--group and --extra are for a project's tests; use `test`")
@@ -136,7 +140,7 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
         from crashmatrix.workflows.run_header import header_of
 
         if pins and request.pins:
-            everything = plan_from_pins(request.selection, request.options, pins, request.pins)
+            everything = plan_from_pins(services, request, pins, request.pins)
         else:
             everything = plan_here(services, request)
         cells = request.own_part(everything)

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from crashmatrix.engine.plan import notes_of
 from crashmatrix.interpreters.projects.sources import survey
 from crashmatrix.interpreters.providers.source import checkouts
-from crashmatrix.model.cells import Cell, CellOptions
+from crashmatrix.model.cells import Cell, CellOptions, published_names
 from crashmatrix.model.errors import Error
 from crashmatrix.model.privacy import shareable_requirement
-from crashmatrix.model.repro import WheelFolder
+from crashmatrix.model.repro import Repro, WheelFolder
 from crashmatrix.model.requirements import local_projects
 from crashmatrix.model.secret_names import is_secret
 from crashmatrix.model.secrets import Secrets
@@ -40,6 +40,7 @@ def header_of(
         | wheels,
         notes=(*notes_of(cell.choice for cell in everything), *folder.notes),
         wheels=tuple(wheels),
+        published=published_names(everything),
     )
 
 
@@ -53,16 +54,26 @@ def _without_secrets(options: CellOptions) -> CellOptions:
 
 def _contents(cells: list[Cell]) -> tuple[object, object]:
     repros = dict.fromkeys(cell.repro for cell in cells)
-    return [repro.files for repro in repros], [repro.cases for repro in repros]
+    return [repro.files for repro in repros], [_cases_of(repro) for repro in repros]
+
+
+def _cases_of(repro: Repro) -> object:
+    """A published package goes by its release: where the cache keeps it differs between shards."""
+    case = repro.cases[0]
+    return (case.run, case.suite.published) if case.suite and case.suite.published else repro.cases
 
 
 def _sources(services: Services, cells: list[Cell]) -> dict[str, str]:
     """A digest of each project and interpreter of the user's, which an id names only by path."""
     required = {each for cell in cells for each in cell.packages()[0]}
+    found = {}
+    for cell in cells:
+        if (suite := cell.case.suite) and suite.published:
+            found[f"the release of {cell.repro.name}"] = suite.version
+            required.difference_update(cell.repro.dependencies)
     projects = {str(replace(each, extras=())) for each in local_projects(required)}
     choices = {cell.choice for cell in cells if not cell.choice.request.image}
     pythons = {choice.release for choice in choices if is_path(choice.release)}
-    found = {}
     for named in sorted(projects | pythons):
         path, revision = split_revision(named)
         # Whatever is wrong with it, its cells will say.

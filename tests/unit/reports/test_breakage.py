@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from crashmatrix.model.breakage import Recheck
 from crashmatrix.model.comparison import Effect
 from crashmatrix.model.environment import EnvRequest
-from crashmatrix.model.results import Frame, SuiteEntry, SuiteFailure
+from crashmatrix.model.results import Frame, Published, SuiteEntry, SuiteFailure
 from crashmatrix.model.suites import suite_result
 from crashmatrix.model.vocabulary import Build, Outcome
 from crashmatrix.reports.breakage.findings import exit_status_of, with_breakage
@@ -34,9 +34,8 @@ def suite(package, python, version="1.0", message="assert 1 == 2", request=None,
     tests = suite_result(entries, failures, ())
     outcome = tests.failures[0].outcome if failures else "pass"
     request = request or EnvRequest(python=python)
-    return cell(
-        outcome, python, repro=package, request=request, tests=tests, packages={package: version}
-    )
+    published = Published(requirement=package, version=version)
+    return cell(outcome, python, repro=package, request=request, tests=tests, published=published)
 
 
 def stopped(package, python, outcome, message):
@@ -125,6 +124,17 @@ def test_a_package_that_cannot_be_set_up_is_listed_with_its_reason(old, new, exi
     assert (finding_of(run).status, run.breakage[0].breaks) == ("not-compared", ())
     assert "no clay" in printed(run).partition("Not compared\n  kiln")[2]
     assert exit_status_of(run, strict=False) == exit_status
+
+
+@pytest.mark.parametrize(
+    ("outcome", "status", "exit_status"),
+    [("pass", "not-compared", 0), ("build-error", "unclear", 3)],
+)
+def test_a_package_without_tests_is_no_pass_and_no_regression(outcome, status, exit_status):
+    facts = {"repro": "kiln", "published": Published(requirement="kiln", has_tests=False)}
+    run = surveyed(cell("pass", "3.12", **facts), cell(outcome, "3.13", **facts))
+    assert (finding_of(run).status, exit_status_of(run, strict=True)) == (status, exit_status)
+    assert "ships no tests" in finding_of(run).reason
 
 
 def test_nothing_compared_is_no_answer():

@@ -12,17 +12,28 @@ from crashmatrix.interpreters.package_sources import user_sources
 from crashmatrix.interpreters.projects.strangers import tree_of_folder, tree_of_release
 from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported, UsageError
 from crashmatrix.model.repro import Repro, Suite
-from crashmatrix.model.requirements import LocalProject, extras_in, name_of, pinned_version
+from crashmatrix.model.requirements import (
+    LocalProject,
+    at_version,
+    extras_in,
+    name_of,
+    pinned_version,
+)
 from crashmatrix.store.channels.package_index import Distribution, distributions_of
 from crashmatrix.store.services import Services
 from crashmatrix.store.strangers_files import members_of
 
 
 def repro_of_package(
-    services: Services, requirement: str, request: SuiteRequest, as_of: str | None = None
+    services: Services,
+    requirement: str,
+    request: SuiteRequest,
+    as_of: str | None = None,
+    version: str | None = None,
 ) -> Repro:
     """Return the suite of the newest release that a requirement allows, by the day `as_of`.
 
+    `version` names the release, if it has been chosen already.
     If that cannot be fetched, the suite has an `obstacle`, and each of its cells says why.
     """
     name = name_of(requirement)
@@ -30,7 +41,9 @@ def repro_of_package(
     try:
         sources = user_sources(services)
         files = distributions_of(services, sources, name)
-        sdist = chosen_sdist(files, requirement, as_of)
+        sdist = chosen_sdist(
+            files, at_version(requirement, version) if version else requirement, as_of
+        )
         suite = replace(
             suite, version=str(sdist.version), release_day=sdist.day, is_old=is_old(sdist, files)
         )

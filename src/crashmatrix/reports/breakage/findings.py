@@ -86,6 +86,10 @@ def _of_a_package(
         reason=_obstacle(old, new),
     )
     if finding.reason:
+        # Without tests it is no regression, but a failure that is new must not go by as green.
+        is_worse = old.result.outcome is Outcome.PASS and new.result.verdict.unexpected
+        if is_worse and _ships_no_tests(new.result):
+            finding = replace(finding, status=PackageStatus.UNCLEAR)
         return finding, []
     ids = finding.id, finding.baseline
     settled = {one.test: one.effect for one in rechecks if (one.id, one.baseline) == ids}
@@ -144,7 +148,11 @@ def _obstacle(old: PackageCell, new: PackageCell) -> str:
     if before and after and before != after:
         return f"its release is {before} on {old.python}, and {after} on {new.python}"
     problems = {}
-    if old.result.tests is None:
+    if old.result.outcome is Outcome.PASS and _ships_no_tests(old.result):
+        if new.result.outcome is Outcome.PASS:
+            return "it ships no tests, and was only imported"
+        problems[old.python] = "it can be imported, and ships no tests"
+    elif old.result.tests is None:
         problems[old.python] = old.result.message or old.result.outcome
     elif not old.result.tests.counts.keys() & {Outcome.PASS, Aside.XPASSED}:
         failed = counted(len(old.result.tests.failures), "failure")
@@ -156,8 +164,12 @@ def _obstacle(old: PackageCell, new: PackageCell) -> str:
     return "; ".join(f"on {python}, {problem}" for python, problem in problems.items())
 
 
+def _ships_no_tests(cell: CellResult) -> bool:
+    return bool(cell.published and not cell.published.has_tests)
+
+
 def _version_of(cell: CellResult) -> str | None:
-    return cell.packages.get(cell.repro)
+    return (cell.published and cell.published.version) or None
 
 
 def _other_changes(old: CellResult, new: CellResult) -> Iterator[str]:
