@@ -15,6 +15,7 @@ from crashmatrix.interpreters.package_sources import requirement_files, sources_
 from crashmatrix.interpreters.packages import PackageSet, packages_for
 from crashmatrix.interpreters.projects.confined_builds import Builder
 from crashmatrix.interpreters.projects.wheels import wheels_of, with_projects_built
+from crashmatrix.interpreters.suites.needs import with_test_requirements
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.requirements import constraints_in_force, name_of, overridden
 from crashmatrix.store.services import Services
@@ -52,8 +53,12 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
         constraints.append(constraint.requirement)
     for constraint in sources.constraints:
         hashes += [(constraint.requirement, digest) for digest in constraint.hashes]
-    if cell.options.builds_sdists:
-        requirements = Builder(services, interpreter, sources).with_releases_built(
+    builder, suite = Builder(services, interpreter, sources), cell.case.suite
+    caveats: tuple[str, ...] = ()
+    if suite and suite.published and suite.has_tests and cell.options.builds_sdists:
+        requirements, caveats = with_test_requirements(builder, cell, requirements, constraints)
+    elif cell.options.builds_sdists:
+        requirements = builder.with_releases_built(
             requirements,
             tuple(constraints),
             cell.options.as_of,
@@ -61,7 +66,7 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
             must_build=cell.options.must_build,
             no_deps=cell.options.no_deps,
         )
-    return packages_for(
+    packages = packages_for(
         services,
         interpreter,
         requirements,
@@ -73,6 +78,7 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
         isolated=cell.options.isolated,
         no_deps=cell.options.no_deps,
     )
+    return msgspec.structs.replace(packages, caveats=caveats)
 
 
 def contents_of(services: Services, cell: Cell) -> Contents:

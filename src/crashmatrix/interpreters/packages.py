@@ -75,6 +75,8 @@ class PackageSet(msgspec.Struct, frozen=True, kw_only=True):
     sources: PackageSources = PackageSources()
     # Why the packages are today's, though those of a day were asked for.
     missed_day: str = ""
+    # What a published package's tests asked for and did not get.
+    caveats: tuple[str, ...] = ()
 
 
 class NoWheels(Unsupported):

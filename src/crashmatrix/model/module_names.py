@@ -67,5 +67,3 @@ def _stem(package: str) -> str:
     while (shorter := _AFFIXES.sub("", package, count=1)) != package and len(shorter) > 2:
         package = shorter
     return package
-
-

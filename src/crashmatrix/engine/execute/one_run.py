@@ -16,6 +16,7 @@ from crashmatrix.engine.execute import interference
 from crashmatrix.engine.execute.backtraces import python_frames
 from crashmatrix.engine.execute.further_runs import FurtherRuns
 from crashmatrix.engine.execute.libraries import with_libraries
+from crashmatrix.engine.execute.missing_packages import add_missing_packages
 from crashmatrix.engine.execute.observed import observed
 from crashmatrix.engine.execute.prepare import Prepared, prepare
 from crashmatrix.engine.execute.redaction import redacted
@@ -27,7 +28,7 @@ from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
 from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job, JobReport
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.results import CellResult, ExcusedRun, Published
-from crashmatrix.model.text import normalised_lines
+from crashmatrix.model.text import in_prose, normalised_lines
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Check, Disturbance, Outcome, Verdict
 from crashmatrix.runtimes.host import host_runtime
@@ -35,6 +36,8 @@ from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.damage import Use
 from crashmatrix.store.services import Services
 
+# A module that is missing hides those that its file imports after it.
+_ROUNDS_OF_ADDING = 6
 _GIL_WARNING = "(GIL) has been enabled to load module"
 _GIL_ENABLED = re.compile(rf"{re.escape(_GIL_WARNING)} '([^'\n]*)'")
 _NO_OPTIONAL_MODULE = re.compile(
@@ -70,6 +73,16 @@ def run_once(services: Services, cell: Cell, detail: Detail) -> list[Execution]:
         if prepared.lacks_libpython and _misses_libpython(attempts[-1][0].result):
             _excuse_for_setup(attempts[-1], "it needs libpython, which was then installed")
             attempts.append(_run(services, cell, detail, use, Prepared(), with_libpython=True))
+        for _ in range(_ROUNDS_OF_ADDING):
+            lacking = attempts[-1]
+            if not (added := add_missing_packages(services, cell, lacking[0].result)):
+                break
+            attempts.append(_run(services, cell, detail, use, Prepared()))
+            # A crash that was seen is set aside only for another.
+            if attempts[-1][0].result.outcome.is_fatal or not lacking[0].result.outcome.is_fatal:
+                _excuse_for_setup(
+                    lacking, f"the tests need {in_prose(added)}, which was then added"
+                )
 
     try:
         services.guard.on_whole_entries(attempt)

@@ -107,6 +107,7 @@ def prepare(
     if pypi or cell.case.native or cell.options.isolated:
         packages = packages_of(services, interpreter, cell)
         uses(packages.entry)
+        prepared.blind_spots += packages.caveats
         prepared.sites += (packages.site,) if packages.site else ()
         prepared.packages |= packages.versions
         prepared.package_builds |= packages.builds
