@@ -177,6 +177,7 @@ planning_options = combined(
 suite_options = combined(
     _many("--group", "group", "What the tests need: this dependency group.", metavar="NAME"),
     _many("--extra", "extra", "What the tests need: this extra of the project.", metavar="NAME"),
+    click.option("--command", metavar="TEXT", help="Run the tests with this, and not with pytest."),
 )
 wheels_option = click.option(
     "--wheels",

@@ -18,10 +18,13 @@ from crashmatrix.workflows.run import RunRequest
 def command(
     as_json: bool, grid: bool, path: tuple[Path, ...], package: tuple[str, ...], **given: object
 ) -> int:
-    """Build a project for each environment, and run its own tests with pytest.
+    """Build a project for each environment, and run its own tests.
 
     PROJECT is by default this folder, and may be a file or a test in a project. A crash or a hang
     is charged to its test, and the others still run. --timeout is for each test; by default, 300.
+
+    pytest runs the tests, or else --command: 'python -m unittest', 'make test', or
+    'python -m test test_os' for CPython's. What follows -- is added to it.
 
     `--package a b c` tests those packages from their source distributions.
     """

@@ -17,6 +17,7 @@ from crashmatrix.config.requirements_file import read_requirements
 from crashmatrix.config.results_folder import usual_results
 from crashmatrix.config.selection import Selection
 from crashmatrix.config.settings import Settings
+from crashmatrix.config.suite_commands import refuse_other_python
 from crashmatrix.config.suites import SuiteRequest, names_tests
 from crashmatrix.config.tables import located
 from crashmatrix.model import requirements
@@ -27,6 +28,7 @@ from crashmatrix.model.limits import Limits
 from crashmatrix.model.machine import usable_cores
 from crashmatrix.model.privacy import expanded, shareable_path, shareable_requirement
 from crashmatrix.model.requirements import is_local, local_projects
+from crashmatrix.model.suite_commands import words_of
 from crashmatrix.model.text import is_utf8
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Arch, Build, Check, Libc
@@ -76,11 +78,11 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     def _with_tests(cls, selection: Selection, keywords: Keywords) -> Selection:
         """A command for one repro takes a project or one of its tests too."""
         suite = suite_request(keywords)
-        if len(selection.paths) == 1 and names_tests(selection.paths[0]):
+        if len(selection.paths) == 1 and names_tests(selection.paths[0], suite.command):
             return replace(selection, suite=suite)
         if suite != SuiteRequest():
             raise UsageError(
-                "--group, --extra and pytest's arguments are for a project's tests; "
+                "--group, --extra, --command and pytest's arguments are for a project's tests; "
                 "name the project, or one test as in tests/test_x.py::test_y"
             )
         return selection
@@ -106,6 +108,10 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         if suite := self.selection.suite:
             arguments = self.options.shareable_arguments(suite.arguments)
             line = replace(line, pytest_args=arguments, groups=suite.groups, extras=suite.extras)
+            if suite.command:
+                line = replace(
+                    line, command=self.options.shareable_command(words_of(suite.command))
+                )
             line = replace(line, packages=suite.packages)
         return replace(
             line,
@@ -135,10 +141,13 @@ def in_ci() -> bool:
 
 
 def suite_request(keywords: Keywords) -> SuiteRequest:
+    if (command := keywords.text("command")) is not None:
+        refuse_other_python(words_of(command))
     return SuiteRequest(
         arguments=keywords.texts("pytest_args"),
         groups=keywords.texts("group"),
         extras=keywords.texts("extra"),
+        command=command or "",
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from crashmatrix.config.project import Project, project_around
 from crashmatrix.config.repros import REPRO_FILE
+from crashmatrix.config.suite_commands import is_of_cpython, pytest_arguments, unittest_command
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_requirement
 from crashmatrix.model.repro import PYTEST, Case, Repro, Suite
@@ -20,6 +22,7 @@ from crashmatrix.model.requirements import (
     overridden,
     plain_requirement,
 )
+from crashmatrix.model.suite_commands import is_test_id, words_of
 
 CASE = "tests"
 # For one test. A sound one that is called a hang would be a wrong answer.
@@ -37,6 +40,8 @@ class SuiteRequest(msgspec.Struct, frozen=True, kw_only=True):
     groups: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     must_build: bool = False
+    # What runs the tests in place of pytest, as it would be typed in a shell.
+    command: str = ""
     # Published packages, whose tests run in place of a project's. See `checked_package`.
     packages: tuple[str, ...] = ()
 
@@ -56,8 +61,10 @@ def checked_package(text: str, origin: str = "--package") -> str:
     raise UsageError(f"{origin}: {shown!r} names no package on an index; {remedy}")
 
 
-def names_tests(path: Path) -> bool:
-    """A project, or one test by its node id; not a repro."""
+def names_tests(path: Path, command: str = "") -> bool:
+    """A project, or one test by its node id, or CPython's tests; not a repro."""
+    if command and path.is_dir() and is_of_cpython(words_of(command), path):
+        return True
     is_node = "::" in str(path) and not path.exists()
     return is_node or (
         is_project(LocalProject.parse(str(path)).path) and not (path / REPRO_FILE).exists()
@@ -80,7 +87,25 @@ def project_of(path: Path) -> tuple[LocalProject, tuple[str, ...]]:
 
 
 def load_suite(path: Path, request: SuiteRequest) -> Repro:
+    command = words_of(request.command) if request.command else ()
+    if command and path.is_dir() and is_of_cpython(command, path):
+        return cpython_tests(command, request.arguments, path)
     local, inside = project_of(path)
+    plain = pytest_arguments(command or ("pytest",))
+    if (
+        plain == ()
+        and not (inside or request.arguments)
+        and (found := unittest_command(local.path))
+    ):
+        # If pytest was asked for, an argument keeps the rerun from choosing unittest.
+        request = replace(request, arguments=(".",)) if command else replace(request, command=found)
+    elif plain:
+        request = replace(request, command="pytest", arguments=(*plain, *request.arguments))
+    elif plain is None and not all(map(is_test_id, inside)):
+        raise UsageError(
+            f"--command starts in the project's own folder, not in {inside[0]}; "
+            "name that folder, and let the command choose the tests"
+        )
     # As for pytest, the current folder is only the default.
     if path == Path() and _selects_tests(request.arguments):
         inside = ()
@@ -102,14 +127,31 @@ def load_suite(path: Path, request: SuiteRequest) -> Repro:
 
 def suite_case(suite: Suite, request: SuiteRequest, tests: tuple[str, ...] = ()) -> Case:
     """Return the case that runs a suite as requested. `tests` are further arguments for pytest."""
+    command, run = words_of(request.command or "pytest"), (*request.arguments, *tests)
+    if (plain := pytest_arguments(command)) is not None:
+        command, run = (), (*PYTEST, *plain, *run)
     return Case(
         name=CASE,
-        run=(*PYTEST, *request.arguments, *tests),
+        run=run,
         timeout=DEFAULT_TIMEOUT,
         # Tests of crash handlers crash their children on purpose.
         child_crashes=False,
-        suite=suite,
+        suite=replace(suite, command=command),
     )
+
+
+def cpython_tests(
+    command: Sequence[str], arguments: Sequence[str] = (), folder: Path = Path()
+) -> Repro:
+    """Return the repro for a command such as `("python", "-m", "test", "test_os")`.
+
+    A saved repro needs only `run = ["-m", "test", "test_os"]`, and gets the same results.
+    """
+    suite = Suite(project="", command=tuple(command))
+    case = Case(
+        name=CASE, run=tuple(arguments), timeout=DEFAULT_TIMEOUT, child_crashes=False, suite=suite
+    )
+    return Repro(name="cpython", path=folder.absolute(), cases=(case,), files={})
 
 
 def with_dependencies(repro: Repro, project: Project, suite: Suite) -> Repro:

@@ -17,7 +17,7 @@ from crashmatrix.model.privacy import (
     shareable_requirement,
     shareable_setting,
 )
-from crashmatrix.model.repro import PYTEST, Case, Repro
+from crashmatrix.model.repro import Case, Repro
 from crashmatrix.model.requirements import (
     LocalProject,
     RequirementsFile,
@@ -28,6 +28,7 @@ from crashmatrix.model.requirements import (
 )
 from crashmatrix.model.secret_names import secrets_inside
 from crashmatrix.model.secrets import Secrets, inherited_secrets
+from crashmatrix.model.suite_commands import PYTHONS, text_of, variables_of, with_arguments
 from crashmatrix.model.versions import Release, is_path, parse_python
 from crashmatrix.model.vocabulary import Build, Check, Outcome
 
@@ -122,6 +123,11 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
         """Hide the secrets in arguments for Python or pytest."""
         return tuple(self._secrets_in_arguments().hide(argument) for argument in arguments)
 
+    def shareable_command(self, words: Sequence[str]) -> tuple[str, ...]:
+        """Hide the secrets in a suite's command, also those that only the command names."""
+        secrets = self._secrets_in_arguments() | _secrets_in_command(words)
+        return tuple(map(secrets.hide, words))
+
     def _secrets_in_arguments(self) -> Secrets:
         # The shell may have filled one in, as in `--env HEADER="Bearer $API_TOKEN"`.
         return self.secrets | inherited_secrets().without_words()
@@ -182,12 +188,13 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def env(self) -> dict[str, str]:
         """The variables that its case and its options set."""
-        return self.case.env | dict(self.options.env)
+        return self.case.env | variables_of(self.suite_command) | dict(self.options.env)
 
     @property
     def given_secrets(self) -> Secrets:
         """The secrets that its program can read."""
-        return Secrets.of_variables(self.case.env) | self.options.secrets
+        in_command = _secrets_in_command(self.suite_command)
+        return Secrets.of_variables(self.case.env) | self.options.secrets | in_command
 
     @property
     def secrets(self) -> Secrets:
@@ -199,6 +206,10 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         return self.given_secrets | others
 
     @property
+    def suite_command(self) -> tuple[str, ...]:
+        return self.case.suite.command if self.case.suite else ()
+
+    @property
     def arguments(self) -> tuple[str, ...]:
         """All that follows `python`; nothing, where another program runs.
 
@@ -206,6 +217,9 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         """
         if self.case.program:
             return ()
+        if self.suite_command:
+            program, *words = with_arguments(self.suite_command, self.case.run)
+            return (*self.options.python_args, *words) if program in PYTHONS else ()
         return *self.options.python_args, *_given(self.case.console_script), *self.case.run
 
     def with_options(self, **changes: object) -> "Cell":
@@ -236,6 +250,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         files = (f"requirements={shareable_path(each.path)}" for each in options.requirement_files)
         builds = (f"build-with={shareable_requirement(e)}" for e in options.build_requirements)
         extras = [*self.requested_packages, *files, *builds, *day, *settings, *padding, *check]
+        if command := options.shareable_command(self.suite_command):
+            extras.append(f"command={shareable(text_of(command))}".replace("\n", "\\n"))
         suffix = f"[{','.join(extras)}]" if extras else ""
         return f"{self.repro.name}/{self.case.name}@{self.choice.request.label}{suffix}"
 
@@ -278,8 +294,9 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         if suite := self.case.suite:
             line = replace(
                 line,
-                paths=(shareable_path(Path(suite.project)),),
-                pytest_args=self.options.shareable_arguments(self.case.run[len(PYTEST) :]),
+                paths=(shareable_path(Path(suite.project or self.repro.path)),),
+                pytest_args=self.options.shareable_arguments(self.case.suite_arguments),
+                command=self.options.shareable_command(suite.command),
                 groups=suite.groups,
                 extras=suite.extras,
                 wheels=suite.wheels and shareable_path(suite.wheels.path),
@@ -299,6 +316,11 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
             configure=request.configure,
             container=request.container,
         )
+
+
+def _secrets_in_command(words: Sequence[str]) -> Secrets:
+    inside = secrets_inside(" ".join(words)) if words else []
+    return Secrets.of_variables(variables_of(words)) | Secrets.of_values(inside)
 
 
 def _given(value: str | None) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from crashmatrix.model.limits import Limits
 from crashmatrix.model.privacy import home_pattern, unshared, without_credentials
+from crashmatrix.model.suite_commands import text_of
 
 # A flag and its value. With True it stands alone; with None or False it is left out.
 Option = tuple[str, object]
@@ -45,6 +46,8 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     pytest_args: tuple[str, ...] | None = None
     groups: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
+    # The words of `--command`.
+    command: tuple[str, ...] = ()
     wheels: str | None = None
 
     def text(self, command: str, *own: Option) -> str:
@@ -67,6 +70,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             *(("--group", name) for name in self.groups),
             *(("--extra", name) for name in self.extras),
             ("--wheels", self.wheels),
+            ("--command", text_of(tuple(map(unshared, self.command))) if self.command else None),
             ("--as-of", self.as_of),
             *(("--env", setting) for setting in self.env),
             *(("--python-arg", argument) for argument in self.python_args),
@@ -93,7 +97,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
     def with_settings(self, change: Callable[[str], str]) -> "CommandLine":
         """With `change` made to each of the texts that may hold a path or an address."""
-        lists = ("requirements", "configure", "env", "python_args")
+        lists = ("requirements", "configure", "env", "python_args", "command")
         return replace(self, **{name: tuple(map(change, getattr(self, name))) for name in lists})
 
 

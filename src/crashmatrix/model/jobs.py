@@ -79,6 +79,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     has_logs: bool = False
     # The program tells of its steps in `.journal` beside the logs, and `timeout` is for each.
     journal: bool = False
+    # Whether `timeout` also limits the time before its first step, which may never come.
+    is_timed_from_start: bool = False
     # The X server to start for the program, which gets DISPLAY and XAUTHORITY.
     display: str | None = None
     # None for a tool. The runtime fills in the limits that are left open.

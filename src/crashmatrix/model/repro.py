@@ -63,9 +63,9 @@ class WheelFolder(msgspec.Struct, frozen=True):
 
 
 class Suite(msgspec.Struct, frozen=True, kw_only=True):
-    """pytest on a project's own tests, in a copy of its tree."""
+    """A project's own tests, in a copy of its tree."""
 
-    # Where the tests are: an absolute path, which may end in `@REVISION`.
+    # Where the tests are: an absolute path, which may end in `@REVISION`. Empty for CPython's.
     project: str
     # Where in that pytest starts, and where the repro's own files go.
     folder: str = ""
@@ -82,6 +82,9 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
     focus: str = ""
     # Whether a project that does not compile is a result. A bisection passes over it instead.
     must_build: bool = False
+    # What runs in place of pytest, as `suite_commands.words_of` gives it. The case's `run` then has
+    # only what is added to that, and the ids of the tests to run.
+    command: tuple[str, ...] = ()
     # Of a stranger's package, the requirement as it was asked for, or where a clone is from.
     published: str = ""
     # The release that this meant, the day of its upload, and whether there is a later one.
@@ -123,6 +126,11 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     suite: Suite | None = None
     # Set where it is the user's own command.
     in_place: InPlace | None = None
+
+    @property
+    def suite_arguments(self) -> tuple[str, ...]:
+        """What follows `--` for a suite: the arguments for pytest or for its command."""
+        return self.run if self.suite and self.suite.command else self.run[len(PYTEST) :]
 
     @property
     def sought_lines(self) -> tuple[str, ...]:

@@ -42,7 +42,8 @@ def where_of(failure: SuiteFailure) -> str:
     return {
         Phase.START_UP: "during pytest's start-up, before any test",
         Phase.COLLECTION: f"during the collection of {failure.id}".removesuffix(" of (collection)"),
-        Phase.SESSION: "in pytest's session, outside any test",
+        Phase.SESSION: "in the session, outside any test",
+        Phase.COMMAND: "in the command, outside any known test",
         Phase.EXIT: "at exit, after the last test",
     }.get(failure.during, failure.id)
 
@@ -143,7 +144,9 @@ def arguments_for(cell: CellResult, failure: SuiteFailure) -> CommandLine | None
     is_named = failure.during in (Phase.TEST, Phase.COLLECTION) and not failure.id.startswith("(")
     needs_others = failure.alone is Outcome.PASS
     if arguments and cell.tests and arguments.pytest_args is not None and is_named:
-        own = (*options_for_some_tests(cell.tests.options), failure.id)
+        # A command would take a file's name for an argument of its own.
+        name = f"{failure.id}::" if arguments.command and "::" not in failure.id else failure.id
+        own = (*options_for_some_tests(cell.tests.options), name)
         return arguments if needs_others else replace(arguments, pytest_args=own)
     return arguments
 

@@ -91,7 +91,7 @@ class Aside(StrEnum):
 
 
 class Phase(StrEnum):
-    """What pytest was doing when something failed."""
+    """What a suite was doing when something failed."""
 
     START_UP = "start-up"
     COLLECTION = "collection"
@@ -99,6 +99,8 @@ class Phase(StrEnum):
     # Between two tests, or in judging them all.
     SESSION = "session"
     EXIT = "exit"
+    # In a suite's own command, where no test runner tells what it is doing.
+    COMMAND = "command"
 
 
 class Build(StrEnum):

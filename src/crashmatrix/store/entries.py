@@ -99,6 +99,7 @@ class Store:
 
         def write(folder: Path) -> None:
             for name, content in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
 
         return self.get("tools", files, write).path

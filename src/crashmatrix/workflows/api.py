@@ -82,6 +82,7 @@ class RunKeywords(CellKeywords, total=False):
 
 class SuiteKeywords(TypedDict, total=False):
     pytest_args: Texts
+    command: str
     group: Texts
     extra: Texts
 

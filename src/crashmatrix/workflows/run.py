@@ -12,6 +12,7 @@ from crashmatrix.config.project import Project
 from crashmatrix.config.request import Request, suite_request
 from crashmatrix.config.results_folder import RESULTS
 from crashmatrix.config.selection import Selection
+from crashmatrix.config.suite_commands import is_cpython_checkout
 from crashmatrix.config.suites import SuiteRequest, checked_package
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
@@ -65,7 +66,9 @@ class RunRequest(Request, frozen=True, kw_only=True):
             )
         if not (keywords.switch("tests") or packages):
             if suite != SuiteRequest():
-                raise UsageError("--group and --extra are for a project's tests; use `test`")
+                raise UsageError(
+                    "--command, --group and --extra are for a project's tests; use `test`"
+                )
             return selection
         if packages:
             if selection.paths or selection.wheels:
@@ -74,7 +77,10 @@ class RunRequest(Request, frozen=True, kw_only=True):
         if len(selection.paths) > 1:
             raise UsageError("name one project, and put pytest's own arguments after `--`")
         suite = replace(suite, must_build=True)
-        return replace(selection, paths=selection.paths or (Path(),), suite=suite)
+        paths, entry = selection.paths or (Path(),), selection.entry
+        if suite.command and is_cpython_checkout(paths[0]) and not (entry.python or entry.image):
+            entry = replace(entry, python=(str(paths[0].absolute()),))
+        return replace(selection, paths=paths, entry=entry, suite=suite)
 
     def recorded(self) -> Self:
         """A run that is given a name is one to keep."""
@@ -196,7 +202,7 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
 
 def _tell_needs(cell: Cell, progress: Progress) -> None:
     suite = cell.case.suite
-    if suite and not (suite.groups or suite.extras or suite.published):
+    if suite and suite.project and not (suite.groups or suite.extras or suite.published):
         origins = Project(cell.repro.path).needs().origins
         if origins:
             progress.note(f"taking what the tests need from {in_prose(origins)}")

@@ -39,6 +39,8 @@ def aborts_if_empty(state):
 class SimulatedPytest:
     """A test takes the state that earlier tests left, and returns an outcome or a signal."""
 
+    is_command = False
+
     def __init__(self, behaviors, *, can_fork):
         self.tests = {f"test_{n // 20}.py::test_{n}": test for n, test in enumerate(behaviors)}
         self.can_fork = can_fork

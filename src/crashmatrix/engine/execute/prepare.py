@@ -21,7 +21,8 @@ from crashmatrix.interpreters.packages import PackageSet
 from crashmatrix.interpreters.projects import omissions
 from crashmatrix.interpreters.projects.backend import DoesNotCompile
 from crashmatrix.interpreters.projects.wheels import Wheel, wheels_of
-from crashmatrix.interpreters.suites.setup import in_project, suite_of
+from crashmatrix.interpreters.suites.cpython import with_cpython_tests
+from crashmatrix.interpreters.suites.setup import in_project, suite_of, with_runner
 from crashmatrix.interpreters.suites.shell_variables import withheld_caveats
 from crashmatrix.interpreters.suites.without_tests import importing
 from crashmatrix.model.cells import Cell
@@ -150,8 +151,20 @@ def prepare(
             raise Unsupported(
                 "a project's tests need PYTHONPATH, which -E and -I ignore; drop them"
             )
-        prepared.blind_spots += withheld_caveats(services, suite, cell.env)
-        job = in_project(services, interpreter, job, suite, wheels, packages.site, logged=logged)
+        if suite.project:
+            prepared.blind_spots += withheld_caveats(services, suite, cell.env)
+            job = in_project(
+                services, interpreter, job, suite, wheels, packages.site, logged=logged
+            )
+        else:
+            job, caveats = with_cpython_tests(services, interpreter, job, uses)
+            prepared.blind_spots += caveats
+        job = with_runner(services, interpreter, cell, job, suite, logged=logged)
+        if job.is_own_program and not check.sees_children:
+            raise Unsupported(
+                f"the {cell.check} check follows no child process; "
+                "give a --command that starts with `python`"
+            )
     if cell.case.display:
         job = with_display(services, interpreter, cell, job)
     if cell.case.in_place:

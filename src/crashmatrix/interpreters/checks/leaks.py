@@ -18,7 +18,12 @@ def setup(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
     arguments = PythonArguments.of(cell.arguments)
     if cell.case.endless:
         raise Unsupported("the leaks check repeats a program, and this one is endless")
-    if suite_of(cell):
+    if suite := suite_of(cell):
+        if suite.command:
+            raise Unsupported(
+                "the leaks check repeats tests only under plain pytest; give --command pytest, "
+                "or for CPython's tests use -R 3:3 and --build debug"
+            )
         return Setup(slowdown=_SLOWDOWN)  # its plugin repeats each test
     if cell.case.program:
         raise Unsupported(

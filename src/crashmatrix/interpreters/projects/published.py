@@ -115,7 +115,7 @@ def _repro_of(
         name, requires_python = name or tree.name, None
     options = pytest_options(tree, (member.name for member in members_of(tree) if member.open))
     # With arguments such as `--doctest-modules`, pytest may find tests anywhere.
-    has_tests = options is not None or bool(request.arguments)
+    has_tests = options is not None or bool(request.arguments or request.command)
     case = suite_case(replace(suite, project=str(tree), has_tests=has_tests), request)
     case = replace(
         case, requires_python=requires_python, env={"PYTEST_ADDOPTS": options} if options else {}

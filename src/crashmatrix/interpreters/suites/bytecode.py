@@ -27,6 +27,8 @@ def keepable_sources(tracked: Iterable[str]) -> bytes:
 
 
 def keep_new(job: Job, report: JobReport) -> None:
+    if VARIABLE not in job.env:  # there is no project
+        return
     folder = Path(job.env[VARIABLE])
     with suppress(OSError, binascii.Error):
         for key, code in _RECORD.findall(b"".join(report.collected.values())):

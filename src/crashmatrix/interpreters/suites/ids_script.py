@@ -91,6 +91,15 @@ def without_parameters(test_id: str) -> str:
     return file + separator + test.partition("[")[0]
 
 
+def is_among(test_id: str, names: set[str]) -> bool:
+    """Tell whether the names have a test's id, its function or class, or its file with `::`."""
+    if test_id in names:
+        return True
+    file, *parts = without_parameters(test_id).split("::")
+    around = (f"{file}::" + "::".join(parts[:count]) for count in range(len(parts) + 1))
+    return not names.isdisjoint(around)
+
+
 def arguments_for_pytest(arguments: list[str], avoided_files: set[str]) -> list[str]:
     """Return the arguments without those that pytest would refuse as not found.
 

@@ -5,87 +5,23 @@ It changes no test's outcome. PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
-import faulthandler
 import json
 import os
 import sys
 from collections.abc import Generator
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import pytest
 
 bytecode = import_module("crashmatrix_bytecode")
 ids = import_module("crashmatrix_ids")
+shared = import_module("crashmatrix_journal")
 
-START = os.getcwd()
-# Unset in `crashmatrix shell`.
-LOGS = os.environ.get("CRASHMATRIX_SUITE")
-ROOT = os.path.abspath(os.environ.get("CRASHMATRIX_ROOT", ""))
+START, ROOT, LOGS, WISHES = shared.START, shared.ROOT, shared.LOGS, shared.WISHES
+DETAILS_KEPT, FAILURES_DETAILED = shared.DETAILS_KEPT, shared.FAILURES_DETAILED
+MESSAGE_KEPT, as_text = shared.MESSAGE_KEPT, shared.as_text
 IS_FIRST = "PYTEST_XDIST_WORKER" not in os.environ
-DETAILS_KEPT, FAILURES_DETAILED = 4000, 100
-# Enough for a long secret to be hidden whole. The harness shortens a message after that.
-MESSAGE_KEPT = 10_000
-
-
-class BuiltPackages:
-    """The project's packages come from its build, whatever pytest puts on `sys.path`."""
-
-    def __init__(self) -> None:
-        places = json.loads(os.environ.get("CRASHMATRIX_BUILT", "{}"))
-        self.places = {name: os.path.abspath(place) for name, place in places.items()}
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if path is not None or name not in self.places:
-            return None
-        spec = PathFinder.find_spec(name, [self.places[name]])
-        return spec if spec and spec.has_location else None  # a namespace has other parts
-
-
-class Journal:
-    def __init__(self) -> None:
-        # Held here, out of the reach of a test that replaces them.
-        self.write, self.getpid, self.encode = os.write, os.getpid, json.JSONEncoder().encode
-        self.folder = LOGS
-        self.file = os.open(f"{LOGS}/../.journal", os.O_WRONLY | os.O_APPEND)
-        self.introduce_process("hello")
-
-    def introduce_process(self, event: str) -> None:
-        self.pid = self.getpid()
-        self.stacks = os.open(f"{LOGS}/stack.{self.pid}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        self.dump_stacks_here()
-        self.add(event)
-
-    def continue_in_fork(self) -> None:
-        """Make this process pytest's own. The forks that tests make write nothing."""
-        parents_stacks = self.stacks
-        self.introduce_process("forked")
-        os.close(parents_stacks)
-
-    def dump_stacks_here(self) -> None:
-        faulthandler.enable(self.stacks)
-
-    def add(self, event: str, **fields: object) -> None:
-        if self.getpid() == self.pid:
-            line = self.encode({"event": event, "pid": self.pid, **fields}) + "\n"
-            self.write(self.file, line.encode())
-
-
-def imported_from_tree() -> list[str]:
-    """List the files of the modules that are the tree's own, and no links to the wheel's."""
-    paths = []
-    for module in sys.modules.copy().values() if "CRASHMATRIX_WHEEL" in os.environ else ():
-        # A lazy module would import more at any other look.
-        is_module = issubclass(type(module), type(sys))
-        file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
-        if isinstance(file, str):
-            paths.append(os.path.relpath(os.path.realpath(file), os.path.realpath(ROOT)))
-    return [as_text(path) for path in paths if not path.startswith("../")]
-
-
-def as_text(text: object) -> str:
-    return str(text).encode(errors="backslashreplace").decode()
 
 
 def reason_of(report: Any) -> str:
@@ -100,7 +36,7 @@ def reason_of(report: Any) -> str:
 class Recorder:
     """In a process that runs tests: the only one, or one of xdist's workers."""
 
-    def __init__(self, config: Any, journal: Journal) -> None:
+    def __init__(self, config: Any, journal: Any) -> None:
         self.config, self.journal = config, journal
         pytest_root = str(getattr(config, "rootpath", None) or config.rootdir)
         scratch = LOGS and os.path.dirname(LOGS)
@@ -180,7 +116,7 @@ class Recorder:
         dropped: list[Any] = []
         for item in items:
             name = self.names[item.nodeid]
-            is_wanted = name not in unwanted and (not only or name in only)
+            is_wanted = name not in unwanted and (not only or ids.is_among(name, only))
             is_wanted = is_wanted and is_selected(name, self.as_typed(item.nodeid))
             (kept if is_wanted else dropped).append(item)
         if dropped:
@@ -242,7 +178,7 @@ class Recorder:
 class Session:
     """In every process."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Any) -> None:
         self.journal = journal
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -255,10 +191,7 @@ class Session:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, Any, None]:
-        modules = [name for name, module in sys.modules.copy().items() if module is not None]
-        own = [name for name in modules if str(name).partition(".")[0] in BUILT.places]
-        has_gil = getattr(sys, "_is_gil_enabled", bool)()
-        self.journal.add("finish", gil=has_gil, ids=own, paths=imported_from_tree())
+        self.journal.add("finish", **shared.state_at_end())
         yield
 
 
@@ -295,25 +228,17 @@ def pytest_sessionstart(session: Any) -> None:
     # xdist's controller runs no test. It is not yet known as one while pytest is configured.
     if JOURNAL is None or config.pluginmanager.has_plugin("dsession"):
         return
+    if shared.IS_COMMAND:
+        os.environ[shared.IN_TESTS] = "1"
     recorder = Recorder(config, JOURNAL)
     config.pluginmanager.register(recorder)
     if WISHES["search"] and IS_FIRST:
         config.pluginmanager.register(import_module("crashmatrix_search").Search(JOURNAL, recorder))
 
 
-def read_wishes() -> dict[str, Any]:
-    if not LOGS:
-        return {"avoid": [], "one_process": False}
-    with open(f"{LOGS}/../.wishes", encoding="utf-8") as file:
-        return dict(json.load(file))
-
-
-WISHES = read_wishes()
 AVOIDED = set(WISHES["avoid"])
 # The tests and paths that pytest was asked for.
 ARGUMENTS: list[str] = []
-JOURNAL = Journal() if LOGS else None
-BUILT = BuiltPackages()
-sys.meta_path.insert(0, BUILT)
+JOURNAL = shared.Journal() if LOGS else None
 if LOGS and IS_FIRST:
     bytecode.restore(ROOT, os.environ["CRASHMATRIX_BYTECODE"], set(map(os.path.abspath, AVOIDED)))

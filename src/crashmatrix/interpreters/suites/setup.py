@@ -1,4 +1,4 @@
-"""From a cell's plain job to one that runs pytest in the project's tree."""
+"""From a cell's plain job to one that runs a suite in the project's tree."""
 
 import json
 import os
@@ -13,25 +13,40 @@ from crashmatrix.interpreters.projects.wheels import Wheel
 from crashmatrix.interpreters.suites import bytecode
 from crashmatrix.interpreters.suites.tree import overlay, tree_of
 from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.jobs import LOGS, Job
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import PYTEST, Suite
 from crashmatrix.model.requirements import LocalProject, local_projects
+from crashmatrix.model.suite_commands import PYTHONS, runs_cpython_tests, with_arguments
 from crashmatrix.store.services import Services
 
 _PLUGIN = "crashmatrix_suite"
 _SCRIPTS = {
     _PLUGIN: "plugin_script.py",
     "crashmatrix_bytecode": "bytecode_script.py",
+    "crashmatrix_journal": "journal_script.py",
     "crashmatrix_ids": "ids_script.py",
     "crashmatrix_search": "search_script.py",
     "crashmatrix_repeat": "repeat_script.py",
     "crashmatrix_leaks": "../checks/leaks_script.py",
 }
+_SCRIPTS_FOR_COMMANDS = {
+    "sitecustomize": "startup_script.py",
+    "crashmatrix_unittest": "unittest_script.py",
+}
+# The shell finds the program, and says so if there is none.
+_STARTER = ("/bin/sh", "-c", 'export CRASHMATRIX_START="$PWD"; exec "$@"', "sh")
 
 
 def suite_of(cell: Cell) -> Suite | None:
-    """A repro is one too if it runs pytest among the tests of a project that it is given."""
+    """A repro is one too if it runs pytest among the tests of a project that it is given.
+
+    So is one that runs CPython's tests.
+    """
+    has_own_tests = any(name == "test.py" or name.startswith("test/") for name in cell.repro.files)
+    if not (cell.case.suite or has_own_tests) and runs_cpython_tests(("python", *cell.arguments)):
+        return Suite(project="", command=("python",))
     if cell.case.suite or PythonArguments.of(cell.arguments).program[:2] != PYTEST:
         return cell.case.suite
     folder = cell.repro.path.resolve()
@@ -61,6 +76,7 @@ def in_project(
         tree.names,
         installed_names(wheel.path),
         f"cpython-3{interpreter.environment.release.version.minor}",
+        for_pytest=not suite.command,
         wheel_only=bool(suite.wheels),
     )
     inside = tree.prefix + (f"{suite.folder}/" if suite.folder else "")
@@ -78,19 +94,15 @@ def in_project(
         for name, home in built.homes.items()
     }
     env = {
-        "PYTHONPATH": ":".join(filter(None, (job.env.get("PYTHONPATH"), _scripts(services)))),
         bytecode.VARIABLE: str(bytecode.folder_for(services, project.path, interpreter)),
         "CRASHMATRIX_ROOT": root,
         "CRASHMATRIX_BUILT": json.dumps(homes, sort_keys=True),
     }
     if suite.wheels:
         env["CRASHMATRIX_WHEEL"] = "1"
-    arguments = PythonArguments.of(job.argv[1:])
-    own = arguments.program[len(PYTEST) :]
     return replace(
         job,
-        argv=(job.argv[0], *arguments.flags, *PYTEST, "-p", _PLUGIN, *own),
-        env=job.env | env | ({"CRASHMATRIX_SUITE": LOGS} if logged else {}),
+        env=job.env | env,
         tree=str(tree.root),
         files=files,
         copies=copies,
@@ -98,13 +110,48 @@ def in_project(
         executables=tuple(name for name in executables if name not in links),
         start=inside.removesuffix("/"),
         collect=(os.path.relpath(f"/{bytecode.NEW}", f"/tree/{inside}"),),
-        child_crashes=True,
-        has_logs=logged,
-        journal=logged,
     )
 
 
-def _scripts(services: Services) -> str:
+def with_runner(
+    services: Services,
+    interpreter: Interpreter,
+    cell: Cell,
+    job: Job,
+    suite: Suite,
+    *,
+    logged: bool,
+) -> Job:
+    """Return the job that starts pytest or the suite's command, with hooks that keep a journal."""
+    env = job.env | ({"CRASHMATRIX_SUITE": LOGS} if logged else {})
+    job = replace(job, child_crashes=True, has_logs=logged, journal=logged)
+    if not suite.command:
+        scripts = _folder_with(services, _SCRIPTS)
+        env["PYTHONPATH"] = ":".join(filter(None, (env.get("PYTHONPATH"), scripts)))
+        arguments = PythonArguments.of(job.argv[1:])
+        own = arguments.program[len(PYTEST) :]
+        argv = (job.argv[0], *arguments.flags, *PYTEST, "-p", _PLUGIN, *own)
+        return replace(job, argv=argv, env=env)
+
+    release = interpreter.environment.release
+    site = f"lib/python{release.spelled(release.series)}/site-packages/"
+    base = _folder_with(services, _SCRIPTS | _SCRIPTS_FOR_COMMANDS, site)
+    env["PYTHONPATH"] = ":".join(filter(None, (base + "/" + site[:-1], env.get("PYTHONPATH"))))
+    env["CRASHMATRIX_PYTHON"] = job.argv[0]
+    if suite.project:
+        # As the user's site-packages, the hooks are also found where a Makefile sets PYTHONPATH.
+        env["PYTHONUSERBASE"] = base
+        env.pop("PYTHONNOUSERSITE", None)
+    job = replace(job, env=env, is_timed_from_start=True)
+    words = with_arguments(suite.command, cell.case.run)
+    if words[0] in PYTHONS:
+        return job
+    if cell.options.python_args:
+        raise Unsupported("--python-arg is for a command that starts with `python`; put it there")
+    return replace(job, argv=(*_STARTER, *words), is_own_program=True)
+
+
+def _folder_with(services: Services, scripts: dict[str, str], subfolder: str = "") -> str:
     here = Path(__file__).parent
-    files = {f"{name}.py": (here / file).read_bytes() for name, file in _SCRIPTS.items()}
+    files = {f"{subfolder}{name}.py": (here / file).read_bytes() for name, file in scripts.items()}
     return str(services.store.folder_with(files))

@@ -70,7 +70,12 @@ def tree_of(services: Services, project: LocalProject) -> Tree:
 
 
 def overlay(
-    tree: Collection[str], installed: Collection[str], tag: str, *, wheel_only: bool = False
+    tree: Collection[str],
+    installed: Collection[str],
+    tag: str,
+    *,
+    wheel_only: bool = False,
+    for_pytest: bool = True,
 ) -> Overlay:
     """A package with tests inside is imported from the tree, since its wheel may lack them.
 
@@ -107,7 +112,9 @@ def overlay(
             links.setdefault(name, extensions[_module(name)])
     homes: dict[str, str | None] = dict.fromkeys(tops)
     for top, root in roots.items():
-        if any(name.startswith(f"{root}{top}/") and is_test_module(name) for name in tree):
+        inside = [name.removeprefix(root) for name in tree if name.startswith(f"{root}{top}/")]
+        # Other test runners take more names for tests.
+        if any(is_test_module(name) or ("/test" in name and not for_pytest) for name in inside):
             homes[top] = root
             for name in [each for each in links.values() if each.startswith(f"{top}/")]:
                 compiled, is_source = re.subn(r"([^/]+)\.py$", rf"__pycache__/\1.{tag}.pyc", name)

@@ -63,7 +63,7 @@ class Follower:
         self._printed = PrintedLines(job["expected_lines"], job["sought_lines"])
         self._stdout = Output(job["keep"], job["sought"], self._printed.feed)
         self._stderr = Output(job["keep"], job["sought"])
-        self._journal = Journal(f"{home}/.journal", job["timeout"]) if job["journal"] else None
+        self._journal = Journal(f"{home}/.journal", job) if job["journal"] else None
         self._stacks = Stacks(job, home)
         self._crashes = Crashes(job, home, self._stderr, self._journal, self._stacks)
         self._tracees: set[int] = set()

@@ -14,7 +14,8 @@ _LEAST_PATIENCE = 30.0
 
 
 class Journal:
-    def __init__(self, path: str, timeout: float) -> None:
+    def __init__(self, path: str, job: dict[str, Any]) -> None:
+        timeout = job["timeout"]
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_CLOEXEC, 0o600)
         self._timeout, self._patience = timeout, max(timeout, _LEAST_PATIENCE)
         self._text = bytearray()
@@ -22,7 +23,8 @@ class Journal:
         # When each busy process must have ended its step, and when any must have said something.
         self._due: dict[int, float] = {}
         self._step_started: dict[int, float] = {}
-        self._quiet_until: float | None = None
+        self._quiet_since: float | None = None
+        self._may_be_quiet_for = timeout if job["is_timed_from_start"] else self._patience
 
     def add(self, event: str, pid: int, **fields: object) -> None:
         os.write(self._file, json.dumps({"event": event, "pid": pid, **fields}).encode() + b"\n")
@@ -42,14 +44,14 @@ class Journal:
 
     def overdue(self, now: float, main_pid: int) -> int | None:
         """The process that has been at one step for too long, if any has."""
-        self._quiet_until = self._quiet_until or now + self._patience
+        self._quiet_since = self._quiet_since or now
         for line in self._new_lines():
             with suppress(ValueError, KeyError, TypeError):
                 self._note(json.loads(line), now)
         if self._due:
             first = min(self._due, key=self._due.__getitem__)
             return first if now > self._due[first] else None
-        return main_pid if now > self._quiet_until else None
+        return main_pid if now > self._quiet_since + self._may_be_quiet_for else None
 
     def busy_processes(self, now: float, main_pid: int) -> list[int]:
         """Return the processes that are at a step, or else the main one."""
@@ -60,7 +62,7 @@ class Journal:
         """Return when the time limit began that an overdue process has exceeded."""
         if pid in self._due:
             return self._step_started[pid]
-        return (self._quiet_until or 0.0) - self._patience
+        return self._quiet_since or 0.0
 
     def close(self) -> str:
         """Returns all its whole lines."""
@@ -75,8 +77,8 @@ class Journal:
             self._due[pid] = now + (self._timeout if event == "start" else self._patience)
         elif event in ("end", "collected", "finish", "ended"):
             self._due.pop(pid, None)
-        if event not in ("born", "ended", "crash"):
-            self._quiet_until = now + self._patience
+        if event not in ("born", "ended", "crash", "python", "imported"):
+            self._quiet_since, self._may_be_quiet_for = now, self._patience
 
     def _new_lines(self) -> list[bytes]:
         known = len(self._text)

@@ -35,6 +35,8 @@ class Subsets:
         files = dict.fromkeys(map(file_of, ids))
         # A folder or file that crashed in its collection would end every run.
         self._files = [file for file in files if file not in self._fatal]
+        if cell.suite_command:  # it chooses its files itself
+            self._files = []
 
     def suspects_for(self, failure: SuiteFailure) -> list[str]:
         """Return the other files, and then the tests that ran before a failure, the nearest first.
@@ -67,6 +69,7 @@ class Subsets:
         needed = set(map(file_of, ids))
         # pytest is slow with thousands of ids as arguments, and with none it collects everything.
         files = [file for file in self._files if file in needed] or ["--ignore-glob=*"]
+        files = [] if self._cell.suite_command else files
         cell = with_arguments(self._cell, (*self._options, *files), focus)
         assert cell.case.suite
         suite = replace(cell.case.suite, only=tuple(ids), in_order=True)
@@ -75,6 +78,8 @@ class Subsets:
     def spellings(self, suspects: Collection[str], victim: str) -> list[tuple[str, ...]]:
         """Return the arguments with which plain pytest may do as `trial` does, the best first."""
         tests = [name for name in (*self.in_order(suspects), victim) if "::" in name]
+        if self._cell.suite_command:
+            return [(*self._options, *tests)]
         first = self._files.index(file_of(tests[0])) if tests else len(self._files)
         files = [file for file in self._files if file in suspects]
         files = [file for file in files if file not in map(file_of, tests)]
@@ -100,6 +105,7 @@ def with_arguments(cell: Cell, arguments: Sequence[str], focus: str = "") -> Cel
     assert cell.case.suite
     # A result has its arguments cleaned for sharing, and pytest needs them as they were typed.
     typed = {shareable(word, cell.secrets): word for word in cell.case.run}
-    run = (*PYTEST, *(typed.get(word, word) for word in arguments))
+    runner = () if cell.suite_command else PYTEST
+    run = (*runner, *(typed.get(word, word) for word in arguments))
     case = replace(cell.case, run=run, suite=replace(cell.case.suite, focus=focus))
     return replace(cell, case=case)

@@ -10,11 +10,13 @@ from crashmatrix.engine.classify.findings import leaks, sanitizers, why_tool_gav
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
 from crashmatrix.engine.classify.python_stack import python_stack
 from crashmatrix.engine.execute.backtraces import native_frames
-from crashmatrix.engine.execute.suite.journal import Event, Fate, Session
+from crashmatrix.engine.execute.suite.journal import OUTER_PHASES, Event, Fate, Session
 from crashmatrix.model.jobs import Job, JobReport, Log
 from crashmatrix.model.results import Frame, SuiteFailure
 from crashmatrix.model.vocabulary import Outcome, Phase
 
+# `unittest_script.py` writes this to standard error before each test.
+OUTPUT_MARK = "\x1e\x1f"
 _STACK_LOG = "stack"
 _DETAILS_KEPT = 4000
 _NOT_PRELOADED = (
@@ -61,7 +63,8 @@ def problems_in(session: Session, job: Job, report: JobReport, *, child_crashes:
         counts = (
             child_crashes or found.outcome is Outcome.SANITIZER or known or found.id in failures
         )
-        if fate.child and not counts:
+        # Outside tests, the children of a command are what does its work.
+        if fate.child and not (counts or found.during is Phase.COMMAND):
             tolerated.setdefault(found.id, found)
         elif not (known and known.outcome.crashed):
             fatal[found.id] = found
@@ -92,12 +95,14 @@ def _report_of_a_process(
     fate: Fate, job: Job, report: JobReport, logs: tuple[Log, ...]
 ) -> JobReport:
     """Return the report that this process would have had as a program of its own."""
-    status = fate.status
+    status, crash = fate.status, fate.crash
+    if crash:
+        crash = replace(crash, child=False, last_words=crash.last_words.rpartition(OUTPUT_MARK)[2])
     return replace(
         report,
         exit_code=None if status is None or status < 0 else status,
         signal=-status if status and status < 0 else None,
-        crash=fate.crash and replace(fate.crash, child=False),
+        crash=crash,
         timed_out=fate.hung,
         hung=fate.threads,
         seconds=job.timeout,
@@ -117,7 +122,7 @@ def _failure_of_a_process(fate: Fate, own: JobReport, ending: Ending) -> SuiteFa
     )
     if not ending.outcome.is_fatal:
         # pytest's own way out of its start-up, as after a wrong option, is for the caller to read.
-        if fate.child or (step.phase in (Phase.START_UP, Phase.EXIT) and not fate.message):
+        if fate.child or (step.phase in OUTER_PHASES and not fate.message):
             return None
         # Outside a test, only the output can tell why, as after an internal error of pytest.
         details = "" if step.phase is Phase.TEST else own.output[-_DETAILS_KEPT:]
@@ -133,7 +138,7 @@ def _failure_of_a_process(fate: Fate, own: JobReport, ending: Ending) -> SuiteFa
     dumps = (*(log.text for log in own.logs if log.tool == _STACK_LOG), said or "")
     stack = next(filter(None, (python_stack(each, ".") for each in dumps)), ())
     message = str(found.finding) if found.finding else ending.message
-    if fate.hung and step.phase is not Phase.TEST:
+    if fate.hung and step.phase not in (Phase.TEST, Phase.COMMAND):
         message = "it made no progress"
     return replace(
         failure,
@@ -158,4 +163,5 @@ def _how_it_left(fate: Fate) -> str:
 
 def _without_pytest(stack: tuple[Frame, ...]) -> tuple[Frame, ...]:
     own = takewhile(lambda each: not (each.file or "").startswith(("_pytest/", "pluggy/")), stack)
-    return tuple(own) or stack
+    hooks = ("crashmatrix_unittest.py", "sitecustomize.py")
+    return tuple(frame for frame in own if not (frame.file or "").endswith(hooks)) or stack

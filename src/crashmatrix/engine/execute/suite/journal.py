@@ -1,7 +1,8 @@
-"""From the journal of one pytest to what each process was doing when it ended. This is pure.
+"""From the journal of one start to what each process was doing when it ended. This is pure.
 
-`plugin_script.py` writes what pytest does, and the supervisor `born`, `crash`, `hung`,
-`exceeded`, `unsanitized` and `ended`.
+`plugin_script.py` writes what pytest does, and `unittest_script.py` the same of unittest. Under a
+suite's own command, each Python adds `python` and `imported`. The supervisor writes `born`,
+`crash`, `hung`, `exceeded`, `unsanitized` and `ended`.
 """
 
 from contextlib import suppress
@@ -12,6 +13,9 @@ from msgspec.structs import replace
 from crashmatrix.model.jobs import Crash, JobReport
 from crashmatrix.model.results import Stack
 from crashmatrix.model.vocabulary import Phase
+
+# A process that ends in one of these has left no test undone.
+OUTER_PHASES = (Phase.START_UP, Phase.COMMAND, Phase.EXIT)
 
 
 class Event(msgspec.Struct, frozen=True, kw_only=True):
@@ -79,7 +83,12 @@ class Fate(msgspec.Struct, kw_only=True):
 
 
 class Session:
-    def __init__(self, report: JobReport) -> None:
+    def __init__(self, report: JobReport, *, is_command: bool = False) -> None:
+        self._first_step = Step(Phase.COMMAND if is_command else Phase.START_UP)
+        self._is_command = is_command
+        # Whether a command started the cell's Python, and the other Pythons that it started.
+        self.has_own_python = False
+        self.other_pythons: set[str] = set()
         self.configured: Event | None = None
         self.plan: tuple[str, ...] | None = None
         # Of tests, and of files that were skipped whole or could not be collected.
@@ -110,12 +119,17 @@ class Session:
     def unfinished_steps(self) -> list[Step]:
         """The steps in which pytest's own processes ended, apart from start-up and exit."""
         steps = (fate.step for fate in self.fates.values() if not fate.child)
-        return [step for step in steps if step.phase not in (Phase.START_UP, Phase.EXIT)]
+        return [step for step in steps if step.phase not in OUTER_PHASES]
 
     @property
     def running_tests(self) -> list[str]:
         """The tests that any process was at when pytest ended."""
         return [steps[-1].id for steps in self._steps.values() if steps[-1].phase is Phase.TEST]
+
+    @property
+    def has_runner(self) -> bool:
+        """Whether pytest or unittest began to look for tests."""
+        return bool(self._steps)
 
     @property
     def was_cut_short(self) -> bool:
@@ -133,7 +147,13 @@ class Session:
                 self._parents[pid] = event.parent
             case "hello":
                 self._main = self._main or pid
-                self._steps[pid] = [Step(Phase.START_UP)]
+                self._steps[pid] = [self._first_step]
+            case "python" if event.message:
+                self.other_pythons.add(event.message)
+            case "python":
+                self.has_own_python = True
+            case "imported":
+                self._take_imports(event)
             case "forked":
                 self._steps[pid] = [Step(Phase.SESSION)]
             case "lost":
@@ -154,12 +174,14 @@ class Session:
             case "collecting":
                 steps.append(Step(Phase.COLLECTION, event.id.removeprefix(".") and event.id))
             case "plan":
-                self.plan = self.plan or event.ids
+                # A command may run several suites.
+                more = event.ids if self._is_command or not self.plan else ()
+                self.plan = tuple(dict.fromkeys((*(self.plan or ()), *more)))
                 steps[:] = [Step(Phase.SESSION)]
             case "start":
                 steps.append(Step(Phase.TEST, event.id))
                 self.has_started_a_test = True
-            case "teardown":
+            case "setup" | "teardown":
                 steps[-1] = replace(steps[-1], fixture=event.fixture, fixture_users=event.ids)
             case "collected" | "end":
                 del steps[max(1, len(steps) - 1) :]
@@ -169,10 +191,13 @@ class Session:
             case "stopped":
                 self._fate(event.pid).message = event.message
             case "finish":
-                self.has_gil |= event.gil
-                self.imported = {*(self.imported or ()), *event.ids}
-                self.imported_from_tree.update(event.paths)
+                self._take_imports(event)
                 steps[:] = [Step(Phase.EXIT)]
+
+    def _take_imports(self, event: Event) -> None:
+        self.has_gil |= event.gil
+        self.imported = {*(self.imported or ()), *event.ids}
+        self.imported_from_tree.update(event.paths)
 
     def _take_fate(self, event: Event) -> None:
         if self._is_over and event.pid not in self.fates and event.event != "exceeded":
@@ -197,7 +222,7 @@ class Session:
             while owner not in self._steps and self._parents.get(owner, pid) not in seen:
                 seen.add(owner := self._parents[owner])
             steps = self._steps.get(owner) or self._steps.get(self._main or 0)
-            step = steps[-1].blamed() if steps else Step(Phase.START_UP)
+            step = steps[-1].blamed() if steps else self._first_step
             is_own = pid in self._steps or self._main in (pid, None)
             self.fates[pid] = Fate(pid=pid, step=step, child=not is_own)
         return self.fates[pid]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
@@ -9,15 +10,18 @@ from crashmatrix.engine.classify.failed_tests import naming_tests
 from crashmatrix.engine.classify.findings import leaks
 from crashmatrix.engine.classify.signature import signature_of
 from crashmatrix.engine.execute.prepare import Prepared
+from crashmatrix.engine.execute.suite import commands
 from crashmatrix.engine.execute.suite.runner import SuiteRunner
 from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
 from crashmatrix.engine.execute.suite.wheel_proof import with_wheel_proved
+from crashmatrix.interpreters.suites.setup import suite_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.privacy import shareable_rules
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import PYTEST, Suite
 from crashmatrix.model.results import CellResult, SuiteEntry, SuiteFailure
+from crashmatrix.model.suite_commands import is_test_id
 from crashmatrix.model.suites import (
     SHARED_FIELDS,
     arguments_for,
@@ -36,7 +40,7 @@ _MISSING = re.compile(r"No module named '?([\w.]+)|unrecognized arguments: (\S+)
 _HOW_TO_ADD = "name what the tests need with --group, --extra, --with-requirements or --with"
 _WHY_IT_FAILED = re.compile(r"^(?:E +|ERROR: |INTERNALERROR> |FAIL |\S.*?: error: )(\S.*)", re.M)
 _RAISED_IN_OUR_PLUGIN = re.compile(
-    r'crashmatrix_(?:suite|ids)\.py(:\d+:|", line \d+,) in (?!find_spec)'
+    r'crashmatrix_(?:suite|ids|journal)\.py(:\d+:|", line \d+,) in (?!find_spec)'
 )
 
 
@@ -53,17 +57,29 @@ def run_suite(
 
     With `alone`, each crashing test is also run by itself.
     """
-    suite = cell.case.suite or Suite(project="")
+    suite = suite_of(cell) or Suite(project="")
+    only, arguments = suite.only, PythonArguments.of(cell.arguments).program[len(PYTEST) :]
+    if suite.command:
+        only = only or tuple(filter(is_test_id, cell.case.run))
+        arguments = tuple(filterfalse(is_test_id, cell.case.run))
     wishes = Wishes(
-        only=suite.only,
+        only=only,
         order=suite.only if suite.in_order else (),
         leaks=cell.check is Check.LEAKS,
         one_process=suite.in_order or not prepared.sees_children,
         # The tests can read their wishes, so these must hold no other secret.
         cleaning=shareable_rules(cell.given_secrets),
     )
-    arguments = PythonArguments.of(cell.arguments).program[len(PYTEST) :]
-    starter = Starter(runtime, job, arguments, cell.check, child_crashes=cell.case.child_crashes)
+    # CPython's tests crash their children on purpose.
+    child_crashes = cell.case.child_crashes and bool(suite.project)
+    starter = Starter(
+        runtime,
+        job,
+        arguments,
+        cell.check,
+        child_crashes=child_crashes,
+        is_command=bool(suite.command),
+    )
     if suite.focus:
         start = starter.start(wishes)
         return _result_of_one_test(result, start, suite.focus), [start.report]
@@ -138,6 +154,8 @@ def _result_of(result: CellResult, runner: SuiteRunner, options: tuple[str, ...]
     first, last = runner.whole_runs[0].report, runner.whole_runs[-1].report
     names = dict.fromkeys((*runner.plan, *filter(None, runner.endings), *runner.unchecked))
     entries = [_entry_of(name, runner) for name in names]
+    if runner.is_command and not runner.whole_runs[-1].session.has_runner:
+        entries.append(SuiteEntry(f"({Phase.COMMAND})", Outcome.PASS, round(last.seconds, 4)))
     failures = runner.failures | {f.id: f for f in _of_the_whole(runner, entries)}
     child_crashes = [crash for name, crash in runner.child_crashes.items() if name not in failures]
     restart_failures = [
@@ -146,7 +164,8 @@ def _result_of(result: CellResult, runner: SuiteRunner, options: tuple[str, ...]
         if not _is_as_grave(failures.get(name) or runner.child_crashes.get(name), failure)
     ]
     tests = suite_result(entries, failures.values(), options, child_crashes, restart_failures)
-    again = f"\n[... pytest was started {counted(len(runner.reports) - 1, 'more time')} ...]\n"
+    times = counted(len(runner.reports) - 1, "more time")
+    again = f"\n[... {_name_of(runner)} was started {times} ...]\n"
     outputs = {
         name: getattr(first, name) + ("" if first is last else again + getattr(last, name))
         for name in ("stdout", "stderr")
@@ -173,6 +192,10 @@ def _result_of(result: CellResult, runner: SuiteRunner, options: tuple[str, ...]
     if tests.failures:
         result = _known_by(result, tests.failures)
     return result.with_caveats(*filter(None, [unchecked]), *_caveats(result, runner))
+
+
+def _name_of(runner: SuiteRunner) -> str:
+    return "the command" if runner.is_command else "pytest"
 
 
 def _imported_extensions(result: CellResult, runner: SuiteRunner) -> tuple[str, ...] | None:
@@ -219,10 +242,12 @@ def _of_the_whole(runner: SuiteRunner, entries: list[SuiteEntry]) -> Iterator[Su
         return
     if report.exit_code == _NO_TESTS and (runner.failures or runner.unchecked):
         return
-    left = sum(
-        entry.outcome == Aside.NOT_RUN and entry.id not in runner.failures for entry in entries
-    )
-    if left or not report.ok:
+    explained = {name for name, ending in runner.endings.items() if ending.message}
+    explained.update(runner.failures)
+    left = sum(entry.outcome == Aside.NOT_RUN and entry.id not in explained for entry in entries)
+    if runner.is_command:
+        yield from commands.own_failure(runner, left)
+    elif left or not report.ok:
         phase = Phase.SESSION if last.session.configured else Phase.START_UP
         said = report.stderr.strip() or report.stdout.strip()
         reasons = _WHY_IT_FAILED.findall(report.output) or [said.rpartition("\n")[2].strip("= ")]
@@ -243,6 +268,8 @@ def _obstacle(result: CellResult, runner: SuiteRunner) -> tuple[Outcome, str] | 
     for each in failures:
         if not each.outcome.is_fatal and _RAISED_IN_OUR_PLUGIN.search(each.details):
             return Outcome.ERROR, f"crashmatrix could not follow this pytest: {each.message}"
+    if runner.is_command and (obstacle := commands.obstacle(runner, failures)):
+        return obstacle
     if result.tests.counts.keys() & {Outcome.PASS, Aside.XFAILED, Aside.XPASSED, Aside.UNCHECKED}:
         return None
     if not failures:
@@ -252,13 +279,15 @@ def _obstacle(result: CellResult, runner: SuiteRunner) -> tuple[Outcome, str] | 
     message, status = failures[0].message, runner.whole_runs[-1].report.exit_code
     if all(_lacks_a_package(each, result) for each in failures):
         return Outcome.ERROR, f"no test ran: {message}; {_HOW_TO_ADD}"
-    if status == _NO_TESTS:
+    if status == _NO_TESTS and not runner.is_command:
         skipped = Aside.SKIPPED in result.tests.counts
         return (
             (Outcome.UNSUPPORTED, "every test was skipped")
             if skipped
             else (Outcome.ERROR, "pytest found no test; name the tests after `--`")
         )
+    if runner.is_command:
+        return None
     is_of_the_project = failures[0].during is Phase.COLLECTION or "conftest" in failures[0].details
     return None if is_of_the_project else (Outcome.ERROR, f"no test ran: {message}")
 
@@ -294,9 +323,13 @@ def _known_by(result: CellResult, failures: tuple[SuiteFailure, ...]) -> CellRes
 def _caveats(result: CellResult, runner: SuiteRunner) -> Iterator[str]:
     assert result.tests is not None
     if left := result.tests.counts.get(Aside.NOT_RUN):
-        yield f"{counted(left, 'test')} did not run: {runner.why_not_run}"
+        reason = next(e.reason for e in result.tests.results if e.outcome == Aside.NOT_RUN)
+        yield f"{counted(left, 'test')} did not run: {reason or runner.why_not_run}"
     if result.extensions and result.imported_extensions == ():
-        yield f"pytest imported none of the project's extensions: {listed(result.extensions, 3)}"
+        names = listed(result.extensions, 3)
+        yield f"{_name_of(runner)} imported none of the project's extensions: {names}"
+    if runner.is_command:
+        yield from commands.caveats(runner)
     if crashes := result.tests.child_crashes:
         names = listed([crash.id for crash in crashes], 3)
         yield f"a child process crashed in {names}, which did not fail: {signature_of(crashes[0])}"

@@ -20,7 +20,7 @@ from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import SuiteFailure
 from crashmatrix.model.suites import file_of, rank_of
-from crashmatrix.model.vocabulary import Outcome, Phase
+from crashmatrix.model.vocabulary import Aside, Outcome, Phase
 
 MAX_STARTS = 500
 # A search costs about as much as this many whole runs that are cut short.
@@ -57,7 +57,8 @@ class SuiteRunner:
         self.assumed: list[str] = []
         # Tests that only a search has reached.
         self.only_searched: list[str] = []
-        self.why_not_run = "pytest did not run it"
+        self.is_command, self.only = starter.is_command, wishes.only
+        self.why_not_run = f"{'the command' if self.is_command else 'pytest'} did not run it"
         self._deselected: set[str] = set()
         self._suspects: dict[str, SuiteFailure] = {}
         self._teardown_suspects: set[str] = set()
@@ -81,6 +82,12 @@ class SuiteRunner:
         for name, suspect in self._suspects.items():
             self._add_failure(suspect)
             self.assumed.append(name)
+        if self.is_command and self._wishes.only and self.plan:
+            # A command imports all its files, though only some tests were asked for.
+            files = set(map(file_of, (*self._wishes.only, *self.plan)))
+            for name, failure in list(self.failures.items()):
+                if failure.during is Phase.COLLECTION and name not in files:
+                    del self.failures[name]
 
     def try_alone(self) -> None:
         """Run a few of the crashing tests by themselves, to see whether they need earlier ones."""
@@ -121,7 +128,8 @@ class SuiteRunner:
         session, problems = start.session, start.problems
         self.reports.append(start.report)
         self.whole_runs.append(start)
-        self.plan = self.plan or session.plan or ()
+        if self.is_command or not self.plan:
+            self.plan = tuple(dict.fromkeys((*self.plan, *(session.plan or ()))))
         for name, ending in session.endings.items():
             known = self.endings.get(name)
             if known and {known.outcome, ending.outcome} == {Outcome.PASS, Outcome.FAIL}:
@@ -143,6 +151,10 @@ class SuiteRunner:
                 self._suspects.pop(step.id, None)
                 # Otherwise a fixture's teardown would crash in the test before, and so on.
                 self._deselected.update(step.fixture_users or [step.id])
+                reason = f"the set-up that it shares with {step.id} did not end"
+                left_out = Event(event="end", pid=0, outcome=Aside.NOT_RUN, message=reason)
+                for name in set(step.fixture_users) - {step.id}:
+                    self.endings.setdefault(name, left_out)
             elif step.phase is Phase.COLLECTION and step.id and step.id not in self._wishes.avoid:
                 self._wishes = replace(self._wishes, avoid=(*self._wishes.avoid, step.id))
         return start
@@ -177,6 +189,8 @@ class SuiteRunner:
 
     def _is_nothing_left_to_learn(self) -> bool:
         """Tell whether single tests were asked for, and each of them has crashed."""
+        if self.is_command:  # it may have suites that no start has reached
+            return bool(self._wishes.only) and self._deselected.issuperset(self._wishes.only)
         is_narrow = len(self.plan) == 1 or bool(self.plan and self._wishes.only)
         return is_narrow and self._deselected.issuperset(self.plan)
 
@@ -255,7 +269,7 @@ class SuiteRunner:
     def _finish_in_pieces(self) -> None:
         """No whole run reaches the end, so take what a search can tell of the other tests."""
         self._search(keep_state=False)
-        self.why_not_run = "pytest crashed before it in each run of the whole suite"
+        self.why_not_run = "each run of the whole suite crashed before it"
         for name, ending in self._search_endings.items():
             if name not in self.endings and name not in self.restart_failures:
                 self.endings[name] = ending

@@ -1,4 +1,4 @@
-"""Starting pytest once, and reading what happened in that start."""
+"""Starting pytest or a suite's command once, and reading what happened in that start."""
 
 import random
 from contextlib import suppress
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.findings import why_unchecked
 from crashmatrix.engine.execute.redaction import without_scratch
-from crashmatrix.engine.execute.suite.failures import Problems, problems_in
+from crashmatrix.engine.execute.suite.failures import OUTPUT_MARK, Problems, problems_in
 from crashmatrix.engine.execute.suite.journal import Session
 from crashmatrix.interpreters.suites import bytecode
 from crashmatrix.model.errors import CellStopped, Unsupported
@@ -20,7 +20,7 @@ _TEXTS = ("stdout", "stderr", "journal")
 
 
 class Wishes(msgspec.Struct, frozen=True, kw_only=True):
-    """What `plugin_script.py` is asked to do."""
+    """What `plugin_script.py` or `unittest_script.py` is asked to do."""
 
     only: tuple[str, ...] = ()
     deselect: tuple[str, ...] = ()
@@ -51,6 +51,7 @@ class Starter:
         check: Check,
         *,
         child_crashes: bool,
+        is_command: bool = False,
     ) -> None:
         """`arguments` are the user's own for pytest. They are the last words of the job's."""
         # A test that is parametrized over a set must get the same id in each start. The next run
@@ -59,8 +60,9 @@ class Starter:
         job = replace(job, env={"PYTHONHASHSEED": seed} | job.env)
         self._runtime, self._job, self._arguments = runtime, job, arguments
         self._check, self._child_crashes = check, child_crashes
+        self.is_command = is_command
         self._has_started_a_test = False
-        self._paths: tuple[str, ...] | None = None
+        self._paths: tuple[str, ...] | None = () if is_command else None
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -77,7 +79,8 @@ class Starter:
     def start_alone(self, test: str, wishes: Wishes) -> Start:
         """Run one test by itself. Under emulation, only this start gives native frames."""
         python = self._job.argv[: len(self._job.argv) - len(self._arguments)]
-        job = replace(self._job, argv=(*python, *self.options, test))
+        argv = self._job.argv if self.is_command else (*python, *self.options, test)
+        job = replace(self._job, argv=argv)
         with suppress(CellStopped):
             job = job if job.launcher else self._runtime.unwinding(job, intrusive=True)
         return self._start(job, replace(wishes, only=(test,)))
@@ -87,13 +90,15 @@ class Starter:
             replace(job, files=job.files | {"../.wishes": msgspec.json.encode(wishes)})
         )
         bytecode.keep_new(job, report)
+        stdout, stderr = (text.replace(OUTPUT_MARK, "") for text in (report.stdout, report.stderr))
+        report = replace(report, stdout=stdout, stderr=stderr)
         # Each start has a folder of its own.
         report = replace(
             report,
             **{name: without_scratch(getattr(report, name), report) for name in _TEXTS},
             logs=tuple(replace(log, text=without_scratch(log.text, report)) for log in report.logs),
         )
-        session = Session(report)
+        session = Session(report, is_command=self.is_command)
         if self._paths is None and session.configured:
             self._paths = session.configured.paths
         problems = problems_in(session, job, report, child_crashes=self._child_crashes)
