@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import subprocess
 import termios
@@ -93,12 +94,13 @@ def test_gdb_stops_at_the_crash(project, place):
     project.write("crash.py", CRASH)
     done = project.crashmatrix(
         *("shell", "crash.py", "--python", "3.12", "--gdb", "--env", "WORD=it's $HOME", *place),
-        input="run\nbacktrace 4\n",
+        input="run\nbacktrace 4\npy-bt\n",
         status=0,
     )
     assert "seen it's $HOME" in done.stdout
     assert "SIGSEGV" in done.stdout
     assert "string_at" in done.stdout
+    assert re.search(r'crash.py", line \d+ in <module>', done.stdout)
 
 
 def test_a_terminal_has_its_size_and_ctrl_c_and_is_restored(project, place):

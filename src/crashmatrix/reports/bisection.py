@@ -17,7 +17,7 @@ from crashmatrix.reports import upgrades
 from crashmatrix.reports.findings import ranges
 from crashmatrix.reports.markup import as_text, words
 from crashmatrix.reports.screen import Line
-from crashmatrix.reports.summary import FRAMES_SHOWN, caveats_of
+from crashmatrix.reports.summary import FRAMES_SHOWN, caveats_of, python_lines
 
 _COMMIT = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28}(?:[0-9a-f]{24})?\b")
 _LIST_CHARACTERS = 1000
@@ -273,8 +273,8 @@ def _stack(result: CellResult, shown: set[str | None]) -> Iterator[Line]:
         aborted = result.signal == "SIGABRT" and not result.cause
         for frame in result.frames[: FRAMES_SHOWN * (2 if aborted else 1)]:
             yield f"        {frame}", "dim"
-        for frame in result.python_stack[:3]:
-            yield f"        Python: {frame}", "dim"
+        for line in python_lines(result.python_stack):
+            yield f"        {line}", "dim"
         for note in result.notes:
             yield f"        - {_short(note)}", ""
 

@@ -210,6 +210,6 @@ def slim(result: CellResult) -> CellResult:
         tests=result.tests and replace(result.tests, results=()),
         package_builds={},
         frames=result.frames[:shown],
-        python_stack=result.python_stack[:shown],
+        python_stack=result.python_stack if shown else (),
         cause=result.cause if shown else None,
     )

@@ -9,10 +9,16 @@ from crashmatrix.model.results import CellResult, SuiteFailure
 from crashmatrix.model.suites import arguments_for, as_cell, rank_of, teardown_text, where_of
 from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.versions import is_path
-from crashmatrix.model.vocabulary import Outcome, Phase, Verdict
+from crashmatrix.model.vocabulary import Check, Outcome, Phase, Verdict
 from crashmatrix.reports.order import column_of
 from crashmatrix.reports.screen import Line, aligned
-from crashmatrix.reports.summary import FRAMES_SHOWN, outcome_with_rate, row_of, tops_of_cause
+from crashmatrix.reports.summary import (
+    FRAMES_SHOWN,
+    outcome_with_rate,
+    python_lines,
+    row_of,
+    tops_of_cause,
+)
 
 _TESTS_SHOWN, _GROUPS_SHOWN = 10, 20
 
@@ -54,15 +60,20 @@ def counts_of(cell: CellResult) -> str:
     """Such as "1,400 pass, 1 segfault, 7 skipped"."""
     if cell.tests is None:
         return "no test ran"
-    return ", ".join(f"{count:,} {outcome}" for outcome, count in cell.tests.counts.items())
+    counts = cell.tests.counts.items()
+    return ", ".join(f"{count:,} {_word_for(outcome, cell)}" for outcome, count in counts)
+
+
+def _word_for(outcome: str, cell: CellResult) -> str:
+    return "leak" if outcome == Outcome.SANITIZER and cell.check is Check.LEAKS else outcome
 
 
 def count_rows(cells: Sequence[CellResult]) -> list[list[str]]:
-    places = places_of(cells)
-    return [
-        [places[c.id], c.environment.python if c.environment else "", c.outcome, counts_of(c)]
-        for c in cells
-    ]
+    places, rows = places_of(cells), []
+    for cell in cells:
+        python = cell.environment.python if cell.environment else ""
+        rows.append([places[cell.id], python, _word_for(cell.outcome, cell), counts_of(cell)])
+    return rows
 
 
 def failure_groups(cells: Iterable[CellResult]) -> dict[str, dict[str, list[Sighting]]]:
@@ -194,7 +205,7 @@ def failure_lines(cells: Sequence[CellResult], places: dict[str, str]) -> Iterat
 def stack_lines(failure: CellResult | SuiteFailure) -> Iterator[Line]:
     lines = [
         *map(str, failure.frames[:FRAMES_SHOWN]),
-        *(f"Python: {frame}" for frame in failure.python_stack[:3]),
+        *python_lines(failure.python_stack),
         *tops_of_cause(failure.cause),
     ]
     return ((f"    {line}", "dim") for line in lines)

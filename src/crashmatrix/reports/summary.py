@@ -14,6 +14,7 @@ from crashmatrix.reports.runs import Run
 T = TypeVar("T")
 
 FRAMES_SHOWN = 8
+_PYTHON_FRAMES_SHOWN = 3
 _LONGEST_CYCLE, _FEWEST_REPEATS = 32, 3
 
 
@@ -121,6 +122,18 @@ def stacks_of_cause(cause: Cause | None) -> list[tuple[str, tuple[Frame, ...]]]:
         return []
     stacks = {"The other thread": cause.other, "Freed": cause.freed, "Allocated": cause.allocated}
     return [(title, frames) for title, frames in stacks.items() if frames]
+
+
+def python_lines(frames: Sequence[Frame]) -> list[str]:
+    """Return the innermost frames, and the line of the script or test that led to them."""
+    tests = [frame for frame in frames if (frame.function or "").startswith("test")]
+    own_files = {frame.file for frame in tests[:1] or frames[-1:]}
+    own = [frame for frame in frames if frame.file in own_files]
+    lines = [f"Python: {frame}" for frame in frames[:_PYTHON_FRAMES_SHOWN]]
+    if own and (depth := frames.index(own[0])) >= _PYTHON_FRAMES_SHOWN:
+        lines += ["Python: ..."] if depth > _PYTHON_FRAMES_SHOWN else []
+        lines.append(f"Python: {own[0]}")
+    return lines
 
 
 def library_lines(libraries: Sequence[Library]) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.version import Version
 
 from crashmatrix.model.errors import HarnessError, Unavailable
 from crashmatrix.model.jobs import Job, JobReport
@@ -100,13 +101,13 @@ class EmulatedRuntime:
     def image(self) -> tuple[Image, ImageContents]:
         return self._inner.image()
 
-    def debugger(self, job: Job) -> Debugger:
+    def debugger(self, job: Job, python: Version) -> Debugger:
         if self.in_container:
             raise Unavailable(
                 "gdb cannot debug an emulated program in a container; "
                 "leave out --container and --image"
             )
-        return gdb.on_emulator(job, self._launcher(job))
+        return gdb.on_emulator(job, python, self._launcher(job))
 
     def _supervised(self, job: Job) -> Job:
         launcher = self._launcher(job)

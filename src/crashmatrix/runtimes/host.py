@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.version import Version
 
 from crashmatrix.model.errors import Error, HarnessError, Unavailable, Unsupported
 from crashmatrix.model.jobs import SYSTEM_PATH, Job, JobReport
@@ -169,9 +170,9 @@ class _HostRuntime:
     def image(self) -> tuple[Image, ImageContents]:
         raise Unavailable("the provider image needs an --image")
 
-    def debugger(self, job: Job) -> Debugger:
+    def debugger(self, job: Job, python: Version) -> Debugger:
         program = shutil.which("gdb") or f"{self._tool('gdb', gdb.PACKAGE)}/bin/gdb"
-        return gdb.native(job, os.path.abspath(program))
+        return gdb.native(job, python, os.path.abspath(program))
 
     def _tool(self, what: str, spec: str) -> Path:
         return conda.tools(self._services, what, [spec])

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 import msgspec
+from packaging.version import Version
 
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.vocabulary import Libc
@@ -102,5 +103,5 @@ class Runtime(Protocol):
     def image(self) -> tuple[Image, ImageContents]:
         """Raises `Unavailable` where programs run in no image."""
 
-    def debugger(self, job: Job) -> Debugger:
+    def debugger(self, job: Job, python: Version) -> Debugger:
         """gdb on the job's program."""

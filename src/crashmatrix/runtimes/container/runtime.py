@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.version import Version
 
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Unavailable, Unsupported
@@ -152,6 +153,6 @@ class _ContainerRuntime:
     def image(self) -> tuple[Image, ImageContents]:
         return self._image, contents_of(self._services, self._image)
 
-    def debugger(self, job: Job) -> Debugger:
+    def debugger(self, job: Job, python: Version) -> Debugger:
         prefix = conda.tools(self._services, "gdb", [gdb.PACKAGE])
-        return gdb.native(job, *self._tools.launched(prefix, "gdb"))
+        return gdb.native(job, python, *self._tools.launched(prefix, "gdb"))

@@ -74,8 +74,9 @@ def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSes
         problem = cell.secrets.hide(f"{stop.outcome}: {stop}\n{stop.log}".rstrip())
         raise Error(printable(f"{cell.id}: {problem}")) from stop
     folder = services.resources.enter_context(services.store.scratch())
+    assert prepared.environment is not None
     if gdb:
-        debugger = runtime.debugger(job)
+        debugger = runtime.debugger(job, prepared.environment.release.version)
         programs, start = [debugger.argv], debugger.start
         env = {"PATH": f"{job.env['PATH']}:{SYSTEM_PATH}", "LANG": "C.UTF-8"}
     else:
@@ -84,7 +85,6 @@ def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSes
         program = job.argv[0] if job.launcher or job.is_own_program else "python"
         start = shlex.join([*job.launcher, program, *job.argv[1:]])
         env = job.env | {"PATH": f"{folder}/bin:{job.env['PATH']}", "PS1": "(crashmatrix) $ "}
-    assert prepared.environment is not None
     start = cell.secrets.hide(start)
     banner = (
         f"{cell.id}: Python {prepared.environment.python} {runtime.description}. "
