@@ -72,4 +72,5 @@ def _library_folders(job: Job) -> str:
 
 
 def _options(settings: tuple[str, ...]) -> list[str]:
-    return ["-q", *(word for setting in settings for word in ("-ex", setting))]
+    # Without start-up files: conda-forge's defines a `py-bt` for its own Python alone.
+    return ["-q", "-nx", *(word for setting in settings for word in ("-ex", setting))]
