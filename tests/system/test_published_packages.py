@@ -1,4 +1,4 @@
-"""`test --package`, on source distributions that an index on loopback serves beside the usual one."""
+"""`test --package`, on source distributions from a further index on loopback."""
 
 import json
 import textwrap
@@ -28,7 +28,7 @@ def index():
 
 
 def publish_sdist(index, name, files, setup="", before="", version="1.0"):
-    """Publish a setuptools project. `setup` has arguments for that call, and `before` precedes it."""
+    """Publish a setuptools project. `setup` has that call's arguments; `before` precedes it."""
     stem = f"{name.replace('-', '_')}-{version}"
     script = f"from setuptools import *\nsetup(name={name!r}, version={version!r}, {setup})\n"
     files = {path: textwrap.dedent(text) for path, text in files.items()}

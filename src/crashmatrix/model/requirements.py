@@ -135,6 +135,16 @@ def plain_requirement(text: object) -> str | None:
     return None if requirement.url or is_file else str(requirement)
 
 
+def marker_holds(marker: object, environment: dict[str, str]) -> bool:
+    """Evaluate a requirement's marker, if it has one. One that makes no sense does not hold."""
+    from packaging.markers import Marker
+
+    try:
+        return not marker or Marker(str(marker)).evaluate(environment)
+    except (ValueError, KeyError):
+        return False
+
+
 def checked(text: str, base: Path) -> str:
     """The requirement in normal form, or the absolute path of the project that it names."""
     # Slow to import, and most runs name no package.

@@ -59,7 +59,8 @@ def places_of(cells: Sequence[CellResult]) -> dict[str, str]:
 def counts_of(cell: CellResult) -> str:
     """Such as "1,400 pass, 1 segfault, 7 skipped"."""
     if cell.tests is None:
-        return "no test ran"
+        ships_none = cell.published and not cell.published.has_tests
+        return "ships no tests" if ships_none else "no test ran"
     counts = cell.tests.counts.items()
     return ", ".join(f"{count:,} {_word_for(outcome, cell)}" for outcome, count in counts)
 
@@ -157,8 +158,9 @@ def commands_for(sighting: Sighting) -> Iterator[str]:
     cell, failure = sighting.cell, sighting.failure
     yield failure.rerun or cell.rerun
     arguments = arguments_for(cell, failure)
-    # Neither command takes a limit for a bug, or a folder of wheels.
-    if not (arguments and is_of_tests(cell)) or failure.outcome.is_limit or cell.wheel:
+    # Neither command takes a limit for a bug, a folder of wheels or a published package.
+    is_own = not (cell.wheel or cell.published)
+    if not (arguments and is_of_tests(cell) and is_own) or failure.outcome.is_limit:
         return
     crashes_alone = bool(failure.alone and failure.alone.is_fatal)
     request, found = cell.request, cell.environment

@@ -9,7 +9,7 @@ from crashmatrix.model.errors import CellStopped
 from crashmatrix.store import strangers_files
 
 
-def unpacked(folder, files, links={}):
+def unpacked(folder, files, links):
     with tarfile.open(folder / "a.tar.gz", "w:gz") as archive:
         for name, target in links.items():
             link = tarfile.TarInfo(name)
@@ -39,4 +39,4 @@ def test_links_that_lead_out_and_gits_folder_are_left_out(tmp_path):
 def test_an_archive_that_breaks_the_rules_is_refused(tmp_path, monkeypatch, files, reason):
     monkeypatch.setattr(strangers_files, "MAX_TREE_BYTES", 10)
     with pytest.raises(CellStopped, match=reason):
-        unpacked(tmp_path, files)
+        unpacked(tmp_path, files, {})

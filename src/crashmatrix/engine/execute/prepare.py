@@ -152,7 +152,9 @@ def prepare(
                 "a project's tests need PYTHONPATH, which -E and -I ignore; drop them"
             )
         if suite.project:
-            prepared.blind_spots += withheld_caveats(services, suite, cell.env)
+            # A stranger's tests must not get the user to pass on a secret.
+            if not suite.published:
+                prepared.blind_spots += withheld_caveats(services, suite, cell.env)
             job = in_project(
                 services, interpreter, job, suite, wheels, packages.site, logged=logged
             )

@@ -33,7 +33,7 @@ from crashmatrix.interpreters.projects.strangers import tree_of_release
 from crashmatrix.interpreters.projects.variables import machine_digest
 from crashmatrix.model.errors import BuildError, Outage, Unavailable, Unsupported
 from crashmatrix.model.package_sources import ALL_PACKAGES, Index, PackageSources
-from crashmatrix.model.requirements import name_of, pinned_version, url_of
+from crashmatrix.model.requirements import marker_holds, name_of, pinned_version, url_of
 from crashmatrix.model.versions import Release
 from crashmatrix.store.channels.package_index import (
     Distribution,
@@ -83,11 +83,11 @@ def refuse_addresses(wheel: Path, extras: Iterable[str] | None = None) -> None:
                 requirement = Requirement(line)
             except InvalidRequirement:
                 raise Unsupported(f"{distribution.name} has an invalid requirement") from None
+            if not requirement.url:
+                continue
             marker = requirement.marker
             is_needed = extras is None or not marker or "extra" not in str(marker)
-            if marker and any(marker.evaluate({"extra": extra}) for extra in extras or ()):
-                is_needed = True
-            if requirement.url and is_needed:
+            if is_needed or any(marker_holds(marker, {"extra": extra}) for extra in extras or ()):
                 raise Unsupported(
                     f"{distribution.name} takes {requirement.name} from an address of its own, "
                     "and a stranger's packages come only from your package sources"

@@ -19,7 +19,7 @@ from crashmatrix.interpreters.projects.wheels import wheels_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Outage, Unavailable, Unsupported
 from crashmatrix.model.module_names import packages_providing, provided_name
-from crashmatrix.model.requirements import name_of, overridden
+from crashmatrix.model.requirements import marker_holds, name_of, overridden
 from crashmatrix.store.channels.package_index import allows, distributions_of, is_wheel_for
 from crashmatrix.store.services import Services
 
@@ -66,8 +66,7 @@ def with_test_requirements(
         wanted = needs.for_tests or _used_by_tests(services, cell, needs.for_developers)
         named = [line for file in options.requirement_files for line in file.requirements]
         for line in overridden(wanted, (*named, *options.requirements, *cell.axis_requirements)):
-            marker = Requirement(line).marker
-            if not marker or marker.evaluate({**builder.interpreter.markers, "extra": ""}):
+            if marker_holds(Requirement(line).marker, builder.interpreter.markers):
                 declared.append(line if options.as_of else _fit_for_python(builder, line))
     with suppress(Unsupported, Unavailable):
         return provided((*kept, *declared)), ()
@@ -91,8 +90,8 @@ def _extras_of(wheel: Path, interpreter: Interpreter) -> dict[str, list[str]]:
         for extra in distribution.metadata.get_all("Provides-Extra") or ():
             for requirement in map(Requirement, distribution.requires or ()):
                 marker, requirement.marker = requirement.marker, None
-                is_extra = marker and "extra" in str(marker)
-                if marker and is_extra and marker.evaluate({**interpreter.markers, "extra": extra}):
+                environment = interpreter.markers | {"extra": extra}
+                if "extra" in str(marker) and marker_holds(marker, environment):
                     extras.setdefault(name_of(extra), []).append(str(requirement))
     return extras
 
