@@ -9,7 +9,7 @@ from crashmatrix.model.cells import Cell
 
 
 class Point(msgspec.Struct, frozen=True, kw_only=True):
-    """A version on the axis: its cell, or why it has none."""
+    """One version on an axis, with its cell or the reason why it has none."""
 
     name: str
     series: str = ""

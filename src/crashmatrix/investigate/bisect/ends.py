@@ -1,4 +1,4 @@
-"""Whether each end of a bug's range is a boundary or is open, and why. This is pure."""
+"""Decide whether each end of a bug's range is a boundary or is open, and why."""
 
 from msgspec.structs import replace
 
@@ -14,7 +14,8 @@ def with_ends(found: CaseBisection, axis: Axis) -> CaseBisection:
     spans = []
     for span in found.spans:
         if span.evidence is Evidence.BUG:
-            older, newer = (_end(span, found, axis, is_newer=side) for side in (False, True))
+            older = _end(span, found, axis, is_newer=False)
+            newer = _end(span, found, axis, is_newer=True)
             span = replace(span, older_end=older, newer_end=newer)
         spans.append(span)
     return replace(found, spans=tuple(spans))
@@ -40,6 +41,7 @@ def with_open_end(found: CaseBisection, boundary: Boundary, kind: EndKind) -> Ca
 
 
 def _end(span: Span, found: CaseBisection, axis: Axis, *, is_newer: bool) -> End:
+    """Classify the older or the newer end of a span that has the bug."""
     edge = span.last if is_newer else span.first
     for change in (*found.boundaries, *found.undecided):
         near, far = (change.before, change.after) if is_newer else (change.after, change.before)

@@ -85,7 +85,7 @@ class EndKind(StrEnum):
     HELD_BACK = "held-back"
     OUT_OF_TIME = "out-of-time"
     UNRELATED_ERROR = "unrelated-error"
-    # The neighbour passed, but too seldom for so rare a failure, or was never tried.
+    # The neighbour was never tried, or passed too few runs to rule out so rare a failure.
     UNCONFIRMED = "unconfirmed"
     # The neighbour passed, but with another Python or other packages.
     OTHER_CONDITIONS = "other-conditions"
@@ -180,7 +180,7 @@ class CaseBisection(CaseSummary, frozen=True, kw_only=True):
 
     @property
     def versions_with_bug(self) -> list[str]:
-        """Return those in the spans that have the bug, whether they ran or were inferred."""
+        """Return the versions in spans that have the bug, whether they ran or were inferred."""
         versions: list[str] = []
         for span in self.spans_with_bug:
             versions += self.versions[
@@ -195,11 +195,11 @@ class CaseBisection(CaseSummary, frozen=True, kw_only=True):
     @property
     def errors(self) -> int:
         obstacles = (probe.tally.obstacle for probe in self.probes.values())
-        return sum(each.outcome is Outcome.ERROR for each in obstacles if each)
+        return sum(obstacle.outcome is Outcome.ERROR for obstacle in obstacles if obstacle)
 
     @property
     def answered(self) -> bool:
-        """An error may hide a boundary, and as many errors as results are an outage."""
+        """Tell whether the search reached an answer. Harness errors may hide a boundary."""
         if self.boundaries:
             return self.errors < len(self.run)
         compared = len(self.run) > 1 or bool(self.too_rare)

@@ -1,7 +1,7 @@
-"""A search that starts from one version with the bug, for axes on which each try is a download.
+"""Search outwards from one version with the bug, for axes on which each try is a download.
 
-It finds the stretch around that version, in steps that double, since a regression and its fix
-mostly lie close to the release that was reported. All of this is pure.
+The steps double in length, since a regression and its fix mostly lie close to the release that was
+reported.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from itertools import pairwise, takewhile
 
 from crashmatrix.investigate.bisect.search import BoundarySearch, Probe
 
-# After so many versions in a row that cannot be tested, those beyond are given up.
+# Give up on a direction after this many untestable versions in a row.
 _PATIENCE = 3
 
 
@@ -24,14 +24,14 @@ class OutwardSearch(BoundarySearch):
     def _within(self, line: list[int]) -> list[Probe]:
         tried = self.tried(line)
         wanted = line if self.rules.exhaustive else [len(self.standings) - 1, *self._next(tried)]
-        return (
-            [self._up_to(n, 1) for n in wanted if n in line and n not in tried]
-            or self._repeat(tried, self._enough)
-            or [probe for pair in self.all_changes() for probe in self._confirm(*pair)]
-        )
+        untried = [
+            self._up_to(index, 1) for index in wanted if index in line and index not in tried
+        ]
+        return untried or self._repeat(tried, self._enough) or self._confirm_all(self.all_changes())
 
     def _next(self, tried: list[int]) -> list[int]:
-        bad = [n for n in tried if self.versions.has_bug(n)]
+        """Return the next version to try beyond each edge of the versions that have the bug."""
+        bad = [index for index in tried if self.versions.has_bug(index)]
         # Beyond each end of the axis stands a version that is taken to be without the bug.
         edges = pairwise([-1, *tried, len(self.standings)])
         steps = []
@@ -40,20 +40,24 @@ class OutwardSearch(BoundarySearch):
                 continue
             between = range(before + 1, after)
             outwards = between if before in bad else between[::-1]
-            known = min(before, after, key=lambda n: n not in bad)
-            stride = max(1, abs(known - min(bad, key=lambda n: abs(n - (self.rules.start or 0)))))
+            known_bad = before if before in bad else after
+            origin = min(bad, key=lambda index: abs(index - (self.rules.start or 0)))
+            stride = max(1, abs(known_bad - origin))
             steps += self._step(outwards, stride, bounded=before in tried and after in tried)
         return steps
 
     def _step(self, outwards: range, stride: int, *, bounded: bool) -> list[int]:
-        """`outwards` leads away from a bad version; `bounded` is whether a good one ends it."""
+        """Pick at most one version of `outwards`, a range that leads away from a bad version.
+
+        `bounded` says whether a good version is known to lie at the far end.
+        """
         unusable = self.untestable | self.rare
-        near = list(takewhile(lambda n: n not in unusable, outwards))
+        near = list(takewhile(lambda index: index not in unusable, outwards))
         if near:
             closed = bounded or len(near) < len(outwards)
             return [near[min(stride - 1, len(near) // 2 if closed else len(near) - 1)]]
-        dead = [place for place, n in enumerate(outwards) if n in unusable]
-        rest = [n for n in outwards if n not in unusable]
+        dead = [place for place, index in enumerate(outwards) if index in unusable]
+        rest = [index for index in outwards if index not in unusable]
         if not rest or len(dead) >= (3 if bounded else 1) * _PATIENCE:
             return []
         # Next to a good version lies the boundary; with none, step well clear of the dead ones.

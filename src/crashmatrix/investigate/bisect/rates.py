@@ -1,4 +1,4 @@
-"""Where a flaky failure becomes rarer or commoner, among versions that all have it. This is pure.
+"""Find where a flaky failure becomes rarer or commoner, among versions that all have it.
 
 Such a change is no boundary, since the bug is on both sides. But to pool the runs of both sides
 would give a rate that neither has. The search for boundaries stops at a version's first failure,
@@ -71,7 +71,7 @@ class RateSearch:
         return list(dict.fromkeys(wanted))
 
     def _midpoints(self) -> list[int]:
-        """Halve the unmeasured versions in front of each change of rate."""
+        """Return the middle unmeasured version within each change of rate."""
         usable = {index for line in self._search.lines for index in line}
         midpoints = []
         for before, after in self.changes():
@@ -82,6 +82,7 @@ class RateSearch:
         return midpoints
 
     def _measuring(self, index: int, failures: int = _FAILURES) -> Probe:
+        """Return a probe that runs a version often enough to measure its failure rate."""
         standing = self._search.standings[index]
         return Probe(index, standing.rank, _RUNS, _HANGS if standing.few_runs else failures)
 

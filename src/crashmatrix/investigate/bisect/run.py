@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from crashmatrix.engine.evidence import Sought
 from crashmatrix.engine.sampler import Sample, Sampler
 from crashmatrix.investigate.bisect.axis import Axis, Point
+from crashmatrix.investigate.bisect.builder import BisectionBuilder
 from crashmatrix.investigate.bisect.findings import CaseBisection
 from crashmatrix.investigate.bisect.outward import OutwardSearch
 from crashmatrix.investigate.bisect.rates import RateSearch
-from crashmatrix.investigate.bisect.reading import Reading
 from crashmatrix.investigate.bisect.search import BoundarySearch, Rules
 from crashmatrix.investigate.bisect.versions import Versions
 from crashmatrix.model.cells import Cell
@@ -23,7 +23,7 @@ def bisect_axis(
     sought: Sought,
     rules: Rules,
     deadline: float | None = None,
-    at_its_turn: Callable[[Cell], Cell] = lambda cell: cell,
+    before_run: Callable[[Cell], Cell] = lambda cell: cell,
     crash: Sample | None = None,
 ) -> CaseBisection:
     """Find the boundaries along the axis, and then the changes of rate between them.
@@ -46,10 +46,10 @@ def bisect_axis(
         for_boundaries = search.next_probes()
         probes = for_boundaries or RateSearch(search).next_probes()
         if not (probes and in_time):
-            reading = Reading(axis, samples, search)
-            return reading.bisection(expired=bool(for_boundaries))
+            builder = BisectionBuilder(axis, samples, search)
+            return builder.bisection(expired=bool(for_boundaries))
         goals = [(samples[probe.index].cell, probe.is_met) for probe in probes]
-        in_time = sampler.extend(goals, sought, deadline, at_its_turn)
+        in_time = sampler.extend(goals, sought, deadline, before_run)
         for index, point in enumerate(points):
             if (sample := _sample_of(point, sampler, sought)).tally is not samples[index].tally:
                 samples[index] = sample
@@ -57,7 +57,7 @@ def bisect_axis(
 
 
 def _sample_of(point: Point, sampler: Sampler, sought: Sought) -> Sample:
-    """Return the runs of the version's first cell that may run the code, or else came furthest."""
+    """Return the sample of the point's first usable cell, or else of the one that got furthest."""
     unusable = []
     for cell in filter(None, (point.cell, *point.fallbacks)):
         sample = sampler.sample(cell, sought)

@@ -5,8 +5,8 @@ bad from then on, and the search goes on from there.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise, product, takewhile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise, product
 
 import msgspec
 
@@ -21,7 +21,7 @@ from crashmatrix.model.vocabulary import Outcome
 _FAILURES = 4
 # With no rate to go by, passes are repeated in rounds: a crash elsewhere may end the need.
 _FIRST_ROUND = 8
-# `Rules.min_rate` where each run takes seconds, and the bug does not hang on luck.
+# `Rules.min_rate` for a bug that is not flaky, where each run takes seconds.
 STEADY_RATE = 0.6
 
 
@@ -34,7 +34,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     exhaustive: bool = False
     # Whether to try every version between equal ends.
     sweep: bool = True
-    # Whether to take those for alike too, as between unequal ones.
+    # Whether to assume that versions between equal ends behave like them.
     thrifty: bool = False
     # Whether the ends of every series rule out `min_rate` of a flaky crash. Not if runs are slow.
     full_ends: bool = True
@@ -45,12 +45,12 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def risk(self) -> float:
-        """For each boundary. An answer may hold several, and should be right as a whole."""
+        """Return the risk allowed for one boundary. An answer may hold several boundaries."""
         return (1 - self.confidence) / 4
 
     @property
     def blind_runs(self) -> int:
-        """Passes that rule out `min_rate`."""
+        """Return how many passes rule out `min_rate`, when no failure rate has been measured."""
         return max(self.least_runs, chance.runs_to_rule_out(self.min_rate, self.risk))
 
     @property
@@ -59,7 +59,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Probe(msgspec.Struct, frozen=True):
-    """Run a version until it has so many runs or failures in all, or shows something worse."""
+    """A request to run a version until it has enough runs or failures, or shows something worse."""
 
     index: int
     rank: tuple[bool, int]
@@ -73,35 +73,49 @@ class Probe(msgspec.Struct, frozen=True):
 
 
 class BoundarySearch:
-    """One look at the versions. Each of `series` holds indexes of them, oldest first."""
+    """One step of the search. Each of `series` holds indexes of versions, oldest first.
+
+    A "line" is a series without the versions that cannot be judged good or bad.
+    """
 
     def __init__(self, versions: Versions, series: Sequence[range], rules: Rules) -> None:
         self.versions, self.rules = versions, rules
         self.standings = standings = versions.standings
-        self.untestable = {n for n, standing in enumerate(standings) if standing.is_untestable}
-        failing = [
-            n for n, standing in enumerate(standings) if standing.fails and n not in self.untestable
+        self.untestable: set[int] = set()
+        failing = []
+        for index, standing in enumerate(standings):
+            if standing.is_untestable:
+                self.untestable.add(index)
+            elif standing.fails:
+                failing.append(index)
+        unclear = [
+            index for index in failing if self._to_expose(standings[index].rate) > rules.max_runs
         ]
-        unclear = [n for n in failing if self._to_expose(standings[n].rate) > rules.max_runs]
         # These fail so seldom that no pass beside them would mean anything.
-        self.rare = {n for n in unclear if not self._has_room(n)}
+        self.rare = {index for index in unclear if not self._has_room(index)}
         # The versions that are, or may yet be found, good or bad.
         left_out = self.untestable | self.rare
-        self.lines = [line for each in series if (line := [n for n in each if n not in left_out])]
+        self.lines: list[list[int]] = []
+        for indexes in series:
+            if line := [index for index in indexes if index not in left_out]:
+                self.lines.append(line)
         self._rates: dict[tuple[Evidence, Outcome], Rate] = {}
         examples: dict[tuple[Evidence, Outcome], int] = {}
-        for n in failing:
-            if n not in self.rare and standings[n].outcome is not Outcome.BUILD_ERROR:
-                kind = standings[n].leading[0]
-                known = rules.prior if standings[n].has_bug else Rate()
-                self._rates[kind] = self._rates.get(kind, known) + standings[n].rate
-                if self._has_room(n):
-                    examples.setdefault(kind, n)
-        self._measuring = [self._until_failure(n) for n in unclear if n not in self.rare] + [
-            self._until_failure(n, failures=missing)
-            for kind, n in examples.items()
-            if (missing := _to_confirm(standings[n]) - self._rates[kind].failures) > 0
+        for index in failing:
+            standing = standings[index]
+            if index not in self.rare and standing.outcome is not Outcome.BUILD_ERROR:
+                kind = standing.leading[0]
+                known = rules.prior if standing.has_bug else Rate()
+                self._rates[kind] = self._rates.get(kind, known) + standing.rate
+                if self._has_room(index):
+                    examples.setdefault(kind, index)
+        self._measuring = [
+            self._until_failure(index) for index in unclear if index not in self.rare
         ]
+        for kind, index in examples.items():
+            missing = _to_confirm(standings[index]) - self._rates[kind].failures
+            if missing > 0:
+                self._measuring.append(self._until_failure(index, failures=missing))
         # An exception on old versions says nothing about how often new ones crash.
         crashes = any(kind is Evidence.BUG and outcome.is_fatal for kind, outcome in self._rates)
         self._crash_seen = crashes or bool(rules.prior.failures)
@@ -112,25 +126,28 @@ class BoundarySearch:
         self._enough = max(enough, rules.least_runs)
 
     def next_probes(self) -> list[Probe]:
-        """They may run at the same time. There are none when the search is over."""
+        """Return the runs wanted next, which may be made in parallel. An empty list ends the
+        search.
+        """
         probes = self._measuring
         if not probes:
             probes = [probe for line in self.lines for probe in self._within(line)]
         if not probes:
-            probes = [probe for pair in self.between_series() for probe in self._confirm(*pair)]
+            probes = self._confirm_all(self.between_series())
         return list({probe.index: probe for probe in probes}.values())
 
     def tried(self, line: Sequence[int]) -> list[int]:
-        return [n for n in line if self.standings[n].runs]
+        return [index for index in line if self.standings[index].runs]
 
     def infers(self, line: Sequence[int]) -> bool:
-        """Whether versions between two like ones are taken to be like them too."""
+        """Tell whether untried versions between two alike ones are assumed to behave the same."""
         first, last = line[0], line[-1]
         if self.rules.exhaustive or not (self.standings[first].runs and self.standings[last].runs):
             return False
         return self.rules.thrifty or not self.versions.are_alike(first, last)
 
     def changes(self, line: Sequence[int]) -> list[tuple[int, int]]:
+        """Return the pairs of consecutive tried versions that behave differently."""
         pairs = pairwise(self.tried(line))
         return [pair for pair in pairs if not self.versions.are_alike(*pair)]
 
@@ -139,14 +156,17 @@ class BoundarySearch:
         return sorted([*within, *self.between_series()])
 
     def between_series(self) -> Iterator[tuple[int, int]]:
-        """A series branches off before the patch releases of the one before it, so it brings a
-        change only if its first release is unlike all of them."""
+        """Yield the changes from one series to the next.
+
+        A series branches off before the patch releases of the previous one, so it brings a change
+        only if its first release is unlike all of them.
+        """
         for older, newer in pairwise(filter(None, map(self.tried, self.lines))):
-            if not any(self.versions.are_alike(n, newer[0]) for n in older):
+            if not any(self.versions.are_alike(index, newer[0]) for index in older):
                 yield older[-1], newer[0]
 
     def risk(self, before: int, after: int) -> float:
-        """The chance that luck made these two look like the sides of a boundary."""
+        """Return the probability that two versions look like a boundary only by chance."""
         left, right = self.standings[before], self.standings[after]
         if Outcome.BUILD_ERROR in (left.outcome, right.outcome):
             return 0.0
@@ -155,8 +175,12 @@ class BoundarySearch:
         bad = right if good == before else left
         line = next(line for line in self.lines if good in line)
         place = line.index(good)
-        beyond = (self.standings[n] for n in (line[place:] if good == after else line[place::-1]))
-        misses = [each.runs for each in takewhile(lambda each: each.rank < bad.rank, beyond)]
+        outwards = line[place:] if good == after else line[place::-1]
+        misses = []
+        for index in outwards:
+            if self.standings[index].rank >= bad.rank:
+                break
+            misses.append(self.standings[index].runs)
         # A few quick failures flatter the rate, and other versions may fail less often.
         rates = (bad.rate, self._rates[bad.leading[0]])
         if not (self.standings[good].has_run or any(rate.passes for rate in rates)):
@@ -167,6 +191,7 @@ class BoundarySearch:
         return risk
 
     def is_decided(self, before: int, after: int) -> bool:
+        """Tell whether a change is narrowed as far as possible and confirmed by enough runs."""
         between = set(range(before + 1, after))
         rare_and_sides = product(self.rare & between, (before, after))
         return (
@@ -177,8 +202,9 @@ class BoundarySearch:
         )
 
     def _within(self, line: list[int]) -> list[Probe]:
+        """Return the runs wanted next within one series."""
         ends, tried = (line[0], line[-1]), self.tried(line)
-        if untried := [self._up_to(n, 1) for n in ends if n not in tried]:
+        if untried := [self._up_to(index, 1) for index in ends if index not in tried]:
             return untried
         blind = self._enough if self._crash_seen else max(self._enough, self.rules.blind_runs)
         # A flaky crash may be far rarer in another series, so a series' ends are tried in full.
@@ -189,65 +215,76 @@ class BoundarySearch:
             return (
                 self._repeat(tried, self._enough)
                 or self._halve(line)
-                or self._confirm_all(line)
+                or self._confirm_all(self.changes(line))
                 or self._repeat(ends, at_ends)
             )
         first = min(self._enough, _FIRST_ROUND)
         sweeps = self.rules.sweep or self.rules.exhaustive
+        to_sweep = [index for index in line if not self.standings[index].runs] if sweeps else []
         return (
             self._repeat(ends, min(blind, _FIRST_ROUND))
-            or [self._up_to(n, first) for n in line if sweeps and not self.standings[n].runs]
-            or self._confirm_all(line)
+            or [self._up_to(index, first) for index in to_sweep]
+            or self._confirm_all(self.changes(line))
             or self._repeat(tried, blind)
             or self._repeat(ends, at_ends)
         )
 
     def _repeat(self, versions: Sequence[int], runs: int) -> list[Probe]:
-        """An exception hides a flaky crash as well as a pass does."""
-        return [
-            self._up_to(n, min(runs, max(self._enough, _FIRST_ROUND, 3 * self.standings[n].runs)))
-            for n in versions
-            if self.standings[n].may_hide_more and self.standings[n].runs < runs
-        ]
+        """Ask for more runs of versions whose passes or exceptions may hide a flaky crash."""
+        probes = []
+        for index in versions:
+            standing = self.standings[index]
+            if standing.may_hide_more and standing.runs < runs:
+                next_round = max(self._enough, _FIRST_ROUND, 3 * standing.runs)
+                probes.append(self._up_to(index, min(runs, next_round)))
+        return probes
 
     def _halve(self, line: list[int]) -> list[Probe]:
+        """Ask for a version in the middle of each change that is not narrowed yet."""
         usable, probes = set(line), []
         for before, after in self.changes(line):
             # Versions that do not build come in stretches, so step well clear of one.
             groups = groupby(range(before + 1, after), usable.__contains__)
-            if longest := max((list(each) for ok, each in groups if ok), key=len, default=None):
+            stretches = [list(indexes) for is_usable, indexes in groups if is_usable]
+            if longest := max(stretches, key=len, default=None):
                 probes.append(self._up_to(longest[len(longest) // 2], self._enough))
         return probes
 
-    def _confirm_all(self, line: list[int]) -> list[Probe]:
-        return [probe for pair in self.changes(line) for probe in self._confirm(*pair)]
+    def _confirm_all(self, changes: Iterable[tuple[int, int]]) -> list[Probe]:
+        probes = []
+        for before, after in changes:
+            probes += self._confirm(before, after)
+        return probes
 
     def _confirm(self, before: int, after: int) -> list[Probe]:
+        """Return the runs still needed to show that a change is not due to chance."""
         good = self._milder(before, after)
-        sides = {n: self.standings[n] for n in (before, after) if self._has_room(n)}
+        sides = {index: self.standings[index] for index in (before, after) if self._has_room(index)}
         probes = []
-        for n, side in sides.items():
+        for index, side in sides.items():
             # A fix may only have made the crash rarer, so the good side never gets fewer runs.
-            if n == good and side.has_run and side.runs < self.rules.blind_runs:
-                probes.append(self._up_to(n, self.rules.blind_runs))
-            elif n != good and (missing := _to_confirm(side) - side.rate.failures) > 0:
-                probes.append(self._until_failure(n, failures=missing))
+            if index == good and side.has_run and side.runs < self.rules.blind_runs:
+                probes.append(self._up_to(index, self.rules.blind_runs))
+            elif index != good and (missing := _to_confirm(side) - side.rate.failures) > 0:
+                probes.append(self._until_failure(index, failures=missing))
         if probes or self.risk(before, after) <= self.rules.risk:
             return probes
         if good is not None:
-            return [self._up_to(n, sides[n].runs * 5 // 4 + 1) for n in sides if n == good]
-        cheap = [
-            n for n, side in sides.items() if side.rate.failures <= (side.few_runs or math.inf)
-        ]
-        return [self._until_failure(n) for n in cheap or sides]
+            return [self._up_to(good, sides[good].runs * 5 // 4 + 1)] if good in sides else []
+        cheap = []
+        for index, side in sides.items():
+            if not side.few_runs or side.rate.failures <= side.few_runs:
+                cheap.append(index)
+        return [self._until_failure(index) for index in cheap or sides]
 
     def _milder(self, before: int, after: int) -> int | None:
-        """The side on which further runs could yet show what the other has."""
-        lower, higher = sorted((before, after), key=lambda n: self.standings[n].rank)
+        """Return the side that further runs could show to fail like the other, if there is one."""
+        lower, higher = sorted((before, after), key=lambda index: self.standings[index].rank)
         milder = self.standings[lower]
         return lower if milder.rank < self.standings[higher].rank and milder.may_hide_more else None
 
     def _has_room(self, index: int) -> bool:
+        """Tell whether a version can be run again."""
         return (
             not self.standings[index].is_stuck and self.standings[index].runs < self.rules.max_runs
         )
@@ -260,8 +297,10 @@ class BoundarySearch:
         return Probe(index, version.rank, self.rules.max_runs, version.rate.failures + failures)
 
     def _to_expose(self, rate: Rate) -> int:
+        """Return how many passes rule out a failure with this rate."""
         return chance.runs_to_expose(rate, self.rules.risk, self.rules.max_runs)
 
 
 def _to_confirm(version: Standing) -> int:
+    """Return how many failures confirm that a version is bad."""
     return version.few_runs or _FAILURES

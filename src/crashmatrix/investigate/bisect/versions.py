@@ -1,4 +1,4 @@
-"""The versions along an axis, known only by their runs. This is pure."""
+"""Compare the versions along an axis by their runs."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -30,7 +30,7 @@ class Versions:
     def __init__(
         self, samples: Sequence[Sampled], sought: Sought, crash: Sampled | None = None
     ) -> None:
-        """If `crash` is given it is the bug, and a steady crash in another place is not."""
+        """If `crash` is given, only that crash is the bug: a steady crash elsewhere is not."""
         self._samples, self._sought, self._crash = list(samples), sought, crash
         self._compared: dict[tuple[int, int], tuple[Tally, Tally, Conclusion]] = {}
         self.standings = [sample.standing for sample in samples]

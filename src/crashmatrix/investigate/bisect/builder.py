@@ -1,4 +1,4 @@
-"""Turning a search's indexes back into versions, boundaries and spans. This is pure."""
+"""Turn a finished search's indexes back into versions, boundaries and spans."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,46 +19,50 @@ from crashmatrix.investigate.compare import Change, Trend
 from crashmatrix.model.vocabulary import Outcome
 
 
-class Reading:
+class BisectionBuilder:
+    """Builds the `CaseBisection` that describes a search's present state."""
+
     def __init__(self, axis: Axis, samples: list[Sample], search: BoundarySearch) -> None:
-        """`samples` has one for each point that has a cell."""
+        """Take one of `samples` for each point of the axis that has a cell."""
         self._axis, self._search, self._versions = axis, search, search.versions
         self._points = [point for point in axis.points if point.cell]
         self._rate_changes = RateSearch(search).changes()
         self._cell = samples[0].cell
-        self._tried = {n: sample for n, sample in enumerate(samples) if sample.was_tried}
+        self._tried = {index: sample for index, sample in enumerate(samples) if sample.was_tried}
 
     def bisection(self, *, expired: bool) -> CaseBisection:
         search, points = self._search, self._points
         changes = {pair: search.is_decided(*pair) for pair in search.all_changes()}
-        run = [n for line in search.lines for n in search.tried(line)]
+        run = [index for line in search.lines for index in search.tried(line)]
         inferred = self._inferred()
         settled = {*run, *inferred}
         reasons = {
-            point.name: self._why_untested(n, expired)
-            for n, point in enumerate(points)
-            if n not in settled
+            point.name: self._why_untested(index, expired)
+            for index, point in enumerate(points)
+            if index not in settled
         }
-        passes = [search.standings[n].runs for n in run if not search.standings[n].fails]
+        passes = [
+            search.standings[index].runs for index in run if not search.standings[index].fails
+        ]
         ruled_out = rate_ruled_out(min(passes), search.rules.confidence) if passes else None
         found = CaseBisection(
             axis=self._axis.name,
             case=self._cell.case.name,
             packages=self._cell.axis_requirements,
-            probes={points[n].name: sample for n, sample in self._tried.items()},
+            probes={points[index].name: sample for index, sample in self._tried.items()},
             versions=tuple(point.name for point in points),
             boundaries=tuple(self._boundary(*pair, True) for pair in changes if changes[pair]),
             undecided=tuple(self._boundary(*pair, False) for pair in changes if not changes[pair]),
             spans=tuple(self._spans(settled, explained={after for _, after in changes})),
             rate_changes=tuple(self._rate_change(*pair) for pair in self._rate_changes),
-            run=tuple(points[n].name for n in run),
-            inferred=tuple(points[n].name for n in inferred),
+            run=tuple(points[index].name for index in run),
+            inferred=tuple(points[index].name for index in inferred),
             untested={
                 point.name: reasons.get(point.name, point.gap)
                 for point in self._axis.points
                 if point.gap or point.name in reasons
             },
-            too_rare=tuple(points[n].name for n in sorted(search.rare)),
+            too_rare=tuple(points[index].name for index in sorted(search.rare)),
             rate_ruled_out=ruled_out and round(ruled_out, 4),
             expired=expired,
             ends_alike=not (changes or search.rules.sweep or search.rules.exhaustive),
@@ -73,7 +77,9 @@ class Reading:
             changes = search.changes(line)
             for before, after in pairwise(search.tried(line)):
                 if (before, after) not in changes and after not in new_rates:
-                    inferred += (n for n in range(before + 1, after) if n not in self._tried)
+                    inferred += (
+                        index for index in range(before + 1, after) if index not in self._tried
+                    )
         return inferred
 
     def _rate_change(self, before: int, after: int) -> RateChange:
@@ -137,19 +143,22 @@ class Reading:
         )
 
     def _spans(self, settled: set[int], explained: set[int]) -> Iterator[Span]:
-        """None reaches across a version that time or an error left out: it may hide a window."""
+        """Group the settled versions into spans.
+
+        No span reaches across an untested version, which could behave differently from both sides.
+        """
         new_rates = {after for _, after in self._rate_changes}
         for line in self._search.lines:
             starts = new_rates | {after for _, after in self._search.changes(line)}
-            known = [n for n in line if n in settled]
+            known = [index for index in line if index in settled]
             groups: list[list[int]] = []
-            for n in known:
-                if n in starts or not groups or groups[-1][-1] != n - 1:
+            for index in known:
+                if index in starts or not groups or groups[-1][-1] != index - 1:
                     groups.append([])
-                groups[-1].append(n)
+                groups[-1].append(index)
             previous = None
             for group in groups:
-                if any(n in self._tried for n in group):
+                if any(index in self._tried for index in group):
                     span = self._span(group, group[0] == known[0] and group[0] not in explained)
                     continues = group[0] in new_rates and group[0] - 1 == previous
                     yield replace(span, continues=continues)
@@ -158,17 +167,17 @@ class Reading:
     def _span(self, versions: list[int], unexplained: bool) -> Span:
         runs: Counter[tuple[Evidence, Outcome]] = Counter()
         signatures: dict[str, tuple[str, ...]] = {}
-        tried = [n for n in versions if n in self._tried]
-        for n in tried:
-            runs.update(self._tried[n].standing.counts)
-            for signature in self._tried[n].signatures:
-                signatures[signature] = (*signatures.get(signature, ()), self._points[n].name)
+        tried = [index for index in versions if index in self._tried]
+        for index in tried:
+            runs.update(self._tried[index].standing.counts)
+            for signature in self._tried[index].signatures:
+                signatures[signature] = (*signatures.get(signature, ()), self._points[index].name)
         together, counts = Standing(runs), Counter[Outcome]()
         for (kind, outcome), count in runs.items():
             if kind is not Evidence.NONE:
                 counts[outcome] += count
         others = (outcome for outcome, _ in counts.most_common() if outcome is not Outcome.PASS)
-        has_bug = any(self._versions.has_bug(n) for n in tried)
+        has_bug = any(self._versions.has_bug(index) for index in tried)
         return Span(
             axis=self._axis.name,
             series=self._points[versions[0]].series,
