@@ -1,4 +1,4 @@
-"""What one run means, given what is sought. No command decides that for itself. This is pure."""
+"""Decide what one run means, given the bug that is sought. Every command asks this module."""
 
 import re
 import sys
@@ -89,14 +89,14 @@ class Evidence(StrEnum):
 
 
 class Sought(msgspec.Struct, frozen=True, kw_only=True):
-    """The bug, as far as it is known."""
+    """A description of the bug to look for, as far as it is known."""
 
     # A run is the bug if it has the outcome, message, frame and output of any one of these.
     symptoms: tuple[Expectation, ...] = ()
     # If set, it must also be the very same failure as this run.
     original: CellResult | None = None
-    # Of such a failure: a frame that its Python stack must have, where it has one; and whether it
-    # is another one if it follows a complaint about the environment that `original` did not have.
+    # Two further tests against `original`: a frame that the run's Python stack must have, if it has
+    # a stack; and whether a new error message about the environment makes it another failure.
     own_line: Frame | None = None
     minds_complaints: bool = False
     # An exception is clean if it comes from the code under test, as a fix's does. That code is
@@ -114,36 +114,39 @@ class Sought(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def needs_frames(self) -> bool:
-        return self.original is not None or any(each.frame for each in self.symptoms)
+        return self.original is not None or any(symptom.frame for symptom in self.symptoms)
 
     @property
     def is_wrong_output(self) -> bool:
-        """Whether the bug is known to be a wrong output, which only the right output mends."""
+        """Tell whether the bug is known to be wrong output, which only right output fixes."""
         return bool(self.symptoms) and all(symptom.printed for symptom in self.symptoms)
 
 
 def expected_failures(cell: Cell) -> tuple[Expectation, ...]:
-    """What its case says of the bug, on whichever interpreter. Under a check that the case does
-    not speak of, a crash may come as a finding."""
-    failures = tuple(
-        each
-        for each in cell.case.expect
-        if set(each.outcome) != {Outcome.PASS} and cell.check in (each.check or (cell.check,))
-    )
-    is_foreseen = any(Outcome.SANITIZER in each.outcome for each in failures)
-    if failures and cell.check is not Check.NONE and not is_foreseen:
-        return *failures, ANY_FINDING
-    return failures
+    """Return the failures that the cell's case expects, on any interpreter.
+
+    Under a check that the case does not mention, a crash may show as a sanitizer finding instead.
+    """
+    failures = []
+    for entry in cell.case.expect:
+        applies_to_check = not entry.check or cell.check in entry.check
+        if applies_to_check and set(entry.outcome) != {Outcome.PASS}:
+            failures.append(entry)
+    expects_finding = any(Outcome.SANITIZER in failure.outcome for failure in failures)
+    if failures and cell.check is not Check.NONE and not expects_finding:
+        failures.append(ANY_FINDING)
+    return tuple(failures)
 
 
 def evidence(run: CellResult, sought: Sought) -> Evidence:
+    """Classify a run as the sought bug, a clean run, another failure, or no evidence."""
     if run.outcome.skipped:
         return Evidence.NONE
     if run.outcome is Outcome.PASS:
         return Evidence.NONE if _tested_nothing(run, sought) else Evidence.CLEAN
     if run.wrong_output:
         return _evidence_of_wrong_output(run, sought)
-    reasons = [each.message for each in run.tests.failures] if run.tests else [run.message]
+    reasons = [failure.message for failure in run.tests.failures] if run.tests else [run.message]
     cannot_load = run.outcome is Outcome.FAIL and all(map(_CANNOT_LOAD.match, reasons))
     cannot_load = cannot_load or _waits_for_a_dead_worker(run)
     # Such an error is the bug only if a symptom names it.
@@ -151,11 +154,13 @@ def evidence(run: CellResult, sought: Sought) -> Evidence:
         run.outcome is Outcome.FAIL and all(map(_OF_THE_ENVIRONMENT.match, reasons))
     )
     is_tools_answer = sought.is_tool and _exited_by_choice(run)
-    if sought.original and _is_same_failure(run, sought.original, sought):
-        return Evidence.BUG
-    for symptom in () if sought.original else sought.symptoms:
-        if shows(run, symptom) and (symptom.message or not (is_incidental or is_tools_answer)):
+    if sought.original:
+        if _is_same_failure(run, sought.original, sought):
             return Evidence.BUG
+    else:
+        for symptom in sought.symptoms:
+            if shows(run, symptom) and (symptom.message or not (is_incidental or is_tools_answer)):
+                return Evidence.BUG
     if is_tools_answer:
         # By custom, 1 is a fault in the input, and 2 is wrong usage.
         has_checked = run.exit_code == 1 and REFUSED not in run.caveats
@@ -199,11 +204,13 @@ def _exited_by_choice(run: CellResult) -> bool:
 def _evidence_of_wrong_output(run: CellResult, sought: Sought) -> Evidence:
     # A line may be missing only because the part that prints it never ran.
     tested_nothing = _tested_nothing(run, sought)
-    if sought.original and _is_same_failure(run, sought.original, sought):
-        return Evidence.BUG
-    for symptom in () if sought.original else sought.symptoms:
-        if shows(run, symptom) and (symptom.printed or not tested_nothing):
+    if sought.original:
+        if _is_same_failure(run, sought.original, sought):
             return Evidence.BUG
+    else:
+        for symptom in sought.symptoms:
+            if shows(run, symptom) and (symptom.printed or not tested_nothing):
+                return Evidence.BUG
     return Evidence.NONE if tested_nothing else Evidence.OTHER
 
 
@@ -254,7 +261,7 @@ def raised_beyond(run: CellResult, stack: tuple[Frame, ...]) -> bool:
 
 
 def shows(run: CellResult, symptom: Expectation) -> bool:
-    """A frame that cannot be checked, for lack of any, is given the benefit of the doubt."""
+    """Tell whether the run matches a symptom. If the run has no frames, any frame matches."""
     if symptom.printed and run.outcome is Outcome.FAIL and not run.wrong_output:
         return False
     return (
@@ -299,21 +306,28 @@ def says(run: CellResult, message: str) -> bool:
 
 
 def has_frame(run: CellResult, frame: str | None) -> bool | None:
-    """None if there are no frames to tell by."""
+    """Tell whether a crash's native stacks include the function. Return None if none is named."""
     if not (frame and run.outcome.is_fatal):
         return True
-    frames = [*run.frames, *(each for thread in run.threads for each in thread.frames)]
-    frames += run.cause.other if run.cause else ()
-    names = {name for each in frames for name in (each.function, function_name(each))}
+    native_frames = list(run.frames)
+    for thread in run.threads:
+        native_frames += thread.frames
+    if run.cause:
+        native_frames += run.cause.other
+    names: set[str | None] = set()
+    for native_frame in native_frames:
+        names.update((native_frame.function, function_name(native_frame)))
     # A C++ function may be named without its namespace or class.
     return any(f"::{name}".endswith(f"::{frame}") for name in names) if any(names) else None
 
 
 def _stops_early(message: str) -> bool:
+    """Tell whether an error comes from an API mismatch or the environment, and not from a fix."""
     return bool(_DOES_NOT_FIT.match(message) or _OF_THE_ENVIRONMENT.match(message))
 
 
 def _keeps_from_running(exception: str) -> bool:
+    """Tell whether an exception means that the code under test was never reached."""
     return bool(_CANNOT_LOAD.match(exception)) or _stops_early(exception)
 
 
@@ -353,7 +367,7 @@ def _is_a_missing_variable(run: CellResult, raised: tuple[Frame, ...]) -> bool:
 
 
 def has_new_complaint(run: CellResult, original: CellResult) -> bool:
-    """Tell whether only `run` ends with words of a missing file, right, connection or display."""
+    """Tell whether `run`, unlike `original`, ends with an error message about its environment."""
 
     def complains(result: CellResult) -> bool:
         last_words = result.stderr.rpartition("Fatal Python error")[0] or result.stderr
@@ -369,7 +383,7 @@ def _is_same_failure(run: CellResult, original: CellResult, sought: Sought) -> b
     if sought.minds_complaints and has_new_complaint(run, original):
         return False
 
-    def essence(result: CellResult) -> tuple[object, ...]:
+    def identity(result: CellResult) -> tuple[object, ...]:
         # A run that is merely slow looks like any busy loop, so the function must be the same too.
         vague = original.signature in ("timeout", "timeout: busy")
         function = [frame.function for frame in result.python_stack[:1] if vague]
@@ -379,17 +393,17 @@ def _is_same_failure(run: CellResult, original: CellResult, sought: Sought) -> b
         return result.outcome, result.child, gravest.signature, function, is_stranded
 
     # A program that prints nothing lacks the same line, so the wrong line must be the same too.
-    return essence(run) == essence(original) and has_printed(run, original.closest_line)
+    return identity(run) == identity(original) and has_printed(run, original.closest_line)
 
 
 def _is_from_code_under_test(raised: tuple[Frame, ...], sought: Sought) -> bool:
+    """Tell whether a traceback points at the code where the sought bug occurs."""
     if not (raised and sought.stack):
         return bool(raised) and raised[-1].line in sought.last_lines
     # Only the repro's own lines are compared: a library's frames change with its release.
-    own = {each.file for each in raised} & {each.file for each in sought.stack}
-    here, there = (
-        [(f.file, f.line) for f in each if f.file in own] for each in (raised, sought.stack)
-    )
+    own = {frame.file for frame in raised} & {frame.file for frame in sought.stack}
+    here = [(frame.file, frame.line) for frame in raised if frame.file in own]
+    there = [(frame.file, frame.line) for frame in sought.stack if frame.file in own]
     # A test runner's or a thread's traceback lacks the outer frames.
     if not here or here != there[: len(here)]:
         return False

@@ -16,7 +16,7 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.results import CellResult, ExcusedRun, SuiteEntry
 from crashmatrix.model.vocabulary import Disturbance, Outcome, Phase
 
-# A failure that comes by chance falls into so many alternations once in a thousand times at most.
+# A random failure follows this many traced/untraced alternations at most once in 1,000 times.
 _ALTERNATIONS = 5
 _MAX_TESTS_TRIED_UNTRACED = 5
 # The most by which a starved run's time limit is multiplied for the next.
@@ -47,6 +47,7 @@ def examine(cell: Cell, first: Execution, detail: Detail, earlier: Tally, run: R
 
 
 def _try_untraced(cell: Cell, first: Execution, detail: Detail, run: RunAgain) -> None:
+    """Alternate untraced and traced runs, and excuse the failures if only the traced ones fail."""
     outcome, traced = first.result.outcome, [first]
     # A timeout costs too much to be seen many times, and the time that tracing took was measured.
     alternations = 1 if outcome is Outcome.TIMEOUT else _ALTERNATIONS
@@ -59,7 +60,7 @@ def _try_untraced(cell: Cell, first: Execution, detail: Detail, run: RunAgain) -
             if traced[-1].result.outcome is not outcome:
                 return
     for execution in traced:
-        execution.excuses.append(_of_tracing(first, outcome, None))
+        execution.excuses.append(_tracing_excuse(first, outcome, None))
 
 
 def _try_tests_untraced(cell: Cell, first: Execution, run: RunAgain) -> None:
@@ -73,7 +74,7 @@ def _try_tests_untraced(cell: Cell, first: Execution, run: RunAgain) -> None:
         alone = cell.with_only_tests([failure.id])
         if passed := _pass_when_untraced(alone, failure.id, failure.outcome, run):
             first.result = with_tests_passed(first.result, [passed])
-            first.excuses.append(_of_tracing(first, failure.outcome, failure.id))
+            first.excuses.append(_tracing_excuse(first, failure.outcome, failure.id))
 
 
 def _pass_when_untraced(
@@ -89,11 +90,12 @@ def _pass_when_untraced(
         if _failures(traced[-1].result).get(test) is not outcome:
             return None
     for execution in traced:
-        execution.excuses.append(_of_tracing(execution, outcome, None))
+        execution.excuses.append(_tracing_excuse(execution, outcome, None))
     return entry
 
 
-def _of_tracing(execution: Execution, outcome: Outcome, test: str | None) -> ExcusedRun:
+def _tracing_excuse(execution: Execution, outcome: Outcome, test: str | None) -> ExcusedRun:
+    """Build the record that excuses a failure as caused by tracing."""
     measured = f"it ends in {outcome} only when it is traced: {execution.tracing_effect}"
     return ExcusedRun(
         outcome=outcome, disturbance=Disturbance.TRACING, measured=measured, test=test
@@ -131,7 +133,7 @@ def _is_clearly_more(seconds: float, needed: float) -> bool:
 
 
 def _failures(result: CellResult) -> dict[str | None, Outcome]:
-    """Return how each test failed; for a program that is no suite, how it did, under None."""
+    """Map each failed test to its outcome. A program that is not a suite has the key None."""
     if result.tests:
         return {failure.id: failure.outcome for failure in result.tests.failures}
     return {} if result.outcome is Outcome.PASS else {None: result.outcome}

@@ -1,4 +1,4 @@
-"""From a cell's tally to its result, with a verdict on every run. All of this is pure."""
+"""Turn a cell's tally into its result, by comparing every run with the expectation."""
 
 from collections.abc import Mapping, Sequence
 
@@ -28,11 +28,12 @@ def expectation_for(
     packages: Mapping[str, str],
     check: Check | None = None,
 ) -> Expectation:
-    """The first entry that selects the cell; with none, a pass is expected."""
-    fitting = (
-        each for each in expectations if not each.check or (check or Check.NONE) in each.check
-    )
-    return next((each for each in fitting if _selects(each, environment, packages)), _PASS)
+    """Return the first expectation that applies to the cell, or else the expectation of a pass."""
+    for expectation in expectations:
+        applies_to_check = not expectation.check or (check or Check.NONE) in expectation.check
+        if applies_to_check and _selects(expectation, environment, packages):
+            return expectation
+    return _PASS
 
 
 def judge(
@@ -41,10 +42,10 @@ def judge(
     sought: Sought | None = None,
     secrets: Secrets = NO_SECRETS,
 ) -> CellResult:
-    """One result for all the runs, which shows the failure that most needs to be seen.
+    """Combine a cell's runs into one result, which shows the most important failure.
 
-    That is an unexpected one, a crash before an exception; or what ranks highest given `sought`.
-    `secrets` are hidden where a note quotes an expectation.
+    Unexpected failures come first, and crashes before exceptions. With `sought`, the run that ranks
+    highest as evidence is shown. `secrets` are hidden where a note quotes an expectation.
     """
     counts, obstacle = tally.counts, tally.obstacle
     if obstacle and counts.keys() <= {Outcome.PASS}:
@@ -54,9 +55,9 @@ def judge(
     expected = _PASS
     if first.environment:
         expected = expectation_for(expectations, first.environment, first.packages, first.check)
-    judged = [_judged(group.first, expected, secrets) for group in tally.groups]
-    failures = [each for each in judged if each.outcome is not Outcome.PASS]
-    wrong = [each for each in failures if each.verdict.unexpected]
+    judged = [_with_verdict(group.first, expected, secrets) for group in tally.groups]
+    failures = [run for run in judged if run.outcome is not Outcome.PASS]
+    wrong = [run for run in failures if run.verdict.unexpected]
 
     def urgency(run: CellResult) -> tuple[object, ...]:
         kind = evidence(run, sought) if sought else Evidence.OTHER
@@ -66,7 +67,9 @@ def judge(
     shown = max(judged if sought else wrong or failures or judged, key=urgency)
     others = [run.signature for run in failures if run.signature and _differs(run, shown)]
     notes = [f"also seen as {signature}" for signature in others]
-    caveats = [caveat for each in failures or judged for caveat in each.caveats]
+    caveats: list[str] = []
+    for judged_run in failures or judged:
+        caveats += judged_run.caveats
     if sought is None:
         caveats += _caveats_of_repeats(shown, judged, expected, counts.total())
     for run in tally.excused:
@@ -86,7 +89,7 @@ def judge(
         verdict=(wrong or failures or judged)[0].verdict,
         expected=expected.outcome,
         expected_flaky=expected.flaky,
-        gil_enabled=any(each.gil_enabled for each in judged),
+        gil_enabled=any(run.gil_enabled for run in judged),
         disturbed_by=disturbed[0].disturbance if disturbed else None,
         excused=tally.excused,
         notes=(*shown.notes, *dict.fromkeys(notes)),
@@ -96,7 +99,7 @@ def judge(
 def _caveats_of_repeats(
     shown: CellResult, judged: Sequence[CellResult], expected: Expectation, runs: int
 ) -> list[str]:
-    """Say what the one run that is shown, and the counts of outcomes, would hide."""
+    """Return caveats about repeated runs that the shown run and the counts would not reveal."""
     if shown.outcome is Outcome.PASS:
         if not expected.flaky or Outcome.PASS in expected.outcome or shown.verdict.unexpected:
             return []
@@ -109,11 +112,14 @@ def _caveats_of_repeats(
 
 
 def _differs(run: CellResult, shown: CellResult) -> bool:
+    """Tell whether a run has another signature than `shown`, other than for lack of a stack."""
     unplaced = run.outcome is shown.outcome and shown.frames and not run.frames
     return run.signature != shown.signature and not unplaced
 
 
-def _judged(run: CellResult, expected: Expectation, secrets: Secrets) -> CellResult:
+def _with_verdict(run: CellResult, expected: Expectation, secrets: Secrets) -> CellResult:
+    """Return the run with its verdict, and with notes on how it differs from the expectation."""
+
     def given(verdict: Verdict, *notes: str) -> CellResult:
         return replace(run, verdict=verdict, notes=(*run.notes, *notes))
 
@@ -126,7 +132,7 @@ def _judged(run: CellResult, expected: Expectation, secrets: Secrets) -> CellRes
             return given(Verdict.CHANGED).with_caveats(f"{why}, so this pass does not show a fix")
         if expected.flaky:
             return given(Verdict.EXPECTED)
-        crashes = all(each.is_fatal for each in expected.outcome)
+        crashes = all(outcome.is_fatal for outcome in expected.outcome)
         if run.check and crashes and not (expected.check or Outcome.SANITIZER in expected.outcome):
             return given(Verdict.EXPECTED).with_caveats(
                 f"the {run.check} check changes how it runs, so this pass does not show a fix"
@@ -167,16 +173,20 @@ def _caveat_for(excused: ExcusedRun) -> str:
 
 
 def _selects(entry: Expectation, found: Environment, packages: Mapping[str, str]) -> bool:
+    """Tell whether an expectation applies to this environment and these package versions."""
     axes = ((entry.build, found.build), (entry.libc, found.libc), (entry.arch, found.arch))
     return (
         all(not wanted or actual in wanted for wanted, actual in axes)
         and entry.free_threaded in (None, found.free_threaded)
-        and (not entry.python or any(python_matches(each, found.python) for each in entry.python))
-        and all(_has(packages.get(name, ""), wanted) for name, wanted in entry.packages.items())
+        and (not entry.python or any(python_matches(spec, found.python) for spec in entry.python))
+        and all(
+            _satisfies(packages.get(name, ""), wanted) for name, wanted in entry.packages.items()
+        )
     )
 
 
-def _has(version: str, specifier: str) -> bool:
+def _satisfies(version: str, specifier: str) -> bool:
+    """Tell whether a version satisfies a specifier. An invalid version never does."""
     try:
         return parse_specifier(specifier).contains(Version(version), prereleases=True)
     except InvalidVersion:

@@ -1,4 +1,4 @@
-"""The one record of what has run. Every execution of a program is entered here.
+"""Record every execution of a program. Nothing else counts runs.
 
 A cell's executions are kept as a `Tally`. One that says nothing about the program, such as a
 timeout on a starved machine, is excused: it stays in the tally, marked with what was measured, and
@@ -17,7 +17,7 @@ from crashmatrix.model.results import CellResult, ExcusedRun
 
 
 class Execution(msgspec.Struct, kw_only=True):
-    """One run of a program, and what was measured of the harness's and the machine's part in it."""
+    """One run of a program, with measurements of how tracing or machine load affected it."""
 
     result: CellResult
     # One without a `test` excuses the whole run. An excused test has already left `result`.

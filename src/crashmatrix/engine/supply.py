@@ -1,4 +1,4 @@
-"""Getting interpreters ahead of their cells, so that downloads, unpacking and cells overlap."""
+"""Download interpreters ahead of their cells, so that downloads, unpacking and cells overlap."""
 
 import threading
 from collections.abc import Sequence
@@ -22,20 +22,25 @@ _SMALLEST_CAP = 500_000_000
 
 
 class Supply:
+    """Runs cells, while fetching the interpreters of the next few in the background."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._lock = threading.Lock()
         self._waiting: list[Choice] = []
-        # On their way or there, and not yet asked for by a cell.
+        # Being fetched or already fetched, and not yet used by a cell.
         self._ahead: set[Choice] = set()
         self._refused: dict[Choice, HarnessError] = {}
 
     def expect(self, cells: Sequence[Cell]) -> None:
-        """These are about to run, in this order."""
+        """Queue the missing interpreters of cells that are about to run in this order."""
         if self._services.settings.offline:
             return
         choices = dict.fromkeys(cell.choice for cell in cells if _takes_a_lean_python(cell))
-        missing = {each: size for each in choices if (size := self._to_fetch(each)) is not None}
+        missing = {}
+        for choice in choices:
+            if (size := self._to_fetch(choice)) is not None:
+                missing[choice] = size
         refused = {}
         try:
             if missing:
@@ -61,6 +66,7 @@ class Supply:
         return run_once(self._services, cell, detail)
 
     def _to_fetch(self, choice: Choice) -> int | None:
+        """Return the size of an interpreter's download, or None if there is nothing to fetch."""
         services, request = self._services, choice.request
         with suppress(CellStopped):
             size = CondaForge().bytes_to_fetch(services, choice.release, target_of(request))
@@ -76,6 +82,7 @@ class Supply:
 
 
 def _takes_a_lean_python(cell: Cell) -> bool:
+    """Tell whether the cell will run on a conda-forge Python with no further conda packages."""
     choice, required = cell.choice, cell.case.requires_python
     return (
         choice.provider == "conda-forge"

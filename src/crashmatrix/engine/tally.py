@@ -1,4 +1,4 @@
-"""All the runs of one cell, and where they leave it. All of this is pure."""
+"""Count the runs of one cell, and summarize them as evidence."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -22,11 +22,11 @@ from crashmatrix.model.results import CellResult, ExcusedRun
 from crashmatrix.model.severity import severity
 from crashmatrix.model.vocabulary import Disturbance, Outcome
 
-# Of runs that differ in nothing but their signature, so many are kept apart.
+# The most groups kept for runs that differ only in their signature.
 _MAX_SIGNATURES = 8
 # The same for wrong outputs that differ in nothing but their lines.
 _MAX_OUTPUTS = 16
-# So many runs settle an outcome of which each takes long, or is the same.
+# How many runs are enough for outcomes that are slow or always the same.
 _FEW_RUNS = {
     Outcome.TIMEOUT: 2,
     Outcome.OUT_OF_MEMORY: 2,
@@ -36,7 +36,7 @@ _FEW_RUNS = {
 
 
 class AlikeRuns(msgspec.Struct, frozen=True):
-    """Runs that are the same evidence, whatever is sought, and the first of them."""
+    """A group of runs that are the same evidence for any sought bug. Only the first is kept."""
 
     first: CellResult
     traits: tuple[object, ...]
@@ -44,7 +44,7 @@ class AlikeRuns(msgspec.Struct, frozen=True):
 
 
 class Tally(msgspec.Struct, frozen=True):
-    """It only ever grows: what could not run takes nothing from what did."""
+    """The runs of one cell so far. An attempt that cannot run leaves earlier runs in place."""
 
     groups: tuple[AlikeRuns, ...] = ()
     # The attempt that could not run, after which none was made.
@@ -60,12 +60,13 @@ class Tally(msgspec.Struct, frozen=True):
         return counts
 
     def adding(self, run: CellResult, case: Case) -> "Tally":
+        """Return the tally with one more run, counted in a matching group or starting a new one."""
         if run.outcome.skipped:
             return replace(self, obstacle=run)
-        said = [says(run, each.message) for each in case.expect if each.message]
+        said = [says(run, entry.message) for entry in case.expect if entry.message]
         said += [has_printed(run, line) for line in case.sought_lines]
         raised = raised_at(run.stderr) if run.outcome is Outcome.FAIL else ()
-        failed = run.tests and [(each.id, each.outcome) for each in run.tests.failures]
+        failed = run.tests and [(failure.id, failure.outcome) for failure in run.tests.failures]
         kinds = evidence(run, Sought()), evidence(run, Sought(is_tool=True))
         traits = (
             run.outcome,
@@ -113,7 +114,7 @@ class Tally(msgspec.Struct, frozen=True):
 
     @property
     def needs_untraced_runs(self) -> bool:
-        """Whether the program as a whole was shown to fail only when it is traced."""
+        """Tell whether the whole program was shown to fail only when it is traced."""
         return any(
             run.disturbance is Disturbance.TRACING and run.test is None for run in self.excused
         )
@@ -131,12 +132,12 @@ def _with_like_output(run: CellResult, groups: list[AlikeRuns]) -> list[AlikeRun
 
 
 def rank_of(kind: Evidence, outcome: Outcome) -> tuple[bool, int]:
-    """The bug outranks all else, a crash an exception, and that a pass."""
+    """Return a sort key: the bug ranks highest, then a crash, an exception and a pass."""
     return kind is Evidence.BUG, severity(outcome)
 
 
 class Standing:
-    """A tally as evidence. The cell is known by its highest-ranking runs, however few."""
+    """A tally summarized as evidence. The highest-ranking runs decide, however few they are."""
 
     def __init__(
         self,
@@ -148,16 +149,17 @@ class Standing:
         self.counts = counts
         # An attempt could not run, or the build failed. Either would only happen again.
         self.blocked = blocked
-        ranks = {each: rank_of(*each) for each in counts if each[0] is not Evidence.NONE}
-        # Those that are evidence of anything.
-        self.runs = sum(counts[each] for each in ranks)
+        ranks = {kind: rank_of(*kind) for kind in counts if kind[0] is not Evidence.NONE}
+        # The number of runs that are evidence of anything.
+        self.runs = sum(counts[kind] for kind in ranks)
         self.rank = max(ranks.values(), default=(False, 0))
         # The highest-ranking kinds of run, the commonest first.
-        self.leading = sorted((e for e in ranks if ranks[e] == self.rank), key=lambda e: -counts[e])
+        top_kinds = [kind for kind in ranks if ranks[kind] == self.rank]
+        self.leading = sorted(top_kinds, key=lambda kind: -counts[kind])
         self.evidence, self.outcome = self.leading[0] if ranks else (Evidence.NONE, Outcome.PASS)
         self.has_bug = self.evidence is Evidence.BUG
         self.fails = self.outcome is not Outcome.PASS
-        failures = sum(counts[each] for each in self.leading) if self.fails else 0
+        failures = sum(counts[kind] for kind in self.leading) if self.fails else 0
         # How often it fails in the leading way.
         self.rate = Rate(failures, self.runs - failures)
         # Further runs are not possible, or would only fail to load.
@@ -175,7 +177,9 @@ class Standing:
             kind = kind_of(group.first, sought)
             counts[kind] = counts.get(kind, 0) + group.count
         unbuilt = any(outcome is Outcome.BUILD_ERROR for _, outcome in counts)
-        seeks_crash = any(outcome.is_fatal for each in sought.symptoms for outcome in each.outcome)
+        seeks_crash = any(
+            outcome.is_fatal for symptom in sought.symptoms for outcome in symptom.outcome
+        )
         return cls(counts, blocked=unbuilt or tally.obstacle is not None, seeks_crash=seeks_crash)
 
     def count(self, *kinds: Evidence) -> int:
@@ -183,11 +187,11 @@ class Standing:
 
     @property
     def has_run(self) -> bool:
-        """Whether any run came as far as the code under test, for all that is known."""
+        """Tell whether any run is believed to have reached the code under test."""
         return bool(self.count(Evidence.BUG, Evidence.CLEAN, Evidence.OTHER))
 
     @property
     def is_untestable(self) -> bool:
-        """Neither good nor bad. A crash or the bug, once seen, counts whatever comes after it."""
+        """Tell whether the cell cannot be judged. After a crash or the bug, it always can."""
         unbuilt = self.outcome is Outcome.BUILD_ERROR
         return self.is_stuck and not (self.has_bug or self.outcome.is_fatal or unbuilt)

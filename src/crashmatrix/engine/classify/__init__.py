@@ -1,1 +1,1 @@
-"""From how a process ended to an outcome, a message and a signature. All of this is pure."""
+"""Derive an outcome, a message and a signature from how a process ended. Nothing here does I/O."""

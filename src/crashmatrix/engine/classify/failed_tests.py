@@ -16,7 +16,7 @@ _PYTEST_COUNTS = re.compile(r"^(?:=+ )?(\d+ [a-z]+(?:, \d+ [a-z ]+?)*) in [\d.]+
 
 
 def with_failed_tests(message: str, stdout: str, stderr: str) -> str:
-    """The message, after the names of the tests that pytest or unittest says have failed."""
+    """Prefix the message with the names of the tests that pytest or unittest reports as failed."""
     names = []
     if _PYTEST_ENDED.search(stdout):
         summary = stdout.rpartition("short test summary info")[2]
@@ -37,10 +37,12 @@ def pytest_errors(stdout: str) -> str:
 
 
 def naming_tests(names: list[str], message: str) -> str:
+    """Prefix a message with test names, in the form that `failed_tests_in` reads."""
     return f"{_PREFIX}{listed(sorted(set(names)), 3)[:400]}{_SEPARATOR}{message}"
 
 
 def failed_tests_in(message: str) -> str:
+    """Return the test names at the start of a message, or "" if there are none."""
     names, separator, _ = message.partition(_SEPARATOR)
     return names.removeprefix(_PREFIX) if separator and names.startswith(_PREFIX) else ""
 

@@ -1,4 +1,4 @@
-"""Which frames of a native stack say something of the fault."""
+"""Tell the frames of a native stack that say something about the fault from the rest."""
 
 import re
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ def function_name(frame: Frame) -> str | None:
 
 
 def telling_functions(frames: Sequence[Frame]) -> list[str]:
-    """Those above the interpreter's dispatch, innermost first."""
+    """Return the informative functions above the interpreter's dispatch, innermost first."""
     names = (function_name(frame) for frame in frames if is_telling(frame))
     above = takewhile(
         lambda name: not name.startswith(("_PyEval_", "PyEval_Eval", "_TAIL_")), filter(None, names)
@@ -58,11 +58,12 @@ def telling_functions(frames: Sequence[Frame]) -> list[str]:
 
 
 def without_numbering(names: str) -> str:
-    """Cython numbers its functions anew with each edit."""
+    """Strip the prefixes of Cython's function names, whose numbers change with each edit."""
     return re.sub(r"\b__pyx_\w*?_\d+(?=[A-Za-z_]\D*\b)", "", names)
 
 
 def is_telling(frame: Frame) -> bool:
+    """Tell whether a frame is informative: not libc, a tool, or one of CPython's small helpers."""
     name, file = function_name(frame) or "", frame.file or ""
     # CPython's inline helpers show only where there is debug information.
     helper = name.startswith(("Py", "_Py")) and file.endswith(".h") and not file.endswith(".c.h")
@@ -81,7 +82,7 @@ def is_of_the_system(frame: Frame) -> bool:
 
 
 def is_of_a_tool(frame: Frame) -> bool:
-    """Of valgrind or a sanitizer, which may be linked into the program itself."""
+    """Tell whether the frame is valgrind's or a sanitizer's, even if linked into the program."""
     return bool(
         _TOOL_MODULE.match(frame.module or "") or _TOOL_FUNCTION.fullmatch(frame.function or "")
     )

@@ -10,7 +10,7 @@ import msgspec
 
 from crashmatrix.engine.classify.failed_tests import with_failed_tests
 from crashmatrix.engine.classify.findings import finding_in, sanitizers, valgrind
-from crashmatrix.engine.classify.findings.diagnosis import Finding
+from crashmatrix.engine.classify.findings.diagnosis import ToolFinding
 from crashmatrix.engine.classify.tracebacks import final_exception, has_traceback
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.vocabulary import Outcome
@@ -56,10 +56,11 @@ class Ending(msgspec.Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     child: bool = False
     message: str = ""
-    finding: Finding | None = None
+    finding: ToolFinding | None = None
 
 
 def classify(report: JobReport) -> Ending:
+    """Read a run's outcome and message from the supervisor's report."""
     crash = report.crash
     number = crash.signal if crash else report.signal
     if finding := finding_in(report):
@@ -100,8 +101,8 @@ def classify(report: JobReport) -> Ending:
 
 
 def is_corruption(outcome: Outcome | None, message: str) -> bool:
-    """A segfault, or the allocator's finding that its heap is damaged."""
-    checked = outcome is Outcome.ABORT and any(each in message for each in HEAP_CHECKS)
+    """Tell whether a failure is a segfault, or an allocator's abort on a damaged heap."""
+    checked = outcome is Outcome.ABORT and any(phrase in message for phrase in HEAP_CHECKS)
     return checked or outcome is Outcome.SEGFAULT
 
 
@@ -112,7 +113,7 @@ def signal_name(number: int | None) -> str | None:
 
 
 def read_signal(number: int, stderr: str) -> tuple[Outcome, str]:
-    """`stderr` is what was written up to the signal."""
+    """Return the outcome and message for a fatal signal, given the output up to that signal."""
     if number in (signal.SIGSEGV, signal.SIGBUS):
         return Outcome.SEGFAULT, ""
     if number != signal.SIGABRT:
@@ -141,8 +142,8 @@ def read_signal(number: int, stderr: str) -> tuple[Outcome, str]:
     return Outcome.ABORT, recent[-1] if recent else ""
 
 
-def _aborted_with(said: str) -> Finding | None:
-    """A sanitizer that has no log writes to standard error."""
+def _aborted_with(said: str) -> ToolFinding | None:
+    """Return the finding of a sanitizer that had no log, and so wrote to standard error."""
     lines = [line for line in said.splitlines() if line.strip()]
     # UBSan may be set to go on, so only its last words can be why the program ended.
     told = [line for line in lines if not _FRAME_OR_SUMMARY.match(line.strip())]
@@ -151,6 +152,7 @@ def _aborted_with(said: str) -> Finding | None:
 
 
 def _before_handler(stderr: str) -> str:
+    """Return standard error without faulthandler's last dump."""
     dumps = list(_HANDLER_DUMP.finditer(stderr))
     return stderr[: dumps[-1].start()] if dumps else stderr
 

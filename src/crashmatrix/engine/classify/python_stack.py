@@ -14,12 +14,12 @@ _LIBRARY = re.compile(r"^.*/(?:site-packages|dist-packages|lib/python3[\w.]*)/")
 
 
 def short_path(file: str) -> str:
-    """A library's file by its place in the library, which is the same on any machine."""
+    """Shorten an installed file's path to its place in the library, the same on any machine."""
     return _LIBRARY.sub("", file)
 
 
 def python_stack(text: str, folder: str = "") -> tuple[Frame, ...] | None:
-    """The faulting thread's frames, innermost first; None if there is no dump in the text."""
+    """Return the faulting thread's frames, innermost first, or None if the text has no dump."""
     _, marker, dump = text.rpartition("Fatal Python error: ")
     return stack_in_dump(dump, folder) if marker else None
 
@@ -51,7 +51,7 @@ def _frames(text: str, folder: str) -> tuple[Frame, ...]:
 
 
 def _without_repeater(frames: list[re.Match[str]]) -> list[re.Match[str]]:
-    """The leaks check starts the program from a script of its own."""
+    """Drop the frames of the leaks check's own script, which starts the program."""
     own = list(takewhile(lambda frame: not frame["file"].endswith("/leaks_script.py"), frames))
     is_repeated = len(own) < len(frames)
     while is_repeated and own and "runpy" in own[-1]["file"]:

@@ -1,4 +1,4 @@
-"""What makes two crashes the same crash. It is derived from the raw frames, which are kept."""
+"""Compute signatures, by which two crashes count as the same. The raw frames are also kept."""
 
 import re
 from collections import Counter
@@ -45,6 +45,7 @@ def signature(
     threads: Sequence[Stack] = (),
     cause: Cause | None = None,
 ) -> str | None:
+    """Return a line that identifies a failure across runs and builds, or None for no failure."""
     if outcome is Outcome.PASS or outcome.skipped:
         return None
     kind = signal if outcome is Outcome.SIGNAL and signal else str(outcome)
@@ -58,16 +59,16 @@ def signature(
     elif outcome.is_limit:
         detail = ""
     elif outcome is Outcome.SANITIZER:
-        detail = _of_a_finding(cause or Cause(kind=fault_named(message)), frames)
+        detail = _finding_detail(cause or Cause(kind=fault_named(message)), frames)
     elif outcome is Outcome.ABORT and (place := place_of(frames)).startswith("os_abort"):
         detail = place  # os.abort() has no message, whatever was written before it
     elif outcome is Outcome.ABORT:
         # Python began to put the function's name in front of a fatal error in 3.9.
-        detail = _steady(re.sub(r"^\w*_\w+: (?=.)", "", message)) or place_of(frames)
+        detail = _without_noise(re.sub(r"^\w*_\w+: (?=.)", "", message)) or place_of(frames)
     elif outcome is Outcome.BUILD_ERROR:
-        detail = _steady(message.rpartition("error: ")[2])
+        detail = _without_noise(message.rpartition("error: ")[2])
     else:
-        detail = _steady(failed_tests_in(message) or message) or place_of(frames)
+        detail = _without_noise(failed_tests_in(message) or message) or place_of(frames)
     return f"{kind}: {detail}" if detail else kind
 
 
@@ -81,7 +82,7 @@ def signature_of(result: CellResult | SuiteFailure) -> str | None:
 
 
 def stuck_thread(threads: Sequence[Stack]) -> Stack | None:
-    """The main thread, unless all that it does is wait for a child that hangs."""
+    """Pick the thread that explains a hang: a main thread that is not just waiting for a child."""
     for thread in threads:
         names = (function_name(frame) or "" for frame in thread.frames[:6])
         if thread.main_thread and not any(map(_WAITING_FOR_CHILD.match, names)):
@@ -89,22 +90,23 @@ def stuck_thread(threads: Sequence[Stack]) -> Stack | None:
     return threads[0] if threads else None
 
 
-def _of_a_finding(cause: Cause, frames: Sequence[Frame]) -> str:
-    """The same whichever tool found it, and whichever of two racing threads came second."""
+def _finding_detail(cause: Cause, frames: Sequence[Frame]) -> str:
+    """Describe a finding in words that depend neither on the tool nor on the order of a race."""
     places = sorted(set(filter(None, (place_of(frames), place_of(cause.other)))))
     commonest = min(cause.types, key=lambda name: (-cause.types[name], name), default=None)
     what = f"{cause.kind.in_words} of {commonest}" if commonest else cause.kind.in_words
     return " in ".join(filter(None, (what, " and ".join(places))))
 
 
-def _steady(message: str) -> str:
+def _without_noise(message: str) -> str:
+    """Replace the addresses, paths, times and ids that differ between runs."""
     for pattern, replacement in _NOISE:
         message = pattern.sub(replacement, message)
     return message.strip()[:_DETAIL_LIMIT]
 
 
 def place_of(frames: Sequence[Frame], *, any_caller: bool = False) -> str:
-    """The first telling function, and the nearest caller that is not part of CPython.
+    """Return the first informative function, and its nearest caller outside CPython.
 
     Which of CPython's own callers show changes from build to build, with its tail calls.
     """
@@ -123,6 +125,7 @@ def place_of(frames: Sequence[Frame], *, any_caller: bool = False) -> str:
 
 
 def _cycle(frames: Sequence[Frame]) -> list[str]:
+    """Return a few of the functions that recur in an overflowed stack."""
     counts = Counter(function_name(frame) for frame in frames if is_telling(frame))
     recurring = sorted(name for name, count in counts.items() if name and count >= 3)
     telling = [name for name in recurring if not DISPATCH.fullmatch(name)]

@@ -43,7 +43,7 @@ def has_traceback(output: str) -> bool:
 
 @lru_cache(maxsize=512)
 def raised_at(stderr: str) -> tuple[Frame, ...]:
-    """The frames of the last traceback, innermost first. A repro's own files are relative."""
+    """Return the last traceback's frames, innermost first. A repro's own files are relative."""
     _, marker, last = stderr.rpartition(_HEADING)
     return tuple(
         Frame(function=function, file=file.removeprefix("./"), line=int(line))

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.engine.classify.findings import valgrind
-from crashmatrix.engine.classify.findings.diagnosis import Finding, own_frames
+from crashmatrix.engine.classify.findings.diagnosis import ToolFinding, own_frames
 from crashmatrix.engine.classify.frames import without_own_library
 from crashmatrix.engine.classify.outcome import Ending, classify
 from crashmatrix.engine.classify.python_stack import python_stack, stack_in_dump
@@ -30,7 +30,7 @@ class Backtrace(msgspec.Struct, frozen=True, kw_only=True):
     frames: tuple[Frame, ...] = ()
     threads: tuple[Stack, ...] = ()
     python_stack: tuple[Frame, ...] = ()
-    finding: Finding | None = None
+    finding: ToolFinding | None = None
     stack_overflow: bool = False
     notes: tuple[str, ...] = ()
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from crashmatrix.engine.classify.findings import leaks, sanitizers, valgrind
-from crashmatrix.engine.classify.findings.diagnosis import Finding
+from crashmatrix.engine.classify.findings.diagnosis import ToolFinding
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.vocabulary import Check
 
@@ -14,8 +14,8 @@ _READERS = {
 }
 
 
-def finding_in(report: JobReport) -> Finding | None:
-    """The first that any of the program's processes logged."""
+def finding_in(report: JobReport) -> ToolFinding | None:
+    """Return the first finding that any of the program's processes logged."""
     if valgrind.overflowed_stack(report) or leaks.ended_worse(report):
         return None
     for log in report.logs:
@@ -25,7 +25,7 @@ def finding_in(report: JobReport) -> Finding | None:
 
 
 def why_unchecked(report: JobReport, check: Check) -> str | None:
-    """Of a run with no finding, say what makes its ending the tool's and not the program's."""
+    """Say why a check's tool could not check a run that has no finding, or return None."""
     if check is Check.MEMORY:
         return valgrind.failure_in(report)
     if check is Check.LEAKS:

@@ -1,4 +1,4 @@
-"""A finding, with its stacks cut down to the code that matters, and the sentence that tells it."""
+"""A memory error or leak that a tool found, with its stacks trimmed, and its description."""
 
 import re
 from collections.abc import Sequence
@@ -31,14 +31,14 @@ _LIFE_CYCLE = re.compile(
 _SHOWN = 3
 
 
-class Finding(msgspec.Struct, frozen=True, kw_only=True):
+class ToolFinding(msgspec.Struct, frozen=True, kw_only=True):
     frames: tuple[Frame, ...] = ()
     cause: Cause
     child: bool = False
 
     @classmethod
-    def of(cls, frames: Sequence[Frame], cause: Cause) -> "Finding":
-        """From the stacks as a tool gives them."""
+    def of(cls, frames: Sequence[Frame], cause: Cause) -> "ToolFinding":
+        """Build a finding from a tool's raw stacks, dropping the frames that do not matter."""
         cause = replace(
             cause,
             freed=_history(cause.freed),
@@ -48,7 +48,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return cls(frames=own_frames(frames), cause=cause)
 
     def __str__(self) -> str:
-        """Such as "use after free: read in A; freed in B; allocated in C"."""
+        """Return a line such as "use after free: read in A; freed in B; allocated in C"."""
         cause = self.cause
         if cause.blocks or cause.references:
             return f"{cause.kind.in_words}: {_left_behind(cause)}"
@@ -64,23 +64,27 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def fault_at(address: int) -> Fault:
-    """For an address that belongs to no block."""
+    """Guess the kind of fault from an address that lies in no heap block."""
     if address < _NEAR_NULL or address >= (1 << 64) - _NEAR_NULL:
         return Fault.NULL
     return _FILLS.get(address >> 24, Fault.INVALID_ACCESS)
 
 
 def without_tools(frames: Sequence[Frame]) -> tuple[Frame, ...]:
-    return tuple(replace(e, function=function_name(e)) for e in frames if not is_of_a_tool(e))
+    return tuple(
+        replace(frame, function=function_name(frame)) for frame in frames if not is_of_a_tool(frame)
+    )
 
 
 def own_frames(frames: Sequence[Frame]) -> tuple[Frame, ...]:
-    """From the line that went wrong, and not the helper or the libc function that it used."""
+    """Drop the tool's frames and the leading helper or libc frames, to start at the faulty line."""
     frames = without_tools(frames)
     return tuple(dropwhile(lambda frame: not is_telling(frame), frames)) or frames
 
 
 def _history(frames: Sequence[Frame]) -> tuple[Frame, ...]:
+    """Trim an allocation or deallocation stack to start at the code that asked for it."""
+
     def is_routine(frame: Frame) -> bool:
         in_cycle = is_of_cpython(frame) and _LIFE_CYCLE.fullmatch(frame.function or "")
         return bool(in_cycle) or not is_telling(frame)
@@ -92,20 +96,21 @@ def _history(frames: Sequence[Frame]) -> tuple[Frame, ...]:
 
 
 def _above_dispatch(frames: Sequence[Frame]) -> list[Frame]:
+    """Return the informative frames that are nearer the top than the interpreter's dispatch."""
     telling = filter(is_telling, frames)
     return list(takewhile(lambda frame: not DISPATCH.fullmatch(frame.function or ""), telling))
 
 
 def _place(frames: Sequence[Frame], *, caller: bool = False) -> str:
-    """Where an extension calls CPython, its own line is the one to mend."""
+    """Return " in FUNCTION" for a stack, preferring an extension's frame to CPython's own."""
     if not frames:
         return ""
     top, *callers = _above_dispatch(frames) or frames[:1]
     if not is_of_cpython(top):
         return f" in {_named(top)}"
-    if own := next((each for each in callers if not is_of_cpython(each)), None):
+    if own := next((frame for frame in callers if not is_of_cpython(frame)), None):
         return f" in {_named(own)}, through {top.function or 'CPython'}"
-    names = [each.function for each in callers if each.function not in (None, top.function)]
+    names = [frame.function for frame in callers if frame.function not in (None, top.function)]
     return f" in {_named(top)}" + (f", from {names[0]}" if caller and names else "")
 
 
@@ -117,8 +122,10 @@ def _named(frame: Frame) -> str:
 
 
 def _left_behind(cause: Cause) -> str:
+    """Describe a leak: how much each run leaves behind, of which types, and made where."""
     amounts = ((cause.blocks, "memory block"), (cause.references, "reference"))
-    parts = [f"each run leaves {in_prose([counted(n, noun) for n, noun in amounts if n])} behind"]
+    leaked = [counted(amount, noun) for amount, noun in amounts if amount]
+    parts = [f"each run leaves {in_prose(leaked)} behind"]
     if cause.types:
         kinds = [f"{count:,} {name}" for name, count in cause.types.items()]
         parts.append(f"objects: {', '.join(kinds[:_SHOWN])}")

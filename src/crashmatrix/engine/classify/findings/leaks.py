@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from crashmatrix.engine.classify.findings.diagnosis import Finding
+from crashmatrix.engine.classify.findings.diagnosis import ToolFinding
 from crashmatrix.engine.classify.python_stack import short_path
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import Cause
@@ -27,11 +27,11 @@ class _Counts(msgspec.Struct, frozen=True):
     lines: dict[str, int] = {}
 
 
-def finding_in(text: str) -> Finding | None:
+def finding_in(text: str) -> ToolFinding | None:
     counts = _counts(text)
     if not (counts.blocks or counts.references):
         return None
-    return Finding(
+    return ToolFinding(
         cause=Cause(
             kind=Fault.LEAK,
             blocks=counts.blocks,
@@ -50,17 +50,18 @@ def refusal_in(text: str) -> str:
 
 
 def is_repeating(report: JobReport) -> bool:
-    """Whether the program ended in a later run than the first."""
+    """Tell whether the program ended in a later repetition than the first."""
     return _counts_of(report).pending
 
 
 def ended_worse(report: JobReport) -> bool:
-    """A crash or a hang at exit, after all the runs, matters more than a leak."""
+    """Tell whether the program crashed or hung after all repetitions, which outweighs a leak."""
     counts, died = _counts_of(report), report.crash or report.signal or report.timed_out
     return bool(died) and counts.blocks is not None and not counts.tracing
 
 
 def failure_in(report: JobReport) -> str | None:
+    """Say why leaks could not be counted, or return None if they were."""
     counts = _counts_of(report)
     if counts.refused:
         return f"leaks cannot be counted: {counts.refused}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from crashmatrix.engine.classify.findings.diagnosis import Finding, fault_at
+from crashmatrix.engine.classify.findings.diagnosis import ToolFinding, fault_at
 from crashmatrix.engine.classify.frames import DISPATCH, is_of_cpython, is_telling
 from crashmatrix.engine.classify.stack_text import Section, sections_in
 from crashmatrix.model.jobs import JobReport
@@ -48,7 +48,7 @@ def fault_named(words: str) -> Fault:
 
 
 def report_of(job: JobReport) -> str:
-    """From its log, or from what was written before the abort."""
+    """Return a sanitizer's report, from its log or from the output before the abort."""
     logged = (log.text for log in job.logs if log.tool == LOG)
     texts = (*logged, job.crash.last_words if job.crash else "")
     return next(filter(None, map(report_in, texts)), "").partition("\nShadow bytes")[0]
@@ -66,12 +66,12 @@ def failure_in(report: JobReport, stderr: str = "") -> str | None:
 
 
 def report_in(text: str) -> str:
-    """From the first line of the first report."""
+    """Return the text from the first line of the first sanitizer report, or "" if none."""
     start = _START.search(text)
     return text[text.rfind("\n", 0, start.start()) + 1 :] if start else ""
 
 
-def finding_in(text: str) -> Finding | None:
+def finding_in(text: str) -> ToolFinding | None:
     if not (start := _START.search(text)) or _NO_FAULT.search(start["what"] or ""):
         return None
     text = text[start.start() :].partition("\nSUMMARY: ")[0]
@@ -88,7 +88,7 @@ def finding_in(text: str) -> Finding | None:
     first = _likeliest_leak(sections) if kind is Fault.LEAK else next(iter(sections), None)
 
     def section(heading: str) -> Section:
-        found = (each for each in sections[1:] if re.search(heading, each.heading))
+        found = (candidate for candidate in sections[1:] if re.search(heading, candidate.heading))
         return next(found, Section("", ()))
 
     other = section(r"Previous .* of size")
@@ -102,12 +102,12 @@ def finding_in(text: str) -> Finding | None:
         other=() if was_freed else other.frames,
         other_access="" if was_freed else _access(kind, other.heading),
     )
-    line = (
-        (Frame(file=start["file"].rpartition("/")[2], line=int(start["line"])),)
-        if start["file"]
-        else ()
-    )
-    return Finding.of(first.frames if first else line, cause)
+    if first:
+        return ToolFinding.of(first.frames, cause)
+    if start["file"]:
+        frame = Frame(file=start["file"].rpartition("/")[2], line=int(start["line"]))
+        return ToolFinding.of((frame,), cause)
+    return ToolFinding.of((), cause)
 
 
 def _access(kind: Fault, heading: str) -> str:
@@ -118,10 +118,12 @@ def _access(kind: Fault, heading: str) -> str:
 
 
 def _likeliest_leak(sections: Sequence[Section]) -> Section | None:
-    """CPython does not free everything, so one of an extension's comes first."""
+    """Return an extension's leak if there is one, since CPython itself does not free everything."""
 
     def is_cpythons(leak: Section) -> bool:
-        named = (each for each in leak.frames if is_telling(each))
-        return all(is_of_cpython(e) or DISPATCH.fullmatch(e.function or "") for e in named)
+        named = (frame for frame in leak.frames if is_telling(frame))
+        return all(
+            is_of_cpython(frame) or DISPATCH.fullmatch(frame.function or "") for frame in named
+        )
 
     return min(sections, key=is_cpythons, default=None)

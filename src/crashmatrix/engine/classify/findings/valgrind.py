@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
-from crashmatrix.engine.classify.findings.diagnosis import Finding, fault_at, without_tools
+from crashmatrix.engine.classify.findings.diagnosis import ToolFinding, fault_at, without_tools
 from crashmatrix.engine.classify.stack_text import Section, function_in, sections_in
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import Cause, Frame
@@ -27,7 +27,7 @@ _GAVE_UP = re.compile(
 )
 
 
-def finding_in_xml(text: str) -> Finding | None:
+def finding_in_xml(text: str) -> ToolFinding | None:
     if (error := _element("error", text)) is None:
         return None
     sections: list[Section] = []
@@ -41,18 +41,18 @@ def finding_in_xml(text: str) -> Finding | None:
     return _finding(sections, "\n".join(lines)) if sections else None
 
 
-def finding_in_text(text: str) -> Finding | None:
-    """The first misuse of memory, past what CPython and the loader always make it say."""
+def finding_in_text(text: str) -> ToolFinding | None:
+    """Return the first memory error, skipping those that CPython and the loader always cause."""
     plain = re.sub(r"(?m)^[ \t]*==\d+==", "", text)
     for paragraph in re.split(r"\n[ \t]*\n", plain):
         sections = sections_in(paragraph) if _ERROR.search(paragraph) else []
-        if sections and _ON_PURPOSE.isdisjoint(each.function for each in sections[0].frames[:2]):
+        if sections and _ON_PURPOSE.isdisjoint(frame.function for frame in sections[0].frames[:2]):
             return _finding(sections, paragraph)
     return None
 
 
 def frames_of_signal(report: JobReport, *, child: bool) -> tuple[Frame, ...]:
-    """Where the program was when a signal ended it."""
+    """Return the stack that valgrind logged when a signal ended the program."""
     logs = (log for log in report.logs if log.tool == XML_LOG and log.child == child)
     for log in logs:
         if (signal := _element("fatal_signal", log.text)) is not None:
@@ -61,15 +61,17 @@ def frames_of_signal(report: JobReport, *, child: bool) -> tuple[Frame, ...]:
 
 
 def overflowed_stack(report: JobReport) -> bool:
-    return any("Stack overflow in thread" in e.text for e in report.logs if e.tool == TEXT_LOG)
+    return any(
+        "Stack overflow in thread" in log.text for log in report.logs if log.tool == TEXT_LOG
+    )
 
 
 def failure_in(report: JobReport) -> str | None:
     """Say why valgrind did not watch the whole program, if it did not."""
     has_started = any(log.tool == XML_LOG and "<status>" in log.text for log in report.logs)
-    return refusal_in(report, report.stderr) or (
-        None if has_started else "valgrind did not start the program"
-    )
+    if refusal := refusal_in(report, report.stderr):
+        return refusal
+    return None if has_started else "valgrind did not start the program"
 
 
 def refusal_in(report: JobReport, stderr: str = "") -> str | None:
@@ -80,14 +82,14 @@ def refusal_in(report: JobReport, stderr: str = "") -> str | None:
     if any(log.tool == XML_LOG and "<text>new/new[] failed" in log.text for log in report.logs):
         return "valgrind cannot run this program: it cannot throw bad_alloc where `new` fails"
     # An error of a kind that is not known here has ended the program early.
-    unread = next((e for e in report.logs if e.tool == XML_LOG and "<error>" in e.text), None)
-    if unread and not overflowed_stack(report):
+    has_error = any(log.tool == XML_LOG and "<error>" in log.text for log in report.logs)
+    if has_error and not overflowed_stack(report):
         return "valgrind reported an error that cannot be read"
     return None
 
 
 def _element(tag: str, text: str) -> Element | None:
-    """By itself, since the document has no end if the program was killed."""
+    """Parse only the first element with this tag: a killed program's XML is incomplete."""
     start, end = text.find(f"<{tag}>"), text.find(f"</{tag}>")
     try:
         return fromstring(f"{text[start:end]}</{tag}>") if 0 <= start < end else None
@@ -107,18 +109,21 @@ def _frames(parent: Element) -> tuple[Frame, ...]:
     )
 
 
-def _finding(sections: Sequence[Section], rest: str) -> Finding | None:
+def _finding(sections: Sequence[Section], rest: str) -> ToolFinding | None:
     first, *others = sections
     if not (error := _ERROR.search(first.heading)):
         return None
     access = error["access"] or ("call" if error[0].startswith("Jump") else "")
-    address = _ADDRESS.search("\n".join((*(each.heading for each in others), rest)))
+    address = _ADDRESS.search("\n".join((*(section.heading for section in others), rest)))
     kind = _fault(access, address)
     # A block that merely lies near by has no part in it.
     history = () if kind is Fault.INVALID_ACCESS else others
 
     def stack(ending: str) -> tuple[Frame, ...]:
-        return next((e.frames for e in history if re.search(ending, e.heading.strip())), ())
+        return next(
+            (section.frames for section in history if re.search(ending, section.heading.strip())),
+            (),
+        )
 
     cause = Cause(
         kind=kind,
@@ -127,7 +132,7 @@ def _finding(sections: Sequence[Section], rest: str) -> Finding | None:
         freed=stack(r"size [\d,]+ free'd$"),
         allocated=stack(r"alloc'd( at)?$"),
     )
-    return Finding.of(first.frames, cause)
+    return ToolFinding.of(first.frames, cause)
 
 
 def _fault(access: str, address: re.Match[str] | None) -> Fault:
