@@ -13,7 +13,7 @@ _FOLLOWED_KEYS = {"index", "git", "url", "rev", "tag", "branch", "subdirectory",
 
 
 def assignments_in(pyproject: dict[str, Any], file_name: str) -> tuple[Assignment, ...]:
-    """Read the table. An entry that cannot be followed matters only if its package is needed."""
+    """Read `[tool.uv.sources]`. An unsupported entry is an error only if its package is needed."""
     Entry = dict[str, str | bool]
     try:
         table = pyproject["tool"]["uv"].get("sources", {})
@@ -39,6 +39,7 @@ def assignments_in(pyproject: dict[str, Any], file_name: str) -> tuple[Assignmen
 
 
 def _problem(entry: dict[str, str | bool]) -> str:
+    """Say why an entry is not supported, or return "" if it is."""
     if entry.keys() & {"path", "workspace"}:
         return "it names a project on this machine; give that with --with PATH"
     if unknown := sorted(entry.keys() - _FOLLOWED_KEYS):
@@ -84,5 +85,8 @@ def _texts_in(value: object) -> list[str]:
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
-        return [text for item in value for text in _texts_in(item)]
+        texts = []
+        for item in value:
+            texts += _texts_in(item)
+        return texts
     return [value] if isinstance(value, str) else []

@@ -45,7 +45,7 @@ class UserConfiguration(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_user_configuration() -> UserConfiguration:
-    """Raises `UsageError`, with the setting's name, for one that cannot be followed."""
+    """Read pip's and uv's configuration. Raise `UsageError` for an unsupported setting."""
     current_folder = []
     for settings in uv_config.project_settings(uv_config.current_project()):
         # This project may be no part of the run. Its private packages still stay private.
@@ -72,12 +72,12 @@ def decide(
     # Of several requirements files, the last one wins, as for pip.
     files = [*user.in_constraint_files, *files]
     configured = [user.uv_variables, *projects, *user.current_folder, *user.uv_files]
-    of_uv = [*reversed(files), *configured]
+    uv_sources = [*reversed(files), *configured]
     pip = user.pip
     if any(index.default for file in files for index in file.indexes):
         pip = replace(pip, indexes=())  # for pip, `-i` in a file replaces the extra indexes too
-    everything = [*of_uv, pip]
-    sources = _with_pypi_last(_with_indexes(of_uv, pip), configured, is_pypi)
+    everything = [*uv_sources, pip]
+    sources = _with_pypi_last(_with_indexes(uv_sources, pip), configured, is_pypi)
     no_binary, only_binary = _formats(everything)
     proxies: dict[str, str] = {}
     for settings in reversed(everything):
@@ -86,7 +86,7 @@ def decide(
         sources,
         find_links=_distinct(link for settings in everything for link in settings.find_links),
         constraints=user.constraints,
-        assignments=_assignments(of_uv, sources.indexes),
+        assignments=_assignments(uv_sources, sources.indexes),
         no_binary=no_binary,
         only_binary=only_binary,
         require_hashes=bool(_first(settings.require_hashes for settings in everything)),
@@ -99,23 +99,25 @@ def decide(
     )
 
 
-def _with_indexes(of_uv: list[SourceSettings], pip: SourceSettings) -> PackageSources:
-    """Decide which indexes are searched, in which order, and in whose way."""
-    if _first(settings.no_index for settings in of_uv):
+def _with_indexes(uv_sources: list[SourceSettings], pip: SourceSettings) -> PackageSources:
+    """Decide which indexes are searched, in which order, and with pip's strategy or uv's."""
+    if _first(settings.no_index for settings in uv_sources):
         return PackageSources(uses_pypi=False)
-    named = _distinct(index for settings in of_uv for index in settings.indexes)
+    named = _distinct(index for settings in uv_sources for index in settings.indexes)
     uv_default = next((index for index in named if index.default), None)
     searched = [index for index in named if not (index.default or index.explicit)]
     if uv_default and not uv_default.explicit:
         searched.append(uv_default)
     # A default that another has replaced may still have packages assigned to it.
-    explicit = [replace(i, explicit=True) for i in named if i.name and i not in searched]
+    explicit = [
+        replace(index, explicit=True) for index in named if index.name and index not in searched
+    ]
 
     pip_indexes = () if pip.no_index else pip.indexes
     pip_default = [index for index in pip_indexes if index.default and not uv_default]
     pip_extras = [index for index in pip_indexes if not index.default]
     uses_pypi = not (uv_default or pip_default or pip.no_index)
-    strategy = _first(settings.strategy for settings in of_uv)
+    strategy = _first(settings.strategy for settings in uv_sources)
     if not searched and strategy in (None, "unsafe-best-match"):
         return PackageSources(
             indexes=(*pip_extras, *pip_default, *explicit),
@@ -153,15 +155,17 @@ def _distinct(indexes: Iterable[Index]) -> tuple[Index, ...]:
     return tuple(first.values())
 
 
-def _assignments(of_uv: list[SourceSettings], indexes: tuple[Index, ...]) -> tuple[Assignment, ...]:
-    if _first(settings.no_sources for settings in of_uv):
+def _assignments(
+    uv_sources: list[SourceSettings], indexes: tuple[Index, ...]
+) -> tuple[Assignment, ...]:
+    if _first(settings.no_sources for settings in uv_sources):
         return ()
     # Without any index, as under `no-index`, a package is looked for in `find-links` alone.
-    no_index = _first(settings.no_index for settings in of_uv)
-    skipped = {name_of(name) for settings in of_uv for name in settings.no_sources_for}
+    no_index = _first(settings.no_index for settings in uv_sources)
+    skipped = {name_of(name) for settings in uv_sources for name in settings.no_sources_for}
     index_names = {index.name for index in indexes}
     assignments = []
-    for settings in of_uv:
+    for settings in uv_sources:
         for entry in settings.assignments:
             if entry.package in skipped or (entry.index and no_index):
                 continue
@@ -188,4 +192,5 @@ def _formats(everything: list[SourceSettings]) -> tuple[tuple[str, ...], tuple[s
 
 
 def _first(values: Iterable[T | None]) -> T | None:
+    """Return the first value that is not None."""
     return next((value for value in values if value is not None), None)

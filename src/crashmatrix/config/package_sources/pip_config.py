@@ -26,7 +26,10 @@ class _Setting(NamedTuple):
 
 def pip_settings() -> SourceSettings:
     """Read pip's configuration. Raises `UsageError` for a setting that cannot be followed."""
-    found = [setting for path in _files() for setting in _read(path)] + _variables()
+    found = []
+    for path in _files():
+        found += _read(path)
+    found += _variables()
     settings: dict[str, _Setting] = {}
     formats: tuple[tuple[str, str], ...] = ()
     for section in (*_SECTIONS, "variables"):
@@ -119,6 +122,7 @@ def _key(spelled: str) -> str:
 
 
 def _places(setting: _Setting | None) -> tuple[Index, ...]:
+    """Read a setting that lists URLs or paths."""
     if not setting:
         return ()
     return tuple(values.index_at(text, Path(), setting.origin) for text in setting.value.split())
@@ -129,6 +133,7 @@ def _switch(setting: _Setting | None) -> bool | None:
 
 
 def _existing(setting: _Setting | None) -> str | None:
+    """Return the absolute path that a setting names. Raise `UsageError` if it is unreadable."""
     if not setting:
         return None
     path = os.path.abspath(os.path.expanduser(setting.value))
@@ -140,7 +145,7 @@ def _existing(setting: _Setting | None) -> str | None:
 
 
 def _certificates(setting: _Setting | None) -> tuple[str, ...]:
-    """pip downloads with `requests`, so that library's variables count too."""
+    """Return pip's CA bundles, including those named by the variables of `requests`."""
     paths = (
         _existing(setting),
         os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"),

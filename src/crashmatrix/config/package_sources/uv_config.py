@@ -28,7 +28,7 @@ class _IndexTable(msgspec.Struct, rename="kebab"):
     ignore_error_codes: tuple[int, ...] = ()
 
 
-class _Table(msgspec.Struct, rename="kebab"):
+class _SourceTable(msgspec.Struct, rename="kebab"):
     """The keys about sources, which may be at the top of uv.toml or under `[pip]`."""
 
     index: list[dict[str, Any]] = []
@@ -54,7 +54,7 @@ class _Table(msgspec.Struct, rename="kebab"):
 
 
 _NO_PROXY_INDEX = "is not supported; name the proxy as the index itself"
-_SOURCE_KEYS = _Table.__struct_encode_fields__
+_SOURCE_KEYS = _SourceTable.__struct_encode_fields__
 # These would change what `uv pip compile` prints, or what `uv pip install` writes and where.
 _NOT_PASSED_ON = (
     *("emit-", "output-file", "generate-hashes", "universal", "no-emit-package", "no-strip-"),
@@ -63,13 +63,15 @@ _NOT_PASSED_ON = (
 
 
 def variable_settings() -> SourceSettings:
+    """Read the UV_* environment variables."""
     if os.environ.get("UV_PROXY_INDEX"):
         raise UsageError(f"UV_PROXY_INDEX {_NO_PROXY_INDEX}")
     indexes = []
     for variable in ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"):
         is_default = variable in ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
         text = os.environ.get(variable, "").strip()
-        for word in [text] if is_default and text else text.split():
+        words = [text] if is_default and text else text.split()
+        for word in words:
             indexes.append(replace(_variable_index(word, variable), default=is_default))
     links = os.environ.get("UV_FIND_LINKS", "").split(",")
     formats = values.format_rules("only-binary", _packages_in("UV_NO_BUILD"))
@@ -79,7 +81,7 @@ def variable_settings() -> SourceSettings:
         "keyring-provider": os.environ.get("UV_KEYRING_PROVIDER") or None,
     }
     with tables.located("UV_INDEX_STRATEGY or UV_KEYRING_PROVIDER"):
-        table = _convert(choices, _Table)
+        table = _convert(choices, _SourceTable)
     certificate = os.environ.get("SSL_CLIENT_CERT")
     constraints = os.environ.get("UV_CONSTRAINT", "")
     return replace(
@@ -142,6 +144,7 @@ def _user_files() -> list[Path]:
 
 
 def _other_keys(content: dict[str, Any]) -> dict[str, Any]:
+    """Return the keys of a uv.toml that are not about sources, and are safe to pass on to uv."""
     others = {}
     for key, value in content.items():
         if key == "pip":
@@ -246,7 +249,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _with_dashes(table: dict[str, Any]) -> dict[str, Any]:
-    """uv would pass over `index_url`, and go to PyPI, which is not what its writer meant."""
+    """Spell keys with dashes. uv would ignore `index_url` and silently use PyPI."""
     return {key.replace("_", "-"): value for key, value in table.items()}
 
 
@@ -255,7 +258,7 @@ def _in_file(content: dict[str, Any], base: Path, name: str) -> list[SourceSetti
     settings = []
     with tables.located(name):
         for table in (_convert(content.get("pip", {}), dict[str, Any]), content):
-            settings.append(_settings(_convert(_with_dashes(table), _Table), base, name))
+            settings.append(_settings(_convert(_with_dashes(table), _SourceTable), base, name))
     return settings
 
 
@@ -266,7 +269,7 @@ def _convert(value: object, shape: type[T]) -> T:
         raise UsageError(str(error).replace("`$.", "`")) from None
 
 
-def _settings(table: _Table, base: Path, name: str) -> SourceSettings:
+def _settings(table: _SourceTable, base: Path, name: str) -> SourceSettings:
     indexes = [_index(_with_dashes(entry), base, name) for entry in table.index]
     for address in table.extra_index_url:
         indexes.append(values.index_at(address, base, f"extra-index-url in {name}"))

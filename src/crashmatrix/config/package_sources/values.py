@@ -10,7 +10,7 @@ from crashmatrix.model.package_sources import ConstraintFile, Index
 
 
 def index_at(text: str, base: Path, origin: str, *, default: bool = False) -> Index:
-    """Read a URL, or a path that is relative to `base`. No error repeats it: it may be secret."""
+    """Parse a URL, or a path relative to `base`. Errors never quote it: it may hold a password."""
     text = text.strip()
     problem = UsageError(f"{origin} must be one http(s) URL or path, with no quotes or comment")
     if not text or not text.isprintable() or text[0] in "'\"":
@@ -38,6 +38,7 @@ def path_of(url: str) -> Path:
 
 
 def switch(text: str, origin: str) -> bool:
+    """Parse a boolean setting."""
     if text.lower() in ("1", "true", "t", "yes", "y", "on"):
         return True
     if text.lower() in ("0", "false", "f", "no", "n", "off"):
