@@ -1,4 +1,4 @@
-"""Cells as pytest tests. Every pytest loads this, so the harness waits until there are repros."""
+"""Run cells as pytest tests. Every pytest loads this, so imports wait until there are repros."""
 
 import argparse
 import os
@@ -20,6 +20,8 @@ SWITCHES = ("container", "no-backtrace", "strict", "no-strict", "refresh", "offl
 
 
 def _keyword_reader(name: str) -> Callable[[str], tuple[str, object]]:
+    """Return an argparse type that turns an option's text into a `RunRequest` keyword and value."""
+
     def value(text: str) -> tuple[str, object]:
         keyword = "with_" if name == "with" else name.replace("-", "_")
         return keyword, {"repeat": int, "timeout": float}.get(name, str)(text)
@@ -56,7 +58,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
-    """A conftest.py inside a repro is part of the program that crashes, and must stay unloaded."""
+    """Keep pytest from loading a conftest.py inside a repro, which is part of the crash."""
     options: argparse.Namespace = early_config.known_args_namespace
     typed = options.file_or_dir
     at_root = early_config.invocation_params.dir == early_config.rootpath
@@ -93,7 +95,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
-    """A repro that lies too deep to be run is still no module to import."""
+    """Keep pytest from importing the files of a repro that lies too deep to be run."""
     is_repro = os.path.isfile(os.path.join(collection_path, discovery.REPRO_FILE))
     if is_repro and collection_path not in config.stash.get(discovery.FOUND, ()):
         return discovery.ReproFinder(config).is_only_a_repro(collection_path) or None

@@ -1,4 +1,4 @@
-"""Which of pytest's arguments lead to repros. Without any, it costs a few system calls."""
+"""Find the repros that pytest's arguments lead to. With none, this costs a few system calls."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def is_repro_folder(path: Path) -> bool:
 
 class ReproFinder:
     def __init__(self, config: pytest.Config, folder_names: Iterable[str] = ()) -> None:
-        """A remote worker's copy lies elsewhere, so it goes by the controller's `folder_names`."""
+        """Take the controller's `folder_names` on a remote worker, whose paths are different."""
         self._config = config
         self._here = config.invocation_params.dir
         self._names = set(folder_names)
@@ -42,11 +42,11 @@ class ReproFinder:
             if owner := self._owner(path):
                 found.append(owner)
             else:
-                found += (each for each in self._below(path) if not self.is_ignored(each))
+                found += (repro for repro in self._below(path) if not self.is_ignored(repro))
         return list(dict.fromkeys(found))
 
     def outside_repros(self, argument: str) -> str:
-        """The argument, or else the nearest folder above it that holds no repro's code."""
+        """Return the argument or, if it lies in a repro, the nearest folder outside the repro."""
         path = self._owner(self._path_of(argument))
         if (
             not path
@@ -68,7 +68,7 @@ class ReproFinder:
         )
 
     def is_ordinary_test(self, path: Path) -> bool:
-        """Whether pytest would find tests in it without this plugin."""
+        """Tell whether pytest would find tests in the file without this plugin."""
         patterns = self._config.getini("python_files")
         if path.suffix != ".py" or not any(map(path.match, patterns)):
             return False
@@ -80,32 +80,35 @@ class ReproFinder:
         return False
 
     def holds_ordinary_tests(self, folder: Path) -> bool:
-        """The files of a repro in a folder of repros are its program, whatever they are called."""
+        """Tell whether a folder has pytest tests, not counting repros in a folder of repros."""
         skipped = self._config.getini("norecursedirs")
         for parent, folders, names in os.walk(folder):
             if is_repro_folder(here := Path(parent)) and self.is_folder_of_repros(here.parent):
                 folders.clear()
             elif any(self.is_ordinary_test(here / name) for name in names):
                 return True
-            folders[:] = [name for name in folders if not any(fnmatch(name, e) for e in skipped)]
+            for pattern in skipped:
+                folders[:] = [name for name in folders if not fnmatch(name, pattern)]
         return False
 
     def is_only_a_repro(self, path: Path) -> bool:
-        """Any other folder with a `repro.toml` is left to pytest."""
+        """Tell whether a folder is a repro with no ordinary tests. Other folders are left to
+        pytest.
+        """
         return is_repro_folder(path) and not self.holds_ordinary_tests(path)
 
     def is_ignored(self, path: Path) -> bool:
         paths = map(self._path_of, self._config.getoption("ignore") or ())
         globs = map(self._path_of, self._config.getoption("ignore_glob") or ())
-        return any(map(path.is_relative_to, paths)) or any(
-            fnmatch(str(path), str(g)) for g in globs
-        )
+        if any(map(path.is_relative_to, paths)):
+            return True
+        return any(fnmatch(str(path), str(glob)) for glob in globs)
 
     def _path_of(self, argument: str) -> Path:
         return Path(os.path.abspath(self._here / argument.partition("::")[0]))
 
     def _owner(self, path: Path) -> Path | None:
-        """The repro that `path` is or lies in, or `path` itself if it is a folder of repros."""
+        """Return the repro that contains `path`, or `path` itself if it is a folder of repros."""
         if repro := next(filter(self.is_only_a_repro, (path, *path.parents)), None):
             return repro
         if path.name == REPRO_FILE and is_repro_folder(path.parent):
@@ -114,7 +117,10 @@ class ReproFinder:
         return path if self.is_folder_of_repros(path.parent if is_script else path) else None
 
     def _below(self, folder: Path) -> Iterator[Path]:
-        configured = [each for each in self._configured if folder in each.parents]
+        """Yield the repros and folders of repros that are children of `folder`, or configured in
+        it.
+        """
+        configured = [path for path in self._configured if folder in path.parents]
         for path in (*_children(folder), *configured):
             if any(fnmatch(path.name, glob) for glob in self._config.getini("norecursedirs")):
                 continue

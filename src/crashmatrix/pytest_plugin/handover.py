@@ -34,20 +34,22 @@ class Handover(msgspec.Struct, frozen=True, kw_only=True):
     offline: bool
 
     def cells(self) -> list[Cell]:
-        repros = {each.name: replace(each, path=expanded(each.path)) for each in self.repros}
-        return [
-            Cell(
-                repro=repros[each.repro],
-                case=next(case for case in repros[each.repro].cases if case.name == each.case),
-                choice=self._as_meant(each.choice),
-                versions=each.versions,
+        repros = {repro.name: replace(repro, path=expanded(repro.path)) for repro in self.repros}
+        cells = []
+        for planned in self.planned:
+            repro = repros[planned.repro]
+            cell = Cell(
+                repro=repro,
+                case=next(case for case in repro.cases if case.name == planned.case),
+                choice=self._with_controller_platform(planned.choice),
+                versions=planned.versions,
                 options=self.options,
             )
-            for each in self.planned
-        ]
+            cells.append(cell)
+        return cells
 
-    def _as_meant(self, choice: Choice) -> Choice:
-        """An axis that is left open means the controller's, or an id would name another cell."""
+    def _with_controller_platform(self, choice: Choice) -> Choice:
+        """Fill in the controller's architecture and libc, so that ids name the same cells."""
         request = choice.request
         if self.arch is not host_arch():
             request = replace(request, arch=request.arch or self.arch)
@@ -61,7 +63,9 @@ def pack(cells: list[Cell], **rest: Any) -> bytes:
     handover = Handover(
         # Rerun commands are for the controller's folder.
         repros=[replace(repro, path=Path(shareable_path(repro.path))) for repro in repros],
-        planned=[_Planned(c.repro.name, c.case.name, c.choice, c.versions) for c in cells],
+        planned=[
+            _Planned(cell.repro.name, cell.case.name, cell.choice, cell.versions) for cell in cells
+        ],
         arch=host_arch(),
         libc=host_libc(),
         **rest,

@@ -33,7 +33,7 @@ class ReproFolder(pytest.Collector):
     def __init__(
         self, *, parent: pytest.Collector, path: Path, cells: Mapping[Path, list[Cell]]
     ) -> None:
-        """`cells` are by the path of their repro."""
+        """Take `cells` keyed by the path of their repro."""
         nodeid = os.path.relpath(path, parent.config.rootpath)
         super().__init__(path.name, parent, path=path, nodeid=nodeid)
         self._cells = cells
@@ -52,7 +52,7 @@ class ReproFolder(pytest.Collector):
 
 
 class ReproFile(pytest.File):
-    """A script or a repro.toml: only what is in a file can be named by `FILE::TEST`."""
+    """A script or a repro.toml. Cells need a file so that `FILE::TEST` can select them."""
 
     def __init__(self, *, cells: list[Cell], **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -95,7 +95,7 @@ class CellTest(pytest.Item):
 
 
 def name_of_test(cell: Cell) -> str:
-    """Such as `compile[3.12-debug-cython-latest]`: pytest's -k cannot spell `@`, `=` or `,`."""
+    """Return a name such as `compile[3.12-debug]`, without `@`, `=` or `,`, which -k rejects."""
     label = cell.choice.request.label
     extras = cell.id.removeprefix(f"{cell.repro.name}/{cell.case.name}@{label}")[1:-1]
     parameters = "-".join(filter(None, (label, extras.replace("==", "-").replace(",", "-"))))
@@ -107,6 +107,7 @@ def _reason(result: CellResult) -> str:
 
 
 def _explained(result: CellResult) -> str:
+    """Return the text of a failed test: the verdict, notes, stacks and the rerun command."""
     headline = _reason(result)
     if not result.outcome.skipped:
         headline = f"{result.verdict}: expected {expectation_of(result)}, got {headline}"

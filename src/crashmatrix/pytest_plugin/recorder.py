@@ -18,7 +18,9 @@ from crashmatrix.reports.summary import and_more, caveats_of, counts_line
 RESULT = "crashmatrix_result"
 
 
-class Recorder:
+class ResultRecorder:
+    """A pytest plugin that writes the results file, and prints the summary."""
+
     def __init__(
         self, folder: Path, header: Header, notes: list[str], *, nothing_planned: bool
     ) -> None:

@@ -22,7 +22,7 @@ from crashmatrix.model.progress import Progress
 from crashmatrix.pytest_plugin import handover
 from crashmatrix.pytest_plugin.discovery import FOUND, REPRO_FILE, ReproFinder, is_repro_folder
 from crashmatrix.pytest_plugin.nodes import SAMPLER, STRICT, CellTest, ReproFile, ReproFolder
-from crashmatrix.pytest_plugin.recorder import RESULT, Recorder
+from crashmatrix.pytest_plugin.recorder import RESULT, ResultRecorder
 from crashmatrix.reports.runs import new_header
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.services import Services
@@ -38,7 +38,7 @@ class _Notes(Progress):
 
 
 def start(config: pytest.Config, paths: list[Path]) -> None:
-    """In the process that the user started, be it alone or xdist's controller."""
+    """Plan the run in the process that the user started, which may be xdist's controller."""
     try:
         _start(config, paths)
     except Error as error:
@@ -65,7 +65,8 @@ def _start(config: pytest.Config, paths: list[Path]) -> None:
         _Cells(config, services, ReproFinder(config), cells, strict=request.strict)
     header = replace(new_header(), notes=notes_of(cell.choice for cell in cells))
     folder = request.results or config.rootpath / "results"
-    config.pluginmanager.register(Recorder(folder, header, notes.texts, nothing_planned=not cells))
+    recorder = ResultRecorder(folder, header, notes.texts, nothing_planned=not cells)
+    config.pluginmanager.register(recorder)
 
 
 def _request(config: pytest.Config, paths: list[Path]) -> RunRequest:
@@ -79,6 +80,7 @@ def _request(config: pytest.Config, paths: list[Path]) -> RunRequest:
 
 
 def start_worker(config: pytest.Config, packed: bytes) -> None:
+    """Set up an xdist worker to run the cells that the controller planned."""
     given = handover.unpack(packed)
     remote = config.workerinput["crashmatrix_remote"]  # type: ignore[attr-defined]
     planned = given.pins.planned if remote else 0.0
@@ -134,7 +136,9 @@ class _Cells:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collect_directory(self, path: Path, parent: pytest.Collector) -> ReproFolder | None:
-        cells = {at: each for at, each in self._cells.items() if path in (at, at.parent)}
+        cells = {
+            repro: cells for repro, cells in self._cells.items() if path in (repro, repro.parent)
+        }
         is_ours = path in self._paths or (
             cells and (is_repro(path) or self._search.is_folder_of_repros(path))
         )
@@ -146,14 +150,13 @@ class _Cells:
     def pytest_collect_file(
         self, file_path: Path, parent: pytest.Collector
     ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
-        """In a folder that has ordinary tests too, which pytest itself walks."""
+        """Collect the repros in a folder that has ordinary tests too, which pytest walks."""
         found, search = (yield), self._search
         is_script = file_path.suffix == ".py" and search.is_folder_of_repros(file_path.parent)
         if is_script and not search.is_ordinary_test(file_path):
             found = []
-        if cells := self._cells.get(
-            file_path.parent if file_path.name == REPRO_FILE else file_path
-        ):
+        repro_path = file_path.parent if file_path.name == REPRO_FILE else file_path
+        if cells := self._cells.get(repro_path):
             found = [*found, ReproFile.from_parent(parent, path=file_path, cells=cells)]
         return found
 
@@ -171,12 +174,13 @@ class _Cells:
 
 
 def _by_local_path(cells: list[Cell], paths: list[Path]) -> dict[Path, list[Cell]]:
-    """Where this machine has each repro. No two repros of a run share a name."""
-    here = {
-        each.name if each.is_dir() else each.stem: each
-        for path in paths
-        for each in ([path] if is_repro(path) else repros_in(path))
-    }
+    """Group the cells by their repro's path on this machine. A run's repro names are unique."""
+    here = {}
+    for path in paths:
+        repro_paths = [path] if is_repro(path) else repros_in(path)
+        for repro_path in repro_paths:
+            name = repro_path.name if repro_path.is_dir() else repro_path.stem
+            here[name] = repro_path
     found: dict[Path, list[Cell]] = {}
     for cell in cells:
         if (name := cell.repro.name) not in here:
