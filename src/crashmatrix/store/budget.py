@@ -29,12 +29,12 @@ class Budget:
         self._settings, self._leases, self._progress = settings, leases, progress
         self._tally = settings.cache_dir / "store/.tally"
         self._trimming = threading.Lock()
-        # What was in use, and so had to stay, the last time.
+        # The size after the last trim. It exceeds the cap if the entries were all in use.
         self._left = 0
         self._told = False
 
     def expect(self, what: str, download: int, disk: int) -> None:
-        """Before a download: tell of a large one, and refuse one that the disk cannot hold."""
+        """Announce a large download, and refuse one that the disk cannot hold."""
         folder, cap = self._settings.cache_dir, self._settings.cache_max
         free = shutil.disk_usage(folder).free
         if free < disk:
@@ -53,6 +53,7 @@ class Budget:
             )
 
     def add(self, size: int) -> None:
+        """Count newly written bytes, and evict entries if the cache may now be over its cap."""
         with self._trimming, suppress(OSError):
             if self._tally.exists():
                 with self._tally.open("a") as tally:
@@ -62,12 +63,13 @@ class Budget:
                 self._left = self._trim()
 
     def settle(self) -> None:
-        """At the end of a run, when its cells use nothing any more."""
+        """Bring the cache under its cap at the end of a run, when the run's entries are free."""
         with self._trimming, suppress(OSError, HarnessError):
             if self._is_over(self._settings.cache_max):
                 self._trim()
 
     def forget(self) -> None:
+        """Drop the running total, so that the cache is measured again."""
         self._tally.unlink(missing_ok=True)
 
     def _is_over(self, limit: int) -> bool:
@@ -83,16 +85,21 @@ class Budget:
         folder, cap = self._settings.cache_dir, self._settings.cache_max
         items = [*inventory.entries(folder), *inventory.downloads(folder)]
         usages = {item: item.usage() for item in sorted(items, key=lambda item: item.last_used)}
-        owners = Counter(file for usage in usages.values() for file in usage)
-        needed = Counter(name for item in items for name in item.needs)
-        size = sum({file: n for usage in usages.values() for file, n in usage.items()}.values())
+        owners: Counter[int] = Counter()
+        needed: Counter[str] = Counter()
+        sizes: inventory.Usage = {}
+        for item, usage in usages.items():
+            owners.update(usage.keys())
+            needed.update(item.needs)
+            sizes.update(usage)
+        size = sum(sizes.values())
         # Offline, what is removed cannot be fetched again.
         if size > cap and not self._settings.offline:
             for item, usage in usages.items():
                 if size > cap * _FILLED_TO and not needed[item.lease] and self._evict(item):
                     owners.subtract(usage.keys())
                     needed.subtract(item.needs)
-                    size -= sum(n for file, n in usage.items() if not owners[file])
+                    size -= sum(file_size for file, file_size in usage.items() if not owners[file])
             inventory.sweep_shared_files(folder)
         with suppress(OSError):
             write_atomically(self._tally, b"%d\n" % size)

@@ -1,4 +1,9 @@
-"""Making sure that the cache entries behind a result were whole while it was made."""
+"""Check that the cache entries behind a result were undamaged while the result was made.
+
+`manifest.py` is the only test for damage, and `seals.py` stores what it compares with. This module
+decides when the test is worth its time: after a suspicious failure, or when a cell could write to
+the cache and `tripwire.py` cannot rule out that it did.
+"""
 
 import threading
 import time
@@ -21,7 +26,7 @@ _Mark = tuple[Path, int | None]
 
 
 class Use:
-    """What one attempt tells the guard."""
+    """The entries that one attempt used, and the reasons to check them afterwards."""
 
     def __init__(self, watch: Callable[[Path], _Mark]) -> None:
         self._watch = watch
@@ -32,7 +37,7 @@ class Use:
         self.suspect = False
 
     def add(self, entry: Path | None) -> None:
-        """Call this before anything runs that rests on the entry."""
+        """Register an entry, before running anything that depends on it."""
         if entry:
             self.marks.append(self._watch(entry))
 
@@ -46,11 +51,11 @@ class DamageGuard:
         self._seen: set[_Mark] = set()
         # Only once a cell has turned out to be able to write to the cache.
         self._tripwire: Tripwire | None = None
-        # Those that may have been written to in a way that the tripwire did not see.
+        # Entries that may have been written to in a way that the tripwire did not see.
         self._doubted: set[_Mark] = set()
 
     def on_whole_entries(self, attempt: Callable[[Use], T]) -> T:
-        """What `attempt` returns. If an entry that it used was damaged, it is tried once more."""
+        """Return the result of `attempt`, retrying once if an entry that it used was damaged."""
         for _ in range(2):
             use = Use(self._watch)
             with self._store.leases.holding():
@@ -73,6 +78,7 @@ class DamageGuard:
         return mark
 
     def _discard_damaged(self, use: Use) -> bool:
+        """Remove the damaged entries that an attempt used, and tell whether there were any."""
         with self._lock:
             if use.exposed and self._tripwire is None:
                 self._doubted |= self._seen

@@ -63,7 +63,7 @@ class Store:
         *,
         still_valid: Callable[[dict[str, Any]], bool] = lambda info: True,
     ) -> CacheEntry:
-        """The entry for `inputs`. If there is none, `make` fills an empty folder."""
+        """Return the entry for `inputs`. If there is none, call `make` to fill an empty folder."""
         path = self.root / kind / digest(inputs)
         with self.leases.for_the_run() if kind in _KEPT_FOR_THE_RUN else nullcontext():
             self.leases.hold(f"{kind}/{path.name}")
@@ -95,7 +95,7 @@ class Store:
         return seals.is_sealed(self.root / kind / digest(inputs))
 
     def folder_with(self, files: dict[str, bytes]) -> Path:
-        """For files of the harness's own, which containers can read only in the cache."""
+        """Return a cache folder that holds the given files, so that containers can read them."""
 
         def write(folder: Path) -> None:
             for name, content in files.items():
@@ -105,19 +105,19 @@ class Store:
         return self.get("tools", files, write).path
 
     def downloads(self, tool: str) -> Path:
-        """The folder where a package manager keeps what it has fetched, for the whole run."""
+        """Return a package manager's download folder, leased for the whole run."""
         with self.leases.for_the_run():
             return self._downloads(tool)
 
     @contextmanager
     def using_downloads(self, tool: str) -> Iterator[Path]:
-        """The same for one install, so that a long run can do without them in between."""
+        """Lease a package manager's download folder for the block only, to allow eviction."""
         with self.leases.holding():
             yield self._downloads(tool)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder on the cache's disk. If a kill leaves it, the next run removes it."""
+        """Yield a temporary folder on the cache's disk. The next run removes it after a kill."""
         path = self.root / "scratch" / os.urandom(8).hex()
         with self.leases.for_the_run():
             self.leases.hold(f"scratch/{path.name}")
@@ -140,7 +140,7 @@ class Store:
             yield
 
     def looks_whole(self, path: Path) -> bool:
-        """The quick check, of an entry that this run has opened."""
+        """Check quickly that the vital files of an entry opened by this run are unchanged."""
         return path in self._vital and manifest.unchanged(path, self._vital[path])
 
     def discard_if_damaged(self, path: Path) -> None:
@@ -175,6 +175,9 @@ class Store:
         return folder
 
     def _open(self, path: Path) -> CacheEntry | None:
+        """Return the entry at `path`, or None if it or an entry that it needs is missing or
+        damaged.
+        """
         seal = seals.read_seal(path)
         if seal is None or seal.path != str(path) or not (seals.is_sealed(path) and path.is_dir()):
             return None
@@ -189,7 +192,7 @@ class Store:
         return CacheEntry(path, seal.info)
 
     def _open_needed(self, name: str) -> bool:
-        """A hundred interpreters need the same few, which are looked at once."""
+        """Lease and check an entry that another one needs, only once while it stays leased."""
         epoch = self._needed_in.get(name)
         if epoch is not None and self.leases.hold_again([name], epoch):
             return True

@@ -33,6 +33,7 @@ def remove(path: Path) -> None:
 
 
 def unwritable(error: OSError) -> HarnessError:
+    """Return the error to raise when the cache cannot be written to."""
     return HarnessError(
         f"cannot write to the cache: {error.strerror}; "
         "mend that, or set CRASHMATRIX_CACHE_DIR to another folder"

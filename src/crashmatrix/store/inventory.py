@@ -1,4 +1,4 @@
-"""What the cache holds, in the pieces that can be removed one by one.
+"""List what the cache holds, in the pieces that can be removed one by one.
 
 The cache's folder may be one of the user's, with a `downloads/` or a `logs/` of their own. So
 nothing counts as part of the cache unless it has a name that crashmatrix or its tools would give.
@@ -59,8 +59,10 @@ Usage = dict[int, int]
 
 
 class Item(msgspec.Struct, kw_only=True, eq=False):
+    """A part of the cache that is evicted as a whole."""
+
     kind: str
-    # The lease of those who use it.
+    # The name of the lease that its users hold.
     lease: str
     paths: list[Path]
     # 0 for an entry that is not sealed, such as what a killed run left.
@@ -72,7 +74,7 @@ class Item(msgspec.Struct, kw_only=True, eq=False):
 
     def remove(self) -> None:
         # A seal or a lock vouches for the folder, and goes first.
-        for path in sorted(self.paths, key=lambda each: each.suffix not in (".seal", ".lock")):
+        for path in sorted(self.paths, key=lambda path: path.suffix not in (".seal", ".lock")):
             files.remove(path)
 
     def remove_if_unused(self, leases: Leases) -> bool:
@@ -83,12 +85,11 @@ class Item(msgspec.Struct, kw_only=True, eq=False):
 
 
 def entries(cache_dir: Path) -> list[Item]:
-    """The least recently used first, and each before all that it needs."""
-    items = [
-        _entry(kind, stem, paths)
-        for kind in get_args(EntryKind)
-        for stem, paths in _by_stem(own(cache_dir, f"store/{kind}")).items()
-    ]
+    """Return the entries, least recently used first, and each before the entries that it needs."""
+    items = []
+    for kind in get_args(EntryKind):
+        for stem, paths in _by_stem(own(cache_dir, f"store/{kind}")).items():
+            items.append(_entry(kind, stem, paths))
     by_name = {item.lease: item for item in items}
     for item in items:
         for needed in filter(None, map(by_name.get, item.needs)):
@@ -97,6 +98,8 @@ def entries(cache_dir: Path) -> list[Item]:
 
 
 def downloads(cache_dir: Path) -> Iterator[Item]:
+    """Yield the package managers' downloads."""
+
     def item(lease: str, paths: list[Path], stamp: Path) -> Item:
         return Item(kind="downloads", lease=lease, paths=paths, last_used=_time_of(stamp))
 
@@ -114,14 +117,14 @@ def downloads(cache_dir: Path) -> Iterator[Item]:
 
 
 def records(cache_dir: Path) -> Iterator[Item]:
-    """Version lists and logs: small, and read without a lease."""
+    """Yield the version lists and the logs, which are small and read without a lease."""
     for kind in ("listings", "logs"):
         if paths := own(cache_dir, kind):
             yield Item(kind=kind, lease=kind, paths=paths, last_used=0)
 
 
 def sweep_shared_files(cache_dir: Path) -> None:
-    """Those that no entry has any more. A run that was about to link to one keeps its own copy."""
+    """Remove shared files that no entry links to. A run about to link to one keeps its own copy."""
     for path in own(cache_dir, SHARED_FILES):
         with suppress(OSError):
             if path.stat().st_nlink == 1:
@@ -141,10 +144,14 @@ def unshared_size(entry: Path) -> int:
 
 
 def own(cache_dir: Path, folder: str) -> list[Path]:
-    """What crashmatrix made in one of the folders of `_OWN_NAMES`."""
+    """List the paths that crashmatrix or its tools made in one of the folders of `_OWN_NAMES`."""
     pattern = re.compile(_OWN_NAMES[folder])
     with suppress(OSError), os.scandir(cache_dir / folder) as found:
-        return [Path(e.path) for e in found if pattern.fullmatch(e.name) and not e.is_symlink()]
+        return [
+            Path(child.path)
+            for child in found
+            if pattern.fullmatch(child.name) and not child.is_symlink()
+        ]
     return []
 
 
@@ -182,6 +189,7 @@ def _usage(paths: Iterable[Path]) -> Usage:
 
 
 def _statuses(paths: Iterable[Path]) -> Iterator[os.stat_result]:
+    """Yield the `lstat` of each path and of everything below it."""
     waiting = list(map(str, paths))
     while waiting:
         # Other runs add and remove files meanwhile.

@@ -31,7 +31,7 @@ class Leases:
         self._let_go_in: dict[str, int] = {}
 
     def hold(self, name: str) -> None:
-        """Until the outermost `holding` block ends, or else for the whole run."""
+        """Lease an entry until the enclosing `holding` block ends, or else for the whole run."""
         with self._guard:
             if name not in self._locked:
                 self._lock(name, fcntl.F_RDLCK)
@@ -43,7 +43,7 @@ class Leases:
                 block.add(name)
 
     def hold_again(self, names: Collection[str], epoch: int) -> bool:
-        """False if one of them was let go after `epoch`."""
+        """Lease the entries again. Return False if any may have been evicted since `epoch`."""
         with self._guard:
             if any(self._let_go_in.get(name, 0) > epoch for name in names):
                 return False
@@ -61,12 +61,14 @@ class Leases:
         finally:
             self._block.reset(outer)
             with self._guard:
-                for name in names if hand_over else ():
-                    self.hold(name)
+                if hand_over:
+                    for name in names:
+                        self.hold(name)
                 self._holders.subtract(names)
 
     @contextmanager
     def for_the_run(self) -> Iterator[None]:
+        """Make the leases that are taken in the block last for the whole run."""
         outer = self._block.set(None)
         try:
             yield
@@ -75,7 +77,7 @@ class Leases:
 
     @contextmanager
     def alone(self, name: str) -> Iterator[bool]:
-        """Whether nobody uses it. If so, nobody can begin to until the block ends."""
+        """Yield whether an entry is unused. If so, nobody can lease it until the block ends."""
         with self._guard:
             if self._holders[name]:
                 yield False

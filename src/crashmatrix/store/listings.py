@@ -25,7 +25,10 @@ class Listings:
         self._once = Once()
 
     def get(self, what: str, inputs: object, shape: type[T], fetch: Callable[[], T]) -> T:
-        """`what` reads as the object of "fetching". The answer holds for the whole run."""
+        """Return a cached or freshly fetched answer, which then stays fixed for the whole run.
+
+        `what` completes the message "fetching ...".
+        """
         key = digest(what, inputs)
         return self._once(key, lambda: self._get(what, key, shape, fetch))
 

@@ -39,6 +39,7 @@ def _files(folder: str, prefix: str = "") -> Iterator[tuple[str, Stamp]]:
 
 
 def survey(root: Path) -> Manifest:
+    """Return the size and time of every file below `root`."""
     # Names that are not UTF-8 cannot be stored as JSON, and are no interpreter's.
     return {name: stamp for name, stamp in _files(str(root)) if name.isprintable()}
 
@@ -56,13 +57,16 @@ def checksums(root: Path, manifest: Manifest) -> dict[str, int]:
 
 
 def same_contents(root: Path, manifest: Manifest, sums: dict[str, int]) -> bool:
-    """Of the files that look unchanged."""
-    alike = {n: s for n, s in survey(root).items() if n in sums and _same(s, manifest[n])}
+    """Tell whether the files with an unchanged size and time still have their checksums."""
+    alike = {}
+    for name, stamp in survey(root).items():
+        if name in sums and _same(stamp, manifest[name]):
+            alike[name] = stamp
     return checksums(root, alike).items() <= sums.items()
 
 
 def vital_part(root: Path, manifest: Manifest) -> Manifest:
-    """The few paths worth a look on every use.
+    """Return the few paths of an entry that are checked on every use.
 
     A cut in native code can pass for a segfault, and a file dropped where Python looks at
     start-up can turn any outcome into any other. Other damage shows as an exception.
@@ -81,20 +85,25 @@ def vital_part(root: Path, manifest: Manifest) -> Manifest:
 
 
 def unchanged(root: Path, stamps: Manifest) -> bool:
+    """Tell whether the listed paths still have their sizes and times."""
     try:
-        return all(_same(_stamp(os.stat(f"{root}/{name}")), each) for name, each in stamps.items())
+        return all(
+            _same(_stamp(os.stat(f"{root}/{name}")), stamp) for name, stamp in stamps.items()
+        )
     except OSError:
         return False
 
 
 def intact(root: Path, manifest: Manifest) -> bool:
-    """Nothing was changed, removed or added, but for bytecode that Python wrote."""
+    """Tell whether no file was changed, removed or added, except bytecode that Python wrote."""
     try:
         found = survey(root)
     except OSError:
         return False
-    return all(
-        "__pycache__/" in name and (name not in found or found[name][1] > stamp[1])
-        for name, stamp in manifest.items() - found.items()
-        if not _same(found.get(name), stamp)
-    ) and all("__pycache__/" in name for name in found.keys() - manifest.keys())
+    for name, stamp in manifest.items() - found.items():
+        if _same(found.get(name), stamp):
+            continue
+        is_removed_or_newer = name not in found or found[name][1] > stamp[1]
+        if not ("__pycache__/" in name and is_removed_or_newer):
+            return False
+    return all("__pycache__/" in name for name in found.keys() - manifest.keys())

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Once:
-    """Remembers failures too: fifty cells behind one failed download try it once."""
+    """A thread-safe memo. It keeps failures too, so fifty cells try a failing download once."""
 
     def __init__(self) -> None:
         self._locks: dict[Hashable, threading.Lock] = {}

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Lasting(Once):
-    """Its answers hold for the whole run, so their entries stay for as long."""
+    """A memo that leases the cache entries behind each answer for the whole run."""
 
     def __init__(self, leases: Leases) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class Lasting(Once):
 
 
 class Provisioned(Once):
-    """Whoever gets an answer holds its entries. One whose entries were let go is made again."""
+    """A memo that leases an answer's entries to each caller, and recomputes it after eviction."""
 
     def __init__(self, leases: Leases) -> None:
         super().__init__()

@@ -40,13 +40,14 @@ def read_seal(entry: Path) -> Seal | None:
 
 
 def write_seal(entry: Path, info: dict[str, Any], files: manifest.Manifest) -> Seal:
-    """Returns it as a later run will read it."""
+    """Mark an entry as complete, and return the seal as a later run will read it."""
     encoded = msgspec.json.encode(Seal(info, manifest.vital_part(entry, files), str(entry)))
     write_atomically(seal_of(entry), encoded)
     return msgspec.json.decode(encoded, type=Seal)
 
 
 def list_files(entry: Path) -> manifest.Manifest:
+    """Record the size, time and checksum of each of an entry's files, and return the manifest."""
     files = manifest.survey(entry)
     sums = manifest.checksums(entry, files)
     write_atomically(entry.with_suffix(".sums"), msgspec.json.encode(sums))
@@ -59,7 +60,7 @@ def files_of(entry: Path) -> manifest.Manifest:
 
 
 def made_at(entry: Path) -> int | None:
-    """Tells one making of an entry from the next. None while it is not there."""
+    """Return a time that changes whenever the entry is remade, or None if it is missing."""
     try:
         return entry.with_suffix(".files").stat().st_mtime_ns
     except OSError:
@@ -67,7 +68,7 @@ def made_at(entry: Path) -> int | None:
 
 
 def is_intact(entry: Path) -> bool:
-    """The slow check, of every file's size and time."""
+    """Compare every file's size and time with the manifest. This is the slow check."""
     try:
         return manifest.intact(entry, files_of(entry))
     except (OSError, msgspec.DecodeError):

@@ -1,4 +1,4 @@
-"""What one invocation is given. Nothing that a plan decides is kept here."""
+"""The settings, cache and helpers that one invocation shares. Nothing of a plan is kept here."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

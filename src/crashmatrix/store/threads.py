@@ -20,14 +20,14 @@ sysconfig.get_config_vars()
 
 
 def _start(work: Callable[[], None]) -> None:
-    """In the caller's context, so that the caller holds what it takes from the cache."""
+    """Start a thread in the caller's context, so that its cache leases belong to the caller."""
     threading.Thread(target=copy_context().run, args=[work], daemon=True).start()
 
 
 def in_threads(
     work: Callable[[Item], Answer], items: Sequence[Item], jobs: int, deadline: float | None = None
 ) -> Iterator[Answer]:
-    """Answers in the order in which they come, until `deadline`, a `time.monotonic()`."""
+    """Yield the results of `work` as they finish, until `deadline`, a `time.monotonic()` value."""
     waiting = deque(items)
     finished: queue.SimpleQueue[tuple[Answer] | BaseException] = queue.SimpleQueue()
 
@@ -80,6 +80,6 @@ def in_background(work: Callable[[], Answer]) -> Callable[[], Answer]:
 
 
 def together(first: Callable[[], Item], second: Callable[[], Answer]) -> tuple[Item, Answer]:
-    """Both at once. If the first raises, the second is left to itself."""
+    """Run two functions concurrently. If the first raises, do not wait for the second."""
     wait_for_second = in_background(second)
     return first(), wait_for_second()

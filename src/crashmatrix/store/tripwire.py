@@ -15,7 +15,7 @@ _WRITES = flags.MODIFY | flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.
 
 
 class Tripwire:
-    """What the kernel's limits leave unwatched is never quiet, which costs only time."""
+    """Watches entries with inotify. One that cannot be watched never counts as quiet."""
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
@@ -34,9 +34,10 @@ class Tripwire:
                 self._quiet.add(key)
 
     def is_quiet(self, key: Hashable) -> bool:
-        """Whether it is certain that nothing but bytecode was written since it was armed."""
+        """Tell whether it is certain that only bytecode was written to an entry since `arm`."""
         with self._guard:
-            for event in self._events.read(timeout=0) if self._events else ():
+            events = self._events.read(timeout=0) if self._events else ()
+            for event in events:
                 if event.mask & flags.Q_OVERFLOW:
                     self._quiet.clear()
                 elif event.name != "__pycache__":

@@ -21,7 +21,7 @@ class Verified(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def sizes(store: Store) -> dict[str, int]:
-    """Bytes on disk for each kind of entry. A file that several share counts for the first."""
+    """Return the bytes on disk for each kind of entry, counting a shared file only once."""
     folder = store.cache_dir
     entries = sorted(inventory.entries(folder), key=lambda item: item.kind)
     seen: set[int] = set()
@@ -39,7 +39,8 @@ def prune(store: Store, unused_days: float) -> Pruned:
     before = time.time() - unused_days * 86400
     for item in inventory.entries(store.cache_dir):
         with store.leases.alone(item.lease) as unused:
-            in_use += not unused
+            if not unused:
+                in_use += 1
             is_spare = item.kind == "build-trees" or item.last_used <= before or not unused_days
             if unused and is_spare:
                 item.remove()

@@ -15,7 +15,7 @@ def source_of(bytecode: str) -> str:
 
 
 def time_in(content: bytes | bytearray, source: os.stat_result | None) -> int | None:
-    """The time that it names for its source, if it is that source's.
+    """Return the source time stored in the bytecode, or None if it does not match `source`.
 
     Packaging moves some sources' times by a second. Python would then compile them on every
     start, since cells cannot write to the cache.
@@ -33,7 +33,10 @@ def set_time(content: bytearray, modified: int) -> None:
 
 
 def normalise(content: bytearray, source: str, modified: int) -> None:
-    """`source` is relative to the prefix. Python puts its real path in on import."""
+    """Give bytecode a fixed source time, and the relative path `source` for its build path.
+
+    Python fills in the real path on import.
+    """
     set_time(content, modified)
     if (start := content.find(_BUILD_FOLDER, _HEADER.size + 5)) < 0:
         return

@@ -35,7 +35,7 @@ class _Section(NamedTuple):
 
 
 def compress(content: bytearray) -> range:
-    """Changes `content`, and returns the part of it that is now all zeros, if any is."""
+    """Compress the debug sections of `content` in place, and return the range that is now zeros."""
     try:
         run = list(_debug_sections(content))
     except (struct.error, IndexError):
@@ -65,6 +65,7 @@ def compress(content: bytearray) -> range:
 
 
 def write_with_hole(path: str, content: bytearray | memoryview, hole: range, mode: int) -> None:
+    """Write a sparse file, skipping the bytes in `hole`."""
     with open(path, "xb") as file, memoryview(content) as view:
         os.fchmod(file.fileno(), mode)
         file.write(view[: hole.start])
@@ -74,7 +75,7 @@ def write_with_hole(path: str, content: bytearray | memoryview, hole: range, mod
 
 
 def _debug_sections(content: bytearray) -> Iterator[tuple[int, _Section]]:
-    """The first run of them with nothing else in between, each with the place of its header."""
+    """Yield the first contiguous run of debug sections, each with the offset of its header."""
     if not content.startswith(_MAGIC):
         return
     kind, table, count, names = _HEADER.unpack_from(content)
@@ -83,12 +84,14 @@ def _debug_sections(content: bytearray) -> Iterator[tuple[int, _Section]]:
     places = [table + number * _SECTION.size for number in range(count)]
     sections = [_Section(*_SECTION.unpack_from(content, place)) for place in places]
     end = None
-    for place, each in sorted(zip(places, sections, strict=True), key=lambda pair: pair[1].offset):
-        is_debug = content.startswith(b".debug_", sections[names].offset + each.name)
-        is_plain = each.kind == _PLAIN_DATA and not each.flags & (_LOADED | _COMPRESSED)
-        follows = end is None or 0 <= each.offset - end < max(each.alignment, 1)
-        if is_debug and is_plain and follows and 0 < each.size <= len(content) - each.offset:
-            yield place, each
-            end = each.offset + each.size
+    for place, section in sorted(
+        zip(places, sections, strict=True), key=lambda pair: pair[1].offset
+    ):
+        is_debug = content.startswith(b".debug_", sections[names].offset + section.name)
+        is_plain = section.kind == _PLAIN_DATA and not section.flags & (_LOADED | _COMPRESSED)
+        follows = end is None or 0 <= section.offset - end < max(section.alignment, 1)
+        if is_debug and is_plain and follows and 0 < section.size <= len(content) - section.offset:
+            yield place, section
+            end = section.offset + section.size
         elif end is not None:
             return

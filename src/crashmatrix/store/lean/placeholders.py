@@ -9,20 +9,20 @@ import msgspec
 from crashmatrix.model.errors import HarnessError
 
 
-class _File(msgspec.Struct):
+class _PackageFile(msgspec.Struct):
     path: str = msgspec.field(name="_path")
     prefix_placeholder: str = ""
     file_mode: str = "text"
 
 
 class _Paths(msgspec.Struct):
-    paths: list[_File]
+    paths: list[_PackageFile]
 
 
 class Placeholders:
     def __init__(self, prefix: Path) -> None:
         self._prefix = os.fsencode(prefix)
-        self._files: dict[str, _File] = {}
+        self._files: dict[str, _PackageFile] = {}
 
     def read(self, unpacked: Path) -> None:
         listed = msgspec.json.decode((unpacked / "info/paths.json").read_bytes(), type=_Paths)
@@ -48,7 +48,7 @@ class Placeholders:
 
 
 def _with_usable_shebang(text: bytearray, prefix: bytes) -> bytes | bytearray:
-    """The kernel ends a script's interpreter at a space. A cell has it first on its PATH."""
+    """Use `env` in a shebang if the prefix has a space, at which the kernel would cut the path."""
     if b" " not in prefix:
         return text
     return re.sub(rb"\A#!" + re.escape(prefix) + rb"/bin/", b"#!/usr/bin/env ", text)

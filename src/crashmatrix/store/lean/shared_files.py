@@ -1,4 +1,4 @@
-"""Each distinct file once: a prefix's files become hard links to those of other prefixes."""
+"""Store each distinct file once, by hard-linking a prefix's files to those of other prefixes."""
 
 import mmap
 import os
@@ -82,7 +82,7 @@ def _content(path: str, size: int) -> bytearray | memoryview:
 
 
 def _is_twin(twin: str, content: bytearray | memoryview) -> bool:
-    """It is compared, since its name is a weak checksum and it may have been damaged."""
+    """Compare a shared file with `content`, since its name is a weak hash. Remove a mismatch."""
     try:
         with open(twin, "rb", 0) as file:
             status = os.fstat(file.fileno())
@@ -98,7 +98,7 @@ def _is_twin(twin: str, content: bytearray | memoryview) -> bool:
 
 
 def _link(existing: str, new: str) -> bool:
-    """Another run may have been first or swept it away, and some disks have no hard links."""
+    """Try to make a hard link. This fails if another run interferes, or the disk has none."""
     try:
         os.link(existing, new)
     except OSError:
