@@ -19,11 +19,11 @@ _SETUPS: dict[Check, Callable[[Services, Interpreter, Cell], Setup]] = {
 
 
 def refuse_hopeless(cell: Cell) -> None:
-    """Before an interpreter is compiled for nothing, as one for musl may have to be."""
+    """Refuse a check that cannot work, before an interpreter is compiled for nothing."""
     if cell.check in (Check.MEMORY, Check.ADDRESS):
         require_glibc(cell.choice.request.libc or Libc.GLIBC, f"the {cell.check} check")
 
 
 def setup_for(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
-    """Raises `Unsupported`, with the reason, where the check cannot work."""
+    """Return how the cell's check changes its job. Raise `Unsupported` if it cannot work."""
     return _SETUPS[cell.check](services, interpreter, cell)

@@ -33,6 +33,7 @@ FROZEN_CACHES: list[Any] = []
 
 
 def tell(**report: object) -> None:
+    """Write the latest report to the check's log, or print it if there is no log."""
     if LOGS:
         with open(f"{LOGS}/leaks.{PROCESS}", "w") as file:
             json.dump(report, file)
@@ -53,7 +54,7 @@ def run_program() -> None:
 
 
 def run_once() -> None:
-    """As far as may be, it ends as a process would."""
+    """Run the program, and wait for its threads as the end of a process would."""
     path, streams = list(sys.path), (sys.stdout, sys.stderr)
     try:
         with warnings.catch_warnings():
@@ -70,19 +71,19 @@ def run_once() -> None:
 
 
 def is_own(thread: threading.Thread) -> bool:
-    """An executor's idle workers end only with the interpreter."""
+    """Tell a program's thread from an executor's idle worker, which ends only with Python."""
     owner = getattr(getattr(thread, "_target", None), "__module__", None) or type(thread).__module__
     return not owner.startswith("concurrent.futures")
 
 
 def caches() -> list[Any]:
-    return [each for each in gc.get_objects() if type(each) is functools._lru_cache_wrapper]
+    return [obj for obj in gc.get_objects() if type(obj) is functools._lru_cache_wrapper]
 
 
 def settle() -> None:
     """Empty the caches that would otherwise take many runs to fill."""
-    for each in (*FROZEN_CACHES, *caches()):
-        each.cache_clear()
+    for cached_function in (*FROZEN_CACHES, *caches()):
+        cached_function.cache_clear()
     for module, cache in (("ctypes", "_c_functype_cache"), ("ctypes", "_pointer_type_cache")):
         entries = vars(sys.modules.get(module, types)).get(cache)
         if isinstance(entries, dict):
@@ -109,7 +110,7 @@ def blocks() -> int:
 
 
 def steady_growth(counts: Any) -> int:
-    """What every run added at least. A cache that grows now and then does not count."""
+    """Return the least that any run added. A cache that grows now and then gives 0."""
     return max(0, min(int(after - before) for before, after in zip(counts, counts[1:])))
 
 
@@ -128,6 +129,7 @@ def leak_per_run(counts: Any) -> int:
 
 
 def count(run: Callable[[], None]) -> tuple[int, int | None]:
+    """Repeat `run`, and return the blocks and the references that each repetition leaks."""
     total_references: Callable[[], int] = getattr(sys, "gettotalrefcount", int)
     # Plain numbers, since an integer that is kept would be one more object each time.
     objects, references = (array("q", [0] * (COUNTED + 1)) for _ in range(2))
@@ -143,17 +145,21 @@ def count(run: Callable[[], None]) -> tuple[int, int | None]:
 
 
 def objects_by_type() -> dict[str, int]:
-    return Counter(type(each).__qualname__ for each in gc.get_objects())
+    return Counter(type(obj).__qualname__ for obj in gc.get_objects())
 
 
 def blocks_by_line() -> dict[str, int]:
     statistics = tracemalloc.take_snapshot().statistics("lineno")
     ours = (__file__, tracemalloc.__file__, runpy.__file__, "<frozen runpy>")
-    return {str(s.traceback[0]): s.count for s in statistics if s.traceback[0].filename not in ours}
+    return {
+        str(entry.traceback[0]): entry.count
+        for entry in statistics
+        if entry.traceback[0].filename not in ours
+    }
 
 
 def growth_of(census: Callable[[], dict[str, int]], run: Callable[[], None]) -> Counter[str]:
-    """Each census goes to disk, so that it is no part of the next."""
+    """Return which counts of `census` grow in every run. Each goes to disk, to stay uncounted."""
     path = os.path.join(os.environ.get("TMPDIR", "."), f".census-{PROCESS}")
     for _ in range(TRACED + 2):
         run()
@@ -165,7 +171,9 @@ def growth_of(census: Callable[[], dict[str, int]], run: Callable[[], None]) -> 
     with open(path) as file:
         counts = [json.loads(line) for line in file][1:]
     os.remove(path)
-    growth = {name: steady_growth([each.get(name, 0) for each in counts]) for name in counts[-1]}
+    growth = {
+        name: steady_growth([snapshot.get(name, 0) for snapshot in counts]) for name in counts[-1]
+    }
     return +Counter(growth)
 
 
@@ -188,9 +196,9 @@ def start_counting() -> None:
 
 
 def keep_code_mortal() -> str:
-    """A free-threaded 3.13 never frees the functions and classes that are made after a thread.
+    """Stop a free-threaded 3.13 from making new functions and classes immortal.
 
-    Returns why that cannot be helped, if it cannot.
+    Return the reason if that is not possible, and else "".
     """
     if sys.version_info[:2] == (3, 13) and "t" in sys.abiflags:
         try:

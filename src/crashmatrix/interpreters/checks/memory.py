@@ -63,8 +63,8 @@ def setup(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
 
 
 def _valgrind_for(services: Services, interpreter: Interpreter) -> tuple[str, bool]:
-    """Its path, and whether it finds the symbols that it needs in the system's loader."""
-    path = None if interpreter.runtime.in_container else _of_this_machine(services)
+    """Return valgrind's path, and whether the system's loader has the symbols that it needs."""
+    path = None if interpreter.runtime.in_container else _system_valgrind(services)
     oldest = ".".join(map(str, _OLDEST))
     path = path or f"{conda.tools(services, 'valgrind', [f'valgrind >={oldest}'])}/bin/valgrind"
     python = interpreter.facts.base_executable
@@ -78,7 +78,8 @@ def _valgrind_for(services: Services, interpreter: Interpreter) -> tuple[str, bo
     return path, report.ok
 
 
-def _of_this_machine(services: Services) -> str | None:
+def _system_valgrind(services: Services) -> str | None:
+    """Return the path of this machine's valgrind, if it is new enough."""
     if not (path := shutil.which("valgrind")):
         return None
     found = re.search(r"(\d+)\.(\d+)", services.run_tool(path, "--version").stdout)
@@ -88,7 +89,7 @@ def _of_this_machine(services: Services) -> str | None:
 def _on_spare_glibc(
     services: Services, interpreter: Interpreter, cell: Cell, checked: Setup
 ) -> Setup:
-    """Debian and Ubuntu strip their loader, and conda-forge does not."""
+    """Run valgrind on conda-forge's glibc, since Debian and Ubuntu strip their loader."""
     remedy = "install glibc's debug symbols (libc6-dbg), or use --container"
     if interpreter.facts.glibc_minor > _SPARE_GLIBC:
         raise Unsupported(f"valgrind needs the symbols of the system's loader; {remedy}")

@@ -97,9 +97,9 @@ def threads(services: Services, interpreter: Interpreter, cell: Cell) -> Setup:
 
 
 def with_options(job: Job, interpreter: Interpreter, cell: Cell, *, logged: bool) -> Job:
-    """The user's own options come last, and so win."""
+    """Set the sanitizers' variables for a job. The user's own options come last, and so win."""
     ours = {name: [options] for name, options in _ALWAYS.items()}
-    if sanitized := _may_hold_one(interpreter, cell, job):
+    if sanitized := _may_have_sanitizer(interpreter, cell, job):
         for name, options in _WHERE_SANITIZED.items():
             ours.setdefault(name, []).extend((options, _LOGGED if logged else ""))
         if cell.check is Check.ADDRESS:
@@ -111,7 +111,9 @@ def with_options(job: Job, interpreter: Interpreter, cell: Cell, *, logged: bool
         # AddressSanitizer reads this one too, and after its own.
         if "liblsan" not in job.env.get("LD_PRELOAD", ""):
             del ours["LSAN_OPTIONS"]
-    env = {name: ":".join(filter(None, (*each, job.env.get(name)))) for name, each in ours.items()}
+    env = {}
+    for name, own_options in ours.items():
+        env[name] = ":".join(filter(None, (*own_options, job.env.get(name))))
     asked = f"{env['ASAN_OPTIONS']}:{job.env.get('LSAN_OPTIONS', '')}"
     seeks_leaks = "LSAN_OPTIONS" in env or re.search(r"detect_leaks=(1|true|yes)", asked)
     return replace(
@@ -119,13 +121,15 @@ def with_options(job: Job, interpreter: Interpreter, cell: Cell, *, logged: bool
     )
 
 
-def _may_hold_one(interpreter: Interpreter, cell: Cell, job: Job) -> bool:
-    flags = (
+def _may_have_sanitizer(interpreter: Interpreter, cell: Cell, job: Job) -> bool:
+    """Tell whether a sanitizer may be present in the cell's process."""
+    flags = [
         *BUILD_KINDS[interpreter.environment.build].native_cflags,
         *CHECK_CFLAGS.get(cell.check, ()),
         *cell.choice.request.configure,
-        *(flag for native in cell.case.native for flag in (*native.cflags, *native.ldflags)),
-    )
+    ]
+    for native in cell.case.native:
+        flags += [*native.cflags, *native.ldflags]
     return (
         any("sanitize" in flag for flag in flags)
         or not job.env.keys().isdisjoint(_WHERE_SANITIZED)
@@ -134,6 +138,7 @@ def _may_hold_one(interpreter: Interpreter, cell: Cell, job: Job) -> bool:
 
 
 def _known_races(interpreter: Interpreter) -> Path | None:
+    """Return CPython's own ThreadSanitizer suppressions file, if the build has one."""
     entry = interpreter.installation.entry
     if not entry or interpreter.environment.build is not Build.TSAN:
         return None
@@ -143,7 +148,7 @@ def _known_races(interpreter: Interpreter) -> Path | None:
 
 
 def _runtime_of(services: Services, toolchain: Toolchain) -> str:
-    """What to preload. The loader is asked, since the compiler may name a linker script."""
+    """Return what to preload for ASan. Ask the loader: the compiler may name a linker script."""
 
     def find(folder: Path) -> dict[str, Any]:
         command = (*toolchain.command, *CHECK_CFLAGS[Check.ADDRESS], *toolchain.ldflags)

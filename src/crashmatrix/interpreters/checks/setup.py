@@ -31,7 +31,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     sees_children: bool = True
 
     def applied(self, job: Job, *, logged: bool) -> Job:
-        """Unless it is `logged`, the tool reports to standard error, for a person to read."""
+        """Return the job under this check. Without `logged`, the tool reports to standard error."""
         return replace(
             job,
             launcher=(*self.tool, *(self.to_logs if logged else ()), *self.loader),
@@ -86,6 +86,6 @@ def watching_objects(
 
 
 def cached_copy(services: Services, name: str) -> str:
-    """Of a file of this package, where containers can read it too."""
+    """Copy a file of this package into the cache, where containers can read it."""
     content = Path(__file__).with_name(name).read_bytes()
     return str(services.store.folder_with({name: content}) / name)

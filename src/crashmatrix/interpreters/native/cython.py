@@ -27,7 +27,7 @@ def translate(
     files: dict[str, bytes],
     contained: bool,
 ) -> dict[str, bytes]:
-    """The generated files, the C or C++ one first.
+    """Translate a .pyx, and return the generated files with the C or C++ one first.
 
     Cython writes the same C whichever Python runs it. So the harness's Python does it, once for
     all interpreters and without emulation. Only the cell's own interpreter can make it a failure.
@@ -39,13 +39,12 @@ def translate(
     # Older versions take a module's name from its file's, and have no option for it.
     renamed = stem.replace("/", ".") != native.name
     named = native.name.replace(".", "/") + ".pyx" if renamed else source
-    arguments = (
-        *("-m", "cython", "-3", "-I", ".", "-I", str(Path(source).parent)),
-        *(["-I", str(packages.site)] if packages.site else []),
-        *(["--cplus"] if cplusplus else []),
-        *native.cython_flags,
-        *("-o", outputs[0], named),
-    )
+    arguments = ["-m", "cython", "-3", "-I", ".", "-I", str(Path(source).parent)]
+    if packages.site:
+        arguments += ["-I", str(packages.site)]
+    if cplusplus:
+        arguments.append("--cplus")
+    arguments += [*native.cython_flags, "-o", outputs[0], named]
     inputs = {**files, named: files[source]}
 
     def with_python(translator: Interpreter, python: str, identity: object) -> dict[str, bytes]:
@@ -68,7 +67,7 @@ def translate(
         names = enumerate(entry.info["names"])
         return {name: (entry.path / str(index)).read_bytes() for index, name in names}
 
-    pin = next((each for each in packages.pins if name_of(each) == "cython"), "")
+    pin = next((pin for pin in packages.pins if name_of(pin) == "cython"), "")
     if contained:
         return with_python(interpreter, packages.executable, "contained")
     if "==" in pin:

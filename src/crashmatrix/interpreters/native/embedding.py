@@ -34,12 +34,15 @@ def link_flags(interpreter: Interpreter) -> list[str]:
 
 
 def embedded(job: Job, cell: Cell, interpreter: Interpreter, packages: PackageSet) -> Job:
-    """Python looks for its library from `python3` on PATH or, if the program gives its own name,
-    from that. So the program's folder is made to look like the `bin` of the cell's Python."""
+    """Return the job, set up to run programs that embed Python.
+
+    Python looks for its library from `python3` on PATH, or from the program's own name. So the
+    program's folder is made to look like the `bin` of the cell's Python.
+    """
     prefix = packages.entry or interpreter.facts.prefixes[0]
     links = {f"../{name}": f"{prefix}/{name}" for name in ("pyvenv.cfg", "lib", "lib64")}
     links[os.path.basename(interpreter.facts.library)] = interpreter.facts.library
-    programs = (each.name for each in cell.case.native if each.kind == "executable")
+    programs = (native.name for native in cell.case.native if native.kind == "executable")
     job = replace(job, links=links, executables=(*job.executables, *programs))
     if not cell.case.program:
         return job

@@ -42,7 +42,7 @@ def build_all(
     natives: tuple[Native, ...],
     contained: bool = False,
 ) -> list[Built]:
-    """In order, so that each can link against the libraries before it.
+    """Build the native code in order, so that each part can link to the libraries before it.
 
     A compiler reads whatever files a source names, so `contained` keeps it from the user's.
     """
@@ -155,19 +155,21 @@ class _Builder:
         if self._libraries:
             ldflags += ["-L.", "-Wl,-rpath,$ORIGIN" + "/.." * self._file_name().count("/")]
         is_program = native.kind == "executable"
-        ldflags += embedding.link_flags(self._interpreter) if is_program else []
-        # A C++ driver would compile .c files as C++.
-        each_source = [
-            word
-            for source in sources
-            for word in ("-x", _language(source), f"./{source}" if source[0] == "-" else source)
-        ]
-        return [
-            *(*toolchain.command, *([] if is_program else ["-shared"]), *self._python_flags()),
-            *(f"-Wno-error={warning}" for warning in _C_WARNINGS if language == "c"),
-            *(f"-I{folder}" for folder in dict.fromkeys(includes)),
-            *(*native.cflags, *each_source, "-x", "none", "-o", "built.so", *ldflags),
-        ]
+        if is_program:
+            ldflags += embedding.link_flags(self._interpreter)
+
+        command = list(toolchain.command)
+        if not is_program:
+            command.append("-shared")
+        command += self._python_flags()
+        if language == "c":
+            command += [f"-Wno-error={warning}" for warning in _C_WARNINGS]
+        command += [f"-I{folder}" for folder in dict.fromkeys(includes)]
+        command += native.cflags
+        for source in sources:
+            # A C++ driver would compile .c files as C++.
+            command += ["-x", _language(source), f"./{source}" if source[0] == "-" else source]
+        return [*command, "-x", "none", "-o", "built.so", *ldflags]
 
     def _compile(
         self,
@@ -196,10 +198,12 @@ class _Builder:
         }
 
     def _check_toolchain(self, toolchain: Toolchain, language: Language) -> None:
-        """A `build-error` is about the repro only where an empty module would build."""
+        """Raise `Unavailable` if even an empty module fails to build: the repro is not at fault."""
         openmp = {"-fopenmp"} & {*self._native.cflags, *self._native.ldflags}
         needs_python = self._native.kind != "library"
-        headers = ["Python.h" if needs_python else "stdio.h", *(["omp.h"] if openmp else [])]
+        headers = ["Python.h" if needs_python else "stdio.h"]
+        if openmp:
+            headers.append("omp.h")
         source = "".join(f"#include <{header}>\n" for header in headers).encode()
         command = [*toolchain.command, "-shared", *self._python_flags(), *openmp]
         command += ["-x", language, "empty", "-o", "built.so"]

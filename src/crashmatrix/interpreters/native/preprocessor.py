@@ -55,7 +55,7 @@ def check_symbols(binary: bytes, facts: Facts, what: str) -> None:
 
 
 def has_py_debug(facts: Facts) -> bool:
-    """Go by the ABI's flags, since a sanitized build may be a debug build too."""
+    """Tell from the ABI flags whether Py_DEBUG is set, as it may be in a sanitized build too."""
     return re.match(r"\.cpython-\d+t?d", facts.extension_suffix) is not None
 
 

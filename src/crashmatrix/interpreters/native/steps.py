@@ -21,7 +21,7 @@ _CYTHON_ERROR = re.compile(r"^\S+\.p[xy][xdi]?:\d+:\d+: .*", re.M)
 
 
 def build_inputs(repro: Repro) -> dict[str, bytes]:
-    """Any file may be included by a source, except those that plainly are not code for it."""
+    """Return the repro's files that a source could include: all but scripts, docs and TOML."""
     return {
         name: content
         for name, content in repro.files.items()
@@ -30,7 +30,7 @@ def build_inputs(repro: Repro) -> dict[str, bytes]:
 
 
 def failure(report: JobReport, what: str) -> CellStopped:
-    """A `build-error` only if the tool ran to its end and refused the code."""
+    """Return the error for a failed build: a `BuildError` only if the tool rejected the code."""
     log = report.output.replace(f"{report.folder}/", "")
     if report.timed_out:
         return HarnessError(f"building {what} did not end in {BUILD_SECONDS} s", log)
@@ -43,7 +43,7 @@ def failure(report: JobReport, what: str) -> CellStopped:
 
 
 def linked_files(command: list[str]) -> set[str]:
-    """Return the libraries and objects that a linker's command may read, there or not."""
+    """Return the libraries and objects that a link command may read, even if they are missing."""
     text = "\n".join(command)
     folders = [*re.findall(r"^-L\n?(.+)", text, re.M), "/usr/local/lib"]
     files = {word for word in command if re.search(r"\.(a|o|so[.\d]*)$", word)}
@@ -53,7 +53,7 @@ def linked_files(command: list[str]) -> set[str]:
 
 
 def outside_files(paths: Iterable[str], settings: Settings) -> list[str]:
-    """Return the paths that are elsewhere on the machine, where they can be edited too."""
+    """Return the paths outside the cache and the repro, which the user may edit later."""
     skipped = (f"{settings.cache_dir}/", f"{settings.cache_location}/", "/proc/", "/sys/", "/dev/")
     absolute = {path for path in paths if path.startswith("/") and path.isprintable()}
     return sorted(path for path in absolute if not f"{os.path.realpath(path)}/".startswith(skipped))

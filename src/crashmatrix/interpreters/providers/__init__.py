@@ -6,12 +6,12 @@ from crashmatrix.interpreters.providers.conda_forge import CondaForge
 from crashmatrix.interpreters.providers.image import ImageProvider
 from crashmatrix.interpreters.providers.path import PathProvider
 from crashmatrix.interpreters.providers.source import SourceProvider
-from crashmatrix.interpreters.providers.standalone import Standalone
+from crashmatrix.interpreters.providers.standalone import StandaloneProvider
 
 PROVIDERS: dict[str, Provider] = {
     "conda-forge": CondaForge(),
     "apt": AptProvider(),
-    "standalone": Standalone(),
+    "standalone": StandaloneProvider(),
     "source": SourceProvider(),
     "path": PathProvider(),
     "image": ImageProvider(),

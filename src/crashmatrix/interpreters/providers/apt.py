@@ -75,7 +75,7 @@ class AptProvider:
 
 
 def _packaged(services: Services, arch: Arch) -> dict[str, str]:
-    """Each upstream release that has a debug package, with the package's version."""
+    """Map each upstream release that has a debug package to the package's version."""
 
     def fetch() -> dict[str, str]:
         apt = debian.packages_for(services, arch)
@@ -92,6 +92,7 @@ def _packaged(services: Services, arch: Arch) -> dict[str, str]:
 
 
 def _gather_libraries(root: Path, arch: Arch) -> None:
+    """Link the unpacked libraries, except glibc's and libpython, into one folder."""
     (root / "libraries").mkdir()
     for library in root.glob(f"usr/lib/{arch}-linux-gnu/lib*.so.*"):
         if not _GLIBC.match(library.name) and not library.name.startswith("libpython"):
@@ -99,7 +100,7 @@ def _gather_libraries(root: Path, arch: Arch) -> None:
 
 
 def _library_path(root: Path, runtime: Runtime) -> dict[str, str]:
-    """The unpacked libraries are used only where the system may lack one."""
+    """Return the LD_LIBRARY_PATH of the unpacked libraries, but only if the system may lack one."""
     needed = re.compile(r"lib(z|ffi|expat|ssl|crypto|bz2|lzma|sqlite3|uuid)\.so\.\d+")
     if all(map(runtime.has_library, filter(needed.fullmatch, os.listdir(root / "libraries")))):
         return {}
@@ -107,10 +108,13 @@ def _library_path(root: Path, runtime: Runtime) -> dict[str, str]:
 
 
 def _put_symbols_beside(root: Path, python: str) -> None:
-    """The release build is stripped. A debugger finds its symbols in `.debug` next to it."""
+    """Move the release build's debug symbols to `.debug` beside each binary, for debuggers."""
     symbols = root / "usr/lib/debug/.build-id"
     libraries = (f"usr/lib/{python}/lib-dynload/*.so", f"usr/lib/*/lib{python}.so.1.0")
-    for binary in (root / "usr/bin" / python, *(e for each in libraries for e in root.glob(each))):
+    binaries = [root / "usr/bin" / python]
+    for pattern in libraries:
+        binaries += root.glob(pattern)
+    for binary in binaries:
         # Each names its symbol file, which is called after its build id.
         for name in re.findall(rb"[0-9a-f]{38}\.debug", binary.read_bytes()[-8192:]):
             for found in symbols.glob(f"*/{name.decode()}"):

@@ -1,4 +1,4 @@
-"""What a provider is."""
+"""The interface that every provider of interpreters implements."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +16,7 @@ _COMMON_IMPORTS = "import ctypes, json, subprocess, sysconfig, threading, traceb
 
 
 class Installation(msgspec.Struct, frozen=True, kw_only=True):
-    """An interpreter on disk. What it really is, only running it tells."""
+    """An interpreter on disk. Its version and build are learnt later, by running it."""
 
     executable: str
     provider: str
@@ -34,33 +34,34 @@ class Installation(msgspec.Struct, frozen=True, kw_only=True):
     packages: dict[str, tuple[str, str]] = {}
 
 
-# It may still be in the making, and a call waits for it.
+# The runtime may still be starting, in which case a call waits for it.
 LazyRuntime = Callable[[], Runtime]
 
 
 class Provider(Protocol):
     def releases(self, services: Services, target: Target) -> list[Version]:
-        """Raises `Unavailable` to say why it has none, and `Outage` if it cannot tell."""
+        """List the releases. Raise `Unavailable` if there are none, and `Outage` if unknown."""
 
     def install(
         self, services: Services, release: str, target: Target, runtime: LazyRuntime
     ) -> Installation:
-        """`release` is one of `releases`, or the path that the request names."""
+        """Install one of `releases`, or the interpreter at the path that the request names."""
 
 
 @runtime_checkable
 class Searches(Protocol):
-    """A provider that can vouch for one release when its whole list is slow or out of reach."""
+    """A provider that can look up one release when its whole list is slow or unreachable."""
 
     def has(self, services: Services, target: Target, release: Version) -> bool: ...
 
 
 def vouches_for(provider: Provider, services: Services, target: Target, release: Version) -> bool:
+    """Tell whether a provider can confirm that it has a release, without listing them all."""
     return isinstance(provider, Searches) and provider.has(services, target, release)
 
 
 def compile_common_modules(runtime: Runtime, installation: Installation, folder: Path) -> None:
-    """Cells cannot write bytecode, so without this each would compile these modules again."""
+    """Write bytecode for common modules, which read-only cells would otherwise each compile."""
     job = Job(
         argv=(installation.executable, "-I", "-c", _COMMON_IMPORTS),
         env=runtime.env | installation.env,

@@ -21,12 +21,13 @@ _CPYTHON = re.compile(r"(h[0-9a-f]{7}_)?\d+(_cpython|_cp\d+(?P<free_threaded>t)?
 
 
 def cpython_builds(builds: Sequence[Package], *, free_threaded: bool) -> list[Package]:
-    return [
-        package
-        for package in builds
-        if (match := _CPYTHON.fullmatch(package.build))
-        and bool(match["free_threaded"]) == free_threaded
-    ]
+    """Return the builds that are CPython, with or without the GIL as asked."""
+    wanted = []
+    for package in builds:
+        match = _CPYTHON.fullmatch(package.build)
+        if match and bool(match["free_threaded"]) == free_threaded:
+            wanted.append(package)
+    return wanted
 
 
 class CondaForge:
@@ -49,7 +50,7 @@ class CondaForge:
     def install_with(
         self, services: Services, release: str, target: Target, packages: Sequence[str]
     ) -> Installation:
-        """Conda packages share a prefix with their interpreter, and may need an older build."""
+        """Install Python and conda packages in one prefix, trying older builds of it if need be."""
         what = f"{', '.join(packages)} and Python {release}"
         *preferred, last = self._specs(services, release, target)
         for python in preferred:
@@ -59,13 +60,15 @@ class CondaForge:
         return _installation(conda.solved_prefix(services, what, [last, *packages], target.arch))
 
     def bytes_to_fetch(self, services: Services, release: str, target: Target) -> int | None:
-        """None if the cache has the release."""
+        """Return the size of the release's download, or None if the cache has it."""
         if conda.has_python(services, self._specs(services, release, target), target.arch):
             return None
-        return next(each.size for each in self._builds(services, target) if each.version == release)
+        return next(
+            build.size for build in self._builds(services, target) if build.version == release
+        )
 
     def _specs(self, services: Services, release: str, target: Target) -> list[str]:
-        specs = [each.spec for each in self._builds(services, target) if each.version == release]
+        specs = [build.spec for build in self._builds(services, target) if build.version == release]
         if not specs:
             raise Unavailable(f"conda-forge does not list Python {release} for this machine")
         return specs

@@ -17,7 +17,7 @@ class ImageProvider:
     def install(
         self, services: Services, release: str, target: Target, runtime: LazyRuntime
     ) -> Installation:
-        """`release` is empty, a path inside the image, or a version to look for on its PATH."""
+        """Find the interpreter. `release` is empty, a path in the image, or a version."""
 
         image, programs = runtime().image()
         executable: str | None
@@ -25,9 +25,9 @@ class ImageProvider:
             executable = release
         else:
             named = Release.parse(release)
-            flags = ("t" if target.free_threaded else "") + (
-                "d" if target.build is Build.DEBUG else ""
-            )
+            flags = "t" if target.free_threaded else ""
+            if target.build is Build.DEBUG:
+                flags += "d"
             names = [f"python{named.series}{flags}"] if named else []
             names += [name for name in programs.pythons if flags and name.endswith(flags)]
             known = (programs.pythons.get(name) for name in names)

@@ -33,7 +33,7 @@ class _Download(msgspec.Struct, frozen=True):
     url: str
 
 
-class Standalone:
+class StandaloneProvider:
     def releases(self, services: Services, target: Target) -> list[Version]:
         if target.configure or not BUILD_KINDS[target.build].prebuilt:
             raise Unavailable("has only release and debug builds")
@@ -82,7 +82,7 @@ def _key(version: str, target: Target) -> str:
 
 
 def _downloads(services: Services, target: Target) -> dict[str, _Download]:
-    """The release builds, by version. The list is part of uv, so this needs no network."""
+    """Return the release builds by version. The list is part of uv, so no network is needed."""
 
     def read() -> list[_Download]:
         everything = ("--all-versions", "--all-platforms", "--all-arches", "--managed-python")
@@ -93,13 +93,16 @@ def _downloads(services: Services, target: Target) -> dict[str, _Download]:
 
     plain = msgspec.structs.replace(target, build=Build.RELEASE)
     known = services.once("uv's interpreters", read)
-    return {each.version: each for each in known if each.key == _key(each.version, plain)}
+    return {build.version: build for build in known if build.key == _key(build.version, plain)}
 
 
 def _install_unstripped(
     services: Services, download: _Download, target: Target, entry: Path
 ) -> bool:
-    """uv picks an archive without debug information, so frames would have no file or line."""
+    """Install the archive that has debug information, and tell whether there was one.
+
+    uv itself picks the stripped archive, whose frames would have no file or line.
+    """
     if target.build is Build.DEBUG or _STRIPPED not in download.url or os.environ.get(_OWN_LIST):
         return False
     version = Version(download.version)
@@ -132,7 +135,7 @@ def _install_unstripped(
 
 
 def _checksums(services: Services, download: _Download) -> dict[str, str]:
-    """Of its batch, by file name. uv knows only those of the archives that it picks itself."""
+    """Return the checksums of a download's batch by file name. uv knows only its own picks."""
     origin, batch, _ = download.url.rsplit("/", 2)
     address = f"{os.environ.get(_MIRROR, '').rstrip('/') or origin}/{batch}/SHA256SUMS"
     try:

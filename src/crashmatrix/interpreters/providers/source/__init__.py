@@ -25,7 +25,7 @@ from crashmatrix.store.services import Services
 class SourceProvider:
     def releases(self, services: Services, target: Target) -> list[Version]:
         _check(target)
-        return [each for each in releases.available(services) if _can_be(each, target)]
+        return [release for release in releases.available(services) if _can_be(release, target)]
 
     def has(self, services: Services, target: Target, release: Version) -> bool:
         _check(target)
@@ -35,22 +35,24 @@ class SourceProvider:
         self, services: Services, release: str, target: Target, runtime: LazyRuntime
     ) -> Installation:
         _check(target, "the provider source ")
-        order = _SourceBuild(services, target, runtime())
+        build = _SourceBuild(services, target, runtime())
         if not is_path(release):
-            return order.from_release(Version(release))
+            return build.from_release(Version(release))
         path, revision = split_revision(release)
         path = path.resolve()
         if revision is not None:
-            return order.from_commit(path, revision)
-        return order.from_working_tree(path) if path.is_dir() else order.from_tarball(path)
+            return build.from_commit(path, revision)
+        return build.from_working_tree(path) if path.is_dir() else build.from_tarball(path)
 
 
 def _can_be(release: Version, target: Target) -> bool:
+    """Tell whether a release can be built for the target."""
     threading_fits = Release(release).can_be_free_threaded or not target.free_threaded
     return threading_fits and release >= BUILD_KINDS[target.build].since
 
 
 def _check(target: Target, subject: str = "") -> None:
+    """Raise `Unavailable` if the target cannot be built from source on this machine."""
     if target.arch is not host_arch():
         raise Unavailable(
             f"{subject}has no compiler under emulation (build on an {target.arch} machine, "
@@ -71,7 +73,9 @@ class _SourceBuild:
 
     def from_release(self, release: Version) -> Installation:
         unpack = partial(releases.unpack, self._services, release)
-        return self._installed(str(release), "", partial(self._once, f"Python {release}", unpack))
+        return self._installed(
+            str(release), "", partial(self._build_from_scratch, f"Python {release}", unpack)
+        )
 
     def from_tarball(self, path: Path) -> Installation:
         def unpack(destination: Path) -> None:
@@ -84,7 +88,7 @@ class _SourceBuild:
             content = checkouts.file_digest(path)
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from error
-        make = partial(self._once, path.name, unpack)
+        make = partial(self._build_from_scratch, path.name, unpack)
         return self._installed(content, f"tarball {content[:12]}", make)
 
     def from_commit(self, folder: Path, revision: str) -> Installation:
@@ -104,7 +108,8 @@ class _SourceBuild:
         contents = checkouts.working_tree(self._services, folder)
         return self._installed(digest(contents), f"working tree {digest(contents)[:12]}", make)
 
-    def _once(self, name: str, unpack: Callable[[Path], None], entry: Path) -> None:
+    def _build_from_scratch(self, name: str, unpack: Callable[[Path], None], entry: Path) -> None:
+        """Build and install in a scratch folder, keeping no tree for later builds."""
         builder = self._builder(name)
         with self._services.store.scratch() as work:
             unpack(work / cpython.TREE)

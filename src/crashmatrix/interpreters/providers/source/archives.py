@@ -9,11 +9,11 @@ from crashmatrix.store.services import Services
 
 
 class BrokenArchive(HarnessError):
-    """It is no tarball, or only part of one."""
+    """The file is not a tarball, or is only part of one."""
 
 
 def unpack(services: Services, archive: Path, destination: Path) -> None:
-    """`destination` becomes the archive's top folder, or its root if it has no single one."""
+    """Unpack so that `destination` is the archive's single top folder, or else its root."""
     import tarfile
 
     with services.store.scratch() as scratch:

@@ -45,6 +45,7 @@ class Builder:
         return report
 
     def step(self, doing: str, folder: Path, *argv: str, env: dict[str, str] | None = None) -> str:
+        """Run a step and return its output. If it fails, save the log and raise."""
         with self.services.progress.activity(f"{doing} {self.what}"):
             report = self.attempt(folder, *argv, env=env)
         if report.ok:
@@ -68,7 +69,7 @@ class Builder:
 
 
 def _machine_trouble(report: JobReport) -> str:
-    """Why a step failed, if that says nothing about the sources."""
+    """Say why a step failed if the machine, and not the sources, is to blame."""
     if "No space left on device" in report.output:
         return "the disk is full"
     if report.timed_out:

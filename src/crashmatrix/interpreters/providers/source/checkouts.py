@@ -32,7 +32,7 @@ def folder_contents(folder: Path) -> Contents:
 
 
 def working_tree(services: Services, folder: Path) -> Contents:
-    """With edits and new files, and without what git ignores, such as the user's own build.
+    """Digest a working tree, with edits and new files but without what git ignores.
 
     It is read once, so that all cells of a run have the same sources.
     """

@@ -85,12 +85,12 @@ def install(builder: Builder, work: Path, entry: Path, *variables: str) -> None:
 
 
 def variables_for(prefix: Path) -> dict[str, str]:
-    """What `--enable-shared` needs."""
+    """Return the LD_LIBRARY_PATH that a build with `--enable-shared` needs."""
     return {"LD_LIBRARY_PATH": f"{prefix}/lib"} if any(prefix.glob("lib/libpython3*.so*")) else {}
 
 
 def _fill_in_prefix(prefix: Path, entry: Path) -> None:
-    """The interpreter finds its library by itself; this is for what builds extensions for it."""
+    """Write the real prefix into the files that extension builds read."""
     for pattern in _HOLDS_PREFIX:
         for path in prefix.glob(pattern):
             if not path.is_symlink() and not (content := path.read_bytes()).startswith(b"\x7fELF"):

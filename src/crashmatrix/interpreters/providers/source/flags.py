@@ -13,9 +13,9 @@ _ACCUMULATING = ("CFLAGS", "CPPFLAGS", "LDFLAGS")
 
 
 def configure_arguments(target: Target, ldflags: Sequence[str] = ()) -> list[str]:
-    """Paths are relative, since CPython's Makefile cannot take a space in one."""
+    """Return `configure`'s arguments. Paths are relative: the Makefile cannot take spaces."""
     own_level = any(
-        each.startswith(("OPT=", "--enable-optimizations")) for each in target.configure
+        argument.startswith(("OPT=", "--enable-optimizations")) for argument in target.configure
     )
     kind = BUILD_KINDS[target.build]
     variables = {
@@ -30,14 +30,13 @@ def configure_arguments(target: Target, ldflags: Sequence[str] = ()) -> list[str
             variables[name].append(value)
         else:
             others.append(argument)
-    return [
-        # Else a misspelt flag gives a warning, and a build that is not the one asked for.
-        "--enable-option-checking=fatal",
-        "--without-ensurepip",
-        *([f"--build={target.arch}-linux-musl"] if target.libc is Libc.MUSL else []),
-        *kind.configure,
-        *(["--disable-gil"] if target.free_threaded else []),
-        *others,
-        *(f"{name}={' '.join(values)}" for name, values in variables.items() if values),
-        f"--prefix={PREFIX}",
-    ]
+    # Without the first, a misspelt flag gives a warning, and a build that was not asked for.
+    arguments = ["--enable-option-checking=fatal", "--without-ensurepip"]
+    if target.libc is Libc.MUSL:
+        arguments.append(f"--build={target.arch}-linux-musl")
+    arguments += kind.configure
+    if target.free_threaded:
+        arguments.append("--disable-gil")
+    arguments += others
+    arguments += [f"{name}={' '.join(values)}" for name, values in variables.items() if values]
+    return [*arguments, f"--prefix={PREFIX}"]

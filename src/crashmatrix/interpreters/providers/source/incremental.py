@@ -56,6 +56,7 @@ class BuildTree:
             return self._make(contents, entry)
 
     def _take_state(self) -> Contents:
+        """Read and delete the record of what the tree was last built from."""
         try:
             return msgspec.json.decode(self._state.read_bytes(), type=Contents)
         except (OSError, msgspec.DecodeError):
@@ -75,6 +76,7 @@ class BuildTree:
         write_atomically(self._state, state)
 
     def _update(self, source: Path, before: Contents, after: Contents) -> None:
+        """Copy the changed files into the tree, and touch the sources that must be recompiled."""
         changed = _changed(before, after)
         for name in changed & before.keys():
             (self._tree / name).unlink(missing_ok=True)
@@ -100,7 +102,7 @@ def _changed(before: Contents, after: Contents) -> set[str]:
 
 
 def _sources_including(tree: Path, changed: set[str]) -> set[str]:
-    """The C files that were last compiled with one of `changed`."""
+    """Return the C files that were last compiled with one of the `changed` files."""
     found = set()
     for listing in tree.rglob("*.d"):
         if listing.is_file():

@@ -31,7 +31,8 @@ _LIBRARIES = (
         package="libffi",
         link_name="ffi",
         configure=tuple(
-            f"--disable-{each}" for each in ("shared", "docs", "builddir", "dependency-tracking")
+            f"--disable-{feature}"
+            for feature in ("shared", "docs", "builddir", "dependency-tracking")
         ),
         goal="libffi.la",
         archive=".libs/libffi.a",
@@ -58,7 +59,7 @@ _CAN_LINK = 'echo "#include <$1>\nint main(void) { return 0; }" > probe.c && $CC
 
 
 def supply(builder: Builder, folder: Path, *, with_mpdecimal: bool) -> None:
-    """Fill `folder` with `include` and `lib` for those that the compiler does not find."""
+    """Fill `folder` with the headers and libraries that the compiler does not find itself."""
     folder.mkdir()
     for library in _LIBRARIES:
         _supply_one(builder, folder, library)
@@ -97,11 +98,9 @@ def _source_of(services: Services, name: str, scratch: Path) -> Path:
     outage = None
     for suite in debian_sources.suites():
         try:
-            offered = [
-                each for each in debian_sources.packages(services, suite) if each.name == name
-            ]
-            for package in offered[-1:]:
-                debian_sources.download(services, package, scratch / name)
+            packages = debian_sources.packages(services, suite)
+            if offered := [package for package in packages if package.name == name]:
+                debian_sources.download(services, offered[-1], scratch / name)
                 archives.unpack(services, scratch / name, scratch / suite)
         except Outage as error:
             outage = outage or error

@@ -20,17 +20,19 @@ _OTHERS_TRIED = 5
 
 
 def available(services: Services) -> list[Version]:
-    """All of them, or an `Outage`: from a part, a series would pick an older release."""
+    """List all releases or raise `Outage`. With a partial list, a series would pick an old one."""
     if python_org.mirror():
         # It has whatever apt has, and one page tells.
         return python_org.releases(services)
     with ThreadPoolExecutor() as pool:
-        each_suite = pool.map(lambda suite: _packaged(services, suite), debian_sources.suites())
-        return sorted({release for found in each_suite for release in found})
+        releases: set[Version] = set()
+        for packaged in pool.map(lambda suite: _packaged(services, suite), debian_sources.suites()):
+            releases.update(packaged)
+        return sorted(releases)
 
 
 def has(services: Services, release: Version) -> bool:
-    """Stops at the first place that has it, and passes over those that cannot be reached."""
+    """Tell whether any reachable server has the release's source."""
     if any(_packages_of(services, release)):
         return True
     with suppress(Outage):
@@ -44,16 +46,16 @@ def unpack(services: Services, release: Version, destination: Path) -> None:
     except Outage as outage:
         if not (isinstance(outage, http.NotFound) or debian.is_not_found(outage.log)):
             raise
-        other = _nearest_at_hand(services, release)
+        other = _nearest_downloadable(services, release)
         remedy = f"try --python {other}" if other else "try another provider"
         message = f"the source of Python {release} is listed, but the mirror lacks it; {remedy}"
         raise Outage(message, outage.log) from outage
 
 
-def _nearest_at_hand(services: Services, missing: Version) -> Version | None:
-    """It is fetched, since being listed has just proved to be no promise."""
+def _nearest_downloadable(services: Services, missing: Version) -> Version | None:
+    """Return the nearest older release that really downloads, to suggest in its place."""
     with suppress(Outage):
-        earlier = [each for each in available(services) if each < missing]
+        earlier = [release for release in available(services) if release < missing]
         for release in sorted(earlier, reverse=True)[:_OTHERS_TRIED]:
             with suppress(Outage), services.store.scratch() as folder:
                 _unpack(services, release, folder / "tree")
