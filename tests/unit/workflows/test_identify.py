@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from crashmatrix.engine.classify.findings import valgrind
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.identify.known import Known, load_known, matches_of
+from crashmatrix.workflows.identify.known import KnownCrashes, load_known, matches_of
 from crashmatrix.workflows.identify.text import markdown_blocks
 from crashmatrix.workflows.identify.traces import sighting_in
 from crashmatrix.workflows.identify.workflow import identified
@@ -98,7 +98,7 @@ def dump(*frames):
 def bases(text, *names, **changes):
     (run,) = World("3.12.0", lambda _: "segfault").run(python="3.12")
     frames = tuple(Frame(function=each, line=1, module="extension.so") for each in names)
-    known = Known([], {Path("run.jsonl"): [replace(run, frames=frames, **changes)]}, [])
+    known = KnownCrashes([], {Path("run.jsonl"): [replace(run, frames=frames, **changes)]}, [])
     return [each.by for each in matches_of(sighting_in(text), known)]
 
 
@@ -174,5 +174,5 @@ def test_other_last_words_are_no_crash_without_a_stack():
 
 def test_a_strangers_names_stay_text():
     seen = sighting_in(dump(("```\\@someone <img>", 3, "`x`")))
-    _, stacks = markdown_blocks(identified(seen, Known([], {}, [])))
+    _, stacks = markdown_blocks(identified(seen, KnownCrashes([], {}, [])))
     assert "````text\n`x` at" in stacks

@@ -1,4 +1,4 @@
-"""The one cell that a selection must come to."""
+"""Narrow a selection to exactly one cell, or explain how to."""
 
 from collections.abc import Callable, Sequence
 

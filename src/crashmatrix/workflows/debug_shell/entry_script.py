@@ -17,11 +17,11 @@ _FROM_THE_SUPERVISOR = ("HOME", "TMPDIR", "DISPLAY", "XAUTHORITY")
 
 
 def main(address: str, programs: list[list[str]], env: dict[str, str]) -> None:
-    """The first of `programs` that exists is started."""
+    """Replace this process with the first of `programs` that exists."""
     env = {name: os.environ[name] for name in _FROM_THE_SUPERVISOR if name in os.environ} | env
-    argv = next((each for each in programs if shutil.which(each[0], path=env["PATH"])), None)
+    argv = next((argv for argv in programs if shutil.which(argv[0], path=env["PATH"])), None)
     if argv is None:
-        sys.exit(f"there is no {' or '.join(each[0] for each in programs)} in this environment")
+        sys.exit(f"there is no {' or '.join(argv[0] for argv in programs)} in this environment")
 
     folder, name = os.path.split(address)
     with socket.socket(socket.AF_UNIX) as harness:

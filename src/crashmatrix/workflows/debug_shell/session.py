@@ -1,6 +1,6 @@
-"""The user's shell as one more job of the cell's supervisor.
+"""Run the user's shell as one more job of the cell's supervisor.
 
-So it has the scratch folder, the limits and the read-only cache of any run, and whatever it
+The shell thus gets the scratch folder, the limits and the read-only cache of any run. Whatever it
 starts ends with it, or with the harness.
 """
 
@@ -64,7 +64,7 @@ class ShellSession(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSession:
-    """The request must come to exactly one cell."""
+    """Prepare a shell or gdb in the request's cell. The request must select exactly one."""
     if not request.selection.suite:
         load_repro(request.one_path())
     cell, prepared = only_cell(plan_here(services, request)), Prepared()
@@ -96,12 +96,18 @@ def open_session(services: Services, request: Request, *, gdb: bool) -> ShellSes
 
 
 def _link_commands(job: Job, folder: Path) -> None:
-    """A debug build's own folder has no `python`. Links, since valgrind would check a script's
-    shell instead; and only where needed, since one would hide a virtual environment."""
+    """Link `python`, `python3` and the check's tool into `folder`, which goes on PATH.
+
+    A debug build's own folder has no `python`. These are links, since valgrind would check a
+    wrapper script's shell instead. They are made only where needed, since a link would hide a
+    virtual environment.
+    """
     folder.mkdir()
     python = Path(job.argv[0])
-    for name in () if job.is_own_program else ("python", "python3"):
-        if python.with_name(name).resolve() != python.resolve():
-            (folder / name).symlink_to(python)
-    for tool in map(Path, job.launcher[:1]):
+    if not job.is_own_program:
+        for name in ("python", "python3"):
+            if python.with_name(name).resolve() != python.resolve():
+                (folder / name).symlink_to(python)
+    if job.launcher:
+        tool = Path(job.launcher[0])
         (folder / tool.name).symlink_to(tool)

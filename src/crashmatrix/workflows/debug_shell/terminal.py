@@ -20,11 +20,12 @@ def is_interactive() -> bool:
 
 
 def lend_streams(link: socket.socket) -> None:
+    """Pass this process's standard streams to the program."""
     socket.send_fds(link, [b"."], [0, 1, 2])
 
 
 def relay(link: socket.socket, has_ended: Callable[[], bool]) -> None:
-    """Every key goes to the program's own terminal, Ctrl-C and Ctrl-Z too."""
+    """Relay between the user's terminal and the program's, including Ctrl-C and Ctrl-Z."""
     link.sendall(b".")
     _, received, _, _ = socket.recv_fds(link, 1, 1)
     if not received:

@@ -27,6 +27,7 @@ class Checked(msgspec.Struct, frozen=True):
 
 
 def examine(services: Services) -> Iterator[Checked]:
+    """Run each of `doctor`'s checks, and yield its result."""
     checks: dict[str, Callable[[Services], str]] = {
         "machine": lambda _: f"Linux on {host_arch()} with {host_libc()}",
         "cache": _cache,
@@ -58,6 +59,7 @@ def _cache(services: Services) -> str:
 
 
 def _provider(name: str, services: Services) -> str:
+    """Describe the releases that a provider offers for each kind of build."""
     kinds = {str(build): {"build": build} for build in Build}
     kinds["free-threaded"] = {"free_threaded": True}  # type: ignore[dict-item]
     offers, refusals = [], []
@@ -68,7 +70,7 @@ def _provider(name: str, services: Services) -> str:
         except Unavailable as refusal:
             refusals.append(refusal)
             continue
-        if releases := sorted(each for each in listed if each >= OLDEST_SUPPORTED):
+        if releases := sorted(release for release in listed if release >= OLDEST_SUPPORTED):
             span = f"{releases[0]} to {releases[-1]} ({len(releases)})"
             offers.append(f"{kind} {span if len(releases) > 1 else releases[0]}")
     if not offers:

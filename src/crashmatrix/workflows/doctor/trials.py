@@ -1,4 +1,7 @@
-"""Compiling a module, letting it crash and unwinding it, as a user's first cell would."""
+"""The checks of `doctor` that try something for real, as a user's first cell would.
+
+Each returns a description of what works, or raises `Unavailable` with a remedy.
+"""
 
 import re
 import tempfile
@@ -117,11 +120,14 @@ def confinement(services: Services) -> str:
 
 
 def _shell(services: Services) -> JobReport:
+    """Run an empty shell once, for what its report says about this machine."""
     job = Job(argv=("/bin/sh", "-c", ""), env={}, timeout=30, trace=True)
     return services.once("trial", lambda: host_runtime(services).run(job))
 
 
 def _cell(services: Services, *, container: bool = False) -> CellResult:
+    """Build and run the trial repro once. It segfaults on import."""
+
     def run() -> CellResult:
         options = {"python": "latest", "offline": services.settings.offline}
         request = RunRequest.of({"path": _REPRO, "container": container, **options})
@@ -135,9 +141,10 @@ def _failure(cell: CellResult, remedy: str) -> str:
 
 
 def _require_stack(cell: CellResult, remedy: str) -> None:
-    """From the faulting line, through the interpreter's own frames."""
+    """Raise `Unavailable` unless the stack has the faulting line and the interpreter's frames."""
     names = [frame.function or "" for frame in cell.frames]
     has_line = bool(names) and names[0] == "PyInit_trial" and cell.frames[0].line
     if not (has_line and any(name.startswith("PyImport_") for name in names)):
-        why = "; ".join(cell.notes) or f"the stack was {' < '.join(n or '??' for n in names[:4])}"
+        top = " < ".join(name or "??" for name in names[:4])
+        why = "; ".join(cell.notes) or f"the stack was {top}"
         raise Unavailable(f"a crash was not unwound ({why}); {remedy}")

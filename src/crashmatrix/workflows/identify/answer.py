@@ -8,8 +8,8 @@ from crashmatrix.model.results import Cause, Frame
 from crashmatrix.model.vocabulary import Outcome
 
 
-class Sighting(msgspec.Struct, frozen=True, kw_only=True):
-    """A crash, as far as a trace or a core file tells of it."""
+class ObservedCrash(msgspec.Struct, frozen=True, kw_only=True):
+    """A crash, as far as a trace or a core file describes it."""
 
     signature: str
     # None where a stack comes with no word of how the program ended.
@@ -23,7 +23,7 @@ class Sighting(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Basis(StrEnum):
-    """What two crashes have in common, the most telling first."""
+    """What two crashes have in common, from the strongest evidence to the weakest."""
 
     SIGNATURE = "signature"
     STACK = "stack"
@@ -50,10 +50,10 @@ class Match(msgspec.Struct, frozen=True, kw_only=True):
     paths: tuple[str, ...] = ()
 
 
-class Identification(Sighting, frozen=True, kw_only=True):
+class Identification(ObservedCrash, frozen=True, kw_only=True):
     """The answer of `identify`, with the fields of its `--json`."""
 
     matches: tuple[Match, ...] = ()
-    # How many it was compared with.
+    # The numbers of repros and of recorded runs that the crash was compared with.
     repros: int = 0
     runs: int = 0

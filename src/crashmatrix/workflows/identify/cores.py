@@ -16,13 +16,13 @@ from crashmatrix.reading.stacks import pystack
 from crashmatrix.runtimes import core_file
 from crashmatrix.runtimes.host import libdw_here
 from crashmatrix.store.services import Services
-from crashmatrix.workflows.identify.answer import Sighting
+from crashmatrix.workflows.identify.answer import ObservedCrash
 from crashmatrix.workflows.identify.traces import sighting_of
 
 _PYSTACK = "pystack>=1.5,<2"
 
 
-def sighting_in_core(services: Services, path: Path) -> Sighting:
+def sighting_in_core(services: Services, path: Path) -> ObservedCrash:
     # In a process of its own, since a damaged core may crash libdw.
     report = services.run_tool(
         *(sys.executable, "-m", core_file.__name__, libdw_here(services), path.absolute()),

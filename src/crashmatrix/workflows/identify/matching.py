@@ -1,4 +1,4 @@
-"""Whether a crash is one that a repro expects or a run has recorded. All of this is pure.
+"""Decide whether a crash is one that a repro expects or a run has recorded.
 
 A false match sends people to the wrong bug, so whatever both sides know has to agree.
 """
@@ -20,7 +20,7 @@ from crashmatrix.engine.classify.signature import place_of, signature, signature
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.workflows.identify.answer import Basis, Sighting
+from crashmatrix.workflows.identify.answer import Basis, ObservedCrash
 
 # Inlining moves the top of a stack by a few frames.
 _TOP = 3
@@ -28,7 +28,8 @@ _NAMELESS_SCRIPTS = (("<string>", "<module>"), ("<stdin>", "<module>"))
 _WITH_WORDS = (Outcome.ASSERT, Outcome.ABORT)
 
 
-def agreement(seen: Sighting, run: CellResult) -> Basis | None:
+def agreement(seen: ObservedCrash, run: CellResult) -> Basis | None:
+    """Return what shows that a recorded run has the same crash, or None if nothing does."""
     if not _may_end_alike(seen, run.outcome, run.message):
         return None
     if (worded := _words_agree(seen, run)) is False:
@@ -44,16 +45,18 @@ def agreement(seen: Sighting, run: CellResult) -> Basis | None:
     in_python = _python_stacks_agree(seen.python_stack, run.python_stack)
     if worded and (in_python is not False or run.outcome is Outcome.ASSERT):
         return Basis.MESSAGE
-    libraries = [_library(each) for each in (seen.frames, run.frames)]
+    libraries = [_library(frames) for frames in (seen.frames, run.frames)]
     elsewhere = all(libraries) and libraries[0] != libraries[1]
     return Basis.PYTHON_STACK if in_python and not elsewhere else None
 
 
-def fit(seen: Sighting, expectation: Expectation) -> Basis | None:
-    """An entry with neither a frame nor a message fits any crash, and so tells nothing."""
-    if not any(
-        _may_end_alike(seen, each, expectation.message or "") for each in expectation.outcome
-    ):
+def fit(seen: ObservedCrash, expectation: Expectation) -> Basis | None:
+    """Return what shows that an expectation describes the crash, or None if nothing does.
+
+    An expectation with neither a frame nor a message fits any crash, and so is no match.
+    """
+    expected_message = expectation.message or ""
+    if not any(_may_end_alike(seen, outcome, expected_message) for outcome in expectation.outcome):
         return None
     frame, message = expectation.frame, expectation.message
     names = [*_names(seen.frames)[:_TOP], *_library_calls(seen.frames)]
@@ -67,11 +70,11 @@ def fit(seen: Sighting, expectation: Expectation) -> Basis | None:
     return Basis.MESSAGE if message and seen.message and seen.outcome in _WITH_WORDS else None
 
 
-def can_compare_stacks(seen: Sighting, run: CellResult) -> bool:
+def can_compare_stacks(seen: ObservedCrash, run: CellResult) -> bool:
     return bool(_names(seen.frames) and _names(run.frames))
 
 
-def _may_end_alike(seen: Sighting, outcome: Outcome, message: str) -> bool:
+def _may_end_alike(seen: ObservedCrash, outcome: Outcome, message: str) -> bool:
     if seen.outcome is None:
         return outcome.is_fatal
     # Only its message tells a failed assertion from another abort.
@@ -83,7 +86,8 @@ def _may_end_alike(seen: Sighting, outcome: Outcome, message: str) -> bool:
     return seen.outcome is outcome or watched or unworded
 
 
-def _words_agree(seen: Sighting, run: CellResult) -> bool | None:
+def _words_agree(seen: ObservedCrash, run: CellResult) -> bool | None:
+    """Compare the messages of two aborts or assertions. Return None if either has none."""
     if not ({seen.outcome, run.outcome} <= {*_WITH_WORDS} and seen.message and run.message):
         return None
     return signature(run.outcome, seen.message) == signature(run.outcome, run.message)
@@ -100,20 +104,21 @@ def _stacks_agree(one: Sequence[Frame], other: Sequence[Frame]) -> bool:
 
 
 def _python_stacks_agree(theirs: Sequence[Frame], ours: Sequence[Frame]) -> bool | None:
-    """Lines move between releases; but any script has a `<module>`, and many a `main`."""
+    """Compare the top two frames of two Python stacks. Return None if either is empty.
+
+    Lines move between releases, but names alone are weak: any script has a `<module>`.
+    """
     if not (theirs and ours):
         return None
-    one, other = (
-        [(PurePosixPath(each.file or "").name, each.function) for each in stack[:2]]
-        for stack in (theirs, ours)
-    )
-    in_a_library = all("/" in (each.file or "") for each in ours[:2]) and len(ours) > 1
+    one = [(PurePosixPath(frame.file or "").name, frame.function) for frame in theirs[:2]]
+    other = [(PurePosixPath(frame.file or "").name, frame.function) for frame in ours[:2]]
+    in_a_library = all("/" in (frame.file or "") for frame in ours[:2]) and len(ours) > 1
     same_line = theirs[0].line == ours[0].line and one[0] not in _NAMELESS_SCRIPTS
     return one == other and (same_line or in_a_library)
 
 
 def _names(frames: Sequence[Frame]) -> list[str]:
-    """None at all if the function at fault has no name."""
+    """Return the informative function names, or nothing if the faulting function has none."""
     named = takewhile(lambda frame: frame.function, filter(is_telling, frames))
     return list(map(_plain, telling_functions(list(named))))
 
@@ -140,5 +145,6 @@ def _lacks_lines(frames: Sequence[Frame]) -> bool:
 
 
 def _library(frames: Sequence[Frame]) -> str:
+    """Return the library of the top informative frame, or "" if that is Python itself."""
     top = next(filter(is_telling, frames), Frame())
     return "" if "python" in (top.module or "").partition(".")[0] else library_of(top)

@@ -25,34 +25,43 @@ def terminal_lines(found: Identification) -> Iterator[Line]:
         yield one_line(found.message), ""
     yield "", ""
     for match in found.matches:
-        yield one_line(f"like {match.repro}{match.title and ': '}{match.title}"), "bold red"
-        yield from ((f"    {one_line(each)}", "") for each in _facts(match, str))
+        title = f": {match.title}" if match.title else ""
+        yield one_line(f"like {match.repro}{title}"), "bold red"
+        for fact in _facts(match, str):
+            yield f"    {one_line(fact)}", ""
     if not found.matches:
         yield _no_match(found), "yellow"
     for title, frames in _stacks(found):
         yield f"\n{title}:", ""
-        yield from ((f"    {each}", "dim") for each in _shown(frames))
-    yield from ((f"note: {one_line(each)}", "yellow") for each in found.notes)
+        for line in _shown(frames):
+            yield f"    {line}", "dim"
+    for note in found.notes:
+        yield f"note: {one_line(note)}", "yellow"
 
 
 def markdown_blocks(found: Identification) -> Iterator[str]:
     lines = [f"Signature: {code(found.signature)}"]
     if found.cause:
         lines.append(f"Cause, by the report's own trace: {code(found.message)}")
-    lines += (f"Like {code(each.repro)}: {'; '.join(_facts(each, code))}" for each in found.matches)
+    for match in found.matches:
+        lines.append(f"Like {code(match.repro)}: {'; '.join(_facts(match, code))}")
     if not found.matches:
         lines.append(_no_match(found).capitalize())
     yield "\n".join(f"- {line}" for line in lines)
-    stacks = (f"{title}:\n\n{fenced(chr(10).join(_shown(each)))}" for title, each in _stacks(found))
+    stacks = []
+    for title, frames in _stacks(found):
+        stacks.append(f"{title}:\n\n" + fenced("\n".join(_shown(frames))))
     yield folded("Stacks", "\n\n".join(stacks))
 
 
 def _facts(match: Match, quoted: Callable[[str], str]) -> Iterator[str]:
     yield _BASES[match.by]
-    yield from (f"expected on {quoted(each)}" for each in match.expected)
+    for where in match.expected:
+        yield f"expected on {quoted(where)}"
     if match.releases:
-        packages = (f"{name} {', '.join(each)}" for name, each in match.packages.items())
-        with_packages = "".join(f" with {quoted(each)}" for each in packages)
+        with_packages = ""
+        for name, versions in match.packages.items():
+            with_packages += " with " + quoted(f"{name} {', '.join(versions)}")
         yield f"recorded on {listed(match.releases, 30)}{with_packages}"
     if match.passed:
         yield f"passed on {listed(match.passed, 30)}"
@@ -64,15 +73,17 @@ def _no_match(found: Identification) -> str:
     if not (found.repros or found.runs):
         return "there are no repros or results here to compare it with"
     among = f"{counted(found.repros, 'repro')} and {counted(found.runs, 'recorded run')}"
-    unnamed = "" if any(each.function for each in found.frames) else "; it has no native names"
+    unnamed = "" if any(frame.function for frame in found.frames) else "; it has no native names"
     return f"no match among {among}{unnamed}"
 
 
 def _stacks(found: Identification) -> list[tuple[str, tuple[Frame, ...]]]:
     own = (("Native stack", found.frames), ("Python stack", found.python_stack))
-    return [*(each for each in own if each[1]), *stacks_of_cause(found.cause)]
+    return [(title, frames) for title, frames in own if frames] + list(stacks_of_cause(found.cause))
 
 
 def _shown(frames: tuple[Frame, ...]) -> list[str]:
-    more = [f"... {len(frames) - _FRAMES} more"] if len(frames) > _FRAMES else []
-    return [*(one_line(str(each))[:300] for each in frames[:_FRAMES]), *more]
+    lines = [one_line(str(frame))[:300] for frame in frames[:_FRAMES]]
+    if len(frames) > _FRAMES:
+        lines.append(f"... {len(frames) - _FRAMES} more")
+    return lines

@@ -1,4 +1,4 @@
-"""A crash as people paste it: from faulthandler, a debugger, valgrind or a sanitizer. All pure."""
+"""Read a crash as people paste it: from faulthandler, a debugger, valgrind or a sanitizer."""
 
 import re
 import signal
@@ -13,7 +13,7 @@ from crashmatrix.model.results import Cause, Frame
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reading.stacks import native_stack, python_stack, without_prefixes
 from crashmatrix.reading.stacks.python import HANG
-from crashmatrix.workflows.identify.answer import Sighting
+from crashmatrix.workflows.identify.answer import ObservedCrash
 
 _NAMED_SIGNAL = re.compile(
     r'(?:signal:? (?:\d+ \()?|"signal" ?: ?"|Type: +\w+ \()(?:SIG)?(SEGV|BUS|ABRT|ILL|FPE|TRAP)\b',
@@ -35,11 +35,11 @@ _LAST_WORDS = re.compile(
 _FOREIGN_ASSERTION = re.compile(
     r"Assertion failed: (?:\((.{1,500})\), function [^,\n]{1,200}|(.{1,500})), file .*, line \d+.*"
 )
-# So often must one function be on a stack for that to have overflowed.
+# A stack on which one function appears this often is taken to have overflowed.
 _RECURRING = 15
 
 
-def sighting_in(text: str) -> Sighting | None:
+def sighting_in(text: str) -> ObservedCrash | None:
     """Read the crash in the text. Return None if it has neither a stack nor a failed assertion."""
     frames, python = native_stack(text), python_stack(text)
     text = without_prefixes(text)
@@ -71,10 +71,10 @@ def sighting_of(
     frames: Sequence[Frame],
     python: Sequence[Frame],
     cause: Cause | None = None,
-) -> Sighting:
+) -> ObservedCrash:
     name = signal_name(number)
     signed = outcome and signature(outcome, message, frames, name, cause=cause)
-    return Sighting(
+    return ObservedCrash(
         signature=signed or ": ".join(filter(None, ("crash", place_of(frames)))),
         outcome=outcome,
         signal=name,
@@ -86,14 +86,19 @@ def sighting_of(
 
 
 def _signal_in(text: str, frames: Sequence[Frame], last_words: str) -> int | None:
-    """A tool's own line goes before what the stack shows, and that before the prose."""
+    """Find the fatal signal, trusting a tool's line first, then the stack, then the prose."""
     if named := _NAMED_SIGNAL.search(text):
         return signal.Signals[f"SIG{named[1].upper()}"]
     handled = re.search(r"Fatal Python error: ((?:Segm|Bus|Ill|Float|Abort).*)", text)
     aborts = any((top.function or "").endswith(("abort", "__assert_fail")) for top in frames[:8])
     if not handled and (aborts or last_words):
         return signal.SIGABRT
-    words = handled[1] if handled else "" if HANG.search(text) else text
+    if handled:
+        words = handled[1]
+    elif HANG.search(text):
+        return None
+    else:
+        words = text
     return next((number for number, sign in _SIGNS.items() if re.search(sign, words)), None)
 
 

@@ -14,8 +14,8 @@ from crashmatrix.model.progress import Progress
 from crashmatrix.model.secret_names import secrets_inside
 from crashmatrix.model.secrets import Secrets, inherited_secrets
 from crashmatrix.runtimes.local import open_services
-from crashmatrix.workflows.identify.answer import Identification, Sighting
-from crashmatrix.workflows.identify.known import Known, load_known, matches_of
+from crashmatrix.workflows.identify.answer import Identification, ObservedCrash
+from crashmatrix.workflows.identify.known import KnownCrashes, load_known, matches_of
 from crashmatrix.workflows.identify.traces import sighting_in
 
 MAX_TRACE_BYTES = 8 << 20
@@ -33,12 +33,13 @@ _PACKED = (
 def identify_file(
     path: Path, against: Sequence[Path], settings: Settings, progress: Progress
 ) -> Identification:
-    """The path `-` is standard input."""
+    """Identify the crash in a trace or a core file. The path `-` is standard input."""
     known = load_known(list(map(expanded, against)))
     return identified(_sighting_of(expanded(path), settings, progress), known)
 
 
-def identified(seen: Sighting, known: Known) -> Identification:
+def identified(seen: ObservedCrash, known: KnownCrashes) -> Identification:
+    """Hide the crash's secrets and paths, and compare it with the known repros and runs."""
     seen = _without_secrets(seen)
     stack = []
     for frame in seen.python_stack:
@@ -51,7 +52,7 @@ def identified(seen: Sighting, known: Known) -> Identification:
     )
 
 
-def _without_secrets(seen: Sighting) -> Sighting:
+def _without_secrets(seen: ObservedCrash) -> ObservedCrash:
     """Clean the program's last words, as a run's are cleaned before they get a signature."""
     secrets = inherited_secrets().without_words() | Secrets.of_values(secrets_inside(seen.message))
     message = shareable(seen.message, secrets)
@@ -62,7 +63,7 @@ def _without_secrets(seen: Sighting) -> Sighting:
     return replace(seen, message=message, cause=cause)
 
 
-def _sighting_of(path: Path, settings: Settings, progress: Progress) -> Sighting:
+def _sighting_of(path: Path, settings: Settings, progress: Progress) -> ObservedCrash:
     piped = path == STANDARD_INPUT
     name = "standard input" if piped else path
     data = read_up_to(MAX_TRACE_BYTES, path, name)

@@ -16,7 +16,7 @@ from crashmatrix.store.services import Services
 from crashmatrix.workflows.earlier_tests.search import Needs, Search, run_with
 from crashmatrix.workflows.earlier_tests.subsets import with_arguments
 
-# A failure that has come once gets so many runs with all the earlier tests to come again.
+# A failure seen once gets this many runs, with all the earlier tests, to appear again.
 _TRIES = 20
 # With more ids than this, the suite's own command is the handier one.
 _MAX_IDS = 50
@@ -43,7 +43,7 @@ def fewest_tests(
     test: str | None,
     seconds: float,
 ) -> FewestTests:
-    """Minimize the tests for the failure of `test`, or else for the cell's gravest."""
+    """Minimize the tests for the failure of `test`, or else for the cell's most severe failure."""
     failure = _chosen(result, test)
     notes: tuple[str, ...] = ()
     needs, original = Needs(()), as_cell(result, failure)
@@ -98,4 +98,5 @@ def _file_to_reduce(cell: Cell, failure: SuiteFailure, needs: Needs) -> str:
     if not failure.id.startswith("("):
         return file_of(failure.id)
     given = [word for word in cell.case.run if ".py" in word]
-    return file_of(("", *given, *needs.suspects)[-1])
+    candidates = [*given, *needs.suspects]
+    return file_of(candidates[-1] if candidates else "")

@@ -1,4 +1,4 @@
-"""Reducing a project's test: its file becomes the repro's own, and lies over the project's."""
+"""Reduce a project's test file, by making it a file of the repro that shadows the project's."""
 
 from pathlib import Path
 
@@ -19,13 +19,13 @@ def with_its_file(cell: Cell, name: str) -> tuple[Cell, str]:
 
 
 def beside(cell: Cell, name: str) -> Path:
-    """A name that pytest can import, and whose folder has the same fixtures."""
+    """Return a path for the reduced file that pytest can import, with the same fixtures."""
     path = cell.repro.path / name
     return path.with_stem(f"{path.stem}_reduced")
 
 
 def as_saved(cell: Cell, name: str, output: Path) -> Cell | None:
-    """None if the project's pytest would not find it there."""
+    """Return the cell that runs the saved file, or None if pytest would not find it there."""
     if not output.is_relative_to(cell.repro.path):
         return None
     saved = str(output.relative_to(cell.repro.path))

@@ -23,7 +23,7 @@ class Reducer:
     def shrink(
         self, source: bytes, accepts: Callable[[bytes], bool], seconds: float, *, thorough: bool
     ) -> bool:
-        """Whether it finished in time. The last candidate that was accepted is the best."""
+        """Shrink `source`, and tell if that ended in time. The last accepted try is best."""
         script = Path(__file__).with_name("reducer_script.py").read_text(encoding="utf-8")
         arguments = (backchannel.SOCKET, str(seconds), "thorough" if thorough else "quick")
         job = self._interpreter.job(

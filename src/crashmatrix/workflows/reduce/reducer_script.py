@@ -39,7 +39,7 @@ def tree_of(source: bytes) -> ast.Module | None:
 
 
 async def delete_whole_statements(problem: Any) -> None:
-    """From the end, so that a use goes before its definition, in runs that double in length.
+    """Delete top-level statements from the end, so uses go before definitions, in doubling runs.
 
     shrinkray's own passes get there too, but in many more and smaller steps.
     """

@@ -67,7 +67,7 @@ def size_of(source: bytes) -> Size:
 
 
 class Reduction:
-    """However `search` ends, `finish` saves the best that it found."""
+    """One reduction in progress. However `search` ends, `finish` saves the best script found."""
 
     def __init__(
         self, services: Services, sampler: Sampler, cell: Cell, original: CellResult, script: Script
@@ -115,6 +115,7 @@ class Reduction:
             self._services.progress.note(f"it fails without importing {listed(removed, 20)}")
 
     def finish(self, output: Path, ended: str, notes: list[str]) -> Reduced:
+        """Save the smallest script that still fails, run it once more, and report on it."""
         script, repro = self._script, self._cell.repro
         # Saved before anything else is run, in case that is interrupted too.
         self._save(self._accepted[-1], output)
@@ -169,6 +170,7 @@ class Reduction:
         )
 
     def _try(self, body: bytes) -> bool:
+        """Tell whether a candidate still has the failure, and keep it if so."""
         self._candidates += 1
         if not self._failure.shows(self._with(body)):
             return False
@@ -182,8 +184,11 @@ class Reduction:
         return True
 
     def _newest_that_holds(self) -> tuple[bytes, Sample]:
-        """A candidate may have been accepted by luck, or for being slow; go back in ever longer
-        steps, to the original if need be."""
+        """Return the latest accepted script that fails again, and its runs.
+
+        A candidate may have been accepted by luck, or for being slow. So this goes back in doubling
+        steps, to the original if need be.
+        """
         index, step = len(self._accepted) - 1, 1
         while True:
             sample = self._failure.confirm(self._with(self._accepted[index]))
@@ -192,12 +197,13 @@ class Reduction:
             index, step = max(0, index - step), step * 2
 
     def _as_saved(self, output: Path, in_place: CellResult, notes: list[str]) -> CellResult:
+        """Load the saved repro as a user would, and return the result of running it."""
         try:
             repro = load_repro(output)
         except UsageError as problem:
             notes.append(f"it was run in the original's place, since here: {problem}")
             return replace(in_place, rerun="", rerun_arguments=None)
-        case = next(each for each in repro.cases if each.name == self._cell.case.name)
+        case = next(case for case in repro.cases if case.name == self._cell.case.name)
         # Run it as a user would: with `--env NAME` for each value that was hidden in saving.
         given, options = dict(self._cell.options.env), self._cell.options
         hidden = []
@@ -222,7 +228,7 @@ class Reduction:
 
     @property
     def _secrets(self) -> Secrets:
-        """Those of every case, since the saved repro has them all."""
+        """Return the secrets of every case, since the saved repro has them all."""
         secrets = self._cell.secrets
         for case in self._cell.repro.cases:
             secrets |= Secrets.of_variables(case.env)

@@ -25,6 +25,7 @@ _MAX_ERRORS = 5
 
 
 def first_failing(lab: Lab, cells: Sequence[Cell]) -> tuple[Cell, CellResult]:
+    """Run the cells in order, and return the first with a failure that can be reduced."""
     others = []
     for cell in cells:
         with lab.progress.activity(f"running {cell.id}"):
@@ -39,10 +40,10 @@ def first_failing(lab: Lab, cells: Sequence[Cell]) -> tuple[Cell, CellResult]:
         if _is_worth_reducing(result):
             return cell, result
         others.append(result)
-    told = "".join(
-        f"\n  {each.id}: {each.outcome}{each.message and ': '}{each.message}"
-        for each in others[:20]
-    )
+    told = ""
+    for other in others[:20]:
+        message = f": {other.message}" if other.message else ""
+        told += f"\n  {other.id}: {other.outcome}{message}"
     has_run = any(result.outcome in (Outcome.PASS, Outcome.FAIL) for result in others)
     if has_run and any(cell.options.confined for cell in cells):
         told += f"\n{IF_IT_NEEDS_MORE}"
@@ -55,7 +56,7 @@ def first_failing(lab: Lab, cells: Sequence[Cell]) -> tuple[Cell, CellResult]:
 
 
 def _is_worth_reducing(result: CellResult) -> bool:
-    """A limit, or a refusal by the confinement, is not the script's own failure."""
+    """Tell whether the failure is the script's own, and not an unexpected limit or a refusal."""
     if result.outcome.is_limit:
         return result.outcome in result.expected
     if not result.outcome.crashed and REFUSED in result.caveats:
@@ -64,13 +65,15 @@ def _is_worth_reducing(result: CellResult) -> bool:
 
 
 def tries_for(rate: float) -> int:
-    """Enough runs to see, 19 times in 20, a failure that comes at this rate."""
+    """Return how many runs show a failure with this rate 19 times in 20."""
     if rate >= 1:
         return 1
     return min(_MAX_TRIES, max(2, runs_to_rule_out(rate, 0.05)))
 
 
 class SameFailure:
+    """Tests whether changed scripts fail exactly as the original did."""
+
     def __init__(self, sampler: Sampler, cell: Cell, original: CellResult) -> None:
         self._sampler, self._sought, self._errors = sampler, Sought(original=original), 0
         self._full_timeout = cell.timeout
@@ -89,9 +92,12 @@ class SameFailure:
                 self.timeout = min(self._full_timeout, 3 * self.timeout)
 
     def shows(self, cell: Cell) -> bool:
-        """Most candidates end in another way, so controls run only for those that do not."""
-        cells = (_alone(cell), cell) if cell.controls else (cell,)
-        return all(self._sample(c, self.timeout, until(self.tries)).standing.has_bug for c in cells)
+        """Tell whether a candidate has the failure. Its controls run only if it does."""
+        variants = (_alone(cell), cell) if cell.controls else (cell,)
+        for variant in variants:
+            if not self._sample(variant, self.timeout, until(self.tries)).standing.has_bug:
+                return False
+        return True
 
     def fewest(
         self, items: Sequence[str], cell_with: Callable[[tuple[str, ...]], Cell], deadline: float
@@ -107,7 +113,7 @@ class SameFailure:
         return search.search(items, proves=False).kept
 
     def confirm(self, cell: Cell) -> Sample:
-        """With the whole timeout, and more patience for a flaky failure."""
+        """Run a cell with its full timeout, and with more tries if the failure is flaky."""
         return self._sample(cell, self._full_timeout, until(3 * self.tries - 2))
 
     def _sample(self, cell: Cell, timeout: float, goal: Goal) -> Sample:
@@ -126,4 +132,5 @@ class SameFailure:
 
 
 def _alone(cell: Cell) -> Cell:
+    """Return the cell without its repro's other cases, so that no control runs."""
     return replace(cell, repro=replace(cell.repro, cases=(cell.case,)))

@@ -10,7 +10,7 @@ from crashmatrix.model.secrets import Secrets
 
 
 def output_for(repro: Repro, wanted: Path | None) -> Path:
-    """Checked before the work starts, so that none is lost."""
+    """Choose the output path and check it, before any work is done that could be lost."""
     name = f"{repro.name}.reduced{'' if repro.path.is_dir() else '.py'}"
     output = Path(os.path.abspath(expanded(wanted))) if wanted else repro.path.with_name(name)
     if os.path.lexists(output):

@@ -1,4 +1,4 @@
-"""Which file is reduced, and which part of it. All of this is pure."""
+"""Choose which file is reduced, and which part of it."""
 
 import codecs
 import posixpath
@@ -23,20 +23,25 @@ class Script(msgspec.Struct, frozen=True):
 
 
 def script_of(cell: Cell, named: str | None = None, test: str | None = None) -> Script:
-    """The file that is named, or else the one that the case runs or that holds its test."""
+    """Return the named file, or else the one that the case runs or that holds its test."""
     files, run = cell.repro.files, cell.case.run
     scripts = [name for name in files if name.endswith(".py")]
     if named:
         guesses = [named]
     else:
-        modules = [after for word, after in pairwise(run) if word == "-m"]
-        guesses = [
-            *([test.partition("::")[0]] if test else []),
-            *([cell.repro.path.name] if cell.repro.path.name in run else []),
-            *(f"{module.replace('.', '/')}.py" for module in modules),
-            *(name for word in run if (name := word.partition("::")[0]).endswith(".py")),
-            *(scripts if len(scripts) == 1 else []),
-        ]
+        guesses = []
+        if test:
+            guesses.append(test.partition("::")[0])
+        if cell.repro.path.name in run:
+            guesses.append(cell.repro.path.name)
+        for word, module in pairwise(run):
+            if word == "-m":
+                guesses.append(f"{module.replace('.', '/')}.py")
+        for word in run:
+            if (file := word.partition("::")[0]).endswith(".py"):
+                guesses.append(file)
+        if len(scripts) == 1:
+            guesses += scripts
     for name in map(posixpath.normpath, guesses):
         if name in files:
             return Script(name, *split_header(files[name]))
@@ -46,6 +51,7 @@ def script_of(cell: Cell, named: str | None = None, test: str | None = None) -> 
 
 
 def split_header(source: bytes) -> tuple[bytes, bytes]:
+    """Split a script into its PEP 723 block, if it has one, and the rest."""
     text = source.removeprefix(codecs.BOM_UTF8)
     if not (block := _BLOCK.search(text)):
         return b"", source

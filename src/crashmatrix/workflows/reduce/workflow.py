@@ -55,7 +55,7 @@ class ReduceRequest(Request, frozen=True, kw_only=True):
 
 
 def reduce(request: ReduceRequest, progress: Progress) -> tuple[Reduced, int]:
-    """The best that was found, however the search ended, and the exit status."""
+    """Reduce a repro. Return the best result, however the search ended, and the exit status."""
     if not request.options.backtrace:
         raise UsageError("--no-backtrace: reduce needs backtraces to tell one crash from another")
     path, is_suite = request.one_path(), request.selection.suite is not None
@@ -98,7 +98,8 @@ def reduce(request: ReduceRequest, progress: Progress) -> tuple[Reduced, int]:
         except HarnessError as error:
             ended, status = "error", 3
             notes.append(f"it stopped early: {error}")
-        notes += filter(None, [_ENDINGS.get(ended)])
+        if ended in _ENDINGS:
+            notes.append(_ENDINGS[ended])
         reduced = reduction.finish(output, ended, notes)
     if tests:
         reduced = replace(

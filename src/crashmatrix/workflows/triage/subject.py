@@ -30,7 +30,7 @@ from crashmatrix.reading.report import (
 )
 from crashmatrix.reading.statements import Statement
 from crashmatrix.reading.symptoms import WRONG_OUTPUT
-from crashmatrix.workflows.identify.answer import Sighting
+from crashmatrix.workflows.identify.answer import ObservedCrash
 from crashmatrix.workflows.identify.traces import sighting_in
 from crashmatrix.workflows.triage.issue import address_in, fetch_issue
 from crashmatrix.workflows.triage.plan_folder import plan_at, read_plan
@@ -61,7 +61,9 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
 class NothingToRun(UsageError):
     """A report with no code. A triage can still say what its stack is like, and what to ask."""
 
-    def __init__(self, message: str, seen: Sighting | None, claim: Claim, notes: list[str]) -> None:
+    def __init__(
+        self, message: str, seen: ObservedCrash | None, claim: Claim, notes: list[str]
+    ) -> None:
         super().__init__(message)
         self.seen, self.claim, self.notes = seen, claim, notes
 
