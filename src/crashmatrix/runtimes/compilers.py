@@ -15,8 +15,12 @@ _NAMES = {"c": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang
 
 
 def machine_compiler(language: Language) -> list[str] | None:
+    """Return the command in CC or CXX, or else the first usual compiler on PATH."""
     variable, *names = _NAMES[language]
-    for program, *flags in (shlex.split(os.environ.get(variable, "")) or [""], *zip(names)):
+    candidates = [[name] for name in names]
+    if configured := shlex.split(os.environ.get(variable, "")):
+        candidates.insert(0, configured)
+    for program, *flags in candidates:
         if program and (path := shutil.which(program)):
             return [os.path.abspath(path), *flags]
     return None

@@ -20,7 +20,7 @@ from crashmatrix.model.results import Frame
 from crashmatrix.runtimes.supervisor import kernel, libdw
 from crashmatrix.runtimes.supervisor.crashes import has_overflowed
 from crashmatrix.runtimes.supervisor.places import Places
-from crashmatrix.runtimes.supervisor.unwinder import Process, session_of_files
+from crashmatrix.runtimes.supervisor.unwinder import Unwinder, session_of_files
 
 REFUSED = 2
 _PAGE = 4096
@@ -33,7 +33,7 @@ _ENTRY_POINT = 9
 
 
 class Core(msgspec.Struct, frozen=True, kw_only=True):
-    """Of the thread that got the signal. One that a debugger wrote may have none."""
+    """The state of the thread that got the signal. A core written by a debugger may have none."""
 
     signal: int
     thread: int
@@ -41,9 +41,9 @@ class Core(msgspec.Struct, frozen=True, kw_only=True):
     stack_overflow: bool
     # What glibc said as it aborted.
     last_words: str
-    # None unless it is here, as it was.
+    # None unless the same file is still on this machine.
     executable: str | None
-    # The programs and libraries that are not.
+    # The programs and libraries that are missing here, or have changed.
     absent: tuple[str, ...]
     is_cut_short: bool
 
@@ -51,15 +51,17 @@ class Core(msgspec.Struct, frozen=True, kw_only=True):
 class _Memory:
     def __init__(self, file: BinaryIO, elf: ELFFile) -> None:
         self._file = file
-        self._segments = [each.header for each in elf.iter_segments("PT_LOAD")]
+        self._segments = [segment.header for segment in elf.iter_segments("PT_LOAD")]
         size = os.fstat(file.fileno()).st_size
-        self.is_cut_short = any(each.p_offset + each.p_filesz > size for each in self._segments)
+        self.is_cut_short = any(
+            segment.p_offset + segment.p_filesz > size for segment in self._segments
+        )
 
     def read(self, address: int, size: int) -> bytes:
-        for each in self._segments:
-            if 0 <= (offset := address - each.p_vaddr) < each.p_filesz:
-                wanted = min(size, each.p_filesz - offset)
-                return os.pread(self._file.fileno(), wanted, each.p_offset + offset)
+        for segment in self._segments:
+            if 0 <= (offset := address - segment.p_vaddr) < segment.p_filesz:
+                wanted = min(size, segment.p_filesz - offset)
+                return os.pread(self._file.fileno(), wanted, segment.p_offset + offset)
         return b""
 
 
@@ -89,13 +91,13 @@ def read_core(library: str, file: BinaryIO) -> Core:
         return next((path for span, path in mappings if address in span), None)
 
     frames: tuple[Frame, ...]
-    absent = tuple(sorted(os.path.basename(each) for each in binaries.keys() - present.keys()))
+    absent = tuple(sorted(os.path.basename(path) for path in binaries.keys() - present.keys()))
     top = path_at(registers[-1])
     if top in binaries and top not in present:
         frames = (Frame(module=os.path.basename(top or "")),)
     else:
         dw = libdw.load(library)
-        process = Process(dw, session_of_files(dw, present), thread, memory.read, Places())
+        process = Unwinder(dw, session_of_files(dw, present), thread, memory.read, Places())
         # A handler such as faulthandler raises the signal again; the crash is the first one.
         process.skips_handlers = code <= 0 and bool(number)
         if masks := notes.get(kernel.POINTER_MASKS):
@@ -124,7 +126,7 @@ def _writable(elf: ELFFile) -> Iterator[range]:
 
 
 def _first_notes(elf: ELFFile) -> dict[str | int, Any]:
-    """The thread that got the signal comes first."""
+    """Return the first note of each type, which belongs to the thread that got the signal."""
     notes: dict[str | int, Any] = {}
     for segment in elf.iter_segments("PT_NOTE"):
         for note in cast(NoteSegment, segment).iter_notes():
@@ -135,21 +137,24 @@ def _first_notes(elf: ELFFile) -> dict[str | int, Any]:
 
 def _mappings(files: Any) -> list[tuple[range, str]]:
     pairs = zip(files.Elf_Nt_File_Entry, files.filename, strict=True)
-    return [(range(each.vm_start, each.vm_end), os.fsdecode(name)) for each, name in pairs]
+    return [(range(mapping.vm_start, mapping.vm_end), os.fsdecode(name)) for mapping, name in pairs]
 
 
 def _binaries(files: Any, memory: _Memory) -> dict[str, int]:
-    """Each with the address at which it begins."""
+    """Map the path of each ELF file in the core to its load address."""
     starts: dict[str, int] = {}
-    for each, name in zip(files.Elf_Nt_File_Entry, files.filename, strict=True):
-        if each.page_offset == 0 and memory.read(each.vm_start, 4) == b"\x7fELF":
-            starts.setdefault(os.fsdecode(name), each.vm_start)
+    for mapping, name in zip(files.Elf_Nt_File_Entry, files.filename, strict=True):
+        if mapping.page_offset == 0 and memory.read(mapping.vm_start, 4) == b"\x7fELF":
+            starts.setdefault(os.fsdecode(name), mapping.vm_start)
     return starts
 
 
 def _is_same(path: str, start: int, memory: _Memory) -> bool:
-    """A core holds each binary's first page, with its build id and the sizes of its parts.
-    Another build's symbols would give a stack that looks right and is not."""
+    """Tell whether the file at `path` is the binary that the crashed process had loaded.
+
+    A core holds each binary's first page, with its build id and the sizes of its parts. Another
+    build's symbols would give a stack that looks right and is not.
+    """
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
@@ -159,6 +164,7 @@ def _is_same(path: str, start: int, memory: _Memory) -> bool:
 
 
 def _last_words(binaries: dict[str, int], memory: _Memory) -> str:
+    """Return the message that glibc stored as it aborted."""
     for path, start in binaries.items():
         if os.path.basename(path).startswith(("libc.so", "libc-2.")):
             with open(path, "rb") as file:

@@ -46,8 +46,10 @@ class EmulatedRuntime:
     def __init__(
         self, services: Services, inner: Runtime, emulator: str | None = None, *, cross: bool = True
     ) -> None:
-        """`emulator` is its path in a container, whose own files are then the system's. Without
-        `cross`, the compiler is the one that `inner` has, and is emulated too."""
+        """Wrap `inner`. In a container, `emulator` is QEMU's path, and the image is the sysroot.
+
+        Without `cross`, the compiler is the one that `inner` has, and is emulated too.
+        """
         self._services, self._inner = services, inner
         self._emulator, self._cross = emulator, cross
         self.name, self.in_container = inner.name, inner.in_container
@@ -110,6 +112,7 @@ class EmulatedRuntime:
         return gdb.on_emulator(job, python, self._launcher(job))
 
     def _supervised(self, job: Job) -> Job:
+        """Return the job, changed to start under the emulator."""
         launcher = self._launcher(job)
         if preload := job.preload:
             # QEMU splits this option at commas, and the loader its value at spaces and colons.
@@ -128,14 +131,14 @@ class EmulatedRuntime:
         )
 
     def _launcher(self, job: Job) -> tuple[str, ...]:
-        """The words that go before an arm64 program."""
+        """Return the emulator's command line, which goes before an arm64 program."""
         if self._emulator:
             return (self._emulator, "-L", job.sysroot or "/", "-cpu", _CPU)
         prefix = conda.tools(self._services, "the arm64 emulator", SPECS)
         return (f"{prefix}/bin/{PACKAGE}", "-L", job.sysroot or self._sysroot(), "-cpu", _CPU)
 
     def _sysroot(self) -> str:
-        """Solved for the guest: as the emulator's dependency, it would follow this host's glibc."""
+        """Fetch a glibc solved for arm64. As QEMU's dependency it would follow the host's."""
         specs = [f"sysroot_linux-aarch64 {GUEST_GLIBC}.*"]
         prefix = conda.tools(self._services, "glibc for arm64", specs, arch=Arch.AARCH64)
         return f"{prefix}/aarch64-conda-linux-gnu/sysroot"
@@ -145,7 +148,7 @@ class EmulatedRuntime:
         return compilers.from_conda_forge(self._services, host, Arch.AARCH64, language)
 
     def _register_writer(self) -> str:
-        """ptrace sees only QEMU's registers, so a handler in the program writes down its own."""
+        """Build a handler that saves the program's registers, since ptrace sees only QEMU's."""
         source = Path(__file__).with_name("guest_registers.c").read_bytes()
 
         def make(folder: Path) -> None:
@@ -170,6 +173,7 @@ def _is_interpreter(program: str) -> bool:
 
 
 def _without_own_messages(report: JobReport) -> JobReport:
+    """Remove QEMU's own "uncaught target signal" lines from the output."""
     crash = report.crash
     return replace(
         report,

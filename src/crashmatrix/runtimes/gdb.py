@@ -73,4 +73,7 @@ def _library_folders(job: Job) -> str:
 
 def _options(settings: tuple[str, ...]) -> list[str]:
     # Without start-up files: conda-forge's defines a `py-bt` for its own Python alone.
-    return ["-q", "-nx", *(word for setting in settings for word in ("-ex", setting))]
+    options = ["-q", "-nx"]
+    for setting in settings:
+        options += ["-ex", setting]
+    return options

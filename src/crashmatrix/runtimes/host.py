@@ -44,7 +44,7 @@ def _host(services: Services) -> "_HostRuntime":
 
 
 def start_supervisors(services: Services, count: int) -> None:
-    """Ahead of the first cells, which will say so if they cannot be started."""
+    """Start supervisors ahead of the first cells. The cells report any failure."""
     with suppress(Error, OSError):
         _host(services).programs.start_ahead(count)
 
@@ -104,6 +104,7 @@ class _HostRuntime:
         return places.keep(job, report)
 
     def _run_with_free_names(self, job: Job) -> JobReport:
+        """Run a job, and again alone if another cell may have held a name in /dev/shm."""
         report = self.programs.run(job)
         if not report.own_shared_memory and report.says(_NAME_TAKEN):
             # Another cell may hold the name just now.
@@ -123,7 +124,7 @@ class _HostRuntime:
         return self._tools.run(job)
 
     def run_helper(self, job: Job, *arguments: str) -> JobReport:
-        env = {name: os.environ[name] for name in {"LD_LIBRARY_PATH"} & set(os.environ)}
+        env = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
         return self.run(replace(job, argv=(sys.executable, *arguments), env=env))
 
     def unwinding(self, job: Job, *, intrusive: bool) -> Job:

@@ -1,4 +1,4 @@
-"""Running the user's command where it stands: their folder, variables, terminal and rights.
+"""Run the user's command in place: with their folder, variables, terminal and rights.
 
 `supervisor/in_place/` does the work. A command that passes pays for every import here.
 """
@@ -139,7 +139,7 @@ def _on_interrupts(handle: Callable[[int], None]) -> Iterator[None]:
 def _get_libdw(
     services: Services, supervisor: "subprocess.Popen[bytes]"
 ) -> tuple[Job | None, dict[str, Any]]:
-    """Return a job that can unwind, and the same for the supervisor. Ctrl-C ends a download."""
+    """Return a job that can unwind, and the reply for the supervisor. Ctrl-C ends a download."""
     from crashmatrix.runtimes.host import host_runtime, machine_libdw
 
     def give_up(number: int) -> None:

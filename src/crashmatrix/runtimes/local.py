@@ -28,20 +28,23 @@ _CLEAN_UP_SECONDS = 40
 
 
 def supervisor_arguments(package: Path, module: str = "serve") -> list[str]:
-    """What follows `python`. Isolated and without `site`, it starts fast and forks cheaply."""
+    """Return Python's arguments for a supervisor. Without `site`, it starts and forks fast."""
     start = f"sys.path.append({str(package)!r}); from supervisor.{module} import main; main()"
     return ["-I", "-S", "-X", "utf8", "-c", f"import sys; {start}"]
 
 
 def tool_environment() -> dict[str, str]:
-    """For package managers, which need the user's proxies, mirrors and certificates."""
+    """Return the variables for package managers, with the user's proxies and certificates."""
     unwanted = ("PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "LC_", "FORCE_COLOR")
     # These would have uv choose or refuse interpreters, which is for crashmatrix to do.
-    of_uv = re.compile(r"UV_(PYTHON(_PREFERENCE|_DOWNLOADS)?|(NO_)?MANAGED_PYTHON|SYSTEM_PYTHON)")
+    uv_python = re.compile(
+        r"UV_(PYTHON(_PREFERENCE|_DOWNLOADS)?|(NO_)?MANAGED_PYTHON|SYSTEM_PYTHON)"
+    )
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not (name.startswith(unwanted) or of_uv.fullmatch(name)) and (name + value).isprintable()
+        if not (name.startswith(unwanted) or uv_python.fullmatch(name))
+        and (name + value).isprintable()
     }
     if home := home_folder():
         kept["HOME"] = home
@@ -49,6 +52,8 @@ def tool_environment() -> dict[str, str]:
 
 
 class LocalLink:
+    """A connection to a supervisor that is a process of this machine."""
+
     def __init__(self, *arguments: str) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
@@ -58,7 +63,11 @@ class LocalLink:
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=subprocess.PIPE,
-                env={k: v for k, v in os.environ.items() if k in ("TMPDIR", "LD_LIBRARY_PATH")},
+                env={
+                    name: value
+                    for name, value in os.environ.items()
+                    if name in ("TMPDIR", "LD_LIBRARY_PATH")
+                },
                 cwd="/",
                 start_new_session=True,
             )
@@ -88,7 +97,7 @@ class LocalLink:
 
 
 def open_services(settings: Settings, progress: Progress | None = None) -> Services:
-    """Close them when done. Without `progress`, nothing is told."""
+    """Create the services of one invocation, which the caller must close."""
     require_linux()
     progress = progress or Progress()
     store, tools = Store(settings, progress), SupervisorPool(LocalLink)
@@ -116,7 +125,7 @@ def _run_tool(
     env: dict[str, str] | None = None,
     files: dict[str, bytes] | None = None,
 ) -> JobReport:
-    """Through a supervisor, so that it too ends when the harness does."""
+    """Run one of the machine's tools through a supervisor, so that it ends with the harness."""
     job = Job(
         argv=tuple(map(str, argv)),
         env=tool_environment() | (env or {}),

@@ -1,4 +1,4 @@
-"""Keeping the names that supervisors find for places in binaries. A stack is never kept."""
+"""Cache the symbol names that supervisors find for addresses in binaries, but never stacks."""
 
 import re
 from contextlib import suppress
@@ -13,7 +13,7 @@ from crashmatrix.store.services import Services
 
 
 def folder_for(services: Services, runtime: str, libdw: str) -> str:
-    """One for each runtime, so that what ran in a container has no say outside it."""
+    """Return a runtime's own cache folder, so that a container cannot affect the host's names."""
     name = f"places/{digest(runtime, libdw, _naming_code())}"
 
     def make() -> str:
@@ -28,6 +28,7 @@ def folder_for(services: Services, runtime: str, libdw: str) -> str:
 
 
 def keep(job: Job, report: JobReport) -> JobReport:
+    """Save the names that a job's supervisor learnt, and return the report unchanged."""
     for name, learnt in report.places.items():
         if job.places and re.fullmatch("[0-9a-f]{8}", name):
             path, known = Path(job.places, name), {}
@@ -40,7 +41,7 @@ def keep(job: Job, report: JobReport) -> JobReport:
 
 @cache
 def _naming_code() -> str:
-    """Another release may name the same place differently."""
+    """Digest the code that names addresses, since another release may name them differently."""
     package = Path(__file__).with_name("supervisor")
     modules = ("places", "symbols", "demangle", "rust_names")
     return digest([(package / f"{name}.py").read_bytes() for name in modules])

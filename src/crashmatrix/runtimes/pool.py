@@ -18,19 +18,19 @@ from crashmatrix.runtimes.turns import Turns
 _log = logging.getLogger(__name__)
 
 
-class Link(Protocol):
-    """Lines to and from one supervisor."""
+class SupervisorLink(Protocol):
+    """A line-based connection to one supervisor."""
 
     def send(self, line: bytes) -> None: ...
 
     def receive(self) -> bytes:
-        """The next line; one without its newline if the supervisor has gone."""
+        """Return the next line. It lacks its newline if the supervisor has gone."""
 
     def hang_up(self) -> None:
         """End the supervisor's input, which makes it clean up and exit."""
 
     def release(self, scratch_root: str | None) -> str:
-        """Wait for the exit, clean up after a violent one, and return what it said of it."""
+        """Wait for the exit, clean up if it was killed, and return its standard error."""
 
 
 class _Greeting(msgspec.Struct):
@@ -41,7 +41,7 @@ class _Greeting(msgspec.Struct):
 
 
 class _Supervisor:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: SupervisorLink) -> None:
         self.link = link
         self.greeting: _Greeting | None = None
 
@@ -64,7 +64,7 @@ class _Supervisor:
 class SupervisorPool:
     """Supervisors run one job at a time, are started as needed and are used again."""
 
-    def __init__(self, start: Callable[[], Link], limit: int | None = None) -> None:
+    def __init__(self, start: Callable[[], SupervisorLink], limit: int | None = None) -> None:
         self._start = start
         self._turns = Turns(limit)
         self._lock = threading.Lock()

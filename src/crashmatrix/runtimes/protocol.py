@@ -1,4 +1,4 @@
-"""What every runtime can do. Callers ask it for that, and never which one it is."""
+"""The interface of every runtime. Callers use it, and never ask which runtime they have."""
 
 from pathlib import Path
 from typing import Literal, Protocol
@@ -45,7 +45,7 @@ class Image(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def identity(self) -> str:
-        """In Docker's containerd store, one id stands for all of an image's platforms."""
+        """Return the id with the platform, since containerd gives all platforms the same id."""
         return f"{self.id} {self.platform}"
 
 
@@ -79,8 +79,10 @@ class Runtime(Protocol):
         """Run the supervisor's own Python with these arguments, in place of the job's program."""
 
     def unwinding(self, job: Job, *, intrusive: bool) -> Job:
-        """The job, with native frames in its report. Unless it may be `intrusive`, that is only
-        so where nothing has to be loaded into the program."""
+        """Return the job, set up to report native frames.
+
+        Without `intrusive`, that is done only if nothing has to be loaded into the program.
+        """
 
     def confining(self, job: Job, *, is_stranger: bool, project: Path | None = None) -> Job:
         """Return the job, kept from the user's files, the network and other processes.
@@ -89,19 +91,19 @@ class Runtime(Protocol):
         """
 
     def toolchain(self, language: Language, libc: Libc) -> Toolchain:
-        """The compiler for programs that run here. Raises `CellStopped` if there is none."""
+        """Return the compiler for programs that run here. Raise `CellStopped` if there is none."""
 
     def for_builds(self) -> "Runtime":
-        """Where a build system can start both an interpreter of this runtime and its compiler."""
+        """Return the runtime in which a build can start both this one's Python and its compiler."""
 
     def make(self, toolchain: Toolchain) -> tuple[int, dict[str, str]]:
-        """How many jobs `make` may run here, and the variables that lead to it and its tools."""
+        """Return how many jobs `make` may run here, and the variables that locate its tools."""
 
     def has_library(self, name: str) -> bool:
-        """Whether the system here is known to have this shared library."""
+        """Tell whether the system here is known to have this shared library."""
 
     def image(self) -> tuple[Image, ImageContents]:
-        """Raises `Unavailable` where programs run in no image."""
+        """Return the image and its programs. Raise `Unavailable` if this runtime has no image."""
 
     def debugger(self, job: Job, python: Version) -> Debugger:
-        """gdb on the job's program."""
+        """Return the command that starts gdb on the job's program."""

@@ -27,7 +27,7 @@ def check_runtime(services: Services, request: EnvRequest) -> None:
 
 
 def runtime_for(services: Services, request: EnvRequest, inputs: tuple[str, ...] = ()) -> Runtime:
-    """`inputs` are folders outside the cache that a container must be able to read."""
+    """Return the request's runtime. `inputs` are extra folders that a container must read."""
     check_runtime(services, request)
     if needs_container(request):
         # The Docker SDK takes longer to import than a small run takes.

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 
 
 class Turns:
+    """A lock that lets jobs run side by side, or one of them alone."""
+
     def __init__(self, limit: int | None = None) -> None:
-        """At most `limit` jobs run side by side."""
+        """Allow at most `limit` jobs at once."""
         self._limit = limit
         self._changed = threading.Condition()
         self._running = 0

@@ -2,22 +2,22 @@
 
 import pytest
 
-from crashmatrix.runtimes.supervisor.starvation import Sample, Thread, seconds_starved
+from crashmatrix.runtimes.supervisor.starvation import CpuSample, ThreadTimes, seconds_starved
 
 
 def starved(*, threads, ran, waited, cores, others, throttled=False, children=0.0):
     """`ran` and `waited` are for each thread; `others` is the CPU time of other programs."""
     used = threads * ran + children
-    before = Sample(
+    before = CpuSample(
         0.0,
-        dict.fromkeys(range(threads), Thread("S", 0, 0.0, 0.0)),
+        dict.fromkeys(range(threads), ThreadTimes("S", 0, 0.0, 0.0)),
         {1: 0.0},
         dict.fromkeys(range(cores), 0.0),
         0,
     )
-    after = Sample(
+    after = CpuSample(
         1.0,
-        dict.fromkeys(range(threads), Thread("R", 1, ran, waited)),
+        dict.fromkeys(range(threads), ThreadTimes("R", 1, ran, waited)),
         {1: used},
         dict.fromkeys(range(cores), (used + others) / cores),
         int(throttled),
@@ -55,6 +55,6 @@ def test_a_quota_counts_only_below_one_core():
 
 
 def test_a_wait_that_the_kernel_has_not_counted_yet():
-    threads = {1: Thread("R", 3, 0.5, 0.0)}
-    before, after = (Sample(time, threads, {1: 0.5}, {0: time}, 0) for time in (1.0, 2.0))
+    threads = {1: ThreadTimes("R", 3, 0.5, 0.0)}
+    before, after = (CpuSample(time, threads, {1: 0.5}, {0: time}, 0) for time in (1.0, 2.0))
     assert seconds_starved(before, after) == 1

@@ -30,11 +30,11 @@ _PACKAGE_INSIDE = Path("/crashmatrix")
 
 
 class _ContainerLink:
-    """The container lives as long as this connection: its input closes, it exits, it is removed."""
+    """A connection to a container's supervisor. The container is removed when it closes."""
 
     def __init__(self, services: Services, options: dict[str, Any]) -> None:
         self._api = connect(services).api
-        self._said = bytearray()
+        self._stderr = bytearray()
         self._pending = bytearray()
         with engine_errors("starting a container"):
             created = self._api.create_container(**options)
@@ -59,7 +59,11 @@ class _ContainerLink:
     def receive(self) -> bytes:
         with suppress(SocketError):
             while not self._pending.endswith(b"\n") and (frame := next(self._frames, None)):
-                (self._pending if frame[0] == STDOUT else self._said).extend(frame[1])
+                stream, data = frame
+                if stream == STDOUT:
+                    self._pending += data
+                else:
+                    self._stderr += data
         line = bytes(self._pending)
         self._pending.clear()
         return line
@@ -73,7 +77,7 @@ class _ContainerLink:
         with suppress(OSError, ValueError):
             self._stream._response.close()
         self._socket.close()
-        return self._said.decode(errors="replace") or "its container or the engine has stopped"
+        return self._stderr.decode(errors="replace") or "its container or the engine has stopped"
 
     def _remove(self) -> None:
         # The engine may be removing it already, or be gone itself.
@@ -84,7 +88,7 @@ class _ContainerLink:
 
 
 def _limits() -> list[Ulimit]:
-    """Podman's defaults can exceed what the machine allows, and then nothing starts."""
+    """Return ulimits that the machine allows. Podman's defaults can exceed them, and not start."""
     wanted = {"nofile": (resource.RLIMIT_NOFILE, 4096), "nproc": (resource.RLIMIT_NPROC, 32768)}
     limits = []
     for name, (kind, most) in wanted.items():
@@ -114,7 +118,7 @@ def container_options(
     writable: Path | None = None,
     limits: Limits | None = None,
 ) -> dict[str, Any]:
-    """The arguments of the SDK's `create_container`. `inputs` are further folders to read."""
+    """Return the arguments of the SDK's `create_container`. `inputs` are extra folders to read."""
     engine = connect(services)
     memory, processes = caps_for(services, limits or Limits())
     readable = [str(services.store.root), *inputs]
@@ -167,11 +171,11 @@ def container_options(
 
 
 def _accounts(services: Services, user: int, group: int) -> Path:
-    """Without an entry for the user, `getpass.getuser()` and its like would fail."""
+    """Write passwd and group files with the user in them, which `getpass.getuser()` needs."""
 
     def write(folder: Path) -> None:
         users = ("root:x:0:0::/root", f"user:x:{user}:{group}::/tmp", "nobody:x:65534:65534::/")
-        (folder / "passwd").write_text("".join(f"{each}:/bin/sh\n" for each in users))
+        (folder / "passwd").write_text("".join(f"{account}:/bin/sh\n" for account in users))
         (folder / "group").write_text(f"root:x:0:\nuser:x:{group}:\nnogroup:x:65534:\n")
 
     return services.store.get("tools", ("accounts", user, group), write).path
@@ -189,6 +193,8 @@ def run_in_new_container(services: Services, options: dict[str, Any], job: Job) 
 
 
 def contents_of(services: Services, image: Image) -> ImageContents:
+    """Return the interpreters and compilers on an image's PATH."""
+
     def survey(folder: Path) -> dict[str, Any]:
         tools = mounted_tools(services, with_emulator=False)
         script = Path(__file__).with_name("image_survey.py").read_text(encoding="utf-8")

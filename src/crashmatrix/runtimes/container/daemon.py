@@ -1,4 +1,4 @@
-"""Finding Docker or Podman, and speaking of their failures."""
+"""Connect to Docker or Podman, and turn their failures into the harness's errors."""
 
 import os
 import re
@@ -35,7 +35,7 @@ def connect(services: Services) -> Daemon:
 
 
 def own_images(services: Services) -> dict[str, int]:
-    """The bytes that each image of crashmatrix's adds to the engine. Empty without an engine."""
+    """Return the size of each image that crashmatrix made, or nothing without an engine."""
     try:
         with engine_errors("listing images"):
             listed = connect(services).api.images(all=True)
@@ -44,7 +44,9 @@ def own_images(services: Services) -> dict[str, int]:
     by_id = {image["Id"]: image for image in listed}
     tags = {image["Id"]: _own_tag(image.get("RepoTags") or ()) for image in listed}
     sizes = {}
-    for image in (image for image in listed if tags[image["Id"]]):
+    for image in listed:
+        if not tags[image["Id"]]:
+            continue
         base = by_id.get(image.get("ParentId"))
         while base and not tags[base["Id"]]:
             base = by_id.get(base.get("ParentId"))
@@ -73,7 +75,7 @@ def engine_errors(doing: str) -> Iterator[None]:
 
 
 def owner() -> str:
-    """Names this process among those that can see each other's ids."""
+    """Return a label for this process: the boot, the PID namespace and the process id."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}/{os.getpid()}"
 
@@ -89,11 +91,11 @@ def _addresses() -> list[str]:
         f"{session}/podman/podman.sock",
         "/run/podman/podman.sock",
     )
-    return [f"unix://{path}" for path in (_of_context(), *sockets) if os.access(path, os.W_OK)]
+    return [f"unix://{path}" for path in (_context_socket(), *sockets) if os.access(path, os.W_OK)]
 
 
-def _of_context() -> str:
-    """The socket that the `docker` command would use. A remote engine cannot mount the cache."""
+def _context_socket() -> str:
+    """Return the socket of the current Docker context, unless it is remote."""
     from docker.context import ContextAPI
 
     # The SDK raises a bare Exception for a context that it cannot read.
@@ -125,7 +127,7 @@ def _connect(services: Services) -> Daemon:
 
 
 def _remove_abandoned_containers(api: "APIClient") -> None:
-    """A running container removes itself. One whose engine died, or that never started, cannot."""
+    """Remove the containers of dead runs. Only one that is running can remove itself."""
     here = owner().rpartition("/")[0]
     for container in api.containers(all=True, filters={"label": OWNER_LABEL}):
         place, _, pid = container["Labels"][OWNER_LABEL].rpartition("/")

@@ -21,12 +21,11 @@ def first_of(*names: str) -> str | None:
 
 
 if __name__ == "__main__":
-    versioned = [
-        path
-        for folder in os.get_exec_path()
-        for path in sorted(glob.glob(f"{glob.escape(folder)}/python3.*"))
-        if "config" not in os.path.basename(path)
-    ]
+    versioned = []
+    for folder in os.get_exec_path():
+        for path in sorted(glob.glob(f"{glob.escape(folder)}/python3.*")):
+            if "config" not in os.path.basename(path):
+                versioned.append(path)
     python = first_of("python3", "python", *versioned)
     found = {
         "python": python,

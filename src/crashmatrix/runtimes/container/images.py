@@ -54,7 +54,7 @@ def named_image(services: Services, name: str, arch: Arch | None) -> Image:
 
 
 def _pulled_beside(services: Services, name: str, arch: Arch) -> Image:
-    """Under a tag of its own. A pull moves the user's, which must go on meaning what it did."""
+    """Pull an image for another architecture under a private tag, leaving the user's tag as is."""
     own = f"crashmatrix-pulled-{arch.debian}", digest(name)
     if services.settings.refresh or _local(services, ":".join(own)) is None:
         api, before = connect(services).api, _local(services, name)
@@ -90,6 +90,7 @@ def _recipe_files(recipe: str) -> dict[str, bytes]:
 
 
 def _made(services: Services, recipe: str, arch: Arch) -> Image:
+    """Return a recipe's image, building it first if the engine lacks it."""
     files = _recipe_files(recipe)
     # The same release as the machine's, so that the `apt` provider's builds run in it.
     system, release = debian.distribution() or ("debian", "stable")
@@ -115,8 +116,9 @@ def _local_base(services: Services, name: str, arch: Arch) -> Image | None:
 
 def _bootstrap(services: Services, recipe: str, arch: Arch, package_list: bytes) -> Image:
     """Unpack the machine's own packages into an image: no registry, root or emulator needed."""
-    lines = package_list.decode().splitlines()
-    packages = [*_BASE_PACKAGES, *(name for line in lines for name in line.split("#")[0].split())]
+    packages = list(_BASE_PACKAGES)
+    for line in package_list.decode().splitlines():
+        packages += line.split("#")[0].split()
     # Podman ignores the tag of an import, so the architecture goes into the name.
     repository = f"crashmatrix-{recipe}-base-{arch.debian}"
     with services.store.scratch() as folder:
@@ -189,7 +191,7 @@ def _pull(services: Services, name: str, arch: Arch | None) -> None:
 
 
 def _login_for(services: Services, name: str) -> dict[str, Any]:
-    """Docker Desktop leaves a `credsStore` behind without its helper. Public images need none."""
+    """Return the registry login, or none if the helper is missing, as after Docker Desktop."""
     registry, _ = auth.resolve_repository_name(parse_repository_tag(name)[0])
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -200,7 +202,7 @@ def _login_for(services: Services, name: str) -> dict[str, Any]:
 
 
 def _follow(events: Iterable[dict[str, Any]]) -> tuple[str, str]:
-    """The engine answers 200 and puts any failure in the stream."""
+    """Return the errors and the log in an event stream. The engine answers 200 even on failure."""
     listed = list(events)
     problem = " ".join(event["error"] for event in listed if event.get("error"))
     return problem, without_addresses("".join(event.get("stream", "") for event in listed))
@@ -215,7 +217,7 @@ def _inspect(services: Services, name: str) -> dict[str, Any] | None:
 
 
 def _is_pulled_for_another(services: Services, image: Image, arch: Arch) -> bool:
-    """The name may stand for several architectures, or the label may just be wrong."""
+    """Tell whether a pulled image is for another architecture, and not just mislabelled."""
     details = _inspect(services, image.name) or {}
     if details.get("Architecture") == arch.debian or not details.get("RepoDigests"):
         return False

@@ -60,7 +60,7 @@ def container_runtime(services: Services, request: EnvRequest, inputs: tuple[str
 
 
 class _ContainerRuntime:
-    """Cells take turns in a container, so that its caps on memory and processes are theirs."""
+    """Runs one cell at a time in each container, so that the container's caps are the cell's."""
 
     name = "container"
     description = "in a container"
@@ -97,7 +97,7 @@ class _ContainerRuntime:
         return places.keep(job, report)
 
     def _run_where_it_fits(self, job: Job) -> JobReport:
-        """A job whose limits were raised above the usual caps gets a container of its own."""
+        """Run a job in the pool, or in a new container if its limits exceed the usual caps."""
         memory, processes = caps_for(self._services, Limits())
         limits = job.limits or Limits()
         if (limits.memory or 0) <= memory and (limits.processes or 0) <= processes:

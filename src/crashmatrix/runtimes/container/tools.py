@@ -33,7 +33,7 @@ class MountedTools(msgspec.Struct, frozen=True):
         return self.prefix / real.relative_to(self.prefix.resolve())
 
     def launched(self, prefix: Path, program: str) -> list[str]:
-        """The words that start a program of a conda prefix on this glibc, and not the image's."""
+        """Return the command that runs a conda prefix's program on this glibc, not the image's."""
         libraries = f"{prefix}/lib:{self.libraries}"
         return [str(self.loader), "--library-path", libraries, f"{prefix}/bin/{program}"]
 

@@ -29,7 +29,7 @@ def install(*, emulated: bool) -> None:
 def _install(stops: dict[int, int]) -> None:
     if not seccomp.knows_this_machine():
         return
-    rules = seccomp.Rules()
+    rules = seccomp.Filter()
     for number, reason in stops.items():
         rules.add(number, seccomp.TRACE | reason)
     rules.add("exit_group", seccomp.TRACE | EXIT)

@@ -13,8 +13,8 @@ _PREFIX = "crashmatrix-"
 SPARE_BYTES, SPARE_PROCESSES = 256 << 20, 64
 
 
-class Counter:
-    """One figure in the first of these files that can be read."""
+class GroupCounter:
+    """A named counter in a cgroup file, read from the first of several paths that is readable."""
 
     def __init__(self, paths: list[str], name: str) -> None:
         self._name = name
@@ -36,10 +36,16 @@ class ControlGroup:
         # In a group that others share, an event may be theirs.
         self._has_own_memory = self.is_own or is_container
         memory = [self._memory] if self._memory else _folders("memory")
-        pids = [self._pids] if self._pids else _folders("pids") if is_container else []
-        self._kills = Counter(_files(memory, "memory.oom_control", "memory.events"), "oom_kill")
-        self._refusals = Counter(_files(pids, "pids.events"), "max")
-        self._at_cap = Counter(_files(memory, "memory.events"), "oom")
+        pids = []
+        if self._pids:
+            pids = [self._pids]
+        elif is_container:
+            pids = _folders("pids")
+        self._kills = GroupCounter(
+            _files(memory, "memory.oom_control", "memory.events"), "oom_kill"
+        )
+        self._refusals = GroupCounter(_files(pids, "pids.events"), "max")
+        self._at_cap = GroupCounter(_files(memory, "memory.events"), "oom")
         self._memory_folders = memory
         self._before = self._events()
         # Whether a process of the job has died of SIGKILL.
@@ -74,7 +80,7 @@ class ControlGroup:
         return self._refusals.read() > self._before[1]
 
     def has_reached_its_memory_cap(self) -> bool:
-        """Tell this group's cap from a lack of memory further up."""
+        """Tell whether memory ran out at this group's own cap, and not further up."""
         if not self._has_own_memory:
             return False
         for folder in self._memory_folders:
@@ -91,8 +97,9 @@ class ControlGroup:
         return self._kills.read(), self._refusals.read(), self._at_cap.read()
 
 
-def throttles() -> Counter:
-    return Counter(_files(_folders("cpu"), "cpu.stat"), "nr_throttled")
+def throttles() -> GroupCounter:
+    """Return the counter of how often this process's group was throttled for CPU."""
+    return GroupCounter(_files(_folders("cpu"), "cpu.stat"), "nr_throttled")
 
 
 def _make_group(controller: str) -> str | None:

@@ -1,4 +1,4 @@
-"""What is known of a crash at the moment when its signal is about to be delivered."""
+"""Record a crash at the moment when its signal is about to be delivered."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from . import kernel
-from .journal import Journal
+from .journal import JournalMonitor
 from .link_map import libraries_of
 from .output import Output
 from .stacks import Stacks
@@ -38,11 +38,11 @@ class Crashes:
         job: dict[str, Any],
         home: str,
         stderr: Output,
-        journal: Journal | None,
+        journal: JournalMonitor | None,
         stacks: Stacks,
         earlier_output: dict[tuple[int, int], int] | None = None,
     ) -> None:
-        """`earlier_output` has the sizes that log files had before the run, by device and inode."""
+        """Take in `earlier_output` the sizes of log files before the run, by device and inode."""
         self._earlier_output = earlier_output or {}
         self._stacks = stacks
         self._journal = journal
@@ -55,6 +55,7 @@ class Crashes:
         self.seconds_held = 0.0
 
     def on_signal(self, tid: int, number: int, main_pid: int) -> None:
+        """Look at a thread stopped at a crash signal, and record the crash if it is fatal."""
         status = kernel.status_of(tid)
         if not status:
             return
@@ -64,7 +65,9 @@ class Crashes:
         if self.of_main or not (is_first or self._journal):
             return
         delivery = self._observe(tid, number)
-        if kernel.lists(status, "SigCgt", number) or kernel.lists(status, "SigIgn", number):
+        if kernel.has_signal(status, "SigCgt", number) or kernel.has_signal(
+            status, "SigIgn", number
+        ):
             self._handled[tid] = delivery
             return
         # A handler such as faulthandler raises the signal again; the crash is the first one.
@@ -148,13 +151,14 @@ def has_overflowed(
 
 
 def _stack_top(tid: int, registers: list[int]) -> bytes:
+    """Read the top of a thread's stack, by which a signal that is raised again is recognized."""
     with suppress(OSError, OverflowError, IndexError), open(f"/proc/{tid}/mem", "rb", 0) as memory:
         return os.pread(memory.fileno(), 128, kernel.stack_pointer(registers))
     return b""
 
 
 def _redirected_stderr(tid: int, earlier_output: dict[tuple[int, int], int]) -> str:
-    """Under pytest, say, an assertion's text goes to a file that dies with the process."""
+    """Return the end of standard error if that is a file, as it is under pytest's capture."""
     path = f"/proc/{tid}/fd/2"
     with suppress(OSError):
         status = os.stat(path)

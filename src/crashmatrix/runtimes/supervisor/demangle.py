@@ -24,7 +24,7 @@ def _demangler(libdw: str) -> "ctypes._NamedFuncPointer | None":
 
 
 def demangled(symbol: bytes, libdw: str) -> str | None:
-    """None if it is not mangled. libstdc++ is looked for where libdw was."""
+    """Return a symbol's plain name, or None if it is not mangled. libstdc++ is sought by libdw."""
     if symbol.startswith(b"_R"):
         return rust_names.from_v0(symbol.decode(errors="replace"))
     demangle = _demangler(libdw) if symbol.startswith(b"_Z") else None
@@ -33,6 +33,7 @@ def demangled(symbol: bytes, libdw: str) -> str | None:
 
 
 def bare_name(full: str) -> str:
+    """Strip the types and template arguments from a demangled name."""
     if rust_names.is_rust(full):
         return rust_names.bare(full)
     # An operator's own brackets would pass for those of a type.

@@ -12,7 +12,7 @@ _FIXED_ADDRESS, _ALL_SYMBOLS, _EXPORTED_SYMBOLS, _VARIABLE, _FUNCTION = 2, 2, 11
 
 
 def address_in(tid: int, files: bytes, names: tuple[bytes, ...]) -> int | None:
-    """In the first mapped file whose own name matches `files` and that has one of `names`."""
+    """Return the address of one of `names`, in the first mapped file that matches `files`."""
     with open(f"/proc/{tid}/maps", "rb") as maps:
         starts = re.findall(rb"(?m)^(\w+)-\w+ \S+ 00000000 \S+ \d+ +(/.*)$", maps.read())
     for start, path in starts:
@@ -27,7 +27,9 @@ def _address(file: int, start: int, names: tuple[bytes, ...]) -> int | None:
     kind, offset, count = _HEADER.unpack(os.pread(file, _HEADER.size, 0))
     sections = list(_SECTION.iter_unpack(os.pread(file, count * _SECTION.size, offset)))
     for wanted in (_EXPORTED_SYMBOLS, _ALL_SYMBOLS):
-        for _, offset, size, link in (each for each in sections if each[0] == wanted):
+        for section_type, offset, size, link in sections:
+            if section_type != wanted:
+                continue
             strings = os.pread(file, sections[link][2], sections[link][1])
             table = os.pread(file, size, offset)
             for name in names:

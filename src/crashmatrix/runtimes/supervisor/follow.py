@@ -16,7 +16,7 @@ from .confine.guard import Guard
 from .crashes import CRASH_SIGNALS, Crashes
 from .exit_gate import ExitGate
 from .interrupted_calls import InterruptedCalls
-from .journal import Journal
+from .journal import JournalMonitor
 from .launch import Launcher
 from .limits import LimitWatch
 from .link_map import libraries_of
@@ -25,7 +25,6 @@ from .printed_lines import PrintedLines
 from .stacks import Stacks
 from .starvation import StarvationMeter, children_of
 
-_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _HELPERS = (b".resource_tracker import main", b"multiprocessing.forkserver import main")
 _DUMP_SECONDS = 5.0
 _JOURNAL_SECONDS = 0.25
@@ -41,7 +40,7 @@ class HarnessGone(Exception):
     pass
 
 
-def _is_at_work(pid: int) -> bool:
+def _is_doing_work(pid: int) -> bool:
     """Tell whether a process is alive, and is no helper that is meant to outlive its program."""
     try:
         with open(f"/proc/{pid}/cmdline", "rb") as file:
@@ -52,6 +51,8 @@ def _is_at_work(pid: int) -> bool:
 
 
 class Follower:
+    """Runs one job: waits for its events, enforces its time limit, and builds its report."""
+
     def __init__(
         self, job: dict[str, Any], home: str, wakeup: int, launcher: Launcher, watch: LimitWatch
     ) -> None:
@@ -63,7 +64,7 @@ class Follower:
         self._printed = PrintedLines(job["expected_lines"], job["sought_lines"])
         self._stdout = Output(job["keep"], job["sought"], self._printed.feed)
         self._stderr = Output(job["keep"], job["sought"])
-        self._journal = Journal(f"{home}/.journal", job) if job["journal"] else None
+        self._journal = JournalMonitor(f"{home}/.journal", job) if job["journal"] else None
         self._stacks = Stacks(job, home)
         self._crashes = Crashes(job, home, self._stderr, self._journal, self._stacks)
         self._tracees: set[int] = set()
@@ -122,13 +123,12 @@ class Follower:
         }
 
     def _end_the_rest(self) -> None:
-        self._launcher.let_them_tidy_up(
-            {self._pid} if self._pid and self._status is None else set()
-        )
+        is_alive = self._pid and self._status is None
+        self._launcher.wait_for_resource_tracker({self._pid} if is_alive else set())
         self._launcher.end_everything(self._tracees)
 
     def _clock(self) -> float:
-        """It stands still while a crash is looked at, and while the whole run is paused."""
+        """Return a time that stands still while a crash is inspected or the whole run is paused."""
         return time.monotonic() - self._crashes.seconds_held - sum(self._pauses)
 
     def _wait_for_display(self) -> float:
@@ -142,13 +142,13 @@ class Follower:
             self._wait_until(self._clock() + _DISPLAY_TICK_SECONDS)
         return self._clock()
 
-    def _is_of_display(self, tid: int) -> bool:
+    def _belongs_to_display(self, tid: int) -> bool:
         return display.is_in_session(tid, self._display)
 
     def _require_display(self) -> None:
         """Refuse the run if its X server has died, since Xlib then ends the program."""
-        servers = filter(self._is_of_display, self._processes())
-        if self._display and not any(map(_is_at_work, servers)):
+        servers = filter(self._belongs_to_display, self._processes())
+        if self._display and not any(map(_is_doing_work, servers)):
             raise OSError("the X server died while the program ran")
 
     def _follow(self, started: float) -> dict[str, Any]:
@@ -189,8 +189,8 @@ class Follower:
             report["signal"], report["crash"] = crash["signal"], crash
         elif os.WIFEXITED(status):
             report["exit_code"] = os.WEXITSTATUS(status)
-            left = [] if self._alone else filter(_is_at_work, self._processes())
-            report["left_running"] = not all(map(self._is_of_display, left))
+            left = [] if self._alone else filter(_is_doing_work, self._processes())
+            report["left_running"] = not all(map(self._belongs_to_display, left))
             report["crash"] = self._crashes.of_children
         else:
             report["signal"] = os.WTERMSIG(status)
@@ -214,7 +214,7 @@ class Follower:
             busy = self._journal.busy_processes(self._clock(), self._pid)
             self._journal.add("exceeded", self._watch.heaviest(busy))
         if self._status is None and self._pid:
-            for pid in filter(_is_at_work, usage.process_tree(self._processes())):
+            for pid in filter(_is_doing_work, usage.process_tree(self._processes())):
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
 
@@ -254,8 +254,10 @@ class Follower:
     def _is_running(self) -> bool:
         return (self._status is None or self._alone is None) and not self._watch.exceeded
 
-    def _wait_while_it_advances(self, journal: Journal) -> int:
-        """Returns the process that does not, if the program has not ended."""
+    def _wait_while_it_advances(self, journal: JournalMonitor) -> int:
+        """Wait while a suite makes progress. Return the process that is stuck, or else the main
+        one.
+        """
         while self._is_running():
             now = self._clock()
             if (stuck := journal.overdue(now, self._pid)) is not None:
@@ -263,12 +265,12 @@ class Follower:
             self._wait_until(now + _JOURNAL_SECONDS)
         return self._pid
 
-    def _inspect_stuck_step(self, journal: Journal, pid: int) -> None:
-        """A program with a journal has faulthandler on, so one run gives both kinds of stack."""
+    def _inspect_stuck_step(self, journal: JournalMonitor, pid: int) -> None:
+        """Take a stuck test's native stack, and have its faulthandler print the Python one."""
         journal.add("hung", pid)
         if self._job["libdw"] and not self._job["emulator"]:
             processes = {tid: int(kernel.status_of(tid).get("Tgid", 0)) for tid in self._tracees}
-            own = {tid for tid, each in processes.items() if journal.descends_from(each, pid)}
+            own = {tid for tid, process in processes.items() if journal.descends_from(process, pid)}
             journal.add("hung", pid, threads=self._stacks.of_a_hang(pid, own)[0])
             for tid in own:
                 kernel.resume(tid)
@@ -316,7 +318,7 @@ class Follower:
                 return
 
     def _take_news(self) -> bool:
-        """False once the parent has died. The program is then the supervisor's own child."""
+        """Handle the launcher's messages. Return False once the program's parent has died."""
         told = self._launcher.news()
         for news in told:
             if "failure" in news:
@@ -328,7 +330,7 @@ class Follower:
                 self._guard = Guard(news["listener"], self._launcher.parent, rules)
             if "display" in news:
                 self._display = news["display"]
-                self._tracees -= {tid for tid in self._tracees if self._is_of_display(tid)}
+                self._tracees -= {tid for tid in self._tracees if self._belongs_to_display(tid)}
             if "status" in news:
                 self._on_end(self._pid, news["status"])
                 self._alone, self._seconds_of_cpu = news["alone"], news["cpu"]
@@ -339,6 +341,7 @@ class Follower:
         return bool(told)
 
     def _take_events(self) -> None:
+        """Handle the pending stops and exits of traced threads."""
         # Bounded, or a program that forks without end could keep the supervisor from its clock.
         for _ in range(256):
             tid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | kernel.WAIT_ALL)
@@ -347,7 +350,7 @@ class Follower:
             if tid == self._launcher.parent:
                 if os.WIFSTOPPED(status):  # by its own spawn, or by the program
                     self._continue_parent(tid)
-            elif os.WIFSTOPPED(status) and self._is_of_display(tid):
+            elif os.WIFSTOPPED(status) and self._belongs_to_display(tid):
                 kernel.resume(tid, 0 if status >> 16 else os.WSTOPSIG(status))
             elif os.WIFSTOPPED(status):
                 self._on_stop(tid, os.WSTOPSIG(status), event=status >> 16)
@@ -381,7 +384,7 @@ class Follower:
             if status.get("Tgid") == str(tid):
                 self._journal.born(tid, int(status["PPid"]))
         self._tracees.add(tid)
-        if event == kernel.EVENT_STOP and number in _JOB_CONTROL:
+        if event == kernel.EVENT_STOP and number in kernel.JOB_CONTROL_SIGNALS:
             kernel.leave_stopped(tid)
         elif event == kernel.EVENT_FILTER:
             self._on_filtered_call(tid)

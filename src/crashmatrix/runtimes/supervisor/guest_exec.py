@@ -13,21 +13,22 @@ from . import kernel
 from .call_filter import EXECVE, EXECVEAT
 from .kernel import R10, RDI, RDX, RED_ZONE, RSI, RSP, SYSTEM_CALL
 
-_WORKING_FOLDER = -100
 _ARM64 = b"\xb7\x00"
 
 
 def redirect(tid: int, emulator: list[str]) -> None:
-    """If anything here fails, the exec goes ahead unchanged and the kernel gives the error."""
+    """Make a stopped exec of an arm64 program start the emulator. On any error, leave it alone."""
     with suppress(OSError, OverflowError, ValueError), open(f"/proc/{tid}/mem", "r+b", 0) as file:
         memory, registers = file.fileno(), kernel.raw_registers(tid)
-        folder = _WORKING_FOLDER
+        folder = kernel.AT_FDCWD
         if registers[SYSTEM_CALL] == EXECVEAT:
             folder = ctypes.c_int(registers[RDI]).value
-            registers[RDI], registers[RSI], registers[RDX] = (registers[e] for e in (RSI, RDX, R10))
+            registers[RDI], registers[RSI], registers[RDX] = (
+                registers[slot] for slot in (RSI, RDX, R10)
+            )
             registers[SYSTEM_CALL] = EXECVE
         path = os.pread(memory, 4096, registers[RDI]).partition(b"\0")[0]
-        if folder != _WORKING_FOLDER and not path.startswith(b"/"):
+        if folder != kernel.AT_FDCWD and not path.startswith(b"/"):
             # By its name, since the descriptor may close at the exec.
             path = os.path.join(os.readlink(b"/proc/%d/fd/%d" % (tid, folder)), path).rstrip(b"/")
         if (command := _arm64_command(tid, path)) is None:
@@ -57,7 +58,7 @@ def redirect(tid: int, emulator: list[str]) -> None:
 
 
 def _arm64_command(tid: int, path: bytes, depth: int = 0) -> list[bytes] | None:
-    """The words that stand for `path`: itself, or a script's interpreter and then itself."""
+    """Return the command for an arm64 program or a script run by one, and None for any other."""
     location = os.path.join(f"/proc/{tid}/cwd".encode(), path)
     # Not os.access: it drops our capabilities in the user namespace, and /proc then refuses us.
     if depth > 4 or not (os.path.isfile(location) and os.stat(location).st_mode & 0o111):

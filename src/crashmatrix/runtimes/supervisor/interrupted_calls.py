@@ -94,5 +94,5 @@ class InterruptedCalls:
 
 def _is_ignored(tid: int, number: int) -> bool:
     status = kernel.status_of(tid)
-    is_dropped = number in _IGNORED_BY_DEFAULT and not kernel.lists(status, "SigCgt", number)
-    return is_dropped or kernel.lists(status, "SigIgn", number)
+    is_dropped = number in _IGNORED_BY_DEFAULT and not kernel.has_signal(status, "SigCgt", number)
+    return is_dropped or kernel.has_signal(status, "SigIgn", number)

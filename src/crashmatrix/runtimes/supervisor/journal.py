@@ -13,7 +13,7 @@ from typing import Any
 _LEAST_PATIENCE = 30.0
 
 
-class Journal:
+class JournalMonitor:
     def __init__(self, path: str, job: dict[str, Any]) -> None:
         timeout = job["timeout"]
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_CLOEXEC, 0o600)
@@ -43,7 +43,7 @@ class Journal:
         return pid == ancestor
 
     def overdue(self, now: float, main_pid: int) -> int | None:
-        """The process that has been at one step for too long, if any has."""
+        """Return the process that has been at one step for too long, if there is one."""
         self._quiet_since = self._quiet_since or now
         for line in self._new_lines():
             with suppress(ValueError, KeyError, TypeError):
@@ -65,7 +65,7 @@ class Journal:
         return self._quiet_since or 0.0
 
     def close(self) -> str:
-        """Returns all its whole lines."""
+        """Close the journal, and return all its complete lines."""
         self._new_lines()
         os.close(self._file)
         return self._text.decode(errors="replace")

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import re
+import signal
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +14,9 @@ _libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c
 _libc.ptrace.restype = ctypes.c_long
 
 WAIT_ALL = 0x40000000
+JOB_CONTROL_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+# In place of a descriptor, the working folder.
+AT_FDCWD = -100
 EVENT_FORK, EVENT_VFORK, EVENT_EXEC, EVENT_FILTER, EVENT_STOP = 1, 2, 4, 7, 128
 # Places in `raw_registers`, and how far below the stack pointer it is safe to write.
 R10, R9, R8, RAX, RCX, RDX, RSI, RDI, SYSTEM_CALL, RIP, RSP = (
@@ -73,7 +77,7 @@ def event_message(tid: int) -> int:
 
 
 def signal_origin(tid: int) -> tuple[int, int]:
-    """The pending signal's code, above 0 for a fault, and the address that faulted."""
+    """Return the pending signal's code, which is above 0 for a fault, and the faulting address."""
     info = ctypes.create_string_buffer(128)
     _libc.ptrace(_GETSIGINFO, tid, None, info)
     code, address = struct.unpack_from("8xi4xQ", info)
@@ -86,18 +90,18 @@ def signal_sender(tid: int) -> int:
 
 
 def registers(tid: int) -> list[int]:
-    """In DWARF's numbering, with the program counter last. Empty if the thread is gone."""
+    """Return the registers in DWARF order, program counter last, or [] if the thread is gone."""
     raw = _register_set(tid, 1, 34)
     return in_dwarf_order(raw) if raw else []
 
 
 def signature_bits(tid: int) -> int:
-    """Those of a return address in which arm64 keeps its signature, if it signs them."""
+    """Return the mask of the bits in which arm64 signs return addresses, or 0."""
     return (_register_set(tid, POINTER_MASKS, 2) or [0])[-1]
 
 
 def was_interrupted(tid: int) -> bool:
-    """Whether a system call is about to return EINTR. Either machine has that in register 0."""
+    """Tell whether a system call is about to return EINTR, which is in register 0."""
     return registers(tid)[:1] == [2**64 - errno.EINTR]
 
 
@@ -108,14 +112,14 @@ def _register_set(tid: int, kind: int, most: int) -> list[int]:
 
 
 def in_dwarf_order(raw: Sequence[int]) -> list[int]:
-    """From the kernel's: arm64 has 34, and x86-64 has 27."""
+    """Reorder the kernel's registers, of which arm64 has 34 and x86-64 has 27, as DWARF does."""
     if len(raw) == 34:
         return list(raw[:33])
     return [raw[slot] for slot in (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16)]
 
 
 def raw_registers(tid: int) -> list[int]:
-    """x86-64's, in the kernel's order."""
+    """Return an x86-64 thread's registers, in the kernel's order."""
     raw = (ctypes.c_uint64 * 27)()
     _libc.ptrace(_GETREGS, tid, None, raw)
     return list(raw)
@@ -166,7 +170,8 @@ def is_tmpfs(path: str) -> bool:
     return _libc.statfs(os.fsencode(path), description) == 0 and description[0] == _TMPFS_MAGIC
 
 
-def lists(status: dict[str, str], field: str, signal_number: int) -> bool:
+def has_signal(status: dict[str, str], field: str, signal_number: int) -> bool:
+    """Tell whether a signal is in one of the masks of /proc/PID/status, such as `SigCgt`."""
     return bool(int(status.get(field, "0"), 16) >> (signal_number - 1) & 1)
 
 
@@ -179,7 +184,7 @@ def signal_when_orphaned(number: int) -> None:
 
 
 def block_signals(blocked: bool) -> None:
-    """All or none. Python's own call spends long on naming each signal of the old mask."""
+    """Block all signals or none. This is faster than Python's call, which names the old mask."""
     _libc.sigprocmask(_SET_MASK, (b"\xff" if blocked else b"\0") * 128, None)
 
 
@@ -197,6 +202,6 @@ def read_signals(queue: int) -> list[tuple[int, int]]:
 
 
 def kill_first_for_memory(pid: int) -> None:
-    """When memory runs out, the kernel should pick the program and not the harness."""
+    """Make the kernel's out-of-memory killer pick this process before the harness."""
     with suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
         score.write(b"1000")

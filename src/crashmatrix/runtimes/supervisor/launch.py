@@ -43,7 +43,7 @@ class Launcher:
         self.line.sendall(json.dumps(request).encode() + b"\n")
 
     def news(self) -> list[dict[str, Any]]:
-        """What the parent has told, once `line` can be read. Nothing means that it has died."""
+        """Return the parent's messages once `line` is readable. None come after its death."""
         lines, descriptors, _, _ = socket.recv_fds(self.line, 65536, 1)
         told = [json.loads(line) for line in lines.splitlines()]
         for news in told:
@@ -51,9 +51,12 @@ class Launcher:
                 news["listener"] = descriptors[0]
         return told
 
-    def let_them_tidy_up(self, running: set[int]) -> None:
-        """Python's resource tracker outlives a program to unlink its shared memory, and ignores
-        SIGTERM. Where that memory is the machine's, only the tracker knows what to remove."""
+    def wait_for_resource_tracker(self, running: set[int]) -> None:
+        """Give Python's resource tracker time to unlink the shared memory that a job left.
+
+        The tracker outlives its program and ignores SIGTERM. Where /dev/shm is the machine's, only
+        the tracker knows what to remove.
+        """
         if self._memory.is_own or not (self.parent and self._memory.new()):
             return
         _kill({self.parent, *running})
@@ -100,6 +103,7 @@ def _kill(pids: set[int], number: int = signal.SIGKILL) -> None:
 
 
 def _dependants() -> set[int]:
+    """Return the processes whose parent or tracer is this one."""
     me = str(os.getpid())
     found = set()
     for name in os.listdir("/proc"):

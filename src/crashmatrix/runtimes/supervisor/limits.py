@@ -46,7 +46,7 @@ class LimitWatch:
             self.due = time.monotonic() + _pause_for(min(self._limits[name] for name in _IN_BYTES))
 
     def note_a_kill(self) -> None:
-        """A process of the job has died of SIGKILL, perhaps for lack of memory."""
+        """Record that a process of the job died of SIGKILL, perhaps for lack of memory."""
         self._group.saw_a_kill = True
         self.due = 0.0
 
@@ -98,7 +98,9 @@ class LimitWatch:
             return MEMORY if self._group.has_reached_its_memory_cap() else FREE_MEMORY
         return PROCESSES if self._group.has_refused_a_fork() else None
 
-    def _measure(self, processes: dict[int, usage.Process], piped_bytes: int) -> dict[str, int]:
+    def _measure(
+        self, processes: dict[int, usage.ProcessUsage], piped_bytes: int
+    ) -> dict[str, int]:
         output, disk, in_memory = piped_bytes, 0, 0
         for file in usage.open_files(processes):
             if file.path.startswith("/memfd:"):
@@ -127,7 +129,7 @@ class LimitWatch:
             MEMORY: self._memory_with(in_memory, processes),
         }
 
-    def _memory_with(self, file_bytes: int, processes: dict[int, usage.Process]) -> int:
+    def _memory_with(self, file_bytes: int, processes: dict[int, usage.ProcessUsage]) -> int:
         """Add up the processes' memory and that of files, which they may have mapped."""
 
         def total(memory: usage.Memory) -> int:
@@ -149,7 +151,7 @@ class LimitWatch:
 
 
 class _GrowingFolder:
-    """How much a job has added to a folder. A walk is slow, so it waits for a reason."""
+    """Measures how much a job has added to a folder, walking it only when that may matter."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -182,6 +184,7 @@ class _GrowingFolder:
 
 
 def _pause_for(room: int) -> float:
+    """Return the seconds until the next sample, given the bytes left below the nearest limit."""
     return min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, room / _BYTES_PER_SECOND))
 
 

@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 
-from .kernel import system_call
+from .kernel import AT_FDCWD, system_call
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mount.argtypes = [ctypes.c_char_p] * 3 + [ctypes.c_ulong, ctypes.c_char_p]
@@ -15,12 +15,13 @@ _NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000
 _RDONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
 _NOSUID_NODEV_NOEXEC = 0xE
 _DETACH = 2
-_SET_MOUNT_ATTRIBUTES, _WORKING_FOLDER, _WHOLE_TREE = 442, -100, 0x8000
+_SET_MOUNT_ATTRIBUTES, _WHOLE_TREE = 442, 0x8000
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _CAPABILITIES_VERSION = 0x20080522
 
 
 def enter() -> bool:
+    """Enter a new mount namespace, through a user namespace if need be. Tell whether it worked."""
     user, group = os.geteuid(), os.getegid()
     if _libc.unshare(_NEW_MOUNTS) != 0:
         if not _works_in_a_child(user, group):
@@ -58,7 +59,7 @@ def drop_capabilities() -> None:
 def set_read_only(folder: str, is_read_only: bool, *, recursive: bool = False) -> None:
     """Change the mount at this folder, on Linux 5.12 or later."""
     attributes = struct.pack("4Q", is_read_only, not is_read_only, 0, 0)
-    where = _WORKING_FOLDER, os.fsencode(folder), _WHOLE_TREE if recursive else 0
+    where = AT_FDCWD, os.fsencode(folder), _WHOLE_TREE if recursive else 0
     system_call(_SET_MOUNT_ATTRIBUTES, *where, attributes, len(attributes))
 
 
@@ -90,11 +91,12 @@ def _flags_of(folder: str) -> int:
 
 
 def _keep_mounts_in() -> bool:
+    """Stop this namespace's mounts from propagating to the machine's."""
     return bool(_libc.mount(None, b"/", None, _RECURSIVE | _SLAVE, None) == 0)
 
 
 def _works_in_a_child(user: int, group: int) -> bool:
-    """AppArmor may allow the namespace and refuse its set-up, and there is no way back out."""
+    """Try a user namespace in a child first: AppArmor may refuse its set-up, with no way back."""
     if (pid := os.fork()) == 0:
         status = 1
         try:

@@ -16,7 +16,7 @@ class Output:
         watch: Callable[[bytes], None] = lambda chunk: None,
         ends: tuple[int, int] | None = None,
     ) -> None:
-        """Lines that hold one of the `sought` texts are kept from the part that is cut.
+        """Keep `keep` bytes, and from the part that is cut, the lines with a `sought` text.
 
         `watch` is given all of the stream, as it comes. `ends` take the place of a new pipe's.
         """
@@ -34,7 +34,7 @@ class Output:
         }
 
     def drain(self) -> bool:
-        """Take what is waiting; False once every writer has gone."""
+        """Read the waiting output. Return False once every writer has gone."""
         # Bounded, or a fast writer could keep the supervisor from its clock.
         for _ in range(32):
             try:
@@ -57,7 +57,10 @@ class Output:
         if dropped <= 0:
             return self._tail.decode(errors="replace")
         cut = range(self._head_limit, self._head_limit + dropped)
-        excerpts = sorted(each for lines in self._excerpts.values() for each in lines.values())
+        excerpts: list[tuple[int, int, bytes]] = []
+        for by_line in self._excerpts.values():
+            excerpts += by_line.values()
+        excerpts.sort()
         kept = (lines for start, end, lines in excerpts if end > cut.start and start < cut.stop)
         gap = f"\n[... {dropped:,} bytes left out ...]\n".encode()
         middle = gap + b"".join(lines + b"\n[...]\n" for lines in kept)
@@ -67,6 +70,7 @@ class Output:
         return os.read(self.reader, 65536)
 
     def _take_excerpts(self) -> None:
+        """Save the lines with a sought text, before they are dropped from the tail."""
         recent, offset = self._tail, self.total - len(self._tail)
         for text, excerpts in self._excerpts.items():
             end = _CONTEXT if offset else 0  # the start was searched before, with its context

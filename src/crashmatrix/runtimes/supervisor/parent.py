@@ -17,7 +17,7 @@ from .control_group import ControlGroup
 
 
 def serve(line: socket.socket, supervisor: int, group: ControlGroup) -> NoReturn:
-    """Of each program it tells `pid`, then `status`, `alone` and `cpu`; or else `failure`."""
+    """Spawn programs on request. Send `pid`, then `status`, `alone` and `cpu`; or `failure`."""
     try:
         group.join()
         _prepare_process(line.fileno())

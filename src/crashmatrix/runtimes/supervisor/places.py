@@ -1,4 +1,4 @@
-"""The names of places in binaries, as earlier crashes found them.
+"""A cache of the symbol names that earlier crashes found at addresses in binaries.
 
 Reading debug information is most of a backtrace's time. The supervisor cannot write to the cache,
 so it reports what it has learnt, and `runtimes/places.py` keeps that.
@@ -23,7 +23,8 @@ class Places:
         scratch: str = "",
         earlier: dict[str, dict[str, Frames]] | None = None,
     ) -> None:
-        """Files below `scratch` last for one run, and are not worth remembering.
+        """Read names from `folder`, and note new ones, except for the one-off files below
+        `scratch`.
 
         `earlier` is what this job's earlier crashes have learnt, which is not in `folder` yet.
         """
@@ -55,9 +56,10 @@ class Places:
 
 
 def _identity(path: bytes) -> str:
+    """Return a text that changes whenever a binary or the installed debug symbols do."""
     stamps = [ascii(path)]
-    for each in (path, _DEBUG_FILES):
+    for dependency in (path, _DEBUG_FILES):
         with suppress(OSError):
-            status = os.stat(each)
+            status = os.stat(dependency)
             stamps.append(f"{status.st_ino} {status.st_size} {status.st_ctime_ns}")
     return " ".join(stamps)

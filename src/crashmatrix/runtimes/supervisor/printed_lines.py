@@ -8,10 +8,10 @@ _MAX_KEPT_LINES = 20
 
 
 class PrintedLines:
-    """Whitespace is collapsed in each line of the output, as it is in those that are given."""
+    """Matches a program's output against the expected lines, with whitespace collapsed."""
 
     def __init__(self, expected: list[str], sought: list[str]) -> None:
-        """`expected` lines must come in order. `sought` ones are kept wherever they come."""
+        """Look for the `expected` lines in order, and for the `sought` lines anywhere."""
         self._awaited = expected[::-1]
         self._expected, self._sought = set(expected), set(sought)
         self._first_words = {line.partition(" ")[0] for line in expected}

@@ -48,7 +48,7 @@ def _from_the_dumper(tid: int, path: str, on_new_stack: bool) -> str:
         dump = address_in(tid, _PYTHON, _DUMPERS)
         if create and own_state and dump:
             with open(f"/proc/{tid}/mem", "r+b", 0) as memory:
-                thread = _Borrowed(tid, memory.fileno())
+                thread = _BorrowedThread(tid, memory.fileno())
                 try:
                     if on_new_stack:
                         thread.move_to_new_stack()
@@ -62,7 +62,9 @@ def _from_the_dumper(tid: int, path: str, on_new_stack: bool) -> str:
     return ""
 
 
-class _Borrowed:
+class _BorrowedThread:
+    """A stopped thread that is made to call functions, and then gets its registers back."""
+
     def __init__(self, tid: int, memory: int) -> None:
         self._tid, self._memory = tid, memory
         self._saved = kernel.raw_registers(tid)

@@ -15,7 +15,7 @@ def is_rust(name: str) -> bool:
 
 
 def bare(name: str) -> str:
-    """From what a C++ demangler makes of the older mangling, or from Rust's own spelling."""
+    """Clean up Rust's own spelling of a name, or a C++ demangler's output for the old mangling."""
     name = re.sub(r"(^|::)_(?=\$)", r"\1", _HASH.sub("", name)).replace("..", "::")
     name = re.sub(r"\$u([0-9a-f]{2})\$", lambda found: chr(int(found[1], 16)), name)
     name = re.sub(r"\$([A-Z]+)\$", lambda found: _ESCAPES.get(found[1], ""), name).replace("->", "")
@@ -27,14 +27,15 @@ def bare(name: str) -> str:
 
 
 def from_v0(symbol: str) -> str | None:
+    """Demangle a symbol in Rust's v0 scheme, or return None if it is malformed."""
     try:
-        return _Reader(symbol.removeprefix("_R")).path()
+        return _V0Parser(symbol.removeprefix("_R")).path()
     except (ValueError, IndexError, RecursionError):
         return None
 
 
-class _Reader:
-    """Generic arguments are read only to be passed over."""
+class _V0Parser:
+    """A parser of Rust's v0 mangling. It skips generic arguments."""
 
     def __init__(self, text: str, position: int = 0) -> None:
         self._text, self._position = text, position
@@ -107,11 +108,11 @@ class _Reader:
         self._position += length
         return self._text[self._position - length : self._position]
 
-    def _earlier(self) -> "_Reader":
+    def _earlier(self) -> "_V0Parser":
         digits, number = self._take(r"\w*?_")[:-1], 0
         for digit in digits:
             number = number * 62 + _DIGITS.index(digit)
-        return _Reader(self._text, number + bool(digits))
+        return _V0Parser(self._text, number + bool(digits))
 
     def _take(self, pattern: str) -> str:
         if not (found := re.compile(pattern).match(self._text, self._position)):

@@ -41,7 +41,7 @@ def knows_this_machine() -> bool:
 
 
 def number_of(name: str) -> int | None:
-    """Return None for a call that this machine does not have."""
+    """Return a system call's number, or None if this machine lacks the call."""
     return _NUMBERS[name][list(_CONVENTIONS).index(os.uname().machine)]
 
 
@@ -49,8 +49,8 @@ def name_of(number: int) -> str:
     return next(name for name in _NUMBERS if number_of(name) == number)
 
 
-class Rules:
-    """The first rule that fits a call decides. A call that none fits is allowed."""
+class Filter:
+    """A seccomp filter. The first rule that fits a call decides, and other calls are allowed."""
 
     def __init__(self) -> None:
         self._program: list[_Instruction] = []
@@ -63,7 +63,7 @@ class Rules:
         arguments: Mapping[int, int] = {},
         masks: Mapping[int, int] = {},
     ) -> None:
-        """The rule fits if each of the `arguments`, by position and under its mask, is as given."""
+        """Add a rule for calls whose `arguments`, by position and under `masks`, are as given."""
         if (number := number_of(call) if isinstance(call, str) else call) is None:
             return
         # Built from the end, since a test that fails skips all that follows it.

@@ -18,7 +18,7 @@ _STACK_BYTES = 8 << 20
 
 
 def main() -> None:
-    """The one argument, if given, is `--contained`, or a folder that programs must not change."""
+    """Serve jobs. The optional argument is `--contained`, or a folder to make read-only."""
     wakeup = _prepare_process()
     protected, has_own_memory = _separate(*sys.argv[1:])
     memory = shared_memory.SharedMemory(is_own=has_own_memory)
@@ -59,7 +59,7 @@ def main() -> None:
 
 
 def _separate(argument: str = "") -> tuple[bool, bool]:
-    """Whether programs are kept from changing the cache, and from others' shared memory."""
+    """Isolate programs. Tell whether the cache is read-only, and whether /dev/shm is private."""
     if argument == "--contained":
         # Not asked of the engine: under some AppArmor profiles it could then start nothing.
         kernel.forgo_privileges()

@@ -13,7 +13,7 @@ _REMOVAL = {"shm": (0, None), "msg": (0, None), "sem": (0, 0)}
 
 
 class SharedMemory:
-    """If it `is_own`, no other process sees it, and whatever is new in it is a program's."""
+    """Tracks what programs leave in /dev/shm. If it `is_own`, no other process can see it."""
 
     FOLDER = _SEGMENTS
 
@@ -23,9 +23,11 @@ class SharedMemory:
         self._before: set[tuple[str, int]] = set()
 
     def remember(self) -> None:
+        """Record what exists now, as the baseline for `new`."""
         self._before = self._entries()
 
     def new(self) -> set[str]:
+        """Return the paths that have appeared since `remember`."""
         return {path for path, _ in self._entries() - self._before}
 
     def system_v_bytes(self) -> int:
@@ -47,16 +49,16 @@ class SharedMemory:
                     getattr(_libc, f"{kind}ctl")(int(row.split()[1]), *arguments)
 
     def _entries(self) -> set[tuple[str, int]]:
-        """With their inodes, since a name may pass from one cell to the next."""
+        """Return each path with its inode, since a name may pass from one cell to the next."""
         entries: set[tuple[str, int]] = set()
         for folder in self._folders:
             with suppress(OSError):
-                entries.update((each.path, each.inode()) for each in os.scandir(folder))
+                entries.update((entry.path, entry.inode()) for entry in os.scandir(folder))
         return entries
 
 
 def require_room() -> None:
-    """A page for which there is no room is a SIGBUS, and no fault of the program's."""
+    """Raise `OSError` if /dev/shm is full, since a SIGBUS is then not the program's fault."""
     if os.path.isdir(_SEGMENTS) and scratch.is_full(_SEGMENTS):
         raise OSError(
             f"{_SEGMENTS} is full; if crashmatrix runs in a container, give that --shm-size=4g"
@@ -64,7 +66,7 @@ def require_room() -> None:
 
 
 def separate() -> bool:
-    """In a mount namespace. Folders stay in sight, since people build and work in /dev/shm."""
+    """Mount a private /dev/shm. Its folders stay visible, since people build and work in them."""
     if not (os.path.isdir(_SEGMENTS) and namespaces.separate_ipc()):
         return False
     if os.path.isdir(_QUEUES) and not namespaces.mount("mqueue", _QUEUES):

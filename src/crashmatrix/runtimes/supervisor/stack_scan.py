@@ -58,7 +58,7 @@ def walk_past_library(process: Unwinding, registers: list[int]) -> list[int]:
 
 
 def _callee(process: Unwinding, return_address: int) -> int:
-    """What the call before this address leads to, through the linker's tables; 0 if unknown."""
+    """Return the target of the call before this address, through the PLT, or 0 if unknown."""
     call = process.read(return_address - 6, 6)
     if len(call) < 6:
         return 0

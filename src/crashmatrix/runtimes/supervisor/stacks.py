@@ -23,7 +23,7 @@ class Stacks:
         self.places: dict[str, dict[str, Frames]] = {}
 
     def unwind(self, threads: list[tuple[int, list[int]]]) -> tuple[list[Frames], str]:
-        """The frames for each thread id and its registers, and what went wrong, if anything."""
+        """Return the frames of each (thread id, registers), and what went wrong, if anything."""
         # Loaded once, by the first crash, and not again in each fork.
         from . import libdw, places, unwinder
 
@@ -53,7 +53,9 @@ class Stacks:
     def of_a_hang(self, main_pid: int, tracees: set[int]) -> tuple[list[dict[str, Any]], str]:
         """Stop the threads of a program that is out of time, main ones first, and unwind them."""
         statuses = {tid: status for tid in tracees if (status := kernel.status_of(tid))}
-        order = sorted(statuses, key=lambda t: (t != main_pid, t != int(statuses[t]["Tgid"]), t))
+        order = sorted(
+            statuses, key=lambda tid: (tid != main_pid, tid != int(statuses[tid]["Tgid"]), tid)
+        )
         waiting = [tid for tid in order[:_MAX_HUNG_THREADS] if kernel.interrupt(tid)]
         deadline = time.monotonic() + 1
         threads = []
@@ -77,7 +79,7 @@ class Stacks:
 
 
 def _in_a_fork(work: Callable[[], object]) -> Any:
-    """What it returns, or else a text that says what went wrong."""
+    """Run `work` in a forked process. Return its result, or a string that says what went wrong."""
     reader, writer = os.pipe()
     with open(reader, "rb") as answers:
         try:

@@ -24,18 +24,18 @@ _STATE_AND_SLEEPS = re.compile(r"\nState:\s*(\w).*\nvoluntary_ctxt_switches:\s*(
 _RUNNABLE, _BUSY, _STOPPED, _DEAD = "R", "RD", "Tt", "ZX"
 
 
-class Thread(NamedTuple):
+class ThreadTimes(NamedTuple):
     state: str
     times_slept: int
     seconds_run: float
     seconds_waited: float
 
 
-class Sample(NamedTuple):
+class CpuSample(NamedTuple):
     """The kernel's running totals for a job at one moment."""
 
     time: float
-    threads: dict[int, Thread]
+    threads: dict[int, ThreadTimes]
     # By process, with its finished threads and the children that it has reaped.
     process_seconds: dict[int, float]
     # How long each core that the job may use has worked, for anyone.
@@ -45,10 +45,10 @@ class Sample(NamedTuple):
 
 class StarvationMeter:
     def __init__(self, started: float) -> None:
-        """All times are on the caller's clock, which leaves out pauses."""
-        self._samples = [Sample(started, {}, {}, {}, 0)]
+        """Start measuring. All times are on the caller's clock, which leaves out pauses."""
+        self._samples = [CpuSample(started, {}, {}, {}, 0)]
         self._due = started + _SAMPLE_SECONDS
-        self._throttles: control_group.Counter | None = None
+        self._throttles: control_group.GroupCounter | None = None
         # Each entry holds the end of an interval, and the seconds lost in the interval.
         self._losses: list[tuple[float, float]] = []
         # A program may stop itself for good, so a stop counts only once someone else ends it.
@@ -75,7 +75,7 @@ class StarvationMeter:
 
     @property
     def seconds_of_cpu(self) -> float:
-        """How much CPU time the job had used at the last sample."""
+        """Return the CPU time that the job had used at the last sample."""
         return sum(self._samples[-1].process_seconds.values())
 
     def seconds_lost(self, since: float, *, stopped_from_outside: bool) -> float:
@@ -99,7 +99,7 @@ class StarvationMeter:
         return False
 
 
-def seconds_starved(before: Sample, after: Sample) -> float:
+def seconds_starved(before: CpuSample, after: CpuSample) -> float:
     """Return how much sooner the job would have done this interval's work, given the CPUs."""
     elapsed = after.time - before.time
     if elapsed <= 0:
@@ -122,7 +122,7 @@ def seconds_starved(before: Sample, after: Sample) -> float:
     return max(0.0, denied) / parallelism
 
 
-def _seconds_waited(before: Thread | None, after: Thread, elapsed: float) -> float:
+def _seconds_waited(before: ThreadTimes | None, after: ThreadTimes, elapsed: float) -> float:
     if before is None:
         return min(elapsed, after.seconds_waited)
     if before.state == after.state == _RUNNABLE and before.times_slept == after.times_slept:
@@ -131,7 +131,7 @@ def _seconds_waited(before: Thread | None, after: Thread, elapsed: float) -> flo
     return min(elapsed, max(0.0, after.seconds_waited - before.seconds_waited))
 
 
-def _cpu_seconds(before: Sample, after: Sample) -> float:
+def _cpu_seconds(before: CpuSample, after: CpuSample) -> float:
     by_threads = 0.0
     for tid, thread in after.threads.items():
         earlier = before.threads.get(tid)
@@ -143,7 +143,7 @@ def _cpu_seconds(before: Sample, after: Sample) -> float:
     return max(by_threads, by_processes - 2 * _CLOCK_TICK)
 
 
-def _is_busy(tid: int, thread: Thread) -> bool:
+def _is_busy(tid: int, thread: ThreadTimes) -> bool:
     """Tell whether the thread can run, waits for a disk, or waits only for the supervisor."""
     if thread.state == "t":
         unhandled_stop = os.WSTOPPED | os.WNOHANG | os.WNOWAIT | kernel.WAIT_ALL
@@ -152,13 +152,13 @@ def _is_busy(tid: int, thread: Thread) -> bool:
     return thread.state in _BUSY
 
 
-def _stayed_stopped(before: Sample, after: Sample) -> bool:
+def _stayed_stopped(before: CpuSample, after: CpuSample) -> bool:
     are_stopped = all(thread.state in _STOPPED for thread in after.threads.values())
     return bool(after.threads) and are_stopped and before.threads == after.threads
 
 
-def _take_sample(now: float, roots: Iterable[int], times_throttled: int) -> Sample:
-    threads: dict[int, Thread] = {}
+def _take_sample(now: float, roots: Iterable[int], times_throttled: int) -> CpuSample:
+    threads: dict[int, ThreadTimes] = {}
     process_seconds: dict[int, float] = {}
     cores: set[int] = set()
     pending = list(roots)
@@ -176,7 +176,7 @@ def _take_sample(now: float, roots: Iterable[int], times_throttled: int) -> Samp
                     threads[tid] = thread
                     with suppress(OSError):
                         cores |= os.sched_getaffinity(tid)
-    return Sample(now, threads, process_seconds, _core_seconds(cores), times_throttled)
+    return CpuSample(now, threads, process_seconds, _core_seconds(cores), times_throttled)
 
 
 def children_of(pid: int, tid: int) -> list[int]:
@@ -184,14 +184,14 @@ def children_of(pid: int, tid: int) -> list[int]:
     return [int(child) for child in read_text(f"/proc/{pid}/task/{tid}/children").split()]
 
 
-def read_thread(pid: int, tid: int) -> Thread | None:
+def read_thread(pid: int, tid: int) -> ThreadTimes | None:
     """Return the thread's totals, or None if the process has no such live thread."""
     folder = f"/proc/{pid}/task/{tid}"
     status = _STATE_AND_SLEEPS.search(read_text(f"{folder}/status"))
     if not status or status[1] in _DEAD:
         return None
     run, waited, _ = (read_text(f"{folder}/schedstat") or "0 0 0").split()
-    return Thread(status[1], int(status[2]), int(run) / 1e9, int(waited) / 1e9)
+    return ThreadTimes(status[1], int(status[2]), int(run) / 1e9, int(waited) / 1e9)
 
 
 def _core_seconds(cores: set[int]) -> dict[int, float]:

@@ -64,7 +64,7 @@ class Symbols:
         return False
 
     def symbol(self, address: int) -> tuple[str | None, int]:
-        """The name and start of the function that covers the address, and not just a near one."""
+        """Return the name and start of the function that covers the address, not a near one."""
         module, offset, symbol = self.module(address), Word(), Symbol()
         name = module and self._dw.dwfl_module_addrinfo(
             module, address, byref(offset), symbol, None, None, None
@@ -117,9 +117,9 @@ class Symbols:
         return qualified or _text(self._dw.dwarf_diename(function))
 
     def _functions_around(self, parent: Any, address: int) -> list[Any]:
-        """Outermost first. libdw's own search gives up on code optimised at link time."""
+        """Return the functions at an address, outermost first. libdw's search fails on LTO."""
         for tag, ranges, child in self._scopes_in(parent):
-            if tag == _NAMESPACE or any(address in each for each in ranges):
+            if tag == _NAMESPACE or any(address in span for span in ranges):
                 inner = self._functions_around(child, address)
                 if tag in (_SUBPROGRAM, _INLINED):
                     return [child, *inner]
@@ -128,7 +128,7 @@ class Symbols:
         return []
 
     def _scopes_in(self, parent: Any) -> Iterator[_Scope]:
-        """Each is read once: link-time optimisation puts all of CPython into one unit."""
+        """Yield a DIE's scopes, reading each only once: LTO puts all of CPython into one unit."""
         key = ctypes.cast(parent, ctypes.POINTER(c_void_p))[0]
         read, unread = self._scopes.setdefault(key, ([], self._read_scopes(parent)))
         yield from read
@@ -138,7 +138,7 @@ class Symbols:
 
     def _read_scopes(self, parent: Any) -> Iterator[_Scope]:
         child, bounds = Die(), (Word(), Word(), Word())
-        pointers, (_, low, high) = [byref(each) for each in bounds], bounds
+        pointers, (_, low, high) = [byref(bound) for bound in bounds], bounds
         more = self._dw.dwarf_child(parent, child) == 0
         while more:
             if (tag := self._dw.dwarf_tag(child)) in _SCOPES:

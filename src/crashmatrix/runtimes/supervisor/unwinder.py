@@ -28,13 +28,13 @@ def backtraces(
     places: Places,
     signature_bits: int,
 ) -> list[list[dict[str, Any]]]:
-    processes: dict[bytes, Process] = {}
+    processes: dict[bytes, Unwinder] = {}
     stacks = []
     for (tid, registers), memory in zip(threads, memories, strict=True):
         with open(f"/proc/{tid}/status", "rb") as status:
             group = next(line for line in status if line.startswith(b"Tgid"))
         if group not in processes:
-            processes[group] = Process(
+            processes[group] = Unwinder(
                 library, _session_of_process(library, tid), tid, partial(_read, memory), places
             )
             processes[group].signature_bits = signature_bits
@@ -73,7 +73,7 @@ def _read(memory: int, address: int, size: int) -> bytes:
         return b""
 
 
-class Process:
+class Unwinder:
     # Whether a stack begins where the last signal interrupted it, and not in the handler.
     skips_handlers = False
     # Where arm64 signs return addresses. Only the newest libdw can be told, so it never sees them.
@@ -119,10 +119,13 @@ class Process:
             addresses += stack_scan.walk_past_library(self, registers)
         else:
             addresses += self.walk(registers)
-        return [frame for address in addresses for frame in self.symbols.frames_at(address)]
+        frames = []
+        for address in addresses:
+            frames += self.symbols.frames_at(address)
+        return frames
 
     def walk(self, registers: list[int]) -> list[int]:
-        """An address inside each frame's current instruction, innermost first."""
+        """Return an address inside each frame's current instruction, innermost first."""
         if not self._attached:
             # libdw learns the architecture from any one of the program's modules.
             elf = next(filter(None, map(self.symbols.elf, reversed(registers))), None)
@@ -157,7 +160,7 @@ class Process:
         return int.from_bytes(self.read(address, 8), "little")
 
     def _is_bare_entry_point(self, address: int) -> bool:
-        """libdw would unpack all debug information, in a vain search for the caller of `_start`."""
+        """Tell whether this is `_start`, whose caller libdw would seek in all debug information."""
         start = self.symbols.start_of_module(address)
         header = self.read(start, 32) if start else b""
         entry = int.from_bytes(header[24:], "little") + (start if header[16:17] == b"\3" else 0)

@@ -16,7 +16,7 @@ _FIELD = re.compile(r"^(\w+):\s+(\d+)", re.MULTILINE)
 BYTES_PER_FILE = 4096
 
 
-class Process(NamedTuple):
+class ProcessUsage(NamedTuple):
     parent: int
     threads: int
     # Pages that a fork shares count in each process that has them.
@@ -40,15 +40,15 @@ class OpenFile(NamedTuple):
     is_deleted: bool
 
 
-def process_tree(roots: Iterable[int]) -> dict[int, Process]:
+def process_tree(roots: Iterable[int]) -> dict[int, ProcessUsage]:
     """Return these processes and their descendants, by process id."""
-    processes: dict[int, Process] = {}
+    processes: dict[int, ProcessUsage] = {}
     pending = list(roots)
     while pending:
         pid = pending.pop()
         if pid in processes or not (status := numbers_in(f"/proc/{pid}/status")):
             continue
-        processes[pid] = Process(
+        processes[pid] = ProcessUsage(
             parent=status["PPid"],
             threads=status["Threads"],
             private_bytes=(status.get("RssAnon", 0) + status.get("VmSwap", 0)) * 1024,
@@ -61,13 +61,15 @@ def process_tree(roots: Iterable[int]) -> dict[int, Process]:
     return processes
 
 
-def memory_at_most(processes: dict[int, Process]) -> Memory:
+def memory_at_most(processes: dict[int, ProcessUsage]) -> Memory:
     """Return a quick upper bound, which counts a shared page once for each process."""
-    private = sum(p.private_bytes + p.page_table_bytes for p in processes.values())
+    private = sum(
+        process.private_bytes + process.page_table_bytes for process in processes.values()
+    )
     return Memory(private, sum(process.shared_bytes for process in processes.values()))
 
 
-def exact_memory(processes: dict[int, Process]) -> Memory:
+def exact_memory(processes: dict[int, ProcessUsage]) -> Memory:
     """Count each page once. The kernel walks every page for this, so it is slow."""
     if len(processes) == 1:
         return memory_at_most(processes)

@@ -52,7 +52,7 @@ def enter(rules: dict[str, Any], *, has_own_network: bool) -> int | None:
 
 
 def _holds_files_of_the_user(folder: str) -> bool:
-    """Landlock cannot allow new files in a folder without exposing those that are there."""
+    """Tell whether a folder has writable files, which Landlock would expose along with new ones."""
     try:
         with os.scandir(folder) as entries:
             others = [entry for entry in entries if not entry.name.startswith(_PYTHONS_SEGMENTS)]

@@ -48,7 +48,7 @@ def restrict(
     """Filter this process's calls. Return the descriptor on which they ask, if any of them do."""
     if not seccomp.knows_this_machine():
         raise OSError(f"it does not know the system calls of {os.uname().machine}")
-    refuse, rules = FAIL | errno.EPERM, seccomp.Rules()
+    refuse, rules = FAIL | errno.EPERM, seccomp.Filter()
     for name in _ABSENT:
         rules.add(name, FAIL | errno.ENOSYS)
     # A limit on another process's CPU time would end it.

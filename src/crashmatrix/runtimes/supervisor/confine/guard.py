@@ -1,4 +1,4 @@
-"""Answers the system calls for which a confined program must ask. It runs in the supervisor."""
+"""Answer, in the supervisor, the system calls for which a confined program needs permission."""
 
 import errno
 import fcntl
@@ -15,7 +15,7 @@ from .calls import METADATA_CALLS, SIGNAL_CALLS, FileCall
 _RECEIVE, _RESPOND = 0xC0502100, 0xC0182101
 _REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _CONTINUE = 1
-_WORKING_FOLDER, _DO_NOT_FOLLOW = -100, 0x100
+_DO_NOT_FOLLOW = 0x100
 _PATH_BYTES = 4096
 # Some releases of `multiprocessing` listen on an abstract socket of this name.
 _PYTHONS_LISTENER = b"\0listener-"
@@ -23,7 +23,7 @@ _PYTHONS_LISTENER = b"\0listener-"
 
 class Guard:
     def __init__(self, listener: int, parent: int, rules: dict[str, Any]) -> None:
-        """The job is all that descends from `parent`. `rules` are those of `confine.enter`."""
+        """Guard the job that descends from `parent`. `rules` are those of `confine.enter`."""
         self.listener = listener
         self.has_callers = True
         self._parent = parent
@@ -34,7 +34,7 @@ class Guard:
         self._display = rules["display"].encode()
 
     def answer(self, events: int) -> None:
-        """Let the next call that waits go on, or make it fail. `events` are the listener's."""
+        """Allow or fail the next waiting call. `events` are the listener's poll events."""
         if not events & select.POLLIN:
             self.has_callers = False
             return
@@ -52,18 +52,18 @@ class Guard:
 
     def _allows(self, tid: int, call: str, arguments: list[int]) -> bool:
         if call in SIGNAL_CALLS:
-            return self._is_of_the_job(_as_int(arguments[0]))
+            return self._belongs_to_job(_as_int(arguments[0]))
         if call == "fcntl":
-            return self._is_of_the_job(_as_int(arguments[2]))
+            return self._belongs_to_job(_as_int(arguments[2]))
         if call == "pidfd_send_signal":
             target = usage.numbers_in(f"/proc/{tid}/fdinfo/{_as_int(arguments[0])}").get("Pid")
-            return bool(target) and self._is_of_the_job(target or 0)
+            return bool(target) and self._belongs_to_job(target or 0)
         if call == "connect":
             return self._may_connect(tid, _read(tid, arguments[1], min(arguments[2], 128)))
         return self._is_own(_file_of(tid, METADATA_CALLS[call], arguments))
 
-    def _is_of_the_job(self, target: int) -> bool:
-        """As for `kill`, 0 is the caller's group, and a negative number names a group's leader."""
+    def _belongs_to_job(self, target: int) -> bool:
+        """Tell whether a `kill` target belongs to the job. 0 and negative numbers name groups."""
         if target == 0:
             return True
         pid = abs(target)
@@ -80,7 +80,7 @@ class Guard:
         if name.startswith(b"\0"):
             is_own = name == self._display or name.startswith(_PYTHONS_LISTENER)
             return self._has_own_network or is_own
-        path = _resolved(tid, _WORKING_FOLDER, name.partition(b"\0")[0])
+        path = _resolved(tid, kernel.AT_FDCWD, name.partition(b"\0")[0])
         # A folder that could take no layer is read-only, and still has the machine's sockets.
         is_read_only = os.statvfs(f"/proc/{tid}/root{path}").f_flag & os.ST_RDONLY
         return self._is_own(path) and not is_read_only
@@ -91,7 +91,7 @@ class Guard:
 
 
 def _file_of(tid: int, call: FileCall, arguments: list[int]) -> str:
-    descriptor = _WORKING_FOLDER if call.descriptor is None else _as_int(arguments[call.descriptor])
+    descriptor = kernel.AT_FDCWD if call.descriptor is None else _as_int(arguments[call.descriptor])
     name = b""
     if call.path is not None and arguments[call.path]:
         name = _read(tid, arguments[call.path], _PATH_BYTES).partition(b"\0")[0]
@@ -103,7 +103,7 @@ def _file_of(tid: int, call: FileCall, arguments: list[int]) -> str:
 def _resolved(tid: int, folder: int, name: bytes, *, follows_links: bool = True) -> str:
     """Return the real path of a name that a thread uses, relative to one of its descriptors."""
     path = os.fsdecode(name)
-    start = f"/proc/{tid}/cwd" if folder == _WORKING_FOLDER else f"/proc/{tid}/fd/{folder}"
+    start = f"/proc/{tid}/cwd" if folder == kernel.AT_FDCWD else f"/proc/{tid}/fd/{folder}"
     if not path:
         return os.readlink(start)
     if path.startswith("/proc/self/"):

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from .. import kernel
 from ..crashes import Crashes
-from .processes import Program
+from .processes import TracedProgram
 
 
 class CrashChoice:
@@ -15,13 +15,13 @@ class CrashChoice:
 
     def __init__(self, main_pid: int, new_watch: Callable[[], Crashes]) -> None:
         self._main_pid, self._new_watch = main_pid, new_watch
-        self._watches: WeakKeyDictionary[Program, Crashes] = WeakKeyDictionary()
-        self._faulted: WeakSet[Program] = WeakSet()
+        self._watches: WeakKeyDictionary[TracedProgram, Crashes] = WeakKeyDictionary()
+        self._faulted: WeakSet[TracedProgram] = WeakSet()
         self.crash: dict[str, Any] | None = None
-        self.program: Program | None = None
+        self.program: TracedProgram | None = None
         self.seconds_held = 0.0
 
-    def on_signal(self, tid: int, number: int, program: Program) -> None:
+    def on_signal(self, tid: int, number: int, program: TracedProgram) -> None:
         if kernel.signal_origin(tid)[0] > 0:
             self._faulted.add(program)
         if self.program and self._rank(program) >= self._rank(self.program):
@@ -36,10 +36,10 @@ class CrashChoice:
             self.crash, self.program = crash, program
             self.seconds_held += watch.seconds_held
 
-    def _rank(self, program: Program) -> tuple[bool, bool, int]:
+    def _rank(self, program: TracedProgram) -> tuple[bool, bool, int]:
         return program.pid != self._main_pid, not program.python, program.depth
 
-    def _is_passed_on(self, number: int, program: Program) -> bool:
+    def _is_passed_on(self, number: int, program: TracedProgram) -> bool:
         """Tell whether a wrapper, such as `timeout`, is only dying of its child's signal."""
         if not (self.crash and self.program) or self.crash["signal"] != number:
             return False

@@ -7,7 +7,7 @@ from typing import Any
 from .. import kernel, python_dump
 from ..link_map import libraries_of
 from ..stacks import Stacks
-from .processes import Program
+from .processes import TracedProgram
 
 _MAX_PYTHONS, _MAX_THREADS = 64, 512
 # wait4 and waitid
@@ -19,28 +19,29 @@ _WAIT_FOR_PEER = re.compile(r"/(multiprocessing|concurrent/futures|execnet|xdist
 
 
 def inspect(
-    threads: dict[int, Program], stacks: Stacks, home: str, main_pid: int
-) -> tuple[Program, dict[str, Any]]:
+    threads: dict[int, TracedProgram], stacks: Stacks, home: str, main_pid: int
+) -> tuple[TracedProgram, dict[str, Any]]:
     """Return the stuck program and the report's fields. The `threads` are stopped, oldest first."""
     calls = {tid: kernel.read_text(f"/proc/{tid}/syscall").partition(" ")[0] for tid in threads}
     registers = {tid: kernel.registers(tid) for tid in threads}
     # Each process is asked through its main thread, unless that has ended.
-    spokesmen: dict[Program, int] = {}
+    representatives: dict[TracedProgram, int] = {}
     for tid, program in threads.items():
-        if tid == program.pid or program not in spokesmen:
-            spokesmen[program] = tid
-    dumps: dict[Program, str] = {}
-    for program, tid in spokesmen.items():
+        if tid == program.pid or program not in representatives:
+            representatives[program] = tid
+    dumps: dict[TracedProgram, str] = {}
+    for program, tid in representatives.items():
         if len(dumps) < _MAX_PYTHONS and (dump := python_dump.take(tid, f"{home}/.hang-{tid}")):
             dumps[program] = dump
 
-    def innocence(program: Program) -> tuple[bool, int, int]:
-        waiting = waiting_rank(dumps.get(program, ""), calls[spokesmen[program]] in _WAITS)
+    def suspect_order(program: TracedProgram) -> tuple[bool, int, int]:
+        """Return a sort key that puts the process most likely to be the stuck one first."""
+        waiting = waiting_rank(dumps.get(program, ""), calls[representatives[program]] in _WAITS)
         # Among processes that all wait for a child, the innermost is nearest to the cause.
         depth = -program.depth if waiting == 2 else program.depth
         return not (program.python or program in dumps), waiting, depth
 
-    stuck = min(spokesmen, key=innocence)
+    stuck = min(representatives, key=suspect_order)
     order = sorted(threads, key=lambda tid: (threads[tid] is not stuck, tid != threads[tid].pid))
     order = [tid for tid in order if registers[tid]][:_MAX_THREADS]
     unwound, problem = stacks.unwind([(tid, registers[tid]) for tid in order])
@@ -57,7 +58,7 @@ def inspect(
         "hung": hung,
         "hung_problem": problem,
         "hung_python_dump": dumps.get(stuck, ""),
-        "hung_libraries": libraries_of(spokesmen[stuck]),
+        "hung_libraries": libraries_of(representatives[stuck]),
     }
 
 

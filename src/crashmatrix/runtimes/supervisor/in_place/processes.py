@@ -14,10 +14,10 @@ _PYTHON = re.compile(r"(platform-)?(python|pypy)[\d.]*[dmtu]*(-dbg|-debug)?")
 _AT_EXECFN, _PATH_MAX = 31, 4096
 
 
-class Program:
+class TracedProgram:
     """One process, from its fork or exec to its next exec or its end."""
 
-    def __init__(self, pid: int, parent: "Program | None") -> None:
+    def __init__(self, pid: int, parent: "TracedProgram | None") -> None:
         self.pid, self.parent = pid, parent
         self.depth: int = parent.depth + 1 if parent else 0
         self.binary: str = parent.binary if parent else ""
@@ -26,15 +26,15 @@ class Program:
         self.python: dict[str, Any] | None = parent.python if parent else None
         self.installation: tuple[str, str] | None = parent.installation if parent else None
 
-    def lineage(self) -> Iterator["Program"]:
+    def lineage(self) -> Iterator["TracedProgram"]:
         """Yield this program, and then its ancestors."""
-        program: Program | None = self
+        program: TracedProgram | None = self
         while program:
             yield program
             program = program.parent
 
     def main_python(self) -> dict[str, Any] | None:
-        """Return the start of the outermost ancestor that runs on the nearest one's Python."""
+        """Return how the outermost ancestor that shares the nearest Python was started."""
         pythons = [program for program in self.lineage() if program.python]
         alike = [program for program in pythons if program.installation == pythons[0].installation]
         return alike[-1].python if alike else None
@@ -43,10 +43,10 @@ class Program:
 class Processes:
     def __init__(self, main_pid: int) -> None:
         # The living ones by process id, oldest first, and the same by the id of each thread.
-        self.by_pid = {main_pid: Program(main_pid, None)}
+        self.by_pid = {main_pid: TracedProgram(main_pid, None)}
         self.by_thread = dict(self.by_pid)
-        self.first_python: Program | None = None
-        self.last_failed_python: Program | None = None
+        self.first_python: TracedProgram | None = None
+        self.last_failed_python: TracedProgram | None = None
         self.child_failed = False
         # The size of each file when it first served as standard error, by device and inode.
         self.earlier_output: dict[tuple[int, int], int] = {}
@@ -59,12 +59,12 @@ class Processes:
         if status and status["State"] not in "ZX":
             pid = int(status["Tgid"])
             if pid not in self.by_pid:
-                self.by_pid[pid] = Program(pid, self.by_pid.get(int(status["PPid"])))
+                self.by_pid[pid] = TracedProgram(pid, self.by_pid.get(int(status["PPid"])))
             self.by_thread[tid] = self.by_pid[pid]
 
-    def on_exec(self, pid: int) -> Program:
+    def on_exec(self, pid: int) -> TracedProgram:
         before = self.by_pid.get(pid)
-        program = Program(pid, before.parent if before else None)
+        program = TracedProgram(pid, before.parent if before else None)
         program.python = program.installation = None
         for tid in self.threads_of(pid):
             del self.by_thread[tid]
@@ -139,7 +139,7 @@ def _without_dots(path: str) -> str:
 
 
 def _venv_of(executable: str) -> str:
-    """Two virtual environments share one binary, and are still different Pythons."""
+    """Return an executable's virtual environment. Two of them may share one binary."""
     folder = os.path.dirname(executable)
     for root in (folder, os.path.dirname(folder)):
         if os.path.exists(f"{root}/pyvenv.cfg"):
@@ -148,6 +148,7 @@ def _venv_of(executable: str) -> str:
 
 
 def _input_of(pid: int) -> dict[str, Any]:
+    """Describe where a process's standard input comes from."""
     with suppress(OSError):
         status = os.stat(f"/proc/{pid}/fd/0")
         if stat.S_ISREG(status.st_mode) and status.st_nlink:

@@ -30,7 +30,9 @@ class Stderr(Output):
     terminal: Terminal | None = None
 
     def must_carry(self, stream: int) -> bool:
-        """Tell whether another stream has to take the same way, to stay in order with this one."""
+        """Tell whether another stream must go through the relay too, to stay in order with this
+        one.
+        """
         return False
 
     def start(self) -> None:

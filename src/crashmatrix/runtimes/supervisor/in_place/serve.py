@@ -10,7 +10,7 @@ from typing import Any
 from .. import kernel
 from ..stacks import Frames, Stacks
 from .relay import open_stderr
-from .start import Command
+from .start import StartedCommand
 from .tracer import Tracer
 
 
@@ -21,7 +21,7 @@ class _Harness:
         self._answers = open(line, "rb", closefd=False)  # noqa: SIM115
 
     def receive(self) -> Any:
-        """Return None if the harness has gone."""
+        """Return the next message, or None if the harness has gone."""
         with suppress(OSError, ValueError):
             return json.loads(self._answers.readline())
         return None
@@ -34,7 +34,7 @@ class _Harness:
 
 
 class _StacksOnDemand(Stacks):
-    """Asks for libdw only when there is a stack to unwind, since it may have to be downloaded."""
+    """Asks the harness for libdw only when there is a stack to unwind: it may need a download."""
 
     def __init__(self, harness: _Harness) -> None:
         super().__init__({}, "/proc/")  # there is no scratch folder, and no binary is in this one
@@ -50,7 +50,7 @@ class _StacksOnDemand(Stacks):
 
 
 def main() -> None:
-    """The one argument is the descriptor of a socket to the harness."""
+    """Run one command. The only argument is the descriptor of a socket to the harness."""
     kernel.block_signals(True)
     _fill_closed_streams()
     harness = _Harness(int(sys.argv[1]))
@@ -58,7 +58,7 @@ def main() -> None:
         ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
         stderr = open_stderr(request["keep"])
         streams = [1, 2] if request["stdout_to_stderr"] or stderr.must_carry(1) else [2]
-        command = Command(request, stderr.writer, streams, ignores_children=ignores_children)
+        command = StartedCommand(request, stderr.writer, streams, ignores_children=ignores_children)
         stderr.start()
         tracer = Tracer(command, stderr, _StacksOnDemand(harness), harness.line)
         answer = tracer.run(request["timeout"])
@@ -68,7 +68,7 @@ def main() -> None:
 
 
 def _fill_closed_streams() -> None:
-    """Keep other files from taking the place of a closed stream. For the command it stays shut."""
+    """Open /dev/null on closed standard streams. For the command they stay closed."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from .. import kernel
 
 
-class Command:
+class StartedCommand:
     def __init__(
         self, request: dict[str, Any], output: int, streams: list[int], *, ignores_children: bool
     ) -> None:
@@ -58,7 +58,7 @@ def _restore_signals(blocked: list[int], ignores_children: bool) -> None:
 
 
 def _execute(program: str, argv: list[str], env: dict[str, str]) -> NoReturn:
-    """The texts hold bytes as Latin-1, which no difference of locale can garble."""
+    """Exec the program. The strings hold bytes as Latin-1, which no locale can garble."""
     path = program.encode("latin-1")
     words = [word.encode("latin-1") for word in argv]
     variables = {name.encode("latin-1"): value.encode("latin-1") for name, value in env.items()}

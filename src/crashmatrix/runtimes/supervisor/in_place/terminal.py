@@ -45,10 +45,11 @@ class Terminal:
         return chunk.replace(b"\r\n", b"\n")
 
     def milliseconds_to_wait(self) -> int | None:
-        """Nothing tells of a change of modes, so `keep_in_step` must be called this often."""
+        """Return how often `keep_in_step` must be called, since mode changes raise no event."""
         return _TICK_MILLISECONDS if self._is_in_use else None
 
     def keep_in_step(self) -> None:
+        """Copy the command's terminal modes to the real terminal."""
         with suppress(OSError, termios.error):
             if self._is_in_use and _is_in_foreground():
                 modes = termios.tcgetattr(self._master)

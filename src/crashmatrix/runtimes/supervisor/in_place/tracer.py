@@ -15,11 +15,10 @@ from ..interrupted_calls import InterruptedCalls
 from ..stacks import Stacks
 from . import untraceable
 from .crash_choice import CrashChoice
-from .processes import Processes, Program
+from .processes import Processes, TracedProgram
 from .relay import Stderr
-from .start import Command
+from .start import StartedCommand
 
-_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 # What `Crashes` asks of a job. The stacks find their own libdw.
 _JOB = {"child_crashes": True, "emulator": (), "libdw": True, "is_only_run": True}
@@ -31,7 +30,7 @@ _READ = "0" if os.uname().machine == "x86_64" else "63"
 
 
 class Tracer:
-    def __init__(self, command: Command, stderr: Stderr, stacks: Stacks, line: int) -> None:
+    def __init__(self, command: StartedCommand, stderr: Stderr, stacks: Stacks, line: int) -> None:
         self._command, self._stderr, self._stacks, self._line = command, stderr, stacks, line
         self._harness = os.getppid()
         self._signals = kernel.open_signal_queue()
@@ -90,7 +89,7 @@ class Tracer:
         self._take_signals()
         return self._answer(report, culprit)
 
-    def _answer(self, report: dict[str, Any], culprit: Program | None) -> dict[str, Any]:
+    def _answer(self, report: dict[str, Any], culprit: TracedProgram | None) -> dict[str, Any]:
         origin = culprit or self._processes.last_failed_python or self._processes.first_python
         report = {
             "stderr": self._stderr.text(),
@@ -108,7 +107,7 @@ class Tracer:
         }
 
     def _clock(self) -> float:
-        """It stands still while a crash is looked at, and between Ctrl-Z and `fg`."""
+        """Return a time that stands still while a crash is inspected, and from Ctrl-Z to `fg`."""
         now = time.monotonic()
         if self._suspended_at and kernel.status_of(self._harness).get("State") in ("T", "t"):
             now = self._suspended_at
@@ -134,7 +133,7 @@ class Tracer:
                 self._has_events = True
             elif number in _INTERRUPTS and signal.getsignal(number) != signal.SIG_IGN:
                 self._on_interrupt(number, sender)
-            elif number in _JOB_CONTROL:
+            elif number in kernel.JOB_CONTROL_SIGNALS:
                 self._suspended_at = time.monotonic()
             elif number == signal.SIGCONT:
                 if self._suspended_at:
@@ -179,7 +178,7 @@ class Tracer:
             self._on_new_program(tid, event)
         elif self._holds(tid):
             return
-        elif number in _JOB_CONTROL:
+        elif number in kernel.JOB_CONTROL_SIGNALS:
             kernel.leave_stopped(tid)
         else:
             kernel.resume(tid)
@@ -198,7 +197,7 @@ class Tracer:
             kernel.interrupt(tid)  # in the middle of a system call it cannot be borrowed
         kernel.resume(tid)
 
-    def _on_exec(self, pid: int) -> Program:
+    def _on_exec(self, pid: int) -> TracedProgram:
         program = self._processes.on_exec(pid)
         if pid == self._command.pid:
             self._main = program
@@ -215,7 +214,7 @@ class Tracer:
             number = 0
         elif number in (signal.SIGWINCH, signal.SIGCONT) and self._stderr.terminal:
             self._stderr.terminal.copy_size()
-        elif number in _JOB_CONTROL and self._stderr.terminal:
+        elif number in kernel.JOB_CONTROL_SIGNALS and self._stderr.terminal:
             self._follow_into_background(tid)
         if number in CRASH_SIGNALS or not self._holds(tid, number):
             kernel.resume(tid, number)
@@ -242,11 +241,12 @@ class Tracer:
         return self._held
 
     def _holds(self, tid: int, number: int = 0) -> bool:
+        """Keep a thread stopped if the command is being stopped, and tell whether it was kept."""
         if self._held is not None:
             self._held[tid] = number
         return self._held is not None
 
-    def _inspect_hang(self) -> tuple[Program, dict[str, Any]]:
+    def _inspect_hang(self) -> tuple[TracedProgram, dict[str, Any]]:
         """Stop every thread of the command, and take their stacks."""
         if not self._command.traced:
             pythons = [program for program in self._processes.by_pid.values() if program.python]
@@ -254,7 +254,7 @@ class Tracer:
         held = self._start_holding()
         pids = self._members()
 
-        def threads() -> dict[int, Program]:
+        def threads() -> dict[int, TracedProgram]:
             known = self._processes.by_thread.items()
             return {tid: program for tid, program in known if program.pid in pids}
 

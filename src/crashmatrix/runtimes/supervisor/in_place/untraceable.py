@@ -1,4 +1,4 @@
-"""Letting go of the programs that cannot work under a tracer.
+"""Detach from the programs that cannot work under a tracer.
 
 A debugger must trace its own children. A set-uid program such as sudo is denied its rights if it
 is traced when it starts, so it is made to start again, untraced, before its first instruction.
@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from .. import kernel
 from ..kernel import RDI, RDX, RED_ZONE, RIP, RSI, RSP
-from .processes import Program
+from .processes import TracedProgram
 
 _DEBUGGERS = ("gdb", "gdb-multiarch", "lldb-server", "ltrace", "rr", "strace")
 # x86-64 for: execve(rdi, rsi, rdx); exit_group(126)
@@ -19,17 +19,17 @@ _START_AGAIN = bytes.fromhex("b83b000000 0f05 bf7e000000 b8e7000000 0f05")
 _LONG_MODE, _CODE_SEGMENT = 0x33, 17
 
 
-def let_go(program: Program) -> bool:
-    """Detach from a program that is stopped at its exec, if it needs that. Return whether so."""
-    if program.name not in _DEBUGGERS and not (
-        _lacks_its_rights(program) and _start_again(program)
-    ):
+def let_go(program: TracedProgram) -> bool:
+    """Detach from a program stopped at its exec if tracing would break it, and tell if so."""
+    is_debugger = program.name in _DEBUGGERS
+    if not (is_debugger or (_lacks_its_rights(program) and _start_again(program))):
         return False
     kernel.detach(program.pid)
     return True
 
 
-def _lacks_its_rights(program: Program) -> bool:
+def _lacks_its_rights(program: TracedProgram) -> bool:
+    """Tell whether tracing has cost a program its set-uid, set-gid or file capabilities."""
     if os.geteuid() == 0:
         return False  # root's tracees are denied nothing
     with suppress(OSError):
@@ -43,7 +43,8 @@ def _lacks_its_rights(program: Program) -> bool:
     return False
 
 
-def _start_again(program: Program) -> bool:
+def _start_again(program: TracedProgram) -> bool:
+    """Patch a process so that its first instructions exec its program again."""
     if os.uname().machine != "x86_64":
         return False
     registers = kernel.raw_registers(program.pid)
