@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import Evidence
 from crashmatrix.investigate.bisect.axis import Axis, Point
-from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, End, EndKind, Span
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, EndKind, RangeEnd, Span
 from crashmatrix.investigate.compare import Change
 from crashmatrix.model.vocabulary import Outcome
 
@@ -25,7 +25,7 @@ def with_open_end(found: CaseBisection, boundary: Boundary, kind: EndKind) -> Ca
     """Withdraw a boundary that a further experiment has put in doubt, if this bisection has it."""
     if boundary not in found.boundaries:
         return found
-    end, spans = End(kind, boundary.clean_side), []
+    end, spans = RangeEnd(kind, boundary.clean_side), []
     for span in found.spans:
         if boundary.begins_bug and span.first == boundary.after:
             span = replace(span, older_end=end, already_bad=True)
@@ -40,7 +40,7 @@ def with_open_end(found: CaseBisection, boundary: Boundary, kind: EndKind) -> Ca
     )
 
 
-def _end(span: Span, found: CaseBisection, axis: Axis, *, is_newer: bool) -> End:
+def _end(span: Span, found: CaseBisection, axis: Axis, *, is_newer: bool) -> RangeEnd:
     """Classify the older or the newer end of a span that has the bug."""
     edge = span.last if is_newer else span.first
     for change in (*found.boundaries, *found.undecided):
@@ -50,15 +50,15 @@ def _end(span: Span, found: CaseBisection, axis: Axis, *, is_newer: bool) -> End
         is_clean = change.clean_side or (is_newer and change.is_fix)
         if not is_clean:
             is_bug = change.begins_bug == change.ends_bug
-            return End(EndKind.CONTINUES if is_bug else EndKind.UNRELATED_ERROR, far)
+            return RangeEnd(EndKind.CONTINUES if is_bug else EndKind.UNRELATED_ERROR, far)
         if change not in found.boundaries:
-            return End(EndKind.OUT_OF_TIME if found.expired else EndKind.UNCONFIRMED, far)
+            return RangeEnd(EndKind.OUT_OF_TIME if found.expired else EndKind.UNCONFIRMED, far)
         if not change.untested:
-            return End(EndKind.BOUNDARY, far)
+            return RangeEnd(EndKind.BOUNDARY, far)
         # The bug ends somewhere among those that could not be tested.
         next_name = change.untested[0 if is_newer else -1]
         neighbor = next(point for point in axis.points if point.name == next_name)
-        return End(_why_untested(neighbor, found, axis), next_name)
+        return RangeEnd(_why_untested(neighbor, found, axis), next_name)
     points = axis.points if is_newer else axis.points[::-1]
     beyond = points[[point.name for point in points].index(edge) + 1 :]
     spans = found.spans if is_newer else found.spans[::-1]
@@ -66,15 +66,15 @@ def _end(span: Span, found: CaseBisection, axis: Axis, *, is_newer: bool) -> End
     if not is_newer and (not beyond or beyond[0].series != span.series):
         # A series branches off before the patch releases of the one before it.
         if any(other.evidence is Evidence.BUG for other in further):
-            return End(EndKind.CONTINUES)
+            return RangeEnd(EndKind.CONTINUES)
     elif further and further[0].series == span.series and further[0].evidence is Evidence.BUG:
-        return End(EndKind.CONTINUES)
+        return RangeEnd(EndKind.CONTINUES)
     if is_newer and beyond and beyond[0].series != span.series:
         # The series ends here. A later one leaves that open only if none of its runs told anything.
         beyond = () if further else tuple(point for point in beyond if point.name in found.probes)
     if not beyond:
-        return End(EndKind.NEWEST if is_newer else EndKind.OLDEST)
-    return End(_why_untested(beyond[0], found, axis), beyond[0].name)
+        return RangeEnd(EndKind.NEWEST if is_newer else EndKind.OLDEST)
+    return RangeEnd(_why_untested(beyond[0], found, axis), beyond[0].name)
 
 
 def _why_untested(point: Point, found: CaseBisection, axis: Axis) -> EndKind:

@@ -93,7 +93,7 @@ class EndKind(StrEnum):
     LAYOUT = "layout"
 
 
-class End(msgspec.Struct, frozen=True):
+class RangeEnd(msgspec.Struct, frozen=True):
     kind: EndKind
     # The version beyond the end that decided its kind.
     neighbor: str | None = None
@@ -127,8 +127,8 @@ class Span(msgspec.Struct, frozen=True, kw_only=True):
     # It follows the span before it directly, and differs only in how often it fails.
     continues: bool = False
     # Set if it has the bug.
-    older_end: End | None = None
-    newer_end: End | None = None
+    older_end: RangeEnd | None = None
+    newer_end: RangeEnd | None = None
 
     @property
     def affected(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from crashmatrix.engine.evidence import Evidence, evidence, exception_name
 from crashmatrix.engine.sampler import Sample
-from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, End, EndKind
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, EndKind, RangeEnd
 from crashmatrix.investigate.findings import PYTHON
 from crashmatrix.model.text import counted, from_to, in_prose
 from crashmatrix.model.vocabulary import Outcome
@@ -149,11 +149,11 @@ def _outcomes_of(sample: Sample) -> list[Outcome]:
     return sorted({run.outcome for run in runs if evidence(run, sample.sought) is Evidence.BUG})
 
 
-def _is_open(end: End | None) -> bool:
+def _is_open(end: RangeEnd | None) -> bool:
     return end is not None and end.kind in _REASONS
 
 
-def _why_open(end: End, found: CaseBisection) -> str:
+def _why_open(end: RangeEnd, found: CaseBisection) -> str:
     reason = f"{axis_name(found.axis)} {end.neighbor} {_REASONS[end.kind]}"
     if not (probe := found.probes.get(end.neighbor or "")):
         return reason
