@@ -98,7 +98,7 @@ class Sought(msgspec.Struct, frozen=True, kw_only=True):
     # Two further tests against `original`: a frame that the run's Python stack must have, if it has
     # a stack; and whether a new error message about the environment makes it another failure.
     own_line: Frame | None = None
-    minds_complaints: bool = False
+    rejects_environment_errors: bool = False
     # An exception is clean if it comes from the code under test, as a fix's does. That code is
     # where the bug's Python stack points; while there is none, on one of `last_lines`.
     stack: tuple[Frame, ...] = ()
@@ -228,7 +228,7 @@ def why_no_evidence(run: CellResult) -> str:
     return f"{run.outcome}: {run.message}"
 
 
-def most_telling(exceptions: Sequence[str]) -> str:
+def most_suspicious(exceptions: Sequence[str]) -> str:
     """Return the ignored exception that casts most doubt on a run; the first if none does."""
 
     def doubt(exception: str) -> tuple[bool, bool]:
@@ -380,7 +380,7 @@ def has_new_complaint(run: CellResult, original: CellResult) -> bool:
 def _is_same_failure(run: CellResult, original: CellResult, sought: Sought) -> bool:
     if sought.own_line and run.python_stack and sought.own_line not in run.python_stack:
         return False
-    if sought.minds_complaints and has_new_complaint(run, original):
+    if sought.rejects_environment_errors and has_new_complaint(run, original):
         return False
 
     def identity(result: CellResult) -> tuple[object, ...]:

@@ -22,7 +22,7 @@ from crashmatrix.engine.execute.one_run import Detail, stopped
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.judge import judge
 from crashmatrix.engine.ledger import Execution, Ledger, key_of
-from crashmatrix.engine.supply import Supply
+from crashmatrix.engine.prefetch import Prefetcher
 from crashmatrix.engine.tally import Standing, Tally
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported, stop_for
@@ -282,10 +282,10 @@ def _gated(cell: Cell, control: CellResult) -> CellResult:
 
 def open_sampler(services: Services, jobs: int = 1) -> Sampler:
     """One that runs real cells."""
-    supply = Supply(services)
-    return Sampler(supply.run, services.progress, jobs, supply.expect)
+    prefetcher = Prefetcher(services)
+    return Sampler(prefetcher.run, services.progress, jobs, prefetcher.expect)
 
 
 def quiet_sampler(services: Services, jobs: int = 1) -> Sampler:
     """Return a sampler whose runs are not shown or counted among the user's cells."""
-    return Sampler(Supply(services).run, Progress(), jobs)
+    return Sampler(Prefetcher(services).run, Progress(), jobs)

@@ -19,7 +19,7 @@ from crashmatrix.runtimes.pool import SupervisorPool
 from crashmatrix.store.damage import DamageGuard
 from crashmatrix.store.entries import Store
 from crashmatrix.store.listings import Listings
-from crashmatrix.store.provisioned import Lasting, Provisioned
+from crashmatrix.store.provisioned import Provisioned, RunLongMemo
 from crashmatrix.store.services import Services
 
 # The folder that holds the package `supervisor`.
@@ -109,7 +109,7 @@ def open_services(settings: Settings, progress: Progress | None = None) -> Servi
         listings=Listings(settings, progress),
         guard=DamageGuard(store, provisioned),
         run_tool=partial(_run_tool, tools),
-        once=Lasting(store.leases),
+        once=RunLongMemo(store.leases),
         provisioned=provisioned,
         resources=ExitStack(),
     )

@@ -9,7 +9,7 @@ from crashmatrix.store.once import Once
 T = TypeVar("T")
 
 
-class Lasting(Once):
+class RunLongMemo(Once):
     """A memo that leases the cache entries behind each answer for the whole run."""
 
     def __init__(self, leases: Leases) -> None:

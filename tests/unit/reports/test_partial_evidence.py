@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from crashmatrix.engine.classify.failed_tests import ran_no_test
-from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought, evidence, most_telling
+from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought, evidence, most_suspicious
 from crashmatrix.engine.judge import judge
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import Frame
@@ -68,7 +68,7 @@ def test_a_hang_is_not_the_bug_if_its_worker_died_of_the_environment(exception, 
 
 
 def test_a_harmless_exception_does_not_hide_a_failed_import():
-    assert most_telling(["ValueError: no", "BrokenPipeError: pipe", NO_MODULE]) == NO_MODULE
+    assert most_suspicious(["ValueError: no", "BrokenPipeError: pipe", NO_MODULE]) == NO_MODULE
 
 
 STRANDED = replace(HANG, ignored_exception=NO_MODULE)

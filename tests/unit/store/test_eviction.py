@@ -12,7 +12,7 @@ from crashmatrix.model.progress import Progress
 from crashmatrix.store import upkeep
 from crashmatrix.store.entries import Store
 from crashmatrix.store.lean.shared_files import share
-from crashmatrix.store.provisioned import Lasting, Provisioned
+from crashmatrix.store.provisioned import Provisioned, RunLongMemo
 from crashmatrix.store.seals import seal_of
 from crashmatrix.store.threads import together
 
@@ -87,7 +87,7 @@ def test_what_another_run_uses_stays(open_store):
 
 def test_what_is_taken_outside_a_cell_stays_for_the_run(open_store):
     store = open_store(1.5)
-    provisioned, once = Provisioned(store.leases), Lasting(store.leases)
+    provisioned, once = Provisioned(store.leases), RunLongMemo(store.leases)
     with store.leases.holding():
         provisioned("a", lambda: get(store, "a"))
         once("b", lambda: get(store, "b"))

@@ -10,7 +10,7 @@ from crashmatrix.engine.classify.findings import leaks, sanitizers, why_unchecke
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify, signal_name
 from crashmatrix.engine.classify.tracebacks import ignored_exceptions, printed_error
 from crashmatrix.engine.classify.wrong_output import with_output_checked
-from crashmatrix.engine.evidence import most_telling
+from crashmatrix.engine.evidence import most_suspicious
 from crashmatrix.engine.execute import backtraces
 from crashmatrix.engine.execute.further_runs import FurtherRuns
 from crashmatrix.engine.execute.running_test import running_test
@@ -58,7 +58,9 @@ def observed(
     message = str(found.finding) if found.finding else ending.message
     has_passed, ignored = ending.outcome is Outcome.PASS, ""
     if has_passed or ending.outcome is Outcome.TIMEOUT:
-        ignored = most_telling(ignored_exceptions(report.stderr, child_failed=report.child_failed))
+        ignored = most_suspicious(
+            ignored_exceptions(report.stderr, child_failed=report.child_failed)
+        )
     if ignored:
         # Notes are merged by their text, and an address differs in every run.
         steady = _ADDRESS.sub("0x...", ignored)

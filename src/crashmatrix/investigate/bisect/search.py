@@ -35,7 +35,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     # Whether to try every version between equal ends.
     sweep: bool = True
     # Whether to assume that versions between equal ends behave like them.
-    thrifty: bool = False
+    infer_equal_ends: bool = False
     # Whether the ends of every series rule out `min_rate` of a flaky crash. Not if runs are slow.
     full_ends: bool = True
     # Runs of versions that crash, made before this search.
@@ -144,7 +144,7 @@ class BoundarySearch:
         first, last = line[0], line[-1]
         if self.rules.exhaustive or not (self.standings[first].runs and self.standings[last].runs):
             return False
-        return self.rules.thrifty or not self.versions.are_alike(first, last)
+        return self.rules.infer_equal_ends or not self.versions.are_alike(first, last)
 
     def changes(self, line: Sequence[int]) -> list[tuple[int, int]]:
         """Return the pairs of consecutive tried versions that behave differently."""

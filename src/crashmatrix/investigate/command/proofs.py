@@ -53,7 +53,7 @@ class Trials(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def sought(self) -> Sought:
         line = self.line if self.is_tied_to_the_line else None
-        return Sought(original=self.original, own_line=line, minds_complaints=True)
+        return Sought(original=self.original, own_line=line, rejects_environment_errors=True)
 
     def measure(self, cells: Sequence[Cell], runs: int, bugs: int = 1) -> list[Sample]:
         goals = [(cell, until(runs, bugs=bugs)) for cell in cells]

@@ -82,7 +82,7 @@ def _bisect(
         elif point.cell.choice in spared:
             point = replace(point, cell=None, gap=_UNLOADABLE, gap_kind=EndKind.UNRELATED_ERROR)
         points.append(point)
-    rules = replace(rules, prior=prior, thrifty=True)
+    rules = replace(rules, prior=prior, infer_equal_ends=True)
     return experiments.bisect(replace(axis, points=tuple(points)), rules, share, cell)
 
 

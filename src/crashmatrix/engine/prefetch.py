@@ -21,7 +21,7 @@ _DISK_FOR_A_RELEASE = 40_000_000
 _SMALLEST_CAP = 500_000_000
 
 
-class Supply:
+class Prefetcher:
     """Runs cells, while fetching the interpreters of the next few in the background."""
 
     def __init__(self, services: Services) -> None:
