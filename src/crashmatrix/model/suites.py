@@ -40,7 +40,7 @@ def with_each_failure(
 def where_of(failure: SuiteFailure) -> str:
     """Such as "during the collection of tests/test_x.py"; of a test, its id."""
     return {
-        Phase.START_UP: "during pytest's start-up, before any test",
+        Phase.START_UP: "during start-up, before any test",
         Phase.COLLECTION: f"during the collection of {failure.id}".removesuffix(" of (collection)"),
         Phase.SESSION: "in the session, outside any test",
         Phase.COMMAND: "in the command, outside any known test",
@@ -126,11 +126,12 @@ def outcomes_in(run: SuiteResult, others: Iterable[SuiteFailure] = ()) -> dict[s
         if each.outcome not in (Aside.SKIPPED, Aside.XFAILED, *_WITHOUT_RESULT)
     }
     phases = {each.during for each in run.failures}
+    has_started = phases.isdisjoint((Phase.START_UP, Phase.COMMAND))
     for each in others:
         if each.during is Phase.COLLECTION and not each.id.startswith("("):
             got_through = any(name.startswith((f"{each.id}::", f"{each.id}/")) for name in outcomes)
         else:
-            got_through = each.during is not Phase.TEST and Phase.START_UP not in phases
+            got_through = each.during is not Phase.TEST and has_started
         if got_through:
             outcomes.setdefault(each.id, Outcome.PASS)
     return outcomes

@@ -23,6 +23,7 @@ from crashmatrix.engine.execute.redaction import redacted
 from crashmatrix.engine.execute.suite.result import run_suite, signed
 from crashmatrix.engine.ledger import Execution
 from crashmatrix.interpreters import libpython
+from crashmatrix.interpreters.suites import windows
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
 from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job, JobReport
@@ -73,6 +74,12 @@ def run_once(services: Services, cell: Cell, detail: Detail) -> list[Execution]:
         if prepared.lacks_libpython and _misses_libpython(attempts[-1][0].result):
             _excuse_for_setup(attempts[-1], "it needs libpython, which was then installed")
             attempts.append(_run(services, cell, detail, use, Prepared(), with_libpython=True))
+        if prepared.lacks_display and windows.lacked_a_display(attempts[-1][0].result):
+            windows.repros_that_asked(services).add(cell.repro)
+            # Qt aborts without a display. Any other crash that was seen still counts.
+            if not _has_other_crash((lacking := attempts[-1])[0].result):
+                _excuse_for_setup(lacking, "the tests need a display, which they then got")
+            attempts.append(_run(services, cell, detail, use, Prepared()))
         for _ in range(_ROUNDS_OF_ADDING):
             lacking = attempts[-1]
             if not (added := add_missing_packages(services, cell, lacking[0].result)):
@@ -155,6 +162,14 @@ def _excuse_for_setup(executions: list[Execution], measured: str) -> None:
         execution.excuses = [
             ExcusedRun(outcome=outcome, disturbance=Disturbance.SETUP, measured=measured)
         ]
+
+
+def _has_other_crash(result: CellResult) -> bool:
+    """Tell whether a suite crashed or hung without saying that it has no display."""
+    for failure in result.tests.failures if result.tests else ():
+        if failure.outcome.is_fatal and not windows.says_no_display(failure.details):
+            return True
+    return False
 
 
 def _misses_libpython(result: CellResult) -> bool:

@@ -24,6 +24,7 @@ from crashmatrix.interpreters.projects.wheels import Wheel, wheels_of
 from crashmatrix.interpreters.suites.cpython import with_cpython_tests
 from crashmatrix.interpreters.suites.setup import in_project, suite_of, with_runner
 from crashmatrix.interpreters.suites.shell_variables import withheld_caveats
+from crashmatrix.interpreters.suites.windows import needs_display
 from crashmatrix.interpreters.suites.without_tests import importing
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
@@ -58,6 +59,8 @@ class Prepared(msgspec.Struct, kw_only=True):
     sees_children: bool = True
     # Whether `with_libpython` would have made a difference.
     lacks_libpython: bool = False
+    # Whether it is a suite that was not thought to need a display.
+    lacks_display: bool = False
 
 
 def prepare(
@@ -147,7 +150,8 @@ def prepare(
         job, caveat = importing(job, paths[0])
         prepared.blind_spots += (caveat,)
     elif suite:
-        if PythonArguments.of(cell.arguments).ignore_variables:
+        is_own_command = suite.command and suite.project
+        if PythonArguments.of(cell.arguments).ignore_variables and not is_own_command:
             raise Unsupported(
                 "a project's tests need PYTHONPATH, which -E and -I ignore; drop them"
             )
@@ -169,6 +173,13 @@ def prepare(
             )
     if cell.case.display:
         job = with_display(services, interpreter, cell, job)
+    elif suite and needs_display(services, cell, suite, prepared.packages):
+        try:
+            job = with_display(services, interpreter, cell, job)
+        except (Unavailable, Unsupported) as reason:
+            prepared.blind_spots += (f"some tests may need a display, and got none: {reason}",)
+    else:
+        prepared.lacks_display = suite is not None and "DISPLAY" not in cell.env
     if cell.case.in_place:
         job = with_hook(job, cell.case.in_place, _users_variables(cell, packages))
     job = check.applied(job, logged=logged)

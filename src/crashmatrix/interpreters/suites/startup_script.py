@@ -63,15 +63,24 @@ class AfterImport:
         return spec
 
 
+class OtherPython:
+    """A command may use any Python for its tools. If one imports the project, that is told."""
+
+    def __init__(self, shared: "Any") -> None:
+        self.shared = shared
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in self.shared.BUILT.places:
+            self.shared.Journal("python", message="Python " + sys.version.split()[0])
+
+
 def start() -> None:
     os.environ.setdefault("CRASHMATRIX_START", os.getcwd())
-    if os.path.realpath(sys.executable) != os.path.realpath(os.environ["CRASHMATRIX_PYTHON"]):
-        if "CRASHMATRIX_SUITE" in os.environ:
-            journal = import_module("crashmatrix_journal").Journal
-            journal("python", message=os.path.basename(os.path.realpath(sys.executable)))
-        return
     shared: Any = import_module("crashmatrix_journal")
-    if shared.LOGS:
+    if os.path.realpath(sys.executable) != os.path.realpath(os.environ["CRASHMATRIX_PYTHON"]):
+        if shared.LOGS:
+            sys.meta_path.insert(0, OtherPython(shared))
+    elif shared.LOGS:
         shared.OF_PROCESS = journal = shared.Journal("python")
         atexit.register(lambda: journal.add("imported", **shared.state_at_end()))
         finder = AfterImport()

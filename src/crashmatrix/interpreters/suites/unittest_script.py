@@ -132,7 +132,7 @@ class Recorder:
 
     def __init__(self, result: Any) -> None:
         self.result = result
-        # By `id()` of the test, since a suite lets go of each test that has run.
+        # Of the tests that have not ended, by `id()`: a suite lets go of each test that has run.
         self.names: dict[int, str] = {}
         # The tests of each class and of each module that have not run yet, and those that have.
         self.waiting: dict[object, dict[str, None]] = {}
@@ -145,32 +145,40 @@ class Recorder:
 
     def select(self, suite: Any) -> None:
         """Name the tests of a suite, and take out those that are not to run."""
-        kept = []
-        for test in suite:
+        tests, kept = getattr(suite, "_tests", None), []
+        if not isinstance(tests, list):  # it makes its tests as it runs
+            return
+        for test in tests:
             if isinstance(test, sys.modules["unittest"].BaseTestSuite):
                 self.select(test)
             elif hasattr(test, "id") and not self.takes(test):
                 self.first_left_out = self.first_left_out or test
                 continue
             kept.append(test)
-        if len(kept) < len(getattr(suite, "_tests", ())):
-            suite._tests = kept
+        suite._tests = kept
 
     def takes(self, test: Any) -> bool:
         if type(test).__module__ == "unittest.loader":
             return self.takes_placeholder(test)
-        name = id_of(test)
-        self.times_seen[name] += 1
-        if self.times_seen[name] > 1:
-            name += f"[#{self.times_seen[name]}]"
+        if id(test) in self.names:  # it is in the suite twice
+            return True
+        name = self.new_name(test)
         if name in DESELECTED or not is_asked_for(test, name):
             return False
-        # A test object that is in the suite twice keeps its first name.
-        if self.names.setdefault(id(test), name) == name:
-            self.scopes[name] = type(test), type(test).__module__
-            for scope in self.scopes[name]:
-                self.waiting.setdefault(scope, {})[name] = None
+        self.expect(test, name)
         return True
+
+    def new_name(self, test: Any) -> str:
+        """Return a test's id, with a number if an earlier test of the suite has the same."""
+        name = id_of(test)
+        self.times_seen[name] += 1
+        return name if self.times_seen[name] == 1 else f"{name}[#{self.times_seen[name]}]"
+
+    def expect(self, test: Any, name: str) -> None:
+        self.names[id(test)] = name
+        self.scopes[name] = type(test), type(test).__module__
+        for scope in self.scopes[name]:
+            self.waiting.setdefault(scope, {})[name] = None
 
     def takes_placeholder(self, test: Any) -> bool:
         """unittest's loader makes up a test for whatever it could not load."""
@@ -206,6 +214,9 @@ class Recorder:
             vars(self.result).update({name: own[name] for name in methods if name in own})
 
     def hear(self, method: str, original: Any, test: Any, *facts: Any, **keywords: Any) -> Any:
+        is_new = method == "startTest" and not self.running and id(test) not in self.names
+        if is_new and type(test).__module__ != "unittest.loader":
+            self.expect(test, self.new_name(test))
         name = self.names.get(id(test))
         # Python 3.12.1 does not start a test that it skips.
         if name and not self.running and method != "stopTest":
@@ -215,7 +226,7 @@ class Recorder:
             self.note(method, test, (*facts, *keywords.values()))
         elif name and method == "stopTest" and self.running == id(test):
             self.running, seconds = 0, round(perf_counter() - self.started_at, 4)
-            self.end(name, self.ending or {"outcome": "not-run"}, seconds)
+            self.end(self.names.pop(id(test)), self.ending or {"outcome": "not-run"}, seconds)
         returned = original(test, *facts, **keywords)
         if method == "startTest":
             self.mark_output()
@@ -258,7 +269,8 @@ class Recorder:
         call()
         ending, self.ending = self.ending, {}
         if not ending:
-            return JOURNAL.add("end", id=users[0])  # type: ignore[no-any-return]
+            JOURNAL.add("end", id=users[0])
+            return None
         self.end(users[0], ending)
         if ending["outcome"] == "fail":
             ending = {"outcome": "not-run", "message": f"its set-up failed, as for {users[0]}"}

@@ -125,7 +125,10 @@ def _gap_in_the_tests(old: SuiteResult, new: SuiteResult) -> str:
     if Aside.UNCHECKED in new.counts:
         return "the check could not examine every test in the working tree"
     phases = {failure.during for failure in new.failures}
-    is_cut_short = phases & {Phase.START_UP, Phase.COLLECTION} and Outcome.PASS not in new.counts
+    is_cut_short = (
+        phases & {Phase.START_UP, Phase.COMMAND, Phase.COLLECTION}
+        and Outcome.PASS not in new.counts
+    )
     if Aside.NOT_RUN in new.counts or is_cut_short:
         return "not every test ran in the working tree"
     if not outcomes_in(new):

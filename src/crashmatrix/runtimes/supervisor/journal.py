@@ -23,6 +23,7 @@ class JournalMonitor:
         # When each busy process must have ended its step, and when any must have said something.
         self._due: dict[int, float] = {}
         self._step_started: dict[int, float] = {}
+        self._pythons: list[int] = []
         self._quiet_since: float | None = None
         self._may_be_quiet_for = timeout if job["is_timed_from_start"] else self._patience
 
@@ -51,7 +52,19 @@ class JournalMonitor:
         if self._due:
             first = min(self._due, key=self._due.__getitem__)
             return first if now > self._due[first] else None
-        return main_pid if now > self._quiet_since + self._may_be_quiet_for else None
+        is_late = now > self._quiet_since + self._may_be_quiet_for
+        return self._awaited(main_pid) if is_late else None
+
+    def _awaited(self, main_pid: int) -> int:
+        """Return the Python that a shell or `make` waits for, if nothing runs beside it."""
+        for python in self._pythons:
+            related = (
+                self.descends_from(pid, python) or self.descends_from(python, pid)
+                for pid in self._parents
+            )
+            if python in self._parents and all(related):
+                return python
+        return main_pid
 
     def busy_processes(self, now: float, main_pid: int) -> list[int]:
         """Return the processes that are at a step, or else the main one."""
@@ -75,6 +88,8 @@ class JournalMonitor:
         if event in ("start", "collecting"):
             self._step_started[pid] = now
             self._due[pid] = now + (self._timeout if event == "start" else self._patience)
+        elif event == "python":
+            self._pythons.append(pid)
         elif event in ("end", "collected", "finish", "ended"):
             self._due.pop(pid, None)
         if event not in ("born", "ended", "crash", "python", "imported"):

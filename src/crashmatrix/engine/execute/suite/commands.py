@@ -62,11 +62,12 @@ def own_failure(runner: SuiteRunner, tests_left: int) -> Iterator[SuiteFailure]:
 def obstacle(runner: SuiteRunner, failures: Sequence[SuiteFailure]) -> tuple[Outcome, str] | None:
     """Return why the command gives no result: it did not start, or ran no test of this cell."""
     report, session = runner.whole_runs[-1].report, runner.whole_runs[-1].session
-    if session.other_pythons and not (
-        session.has_own_python or (runner.failures and session.has_runner)
-    ):
+    if session.other_pythons:
         other = listed(sorted(session.other_pythons))
-        return Outcome.ERROR, f"the command ran {other} and not the cell's Python; write `python`"
+        return Outcome.ERROR, (
+            f"the command imported the project in {other}, which is not the cell's Python; "
+            "make it run `python`"
+        )
     # A name that unittest cannot find is the failure "(collection)".
     if any(failure.outcome.is_fatal or failure.id[0] != "(" for failure in failures):
         return None
@@ -102,9 +103,18 @@ def _why_not_started(report: JobReport) -> str:
 
 def caveats(runner: SuiteRunner) -> Iterator[str]:
     session = runner.whole_runs[-1].session
-    if session.other_pythons:
-        yield f"the command also ran {listed(sorted(session.other_pythons))}, not the cell's Python"
     if not (session.has_own_python or runner.failures):
-        yield "the command was not seen to start Python, so it may not have used the built project"
-    elif not session.has_runner:
+        yield (
+            "the command started no Python, or only with -I, -E or -S, "
+            "so it is not known whether it used the built project"
+        )
+    if not session.has_runner:
         yield "neither unittest nor pytest was seen to run, so the command counts as one test"
+
+
+def test_in_stack(failure: SuiteFailure) -> str | None:
+    """Return the outermost function of a crash's Python stack that is named as a test is."""
+    for frame in reversed(failure.python_stack):
+        if frame.file and re.match(r"test[_A-Z\d]", frame.function or ""):
+            return f"{frame.file}::{frame.function}"
+    return None

@@ -46,7 +46,7 @@ def problems_in(session: Session, job: Job, report: JobReport, *, child_crashes:
     # A child's crash may be why its parent hangs or exits, so it goes before those.
     for fate in sorted(session.fates.values(), key=lambda fate: fate.child):
         own_logs = tuple(logs.get(str(fate.pid), ()))
-        if fate.child and not (fate.crash or own_logs or fate.unsanitized):
+        if fate.child and not (fate.crash or fate.hung or own_logs or fate.unsanitized):
             continue
         own = _report_of_a_process(fate, job, report, own_logs)
         ending = classify(own)
@@ -117,7 +117,7 @@ def _failure_of_a_process(fate: Fate, own: JobReport, ending: Ending) -> SuiteFa
         id=step.name,
         outcome=Outcome.FAIL,
         during=step.phase,
-        child=fate.child,
+        child=fate.child and not fate.hung,
         teardown_of=step.fixture,
     )
     if not ending.outcome.is_fatal:
@@ -127,7 +127,7 @@ def _failure_of_a_process(fate: Fate, own: JobReport, ending: Ending) -> SuiteFa
         # Outside a test, only the output can tell why, as after an internal error of pytest.
         details = "" if step.phase is Phase.TEST else own.output[-_DETAILS_KEPT:]
         return replace(failure, message=_how_it_left(fate), details=details)
-    if fate.child and not (fate.crash or ending.finding):
+    if fate.child and not (fate.crash or fate.hung or ending.finding):
         return None
     found = native_frames(own, ending)
     said = (

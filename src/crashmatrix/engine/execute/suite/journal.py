@@ -86,7 +86,7 @@ class Session:
     def __init__(self, report: JobReport, *, is_command: bool = False) -> None:
         self._first_step = Step(Phase.COMMAND if is_command else Phase.START_UP)
         self._is_command = is_command
-        # Whether a command started the cell's Python, and the other Pythons that it started.
+        # Whether a command started the cell's Python, and any other that imported the project.
         self.has_own_python = False
         self.other_pythons: set[str] = set()
         self.configured: Event | None = None

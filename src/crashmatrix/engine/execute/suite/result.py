@@ -15,6 +15,7 @@ from crashmatrix.engine.execute.suite.runner import SuiteRunner
 from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
 from crashmatrix.engine.execute.suite.wheel_proof import with_wheel_proved
 from crashmatrix.interpreters.suites.setup import suite_of
+from crashmatrix.interpreters.suites.windows import says_no_display
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.privacy import shareable_rules
@@ -186,8 +187,15 @@ def _result_of(result: CellResult, runner: SuiteRunner, options: tuple[str, ...]
         result = replace(result, outcome=Outcome.UNSUPPORTED, message=unchecked)
         return result.with_caveats(*_caveats(result, runner))
     if obstacle := _obstacle(result, runner):
+        reasons = [entry.reason for entry in entries if entry.outcome == Aside.SKIPPED]
+        if reason := next(filter(says_no_display, reasons), None):
+            result = result.with_caveats(f"a test was skipped for lack of a display: {reason}")
         return replace(
-            result, outcome=obstacle[0], message=obstacle[1], exit_code=last.exit_code, tests=None
+            result,
+            outcome=obstacle[0],
+            message=obstacle[1],
+            exit_code=last.exit_code,
+            tests=None,
         )
     if tests.failures:
         result = _known_by(result, tests.failures)
@@ -310,11 +318,14 @@ def _known_by(result: CellResult, failures: tuple[SuiteFailure, ...]) -> CellRes
     note = f"the test that was running: {gravest.id}" if is_test else f"it was {where_of(gravest)}"
     if is_test and gravest.teardown_of:
         note = f"it was {teardown_text(gravest)}, last used by {gravest.id}"
+    test = gravest.id if is_test else None
+    if gravest.during is Phase.COMMAND and (test := commands.test_in_stack(gravest)):
+        note = f"the test that was running, by the Python stack: {test}"
     said = "" if gravest.details in result.stderr else gravest.details
     return replace(
         result,
         exit_code=None,
-        test=gravest.id if is_test else None,
+        test=test,
         notes=(note,),
         stderr=result.stderr + said,
     )
@@ -341,7 +352,7 @@ def _caveats(result: CellResult, runner: SuiteRunner) -> Iterator[str]:
         yield f"the suite ran again after a crash, and these passed once and failed once: {names}"
     if runner.assumed:
         yield (
-            f"{counted(len(runner.assumed), 'test')} crashed or hung after a restart of pytest, "
+            f"{counted(len(runner.assumed), 'test')} crashed or hung after a restart, "
             f"and did not run again after all the earlier tests: {listed(runner.assumed, 3)}"
         )
     if runner.only_searched:
