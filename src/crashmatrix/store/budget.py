@@ -105,7 +105,7 @@ class Budget:
             write_atomically(self._tally, b"%d\n" % size)
         return size
 
-    def _evict(self, item: inventory.Item) -> bool:
+    def _evict(self, item: inventory.CacheItem) -> bool:
         removed = item.remove_if_unused(self._leases)
         if removed and not self._told:
             self._told = True

@@ -58,7 +58,7 @@ _NEVER_SEALED = ("build-trees", "places")
 Usage = dict[int, int]
 
 
-class Item(msgspec.Struct, kw_only=True, eq=False):
+class CacheItem(msgspec.Struct, kw_only=True, eq=False):
     """A part of the cache that is evicted as a whole."""
 
     kind: str
@@ -84,7 +84,7 @@ class Item(msgspec.Struct, kw_only=True, eq=False):
             return unused
 
 
-def entries(cache_dir: Path) -> list[Item]:
+def entries(cache_dir: Path) -> list[CacheItem]:
     """Return the entries, least recently used first, and each before the entries that it needs."""
     items = []
     for kind in get_args(EntryKind):
@@ -97,11 +97,11 @@ def entries(cache_dir: Path) -> list[Item]:
     return sorted(items, key=lambda item: item.last_used)
 
 
-def downloads(cache_dir: Path) -> Iterator[Item]:
+def downloads(cache_dir: Path) -> Iterator[CacheItem]:
     """Yield the package managers' downloads."""
 
-    def item(lease: str, paths: list[Path], stamp: Path) -> Item:
-        return Item(kind="downloads", lease=lease, paths=paths, last_used=_time_of(stamp))
+    def item(lease: str, paths: list[Path], stamp: Path) -> CacheItem:
+        return CacheItem(kind="downloads", lease=lease, paths=paths, last_used=_time_of(stamp))
 
     # These can only go as a whole. They count by their oldest part, or they would grow for ever.
     for tool in ("bytecode", "ccache", "conda-index", "uv"):
@@ -116,11 +116,11 @@ def downloads(cache_dir: Path) -> Iterator[Item]:
         yield item(f"downloads/conda/{package.name}", [lock, *unpacked], lock)
 
 
-def records(cache_dir: Path) -> Iterator[Item]:
+def records(cache_dir: Path) -> Iterator[CacheItem]:
     """Yield the version lists and the logs, which are small and read without a lease."""
     for kind in ("listings", "logs"):
         if paths := own(cache_dir, kind):
-            yield Item(kind=kind, lease=kind, paths=paths, last_used=0)
+            yield CacheItem(kind=kind, lease=kind, paths=paths, last_used=0)
 
 
 def sweep_shared_files(cache_dir: Path) -> None:
@@ -162,13 +162,13 @@ def _by_stem(paths: list[Path]) -> dict[Path, list[Path]]:
     return groups
 
 
-def _entry(kind: str, path: Path, paths: list[Path]) -> Item:
+def _entry(kind: str, path: Path, paths: list[Path]) -> CacheItem:
     seal = seals.read_seal(path)
     if kind in _NEVER_SEALED:
         last_used = _time_of(path)
     else:
         last_used = _time_of(seals.seal_of(path)) if seals.is_sealed(path) else 0
-    return Item(
+    return CacheItem(
         kind=kind,
         lease=f"{kind}/{path.name}",
         paths=paths,

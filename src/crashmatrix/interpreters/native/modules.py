@@ -23,7 +23,7 @@ _FLAGS = ("-fPIC", "-g", "-O0")
 _C_WARNINGS = ("incompatible-pointer-types", "int-conversion", "implicit-function-declaration")
 
 
-class Built(msgspec.Struct, frozen=True):
+class NativeArtifact(msgspec.Struct, frozen=True):
     # Its path in the scratch folder.
     name: str
     entry: Path
@@ -41,13 +41,13 @@ def build_all(
     repro: Repro,
     natives: tuple[Native, ...],
     contained: bool = False,
-) -> list[Built]:
+) -> list[NativeArtifact]:
     """Build the native code in order, so that each part can link to the libraries before it.
 
     A compiler reads whatever files a source names, so `contained` keeps it from the user's.
     """
-    built: list[Built] = []
-    libraries: list[Built] = []
+    built: list[NativeArtifact] = []
+    libraries: list[NativeArtifact] = []
     for native in natives:
         linked = tuple(libraries) if native.ldflags else ()
         builder = _Builder(services, interpreter, packages, repro, native, linked, contained)
@@ -70,7 +70,7 @@ class _Builder:
         packages: PackageSet,
         repro: Repro,
         native: Native,
-        libraries: tuple[Built, ...],
+        libraries: tuple[NativeArtifact, ...],
         contained: bool,
     ) -> None:
         self._contained = contained
@@ -81,7 +81,7 @@ class _Builder:
         self._native = native
         self._libraries = libraries
 
-    def build(self) -> Built:
+    def build(self) -> NativeArtifact:
         native, interpreter = self._native, self._interpreter
         files = steps.build_inputs(self._repro)
         sources = list(native.sources)
@@ -121,7 +121,7 @@ class _Builder:
             f"building {self._repro.name}/{native.name} for Python {interpreter.facts.version}",
             still_valid=steps.outside_files_unchanged,
         )
-        return Built(self._file_name(), entry.path, entry.info["compiler"])
+        return NativeArtifact(self._file_name(), entry.path, entry.info["compiler"])
 
     def _file_name(self) -> str:
         name = self._native.name

@@ -9,7 +9,7 @@ from packaging.version import Version
 from crashmatrix.interpreters.builds import BUILD_KINDS
 from crashmatrix.interpreters.providers.base import Installation, LazyRuntime
 from crashmatrix.interpreters.providers.source import archives, checkouts, cpython, releases
-from crashmatrix.interpreters.providers.source.builder import Builder
+from crashmatrix.interpreters.providers.source.builder import SourceBuilder
 from crashmatrix.interpreters.providers.source.flags import configure_arguments
 from crashmatrix.interpreters.providers.source.incremental import BuildTree
 from crashmatrix.model.environment import Target
@@ -117,8 +117,8 @@ class _SourceBuild:
             cpython.compile_tree(builder, work)
             cpython.install(builder, work, entry)
 
-    def _builder(self, name: str) -> Builder:
-        return Builder(self._services, self._toolchain, f"{name} ({self._target})")
+    def _builder(self, name: str) -> SourceBuilder:
+        return SourceBuilder(self._services, self._toolchain, f"{name} ({self._target})")
 
     def _installed(
         self, sources: str, distribution: str, make: Callable[[Path], None]

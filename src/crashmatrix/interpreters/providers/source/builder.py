@@ -20,7 +20,7 @@ class BuildFailed(Unavailable):
     """A step ran to its end and failed: these sources do not build with this compiler."""
 
 
-class Builder:
+class SourceBuilder:
     def __init__(self, services: Services, toolchain: Toolchain, what: str) -> None:
         self.services = services
         self.toolchain = toolchain

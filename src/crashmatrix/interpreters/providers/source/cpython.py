@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from crashmatrix.interpreters.providers.source import libraries
-from crashmatrix.interpreters.providers.source.builder import Builder
+from crashmatrix.interpreters.providers.source.builder import SourceBuilder
 from crashmatrix.interpreters.providers.source.flags import PREFIX
 from crashmatrix.model.errors import Unavailable
 
@@ -33,7 +33,7 @@ print("lacks", *(name for name in names if not importlib.util.find_spec("_" + na
 """
 
 
-def configure(builder: Builder, work: Path, arguments: Sequence[str]) -> None:
+def configure(builder: SourceBuilder, work: Path, arguments: Sequence[str]) -> None:
     script = work / TREE / "configure"
     if not (script.is_file() and (work / TREE / "Include/patchlevel.h").is_file()):
         raise Unavailable(f"{builder.what}: these are not CPython's sources")
@@ -52,11 +52,11 @@ def configure(builder: Builder, work: Path, arguments: Sequence[str]) -> None:
     builder.step("configuring", work / TREE, "sh", "./configure", *arguments)
 
 
-def compile_tree(builder: Builder, work: Path, *variables: str) -> None:
+def compile_tree(builder: SourceBuilder, work: Path, *variables: str) -> None:
     builder.step("compiling", work / TREE, *builder.make, *variables)
 
 
-def install(builder: Builder, work: Path, entry: Path, *variables: str) -> None:
+def install(builder: SourceBuilder, work: Path, entry: Path, *variables: str) -> None:
     staged = work / "staged"
     shutil.rmtree(staged, ignore_errors=True)
     make = ("make", f"DESTDIR=../{staged.name}", *variables)

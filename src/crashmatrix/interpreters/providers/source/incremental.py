@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from crashmatrix.interpreters.providers.source import cpython
-from crashmatrix.interpreters.providers.source.builder import Builder, BuildFailed
+from crashmatrix.interpreters.providers.source.builder import BuildFailed, SourceBuilder
 from crashmatrix.interpreters.providers.source.checkouts import Contents, content_of
 from crashmatrix.model.errors import HarnessError
 from crashmatrix.store.files import digest, write_atomically
@@ -26,7 +26,7 @@ _LIST_HEADERS = "CFLAGS_NODIST=-MMD"
 
 
 class BuildTree:
-    def __init__(self, builder: Builder, checkout: Path, arguments: Sequence[str]) -> None:
+    def __init__(self, builder: SourceBuilder, checkout: Path, arguments: Sequence[str]) -> None:
         self._builder = builder
         self._arguments = arguments
         self._name = digest(checkout, arguments, builder.toolchain.identity)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from crashmatrix.interpreters.providers.source import archives
-from crashmatrix.interpreters.providers.source.builder import Builder
+from crashmatrix.interpreters.providers.source.builder import SourceBuilder
 from crashmatrix.model.errors import Outage, Unavailable
 from crashmatrix.store.channels import debian_sources
 from crashmatrix.store.services import Services
@@ -58,7 +58,7 @@ _MPDECIMAL = _Library(
 _CAN_LINK = 'echo "#include <$1>\nint main(void) { return 0; }" > probe.c && $CC probe.c -l$2'
 
 
-def supply(builder: Builder, folder: Path, *, with_mpdecimal: bool) -> None:
+def supply(builder: SourceBuilder, folder: Path, *, with_mpdecimal: bool) -> None:
     """Fill `folder` with the headers and libraries that the compiler does not find itself."""
     folder.mkdir()
     for library in _LIBRARIES:
@@ -69,17 +69,17 @@ def supply(builder: Builder, folder: Path, *, with_mpdecimal: bool) -> None:
             _supply_one(builder, folder, _MPDECIMAL)
 
 
-def _supply_one(builder: Builder, folder: Path, library: _Library) -> None:
+def _supply_one(builder: SourceBuilder, folder: Path, library: _Library) -> None:
     probe = ("sh", "-c", _CAN_LINK, "sh", Path(library.headers[0]).name, library.link_name)
     if not builder.attempt(folder, *probe).ok:
         shutil.copytree(_built(builder, library), folder, dirs_exist_ok=True)
 
 
-def _built(parent: Builder, library: _Library) -> Path:
+def _built(parent: SourceBuilder, library: _Library) -> Path:
     services = parent.services
 
     def make(entry: Path) -> None:
-        builder = Builder(services, parent.toolchain, library.package)
+        builder = SourceBuilder(services, parent.toolchain, library.package)
         with services.store.scratch() as scratch:
             tree = _source_of(services, library.package, scratch)
             configure = ("sh", "./configure", *library.configure)
