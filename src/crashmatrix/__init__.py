@@ -15,6 +15,7 @@ __all__ = [
     "Outcome",
     "Progress",
     "Run",
+    "Stress",
     "Triage",
     "UsageError",
     "Verdict",
@@ -24,6 +25,7 @@ __all__ = [
     "identify",
     "read",
     "run",
+    "stress",
     "test",
     "triage",
     "why",
@@ -37,9 +39,10 @@ if TYPE_CHECKING:
     from crashmatrix.model.results import CellResult
     from crashmatrix.model.vocabulary import Outcome, Verdict
     from crashmatrix.reports.runs import Run
-    from crashmatrix.workflows.api import bisect, identify, read, run, test, triage, why
+    from crashmatrix.workflows.api import bisect, identify, read, run, stress, test, triage, why
     from crashmatrix.workflows.bisect.answer import Bisection
     from crashmatrix.workflows.identify.answer import Identification
+    from crashmatrix.workflows.stress.answer import Stress
     from crashmatrix.workflows.triage.answer import Triage
     from crashmatrix.workflows.why.answer import Why
 else:
@@ -50,10 +53,11 @@ else:
         "model.results": ("CellResult",),
         "model.vocabulary": ("Outcome", "Verdict"),
         "reports.runs": ("Run",),
-        "workflows.api": ("bisect", "identify", "read", "run", "test", "triage", "why"),
+        "workflows.api": ("bisect", "identify", "read", "run", "stress", "test", "triage", "why"),
         "workflows.bisect.answer": ("Bisection",),
         "investigate.bisect.findings": ("Boundary",),
         "workflows.identify.answer": ("Identification",),
+        "workflows.stress.answer": ("Stress",),
         "workflows.triage.answer": ("Triage",),
         "workflows.why.answer": ("Why",),
     }

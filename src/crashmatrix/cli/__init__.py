@@ -24,6 +24,7 @@ _COMMANDS = {
     "why": "why",
     "run": "run",
     "test": "suite",
+    "stress": "stress",
     "bisect": "bisect",
     "triage": "triage",
     "identify": "identify",

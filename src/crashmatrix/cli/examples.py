@@ -16,6 +16,11 @@ EXAMPLES = {
         "test --python 3.13 -- -k buffer": "what follows -- is for pytest",
         "test --against main": "what does my change fix, and what does it break?",
     },
+    "stress": {
+        "stress": "provoke crashes in this project's extension modules",
+        "stress --mode allocation --save repros": "one mode; keep what it finds as repros",
+        "stress --package lru-dict --budget 60": "a published package, for a minute",
+    },
     "bisect": {
         "bisect crash.py --python 3.12": "which 3.12 release brought it, or fixed it?",
         "bisect crash.py --python 3.12 --package 'numpy>=1.26'": "which release of a package?",

@@ -157,7 +157,7 @@ class WithPytestArguments(click.Command):
         return rest
 
     def runs_tests(self, args: list[str]) -> bool:
-        return self.name == "test" or "--tests" in args
+        return self.name in ("test", "stress") or "--tests" in args
 
 
 paths_argument = click.argument(

@@ -122,6 +122,9 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     fails_on: str | None = None
     # Whether the program gets a display that nobody sees.
     display: bool = False
+    # The program prints a report for `stress`. Its output is kept whole, and a suite's pytest is
+    # started once, with no journal.
+    explores: bool = False
     # Set where the case is a project's tests, and no repro's.
     suite: Suite | None = None
     # Set where it is the user's own command.

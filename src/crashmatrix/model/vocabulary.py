@@ -121,6 +121,16 @@ class Check(StrEnum):
     LEAKS = "leaks"
 
 
+class StressMode(StrEnum):
+    """A way in which `stress` provokes crashes."""
+
+    ALLOCATION = "allocation"
+    UNINITIALIZED = "uninitialized"
+    LIFECYCLE = "lifecycle"
+    THREADS = "threads"
+    GC = "gc"
+
+
 class Fault(StrEnum):
     """What a check found."""
 

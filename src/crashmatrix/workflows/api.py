@@ -18,6 +18,9 @@ from crashmatrix.workflows.bisect.answer import Bisection
 from crashmatrix.workflows.identify.answer import Identification
 from crashmatrix.workflows.identify.workflow import identify_file
 from crashmatrix.workflows.run import RunRequest, run_cells
+from crashmatrix.workflows.stress.answer import Stress
+from crashmatrix.workflows.stress.request import StressRequest
+from crashmatrix.workflows.stress.workflow import stress_project
 from crashmatrix.workflows.triage.answer import Triage
 from crashmatrix.workflows.triage.bisecting import AnyBisectRequest, bisect_any
 from crashmatrix.workflows.triage.no_code import answer_without_code
@@ -116,6 +119,16 @@ class TriageKeywords(CellKeywords, total=False):
     yes: bool
 
 
+class StressKeywords(CellKeywords, SuiteKeywords, total=False):
+    package: str
+    mode: Texts
+    budget: float
+    seed: int
+    save: StrPath
+    results: StrPath
+    unconfined: bool
+
+
 class WhyKeywords(TypedDict, total=False):
     once: bool
     repeat: int
@@ -168,6 +181,18 @@ def test(
 
 # Or pytest would collect it from any module that imports it.
 test.__test__ = False  # type: ignore[attr-defined]
+
+
+def stress(
+    project: StrPath = ".", *, progress: Progress | None = None, **options: Unpack[StressKeywords]
+) -> Stress:
+    """Provoke crashes in a project's extension modules, and return those that are its own.
+
+    Where `answered` is false, too little could be tried for a lack of `findings` to mean anything.
+    """
+    with _as_errors():
+        request = StressRequest.of({"path": () if project == "." else project, **options})
+        return stress_project(request, progress or Progress()).answer
 
 
 def bisect(

@@ -29,7 +29,7 @@ from crashmatrix.interpreters.suites.without_tests import importing
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import BuildError, Unavailable, Unsupported, stop_for
-from crashmatrix.model.jobs import LIMITS_PAGE, Job
+from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job
 from crashmatrix.model.privacy import removed_secrets_text
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.requirements import LocalProject, name_of
@@ -37,6 +37,8 @@ from crashmatrix.model.secrets import HIDDEN
 from crashmatrix.model.versions import python_matches
 from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.services import Services
+
+_REPORT_BYTES = 32 << 20
 
 
 class Prepared(msgspec.Struct, kw_only=True):
@@ -75,6 +77,7 @@ def prepare(
     """Provision and build, or raise `CellStopped`. Each step is noted in `prepared`, and `uses`
     is told of each cache entry. Unless it is `logged`, a check reports to standard error."""
     pypi, conda = cell.packages()
+    logged = logged and not cell.case.explores
     if cell.case.suite and cell.case.suite.obstacle:
         raise stop_for(*cell.case.suite.obstacle)
     refuse_hopeless(cell)
@@ -133,6 +136,7 @@ def prepare(
         executables=tuple(name for name in cell.repro.executables if name in files),
         copies=copies,
         padding=cell.options.padding,
+        keep=_REPORT_BYTES if cell.case.explores else OUTPUT_BYTES_KEPT,
         trace=cell.case.trace,
         child_crashes=cell.case.child_crashes,
         sysroot=installation.sysroot,

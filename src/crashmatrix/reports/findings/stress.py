@@ -1,0 +1,243 @@
+"""The words for what `stress` has found and covered, for a terminal and as Markdown."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from crashmatrix.investigate.stress.records import (
+    Coverage,
+    Hindrance,
+    SetAside,
+    Status,
+    StressFinding,
+    Way,
+)
+from crashmatrix.model.results import Frame
+from crashmatrix.model.text import counted, in_prose, listed, printable
+from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports.markup import as_text, code, document, fenced, words
+from crashmatrix.reports.summary import stacks_of_cause
+
+_WIDTH = 80
+# A longer script would bury the other findings in a terminal.
+_SCRIPT_LINES = 24
+_WHEN = {
+    Way.NEW: "when it is used after `__new__` alone",
+    Way.FAILED_INIT: "when it is used after `__init__` has failed",
+    Way.SECOND_INIT: "when `__init__` is called a second time",
+    Way.DELETED_ATTRIBUTE: "when an attribute is deleted",
+    Way.REIMPORT: "when it is imported again",
+    Way.SUBINTERPRETER: "when it is used in a subinterpreter too",
+    Way.FORK: "when it is used after a fork",
+    Way.EXIT: "when Python exits with its objects alive",
+    Way.COLLECTION: "when garbage is collected often",
+    Way.SHARED: "when several threads use one object",
+    Way.PARALLEL: "when a test runs in several threads at once",
+    Way.ALLOCATION: "when an allocation fails",
+}
+_HINDRANCES = {
+    Hindrance.NOT_BUILT: "the project could not be built",
+    Hindrance.NO_NATIVE_CODE: "the project has no extension module",
+    Hindrance.NO_FREE_THREADING: "it needs a free-threaded Python, as in `--python 3.14t`",
+    Hindrance.NO_TESTS: "no tests were found",
+    Hindrance.NO_TYPES: "the project's native code defines no type",
+    Hindrance.NOTHING_TRIED: "nothing could be tried",
+    Hindrance.DID_NOT_START: "it ended with an error",
+    Hindrance.OUT_OF_TIME: "there was no time left",
+}
+_STATUSES = {
+    Status.FAILING: "failed or skipped without the stress",
+    Status.IDLE: "with nothing of the project's to stress",
+    Status.SLOW: "cut short by the time limit",
+    Status.REFUSED: "not allowed by the project",
+    Status.KNOWN: "left once their type had crashed",
+}
+_SET_ASIDE = {
+    SetAside.CPYTHON: "not shown to be the project's",
+    SetAside.GENERATOR: "in the binding generator's code",
+    SetAside.DELIBERATE: "deliberate",
+    SetAside.WITHOUT_STRESS: "that came without the stress too",
+    SetAside.NOT_REPEATED: "that did not come again",
+}
+_COUNTS = {"points": "allocation point", "failures": "failed allocation", "calls": "call"}
+_NOT_TRIED = {
+    "pybind11-types": "{} pybind11 types not tried after `__new__` alone",
+    "other-tests": "{} doctests and async tests not tried",
+    "uncollected-files": "{} test files could not be collected",
+}
+
+
+class Block(NamedTuple):
+    kind: Literal["heading", "paragraph", "finding", "item", "command", "script"]
+    # Markdown on one line, but for a command or a script.
+    text: str
+
+
+def report_blocks(
+    project: str,
+    findings: Sequence[StressFinding],
+    coverage: Sequence[Coverage],
+    *,
+    was_stopped: bool = False,
+) -> list[Block]:
+    """Return the whole answer. Its first block is the headline."""
+    headline = ("Stopped early. " if was_stopped else "") + _headline(project, findings, coverage)
+    blocks = [Block("paragraph", headline)]
+    new = [finding for finding in findings if not finding.known]
+    for number, finding in enumerate(new, 1):
+        first, *details = finding_blocks(finding)
+        blocks += [first._replace(text=f"{number}. {first.text}"), *details]
+    if known := [finding for finding in findings if finding.known]:
+        blocks.append(Block("paragraph", "Known already:"))
+        for finding in known:
+            blocks.append(Block("item", f"{sentence(finding)} ({code(finding.known or '')})"))
+    if (
+        len({(entry.hindrance, entry.detail) for entry in coverage}) > 1
+        or not coverage[0].hindrance
+    ):
+        blocks.append(Block("paragraph", "What was tried:"))
+        blocks += [Block("item", line) for line in dict.fromkeys(map(coverage_line, coverage))]
+    return blocks
+
+
+def _headline(project: str, findings: Sequence[StressFinding], coverage: Sequence[Coverage]) -> str:
+    new = sum(not finding.known for finding in findings)
+    ran = list(dict.fromkeys(entry.mode for entry in coverage if not entry.hindrance))
+    others = list(dict.fromkeys(entry.mode for entry in coverage if entry.mode not in ran))
+    unconfirmed = sum(entry.unconfirmed for entry in coverage)
+    if new:
+        text = f"Found {counted(new, 'new fault' if new < len(findings) else 'fault')}"
+        text += f" in {words(project)}."
+    elif not ran:
+        return f"Could not stress {words(project)}: {_why_not_run(coverage[0])}."
+    else:
+        found = "no new fault" if findings else "no fault"
+        found = f"Confirmed {found}" if unconfirmed else f"Found {found}"
+        text = f"{found} in {words(project)} with {in_prose(ran, 'or')}."
+    if others:
+        text += f" Could not run: {', '.join(others)}."
+    if unconfirmed:
+        text += f" There was no time to confirm {_crashes(unconfirmed)}; raise `--budget`."
+    return text
+
+
+def sentence(finding: StressFinding) -> str:
+    """Such as "`lru.LRU` crashes when it is used after `__new__` alone"."""
+    verbs = {Outcome.TIMEOUT: "hangs", Outcome.FAIL: "leads to a `SystemError`"}
+    return (
+        f"{code(finding.subjects[0])} {verbs.get(finding.outcome, 'crashes')} {_WHEN[finding.way]}"
+    )
+
+
+def finding_blocks(finding: StressFinding) -> list[Block]:
+    label = " (porting work)" if finding.is_porting_work else ""
+    blocks = [Block("finding", sentence(finding) + label)]
+    blocks += [Block("item", line) for line in _details(finding)]
+    if finding.script:
+        return [*blocks, Block("script", finding.script)]
+    unproved = "No stand-alone script showed it, so there is none to save. This finds it again:"
+    return [*blocks, Block("item", unproved), Block("command", finding.command)]
+
+
+def _details(finding: StressFinding) -> Iterator[str]:
+    ending = code(finding.message if finding.outcome is Outcome.FAIL else finding.outcome)
+    if finding.location:
+        ending += f" in {_place(finding.location)}"
+    elif finding.outcome is not Outcome.FAIL:
+        ending = f"{code(finding.signature or finding.outcome)}, outside the project's own frames"
+    yield f"{ending}; {finding.failures} of {finding.runs} runs on Python {finding.python}"
+    if finding.allocation:
+        yield f"Found by failing the allocation in {_place(finding.allocation)}"
+    if cause := finding.cause:
+        stacks = []
+        for title, frames in stacks_of_cause(cause):
+            modules = {frame.module for frame in (finding.location, *finding.frames) if frame}
+            own = [f for f in frames if f.module in modules and ".so" in (f.module or "")]
+            stacks += [f"{title.lower()} in {_place(frame)}" for frame in own[:1]]
+        yield "; ".join([f"Cause: {cause.kind.in_words}", *stacks])
+    if finding.reached_by:
+        what = "Attributes" if finding.way is Way.DELETED_ATTRIBUTE else "Reached by"
+        yield f"{what}: {listed(list(map(code, finding.reached_by)), 24)}"
+    if len(finding.subjects) > 1:
+        yield f"The same for {listed(list(map(code, finding.subjects[1:])))}"
+    if finding.test:
+        yield f"From the test {code(finding.test)}"
+    if finding.also_in:
+        yield f"Also found by {in_prose(finding.also_in)}"
+    if finding.is_porting_work:
+        yield "The GIL was forced off; the module does not declare that it can do without it"
+    if finding.saved:
+        yield f"Saved as {code(finding.saved)}"
+
+
+def _place(frame: Frame) -> str:
+    function = code(frame.function or frame.module or "?")
+    return f"{function} at {code(f'{frame.file}:{frame.line}')}" if frame.line else function
+
+
+def coverage_line(entry: Coverage) -> str:
+    name = f"{entry.mode}, each test in parallel" if entry.explorer == "parallel" else entry.mode
+    if entry.hindrance and not entry.statuses:
+        # Both halves of `threads` have the same obstacle, unless it is the plugin.
+        name = name if entry.hindrance is Hindrance.DID_NOT_START else entry.mode
+        return f"{name}: not run, since {_why_not_run(entry)}"
+    tried = f"{entry.statuses.get(Status.TRIED, 0):,} of {counted(entry.total, entry.unit)}"
+    counts = [
+        counted(entry.counts[key], noun) for key, noun in _COUNTS.items() if key in entry.counts
+    ]
+    parts = [", ".join([tried, *counts])]
+    parts += [
+        f"{entry.statuses[s]:,} {text}" for s, text in _STATUSES.items() if s in entry.statuses
+    ]
+    parts += [
+        text.format(entry.counts[key]) for key, text in _NOT_TRIED.items() if entry.counts.get(key)
+    ]
+    if entry.left_out:
+        parts.append(f"{entry.left_out:,} left out for lack of time")
+    if entry.set_aside:
+        reasons = [f"{count:,} {_SET_ASIDE[reason]}" for reason, count in entry.set_aside.items()]
+        parts.append(f"crashes set aside: {', '.join(reasons)}")
+    if entry.hindrance:
+        parts.append(f"not finished, since {_why_not_run(entry)}")
+    return f"{name} on {entry.python}: {'; '.join(parts)}"
+
+
+def _why_not_run(entry: Coverage) -> str:
+    reason = _HINDRANCES[entry.hindrance or Hindrance.NOTHING_TRIED]
+    return f"{reason} ({words(entry.detail[:300])})" if entry.detail else reason
+
+
+def _crashes(count: int) -> str:
+    return "1 crash" if count == 1 else f"{count} crashes"
+
+
+def as_markdown(blocks: Sequence[Block]) -> str:
+    forms = {"heading": "# {}", "paragraph": "{}", "finding": "### {}", "item": "- {}"}
+    parts = []
+    for kind, text in blocks:
+        if kind in forms:
+            parts.append(forms[kind].format(text))
+        else:
+            parts.append(fenced(text, "python" if kind == "script" else "sh"))
+    return document(parts)
+
+
+def as_plain_text(blocks: Sequence[Block]) -> str:
+    lines: list[str] = []
+    for kind, text in blocks:
+        if kind == "script" and (length := text.count("\n")) > _SCRIPT_LINES:
+            kind, text = "item", f"Its script has {length} lines; `--save` or `--json` gives it"
+        if kind in ("script", "command"):
+            lines += ["", *textwrap.indent(printable(text).rstrip(), "      ").splitlines()]
+            continue
+        first, later = {"item": ("   - ", "     "), "finding": ("", "   ")}.get(kind, ("", ""))
+        lines += [""] if kind != "item" and lines else []
+        lines += textwrap.wrap(
+            as_text(text),
+            _WIDTH,
+            initial_indent=first,
+            subsequent_indent=later,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,116 @@
+"""Findings as repros: telling which have one already, and saving the others."""
+
+import itertools
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from crashmatrix.config.repro_file import CaseTable, ReproTable
+from crashmatrix.config.repros import load_repro, repros_in
+from crashmatrix.config.saving import write_repro
+from crashmatrix.engine.chance import Rate
+from crashmatrix.engine.classify.frames import function_name
+from crashmatrix.engine.evidence import shows
+from crashmatrix.investigate.conditions import STRESSES, Variable
+from crashmatrix.investigate.minimize import runs_to_find
+from crashmatrix.investigate.stress.confirm import Confirmed
+from crashmatrix.investigate.stress.explorers import SCRIPT
+from crashmatrix.investigate.stress.records import StressFinding, Way
+from crashmatrix.model.cells import Cell
+from crashmatrix.model.errors import UsageError
+from crashmatrix.model.repro import Case, Expectation, Repro
+from crashmatrix.model.requirements import LocalProject, at_version
+from crashmatrix.model.vocabulary import Outcome, StressMode
+from crashmatrix.reports.findings.stress import Block, as_markdown, finding_blocks, sentence
+from crashmatrix.reports.markup import as_text
+
+_CONTROL = "control.py"
+
+
+def repros_under(folders: Iterable[Path]) -> list[Repro]:
+    """Return the repros that can be read. `run` says what is wrong with the others."""
+    repros = []
+    for folder in dict.fromkeys(folder.resolve() for folder in folders if folder.is_dir()):
+        for path in repros_in(folder):
+            with suppress(UsageError):
+                repros.append(load_repro(path))
+    return repros
+
+
+def repro_with(confirmed: Confirmed, repros: Sequence[Repro]) -> Repro | None:
+    """Return a repro that still expects this fault, whether `--save` or a person wrote it."""
+    for repro in repros:
+        if any(_expects(case, confirmed) for case in repro.cases):
+            return repro
+    return None
+
+
+def _expects(case: Case, confirmed: Confirmed) -> bool:
+    finding, run = confirmed.finding, confirmed.result
+    failures = [entry for entry in case.expect if Outcome.PASS not in entry.outcome]
+    if _variable_of(finding.mode).name in case.env:
+        return case.name in finding.names and bool(failures)
+    function = finding.location and function_name(finding.location)
+    return any(function and entry.frame == function and shows(run, entry) for entry in failures)
+
+
+def save(parent: Path, finding: StressFinding, suite: Cell) -> Path:
+    """Write a finding that has a script into a new folder in `parent`, and return that."""
+    assert finding.script and finding.control
+    name = finding.names[0]
+    folders = (parent / (f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
+    folder = next(folder for folder in folders if not os.path.lexists(folder))
+    variable = _variable_of(finding.mode)
+    case = CaseTable(
+        run=(SCRIPT,),
+        env={variable.name: str(variable.value)},
+        repeat=runs_to_find(Rate(finding.failures, finding.runs - finding.failures)),
+        expect=_expectations(finding),
+    )
+    oldest = ">=3.12" if finding.way is Way.SUBINTERPRETER else ">=3.9"
+    table = ReproTable(
+        title=as_text(sentence(finding)),
+        requires_python=",".join(filter(None, (oldest, suite.case.requires_python))),
+        dependencies=(_requirement(suite, folder),),
+        timeout=15.0 if finding.outcome is Outcome.TIMEOUT else 60.0,
+        cases={"control": CaseTable(run=(_CONTROL,), control=True), name: case},
+    )
+    readme = as_markdown([Block("heading", folder.name), *finding_blocks(finding)])
+    files = {SCRIPT: finding.script, _CONTROL: finding.control, "README.md": readme}
+    write_repro(folder, table, {n: text.encode() for n, text in files.items()}, suite.secrets)
+    return folder
+
+
+def _variable_of(mode: StressMode) -> Variable:
+    setting = next(condition.setting for condition in STRESSES if condition.value == mode)
+    assert isinstance(setting, Variable)
+    return setting
+
+
+def _requirement(suite: Cell, folder: Path) -> str:
+    assert suite.case.suite
+    if suite.case.suite.published:
+        return at_version(suite.case.suite.published, suite.case.suite.version)
+    path = os.path.relpath(LocalProject.parse(suite.case.suite.project).path, folder.absolute())
+    return path if path.startswith("..") else f"./{path}"
+
+
+def _expectations(finding: StressFinding) -> tuple[Expectation, ...]:
+    """Expect the failure on the series where it was seen. On others it may or may not come."""
+    outcomes: tuple[Outcome, ...] = (finding.outcome,)
+    is_race = finding.mode is StressMode.THREADS
+    if is_race:
+        outcomes = tuple(dict.fromkeys((finding.outcome, Outcome.SEGFAULT, Outcome.ABORT)))
+    series = ".".join(finding.python.split(".")[:2])
+    seen = Expectation(
+        python=(f"=={series}.*",),
+        free_threaded=finding.python.endswith("t"),
+        outcome=outcomes,
+        message="SystemError" if finding.outcome is Outcome.FAIL else None,
+        flaky=finding.failures < finding.runs,
+    )
+    elsewhere = Expectation(
+        free_threaded=is_race or None, outcome=(*outcomes, Outcome.PASS), message=seen.message
+    )
+    return seen, elsewhere
