@@ -22,6 +22,7 @@ from crashmatrix.interpreters.projects import omissions
 from crashmatrix.interpreters.projects.backend import DoesNotCompile
 from crashmatrix.interpreters.projects.wheels import Wheel, wheels_of
 from crashmatrix.interpreters.suites.cpython import with_cpython_tests
+from crashmatrix.interpreters.suites.needs import without_measuring
 from crashmatrix.interpreters.suites.setup import in_project, suite_of, with_runner
 from crashmatrix.interpreters.suites.shell_variables import withheld_caveats
 from crashmatrix.interpreters.suites.windows import needs_display
@@ -279,4 +280,4 @@ def _variables(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> di
     # cffi compiles as the program runs. Only here, since a variable moves a program's heap.
     if "cffi" in packages.versions and any(b"cffi" in each for each in cell.repro.files.values()):
         env["CPPFLAGS"] = "-g"
-    return env | cell.env
+    return env | cell.env | without_measuring(cell, packages.versions)
