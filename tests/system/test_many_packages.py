@@ -45,6 +45,7 @@ def index():
         for name in ("kilntwo", "kilnthree"):
             error = f"{name}.c:1:2: error: 'PyEval_CallObject' undeclared (first use)"
             publish(index, name, "1.0", {"tests/test_it.py": FINE, "removed": error})
+        publish(index, "kilnfive", "1.0", {"tests/test_it.py": f"import cgi\n{FINE}"})
         publish(index, "kilnfour", "1.0", {})
         yield index
 
@@ -58,7 +59,7 @@ def test_shards_of_a_set_tell_what_a_python_breaks(project, index):
         """
         [[sets.kilns]]
         python = ["3.13"]
-        packages = ["KilnOne", "kilntwo", "kilnthree", "kilnfour"]
+        packages = ["KilnOne", "kilntwo", "kilnthree", "kilnfour", "kilnfive"]
         """,
     )
     listed = crashmatrix("list", "--set", "kilns", "--write-pins", "pins.json", status=0)
@@ -67,11 +68,12 @@ def test_shards_of_a_set_tell_what_a_python_breaks(project, index):
     shared = ("test", "--set", "kilns", "--pins", "pins.json", "--results", "shards", "--refresh")
     crashmatrix(*shared, "--shard", "2/2", status=1)
     (found,) = json.loads(crashmatrix(*shared, "--shard", "1/2", "--json", status=1))["breakage"]
-    assert len(found["packages"]) == 2
+    assert len(found["packages"]) == 3
 
     report = " ".join(crashmatrix("report", "shards", "--strict", status=0).split())
-    assert " breaks 3 of 3 packages compared with 3.12." in report[:60]
+    assert " breaks 4 of 4 packages compared with 3.12." in report[:60]
     assert "kilnone 1.0: tests/test_it.py::test_newly" in report
     assert "PyEval_CallObject is not defined (2 packages)" in report
+    assert "kilnfive 1.0: tests/test_it.py - ModuleNotFoundError" in report
     assert "too kilnone (1 test)" in report
     assert "Not compared kilnfour 1.0: it ships no tests" in report

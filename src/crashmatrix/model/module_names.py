@@ -6,13 +6,19 @@ from collections.abc import Collection
 
 from crashmatrix.model.requirements import name_of
 
-# With those that other series than the harness's have.
-_STANDARD = sys.stdlib_module_names | {
-    "aifc", "annotationlib", "asynchat", "asyncore", "audioop", "binhex", "cgi", "cgitb", "chunk",
-    "compression", "crypt", "distutils", "formatter", "imghdr", "imp", "lib2to3", "mailcap", "nis",
-    "nntplib", "ossaudiodev", "parser", "pipes", "profiling", "smtpd", "sndhdr", "spwd", "sunau",
-    "symbol", "telnetlib", "test", "uu", "xdrlib", "xxlimited", "xxsubtype",
+# Those that some release has taken out of the standard library.
+REMOVED_MODULES = {
+    "aifc", "asynchat", "asyncore", "audioop", "binhex", "cgi", "cgitb", "chunk", "crypt",
+    "distutils", "formatter", "imghdr", "imp", "lib2to3", "mailcap", "nis", "nntplib",
+    "ossaudiodev", "parser", "pipes", "smtpd", "sndhdr", "spwd", "sunau", "symbol", "telnetlib",
+    "uu", "xdrlib",
 }  # fmt: skip
+# With those that other series than the harness's have.
+_STANDARD = {
+    *sys.stdlib_module_names,
+    *REMOVED_MODULES,
+    *("annotationlib", "compression", "profiling", "test", "xxlimited", "xxsubtype"),
+}
 # Several packages share these, so the second part of the name tells which is meant.
 _NAMESPACES = ("google", "ruamel", "zope", "backports", "azure", "jaraco")
 _DIFFERING = {

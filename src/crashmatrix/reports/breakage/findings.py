@@ -20,7 +20,7 @@ from crashmatrix.model.breakage import (
 )
 from crashmatrix.model.comparison import Effect
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import counted, listed
+from crashmatrix.model.text import counted
 from crashmatrix.model.vocabulary import Aside, Outcome
 from crashmatrix.reports.breakage.sides import PackageCell, with_baselines
 from crashmatrix.reports.diff import causes
@@ -93,7 +93,8 @@ def _of_a_package(
         return finding, []
     ids = finding.id, finding.baseline
     settled = {one.test: one.effect for one in rechecks if (one.id, one.baseline) == ids}
-    broken, already_failing, flaky, unclear, doubts = [], [], [], [], []
+    broken, already_failing, flaky, unclear = [], [], [], []
+    doubts: list[str] = []
     for pair in pairs_of(old.result, new.result):
         if pair.test is None and not pair.conclusion:
             doubts.append(f"some of its tests or extension modules did not run on {new.python}")
@@ -121,7 +122,7 @@ def _of_a_package(
     finding = replace(
         finding,
         status=PackageStatus.BROKEN if broken else status,
-        reason="" if broken else listed(list(dict.fromkeys(doubts)), 1),
+        reason="" if broken else "; ".join(doubts[:1]),
         already_failing=tuple(already_failing),
         flaky=tuple(flaky),
         unclear=tuple(unclear),

@@ -30,7 +30,7 @@ def locating(cell: CellResult, causes: Sequence[Cause], old: CellResult | None) 
     and so are packages where neither side passes.
     """
     stored, found = cell.rerun_arguments, cell.environment
-    if stored is None or found is None or cell.published:
+    if stored is None or found is None or cell.published or cell.wheel:
         return rerun(cell)
     arguments = replace(stored.with_settings(unshared), requirements=stored.requirements)
     moved = {

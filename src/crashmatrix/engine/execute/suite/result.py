@@ -18,6 +18,7 @@ from crashmatrix.interpreters.suites.setup import suite_of
 from crashmatrix.interpreters.suites.windows import says_no_display
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import Job, JobReport
+from crashmatrix.model.module_names import REMOVED_MODULES
 from crashmatrix.model.privacy import shareable_rules
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import PYTEST, Suite
@@ -304,6 +305,8 @@ def _lacks_a_package(failure: SuiteFailure, result: CellResult) -> bool:
     """A module that the project's own build left out is the project's failure."""
     found = _MISSING.search(failure.message) if failure.outcome is Outcome.FAIL else None
     module = (found and found[1]) or ""
+    if result.published and module in REMOVED_MODULES:
+        return False  # the newer Python has broken it
     return bool(found) and "." not in module and module.replace("_", "-") not in result.projects
 
 

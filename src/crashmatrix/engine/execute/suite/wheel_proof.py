@@ -13,7 +13,7 @@ from crashmatrix.model.vocabulary import Outcome
 
 def with_wheel_proved(result: CellResult, session: Session) -> CellResult:
     """Turn a pass into an `error` unless the project's modules came from the wheel."""
-    if result.wheel is None or result.tests is None:
+    if result.wheel is None or result.outcome.skipped:
         return result
     packages = {name.partition(".")[0] for name in session.imported or ()}
     test_folders = {PurePosixPath(name.partition("::")[0]).parent for name in session.plan or ()}
@@ -33,6 +33,8 @@ def with_wheel_proved(result: CellResult, session: Session) -> CellResult:
         problem = f"the tests imported {listed(stand_ins, 3)} from the source tree, not the wheel"
     elif session.imported == set():
         problem = f"the tests imported no module of {result.wheel}"
+    elif session.imported is None and result.outcome is Outcome.PASS:
+        problem = f"the tests were not seen to import any module of {result.wheel}"
     if problem and result.outcome is Outcome.PASS:
         return replace(result, outcome=Outcome.ERROR, message=problem, tests=None)
     if others and not problem:
