@@ -1,5 +1,6 @@
 """The HTML page in headless Chromium."""
 
+import json
 import os
 import shutil
 from urllib.parse import quote
@@ -407,3 +408,16 @@ def test_ten_thousand_cells_on_a_phone(show):
     page.click(SHOWN)
     expect(page.locator("#detail-id")).to_have_text("bug-249/default@3.11.35")
     expect(page.locator("#detail")).to_be_focused()
+
+
+@pytest.mark.parametrize(("command", "key"), [("why", "needs"), ("stress", "coverage")])
+def test_an_answer_without_cells_is_a_page(project, open_page, command, key):
+    markdown = f"**It crashes**\n\n### 1. `Cache`\n\n```python\nCache('{HOSTILE}')\n```\n"
+    project.write("found.json", json.dumps({"schema": 1, key: [], "markdown": markdown}))
+    project.crashmatrix("report", "found.json", "--format=html", "-o", "a.html", status=0)
+    page = open_page(project.path / "a.html")
+    expect(page.locator(".answer h2")).to_have_text(command.capitalize())
+    expect(page.locator(".answer > .block pre").first).to_contain_text("Cache('")
+    expect(page.get_by_role("button", name="Copy").first).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)
+    assert page.evaluate("window.hacked") is None

@@ -43,8 +43,8 @@ def command(
     """Show stored runs or shards, merged into one.
 
     A RUN is a results file, a --json document or a folder of them; by default, the newest run
-    that was started here. Those of bisect and triage have their answer too. Where runs
-    hold the same cell, the later one counts.
+    that was started here. Those of why, bisect, triage and stress have their answer too. Where
+    runs hold the same cell, the later one counts.
     """
     if not runs:
         runs = (merge.newest_in(RESULTS, results_aside()),)
@@ -59,7 +59,8 @@ def command(
             output, merge.results_file(run) if form == "jsonl" else _DOCUMENTS[form](run).encode()
         )
 
-    untrustworthy = not run.complete or exit_status(run.cells, strict=True) == 3
+    has_gaps = exit_status(run.cells, strict=True) == 3 and not run.is_only_an_answer
+    untrustworthy = not run.complete or has_gaps
     if untrustworthy and (output or form != "table"):
         click.echo(printable(f"{incomplete_line(run)}\n{counts_line(run.cells)}".strip()), err=True)
     return 3 if strict and untrustworthy else 0

@@ -13,8 +13,9 @@ from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import as_cell, where_of
 from crashmatrix.model.text import counted, listed, printable
 from crashmatrix.model.vocabulary import Outcome, Verdict
-from crashmatrix.reports import outline, ranges, suites, summary
-from crashmatrix.reports.answers import lead_as_html
+from crashmatrix.reports import outline, ranges, suites, summary, wheels
+from crashmatrix.reports.answers import lead_as_html, to_copy
+from crashmatrix.reports.breakage import text as breakage
 from crashmatrix.reports.order import Grid, by_repro, column_of, rows_by_repro
 from crashmatrix.reports.picture import Mark, strips_of, tone_of, urgency
 from crashmatrix.reports.runs import Run
@@ -61,6 +62,9 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         strips_of=strips_of,
         where_of=where_of,
         lead_as_html=lead_as_html,
+        to_copy=to_copy,
+        breakage=breakage,
+        wheels="\n\n".join(wheels.wheel_blocks(run)),
         signatures=sorted(signatures.items(), key=lambda item: min(map(urgency, item[1]))),
         verdicts={word: verdicts[word] for word in _VERDICTS if verdicts[word]},
         outcomes={outcome: outcomes[outcome] for outcome in Outcome if outcomes[outcome]},

@@ -49,6 +49,8 @@ _LEGEND = (
 
 
 def markdown(run: Run, limit: int = MAX_BYTES) -> str:
+    if run.is_only_an_answer:
+        return "".join(f"{fenced(answer.text)}\n" for answer in run.answers)
     cells, repros = run.cells, by_repro(run.cells)
     blocks = ["# crashmatrix results"]
     if not run.complete:

@@ -40,10 +40,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Answer(msgspec.Struct, frozen=True):
-    """What `bisect` or `triage` made of the cells that it ran."""
+    """What `bisect`, `triage`, `why` or `stress` has found."""
 
     command: str
-    # Of `triage`, it is Markdown.
+    # Markdown, but for the plain text of `bisect`.
     text: str
 
 
@@ -64,6 +64,11 @@ class Run(Header, frozen=True, kw_only=True):
     # Of several packages: the further runs that were made, and what each Python breaks.
     rechecks: tuple[Recheck, ...] = ()
     breakage: tuple[Breakage, ...] = ()
+
+    @property
+    def is_only_an_answer(self) -> bool:
+        """Tell whether it has an answer and no cells, as that of `why` has."""
+        return bool(self.answers and not self.cells)
 
     @property
     def uncompared_cells(self) -> list[CellResult]:
@@ -89,13 +94,19 @@ class _Outline(msgspec.Struct):
     cells: list[msgspec.Raw] | None = None
     complete: bool = True
     rechecks: tuple[Recheck, ...] = ()
-    # Of `bisect --json`, and of `triage --json`.
+    # Each of these three is in the `--json` of one command: `bisect`, `why` and `stress`.
     probes: list[msgspec.Raw] | None = None
+    needs: list[msgspec.Raw] | None = None
+    coverage: list[msgspec.Raw] | None = None
     text: str = ""
     markdown: str = ""
 
     @property
     def answers(self) -> tuple[Answer, ...]:
+        if self.needs is not None:
+            return (Answer("why", self.markdown),)
+        if self.coverage is not None:
+            return (Answer("stress", self.markdown),)
         texts = {"bisect": self.text, "triage": self.markdown}
         return tuple(Answer(command, text) for command, text in texts.items() if text)
 
@@ -131,7 +142,7 @@ def read_run(path: Path, keep: Keep = lambda cell: cell) -> Run:
             listed = outline.probes if outline.cells is None else outline.cells
             cells = [keep(read_cell(raw)) for raw in listed or ()]
             complete, answers, rechecks = outline.complete, outline.answers, outline.rechecks
-            if listed is None:
+            if listed is None and not answers:
                 cells, end = _read_lines(path, lines, keep)
                 complete = end is not None and end.cells == len(cells)
                 answers, rechecks = (end.answers, end.rechecks) if end else ((), ())

@@ -92,9 +92,9 @@ def print_report(file: TextIO, run: Run, *, whole: bool = False) -> None:
     warning = [] if run.complete else [(incomplete_line(run), "bold red")]
     print_lines(file, [*warning, ("", "")] if warning else [])
     print_lines(file, ((answer.text.rstrip() + "\n", "") for answer in run.answers))
-    if whole or not run.answers:
+    if not run.answers or (whole and run.cells):
         print_run(file, run, whole=whole)
-    else:
+    elif run.cells:
         print_lines(file, [(counts_line(run.cells), "bold")])
     print_lines(file, warning)
 

@@ -13,6 +13,7 @@ from crashmatrix.model.results import Frame, Published, SuiteEntry, SuiteFailure
 from crashmatrix.model.suites import suite_result
 from crashmatrix.model.vocabulary import Build, Outcome
 from crashmatrix.reports.breakage.findings import exit_status_of, with_breakage
+from crashmatrix.reports.html import html
 from crashmatrix.reports.markdown import markdown
 from crashmatrix.reports.merge import merged, results_file
 from crashmatrix.reports.runs import read_run
@@ -207,3 +208,10 @@ def test_markdown_leads_with_the_answer_and_keeps_messages_as_text():
     assert lead.split("\n\n")[1].startswith("**Python 3.13.4 breaks 1 of 2 packages")
     assert "Build errors" in lead
     assert "<script>" not in MarkdownIt("commonmark").render(lead)
+
+
+def test_the_page_has_the_same_findings_as_the_terminal():
+    cells = suite("clay", "3.12", it="pass"), suite("clay", "3.13", it="segfault")
+    page = html(surveyed(*cells, rechecks=[recheck("clay", "it")]))
+    assert "<h2>Python 3.13.4 breaks 1 of 2 packages compared with 3.12.4: clay.</h2>" in page
+    assert "clay 1.0: t.py::it" in page

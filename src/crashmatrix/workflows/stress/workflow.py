@@ -128,5 +128,5 @@ def _record(request: StressRequest, answer: Stress) -> Path | None:
     ) as writer:
         for cell in answer.cells:
             writer.add(cell)
-        writer.finish(Answer("stress", answer.text))
+        writer.finish(Answer("stress", answer.markdown))
     return writer.path
