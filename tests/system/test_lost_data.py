@@ -116,7 +116,7 @@ def test_no_password_or_home_path_is_told_and_the_command_still_works(project, s
             capture_output=True,
             text=True,
         )
-    assert f"broken: {result.id}: abort" in again.stdout
+    assert f"unexpected: {result.id}: abort" in again.stdout
     stored = [*project.path.glob("results/*"), project.path / "pins.json"]
     for text in (*(each.stdout for each in told), *(path.read_text() for path in stored)):
         assert not re.search(r"hunter2|home/me", text)

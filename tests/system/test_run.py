@@ -69,7 +69,7 @@ def test_the_summary_has_a_line_for_each_repro_reruns_and_counts(project):
     ]
     grid = project.crashmatrix("run", *ONE, "--grid", status=1).stdout
     assert ["crash", "segfault!"] in [line.split() for line in grid.splitlines()]
-    assert " ".join(lines[-1]) == "3 cells: 1 expected, 1 broken; 1 SKIPPED: 1 unsupported"
+    assert " ".join(lines[-1]) == "3 cells: 1 expected, 1 unexpected; 1 SKIPPED: 1 unsupported"
     assert "crashmatrix run repros/crash.py --python 3.11.2" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
     assert "[3/3]" in done.stderr

@@ -33,7 +33,7 @@ def test_a_crash_among_expected_failures_is_a_change_everywhere(project):
     expecting(project, source.replace("CRASHING", "()"), 'outcome = "fail", flaky = true')
     project.crashmatrix(*flags, "old", status=0)
     project.write("bug/repro.py", source.replace("CRASHING", "range(5, 9)"))
-    assert "changed: " in project.crashmatrix(*flags, "new", status=1).stdout
+    assert "unexpected: " in project.crashmatrix(*flags, "new", status=1).stdout
     old, new = "results/old.jsonl", "results/new.jsonl"
     told = [project.crashmatrix("report", new, f"--format={f}") for f in ("markdown", "junit")]
     told.append(project.crashmatrix("diff", old, new, status=1))

@@ -116,7 +116,7 @@ def _unexpected(cells: Sequence[CellResult]) -> Iterator[str]:
     for title, group in unexpected_groups(cells).items():
         first = group[0]
         lines = [
-            f"- **{cell.verdict}**: {code(cell.id)}: {outcome_with_rate(cell)}, "
+            f"- **unexpected**: {code(cell.id)}: {outcome_with_rate(cell)}, "
             f"expected {expectation_of(cell)}"
             + "".join(f"\n  - {words(note)}" for note in cell.notes)
             for cell in group[:_CELLS_SHOWN]

@@ -210,10 +210,10 @@ def unchecked_text(cells: Iterable[CellResult]) -> str:
 
 
 def counts_line(cells: Sequence[CellResult]) -> str:
-    """Such as "12 cells: 9 expected, 1 broken; 2 SKIPPED: 2 unavailable"."""
-    verdicts = Counter(cell.verdict for cell in cells)
+    """Such as "12 cells: 9 expected, 1 unexpected; 2 SKIPPED: 2 unavailable"."""
+    verdicts = Counter(cell.verdict.in_words for cell in cells)
     outcomes = Counter(cell.outcome for cell in cells)
-    ran = [f"{verdicts[v]} {v}" for v in Verdict if verdicts[v] and v is not Verdict.SKIPPED]
+    ran = [f"{verdicts[word]} {word}" for word in ("expected", "unexpected") if verdicts[word]]
     unchecked = unchecked_text(cells)
     judged = ", ".join(ran) or ("NO VERDICT" if unchecked else "NOTHING RAN")
     line = f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}: {judged}"

@@ -116,7 +116,7 @@ def _unexpected(cells: Sequence[CellResult], *, whole: bool) -> Iterator[Line]:
         named = group if whole or len(group) <= _CELLS_SHOWN else group[:1]
         for cell in named:
             expected = expectation_of(cell)
-            yield f"  {cell.verdict}: {cell.id}: {outcome_with_rate(cell)}, expected {expected}", ""
+            yield f"  unexpected: {cell.id}: {outcome_with_rate(cell)}, expected {expected}", ""
             for detail in filter(None, (cell.message, *cell.notes)):
                 yield f"    - {' '.join(detail.splitlines())}", ""
             yield f"    {cell.rerun}", "cyan"

@@ -74,7 +74,7 @@ def test_one_unexpected_cell_among_hundreds_comes_first_and_is_marked(baseline):
     assert lines[2].startswith("openmp-team-size")
     marked = [line for line in lines if line.startswith("!")]
     assert marked == ["! one-thread (control) abort on 3.13 (unexpected)"]
-    assert "1 broken" in lines[-1]
+    assert "1 unexpected" in lines[-1]
 
 
 @pytest.mark.parametrize("render", FORMATS)

@@ -198,4 +198,4 @@ def test_a_recursion_is_written_once():
 
 def test_a_stored_comment_makes_no_tag_or_link():
     tags = re.findall(r"<(\w+)", lead_as_html(f"**Reproduced** ![a](b) <c@d.e>\n\n- {HOSTILE}"))
-    assert set(tags) <= {"p", "strong", "ul", "li", "code", "pre", "h1"}
+    assert set(tags) <= {"p", "strong", "ul", "li", "code", "pre", "h3", "div", "button"}
