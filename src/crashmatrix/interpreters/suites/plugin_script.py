@@ -192,6 +192,7 @@ class Session:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, Any, None]:
         self.journal.add("finish", **shared.state_at_end())
+        os.environ.pop(shared.IN_TESTS, None)
         yield
 
 

@@ -22,7 +22,7 @@ def follow_pytest(config: "Any") -> None:
 
     def prepare_with_plugin(args: "Any" = None, *others: "Any", **keywords: "Any") -> "Any":
         args = sys.argv[1:] if args is None else args
-        if isinstance(args, list) and "crashmatrix_suite" not in sys.modules:
+        if isinstance(args, list) and "CRASHMATRIX_IN_TESTS" not in os.environ:
             args = ["-p", "crashmatrix_suite", *args]
         return prepare(args, *others, **keywords)
 
