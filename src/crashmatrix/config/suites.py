@@ -42,6 +42,8 @@ class SuiteRequest(msgspec.Struct, frozen=True, kw_only=True):
     must_build: bool = False
     # What runs the tests in place of pytest, as it would be typed in a shell.
     command: str = ""
+    # Whether pytest runs the tests even where unittest would find more.
+    needs_pytest: bool = False
     # Published packages, whose tests run in place of a project's. See `checked_package`.
     packages: tuple[str, ...] = ()
 
@@ -91,12 +93,9 @@ def load_suite(path: Path, request: SuiteRequest) -> Repro:
     if command and path.is_dir() and is_of_cpython(command, path):
         return cpython_tests(command, request.arguments, path)
     local, inside = project_of(path)
+    may_choose = not (inside or request.arguments or request.needs_pytest)
     plain = pytest_arguments(command or ("pytest",))
-    if (
-        plain == ()
-        and not (inside or request.arguments)
-        and (found := unittest_command(local.path))
-    ):
+    if plain == () and may_choose and (found := unittest_command(local.path)):
         # If pytest was asked for, an argument keeps the rerun from choosing unittest.
         request = replace(request, arguments=(".",)) if command else replace(request, command=found)
     elif plain:
