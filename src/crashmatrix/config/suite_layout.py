@@ -11,6 +11,7 @@ _COLLECTED = re.compile(r"(test_[^/]*|[^/]*_test)\.py")
 # As unittest and older runners name them.
 _OTHER_NAMES = re.compile(r"(test[^/]*|[^/]*_?[tT]ests?|unittest_[^/]*)\.py")
 _OTHER_PATTERNS = ("test*.py", "*_test.py", "*[tT]ests.py", "*Test.py", "unittest_*.py")
+_PLAIN_NAMES = ("tests.py", "test.py")
 _TEST_FOLDER = re.compile(r"_?(unit_?|self_?)?tests?|testing|test_?suite", re.IGNORECASE)
 # These hold examples, tools or other projects' code, with tests that are not the package's.
 _NOT_ITS_OWN = re.compile(
@@ -36,8 +37,14 @@ def pytest_options(folder: Path, files: Iterable[str]) -> str | None:
         for path in candidates
         if _OTHER_NAMES.fullmatch(path.name) or (is_configured and _test_folder(path))
     ]
-    patterns: tuple[str, ...] = _OTHER_PATTERNS if others and not usual else ()
-    if not (found := usual or others):
+    # Beside usual names, only these are surely tests and no helpers.
+    plain = [path for path in others if path.name in _PLAIN_NAMES]
+    patterns: tuple[str, ...]
+    if usual:
+        found, patterns = usual + plain, ("test_*.py", "*_test.py", *_PLAIN_NAMES) if plain else ()
+    elif others:
+        found, patterns = others, _OTHER_PATTERNS
+    else:
         found = [path for path in candidates if _test_folder(path)]
         patterns = tuple(sorted({path.name for path in found}))
     if not found:

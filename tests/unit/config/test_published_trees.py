@@ -18,6 +18,7 @@ TEST = "def test_it(): pass\n"
         (["tests/test_a.py", "examples/test_b.py", "vendor/x/tests/test_c.py"], "tests", False),
         (["pkg/test_pkg.py", "pkg/sub/tests/test_a.py"], "pkg/sub/tests pkg/test_pkg.py", False),
         (["tests.py"], "tests.py", True),
+        (["tests/tests.py", "tests/test_more.py"], "tests", True),
         (["test/test.py"], "test", True),
         (["tests/parsing.py"], "tests", True),
     ],
