@@ -37,6 +37,16 @@ class Command(msgspec.Struct, frozen=True, kw_only=True):
     shows_crash: bool = False
 
 
+class ShellCommand(msgspec.Struct, frozen=True, kw_only=True):
+    """Any simple command, without its wrappers and redirections."""
+
+    line: int
+    words: tuple[str, ...]
+    env: dict[str, str] = {}
+    shows_crash: bool = False
+    unread: tuple[str, ...] = ()
+
+
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     """How a compiler's command line, or a setup.py, builds one file."""
 
@@ -54,6 +64,7 @@ class Clues(msgspec.Struct, kw_only=True):
     tools: dict[str, str] = {}
     sources: list[Source] = []
     commands: list[Command] = []
+    shell_commands: list[ShellCommand] = []
     recipes: list[Recipe] = []
     # Each requirement, and each file of them, after the line that installs it.
     installs: list[tuple[int, str]] = []

@@ -8,7 +8,7 @@ from posixpath import basename
 from msgspec.structs import replace
 
 from crashmatrix.reading import recipes
-from crashmatrix.reading.clues import Clues, Command, Source
+from crashmatrix.reading.clues import Clues, Command, ShellCommand, Source
 from crashmatrix.reading.installs import read_conda_install, read_install
 from crashmatrix.reading.languages import CRASH, language_of_name
 from crashmatrix.reading.names import inside
@@ -17,8 +17,8 @@ from crashmatrix.reading.statements import seems_unaffected
 from crashmatrix.reading.tools import UTILITIES, why_unusable
 from crashmatrix.reading.transcripts import Step, steps_of, words_of
 
-_PYTHON = re.compile(r"python[\d.]*[td]{0,2}(-dbg|_d)?(\.exe|\.bat)?|py|ipython3?")
-_WRAPPED = re.compile(rf"{_PYTHON.pattern}|pip[\d.]*|pytest|cythonize|make|docker|apt(-get)?")
+PYTHON_PROGRAM = re.compile(r"python[\d.]*[td]{0,2}(-dbg|_d)?(\.exe|\.bat)?|py|ipython3?")
+_WRAPPED = re.compile(rf"{PYTHON_PROGRAM.pattern}|pip[\d.]*|pytest|cythonize|make|docker|apt(-get)?")
 _COMPILER = re.compile(r"(gcc|g\+\+|cc|c\+\+|clang|clang\+\+)(-\d+)?")
 _WRAPPER = re.compile(r"env|time(out)?|sudo|gdb|lldb|valgrind|uvx?|pipx|poetry|pixi|xvfb-run")
 _WRAPPER_OPTIONS = ("--with", "--python")
@@ -55,9 +55,9 @@ def read_shebang(source: Source, clues: Clues) -> Command:
     """Return how a script starts itself, as by `#!/usr/bin/env -S NAME=value python -X dev`."""
     first = source.text.partition("\n")[0]
     words = list(words_of(first[2:300]) or ()) if first.startswith("#!") else []
-    start = next((n for n, w in enumerate(words) if _PYTHON.fullmatch(basename(w))), len(words))
+    start = next((n for n, w in enumerate(words) if PYTHON_PROGRAM.fullmatch(basename(w))), len(words))
     env = clues.exported | _variables(words[:start], source.line, clues)
-    return Command(line=source.line, flags=tuple(_split_flags(words[start + 1 :])[0]), env=env)
+    return Command(line=source.line, flags=tuple(split_flags(words[start + 1 :])[0]), env=env)
 
 
 def variables_in_prose(report: str, code: str) -> Iterator[tuple[str, str]]:
@@ -121,6 +121,16 @@ def _read_command(words: list[str], piped: str | None, step: Step, clues: Clues)
     is_local = words[start].startswith("./") and "/bin/" not in words[start]
     if reason := why_unusable(shlex.join([program, *arguments])[:1000]):
         clues.cannot_run(command.text, line, reason)
+    settings = map(_ASSIGNMENT.fullmatch, words if program == "export" else words[:start])
+    clues.shell_commands.append(
+        ShellCommand(
+            line=line,
+            words=(program, *arguments),
+            env={found[1]: found[2] for found in settings if found},
+            shows_crash=crashes,
+            unread=step.unread,
+        )
+    )
 
     if program in ("export", "ENV"):
         clues.exported |= _variables(arguments, line, clues)
@@ -138,15 +148,14 @@ def _read_command(words: list[str], piped: str | None, step: Step, clues: Clues)
             clues.cannot_run(command.text, line, "the installation itself is what fails")
     elif program in ("conda", "mamba", "micromamba") and {"install", "create"} & set(arguments):
         read_conda_install(arguments[1:], clues)
-    elif program == "pytest" or _PYTHON.fullmatch(program):
+    elif program == "pytest" or PYTHON_PROGRAM.fullmatch(program):
         command = replace(command, env=clues.exported | _variables(words[:start], line, clues))
         arguments = ["-m", "pytest", *arguments] if program == "pytest" else arguments
         if "<" in redirections:
             arguments = [*(word for word in arguments if word != "-"), redirections["<"]]
-        if is_local and _split_flags(arguments)[1][:2] == ["-m", "test"]:
-            clues.cannot_run(command.text, line, "it runs the tests of a checkout")
-        else:
-            _read_python(arguments, command, given, step, clues)
+        if is_local and split_flags(arguments)[1][:2] == ["-m", "test"]:
+            clues.cannot_run(command.text, line, "released builds stand in for its checkout")
+        _read_python(arguments, command, given, step, clues)
     elif reason or UTILITIES.fullmatch(program) or {"--version", "-V"} & set(arguments):
         pass
     elif program in clues.tools and not is_local and (arguments or crashes):
@@ -219,7 +228,7 @@ def _read_file(
     return given
 
 
-def _split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
+def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
     """Return Python's own options and the rest, with `-Bc` taken apart and `-mx` as `-m x`."""
     flags: list[str] = []
     rest = iter(arguments)
@@ -240,7 +249,7 @@ def _split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
 def _read_python(
     arguments: list[str], command: Command, given: str | None, step: Step, clues: Clues
 ) -> None:
-    flags, rest = _split_flags(arguments)
+    flags, rest = split_flags(arguments)
     module = rest[1] if rest[:1] == ["-m"] and rest[1:] else ""
     command, code = replace(command, flags=tuple(flags)), None
     is_query = {"-V", "-VV", "--version", "-h", "--help"} & set(flags) or rest in (["-c"], ["-m"])

@@ -11,7 +11,8 @@ from crashmatrix.config.repros import script_keys
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.module_names import packages_providing
 from crashmatrix.model.repro import Native
-from crashmatrix.model.requirements import name_of
+from crashmatrix.model.requirements import name_of, pinned_version
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reading.claim import Claim, Packages, read_claim
 from crashmatrix.reading.clues import Clues, Command, Source
 from crashmatrix.reading.gather import gather, take_setup_files
@@ -22,6 +23,8 @@ from crashmatrix.reading.modules import files_read, foreign_modules
 from crashmatrix.reading.names import inside
 from crashmatrix.reading.natives import imports_of, named_natives, natives_of, with_compiled_python
 from crashmatrix.reading.programs import SCRIPT, Candidate, by_likelihood, chosen, programs_of
+from crashmatrix.reading.projects import read_project, version_of_tag
+from crashmatrix.reading.symptoms import symptom_statements
 from crashmatrix.reading.sessions import PROMPT
 from crashmatrix.reading.statements import Statement
 from crashmatrix.reading.tools import RUNNERS
@@ -40,6 +43,19 @@ _HEADLESS = (
 )
 _NEEDS_DISPLAY = {"tkinter", "turtle", "wx", "Gtk", "Gdk", "glfw", "pyglet"}
 _ASK_FOR_CODE = "; ask the reporter for a script that shows the bug, and add it in a ``` fence"
+# The program of a failed build. A compiler may only warn of a function that is gone.
+_IMPORTS_EXTENSIONS = """\
+# A build counts only if it made extension modules, and they load.
+import glob, importlib, re, sysconfig
+
+pattern = re.sub("[a-z]", lambda found: "[%s%s]" % (found[0], found[0].upper()), "{name}")
+(record,) = glob.glob(sysconfig.get_path("platlib") + "/" + pattern.replace("-", "?") + "-*/RECORD")
+modules = re.findall(r"(?m)^([\\w/]+)\\.(?:cpython|abi3)[\\w-]*\\.so,", open(record).read())
+if not modules:
+    raise ImportError("it was built as pure Python")
+for module in modules:
+    importlib.import_module(module.replace("/", "."))
+"""
 _QUOTATION = re.compile(r"(?:^(?:> .*|>)\n?)+", re.M)
 
 
@@ -75,6 +91,8 @@ class Extraction(msgspec.Struct, frozen=True, kw_only=True):
     syntax_error: str | None = None
     # Those of `modules` that `table.conda` provides.
     conda_modules: tuple[str, ...] = ()
+    # The files in `table.project` whose requirements the report installs.
+    requirement_files: tuple[str, ...] = ()
 
 
 class Reading(msgspec.Struct, frozen=True, kw_only=True):
@@ -82,7 +100,7 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     programs: tuple[Extraction, ...]
     claim: Claim
     packages: Packages
-    # Commands that the bug may need, and that cannot be run.
+    # Commands that the bug may need and that cannot be run, and the steps of a project's recipe.
     unusable: tuple[Statement, ...] = ()
 
 
@@ -99,6 +117,13 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
     programs = programs_of(clues)
     if all(program.command.tool == "cython" for program in programs):
         programs += _importing_programs(clues)
+    of_project, steps = _project_programs(clues, programs)
+    if of_project and not any(program.source for program in programs):
+        if any(number > len(of_project) for number in blocks):
+            raise UsageError(f"--block: the report has only {len(of_project)} to run")
+        wanted = [of_project[number - 1] for number in blocks[-1:]] or of_project
+        claim, packages = read_claim(text, (), of_project[0].table.dependencies)
+        return Reading(programs=tuple(wanted), claim=claim, packages=packages, unusable=steps)
     if not programs:
         unusable = clues.obstacles()
         lines = [f"line {item.line}: cannot run `{item.value}`: {item.name}" for item in unusable]
@@ -117,6 +142,10 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
         for variant in variants_of(program, programs, text):
             found.append(_with_display(_extraction(number, variant, starts, clues)))
     found.sort(key=lambda extraction: (bool(extraction.syntax_error), extraction.is_inert))
+    if not blocks and of_project and of_project[0].table.project:
+        # The report's code may only quote the tests.
+        number = len(programs) + 1
+        found.append(replace(of_project[0], block=number, is_claimed=False))
     modules = dict.fromkeys(module for extraction in found for module in extraction.modules)
     installs = [wanted for extraction in found for wanted in extraction.table.dependencies]
     if any(name.endswith(".pyx") for extraction in found for name in extraction.files):
@@ -125,6 +154,42 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
     found = [_with_conda(extraction, claim, packages, clues) for extraction in found]
     unusable = clues.obstacles()
     return Reading(programs=tuple(found), claim=claim, packages=packages, unusable=unusable)
+
+
+def _project_programs(
+    clues: Clues, others: Sequence[Candidate]
+) -> tuple[list[Extraction], tuple[Statement, ...]]:
+    """Return the runs of a project's tests, or else its build, and the steps that lead there."""
+    symptom = next((stated.name for stated in symptom_statements(clues.report)), None)
+    recipe = read_project(clues, has_build_error=symptom == Outcome.BUILD_ERROR)
+    if not recipe or any(program.command.tool and program.shown_running for program in others):
+        return [], ()
+    requirements = {name_of(line): line for line in in_force(clues.installs, MAX_LINES)[0]}
+    pinned = pinned_version(requirements.pop(recipe.name, ""))
+    recipe.version, steps = pinned or recipe.version, tuple(dict.fromkeys(recipe.statements))
+    if not recipe.runs:
+        if recipe.repository and not version_of_tag(recipe.revision):
+            recipe.cannot_use(recipe.repository, steps[0].line, "only releases are built")
+        table = ReproTable(dependencies=(recipe.requirement,), from_source=recipe.name)
+        files = {SCRIPT: _IMPORTS_EXTENSIONS.format(name=recipe.name)}
+        build = Extraction(block=1, table=replace(table, run=(SCRIPT,)), files=files, script=SCRIPT)
+        return [build], tuple(dict.fromkeys(recipe.statements))
+    table = ReproTable(
+        dependencies=(recipe.requirement, *requirements.values()), project=recipe.origin
+    )
+    programs = []
+    for number, run in enumerate({run.arguments: run for run in recipe.runs}.values(), start=1):
+        program = Extraction(
+            block=number,
+            table=replace(table, run=run.arguments, env=run.env),
+            files={},
+            script=None,
+            mends=run.mends,
+            line=run.line,
+            requirement_files=recipe.requirement_files,
+        )
+        programs.append(program)
+    return programs[:MAX_BLOCKS], steps
 
 
 def _unquoted_session(quotation: re.Match[str]) -> str:

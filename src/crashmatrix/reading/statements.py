@@ -39,6 +39,8 @@ class Topic(StrEnum):
     CONDITION = "condition"
     # `name` is an operating system other than Linux.
     SYSTEM = "system"
+    # `value` is a line that gets, installs or tests a project, and `name` says which.
+    STEP = "step"
     # `value` is a command that the bug may need, and that cannot be run. `name` says why not.
     UNUSABLE_COMMAND = "unusable-command"
 

@@ -11,7 +11,7 @@ KNOWN_COMMAND = (
     r"(?:python[\d.]*[td]{0,2}(?:-dbg|\.exe|\.bat)?|py|ipython3?|pip[\d.]*|uv|pytest|cythonize|cython"
     r"|gcc|g\+\+|cc|clang(?:\+\+)?|cat|echo|export|env|gdb|valgrind|cd|git|conda|sudo|make|time|RUN|ENV"
     r"|(?:micro)?mamba|uvx|pipx|poetry|docker|podman|cmake|meson|tox|nox|wget|curl|apt(?:-get)?"
-    r"|bash|xvfb-run|(?<=\./)[\w.-]+)"
+    r"|bash|xvfb-run|tar(?= -?x)|unzip|gh(?= repo)|(?<=\./)[\w.-]+)"
     r"(?: +(?![=(:]| )|$)"
 )
 _PROMPT = re.compile(
@@ -37,6 +37,8 @@ class Step(msgspec.Struct, frozen=True, kw_only=True):
     line: int
     heredoc: str | None = None
     output: str = ""
+    # Without prompts, the lines between it and the next command, which may be commands too.
+    unread: tuple[str, ...] = ()
 
 
 def has_prompt(text: str) -> bool:
@@ -65,7 +67,7 @@ def before_first_prompt(text: str) -> str:
 def steps_of(text: str, first_line: int, tools: Collection[str]) -> Iterator[Step]:
     """Yield the commands. Where there are no prompts, each line that begins like one counts."""
     lines = text.removesuffix("\n").split("\n")
-    if has_prompt(text):
+    if is_prompted := has_prompt(text):
         typed = [found and line[found.end() :] for line in lines for found in [_PROMPT.match(line)]]
     else:
         typed = [line if is_command(line, tools) else None for line in lines]
@@ -81,7 +83,9 @@ def steps_of(text: str, first_line: int, tools: Collection[str]) -> Iterator[Ste
             heredoc, at = _heredoc(words[words.index("<<") + 1].lstrip("-"), lines, at)
         end = next((n for n in range(at, len(lines)) if typed[n] is not None), len(lines))
         output = "".join(f"{line}\n" for line in lines[at:end])
-        yield Step(words=words, line=number, heredoc=heredoc, output=output)
+        between = () if is_prompted or end == len(lines) else map(str.strip, lines[at:end][:20])
+        unread = tuple(line for line in between if line[:1] not in ("", "#"))
+        yield Step(words=words, line=number, heredoc=heredoc, output=output, unread=unread)
         at = end
 
 
