@@ -201,6 +201,9 @@ class World:
                 files.append(Distribution(Version(version), parse_tag(f"{abi}-{_PLATFORMS}"), None))
         return files
 
+    def source_tree(self, origin):
+        raise Unsupported("no release has a source distribution")
+
     def contents(self, cell):
         installed = self._installed(cell)
         pins = {}
@@ -243,6 +246,7 @@ class World:
             package_releases=self.package_releases,
             distributions=self.distributions,
             contents=self.contents,
+            source_tree=self.source_tree,
             glibc=lambda choice: 36,
             progress=Progress(),
         )

@@ -64,6 +64,12 @@ def declared_needs(
     return DeclaredNeeds(for_tests, _without_tools(for_developers), tuple(dict.fromkeys(named)))
 
 
+def requirements_in(folder: Path, name: str, file: str) -> tuple[str, ...]:
+    """Return what a requirements file of a package's tree lists, without the tools."""
+    reader = _Reader(folder, name, {})
+    return _without_tools(reader.plain(reader.of_file(folder / file)))
+
+
 def _without_tools(requirements: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(line for line in requirements if not _NOT_FOR_TESTS.fullmatch(name_of(line)))
 
@@ -112,7 +118,7 @@ class _Reader:
             # `tests/requirements-dev.txt` is for tests, and `requirements/test-ft.txt` is not.
             name = others[0] if others and path.parent.name == others[0] else "-".join(others)
             if any(map(_REQUIREMENTS.fullmatch, words)) and is_wanted(name):
-                yield from self._of_file(path)
+                yield from self.of_file(path)
 
     def tests_require(self) -> Iterator[str]:
         yield from self._setup_cfg.get("options", "tests_require", fallback="").splitlines()
@@ -176,7 +182,7 @@ class _Reader:
         for line in re.sub(r"(?m)^-r\n", "-r ", "\n".join(words)).splitlines():
             yield from self._of_line(re.sub(r"\{(project|package)\}/", "", line), self._folder)
 
-    def _of_file(self, path: Path, including: tuple[Path, ...] = ()) -> Iterator[str]:
+    def of_file(self, path: Path, including: tuple[Path, ...] = ()) -> Iterator[str]:
         with suppress(OSError, ValueError):
             path = path.resolve()
             if path.is_relative_to(self._folder) and path not in including:
@@ -186,7 +192,7 @@ class _Reader:
     def _of_line(self, line: str, base: Path, including: tuple[Path, ...] = ()) -> Iterator[str]:
         line = re.sub(r"(^|\s)#.*|\s--hash.*", "", line).strip()
         if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(\S+)", line):
-            yield from self._of_file(base / included[1], including)
+            yield from self.of_file(base / included[1], including)
         else:
             yield line
 

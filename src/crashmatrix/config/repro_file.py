@@ -13,7 +13,17 @@ from crashmatrix.config.tables import located
 from crashmatrix.model import requirements
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.python_arguments import PythonArguments
-from crashmatrix.model.repro import DEFAULT_TIMEOUT, Case, Expectation, Native, Repro, Table
+from crashmatrix.model.repro import (
+    DEFAULT_TIMEOUT,
+    PYTEST,
+    Case,
+    Expectation,
+    Native,
+    Origin,
+    Repro,
+    Suite,
+    Table,
+)
 from crashmatrix.model.text import normalised_lines, suggestion
 from crashmatrix.model.versions import parse_specifier
 from crashmatrix.model.vocabulary import Check, Outcome
@@ -21,6 +31,7 @@ from crashmatrix.model.vocabulary import Check, Outcome
 DEFAULT_CASE = "default"
 SOURCE_SUFFIXES = (".c", ".cpp", ".cc", ".cxx", ".pyx")
 MAX_REPEAT = 100_000
+REVISION = re.compile(r"\w[\w./+-]{0,200}", re.A)
 
 
 class CaseTable(Table, frozen=True, kw_only=True):
@@ -61,6 +72,9 @@ class ReproTable(Table, frozen=True, kw_only=True):
     fails_on: str | None = None
     display: bool = False
     check: tuple[Check, ...] = ()
+    project: Origin | None = None
+    from_source: str = ""
+    build_with: tuple[str, ...] = ()
     versions: dict[str, tuple[str, ...]] = {}
     native: tuple[Native, ...] = ()
     cases: dict[str, CaseTable] = {}
@@ -86,6 +100,7 @@ def make_repro(name: str, path: Path, table: ReproTable, files: Files, script: s
         base = path if path.is_dir() else (path.resolve() if path.is_symlink() else path).parent
         dependencies = [requirements.checked(each, base) for each in table.dependencies]
     _check_conda(table.conda)
+    _check_sources(table)
     versions = {requirements.name_of(k): _versions(k, each) for k, each in table.versions.items()}
     named = {*versions, *map(requirements.name_of, (*dependencies, *table.conda))}
     if "cython" not in named and any(s.endswith(".pyx") for n in natives for s in n.sources):
@@ -106,6 +121,19 @@ def make_repro(name: str, path: Path, table: ReproTable, files: Files, script: s
         conda=table.conda,
         versions=versions,
     )
+
+
+def _check_sources(table: ReproTable) -> None:
+    project = table.project
+    lines = {"from-source": [table.from_source] if table.from_source else []}
+    lines |= {"build-with": [*table.build_with], "project": [project.package] if project else []}
+    for key, requirements_of_key in lines.items():
+        if not all(map(requirements.plain_requirement, requirements_of_key)):
+            raise UsageError(f"{key}: name a package of the index, as 'name' or 'name==1.2'")
+    if project and not re.fullmatch(r"(https?://[\w.:-]+(/\w[\w.-]*)+)?", project.repository):
+        raise UsageError("project.repository: write an address such as https://HOST/OWNER/NAME")
+    if project and project.revision and not REVISION.fullmatch(project.revision):
+        raise UsageError("project.revision: name a commit, a tag or a branch")
 
 
 def _check_env(env: dict[str, str], key: str) -> None:
@@ -143,7 +171,10 @@ def _case(
     if is_python and not run:
         other = f', or give program = "{programs[0]}"' if programs else ""
         raise UsageError(f'{key}run: say what follows `python`, as in run = ["repro.py"]{other}')
-    if is_python and (file := PythonArguments.of(run).script) and not file.startswith("/"):
+    arguments, command = PythonArguments.of(run), () if run[:2] == PYTEST else ("python",)
+    if repro.project and not is_python:
+        raise UsageError(f"{key}run: with a [project], say what follows `python`")
+    if is_python and (file := arguments.script) and not (file.startswith("/") or repro.project):
         _existing(file, files, f"{key}run")
     _check_specifier(case.requires_python, f"{key}requires-python")
     _check_env(case.env, f"{key}env")
@@ -173,6 +204,10 @@ def _case(
             f'{key}fails-on: must be a part of one line, such as "OverflowError: int too big"'
         )
     return Case(
+        origin=repro.project,
+        suite=Suite(project="", command=command) if repro.project else None,
+        from_source=requirements.name_of(repro.from_source),
+        build_with=repro.build_with,
         check=check,
         name=name,
         run=run,

@@ -11,10 +11,12 @@ from crashmatrix.interpreters.contents import Contents, contents_of
 from crashmatrix.interpreters.interpreter import interpreter_for
 from crashmatrix.interpreters.package_releases import PackageReleases, releases_for
 from crashmatrix.interpreters.package_sources import user_sources
+from crashmatrix.interpreters.projects.origins import SourceTree, source_tree
 from crashmatrix.interpreters.resolve import Resolver, resolver_for
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.package_sources import PackageSources
 from crashmatrix.model.progress import Progress
+from crashmatrix.model.repro import Origin
 from crashmatrix.store.channels.package_index import Distribution, distributions_of
 from crashmatrix.store.services import Services
 
@@ -28,6 +30,7 @@ class Lab(msgspec.Struct, frozen=True, kw_only=True):
     # All that the index has of a package.
     distributions: Callable[[str], list[Distribution]]
     contents: Callable[[Cell], Contents]
+    source_tree: Callable[[Origin], SourceTree]
     # The minor version of the glibc that an interpreter runs on, or 0 on musl.
     glibc: Callable[[Choice], int]
     progress: Progress
@@ -50,6 +53,7 @@ def open_lab(
         package_releases=partial(releases_for, services),
         distributions=lambda name: distributions_of(services, sources(services), name),
         contents=partial(contents_of, services),
+        source_tree=partial(source_tree, services),
         glibc=lambda choice: interpreter_for(services, choice).facts.glibc_minor,
         progress=services.progress,
     )

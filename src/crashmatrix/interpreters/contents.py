@@ -14,6 +14,7 @@ from crashmatrix.interpreters.ownership import pinned_by
 from crashmatrix.interpreters.package_sources import requirement_files, sources_of
 from crashmatrix.interpreters.packages import PackageSet, packages_for
 from crashmatrix.interpreters.projects.confined_builds import Builder
+from crashmatrix.interpreters.projects.origins import with_sources
 from crashmatrix.interpreters.projects.wheels import wheels_of, with_projects_built
 from crashmatrix.interpreters.suites.needs import with_test_requirements
 from crashmatrix.model.cells import Cell
@@ -36,6 +37,7 @@ class Contents(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> PackageSet:
+    cell = with_sources(services, cell)
     requirements = with_projects_built(services, interpreter, cell)
     if not (requirements or cell.options.isolated):
         return PackageSet(executable=interpreter.installation.executable)

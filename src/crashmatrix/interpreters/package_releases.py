@@ -36,6 +36,8 @@ class PackageReleases(msgspec.Struct, frozen=True, kw_only=True):
     versions: dict[Version, str]
     # Why some are not worth a try.
     unfit: dict[Version, str] = {}
+    # Those that would have to be built for this interpreter.
+    without_wheels: frozenset[Version] = frozenset()
     # Whether one of the cell's own projects is built with it.
     builds_a_project: bool = False
     # The links in the metadata of a cell's release.
@@ -55,7 +57,11 @@ def releases_for(services: Services, cell: Cell, wanted: Requirement) -> Package
     extras = wanted.extras or (Requirement(pypi[name]).extras if name in pypi else ())
     listed = distributions_of(services, sources_of(services, cell), name)
     files = [file for file in listed if not file.yanked]
+    where = environment.release, environment.libc, environment.arch
+    fitting = {file.version for file in files if allows(file, environment.python)}
+    with_wheels = {file.version for file in files if is_wheel_for(file, *where)}
     return PackageReleases(
+        without_wheels=frozenset(fitting - with_wheels),
         source="the package index",
         spelled=f"{name}[{','.join(sorted(extras))}]" if extras else name,
         versions={each.version: str(each.version) for each in files},

@@ -165,7 +165,8 @@ DEBUG_BUILD = _build(
     r"(?i:with-pydebug|\bPy_DEBUG\b|python[\d.]*-dbg|python_d\.exe|\bpydebug\b|cpython-3\d+t?d-"
     r"|(?<!=)\bdebug[ -](build|interpreter|python))"
     # CPython's own assertions are compiled only into its debug builds.
-    r"|\b(Objects|Python|Modules|Include|Parser)/\S+: .*Assertion .* failed",
+    r"|\b(Objects|Python|Modules|Include|Parser)/\S+: .*Assertion .* failed"
+    r"|Assertion failed: .* \((Objects|Python|Modules|Include|Parser)/|--with-assertions",
 )
 
 # In the order in which they are tried.

@@ -17,7 +17,8 @@ from crashmatrix.investigate.bisect.findings import CaseBisection
 from crashmatrix.investigate.bisect.run import bisect_axis
 from crashmatrix.investigate.bisect.search import STEADY_RATE, Rules
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.errors import HarnessError
+from crashmatrix.model.errors import BuildError, HarnessError
+from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Build, Check, Outcome
 from crashmatrix.store.threads import in_threads
@@ -73,8 +74,12 @@ class Experiments(msgspec.Struct, frozen=True):
 
     def contents(self, cell: Cell) -> Contents:
         """Install the cell's packages. Raise `CellStopped` if that fails, or takes too long."""
-        for contents in in_threads(self.lab.contents, [cell], 1, self.end):
-            return contents
+        try:
+            for contents in in_threads(self.lab.contents, [cell], 1, self.end):
+                return contents
+        except BuildError:  # that is the cell's result, and nothing is installed
+            pins = {name_of(line): pinned_version(line) for line in cell.packages()[0]}
+            return Contents(versions={name: pin for name, pin in pins.items() if pin})
         raise OutOfTime("time ran out")
 
     def measure(

@@ -42,6 +42,8 @@ class Start(Finding, frozen=True, kw_only=True):
     mends: tuple[str, ...] = ()
     # Its number, if the report has several.
     block: int | None = None
+    # What the report asks for and could not be had, though the program can run without.
+    lacks: tuple["Obstacle", ...] = ()
 
 
 class Approach(Enum):
@@ -49,6 +51,9 @@ class Approach(Enum):
     OTHER_RELEASES = auto()
     OTHER_PYTHONS = auto()
     LISTED_PACKAGES = auto()
+    FROM_SOURCE = auto()
+    NEWEST_BUILD_TOOLS = auto()
+    DISTRIBUTIONS_PYTHON = auto()
     CONDITIONS = auto()
     LAYOUTS = auto()
     REPEATED = auto()
@@ -67,7 +72,8 @@ class Attempt(Finding, frozen=True, kw_only=True):
     @property
     def is_plain(self) -> bool:
         """Tell whether it varied nothing but versions."""
-        return self.approach in (Approach.AS_GIVEN, Approach.OTHER_RELEASES, Approach.OTHER_PYTHONS)
+        others = (Approach.OTHER_RELEASES, Approach.OTHER_PYTHONS, Approach.FROM_SOURCE)
+        return self.approach in (Approach.AS_GIVEN, *others)
 
     @property
     def ran(self) -> list[Sample]:
@@ -108,6 +114,7 @@ class Hindrance(Enum):
     SYNTAX_ERROR = auto()  # the error
     NEVER_CALLED = auto()
     NO_PACKAGE = auto()  # the module
+    NO_SOURCES = auto()  # why not
     CANNOT_INSTALL = auto()  # the installer's message
     HARNESS_ERROR = auto()
     ENDS_EARLY = auto()
@@ -252,6 +259,20 @@ class NeededImport(Finding, frozen=True, kw_only=True):
     without: Sample
     # Set if it must come before this module. If not, the program never uses it.
     before: str | None = None
+
+
+class OneTest(Finding, frozen=True, kw_only=True):
+    """The test of a suite that has the failure. All that follows is about this test."""
+
+    test: str
+    # The earlier tests and files that run with it, since it passed alone.
+    after: tuple[str, ...] = ()
+
+
+class BuiltWith(Finding, frozen=True, kw_only=True):
+    """The releases of Cython that give the failure, when they translate the same sources."""
+
+    bisection: CaseBisection
 
 
 class OtherBlock(Finding, frozen=True, kw_only=True):

@@ -27,6 +27,7 @@ from crashmatrix.model.cells import Cell
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import as_cell
 from crashmatrix.model.vocabulary import Check, Fault, Outcome
 from crashmatrix.reading.claim import Claim
 from crashmatrix.reading.languages import parsed
@@ -48,10 +49,12 @@ def sought_at_first(cell: Cell, claim: Claim | None) -> Sought:
     if claim is None:
         symptoms = (*expected_failures(cell), ANY_CRASH)
     elif Outcome.TIMEOUT in claim.symptoms or not claim.symptoms:
-        symptoms = (*_reported_failure(claim), ANY_CRASH)
+        symptoms = (*reported_failure(claim), ANY_CRASH)
     else:
         # Nothing speaks of a hang, so a slow program must not end the search.
-        symptoms = (*_reported_failure(claim), _ANY_SIGNAL)
+        symptoms = (*reported_failure(claim), _ANY_SIGNAL)
+    if claim and cell.case.from_source and (raised := exception_mark(claim)):
+        symptoms = (Expectation(outcome=(Outcome.BUILD_ERROR,), message=raised), *symptoms)
     if cell.options.check is Check.MEMORY and not cell.case.expect:
         # A timeout may be valgrind's own doing.
         symptoms = (_ANY_SIGNAL,)
@@ -108,17 +111,23 @@ def failure_in(sample: Sample, claim: Claim | None) -> Failure:
     runs = []
     for group in sample.tally.groups:
         if evidence(group.first, sample.sought) is Evidence.BUG:
-            runs.append(group.first)
+            runs += _each_test(group.first, sample.sought)
     is_checked = Outcome.SANITIZER in claim.symptoms
     fatal = [run for run in runs if run.outcome.is_fatal]
     stacks = None
     if fatal:
         stacks = compare_stacks(claim.frames, claim.python_stack, fatal, is_from_a_check=is_checked)
     match = stacks.match if stacks and stacks.is_native else None
-    has_symptom = match is StackMatch.SAME or any(_has_symptom(run, claim) for run in runs)
+    is_alike = match is StackMatch.SAME or any(has_symptom(run, claim) for run in runs)
     has_message = any(_has_message(run, claim) for run in runs)
-    is_elsewhere = has_symptom and match is StackMatch.DIFFERENT and not has_message
-    return Failure(sample=sample, has_symptom=has_symptom, is_elsewhere=is_elsewhere, stacks=stacks)
+    is_elsewhere = is_alike and match is StackMatch.DIFFERENT and not has_message
+    return Failure(sample=sample, has_symptom=is_alike, is_elsewhere=is_elsewhere, stacks=stacks)
+
+
+def _each_test(run: CellResult, sought: Sought) -> list[CellResult]:
+    """Return a suite's tests that fail as sought. The reported one need not be the gravest."""
+    tests = [as_cell(run, failure) for failure in run.tests.failures] if run.tests else []
+    return [test for test in tests if evidence(test, sought) is Evidence.BUG] or [run]
 
 
 def exception_mark(claim: Claim) -> str | None:
@@ -132,7 +141,7 @@ def exception_mark(claim: Claim) -> str | None:
     return max(start, _longest_fixed_part(message), key=len)
 
 
-def _reported_failure(claim: Claim) -> list[Expectation]:
+def reported_failure(claim: Claim) -> list[Expectation]:
     """Describe the reported symptom, if it is no crash."""
     message = claim.message or ""
     if claim.symptom == Outcome.BUILD_ERROR:
@@ -157,7 +166,7 @@ def _has_message(run: CellResult, claim: Claim) -> bool:
     return says(run, claim.message) or (run.outcome is Outcome.ABORT and theirs in ours)
 
 
-def _has_symptom(run: CellResult, claim: Claim) -> bool:
+def has_symptom(run: CellResult, claim: Claim) -> bool:
     claimed = set(claim.symptoms)
     if run.wrong_output:
         return has_printed(run, claim.wrong_output)

@@ -95,7 +95,8 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     wheels_only: bool = False
     # With `wheels_only`: a release that has no wheel is built all the same, and always confined.
     builds_sdists: bool = False
-    # The one such package whose failure to compile is a `build-error`, and not `unsupported`.
+    # One package that is built even if it has a wheel. If it does not compile, that is a
+    # `build-error`, and not `unsupported`.
     must_build: str = ""
     # Whether the interpreter's own packages, such as those of a virtual environment, are hidden.
     isolated: bool = False
@@ -252,6 +253,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         extras = [*self.requested_packages, *files, *builds, *day, *settings, *padding, *check]
         if command := options.shareable_command(self.suite_command):
             extras.append(f"command={shareable(text_of(command))}".replace("\n", "\\n"))
+        if options.must_build != self.case.from_source:
+            extras.append("from-source")
         suffix = f"[{','.join(extras)}]" if extras else ""
         return f"{self.repro.name}/{self.case.name}@{self.choice.request.label}{suffix}"
 
@@ -291,7 +294,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         request = self.choice.request
         requirements = tuple(map(pinned, (*self.axis_requirements, *self.options.requirements)))
         line = replace(self.options, requirements=requirements).command_line(self.repro.path)
-        if suite := self.case.suite:
+        if (suite := self.case.suite) and not self.case.origin:
             line = replace(
                 line,
                 paths=(shareable_path(Path(suite.project or self.repro.path)),),
@@ -349,4 +352,13 @@ def cells_of(repro: Repro, choice: Choice, options: CellOptions) -> Iterator[Cel
             cell = Cell(repro=repro, case=case, choice=choice, versions=versions, options=options)
             if case.suite and case.suite.published:
                 cell = cell.with_options(confined=True, wheels_only=True, builds_sdists=True)
-            yield cell
+            yield replace(cell, options=options_for(case, cell.options))
+
+
+def options_for(case: Case, options: CellOptions) -> CellOptions:
+    """Add what a case with a stranger's sources needs, so that their builds are confined."""
+    if not (case.origin or case.from_source):
+        return options
+    pins = (*overridden(case.build_with, options.build_requirements), *options.build_requirements)
+    options = replace(options, wheels_only=True, builds_sdists=True)
+    return replace(options, must_build=case.from_source, build_requirements=pins)

@@ -47,6 +47,14 @@ class Native(Table, frozen=True, kw_only=True):
     package_includes: tuple[str, ...] = ()
 
 
+class Origin(Table, frozen=True, kw_only=True):
+    """A stranger's source tree: a release's source distribution, or else a repository's commit."""
+
+    package: str
+    repository: str = ""
+    revision: str = ""
+
+
 class WheelFile(msgspec.Struct, frozen=True):
     path: Path
     sha256: str
@@ -87,6 +95,8 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
     command: tuple[str, ...] = ()
     # Of a stranger's package, the requirement as it was asked for, or where a clone is from.
     published: str = ""
+    # With a case's `origin`: the package whose installed release is laid over the tree.
+    release_of: str = ""
     # The release that this meant, the day of its upload, and whether there is a later one.
     version: str = ""
     release_day: str | None = None
@@ -127,6 +137,11 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     explores: bool = False
     # Set where the case is a project's tests, and no repro's.
     suite: Suite | None = None
+    # The tree in which it runs.
+    origin: Origin | None = None
+    # A package that is built though it may have a wheel, and what replaces its build's needs.
+    from_source: str = ""
+    build_with: tuple[str, ...] = ()
     # Set where it is the user's own command.
     in_place: InPlace | None = None
 

@@ -18,7 +18,9 @@ from crashmatrix.reading.tools import UTILITIES, why_unusable
 from crashmatrix.reading.transcripts import Step, steps_of, words_of
 
 PYTHON_PROGRAM = re.compile(r"python[\d.]*[td]{0,2}(-dbg|_d)?(\.exe|\.bat)?|py|ipython3?")
-_WRAPPED = re.compile(rf"{PYTHON_PROGRAM.pattern}|pip[\d.]*|pytest|cythonize|make|docker|apt(-get)?")
+_WRAPPED = re.compile(
+    rf"{PYTHON_PROGRAM.pattern}|pip[\d.]*|pytest|cythonize|make|docker|apt(-get)?"
+)
 _COMPILER = re.compile(r"(gcc|g\+\+|cc|c\+\+|clang|clang\+\+)(-\d+)?")
 _WRAPPER = re.compile(r"env|time(out)?|sudo|gdb|lldb|valgrind|uvx?|pipx|poetry|pixi|xvfb-run")
 _WRAPPER_OPTIONS = ("--with", "--python")
@@ -55,7 +57,9 @@ def read_shebang(source: Source, clues: Clues) -> Command:
     """Return how a script starts itself, as by `#!/usr/bin/env -S NAME=value python -X dev`."""
     first = source.text.partition("\n")[0]
     words = list(words_of(first[2:300]) or ()) if first.startswith("#!") else []
-    start = next((n for n, w in enumerate(words) if PYTHON_PROGRAM.fullmatch(basename(w))), len(words))
+    start = next(
+        (n for n, w in enumerate(words) if PYTHON_PROGRAM.fullmatch(basename(w))), len(words)
+    )
     env = clues.exported | _variables(words[:start], source.line, clues)
     return Command(line=source.line, flags=tuple(split_flags(words[start + 1 :])[0]), env=env)
 

@@ -1,4 +1,4 @@
-"""What a build log or a test run's output tells: whose tests or build it is, and which test died."""
+"""What a log tells: whose tests or build it is of, and which test died."""
 
 import re
 from collections.abc import Iterator
@@ -42,7 +42,8 @@ _AFFIXES = re.compile(r"^(python3?(\.\d+)?|py3)-|-python$")
 # What build services put before each line: OBS the seconds, and Nix the package.
 _MARGIN = re.compile(r"^(?:\[ *\d+s\] ?|python3\.\d+-[\w.-]+> ?| {0,8}> )", re.M)
 _ECHOED = re.compile(
-    r"(?:^\+* ?|[;>] |\] )(?P<command>(?:[A-Z_]+=\S* )*(?:/\S*/)?(?:py\.?test[-\d.]*(?= -| \S*test|$)"
+    r"(?:^\+* ?|[;>] |\] )(?P<command>(?:[A-Z_]+=\S* )*(?:/\S*/)?"
+    r"(?:py\.?test[-\d.]*(?= -| \S*test|$)"
     r"|python[\d.]*[td]* (?:-[a-zA-Z] )*(?:-m (?:pytest|unittest)\b|\S*test\S*\.py\b)).*)"
 )
 _TEST_ID = r"([\w./-]+\.py::[\w:]+(?:\[.*?\])?)"

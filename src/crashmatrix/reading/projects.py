@@ -1,4 +1,4 @@
-"""A report that is a project's test run or its failed build, read from shell lines or from a log."""
+"""A report that is a project's test run or its failed build, read from shell lines or a log."""
 
 import re
 import shlex
@@ -8,6 +8,7 @@ from posixpath import basename
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.config.repro_file import REVISION
 from crashmatrix.model.repro import PYTEST, Origin
 from crashmatrix.model.requirements import at_version, extras_in, name_of, with_extras
 from crashmatrix.reading import logs
@@ -24,21 +25,23 @@ _REPOSITORY = re.compile(
     r"(?:#.*)?",
     re.A,
 )
-REVISION = re.compile(r"\w[\w./+-]{0,200}", re.A)
 _TAG = re.compile(r"(?:[A-Za-z][\w-]*?[-_/])?v?(\d+(?:\.\d+)+\w*)")
 _ARCHIVE = re.compile(r"\.(tar\.\w+|tgz|zip)$")
 # These change nothing in what is built or run, or the harness does the same by itself.
 _HARMLESS = re.compile(
     r"(ls|ll|pwd|mkdir|echo|cat|which|uname|lsb_release|nproc|ulimit|source|\.|virtualenv|pyenv"
     r"|(de)?activate|grep|head|tail|set -\w+|git (log|status|show|describe|rev-parse|submodule)"
-    r"|pip\S* (list|freeze|show|check)|cythonize|(apt(-get)?|dnf|yum|apk) (?!.*python3-(?!dbg|de|ve))"
+    r"|pip\S* (list|freeze|show|check)|cythonize"
+    r"|(apt(-get)?|dnf|yum|apk) (?!.*python3-(?!dbg|de|ve))\S*"
     r"|python\S* (-m (venv|virtualenv|pip|build|ensurepip)|setup\.py (build\w*|install|develop)))"
     r"(?![\w-]).*|.* (--version|-VV?)"
 )
 # What these run is in the project's own configuration, so pytest is only a guess.
 _INDIRECT = re.compile(r"(python\S* -m )?(tox|nox)( .*)?|make .*(test|check).*|.*setup\.py test.*")
 # Options for reports, coverage and workers, which need plugins and the reporter's folders.
-_LEFT_OUT = re.compile(r"--(cov|junit|numprocesses|dist|basetemp|rootdir|html)\S*|-n\w*|.*(\$|=/).*")
+_LEFT_OUT = re.compile(
+    r"--(cov|junit|numprocesses|dist|basetemp|rootdir|html)\S*|-n\w*|.*(\$|=/).*"
+)
 _TAKES_A_VALUE = re.compile(r"-n|--(cov-\w+|junit-?xml|numprocesses|dist|basetemp|rootdir|html)")
 
 
@@ -239,7 +242,8 @@ def _read_log(log: str, recipe: ProjectRecipe) -> None:
     if all(run.mends for run in recipe.runs):
         for line, text in list(logs.echoed_commands(log))[-1:]:
             words = words_of(re.split(r" [|;&>]| 2>", re.sub(r"^([A-Z_]+=\S* )*", "", text))[0])
-            recipe.runs[:0] = filter(None, [words and _test_run(words, line, recipe)])
+            if words and (run := _test_run(words, line, recipe)):
+                recipe.runs = [run]
     first = recipe.runs[0] if recipe.runs else TestRun(line=0, arguments=PYTEST)
     if "pytest" in first.arguments and (dying := logs.dying_test(log)):
         line, test = dying

@@ -24,9 +24,9 @@ from crashmatrix.reading.names import inside
 from crashmatrix.reading.natives import imports_of, named_natives, natives_of, with_compiled_python
 from crashmatrix.reading.programs import SCRIPT, Candidate, by_likelihood, chosen, programs_of
 from crashmatrix.reading.projects import read_project, version_of_tag
-from crashmatrix.reading.symptoms import symptom_statements
 from crashmatrix.reading.sessions import PROMPT
 from crashmatrix.reading.statements import Statement
+from crashmatrix.reading.symptoms import symptom_statements
 from crashmatrix.reading.tools import RUNNERS
 from crashmatrix.reading.variants import Variant, variants_of
 
@@ -118,7 +118,9 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
     if all(program.command.tool == "cython" for program in programs):
         programs += _importing_programs(clues)
     of_project, steps = _project_programs(clues, programs)
-    if of_project and not any(program.source for program in programs):
+    # Gentoo's logs have lines that look like a session's.
+    has_code = any(program.source and not syntax_error_in(program.code) for program in programs)
+    if of_project and not has_code:
         if any(number > len(of_project) for number in blocks):
             raise UsageError(f"--block: the report has only {len(of_project)} to run")
         wanted = [of_project[number - 1] for number in blocks[-1:]] or of_project

@@ -35,7 +35,7 @@ _WELL_KNOWN = {
     *("benchmark", "codspeed", "env", "forked", "httpserver", "repeat", "subtests", "timeout"),
 }
 # A test's helper that the package forgot to ship. Its namesake on an index is a stranger to it.
-_HELPER = re.compile(
+TESTS_HELPER = re.compile(
     r"(.*_)?(test(s|ing|lib|case)?|conftest|(test)?utils?|helpers?|common|support|base|compat"
     r"|fixtures?|data|config|setup|tools|scripts|src|lib|examples?|docs?|benchmarks?)(_.*)?"
 )
@@ -73,7 +73,7 @@ def _missing_requirements(services: Services, cell: Cell, result: CellResult) ->
     for module in map(provided_name, dict.fromkeys(_MODULE.findall(text))):
         if not (is_standard_module(module) or _is_own(services, cell, module)):
             package = packages_providing(module, named)[0]
-            if package in named or not _HELPER.fullmatch(module):
+            if package in named or not TESTS_HELPER.fullmatch(module):
                 yield _LIMITS.get(module, package)
     yield from missing_plugins(text, named)
 

@@ -20,6 +20,7 @@ from crashmatrix.interpreters.native.modules import build_all
 from crashmatrix.interpreters.packages import PackageSet
 from crashmatrix.interpreters.projects import omissions
 from crashmatrix.interpreters.projects.backend import DoesNotCompile
+from crashmatrix.interpreters.projects.origins import with_sources
 from crashmatrix.interpreters.projects.wheels import Wheel, wheels_of
 from crashmatrix.interpreters.suites.cpython import with_cpython_tests
 from crashmatrix.interpreters.suites.needs import without_measuring
@@ -33,7 +34,7 @@ from crashmatrix.model.errors import BuildError, Unavailable, Unsupported, stop_
 from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job
 from crashmatrix.model.privacy import removed_secrets_text
 from crashmatrix.model.python_arguments import PythonArguments
-from crashmatrix.model.requirements import LocalProject, name_of
+from crashmatrix.model.requirements import LocalProject, name_of, pinned_version
 from crashmatrix.model.secrets import HIDDEN
 from crashmatrix.model.versions import python_matches
 from crashmatrix.runtimes.protocol import Runtime
@@ -77,6 +78,7 @@ def prepare(
 ) -> tuple[Runtime, Job]:
     """Provision and build, or raise `CellStopped`. Each step is noted in `prepared`, and `uses`
     is told of each cache entry. Unless it is `logged`, a check reports to standard error."""
+    cell = with_sources(services, cell)
     pypi, conda = cell.packages()
     logged = logged and not cell.case.explores
     if cell.case.suite and cell.case.suite.obstacle:
@@ -112,6 +114,10 @@ def prepare(
     suite, wheels = suite_of(cell), _built(services, interpreter, cell, prepared)
     paths = [wheel.path for wheel in wheels.values()]
     prepared.blind_spots += sanitizers.unwatched_code(services, interpreter, cell, paths)
+    for requirement in pypi:
+        if (name := name_of(requirement)) == cell.options.must_build:
+            # A build error too says which release it is of.
+            prepared.packages |= {name: pinned_version(requirement) or ""}
     if pypi or cell.case.native or cell.options.isolated:
         packages = packages_of(services, interpreter, cell)
         uses(packages.entry)

@@ -93,12 +93,10 @@ class _Cloner:
         env |= {"HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
         settings = (*_SETTINGS, f"protocol.{self._site.scheme}.allow=always")
         seconds = max(1, round(self._end - time.monotonic()))
-        return self._services.run_tool(
-            *("env", "-i", *(f"{name}={value}" for name, value in env.items())),
-            *("sh", "-c", f'ulimit -f {MAX_BYTES // 512} && exec timeout {seconds} "$@"', "sh"),
-            *("git", "-C", folder, *(word for setting in settings for word in ("-c", setting))),
-            *arguments,
-        )
+        words = ["env", "-i", *(f"{name}={value}" for name, value in env.items())]
+        words += ["sh", "-c", f'ulimit -f {MAX_BYTES // 512} && exec timeout {seconds} "$@"', "sh"]
+        words += ["git", *(word for setting in settings for word in ("-c", setting))]
+        return self._services.run_tool(*words, "-C", folder, *arguments)
 
     def _failure(self, report: JobReport) -> Unavailable:
         if time.monotonic() >= self._end - 1:

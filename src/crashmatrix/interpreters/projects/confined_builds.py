@@ -27,7 +27,7 @@ from crashmatrix.interpreters.projects.backend import (
     build_requirements,
 )
 from crashmatrix.interpreters.projects.compilers import compilers_for
-from crashmatrix.interpreters.projects.published import is_old
+from crashmatrix.interpreters.projects.published import chosen_sdist, is_old
 from crashmatrix.interpreters.projects.sources import survey
 from crashmatrix.interpreters.projects.strangers import tree_of_release
 from crashmatrix.interpreters.projects.variables import machine_digest
@@ -137,12 +137,18 @@ class Builder(msgspec.Struct, frozen=True):
     ) -> tuple[str, ...]:
         """Return the requirements, and a built wheel for each needed release that has none.
 
-        If the package `must_build` does not compile, that is a `BuildError`. `pins` replace its
-        build requirements.
+        The package `must_build` is built even if it has a wheel, and if it does not compile, that
+        is a `BuildError`. `pins` replace its build requirements.
         """
+        forced = {}
+        for line in requirements:
+            if name_of(line) == must_build and not url_of(line):
+                files = distributions_of(self.services, self.sources, must_build)
+                forced[must_build] = chosen_sdist(files, line, as_of)
         while True:
             try:
-                sdists = _Resolver(self, constraints, as_of, no_deps).needed_sdists(requirements)
+                resolver = _Resolver(self, constraints, as_of, no_deps)
+                sdists, forced = forced or resolver.needed_sdists(requirements), {}
             except Unsupported:
                 if not as_of:
                     raise

@@ -1,9 +1,8 @@
-"""The source tree that a repro's `[project]` names. Its tests run on whichever release is installed.
+"""The tree that a repro's `[project]` names. Its tests run on whichever release is installed.
 
 So the tests stay the same while the releases vary, and one that drops a test cannot seem fixed.
 """
 
-import posixpath
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.config.declared_needs import declared_needs
 from crashmatrix.config.project import text_of
 from crashmatrix.config.suites import SuiteRequest
 from crashmatrix.interpreters.projects.backend import DoesNotCompile, build_system_of
@@ -23,7 +23,6 @@ from crashmatrix.model.requirements import (
     LocalProject,
     at_version,
     extras_in,
-    is_local,
     name_of,
     pinned_version,
     plain_requirement,
@@ -32,6 +31,7 @@ from crashmatrix.store.services import Services
 from crashmatrix.store.strangers_files import members_of
 
 _REPOSITORY = re.compile(r"https://(?:github|gitlab)\.com/(?!sponsors/)\w[\w.-]*/[\w.-]*\w")
+_OF_AN_EXTRA = re.compile(r"""(?m)^Requires-Dist: ([^;\n]+); extra == ["']([\w.-]+)["']$""")
 
 
 class SourceTree(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,18 +46,6 @@ class SourceTree(msgspec.Struct, frozen=True, kw_only=True):
     # The repository that its metadata links to.
     home: str = ""
 
-    def requirements_in(self, name: str, depth: int = 3) -> list[str]:
-        """Return the plain requirements of one of its files, and of those that it includes."""
-        requirements, name = [], posixpath.normpath(name)
-        for line in text_of(self.folder / name).splitlines() if name in self.files else ():
-            line = re.split(r"(?:^|\s)#|\\$| --hash", line)[0].strip()
-            if depth and (included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line)):
-                path = posixpath.join(posixpath.dirname(name), included[1])
-                requirements += self.requirements_in(path, depth - 1)
-            elif requirement := plain_requirement(line):
-                requirements.append(requirement)
-        return requirements
-
 
 def source_tree(services: Services, origin: Origin) -> SourceTree:
     """Fetch the clone, or with no repository the source distribution. Raises `CellStopped`."""
@@ -65,21 +53,24 @@ def source_tree(services: Services, origin: Origin) -> SourceTree:
     def fetch() -> SourceTree:
         with services.store.leases.for_the_run():
             tree = (_cloned if origin.repository else _published)(services, origin)
-        return services.once(("origin", tree.origin), lambda: tree, replace=True)
+        if tree.origin != origin:  # cells ask for the exact release or commit
+            services.once(("origin", tree.origin), lambda: tree)
+        return tree
 
     return services.once(("origin", origin), fetch)
 
 
-def with_sources(services: Services, cell: Cell) -> tuple[Cell, Path | None]:
-    """Return the cell and its project's folder. The tree is built unless a release is named."""
-    if not (origin := cell.case.origin):
-        return cell, None
-    folder = source_tree(services, origin).folder
-    itself = str(LocalProject(folder, extras=extras_in(origin.package)))
-    if not {name_of(origin.package), itself} & set(map(name_of, cell.packages()[0])):
-        dependencies = (*cell.repro.dependencies, itself)
-        cell = replace(cell, repro=replace(cell.repro, dependencies=dependencies))
-    return cell, folder
+def with_sources(services: Services, cell: Cell) -> Cell:
+    """Give a cell's suite its tree. Unless the cell names a release, that tree is also built."""
+    origin, suite = cell.case.origin, cell.case.suite
+    if not (origin and suite) or suite.project:
+        return cell
+    folder, name = source_tree(services, origin).folder, name_of(origin.package)
+    dependencies = cell.repro.dependencies
+    if name not in map(name_of, cell.packages()[0]):
+        dependencies += (str(LocalProject(folder, extras=extras_in(origin.package))),)
+    case = replace(cell.case, suite=replace(suite, project=str(folder), release_of=name))
+    return replace(cell, case=case, repro=replace(cell.repro, dependencies=dependencies))
 
 
 def _published(services: Services, origin: Origin) -> SourceTree:
@@ -108,11 +99,14 @@ def _tree_of(repro: Repro, origin: Origin) -> SourceTree:
     with suppress(DoesNotCompile):
         build_requirements = build_system_of(repro.path, repro.name).requires
     metadata = text_of(repro.path / "PKG-INFO").partition("\n\n")[0]
+    extras: dict[str, list[str]] = {}
+    for requirement, extra in _OF_AN_EXTRA.findall(metadata):
+        extras.setdefault(name_of(extra), []).append(requirement)
     return SourceTree(
         origin=origin,
         folder=repro.path,
         files=frozenset(member.name for member in members_of(repro.path) if member.open),
-        needs=tuple(line for line in repro.dependencies if not is_local(line)),
+        needs=declared_needs(repro.path, repro.name, extras).for_tests,
         env=repro.cases[0].env,
         build_requirements=tuple(filter(None, map(plain_requirement, build_requirements))),
         home=next(iter(_REPOSITORY.findall(metadata)), "").removesuffix(".git"),

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from crashmatrix.config.selection import DEFAULT_REPROS
+from crashmatrix.interpreters.installed import installed_wheels
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.projects.omissions import installed_names
 from crashmatrix.interpreters.projects.wheels import Wheel
@@ -21,6 +23,7 @@ from crashmatrix.model.requirements import LocalProject, local_projects
 from crashmatrix.model.suite_commands import PYTHONS, runs_cpython_tests, with_arguments
 from crashmatrix.store.services import Services
 
+_NOT_A_MODULE = r"\.\./|bin/|[^/]+\.dist-info/"
 _PLUGIN = "crashmatrix_suite"
 _SCRIPTS = {
     _PLUGIN: "plugin_script.py",
@@ -71,10 +74,13 @@ def in_project(
     """The job's own files go into the suite's folder, over the project's."""
     project = LocalProject.parse(suite.project)
     tree = tree_of(services, project)
-    wheel = next(wheel for each, wheel in wheels.items() if each.is_at(project.path))
+    wheel = next((wheel for each, wheel in wheels.items() if each.is_at(project.path)), None)
+    installed = (
+        installed_names(wheel.path) if wheel else _files_of(suite.release_of, site, interpreter)
+    )
     built = overlay(
         tree.names,
-        installed_names(wheel.path),
+        installed,
         f"cpython-3{interpreter.environment.release.version.minor}",
         for_pytest=not suite.command,
         wheel_only=bool(suite.wheels),
@@ -111,6 +117,14 @@ def in_project(
         start=inside.removesuffix("/"),
         collect=(os.path.relpath(f"/{bytecode.NEW}", f"/tree/{inside}"),),
     )
+
+
+def _files_of(name: str, site: Path | None, interpreter: Interpreter) -> list[str]:
+    """Return the files of a release that is installed in place of the tree's own build."""
+    for package in installed_wheels(site, interpreter.markers) if site else ():
+        if package.name == name:
+            return [file for file in package.files if not re.match(_NOT_A_MODULE, file)]
+    raise Unsupported(f"no package named {name} is installed")
 
 
 def with_runner(

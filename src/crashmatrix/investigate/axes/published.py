@@ -1,4 +1,4 @@
-"""A package's published releases, and the Pythons that each of them has wheels for."""
+"""A package's published releases, and the Pythons that each of them can be installed on."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from crashmatrix.engine.lab import Lab
+from crashmatrix.interpreters.projects.confined_builds import tool_days
 from crashmatrix.investigate.conditions import moved_to
 from crashmatrix.investigate.pythons import by_series, release_of
 from crashmatrix.model.cells import Cell, Choice, target_of
 from crashmatrix.model.requirements import at_version, is_local, name_of, pinned_version, url_of
 from crashmatrix.store.channels.package_index import Distribution, allows, is_wheel_for
 
+_PURE = re.compile(r"py3-none-any\.whl")
 _GLIBC_NEEDED = re.compile(r"manylinux_2_(\d+)_")
 # Wheels for this glibc run on every maintained distribution, so no interpreter need be asked.
 _COMMON_GLIBC = 28
@@ -32,6 +34,8 @@ class Published(msgspec.Struct, frozen=True, eq=False):
     name: str
     version: Version
     files: list[Distribution]
+    # Whether its source distribution may serve where no wheel does.
+    may_build: bool = False
 
     @property
     def day(self) -> str | None:
@@ -41,6 +45,19 @@ class Published(msgspec.Struct, frozen=True, eq=False):
     def is_compiled(self) -> bool:
         """Tell whether it has Linux wheels. A pure wheel beside those lacks the native code."""
         return any("linux" in tag.platform for file in self.files for tag in file.tags)
+
+    def files_for(self, python: Choice) -> list[Distribution]:
+        """Return its wheels for this Python, or else the sources if those may be built."""
+        names = [file.filename for file in self.files]
+        # An installer would take a pure wheel before the sources.
+        if (
+            (wheels := self.wheels_for(python))
+            or not self.may_build
+            or _PURE.search(" ".join(names))
+        ):
+            return wheels
+        sources = [file for file in self.files if file.filename.endswith((".tar.gz", ".zip"))]
+        return [file for file in sources if allows(file, python.release)]
 
     def wheels_for(self, python: Choice) -> list[Distribution]:
         target, release = target_of(python.request), release_of(python)
@@ -53,10 +70,12 @@ class Published(msgspec.Struct, frozen=True, eq=False):
 
     def day_on(self, python: Choice) -> str | None:
         """Return the day of its wheel for this Python, which may be long after the release."""
-        return min((file.day for file in self.wheels_for(python) if file.day), default=None)
+        if not (wheels := self.wheels_for(python)) and self.may_build:
+            return tool_days(self.day, release_of(python), is_old=True)[0]
+        return min((file.day for file in wheels if file.day), default=None)
 
     def is_contemporary_with(self, python: Choice) -> bool:
-        wheels, minor = self.wheels_for(python), release_of(python).version.minor
+        wheels, minor = self.files_for(python), release_of(python).version.minor
         if self.is_compiled and all(map(_is_pure, wheels)):
             return False
         if any(tag.abi.startswith(f"cp3{minor}") for file in wheels for tag in file.tags):
@@ -73,6 +92,12 @@ class ReleaseIndex:
         self._lab, self.pythons, self._compiled = lab, list(pythons), compiled
         self._newest_of_each_series = [series[-1] for series in by_series(pythons)]
         self._published: dict[str, list[Published]] = {}
+        self.buildable: set[str] = set()
+
+    def allow_builds(self, name: str, *, allowed: bool = True) -> None:
+        """From now on, count the package's releases that have only sources, or no longer."""
+        self.buildable = self.buildable | {name} if allowed else self.buildable - {name}
+        self._published.pop(name, None)
 
     def release(self, name: str, version: str | None) -> Published | None:
         with suppress(InvalidVersion):
@@ -98,14 +123,14 @@ class ReleaseIndex:
             releases.pop()
         return releases or self._all(name)
 
-    def with_wheels(self, name: str, around: str | None = None) -> list[Published]:
+    def usable(self, name: str, around: str | None = None) -> list[Published]:
         return [release for release in self.releases(name, around) if self.series_for([release])]
 
     def series_for(self, releases: Sequence[Published]) -> list[Choice]:
         """Return the newest Python of each series for which all the releases have wheels."""
         pythons = self._newest_of_each_series
         for release in releases:
-            pythons = list(filter(release.wheels_for, pythons))
+            pythons = list(filter(release.files_for, pythons))
         return pythons
 
     def pythons_for(self, releases: Sequence[Published]) -> list[Choice]:
@@ -125,7 +150,7 @@ class ReleaseIndex:
         minor = release_of(near).version.minor
         nearest = min(options, key=lambda python: abs(release_of(python).version.minor - minor))
         is_same_series = release_of(nearest).series == release_of(near).series
-        fits = all(release.wheels_for(near) for release in releases)
+        fits = all(release.files_for(near) for release in releases)
         return near if is_same_series and fits else nearest
 
     def pins_of(self, cell: Cell) -> list[Published]:
@@ -153,13 +178,15 @@ class ReleaseIndex:
         if python is None:
             return None
         dated = cell.with_options(as_of=None if newest else release.day_on(python))
-        return replace(moved_to(dated, python), ceilings=())
+        return with_release(replace(moved_to(dated, python), ceilings=()), release)
 
     def _all(self, name: str) -> list[Published]:
         if name not in self._published:
             files = sorted(self._lab.distributions(name), key=lambda file: file.version)
             self._published[name] = [
-                self._without_unusable_wheels(Published(name, version, list(group)))
+                self._without_unusable_wheels(
+                    Published(name, version, list(group), name in self.buildable)
+                )
                 for version, group in groupby(files, lambda file: file.version)
             ]
         return self._published[name]
@@ -189,7 +216,20 @@ def _from_the_index(cell: Cell) -> list[str]:
 
 def named_packages(cell: Cell) -> list[str]:
     """Return the packages that the cell asks for by name, and not by path or address."""
-    return [name_of(line) for line in (*_from_the_index(cell), *cell.packages()[1])]
+    names = [name_of(line) for line in (*_from_the_index(cell), *cell.packages()[1])]
+    # What a project's tests need is no likelier to be at fault than what the project does.
+    return [name for name in names if not is_for_its_tests(cell, name)]
+
+
+def is_for_its_tests(cell: Cell, name: str) -> bool:
+    is_needed = name in map(name_of, cell.repro.dependencies)
+    return is_needed and cell.case.origin is not None and name != name_of(cell.case.origin.package)
+
+
+def with_release(cell: Cell, release: Published) -> Cell:
+    """Return the cell with this release, which is built if it has no wheel."""
+    cell = with_version(cell, release.name, release.version)
+    return cell if release.wheels_for(cell.choice) else cell.with_options(builds_sdists=True)
 
 
 def with_version(cell: Cell, name: str, version: object) -> Cell:

@@ -91,6 +91,8 @@ class EndKind(StrEnum):
     OTHER_CONDITIONS = "other-conditions"
     # The neighbour passed, and crashes once the heap is laid out differently.
     LAYOUT = "layout"
+    # The neighbour passed its own version of the test, which may have been changed.
+    OTHER_TESTS = "other-tests"
 
 
 class RangeEnd(msgspec.Struct, frozen=True):

@@ -17,9 +17,10 @@ from crashmatrix.investigate.findings import (
     Interrupted,
     LeftOut,
     Obstacle,
+    OneTest,
 )
 from crashmatrix.model.about import VERSION
-from crashmatrix.model.text import counted, from_to, in_prose
+from crashmatrix.model.text import counted, from_to, in_prose, listed
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.reading.symptoms import NO_CRASH
 from crashmatrix.reports.findings import details, obstacles, phrases, ranges
@@ -81,6 +82,9 @@ def _measured(findings: Findings, failure: Failure) -> Iterator[str]:
     sample = failure.sample
     result, rate = sample.result, sample.standing.rate
     yield f"Signature: {code(result.signature or '')}"
+    if one := findings.last(OneTest):
+        earlier = listed([code(name) for name in one.after], 5)
+        yield f"Test: {code(one.test)}, {f'run after {earlier}' if earlier else 'run alone'}"
     setup = phrases.setup_of(sample, also=[found.axis for found in findings.ranges.of_packages])
     line = f"Rate: {rate.failures} of {counted(rate.runs, 'run')} {setup}"
     if result.outcome is Outcome.TIMEOUT:
@@ -150,6 +154,9 @@ def _blame(findings: Findings, failure: Failure) -> Iterator[str]:
             extent = from_to(affected[0], affected[-1])
             yield f"The release of {words(other.axis)} does not matter ({extent})"
     others = (found.newest, *found.other_pythons)
+    others += tuple(
+        probe for other in found.bisections for probe in other.probes.values() if other.undecided
+    )
     was_ever_gone = found.is_explained or any(map(failure.is_gone_in, others))
     has_rivals = len(failure.sample.result.packages) > 1 or not found.owners
     if at_fault and has_rivals and not was_ever_gone:

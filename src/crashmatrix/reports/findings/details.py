@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from crashmatrix.investigate.findings import (
     PYTHON,
     Attempt,
+    BuiltWith,
     Commits,
     Diagnosis,
     Failure,
@@ -104,7 +105,8 @@ def _why_unexplained(diagnosis: Diagnosis) -> str:
 
 
 def _releases(findings: Findings) -> Iterator[str]:
-    for found in (found for found in findings.ranges.bisections if found.spans):
+    cython = [built.bisection for built in findings.all(BuiltWith)]
+    for found in (found for found in (*findings.ranges.bisections, *cython) if found.spans):
         rows = []
         for span in found.spans:
             counts = ", ".join(str(span.counts[outcome]) for outcome in span.outcomes)

@@ -6,6 +6,7 @@ from crashmatrix.engine.evidence import Evidence, exception_name
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.findings import (
     Attempt,
+    BuiltWith,
     Failure,
     Findings,
     Hindrance,
@@ -109,6 +110,10 @@ def _fate(findings: Findings) -> Iterator[str]:
     tried = (*found.of_packages, *found.of_python)
     are_several = len({bisection.axis for bisection in tried if bisection.boundaries}) > 1
     yield from ranges.fates(found.blamed, with_names=are_several)
+    if cython := findings.last(BuiltWith):
+        extent = ranges.extent_of([cython.bisection])
+        yield f"It depends on the Cython that builds it, and comes with {extent}."
+        yield from ranges.fates([cython.bisection], with_names=True)
     if any(map(comes_and_goes, tried)):
         yield "It is flaky and comes and goes, so other releases may have it too."
     if found.newest and found.is_gone_in_the_newest and found.of_packages:

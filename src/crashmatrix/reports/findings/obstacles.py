@@ -27,6 +27,7 @@ _QUESTIONS = {
     Hindrance.SYNTAX_ERROR: "Could you attach the exact script as a file?",
     Hindrance.NEVER_CALLED: "How is this code called, and with which arguments?",
     Hindrance.NO_PACKAGE: "Which package provides `import {subject}`, and how did you install it?",
+    Hindrance.NO_SOURCES: "Does it also happen with the tests of a release, and which?",
     Hindrance.ENDS_EARLY: _FOR_A_SCRIPT,
     Hindrance.TOO_SLOW: "How long does it take when it works, and how long did you wait?",
     Hindrance.ENDLESS: "After how many turns of the loop does it stop making progress?",
@@ -131,6 +132,8 @@ def _reason(obstacle: Obstacle) -> str:
             return "nothing calls what the code defines, so it never ran"
         case Hindrance.NO_PACKAGE:
             return f"no wheel on the index is known to provide {code(subject)}"
+        case Hindrance.NO_SOURCES:
+            return f"the reporter's sources could not be had ({words(subject)})"
         case Hindrance.CANNOT_INSTALL:
             return f"its packages could not be installed ({quoted(subject)})"
         case Hindrance.HARNESS_ERROR if run:

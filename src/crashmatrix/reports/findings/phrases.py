@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from packaging.version import Version
 
 from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.axes.published import is_for_its_tests
 from crashmatrix.investigate.conditions import CONDITIONS, conditions_of
 from crashmatrix.investigate.findings import Approach, Attempt, Variation
 from crashmatrix.investigate.pythons import release_of
@@ -28,6 +29,9 @@ _APPROACHES = {
     Approach.OTHER_RELEASES: "with other releases",
     Approach.OTHER_PYTHONS: "on other Pythons",
     Approach.LISTED_PACKAGES: "with the other packages that the report names",
+    Approach.FROM_SOURCE: "built from source",
+    Approach.NEWEST_BUILD_TOOLS: "with the newest build tools",
+    Approach.DISTRIBUTIONS_PYTHON: "on this distribution's Python",
     Approach.LAYOUTS: "with other path lengths and flags",
     Approach.REPEATED: "many times over",
     Approach.MEMORY_CHECK: "with `--check memory`",
@@ -146,6 +150,8 @@ def _with_packages(samples: Sequence[Sample], also: Sequence[str] = ()) -> str:
     for sample in samples:
         pypi, conda = sample.cell.packages()
         for name in map(name_of, (*pypi, *(spec for spec in conda if "=" in spec), *also)):
+            if is_for_its_tests(sample.cell, name) and name not in also:
+                continue
             if is_version(version := sample.result.packages.get(name, "")):
                 versions.setdefault(name, set()).add(Version(version))
     named = []

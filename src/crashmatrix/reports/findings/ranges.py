@@ -20,6 +20,7 @@ _REASONS = {
     EndKind.UNRELATED_ERROR: "fails in another way",
     EndKind.UNCONFIRMED: "was not run often enough to tell",
     EndKind.OTHER_CONDITIONS: "passes, but could not be run with the same Python and packages",
+    EndKind.OTHER_TESTS: "passes, but with its own version of the test",
     EndKind.LAYOUT: "passes, but crashes too once the heap is laid out differently",
 }
 

@@ -6,14 +6,20 @@ from crashmatrix.investigate.conditions import conditions_of
 from crashmatrix.investigate.findings import (
     Failure,
     Findings,
+    Hindrance,
+    Obstacle,
     OtherBlock,
 )
 from crashmatrix.investigate.likeness import StackComparison, StackMatch
 from crashmatrix.investigate.symptoms import has_version
+from crashmatrix.model.requirements import name_of
+from crashmatrix.model.text import in_prose
 from crashmatrix.reading.claim import Claim
 from crashmatrix.reading.statements import Topic
 from crashmatrix.reports.findings import phrases
 from crashmatrix.reports.markup import code, words
+
+_MAX_STEPS = 5
 
 
 def of_the_report(findings: Findings, claim: Claim) -> Iterator[str]:
@@ -26,6 +32,7 @@ def of_the_report(findings: Findings, claim: Claim) -> Iterator[str]:
             unneeded += [] if condition.holds(failure.sample.cell) else [condition.noun]
         if unneeded and failure.is_as_reported:
             yield f"It does not need {' or '.join(unneeded)}, which the report seems to name"
+    yield from _sources(findings, claim)
     if start.block:
         yield f"This is block {start.block} of the report"
     for block in findings.all(OtherBlock):
@@ -37,6 +44,33 @@ def of_the_report(findings: Findings, claim: Claim) -> Iterator[str]:
         yield f"Mended: {before}{code(quoted)}{after}"
     if read := phrases.phrases_of(claim):
         yield f"Read from the report, as a guess: {', '.join(map(words, read))}"
+
+
+def _sources(findings: Findings, claim: Claim) -> Iterator[str]:
+    """Tell which sources were used, and which of the report's steps were not."""
+    cell, failure = findings.cell, findings.last(Failure)
+    if origin := cell.case.origin:
+        tree = f"the source distribution of {code(origin.package)}"
+        if origin.repository:
+            tree = f"{words(origin.repository)} at {code(origin.revision[:12])}"
+        if failure:
+            name = name_of(origin.package)
+            # No wheel that is built here has a portable tag.
+            build = failure.sample.result.package_builds.get(name, "")
+            is_wheel = "manylinux" in build or "musllinux" in build
+            how = ", and ran against its wheel from the index" if is_wheel else ""
+            yield f"The tests are those of {tree}{how}"
+    if cell.options.build_requirements and cell.options.must_build:
+        yield f"Built with {in_prose(list(map(code, cell.options.build_requirements)))}"
+    if not (origin or cell.case.from_source):
+        return
+    unused = [said for said in claim.statements if said.topic is Topic.UNUSABLE_COMMAND]
+    # With no answer, the headline has told of the first.
+    is_told = any(found.hindrance is Hindrance.UNUSABLE_COMMAND for found in findings.all(Obstacle))
+    for said in unused[is_told:][:_MAX_STEPS]:
+        yield f"Not as on line {said.line}, {phrases.quoted(said.value)}: {words(said.name)}"
+    for lack in findings.start.lacks if failure else ():
+        yield f"The reporter's sources could not be had: {words(lack.subject)}"
 
 
 def _stated_versions(findings: Findings, claim: Claim, failure: Failure) -> Iterator[str]:

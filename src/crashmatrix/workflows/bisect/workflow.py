@@ -19,7 +19,7 @@ from crashmatrix.engine.lab import Lab, open_lab
 from crashmatrix.engine.plan import check_build_requirements, notes_of
 from crashmatrix.investigate.axes import commits
 from crashmatrix.investigate.axes.history import History
-from crashmatrix.investigate.axes.packages import package_axis, parse_package
+from crashmatrix.investigate.axes.packages import bisect_package, parse_package
 from crashmatrix.investigate.axes.releases import release_axis, releases_of, resolved
 from crashmatrix.investigate.bisect.axis import Axis
 from crashmatrix.investigate.bisect.findings import CaseBisection, CaseSummary
@@ -172,7 +172,7 @@ def over_releases(lab: Lab, request: BisectRequest, repro: Repro) -> Varied:
         request, choice = _on_one_interpreter(lab, request, repro, "--package")
 
         def along_package(cell: Cell, search: _Search) -> CaseBisection:
-            return search(package_axis(cell, wanted, lab.package_releases(cell, wanted)))
+            return bisect_package(cell, wanted, lab.package_releases(cell, wanted), search)
 
         package = name_of(wanted.name)
         return Varied(request=request, choices=[choice], bisect=along_package, package=package)

@@ -4,10 +4,12 @@ import msgspec
 
 from crashmatrix.investigate.bisect.findings import Boundary, Span
 from crashmatrix.investigate.findings import (
+    BuiltWith,
     Failure,
     Findings,
     LayoutCheck,
     Obstacle,
+    OneTest,
     Status,
     Variation,
     comes_and_goes,
@@ -31,6 +33,9 @@ class CaseAnswer(msgspec.Struct, frozen=True, kw_only=True):
     # The id of the cell that has the failure.
     cell: str | None
     signature: str | None
+    # In a project's suite: the test that has the failure, and the earlier ones that it needs.
+    test: str | None
+    after: tuple[str, ...]
     # The id of the cell whose `cause` tells why.
     cause_cell: str | None
     # What is at fault, as far as is known: "python", or packages' names.
@@ -60,8 +65,12 @@ class Triage(Header, frozen=True, kw_only=True):
 def case_answer(findings: Findings) -> CaseAnswer:
     failure, reason = findings.last(Failure), why_no_answer(findings)
     at_fault = [*findings.ranges.of_packages, *findings.ranges.of_python]
+    at_fault += [cython.bisection for cython in findings.all(BuiltWith)]
     asks = findings.claim and findings.last(Obstacle)
+    one = findings.last(OneTest)
     return CaseAnswer(
+        test=one.test if one else None,
+        after=one.after if one else (),
         case=findings.cell.case.name,
         status=findings.status,
         reproduced=None if reason else findings.status is Status.REPRODUCED,

@@ -111,7 +111,12 @@ def _from_the_start(request: AnyBisectRequest, cell: Cell) -> tuple[AnyBisectReq
     narrowed = replace(
         request, selection=replace(request.selection, entry=entry, cases=()), options=options
     )
-    return narrowed, replace(cell.repro, dependencies=cell.options.requirements)
+    # The cell's case, since a project's has been given its sources.
+    return narrowed, replace(
+        cell.repro,
+        cases=(cell.case,),
+        dependencies=cell.packages()[0] if cell.case.origin else cell.options.requirements,
+    )
 
 
 def _ranges(request: AnyBisectRequest, context: Context) -> Bisected:

@@ -87,6 +87,11 @@ def _program(program: Program, subject: Subject, options: CellOptions) -> Iterat
             yield f"  | {line}".rstrip()
     yield "---"
     yield from (f"mended:   {mend}" for mend in program.read.mends)
+    if origin := case.origin:
+        place = f" from {origin.repository} {origin.revision}".rstrip() if origin.repository else ""
+        yield f"project:  {' '.join([origin.package + place, *program.read.requirement_files])}"
+    if case.from_source:
+        yield f"builds:   {case.from_source} from its source distribution"
     for native in case.native:
         flags = (*native.cython_flags, *native.cflags, *native.ldflags)
         yield f"builds:   {native.name} from {' '.join([*native.sources, *flags])}"

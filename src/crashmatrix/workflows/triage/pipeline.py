@@ -15,12 +15,13 @@ from crashmatrix.investigate.findings import (
     Start,
 )
 from crashmatrix.investigate.symptoms import failure_in
-from crashmatrix.model.cells import Cell, version_axes
+from crashmatrix.model.cells import Cell, options_for, version_axes
 from crashmatrix.model.repro import Case
 from crashmatrix.reports.findings.headline import headline
 from crashmatrix.reports.markup import as_text
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.beyond import find_commits, try_other_blocks
+from crashmatrix.workflows.triage.steps.builds import vary_cython
 from crashmatrix.workflows.triage.steps.cause import find_cause
 from crashmatrix.workflows.triage.steps.imports import find_needed_imports
 from crashmatrix.workflows.triage.steps.ranges import check_neighbors, find_ranges
@@ -31,21 +32,25 @@ from crashmatrix.workflows.triage.steps.steady import (
     measure_rate,
     rule_out_a_loop,
 )
+from crashmatrix.workflows.triage.steps.suites import doubt_changing_tests, narrow_to_one_test
 from crashmatrix.workflows.triage.steps.vary import vary_conditions
 
 Step = Callable[[Context, Findings, Failure], Iterable[Finding]]
 
 # These follow once a failure is reproduced, in order of value. An obstacle ends them.
 RANGE_STEPS: tuple[Step, ...] = (
+    narrow_to_one_test,
     rule_out_a_loop,
     measure_rate,
     examine_layouts,
     find_ranges,
     check_neighbors,
+    doubt_changing_tests,
     confirm_hang,
 )
 ALL_STEPS = (
     *RANGE_STEPS,
+    vary_cython,
     find_needed_imports,
     find_cause,
     try_other_blocks,
@@ -59,7 +64,9 @@ def first_findings(context: Context, case: Case) -> Findings:
     repro, options = context.subject.repro, context.options
     axes = version_axes(repro, options)
     versions, python = tuple(axis[0] for axis in axes), context.pythons.releases[-1]
-    cell = Cell(repro=repro, case=case, choice=python, versions=versions, options=options)
+    cell = Cell(
+        repro=repro, case=case, choice=python, versions=versions, options=options_for(case, options)
+    )
     findings = Findings(context.claim, [Start(cell=cell)])
     for (name, version), *others in axes:
         if others:

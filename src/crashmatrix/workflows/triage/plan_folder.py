@@ -48,6 +48,7 @@ class ProgramTable(Table, frozen=True, kw_only=True):
     # False where the report is about code that does not parse.
     should_parse: bool = True
     conda_modules: tuple[str, ...] = ()
+    requirement_files: tuple[str, ...] = ()
 
 
 class ClaimsTable(Table, frozen=True, kw_only=True):
@@ -83,6 +84,7 @@ def claims_text(claim: Claim, programs: dict[str, Extraction]) -> str:
                 should_parse=bool(read.syntax_error)
                 or not syntax_error_in(read.files.get(read.script or "", "")),
                 conda_modules=read.conda_modules,
+                requirement_files=read.requirement_files,
             )
         )
     return _HEADER + tomli_w.dumps(_without_blanks(table))
@@ -194,7 +196,8 @@ def _extraction_of(table: ReproTable, files: dict[str, str], entry: ProgramTable
         files=files,
         script=script,
         mends=entry.mends,
-        modules=tuple(modules),
+        modules=() if table.project else tuple(modules),
+        requirement_files=entry.requirement_files,
         is_claimed=entry.should_fail,
         is_inert=not (tool or module) and only_defines(code),
         line=entry.line,

@@ -8,13 +8,14 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.config import suites
 from crashmatrix.config.files import STANDARD_INPUT, Files, read_up_to
 from crashmatrix.config.repro_file import DEFAULT_CASE, CaseTable, ReproTable, make_repro
 from crashmatrix.config.repros import REPRO_FILE, load_repro
 from crashmatrix.config.settings import Settings
 from crashmatrix.config.tables import located
 from crashmatrix.investigate.conditions import with_conditions
-from crashmatrix.investigate.symptoms import exception_mark
+from crashmatrix.investigate.symptoms import exception_mark, reported_failure
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded, shareable_path, with_credentials_marked
 from crashmatrix.model.repro import DEFAULT_TIMEOUT, Repro
@@ -128,7 +129,11 @@ def _subject_of(
         table = replace(_fitted_to_claim(read, reading.claim), links=links or read.table.links)
         # This is set in the case, which a plan leaves out, so that it follows an edited claim.
         mark = exception_mark(reading.claim) if table.fails_on is None else None
-        cases = {case if programs else DEFAULT_CASE: CaseTable(fails_on=mark)}
+        # A long log is cut, but keeps the line that an expectation names.
+        expect = (
+            tuple(reported_failure(reading.claim)[:1]) if table.from_source and not mark else ()
+        )
+        cases = {case if programs else DEFAULT_CASE: CaseTable(fails_on=mark, expect=expect)}
         files = {path: code.encode(errors="surrogateescape") for path, code in read.files.items()}
         repro = make_repro(name, home, replace(table, cases=cases), Files(files), None)
         programs.append(Program(repro, replace(read, table=table, notes=(*read.notes, *notes))))
@@ -147,6 +152,10 @@ def _fitted_to_claim(program: Extraction, claim: Claim) -> ReproTable:
         table = replace(table, prints=table.prints or claim.expected_output)
     if program.is_endless and not hangs:
         table = replace(table, endless=True)
+    if table.project and table.timeout == DEFAULT_TIMEOUT:
+        # Tests of crash handlers crash their children on purpose.
+        timeout = DEFAULT_TIMEOUT if hangs else suites.DEFAULT_TIMEOUT
+        return replace(table, timeout=timeout, child_crashes=False)
     if (hangs or table.endless) and table.timeout == DEFAULT_TIMEOUT:
         table = replace(table, timeout=SHORT_TIMEOUT)
     return table

@@ -13,6 +13,7 @@ from crashmatrix.interpreters.package_sources import sources_for
 from crashmatrix.investigate.axes.commits import ccache_launcher
 from crashmatrix.investigate.axes.history import History
 from crashmatrix.investigate.findings import (
+    BuiltWith,
     Commits,
     Failure,
     Findings,
@@ -129,7 +130,8 @@ def _answer(request: TriageRequest, context: Context, found: list[Findings]) -> 
     for findings in found:
         cells += [sample.result for sample in findings.samples.values()]
         commits = [narrowed.bisection for narrowed in findings.all(Commits)]
-        for bisection in (*findings.ranges.bisections, *commits):
+        cython = [built.bisection for built in findings.all(BuiltWith)]
+        for bisection in (*findings.ranges.bisections, *cython, *commits):
             boundaries += list(bisection.boundaries)
     if context.claim and not request.save:
         # `crashmatrix run` cannot read a report.

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.engine.evidence import Evidence
+from crashmatrix.engine.evidence import Evidence, exception_name
 from crashmatrix.investigate.axes.published import Published, coarse_to_fine, with_version
 from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.investigate.conditions import (
@@ -31,6 +31,11 @@ from crashmatrix.reading.claim import Claim
 from crashmatrix.reading.symptoms import NO_CRASH
 from crashmatrix.reading.versions import is_version
 from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.steps.builds import (
+    from_source,
+    unbuilt_project,
+    with_newest_tools,
+)
 from crashmatrix.workflows.triage.steps.packages import conda_packages_of
 
 # So many other releases of a package are tried at first, and at all if the report names one.
@@ -71,7 +76,13 @@ class Planner:
             yield PlannedAttempt(Approach.AS_GIVEN, cells, max(self._runs, 3))
         else:
             yield PlannedAttempt(Approach.AS_GIVEN, self._on(stated) or [start], self._runs)
-        yield self._under(context.claimed_conditions())
+        yield self._under(claimed := context.claimed_conditions())
+        if len(claimed) > 1:
+            yield from (self._under([condition]) for condition in claimed)
+        if start.options.must_build:
+            yield PlannedAttempt(Approach.NEWEST_BUILD_TOOLS, with_newest_tools(context, start), 1)
+        elif unbuilt_project(context, start):
+            yield PlannedAttempt(Approach.FROM_SOURCE, from_source(context, start), self._runs)
         if not self._has_packages:
             yield PlannedAttempt(
                 Approach.AS_GIVEN, self._on([*stated, start.choice, *ends_of(releases)]), 1
@@ -147,6 +158,9 @@ class Planner:
             return
         # A library may use another package only where it finds one installed.
         yield PlannedAttempt(Approach.LISTED_PACKAGES, self._with_listed_packages(), self._runs)
+        built = from_source(self._context, self._start)
+        yield PlannedAttempt(Approach.FROM_SOURCE, built, self._runs)
+        yield PlannedAttempt(Approach.DISTRIBUTIONS_PYTHON, self._on_the_systems(), self._runs)
         others = self._with_other_releases()[: _NEAR if self._is_stated else None]
         yield PlannedAttempt(Approach.OTHER_RELEASES, others, self._runs, share=0.6)
         if not conda_packages_of(self._start):
@@ -154,6 +168,22 @@ class Planner:
             own = release_of(self._start.choice).series
             ends = [end for end in (*series[-1:], *series[:1]) if release_of(end).series != own]
             yield PlannedAttempt(Approach.OTHER_PYTHONS, self._on(ends), self._runs)
+
+    def _on_the_systems(self) -> list[Cell]:
+        """Try again on a distribution's Python what ended in a MemoryError.
+
+        A size that is read from the wrong place is often an address. That of a distribution's
+        Python is low enough to be allocated, and the program then goes on to crash.
+        """
+        cells = []
+        for sample in self._context.seeking(self._start).samples():
+            if sample.was_tried and exception_name(sample.result) == "MemoryError":
+                choice = sample.cell.choice
+                request = replace(choice.request, python=release_of(choice).series)
+                if python := self._context.pythons.from_provider("apt", [request]):
+                    exact = replace(python.request, python=python.release)
+                    cells.append(replace(sample.cell, choice=replace(python, request=exact)))
+        return cells[:_NEAR]
 
     def _with_releases(self, releases: Iterable[Published | None]) -> list[Cell]:
         index, kept = self._context.index, self._context.options.requirements
@@ -176,7 +206,7 @@ class Planner:
         own = self._pins[0]
         stated = self._claim.packages.get(own.name)
         around = stated if stated and is_version(stated) else str(own.version)
-        usable = self._context.index.with_wheels(own.name, around)
+        usable = self._context.index.usable(own.name, around)
         newer = [release for release in usable if release.version > own.version]
         older = [release for release in usable if release.version < own.version]
         neighbors = [*newer[:1], *older[-1:]] if self._is_stated else []
@@ -211,7 +241,7 @@ class Planner:
         return replace(plan, cells=cells)
 
     def _can_run_on(self, python: Choice) -> bool:
-        has_wheels = all(pin.wheels_for(python) for pin in self._pins)
+        has_wheels = all(pin.files_for(python) for pin in self._pins)
         return has_wheels and can_compile_on(replace(self._start, choice=python))
 
     def _with_the_gil_kept_off(self) -> PlannedAttempt:
@@ -276,6 +306,6 @@ def unused_packages(context: Context, cell: Cell) -> list[Published]:
         release = (
             None if name in sample.result.packages else context.index.release(name, listed[name])
         )
-        if release and release.is_compiled and release.wheels_for(cell.choice):
+        if release and release.is_compiled and release.files_for(cell.choice):
             releases.append(release)
     return releases

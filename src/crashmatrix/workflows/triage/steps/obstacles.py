@@ -19,6 +19,7 @@ from crashmatrix.reading.statements import Topic
 from crashmatrix.reading.symptoms import LEAK
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.attempts import MAX_LISTED, unused_packages
+from crashmatrix.workflows.triage.steps.builds import unbuilt_project
 from crashmatrix.workflows.triage.steps.scripts import only_imports
 from crashmatrix.workflows.triage.subject import Program
 
@@ -39,7 +40,7 @@ def obstacles_to_a_pass(
     unfinished = list(filter(None, [_harness_error(attempts) or _out_of_time(attempts)]))
     if not (context.claim and program):
         return [obstacle] if obstacle else unfinished
-    obstacles = list(unusable_commands(context.claim))
+    obstacles = [*start.lacks, *unusable_commands(context.claim)]
     first = context.seeking(start.cell).sample(start.cell)
     if not context.claim.symptoms and first.standing.has_run:
         ending = first.result if first.standing.fails else None
@@ -48,6 +49,9 @@ def obstacles_to_a_pass(
     if obstacle:
         return [obstacle, *obstacles]
     demands = list(_demands(context, context.claim, program))
+    if release := unbuilt_project(context, start.cell):
+        lack = Obstacle(hindrance=Hindrance.MISSING_PACKAGE, subject=f"a build of {release.name}")
+        demands.append((lack, lambda sample: bool(sample.cell.options.must_build)))
     lacks = _unmet(demands, [sample for sample in samples if sample.standing.runs])
     # An exception from the last line may be a fix, or show that the call was never made.
     passes = [sample for sample in samples if sample.standing.counts.get(_CLEAN_PASS)]
@@ -163,7 +167,7 @@ def _blind_spots(
     if claim.symptom == LEAK:
         yield Obstacle(hindrance=Hindrance.LEAK_UNSEEN)
     for pin in context.index.pins_of(start.cell)[:1]:
-        usable = context.index.with_wheels(pin.name)
+        usable = context.index.usable(pin.name)
         left_out = [found for found in context.index.releases(pin.name) if found not in usable]
         if left_out and not claim.packages.get(pin.name):
             extent = from_to(left_out[0].version, left_out[-1].version)

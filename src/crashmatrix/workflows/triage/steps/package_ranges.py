@@ -5,8 +5,9 @@ way, the Python and the other packages move with it, and a boundary there is tri
 change alone. If that package does not explain what was seen, the others have their turn.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cached_property
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -16,10 +17,12 @@ from crashmatrix.engine.evidence import exception_name
 from crashmatrix.engine.ledger import key_of
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.axes import links
+from crashmatrix.investigate.axes.packages import unbuilt_between
 from crashmatrix.investigate.axes.published import (
     Published,
     ReleaseIndex,
     named_packages,
+    with_release,
     with_version,
 )
 from crashmatrix.investigate.bisect.axis import Axis, Point
@@ -33,8 +36,10 @@ from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.text import from_to
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reading.claim import HELPERS
 from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.steps.builds import built_release
 from crashmatrix.workflows.triage.steps.packages import conda_packages_of
 from crashmatrix.workflows.triage.steps.python_ranges import bisect_pythons
 
@@ -51,6 +56,10 @@ class PackageSearch:
         # Cython writes the same C whether or not it is compiled itself.
         compiled = set(contents.libraries.values()) - {"cython"}
         self._index = ReleaseIndex(context.lab, context.pythons.like(self._cell), compiled)
+        # Each Python then takes a build of its own.
+        self._is_built = bool(built := built_release(context, self._cell))
+        if built:
+            self._index.allow_builds(built.name)
         self._from_conda = conda_packages_of(self._cell)
         self._owners = self._packages_on_the_stacks()
         named = named_packages(self._cell)
@@ -100,6 +109,10 @@ class PackageSearch:
         if any(name.endswith(".pyx") for built in self._cell.case.native for name in built.sources):
             names.insert(0, "cython")
         names.append(contents.scripts.get(self._cell.case.console_script or ""))
+        if result.outcome is Outcome.BUILD_ERROR:
+            names.append(self._cell.options.must_build)
+        if self._cell.case.origin:
+            names = [name for name in names if name not in ("pytest", "pluggy")]
         return list(dict.fromkeys(map(self._leader_of, filter(None, names))))
 
     def _leader_of(self, name: str) -> str:
@@ -117,7 +130,10 @@ class PackageSearch:
 
     def _bisect_alone(self, name: str) -> tuple[CaseBisection, list[str]]:
         """Bisect the package. Also return others that may have made a boundary in its place."""
-        found = self._bisect(name, may_move_others=True)
+        # A release that is built needs no other Python, and each would cost a build.
+        found = self._bisect(name, may_move_others=name not in self._index.buildable)
+        if name not in self._index.buildable and (gaps := unbuilt_between(found)):
+            found = self._bisect(name, may_move_others=True, building=gaps)
         for boundary in found.boundaries:
             if not boundary.clean_side:
                 continue
@@ -129,13 +145,19 @@ class PackageSearch:
                 return self._bisect(name, may_move_others=False), self._changed(bad, good)
         return found, []
 
-    def _bisect(self, name: str, *, may_move_others: bool) -> CaseBisection:
+    def _bisect(
+        self, name: str, *, may_move_others: bool, building: Collection[str] = ()
+    ) -> CaseBisection:
         version = self._contents.versions[name]
         if name in self._from_conda:
             points = self._conda_points(name)
         else:
             releases = self._index.releases(name, version)
-            points = [self._point(release, may_move_others) for release in releases]
+            points = []
+            for release in releases:
+                if str(release.version) in building:
+                    release = replace(release, may_build=True)
+                points.append(self._point(release, may_move_others))
         addresses = self._contents.addresses.get(name, [])
         axis = Axis(
             name=name,
@@ -179,7 +201,7 @@ class PackageSearch:
     def _held_but_for(self, sample: Sample, release: Published) -> Cell | None:
         """Return the sample's cell with this release, and the other packages pinned as they ran."""
         cell, day = sample.cell, release.day_on(sample.cell.choice)
-        if not release.wheels_for(cell.choice):
+        if not release.files_for(cell.choice):
             return None
         named, held = named_packages(cell), []
         for name in self._worth_varying(sample):
@@ -194,7 +216,7 @@ class PackageSearch:
             cell = with_version(cell, name, None)
         # A newer release may need newer dependencies.
         as_of = cell.options.as_of and max(cell.options.as_of, day or "")
-        cell = with_version(cell, release.name, release.version).with_options(as_of=as_of)
+        cell = with_release(cell, release).with_options(as_of=as_of)
         return replace(cell, ceilings=tuple(held))
 
     def _worth_varying(self, sample: Sample) -> list[str]:
@@ -232,7 +254,7 @@ class PackageSearch:
         """Also tell whether it ran without the failure as often as a fix must."""
         name, failing = self.suspects[0], self._failure.sample
         version = self._contents.versions[name]
-        usable = [] if self._from_conda else self._index.with_wheels(name, version)
+        usable = [] if self._from_conda else self._index.usable(name, version)
         cell = self._index.as_released(self._cell, usable[-1], newest=True) if usable else None
         if cell is None:
             return None, False
@@ -249,7 +271,7 @@ class PackageSearch:
             if name in self._from_conda:
                 return [name]
             current = Version(self._contents.versions[name])
-            usable = [found for found in self._index.releases(name) if found.wheels_for(python)]
+            usable = [found for found in self._index.releases(name) if found.files_for(python)]
             older = [release for release in usable if release.version < current]
             newer = [release for release in usable if release.version > current]
             releases = dict.fromkeys([*older[-1:], *newer[-1:], *older[:1]])
@@ -261,10 +283,28 @@ class PackageSearch:
 
     def _pythons(self) -> list[Choice]:
         fitting = self._index.pythons_for(self._index.pins_of(self._cell))
+        if self._is_built:
+            tried = {release_of(sample.cell.choice).series for sample in self._on_nearby_pythons}
+            tried.add(release_of(self._cell.choice).series)
+            fitting = [choice for choice in fitting if release_of(choice).series in tried]
         return [choice for choice in self._index.pythons if choice in (*fitting, self._cell.choice)]
+
+    @cached_property
+    def _on_nearby_pythons(self) -> list[Sample]:
+        """Build for the next series, and for older ones until one is without the failure."""
+        own, samples = release_of(self._cell.choice).version.minor, list[Sample]()
+        for choice in reversed(self._index.series_for(self._index.pins_of(self._cell))):
+            if (minor := release_of(choice).version.minor) == own + 1 or minor < own:
+                runs = runs_to_clear(self._failure.sample)
+                samples += self._experiments.measure([moved_to(self._cell, choice)], runs, 0.3)
+                if minor < own and not self._failure.is_in(samples[-1]):
+                    break
+        return samples
 
     def _on_other_pythons(self, *, is_explained: bool) -> list[Sample]:
         """Try the series furthest from the failure's; the less is known, the more besides."""
+        if self._is_built:
+            return self._on_nearby_pythons
         own = release_of(self._cell.choice)
         pins = list(self._index.pins_of(self._cell))
         for name in self._worth_varying(self._failure.sample):
@@ -280,7 +320,7 @@ class PackageSearch:
 
     def _requires_python(self) -> str | None:
         """Return a specifier with only the bounds beyond which a Python was seen to lack wheels."""
-        if not self._context.claim:
+        if not self._context.claim or self._is_built:
             return None
         usable = [release_of(choice).version.minor for choice in self._pythons()]
         known = [release_of(choice).version.minor for choice in self._index.pythons]

@@ -8,10 +8,11 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from crashmatrix.interpreters.contents import Contents
-from crashmatrix.investigate.axes.published import Published
+from crashmatrix.investigate.axes.published import Published, named_packages
 from crashmatrix.investigate.pythons import by_series
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported, UsageError
+from crashmatrix.model.repro import Case
 from crashmatrix.model.requirements import at_version, is_local, name_of, pinned_version, url_of
 from crashmatrix.reading.installs import plain
 from crashmatrix.reading.versions import is_version
@@ -42,8 +43,11 @@ class NoPackage(Unsupported):
 
 
 class Supplier:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, case: Case, *, may_build: bool) -> None:
         assert context.claim
+        self._project = name_of(case.origin.package) if case.origin else case.from_source
+        self._is_build = bool(case.from_source)
+        self._may_build = may_build
         self._context, self._claim, self._index = context, context.claim, context.index
         self._report = context.subject.packages
         self._given = {name_of(line): line for line in context.options.requirements}
@@ -55,7 +59,7 @@ class Supplier:
         contents = Contents()
         if conda_packages_of(bare):
             bare, contents = self._with_conda_packages(bare)
-        named = {name_of(line): line for line in installs if self._index.with_wheels(name_of(line))}
+        named = {name_of(line): line for line in installs if self._can_be_had(line)}
         named |= self._given
         missing = _missing(modules, contents)
         options = {module: providers_of(module, self._report, named) for module in modules}
@@ -70,6 +74,24 @@ class Supplier:
             if not (missing := _missing(modules, contents)):
                 return cell, contents
         return bare, contents
+
+    def _can_be_had(self, requirement: str) -> bool:
+        """Tell whether any release can be installed. Allow builds if the reporter's needs one."""
+        index, name = self._index, name_of(requirement)
+        stated = index.release(name, self._version_of(requirement))
+        pythons = index.pythons
+        if name == self._project:  # a test run or a build is about one Python
+            pythons = self._context.stated_pythons(pythons) or pythons
+        has_wheel = any(map(stated.wheels_for, pythons)) if stated else index.usable(name)
+        if self._may_build and (not has_wheel or (self._is_build and name == self._project)):
+            index.allow_builds(name)
+        return bool(index.usable(name))
+
+    def _version_of(self, requirement: str) -> str | None:
+        name = name_of(requirement)
+        if name == self._project and name not in self._given and pinned_version(requirement):
+            return pinned_version(requirement)
+        return self._claim.packages.get(name, self._report.listed.get(name))
 
     def _with_conda_packages(self, bare: Cell) -> tuple[Cell, Contents]:
         """Find a Python that conda-forge has the packages for, of the reporter's series if it can.
@@ -101,7 +123,7 @@ class Supplier:
         allowed = self._context.allowed
         while options:
             name = options.pop(0)
-            if name in self._given or self._index.with_wheels(name):
+            if name in self._given or self._can_be_had(name):
                 if allowed is not None and name not in (*named, *self._report.named, *allowed):
                     raise NeedsConsent(
                         f"the report imports {module} and names no package for it. Where it "
@@ -113,7 +135,7 @@ class Supplier:
 
     def _installed(self, cell: Cell) -> tuple[Cell, Contents]:
         """Install the cell, with the stated version of whatever comes along, if that can be had."""
-        experiments, direct = self._context.seeking(cell), set(map(name_of, cell.packages()[0]))
+        experiments, direct = self._context.seeking(cell), set(named_packages(cell))
         listed = self._report.listed
         pins = {name: f"{name}=={listed[name]}" for name in listed if name not in direct}
         exact = replace(cell, ceilings=tuple(filter(plain, pins.values()))[:_MAX_LISTED])
@@ -123,7 +145,7 @@ class Supplier:
         contents, usable = experiments.contents(cell), []
         for name in contents.versions:
             release = self._index.release(name, listed[name]) if name in pins else None
-            if release and release.wheels_for(cell.choice):
+            if release and release.files_for(cell.choice):
                 usable.append(pins[name])
         with suppress(Unsupported):
             exact = replace(cell, ceilings=tuple(usable))
@@ -149,7 +171,7 @@ class Supplier:
         python = next(iter(stated), None) or index.python_for(releases) or bare.choice
         python = bare.choice if conda_packages_of(bare) else python
         days = [claim.day]
-        is_old = any(release is not index.with_wheels(release.name)[-1] for release in releases)
+        is_old = any(release is not index.usable(release.name)[-1] for release in releases)
         if has_stated_versions or is_old:
             days += (release.day_on(python) for release in releases)
         requirements = []
@@ -161,17 +183,19 @@ class Supplier:
             else:
                 requirements.append(at_version(wanted[name]))
         day = bare.options.as_of or max(filter(None, days), default=None)
-        return replace(bare, choice=python).with_options(requirements=(*requirements,), as_of=day)
+        cell = replace(bare, choice=python).with_options(requirements=(*requirements,), as_of=day)
+        return (
+            cell.with_options(builds_sdists=True) if index.buildable.intersection(order) else cell
+        )
 
     def _stated(self, requirement: str) -> Published | None:
         """Return the stated release, or else the nearest with a wheel, if possible an older one."""
-        name = name_of(requirement)
-        version = self._claim.packages.get(name, self._report.listed.get(name))
+        name, version = name_of(requirement), self._version_of(requirement)
         if not (version and is_version(version)):
             return None
         if name in self._given and pinned_version(requirement):
             return self._index.release(name, version)
-        usable = self._index.with_wheels(name, version)
+        usable = self._index.usable(name, version)
         older = [release for release in usable if release.version <= Version(version)]
         return next(iter(older[-1:] or usable[:1]), None)
 
@@ -185,7 +209,7 @@ class Supplier:
         day = day or max((pin.day for pin in pins if pin.day), default=None)
         candidates = [
             release
-            for release in index.with_wheels(name)
+            for release in index.usable(name)
             if release.version in specifier and index.series_for([*pins, release])
         ]
         by_then = [found for found in candidates if not day or (found.day or "") <= day]

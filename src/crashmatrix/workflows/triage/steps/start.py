@@ -5,12 +5,13 @@ import re
 from msgspec.structs import replace
 
 from crashmatrix.engine.classify.tracebacks import raised_at
+from crashmatrix.engine.execute.missing_packages import TESTS_HELPER, missing_plugins
 from crashmatrix.interpreters.contents import Contents
 from crashmatrix.investigate.experiments import OutOfTime
 from crashmatrix.investigate.findings import Hindrance, Obstacle, Remedy, Start
 from crashmatrix.investigate.symptoms import script_of
-from crashmatrix.model.cells import Cell
-from crashmatrix.model.errors import CellStopped, Outage, Unsupported
+from crashmatrix.model.cells import Cell, options_for
+from crashmatrix.model.errors import CellStopped, Outage, Unavailable, Unsupported
 from crashmatrix.model.module_names import is_standard_module, provided_name
 from crashmatrix.model.requirements import name_of
 from crashmatrix.model.results import CellResult
@@ -20,6 +21,7 @@ from crashmatrix.reading.symptoms import LEAK
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.packages import SYSTEM_LIBRARIES, NoPackage, Supplier
 from crashmatrix.workflows.triage.steps.scripts import renamed, with_script
+from crashmatrix.workflows.triage.steps.sources import NoSources, with_its_sources
 from crashmatrix.workflows.triage.subject import Program
 
 _MAX_MENDS = 8
@@ -45,10 +47,10 @@ def start_of(context: Context, program: Program) -> tuple[Start, Obstacle | None
         repro=replace(program.repro, dependencies=()),
         case=program.repro.cases[0],
         choice=(context.stated_pythons(releases) or releases[-1:])[0],
-        options=context.options,
+        options=options_for(program.repro.cases[0], context.options),
     )
     has_several = len({other.read.block for other in context.subject.programs}) > 1
-    block = program.read.block if has_several else None
+    block = program.read.block if has_several and not bare.case.origin else None
     start = Start(cell=bare, mends=program.read.mends, block=block)
     if error := program.read.syntax_error:
         remedy = Remedy.EDIT_THE_PLAN
@@ -56,8 +58,10 @@ def start_of(context: Context, program: Program) -> tuple[Start, Obstacle | None
     if context.claim and context.claim.symptom == LEAK and bare.check is Check.NONE:
         start = _under_the_leak_check(start)
     try:
+        if bare.case.origin:
+            program, start = with_its_sources(context, program, start)
         try:
-            return _mended(context, program, start), None
+            return _built_if_need_be(context, program, start), None
         except Unsupported:
             if not bare.repro.conda:
                 raise
@@ -69,9 +73,32 @@ def start_of(context: Context, program: Program) -> tuple[Start, Obstacle | None
         return start, _obstacle_of(stop)
 
 
+def _built_if_need_be(context: Context, program: Program, start: Start) -> Start:
+    """Do without what cannot be had: first the needs of a project's tests, and then builds."""
+    try:
+        return _mended(context, program, start)
+    except (Unsupported, Unavailable) as failure:
+        if set(start.cell.repro.dependencies) - {"pytest"}:
+            repro = replace(start.cell.repro, dependencies=("pytest",))
+            start = replace(start, cell=replace(start.cell, repro=repro))
+            subject = "the requirements of their tests were left out, to install the rest"
+            lack = Obstacle(hindrance=Hindrance.NO_SOURCES, subject=subject)
+            return _built_if_need_be(context, program, replace(start, lacks=(*start.lacks, lack)))
+        index, built = context.index, context.index.buildable
+        for name in built:
+            index.allow_builds(name, allowed=False)
+        if start.cell.case.from_source or not (built and all(map(index.usable, built))):
+            raise
+        mend = f"took only wheels, since `{failure}`"
+    return _mended(context, program, replace(start, mends=(*start.mends, mend)), may_build=False)
+
+
 def _obstacle_of(stop: CellStopped) -> Obstacle:
     if isinstance(stop, OutOfTime):
         return Obstacle(hindrance=Hindrance.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
+    if isinstance(stop, NoSources):
+        remedy = Remedy.EDIT_THE_PLAN
+        return Obstacle(hindrance=Hindrance.NO_SOURCES, subject=str(stop), remedy=remedy)
     if isinstance(stop, NoPackage):
         remedy = Remedy.NAME_THE_PACKAGE
         return Obstacle(hindrance=Hindrance.NO_PACKAGE, subject=str(stop), remedy=remedy)
@@ -92,16 +119,21 @@ def _under_the_leak_check(start: Start) -> Start:
     return replace(start, cell=cell.with_options(check=Check.LEAKS), mends=mends)
 
 
-def _mended(context: Context, program: Program, start: Start) -> Start:
-    bare, supplier = start.cell, Supplier(context)
+def _mended(context: Context, program: Program, start: Start, *, may_build: bool = True) -> Start:
+    bare, supplier = start.cell, Supplier(context, start.cell.case, may_build=may_build)
     modules = [*filter(None, [bare.case.console_script]), *program.read.modules]
     for _ in range(_MAX_MENDS):
         cell, contents = supplier.supplied(bare, program.repro.dependencies, modules)
         start = replace(start, cell=cell)
         (sample,) = context.seeking(cell).measure([cell], cell.repeat, _SHARE)
-        if not sample.was_tried or sample.result.outcome is not Outcome.FAIL:
+        # A suite that cannot be collected has no result.
+        failures = (Outcome.FAIL, Outcome.ERROR) if cell.case.suite else (Outcome.FAIL,)
+        if not sample.was_tried or sample.result.outcome not in failures:
             break
-        if (module := _missing_module(sample.result, contents)) and module not in modules:
+        if plugins := _missing_plugins(sample.result, cell):
+            repro = replace(bare.repro, dependencies=(*bare.repro.dependencies, *plugins))
+            bare, mend = replace(bare, repro=repro), f"added `{' '.join(plugins)}` for pytest"
+        elif (module := _missing_module(sample.result, contents)) and module not in modules:
             modules.append(module)
             mend = f"added a package for `{module}`, which was missing at run time"
         elif (
@@ -115,19 +147,32 @@ def _mended(context: Context, program: Program, start: Start) -> Start:
             bare = renamed(bare, library, replace(bare.repro, conda=conda))
             mend = f"added the system library `{library}` from conda-forge"
         else:
-            return start if sample.standing.has_bug else _past_exceptions(context, start)
+            is_final = sample.standing.has_bug or cell.case.origin
+            return start if is_final else _past_exceptions(context, start)
         start = replace(start, mends=(*start.mends, mend))
     return start
 
 
 def _missing_module(run: CellResult, contents: Contents) -> str | None:
-    if _IS_ABOUT_AN_IMPORT.match(run.message):
-        for groups in _MISSING_MODULE.findall(run.stderr):
+    is_of_tests = bool(run.tests) or run.outcome is Outcome.ERROR
+    if is_of_tests or _IS_ABOUT_AN_IMPORT.match(run.message):
+        for groups in _MISSING_MODULE.findall(_complaints(run) if is_of_tests else run.stderr):
             name = provided_name("".join(groups))
             is_foreign = name.isidentifier() and not is_standard_module(name)
+            is_foreign &= not (is_of_tests and TESTS_HELPER.fullmatch(name))
             if is_foreign and name not in contents.modules:
                 return name
     return None
+
+
+def _missing_plugins(run: CellResult, cell: Cell) -> list[str]:
+    plugins = missing_plugins(_complaints(run), []) if cell.case.origin else ()
+    return [name for name in dict.fromkeys(plugins) if name not in run.packages]
+
+
+def _complaints(run: CellResult) -> str:
+    messages = [failure.message for failure in run.tests.failures] if run.tests else [run.stderr]
+    return "\n".join([run.message, *messages])
 
 
 def _unimported_package(context: Context, run: CellResult, cell: Cell) -> str | None:
@@ -135,7 +180,7 @@ def _unimported_package(context: Context, run: CellResult, cell: Cell) -> str | 
     found = _UNDEFINED.match(run.message)
     if not (found and f"{found[1]}.".encode() in script_of(cell)):
         return None
-    releases = context.index.with_wheels(name_of(found[1]))
+    releases = context.index.usable(name_of(found[1]))
     return found[1] if releases and releases[-1].is_compiled else None
 
 
