@@ -36,7 +36,6 @@ _SET_IN_PROSE = re.compile(
 )
 _BANNER = re.compile(r"^(?=Python \d\.\d+\.\d+\S* [(|ef])", re.M)
 _SETS_UP = ("venv", "virtualenv", "build", "ensurepip", "sysconfig", "site", "platform")
-_BUILD_FAILS = re.compile(r"Failed (?:building wheel for|to build) \W?([\w.-]*\w)")
 _ASKS_VERSION = re.compile(
     r"(import|from) .*|.*(version|platform\.|sysconfig\.|show_config|show_runtime).*", re.I
 )
@@ -146,9 +145,7 @@ def _read_command(words: list[str], piped: str | None, step: Step, clues: Clues)
         clues.recipes += recipes.from_cythonize(arguments)
     elif program.startswith("pip") and "install" in arguments:
         read_install(arguments[arguments.index("install") + 1 :], line, clues)
-        unbuilt = any(name in command.text for name in _BUILD_FAILS.findall(clues.report)[:20])
-        fails = crashes or unbuilt or "subprocess-exited-with-error" in step.output
-        if fails and not reason:
+        if (crashes or "subprocess-exited-with-error" in step.output) and not reason:
             clues.cannot_run(command.text, line, "the installation itself is what fails")
     elif program in ("conda", "mamba", "micromamba") and {"install", "create"} & set(arguments):
         read_conda_install(arguments[1:], clues)

@@ -20,7 +20,7 @@ from crashmatrix.reading.versions import is_version
 
 _REPOSITORY = re.compile(
     r"(?:git\+)?(?:(?P<scheme>https?)://|ssh://git@|git://|git@)(?P<host>[\w.-]+(?::\d+(?=/))?)[/:]"
-    r"(?P<path>\w[\w.-]*(?:/\w[\w.-]*)+?)(?:\.git)?/?"
+    r"(?P<path>\w[\w.-]*(?:/\w[\w.-]*?)+?)(?:\.git)?/?"
     r"(?:(?:@|(?:/-)?/archive/(?:refs/\w+/)?)(?P<revision>\w[\w./+-]*?)(?:\.tar\.gz|\.zip)?)?"
     r"(?:#.*)?",
     re.A,

@@ -144,10 +144,10 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
         for variant in variants_of(program, programs, text):
             found.append(_with_display(_extraction(number, variant, starts, clues)))
     found.sort(key=lambda extraction: (bool(extraction.syntax_error), extraction.is_inert))
-    if not blocks and of_project and of_project[0].table.project:
-        # The report's code may only quote the tests.
-        number = len(programs) + 1
-        found.append(replace(of_project[0], block=number, is_claimed=False))
+    if not blocks and of_project and not any(program.table.native for program in found):
+        # The report's code may only quote the project.
+        number, is_build = len(programs) + 1, bool(of_project[0].table.from_source)
+        found.append(replace(of_project[0], block=number, is_claimed=is_build))
     modules = dict.fromkeys(module for extraction in found for module in extraction.modules)
     installs = [wanted for extraction in found for wanted in extraction.table.dependencies]
     if any(name.endswith(".pyx") for extraction in found for name in extraction.files):

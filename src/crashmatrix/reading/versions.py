@@ -25,6 +25,7 @@ _FILLER = re.compile(
 _NOT_A_NAME = re.compile(
     r"in|on|at|to|of|and|or|but|the|with|from|since|under|than|before|after|about|latest|my|an?"
     r"|system|information|environment|platform|that|this|it|for|ago|tried|newest|also|only|until"
+    r"|checkout"
 )
 # An argument or an item of a list, if the number has only one dot.
 _IN_CODE = re.compile(r'(\w\(|\[| ==? |": )[-\d., ]*$')
@@ -119,6 +120,8 @@ def _in_line(
         names = [_name_before(before)]
         if owner := re.match(r"\W? (?:release |version )?of (?:the )?([\w.-]*\w)", after):
             names = [_canonical(owner[1])]
+        elif re.search(r"platform \w+ -- Python $", before):  # pytest's header
+            names, plainness = [PYTHON], Plainness.ANSWER
         elif opens and is_python(version) and re.match(r" [(|]", after):
             names = [PYTHON]
         elif labels is not None and (opens or (stands_alone and not names[0])):

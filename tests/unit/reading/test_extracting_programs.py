@@ -100,12 +100,10 @@ def test_imports_are_needed_only_where_the_input_runs(command, modules):
         ("./configure --with-pydebug", "builds from source"),
         ("python setup.py develop", "builds from source"),
         ("docker run --rm image", "container"),
-        ("./python -m test -R 3:3 test_index", "tests of a checkout"),
         ("pytest tests/", "tests that the report does not show"),
         ("bash go.sh", "shell script"),
         ("./server --port 1", "program that the report does not provide"),
         ("frob --all\nSegmentation fault", "program that the report does not provide"),
-        ("pip install a==1\nERROR: Failed building wheel for a", "installation itself"),
         ("python absent.py", "file that the report does not show"),
     ],
 )

@@ -155,7 +155,7 @@ def _reason(obstacle: Obstacle) -> str:
         case Hindrance.UNUSABLE_COMMAND:
             return f"{quoted(subject)} could not be used ({words(obstacle.reason)})"
         case Hindrance.RELEASES_WITHOUT_WHEELS:
-            return f"it names no version, and there is no wheel to try for {words(subject)}"
+            return f"it names no version, and {words(subject)} have no wheel and were not all built"
         case Hindrance.UNKNOWN_PACKAGES:
             return "what imports do to each other depends on the other packages that are installed"
         case _:
