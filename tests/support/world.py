@@ -159,6 +159,7 @@ class World:
         packages=(),
         helpers=(),
         wheels=None,
+        sdists=(),
         requires=None,
         providers=None,
         seed=0,
@@ -167,8 +168,9 @@ class World:
 
         `wheels` maps a release such as "sample 1.0" to the only series that it has wheels for, and
         `requires` maps one to its requirement. `providers` maps each name to a function from a
-        target to its releases.
+        target to its releases. The releases in `sdists` can be built for any series.
         """
+        self.sdists = sdists
         self.wheels, self.requires = wheels or {}, requires or {}
         # A clock that a test can put in place of the real one. Each run takes a second.
         self.seconds = 0
@@ -199,6 +201,8 @@ class World:
             series = self.wheels.get(f"{name} {version}", "").replace(".", "").split()
             for abi in [f"cp{digits}-cp{digits}" for digits in series] or ["cp39-abi3"]:
                 files.append(Distribution(Version(version), parse_tag(f"{abi}-{_PLATFORMS}"), None))
+            if f"{name} {version}" in self.sdists:
+                files.append(Distribution(Version(version), frozenset(), None, filename="s.tar.gz"))
         return files
 
     def source_tree(self, origin):
@@ -288,7 +292,9 @@ class World:
             installed = {name: chosen[name] for name in map(name_of, lines)}
             lines += [line for line in cell.ceilings if name_of(line) in installed]
             fit = all(installed[name_of(line)] in Requirement(line).specifier for line in lines)
-            wheels = (self.wheels.get(" ".join(release), series) for release in installed.items())
+            built = self.sdists if cell.options.builds_sdists else ()
+            releases = set(map(" ".join, installed.items())).difference(built)
+            wheels = (self.wheels.get(release, series) for release in releases)
             if fit and all(series in served.split() for served in wheels):
                 return installed
         raise Unsupported(f"no solution was found for {', '.join(asked)}")

@@ -67,7 +67,7 @@ def publish_sources(index, name, version, files):
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for path, text in files.items():
             member = tarfile.TarInfo(f"{files['STEM']}/{path}")
-            member.size = len(text)
+            member.size, member.mtime = len(text), 1_700_000_000
             archive.addfile(member, io.BytesIO(text.encode()))
     index.publish_file(name, f"{files['STEM']}.tar.gz", packed.getvalue())
 

@@ -78,6 +78,16 @@ class Pythons:
                     return choice
         return None
 
+    def of_the_system(self, like: Choice) -> list[Choice]:
+        """Return the distribution's own build of the same series and kind, if it has one."""
+        series = release_of(like).series
+        releases = [
+            choice.release for choice in self.releases if release_of(choice).series == series
+        ]
+        requests = (replace(like.request, python=release) for release in releases)
+        found = None if release_of(like).free_threaded else self.from_provider("apt", requests)
+        return [found] if found else []
+
     def of_kind(self, settings: Iterable[Interpreter]) -> tuple[list[Choice], list[Choice]]:
         """Return the releases that are prebuilt with all these settings, as `prebuilt` does."""
         served, refused = self.releases, list[Choice]()

@@ -161,6 +161,8 @@ def _blame(findings: Findings, failure: Failure) -> Iterator[str]:
     has_rivals = len(failure.sample.result.packages) > 1 or not found.owners
     if at_fault and has_rivals and not was_ever_gone:
         yield "No release was seen to pass, so it is not proven whose bug it is"
+    if findings.cell.case.origin and found.bisections and not (at_fault or found.is_explained):
+        yield "Only Python was varied, so it is not proven whose bug it is"
     if found.owners and at_fault and found.owners[0] not in at_fault:
         verb = "crashes" if failure.sample.result.outcome.crashed else "fails"
         yield f"It {verb} in the code of {words(found.owners[0])}"

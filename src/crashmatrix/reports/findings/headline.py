@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from crashmatrix.engine.evidence import Evidence, exception_name
 from crashmatrix.engine.sampler import Sample
+from crashmatrix.investigate.axes.published import named_packages
 from crashmatrix.investigate.findings import (
     Attempt,
     BuiltWith,
@@ -15,6 +16,7 @@ from crashmatrix.investigate.findings import (
 )
 from crashmatrix.investigate.pythons import release_of
 from crashmatrix.model.cells import target_of
+from crashmatrix.model.requirements import name_of
 from crashmatrix.model.text import in_prose
 from crashmatrix.model.vocabulary import Build, Outcome
 from crashmatrix.reading.claim import Claim
@@ -91,6 +93,9 @@ def _where(findings: Findings, failing: Sample) -> str:
         for bisection in found.of_packages
     ]
     parts = [f"with {in_prose(packages)}"] if packages else []
+    if (origin := findings.cell.case.origin) and not packages:
+        if name_of(origin.package) not in named_packages(findings.cell):
+            parts.append(f"with {words(name_of(origin.package))} at {code(origin.revision[:12])}")
     # With nothing of a package on the stack and no release that matters, either may be at fault.
     is_open = not (found.owners or any(bisection.boundaries for bisection in found.of_packages))
     changes = [boundary for bisection in found.of_python for boundary in bisection.boundaries]

@@ -70,15 +70,18 @@ class Planner:
         """Yield the attempts that follow the report: its versions, its conditions, the ends."""
         context, start, releases = self._context, self._start, self._releases
         stated = [*context.stated_pythons(releases), *context.mentioned_pythons(releases)]
+        claimed = context.claimed_conditions()
+        together_then_each = [claimed, *([condition] for condition in claimed if claimed[1:])]
+        if start.case.origin:  # a whole suite is too slow to be run on other versions first
+            yield from map(self._under, together_then_each)
         if self._has_packages:
             elsewhere = self._on(choice for choice in stated if choice != start.choice)
+            runs = 1 if start.case.origin or start.options.must_build else 3
             cells = [start, *self._with_other_stated_versions(), *elsewhere]
-            yield PlannedAttempt(Approach.AS_GIVEN, cells, max(self._runs, 3))
+            yield PlannedAttempt(Approach.AS_GIVEN, cells, max(self._runs, runs))
         else:
             yield PlannedAttempt(Approach.AS_GIVEN, self._on(stated) or [start], self._runs)
-        yield self._under(claimed := context.claimed_conditions())
-        if len(claimed) > 1:
-            yield from (self._under([condition]) for condition in claimed)
+        yield from map(self._under, together_then_each)
         if start.options.must_build:
             yield PlannedAttempt(Approach.NEWEST_BUILD_TOOLS, with_newest_tools(context, start), 1)
         elif unbuilt_project(context, start):
@@ -178,11 +181,8 @@ class Planner:
         cells = []
         for sample in self._context.seeking(self._start).samples():
             if sample.was_tried and exception_name(sample.result) == "MemoryError":
-                choice = sample.cell.choice
-                request = replace(choice.request, python=release_of(choice).series)
-                if python := self._context.pythons.from_provider("apt", [request]):
-                    exact = replace(python.request, python=python.release)
-                    cells.append(replace(sample.cell, choice=replace(python, request=exact)))
+                pythons = self._context.pythons.of_the_system(sample.cell.choice)
+                cells += [replace(sample.cell, choice=python) for python in pythons]
         return cells[:_NEAR]
 
     def _with_releases(self, releases: Iterable[Published | None]) -> list[Cell]:
@@ -232,7 +232,11 @@ class Planner:
             served = [choice for choice in served if self._can_run_on(choice)]
             # Where an outage leaves none, its cell shows that this was not tried.
             errors = [choice for choice in refused if choice.outcome is Outcome.ERROR]
-            cells = self._on(self._likeliest(served) or errors[:1])
+            likeliest = self._likeliest(served)
+            if likeliest and self._has_packages:
+                # With only one release tried, its provider may be out of reach.
+                likeliest += self._context.pythons.of_the_system(likeliest[0])
+            cells = self._on(likeliest or errors[:1])
         else:
             cells = [start] if self._has_packages else self._on(self._everywhere())
         for setting in settings:

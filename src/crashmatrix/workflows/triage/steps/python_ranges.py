@@ -37,7 +37,8 @@ def python_ranges(context: Context, failing: Sample) -> Iterator[Finding]:
     mentioned = [replace(cell, choice=choice) for choice in context.mentioned_pythons(releases)]
     experiments.measure(mentioned, 1, 0.2)
     yield ranges()
-    if not _sweep(experiments, cell, releases, nearby=is_thrifty):
+    # A clone is built anew for each release.
+    if not (cell.case.origin or _sweep(experiments, cell, releases, nearby=is_thrifty)):
         yield LeftOut(what="some releases in the middle of a series", why="time ran out")
     yield ranges()
     covered = {release_of(choice).series for choice in releases}
