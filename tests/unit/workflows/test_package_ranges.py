@@ -213,3 +213,13 @@ def test_a_release_that_only_reserves_the_name_is_no_start_of_a_bug():
     assert steps(answer) == [("sample", "1.1", "1.2")]
     assert ends(answer)[0] == "oldest"
     assert "0.0.0" not in answer.markdown
+
+
+def test_releases_without_a_wheel_are_built_only_beside_a_boundary():
+    sdists = [f"sample {version}" for version in SAMPLES]
+    wheels = {"sample 1.0": "3.11", "sample 1.2": "3.11", "sample 1.3": "3.11"}
+    crashing = crashes_with("1.0", "1.1", "1.2")
+    world = World(PYTHON, crashing, packages=SAMPLES, wheels=wheels, sdists=sdists)
+    answer = world.triage(python="3.12", with_=["sample==1.1"])
+    assert steps(answer) == [("sample", "1.2", "1.3")]
+    assert "1.0" not in {place.package for place in world.seen}

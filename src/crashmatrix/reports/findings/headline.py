@@ -93,9 +93,9 @@ def _where(findings: Findings, failing: Sample) -> str:
         for bisection in found.of_packages
     ]
     parts = [f"with {in_prose(packages)}"] if packages else []
-    if (origin := findings.cell.case.origin) and not packages:
-        if name_of(origin.package) not in named_packages(findings.cell):
-            parts.append(f"with {words(name_of(origin.package))} at {code(origin.revision[:12])}")
+    origin = findings.cell.case.origin
+    if origin and (name := name_of(origin.package)) not in named_packages(findings.cell):
+        parts.append(f"with {words(name)} at {code(origin.revision[:12])}")
     # With nothing of a package on the stack and no release that matters, either may be at fault.
     is_open = not (found.owners or any(bisection.boundaries for bisection in found.of_packages))
     changes = [boundary for bisection in found.of_python for boundary in bisection.boundaries]
