@@ -79,6 +79,7 @@ def test_init_follows_its_project_and_its_job_gates_a_pull_request(project, tmp_
     edit(project.path / "pyproject.toml", ">=3.12", ">=3.12,<3.13")
     said = project.crashmatrix("init", status=0).stdout
     assert "kiln: built by setuptools for 3.12; with its tests" in said
+    assert f"wrote {scaffold.STRESS}" in said
     cells = project.cells(status=0)
     assert {(each["request"]["python"], *each["packages"]) for each in cells} == {("3.12", "kiln")}
 

@@ -187,10 +187,15 @@ def test_the_workflows_are_clean_under_actionlint(project, services):
         for number, seen in enumerate((scaffold.Seen(), scaffold.Seen(project="p", has_tests=True)))
         for name in (scaffold.WORKFLOW, scaffold.PULL_REQUEST)
     ]
-    workflows = [*written, *ROOT.glob(".github/workflows/*.yml")]
+    weekly = scaffold.project_files("", scaffold.Seen(has_native_code=True))[scaffold.STRESS]
+    workflows = [
+        *written,
+        project.write("weekly.yml", weekly),
+        *ROOT.glob(".github/workflows/*.yml"),
+    ]
     command = [tools / "actionlint", f"-shellcheck={tools / 'shellcheck'}", *workflows]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stdout, len(workflows)) == (0, "", 6)
+    assert (done.returncode, done.stdout, len(workflows)) == (0, "", 7)
 
 
 class Actions:

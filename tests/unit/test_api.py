@@ -3,7 +3,7 @@
 import pytest
 
 import crashmatrix
-from crashmatrix.cli import bisect, run, triage
+from crashmatrix.cli import bisect, run, stress, triage
 from crashmatrix.workflows import api
 
 from support import ROOT
@@ -22,11 +22,14 @@ def test_every_public_name_is_there_and_on_the_api_page():
     [
         (run, api.RunKeywords, {"grid", "strict"}),
         (bisect, api.BisectKeywords, set()),
+        (stress, api.StressKeywords, set()),
         (triage, api.TriageKeywords, {"extract_only"}),
     ],
 )
 def test_keywords_follow_the_options(command, keywords, only_printed):
     options = {each.name for each in command.command.params} - {"path", "as_json", "verbose"}
+    if command is stress:
+        options |= {"case", "pytest_args"}
     assert options - only_printed == keywords.__annotations__.keys()
 
 

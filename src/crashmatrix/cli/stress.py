@@ -40,6 +40,7 @@ from crashmatrix.workflows.stress.workflow import stress_project
 @options.suite_options
 @options.axis_options
 @options.cell_options
+@options.jobs_option
 @options.results_option
 @options.json_option
 @options.network_options

@@ -15,6 +15,7 @@ from crashmatrix.model.errors import UsageError
 
 WORKFLOW = Path(".github/workflows/crashmatrix.yml")
 PULL_REQUEST = WORKFLOW.with_stem("crashmatrix-pull-request")
+STRESS = WORKFLOW.with_stem("crashmatrix-stress")
 NOXFILE = Path("noxfile.py")
 _TEMPLATES = files("crashmatrix.config") / "templates"
 
@@ -30,6 +31,7 @@ class Seen(msgspec.Struct, frozen=True, kw_only=True):
     # Its package, where that is plain to see.
     module: str | None = None
     has_tests: bool = False
+    has_native_code: bool = False
 
 
 _NOTHING = Seen()
@@ -37,6 +39,7 @@ _NOTHING = Seen()
 
 def project_files(source: str, seen: Seen = _NOTHING) -> dict[Path, str]:
     """`source` is what pip installs crashmatrix from; empty if the user has yet to say."""
+    weekly = {STRESS: _filled("stress.yml.in", SOURCE=json.dumps(source))}
     return {
         Path("matrix.toml"): _filled("matrix.toml.in", PYTHONS=json.dumps(seen.pythons)),
         NOXFILE: f"import nox\n\n{nox_session(source, seen)}",
@@ -46,6 +49,7 @@ def project_files(source: str, seen: Seen = _NOTHING) -> dict[Path, str]:
             SOURCE=json.dumps(source),
             COMMAND="test" if seen.has_tests else "run",
         ),
+        **(weekly if seen.has_native_code else {}),
         Path("results/.gitignore"): _filled("gitignore.in"),
     }
 

@@ -246,9 +246,9 @@ def _stress(mode: StressMode, noun: str) -> Condition:
 STRESSES = (
     _stress(StressMode.UNINITIALIZED, "half-made objects"),
     _stress(StressMode.LIFECYCLE, "further imports, a fork and the exit"),
+    _stress(StressMode.ALLOCATION, "failing allocations"),
     _stress(StressMode.GC, "constant garbage collection"),
     _stress(StressMode.THREADS, "several threads"),
-    _stress(StressMode.ALLOCATION, "failing allocations"),
 )
 
 

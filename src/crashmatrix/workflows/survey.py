@@ -5,6 +5,7 @@ from pathlib import Path
 
 from crashmatrix.config.files import walk
 from crashmatrix.config.project import Project
+from crashmatrix.config.repro_file import SOURCE_SUFFIXES
 from crashmatrix.config.scaffold import Seen
 from crashmatrix.config.selection import DEFAULT_REPROS
 from crashmatrix.config.settings import Settings
@@ -28,7 +29,7 @@ def survey_here(progress: Progress) -> Seen:
     project = Project(Path.cwd())
     module = project.name.replace("-", "_")
     homes = (Path(root, module, "__init__.py") for root in ("", "src", "python", "lib"))
-    files = (path for path in walk(Path()) if not path.is_relative_to(DEFAULT_REPROS))
+    files = [path for path in walk(Path()) if not path.is_relative_to(DEFAULT_REPROS)]
     return Seen(
         pythons=_pythons(project.requires_python, progress),
         project=project.name,
@@ -36,6 +37,7 @@ def survey_here(progress: Progress) -> Seen:
         backend=project.backend,
         module=module if module.isidentifier() and any(map(Path.is_file, homes)) else None,
         has_tests=any(is_test_module(str(path)) for path in files),
+        has_native_code=any(path.suffix in (*SOURCE_SUFFIXES, ".rs") for path in files),
     )
 
 

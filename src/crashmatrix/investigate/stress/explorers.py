@@ -33,6 +33,7 @@ class Explorer(msgspec.Struct, frozen=True):
 EXPLORERS = (
     Explorer("uninitialized", StressMode.UNINITIALIZED, "type"),
     Explorer("lifecycle", StressMode.LIFECYCLE, "step"),
+    Explorer("allocation", StressMode.ALLOCATION, "test"),
     Explorer("collection", StressMode.GC, "test"),
     Explorer("threads", StressMode.THREADS, "test"),
     Explorer(
@@ -42,7 +43,6 @@ EXPLORERS = (
         requirements=("pytest-run-parallel",),
         pytest_args=("--parallel-threads=4", "--iterations=25"),
     ),
-    Explorer("allocation", StressMode.ALLOCATION, "test"),
 )
 
 
@@ -76,10 +76,13 @@ def program_cell(suite: Cell, name: str, program: Program, test: str, timeout: f
 
 def exploring_cell(suite: Cell, explorer: Explorer, plan: Plan) -> Cell:
     """Return the cell for one turn. It is not traced, since its children crash by the hundred."""
-    cell, run = script_cell(suite, explorer.name, ""), ("-m", PACKAGE)
+    cell = script_cell(suite, explorer.name, "")
+    run: tuple[str, ...] = ("-m", PACKAGE)
     if explorer.unit == "test":
-        own = ("-p", f"{PACKAGE}.plugin", f"--ignore={PACKAGE}", *explorer.pytest_args)
-        cell, run = suite, (*PYTEST, *own, *suite.case.run[len(PYTEST) :])  # type: ignore[assignment]
+        # Rewriting the assertions would take most of each turn's start.
+        plugin = ("-p", f"{PACKAGE}.plugin", f"--ignore={PACKAGE}", "--assert=plain")
+        own = (*plugin, *explorer.pytest_args)
+        cell, run = suite, (*PYTEST, *own, *suite.case.run[len(PYTEST) :])
     # The debug allocator makes a use of freed or unset memory crash at once.
     env = {"PYTHONHASHSEED": str(plan.seed), "PYTHONMALLOC": "debug"}
     if explorer.mode is StressMode.THREADS:

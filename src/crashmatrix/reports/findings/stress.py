@@ -61,9 +61,10 @@ _SET_ASIDE = {
 }
 _COUNTS = {"points": "allocation point", "failures": "failed allocation", "calls": "call"}
 _NOT_TRIED = {
-    "pybind11-types": "{} pybind11 types not tried after `__new__` alone",
-    "other-tests": "{} doctests and async tests not tried",
-    "uncollected-files": "{} test files could not be collected",
+    "pybind11-types": "pybind11 types, not tried after `__new__` alone: {}",
+    "unexamined": "types and functions not searched for further types: {}",
+    "other-tests": "doctests and async tests, not tried: {}",
+    "uncollected-files": "test files that could not be collected: {}",
 }
 
 
@@ -91,10 +92,7 @@ def report_blocks(
         blocks.append(Block("paragraph", "Known already:"))
         for finding in known:
             blocks.append(Block("item", f"{sentence(finding)} ({code(finding.known or '')})"))
-    if (
-        len({(entry.hindrance, entry.detail) for entry in coverage}) > 1
-        or not coverage[0].hindrance
-    ):
+    if len({entry.hindrance for entry in coverage}) > 1 or any(entry.total for entry in coverage):
         blocks.append(Block("paragraph", "What was tried:"))
         blocks += [Block("item", line) for line in dict.fromkeys(map(coverage_line, coverage))]
     return blocks

@@ -109,9 +109,11 @@ class Turns:
             for position, exploration in enumerate(active):
                 left, later = self._end - time.monotonic(), len(active) - position - 1
                 seconds = min(_LONGEST_TURN, _SHARE_FOR_EXPLORING * left / (later + 1))
-                if left <= 0 or (not is_first_round and left < 0.15 * budget):
+                # Every mode gets one turn, however late. The second half of one need not.
+                is_owed = is_first_round and not exploration.explorer.requirements
+                if not is_owed and left < 0.15 * budget:
                     return self._confirm_all()
-                self._explore(exploration, max(seconds, min(_SHORTEST_TURN, left)))
+                self._explore(exploration, max(seconds, _SHORTEST_TURN))
                 # Those that have had no turn yet must get one.
                 self._confirm(exploration, self._end - is_first_round * later * 0.1 * budget)
             is_first_round = False

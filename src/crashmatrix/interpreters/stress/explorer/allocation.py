@@ -105,6 +105,7 @@ class _Tracer:
                 traceback.clear_frames(call.excinfo.tb)
             gc.collect()
             os._exit(0)
+        self._session.note(has_allocated=probe.has_allocated())
 
     def _on_call(self, frame: Any, event: str, argument: Any) -> Any:
         code = frame.f_code
@@ -168,7 +169,9 @@ def explore(session: Session) -> None:
         item = session.tests[name]
         tracer = _Tracer(session, item, failures)
         ending = run_test(item, before=tracer.start, after=tracer.after_phase)
-        session.finish(name, status := status_of(ending))
+        status = status_of(ending)
+        is_idle = status == "tried" and not ending.noted("has_allocated")
+        session.finish(name, "idle" if is_idle else status)
         child: dict[str, Any] = {}
         for note in ending.notes:
             child.update(note)

@@ -35,7 +35,7 @@ _NOT_USES = re.compile(
     r"|init_subclass|class_getitem|\w+_cython|pyx_\w+|\w+signature|\w+offset)__|_+(pybind11|pyx)\w+"
 )
 _CALL_SECONDS, _MORE_MEMORY = 1.0, 1 << 30
-_RECIPES_FOR_A_TYPE = 3
+_WORKING_CALLS = 3
 
 
 class Trial(NamedTuple):
@@ -71,7 +71,7 @@ def _module_names(session: Session) -> list[str]:
 def run_trials(session: Session, trials: Sequence[Trial], enough: int = 0) -> dict[Trial, Result]:
     """Run many trials in each child, and go on in a new one after a crash.
 
-    A group also ends once `enough` of its trials have returned one of the project's objects.
+    A group also ends once `enough` of its trials have returned.
     """
     results: dict[Trial, Result] = {}
     waiting = list(dict.fromkeys(trials))
@@ -113,7 +113,7 @@ def _run_here(session: Session, trials: Sequence[Trial], enough: int) -> None:
             exec(trial.steps, variables)
             cls = type(eval(trial.call, variables))
             result = Result("returned", id(cls) if session.native.bases_of(cls) else None)
-            made[trial.group] = made.get(trial.group, 0) + bool(result.detail)
+            made[trial.group] = made.get(trial.group, 0) + 1
         except BaseException as error:  # PyO3's panics are no Exception
             result = Result("raised", f"{type(error).__name__}: {error}"[:60])
         variables.clear()
@@ -132,6 +132,8 @@ class Specimen:
         self.recipes: list[str] = []
         # How each call ends on such an instance.
         self.calls: dict[Trial, Result] = {}
+        # Whether `Survey.study` would learn more of it.
+        self.is_waiting = True
 
     @property
     def arguments(self) -> list[str]:
@@ -149,24 +151,43 @@ class Survey:
         self._types = {id(cls): cls for cls in _subclasses(object)}
         self.specimens: dict[int, Specimen] = {}
         functions = self._list_members()
-        for specimen in list(self.specimens.values()):
-            self._learn(_calls_of(specimen.expression, "", ARGUMENTS), _RECIPES_FOR_A_TYPE)
-        # A view or a proxy is made from another of the project's objects.
-        others = [found.recipes[-1] for found in self.specimens.values() if found.recipes][:20]
-        for specimen in list(self.specimens.values()):
-            if not specimen.recipes:
-                self._learn(_calls_of(specimen.expression, "", others), 1)
         self.function_calls: dict[Trial, Result] = {}
-        for function in functions:
-            self.function_calls.update(self._learn(_calls_of(function, "", [*ARGUMENTS, *others])))
-        # Methods return further types, such as iterators, whose methods are then tried too.
-        tried: set[int] = set()
-        while new := [key for key, s in self.specimens.items() if s.recipes and key not in tried]:
-            tried.update(new)
-            for specimen in map(self.specimens.__getitem__, new):
-                steps = f"obj = {specimen.recipes[-1]}"
-                specimen.calls = self._learn(self.uses_of(specimen, steps))
-        self.is_whole = session.seconds_left > -session.plan["timeout"]
+        # The rest of the turn is for using what has been found.
+        reserve = session.plan["seconds"] / 2 - session.plan["timeout"] / 2
+        for specimen in list(self.specimens.values()):
+            if session.seconds_left > reserve:
+                self._construct(specimen, ARGUMENTS)
+        # Methods and functions return further types, such as iterators.
+        while session.seconds_left > reserve:
+            waiting = [found for found in self.specimens.values() if found.is_waiting]
+            if waiting:
+                self.study(max(waiting, key=lambda found: bool(found.recipes)))
+            elif functions:
+                trials = _calls_of(functions.pop(0), "", [*ARGUMENTS, *self._objects()])
+                self.function_calls.update(self._learn(trials))
+            else:
+                break
+        unexamined = len(functions) + sum(found.is_waiting for found in self.specimens.values())
+        session.report["counts"]["unexamined"] = unexamined
+
+    def study(self, specimen: Specimen) -> None:
+        """Find how to make an instance, and how each call ends on that."""
+        if not specimen.is_waiting:
+            return
+        if not specimen.recipes:
+            # A view or a proxy is made from another of the project's objects.
+            self._construct(specimen, [*ARGUMENTS, *self._objects()])
+        specimen.is_waiting = False
+        if specimen.recipes:
+            specimen.calls = self._learn(self.uses_of(specimen, f"obj = {specimen.recipes[-1]}"))
+
+    def _objects(self) -> list[str]:
+        return [found.recipes[-1] for found in self.specimens.values() if found.recipes][:20]
+
+    def _construct(self, specimen: Specimen, arguments: Sequence[str]) -> None:
+        results = self._learn(_calls_of(specimen.expression, "", arguments))
+        made = [trial.call for trial in results if results[trial].detail == id(specimen.cls)]
+        specimen.recipes = made or specimen.recipes
 
     def uses_of(self, specimen: Specimen, steps: str) -> list[Trial]:
         """Return a trial for each method and attribute that the project's native code defines."""
@@ -202,17 +223,17 @@ class Survey:
                         functions.append(f"{module}.{name}")
         return functions
 
-    def _learn(self, trials: Sequence[Trial], enough: int = 0) -> dict[Trial, Result]:
-        """Run trials, and keep as a recipe each that returns one of the project's objects."""
-        results = run_trials(self._session, trials, enough)
+    def _learn(self, trials: Sequence[Trial]) -> dict[Trial, Result]:
+        """Run trials, and keep as a recipe any that returns an object of a new type."""
+        results = run_trials(self._session, trials, _WORKING_CALLS)
         for trial, result in results.items():
             if result.kind != "returned" or result.detail not in self._types:
                 continue
             recipe = re.sub(r"\bobj\b", lambda _, t=trial: t.steps[len("obj = ") :], trial.call)  # type: ignore[misc]
             cls = self._types[result.detail]
             specimen = self.specimens.setdefault(id(cls), Specimen(cls, f"type({recipe})"))
-            if enough or not specimen.recipes:
-                specimen.recipes.append(recipe)
+            if not specimen.recipes:
+                specimen.recipes, specimen.is_waiting = [recipe], True
         return results
 
 

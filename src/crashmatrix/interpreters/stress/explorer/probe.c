@@ -29,7 +29,7 @@ static struct { uintptr_t start, end; } libraries[MAX_LIBRARIES];
 static int library_count, notes = -1, is_busy, has_failed;
 static unsigned char *failures; /* shared by all tests */
 static unsigned int times_reached[POINTS];
-static long position, allocations_since;
+static long position, allocations_since, own_allocations;
 static pthread_t main_thread;
 static PyMemAllocatorEx usual[3];
 
@@ -95,6 +95,7 @@ static int should_fail(void) {
         int library = library_of(stack.frames[i]);
         if (library >= 0) point = point * 1000003 + (stack.frames[i] - libraries[library].start) * 31 + i;
     }
+    own_allocations += point != 0;
     if (!point || failures[point %= POINTS] >= FAILURES_FOR_A_POINT) return 0;
     unsigned int times = ++times_reached[point];
     return (times <= FIRST_TIMES || !(times & (times - 1))) && fork_to_fail(point, &stack);
@@ -160,6 +161,8 @@ static PyObject *set_position(PyObject *module, PyObject *number) {
 
 static PyObject *get_has_failed(PyObject *module, PyObject *unused) { return PyBool_FromLong(has_failed); }
 
+static PyObject *has_allocated(PyObject *module, PyObject *unused) { return PyBool_FromLong(own_allocations); }
+
 static PyObject *defines(PyObject *module, PyObject *argument) {
     PyTypeObject *type = (PyTypeObject *)argument, *base = type->tp_base;
 #define IS_OWN(slot) (type->slot != base->slot && library_of((uintptr_t)type->slot) >= 0)
@@ -174,6 +177,7 @@ static PyMethodDef functions[] = {
     {"fail_allocations", fail_allocations, METH_O, "Start, and count by point in this buffer."},
     {"set_position", set_position, METH_O, "Number the running statement. At 0, nothing fails."},
     {"has_failed", get_has_failed, METH_NOARGS, "Tell whether this process has been given NULL."},
+    {"has_allocated", has_allocated, METH_NOARGS, "Tell whether the project has allocated."},
     {"defines", defines, METH_O, "Tell whether the project's native code defines this type."},
     {NULL},
 };

@@ -74,13 +74,16 @@ class Session:
 
         The order is seeded, and has one case of each parametrized test before the second of any.
         """
-        self.report["total"] = len(units)
+        self.report["total"] = len({*units, *self.report["units"]})
         shuffled, seen = sorted(units), dict[str, int]()
         random.Random(self.plan["seed"]).shuffle(shuffled)
         rank = {}
         for unit in shuffled:
             family = unit.partition("[")[0]
             rank[unit] = seen[family] = seen.get(family, 0) + 1
+        # However long pytest took to start, the turn should be worth that.
+        if self.tests:
+            self._started += max(0.0, self.plan["seconds"] / 2 - self.seconds_left)
         has_started = False
         for unit in sorted(shuffled, key=rank.__getitem__):
             if unit not in self.report["units"]:

@@ -32,8 +32,9 @@ def explore(session: Session) -> None:
     survey = Survey(session)
     specimens = {specimen.name: specimen for specimen in survey.specimens.values()}
     for name in session.pending(list(specimens)):
+        survey.study(specimens[name])
         _try_type(session, survey, specimens[name])
-        is_cut = not survey.is_whole or session.seconds_left <= -session.plan["timeout"]
+        is_cut = session.seconds_left <= -session.plan["timeout"]
         session.finish(name, "slow" if is_cut else "tried")
 
 

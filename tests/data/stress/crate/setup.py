@@ -1,0 +1,3 @@
+from setuptools import Extension, setup
+
+setup(name="crate", version="1.0", ext_modules=[Extension("crate", ["crate.c"])])

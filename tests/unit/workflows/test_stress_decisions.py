@@ -1,0 +1,157 @@
+"""Whose crash it is, which crashes are one fault, and when `stress` has an answer."""
+
+import pytest
+from msgspec.structs import replace
+
+import crashmatrix
+from crashmatrix.investigate.conditions import CONDITIONS, STRESSES
+from crashmatrix.investigate.stress.blame import are_one_fault, location_in, why_not_own
+from crashmatrix.investigate.stress.confirm import Confirmed
+from crashmatrix.investigate.stress.explorers import EXPLORERS
+from crashmatrix.investigate.stress.records import (
+    Candidate,
+    Coverage,
+    Hindrance,
+    Status,
+    StressFinding,
+    Way,
+)
+from crashmatrix.model.repro import Case, Expectation, Repro
+from crashmatrix.model.results import Frame
+from crashmatrix.model.vocabulary import Outcome, StressMode
+from crashmatrix.reports.findings.stress import as_markdown, as_plain_text, report_blocks
+from crashmatrix.workflows.stress.repros import repro_with
+from crashmatrix.workflows.stress.workflow import is_answered
+
+from support.results import cell
+
+LIBRARIES = {"_ext"}
+
+
+def own(function, line=10, file="ext.c"):
+    return Frame(function=function, file=file, line=line, module="_ext.cpython-313.so")
+
+
+def cpython(function):
+    return Frame(function=function, file="object.c", line=1, module="python3.13")
+
+
+def run_with(*frames, outcome="segfault", message=""):
+    return replace(cell(outcome), frames=frames, message=message)
+
+
+def candidate(way, **fields):
+    return Candidate(key="key", way=way, **fields)
+
+
+def finding(mode=StressMode.ALLOCATION, way=Way.ALLOCATION, **fields):
+    usual = {"outcome": Outcome.SEGFAULT, "signature": "segfault", "frames": (), "script": "x\n"}
+    return StressFinding(mode=mode, way=way, subjects=("put",), **(usual | fields))
+
+
+def coverage(mode, **fields):
+    usual = {"total": 1, "statuses": {Status.TRIED: 1}} if "hindrance" not in fields else {}
+    return Coverage(mode=mode, explorer=mode, unit="test", **(usual | fields))
+
+
+PUT, EVAL = own("put"), cpython("_PyEval_EvalFrameDefault")
+ALLOCATION = candidate(Way.ALLOCATION, crash=(PUT,))
+
+
+@pytest.mark.parametrize(
+    ("run", "seen", "reason"),
+    [
+        (run_with(PUT, EVAL), ALLOCATION, None),
+        (run_with(cpython("PyDict_SetItem"), PUT), ALLOCATION, None),
+        # The script has failed another allocation, which CPython mishandles below the project.
+        (run_with(cpython("dictresize"), own("put", 99)), ALLOCATION, "cpython"),
+        (run_with(cpython("list_repr"), EVAL), ALLOCATION, "cpython"),
+        (run_with(own("__Pyx_AddTraceback"), PUT), ALLOCATION, "generator"),
+        (run_with(own("__Pyx_PyList_Append"), PUT), candidate(Way.NEW), None),
+        (run_with(own("pybind11::detail::clear_instance")), candidate(Way.NEW), "generator"),
+        # A tail call.
+        (run_with(cpython("PyDict_Size"), EVAL), candidate(Way.NEW, is_cause=True), None),
+        (run_with(cpython("PyDict_Size"), EVAL), candidate(Way.SHARED), "cpython"),
+        # The project has only called the Python code that crashed.
+        (run_with(cpython("list_repr"), EVAL, PUT), candidate(Way.SHARED), "cpython"),
+        (run_with(cpython("_Py_FatalErrorFunc"), PUT, outcome="abort"), ALLOCATION, "deliberate"),
+        (run_with(PUT, outcome="abort", message="std::bad_alloc"), ALLOCATION, "deliberate"),
+        (run_with(PUT, outcome="abort", message="free(): double free"), ALLOCATION, None),
+    ],
+)
+def test_only_the_projects_crashes_count(run, seen, reason):
+    assert why_not_own(run, seen, LIBRARIES) == reason
+
+
+def test_the_location_is_in_code_that_the_authors_wrote():
+    frames = own("Py_INCREF", file="object.h"), own("std::vector::size", file="vector"), PUT
+    assert location_in(frames, LIBRARIES) == PUT
+
+
+def test_one_line_or_one_allocation_is_one_fault_but_a_race_is_another():
+    crash = finding(location=PUT, allocation=own("put", 9))
+    assert are_one_fault(crash, finding(StressMode.UNINITIALIZED, location=PUT))
+    assert are_one_fault(crash, finding(location=own("get", 50), allocation=own("put", 9)))
+    assert not are_one_fault(crash, finding(location=own("put", 20), allocation=own("put", 19)))
+    assert not are_one_fault(crash, finding(StressMode.THREADS, location=PUT))
+    assert not are_one_fault(finding(), finding())
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "expected", "is_known"),
+    [
+        ("allocation-put", {"CRASHMATRIX_STRESS": "allocation"}, {}, True),
+        ("allocation-put", {"CRASHMATRIX_STRESS": "allocation"}, {"outcome": ("pass",)}, False),
+        ("shared-put", {"CRASHMATRIX_STRESS": "threads"}, {"frame": "put"}, False),
+        ("default", {}, {"frame": "put"}, True),
+        ("default", {}, {}, False),
+    ],
+)
+def test_a_finding_is_known_while_a_repro_expects_it(tmp_path, name, env, expected, is_known):
+    entry = Expectation(**{"outcome": (Outcome.SEGFAULT,), **expected})
+    case = Case(name=name, run=(), env=env, expect=(entry,))
+    repro = Repro(name="bug", path=tmp_path, cases=(case,), files={})
+    confirmed = Confirmed(finding(location=PUT), run_with(PUT))
+    assert (repro_with(confirmed, [repro]) is repro) == is_known
+
+
+def test_there_is_an_answer_only_if_what_was_asked_for_has_run():
+    ran, missing = coverage("gc"), coverage("threads", hindrance=Hindrance.NO_FREE_THREADING)
+    assert is_answered((ran, missing), ())
+    assert not is_answered((ran, missing), ("gc", "threads"))
+    assert not is_answered((missing,), ())
+    assert not is_answered((replace(ran, unconfirmed=1),), ())
+    said = as_plain_text(report_blocks("ext", [], [replace(ran, total=5, left_out=4), missing]))
+    assert said.startswith("Found no fault in ext with gc. Could not run: threads.")
+    assert "1 of 5 tests; 4 left out for lack of time" in said
+
+
+def test_a_tests_name_and_a_script_stay_text():
+    hostile = finding(test="t.py::test[@octocat <b>\x1b[31m]", script="'''\n```\n'''\n")
+    blocks = report_blocks("ext", [hostile], [coverage("allocation")])
+    assert "`t.py::test[@octocat <b>]`" in as_markdown(blocks)
+    assert "````python\n" in as_markdown(blocks)
+    assert "\x1b" not in as_plain_text(blocks)
+
+
+def test_each_mode_has_an_explorer_and_a_condition_that_triage_does_not_try():
+    assert {entry.value for entry in STRESSES} == {entry.mode for entry in EXPLORERS}
+    assert {entry.value for entry in STRESSES} == set(StressMode)
+    assert not any(entry in CONDITIONS for entry in STRESSES)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"mode": "thread"}, "did you mean 'threads'"),
+        ({"budget": 0}, "--budget: give a number"),
+        ({"repeat": 3}, "--repeat: stress repeats"),
+        ({"check": "leaks"}, "`memory` or `address`"),
+        ({"package": ["six", "attrs"]}, "one project or one --package"),
+        ({"package": "six", "unconfined": True}, "always runs confined"),
+        ({"save": __file__}, "--save: cannot make a folder"),
+    ],
+)
+def test_wrong_usage_is_refused_before_anything_runs(options, said):
+    with pytest.raises(crashmatrix.UsageError, match=said):
+        crashmatrix.stress(**options)
