@@ -14,7 +14,7 @@ from crashmatrix.engine.sampler import Goal, Sample, Sampler, until
 from crashmatrix.engine.tally import Standing
 from crashmatrix.investigate.stress.blame import are_one_fault, location_in, why_not_own
 from crashmatrix.investigate.stress.explorers import program_cell
-from crashmatrix.investigate.stress.records import Candidate, Program, SetAside, StressFinding
+from crashmatrix.investigate.stress.records import Candidate, Program, SetAside, StressFinding, Way
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.privacy import shareable
 from crashmatrix.model.repro import Expectation
@@ -150,7 +150,8 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
         if is_race:
             sample = self._run(cell, sought, until(_MAX_RUNS, bugs=_FAILURES))
         run, reason = self._best_run(sample, candidate)
-        is_damage = variable is _DEBUG_ALLOCATOR or not self._finding(candidate, run).location
+        is_elsewhere = not self._finding(candidate, run).location and candidate.way is not Way.NEW
+        is_damage = variable is _DEBUG_ALLOCATOR or run.outcome is Outcome.ABORT or is_elsewhere
         if is_damage and run.outcome.crashed and not is_race and reason in (None, SetAside.CPYTHON):
             run = self._with_cause(run, self._cell(candidate, program, program.text, None))
             reason = why_not_own(run, candidate, self.target.libraries_in(run))
@@ -197,7 +198,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
         return min(judged, key=lambda pair: pair[1] is not None)
 
     def _with_cause(self, run: CellResult, cell: Cell) -> CellResult:
-        """Add what the check knows of the memory's history, if that names the project."""
+        """Add where the project had allocated or freed the memory, if the check can tell."""
         if self.deadline - time.monotonic() < 2 * _CHECK_SECONDS:
             return run
         cell, sought = cell.with_options(check=self.check), Sought(symptoms=(ANY_FINDING,))
@@ -206,8 +207,11 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
         if not (checked.standing.has_bug and (cause := checked.result.cause)):
             return run
         libraries = self.target.libraries_in(run)
-        is_telling = any(location_in(stack, libraries) for stack in (cause.freed, cause.allocated))
-        return replace(run, cause=cause) if is_telling else run
+        stacks = {}
+        for name in ("freed", "allocated"):
+            location = location_in(frames := getattr(cause, name), libraries)
+            stacks[name] = frames[frames.index(location) :] if location else ()
+        return replace(run, cause=replace(cause, **stacks)) if any(stacks.values()) else run
 
     def _finding(self, candidate: Candidate, run: CellResult) -> StressFinding:
         libraries = self.target.libraries_in(run)

@@ -147,11 +147,7 @@ def _details(finding: StressFinding) -> Iterator[str]:
     if finding.allocation:
         yield f"Found by failing the allocation in {_place(finding.allocation)}"
     if cause := finding.cause:
-        stacks = []
-        for title, frames in stacks_of_cause(cause):
-            modules = {frame.module for frame in (finding.location, *finding.frames) if frame}
-            own = [f for f in frames if f.module in modules and ".so" in (f.module or "")]
-            stacks += [f"{title.lower()} in {_place(frame)}" for frame in own[:1]]
+        stacks = [f"{what.lower()} in {_place(top)}" for what, (top, *_) in stacks_of_cause(cause)]
         yield "; ".join([f"Cause: {cause.kind.in_words}", *stacks])
     if finding.reached_by:
         what = "Attributes" if finding.way is Way.DELETED_ATTRIBUTE else "Reached by"
@@ -181,7 +177,7 @@ def coverage_line(entry: Coverage) -> str:
         return f"{name}: not run, since {_why_not_run(entry)}"
     tried = f"{entry.statuses.get(Status.TRIED, 0):,} of {counted(entry.total, entry.unit)}"
     counts = [
-        counted(entry.counts[key], noun) for key, noun in _COUNTS.items() if key in entry.counts
+        counted(entry.counts[key], noun) for key, noun in _COUNTS.items() if entry.counts.get(key)
     ]
     parts = [", ".join([tried, *counts])]
     parts += [
@@ -195,7 +191,7 @@ def coverage_line(entry: Coverage) -> str:
     if entry.set_aside:
         reasons = [f"{count:,} {_SET_ASIDE[reason]}" for reason, count in entry.set_aside.items()]
         parts.append(f"crashes set aside: {', '.join(reasons)}")
-    if entry.hindrance:
+    if entry.hindrance is Hindrance.DID_NOT_START:
         parts.append(f"not finished, since {_why_not_run(entry)}")
     return f"{name} on {entry.python}: {'; '.join(parts)}"
 

@@ -31,6 +31,10 @@ class StressRequest(Request, frozen=True, kw_only=True):
             raise UsageError(f"{flag_of(name)}: stress repeats and unwinds each crash; drop it")
         if set(keywords.words("check", Check)) - {Check.MEMORY, Check.ADDRESS}:
             raise UsageError("--check: stress looks for a cause with `memory` or `address`")
+        if keywords.text("command") is not None:
+            raise UsageError(
+                "--command: stress runs the tests with pytest, also unittest's; drop it"
+            )
         if keywords.switch("unconfined") and keywords.texts("package"):
             raise UsageError("--unconfined: a published package always runs confined")
         if save := keywords.path("save"):

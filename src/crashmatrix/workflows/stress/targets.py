@@ -9,7 +9,7 @@ from crashmatrix.engine.plan import plan, published_repros
 from crashmatrix.engine.sampler import Sampler
 from crashmatrix.interpreters.resolve import resolver_for
 from crashmatrix.investigate.stress.confirm import Target
-from crashmatrix.investigate.stress.explorers import script_cell
+from crashmatrix.investigate.stress.explorers import EXPLORERS, script_cell
 from crashmatrix.investigate.stress.records import Hindrance
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
@@ -28,6 +28,7 @@ from crashmatrix.workflows.stress.request import StressRequest
 _TRIES = 4
 # The last series whose collector runs inside an allocation, which shows the most.
 _SERIES_FOR_GC = "3.11"
+_WITH_TESTS = {explorer.mode for explorer in EXPLORERS if explorer.unit == "test"}
 _IMPORT = """\
 import importlib, sys
 assert sys.version_info >= (3, 9), "stress needs Python 3.9 or newer"
@@ -71,7 +72,7 @@ class Targets:
 
     def for_modes(self, modes: Sequence[StressMode]) -> dict[StressMode, Target | Obstacle]:
         def work(mode: StressMode) -> tuple[StressMode, Target | Obstacle]:
-            return mode, self._first_built(self._cells_for(mode))
+            return mode, self._first_built(self._cells_for(mode), needs_tests=mode in _WITH_TESTS)
 
         # Each of these needs a build of its own.
         apart = [mode for mode in modes if mode in (StressMode.GC, StressMode.THREADS)]
@@ -103,17 +104,33 @@ class Targets:
         best = [cell for cell in usual if cell.choice.request.python == _SERIES_FOR_GC]
         return (best if mode is StressMode.GC else []) + (usual or cells)[:_TRIES]
 
-    def _first_built(self, cells: list[Cell]) -> Target | Obstacle:
+    def _first_built(self, cells: list[Cell], *, needs_tests: bool) -> Target | Obstacle:
         obstacles = []
         for cell in cells:
             if cell.id not in self._built:
                 self._built[cell.id] = self._build(cell)
-            if isinstance(built := self._built[cell.id], Target):
+            built = self._built[cell.id]
+            if isinstance(built, Target) and needs_tests:
+                built = self._obstacle_for_tests(built) or built
+            if isinstance(built, Target):
                 return built
             obstacles.append(built)
-            if built.hindrance is Hindrance.NO_NATIVE_CODE and not built.detail:
+            is_pure = built.hindrance is Hindrance.NO_NATIVE_CODE and not built.detail
+            if is_pure or built.hindrance is Hindrance.NO_TESTS:
                 break
         return obstacles[0] if obstacles else Obstacle(Hindrance.NO_FREE_THREADING)
+
+    def _obstacle_for_tests(self, target: Target) -> Obstacle | None:
+        """Install what the tests need, which may not exist for this Python."""
+        suite = target.suite
+        if suite.case.suite and not suite.case.suite.has_tests:
+            return Obstacle(Hindrance.NO_TESTS)
+        cell = script_cell(suite, "requirements", "")
+        repro = replace(cell.repro, dependencies=suite.repro.dependencies)
+        result = self._sampler.measure(replace(cell, repro=repro))
+        if result.outcome is Outcome.PASS:
+            return None
+        return Obstacle(Hindrance.DID_NOT_START, f"on {target.python}, {result.message}", result)
 
     def _build(self, suite: Cell) -> Target | Obstacle:
         if not (suite.case.suite and suite.case.suite.project):  # a package that was not fetched

@@ -78,9 +78,7 @@ class Exploration:
 
 
 def _obstacle_in(explorer: Explorer, target: Target) -> Obstacle | None:
-    suite, environment = target.suite.case.suite, target.survey.environment
-    if explorer.unit == "test" and suite and not suite.has_tests:
-        return Obstacle(Hindrance.NO_TESTS)
+    environment = target.survey.environment
     if explorer.mode is StressMode.THREADS and not (environment and environment.free_threaded):
         return Obstacle(Hindrance.NO_FREE_THREADING)
     return None
@@ -144,7 +142,7 @@ class Turns:
         started = time.monotonic()
         with self._progress.activity(f"{name} on Python {target.python}{extent}"):
             result = self._sampler.measure(cell)
-        # Installing what the tests need is part of the build, which the budget does not count.
+        # The probe and the plugin are part of the build, which the budget does not count.
         self._end += max(0.0, time.monotonic() - started - result.seconds)
         self._sampler.ledger.release(cell)
         if report := report_in(result):

@@ -16,7 +16,9 @@ probe = import_module("crashmatrix_probe")
 class NativeCode:
     def __init__(self, distribution: str, extensions: list[str]) -> None:
         self.extensions = extensions
-        files = metadata.files(distribution) or ()
+        # The project's tree may have an .egg-info too, which lists no library.
+        found = metadata.distributions(name=distribution)
+        files = [file for installed in found for file in installed.files or ()]
         self._own_files = {os.path.realpath(file.locate()) for file in files if ".so" in file.name}
         self.modules: dict[str, ModuleType] = {}
         self._mapped: dict[str, range] = {}
@@ -26,6 +28,7 @@ class NativeCode:
         for name in self.extensions:
             with suppress(Exception):  # the harness has said which cannot be imported
                 self.modules[name] = import_module(name)
+                self._own_files.add(os.path.realpath(self.modules[name].__file__ or ""))
         with open("/proc/self/maps") as maps:
             for line in maps:
                 span, *_, path = line.rstrip("\n").split(None, 5)
