@@ -9,7 +9,7 @@ from crashmatrix.config.settings import Settings
 
 from support.index import Index
 from support.mirror import tarball
-from support.project import NO_NAMESPACES, in_namespace
+from support.project import NO_NAMESPACES, in_namespace, with_landlock
 
 PYTHON = ("--python", "3.13")
 EXTENSION = """
@@ -89,6 +89,17 @@ def test_no_build_or_test_reaches_what_is_the_users(project, index, has_namespac
     assert cell["tests"]["counts"] == {"pass": 1}
     assert private.read_text() == "mine"
     assert not in_cache.exists()
+
+
+def test_nothing_is_built_where_it_cannot_be_confined(project, index):
+    mark = project.path / "it-ran"
+    publish_sdist(index, "cm-eager", {}, before=f"open({str(mark)!r}, 'w')\n")
+
+    cell = cells_of(with_landlock(project, 0), index, "cm-eager")["cm-eager"]
+
+    assert cell["outcome"] == "unavailable"
+    assert "--container" in cell["message"]
+    assert not mark.exists()
 
 
 def test_the_built_extension_is_tested_with_what_its_tests_turn_out_to_need(project, index):

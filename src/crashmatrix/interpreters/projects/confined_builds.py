@@ -35,6 +35,7 @@ from crashmatrix.model.errors import BuildError, Outage, Unavailable, Unsupporte
 from crashmatrix.model.package_sources import ALL_PACKAGES, Index, PackageSources
 from crashmatrix.model.requirements import marker_holds, name_of, pinned_version, url_of
 from crashmatrix.model.versions import Release
+from crashmatrix.runtimes.host import why_unconfinable
 from crashmatrix.store.channels.package_index import (
     Distribution,
     allows,
@@ -188,13 +189,16 @@ class Builder(msgspec.Struct, frozen=True):
         self, tree: Path, day: str | None, cflags: tuple[str, ...], pins: tuple[str, ...]
     ) -> Built:
         services, interpreter = self.services, self.interpreter
+        runtime = interpreter.runtime.for_builds()
+        if not runtime.in_container and (reason := why_unconfinable(services)):
+            raise Unavailable(f"{tree.name} cannot be built confined: {reason}; give --container")
         install = partial(self._install, day=day)
         declared = build_requirements(tree, tree.name, pins, is_strangers=True)
         try:
             tools = install(declared).pins
         except Unsupported as reason:
             raise Unsupported(f"{tree.name} does not build here: {reason}", reason.log) from reason
-        compilers, runtime = compilers_for(interpreter, cflags), interpreter.runtime.for_builds()
+        compilers = compilers_for(interpreter, cflags)
         # None of the user's variables, which may hold secrets.
         variables, machine = runtime.tool_env if runtime.in_container else runtime.env, ""
         if not runtime.in_container:
