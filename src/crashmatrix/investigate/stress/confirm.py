@@ -100,17 +100,17 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
             variables = [_GIL_OFF if self.target.survey.gil_enabled else None]
         scripts = [program for program in candidate.programs if not program.file]
         in_project = [program for program in candidate.programs if program.file]
-        reason = SetAside.NOT_REPEATED
+        reasons = [SetAside.NO_PROGRAM]
         for programs, variable in itertools.product((scripts, in_project), variables):
             for program in programs:
                 verdict = self._try(candidate, program, variable, found)
                 if isinstance(verdict, Confirmed) or verdict is SetAside.DELIBERATE:
                     return verdict
+                reasons.append(verdict)
                 # The later scripts do less, which helps only if this one failed in another way.
-                if verdict is SetAside.NOT_REPEATED:
+                if verdict in (SetAside.NOT_REPEATED, SetAside.NO_PROGRAM):
                     break
-                reason = verdict
-        return reason
+        return min(reasons, key=list(SetAside).index)
 
     def _cell(
         self, candidate: Candidate, program: Program, text: str, variable: dict[str, str] | None
@@ -143,7 +143,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
         if (unstressed := self._run(control, sought, until(1))).standing.has_bug:
             return SetAside.WITHOUT_STRESS
         if unstressed.result.outcome is not Outcome.PASS:
-            return SetAside.NOT_REPEATED
+            return SetAside.NO_PROGRAM
         if not (sample := self._run(cell, sought, until(3 if is_race else 1))).standing.has_bug:
             is_other_crash = sample.was_tried and sample.result.outcome.crashed
             return SetAside.CPYTHON if is_other_crash else SetAside.NOT_REPEATED

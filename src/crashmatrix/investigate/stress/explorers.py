@@ -41,7 +41,7 @@ EXPLORERS = (
         StressMode.THREADS,
         "test",
         requirements=("pytest-run-parallel",),
-        pytest_args=("--parallel-threads=4", "--iterations=25"),
+        pytest_args=("--parallel-threads=4", "--iterations=5"),
     ),
 )
 

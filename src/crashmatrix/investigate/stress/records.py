@@ -44,13 +44,15 @@ class Status(StrEnum):
 
 
 class SetAside(StrEnum):
-    """Why a crash is no finding."""
+    """Why a crash is no finding, the most telling reason first."""
 
     CPYTHON = "cpython"
     GENERATOR = "generator"
     DELIBERATE = "deliberate"
     WITHOUT_STRESS = "without-stress"
     NOT_REPEATED = "not-repeated"
+    # Neither a script nor the edited test works, even with no stress.
+    NO_PROGRAM = "no-program"
 
 
 class Hindrance(StrEnum):
@@ -100,6 +102,8 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True):
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     """All that an explorer has done so far. Its next turn starts from this."""
 
+    # Why it cannot run here.
+    obstacle: str = ""
     total: int | None = None
     units: dict[str, Status] = {}
     counts: dict[str, int] = {}

@@ -42,7 +42,7 @@ _HINDRANCES = {
     Hindrance.NO_TESTS: "no tests were found",
     Hindrance.NO_TYPES: "the project's native code defines no type",
     Hindrance.NOTHING_TRIED: "nothing could be tried",
-    Hindrance.DID_NOT_START: "it ended with an error",
+    Hindrance.DID_NOT_START: "it could not start",
     Hindrance.OUT_OF_TIME: "there was no time left",
 }
 _STATUSES = {
@@ -58,6 +58,7 @@ _SET_ASIDE = {
     SetAside.DELIBERATE: "deliberate",
     SetAside.WITHOUT_STRESS: "that came without the stress too",
     SetAside.NOT_REPEATED: "that did not come again",
+    SetAside.NO_PROGRAM: "for which no working program could be made",
 }
 _COUNTS = {"points": "allocation point", "failures": "failed allocation", "calls": "call"}
 _NOT_TRIED = {
@@ -114,6 +115,9 @@ def _headline(project: str, findings: Sequence[StressFinding], coverage: Sequenc
         text = f"{found} in {words(project)} with {in_prose(ran, 'or')}."
     if others:
         text += f" Could not run: {', '.join(others)}."
+    unproved = (SetAside.NOT_REPEATED, SetAside.NO_PROGRAM)
+    if doubts := sum(entry.set_aside.get(reason, 0) for entry in coverage for reason in unproved):
+        text += f" {_crashes(doubts)} could not be repeated."
     if unconfirmed:
         text += f" There was no time to confirm {_crashes(unconfirmed)}; raise `--budget`."
     return text

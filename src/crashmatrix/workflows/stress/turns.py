@@ -29,7 +29,7 @@ from crashmatrix.workflows.stress.targets import Obstacle
 _LONGEST_TURN, _SHORTEST_TURN = 30.0, 2.0
 # The rest of the time is kept for confirming.
 _SHARE_FOR_EXPLORING = 0.7
-_TEST_SECONDS = 10.0
+_TEST_SECONDS, _LEAST_GRACE = 10.0, 15.0
 
 
 class Exploration:
@@ -119,7 +119,7 @@ class Turns:
 
     def _confirm_all(self) -> None:
         # A crash that has been seen is worth a little more time than was given.
-        deadline = max(self._end, time.monotonic()) + 0.1 * self._request.budget
+        deadline = max(self._end, time.monotonic()) + max(0.1 * self._request.budget, _LEAST_GRACE)
         for exploration in self.explorations:
             self._confirm(exploration, deadline)
 
@@ -145,7 +145,9 @@ class Turns:
         # The probe and the plugin are part of the build, which the budget does not count.
         self._end += max(0.0, time.monotonic() - started - result.seconds)
         self._sampler.ledger.release(cell)
-        if report := report_in(result):
+        if (report := report_in(result)) and report.obstacle:
+            exploration.obstacle = Obstacle(Hindrance.DID_NOT_START, report.obstacle)
+        elif report:
             exploration.report = report
             exploration.waiting += report.candidates
         else:

@@ -11,6 +11,7 @@ import re
 import sys
 import traceback
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from .excerpt import Stress, block_at, function_of, parse, programs_for
@@ -161,6 +162,9 @@ def _statement_starts(file: str) -> dict[int, int]:
 
 
 def explore(session: Session) -> None:
+    if not find_spec("_testcapi"):
+        session.report["obstacle"] = "this Python has no _testcapi; try --provider conda-forge"
+        return
     session.native.load()
     failures = mmap.mmap(-1, _POINTS)
     for point, count in session.report["memory"].items():
@@ -235,5 +239,5 @@ def _stresses(position: Position, number: int, missing: re.Match[str] | None) ->
             _PRELUDE.format(numbers=numbers, execution=position.execution, handling=handling)
             for numbers in (f"{start}, {number + number // 4 + 12}", "0")
         )
-        stresses.append(Stress(prelude, control, edit, position.file))
+        stresses.append(Stress(prelude, control, edit, position.file, position.line))
     return stresses

@@ -31,6 +31,7 @@ class Stress(NamedTuple):
     # Changes the syntax tree of the file in place.
     edit: Callable[[ast.Module], None] = lambda tree: None
     file: str = ""
+    line: int = 0
 
 
 def function_of(item: Any) -> Any:
@@ -136,6 +137,8 @@ class _Script:
         self._kept: dict[str, set[ast.stmt]] = {}
         self._named: set[tuple[str, str]] = set()
         self._main: list[str] = []
+        # pytest's own fixtures, such as capsys. The script does without what uses them.
+        self._missing: set[str] = set()
 
     def text(self) -> tuple[str, str]:
         item, function = self._item, function_of(self._item)
@@ -146,14 +149,18 @@ class _Script:
             self._main.append(f"{function.__name__}({arguments})")
         else:
             self._call_method(function.__name__, arguments)
+        for node in ast.walk(self._tree(function.__code__.co_filename)):
+            if isinstance(node, ast.FunctionDef) and node.name == function.__name__:
+                body = [part for part in node.body if self._missing.isdisjoint(names_in(part))]
+                node.body = body or [ast.Pass()]
         definitions = []
         for file, kept in self._kept.items():
             definitions += [ast.unparse(node) for node in self._trees[file].body if node in kept]
         main = "@stressed\ndef main():\n" + textwrap.indent("\n".join(self._main), "    ")
-        body = "\n\n\n".join([*definitions, main, "main()"])
-        if "contextlib." in body and "import contextlib" not in self._stress.prelude:
+        text = "\n\n\n".join([*definitions, main, "main()"])
+        if "contextlib." in text and "import contextlib" not in self._stress.prelude:
             self._imports["import contextlib"] = None
-        return "".join(f"{line}\n" for line in self._imports), body
+        return "".join(f"{line}\n" for line in self._imports), text
 
     def _call_method(self, method: str, arguments: str) -> None:
         cls = self._item.cls
@@ -178,9 +185,13 @@ class _Script:
         if isinstance(value, pathlib.Path) and name == "tmp_path":
             self._imports["import pathlib, tempfile"] = None
             return f"{name}=pathlib.Path(tempfile.mkdtemp())"
-        with suppress(ValueError):
-            return f"{name}={self._expression(value)}"
         function = inspect.unwrap(self._item._fixtureinfo.name2fixturedefs[name][-1].func)
+        if not self._is_stressed(function):
+            with suppress(ValueError):
+                return f"{name}={self._expression(value)}"
+        if function.__module__.startswith("_pytest"):
+            self._missing.add(name)
+            return f"{name}=None"
         if not any(line.startswith(f"{name}_value =") for line in self._main):
             self._need(function.__name__, function.__globals__)
             listed = ", ".join(
@@ -191,6 +202,12 @@ class _Script:
                 call = f"next({name}_fixture := {call})"
             self._main.append(f"{name}_value = {call}")
         return f"{name}={name}_value"
+
+    def _is_stressed(self, function: Any) -> bool:
+        if function.__code__.co_filename != self._stress.file:
+            return False
+        lines, first = inspect.getsourcelines(function)
+        return first <= self._stress.line < first + len(lines)
 
     def _expression(self, value: Any) -> str:
         """Return source for a plain value, or one that can be imported. Else raise ValueError."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from functools import partial
+from typing import Any
 
 from .excerpt import programs_for
 from .plugin import run_test, status_of
 from .session import Session
-from .threads import stress_with
+from .threads import PRELUDE, stress_with
 
 _CALL = "in_threads(lambda: test(*args, **kwargs))"
 
@@ -20,15 +22,26 @@ def explore(session: Session) -> None:
         if "pytest_run_parallel" not in item.obj.__code__.co_filename:
             session.finish(name, "refused")
             continue
-        ending = run_test(item)
+        ending = run_test(item, wrap=_with_a_burst)
         session.finish(name, "tried" if ending.crashed else status_of(ending))
         if ending.crashed:
-            stack = ending.noted("crash", [])
-            is_own = session.native.depth_in(stack) is not None
-            library = os.path.basename(session.native.place_in(stack)[0]) if is_own else ""
-            subject = library.partition(".")[0] or session.native.extensions[0].rpartition(".")[2]
+            path, _ = session.native.place_in(ending.noted("crash", []))
+            library, names = os.path.basename(path).partition(".")[0], session.native.extensions
+            subject = next((n for n in names if n.rpartition(".")[2] == library), names[0])
             if session.wants(subject):
                 programs = programs_for(item, [stress_with(_CALL)])
                 session.offer(
                     subject, way="parallel", subject=subject, test=name, programs=programs
                 )
+
+
+def _with_a_burst(parallel: Any) -> Any:
+    """The plugin's threads wait for each other at each repeat, so short tests seldom overlap."""
+    variables: dict[str, Any] = {}
+    exec(PRELUDE.format(threads=4, seconds=0, call="pass"), variables)
+
+    def run(**fixtures: object) -> None:
+        parallel(**fixtures)
+        variables["in_threads"](partial(parallel.__wrapped__, **fixtures))
+
+    return run
