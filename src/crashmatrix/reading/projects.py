@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from crashmatrix.config.repro_file import REVISION
 from crashmatrix.model.repro import PYTEST, Origin
 from crashmatrix.model.requirements import at_version, extras_in, name_of, with_extras
+from crashmatrix.model.suites import file_of
 from crashmatrix.reading import logs
 from crashmatrix.reading.clues import Clues, ShellCommand
 from crashmatrix.reading.commands import FOREIGN_VARIABLE, PYTHON_PROGRAM, split_flags
@@ -50,7 +51,7 @@ class TestRun(msgspec.Struct, frozen=True, kw_only=True):
     # What follows `python`.
     arguments: tuple[str, ...]
     env: dict[str, str] = {}
-    mends: tuple[str, ...] = ()
+    is_guess: bool = False
 
 
 class ProjectRecipe(msgspec.Struct, kw_only=True):
@@ -108,7 +109,10 @@ def read_project(clues: Clues, *, has_build_error: bool) -> ProjectRecipe | None
         recipe.runs = []
         return recipe if recipe.name else None
     _read_log(log, recipe)
-    return recipe if recipe.name and recipe.runs else None
+    # The report's own files, and CPython's tests, need no tree.
+    shown = {source.name for source in clues.sources}
+    recipe.runs = [run for run in recipe.runs if shown.isdisjoint(map(file_of, run.arguments))]
+    return recipe if recipe.runs and recipe.name not in ("", "cpython") else None
 
 
 def _read_steps(commands: Sequence[ShellCommand], recipe: ProjectRecipe) -> None:
@@ -208,11 +212,11 @@ def _read_install(arguments: list[str], recipe: ProjectRecipe) -> None:
 def _test_run(words: Sequence[str], line: int, recipe: ProjectRecipe) -> TestRun | None:
     """Return what a command runs, if that is pytest, unittest or a script among the tests."""
     program, *arguments = basename(words[0]), *words[1:]
-    text, flags, mends = shlex.join(words), list[str](), tuple[str, ...]()
+    text, flags, is_guess = shlex.join(words), list[str](), False
     if _INDIRECT.fullmatch(text):
-        recipe.cannot_use(text, line, "its own set-up is not followed")
+        recipe.cannot_use(text, line, "pytest is run in its place")
         passed_on = arguments[arguments.index("--") + 1 :] if "--" in arguments else []
-        rest, mends = [*PYTEST, *passed_on], (f"ran pytest in place of `{text[:100]}`",)
+        rest, is_guess = [*PYTEST, *passed_on], True
     elif re.fullmatch(r"py\.?test[-\d.]*", program) and "--version" not in arguments:
         rest = [*PYTEST, *arguments]
     elif PYTHON_PROGRAM.fullmatch(program):
@@ -229,17 +233,19 @@ def _test_run(words: Sequence[str], line: int, recipe: ProjectRecipe) -> TestRun
         if not (is_pytests and (_LEFT_OUT.fullmatch(word) or _TAKES_A_VALUE.fullmatch(before))):
             kept.append(word)
     if kept != rest:
-        recipe.cannot_use(text, line, "its options for coverage, workers or paths are left out")
+        dropped = shlex.join(word for word in rest if word not in kept)
+        recipe.cannot_use(dropped, line, "options for coverage, workers and paths are left out")
     recipe.note("test", text, line)
-    return TestRun(line=line, arguments=(*flags, *kept), mends=mends)
+    return TestRun(line=line, arguments=(*flags, *kept), is_guess=is_guess)
 
 
 def _read_log(log: str, recipe: ProjectRecipe) -> None:
     """Add the commands that a log echoes, and in front of all the test that died."""
     if not any(statement.name == "source" for statement in recipe.statements):
         line = next((found.line for found in recipe.statements if found.name == "project"), 0)
-        recipe.cannot_use(recipe.name, line, "the report does not show how it was built")
-    if all(run.mends for run in recipe.runs):
+        build = f"the reporter's build of {recipe.name}"
+        recipe.cannot_use(build, line, "its patches and flags are not known")
+    if all(run.is_guess for run in recipe.runs):
         for line, text in list(logs.echoed_commands(log))[-1:]:
             words = words_of(re.split(r" [|;&>]| 2>", re.sub(r"^([A-Z_]+=\S* )*", "", text))[0])
             if words and (run := _test_run(words, line, recipe)):

@@ -186,7 +186,6 @@ def _project_programs(
             table=replace(table, run=run.arguments, env=run.env),
             files={},
             script=None,
-            mends=run.mends,
             line=run.line,
             requirement_files=recipe.requirement_files,
         )

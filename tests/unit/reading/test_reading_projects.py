@@ -119,7 +119,7 @@ def test_a_log_names_the_package_and_the_test(first_line, folder):
     assert alone.table.run == ("-m", "pytest", f"{folder}/tests/test_a.py", "-k", "test_dies")
     assert whole.table.run == ("-m", "pytest")
     # A distribution's patches and flags are not known, so a pass here would prove nothing.
-    assert unusable(reading) == ["sample"]
+    assert unusable(reading) == ["the reporter's build of sample"]
 
 
 def test_a_log_with_margins_gives_the_id_and_the_command():

@@ -68,7 +68,7 @@ def _sources(findings: Findings, claim: Claim) -> Iterator[str]:
     # With no answer, the headline has told of the first.
     is_told = any(found.hindrance is Hindrance.UNUSABLE_COMMAND for found in findings.all(Obstacle))
     for said in unused[is_told:][:_MAX_STEPS]:
-        yield f"Not as on line {said.line}, {phrases.quoted(said.value)}: {words(said.name)}"
+        yield f"Not used, from line {said.line}: {phrases.quoted(said.value)} ({words(said.name)})"
     for lack in findings.start.lacks if failure else ():
         yield f"The reporter's sources could not be had: {words(lack.subject)}"
 
