@@ -168,7 +168,7 @@ def prepare(
             )
         if suite.project:
             # A stranger's tests must not get the user to pass on a secret.
-            if not suite.published:
+            if not (suite.published or cell.case.origin):
                 prepared.blind_spots += withheld_caveats(services, suite, cell.env)
             job = in_project(
                 services, interpreter, job, suite, wheels, packages.site, logged=logged

@@ -45,6 +45,8 @@ from crashmatrix.workflows.triage.steps.python_ranges import bisect_pythons
 
 _SHARE = 0.8
 _MAX_SUSPECTS = 4
+# Of the releases before one that had to be built, so many may be built too.
+_OLDER_BUILDS = 2
 
 
 class PackageSearch:
@@ -131,9 +133,10 @@ class PackageSearch:
     def _bisect_alone(self, name: str) -> tuple[CaseBisection, list[str]]:
         """Bisect the package. Also return others that may have made a boundary in its place."""
         # A release that is built needs no other Python, and each would cost a build.
-        found = self._bisect(name, may_move_others=name not in self._index.buildable)
-        if name not in self._index.buildable and (gaps := unbuilt_between(found)):
-            found = self._bisect(name, may_move_others=True, building=gaps)
+        may_move = name not in self._index.buildable
+        found = self._bisect(name, may_move_others=may_move)
+        if gaps := unbuilt_between(found):
+            found = self._bisect(name, may_move_others=may_move, building=gaps)
         for boundary in found.boundaries:
             if not boundary.clean_side:
                 continue
@@ -153,10 +156,11 @@ class PackageSearch:
             points = self._conda_points(name)
         else:
             releases = self._index.releases(name, version)
+            older = [release for release in releases if release.version < Version(version)]
             points = []
             for release in releases:
-                if str(release.version) in building:
-                    release = replace(release, may_build=True)
+                is_near = release.may_build and release not in older[:-_OLDER_BUILDS]
+                release = replace(release, may_build=is_near or str(release.version) in building)
                 points.append(self._point(release, may_move_others))
         addresses = self._contents.addresses.get(name, [])
         axis = Axis(
