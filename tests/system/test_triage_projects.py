@@ -83,7 +83,7 @@ def served():
                 index.publish_file("cm-suite", f"cm_suite-{version}-py3-none-any.whl", wheel)
             tests = {"test_it.py": TESTS} if version == "1.1" else {}
             publish_sources(index, "cm-suite", version, files | tests)
-        bodies = {"1.0": "other_name;", "1.1": "PyThreadState_Get()->use_tracing;", "1.3": ""}
+        bodies = {"1.0": "other_name;", "1.1": "PyThreadState_Get()->curexc_type;", "1.3": ""}
         for version, body in bodies.items():
             publish_sources(index, "cm-fast", version, {"fast.c": MODULE % body})
         publish_sources(index, "cm-fast", "1.2", {"fast.c": MODULE % bodies["1.1"]})
@@ -244,7 +244,7 @@ def test_a_clone_has_limits_and_nothing_of_the_users(server, tmp_path, monkeypat
 
 
 def test_a_failed_build_is_bisected_by_its_error(project, index):
-    error = "fast.c:3:5: error: 'PyThreadState' has no member named 'use_tracing'"
+    error = "fast.c:3:5: error: 'PyThreadState' has no member named 'curexc_type'"
     project.write("report.md", f"```\n$ pip install cm-fast==1.1\n{error}\n```\n")
     found = project.json("triage", "report.md", *PYTHON, "--python", "3.11.1", "--save", "kept")
     assert found["status"] == "reproduced"

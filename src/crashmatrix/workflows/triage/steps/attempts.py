@@ -93,6 +93,7 @@ class Planner:
         elif not (self._is_stated and self._has_passed):
             others = self._with_other_releases()[: _NEAR if self._is_stated else _COARSE]
             yield PlannedAttempt(Approach.OTHER_RELEASES, others, self._runs)
+            yield from () if self._is_stated else self._without_wheels()
 
     def thorough(self) -> Iterator[PlannedAttempt]:
         """Yield the attempts that take many runs or downloads, the likeliest to pay first."""
@@ -161,9 +162,7 @@ class Planner:
             return
         # A library may use another package only where it finds one installed.
         yield PlannedAttempt(Approach.LISTED_PACKAGES, self._with_listed_packages(), self._runs)
-        built = from_source(self._context, self._start)
-        yield PlannedAttempt(Approach.FROM_SOURCE, built, self._runs)
-        yield PlannedAttempt(Approach.DISTRIBUTIONS_PYTHON, self._on_the_systems(), self._runs)
+        yield from self._without_wheels()
         others = self._with_other_releases()[: _NEAR if self._is_stated else None]
         yield PlannedAttempt(Approach.OTHER_RELEASES, others, self._runs, share=0.6)
         if not conda_packages_of(self._start):
@@ -171,6 +170,11 @@ class Planner:
             own = release_of(self._start.choice).series
             ends = [end for end in (*series[-1:], *series[:1]) if release_of(end).series != own]
             yield PlannedAttempt(Approach.OTHER_PYTHONS, self._on(ends), self._runs)
+
+    def _without_wheels(self) -> Iterator[PlannedAttempt]:
+        built = from_source(self._context, self._start)
+        yield PlannedAttempt(Approach.FROM_SOURCE, built, self._runs)
+        yield PlannedAttempt(Approach.DISTRIBUTIONS_PYTHON, self._on_the_systems(), self._runs)
 
     def _on_the_systems(self) -> list[Cell]:
         """Try again on a distribution's Python what ended in a MemoryError.
