@@ -49,7 +49,7 @@ _STATUSES = {
     Status.FAILING: "failed or skipped without the stress",
     Status.IDLE: "with nothing of the project's to stress",
     Status.SLOW: "cut short by the time limit",
-    Status.REFUSED: "not allowed by the project",
+    Status.REFUSED: "not supported there",
     Status.KNOWN: "left once their type had crashed",
 }
 _SET_ASIDE = {
@@ -176,8 +176,9 @@ def _place(frame: Frame) -> str:
 def coverage_line(entry: Coverage) -> str:
     name = f"{entry.mode}, each test in parallel" if entry.explorer == "parallel" else entry.mode
     if entry.hindrance and not entry.statuses:
-        # Both halves of `threads` have the same obstacle, unless it is the plugin.
-        name = name if entry.hindrance is Hindrance.DID_NOT_START else entry.mode
+        # Any other obstacle is the same for both halves of `threads`.
+        is_its_own = entry.hindrance in (Hindrance.DID_NOT_START, Hindrance.OUT_OF_TIME)
+        name = name if is_its_own else entry.mode
         return f"{name}: not run, since {_why_not_run(entry)}"
     tried = f"{entry.statuses.get(Status.TRIED, 0):,} of {counted(entry.total, entry.unit)}"
     counts = [

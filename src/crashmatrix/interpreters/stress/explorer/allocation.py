@@ -232,7 +232,10 @@ def _stresses(position: Position, number: int, missing: re.Match[str] | None) ->
         guarded.body = [block[index]]  # type: ignore[attr-defined]
         block[index : index + 1] = arming, guarded
 
-    handling = _ERROR_HANDLING.format(words=missing[0]) if missing else _CRASH_HANDLING
+    handling = _CRASH_HANDLING
+    if missing:
+        # The rest of the message differs between versions of Python.
+        handling = _ERROR_HANDLING.format(words="with an" if "with an" in missing[0] else "without")
     stresses = []
     for start in dict.fromkeys(max(0, number - before) for before in (12, 2, 1, 0)):
         prelude, control = (
