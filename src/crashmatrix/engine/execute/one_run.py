@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import msgspec
@@ -71,20 +72,22 @@ def run_once(services: Services, cell: Cell, detail: Detail) -> list[Execution]:
         for earlier in attempts[-1:]:
             _excuse_for_setup(earlier, "an entry of the cache was damaged, and was made again")
         attempts.append(_run(services, cell, detail, use, prepared := Prepared()))
-        if prepared.lacks_libpython and _misses_libpython(attempts[-1][0].result):
+        with_libpython = prepared.lacks_libpython and _misses_libpython(attempts[-1][0].result)
+        run_again = partial(_run, services, cell, detail, use, with_libpython=with_libpython)
+        if with_libpython:
             _excuse_for_setup(attempts[-1], "it needs libpython, which was then installed")
-            attempts.append(_run(services, cell, detail, use, Prepared(), with_libpython=True))
+            attempts.append(run_again(Prepared()))
         if prepared.lacks_display and windows.lacked_a_display(attempts[-1][0].result):
             windows.repros_that_asked(services).add(cell.repro)
             # Qt aborts without a display. Any other crash that was seen still counts.
             if not _has_other_crash((lacking := attempts[-1])[0].result):
                 _excuse_for_setup(lacking, "the tests need a display, which they then got")
-            attempts.append(_run(services, cell, detail, use, Prepared()))
+            attempts.append(run_again(Prepared()))
         for _ in range(_ROUNDS_OF_ADDING):
             lacking = attempts[-1]
             if not (added := add_missing_packages(services, cell, lacking[0].result)):
                 break
-            attempts.append(_run(services, cell, detail, use, Prepared()))
+            attempts.append(run_again(Prepared()))
             # A crash that was seen is set aside only for another.
             if attempts[-1][0].result.outcome.is_fatal or not lacking[0].result.outcome.is_fatal:
                 _excuse_for_setup(
