@@ -134,6 +134,19 @@ def test_the_built_extension_is_tested_with_what_its_tests_turn_out_to_need(proj
     assert "store/published" not in json.dumps(cell)
 
 
+def test_unittest_runs_the_tests_that_pytest_would_not_find(project, index):
+    loader = """
+        import doctest, told
+        def load_tests(loader, tests, pattern): return doctest.DocTestSuite(told)
+    """
+    files = {"told.py": "'>>> 1 + 1\\n2'", "tests.py": loader, "examples/tests.py": loader}
+    publish_sdist(index, "cm-told", files, "py_modules=['told']")
+
+    cell = cells_of(project, index, "cm-told")["cm-told"]
+
+    assert (cell["outcome"], cell["tests"]["counts"]) == ("pass", {"pass": 1})
+
+
 def test_each_package_that_cannot_be_tested_says_why(project, index):
     test = {"test_it.py": "def test_it(): pass"}
     publish_sdist(index, "cm-broken", {"fast.c": EXTENSION % "gone = 1"}, WITH_EXTENSION)

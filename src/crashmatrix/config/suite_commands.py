@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from crashmatrix.model.errors import UsageError
@@ -56,15 +56,18 @@ def is_cpython_checkout(folder: Path) -> bool:
     return (folder / "Lib/test").is_dir() and (folder / "Python/ceval.c").is_file()
 
 
-def unittest_command(project: Path) -> str:
-    """Return the command for a suite of which unittest finds more than pytest, or else nothing."""
+def unittest_command(project: Path, modules: Iterable[Path] | None = None) -> str:
+    """Return the command for a suite of which unittest finds more than pytest, or else nothing.
+
+    `modules` are the files to look at, by default all of the project's.
+    """
     for name in _PYTEST_SETTINGS:
         if name.startswith("pytest") and (project / name).exists():
             return ""
         if re.search(rb"^\[(tool[.:])?pytest", _content_of(project / name), re.M):
             return ""
     starts, is_missed = set[str](), False
-    for file in _python_files(project):
+    for file in _python_files(project) if modules is None else modules:
         is_collected = bool(_FOR_PYTEST.fullmatch(file.name))
         is_discovered = bool(_FOR_UNITTEST.fullmatch(file.name)) or file.name == "__init__.py"
         if file.name == "conftest.py":

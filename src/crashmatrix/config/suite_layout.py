@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from crashmatrix.config.project import text_of
@@ -58,16 +58,19 @@ def pytest_options(folder: Path, files: Iterable[str]) -> str | None:
     return shlex.join(options)
 
 
+def own_modules(files: Iterable[str]) -> Iterator[PurePosixPath]:
+    """Yield a tree's Python files, without those of examples, tools and vendored code."""
+    for path in map(PurePosixPath, sorted(files)):
+        folders = (_test_folder(path) or path).parent.parts
+        if path.suffix == ".py" and not any(map(_NOT_ITS_OWN.fullmatch, folders)):
+            yield path
+
+
 def _files_with_tests(folder: Path, files: Iterable[str]) -> list[PurePosixPath]:
     found = []
-    for path in map(PurePosixPath, sorted(files)):
-        test_folder = _test_folder(path)
+    for path in own_modules(files):
         is_named_so = _COLLECTED.fullmatch(path.name) or _OTHER_NAMES.fullmatch(path.name)
-        if path.suffix != ".py" or not (test_folder or is_named_so):
-            continue
-        if any(map(_NOT_ITS_OWN.fullmatch, (test_folder or path).parent.parts)):
-            continue
-        if _HAS_A_TEST.search(text_of(folder / path)):
+        if (is_named_so or _test_folder(path)) and _HAS_A_TEST.search(text_of(folder / path)):
             found.append(path)
     return found
 
