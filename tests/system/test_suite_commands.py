@@ -149,6 +149,21 @@ def test_a_command_that_tests_nothing_is_neither_a_pass_nor_a_failure(project, c
     assert cell["outcome"] == "error" and reason in cell["message"], cell["message"]
 
 
+def test_each_test_that_is_asked_for_must_exist(project):
+    project.write("tests.py", SHORT)
+    ids = ("tests.py::Short::test_later", "tests.py::Short::test_typo")
+    cell = cell_of(project, "python -m unittest", "--", *ids)
+    assert (cell["outcome"], cell["message"]) == ("error", f"the command has no test {ids[1]}")
+
+
+def test_a_step_after_the_tests_is_judged_or_said_to_be_hidden(project):
+    project.write("tests.py", SHORT.replace("kiln.crash()", "self.fail()"))
+    assert not cell_of(project, "python -m unittest", status=1)["may_hide_steps"]
+    assert cell_of(project, "python -m unittest && exit 7", status=1)["may_hide_steps"]
+    cell = cell_of(project, "python -m unittest -k later && exit 7", status=1)
+    assert cell["tests"]["failures"][0]["message"] == "exit status 7, after it printed: OK"
+
+
 def test_a_fix_is_proved_against_a_commit(project):
     project.write("tests.py", SHORT.replace("kiln.crash()", "kiln.work()"))
     project.write("kiln/__init__.py", "from kiln.boom import answer, crash as work\n")

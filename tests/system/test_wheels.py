@@ -69,3 +69,24 @@ def test_the_tree_does_not_stand_in_for_the_wheel(project, file, code, outcome, 
     (cell,) = run(project, status=1 if outcome == "fail" else 3)["cells"]
     assert cell["outcome"] == outcome
     assert message in cell["message"]
+
+
+@pytest.mark.parametrize(
+    ("tag", "library", "outcome", "said"),
+    [
+        (ABI3, "PyInit_fast", "error", "the tests passed without kiln.fast"),
+        (ABI3, None, "error", "is for one platform, but has no extension"),
+        (ABI3, "a library for ctypes", "pass", "imported none of the project's extensions"),
+        ("py3-none-any", None, "pass", "only Python code ran"),
+    ],
+)
+def test_a_fallback_on_python_does_not_prove_the_wheel(project, tag, library, outcome, said):
+    project.write("kiln/fast.c", "#include <Python.h>")
+    project.write("tests/test_it.py", "def test_it(): import kiln")
+    files = {"kiln/__init__.py": "try: import kiln.fast\nexcept ImportError: pass"}
+    if library:
+        files["kiln/fast.abi3.so"] = library
+    project.write(f"dist/kiln-1.0-{tag}.whl", wheel_of("kiln", "1.0", files, tag=tag))
+    (cell,) = run(project, status=0 if outcome == "pass" else 3)["cells"]
+    assert cell["outcome"] == outcome
+    assert said in " ".join((cell["message"], *cell["caveats"]))

@@ -164,6 +164,8 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     # Their .pyx files on which the build did not run Cython.
     untranslated: tuple[str, ...] = ()
     compiler: str | None = None
+    # Of a suite's command such as `make`: tests failed, which may hide what its later steps do.
+    may_hide_steps: bool = False
     check: Check | None = None
     outcome: Outcome
     signal: str | None = None

@@ -59,6 +59,8 @@ def places_of(cells: Sequence[CellResult]) -> dict[str, str]:
 def counts_of(cell: CellResult) -> str:
     """Such as "1,400 pass, 1 segfault, 7 skipped"."""
     if cell.tests is None:
+        if cell.wheel and cell.outcome is Outcome.ERROR:
+            return "none counted"  # they may have run, but not on the wheel
         ships_none = cell.published and not cell.published.has_tests
         return "ships no tests" if ships_none else "no test ran"
     counts = cell.tests.counts.items()

@@ -21,14 +21,15 @@ TWO_WORKERS_IN_A_TEST = [
 CUT_OFF = ("stopped", SECOND, {"message": "OSError('cannot send')"})
 
 
-def blamed(*events):
+def blamed(*events, is_command=False):
     lines = (
         json.dumps({"event": event, "pid": pid, **fields})
         for event, pid, fields in (*TWO_WORKERS_IN_A_TEST, *events)
     )
     report = JobReport(exit_code=1, journal="\n".join(lines))
     job = Job(argv=("python",), env={}, timeout=10)
-    failures = problems_in(Session(report), job, report, child_crashes=True).failures
+    session = Session(report, is_command=is_command)
+    failures = problems_in(session, job, report, child_crashes=True).failures
     return {name: each.outcome for name, each in failures.items()}
 
 
@@ -44,6 +45,23 @@ def test_a_worker_that_outlives_the_controller_blames_no_test(late):
 def test_nor_does_one_whose_controller_dies(order):
     events = [CUT_OFF, ("ended", CONTROLLER, {"status": -11})]
     assert blamed(*events[::order]) == {"(session)": "segfault"}
+
+
+TERMINATED = ("ended", SECOND, {"status": -15})
+CRASHED = ("crash", FIRST, {"crash": {"signal": 11, "child": True, "last_words": ""}})
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        ([("finish", SECOND, {}), TERMINATED], {}),
+        ([CRASHED, TERMINATED], {"test_guilty": "segfault"}),
+        ([TERMINATED], {"test_innocent": "signal"}),
+    ],
+)
+def test_a_pool_may_terminate_a_worker_that_is_done_or_whose_sibling_crashed(events, expected):
+    end = [("finish", CONTROLLER, {}), ("ended", CONTROLLER, {"status": 0})]
+    assert blamed(*events, *end, is_command=True) == expected
 
 
 def test_a_test_that_stops_pytest_by_itself_is_blamed():

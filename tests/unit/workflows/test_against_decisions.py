@@ -186,6 +186,20 @@ def of_suites(before, after):
 
 A, B, C = (f"test_it.py::test_{name}" for name in "abc")
 IN_A_CHILD = crash(child=True)
+
+
+def test_an_old_failure_under_make_may_hide_a_new_one():
+    run = suite_of({A: WRONG, B: PASS})
+    trial = Trial(run, lambda cell: replace(run(cell), may_hide_steps=True), Suite(project="/p"))
+    assert trial.effects == {A: "still fails", None: "cannot tell"}
+
+
+def test_a_failure_that_make_did_not_reach_at_the_commit_may_be_old():
+    before, after = suite_of({A: WRONG}), suite_of({A: PASS, B: CRASH})
+    trial = Trial(lambda c: replace(before(c), may_hide_steps=True), after, Suite(project="/p"))
+    assert trial.effects == {A: "fixes", B: "cannot tell"}
+
+
 SUITES = {
     "one breaks": ({A: PASS, B: PASS}, {A: WRONG, B: PASS}, {A: "breaks"}),
     "a new test fails": ({A: PASS}, {A: PASS, B: WRONG}, {B: "breaks"}),

@@ -52,6 +52,7 @@ class Prepared(msgspec.Struct, kw_only=True):
     projects: dict[str, str] = {}
     build_packages: dict[str, str] = {}
     wheel: str | None = None
+    given_wheel: Wheel | None = None
     extensions: tuple[str, ...] = ()
     untranslated: tuple[str, ...] = ()
     compiler: str | None = None
@@ -210,7 +211,8 @@ def _built(
         raise
     for wheel in wheels.values():
         prepared.projects[wheel.name] = wheel.state
-        prepared.wheel = wheel.given_as or prepared.wheel
+        if wheel.given_as:
+            prepared.wheel, prepared.given_wheel = wheel.given_as, wheel
         prepared.build_packages |= wheel.tools
         prepared.extensions += omissions.extensions_in(omissions.installed_names(wheel.path))
         prepared.untranslated += wheel.untranslated

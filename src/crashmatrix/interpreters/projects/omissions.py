@@ -18,6 +18,7 @@ _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 _CODE = re.compile(r"\.(py|pyx|px[di]|[ch](c|pp|xx)?|cmake|mk|build|rs)$|(Makefile|Lists\.txt)$")
 _USES_PYTHON = re.compile(rb"Python\.h|PyInit_|pybind11|nanobind")
+_MODULE_ENTRY = re.compile(rb"Py(Init|ModExport)U?_")
 _MAX_IGNORED = 100
 
 
@@ -32,6 +33,16 @@ def extensions_in(names: list[str]) -> tuple[str, ...]:
     """Return the extension modules among a wheel's files, by the names that import them."""
     matches = filter(None, map(_EXTENSION.fullmatch, names))
     return tuple(sorted((match[1] or match[3]).replace("/", ".") for match in matches))
+
+
+def importable_extensions(wheel: Path) -> tuple[str, ...]:
+    """Return a wheel's extension modules, without the libraries that it has for ctypes."""
+    names = []
+    with ZipFile(wheel) as archive:
+        for name in archive.namelist():
+            if name.endswith(".so") and _MODULE_ENTRY.search(archive.read(name)):
+                names.append(_OF_THE_INSTALLER.sub("", name))
+    return extensions_in(names)
 
 
 def has_native_code(names: list[str]) -> bool:

@@ -73,7 +73,9 @@ def wheels_of(
                 raise HarnessError("--wheels is for the working tree, and a commit is named too")
             file = ready_wheels.fitting_wheel(suite.wheels, interpreter)
             path, state = ready_wheels.cached_copy(services, file), f"wheel {file.sha256[:12]}"
-            wheels[project] = Wheel(path, state, given_as=file.path.name)
+            sources, names = survey(services, project.path), omissions.installed_names(path)
+            caveats = tuple(filter(None, [omissions.pure_python_caveat(sources, names)]))
+            wheels[project] = Wheel(path, state, caveats=caveats, given_as=file.path.name)
             continue
         build = partial(_wheel_of, services, interpreter, project, cell, *recipe)
         package_sources = sources_of(services, cell).identity

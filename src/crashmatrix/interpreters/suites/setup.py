@@ -156,6 +156,8 @@ def with_runner(
         # As the user's site-packages, the hooks are also found where a Makefile sets PYTHONPATH.
         env["PYTHONUSERBASE"] = base
         env.pop("PYTHONNOUSERSITE", None)
+        # The environment has no pip, so `pip install` would change the machine's own Python.
+        env.setdefault("PIP_REQUIRE_VIRTUALENV", "1")
     job = replace(job, env=env, is_timed_from_start=True)
     words = with_arguments(suite.command, cell.case.run)
     if words[0] in PYTHONS:

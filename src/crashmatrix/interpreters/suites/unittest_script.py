@@ -91,7 +91,8 @@ def id_of(test: Any) -> str:
     if doctest and doctest.filename:
         file = name_of_file(doctest.filename, doctest.globs.get("__name__") or name)
     else:
-        file = file_of_module(module)
+        # A `FunctionTestCase` belongs to its function's module.
+        file = file_of_module(getattr(getattr(test, "_testFunc", None), "__module__", "") or module)
         if name.startswith(f"{module}.{type(test).__qualname__}."):
             method = name[len(f"{module}.{type(test).__qualname__}.") :]
             name = f"{type(test).__qualname__.replace('.', '::')}::{method}"

@@ -28,6 +28,11 @@ from crashmatrix.reports.suites import is_of_tests
 
 _TOO_RARE = "the runs do not show whether it got worse; --repeat gives them more chances"
 _IN_A_CHILD = "the test passes, but a child process of it crashes"
+_HIDDEN_STEPS = (
+    "failing tests may hide what the command's later steps do; "
+    "skip them, or give --command the test runner alone"
+)
+_NOT_REACHED = "at the commit, other failing tests may have stopped the command before this one"
 # A large leak's count varies a little, as containers grow in steps.
 _LEAK_NOISE = 1.05
 # How pytest.importorskip begins its reason.
@@ -95,8 +100,11 @@ def _pairs_of_outcomes(old: CellResult | None, new: CellResult) -> Iterator[Pair
     tolerated = {crash.id for crash in new.tests.child_crashes} - failing
     for name, before, after in paired(_with_child_crashes(old), _with_child_crashes(new)):
         pair = _pair_of_tests(name, before, after)
+        if old.may_hide_steps and before is None and pair.effect is Effect.BREAKS:
+            pair = replace(pair, effect=Effect.UNKNOWN, note=_NOT_REACHED)
         yield _of_a_tolerated_crash(pair) if name in tolerated else pair
-    if gap := _gap_in_the_tests(old.tests, new.tests):
+    hidden = _HIDDEN_STEPS if new.may_hide_steps else ""
+    if gap := _gap_in_the_tests(old.tests, new.tests) or hidden:
         yield Pair(test=None, old=old, new=new, effect=Effect.UNKNOWN, note=gap)
 
 

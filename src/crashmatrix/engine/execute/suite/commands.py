@@ -5,9 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from crashmatrix.engine.classify.failed_tests import ran_no_test, with_failed_tests
 from crashmatrix.engine.classify.outcome import classify
+from crashmatrix.engine.classify.tracebacks import has_traceback
 from crashmatrix.engine.execute.suite.runner import SuiteRunner
+from crashmatrix.interpreters.suites.ids_script import is_among
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import SuiteFailure
+from crashmatrix.model.suites import file_of
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome, Phase
 
@@ -22,6 +25,8 @@ _NOT_STARTED = re.compile(
     r"|Nothing to be done .*|'\S+' is up to date\.|\S+: No such file or directory))$",
     re.M,
 )
+# What the machine's own pip says, since `with_runner` sets PIP_REQUIRE_VIRTUALENV.
+_PIP_REFUSED = "Could not find an activated virtualenv"
 _FOUND_NOTHING = re.compile(
     r"^(?:Ran 0 tests in |=* ?no tests ran |No tests were found|(?:Tests r|R)esult: NO TESTS? R)",
     re.M,
@@ -50,6 +55,9 @@ def own_failure(runner: SuiteRunner, tests_left: int) -> Iterator[SuiteFailure]:
         message = lines[0]
     else:
         message = classify(report).message or f"exit status {report.exit_code}"
+        # Without a traceback, that is only the last line, which may be an earlier step's "OK".
+        if report.exit_code and report.output.strip() and not has_traceback(report.output):
+            message = f"exit status {report.exit_code}, after it printed: {message}"
     yield SuiteFailure(
         id=f"({Phase.COMMAND})",
         outcome=Outcome.FAIL,
@@ -57,6 +65,23 @@ def own_failure(runner: SuiteRunner, tests_left: int) -> Iterator[SuiteFailure]:
         message=with_failed_tests(message, report.stdout, report.stderr),
         details=(report.stderr.strip() or report.stdout.strip())[-_DETAILS_KEPT:],
     )
+
+
+def may_hide_steps(runner: SuiteRunner) -> bool:
+    """Tell whether failing tests may have stopped the command, or hide that another step failed."""
+    last = runner.whole_runs[-1]
+    has_failed_tests = any(name[0] != "(" for name in last.problems.failures)
+    return has_failed_tests and last.session.is_wrapped and not last.report.ok
+
+
+def unknown_tests(runner: SuiteRunner) -> list[str]:
+    """Return the tests that were asked for, and that no run of the command has come upon."""
+    unknown = []
+    for name in runner.only:
+        is_skipped_whole = file_of(name) in runner.endings
+        if not (is_skipped_whole or any(is_among(test, {name}) for test in runner.plan)):
+            unknown.append(name)
+    return unknown
 
 
 def obstacle(runner: SuiteRunner, failures: Sequence[SuiteFailure]) -> tuple[Outcome, str] | None:
@@ -73,6 +98,8 @@ def obstacle(runner: SuiteRunner, failures: Sequence[SuiteFailure]) -> tuple[Out
         return None
     has_results = bool(runner.endings.keys() - {""})
     is_lost = report.exit_code in (126, 127)
+    if _PIP_REFUSED in report.stderr and not report.ok:
+        return Outcome.ERROR, "the command runs the machine's pip; name packages with --with"
     if (is_lost or not has_results) and (reason := _why_not_started(report)):
         return Outcome.ERROR, f"the command could not run: {reason}"
     if has_results:

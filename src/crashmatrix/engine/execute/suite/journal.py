@@ -6,6 +6,7 @@ suite's own command, each Python adds `python` and `imported`. The supervisor wr
 """
 
 from contextlib import suppress
+from signal import SIGTERM
 
 import msgspec
 from msgspec.structs import replace
@@ -132,6 +133,11 @@ class Session:
         return bool(self._steps)
 
     @property
+    def is_wrapped(self) -> bool:
+        """Whether the test runner is only a child of the command, as under `make`."""
+        return self.has_runner and self._main not in self._steps
+
+    @property
     def was_cut_short(self) -> bool:
         return self._lost_a_worker or bool(self.unfinished_steps)
 
@@ -202,6 +208,8 @@ class Session:
     def _take_fate(self, event: Event) -> None:
         if self._is_over and event.pid not in self.fates and event.event != "exceeded":
             return
+        if self._is_dismissed_worker(event):
+            return
         fate = self._fate(event.pid)
         if event.event == "hung":
             fate.hung, fate.threads = True, event.threads
@@ -215,6 +223,15 @@ class Session:
         if event.pid == self._main and fate.step.phase is Phase.SESSION:
             # xdist's workers may tell of their broken pipes before its controller's end is seen.
             self.fates = {pid: e for pid, e in self.fates.items() if e is fate or not e.message}
+
+    def _is_dismissed_worker(self, event: Event) -> bool:
+        """A process pool terminates its workers when they are done, or when one has crashed."""
+        number = event.crash.signal if event.crash else -(event.status or 0)
+        if number != SIGTERM or event.pid == self._main or event.pid not in self._steps:
+            return False
+        is_done = self._steps[event.pid][-1].phase is Phase.EXIT
+        has_crashed = any(fate.crash and not fate.child for fate in self.fates.values())
+        return self._is_command and event.pid not in self.fates and (is_done or has_crashed)
 
     def _fate(self, pid: int) -> Fate:
         if pid not in self.fates:

@@ -40,6 +40,8 @@ from crashmatrix.runtimes.protocol import Runtime
 _NO_TESTS = 5
 _MISSING = re.compile(r"No module named '?([\w.]+)|unrecognized arguments: (\S+)|Unknown config")
 _HOW_TO_ADD = "name what the tests need with --group, --extra, --with-requirements or --with"
+_HOW_TO_FIND = "name the tests after `--`, or another test runner with --command"
+_HIDDEN_STEPS = "if the command has steps after the failing tests, their results may be missing"
 _WHY_IT_FAILED = re.compile(r"^(?:E +|ERROR: |INTERNALERROR> |FAIL |\S.*?: error: )(\S.*)", re.M)
 _RAISED_IN_OUR_PLUGIN = re.compile(
     r'crashmatrix_(?:suite|ids|journal)\.py(:\d+:|", line \d+,) in (?!find_spec)'
@@ -90,7 +92,17 @@ def run_suite(
     if alone and not wishes.only:
         runner.try_alone()
     result = _result_of(result, runner, starter.options)
-    return with_wheel_proved(result, runner.whole_runs[-1].session), runner.reports
+    # The user's own ids must all exist, as for pytest. A commit may lack some of `suite.only`.
+    unknown = commands.unknown_tests(runner) if suite.command and not suite.only else []
+    if unknown and result.outcome is Outcome.PASS:
+        message = f"the command has no test {listed(unknown, 3)}"
+        result = replace(result, outcome=Outcome.ERROR, message=message, tests=None)
+    # The workers of CPython's runner are its only steps.
+    if suite.command and suite.project and commands.may_hide_steps(runner):
+        result = replace(result, may_hide_steps=True).with_caveats(_HIDDEN_STEPS)
+    # A single test need not use an extension.
+    wheel = None if wishes.only else prepared.given_wheel
+    return with_wheel_proved(result, runner.whole_runs[-1].session, wheel), runner.reports
 
 
 def signed(result: CellResult) -> CellResult:
@@ -293,7 +305,7 @@ def _obstacle(result: CellResult, runner: SuiteRunner) -> tuple[Outcome, str] | 
         return (
             (Outcome.UNSUPPORTED, "every test was skipped")
             if skipped
-            else (Outcome.ERROR, "pytest found no test; name the tests after `--`")
+            else (Outcome.ERROR, f"pytest found no test; {_HOW_TO_FIND}")
         )
     if runner.is_command:
         return None

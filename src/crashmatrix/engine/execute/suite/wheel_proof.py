@@ -1,4 +1,4 @@
-"""For `test --wheels`: whether what the tests imported was the wheel's code. This is pure."""
+"""For `test --wheels`: whether what the tests imported was the wheel's code."""
 
 from pathlib import PurePosixPath
 
@@ -6,13 +6,18 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.execute.suite.journal import Session
 from crashmatrix.interpreters.projects.its_tests import is_for_tests
+from crashmatrix.interpreters.projects.omissions import importable_extensions
+from crashmatrix.interpreters.projects.wheels import Wheel
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import listed
 from crashmatrix.model.vocabulary import Outcome
 
 
-def with_wheel_proved(result: CellResult, session: Session) -> CellResult:
-    """Turn a pass into an `error` unless the project's modules came from the wheel."""
+def with_wheel_proved(result: CellResult, session: Session, wheel: Wheel | None) -> CellResult:
+    """Turn a pass into an `error` unless the project's modules came from the wheel.
+
+    With `wheel`, the tests must also have used its native code, and not a fallback in Python.
+    """
     if result.wheel is None or result.outcome.skipped:
         return result
     packages = {name.partition(".")[0] for name in session.imported or ()}
@@ -26,7 +31,7 @@ def with_wheel_proved(result: CellResult, session: Session) -> CellResult:
             continue
         if path.suffix == ".so" or packages.intersection((*path.parent.parts, path.stem)):
             stand_ins.append(name)
-        else:
+        elif "site-packages" not in path.parts:  # a command may make an environment for its tools
             others.append(name)
     problem = ""
     if stand_ins:
@@ -35,6 +40,16 @@ def with_wheel_proved(result: CellResult, session: Session) -> CellResult:
         problem = f"the tests imported no module of {result.wheel}"
     elif session.imported is None and result.outcome is Outcome.PASS:
         problem = f"the tests were not seen to import any module of {result.wheel}"
+    elif wheel and result.outcome is Outcome.PASS:
+        extensions = importable_extensions(wheel.path)
+        unused = [name for name in extensions if name not in (session.imported or ())]
+        # A given wheel's only caveat is that it lacks the extension of its project's sources.
+        if wheel.caveats and not result.wheel.endswith("-any.whl"):
+            problem = f"{result.wheel} is for one platform, but has no extension"
+        elif unused and len(unused) == len(extensions):
+            problem = f"the tests passed without {listed(unused, 3)}; check that it can be imported"
+        elif unused:
+            result = result.with_caveats(f"the tests did not import {listed(unused, 3)}")
     if problem and result.outcome is Outcome.PASS:
         return replace(result, outcome=Outcome.ERROR, message=problem, tests=None)
     if others and not problem:
