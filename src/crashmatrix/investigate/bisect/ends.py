@@ -87,4 +87,5 @@ def _why_untested(point: Point, found: CaseBisection, axis: Axis) -> EndKind:
         return EndKind.UNRELATED_ERROR
     # The release has a wheel, so it is another package that keeps it from being installed.
     is_unresolved = obstacle.outcome is Outcome.UNSUPPORTED and not obstacle.packages
+    is_unresolved &= not point.cell.options.builds_sdists  # or it does not build
     return EndKind.HELD_BACK if axis.package and is_unresolved else EndKind.UNAVAILABLE
