@@ -95,7 +95,7 @@ def test_each_mode_finds_its_fault_once_with_its_line_and_a_script(faulty):
             assert found["signature"].startswith("fail: SystemError")
             assert found["allocation"]["line"] == line_of("no exception")
         elif found["mode"] in ("threads", "uninitialized"):
-            assert found["location"]["line"] in (line_of("threads"), line_of("uninitialized"))
+            assert found["location"]["function"] in ("crate_first", "crate_bump")
         else:
             assert found["location"]["line"] == line_of(found["mode"])
             assert found["location"] in found["frames"]

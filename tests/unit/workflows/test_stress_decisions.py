@@ -95,6 +95,8 @@ def test_one_line_or_one_allocation_is_one_fault_but_a_race_is_another():
     assert not are_one_fault(crash, finding(location=own("put", 20), allocation=own("put", 19)))
     assert not are_one_fault(crash, finding(StressMode.THREADS, location=PUT))
     assert not are_one_fault(finding(), finding())
+    races = [finding(StressMode.THREADS, location=own(name)) for name in ("get", "put")]
+    assert are_one_fault(*races)
 
 
 @pytest.mark.parametrize(

@@ -98,9 +98,12 @@ def _is_the_explored_crash(run: CellResult, candidate: Candidate, location: Fram
 
 def are_one_fault(one: StressFinding, other: StressFinding) -> bool:
     if StressMode.THREADS in (one.mode, other.mode):
-        # A race crashes on any line of the function, and any line may crash of a race.
+        # A race crashes on any line that touches the object, and any line may crash of a race.
         functions = [found.location and found.location.function for found in (one, other)]
-        return one.mode is other.mode and bool(functions[0]) and functions[0] == functions[1]
+        is_alike = one.subjects[0] in other.subjects or (
+            functions[0] and functions[0] == functions[1]
+        )
+        return one.mode is other.mode and bool(is_alike)
     if one.location and one.location.line and _line_of(one.location) == _line_of(other.location):
         return True
     if one.allocation and _line_of(one.allocation) == _line_of(other.allocation):

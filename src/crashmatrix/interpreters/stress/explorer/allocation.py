@@ -96,7 +96,8 @@ class _Tracer:
         self._running: dict[int, Position] = {}
 
     def start(self) -> None:
-        probe.fail_allocations(self._failures)
+        # In a large suite, time is better spent on further tests than on the same points again.
+        probe.fail_allocations(self._failures, 24 if len(self._session.tests) <= 100 else 6)
         sys.settrace(self._on_call)
 
     def after_phase(self, call: Any) -> None:
@@ -203,10 +204,14 @@ def _examine(session: Session, item: Any, position: Position, child: dict[str, A
     else:
         # If the project is still in the call that allocated, it has had no chance to check.
         is_own = native.place_in(crash) != native.place_in(allocation)
-    place = native.place_in(allocation if missing or native.depth_in(crash) is None else crash)
+    is_indirect = missing or native.depth_in(crash) is None
+    place = native.place_in(allocation if is_indirect else crash)
     key = f"{place} {bool(missing)}"
     if not is_own:
         session.count("set_aside", "cpython")
+    elif is_indirect and "__pyx_" in str(native.frames_in(allocation)).lower():
+        # Cython writes the checks of what it allocates, and the project's authors cannot.
+        session.count("set_aside", "generator")
     elif session.wants(key):
         session.offer(
             key,
@@ -237,10 +242,12 @@ def _stresses(position: Position, number: int, missing: re.Match[str] | None) ->
         # The rest of the message differs between versions of Python.
         handling = _ERROR_HANDLING.format(words="with an" if "with an" in missing[0] else "without")
     stresses = []
-    for start in dict.fromkeys(max(0, number - before) for before in (12, 2, 1, 0)):
+    # Tracing allocates for each Python call, so the script's own number may be much lower.
+    widest = number if number < 50 else min(number // 2, 400)
+    for start in dict.fromkeys(max(0, number - before) for before in (widest, 12, 2, 1, 0)):
         prelude, control = (
             _PRELUDE.format(numbers=numbers, execution=position.execution, handling=handling)
-            for numbers in (f"{start}, {number + number // 4 + 12}", "0")
+            for numbers in (f"{start}, {number + min(number // 4, 50) + 12}", "0")
         )
         stresses.append(Stress(prelude, control, edit, position.file, position.line))
     return stresses

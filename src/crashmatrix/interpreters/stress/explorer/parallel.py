@@ -9,7 +9,7 @@ from typing import Any
 from .excerpt import programs_for
 from .plugin import run_test, status_of
 from .session import Session
-from .threads import PRELUDE, stress_with
+from .threads import PRELUDE, stress_with, type_in
 
 _CALL = "in_threads(lambda: test(*args, **kwargs))"
 
@@ -22,12 +22,13 @@ def explore(session: Session) -> None:
         if "pytest_run_parallel" not in item.obj.__code__.co_filename:
             session.finish(name, "refused")
             continue
-        ending = run_test(item, wrap=_with_a_burst)
+        ending = run_test(item, wrap=partial(_with_a_burst, session, item))
         session.finish(name, "tried" if ending.crashed else status_of(ending))
         if ending.crashed:
             path, _ = session.native.place_in(ending.noted("crash", []))
             library, names = os.path.basename(path).partition(".")[0], session.native.extensions
-            subject = next((n for n in names if n.rpartition(".")[2] == library), names[0])
+            module = next((n for n in names if n.rpartition(".")[2] == library), names[0])
+            subject = ending.noted("shared", module)
             if session.wants(subject):
                 programs = programs_for(item, [stress_with(_CALL)])
                 session.offer(
@@ -35,12 +36,15 @@ def explore(session: Session) -> None:
                 )
 
 
-def _with_a_burst(parallel: Any) -> Any:
+def _with_a_burst(session: Session, item: Any, parallel: Any) -> Any:
     """The plugin's threads wait for each other at each repeat, so short tests seldom overlap."""
     variables: dict[str, Any] = {}
     exec(PRELUDE.format(threads=4, seconds=0, call="pass"), variables)
 
     def run(**fixtures: object) -> None:
+        # The threads share a fixture's object, so a crash is that type's race.
+        if shared := type_in(session, {"self": item.instance, **fixtures}):
+            session.note(shared=shared[1])
         parallel(**fixtures)
         variables["in_threads"](partial(parallel.__wrapped__, **fixtures))
 

@@ -16,9 +16,6 @@
 #define ALLOCATION_DEPTH 12
 /* A point is an allocation's native stack, hashed to one of so many slots. */
 #define POINTS (1 << 20)
-#define FAILURES_FOR_A_POINT 24
-/* In one test a point fails its first few times, and then at each power of two. */
-#define FIRST_TIMES 8
 
 typedef struct {
     uintptr_t frames[CRASH_DEPTH];
@@ -28,6 +25,7 @@ typedef struct {
 static struct { uintptr_t start, end; } libraries[MAX_LIBRARIES];
 static int library_count, notes = -1, is_busy, has_failed;
 static unsigned char *failures; /* shared by all tests */
+static unsigned int most_failures; /* of one point */
 static unsigned int times_reached[POINTS];
 static long position, allocations_since, own_allocations;
 static pthread_t main_thread;
@@ -70,7 +68,7 @@ static int fork_to_fail(size_t point, const Stack *stack) {
     int status = 0;
     pid_t child = fork();
     if (child == 0) {
-        struct itimerval of_cpu = {.it_value = {0, 300000}};
+        struct itimerval of_cpu = {.it_value = {0, 100000}};
         signal(SIGALRM, SIG_DFL);
         setitimer(ITIMER_VIRTUAL, &of_cpu, NULL);
         alarm(3);
@@ -96,9 +94,10 @@ static int should_fail(void) {
         if (library >= 0) point = point * 1000003 + (stack.frames[i] - libraries[library].start) * 31 + i;
     }
     own_allocations += point != 0;
-    if (!point || failures[point %= POINTS] >= FAILURES_FOR_A_POINT) return 0;
+    if (!point || failures[point %= POINTS] >= most_failures) return 0;
     unsigned int times = ++times_reached[point];
-    return (times <= FIRST_TIMES || !(times & (times - 1))) && fork_to_fail(point, &stack);
+    /* In one test a point fails its first few times, and then at each power of two. */
+    return (times <= most_failures / 3 || !(times & (times - 1))) && fork_to_fail(point, &stack);
 }
 
 /* One allocator may call another, and that is still one allocation. */
@@ -140,9 +139,9 @@ static PyObject *note_crashes(PyObject *module, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static PyObject *fail_allocations(PyObject *module, PyObject *counts) {
+static PyObject *fail_allocations(PyObject *module, PyObject *arguments) {
     static Py_buffer view;
-    if (PyObject_GetBuffer(counts, &view, PyBUF_WRITABLE) < 0) return NULL;
+    if (!PyArg_ParseTuple(arguments, "w*I", &view, &most_failures)) return NULL;
     failures = view.buf;
     main_thread = pthread_self();
     for (int domain = PYMEM_DOMAIN_RAW; domain <= PYMEM_DOMAIN_OBJ; domain++) {
@@ -174,7 +173,7 @@ static PyObject *defines(PyObject *module, PyObject *argument) {
 static PyMethodDef functions[] = {
     {"add_library", add_library, METH_VARARGS, "Take these addresses for the project's code."},
     {"note_crashes", note_crashes, METH_VARARGS, "Write a crash's stack to this descriptor."},
-    {"fail_allocations", fail_allocations, METH_O, "Start, and count by point in this buffer."},
+    {"fail_allocations", fail_allocations, METH_VARARGS, "Start, with a buffer of counts and a limit."},
     {"set_position", set_position, METH_O, "Number the running statement. At 0, nothing fails."},
     {"has_failed", get_has_failed, METH_NOARGS, "Tell whether this process has been given NULL."},
     {"has_allocated", has_allocated, METH_NOARGS, "Tell whether the project has allocated."},
