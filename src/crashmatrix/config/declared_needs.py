@@ -46,7 +46,7 @@ def declared_needs(
     folder: Path, name: str, extras: Mapping[str, list[str]], groups: tuple[str, ...] = ()
 ) -> DeclaredNeeds:
     """Read a package's tree. `extras` are those of its wheel, and `groups` the user's choice."""
-    reader = _Reader(folder, name, extras)
+    reader = _NeedsReader(folder, name, extras)
     for group in groups:
         if name_of(group) not in reader.groups:
             hint = suggestion(group, reader.groups)
@@ -59,14 +59,16 @@ def declared_needs(
     )
     for_developers = reader.plain(reader.lists_named(_FOR_DEVELOPERS.fullmatch))
     anywhere = reader.plain(reader.lists_named(lambda name: True))
-    named = [requirement for place in (*places, for_developers, anywhere) for requirement in place]
+    named: list[str] = []
+    for requirements in (*places, for_developers, anywhere):
+        named += requirements
     for_tests = places[0] or next(filter(None, map(_without_tools, places)), ())
     return DeclaredNeeds(for_tests, _without_tools(for_developers), tuple(dict.fromkeys(named)))
 
 
 def requirements_in(folder: Path, name: str, file: str) -> tuple[str, ...]:
     """Return what a requirements file of a package's tree lists, without the tools."""
-    reader = _Reader(folder, name, {})
+    reader = _NeedsReader(folder, name, {})
     return _without_tools(reader.plain(reader.of_file(folder / file)))
 
 
@@ -74,7 +76,7 @@ def _without_tools(requirements: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(line for line in requirements if not _NOT_FOR_TESTS.fullmatch(name_of(line)))
 
 
-class _Reader:
+class _NeedsReader:
     def __init__(self, folder: Path, name: str, extras: Mapping[str, list[str]]) -> None:
         self._folder, self._name, self._extras = folder.resolve(), name, extras
         self._pyproject = _toml(folder / "pyproject.toml")
@@ -178,7 +180,7 @@ class _Reader:
         return [line for name in names for line in self._extras.get(name_of(name), ())]
 
     def _of_arguments(self, words: list[str]) -> Iterator[str]:
-        """Read what follows `pip install`."""
+        """Yield the requirements in the arguments of a `pip install` command."""
         for line in re.sub(r"(?m)^-r\n", "-r ", "\n".join(words)).splitlines():
             yield from self._of_line(re.sub(r"\{(project|package)\}/", "", line), self._folder)
 

@@ -25,13 +25,13 @@ class Files(msgspec.Struct, frozen=True):
 
 
 def is_generated(folder: Path) -> bool:
-    """Caches, version control and virtual environments."""
+    """Tell whether a folder is a cache, version control data or a virtual environment."""
     hidden = folder.name.startswith(".") or folder.name in _NOT_SOURCES
     return hidden or (folder / "pyvenv.cfg").exists()
 
 
 def is_results_file(path: Path) -> bool:
-    """A run may be recorded inside the very folder that it tests."""
+    """Tell whether a file is a recorded run, which may lie inside the folder under test."""
     if path.suffix != ".jsonl" or not path.is_file():
         return False
     with path.open("rb") as file:
@@ -86,7 +86,7 @@ def read_files(folder: Path, paths: Iterable[Path]) -> Files:
 
 
 def read_up_to(limit: int, path: Path, name: object) -> bytes:
-    """Of a file or of standard input. A byte more than the limit shows that it is too large."""
+    """Read a file or standard input, up to `limit + 1` bytes so that an excess shows."""
     try:
         with sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb") as file:
             return file.read(limit + 1)

@@ -25,7 +25,7 @@ class Keywords:
         self._known: list[str] = []
 
     def texts(self, name: str) -> tuple[str, ...]:
-        """One, or any number."""
+        """Return an option's values as strings. The option may be one value or a list."""
         value = self._take(name)
         if isinstance(value, Mapping) and name == "env":
             # None passes the variable on, as `--env NAME` does.
@@ -54,7 +54,7 @@ class Keywords:
             raise self._wrong(name, "a day such as 2023-06-13", text) from None
 
     def size(self, name: str) -> int | None:
-        """A number of bytes, or a text such as `500M`."""
+        """Return a size in bytes, given as a number or as text such as `500M`."""
         if (value := self._take(name)) is None:
             return None
         size = parse_size(value) if isinstance(value, str) else value
@@ -71,7 +71,7 @@ class Keywords:
         return tuple(vocabulary(canonical_word(text)) for text in texts)
 
     def numbers(self, name: str, lowest: Number, highest: Number) -> tuple[Number, ...]:
-        """Whole ones, if the limits are."""
+        """Return an option's numbers, which must be integers if `lowest` is an integer."""
         value: Any = self._take(name)
         kind = type(lowest)
         items: list[Any] = (

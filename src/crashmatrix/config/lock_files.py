@@ -143,7 +143,8 @@ def _pylock(pylock: Pylock) -> Lock:
             continue
         hashes = []
         for file in filter(None, (package.sdist, package.archive, *(package.wheels or ()))):
-            hashes += [f"sha256:{file.hashes['sha256']}"] if "sha256" in file.hashes else []
+            if "sha256" in file.hashes:
+                hashes.append(f"sha256:{file.hashes['sha256']}")
         marker = _GROUP_TEST.sub(decided, str(package.marker or ""))
         lock.requirements.append(_line(requirement, [marker], hashes))
         limits += _pythons_of_wheels(package)
@@ -154,7 +155,7 @@ def _pylock(pylock: Pylock) -> Lock:
 def _pylock_requirement(package: Package) -> str | None:
     if vcs := package.vcs:
         url = vcs.url and _git_url(vcs.url, vcs.commit_id, vcs.subdirectory)
-        return url and f"{package.name} @ {url}"
+        return f"{package.name} @ {url}" if url else url
     if archive := package.archive:
         return f"{package.name} @ {archive.url}" if archive.url else archive.path
     if package.wheels:

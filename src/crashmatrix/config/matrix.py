@@ -33,12 +33,12 @@ class Axes(Table, frozen=True, kw_only=True):
     check: tuple[Check, ...] = ()
 
     def __bool__(self) -> bool:
-        """Whether it names an environment. A check is added to one."""
+        """Tell whether any environment axis is set. A check alone names no environment."""
         return any((self.python, self.build, self.libc, self.arch, self.image))
 
 
 class MatrixEntry(Axes, frozen=True, kw_only=True):
-    """The product of its lists."""
+    """One entry of a set, which stands for every combination of its axes' values."""
 
     exclude: tuple[Axes, ...] = ()
     container: bool = False
@@ -84,7 +84,7 @@ def packages_in(entries: Iterable[MatrixEntry]) -> tuple[str, ...]:
 
 
 def requests_of(entry: MatrixEntry, base: Path, check: Check = Check.NONE) -> list[EnvRequest]:
-    """Those that are not excluded under this check. Paths are relative to `base`."""
+    """Return the entry's environments, less the excluded. Paths are relative to `base`."""
     _check(entry)
     requests = []
     for python, build, libc, arch, image in itertools.product(*_axes(entry)):
@@ -98,7 +98,7 @@ def requests_of(entry: MatrixEntry, base: Path, check: Check = Check.NONE) -> li
             provider=entry.provider,
             configure=entry.configure,
         )
-        if not any(_excludes(each, request, check) for each in entry.exclude):
+        if not any(_excludes(exclusion, request, check) for exclusion in entry.exclude):
             requests.append(_settled(request, base))
     return requests
 
@@ -115,10 +115,13 @@ def _check(entry: MatrixEntry) -> None:
         raise UsageError("give either `repros` or `packages`, and put the others in another set")
     check_providers([entry.provider] if entry.provider else [], "provider")
     with tables.located("python"):
-        for python in (*entry.python, *(p for each in entry.exclude for p in each.python)):
+        pythons = list(entry.python)
+        for exclusion in entry.exclude:
+            pythons += exclusion.python
+        for python in pythons:
             if not is_path(python):
                 parse_python(python)
-    if not all(each or each.check for each in entry.exclude):
+    if not all(exclusion or exclusion.check for exclusion in entry.exclude):
         raise UsageError("exclude: an empty table would exclude everything; name an axis in it")
     if any(not image or image.split() != [image] for image in entry.image):
         raise UsageError("image: write a reference such as python:3.12-alpine")
@@ -137,7 +140,7 @@ def _excludes(exclusion: Axes, request: EnvRequest, check: Check) -> bool:
 
 
 def _settled(request: EnvRequest, base: Path) -> EnvRequest:
-    """Spell out what would mean something else in another folder or on another machine."""
+    """Make a request's path, architecture and libc explicit, to mean the same anywhere."""
     replace = msgspec.structs.replace
     if request.image:
         return request

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from crashmatrix.config import tables
-from crashmatrix.config.matrix import packages_in
+from crashmatrix.config.matrix import MatrixEntry, packages_in
 from crashmatrix.config.project import project_around
 from crashmatrix.config.selection import Selection
 from crashmatrix.model.errors import UsageError
@@ -18,7 +18,9 @@ def packages_of_sets(selection: Selection, *, is_test: bool) -> tuple[str, ...]:
     if selection.paths or selection.wheels or is_of_this_project:
         return ()
     sets = selection.load_matrix().sets
-    entries = [entry for name in selection.sets or ("default",) for entry in sets.get(name, ())]
+    entries: list[MatrixEntry] = []
+    for name in selection.sets or ("default",):
+        entries += sets.get(name, ())
     packages = packages_in(entries)
     if packages and not is_test and not all(entry.packages for entry in entries):
         with tables.located(selection.matrix_file):

@@ -42,13 +42,13 @@ class _Backend(msgspec.Struct, frozen=True, rename="kebab"):
     build_backend: str = "setuptools"
 
 
-class _Pyproject(msgspec.Struct, frozen=True, rename="kebab"):
+class _ProjectFile(msgspec.Struct, frozen=True, rename="kebab"):
     project: _Table = _Table()
     build_system: _Backend = _Backend()
     dependency_groups: dict[str, Any] = {}
 
 
-class Needs(msgspec.Struct, frozen=True):
+class SuiteNeeds(msgspec.Struct, frozen=True):
     """What the tests need beside the project."""
 
     requirements: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class Project:
         with tables.located(shareable_path(self._file)):
             content = tables.read_toml(self._file) if self._file.is_file() else {}
             try:
-                self._pyproject = msgspec.convert(content, _Pyproject)
+                self._pyproject = msgspec.convert(content, _ProjectFile)
             except msgspec.ValidationError as error:
                 raise UsageError(str(error)) from None
         self._setup = configparser.ConfigParser(interpolation=None, strict=False)
@@ -82,7 +82,7 @@ class Project:
 
     @property
     def name(self) -> str:
-        """Not the folder's if it can be helped: another checkout must give the same cell ids."""
+        """Return the declared name, or else the folder's, which may differ between checkouts."""
         in_setup = re.search(
             r"setup\((?s:.*?)\bname\s*=\s*['\"]([\w.-]+)['\"]", self._text("setup.py")
         )
@@ -104,8 +104,11 @@ class Project:
                 f'{self.name}: requires-python {found!r} is no version specifier such as ">=3.10"'
             ) from None
 
-    def needs(self, groups: tuple[str, ...] = (), extras: tuple[str, ...] = ()) -> Needs:
-        """With no group or extra named, those that are usual; failing those, a usual file."""
+    def needs(self, groups: tuple[str, ...] = (), extras: tuple[str, ...] = ()) -> SuiteNeeds:
+        """Return the requirements of the project's tests.
+
+        By default, use the usual test groups and extras, or else a usual requirements file.
+        """
         known = {name_of(name): name for name in self._pyproject.dependency_groups}
         declared = list(map(name_of, self._pyproject.project.optional_dependencies))
         for name in groups:
@@ -119,18 +122,18 @@ class Project:
             groups = tuple(name for name in TEST_NAMES if name in known)
             extras = tuple(name for name in TEST_NAMES if name in declared)
         if not (groups or extras):
-            if file := next(
-                (each for each in _USUAL_FILES if (self.folder / each).is_file()), None
-            ):
-                found = read_requirements(self.folder / file, self.folder)
-                return Needs(found.requirements, origins=(file,), files=(found,))
+            for file in _USUAL_FILES:
+                if (self.folder / file).is_file():
+                    found = read_requirements(self.folder / file, self.folder)
+                    return SuiteNeeds(found.requirements, origins=(file,), files=(found,))
             if "dev" in known and "pytest" in map(name_of, self._group("dev")):
                 groups = ("dev",)
-        return Needs(
-            tuple(each for group in groups for each in self._group(group)),
-            extras,
-            (*(f"the group {n}" for n in groups), *(f"the extra {n}" for n in extras)),
-        )
+        requirements: list[str] = []
+        for group in groups:
+            requirements += self._group(group)
+        origins = [f"the group {group}" for group in groups]
+        origins += [f"the extra {extra}" for extra in extras]
+        return SuiteNeeds(tuple(requirements), extras, tuple(origins))
 
     def _group(self, name: str) -> tuple[str, ...]:
         from packaging.dependency_groups import resolve_dependency_groups
@@ -140,7 +143,7 @@ class Project:
                 listed = resolve_dependency_groups(self._pyproject.dependency_groups, name)
             except ExceptionGroup as errors:
                 raise UsageError(str(errors.exceptions[0]).partition("\n")[0]) from None
-            return tuple(checked(each, self.folder) for each in listed)
+            return tuple(checked(requirement, self.folder) for requirement in listed)
 
     def _ranges(self) -> Iterator[str | None]:
         yield self._pyproject.project.requires_python

@@ -85,12 +85,14 @@ class ReproTable(Table, frozen=True, kw_only=True):
 
 
 def make_repro(name: str, path: Path, table: ReproTable, files: Files, script: str | None) -> Repro:
-    """`script` is what a case runs when nothing says otherwise."""
+    """Validate a repro's table and build the `Repro`. Cases run `script` by default."""
     if table.cases and table.expect:
         raise UsageError("expect: a repro with [cases] has its expectations there; move it")
     _check_specifier(table.requires_python, "requires-python")
     _check_env(table.env, "env")
-    natives = tuple(_native(each, files, f"native[{n}]") for n, each in enumerate(table.native))
+    natives = tuple(
+        _native(native, files, f"native[{index}]") for index, native in enumerate(table.native)
+    )
     if len({native.name for native in natives}) < len(natives):
         raise UsageError("native: two entries have the same name; rename one")
     table = replace(table, native=natives)
@@ -98,19 +100,25 @@ def make_repro(name: str, path: Path, table: ReproTable, files: Files, script: s
 
     with located("dependencies"):
         base = path if path.is_dir() else (path.resolve() if path.is_symlink() else path).parent
-        dependencies = [requirements.checked(each, base) for each in table.dependencies]
+        dependencies = [requirements.checked(dependency, base) for dependency in table.dependencies]
     _check_conda(table.conda)
     _check_sources(table)
-    versions = {requirements.name_of(k): _versions(k, each) for k, each in table.versions.items()}
+    versions = {
+        requirements.name_of(package): _versions(package, listed)
+        for package, listed in table.versions.items()
+    }
     named = {*versions, *map(requirements.name_of, (*dependencies, *table.conda))}
-    if "cython" not in named and any(s.endswith(".pyx") for n in natives for s in n.sources):
+    sources: list[str] = []
+    for native in natives:
+        sources += native.sources
+    if "cython" not in named and any(source.endswith(".pyx") for source in sources):
         dependencies.append("cython")
     return Repro(
         name=name,
         path=path,
         cases=tuple(
-            _case(key, each, table, files, script, f"cases.{key}." if table.cases else "")
-            for key, each in cases.items()
+            _case(key, case, table, files, script, f"cases.{key}." if table.cases else "")
+            for key, case in cases.items()
         ),
         files=files.contents,
         executables=files.executables,
@@ -212,13 +220,17 @@ def _case(
         name=name,
         run=run,
         control=case.control,
-        expect=tuple(_expectation(e, f"{key}expect[{n}]") for n, e in enumerate(case.expect)),
+        expect=tuple(
+            _expectation(entry, f"{key}expect[{index}]") for index, entry in enumerate(case.expect)
+        ),
         env=repro.env | case.env,
         timeout=case.timeout or repro.timeout,
         repeat=case.repeat or repro.repeat,
         requires_python=case.requires_python or repro.requires_python,
         native=tuple(
-            n for n in repro.native if case.native is None or n.name in (*case.native, program)
+            native
+            for native in repro.native
+            if case.native is None or native.name in (*case.native, program)
         ),
         program=program,
         child_crashes=repro.child_crashes if case.child_crashes is None else case.child_crashes,
@@ -271,7 +283,9 @@ def _expectation(expectation: Expectation, key: str) -> Expectation:
         _check_specifier(specifier, f"{key}.python")
     for name, specifier in expectation.packages.items():
         _check_specifier(specifier, f"{key}.packages.{name}")
-    packages = {requirements.name_of(name): each for name, each in expectation.packages.items()}
+    packages = {
+        requirements.name_of(name): specifier for name, specifier in expectation.packages.items()
+    }
     return replace(expectation, packages=packages)
 
 

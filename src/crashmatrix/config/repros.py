@@ -37,14 +37,14 @@ _FolderListings = dict[Path, list[str]]
 
 
 def load_repros(paths: Sequence[Path]) -> list[Repro]:
-    """A repro that is named by its own path runs even with `default = false`."""
+    """Load the repros at the paths. One named directly runs even with `default = false`."""
     found: dict[str, Repro] = {}
     listings: _FolderListings = {}
     for path in paths:
         path = expanded(path)
         named = is_repro(path)
-        for each in [path] if named else repros_in(path):
-            repro = load_repro(each, listings)
+        for repro_path in [path] if named else repros_in(path):
+            repro = load_repro(repro_path, listings)
             earlier = found.get(repro.name)
             if earlier and not earlier.path.samefile(repro.path):
                 raise UsageError(
@@ -75,7 +75,7 @@ def repros_in(folder: Path) -> list[Path]:
 
 
 def load_repro(path: Path, listings: _FolderListings | None = None) -> Repro:
-    """`listings` lets the scripts of one folder share a single listing of it."""
+    """Load a script or repro folder. `listings` caches folder contents between calls."""
     path = expanded(path)
     if path.name == REPRO_FILE and path.is_file():
         path = path.parent
@@ -129,7 +129,7 @@ def _load_script(path: Path, listings: _FolderListings) -> Repro:
     table = tables.convert(script_keys(files.contents[real.name]), ReproTable)
     if table.native:
         sources = [folder / name for native in table.native for name in native.sources]
-        inside = [each for each in sources if each.resolve().is_relative_to(folder.resolve())]
+        inside = [source for source in sources if source.resolve().is_relative_to(folder.resolve())]
         headers = [folder / name for name in listings[folder] if name.endswith(_INCLUDED)]
         files = read_files(folder, [real, *inside, *headers])
     files = _with_siblings(folder, files, listings[folder])
@@ -142,8 +142,10 @@ def _load_script(path: Path, listings: _FolderListings) -> Repro:
 
 
 def _with_siblings(folder: Path, files: Files, names: list[str]) -> Files:
-    """Add the `.py` files that these could reach. Taking all would make every cell in a folder
-    of a thousand scripts copy a thousand files."""
+    """Add the neighbouring `.py` files that the repro's files may use.
+
+    Taking all would make every cell in a folder of a thousand scripts copy a thousand files.
+    """
     while True:
         text = b"\n".join(files.contents.values()).decode(errors="replace")
         words = set(re.findall(r"\w+", text))
@@ -199,8 +201,10 @@ def _script_block(source: bytes) -> dict[str, Any]:
     if "# /// script" not in lines:
         return {}
     start = lines.index("# /// script") + 1
-    comments = next((n for n in range(start, len(lines)) if lines[n][:1] != "#"), len(lines))
-    ends = [n for n in range(start, comments) if lines[n] == "# ///"]
+    comments = next(
+        (index for index in range(start, len(lines)) if lines[index][:1] != "#"), len(lines)
+    )
+    ends = [index for index in range(start, comments) if lines[index] == "# ///"]
     if not ends:
         raise UsageError("the `# /// script` block is not closed; end it with a line `# ///`")
     # Blank lines in front keep the line numbers of TOML errors true.

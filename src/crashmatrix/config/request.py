@@ -47,7 +47,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, given: Mapping[str, object]) -> Self:
-        """From options by their names in the Python API, with `path` for the arguments."""
+        """Build a request from the Python API's keywords. `path` holds the arguments."""
         keywords = Keywords(given)
         selection = cls._with_tests(_selection(keywords), keywords)
         check = next(iter(selection.entry.check), Check.NONE)
@@ -66,7 +66,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def _own(cls, keywords: Keywords) -> dict[str, Any]:
-        """The fields that a subclass adds."""
+        """Return the values of the fields that a subclass adds."""
         return {}
 
     @classmethod
@@ -76,7 +76,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def _with_tests(cls, selection: Selection, keywords: Keywords) -> Selection:
-        """A command for one repro takes a project or one of its tests too."""
+        """Add the suite options to the selection, if its path is a project or a test."""
         suite = suite_request(keywords)
         if len(selection.paths) == 1 and names_tests(selection.paths[0], suite.command):
             return replace(selection, suite=suite)
@@ -88,7 +88,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         return selection
 
     def recorded(self) -> Self:
-        """With the usual folder for results, unless one is named."""
+        """Return the request with the default results folder, unless one is named."""
         of_tests = self.selection.suite is not None
         return replace(self, results=self.results or usual_results(of_tests=of_tests))
 
@@ -189,8 +189,8 @@ def _options(keywords: Keywords) -> CellOptions:
         variables[name] = value
     given = keywords.texts("with_")
     with located("--with"):
-        wanted = tuple(dict.fromkeys(requirements.checked(each, Path()) for each in given))
-    projects = Counter(each.path.resolve() for each in local_projects(wanted))
+        wanted = tuple(dict.fromkeys(requirements.checked(text, Path()) for text in given))
+    projects = Counter(project.path.resolve() for project in local_projects(wanted))
     for project, count in projects.items():
         if count > 1:
             raise UsageError(
@@ -198,9 +198,9 @@ def _options(keywords: Keywords) -> CellOptions:
                 "compare two commits with --against, or two runs with `diff`"
             )
     with located("--with-requirements"):
-        files = tuple(read_requirements(Path(e)) for e in keywords.texts("with_requirements"))
+        files = tuple(read_requirements(Path(file)) for file in keywords.texts("with_requirements"))
     with located("--build-with"):
-        builds = tuple(requirements.checked(e, Path()) for e in keywords.texts("build_with"))
+        builds = tuple(requirements.checked(text, Path()) for text in keywords.texts("build_with"))
         if any(map(is_local, builds)):
             raise UsageError("name a release, as in cython==3.0.12, and not a path")
     return CellOptions(

@@ -37,13 +37,13 @@ def read_requirements(path: Path, here: Path = Path()) -> RequirementsFile:
     if len(content) > _MAX_BYTES:
         raise UsageError(f"{name} is larger than the limit of {_MAX_BYTES >> 20} MiB")
     text = content.decode(json.detect_encoding(content), errors="replace")
-    reader, requires_python = _Reader(here), None
+    reader, requires_python = _RequirementsReader(here), None
     if _LOCK.search(text):
         from crashmatrix.config.lock_files import parse_lock  # slow to import
 
         with located(name):
             lock = parse_lock(text)
-        reader, requires_python = _Reader(path.parent), lock.requires_python
+        reader, requires_python = _RequirementsReader(path.parent), lock.requires_python
         for lines, is_constraint in ((lock.requirements, False), (lock.constraints, True)):
             for line in lines:
                 with located(name):
@@ -61,7 +61,7 @@ def read_requirements(path: Path, here: Path = Path()) -> RequirementsFile:
     )
 
 
-class _Reader:
+class _RequirementsReader:
     def __init__(self, here: Path) -> None:
         # Each with the file and the line that first names it.
         self.requirements: dict[str, str] = {}

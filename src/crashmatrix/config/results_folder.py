@@ -14,7 +14,10 @@ RESULTS = Path("results")
 
 
 def usual_results(*, of_tests: bool) -> Path:
-    """Testing a project leaves nothing in its tree, unless it keeps its runs there already."""
+    """Return the default results folder.
+
+    A project's test runs go outside its tree, unless it already keeps runs there.
+    """
     is_kept_here = (RESULTS / ".gitignore").exists() or any(map(is_results_file, RESULTS.glob("*")))
     return (
         results_aside() if of_tests and project_around(Path.cwd()) and not is_kept_here else RESULTS
@@ -22,7 +25,7 @@ def usual_results(*, of_tests: bool) -> Path:
 
 
 def results_aside() -> Path:
-    """For runs that were started in this folder."""
+    """Return the folder in the user's state directory for runs started from here."""
     if not (home_folder() or os.environ.get("XDG_STATE_HOME")):
         return RESULTS
     mark = hashlib.sha256(os.fsencode(Path.cwd())).hexdigest()[:8]

@@ -37,8 +37,10 @@ def write_repro(
     check_destination(folder)
     keys = msgspec.to_builtins(table)
     for case in (keys, *keys.get("cases", {}).values()):
-        case.update({"expect": list(map(_terse, case["expect"]))} if "expect" in case else {})
-        case.update({"check": case["check"][0]} if "check" in case else {})
+        if "expect" in case:
+            case["expect"] = list(map(_terse, case["expect"]))
+        if "check" in case:
+            case["check"] = case["check"][0]
     for name, content in (files | {REPRO_FILE: tomli_w.dumps(keys).encode()}).items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)

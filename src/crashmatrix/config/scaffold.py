@@ -38,7 +38,7 @@ _NOTHING = Seen()
 
 
 def project_files(source: str, seen: Seen = _NOTHING) -> dict[Path, str]:
-    """`source` is what pip installs crashmatrix from; empty if the user has yet to say."""
+    """Return the files that `init` writes. pip installs crashmatrix from `source`, if known."""
     weekly = {STRESS: _filled("stress.yml.in", SOURCE=json.dumps(source))}
     return {
         Path("matrix.toml"): _filled("matrix.toml.in", PYTHONS=json.dumps(seen.pythons)),
@@ -63,22 +63,20 @@ def nox_session(source: str, seen: Seen) -> str:
 
 
 def repro_files(name: str, language: str) -> dict[Path, str]:
-    return {
-        Path(each.name.removesuffix(".in")): _filled(f"{language}/{each.name}", NAME=name)
-        for each in sorted((_TEMPLATES / language).iterdir(), key=lambda each: each.name)
-    } | {Path("README.md"): _filled("README.md.in", NAME=name)}
+    contents = {}
+    for template in sorted(file.name for file in (_TEMPLATES / language).iterdir()):
+        contents[Path(template.removesuffix(".in"))] = _filled(f"{language}/{template}", NAME=name)
+    contents[Path("README.md")] = _filled("README.md.in", NAME=name)
+    return contents
 
 
 def example_files(name: str, seen: Seen) -> dict[Path, str]:
-    """In a project, the example is run with that."""
+    """Return the example repro's files. Inside a project, the example depends on the project."""
     contents = repro_files(name, "python")
     if seen.project:
         keys = 'dependencies = ["../.."]  # this project, built for each interpreter'
-        keys += (
-            f"\nrequires-python = {json.dumps(seen.requires_python)}"
-            if seen.requires_python
-            else ""
-        )
+        if seen.requires_python:
+            keys += f"\nrequires-python = {json.dumps(seen.requires_python)}"
         table = Path("repro.toml")
         contents[table] = re.sub(r"(?m)^# dependencies = .*", lambda _: keys, contents[table])
     if seen.module:
@@ -89,7 +87,7 @@ def example_files(name: str, seen: Seen) -> dict[Path, str]:
 
 
 def own_source() -> str:
-    """Where other machines can get this very copy, if pip or uv recorded such a place."""
+    """Return the git URL that this copy of crashmatrix was installed from, or ""."""
     try:
         return source_from(distribution("crashmatrix").read_text("direct_url.json") or "{}")
     except PackageNotFoundError:
@@ -109,7 +107,7 @@ def source_from(direct_url: str) -> str:
 
 
 def create(folder: Path, contents: Mapping[Path, str]) -> list[Path]:
-    """Returns those that were written. Whatever exists stays, even a link that leads nowhere."""
+    """Write the files that do not exist yet, and return their paths. A broken link exists."""
     written = []
     for name, text in contents.items():
         path = folder / name
@@ -126,7 +124,7 @@ def create(folder: Path, contents: Mapping[Path, str]) -> list[Path]:
 
 
 def _filled(template: str, seen: Seen = _NOTHING, **values: str) -> str:
-    """A line that starts with `#project` or `#tests` is there only where those are."""
+    """Fill in a template. Keep `#project` and `#tests` lines only if there is such a thing."""
     text = (_TEMPLATES / template).read_text(encoding="utf-8")
     for mark, is_there in (("#project", seen.project), ("#tests", seen.has_tests)):
         text = re.sub(rf"(?m)^{mark}(.*\n)", r"\1" if is_there else "", text)

@@ -40,7 +40,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
         return load_matrix(self.matrix_file)
 
     def load_repros(self) -> list[Repro]:
-        """Published packages are not among them, since only a plan can fetch those."""
+        """Load the selected repros, except published packages, which a plan fetches later."""
         if self.suite and self.suite.packages:
             return []
         if not self.paths and not DEFAULT_REPROS.is_dir():

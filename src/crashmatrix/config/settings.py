@@ -69,7 +69,7 @@ def _cache_location() -> Path:
 
 
 def _listable(folder: Path) -> Path:
-    """Search paths, linker flags and mounts are split at these signs, so a link stands in."""
+    """Return the folder, or a symlink to it if `:`, `,` or `;` would split a search path."""
     if not set(":,;") & set(str(folder)):
         return folder
     name = hashlib.sha256(os.fsencode(f"{os.getuid()} {folder}")).hexdigest()[:16]

@@ -64,7 +64,7 @@ def checked_package(text: str, origin: str = "--package") -> str:
 
 
 def names_tests(path: Path, command: str = "") -> bool:
-    """A project, or one test by its node id, or CPython's tests; not a repro."""
+    """Tell whether a path names a project, a test id or CPython's tests, and not a repro."""
     if command and path.is_dir() and is_of_cpython(words_of(command), path):
         return True
     is_node = "::" in str(path) and not path.exists()
@@ -74,7 +74,7 @@ def names_tests(path: Path, command: str = "") -> bool:
 
 
 def project_of(path: Path) -> tuple[LocalProject, tuple[str, ...]]:
-    """The project at or around the path, and the path as an argument for pytest."""
+    """Return the project at or around the path, and the path as an argument for pytest."""
     file, separator, test = str(path).partition("::")
     named = LocalProject.parse(os.path.abspath(file))
     if named.path.name.endswith((".tar.gz", ".zip", ".whl")):
@@ -174,7 +174,7 @@ def _selects_tests(arguments: tuple[str, ...]) -> bool:
 
 
 def _from_the_root(argument: str, root: Path) -> str:
-    """pytest starts in a copy of the project, so a path to the tests must lead into that."""
+    """Make a test path relative to the project's root, since pytest runs in a copy."""
     file, separator, test = argument.partition("::")
     if argument.startswith("-") or not file or not os.path.exists(file):
         return argument

@@ -91,7 +91,7 @@ def _tidy(value: Any, shape: Any, key: str) -> Any:
     """Accept what is unambiguous, such as one item for a list; say what is wrong with the rest."""
     origin, arguments = get_origin(shape), get_args(shape)
     if origin is UnionType:
-        return _tidy(value, next(each for each in arguments if each is not NoneType), key)
+        return _tidy(value, next(member for member in arguments if member is not NoneType), key)
     if origin is tuple:
         return _tidy_list(value, arguments[0], key)
     if origin is Literal or issubclass(origin or shape, Enum):

@@ -92,7 +92,9 @@ def _wheels_in(folder: Path) -> list[Path]:
 
 def _possible_names(project: Path) -> set[str]:
     """Return what a project may be called whose setup.py computes its name."""
-    names = [path.parent.name for root in ("", "src/") for path in project.glob(f"{root}*/*.py")]
+    names = []
+    for pattern in ("*/*.py", "src/*/*.py"):
+        names += [path.parent.name for path in project.glob(pattern)]
     if (setup := project / "setup.py").is_file():
         names += _NAME_IN_SETUP.findall(setup.read_text(encoding="utf-8", errors="replace"))
     return set(map(name_of, names))
