@@ -50,7 +50,7 @@ class Choice(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def version(self) -> Release | None:
-        """None where only running it will tell: for a path or an image."""
+        """Return the Python release, or None for a path or an image, which must be run first."""
         found = None if self.request.image else Release.parse(self.release)
         return found and Release(found.version, target_of(self.request).free_threaded)
 
@@ -137,7 +137,7 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
         return CommandLine(
             paths=tuple(map(shareable_path, paths)),
             requirements=tuple(map(shareable_requirement, self.requirements)),
-            requirement_files=tuple(shareable_path(each.path) for each in self.requirement_files),
+            requirement_files=tuple(shareable_path(file.path) for file in self.requirement_files),
             build_requirements=tuple(map(shareable_requirement, self.build_requirements)),
             as_of=self.as_of,
             check=() if self.check is Check.NONE else (str(self.check),),
@@ -166,13 +166,15 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def requested_packages(self) -> tuple[str, ...]:
         axes = (f"{name}=={version}" for name, version in self.versions)
-        given = (shareable(shareable_requirement(each)) for each in self.options.requirements)
+        given = (shareable(shareable_requirement(text)) for text in self.options.requirements)
         return (*axes, *given)
 
     @property
     def axis_requirements(self) -> tuple[str, ...]:
         """`versions`, as an installer takes them."""
-        return tuple(name if v == "latest" else f"{name}=={v}" for name, v in self.versions)
+        return tuple(
+            name if version == "latest" else f"{name}=={version}" for name, version in self.versions
+        )
 
     @property
     def repeat(self) -> int:
@@ -199,7 +201,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def secrets(self) -> Secrets:
-        """All that must stay out of its result. A build may compile in a variable of the shell."""
+        """Return every secret to hide in the result, also the shell's, which a build sees."""
         inside = []
         for requirement in (*self.repro.dependencies, *self.options.requirements):
             inside += secrets_inside(requirement)
@@ -233,23 +235,25 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         return replace(self, case=replace(self.case, suite=suite))
 
     def with_project(self, project: LocalProject) -> "Cell":
-        """In place of any other state of the same folder, and with the extras that that had."""
+        """Return the cell with this revision of a local project, keeping its extras."""
         kept = overridden(self.options.requirements, (str(project),))
-        if not any(each.is_at(project.path) for each in local_projects(kept)):
+        if not any(other.is_at(project.path) for other in local_projects(kept)):
             kept.append(str(project))
         return self.with_options(requirements=tuple(kept))
 
     @property
     def id(self) -> str:
-        """From what was asked for alone, so `3.13` is the same cell after the next release."""
+        """Return an id made from the request, so `3.13` keeps its id after a new release."""
         options = self.options
         arguments = options.shareable_arguments(options.python_args)
         padding = [f"padding={options.padding}"] if options.padding else []
         settings = map(shareable, (*options.shareable_env, *arguments))
         day = [f"as-of={options.as_of}"] if options.as_of else []
         check = [] if options.check is Check.NONE else [f"check={options.check}"]
-        files = (f"requirements={shareable_path(each.path)}" for each in options.requirement_files)
-        builds = (f"build-with={shareable_requirement(e)}" for e in options.build_requirements)
+        files = (f"requirements={shareable_path(file.path)}" for file in options.requirement_files)
+        builds = (
+            f"build-with={shareable_requirement(text)}" for text in options.build_requirements
+        )
         extras = [*self.requested_packages, *files, *builds, *day, *settings, *padding, *check]
         if command := options.shareable_command(self.suite_command):
             extras.append(f"command={shareable(text_of(command))}".replace("\n", "\\n"))
@@ -260,26 +264,33 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def controls(self) -> list["Cell"]:
-        """The cells that gate this one."""
+        """Return the control cells, which must pass for this cell's result to count."""
         if self.case.control:
             return []
         return [replace(self, case=case) for case in self.repro.cases if case.control]
 
     def packages(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """What to install from PyPI and from conda-forge. Later sources override by name."""
+        """Return the PyPI and the conda-forge requirements. Later sources override by name."""
         pypi, conda = list(self.repro.dependencies), list(self.repro.conda)
         from_conda = set(map(name_of, conda))
-        listed = tuple(e for file in self.options.requirement_files for e in file.requirements)
-        for overrides in (listed, self.axis_requirements, self.options.requirements):
+        listed: list[str] = []
+        for file in self.options.requirement_files:
+            listed += file.requirements
+        for overrides in (tuple(listed), self.axis_requirements, self.options.requirements):
             pypi, conda = overridden(pypi, overrides), overridden(conda, overrides)
-            for each in overrides:
-                (conda if name_of(each) in from_conda else pypi).append(each)
+            for requirement in overrides:
+                if name_of(requirement) in from_conda:
+                    conda.append(requirement)
+                else:
+                    pypi.append(requirement)
         return tuple(pypi), tuple(conda)
 
     @property
     def constraints(self) -> tuple[str, ...]:
-        """Those of its requirements files give way to a package that is named for this cell."""
-        listed = (each for file in self.options.requirement_files for each in file.constraints)
+        """Return the version constraints. A package named for the cell overrides a file's."""
+        listed: list[str] = []
+        for file in self.options.requirement_files:
+            listed += file.constraints
         named = (*self.axis_requirements, *self.options.requirements)
         return *self.ceilings, *overridden(listed, named)
 
@@ -337,13 +348,13 @@ def published_names(cells: Sequence[Cell]) -> tuple[str, ...]:
 
 
 def version_axes(repro: Repro, options: CellOptions) -> list[list[tuple[str, str]]]:
-    """`--with` replaces the axis of the package that it names."""
+    """Return the (package, version) pairs of each axis that `--with` does not override."""
     overridden = set(map(name_of, options.requirements))
-    return [
-        [(name, version) for version in versions]
-        for name, versions in repro.versions.items()
-        if name not in overridden
-    ]
+    axes = []
+    for name, versions in repro.versions.items():
+        if name not in overridden:
+            axes.append([(name, version) for version in versions])
+    return axes
 
 
 def cells_of(repro: Repro, choice: Choice, options: CellOptions) -> Iterator[Cell]:

@@ -51,7 +51,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     wheels: str | None = None
 
     def text(self, command: str, *own: Option) -> str:
-        """For a shell. `own` are the options that only this command has."""
+        """Return the command as shell text. `own` are the options specific to `command`."""
         options: list[Option] = [
             *(("--package", requirement) for requirement in self.packages),
             *(("--case", name) for name in self.cases),
@@ -75,7 +75,7 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             *(("--env", setting) for setting in self.env),
             *(("--python-arg", argument) for argument in self.python_args),
             ("--repeat", self.repeat),
-            ("--timeout", self.timeout and f"{self.timeout:.10g}"),
+            ("--timeout", f"{self.timeout:.10g}" if self.timeout else self.timeout),
             ("--padding", self.padding or None),
             *(self.limits.options() if self.limits else ()),
             # The other commands that confine do so unasked.
@@ -96,12 +96,12 @@ class CommandLine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
         return " ".join(map(shell_word, words))
 
     def with_settings(self, change: Callable[[str], str]) -> "CommandLine":
-        """With `change` made to each of the texts that may hold a path or an address."""
+        """Return a copy with `change` applied to each text that may hold a path or a URL."""
         lists = ("requirements", "configure", "env", "python_args", "command")
         return replace(self, **{name: tuple(map(change, getattr(self, name))) for name in lists})
 
 
 def shell_word(text: str) -> str:
-    """Quoted, without credentials, and with the shell left to fill in the home folder."""
+    """Quote a word for a shell, without credentials and with `$HOME` for the home folder."""
     parts = home_pattern().split(without_credentials(text))
     return '"$HOME"'.join(part and shlex.quote(part) for part in parts) or "''"

@@ -9,7 +9,7 @@ from crashmatrix.model.vocabulary import Arch, Build, Libc
 
 
 class EnvRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """None leaves an axis to its default or, for a path or an image, to what it holds."""
+    """A requested environment. An axis that is None takes its default, or the path's own."""
 
     python: str | None = None
     build: Build | None = None
@@ -60,7 +60,7 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Environment(msgspec.Struct, frozen=True, kw_only=True):
-    """Read from the interpreter that ran."""
+    """The environment that a cell ran in, as read from its interpreter."""
 
     python: str
     free_threaded: bool

@@ -23,7 +23,7 @@ class Resource(StrEnum):
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """In bytes, but for processes, where threads count too. None leaves it to the machine."""
+    """Resource limits, in bytes or in processes and threads. None means the default."""
 
     memory: int | None = None
     processes: int | None = None

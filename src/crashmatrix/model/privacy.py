@@ -31,13 +31,13 @@ _EXTRAS = re.compile(r"(?s)(.*)(\[[\w ,.-]*\])(@.*)?")
 
 
 def home_folder() -> str | None:
-    """None for a user with neither HOME nor an entry in the password file."""
+    """Return the home folder, or None if neither HOME nor the password file names one."""
     home = os.path.expanduser("~")
     return None if home == "~" else home
 
 
 def expanded(path: str | Path) -> Path:
-    """With `~` as a shell reads it, unless a file is really called so."""
+    """Expand `~` as a shell does, unless a file really has the name."""
     return Path(path if os.path.lexists(path) else os.path.expanduser(path))
 
 
@@ -68,7 +68,7 @@ def with_credentials_marked(code: str) -> str:
 
 
 def shareable(text: str, secrets: Secrets = NO_SECRETS) -> str:
-    """With the home folder written `~`, the secrets hidden, and no password in an address."""
+    """Return text that is safe to share: `~` for the home folder, and no secret or password."""
     text = secrets.hide(text)
     if "/" in text:
         text = home_pattern().sub("~", without_credentials(text))
@@ -126,12 +126,12 @@ def shareable_setting(name: str, value: str, secrets: Secrets) -> str:
 
 
 def unshared(text: str) -> str:
-    """The home folder back in a setting that `shareable` took it out of."""
+    """Put the home folder back in place of the `~` that `shareable` wrote."""
     return re.sub(r"~(?=/)", lambda _: home_folder() or "~", text)
 
 
 def without_addresses(text: str) -> str:
-    """For what a download tool says. A program's own output keeps its links."""
+    """Replace the URLs and host names in a download tool's message with placeholders."""
     return _HOST.sub(r"\1<server>", _ADDRESS.sub("<address>", text))
 
 
@@ -147,7 +147,7 @@ def shareable_path(path: Path) -> str:
 
 
 def shareable_requirement(requirement: str) -> str:
-    """Without credentials. A project's path starts with a sign that tells it from a name."""
+    """Remove a requirement's credentials, and shorten a local path so it still reads as one."""
     if not requirement.startswith("/"):
         return _QUERY.sub("", without_credentials(requirement))
     project, extras = split_extras(requirement)
@@ -156,7 +156,7 @@ def shareable_requirement(requirement: str) -> str:
 
 
 def split_extras(path: str) -> tuple[str, str]:
-    """`.[test]` is a project and its extras, unless a file is really called so."""
+    """Split `.[test]` into a path and its extras, unless a file really has the name."""
     found = None if os.path.lexists(path) else _EXTRAS.fullmatch(path)
     if not found or (found[3] and os.path.lexists(found[1] + found[2])):
         return path, ""

@@ -31,7 +31,7 @@ class PythonArguments(msgspec.Struct, frozen=True):
         return next((word for word in self.program[:1] if word not in ("-", "-c", "-m")), None)
 
     def optimisation(self, env: Mapping[str, str]) -> int:
-        """0, or the number in `opt-1` and `opt-2`."""
+        """Return the optimization level, 0 to 2, that `-O` and PYTHONOPTIMIZE set."""
         letters = (re.match(r"-([^-XW]*)", flag) for flag in self.flags)
         level = sum(found[1].count("O") for found in letters if found)
         if (variable := env.get("PYTHONOPTIMIZE")) and not self.ignore_variables:

@@ -157,11 +157,11 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def embeds_python(self) -> bool:
-        return any(each.kind == "executable" for each in self.native)
+        return any(native.kind == "executable" for native in self.native)
 
 
 class Repro(msgspec.Struct, frozen=True, kw_only=True, eq=False):
-    """Compared by identity: two loads of one folder may hold different files."""
+    """A loaded repro. Compared by identity, since two loads of one folder may differ."""
 
     name: str
     path: Path

@@ -56,24 +56,29 @@ def is_project(folder: Path) -> bool:
 
 
 def is_local(requirement: str) -> bool:
-    """For requirements that `checked` has seen, which makes paths absolute."""
+    """Tell whether a requirement is a local path. `checked` must have made paths absolute."""
     return requirement.startswith("/")
 
 
 def local_projects(requirements: Iterable[str]) -> list[LocalProject]:
-    return [LocalProject.parse(each) for each in requirements if is_local(each)]
+    return [
+        LocalProject.parse(requirement) for requirement in requirements if is_local(requirement)
+    ]
 
 
 def overridden(requirements: Iterable[str], overrides: tuple[str, ...]) -> list[str]:
-    """Without those that `overrides` name again. A project keeps the extras that it had."""
+    """Drop the requirements that `overrides` name again. A local project keeps its extras."""
     names, projects, kept = set(map(name_of, overrides)), local_projects(overrides), []
-    for each in requirements:
-        earlier = LocalProject.parse(each) if projects and is_local(each) else None
-        later = next((p for p in projects if earlier and p.is_at(earlier.path)), None)
+    for requirement in requirements:
+        earlier = LocalProject.parse(requirement) if projects and is_local(requirement) else None
+        later = next(
+            (project for project in projects if earlier and project.is_at(earlier.path)), None
+        )
         if earlier and later:
-            kept += [str(replace(later, extras=earlier.extras))] if earlier.extras else []
-        elif name_of(each) not in names:
-            kept.append(each)
+            if earlier.extras:
+                kept.append(str(replace(later, extras=earlier.extras)))
+        elif name_of(requirement) not in names:
+            kept.append(requirement)
     return kept
 
 
@@ -117,7 +122,7 @@ def url_of(requirement: str) -> str | None:
 
 
 def at_version(requirement: str, version: object = None) -> str:
-    """The same package with the same extras, at this version or at any."""
+    """Return the requirement with its extras, pinned to `version` or else unpinned."""
     found = re.match(r"[\w.-]+(\[.*?\])?", requirement)
     bare = found[0] if found else requirement
     return f"{bare}=={version}" if version else bare
@@ -146,7 +151,7 @@ def marker_holds(marker: object, environment: dict[str, str]) -> bool:
 
 
 def checked(text: str, base: Path) -> str:
-    """The requirement in normal form, or the absolute path of the project that it names."""
+    """Return the requirement in normal form, or the absolute path of the project it names."""
     # Slow to import, and most runs name no package.
     from packaging.requirements import InvalidRequirement, Requirement
 

@@ -222,7 +222,7 @@ class CellResult(msgspec.Struct, frozen=True, kw_only=True):
     hook_log: HookLog | msgspec.UnsetType = msgspec.UNSET
 
     def with_caveats(self, *caveats: str) -> "CellResult":
-        new = tuple(each for each in dict.fromkeys(caveats) if each not in self.caveats)
+        new = tuple(caveat for caveat in dict.fromkeys(caveats) if caveat not in self.caveats)
         return replace(self, notes=(*self.notes, *new), caveats=(*self.caveats, *new))
 
     @property

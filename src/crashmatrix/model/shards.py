@@ -42,10 +42,10 @@ class Shard(msgspec.Struct, frozen=True):
             ]
         sizes = Counter(labels)
         loads = [0] * min(self.count, len(sizes))
-        mine = set()
+        own_labels = set()
         for label in sorted(sizes, key=lambda label: (-sizes[label], label)):
             lightest = loads.index(min(loads))
             loads[lightest] += sizes[label]
             if lightest == self.index - 1:
-                mine.add(label)
-        return [cell for cell, label in zip(cells, labels, strict=True) if label in mine]
+                own_labels.add(label)
+        return [cell for cell, label in zip(cells, labels, strict=True) if label in own_labels]

@@ -38,7 +38,7 @@ def with_each_failure(
 
 
 def where_of(failure: SuiteFailure) -> str:
-    """Such as "during the collection of tests/test_x.py"; of a test, its id."""
+    """Return a failed test's id, or a phrase such as "during the collection of test_x.py"."""
     return {
         Phase.START_UP: "during start-up, before any test",
         Phase.COLLECTION: f"during the collection of {failure.id}".removesuffix(" of (collection)"),
@@ -54,7 +54,7 @@ def file_of(test: str) -> str:
 
 def teardown_text(failure: SuiteFailure) -> str:
     """Return a phrase such as "in the teardown of the session fixture db", or nothing."""
-    return failure.teardown_of and f"in the teardown of the {failure.teardown_of}"
+    return f"in the teardown of the {failure.teardown_of}" if failure.teardown_of else ""
 
 
 def suite_result(
@@ -66,34 +66,34 @@ def suite_result(
 ) -> SuiteResult:
     """Count a suite's results. A failure decides the outcome of the entry with its id."""
     ranked = sorted(failures, key=lambda failure: rank_of(failure.outcome), reverse=True)
-    results = {each.id: each for each in entries}
-    for each in ranked:
-        seconds = results[each.id].seconds if each.id in results else 0.0
-        results[each.id] = SuiteEntry(each.id, each.outcome, seconds)
-    counts = Counter(each.outcome for each in results.values())
+    results = {entry.id: entry for entry in entries}
+    for failure in ranked:
+        seconds = results[failure.id].seconds if failure.id in results else 0.0
+        results[failure.id] = SuiteEntry(failure.id, failure.outcome, seconds)
+    counts = Counter(entry.outcome for entry in results.values())
     return SuiteResult(
         counts={str(outcome): counts[outcome] for outcome in _ORDER if counts[outcome]},
         failures=tuple(ranked),
         results=tuple(results.values()),
         options=options,
-        child_crashes=tuple(_gravest_by_id(child_crashes).values()),
-        restart_failures=tuple(_gravest_by_id(restart_failures).values()),
+        child_crashes=tuple(_worst_by_id(child_crashes).values()),
+        restart_failures=tuple(_worst_by_id(restart_failures).values()),
     )
 
 
-def _gravest_by_id(failures: Iterable[SuiteFailure]) -> dict[str, SuiteFailure]:
-    gravest: dict[str, SuiteFailure] = {}
+def _worst_by_id(failures: Iterable[SuiteFailure]) -> dict[str, SuiteFailure]:
+    worst: dict[str, SuiteFailure] = {}
     for failure in failures:
-        known = gravest.setdefault(failure.id, failure)
+        known = worst.setdefault(failure.id, failure)
         if rank_of(failure.outcome) > rank_of(known.outcome):
-            gravest[failure.id] = failure
-    return gravest
+            worst[failure.id] = failure
+    return worst
 
 
 def added_up(runs: Sequence[tuple[SuiteResult, int]]) -> SuiteResult:
     """Merge runs, each given with how often it came. A test keeps its gravest failure in any."""
-    worst = _gravest_by_id(failure for run, _ in runs for failure in run.failures)
-    child_crashes = _gravest_by_id(crash for run, _ in runs for crash in run.child_crashes)
+    worst = _worst_by_id(failure for run, _ in runs for failure in run.failures)
+    child_crashes = _worst_by_id(crash for run, _ in runs for crash in run.child_crashes)
     counts: dict[str, Counter[Outcome]] = {name: Counter() for name in worst}
     child_counts: dict[str, Counter[Outcome]] = {name: Counter() for name in child_crashes}
     entries: dict[str, SuiteEntry] = {}
@@ -118,22 +118,27 @@ def added_up(runs: Sequence[tuple[SuiteResult, int]]) -> SuiteResult:
 
 
 def outcomes_in(run: SuiteResult, others: Iterable[SuiteFailure] = ()) -> dict[str, Outcome]:
-    """Of all that ran. That includes a file or a phase that is among another run's failures, if
-    this run got through it."""
-    outcomes = {
-        each.id: Outcome.PASS if each.outcome == Aside.XPASSED else Outcome(each.outcome)
-        for each in run.results
-        if each.outcome not in (Aside.SKIPPED, Aside.XFAILED, *_WITHOUT_RESULT)
-    }
-    phases = {each.during for each in run.failures}
+    """Return the outcome of each test that ran, by id.
+
+    A file or phase that failed in another run (`others`) is a pass if this run got through it.
+    """
+    outcomes: dict[str, Outcome] = {}
+    for entry in run.results:
+        if entry.outcome == Aside.XPASSED:
+            outcomes[entry.id] = Outcome.PASS
+        elif entry.outcome not in (Aside.SKIPPED, Aside.XFAILED, *_WITHOUT_RESULT):
+            outcomes[entry.id] = Outcome(entry.outcome)
+    phases = {failure.during for failure in run.failures}
     has_started = phases.isdisjoint((Phase.START_UP, Phase.COMMAND))
-    for each in others:
-        if each.during is Phase.COLLECTION and not each.id.startswith("("):
-            got_through = any(name.startswith((f"{each.id}::", f"{each.id}/")) for name in outcomes)
+    for failure in others:
+        if failure.during is Phase.COLLECTION and not failure.id.startswith("("):
+            got_through = any(
+                name.startswith((f"{failure.id}::", f"{failure.id}/")) for name in outcomes
+            )
         else:
-            got_through = each.during is not Phase.TEST and has_started
+            got_through = failure.during is not Phase.TEST and has_started
         if got_through:
-            outcomes.setdefault(each.id, Outcome.PASS)
+            outcomes.setdefault(failure.id, Outcome.PASS)
     return outcomes
 
 
@@ -166,9 +171,9 @@ def options_for_some_tests(options: Sequence[str]) -> list[str]:
 def paired(
     old: CellResult, new: CellResult
 ) -> Iterator[tuple[str, CellResult | None, CellResult | None]]:
-    """Each test that does not pass or stay aside in both, as a cell of each that has it."""
+    """Yield the id, old result and new result of each test that failed or changed."""
     assert old.tests and new.tests
-    failures = {each.id: each for each in (*old.tests.failures, *new.tests.failures)}
+    failures = {failure.id: failure for failure in (*old.tests.failures, *new.tests.failures)}
     before, after = _Tests(old, failures), _Tests(new, failures)
     for name in after.outcomes | before.outcomes:
         if name in failures or before.outcomes.get(name) != after.outcomes.get(name):
@@ -179,19 +184,19 @@ class _Tests:
     def __init__(self, cell: CellResult, of_either: dict[str, SuiteFailure]) -> None:
         assert cell.tests
         self._cell, self._of_either = cell, of_either
-        self._failures = {each.id: each for each in cell.tests.failures}
-        self._entries = {each.id: each for each in cell.tests.results}
+        self._failures = {failure.id: failure for failure in cell.tests.failures}
+        self._entries = {entry.id: entry for entry in cell.tests.results}
         self.outcomes = outcomes_in(cell.tests, of_either.values())
 
     def as_cell(self, name: str) -> CellResult | None:
-        """A skipped test is `unsupported`, and one that pytest never came to `unavailable`."""
+        """Return a test's result as a cell: `unsupported` if skipped, `unavailable` if not run."""
         during = self._of_either[name].during if name in self._of_either else Phase.TEST
         test = SuiteFailure(id=name, outcome=Outcome.PASS, during=during)
         if name in self.outcomes:
             return as_cell(self._cell, self._failures.get(name, test))
         file = PurePosixPath(name.partition("::")[0])
         around = (name, str(file), *map(str, file.parents), "(collection)", "(start-up)")
-        entry = next((self._entries[each] for each in around if each in self._entries), None)
+        entry = next((self._entries[key] for key in around if key in self._entries), None)
         if entry is None:
             return None
         is_aside = entry.outcome in (Aside.SKIPPED, Aside.XFAILED)
@@ -203,7 +208,7 @@ class _Tests:
 
 
 def as_cell(cell: CellResult, failure: SuiteFailure) -> CellResult:
-    """So that what compares or shows cells can do so for tests. Its outcome may be a pass."""
+    """Return one test's result as a cell, for the code that compares or shows cells."""
     is_pass = failure.outcome is Outcome.PASS
     return replace(
         cell,

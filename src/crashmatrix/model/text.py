@@ -12,7 +12,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
 def printable(text: str) -> str:
-    """A program's text with nothing left that a terminal, a CI log or XML would act on."""
+    """Escape whatever a terminal, a CI log or XML would act on in a program's output."""
     text = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")
     text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
     return _WORKFLOW_COMMAND.sub(lambda found: found[0] + "\\", text)

@@ -31,7 +31,7 @@ class Release(msgspec.Struct, frozen=True, order=True):
     @staticmethod
     @cache
     def parse(text: str) -> "Release | None":
-        """None for anything but a version, such as a range or a path."""
+        """Parse a version. Return None for anything else, such as a range or a path."""
         try:
             return Release(Version(text.rstrip("t+")), text.endswith("t"))
         except InvalidVersion:
@@ -50,7 +50,7 @@ class Release(msgspec.Struct, frozen=True, order=True):
         return self.version.release >= (3, 13)
 
     def spelled(self, text: object) -> str:
-        """A series or another version, with this one's threading."""
+        """Format a series or version, with a `t` if this release is free-threaded."""
         return f"{text}t" if self.free_threaded else str(text)
 
     def __str__(self) -> str:
@@ -72,7 +72,7 @@ class PythonSpec(msgspec.Struct, frozen=True):
 
     @property
     def exact(self) -> Version | None:
-        """The one release that it names, if it does."""
+        """Return the release if the spec names exactly one, and otherwise None."""
         return (
             Version(next(iter(self.specifier)).version) if self.kind is SpecKind.RELEASE else None
         )
@@ -84,14 +84,15 @@ class PythonSpec(msgspec.Struct, frozen=True):
         """
         if exact := self.exact:
             return [exact] if exact in releases else []
-        known = sorted({each for each in releases if each >= OLDEST_SUPPORTED})
+        known = sorted({release for release in releases if release >= OLDEST_SUPPORTED})
         if self.kind is SpecKind.PRERELEASE:
             return [newest for newest in known[-1:] if newest.is_prerelease]
         early = bool(self.specifier.prereleases) or (unreleased and self.kind is SpecKind.SERIES)
         matching = [
-            each
-            for each in known
-            if (early or not each.is_prerelease) and self.specifier.contains(each, prereleases=True)
+            release
+            for release in known
+            if (early or not release.is_prerelease)
+            and self.specifier.contains(release, prereleases=True)
         ]
         return matching if self.kind is SpecKind.RANGE else matching[-1:]
 
@@ -104,7 +105,7 @@ def is_path(text: str) -> bool:
 
 
 def split_revision(text: str) -> tuple[Path, str | None]:
-    """`DIR@REV` names a commit of a checkout."""
+    """Split `DIR@REV` into a checkout's path and a revision. A plain path has no revision."""
     folder, at, revision = text.rpartition("@")
     if at and not expanded(text).exists():
         return expanded(folder), revision
@@ -112,7 +113,7 @@ def split_revision(text: str) -> tuple[Path, str | None]:
 
 
 def is_source_tree(text: str) -> bool:
-    """A CPython tarball, checkout or commit, as opposed to an interpreter."""
+    """Tell whether a path names a CPython tarball, checkout or commit, not an interpreter."""
     path, revision = split_revision(text)
     is_checkout = (path / "Include/patchlevel.h").exists()
     return text.endswith(_ARCHIVES) or is_checkout or (revision is not None and path.is_dir())
@@ -159,16 +160,18 @@ def python_matches(specifier: str, version: str) -> bool:
 
 
 def allowed_series(required: str | None, usual: list[str]) -> list[str]:
-    """Of the usual ones and, if the project says that it supports them, the older ones."""
+    """Return the series that `required` allows, among `usual` and the older supported ones."""
     if not required:
         return usual
     older = [f"3.{minor}" for minor in range(OLDEST_SUPPORTED.minor, OLDEST_DEFAULT_SERIES[1])]
-    return [each for each in (*older, *usual) if python_matches(required, f"{each}.999")]
+    return [series for series in (*older, *usual) if python_matches(required, f"{series}.999")]
 
 
 def with_predecessors(versions: Collection[Version]) -> set[Version]:
-    """With the releases that must have come before: earlier patches, and each series' first."""
-    patches = (f"{v.major}.{v.minor}.{n}" for v in versions for n in range(v.micro))
+    """Add the releases that must have come before: earlier patches, and each series' first."""
+    patches = []
+    for version in versions:
+        patches += [f"{version.major}.{version.minor}.{micro}" for micro in range(version.micro)]
     newest = max((version.minor for version in versions), default=0)
     firsts = (f"3.{minor}.0" for minor in range(OLDEST_SUPPORTED.minor, newest))
     return {*versions, *map(Version, {*patches, *firsts})}
