@@ -166,18 +166,18 @@ class Sampler:
         goals: Sequence[tuple[Cell, Goal]],
         sought: Sought,
         deadline: float | None = None,
-        at_its_turn: Callable[[Cell], Cell | None] = lambda cell: cell,
+        before_run: Callable[[Cell], Cell | None] = lambda cell: cell,
     ) -> bool:
         """Add runs to each cell's tally until its goal is met. False if the deadline came first.
 
-        No download or hang is waited for beyond the deadline, a `time.monotonic()`. `at_its_turn`
+        No download or hang is waited for beyond the deadline, a `time.monotonic()`. `before_run`
         may give a cell another timeout, or None to leave it out.
         """
         out_of_time = threading.Event()
 
         def work(pair: tuple[Cell, Goal]) -> Sample | None:
             cell, goal = pair
-            if (timed := at_its_turn(cell)) is None:
+            if (timed := before_run(cell)) is None:
                 return None
             return self._reach(
                 cell, sought, lambda standing: out_of_time.is_set() or goal(standing), timed=timed

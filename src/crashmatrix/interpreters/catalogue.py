@@ -10,16 +10,16 @@ from crashmatrix.store.services import Services
 
 
 class Catalogue:
-    """Asks the providers. A test may stand in for it with invented releases."""
+    """Lists the providers' releases. Tests replace this class to invent releases."""
 
     def __init__(self, services: Services, *, check_runtimes: bool = True) -> None:
-        """A machine that only plans for others need not have their runtimes."""
+        """Pass `check_runtimes=False` on a machine that only plans runs for other machines."""
         self._services, self._check_runtimes = services, check_runtimes
 
     def releases(
         self, provider: str, target: Target, exact: Version | None = None
     ) -> list[Version]:
-        """Raises `Unavailable` to say why there are none, and `Outage` if it cannot tell.
+        """List a provider's releases. Raise `Unavailable` if it has none, `Outage` if unreachable.
 
         With `exact`, the list may hold only that one.
         """

@@ -1,4 +1,4 @@
-"""What must be read from the user's files before `investigate/clashes.py` can look for clashes."""
+"""Read the facts about the user's files that `investigate/clashes.py` needs."""
 
 import filecmp
 import mmap
@@ -144,7 +144,10 @@ def find_overlaps(
                 shared.setdefault((first, index), []).append(name)
     overlaps = []
     for (first, second), files in shared.items():
-        pair = sorted((packages[first], packages[second]), key=lambda p: (p.name, p.installer))
+        pair = sorted(
+            (packages[first], packages[second]),
+            key=lambda package: (package.name, package.installer),
+        )
         names = tuple(name_to_give(package, wholes) for package in pair)
         installers = tuple(package.installer for package in pair)
         # The parts of one conda release may share files, and Debian may describe a package twice.

@@ -18,6 +18,7 @@ from crashmatrix.interpreters.projects.origins import with_sources
 from crashmatrix.interpreters.projects.wheels import wheels_of, with_projects_built
 from crashmatrix.interpreters.suites.needs import with_test_requirements
 from crashmatrix.model.cells import Cell
+from crashmatrix.model.package_sources import SourceSettings
 from crashmatrix.model.requirements import constraints_in_force, name_of, overridden
 from crashmatrix.store.services import Services
 
@@ -42,7 +43,9 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
     if not (requirements or cell.options.isolated):
         return PackageSet(executable=interpreter.installation.executable)
     wheels = wheels_of(services, interpreter, cell).values()
-    of_commits = [settings for wheel in wheels for settings in wheel.source_settings]
+    of_commits: list[SourceSettings] = []
+    for wheel in wheels:
+        of_commits += wheel.source_settings
     # As those of --with-requirements do, a suite's constraints give way to what the user names.
     found = [line for file in cell.repro.requirement_files for line in file.constraints]
     named = [line for file in cell.options.requirement_files for line in file.requirements]
@@ -50,7 +53,9 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
     files = requirement_files(cell.repro, cell.options)
     sources = sources_of(services, cell, of_commits)
     constraints = [*cell.constraints, *overridden(found, tuple(named))]
-    hashes = [pair for file in files for pair in file.hashes]
+    hashes: list[tuple[str, str]] = []
+    for file in files:
+        hashes += file.hashes
     for constraint in constraints_in_force(sources.constraints, requirements):
         constraints.append(constraint.requirement)
     for constraint in sources.constraints:

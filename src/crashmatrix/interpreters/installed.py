@@ -64,7 +64,7 @@ class _CondaRecord(msgspec.Struct):
     depends: list[str] = []
 
 
-class _DirectUrl(msgspec.Struct):
+class _InstallOrigin(msgspec.Struct):
     url: str = ""
     dir_info: dict[str, object] = {}
     vcs_info: dict[str, object] = {}
@@ -104,9 +104,9 @@ def read_python_package(record: Path, markers: Mapping[str, str]) -> InstalledPa
     for field in ("Project-URL", "Home-page", "Download-URL"):
         addresses += [value.rpartition(" ")[2] for value in metadata.get_all(field) or ()]
     requirements = metadata.get_all("Requires-Dist") or _egg_requirements(record)
-    origin = _DirectUrl()
+    origin = _InstallOrigin()
     with suppress(msgspec.DecodeError):
-        origin = msgspec.json.decode(_text(record / "direct_url.json"), type=_DirectUrl)
+        origin = msgspec.json.decode(_text(record / "direct_url.json"), type=_InstallOrigin)
 
     modules, folders = _modules_in(files), []
     if origin.dir_info.get("editable"):

@@ -216,15 +216,14 @@ def _check(found: Environment, choice: Choice) -> None:
     asked = request if own else target_of(request)
     # Configure flags may make any build of it.
     custom = bool(request.configure)
-    differences = [
-        f"{actual} where {wanted} was asked for"
-        for wanted, actual in (
-            (request.build if custom else asked.build, found.build),
-            (asked.libc, found.libc),
-            (asked.arch, found.arch),
-        )
-        if wanted is not None and wanted != actual
-    ]
+    differences = []
+    for wanted, actual in (
+        (request.build if custom else asked.build, found.build),
+        (asked.libc, found.libc),
+        (asked.arch, found.arch),
+    ):
+        if wanted is not None and wanted != actual:
+            differences.append(f"{actual} where {wanted} was asked for")
     if request.python and not is_path(request.python):
         spec = parse_python(request.python)
         if own:

@@ -30,7 +30,10 @@ def can_be_added(interpreter: Interpreter) -> bool:
 
 
 def with_library(services: Services, interpreter: Interpreter, cell: Cell) -> Interpreter:
-    """Later releases have it as a package of its own."""
+    """Return the interpreter with libpython added.
+
+    Later releases have a separate package for it.
+    """
     for name in ("libpython", "python"):
         with suppress(Unsupported):
             spec = f"{name}=={interpreter.facts.version}"

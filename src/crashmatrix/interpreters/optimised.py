@@ -16,7 +16,7 @@ _SCRIPT = Path(__file__).with_name("optimised_script.py")
 def keep_bytecode(
     services: Services, interpreter: Interpreter, packages: PackageSet, job: Job
 ) -> None:
-    """Before the job's first run, so that every run starts alike."""
+    """Write the bytecode for `python -O` before the job's first run, so all runs start alike."""
     level = PythonArguments.of(job.argv[1:]).optimisation(job.env)
     if not level:
         return
@@ -35,7 +35,10 @@ def keep_bytecode(
     site = str(packages.site or "")
     if entry := interpreter.installation.entry:
         programs = (text for name, text in job.files.items() if name.endswith(".py"))
-        modules = sorted({module for text in programs for module in imported_by(text)})
+        imported: set[str] = set()
+        for text in programs:
+            imported.update(imported_by(text))
+        modules = sorted(imported)
         write(entry, "-c", _SCRIPT.read_text(encoding="utf-8"), site, *modules)
     if packages.entry and not interpreter.environment.emulated:
         write(packages.entry, "-m", "compileall", "-qq", "-x", NOT_COMPILED, site)

@@ -22,7 +22,9 @@ def imported_by(source: bytes) -> "list[str]":
 def imported_below(folder: str) -> "list[str]":
     modules = []
     for parent, _, files in os.walk(folder):
-        for name in (name for name in files if name.endswith(".py")):
+        for name in files:
+            if not name.endswith(".py"):
+                continue
             with open(os.path.join(parent, name), "rb") as source:
                 modules += imported_by(source.read())
     return modules

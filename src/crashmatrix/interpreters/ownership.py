@@ -28,7 +28,9 @@ def conda_wholes(packages: Sequence[InstalledPackage]) -> dict[str, str]:
             part = from_conda.get(name)
             if part and version == package.version and _stands_for(package, part):
                 pins.setdefault(package.name, []).append(name)
-    parts = {name for names in pins.values() for name in names}
+    parts = set()
+    for names in pins.values():
+        parts.update(names)
     owners = pinned_by(sorted(pins.keys() - parts, key=lambda name: (len(name), name)), pins)
     return {part: whole for part, whole in owners.items() if part != whole}
 

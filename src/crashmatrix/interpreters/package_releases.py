@@ -45,10 +45,10 @@ class PackageReleases(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def releases_for(services: Services, cell: Cell, wanted: Requirement) -> PackageReleases:
-    """From conda-forge if the cell takes the package from there, and else from its indexes."""
+    """List a package's releases: conda-forge's if the cell uses conda for it, else the indexes'."""
     name = name_of(wanted.name)
     environment = interpreter_for(services, cell.choice).environment
-    pypi, from_conda = ({name_of(each): each for each in side} for side in cell.packages())
+    pypi, from_conda = ({name_of(line): line for line in side} for side in cell.packages())
     if name in from_conda:
         # conda-forge tells `_` from `-`.
         spelled = re.split(r"[^\w.-]", from_conda[name])[0]
@@ -64,7 +64,7 @@ def releases_for(services: Services, cell: Cell, wanted: Requirement) -> Package
         without_wheels=frozenset(fitting - with_wheels),
         source="the package index",
         spelled=f"{name}[{','.join(sorted(extras))}]" if extras else name,
-        versions={each.version: str(each.version) for each in files},
+        versions={file.version: str(file.version) for file in files},
         unfit=unfit_releases(files, wanted.specifier, environment),
         builds_a_project=name in _build_requirements(services, cell),
         addresses=partial(_project_addresses, services, name),
@@ -72,7 +72,7 @@ def releases_for(services: Services, cell: Cell, wanted: Requirement) -> Package
 
 
 def _build_requirements(services: Services, cell: Cell) -> Iterator[str]:
-    """A back end may ask for more than the project declares, which only a build shows."""
+    """Yield the names of the packages that build the cell's projects, declared or not."""
     yield from map(name_of, cell.options.build_requirements)
     for project in local_projects(cell.packages()[0]):
         yield from map(name_of, declared_requirements(services, project))
@@ -88,7 +88,7 @@ _LOWER_BOUNDS = (">", ">=", "==", "~=", "===")
 def unfit_releases(
     files: Sequence[Distribution], specifier: SpecifierSet, environment: Environment
 ) -> dict[Version, str]:
-    """Why some releases are not worth a try, which may mean a long build that fails."""
+    """Map each release that is not worth a try, and may mean a long failed build, to the reason."""
     where = environment.release, environment.libc, environment.arch
     with_wheels = [file.version for file in files if is_wheel_for(file, *where)]
     reasons = {}
@@ -107,7 +107,7 @@ def unfit_releases(
 def _conda_releases(services: Services, name: str, environment: Environment) -> dict[Version, str]:
     releases = {}
     for text in sorted(
-        {each.version for each in conda.builds_of(services, name, environment.arch)}
+        {build.version for build in conda.builds_of(services, name, environment.arch)}
     ):
         try:
             releases[Version(text)] = text
@@ -117,7 +117,7 @@ def _conda_releases(services: Services, name: str, environment: Environment) -> 
 
 
 def _project_addresses(services: Services, name: str, cell: Cell) -> list[str]:
-    """From the metadata of a release from PyPI that has run, and so is installed."""
+    """Return the links in the metadata of the PyPI release that the cell has installed."""
     try:
         return contents_of(services, cell).addresses.get(name, [])
     except CellStopped:

@@ -35,7 +35,7 @@ def user_sources(services: Services) -> PackageSources:
 def sources_of(
     services: Services, cell: Cell, of_commits: Sequence[SourceSettings] = ()
 ) -> PackageSources:
-    """`of_commits` are the settings of those projects that the cell takes from a commit."""
+    """Return a cell's package sources. `of_commits` has the settings of projects from a commit."""
     return sources_for(services, cell.repro, cell.options, of_commits)
 
 
@@ -68,7 +68,10 @@ def requirement_files(repro: Repro, options: CellOptions) -> tuple[RequirementsF
 
 
 def settings_of_project(folder: Path, home: Path | None = None) -> list[SourceSettings]:
-    """If `folder` is a commit's checkout, `home` is the user's own folder of that project."""
+    """Read a project's source settings.
+
+    For a commit's checkout, `home` is the user's own folder.
+    """
     with _stopping_the_cell():
         return project_settings(folder, home)
 
@@ -107,7 +110,7 @@ def _with_constraints(services: Services, user: UserConfiguration) -> UserConfig
 
 @contextmanager
 def _stopping_the_cell() -> Iterator[None]:
-    """A bad setting stops only the cells that need a package."""
+    """Turn a bad setting into an error that stops only the cells that need a package."""
     try:
         yield
     except UsageError as error:

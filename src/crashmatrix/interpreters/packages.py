@@ -139,7 +139,7 @@ def wheel_pins(
 
 
 def python_with(services: Services, tool: str) -> tuple[Interpreter, str]:
-    """For a tool that only some commands need: an interpreter, and the `python` that has it."""
+    """Install a tool that only some commands need. Return its interpreter and its `python`."""
     (choice,) = resolver_for(services).resolve(EnvRequest(python=_PYTHON_OF_TOOLS))
     interpreter = interpreter_for(services, choice)
     try:
@@ -151,7 +151,7 @@ def python_with(services: Services, tool: str) -> tuple[Interpreter, str]:
 
 
 def runs_on_host(interpreter: Interpreter) -> bool:
-    """Whether uv can start it, to ask what it accepts and to build source distributions."""
+    """Tell whether uv can start the interpreter, to query it and to build source distributions."""
     environment = interpreter.environment
     return not (environment.emulated or environment.image) and environment.libc is host_libc()
 
@@ -163,10 +163,10 @@ def harness_interpreter(services: Services) -> Interpreter:
 
 
 def _dated(day: str | None, requirements: tuple[str, ...]) -> tuple[str, ...]:
-    """uv's options for the packages of a day. A pinned one may be from any."""
+    """Return uv's options to resolve as of `day`. Pinned packages are exempt from the date."""
     if not day:
         return ()
-    pinned = dict.fromkeys(name_of(each) for each in requirements if pinned_version(each))
+    pinned = dict.fromkeys(name_of(line) for line in requirements if pinned_version(line))
     exempt = (f"--exclude-newer-package={name}=false" for name in pinned)
     return f"--exclude-newer={day}T23:59:59Z", *exempt
 
@@ -236,7 +236,7 @@ class _Installer:
         self._check_no_binary(pins)
         urls = self._urls(requirements, constraints)
         lines = tuple(with_hashes(with_secrets(pin, urls), hashes) for pin in pins)
-        names = ", ".join(name_of(each) if "://" in each else each for each in requirements)
+        names = ", ".join(name_of(line) if "://" in line else line for line in requirements)
         recipe = (self._native, self._wheels_only, self._may_run_code, self._sources.identity)
         interpreter = self._interpreter.installation.identity
         contents = (*resolution.hashes, *local_file_stamps(self._services, self._sources, pins))
@@ -433,7 +433,7 @@ class _Installer:
         return folder / f"lib/python{self._series}/site-packages"
 
     def _make_virtual_environment(self, folder: Path, site: Path) -> None:
-        """By hand, since neither uv nor venv can start an emulated or an image's interpreter."""
+        """Create a venv by hand: neither uv nor venv can start an emulated or an image's Python."""
         facts = self._interpreter.facts
         site.mkdir(parents=True)
         (folder / "bin").mkdir()
@@ -469,9 +469,9 @@ class _Installer:
             if machine_compiler("c"):
                 raise
             host = host_runtime(self._services)
-            c, cxx = (host.toolchain(language, host_libc()) for language in ("c", "c++"))
-            words = {"CC": c.command, "CXX": cxx.command, "LDFLAGS": cxx.ldflags}
-            compilers = {name: shlex.join(each) for name, each in words.items()}
+            cc, cxx = (host.toolchain(language, host_libc()) for language in ("c", "c++"))
+            words = {"CC": cc.command, "CXX": cxx.command, "LDFLAGS": cxx.ldflags}
+            compilers = {name: shlex.join(command) for name, command in words.items()}
             return run_uv(env | compilers)
 
     def _foreign_target(self) -> list[str]:

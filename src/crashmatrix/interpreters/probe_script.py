@@ -29,11 +29,13 @@ def build() -> str:
 
 
 def library() -> str:
-    """libpython. An unpacked distribution's settings name the system's, so go by the prefix."""
+    """Find libpython under the prefix. An unpacked distribution's settings name the system's."""
     setting = {name: str(value) for name, value in sysconfig.get_config_vars().items()}
     name, lib = "libpython" + setting["LDVERSION"], os.path.join(sys.base_prefix, "lib")
     folders = [lib, lib + "64", os.path.join(lib, setting.get("MULTIARCH", ""))]
-    folders += [e for e in map(setting.get, ("LIBDIR", "LIBPL")) if e and e.startswith(lib)]
+    folders += [
+        path for path in map(setting.get, ("LIBDIR", "LIBPL")) if path and path.startswith(lib)
+    ]
     if sysconfig.is_python_build():
         folders = [os.path.dirname(os.path.realpath(sys.executable))]
     paths = (os.path.join(folder, name + kind) for kind in (".so.1.0", ".a") for folder in folders)
@@ -61,7 +63,7 @@ if __name__ == "__main__":
         "library": library(),
         "has_c_decimal": importlib.util.find_spec("_decimal") is not None,
         "system_libraries": " ".join(
-            sysconfig.get_config_var(n) or "" for n in ("LIBS", "SYSLIBS")
+            sysconfig.get_config_var(name) or "" for name in ("LIBS", "SYSLIBS")
         ),
     }
     print("\n" + json.dumps(facts))

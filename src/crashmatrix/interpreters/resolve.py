@@ -40,11 +40,16 @@ class Resolver(msgspec.Struct, frozen=True):
     restricted: tuple[str, ...] = ()
 
     def resolve(self, request: EnvRequest) -> list[Choice]:
-        """One choice, or one for each release of a range. Never none: a gap has to show."""
+        """Return one choice, or one per release of a range.
+
+        An unmet request gets a failed choice.
+        """
         try:
             if request.python is None and not request.image:
-                each_series = (replace(request, python=series) for series in self.default_series())
-                return [choice for each in each_series for choice in self.resolve(each)]
+                choices = []
+                for series in self.default_series():
+                    choices += self.resolve(replace(request, python=series))
+                return choices
             self.catalogue.check_runtime(request)
             python = request.python or ""
             if request.image:
@@ -57,14 +62,16 @@ class Resolver(msgspec.Struct, frozen=True):
             return [Choice(request=request, outcome=stop.outcome, problem=str(stop))]
 
     def default_series(self) -> list[str]:
-        """3.9 to the newest series that has a final release."""
-        finals = {each.release[:2] for each in self.known_releases() if not each.is_prerelease}
-        if not (series := sorted(each for each in finals if each >= OLDEST_DEFAULT_SERIES)):
+        """List the series from 3.9 to the newest that has a final release."""
+        finals = {
+            release.release[:2] for release in self.known_releases() if not release.is_prerelease
+        }
+        if not (series := sorted(final for final in finals if final >= OLDEST_DEFAULT_SERIES)):
             raise Unavailable("no provider lists any release; name one with --python")
-        return ["{}.{}".format(*each) for each in series]
+        return ["{}.{}".format(*major_minor) for major_minor in series]
 
     def known_releases(self) -> list[Version]:
-        """The plainest builds that the first provider with any has: roughly, what exists."""
+        """List roughly all releases that exist: the plain builds of the first provider with any."""
         target = Target(libc=Libc.GLIBC, arch=host_arch())
         for name in self.order:
             with suppress(Unavailable):
@@ -80,7 +87,7 @@ class Resolver(msgspec.Struct, frozen=True):
         return (request.provider,)
 
     def _by_version(self, request: EnvRequest, spec: PythonSpec) -> list[Choice]:
-        """The first provider that has the release; for a range, the first that has most of it."""
+        """Choose from the first provider that has the release, or that has most of a range."""
         target, names = target_of(request), self._candidates(request)
         lists: dict[str, list[Version]] = {}
         reasons: list[str] = []
@@ -105,18 +112,21 @@ class Resolver(msgspec.Struct, frozen=True):
             reasons.append(f"{name} has {offered or 'none'}")
         for unreleased in (False, True):
             offers = {
-                name: spec.select(each, unreleased=unreleased) for name, each in lists.items()
+                name: spec.select(releases, unreleased=unreleased)
+                for name, releases in lists.items()
             }
             if any(offers.values()):
-                name = max(offers, key=lambda each: len(offers[each]))
-                others = [each for each in reasons if not each.startswith(f"{name} ")]
+                name = max(offers, key=lambda provider: len(offers[provider]))
+                others = [reason for reason in reasons if not reason.startswith(f"{name} ")]
                 _log.info(
                     "%s: from %s (%s)", request.label, name, "; ".join(others) or "asked first"
                 )
                 substitutes = names[names.index(name) + 1 :] if spec.exact else ()
                 choice = Choice(request=request, provider=name, substitutes=substitutes)
                 return self._choices(choice, spec, offers[name], outage)
-        known = [each for releases in lists.values() for each in releases]
+        known = []
+        for releases in lists.values():
+            known += releases
         if outage and not known:
             raise outage
         with suppress(Outage):
@@ -137,14 +147,18 @@ class Resolver(msgspec.Struct, frozen=True):
         )
 
     def _whole_range(self, spec: PythonSpec, found: list[Version]) -> list[Version]:
-        """What the spec would stand for if every release were to be had."""
+        """Return the releases that `spec` would select if every release were available."""
         if spec.kind is not SpecKind.RANGE:
             return found
         known = found
         with suppress(Outage):
             known = [*found, *spec.select(self.known_releases())]
         whole = spec.select(with_predecessors(known))
-        return [v for v in whole if not spec.free_threaded or Release(v).can_be_free_threaded]
+        return [
+            version
+            for version in whole
+            if not spec.free_threaded or Release(version).can_be_free_threaded
+        ]
 
     def _choices(
         self, choice: Choice, spec: PythonSpec, releases: list[Version], outage: Outage | None
@@ -153,33 +167,39 @@ class Resolver(msgspec.Struct, frozen=True):
         if spec.kind is not SpecKind.RANGE:
             return [replace(choice, release=str(releases[0]))]
         stretches = groupby(self._whole_range(spec, releases), releases.__contains__)
-        missing = [list(each) for present, each in stretches if not present]
-        if gaps := [from_to(each[0], each[-1]) for each in missing]:
+        missing = [list(stretch) for present, stretch in stretches if not present]
+        if gaps := [from_to(stretch[0], stretch[-1]) for stretch in missing]:
             unasked = f" ({outage})" if outage else ""
             lacks = f"{choice.provider} lacks {listed(gaps, 20)}{unasked}"
             choice = replace(choice, note=f"not tested in {request.label}: {lacks}")
         return [
-            replace(choice, request=replace(request, python=spec.spelled(each)), release=str(each))
-            for each in releases
+            replace(
+                choice, request=replace(request, python=spec.spelled(release)), release=str(release)
+            )
+            for release in releases
         ]
 
 
 def resolver_for(
     services: Services, configured: Sequence[str] = (), *, check_runtimes: bool = True
 ) -> Resolver:
-    """`configured` is the order of providers from `matrix.toml`."""
+    """Create a resolver. `configured` is the order of providers from `matrix.toml`."""
     restricted = services.settings.providers
     check_providers(restricted, "CRASHMATRIX_PROVIDERS")
     order = restricted or configured or PROVIDER_NAMES
     catalogue = Catalogue(services, check_runtimes=check_runtimes)
-    return Resolver(catalogue, tuple(n for n in order if n not in ("path", "image")), restricted)
+    return Resolver(
+        catalogue, tuple(name for name in order if name not in ("path", "image")), restricted
+    )
 
 
 def _nearest(releases: Sequence[Version], spec: PythonSpec) -> str:
-    finals = sorted({each for each in releases if not each.is_prerelease and each.major == 3})
+    finals = sorted(
+        {release for release in releases if not release.is_prerelease and release.major == 3}
+    )
     bounds = [Version(clause.version.removesuffix(".*")) for clause in spec.specifier]
     wanted = min(bounds, default=finals[-1] if finals else Version("3"))
-    below = [each for each in finals if each < wanted][-2:]
-    above = [each for each in finals if each >= wanted][:2]
-    same_series = [each for each in below + above if each.release[:2] == wanted.release[:2]]
+    below = [final for final in finals if final < wanted][-2:]
+    above = [final for final in finals if final >= wanted][:2]
+    same_series = [final for final in below + above if final.release[:2] == wanted.release[:2]]
     return ", ".join(map(str, same_series or below + above))

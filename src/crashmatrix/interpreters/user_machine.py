@@ -11,7 +11,7 @@ from crashmatrix.model.privacy import shareable
 from crashmatrix.model.secret_names import is_secret
 from crashmatrix.model.secrets import HIDDEN, Secrets
 
-_TELLING_VARIABLE = re.compile(
+_RELEVANT_VARIABLE = re.compile(
     r"(LD|G?OMP|KMP|MKL|OPENBLAS|GOTO|BLIS|TBB|NUMEXPR|NUMBA|NPY|RAYON|MALLOC|MIMALLOC|QT|OPENCV"
     r"|ATEN|ONEDNN|DNNL|XLA)_\w+|PYTHON\w+|(A|T|UB|L)SAN_OPTIONS|\w+_(NUM|MAX)_THREADS"
     r"|GLIBC_TUNABLES|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_(LAUNCH_BLOCKING|MODULE_LOADING)"
@@ -42,7 +42,7 @@ def shareable_variables(env: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that affect loading, threads or Python, fit to be pasted."""
     secrets, shown = Secrets.of_variables(env), {}
     for name, value in sorted(env.items()):
-        if not _TELLING_VARIABLE.fullmatch(name):
+        if not _RELEVANT_VARIABLE.fullmatch(name):
             continue
         # JSON cannot hold the bytes of a value that is not UTF-8.
         text = shareable(value, secrets).encode(errors="replace").decode()

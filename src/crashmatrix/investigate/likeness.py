@@ -13,9 +13,9 @@ import msgspec
 from crashmatrix.engine.classify.frames import (
     BYSTANDER,
     DISPATCH,
+    informative_functions,
+    is_informative,
     is_of_cpython,
-    is_telling,
-    telling_functions,
     without_numbering,
 )
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, is_corruption
@@ -98,8 +98,8 @@ def _shared_function(pasted: Sequence[Frame], own: Sequence[Frame]) -> str | Non
     theirs, ours = _names(pasted), _names(own)
     of_cpython = _names([frame for frame in (*pasted, *own) if is_of_cpython(frame)])
     for name in (*theirs[:_TOP], *ours[:_TOP]):
-        is_telling_here = name not in of_cpython or name in (theirs[0], ours[0])
-        if is_telling_here and name in ours and name in theirs:
+        is_informative_here = name not in of_cpython or name in (theirs[0], ours[0])
+        if is_informative_here and name in ours and name in theirs:
             return name
     return None
 
@@ -123,7 +123,9 @@ def _may_be_one_fault(pasted: Sequence[Frame], run: CellResult) -> bool:
 
 def _has_named_top(frames: Sequence[Frame]) -> bool:
     """Tell whether the frames nearest the fault, other than libc's, have names as we write them."""
-    top = [frame for frame in frames if is_telling(frame) or not (frame.function or frame.module)]
+    top = [
+        frame for frame in frames if is_informative(frame) or not (frame.function or frame.module)
+    ]
     for depth, frame in enumerate(top[:_TOP]):
         # Nothing is inlined from one library into another.
         if depth > 1 and frame.module != top[0].module:
@@ -139,13 +141,13 @@ def _may_be_inlined(pasted: Sequence[Frame], own: Sequence[Frame]) -> bool:
     """Tell whether the paste is so short that our build may have inlined all of it, unseen."""
     last = pasted[-1]
     is_cut_short = len(pasted) < _TOP and not DISPATCH.fullmatch(last.function or "")
-    return is_cut_short and next(filter(is_telling, own)).line is None
+    return is_cut_short and next(filter(is_informative, own)).line is None
 
 
 def _names(frames: Sequence[Frame]) -> list[str]:
     """Return the telling functions, without namespaces and without Cython's numbering."""
     names = []
-    for function in telling_functions(frames):
+    for function in informative_functions(frames):
         parts = function.split("::")
         # Any class may have an `operator()`, and any function a closure.
         while parts[1:] and parts[-1].startswith(("operator", "{", "$", "'")):

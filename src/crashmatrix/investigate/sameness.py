@@ -10,9 +10,9 @@ from sys import stdlib_module_names
 
 from crashmatrix.engine.classify.frames import (
     BYSTANDER,
-    is_telling,
+    informative_functions,
+    is_informative,
     library_of,
-    telling_functions,
     without_numbering,
 )
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, is_corruption
@@ -54,7 +54,7 @@ def are_different_failures(before: Sequence[CellResult], after: Sequence[CellRes
 def is_in_other_code(before: CellResult, after: CellResult) -> bool:
     """Tell whether a crash is in another function and on another line, so not just renamed."""
     lines = [
-        next(((frame.file, frame.line) for frame in run.frames if is_telling(frame)), None)
+        next(((frame.file, frame.line) for frame in run.frames if is_informative(frame)), None)
         for run in (before, after)
     ]
     return lines[0] != lines[1] and _native_stack_moved([before], [after])
@@ -99,8 +99,8 @@ def _top_function(run: CellResult) -> str:
 
 
 def _names_near_the_top(run: CellResult) -> set[str]:
-    functions = telling_functions(run.frames)[:_NEAR_THE_TOP]
-    libraries = [library_of(frame) for frame in run.frames if is_telling(frame)]
+    functions = informative_functions(run.frames)[:_NEAR_THE_TOP]
+    libraries = [library_of(frame) for frame in run.frames if is_informative(frame)]
     return {_top_function(run), *map(without_numbering, functions), *libraries[:1]}
 
 

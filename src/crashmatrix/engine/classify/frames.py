@@ -48,9 +48,9 @@ def function_name(frame: Frame) -> str | None:
     return frame.function and _COMPILER_SUFFIX.sub("", frame.function)
 
 
-def telling_functions(frames: Sequence[Frame]) -> list[str]:
+def informative_functions(frames: Sequence[Frame]) -> list[str]:
     """Return the informative functions above the interpreter's dispatch, innermost first."""
-    names = (function_name(frame) for frame in frames if is_telling(frame))
+    names = (function_name(frame) for frame in frames if is_informative(frame))
     above = takewhile(
         lambda name: not name.startswith(("_PyEval_", "PyEval_Eval", "_TAIL_")), filter(None, names)
     )
@@ -62,7 +62,7 @@ def without_numbering(names: str) -> str:
     return re.sub(r"\b__pyx_\w*?_\d+(?=[A-Za-z_]\D*\b)", "", names)
 
 
-def is_telling(frame: Frame) -> bool:
+def is_informative(frame: Frame) -> bool:
     """Tell whether a frame is informative: not libc, a tool, or one of CPython's small helpers."""
     name, file = function_name(frame) or "", frame.file or ""
     # CPython's inline helpers show only where there is debug information.

@@ -9,8 +9,8 @@ from crashmatrix.engine.classify.findings.sanitizers import fault_named
 from crashmatrix.engine.classify.frames import (
     DISPATCH,
     function_name,
+    is_informative,
     is_of_cpython,
-    is_telling,
     library_of,
 )
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
@@ -111,7 +111,7 @@ def place_of(frames: Sequence[Frame], *, any_caller: bool = False) -> str:
     Which of CPython's own callers show changes from build to build, with its tail calls.
     """
     first = None
-    for frame in filter(is_telling, frames):
+    for frame in filter(is_informative, frames):
         # Without symbols, the library's name is all that there is. Argument Clinic's wrapper and
         # its _impl are one function, inlined or not.
         name = (function_name(frame) or library_of(frame)).removesuffix("_impl")
@@ -126,7 +126,7 @@ def place_of(frames: Sequence[Frame], *, any_caller: bool = False) -> str:
 
 def _cycle(frames: Sequence[Frame]) -> list[str]:
     """Return a few of the functions that recur in an overflowed stack."""
-    counts = Counter(function_name(frame) for frame in frames if is_telling(frame))
+    counts = Counter(function_name(frame) for frame in frames if is_informative(frame))
     recurring = sorted(name for name, count in counts.items() if name and count >= 3)
-    telling = [name for name in recurring if not DISPATCH.fullmatch(name)]
-    return (telling or recurring)[:_CYCLE_NAMES]
+    informative = [name for name in recurring if not DISPATCH.fullmatch(name)]
+    return (informative or recurring)[:_CYCLE_NAMES]

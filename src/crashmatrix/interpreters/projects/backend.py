@@ -95,7 +95,7 @@ class _BuildSystem(msgspec.Struct, frozen=True, rename="kebab"):
     build_backend: str = ""
 
 
-class _Pyproject(msgspec.Struct, frozen=True, rename="kebab"):
+class _BuildPyproject(msgspec.Struct, frozen=True, rename="kebab"):
     build_system: _BuildSystem = _BuildSystem()
 
 
@@ -125,7 +125,7 @@ def build_system_of(folder: Path, name: str) -> _BuildSystem:
         return _BuildSystem()
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return msgspec.convert(table, _Pyproject).build_system
+        return msgspec.convert(table, _BuildPyproject).build_system
     except (ValueError, msgspec.ValidationError) as error:
         raise DoesNotCompile(f"{name} does not build: pyproject.toml: {error}") from None
 
@@ -147,7 +147,7 @@ def _from_an_index(requirements: Iterable[str], name: str) -> list[str]:
 
 
 def version_from(description: str) -> str:
-    """What stands in for a version from git where the build cannot ask git."""
+    """Turn the output of `git describe` into a version, for a build that cannot ask git."""
     found = re.fullmatch(r"\D*(\d+(?:\.\d+)*(?:(?:a|b|rc)\d+)?).*-(\d+)-(g\w+)", description)
     if not found:
         return "0+unknown"
@@ -155,7 +155,7 @@ def version_from(description: str) -> str:
     return tag if distance == "0" else f"{tag}+{distance}.{commit}"
 
 
-class Build:
+class ProjectBuild:
     def __init__(
         self,
         services: Services,
@@ -185,7 +185,7 @@ class Build:
     def run(
         self, variables: dict[str, str], launcher: tuple[str, ...], pins: tuple[str, ...]
     ) -> Made:
-        """`pins` take the place of the project's build requirements of the same names."""
+        """Build the wheel. `pins` replace the project's build requirements of the same names."""
         system = build_system_of(self._source, self._name)
         env, is_strangers = self._variables(variables, launcher), self._sources.is_strangers
         if is_strangers and "cython" in map(name_of, pins):
@@ -338,7 +338,10 @@ class Build:
         return job
 
     def _adopt_scripts(self, packages: PackageSet) -> None:
-        """Where uv could not start the interpreter, scripts such as `meson` name another one."""
+        """Copy the tools' scripts, such as `meson`, so that they run on the build's interpreter.
+
+        Where uv could not start that interpreter, the originals name another one.
+        """
         for script in packages.site.glob("bin/*") if packages.site else ():
             content = script.read_bytes()
             if content.startswith(b"#!"):
@@ -346,7 +349,7 @@ class Build:
             write_script(self._tools / script.name, content)
 
     def _failure(self, report: JobReport) -> CellStopped:
-        """Never a `build-error`: that is a result of the repro, and this is not."""
+        """Return the error for a failed build. Never use `build-error`, which blames the repro."""
         if report.timed_out:
             return HarnessError(f"building {self._name} took over {self._hours} h", report.output)
         stop = steps.failure(report, self._name)

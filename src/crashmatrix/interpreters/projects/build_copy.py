@@ -179,7 +179,7 @@ def _is_from_cython(path: Path) -> bool:
 
 
 def _remove_byte_order_mark(path: Path) -> None:
-    """No back end reads a file that has one."""
+    """Strip a UTF-8 byte order mark from the file, since no build back end accepts one."""
     if path.is_file() and (content := path.read_bytes()).startswith(codecs.BOM_UTF8):
         status = path.stat()
         path.unlink()

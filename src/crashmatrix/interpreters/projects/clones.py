@@ -95,7 +95,9 @@ class _Cloner:
         seconds = max(1, round(self._end - time.monotonic()))
         words = ["env", "-i", *(f"{name}={value}" for name, value in env.items())]
         words += ["sh", "-c", f'ulimit -f {MAX_BYTES // 512} && exec timeout {seconds} "$@"', "sh"]
-        words += ["git", *(word for setting in settings for word in ("-c", setting))]
+        words.append("git")
+        for setting in settings:
+            words += ["-c", setting]
         return self._services.run_tool(*words, "-C", folder, *arguments)
 
     def _failure(self, report: JobReport) -> Unavailable:

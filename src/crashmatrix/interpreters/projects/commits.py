@@ -125,7 +125,9 @@ class _Checkout:
         what it lacks, and filters such as Git LFS.
         """
         offline = ("protocol.allow=never",) if self._services.settings.offline else ()
-        options = [word for setting in (*_SETTINGS, *offline) for word in ("-c", setting)]
+        options = []
+        for setting in (*_SETTINGS, *offline):
+            options += ["-c", setting]
         return checkouts.try_git(
             self._services,
             self._folder,
@@ -177,7 +179,7 @@ class _Checkout:
         os.utime(path, ns=(modified, modified))
 
     def _add_empty_folders(self) -> None:
-        """git tracks none, so they are no part of the user's change."""
+        """Recreate the working tree's empty folders, which git does not track."""
         for name in untracked(self._services, self._original, "--directory"):
             original, place = self._original / name, self._folder / name
             has_place = place.parent.is_dir() and place.parent.resolve() == place.parent

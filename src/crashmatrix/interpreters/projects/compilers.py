@@ -87,13 +87,10 @@ def write_wrappers(
     """Write a script for each compiler, and return the variables that name the scripts."""
     (records := folder / "compilations").mkdir()
     (aliases := folder / ALIASES).mkdir()
-    flags = [
-        "-g",
-        *BUILD_KINDS[interpreter.facts.build].project_cflags,
-        *compilers.cflags,
-        *(word for path in interpreter.facts.includes for word in ("-idirafter", path)),
-        *interpreter.installation.cflags,
-    ]
+    flags = ["-g", *BUILD_KINDS[interpreter.facts.build].project_cflags, *compilers.cflags]
+    for include in interpreter.facts.includes:
+        flags += ["-idirafter", include]
+    flags += interpreter.installation.cflags
     variables = {}
     for language, variable in _VARIABLES.items():
         if toolchain := compilers.toolchains.get(language):

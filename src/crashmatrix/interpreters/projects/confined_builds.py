@@ -20,10 +20,10 @@ from packaging.version import Version
 from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.packages import NoWheels, PackageSet, packages_for, wheel_pins
 from crashmatrix.interpreters.projects.backend import (
-    Build,
     CompilerError,
     DoesNotCompile,
     Made,
+    ProjectBuild,
     build_requirements,
 )
 from crashmatrix.interpreters.projects.compilers import compilers_for
@@ -205,7 +205,7 @@ class Builder(msgspec.Struct, frozen=True):
             machine = services.once("system", lambda: machine_digest(variables["PATH"]))
 
         def build(folder: Path) -> dict[str, Any]:
-            builder = Build(
+            builder = ProjectBuild(
                 services, interpreter, survey(services, tree), install, compilers, folder
             )
             return {"made": msgspec.to_builtins(builder.run(variables, (), pins))}
@@ -257,7 +257,10 @@ class _Resolver:
                 return {name: self._offered[name, version] for name, version in chosen}
 
     def _offer_what_holds_back(self, name: str, chosen: Version) -> None:
-        """For want of a wheel uv goes back to old releases, as from pydantic 2 to 1, in silence."""
+        """Offer the sdists of newer releases, and of dependencies that lack a wheel.
+
+        Otherwise uv silently goes back to an old release that has one, as from pydantic 2 to 1.
+        """
         versions = (file.version for file in self._files(name) if not file.version.is_prerelease)
         if (newest := max(versions, default=chosen)) <= chosen:
             return

@@ -55,7 +55,10 @@ def failed_parts(compiled: list[Compilation], folder: Path, installed: list[str]
     A build also compiles small programs to learn about the machine. Those use no Python, and are
     mostly removed again. `folder` is the one that the build worked in.
     """
-    succeeded = {path for run in compiled if not run.has_failed for path in _subjects(run)}
+    succeeded = set()
+    for run in compiled:
+        if not run.has_failed:
+            succeeded.update(_subjects(run))
     shipped = set(map(os.path.basename, installed))
     failed = []
     for run in compiled:
@@ -85,7 +88,7 @@ def _subjects(run: Compilation) -> list[Path]:
 
 
 def pure_python_caveat(sources: Sources, installed: list[str]) -> str:
-    """Say so if a project has the sources of an extension, and its wheel has no native code."""
+    """Return a caveat if a project has an extension's sources but its wheel has no native code."""
     if has_native_code(installed):
         return ""
     for name, entry in sources.entries.items():

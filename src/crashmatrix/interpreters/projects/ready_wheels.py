@@ -58,7 +58,7 @@ def supported_tags(facts: Facts, arch: str) -> list[Tag]:
 
 
 def _platforms(facts: Facts, arch: str) -> list[str]:
-    """Put plain `linux` last: beside a repaired wheel, that is not the one to be published."""
+    """List the interpreter's platform tags, best first. Plain `linux` is last, as unpublishable."""
     names: list[str] = []
     if facts.glibc:
         for minor in range(facts.glibc_minor, 4, -1):

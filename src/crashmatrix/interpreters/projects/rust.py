@@ -37,7 +37,7 @@ def is_vendored(project: Path) -> bool:
 def variables(
     services: Services, interpreter: Interpreter, env: dict[str, str], target: Path
 ) -> dict[str, str]:
-    """To add to `env`, the build's. The compiler is this machine's, or else conda-forge's."""
+    """Return the variables to add to a build's `env`, for this machine's Rust or conda-forge's."""
     found, path = interpreter.environment, env["PATH"]
     if found.emulated or found.libc is not Libc.GLIBC:
         raise Unsupported("Rust is built only for glibc, on a machine of the same architecture")

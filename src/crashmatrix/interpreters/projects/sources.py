@@ -35,7 +35,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def digest(self) -> str:
-        """Of a mode only the executable bit counts, as for git."""
+        """Digest the entry. As in git, only the executable bit of the mode counts."""
         return f"{self.kind} {self.content!a} {self.mode & stat.S_IXUSR}"
 
 

@@ -47,12 +47,11 @@ def build_variables(runtime: Runtime) -> dict[str, str]:
         return runtime.tool_env | flags
     # Package managers are spared these, but a `setup.py` may read PYTHON_FOO_DEBUG, or a value
     # that has several lines.
-    spared = {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith("PYTHON_") or not value.isprintable()
-        if "".join((name + value).split()).isprintable()
-    }
+    spared = {}
+    for name, value in os.environ.items():
+        is_spared = name.startswith("PYTHON_") or not value.isprintable()
+        if is_spared and "".join((name + value).split()).isprintable():
+            spared[name] = value
     return {
         name: value
         for name, value in (spared | runtime.tool_env).items()
@@ -75,13 +74,14 @@ def led_into_copy(variables: dict[str, str], top: Path, names: Container[str]) -
     # The working tree's own path may have a space in it.
     pattern = rf"((?:^|[\s:;,=\"'])(?:-[A-Za-z]+)?)((?:{re.escape(str(top))}|/)[^\s:;,\"']*)"
     rewritten = {
-        name: re.sub(pattern, rewrite, value) for name, value in deciding(variables).items()
+        name: re.sub(pattern, rewrite, value)
+        for name, value in significant_variables(variables).items()
     }
     return variables | rewritten
 
 
-def deciding(variables: dict[str, str]) -> dict[str, str]:
-    """Return those that may change what a build makes. PATH counts by the programs on it."""
+def significant_variables(variables: dict[str, str]) -> dict[str, str]:
+    """Return the variables that may change a build's output. `machine_digest` covers PATH."""
     return {name: value for name, value in variables.items() if name not in (*_PLUMBING, "PATH")}
 
 

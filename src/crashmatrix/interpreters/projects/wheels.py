@@ -15,7 +15,7 @@ from crashmatrix.interpreters.interpreter import Interpreter
 from crashmatrix.interpreters.package_sources import settings_of_project, sources_of
 from crashmatrix.interpreters.packages import packages_for
 from crashmatrix.interpreters.projects import omissions, ready_wheels
-from crashmatrix.interpreters.projects.backend import Build, Made, build_system_of
+from crashmatrix.interpreters.projects.backend import Made, ProjectBuild, build_system_of
 from crashmatrix.interpreters.projects.commits import checked_out
 from crashmatrix.interpreters.projects.compilers import compilers_for
 from crashmatrix.interpreters.projects.confined_builds import Builder, refuse_addresses, tool_days
@@ -23,9 +23,9 @@ from crashmatrix.interpreters.projects.reads import reads_digest, sources_digest
 from crashmatrix.interpreters.projects.sources import Sources, survey, unpack
 from crashmatrix.interpreters.projects.variables import (
     build_variables,
-    deciding,
     led_into_copy,
     machine_digest,
+    significant_variables,
 )
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import HarnessError, Unsupported
@@ -68,7 +68,7 @@ def wheels_of(
 ) -> dict[LocalProject, Wheel]:
     wheels, recipe = {}, (CHECK_CFLAGS.get(cell.check, ()), cell.options.build_requirements)
     for project in local_projects(cell.packages()[0]):
-        if (suite := cell.case.suite) and suite.wheels and _is_of(suite, project):
+        if (suite := cell.case.suite) and suite.wheels and _is_suite_of(suite, project):
             if project.revision is not None:
                 raise HarnessError("--wheels is for the working tree, and a commit is named too")
             file = ready_wheels.fitting_wheel(suite.wheels, interpreter)
@@ -87,12 +87,15 @@ def wheels_of(
 def with_projects_built(
     services: Services, interpreter: Interpreter, cell: Cell
 ) -> tuple[str, ...]:
-    """The cell's PyPI requirements. A local project stands in for any other of the same name."""
+    """Return the cell's PyPI requirements, with a built wheel in place of each local project.
+
+    A local project also replaces any other requirement of the same name.
+    """
     given, built = cell.options.requirements, wheels_of(services, interpreter, cell)
     taken = {
-        name_of(each)
-        for each in given
-        if not is_local(each) and re.search("==|@", each.partition(";")[0])
+        name_of(line)
+        for line in given
+        if not is_local(line) and re.search("==|@", line.partition(";")[0])
     }
     for wheel in map(built.__getitem__, local_projects(given)):
         # The cell's id would name two versions of the project, of which one runs.
@@ -106,24 +109,24 @@ def with_projects_built(
         suite = cell.case.suite
         if is_strangers(services, project.path):
             refuse_addresses(wheel.path, project.extras)
-        elif suite and not (suite.groups or suite.extras) and _is_of(suite, project):
+        elif suite and not (suite.groups or suite.extras) and _is_suite_of(suite, project):
             # Only a build tells those of a `setup.py`. An installer passes over the others.
             extras[wheel.name] += TEST_NAMES
-    for each in cell.packages()[0]:
-        if name_of(each) in paths:
-            extras[name_of(each)] += extras_in(each)
-        elif not is_local(each):
-            others.append(each)
+    for line in cell.packages()[0]:
+        if name_of(line) in paths:
+            extras[name_of(line)] += extras_in(line)
+        elif not is_local(line):
+            others.append(line)
     own = (f"{with_extras(name, extras[name])} @ {path.as_uri()}" for name, path in paths.items())
     return *others, *own
 
 
-def _is_of(suite: Suite, project: LocalProject) -> bool:
+def _is_suite_of(suite: Suite, project: LocalProject) -> bool:
     return project.is_at(LocalProject.parse(suite.project).path)
 
 
 def declared_requirements(services: Services, project: LocalProject) -> tuple[str, ...]:
-    """Those of its `[build-system]`, without building it."""
+    """Return the requirements in the project's `[build-system]`, without building the project."""
     if project.path.suffix == ".whl":
         return ()
     with suppress(Unsupported), ExitStack() as folders:
@@ -138,7 +141,7 @@ def declared_requirements(services: Services, project: LocalProject) -> tuple[st
 
 
 def _checked_extras(wheel: Wheel, extras: tuple[str, ...]) -> tuple[str, ...]:
-    """An installer would only warn of one that is not there, and the cell would lack packages."""
+    """Return `extras`, or raise if the wheel lacks one. An installer would only warn."""
     if not extras:
         return ()
     from importlib.metadata import distributions
@@ -190,7 +193,7 @@ def _wheel_of(
         machine = services.once("machine", lambda: machine_digest(variables["PATH"]))
     # Only a digest of all these together is stored, since a variable may hold a secret.
     inputs: tuple[object, ...] = (
-        *(sources_digest(sources), sources.description, deciding(variables), machine),
+        *(sources_digest(sources), sources.description, significant_variables(variables), machine),
         *(interpreter.identity, compilers.identity, pins, package_sources.identity),
         Made.__struct_fields__,  # an entry that records less is of no use
     )
@@ -200,16 +203,16 @@ def _wheel_of(
         nonlocal is_new
         is_new = True
         install = partial(packages_for, services, interpreter, sources=package_sources)
-        builder = Build(services, interpreter, sources, install, compilers, folder)
+        builder = ProjectBuild(services, interpreter, sources, install, compilers, folder)
         made = builder.run(variables, cell.compiler_launcher, pins)
-        used = reads_digest(made.reads, sources, deciding(variables))
+        used = reads_digest(made.reads, sources, significant_variables(variables))
         return {"made": msgspec.to_builtins(made), "used": used}
 
     activity = f"building {path.name} for Python {interpreter.environment.release}"
     while True:
         entry = services.store.get("projects", inputs, build, activity)
         made = msgspec.convert(entry.info["made"], Made)
-        used = reads_digest(made.reads, sources, deciding(variables))
+        used = reads_digest(made.reads, sources, significant_variables(variables))
         if is_new or used == entry.info["used"]:
             break
         # Something that this build used has changed. Another may have been made since.

@@ -25,7 +25,7 @@ _NOT_DATA = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", os.path.dirname(__fil
 
 
 def _read_plan() -> dict[str, Any]:
-    """One variable holds at most 128 KiB, so the plan is spread over several."""
+    """Read the plan, which is spread over several variables since one holds at most 128 KiB."""
     parts: list[str] = []
     while f"{_PLAN_VARIABLE}{len(parts)}" in os.environ:
         parts.append(os.environ[f"{_PLAN_VARIABLE}{len(parts)}"])
@@ -102,8 +102,8 @@ class _Finder:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec:
                 file = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
-                is_telling = path is None or file.endswith(".so") or _is_own(file)
-                if os.path.exists(file) and is_telling and _is_importing():
+                is_informative = path is None or file.endswith(".so") or _is_own(file)
+                if os.path.exists(file) and is_informative and _is_importing():
                     _log.once("module", name, os.path.abspath(file), _modules_under_way())
                 return spec
         return None
@@ -208,7 +208,7 @@ pytest_collection_finish.pytest_impl = {"tryfirst": True}  # type: ignore[attr-d
 
 
 def pytest_collectstart(collector: Any) -> None:
-    """pytest loads test files and each conftest.py by itself, so the finder does not see them."""
+    """Log each test file. pytest loads these by itself, so `_Finder` does not see them."""
     file = str(getattr(collector, "path", None) or collector.fspath)
     if file.endswith(".py"):
         _log.once("test file", file)

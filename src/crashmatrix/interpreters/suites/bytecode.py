@@ -17,7 +17,7 @@ _RECORD = re.compile(rb"^([0-9a-f]{16}) ([\w+/=]+)\n", re.M)
 
 
 def folder_for(services: Services, project: Path, interpreter: Interpreter) -> Path:
-    """What a project's tests wrote is run by them alone, and only where they ran."""
+    """Return the bytecode cache of one project on one interpreter. Nothing else runs that code."""
     return services.store.downloads("bytecode") / digest(project, interpreter.identity)
 
 

@@ -65,7 +65,7 @@ def save(root: str, keepable: str, new: str) -> None:
     The file `keepable` lists the sources whose bytecode may be cached.
     """
     sources = {f"{root}/{name}" for name in json.loads(content_of(keepable))}
-    folders = (each for each in os.walk(root) if each[0].endswith("/__pycache__"))
+    folders = (entry for entry in os.walk(root) if entry[0].endswith("/__pycache__"))
     paths = (f"{folder}/{name}" for folder, _, names in folders for name in names)
     with open(new, "ab", buffering=0) as file:
         for path in paths:

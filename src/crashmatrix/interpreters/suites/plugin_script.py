@@ -34,7 +34,7 @@ def reason_of(report: Any) -> str:
 
 
 class Recorder:
-    """In a process that runs tests: the only one, or one of xdist's workers."""
+    """Records tests in a process that runs them: the only one, or one of xdist's workers."""
 
     def __init__(self, config: Any, journal: Any) -> None:
         self.config, self.journal = config, journal
@@ -52,7 +52,7 @@ class Recorder:
         self.is_setting_up = False
 
     def ending(self, reports: list[Any]) -> dict[str, object]:
-        failed = next((each for each in reports if each.failed), None)
+        failed = next((report for report in reports if report.failed), None)
         if failed:
             self.failures += 1
             details = failed.longreprtext if self.failures <= FAILURES_DETAILED else ""
@@ -63,10 +63,12 @@ class Recorder:
             details = as_text(details[-DETAILS_KEPT:])
             return {"outcome": "fail", "message": as_text(message), "details": details}
         # A subtest's report comes before that of its test.
-        telling = [each for each in reports if each.when != "teardown"]
-        if not telling or (telling[-1].when == "setup" and telling[-1].passed):
+        before_teardown = [report for report in reports if report.when != "teardown"]
+        if not before_teardown or (
+            before_teardown[-1].when == "setup" and before_teardown[-1].passed
+        ):
             return {"outcome": "not-run"}
-        last = telling[-1]
+        last = before_teardown[-1]
         if hasattr(last, "wasxfail"):
             outcome = "xfailed" if last.skipped else "xpassed"
             return {"outcome": outcome, "message": as_text(last.wasxfail)[:200]}
@@ -168,7 +170,7 @@ class Recorder:
             ending["leaks"] = json.dumps(
                 import_module("crashmatrix_repeat").left_by(item, nextitem)
             )
-        seconds = round(sum(getattr(each, "duration", 0) for each in reports), 4)
+        seconds = round(sum(getattr(report, "duration", 0) for report in reports), 4)
         self.journal.add("end", id=name, seconds=seconds, **({} if self.is_replaying else ending))
 
     def pytest_runtest_logreport(self, report: Any) -> None:
@@ -176,7 +178,7 @@ class Recorder:
 
 
 class Session:
-    """In every process."""
+    """Records the end of the pytest session, and lost workers. Every process has one."""
 
     def __init__(self, journal: Any) -> None:
         self.journal = journal

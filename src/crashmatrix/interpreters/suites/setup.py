@@ -43,9 +43,9 @@ _STARTER = ("/bin/sh", "-c", 'export CRASHMATRIX_START="$PWD"; exec "$@"', "sh")
 
 
 def suite_of(cell: Cell) -> Suite | None:
-    """A repro is one too if it runs pytest among the tests of a project that it is given.
+    """Return the suite that the cell runs, or None for an ordinary program.
 
-    So is one that runs CPython's tests.
+    A repro counts as a suite if it runs pytest among a given project's tests, or CPython's tests.
     """
     has_own_tests = any(name == "test.py" or name.startswith("test/") for name in cell.repro.files)
     if not (cell.case.suite or has_own_tests) and runs_cpython_tests(("python", *cell.arguments)):
@@ -71,10 +71,10 @@ def in_project(
     *,
     logged: bool,
 ) -> Job:
-    """The job's own files go into the suite's folder, over the project's."""
+    """Make the job run in the project's tree, with the job's own files laid over the project's."""
     project = LocalProject.parse(suite.project)
     tree = tree_of(services, project)
-    wheel = next((wheel for each, wheel in wheels.items() if each.is_at(project.path)), None)
+    wheel = next((wheel for local, wheel in wheels.items() if local.is_at(project.path)), None)
     installed = (
         installed_names(wheel.path) if wheel else _files_of(suite.release_of, site, interpreter)
     )

@@ -21,7 +21,7 @@ _MODULE = re.compile(r"((?:.*/)?[^./]+)(\.[^/]*)?\.(py|pyx|so)")
 
 
 class Tree(msgspec.Struct, frozen=True):
-    """In the cache, where a container can read it and later edits do not reach it."""
+    """A copy of the project in the cache, where containers can read it and edits do not reach."""
 
     root: Path
     # The project's folder under the root: empty, or such as `bindings/python/`.
@@ -40,7 +40,7 @@ class Overlay(msgspec.Struct, frozen=True):
 
 
 def sources_at(services: Services, project: LocalProject) -> Path:
-    """A folder that lasts as long as the services do."""
+    """Return a folder with the project's sources, which lasts as long as `services`."""
     if project.revision is None:
         return project.path
     checkout = checked_out(services, project.path, project.revision)
@@ -77,7 +77,9 @@ def overlay(
     wheel_only: bool = False,
     for_pytest: bool = True,
 ) -> Overlay:
-    """A package with tests inside is imported from the tree, since its wheel may lack them.
+    """Decide which installed files to link into the tree, and where to import each package from.
+
+    A package with tests inside is imported from the tree, since its wheel may lack the tests.
 
     `tag` is in the names of the interpreter's bytecode files. With `wheel_only`, what the wheel
     lacks is missing in the tree too, as it will be for the wheel's users.
@@ -116,7 +118,7 @@ def overlay(
         # Other test runners take more names for tests.
         if any(is_test_module(name) or ("/test" in name and not for_pytest) for name in inside):
             homes[top] = root
-            for name in [each for each in links.values() if each.startswith(f"{top}/")]:
+            for name in [target for target in links.values() if target.startswith(f"{top}/")]:
                 compiled, is_source = re.subn(r"([^/]+)\.py$", rf"__pycache__/\1.{tag}.pyc", name)
                 links |= {root + compiled: compiled} if is_source else {}
     if wheel_only:

@@ -28,7 +28,7 @@ _LACK_OF_A_DISPLAY = re.compile(
 
 
 def needs_display(services: Services, cell: Cell, suite: Suite, packages: Collection[str]) -> bool:
-    """Go by the installed packages, the tests' source, and what an earlier run has said."""
+    """Tell whether a suite needs a display, from its packages, its source and earlier runs."""
     if "DISPLAY" in cell.env:
         return False
     if cell.repro in repros_that_asked(services) or any(map(_TOOLKITS.fullmatch, packages)):

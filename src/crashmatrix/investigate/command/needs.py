@@ -195,9 +195,9 @@ class NeedsSearch:
                 native.add(top_level(load.name))
         modules: list[str] = []
         for module, load in _top_level_loads(self._log).items():
-            is_telling = module in native or module in self._log.own_imports
+            is_informative = module in native or module in self._log.own_imports
             is_standard = is_standard_module(module) and not self._is_own(module)
-            if is_telling and not is_standard and module not in self._on_the_stacks[:1]:
+            if is_informative and not is_standard and module not in self._on_the_stacks[:1]:
                 importers = [modules.index(other) for other in load.inside if other in modules]
                 modules.insert(min(importers, default=len(modules)), module)
         return modules

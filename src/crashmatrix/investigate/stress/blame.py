@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from crashmatrix.engine.classify.frames import function_name, is_telling, library_of
+from crashmatrix.engine.classify.frames import function_name, is_informative, library_of
 from crashmatrix.engine.classify.outcome import is_corruption
 from crashmatrix.investigate.stress.records import Candidate, SetAside, StressFinding, Way
 from crashmatrix.model.results import CellResult, Frame
@@ -37,7 +37,7 @@ def location_in(frames: Sequence[Frame], libraries: Collection[str]) -> Frame | 
     for frame in project_frames(frames, libraries):
         name = frame.function or ""
         is_inlined = _INLINED.match(name) and not (frame.file or "").endswith((".c", ".cpp", ".cc"))
-        if is_telling(frame) and not (is_inlined or _GENERATED.match(name)):
+        if is_informative(frame) and not (is_inlined or _GENERATED.match(name)):
             return frame
     return None
 
@@ -51,7 +51,7 @@ def why_not_own(
         return SetAside.GENERATOR if is_generated else None
     if _is_deliberate(run, candidate, libraries):
         return SetAside.DELIBERATE
-    in_library = [frame for frame in project_frames(run.frames, libraries) if is_telling(frame)]
+    in_library = [frame for frame in project_frames(run.frames, libraries) if is_informative(frame)]
     location = location_in(run.frames, libraries)
     # Generated code makes and checks its own allocations, whoever has called it.
     is_atop = in_library and _GENERATED.match(in_library[0].function or "")
@@ -86,7 +86,7 @@ def _is_deliberate(run: CellResult, candidate: Candidate, libraries: Collection[
 
 def _is_the_explored_crash(run: CellResult, candidate: Candidate, location: Frame | None) -> bool:
     """The script fails other allocations too, and CPython mishandles some of those itself."""
-    top = next(filter(is_telling, run.frames), None)
+    top = next(filter(is_informative, run.frames), None)
     if not candidate.crash:
         return location is not None and location == top
     if location is None and not candidate.is_cause:

@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 
 from crashmatrix.engine.classify.frames import (
     BYSTANDER,
+    informative_functions,
+    is_informative,
     is_of_cpython,
-    is_telling,
     library_of,
-    telling_functions,
     without_numbering,
 )
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, is_corruption
@@ -119,8 +119,8 @@ def _python_stacks_agree(theirs: Sequence[Frame], ours: Sequence[Frame]) -> bool
 
 def _names(frames: Sequence[Frame]) -> list[str]:
     """Return the informative function names, or nothing if the faulting function has none."""
-    named = takewhile(lambda frame: frame.function, filter(is_telling, frames))
-    return list(map(_plain, telling_functions(list(named))))
+    named = takewhile(lambda frame: frame.function, filter(is_informative, frames))
+    return list(map(_plain, informative_functions(list(named))))
 
 
 def _library_calls(frames: Sequence[Frame]) -> list[str]:
@@ -129,11 +129,11 @@ def _library_calls(frames: Sequence[Frame]) -> list[str]:
     A repro may expect a library's entry point, which keeps its name when the inside changes.
     """
     calls = []
-    for frame in filter(is_telling, frames):
+    for frame in filter(is_informative, frames):
         if is_of_cpython(frame) or (frame.function or "").startswith(("Py", "_Py")):
             break
         calls.append(frame)
-    return list(map(_plain, telling_functions(calls)))
+    return list(map(_plain, informative_functions(calls)))
 
 
 def _plain(names: str) -> str:
@@ -141,10 +141,10 @@ def _plain(names: str) -> str:
 
 
 def _lacks_lines(frames: Sequence[Frame]) -> bool:
-    return next(filter(is_telling, frames)).line is None
+    return next(filter(is_informative, frames)).line is None
 
 
 def _library(frames: Sequence[Frame]) -> str:
     """Return the library of the top informative frame, or "" if that is Python itself."""
-    top = next(filter(is_telling, frames), Frame())
+    top = next(filter(is_informative, frames), Frame())
     return "" if "python" in (top.module or "").partition(".")[0] else library_of(top)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from crashmatrix.engine.classify.findings import sanitizers, valgrind
-from crashmatrix.engine.classify.frames import DISPATCH, is_telling
+from crashmatrix.engine.classify.frames import DISPATCH, is_informative
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, read_signal, signal_name
 from crashmatrix.engine.classify.signature import place_of, signature
 from crashmatrix.model.results import Cause, Frame
@@ -112,6 +112,6 @@ def _last_words(text: str) -> str:
 
 
 def _recurs(frames: Sequence[Frame]) -> bool:
-    names = (frame.function for frame in frames if frame.function and is_telling(frame))
+    names = (frame.function for frame in frames if frame.function and is_informative(frame))
     counts = Counter(name for name in names if not DISPATCH.fullmatch(name))
     return max(counts.values(), default=0) >= _RECURRING

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from crashmatrix.engine.classify.frames import (
     DISPATCH,
     function_name,
+    is_informative,
     is_of_a_tool,
     is_of_cpython,
-    is_telling,
 )
 from crashmatrix.model.results import Cause, Frame
 from crashmatrix.model.text import counted, in_prose
@@ -79,7 +79,7 @@ def without_tools(frames: Sequence[Frame]) -> tuple[Frame, ...]:
 def own_frames(frames: Sequence[Frame]) -> tuple[Frame, ...]:
     """Drop the tool's frames and the leading helper or libc frames, to start at the faulty line."""
     frames = without_tools(frames)
-    return tuple(dropwhile(lambda frame: not is_telling(frame), frames)) or frames
+    return tuple(dropwhile(lambda frame: not is_informative(frame), frames)) or frames
 
 
 def _history(frames: Sequence[Frame]) -> tuple[Frame, ...]:
@@ -87,7 +87,7 @@ def _history(frames: Sequence[Frame]) -> tuple[Frame, ...]:
 
     def is_routine(frame: Frame) -> bool:
         in_cycle = is_of_cpython(frame) and _LIFE_CYCLE.fullmatch(frame.function or "")
-        return bool(in_cycle) or not is_telling(frame)
+        return bool(in_cycle) or not is_informative(frame)
 
     own = own_frames(frames)
     asking = tuple(dropwhile(is_routine, own))
@@ -97,7 +97,7 @@ def _history(frames: Sequence[Frame]) -> tuple[Frame, ...]:
 
 def _above_dispatch(frames: Sequence[Frame]) -> list[Frame]:
     """Return the informative frames that are nearer the top than the interpreter's dispatch."""
-    telling = filter(is_telling, frames)
+    telling = filter(is_informative, frames)
     return list(takewhile(lambda frame: not DISPATCH.fullmatch(frame.function or ""), telling))
 
 

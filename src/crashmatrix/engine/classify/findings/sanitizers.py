@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from crashmatrix.engine.classify.findings.diagnosis import ToolFinding, fault_at
-from crashmatrix.engine.classify.frames import DISPATCH, is_of_cpython, is_telling
+from crashmatrix.engine.classify.frames import DISPATCH, is_informative, is_of_cpython
 from crashmatrix.engine.classify.stack_text import Section, sections_in
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import Cause, Frame
@@ -121,7 +121,7 @@ def _likeliest_leak(sections: Sequence[Section]) -> Section | None:
     """Return an extension's leak if there is one, since CPython itself does not free everything."""
 
     def is_cpythons(leak: Section) -> bool:
-        named = (frame for frame in leak.frames if is_telling(frame))
+        named = (frame for frame in leak.frames if is_informative(frame))
         return all(
             is_of_cpython(frame) or DISPATCH.fullmatch(frame.function or "") for frame in named
         )
