@@ -1,4 +1,4 @@
-"""What a workflow experiments with."""
+"""The resolver, sampler and package look-ups that a workflow runs its experiments with."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,7 +22,7 @@ from crashmatrix.store.services import Services
 
 
 class Lab(msgspec.Struct, frozen=True, kw_only=True):
-    """All releases and all runs come from here, so a test can put an invented world behind it."""
+    """The source of all releases and runs for a workflow. Tests replace it with a simulation."""
 
     resolver: Resolver
     sampler: Sampler
@@ -43,7 +43,7 @@ def open_lab(
     jobs: int = 1,
     sources: Callable[[Services], PackageSources] = user_sources,
 ) -> Lab:
-    """`providers` is their order in `matrix.toml`, if it has one.
+    """Create a lab that runs real cells. `providers` is the order from `matrix.toml`, if any.
 
     `sources` tells where `distributions` looks. It is called only if a package is asked for.
     """

@@ -52,13 +52,18 @@ class Pins(msgspec.Struct, frozen=True, kw_only=True):
     published: dict[str, str] = {}
 
     def limiting(self, cells: Iterable[Cell]) -> list[Cell]:
-        """The cells, each with its ceilings."""
-        limits = {(each.series, each.requirements): each.constraints for each in self.ceilings}
+        """Return the cells, each with the version ceilings that were pinned for it."""
+        limits = {
+            (ceiling.series, ceiling.requirements): ceiling.constraints for ceiling in self.ceilings
+        }
         return [replace(cell, ceilings=limits.get(_ceiling_key(cell), ())) for cell in cells]
 
 
 def pin(services: Services, selection: Selection, options: CellOptions) -> tuple[list[Cell], Pins]:
-    """Plan for other machines, which may have a container engine though this one has none."""
+    """Plan a run for other machines, and record what each floating version means now.
+
+    Runtimes are not checked: those machines may have a container engine that this one lacks.
+    """
     resolver = resolver_for(services, selection.load_matrix().providers, check_runtimes=False)
     choices: dict[str, list[Choice]] = {}
 
@@ -128,7 +133,10 @@ def _ceiling_key(cell: Cell) -> tuple[str, tuple[str, ...]]:
 
 
 def _ceilings(services: Services, cells: Iterable[Cell]) -> tuple[Ceiling, ...]:
-    """Paths and images have no version until they run, and a project's needs none until built."""
+    """Find the newest allowed packages for each series and set of requirements.
+
+    Skip paths, images and local projects, whose versions are unknown until they run or build.
+    """
     ceilings = []
     wanted = {_ceiling_key(cell): cell for cell in cells}
     for (series, shared), cell in wanted.items():

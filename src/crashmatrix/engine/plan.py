@@ -40,16 +40,16 @@ Resolve = Callable[[EnvRequest], list[Choice]]
 def plan(
     selection: Selection, options: CellOptions, resolve: Resolve, published: Sequence[Repro] = ()
 ) -> list[Cell]:
-    """Every selected cell, once, in the order of repros and then of environments.
+    """Return every selected cell once, ordered by repro and then by environment.
 
     `published` are the selection's `published_repros`.
     """
     repros, matrix = [*selection.load_repros(), *published], selection.load_matrix()
-    wanted = [
-        (each, chosen)
-        for each in _environments(selection, matrix, repros)
-        if (chosen := [repro for repro in repros if _runs_on(repro, each)])
-    ]
+    wanted = []
+    for selected in _environments(selection, matrix, repros):
+        chosen = [repro for repro in repros if _runs_on(repro, selected)]
+        if chosen:
+            wanted.append((selected, chosen))
     _check_size(sum(_cell_count(repro, options) for _, chosen in wanted for repro in chosen))
 
     choices: dict[Repro, list[tuple[Choice, CellOptions]]] = {repro: [] for repro in repros}
@@ -64,15 +64,16 @@ def plan(
             choices[repro] += [(choice, checked) for choice in own]
     if len(published) > 1:
         choices = with_previous_series(choices, resolve)
-    _check_size(sum(_cell_count(repro, options) * len(each) for repro, each in choices.items()))
+    _check_size(sum(_cell_count(repro, options) * len(pairs) for repro, pairs in choices.items()))
 
     cells: dict[str, Cell] = {}
     keyword = (selection.keyword or "").casefold()
-    for repro, each in choices.items():
-        for cell in (cell for pair in each for cell in cells_of(repro, *pair)):
-            named = not selection.cases or cell.case.name in selection.cases
-            if named and keyword in (identifier := cell.id).casefold():
-                cells.setdefault(identifier, cell)
+    for repro, pairs in choices.items():
+        for choice, cell_options in pairs:
+            for cell in cells_of(repro, choice, cell_options):
+                named = not selection.cases or cell.case.name in selection.cases
+                if named and keyword in (identifier := cell.id).casefold():
+                    cells.setdefault(identifier, cell)
     check_build_requirements(cells.values())
     return list(cells.values())
 
@@ -80,7 +81,7 @@ def plan(
 def published_repros(
     services: Services, selection: Selection, options: CellOptions, versions: Mapping[str, str] = {}
 ) -> list[Repro]:
-    """Fetch the published packages that are selected. One that cannot be has cells that say why.
+    """Fetch the selected published packages. If a fetch fails, the package's cells say why.
 
     `versions` has the release that a requirement meant when the run was pinned.
     """
@@ -113,14 +114,14 @@ def _choices_for_suite(case: Case, usual: list[Choice], resolve: Resolve) -> lis
 def choices_for_project(
     required: str | None, usual: list[Choice], resolve: Resolve
 ) -> list[Choice]:
-    """The series that its tests run on, in place of the usual ones, and one free-threaded."""
+    """Choose the series that a project's `requires-python` allows, plus one free-threaded build."""
     request = usual[0].request
     if request.python is None:  # they are not known
         return usual
     known = {choice.request.python or "": choice for choice in usual}
     if not (series := allowed_series(required, list(known))):
         raise UsageError(f"no released series fits requires-python {required}; give --python")
-    choices = [known.get(each) or resolve(replace(request, python=each))[0] for each in series]
+    choices = [known.get(name) or resolve(replace(request, python=name))[0] for name in series]
     # The newest may come only from another provider, which would have to download or compile it.
     free_threaded: list[Choice] = []
     for name, choice in reversed(list(zip(series, choices, strict=True))):
@@ -136,7 +137,7 @@ def check_build_requirements(cells: Collection[Cell]) -> None:
     if (
         pinned
         and not any(cell.options.builds_sdists for cell in cells)
-        and not any(is_local(each) for cell in cells for each in cell.packages()[0])
+        and not any(any(map(is_local, cell.packages()[0])) for cell in cells)
     ):
         raise UsageError(
             "--build-with: there is no project to build; name yours, as in `--with .`. "
@@ -145,7 +146,7 @@ def check_build_requirements(cells: Collection[Cell]) -> None:
 
 
 def plan_here(services: Services, request: Request) -> list[Cell]:
-    """With what this machine's providers have now. What a range has to do without is told."""
+    """Plan with the releases that this machine's providers have now, and note gaps in ranges."""
     resolver = resolver_for(services, request.selection.load_matrix().providers)
     published = published_repros(services, request.selection, request.options)
     cells = plan(request.selection, request.options, resolver.resolve, published)
@@ -165,12 +166,15 @@ def _environments(selection: Selection, matrix: Matrix, repros: list[Repro]) -> 
         if name not in matrix.sets:
             hint = suggestion(name, matrix.sets)
             raise UsageError(f"{file}: sets: no set is named {name!r}; {hint}")
-    entries = [(name, entry) for name in names for entry in matrix.sets[name]]
+    entries = []
+    for name in names:
+        for entry in matrix.sets[name]:
+            entries.append((name, entry))
     if given or not names:
         # Axis options replace a set's environments, and keep its choice of repros.
         globs = dict.fromkeys(entry.repros for _, entry in entries) or {(): None}
         asked = _selected(given, Path(), selection.for_arch)
-        return [replace(each, repros=glob) for glob in globs for each in asked]
+        return [replace(environment, repros=glob) for glob in globs for environment in asked]
 
     selected = []
     packages = packages_in(entry for _, entry in entries)
@@ -199,11 +203,11 @@ def _selected(entry: MatrixEntry, base: Path, for_arch: Arch | None) -> list[Sel
         if entry.arch and for_arch not in entry.arch:
             return []
         entry = replace(entry, arch=(for_arch,))
-    return [
-        Selected(request, entry.repros, check)
-        for check in entry.check or (Check.NONE,)
-        for request in requests_of(entry, base, check)
-    ]
+    environments = []
+    for check in entry.check or (Check.NONE,):
+        for request in requests_of(entry, base, check):
+            environments.append(Selected(request, entry.repros, check))
+    return environments
 
 
 def _runs_on(repro: Repro, selected: Selected) -> bool:

@@ -43,7 +43,7 @@ Goal = Callable[[Standing], bool]
 
 
 def until(runs: int, *, bugs: int | None = 1) -> Goal:
-    """So many runs in all, or so many that are the bug. A few hangs are always enough."""
+    """Return a goal that is met after `runs` runs, `bugs` runs with the bug, or a few hangs."""
 
     def is_met(standing: Standing) -> bool:
         settled = standing.few_runs and standing.rate.failures >= standing.few_runs
@@ -54,7 +54,7 @@ def until(runs: int, *, bugs: int | None = 1) -> Goal:
 
 
 class Sample(msgspec.Struct, frozen=True, dict=True):
-    """A cell's runs so far, seen with one bug in mind."""
+    """A cell's runs so far, judged against the bug that is sought."""
 
     cell: Cell
     tally: Tally
@@ -70,7 +70,11 @@ class Sample(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def result(self) -> CellResult:
-        """Only of a sample that `was_tried`. A flaky one's command repeats it as often."""
+        """Combine the runs into one result.
+
+        The sample must have been tried. If the result is flaky, its rerun command repeats the cell
+        as often as this sample did.
+        """
         result = judge(self.tally, self.cell.case.expect, self.sought, self.cell.secrets)
         if not result.flaky:
             return result
@@ -80,21 +84,21 @@ class Sample(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def signatures(self) -> list[str]:
-        """Of the runs that are evidence: the result's first."""
+        """List the signatures of the runs that count as evidence, the result's own first."""
         runs = (self.result, *(group.first for group in self.tally.groups))
-        telling = (run for run in runs if evidence(run, self.sought) is not Evidence.NONE)
-        return list(dict.fromkeys(run.signature for run in telling if run.signature))
+        informative = (run for run in runs if evidence(run, self.sought) is not Evidence.NONE)
+        return list(dict.fromkeys(run.signature for run in informative if run.signature))
 
     @property
     def hindrance(self) -> str:
-        """What kept it from being evidence, or from being more."""
+        """Say why the cell gave no evidence, or could not run again."""
         firsts = (group.first for group in self.tally.groups)
         unloaded = (run for run in firsts if evidence(run, self.sought) is Evidence.NONE)
         run = self.tally.obstacle or next(unloaded, self.result)
         return why_no_evidence(run)
 
     def __str__(self) -> str:
-        """Such as "segfault in 3 of 10 runs"."""
+        """Summarize the runs, as in "segfault in 3 of 10 runs"."""
         if self.result.outcome.skipped or not self.standing.runs:
             return self.hindrance
         kind, outcome = evidence(self.result, self.sought), self.result.outcome
@@ -114,7 +118,7 @@ class Sampler:
         jobs: int = 1,
         expect: Callable[[Sequence[Cell]], None] = lambda cells: None,
     ) -> None:
-        """`expect` is told of the cells that are about to run."""
+        """Create a sampler. `expect` is called with the cells that are about to run."""
         self._execute, self._progress, self._jobs, self._expect = execute, progress, jobs, expect
         self.ledger = Ledger()
         self._control_locks: dict[Hashable, threading.Lock] = {}
@@ -125,7 +129,7 @@ class Sampler:
 
     @property
     def cells(self) -> list[Cell]:
-        """All the cells that have run, but for controls."""
+        """List the cells that have run, except controls."""
         return [cell for cell in self.ledger.cells if not cell.case.control]
 
     def measure(self, cell: Cell) -> CellResult:
@@ -168,7 +172,7 @@ class Sampler:
         deadline: float | None = None,
         before_run: Callable[[Cell], Cell | None] = lambda cell: cell,
     ) -> bool:
-        """Add runs to each cell's tally until its goal is met. False if the deadline came first.
+        """Run each cell until its goal is met. Return False if the deadline came first.
 
         No download or hang is waited for beyond the deadline, a `time.monotonic()`. `before_run`
         may give a cell another timeout, or None to leave it out.
@@ -221,7 +225,7 @@ class Sampler:
         """Enter one more run in the ledger, with all the runs that explain or excuse it."""
         for control in cell.controls:
             if (result := self.measure(control)).outcome is not Outcome.PASS:
-                self.ledger.enter(cell, Execution(result=_gated(cell, result)))
+                self.ledger.enter(cell, Execution(result=_blocked_by_control(cell, result)))
                 return
         made: list[tuple[Cell, Execution]] = []
 
@@ -255,8 +259,7 @@ def _detail_for(sample: Sample, whole: Tally) -> Detail:
 
 
 def interleaved(cells: Sequence[Cell], batch_size: int) -> list[Cell]:
-    """Controls first and environments in turn, so that workers seldom wait for the same thing.
-    Each batch of environments is finished before the next, so that the cache can let it go."""
+    """Order cells so that workers seldom wait for the same thing: controls first, then mixed."""
     seen: Counter[object] = Counter()
     batches: dict[object, int] = {}
     ranked: list[tuple[int, int, int, Cell]] = []
@@ -271,7 +274,7 @@ def _is_over(sample: Sample, goal: Goal) -> bool:
     return sample.standing.blocked or goal(sample.standing)
 
 
-def _gated(cell: Cell, control: CellResult) -> CellResult:
+def _blocked_by_control(cell: Cell, control: CellResult) -> CellResult:
     if control.outcome.skipped:
         stop = stop_for(control.outcome, control.message)
     else:
@@ -281,7 +284,7 @@ def _gated(cell: Cell, control: CellResult) -> CellResult:
 
 
 def open_sampler(services: Services, jobs: int = 1) -> Sampler:
-    """One that runs real cells."""
+    """Return a sampler that runs real cells and shows its progress."""
     prefetcher = Prefetcher(services)
     return Sampler(prefetcher.run, services.progress, jobs, prefetcher.expect)
 

@@ -1,1 +1,1 @@
-"""From a cell to its result."""
+"""Prepare a cell, run its program, and turn the report into a result."""

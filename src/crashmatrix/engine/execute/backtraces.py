@@ -58,7 +58,7 @@ def collect(further: FurtherRuns, job: Job, first: JobReport, ending: Ending) ->
 
 
 def native_frames(report: JobReport, ending: Ending) -> Backtrace:
-    """As far as the run itself has them."""
+    """Return the native frames that the report already has, without running anything again."""
     if ending.outcome.is_limit:
         return Backtrace()
     crash = report.crash
@@ -113,8 +113,11 @@ def _python(further: FurtherRuns, job: Job, first: JobReport, ending: Ending) ->
 
 
 def _of_a_finding(further: FurtherRuns, job: Job, first: JobReport, ending: Ending) -> Backtrace:
-    """A sanitizer aborts, so there is a Python stack. And AddressSanitizer can follow a block's
-    history through the interpreter, though too slowly to do so in every run."""
+    """Get the stacks for a sanitizer's finding, by running the program again.
+
+    A sanitizer aborts, so there is a Python stack. AddressSanitizer can also follow a block's
+    history through the interpreter, but too slowly to do so in every run.
+    """
     found = native_frames(first, ending)
     if job.launcher or ending.signal != "SIGABRT" or not found.finding:
         return found
@@ -129,7 +132,7 @@ def _of_a_finding(further: FurtherRuns, job: Job, first: JobReport, ending: Endi
                 found = replace(found, finding=again)
             elif again and any(frame.function for frame in again.frames):
                 continue
-            dumped = (python_stack(each.stderr, each.folder) for each in (first, report))
+            dumped = (python_stack(run.stderr, run.folder) for run in (first, report))
             return replace(found, python_stack=next(filter(None, dumped), ()))
     return found
 

@@ -91,14 +91,14 @@ def observed(
         notes=(*notes, *found.notes),
         stdout=report.stdout,
         stderr=report.stderr
-        + _unless_said(report, sanitizers.report_of(report) if ending.finding else ""),
+        + _unless_in_stderr(report, sanitizers.report_of(report) if ending.finding else ""),
         seconds=round(report.seconds, 4),
     ).with_caveats(*report.caveats, *caveats)
     return with_output_checked(result, job, report)
 
 
-def _unless_said(report: JobReport, text: str) -> str:
-    """It went to a log, or to a test runner's file, if it is not in standard error."""
+def _unless_in_stderr(report: JobReport, text: str) -> str:
+    """Return a sanitizer's report for adding to standard error, or "" if it is there already."""
     return "" if text.partition("\n")[0] in report.stderr else f"{text[:OUTPUT_BYTES_KEPT]}\n"
 
 

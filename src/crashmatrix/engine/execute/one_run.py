@@ -1,4 +1,4 @@
-"""Running a cell's program once. What the run means is for others to say."""
+"""Run a cell's program once. `evidence.py` and `judge.py` decide what the run means."""
 
 import re
 from collections.abc import Collection
@@ -115,7 +115,7 @@ def stopped(cell: Cell, stop: CellStopped, prepared: Prepared | None = None) -> 
     log, half = stop.log, OUTPUT_BYTES_KEPT // 2
     if len(log) > OUTPUT_BYTES_KEPT + 100:
         middle = without_quoted_source(log[half:-half]).splitlines()
-        firsts = (next((e for e in middle if text in e), "") for text in _messages(cell))
+        firsts = (next((line for line in middle if text in line), "") for text in _messages(cell))
         kept = "".join(f"{line[:1000]}\n[...]\n" for line in firsts if line)
         gap = f"\n[... {len(log) - 2 * half:,} bytes left out ...]\n"
         log = log[:half] + gap + kept + log[-half:]
@@ -124,7 +124,7 @@ def stopped(cell: Cell, stop: CellStopped, prepared: Prepared | None = None) -> 
 
 
 def described(cell: Cell, prepared: Prepared) -> CellResult:
-    """A result with all that is known before the program runs."""
+    """Return a result that has only what is known before the program runs."""
     environment = prepared.environment
     request, exact = cell.choice.request, None
     if environment and not (request.image or is_path(request.python or "")):
@@ -279,7 +279,10 @@ def _replaced_execution(blank: CellResult, report: JobReport) -> Execution:
 
 
 def _damage_can_cause(result: CellResult) -> bool:
-    """Damage to native code is noticed when an entry is opened, so few crashes are in doubt."""
+    """Tell whether a damaged cache entry could explain the result.
+
+    Damage to native code is noticed when an entry is opened, so few crashes are in doubt.
+    """
     if result.signal == "SIGABRT" and result.environment:
         # Where later releases exit with status 1, this one aborts if it cannot start.
         return result.environment.release.series == "3.7"
@@ -288,13 +291,13 @@ def _damage_can_cause(result: CellResult) -> bool:
 
 
 def _messages(cell: Cell) -> list[str]:
-    return [each.message for each in cell.case.expect if each.message]
+    return [expectation.message for expectation in cell.case.expect if expectation.message]
 
 
 def _require_modules(result: CellResult, cell: Cell) -> None:
     """An interpreter that came without a part of CPython tells nothing of a bug in that part."""
     missing = _NO_OPTIONAL_MODULE.match(result.message) if result.outcome is Outcome.FAIL else None
-    if missing and not any(each in result.message for each in _messages(cell)):
+    if missing and not any(message in result.message for message in _messages(cell)):
         raise Unsupported(
             f"this interpreter comes without {missing[1]}; try another --provider, such as "
             f"conda-forge or source ({LIMITS_PAGE})",

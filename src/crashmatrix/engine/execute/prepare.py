@@ -44,7 +44,7 @@ _REPORT_BYTES = 32 << 20
 
 
 class Prepared(msgspec.Struct, kw_only=True):
-    """Filled step by step, so that a cell that stops early still says how far it came."""
+    """Facts about a cell, filled in step by step, so that an early stop still reports them."""
 
     environment: Environment | None = None
     packages: dict[str, str] = {}
@@ -77,8 +77,11 @@ def prepare(
     logged: bool = True,
     with_libpython: bool = False,
 ) -> tuple[Runtime, Job]:
-    """Provision and build, or raise `CellStopped`. Each step is noted in `prepared`, and `uses`
-    is told of each cache entry. Unless it is `logged`, a check reports to standard error."""
+    """Install and build all that a cell needs, and return its job, or raise `CellStopped`.
+
+    Each step is noted in `prepared`, and `uses` is called with each cache entry. If `logged` is
+    false, a check reports to standard error.
+    """
     cell = with_sources(services, cell)
     pypi, conda = cell.packages()
     logged = logged and not cell.case.explores
@@ -106,10 +109,15 @@ def prepare(
     prepared.sites = tuple(map(Path, interpreter.facts.venv_packages))
     if conda:
         prepared.conda_prefix = installation.entry
-        everything = {name_of(name): each for name, each in installation.packages.items()}
+        installed = {
+            name_of(name): version_and_build
+            for name, version_and_build in installation.packages.items()
+        }
         named = set(map(name_of, conda))
-        prepared.packages = {name: each[0] for name, each in everything.items() if name in named}
-        prepared.package_builds = {name: " ".join(each) for name, each in everything.items()}
+        prepared.packages = {
+            name: version for name, (version, _) in installed.items() if name in named
+        }
+        prepared.package_builds = {name: " ".join(parts) for name, parts in installed.items()}
 
     packages, copies = PackageSet(executable=installation.executable), {}
     suite, wheels = suite_of(cell), _built(services, interpreter, cell, prepared)
@@ -129,7 +137,9 @@ def prepare(
         is_apart = cell.options.confined or interpreter.runtime.in_container
         contained = cell.options.wheels_only and is_apart
         cflags = CHECK_CFLAGS.get(cell.check, ())
-        natives = tuple(replace(each, cflags=(*cflags, *each.cflags)) for each in cell.case.native)
+        natives = tuple(
+            replace(native, cflags=(*cflags, *native.cflags)) for native in cell.case.native
+        )
         for built in build_all(services, interpreter, packages, cell.repro, natives, contained):
             copies[built.name] = str(built.file)
             uses(built.entry)
@@ -229,7 +239,9 @@ def _files(
     sites, prefix = [packages.site] if packages.site else [], interpreter.installation.entry
     if prefix and cell.packages()[1]:
         sites += prefix.glob("lib/python*/site-packages")
-    installed = {name.partition(".")[0] for site in sites for name in os.listdir(site)}
+    installed: set[str] = set()
+    for site in sites:
+        installed.update(name.partition(".")[0] for name in os.listdir(site))
     for name, is_whole in cell.repro.neighbours.items():
         if name in installed:
             prepared.blind_spots += (f"it got the installed {name}, and not the folder beside it",)
@@ -267,7 +279,7 @@ def _require_python(cell: Cell, version: str) -> None:
 
 
 def _users_variables(cell: Cell, packages: PackageSet) -> dict[str, str]:
-    """With other packages than the user's, a child that starts `python` must get those too."""
+    """Return the user's variables, with PATH leading to the cell's own packages if it has any."""
     if not packages.entry:
         return cell.env
     path = cell.env.get("PATH", os.defpath)
@@ -275,7 +287,7 @@ def _users_variables(cell: Cell, packages: PackageSet) -> dict[str, str]:
 
 
 def _variables(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> dict[str, str]:
-    """Built from nothing: no variable of the harness's own reaches a cell."""
+    """Build the cell's environment variables from scratch, so that none of ours leaks in."""
     base = interpreter.runtime.env | interpreter.installation.env
     folders = [os.path.dirname(packages.executable)]
     if cell.case.console_script:
@@ -286,6 +298,8 @@ def _variables(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> di
     if packages.entry and any(spec.startswith("lib") for spec in cell.packages()[1]):
         env["LD_LIBRARY_PATH"] = f"{interpreter.installation.entry}/lib"
     # cffi compiles as the program runs. Only here, since a variable moves a program's heap.
-    if "cffi" in packages.versions and any(b"cffi" in each for each in cell.repro.files.values()):
+    if "cffi" in packages.versions and any(
+        b"cffi" in content for content in cell.repro.files.values()
+    ):
         env["CPPFLAGS"] = "-g"
     return env | cell.env | without_measuring(cell, packages.versions)

@@ -29,7 +29,10 @@ def without_scratch(text: str, report: JobReport) -> str:
 def redacted(
     result: CellResult, cell: Cell, report: JobReport | None, settings: Settings
 ) -> CellResult:
-    """`report` is the run whose output the result holds; without one, the text is a tool's."""
+    """Remove paths, addresses and secrets from a result.
+
+    `report` is the run whose output the result holds. If it is None, the text is a tool's.
+    """
     # Unlike a cell's program, a build gets the shell's variables.
     secrets = cell.secrets if report else cell.secrets | inherited_secrets()
 

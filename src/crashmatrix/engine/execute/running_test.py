@@ -30,7 +30,7 @@ _WORKER_CRASH = re.compile(r"worker '\w+' crashed while running (['\"])(.+)\1$",
 def running_test(
     further: FurtherRuns, job: Job, first: JobReport, stack: tuple[Frame, ...]
 ) -> str | None:
-    """The test's node id; None if no test was running, or if it is not certain which."""
+    """Return the node id of the test that was running, or None if there was none or in doubt."""
     if not {"pytest", "-mpytest"} & set(job.argv):
         return None
     if log := hook_log_of(first):
@@ -58,7 +58,7 @@ def running_test(
 
 
 def last_started(output: str) -> str | None:
-    """pytest ends a test's line only when it has something more to say."""
+    """Return the test on pytest's last, unfinished line of output, if there is one."""
     line = output.rpartition("\n")[2]
     found = _STARTED.fullmatch(line) or _ENDED.fullmatch(line)
     return found[1] if found else None

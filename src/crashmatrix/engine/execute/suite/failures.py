@@ -35,7 +35,7 @@ class Problems(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def problems_in(session: Session, job: Job, report: JobReport, *, child_crashes: bool) -> Problems:
-    """With `child_crashes`, the crash of a child process fails its test."""
+    """Collect the failures of one start. With `child_crashes`, a child's crash fails its test."""
     failures = {failure.id: failure for failure in _told_by_pytest(session)}
     logs: dict[str, list[Log]] = {}
     for log in report.logs:
@@ -136,7 +136,7 @@ def _failure_of_a_process(fate: Fate, own: JobReport, ending: Ending) -> SuiteFa
         else own.crash and own.crash.last_words
     )
     dumps = (*(log.text for log in own.logs if log.tool == _STACK_LOG), said or "")
-    stack = next(filter(None, (python_stack(each, ".") for each in dumps)), ())
+    stack = next(filter(None, (python_stack(dump, ".") for dump in dumps)), ())
     message = str(found.finding) if found.finding else ending.message
     if fate.hung and step.phase not in (Phase.TEST, Phase.COMMAND):
         message = "it made no progress"
@@ -162,6 +162,6 @@ def _how_it_left(fate: Fate) -> str:
 
 
 def _without_pytest(stack: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    own = takewhile(lambda each: not (each.file or "").startswith(("_pytest/", "pluggy/")), stack)
+    own = takewhile(lambda frame: not (frame.file or "").startswith(("_pytest/", "pluggy/")), stack)
     hooks = ("crashmatrix_unittest.py", "sitecustomize.py")
     return tuple(frame for frame in own if not (frame.file or "").endswith(hooks)) or stack

@@ -222,7 +222,11 @@ class Session:
         self._is_over |= event.pid == self._main or fate.hung or fate.exceeded
         if event.pid == self._main and fate.step.phase is Phase.SESSION:
             # xdist's workers may tell of their broken pipes before its controller's end is seen.
-            self.fates = {pid: e for pid, e in self.fates.items() if e is fate or not e.message}
+            self.fates = {
+                pid: other
+                for pid, other in self.fates.items()
+                if other is fate or not other.message
+            }
 
     def _is_dismissed_worker(self, event: Event) -> bool:
         """A process pool terminates its workers when they are done, or when one has crashed."""

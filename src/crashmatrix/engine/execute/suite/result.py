@@ -170,7 +170,7 @@ def _result_of(result: CellResult, runner: SuiteRunner, options: tuple[str, ...]
     entries = [_entry_of(name, runner) for name in names]
     if runner.is_command and not runner.whole_runs[-1].session.has_runner:
         entries.append(SuiteEntry(f"({Phase.COMMAND})", Outcome.PASS, round(last.seconds, 4)))
-    failures = runner.failures | {f.id: f for f in _of_the_whole(runner, entries)}
+    failures = runner.failures | {failure.id: failure for failure in _of_the_whole(runner, entries)}
     child_crashes = [crash for name, crash in runner.child_crashes.items() if name not in failures]
     restart_failures = [
         failure
@@ -220,7 +220,7 @@ def _name_of(runner: SuiteRunner) -> str:
 
 
 def _imported_extensions(result: CellResult, runner: SuiteRunner) -> tuple[str, ...] | None:
-    """Return None if that is unknown: a test that crashed may have been the one to import them."""
+    """Return the project's extensions that the tests imported, or None if a crash may hide some."""
     imported = runner.whole_runs[-1].session.imported
     if imported is None or any(failure.outcome.is_fatal for failure in runner.failures.values()):
         return None
@@ -283,22 +283,22 @@ def _of_the_whole(runner: SuiteRunner, entries: list[SuiteEntry]) -> Iterator[Su
 
 
 def _obstacle(result: CellResult, runner: SuiteRunner) -> tuple[Outcome, str] | None:
-    """Where no test ran and the project is not to blame, there is no result."""
+    """Return an outcome and a reason if no test ran and the project is not to blame."""
     assert result.tests is not None
     failures = result.tests.failures
-    for each in failures:
-        if not each.outcome.is_fatal and _RAISED_IN_OUR_PLUGIN.search(each.details):
-            return Outcome.ERROR, f"crashmatrix could not follow this pytest: {each.message}"
+    for failure in failures:
+        if not failure.outcome.is_fatal and _RAISED_IN_OUR_PLUGIN.search(failure.details):
+            return Outcome.ERROR, f"crashmatrix could not follow this pytest: {failure.message}"
     if runner.is_command and (obstacle := commands.obstacle(runner, failures)):
         return obstacle
     if result.tests.counts.keys() & {Outcome.PASS, Aside.XFAILED, Aside.XPASSED, Aside.UNCHECKED}:
         return None
     if not failures:
         return Outcome.UNSUPPORTED, "every test was skipped"
-    if any(each.during is Phase.TEST or each.outcome.is_fatal for each in failures):
+    if any(failure.during is Phase.TEST or failure.outcome.is_fatal for failure in failures):
         return None
     message, status = failures[0].message, runner.whole_runs[-1].report.exit_code
-    if all(_lacks_a_package(each, result) for each in failures):
+    if all(_lacks_a_package(failure, result) for failure in failures):
         return Outcome.ERROR, f"no test ran: {message}; {_HOW_TO_ADD}"
     if status == _NO_TESTS and not runner.is_command:
         skipped = Aside.SKIPPED in result.tests.counts
@@ -314,7 +314,7 @@ def _obstacle(result: CellResult, runner: SuiteRunner) -> tuple[Outcome, str] | 
 
 
 def _lacks_a_package(failure: SuiteFailure, result: CellResult) -> bool:
-    """A module that the project's own build left out is the project's failure."""
+    """Tell whether a failure comes from a missing dependency, not from the project's own module."""
     found = _MISSING.search(failure.message) if failure.outcome is Outcome.FAIL else None
     module = (found and found[1]) or ""
     if result.published and module in REMOVED_MODULES:
@@ -327,7 +327,7 @@ def _known_by(result: CellResult, failures: tuple[SuiteFailure, ...]) -> CellRes
     result = replace(result, **{name: getattr(gravest, name) for name in SHARED_FIELDS})
     if not gravest.outcome.is_fatal:
         return replace(
-            result, message=naming_tests([each.id for each in failures], gravest.message)
+            result, message=naming_tests([failure.id for failure in failures], gravest.message)
         )
     is_test = gravest.during is Phase.TEST
     note = f"the test that was running: {gravest.id}" if is_test else f"it was {where_of(gravest)}"
@@ -349,7 +349,9 @@ def _known_by(result: CellResult, failures: tuple[SuiteFailure, ...]) -> CellRes
 def _caveats(result: CellResult, runner: SuiteRunner) -> Iterator[str]:
     assert result.tests is not None
     if left := result.tests.counts.get(Aside.NOT_RUN):
-        reason = next(e.reason for e in result.tests.results if e.outcome == Aside.NOT_RUN)
+        reason = next(
+            entry.reason for entry in result.tests.results if entry.outcome == Aside.NOT_RUN
+        )
         yield f"{counted(left, 'test')} did not run: {reason or runner.why_not_run}"
     if result.extensions and result.imported_extensions == ():
         names = listed(result.extensions, 3)
@@ -376,7 +378,7 @@ def _caveats(result: CellResult, runner: SuiteRunner) -> Iterator[str]:
             f"no run of the whole suite reached its end, so {tests} ran only after a restart, "
             "and a crash at exit would go unseen"
         )
-    if any(_lacks_a_package(each, result) for each in result.tests.failures):
+    if any(_lacks_a_package(failure, result) for failure in result.tests.failures):
         yield f"a module is missing; {_HOW_TO_ADD}"
     if any(word.startswith(("--junitxml", "--junit-xml")) for word in result.tests.options):
         yield (

@@ -184,7 +184,7 @@ class SuiteRunner:
         return configured.maxfail if configured else 0
 
     def _has_reached_maxfail(self) -> bool:
-        """A crash counts as a failure for `-x` and `--maxfail`."""
+        """Tell whether `-x` or `--maxfail` would stop now. A crash counts as a failure."""
         return 0 < self._maxfail() <= len(self.failures)
 
     def _is_nothing_left_to_learn(self) -> bool:
@@ -237,7 +237,9 @@ class SuiteRunner:
         tests = left[: max(_FEW_TESTS, _CRASHES_PER_RESTART * tests_per_crash)]
         needed = set(map(file_of, tests))
         # To pytest 7, a package's `__init__.py` stands for all its files.
-        unneeded = {f for f in map(file_of, self.plan) if not f.endswith("__init__.py")} - needed
+        unneeded = {
+            file for file in map(file_of, self.plan) if not file.endswith("__init__.py")
+        } - needed
         return replace(
             self._wishes,
             only=tuple(tests),
@@ -267,7 +269,7 @@ class SuiteRunner:
         self.restart_failures = failures | self.restart_failures
 
     def _finish_in_pieces(self) -> None:
-        """No whole run reaches the end, so take what a search can tell of the other tests."""
+        """Get the remaining tests' results from a search, since no whole run reaches the end."""
         self._search(keep_state=False)
         self.why_not_run = "each run of the whole suite crashed before it"
         for name, ending in self._search_endings.items():

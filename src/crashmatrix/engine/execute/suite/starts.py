@@ -53,7 +53,10 @@ class Starter:
         child_crashes: bool,
         is_command: bool = False,
     ) -> None:
-        """`arguments` are the user's own for pytest. They are the last words of the job's."""
+        """Prepare to start a suite.
+
+        `arguments` are the user's for pytest, and end the job's argv.
+        """
         # A test that is parametrized over a set must get the same id in each start. The next run
         # has another seed, as it would by hand.
         seed = str(random.SystemRandom().randrange(10**9, 2**32))
