@@ -144,7 +144,7 @@ def test_ubuntu_keeps_arm64_on_another_mirror(tmp_path, monkeypatch, ports_have_
         mirror.answers["/.*/dists/noble/Release"] = release.encode()
         if ports_have_it:
             mirror.answers["/ports/dists/noble/main/binary-arm64/Packages"] = index
-        own = debian.Repository(f"[trusted=yes] {mirror.address}/ubuntu", "noble", "main")
+        own = debian.AptRepository(f"[trusted=yes] {mirror.address}/ubuntu", "noble", "main")
         monkeypatch.setattr(debian, "distribution", lambda: ("ubuntu", "noble"))
         monkeypatch.setattr(debian, "repositories", lambda services: [own])
         monkeypatch.setattr(debian, "UBUNTU_PORTS", f"[trusted=yes] {mirror.address}/ports")

@@ -180,7 +180,7 @@ def test_a_mirror_setting_that_is_no_address(opened, apt, monkeypatch):
 
 @pytest.mark.skipif(debian.distribution() is None, reason="needs apt")
 def test_apt_tells_a_missing_or_unsigned_suite_from_an_outage(opened, mirror, monkeypatch):
-    repository = debian.Repository(f"{mirror.address}/debian/", "own", "main")
+    repository = debian.AptRepository(f"{mirror.address}/debian/", "own", "main")
     monkeypatch.setattr(debian, "repositories", lambda services: [repository])
     mirror.answers["/debian/dists/unsigned/Release"] = b"Suite: unsigned\n"
     mirror.answers["/debian/dists/down/.*"] = 503

@@ -29,7 +29,7 @@ class _Solution(msgspec.Struct, frozen=True):
 
 
 def builds_of(services: Services, name: str, arch: Arch) -> list[Package]:
-    """Every build of a package, the most recent rebuild of each version first."""
+    """List every build of a package, the most recent rebuild of each version first."""
     return services.listings.get(
         f"conda-forge's list of {name} for {arch}",
         services.settings.conda_channel,
@@ -39,7 +39,7 @@ def builds_of(services: Services, name: str, arch: Arch) -> list[Package]:
 
 
 def solved_prefix(services: Services, what: str, specs: Sequence[str], arch: Arch) -> CacheEntry:
-    """A prefix of the newest packages that fit: it follows the channel, an hour behind at most."""
+    """Return a prefix of the newest packages that fit, as the channel was at most an hour ago."""
 
     def solve() -> _Solution:
         try:
@@ -64,7 +64,7 @@ def solved_prefix(services: Services, what: str, specs: Sequence[str], arch: Arc
 
 
 def python(services: Services, what: str, specs: Sequence[str], arch: Arch) -> CacheEntry:
-    """The first of these builds that can be solved, as a lean prefix."""
+    """Install the first of the specs that can be solved, as a lean Python prefix."""
 
     def make(folder: Path) -> dict[str, Any]:
         from crashmatrix.store.channels import conda_python
@@ -90,7 +90,7 @@ def tools(
     finish: Callable[[Path], None] | None = None,
     arch: Arch | None = None,
 ) -> Path:
-    """Programs for the harness's own use."""
+    """Install programs for crashmatrix's own use, and return their prefix."""
 
     def make(folder: Path) -> dict[str, Any]:
         from crashmatrix.store.lean.shared_files import slim
@@ -119,7 +119,7 @@ def _inputs(services: Services, specs: object, arch: Arch) -> object:
 
 
 def _listed(packages: Sequence[Package]) -> dict[str, Any]:
-    return {"packages": {each.name: (each.version, each.build) for each in packages}}
+    return {"packages": {package.name: (package.version, package.build) for package in packages}}
 
 
 def _client(services: Services) -> "RattlerClient":

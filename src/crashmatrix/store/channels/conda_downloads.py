@@ -55,7 +55,7 @@ def check_may_fetch(services: Services, name: str) -> None:
 
 @contextmanager
 def cache_layers(services: Services, packages: Iterable[Package]) -> Iterator[list[Path]]:
-    """For installing these packages. Only one install fetches each."""
+    """Yield py-rattler's cache folders for one install. Only one install fetches each package."""
     store = services.store
     names = [package.folder for package in packages]
     with ExitStack() as held:
@@ -84,7 +84,7 @@ def cache_layers(services: Services, packages: Iterable[Package]) -> Iterator[li
 
 @contextmanager
 def no_cache(services: Services) -> Iterator[list[Path]]:
-    """For a prefix that is made once, and is to have the only copy of its files."""
+    """Yield a temporary cache folder, for a prefix that should hold the only copy of its files."""
     with services.store.scratch() as own:
         yield [own]
 
@@ -95,8 +95,11 @@ def missing(services: Services, packages: Iterable[Package]) -> list[Package]:
 
 
 def _looks_whole(unpacked: Path) -> bool:
-    """Its files are hard-linked into prefixes, and damaged with them. Checking their hashes would
-    take as long as fetching them, so this goes by their sizes and times."""
+    """Tell whether an unpacked package is undamaged, by its files' sizes and times.
+
+    The files are hard-linked into prefixes, and so are damaged with them. Checking hashes would
+    take as long as fetching the package again.
+    """
     try:
         unpacked_at = unpacked.stat().st_mtime
         for file in msgspec.json.decode((unpacked / "info/paths.json").read_bytes())["paths"]:

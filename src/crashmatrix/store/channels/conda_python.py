@@ -29,18 +29,23 @@ _DOWNLOADS_AT_ONCE = 4
 
 def make(store: Store, unpack: Unpack, archives: Sequence[Archive], prefix: Path) -> list[str]:
     """Fill `prefix`, and return the names of the entries that it now needs."""
-    own = [each for each in archives if each.package.name == "python"]
-    others = [each for each in archives if each.package.name not in ("python", "libpython")]
-    groups = [[each] for each in others if each.package.name not in _KEPT_TOGETHER]
-    groups += filter(None, [[each for each in others if each.package.name in _KEPT_TOGETHER]])
+    own = [archive for archive in archives if archive.package.name == "python"]
+    others = [
+        archive for archive in archives if archive.package.name not in ("python", "libpython")
+    ]
+    groups = [[archive] for archive in others if archive.package.name not in _KEPT_TOGETHER]
+    kept_together = [archive for archive in others if archive.package.name in _KEPT_TOGETHER]
+    if kept_together:
+        groups.append(kept_together)
 
     def fill_own() -> None:
         placeholders = _unpack_all(unpack, own, prefix)
         if (prefix / "bin/python3").stat().st_size >= _SMALLEST_WHOLE_INTERPRETER:
-            for path in (path for pattern in _LIBPYTHON for path in prefix.glob(pattern)):
-                path.unlink()
+            for pattern in _LIBPYTHON:
+                for path in prefix.glob(pattern):
+                    path.unlink()
         else:
-            apart = [each for each in archives if each.package.name == "libpython"]
+            apart = [archive for archive in archives if archive.package.name == "libpython"]
             _unpack_all(unpack, apart, prefix, placeholders)
         slim(store.cache_dir, prefix, placeholders.fill)
 
@@ -60,7 +65,9 @@ def _library(store: Store, unpack: Unpack, archives: list[Archive]) -> CacheEntr
         slim(store.cache_dir, folder, _unpack_all(unpack, archives, folder).fill)
 
     return store.get(
-        "libraries", sorted((a.package.spec, a.platform, a.sha256) for a in archives), fill
+        "libraries",
+        sorted((archive.package.spec, archive.platform, archive.sha256) for archive in archives),
+        fill,
     )
 
 
@@ -77,8 +84,11 @@ def _unpack_all(
 
 
 def _link(source: str, target: str, depth: int) -> None:
-    """Programs and libraries find each other from where they are, so they get hard links. A folder
-    of data, such as thousands of terminal descriptions, gets one symbolic link."""
+    """Link a library's files into a prefix.
+
+    Programs and libraries find each other by relative paths, so they get hard links. A folder of
+    data, such as thousands of terminal descriptions, gets one symbolic link.
+    """
     for item in os.scandir(source):
         place = f"{target}/{item.name}"
         if item.is_dir(follow_symlinks=False):

@@ -30,7 +30,7 @@ _EXTRACT = (
 )
 
 
-class Repository(msgspec.Struct, frozen=True):
+class AptRepository(msgspec.Struct, frozen=True):
     uri: str
     suite: str
     component: str
@@ -38,7 +38,7 @@ class Repository(msgspec.Struct, frozen=True):
 
 @cache
 def distribution() -> tuple[str, str] | None:
-    """Such as ("debian", "bookworm"); None where there is no apt."""
+    """Return the system and its codename, such as ("debian", "bookworm"), or None without apt."""
     if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
         return None
     system = platform.freedesktop_os_release()
@@ -46,10 +46,10 @@ def distribution() -> tuple[str, str] | None:
     return ("ubuntu" if "UBUNTU_CODENAME" in system else "debian", codename) if codename else None
 
 
-def repositories(services: Services) -> list[Repository]:
+def repositories(services: Services) -> list[AptRepository]:
     """The machine's sources for its own release, without those of third parties."""
 
-    def read() -> list[Repository]:
+    def read() -> list[AptRepository]:
         if (found := distribution()) is None:
             raise Unavailable("this machine is not Debian or Ubuntu")
         report = services.run_tool(
@@ -58,10 +58,10 @@ def repositories(services: Services) -> list[Repository]:
         )
         suites = [found[1] + suffix for suffix in ("", "-updates", "-security")]
         rows = (line.split() for line in dict.fromkeys(report.stdout.splitlines()))
-        listed = [Repository(*row) for row in rows if len(row) == 3 and row[1] in suites]
-        official = {each.uri for each in listed if each.suite != found[1]}
-        listed = [each for each in listed if each.uri in official] or listed
-        if not (own := [each for each in listed if each.component in ("main", "universe")]):
+        listed = [AptRepository(*row) for row in rows if len(row) == 3 and row[1] in suites]
+        official = {source.uri for source in listed if source.suite != found[1]}
+        listed = [source for source in listed if source.uri in official] or listed
+        if not (own := [source for source in listed if source.component in ("main", "universe")]):
             raise Unavailable(f"apt has no source for {found[1]}; add one and `apt-get update`")
         return own
 
@@ -69,7 +69,7 @@ def repositories(services: Services) -> list[Repository]:
 
 
 def main_mirror(services: Services) -> str:
-    return min(repositories(services), key=lambda each: "-" in each.suite).uri
+    return min(repositories(services), key=lambda source: "-" in source.suite).uri
 
 
 def is_not_found(log: str) -> bool:
@@ -143,14 +143,15 @@ class Apt:
 
 
 def packages_for(services: Services, arch: Arch) -> Apt:
-    """Raises `Unavailable` if no mirror has this architecture, so that another way is tried."""
+    """Return an apt for an architecture. Raise `Unavailable` if no mirror has its packages."""
 
     def find() -> Apt:
         # Ubuntu keeps arm64 apart, though a mirror of one's own may hold both.
         has_ports = arch is Arch.AARCH64 and (distribution() or ("",))[0] == "ubuntu"
         for mirror in (None, UBUNTU_PORTS) if has_ports else (None,):
             lines = (
-                f"deb {mirror or e.uri} {e.suite} {e.component}" for e in repositories(services)
+                f"deb {mirror or source.uri} {source.suite} {source.component}"
+                for source in repositories(services)
             )
             apt = Apt(services, arch, list(dict.fromkeys(lines)))
             try:
@@ -177,17 +178,17 @@ def unpack(
 
 
 def extract(services: Services, archives: Sequence[Path], root: Path) -> None:
-    """With a merged /usr, as on the real system, though some packages still ship /lib."""
+    """Unpack .deb files into a root with a merged /usr, though some still ship /lib."""
 
-    def one(archive: Path) -> tuple[Path, JobReport]:
+    def extract_one(archive: Path) -> tuple[Path, JobReport]:
         return archive, services.run_tool("bash", "-c", _EXTRACT, "bash", archive, root)
 
     for name in ("bin", "lib", "lib64", "sbin"):
         (root / "usr" / name).mkdir(parents=True, exist_ok=True)
         if not (root / name).is_symlink():
             (root / name).symlink_to(f"usr/{name}")
-    largest_first = sorted(archives, key=lambda each: -each.stat().st_size)
-    for archive, report in list(in_threads(one, largest_first, usable_cores())):
+    largest_first = sorted(archives, key=lambda archive: -archive.stat().st_size)
+    for archive, report in list(in_threads(extract_one, largest_first, usable_cores())):
         if not report.ok:
             raise HarnessError(f"cannot unpack {archive.name}", report.output)
 
@@ -208,9 +209,10 @@ def _downloaded(
 
 
 def keep_links_inside(root: Path) -> None:
-    """An absolute link in an unpacked package would lead to the host's own files."""
+    """Make absolute links relative to `root`, so that none leads to the host's own files."""
     for folder, folders, files in os.walk(root):
-        for link in (Path(folder, name) for name in folders + files):
+        for name in folders + files:
+            link = Path(folder, name)
             if link.is_symlink() and (target := os.readlink(link)).startswith("/"):
                 link.unlink()
                 link.symlink_to(os.path.relpath(f"{root}{target}", folder))

@@ -34,7 +34,7 @@ def suites() -> tuple[str, ...]:
 
 
 def packages(services: Services, suite: str) -> list[SourcePackage]:
-    """Python and its libraries. There are none in a suite that is missing or cannot be verified."""
+    """List a suite's sources of Python and its libraries; none if apt cannot find or verify it."""
 
     def fetch() -> list[SourcePackage]:
         query = ("indextargets", "--format", "$(FILENAME)", "Identifier: Sources")
@@ -48,7 +48,10 @@ def packages(services: Services, suite: str) -> list[SourcePackage]:
             services.progress.note(f"leaving out {suite}: apt cannot find it or verify it")
             return []
         # `apt-cache showsrc` would read the whole index once for each name.
-        return [each for index in indexes for each in parse(Path(index).read_bytes(), suite)]
+        found = []
+        for index in indexes:
+            found += parse(Path(index).read_bytes(), suite)
+        return found
 
     what = f"apt's list of source packages in {suite}"
     return services.listings.get(what, debian.distribution(), list[SourcePackage], fetch)
@@ -62,7 +65,7 @@ def parse(index: bytes, suite: str) -> list[SourcePackage]:
 
 
 def download(services: Services, package: SourcePackage, path: Path) -> None:
-    """Only the upstream tarball: none of the distribution's patches."""
+    """Download a source package's upstream tarball, without the distribution's patches."""
     with services.store.scratch() as folder:
         _apt(services, package.suite).run(
             *("apt-get", "source", "--download-only", "--tar-only", "--only-source"),

@@ -38,7 +38,7 @@ class Unreachable(Outage):
 
 
 def page(settings: Settings, address: str, what: str, accept: str = "*/*", **options: Any) -> str:
-    """`options` are further arguments for `requests.get`."""
+    """Fetch a page as text. `options` are further arguments for `requests.get`."""
     content = bytearray()
     for chunk in _chunks(settings, address, what, accept, **options):
         content += chunk
@@ -61,7 +61,7 @@ def download(
 def _chunks(
     settings: Settings, address: str, what: str, accept: str = "*/*", **options: Any
 ) -> Iterator[bytes]:
-    """Failures speak of `what`, since an address can name a private mirror or hold a password."""
+    """Yield a download in chunks. Errors name `what`, since an address may hold a secret."""
     if settings.offline:
         raise Outage(f"the cache does not hold {what}, and --offline forbids fetching")
     import requests

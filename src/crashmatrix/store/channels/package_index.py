@@ -74,7 +74,7 @@ class Distribution(msgspec.Struct, frozen=True):
 
 
 def distributions_of(services: Services, sources: PackageSources, name: str) -> list[Distribution]:
-    """Wheels and source distributions. `name` is in canonical form."""
+    """List a package's wheels and source distributions. `name` must be in canonical form."""
     what = f"the releases of {name}"
 
     def fetch() -> list[_File]:
@@ -145,7 +145,7 @@ def download(
 def _download_file(
     services: Services, sources: PackageSources, url: str, path: Path, max_bytes: int
 ) -> None:
-    """Only an index's own server gets its credentials."""
+    """Download a file. Send an index's credentials only if the file is on that index's server."""
     indexes = (*sources.indexes, *sources.find_links)
     own = next((index for index in indexes if _server(index.url) == _server(url)), None)
     options = index_access.request_options(services, sources, own or Index(url=url, origin=""))
@@ -277,7 +277,10 @@ def _fetch(services: Services, sources: PackageSources, name: str) -> list[_File
         files += _read(services, sources, index, name)
         if files and sources.strategy == "first-index":
             break
-    for index in (*sources.local_indexes, *(replace(i, flat=True) for i in sources.find_links)):
+    for index in (
+        *sources.local_indexes,
+        *(replace(link, flat=True) for link in sources.find_links),
+    ):
         files += _read(services, sources, index, name)
     # Of two copies of a file, keep the one about which its index tells more.
     files.sort(key=lambda file: (file.upload_time is not None, file.requires_python is not None))

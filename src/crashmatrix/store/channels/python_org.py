@@ -17,7 +17,7 @@ _TARBALL = re.compile(r"""Python-(3\.\d+\.\d+(?:(?:a|b|rc)\d+)?)\.tar\.xz["']"""
 
 
 def mirror() -> str | None:
-    """None where the user has switched it off."""
+    """Return the address of python.org or its mirror, or None if the user has switched it off."""
     setting = os.environ.get("CRASHMATRIX_PYTHON_MIRROR", "").strip() or _DEFAULT
     if setting.lower() == "none":
         return None
@@ -32,16 +32,16 @@ def releases(services: Services) -> list[Version]:
         folders = sorted({Version(name) for name in _FOLDER.findall(index)})
         if not folders:
             raise Outage(f"cannot fetch {what}: the page names no release")
-        folders = [each for each in folders if each >= OLDEST_SUPPORTED]
+        folders = [folder for folder in folders if folder >= OLDEST_SUPPORTED]
         # A folder appears with its first pre-release, so the newest of a series may hold no more.
-        newest = {each.minor: each for each in folders}.values()
-        return [
-            name
-            for each in folders
-            for name in (
-                _in_folder(services, each) if each in newest or not each.micro else [str(each)]
-            )
-        ]
+        newest = {folder.minor: folder for folder in folders}.values()
+        names = []
+        for folder in folders:
+            if folder in newest or not folder.micro:
+                names += _in_folder(services, folder)
+            else:
+                names.append(str(folder))
+        return names
 
     what = "python.org's list of releases"
     if mirror() is None:

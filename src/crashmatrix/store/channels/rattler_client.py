@@ -48,13 +48,19 @@ class RattlerClient:
         )
 
     def search(self, name: str, platform: str) -> list[Package]:
-        """Without builds that lack their other half, such as a `python` whose `libpython` has not
-        reached the mirror."""
+        """List a package's builds, except those that pin a build which the channel lacks.
+
+        For example, a `python` may reach a mirror before its `libpython` does.
+        """
         records = self._query([name], platform)
-        halves = {need for record in records for need in record.depends if _pins_a_build(need)}
-        found = self._query(sorted({need.split()[0] for need in halves}), platform)
-        present = {(p.name, p.version, p.build) for p in map(_package, found)}
-        absent = {need for need in halves if tuple(need.replace("==", "").split()) not in present}
+        pinned: set[str] = set()
+        for record in records:
+            pinned.update(filter(_pins_a_build, record.depends))
+        found = self._query(sorted({need.split()[0] for need in pinned}), platform)
+        present = {
+            (package.name, package.version, package.build) for package in map(_package, found)
+        }
+        absent = {need for need in pinned if tuple(need.replace("==", "").split()) not in present}
         records = [record for record in records if absent.isdisjoint(record.depends)]
         records.sort(key=lambda record: (record.build_number, str(record.build)), reverse=True)
         # A build may be there in both of conda's formats.
@@ -65,13 +71,15 @@ class RattlerClient:
         return tuple(sorted(packages, key=lambda package: package.name))
 
     def archives(self, alternatives: Sequence[str], platform: str) -> list[Archive]:
-        """For the first of these specs that can be solved."""
+        """Return the archives for the first of the alternative specs that can be solved."""
         for spec in alternatives[:-1]:
             with suppress(Unsupported):
                 return self.archives([spec], platform)
         return [
-            Archive(package=_package(each), platform=platform, url=each.url, sha256=each.sha256)
-            for each in self._solve(alternatives[-1:], platform)
+            Archive(
+                package=_package(record), platform=platform, url=record.url, sha256=record.sha256
+            )
+            for record in self._solve(alternatives[-1:], platform)
         ]
 
     def unpack(self, archive: Archive, folder: Path) -> None:
@@ -114,7 +122,10 @@ class RattlerClient:
             found = self._wait_for(
                 self._gateway.query(self._channels, _subdirs(platform), names, recursive=False)
             )
-        return [record for source in found for record in source]
+        records: list[rattler.RepoDataRecord] = []
+        for source in found:
+            records += source
+        return records
 
     def _solve(self, specs: Sequence[str], platform: str) -> list[rattler.RepoDataRecord]:
         try:
@@ -132,14 +143,14 @@ class RattlerClient:
             raise Unsupported("the packages conflict", without_addresses(str(error))) from error
 
     def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
-        """In a thread of its own, since the caller's may have an event loop running."""
+        """Run a coroutine in a new thread, since the caller's may have an event loop running."""
         watched = _unless_stalled(work, self._services.settings.network_timeout)
         (answer,) = in_threads(asyncio.run, [watched], jobs=1)
         return answer
 
 
 def _new_client() -> rattler.Client:
-    """With no timeout of its own, which would bound a whole transfer, however well it goes."""
+    """Create a client with no timeout, since py-rattler's would also cut off a healthy transfer."""
     try:
         with suppress(exceptions.AuthenticationStorageError):  # no home, and so no logins
             return rattler.Client.default_client(max_retries=1)
@@ -159,12 +170,15 @@ async def _unless_stalled(work: Coroutine[Any, Any, T], seconds: int) -> T:
 
 
 def _activity() -> object:
-    """py-rattler tells nothing of a transfer, but its threads sleep for as long as no data come."""
+    """Return a value that changes while a transfer makes progress.
+
+    py-rattler reports no progress, but its threads sleep for as long as no data come.
+    """
     statuses = []
     for thread in Path("/proc/self/task").iterdir():
         with suppress(OSError):
             statuses.append((thread / "status").read_text(errors="replace"))
-    own = "".join(each for each in statuses if each.startswith("Name:\ttokio"))
+    own = "".join(status for status in statuses if status.startswith("Name:\ttokio"))
     return object() if "(running)" in own else re.findall(r"ctxt_switches:\s*(\d+)", own)
 
 
@@ -185,7 +199,11 @@ def _virtual_packages(platform: str) -> list[rattler.GenericVirtualPackage]:
     versions = {"__unix": "0", "__linux": "5.10", "__glibc": GUEST_GLIBC, "_python_rc": "1"}
     if platform == subdir(host_arch()):
         detected = (package.into_generic() for package in rattler.VirtualPackage.detect())
-        versions |= {p.name.normalized: str(p.version) for p in detected if "glibc" in str(p.name)}
+        versions |= {
+            package.name.normalized: str(package.version)
+            for package in detected
+            if "glibc" in str(package.name)
+        }
     return [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")

@@ -71,7 +71,9 @@ def failure(stderr: str) -> CellStopped:
     log = without_addresses(stderr)
     lines = [line.strip(MARGIN) for line in log.splitlines()]
     told = [line for line in lines if line and not line.startswith(("Using ", "Resolved "))]
-    start = next((n for n, line in enumerate(told) if re.match("error|No sol|Failed", line)), 0)
+    start = next(
+        (index for index, line in enumerate(told) if re.match("error|No sol|Failed", line)), 0
+    )
     reason = " ".join(told[start : start + 3]).removeprefix("error: ")[:400]
     if "No space left" in log:
         return HarnessError("the disk that holds the cache is full", log)

@@ -74,7 +74,9 @@ class UvPip:
         while True:
             files = dict(empty_wheel(name, "0+stand.in") for name in sorted(undecided))
             stand_ins = dict(zip(sorted(undecided), files, strict=True))
-            files["overrides.txt"] = _lines([f"{n} @ ./{file}" for n, file in stand_ins.items()])
+            files["overrides.txt"] = _lines(
+                [f"{name} @ ./{file}" for name, file in stand_ins.items()]
+            )
             overrides = {
                 "UV_OVERRIDE": f"{os.environ.get('UV_OVERRIDE', '')} overrides.txt".strip()
             }
@@ -187,7 +189,9 @@ class UvPip:
     def _project(self, assigned: Sequence[Assignment]) -> dict[str, Any]:
         """Return a pyproject.toml, which is the only way to tie a package to an index."""
         sources = {entry.package: {"index": entry.index} for entry in assigned}
-        used = [i for i in self._sources.indexes if {"index": i.name} in sources.values()]
+        used = [
+            index for index in self._sources.indexes if {"index": index.name} in sources.values()
+        ]
         indexes = [_index_table(index) | {"explicit": True} for index in used]
         return {
             "project": {"name": "crashmatrix-cell", "version": "0", "dependencies": list(sources)},
