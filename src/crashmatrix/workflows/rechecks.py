@@ -49,7 +49,10 @@ def rechecks_of(
             sampler.ledger.enter(cell, Execution(result=result))
 
     def recheck_package(package: str) -> list[Recheck]:
-        return [found for sides in by_package[package] for found in recheck(sides)]
+        of_package = []
+        for sides in by_package[package]:
+            of_package += recheck(sides)
+        return of_package
 
     rechecks = []
     for found in in_threads(recheck_package, list(by_package), jobs):

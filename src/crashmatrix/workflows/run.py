@@ -55,7 +55,10 @@ class RunRequest(Request, frozen=True, kw_only=True):
 
     @classmethod
     def _with_tests(cls, selection: Selection, keywords: Keywords) -> Selection:
-        """Only if it is asked for: to `run`, any folder is a folder of repros."""
+        """Select a project's tests, if the options ask for them.
+
+        Otherwise a folder holds repros.
+        """
         suite = suite_request(keywords)
         selection = replace(selection, wheels=_wheel_folder(keywords))
         packages = tuple(dict.fromkeys(map(checked_package, keywords.texts("package"))))
@@ -83,7 +86,7 @@ class RunRequest(Request, frozen=True, kw_only=True):
         return replace(selection, paths=paths, entry=entry, suite=suite)
 
     def recorded(self) -> Self:
-        """A run that is given a name is one to keep."""
+        """Return the request with a results folder. A run that has a name is always recorded."""
         return (
             replace(self, results=self.results or RESULTS) if self.name else Request.recorded(self)
         )
@@ -111,7 +114,7 @@ class Finished(msgspec.Struct, frozen=True):
 
 
 def list_cells(request: RunRequest, progress: Progress, pins_file: Path | None) -> list[Cell]:
-    """The cells that `run_cells` would run. What floating versions mean now goes to `pins_file`."""
+    """List the cells that `run_cells` would run, and pin floating versions in `pins_file`."""
     from crashmatrix.engine.pins import pin, write_pins
     from crashmatrix.engine.plan import plan_here
 
@@ -128,7 +131,7 @@ def _whole(cell: CellResult) -> CellResult:
 
 
 def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> Finished:
-    """The cells come in the plan's order. Of each, only what `keep` returns is held in memory."""
+    """Run the cells, and return results in the plan's order, each as `keep` has trimmed it."""
     if request.results is None and (request.name or request.resume):
         raise UsageError("--name and --resume are about a recorded run; give --results too")
     pins = None
@@ -211,7 +214,7 @@ def _tell_needs(cell: Cell, progress: Progress) -> None:
 def _start(
     request: RunRequest, folder: Path, header: Header, progress: Progress
 ) -> tuple[RunWriter, list[CellResult]]:
-    """The file to write, and the cells that it has already."""
+    """Open the results file. Return its writer, and the results that a resumed run already has."""
     reason = "there is no unfinished run of these cells and files"
     for name, path, earlier in earlier_runs(folder, request.name) if request.resume else ():
         changed = changed_inputs(earlier, header)

@@ -45,7 +45,7 @@ def header_of(
 
 
 def _without_secrets(options: CellOptions) -> CellOptions:
-    """The digest is stored, and a weak password could be guessed from it."""
+    """Remove secrets from the options, since a weak one could be guessed from their digest."""
     env = tuple((name, value) for name, value in options.env if not is_secret(name, value))
     secrets = Secrets.of_variables(dict(options.env))
     env = tuple((name, secrets.hide(value)) for name, value in env)
@@ -58,20 +58,22 @@ def _contents(cells: list[Cell]) -> tuple[object, object]:
 
 
 def _cases_of(repro: Repro) -> object:
-    """A published package goes by its release: where the cache keeps it differs between shards."""
+    """Return what identifies a repro's cases. A published one's cache path differs by shard."""
     case = repro.cases[0]
     return (case.run, case.suite.published) if case.suite and case.suite.published else repro.cases
 
 
 def _sources(services: Services, cells: list[Cell]) -> dict[str, str]:
-    """A digest of each project and interpreter of the user's, which an id names only by path."""
-    required = {each for cell in cells for each in cell.packages()[0]}
+    """Digest each of the user's projects and interpreters, which a cell's id names only by path."""
+    required: set[str] = set()
+    for cell in cells:
+        required.update(cell.packages()[0])
     found = {}
     for cell in cells:
         if (suite := cell.case.suite) and suite.published:
             found[f"the release of {cell.repro.name}"] = suite.version
             required.difference_update(cell.repro.dependencies)
-    projects = {str(replace(each, extras=())) for each in local_projects(required)}
+    projects = {str(replace(project, extras=())) for project in local_projects(required)}
     choices = {cell.choice for cell in cells if not cell.choice.request.image}
     pythons = {choice.release for choice in choices if is_path(choice.release)}
     for named in sorted(projects | pythons):

@@ -42,13 +42,13 @@ def survey_here(progress: Progress) -> Seen:
 
 
 def _pythons(required: str | None, progress: Progress) -> tuple[str, ...]:
-    """Those that `test` would choose. With no upper limit, the newest is whatever is `latest`."""
+    """Return the Pythons that `test` would choose, with `latest` if there is no upper limit."""
     series = allowed_series(required, _KNOWN_SERIES)
     with suppress(CellStopped), open_services(Settings.from_environment(), progress) as services:
         resolve = resolver_for(services).resolve
         choices = choices_for_project(required, resolve(EnvRequest()), resolve)
-        series = [each.request.python for each in choices if each.request.python] or series
+        series = [choice.request.python for choice in choices if choice.request.python] or series
     if not python_matches(required or "", "3.999"):
         return tuple(series)
-    plain = [each for each in series if not each.endswith("t")]
+    plain = [name for name in series if not name.endswith("t")]
     return *plain[:-1], "latest", *series[len(plain) :]

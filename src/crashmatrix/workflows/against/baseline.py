@@ -24,12 +24,18 @@ from crashmatrix.store.services import Services
 
 
 class Baseline:
-    """What changes is the user's project or CPython checkout, and the repros stay as they are in
-    the working tree. Only where there is neither are the repros themselves those of the commit."""
+    """Makes the variant of each cell that runs at the commit.
+
+    The user's project or CPython checkout goes back to the commit, and the repros stay as in the
+    working tree. If there is no such checkout, the repros go back instead.
+    """
 
     def __init__(self, services: Services, cells: Sequence[Cell], revision: str) -> None:
         self._services, self.revision = services, revision
-        self._varied = self._in_one_repository({each for c in cells for each in _checkouts(c)})
+        folders: set[Path] = set()
+        for cell in cells:
+            folders.update(_checkouts(cell))
+        self._varied = self._in_one_repository(folders)
         first = cells[0].repro.path if cells else Path.cwd()
         self._folder = min(self._varied, default=first if first.is_dir() else first.parent)
         with located("--against"):
@@ -52,12 +58,11 @@ class Baseline:
             )
 
     def of(self, cell: Cell) -> Cell | None:
-        """None if the commit has no such repro or case."""
+        """Return the cell as it is at the commit, or None if the commit lacks its repro or case."""
         if not self._varied:
             repro = self._services.once((self, cell.repro), lambda: self._repro(cell.repro))
-            case = (
-                next((c for c in repro.cases if c.name == cell.case.name), None) if repro else None
-            )
+            cases = repro.cases if repro else ()
+            case = next((case for case in cases if case.name == cell.case.name), None)
             return replace(cell, repro=repro, case=case) if repro and case else None
         cell, suite = self.with_todays_tests(cell), cell.case.suite
         if not (suite and Path(suite.project) in self._varied):
@@ -124,9 +129,11 @@ class Baseline:
 
 
 def _checkouts(cell: Cell) -> list[Path]:
-    """The working trees that go into a cell."""
-    projects = (each for each in local_projects(cell.packages()[0]) if each.revision is None)
-    folders = (*(each.path for each in projects), _cpython_of(cell))
+    """List the working trees that the cell builds from."""
+    projects = (
+        project for project in local_projects(cell.packages()[0]) if project.revision is None
+    )
+    folders = (*(project.path for project in projects), _cpython_of(cell))
     return [folder for folder in folders if folder and folder.is_dir()]
 
 

@@ -52,10 +52,13 @@ def compare(
     progress.expect(len(runs))
     compared = dict(in_threads(lambda run: (run[0].id, compare_one(run)), runs, jobs))
     ordered = [compared[cell.id] for cell, _ in runs]
+    differences: list[Difference] = []
+    for _, found in ordered:
+        differences += found
     return Comparison(
         revision=baseline.revision,
         commit=baseline.commit,
-        differences=tuple(difference for _, found in ordered for difference in found),
+        differences=tuple(differences),
         cells=tuple(old for old, _ in ordered if old),
     )
 
@@ -86,12 +89,13 @@ def _without_weakened_tests(
     earlier = baseline.with_todays_tests(cell).with_options(repeat=max(repeat, cell.repeat))
     tests = sampler.measure(earlier).tests
     outcomes = outcomes_in(tests) if tests else {}
-    return [
-        replace(pair, effect=Effect.CHANGES, note=_TEST_CHANGED)
-        if pair.effect is Effect.FIXES and outcomes.get(pair.test or "") is Outcome.PASS
-        else pair
-        for pair in pairs
-    ]
+    checked = []
+    for pair in pairs:
+        if pair.effect is Effect.FIXES and outcomes.get(pair.test or "") is Outcome.PASS:
+            checked.append(replace(pair, effect=Effect.CHANGES, note=_TEST_CHANGED))
+        else:
+            checked.append(pair)
+    return checked
 
 
 def _proved_by_new_tests(
@@ -100,12 +104,11 @@ def _proved_by_new_tests(
     """Run new and edited tests on the commit's build, since a fix comes with its test."""
     assert new.tests
     edited = baseline.edited_files(cell)
-    names = [
-        entry.id
-        for entry in new.tests.results
-        if entry.outcome == Outcome.PASS and entry.id.partition("::")[0] in edited
-        if entry.id not in told
-    ]
+    names = []
+    for entry in new.tests.results:
+        is_edited = entry.id.partition("::")[0] in edited
+        if entry.outcome == Outcome.PASS and is_edited and entry.id not in told:
+            names.append(entry.id)
     if not names:
         return []
     earlier = baseline.with_todays_tests(cell)

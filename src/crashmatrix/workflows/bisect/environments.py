@@ -40,7 +40,7 @@ _OF_AN_END = set(Problem) - {Problem.UNPROVEN, Problem.OUT_OF_TIME, Problem.NO_D
 
 
 def read_envs(services: Services, request: BisectRequest) -> tuple[Env, Env]:
-    """Return the good and the bad one, without the packages that `--with` holds at a version."""
+    """Read the good and the bad environment, without the packages that `--with` pins."""
     held = {name_of(line) for line in request.options.requirements if at_version(line) != line}
     with located("--good"):
         good = read_env(services, request.good)
@@ -53,7 +53,9 @@ def between_environments(
     services: Services, lab: Lab, request: BisectRequest, repro: Repro, envs: tuple[Env, Env]
 ) -> Bisected:
     good, bad = envs
-    listed = {name_of(line) for env in envs for line in env.packages.requirements}
+    listed: set[str] = set()
+    for env in envs:
+        listed.update(map(name_of, env.packages.requirements))
     axes = {name: versions for name, versions in repro.versions.items() if name not in listed}
     repro, names = replace(repro, versions=axes), case_names(request, repro)
     request = replace(request, good=good.name, bad=bad.name)
@@ -86,7 +88,9 @@ def _answer(
     notes: tuple[str, ...],
 ) -> Bisected:
     findings = [finding for _, finding in attempts]
-    bisections = [culprit.bisection for finding in findings for culprit in finding.culprits]
+    bisections = []
+    for finding in findings:
+        bisections += [culprit.bisection for culprit in finding.culprits]
     repro = attempts[0][0].repro.name
     lines: list[Line] = []
     summaries = []
@@ -118,7 +122,7 @@ def _answer(
 def _interpreters(
     services: Services, lab: Lab, request: BisectRequest, repro: Repro, envs: tuple[Env, Env]
 ) -> list[Choice]:
-    """Return one, or those of two virtual environments that differ: the bad one's first."""
+    """Return the interpreter to use, or both (the bad one's first) if two venvs differ in it."""
     environment, *others = request.environments()
     if environment.python or environment.image:
         choices = resolved(lab.resolver, environment)

@@ -22,7 +22,7 @@ from crashmatrix.investigate.axes.history import History
 from crashmatrix.investigate.axes.packages import bisect_package, parse_package
 from crashmatrix.investigate.axes.releases import release_axis, releases_of, resolved
 from crashmatrix.investigate.bisect.axis import Axis
-from crashmatrix.investigate.bisect.findings import CaseBisection, CaseSummary
+from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, CaseSummary
 from crashmatrix.investigate.bisect.run import bisect_axis
 from crashmatrix.investigate.bisect.search import STEADY_RATE, Rules
 from crashmatrix.model.cells import Cell, Choice, cells_of
@@ -32,6 +32,7 @@ from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_path
 from crashmatrix.model.repro import Repro
 from crashmatrix.model.requirements import PROJECT_FILES, name_of
+from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import printable
 from crashmatrix.model.versions import parse_python, python_matches
 from crashmatrix.model.vocabulary import Check, Outcome
@@ -99,13 +100,13 @@ class BisectRequest(Request, frozen=True, kw_only=True):
         return self.command_line().text("bisect", *own)
 
     def rules_for(self, cell: Cell) -> Rules:
-        """valgrind is slow, and sees a bad access whether or not the heap's layout forgives it."""
+        """Return the cell's rules. Fewer runs do under valgrind, which sees every bad access."""
         if cell.check is Check.MEMORY and not self.is_min_rate_given:
             return replace(self.rules, min_rate=STEADY_RATE)
         return self.rules
 
     def environments(self) -> list[EnvRequest]:
-        """They differ only in `python`."""
+        """Return the requested environments, which may differ only in `python`."""
         for axis in ("build", "libc", "arch", "image", "check"):
             if len(set(getattr(self.selection.entry, axis))) > 1:
                 raise UsageError(f"--{axis}: a bisection varies one thing; give it once")
@@ -121,7 +122,7 @@ class Bisected(msgspec.Struct, frozen=True):
 
 
 class Varied(msgspec.Struct, frozen=True, kw_only=True):
-    """What is varied, and how."""
+    """The thing that a bisection varies, and the function that bisects one cell along it."""
 
     # The request again, with whatever floats fixed.
     request: BisectRequest
@@ -166,7 +167,7 @@ def recorded(request: BisectRequest, lab: Lab, bisect: Callable[[], Bisected]) -
 
 
 def over_releases(lab: Lab, request: BisectRequest, repro: Repro) -> Varied:
-    """Those of the package, if one is named, and else those of CPython."""
+    """Vary the releases of the package, if the request names one, or else those of CPython."""
     if request.package is not None:
         wanted = parse_package(request.package)
         request, choice = _on_one_interpreter(lab, request, repro, "--package")
@@ -194,20 +195,18 @@ def over_releases(lab: Lab, request: BisectRequest, repro: Repro) -> Varied:
 def answer_for(lab: Lab, repro: Repro, variation: Varied) -> Bisected:
     request = variation.request
     names = case_names(request, repro)
-    versions = {name: each for name, each in repro.versions.items() if name != variation.package}
+    versions = {
+        name: values for name, values in repro.versions.items() if name != variation.package
+    }
     cells = list(cells_of(replace(repro, versions=versions), variation.choices[0], request.options))
     if not request.git:
         check_build_requirements(cells)
-    found = [
-        variation.bisect(
-            cell,
-            partial(
-                bisect_axis, lab.sampler, sought=sought_in(cell), rules=request.rules_for(cell)
-            ),
-        )
-        for cell in cells
-        if cell.case.name in names
-    ]
+    found = []
+    for cell in cells:
+        if cell.case.name in names:
+            sought, rules = sought_in(cell), request.rules_for(cell)
+            search = partial(bisect_axis, lab.sampler, sought=sought, rules=rules)
+            found.append(variation.bisect(cell, search))
     return answer_of(request, repro.name, found, notes_of(variation.choices))
 
 
@@ -225,11 +224,18 @@ def answer_with_lines(
     notes: tuple[str, ...],
     lines: list[Line],
 ) -> Bisected:
+    probes: list[CellResult] = []
+    boundaries: list[Boundary] = []
+    summaries = []
+    for bisection in found:
+        probes += [probe.result for probe in bisection.probes.values()]
+        boundaries += bisection.boundaries
+        summaries.append(msgspec.convert(bisection, CaseSummary, from_attributes=True))
     answer = Bisection(
         **asdict(replace(new_header(), notes=notes)),
-        probes=tuple(probe.result for each in found for probe in each.probes.values()),
-        boundaries=tuple(boundary for each in found for boundary in each.boundaries),
-        cases=tuple(msgspec.convert(each, CaseSummary, from_attributes=True) for each in found),
+        probes=tuple(probes),
+        boundaries=tuple(boundaries),
+        cases=tuple(summaries),
         answered=_is_answered(found, strict=request.strict),
         rerun=request.command(),
         text=printable("\n".join(text for text, _ in lines)),
@@ -252,15 +258,15 @@ def case_names(request: BisectRequest, repro: Repro) -> Sequence[str]:
 
 
 def _is_answered(found: Sequence[CaseBisection], *, strict: bool) -> bool:
-    """A case that applies to none of the versions does not spoil the answer for the others."""
+    """Tell whether every case has an answer, ignoring cases that apply to none of the versions."""
     applying = []
-    for each in found:
-        obstacles = [probe.tally.obstacle for probe in each.probes.values()]
+    for bisection in found:
+        obstacles = [probe.tally.obstacle for probe in bisection.probes.values()]
         if strict and any(result and result.outcome.unanswered for result in obstacles):
             return False
         if not all(result and result.outcome is Outcome.UNSUPPORTED for result in obstacles):
-            applying.append(each)
-    return bool(applying) and all(each.answered for each in applying)
+            applying.append(bisection)
+    return bool(applying) and all(bisection.answered for bisection in applying)
 
 
 def _over_commits(
@@ -268,7 +274,7 @@ def _over_commits(
 ) -> Varied:
     history = History(services, Path(os.path.abspath(typed)))
     old, new = history.ends(request.good, request.bad)
-    good, bad = (history.commit(each)[:12] for each in (request.good, request.bad))
+    good, bad = (history.commit(revision)[:12] for revision in (request.good, request.bad))
     request, environment = replace(request, good=good, bad=bad), request.environments()[0]
     at: Callable[..., Cell]
     if commits.is_cpython(history, new):
@@ -296,11 +302,15 @@ def _over_commits(
 def _on_one_interpreter(
     lab: Lab, request: BisectRequest, repro: Repro, option: str
 ) -> tuple[BisectRequest, Choice]:
-    """Where none is named, the newest that the cases allow."""
+    """Fix the request to one interpreter: the one named, or the newest that the cases allow."""
     environment, *others = request.environments()
     if not (environment.python or environment.image):
         names = case_names(request, repro)
-        limits = [c.requires_python for c in repro.cases if c.name in names and c.requires_python]
+        limits = [
+            case.requires_python
+            for case in repro.cases
+            if case.name in names and case.requires_python
+        ]
         for series in reversed(lab.resolver.default_series()):
             if all(python_matches(limit, f"{series}.999") for limit in limits):
                 environment = replace(environment, python=series)

@@ -146,7 +146,9 @@ class Blamer:
         if self._searches_left <= 0:
             return failure
         self._searches_left -= 1
-        polluters = {name for names in self._known.values() for name in names}
+        polluters: set[str] = set()
+        for names in self._known.values():
+            polluters.update(names)
         needs = search.narrow(started + seconds, tries=2, likely=polluters)
         if needs is None:
             return failure

@@ -45,7 +45,7 @@ class Search:
     def __init__(
         self, sampler: Sampler, cell: Cell, run: CellResult, failure: SuiteFailure
     ) -> None:
-        """`run` is the run of the whole cell that had the failure."""
+        """Prepare a search for one failure. `run` is the run of the whole cell that had it."""
         self._sampler, self._victim = sampler, failure.id
         self._subsets = Subsets(cell, run)
         self.suspects = self._subsets.suspects_for(failure)
@@ -70,7 +70,7 @@ class Search:
         return sample
 
     def narrow(self, deadline: float, *, tries: int, likely: Collection[str] = ()) -> Needs | None:
-        """Return None if the failure does not come again in `tries` runs with all the suspects.
+        """Find the fewest suspects that the failure needs, or None if `tries` runs all miss it.
 
         Short runs come first: after the `likely` suspects, and after the tests of the same file.
         """

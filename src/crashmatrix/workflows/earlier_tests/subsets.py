@@ -24,7 +24,10 @@ _KEEPING_ORDER = {
 
 class Subsets:
     def __init__(self, cell: Cell, run: CellResult) -> None:
-        """`run` is one run of the whole cell, whose order of tests is kept."""
+        """Prepare subsets of a suite.
+
+        `run` is a run of the whole cell, and gives the tests' order.
+        """
         assert run.tests
         self._cell, self._packages = cell, run.packages
         self._options = options_for_some_tests(run.tests.options)

@@ -30,7 +30,7 @@ class Gathered(msgspec.Struct, frozen=True):
         return {cell.id: run.started for _, run in self.parts for cell in run.cells}
 
     def write(self, path: Path) -> None:
-        """As one results file. The output is read again, a cell at a time."""
+        """Write the merged run as one results file, reading each cell's output again in turn."""
         waiting = {cell.id: cell for cell in self.run.cells}
 
         def copy(cell: CellResult) -> CellResult:
@@ -51,7 +51,7 @@ class Gathered(msgspec.Struct, frozen=True):
 def gather(
     paths: Sequence[Path], pins: Sequence[Path], other_than: Sequence[Path] = ()
 ) -> Gathered:
-    """`other_than` are files that may lie among the runs, and are none."""
+    """Read and merge the shards' runs. `other_than` are files among them that are not runs."""
     gaps: list[str] = []
     files: list[Path] = []
     parts: list[tuple[Path, Run]] = []
@@ -79,7 +79,7 @@ def gather(
         [(file.name, run) for file, run in parts] or [("", Run(**asdict(new_header()), cells=()))]
     )
     present = {cell.id for cell in run.cells}
-    if lost := [each for each in dict.fromkeys(planned) if each not in present]:
+    if lost := [cell_id for cell_id in dict.fromkeys(planned) if cell_id not in present]:
         gaps.append(f"{len(lost):,} of the planned cells have no result: {listed(lost, 3)}")
     # For part of each year there is no pre-release. Pins leave such cells out by themselves.
     cells = tuple(

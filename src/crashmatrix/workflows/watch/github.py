@@ -29,7 +29,7 @@ class _Issue(msgspec.Struct, frozen=True):
 
 class Tracker:
     def __init__(self) -> None:
-        """Takes the variables of GitHub Actions, and misses them before there is any news."""
+        """Read the variables of GitHub Actions now, so that a missing one fails before any news."""
         values = {name: os.environ.get(name, "").strip() for name in _VARIABLES}
         missing = [name for name, value in values.items() if not value]
         # github.com is no default here: the repository and its token may be another server's.

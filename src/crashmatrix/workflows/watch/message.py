@@ -22,7 +22,7 @@ _LEFT_OUT = "More are left out for size; the run's report lists them all."
 
 def headline(news: News) -> str:
     parts = [counted(news.changes, "change")] if news.changes else []
-    parts += [each for each in (NOTHING_RAN, INCOMPLETE) if each in news.troubles]
+    parts += [trouble for trouble in (NOTHING_RAN, INCOMPLETE) if trouble in news.troubles]
     if unanswered := sum(cell.outcome.unanswered for cell in news.run.cells):
         parts.append(f"{counted(unanswered, 'cell')} could not be run")
     return "; ".join(parts) or "no changes"

@@ -55,7 +55,7 @@ class News(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def news_of(run: Run, known: Known, started: Mapping[str, str] = {}) -> News:
-    """`started` says when each cell was run, where that was not at `run.started`."""
+    """Find what is new in a run. `started` has the start time of cells from other shards."""
     before = {cell.id: cell for cell in known.cells if not cell.outcome.unanswered}
     now = {cell.id: cell for cell in run.cells}
     streaks, marks, added_up = dict(known.streaks), {}, set()
@@ -78,12 +78,12 @@ def news_of(run: Run, known: Known, started: Mapping[str, str] = {}) -> News:
     diff = replace(diff, new=run, changes=tuple(filter(_is_news, diff.changes)))
     changed = {change.id for change in diff.changes}
     lucky = {doubt.id for doubt in diff.doubts if answered[doubt.id].outcome is Outcome.PASS}
-    newly_unexpected = tuple(
-        cell
-        for name, cell in answered.items()
-        if cell.verdict.unexpected and name not in changed and name not in lucky
-        if not before[name].verdict.unexpected
-    )
+    newly_unexpected = []
+    for name, cell in answered.items():
+        if not cell.verdict.unexpected or name in changed or name in lucky:
+            continue
+        if not before[name].verdict.unexpected:
+            newly_unexpected.append(cell)
     for name in marks.keys() & answered.keys():
         waiting: dict[Outcome, int] = {}
         if name in before and name not in changed:
@@ -95,9 +95,9 @@ def news_of(run: Run, known: Known, started: Mapping[str, str] = {}) -> News:
     return News(
         run=run,
         diff=diff,
-        newly_unexpected=newly_unexpected,
+        newly_unexpected=tuple(newly_unexpected),
         troubles=troubles,
-        new_troubles=tuple(each for each in troubles if each not in told),
+        new_troubles=tuple(trouble for trouble in troubles if trouble not in told),
         known=Known(cells=tuple((before | answered).values()), troubles=troubles, streaks=streaks),
     )
 
@@ -121,7 +121,7 @@ def _with_runs(cell: CellResult, counts: dict[Outcome, int]) -> CellResult:
 
 
 def _remembered(old: CellResult, new: CellResult) -> tuple[CellResult, dict[Outcome, int]]:
-    """What is known of a flaky cell that has not changed, and its streak."""
+    """Merge a new run into an unchanged flaky cell's record. Return the record and its streak."""
     passes = new.outcome is Outcome.PASS
     if new.flaky or not (passes or new.outcome in old.counts):
         return _with_runs(new, old.counts), {}
@@ -131,8 +131,10 @@ def _remembered(old: CellResult, new: CellResult) -> tuple[CellResult, dict[Outc
 
 
 def _is_news(change: Change) -> bool:
-    """A cell that is added and does as expected is the maintainer's own doing, and so is a test
-    that is taken out."""
+    """Tell whether a change is worth reporting.
+
+    A removed test, or a new cell that does as expected, is the maintainer's own doing.
+    """
     if change.test and change.new is None:
         return False
     if change.kind is ChangeKind.APPEARED and change.old is None:

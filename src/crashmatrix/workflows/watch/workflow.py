@@ -37,7 +37,10 @@ class _State(msgspec.Struct):
 
 
 def watch(request: WatchRequest, tell: Callable[[str], None], note: Callable[[str], None]) -> int:
-    """`tell` gets any news as Markdown, and `note` the rest. Returns the exit status."""
+    """Compare a run with the saved state, and return the exit status.
+
+    `tell` is called with any news, as Markdown, and `note` with all other messages.
+    """
     others = [request.state, request.baseline, *request.pins]
     tracker = Tracker() if request.issue else None
     known, compared_with = _read_known(request.state, request.baseline)
@@ -62,7 +65,7 @@ def watch(request: WatchRequest, tell: Callable[[str], None], note: Callable[[st
 
 
 def _read_known(state: Path, baseline: Path) -> tuple[Known, str]:
-    """What the run is compared with, and its name."""
+    """Return the earlier results to compare the run with, and a name for them."""
     keep = comparable()
     if state.exists():
         try:

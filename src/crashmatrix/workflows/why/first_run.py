@@ -31,7 +31,7 @@ from crashmatrix.store.services import Services
 def explain_first_run(
     services: Services, command: tuple[str, ...], run: InPlaceReport
 ) -> tuple[Explanation, PrivateEnvironment | None]:
-    """Also return the environment, unless the command has passed or is not Python."""
+    """Explain the user's own run. Return its environment too, unless it passed or is not Python."""
     report = run.report
     process = run.process or Process(
         executable=command[0], arguments=command[1:], folder=os.getcwd(), env=dict(os.environ)
