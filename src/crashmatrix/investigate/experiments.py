@@ -51,7 +51,10 @@ class OutOfTime(HarnessError):
 
 
 class Experiments(msgspec.Struct, frozen=True):
-    """A `share` is the part of the time that is left which one call may take."""
+    """Runs cells within a time budget.
+
+    A `share` is the part of the time left that a call may use.
+    """
 
     lab: Lab
     sought: Sought
@@ -167,7 +170,8 @@ class Experiments(msgspec.Struct, frozen=True):
         """Return one of each kind of run that had neither a check nor emulation to slow it."""
         runs = []
         for sample in self.samples():
-            for run in (group.first for group in sample.tally.groups):
+            for group in sample.tally.groups:
+                run = group.first
                 if not run.check and run.environment and not run.environment.emulated:
                     runs.append(run)
         return runs

@@ -22,7 +22,7 @@ PYTHON = "python"
 
 
 class Status(StrEnum):
-    """Of several cases, the first of these that any has stands for all."""
+    """A triage's overall answer. With several cases, the first member that any has is used."""
 
     NO_ANSWER = "no-answer"
     REPRODUCED = "reproduced"
@@ -212,7 +212,10 @@ class Ranges(Finding, frozen=True, kw_only=True):
 
     @property
     def first_fixed(self) -> list[Sample]:
-        return [found.probes[fix.after] for found in self.blamed for fix in found.fixes]
+        samples = []
+        for found in self.blamed:
+            samples += [found.probes[fix.after] for fix in found.fixes]
+        return samples
 
 
 class LayoutCheck(Finding, frozen=True, kw_only=True):

@@ -98,8 +98,8 @@ def _shared_function(pasted: Sequence[Frame], own: Sequence[Frame]) -> str | Non
     theirs, ours = _names(pasted), _names(own)
     of_cpython = _names([frame for frame in (*pasted, *own) if is_of_cpython(frame)])
     for name in (*theirs[:_TOP], *ours[:_TOP]):
-        is_informative_here = name not in of_cpython or name in (theirs[0], ours[0])
-        if is_informative_here and name in ours and name in theirs:
+        is_distinctive = name not in of_cpython or name in (theirs[0], ours[0])
+        if is_distinctive and name in ours and name in theirs:
             return name
     return None
 

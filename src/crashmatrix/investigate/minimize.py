@@ -161,7 +161,10 @@ class Minimizer(Generic[Item]):
         return {}
 
     def _has_bug(self, items: Sequence[Item]) -> bool | None:
-        """Return None if the set cannot run, and the search should step around it."""
+        """Tell whether the items have the bug.
+
+        Return None if they cannot run and are to be skipped.
+        """
         assert self._rate
         chosen = set(items)
         subset = tuple(item for item in self._items if item in chosen)

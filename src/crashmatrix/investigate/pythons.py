@@ -50,7 +50,7 @@ def nearest_to(version: str | None, choices: Sequence[Choice]) -> list[Choice]:
 
 
 class Pythons:
-    """Each request names one release, so that a provider that is out of reach is passed over."""
+    """The usable interpreters. Each request names one release, to skip an unreachable provider."""
 
     def __init__(self, resolver: Resolver, releases: Sequence[Choice]) -> None:
         self._resolver = resolver
@@ -59,7 +59,7 @@ class Pythons:
         self.can_build = SOURCE in resolver.order
 
     def prebuilt(self, requests: Iterable[EnvRequest | None]) -> tuple[list[Choice], list[Choice]]:
-        """Return those that need no compiling, and then the others, whose `problem` says why."""
+        """Resolve requests without compiling. Return the prebuilt choices, and the refused ones."""
         order = tuple(name for name in self._resolver.order if name != SOURCE)
         resolver = replace(self._resolver, order=order)
         served, refused = list[Choice](), list[Choice]()

@@ -45,7 +45,8 @@ def are_different_failures(before: Sequence[CellResult], after: Sequence[CellRes
     # A second bug with another outcome, on one side, must not hide that the first has moved.
     shared = {run.outcome for run in before} & {run.outcome for run in after}
     for outcome in shared:
-        old, new = ([run for run in side if run.outcome is outcome] for side in (before, after))
+        old = [run for run in before if run.outcome is outcome]
+        new = [run for run in after if run.outcome is outcome]
         if not _both_stacks_moved(old, new):
             return False
     return bool(shared) or _both_stacks_moved(before, after)
@@ -53,17 +54,18 @@ def are_different_failures(before: Sequence[CellResult], after: Sequence[CellRes
 
 def is_in_other_code(before: CellResult, after: CellResult) -> bool:
     """Tell whether a crash is in another function and on another line, so not just renamed."""
-    lines = [
-        next(((frame.file, frame.line) for frame in run.frames if is_informative(frame)), None)
-        for run in (before, after)
-    ]
+    lines = []
+    for run in (before, after):
+        top = next(filter(is_informative, run.frames), None)
+        lines.append(None if top is None else (top.file, top.line))
     return lines[0] != lines[1] and _native_stack_moved([before], [after])
 
 
 def are_on_different_lines(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
     """Tell whether two sets of crashes keep to two different places in the Python code."""
-    stacks = [[run.python_stack for run in side] for side in (before, after)]
-    return _python_stack_moved(*stacks)
+    old = [run.python_stack for run in before]
+    new = [run.python_stack for run in after]
+    return _python_stack_moved(old, new)
 
 
 def _both_stacks_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
@@ -94,7 +96,7 @@ def _has_damaged_heap(run: CellResult) -> bool:
 
 
 def _top_function(run: CellResult) -> str:
-    """Return the innermost telling function or, without symbols, its library."""
+    """Return the innermost informative function or, without symbols, its library."""
     return without_numbering(place_of(run.frames).partition(" < ")[0])
 
 
@@ -107,7 +109,8 @@ def _names_near_the_top(run: CellResult) -> set[str]:
 def _python_stack_moved(
     before: Sequence[Sequence[Frame]], after: Sequence[Sequence[Frame]]
 ) -> bool:
-    old, new = ({_python_place(stack) for stack in side if stack} for side in (before, after))
+    old = {_python_place(stack) for stack in before if stack}
+    new = {_python_place(stack) for stack in after if stack}
     return len(old) == len(new) == 1 and old != new
 
 

@@ -26,7 +26,7 @@ from crashmatrix.store.services import Services
 
 
 class Commits:
-    """The commits from `old` to `new`, and the cell that `at` makes of each."""
+    """Bisects a range of commits. `at` makes the cell for a commit."""
 
     def __init__(self, history: History, at: Callable[[str], Cell], package: str | None) -> None:
         self._history = history
@@ -34,10 +34,10 @@ class Commits:
         self._package = package
 
     def bisect(self, old: str, new: str, search: Callable[[Axis], CaseBisection]) -> CaseBisection:
-        """Along one line of parents first, and then into each merge that makes a boundary."""
+        """Bisect along one line of parents, and then inside each merge that makes a boundary."""
         found = search(self._axis(self._history.path(old, new)))
         sides: list[CaseBisection] = []
-        boundaries = tuple(self._narrowed(each, search, sides) for each in found.boundaries)
+        boundaries = tuple(self._narrowed(boundary, search, sides) for boundary in found.boundaries)
         for side in sides:
             run = tuple(dict.fromkeys((*found.run, *side.run)))
             inferred = dict.fromkeys((*found.inferred, *side.inferred))
@@ -45,7 +45,7 @@ class Commits:
                 found,
                 probes=found.probes | side.probes,
                 run=run,
-                inferred=tuple(each for each in inferred if each not in run),
+                inferred=tuple(commit for commit in inferred if commit not in run),
                 untested=found.untested | side.untested,
             )
         return replace(found, boundaries=boundaries)
@@ -92,26 +92,26 @@ def interpreter_in(resolver: Resolver, history: History, commit: str, like: EnvR
 
 
 def with_interpreter_at(cell: Cell, commit: str) -> Cell:
-    """`cell` names some commit of a CPython checkout."""
+    """Move a cell that runs on a commit of a CPython checkout to another commit."""
     python = f"{cell.choice.release.rpartition('@')[0]}@{commit}"
     request = replace(cell.choice.request, python=python)
     return replace(cell, choice=replace(cell.choice, request=request, release=python))
 
 
 def with_project_at(cell: Cell, project: Path, launcher: tuple[str, ...], commit: str) -> Cell:
-    """The commit takes the place of the working tree, if the cell names that."""
+    """Return the cell with the project at a commit, in place of any working tree of it."""
     return replace(cell.with_project(LocalProject(project, commit)), compiler_launcher=launcher)
 
 
 def project_name(history: History, commit: str) -> str:
-    """Only a build could tell the name that `setup.py` gives; the folder's stands in for it."""
+    """Return the project's name from pyproject.toml, or else the name of its folder."""
     with suppress(ValueError, KeyError, TypeError):
         return name_of(tomllib.loads(history.text_of(commit, "pyproject.toml"))["project"]["name"])
     return name_of(history.folder.name)
 
 
 def ccache_launcher(services: Services) -> tuple[str, ...]:
-    """ccache goes by content, so that no commit is ever tested with another's object files."""
+    """Return the command that runs ccache, which never mixes up two commits' object files."""
     try:
         ccache = (
             shutil.which("ccache") or conda.tools(services, "ccache", ["ccache"]) / "bin/ccache"

@@ -22,7 +22,7 @@ class History:
         return checkouts.commit_of(self._services, self.folder, revision)
 
     def tag_of(self, version: str) -> str | None:
-        """The tag of a release: `v1.2`, `1.2.0`, `name-1.2` or `REL_1_2`."""
+        """Find the tag of a release, such as `v1.2`, `1.2.0`, `name-1.2` or `REL_1_2`."""
         for tag in sorted(self._git("tag", "--list").split(), key=len):
             number = re.sub(r"(?<=\d)_(?=\d)", ".", re.sub(r"^.*?(?=\d+[._]\d)", "", tag))
             with suppress(InvalidVersion):
@@ -31,7 +31,10 @@ class History:
         return None
 
     def ends(self, good: str, bad: str) -> tuple[str, str]:
-        """The older and the newer commit. A `good` on another branch gives way to the fork."""
+        """Return the older and the newer commit.
+
+        If `good` is on another branch, use the fork point.
+        """
         first, second = self.commit(good), self.commit(bad)
         if first == second:
             raise UsageError(f"--good {good} and --bad {bad} are the same commit")
@@ -57,7 +60,9 @@ class History:
         parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
         path = [new]
         while path[-1] != old:
-            path.append(next(each for each in parents[path[-1]] if each in parents or each == old))
+            path.append(
+                next(parent for parent in parents[path[-1]] if parent in parents or parent == old)
+            )
         return path[::-1]
 
     def parents(self, commit: str) -> list[str]:
@@ -68,7 +73,7 @@ class History:
         return self._git("log", *shown).strip()
 
     def remote(self) -> str:
-        """In a fork, `upstream` is the project itself."""
+        """Return the project's remote address. Prefer `upstream`, since `origin` may be a fork."""
         for name in ("upstream", "origin"):
             if address := self._git("config", "--default=", f"remote.{name}.url").strip():
                 return address

@@ -21,8 +21,10 @@ def between_commits(remote: str, before: str, after: str) -> str | None:
 
 
 def between_releases(addresses: Sequence[str], before: str, after: str) -> str | None:
-    """`addresses` are from the metadata of `after`. Unless one of them shows how the project
-    names its tags, there is no link."""
+    """Return a link that compares two releases, or None if the tags' names are unknown.
+
+    `addresses` are from the metadata of `after`. One must show how the project names its tags.
+    """
     repositories = list(filter(None, map(_REPOSITORY.fullmatch, addresses)))
     tag = re.compile(rf"(?:-/)?(?:tree|blob|releases/tag|tags)/([\w-]*?){re.escape(after)}(/.*)?")
     for found in repositories:

@@ -37,7 +37,9 @@ def bisect_package(
     building: set[str] = set()
     for _ in range(_ROUNDS_OF_BUILDS):
         found = search(package_axis(cell, wanted, releases, building))
-        ends = [end for span in found.spans for end in (span.older_end, span.newer_end) if end]
+        ends = []
+        for span in found.spans:
+            ends += [end for end in (span.older_end, span.newer_end) if end]
         beside = {end.neighbor or "" for end in ends if end.kind is EndKind.NO_WHEEL}
         if not (more := {*unbuilt_between(found), *beside} - building):
             break
@@ -47,16 +49,22 @@ def bisect_package(
 
 def unbuilt_between(found: CaseBisection) -> list[str]:
     """Return the releases that were never tried, between one with the bug and one without."""
-    gaps = (boundary.untested for boundary in found.boundaries if boundary.clean_side)
-    return [version for gap in gaps for version in gap if version not in found.probes]
+    unbuilt = []
+    for boundary in found.boundaries:
+        if boundary.clean_side:
+            unbuilt += [version for version in boundary.untested if version not in found.probes]
+    return unbuilt
 
 
 def package_axis(
     cell: Cell, wanted: Requirement, releases: PackageReleases, building: Collection[str] = ()
 ) -> Axis:
-    """The cell with each release of the package in turn. `building` are tried without a wheel."""
+    """Return an axis of the package's releases.
+
+    Releases in `building` are tried without a wheel.
+    """
     name = name_of(wanted.name)
-    kept = tuple(each for each in cell.options.requirements if name_of(each) != name)
+    kept = tuple(line for line in cell.options.requirements if name_of(line) != name)
     points = {}
     for version in _in_range(releases.source, wanted, sorted(releases.versions)):
         text, gap = releases.versions[version], releases.unfit.get(version, "")
@@ -92,7 +100,9 @@ def _in_range(source: str, wanted: Requirement, releases: list[Version]) -> list
     if not releases:
         raise UsageError(f"--package: {source} has no release of {wanted.name}; check the name")
     early = bool(wanted.specifier.prereleases)
-    chosen = [each for each in releases if wanted.specifier.contains(each, prereleases=early)]
+    chosen = [
+        version for version in releases if wanted.specifier.contains(version, prereleases=early)
+    ]
     if len(chosen) < 2:
         raise UsageError(
             f"--package: {wanted} names {f'only {chosen[0]}' if chosen else 'no release'}, and "

@@ -85,7 +85,10 @@ class Published(msgspec.Struct, frozen=True, eq=False):
 
 
 class ReleaseIndex:
-    """Methods that take a name raise `CellStopped` if the package index cannot be asked."""
+    """Looks up releases and their wheels.
+
+    Methods raise `CellStopped` if the index is unreachable.
+    """
 
     def __init__(self, lab: Lab, pythons: Sequence[Choice], compiled: Collection[str] = ()) -> None:
         """`pythons` are oldest first. For the `compiled` packages, a pure wheel does not count."""
@@ -109,13 +112,14 @@ class ReleaseIndex:
         """Return the final releases, oldest first; around a pre-release, its siblings too."""
         near = Version(around) if around else None
         early = near.base_version if near and near.is_prerelease else None
-        releases = [
-            release
-            for release in self._all(name)
-            if not release.version.is_prerelease or release.version.base_version == early
+        releases = []
+        for release in self._all(name):
+            version = release.version
+            if version.is_prerelease and version.base_version != early:
+                continue
             # 0.0.0 only reserves a name, or is a build that lost its version.
-            if any(release.version.release) or release.version == near
-        ]
+            if any(version.release) or version == near:
+                releases.append(release)
         # The newest must be one that an installer would choose.
         while releases and releases[-1].version != near:
             if not all(file.yanked for file in releases[-1].files):

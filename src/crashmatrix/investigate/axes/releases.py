@@ -28,11 +28,13 @@ def resolved(resolver: Resolver, request: EnvRequest) -> list[Choice]:
 
 
 def releases_of(resolver: Resolver, requests: Sequence[EnvRequest]) -> list[Choice]:
-    """Every release that the requests name, oldest first, all from one provider."""
+    """List every release that the requests name, oldest first, all from one provider."""
     ranges = [replace(request, python=_as_range(request)) for request in requests]
-    if len({parse_python(each.python or "").free_threaded for each in ranges}) > 1:
+    if len({parse_python(request.python or "").free_threaded for request in ranges}) > 1:
         raise UsageError("--python: bisect free-threaded builds and the others separately")
-    choices = [choice for each in ranges for choice in resolved(resolver, each)]
+    choices = []
+    for request in ranges:
+        choices += resolved(resolver, request)
     if len(providers := dict.fromkeys(choice.provider for choice in choices)) > 1:
         raise UsageError(
             f"those releases come from {' and '.join(providers)}, whose builds may differ in "
@@ -43,12 +45,17 @@ def releases_of(resolver: Resolver, requests: Sequence[EnvRequest]) -> list[Choi
 
 
 def release_axis(cell: Cell, choices: Sequence[Choice], requests: Sequence[EnvRequest]) -> Axis:
-    """The cell on each of `choices`, with the patch releases that are missing among them."""
+    """Return an axis with the cell on each of `choices`, and gaps for the missing releases."""
     specs = [parse_python(_as_range(request)) for request in requests]
     cells = {Version(choice.release): replace(cell, choice=choice) for choice in choices}
-    earlier = {Version(f"{v.major}.{v.minor}.{n}") for v in cells for n in range(v.micro)}
+    earlier = set()
+    for version in cells:
+        for micro in range(version.micro):
+            earlier.add(Version(f"{version.major}.{version.minor}.{micro}"))
     minors = {version.minor for version in cells}
-    whole_series = {Version(f"3.{n}") for n in range(min(minors), max(minors)) if n not in minors}
+    whole_series = {
+        Version(f"3.{minor}") for minor in range(min(minors), max(minors)) if minor not in minors
+    }
     points = []
     for version in sorted(earlier.union(cells, whole_series)):
         name, series = specs[0].spelled(version), specs[0].spelled(Release(version).series)

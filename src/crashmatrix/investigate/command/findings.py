@@ -83,7 +83,10 @@ class Standalone(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def pypi_requirements(self) -> tuple[str, ...]:
-        """Leave out local packages, since an index may have other code under their names."""
+        """List the pinned PyPI packages.
+
+        Skip local ones, whose names on an index may be other code.
+        """
         requirements = []
         for package in self.packages:
             if package.installer != "conda" and not package.is_local:

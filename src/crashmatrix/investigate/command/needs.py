@@ -76,7 +76,7 @@ class NeedsSearch:
 
     def _narrow_imports(self) -> None:
         cell, candidates, required = self._smallest, list[str](), self._required_modules()
-        for module in self._telling_modules():
+        for module in self._candidate_modules():
             if module not in required:
                 candidates.append(module)
             elif not self._is_own(module):
@@ -89,9 +89,9 @@ class NeedsSearch:
             self._log = log_of(found.sample.result)
 
     def _narrow_variables(self) -> None:
-        cell, telling = self._smallest, self._environment.public.variables
+        cell, relevant = self._smallest, self._environment.public.variables
         names = [name for name in cell.case.env if name not in SESSION_VARIABLES]
-        names.sort(key=lambda name: name not in telling)
+        names.sort(key=lambda name: name not in relevant)
         found = self._trials.minimize(
             names, lambda kept: without_variables(cell, set(names) - set(kept))
         )
@@ -143,8 +143,12 @@ class NeedsSearch:
             if len(staying) == len(modules):
                 return base
             first = [module for module in modules if (module in earlier) == (module in staying)]
-            names = tuple(name for module in (*first, crashing) for name in self._parts_of(module))
-            plan = replace(plan_of(base), imported_first=names, postponed=(*modules, crashing))
+            names = []
+            for module in (*first, crashing):
+                names += self._parts_of(module)
+            plan = replace(
+                plan_of(base), imported_first=tuple(names), postponed=(*modules, crashing)
+            )
             return with_plan(base, plan)
 
         # A crash in an import moves to the line at which that import is now made.
@@ -182,7 +186,7 @@ class NeedsSearch:
         tests = (*earlier, *filter(None, [self._log.running_test]))
         return with_plan(cell, replace(plan_of(cell), tests=tests))
 
-    def _telling_modules(self) -> list[str]:
+    def _candidate_modules(self) -> list[str]:
         """Return what the user's code imports, and whatever else has brought native code along.
 
         Each comes after those that it imports itself, so that any prefix of the list can be loaded.

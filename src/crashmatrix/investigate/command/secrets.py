@@ -28,7 +28,8 @@ def secrets_in_arguments(arguments: Sequence[str]) -> Secrets:
         name, equals, value = option.partition("=")
         if equals or name.startswith("-"):
             value = value if equals else following
-            values += [value] if is_secret(name.lstrip("-"), value) else []
+            if is_secret(name.lstrip("-"), value):
+                values.append(value)
         values += secrets_inside(option)
     return Secrets.of_values(values)
 

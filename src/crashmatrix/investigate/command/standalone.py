@@ -50,7 +50,10 @@ _MAX_VARIABLES = 8
 
 class StandaloneSearch:
     def __init__(self, trials: Trials, smallest: Cell, environment: PrivateEnvironment) -> None:
-        """`smallest` is the user's command with as few imports and variables as will do."""
+        """Prepare a search.
+
+        `smallest` is the user's command with the fewest imports and variables.
+        """
         # The lines of a copy have other numbers.
         self._trials, self._environment = replace(trials, is_tied_to_the_line=False), environment
         self._command, self._folder = smallest, smallest.repro.path

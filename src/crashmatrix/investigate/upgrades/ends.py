@@ -100,7 +100,8 @@ def _with_extras_of(own: Sequence[str], line: str) -> str:
     """Keep the extras with which the cell asks for a package that an environment pins."""
     extras = list(extras_in(line))
     for requirement in own:
-        extras += extras_in(requirement) if name_of(requirement) == name_of(line) else ()
+        if name_of(requirement) == name_of(line):
+            extras += extras_in(requirement)
     version = pinned_version(line)
     return f"{with_extras(name_of(line), extras)}=={version}" if version and extras else line
 

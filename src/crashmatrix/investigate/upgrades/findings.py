@@ -60,12 +60,21 @@ class UpgradeFinding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def culprits(self) -> list[Culprit]:
-        return [culprit for cause in self.causes for culprit in cause]
+        culprits: list[Culprit] = []
+        for cause in self.causes:
+            culprits += cause
+        return culprits
 
     @property
     def guilty(self) -> list[PackageChange]:
-        return [change for culprit in self.culprits for change in culprit.changes]
+        changes: list[PackageChange] = []
+        for culprit in self.culprits:
+            changes += culprit.changes
+        return changes
 
     @property
     def boundaries(self) -> tuple[Boundary, ...]:
-        return tuple(boundary for culprit in self.culprits for boundary in culprit.boundaries)
+        boundaries: list[Boundary] = []
+        for culprit in self.culprits:
+            boundaries += culprit.boundaries
+        return tuple(boundaries)

@@ -65,7 +65,7 @@ def bisect_environments(
     return UpgradeSearch(lab, cell, differences, sought, deadline, rules).run(finding)
 
 
-class _OutOfTime(Exception):
+class _DeadlinePassed(Exception):
     pass
 
 
@@ -88,7 +88,7 @@ class UpgradeSearch:
         finding = replace(finding, changes=self._differences.changes)
         try:
             problem = self._check_ends()
-        except _OutOfTime:
+        except _DeadlinePassed:
             problem = Problem.OUT_OF_TIME
         finding = replace(finding, problem=problem) if problem else self._find_causes(finding)
         good, bad = self._sample(()), self._sample(self._everything)
@@ -155,7 +155,7 @@ class UpgradeSearch:
             rest = differences.names_for(groups)
             try:
                 undone = self._measure(rest, until_cleared(minimum.sample))
-            except _OutOfTime:
+            except _DeadlinePassed:
                 return finding
             if not (undone.standing.has_bug and groups):
                 return replace(
@@ -242,5 +242,5 @@ class UpgradeSearch:
 
     def _measure(self, moved: Collection[str], goal: Goal) -> Sample:
         if not self._lab.sampler.extend([(self._cell(moved), goal)], self._sought, self._deadline):
-            raise _OutOfTime
+            raise _DeadlinePassed
         return self._sample(moved)
