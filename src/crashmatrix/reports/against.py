@@ -18,10 +18,19 @@ _STYLES = {Effect.BREAKS: "bold red", Effect.FIXES: "green", Effect.UNKNOWN: "bo
 def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator[Line]:
     by_id, places = {cell.id: cell for cell in cells}, places_of(cells)
     groups: dict[tuple[Effect, str, str, str, str], list[str]] = {}
-    for each in sorted(found.differences, key=lambda each: list(Effect).index(each.effect)):
-        cell = by_id[each.id]
-        place = places[each.id] if is_of_tests(cell) else column_of(cell.request)
-        key = each.effect, _subject(each, cell), _side(each.old), _side(each.new), each.note
+    ordered = sorted(
+        found.differences, key=lambda difference: list(Effect).index(difference.effect)
+    )
+    for difference in ordered:
+        cell = by_id[difference.id]
+        place = places[difference.id] if is_of_tests(cell) else column_of(cell.request)
+        key = (
+            difference.effect,
+            _subject(difference, cell),
+            _side(difference.old),
+            _side(difference.new),
+            difference.note,
+        )
         groups.setdefault(key, []).append(place)
     counts, shown, rows = Counter[Effect](), [], []
     for (effect, subject, old, new, note), where in groups.items():
@@ -35,15 +44,17 @@ def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator
         yield heading, "bold"
         for line, (effect, note) in zip(lines, shown, strict=True):
             yield line, _STYLES.get(effect, "")
-            yield from [(f"    - {note}", "dim")] if note else ()
+            if note:
+                yield f"    - {note}", "dim"
         if left := counts.total() - len(rows):
             yield f"and {left:,} more, which --json has", ""
         yield "", ""
-    subjects = Counter(effect for effect, _ in {key[:2] for key in groups})
-    told = [f"{effect} {subjects[effect]:,}" for effect in Effect if subjects[effect]]
+    effects_and_subjects = {key[:2] for key in groups}
+    subjects = Counter(effect for effect, _ in effects_and_subjects)
+    totals = [f"{effect} {subjects[effect]:,}" for effect in Effect if subjects[effect]]
     worse = subjects[Effect.BREAKS]
     verdict = "WORSE" if worse else "NO ANSWER" if subjects[Effect.UNKNOWN] else "nothing got worse"
-    details = ", ".join(told) or "no differences"
+    details = ", ".join(totals) or "no differences"
     yield (
         f"against {name} ({found.commit[:12]}): {verdict}; {details}",
         "bold red" if worse else "bold",
@@ -53,7 +64,7 @@ def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator
 def _subject(difference: Difference, cell: CellResult) -> str:
     if is_of_tests(cell):
         return difference.test or "all tests"
-    extras = "".join(f" {each}" for each in cell.requested_packages if "==" in each)
+    extras = "".join(f" {package}" for package in cell.requested_packages if "==" in package)
     whole = (
         f"{cell.repro} {short_row(cell.case)}".strip()
         + extras

@@ -22,7 +22,7 @@ _PIN = re.compile(r"([\w.-]+)==([\w.+!]+)")
 _AT_COMMIT = re.compile(r".*@([0-9a-f]{12})[0-9a-f]*")
 
 
-class Point(msgspec.Struct, frozen=True):
+class AxisValue(msgspec.Struct, frozen=True):
     """One value along an axis."""
 
     label: str
@@ -37,7 +37,7 @@ class Point(msgspec.Struct, frozen=True):
     def series(self) -> str:
         return f"{self.version.major}.{self.version.minor}" if self.version else ""
 
-    def follows(self, earlier: "Point") -> bool:
+    def follows(self, earlier: "AxisValue") -> bool:
         """Tell whether this is the very next patch release, or the very next series."""
         if not (self.version and earlier.version):
             return False
@@ -53,24 +53,24 @@ class Point(msgspec.Struct, frozen=True):
         return f"{self.label} {self.kind}".strip()
 
 
-class Axis(msgspec.Struct, frozen=True):
+class ResultAxis(msgspec.Struct, frozen=True):
     # `PYTHON`, `COMMIT` or a package's.
     name: str
     # In order: by kind, and then oldest first.
-    cells: dict[Point, list[CellResult]]
-    points: dict[str, Point]
+    cells: dict[AxisValue, list[CellResult]]
+    points: dict[str, AxisValue]
 
     @classmethod
-    def of(cls, name: str, placed: Iterable[tuple[Point, CellResult]]) -> "Axis":
+    def of(cls, name: str, placed: Iterable[tuple[AxisValue, CellResult]]) -> "ResultAxis":
         pairs = sorted(placed, key=lambda pair: _order(pair[0]))
-        cells: dict[Point, list[CellResult]] = {}
+        cells: dict[AxisValue, list[CellResult]] = {}
         for point, cell in pairs:
             cells.setdefault(point, []).append(cell)
         return cls(name, cells, {cell.id: point for point, cell in pairs})
 
 
 # A cell's point on each axis of a `Space`.
-Position = tuple[Point, ...]
+Position = tuple[AxisValue, ...]
 
 
 class Space(msgspec.Struct, frozen=True):
@@ -79,7 +79,7 @@ class Space(msgspec.Struct, frozen=True):
     # Of the axes. Python is the first.
     names: tuple[str, ...]
     # For each axis, its points and their ranks, oldest first.
-    points: tuple[dict[Point, int], ...]
+    points: tuple[dict[AxisValue, int], ...]
     # Both by a cell's id.
     positions: dict[str, Position]
     traits: dict[str, tuple[str, ...]]
@@ -89,12 +89,17 @@ class Space(msgspec.Struct, frozen=True):
         builds = environments(cells).points
         axes = [_pythons(cells, builds)]
         for axis in others(cells):
-            placed = ((axis.points.get(cell.id, Point("unpinned")), cell) for cell in cells)
-            axes.append(Axis.of(axis.name, placed))
+            placed = ((axis.points.get(cell.id, AxisValue("unpinned")), cell) for cell in cells)
+            axes.append(ResultAxis.of(axis.name, placed))
+        ranks, positions = [], {}
+        for axis in axes:
+            ranks.append({point: rank for rank, point in enumerate(axis.cells)})
+        for cell in cells:
+            positions[cell.id] = tuple(axis.points[cell.id] for axis in axes)
         return cls(
             names=tuple(axis.name for axis in axes),
-            points=tuple({point: rank for rank, point in enumerate(axis.cells)} for axis in axes),
-            positions={cell.id: tuple(axis.points[cell.id] for axis in axes) for cell in cells},
+            points=tuple(ranks),
+            positions=positions,
             traits={cell.id: tuple(builds[cell.id].kind.split()) for cell in cells},
         )
 
@@ -105,40 +110,42 @@ class Space(msgspec.Struct, frozen=True):
         return len(traits), traits, ranks
 
 
-def environments(cells: Sequence[CellResult]) -> Axis:
+def environments(cells: Sequence[CellResult]) -> ResultAxis:
     # A cell that did not run knows only its series, which another cell may have pinned down.
     ran = {cell.request: cell.environment.release for cell in cells if cell.environment}
-    releases = (c.environment.release if c.environment else ran.get(c.request) for c in cells)
-    points = (_environment(c.request, release) for c, release in zip(cells, releases, strict=True))
-    return Axis.of(PYTHON, zip(points, cells, strict=True))
+    placed = []
+    for cell in cells:
+        release = cell.environment.release if cell.environment else ran.get(cell.request)
+        placed.append((_environment(cell.request, release), cell))
+    return ResultAxis.of(PYTHON, placed)
 
 
-def others(cells: Sequence[CellResult]) -> list[Axis]:
-    """Each package that has several versions among these cells, and their commits."""
-    placed: dict[str, list[tuple[Point, CellResult]]] = {}
+def others(cells: Sequence[CellResult]) -> list[ResultAxis]:
+    """Return an axis for each package that has several versions, and one for commits."""
+    placed: dict[str, list[tuple[AxisValue, CellResult]]] = {}
     for cell in cells:
         for asked in (*cell.requested_packages, cell.request.python or ""):
             if pin := _PIN.fullmatch(asked):
                 version = NEWEST if pin[2] == "latest" else version_of(pin[2])
-                placed.setdefault(pin[1], []).append((Point(pin[2], version), cell))
+                placed.setdefault(pin[1], []).append((AxisValue(pin[2], version), cell))
             elif commit := _AT_COMMIT.fullmatch(asked):
-                placed.setdefault(COMMIT, []).append((Point(commit[1]), cell))
-    found = (Axis.of(name, _naming_latest(name, pairs)) for name, pairs in placed.items())
+                placed.setdefault(COMMIT, []).append((AxisValue(commit[1]), cell))
+    found = (ResultAxis.of(name, _naming_latest(name, pairs)) for name, pairs in placed.items())
     return [axis for axis in found if len(axis.cells) > 1]
 
 
 def tracks(cells: Sequence[CellResult]) -> dict[str, list[CellResult]]:
-    """The cells that differ only along those axes, by their case and whatever else they share."""
+    """Group the cells that differ only in versions, keyed by their case and shared options."""
     varied = {axis.name for axis in others(cells)}
     found: dict[str, list[CellResult]] = {}
     for cell in cells:
         case, _, extras = row_of(cell).partition(" ")
-        kept = (each for each in extras.split(",") if _axis_of(each) not in varied)
+        kept = (extra for extra in extras.split(",") if _axis_of(extra) not in varied)
         found.setdefault(f"{case} {','.join(kept)}".strip(), []).append(cell)
     return found
 
 
-def _pythons(cells: Sequence[CellResult], builds: dict[str, Point]) -> Axis:
+def _pythons(cells: Sequence[CellResult], builds: dict[str, AxisValue]) -> ResultAxis:
     """Place the cells by version alone. In a wide matrix, "3.12" means its newest release."""
     every_series = {point.series for point in builds.values() if point.series}
     named_as_series = every_series.copy() if len(every_series) > _FEW_SERIES else set()
@@ -151,22 +158,24 @@ def _pythons(cells: Sequence[CellResult], builds: dict[str, Point]) -> Axis:
     for cell in cells:
         point = builds[cell.id]
         if point.series in named_as_series:
-            point = Point(point.series, Version(point.series), is_series=True)
+            point = AxisValue(point.series, Version(point.series), is_series=True)
         placed.append((replace(point, kind=""), cell))
-    return Axis.of(PYTHON, placed)
+    return ResultAxis.of(PYTHON, placed)
 
 
 def _naming_latest(
-    package: str, placed: list[tuple[Point, CellResult]]
-) -> list[tuple[Point, CellResult]]:
+    package: str, placed: list[tuple[AxisValue, CellResult]]
+) -> list[tuple[AxisValue, CellResult]]:
     """Call "latest" by its version, if every cell got the same and it is newer than the rest."""
-    latest, name = Point("latest", NEWEST), canonicalize_name(package)
+    latest, name = AxisValue("latest", NEWEST), canonicalize_name(package)
     installed = {cell.packages.get(name, "") for point, cell in placed if point == latest} - {""}
     if len(installed) != 1 or not (version := version_of(label := installed.pop())):
         return placed
     if any(point != latest and (point.version or NEWEST) >= version for point, _ in placed):
         return placed
-    return [(Point(label, version) if point == latest else point, cell) for point, cell in placed]
+    return [
+        (AxisValue(label, version) if point == latest else point, cell) for point, cell in placed
+    ]
 
 
 def _axis_of(requirement: str) -> str | None:
@@ -176,20 +185,20 @@ def _axis_of(requirement: str) -> str | None:
 
 
 @cache
-def _environment(request: EnvRequest, release: Release | None) -> Point:
+def _environment(request: EnvRequest, release: Release | None) -> AxisValue:
     python = request.python or ""
     release = release or Release.parse(python)
     if release is None:
-        return Point(" ".join(request.words) or "default")
+        return AxisValue(" ".join(request.words) or "default")
     is_named = python.startswith(("latest", "prerelease")) or python[:1].isdigit()
     is_an_axis = is_named or _AT_COMMIT.fullmatch(python)
     words = [word for word in request.words if not (is_an_axis and word == python)]
     kind = ["free-threaded", *words] if release.free_threaded else words
-    return Point(str(release.version), release.version, " ".join(kind))
+    return AxisValue(str(release.version), release.version, " ".join(kind))
 
 
-def _order(point: Point) -> tuple[object, ...]:
-    """Points with no version keep the order that they came in. A series ends its own releases."""
+def _order(point: AxisValue) -> tuple[object, ...]:
+    """Return a sort key. Unversioned values keep their order; a series follows its releases."""
     version = point.version or NEWEST
     place = version.release[:2], len(version.release) < 3, version
     return point.version is None, len(point.kind.split()), point.kind, place

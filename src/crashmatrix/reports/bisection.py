@@ -228,21 +228,24 @@ def _boundary(found: CaseBisection, boundary: Boundary, shown: set[str | None]) 
     yield f"{boundary.change}: {_change(found, boundary)}", style
     sides = (boundary.before, boundary.after)
     runs = "; ".join(f"{side}: {found.probes[side]}" for side in sides)
-    details = (
-        _meaning(boundary),
-        boundary.subject and f"{boundary.after} is: {boundary.subject}",
-        boundary.merged_by and f"it came in with the merge {boundary.merged_by}",
-        boundary.merge
-        and "that is a merge; the change could not be traced to one commit of its branch",
-        boundary.untested
-        and f"untested between them, so it may be in: {_listed(boundary.untested)}",
-        boundary.between_series
-        and "a new series, which branched off before the patch releases of the older one",
-        boundary.also_changed and f"these changed too: {', '.join(boundary.also_changed)}",
-        runs,
-        f"the chance that this is luck: {_luck(boundary)}",
-        boundary.compare,
-    )
+    details: list[str | None] = [_meaning(boundary)]
+    if boundary.subject:
+        details.append(f"{boundary.after} is: {boundary.subject}")
+    if boundary.merged_by:
+        details.append(f"it came in with the merge {boundary.merged_by}")
+    if boundary.merge:
+        details.append(
+            "that is a merge; the change could not be traced to one commit of its branch"
+        )
+    if boundary.untested:
+        details.append(f"untested between them, so it may be in: {_listed(boundary.untested)}")
+    if boundary.between_series:
+        details.append(
+            "a new series, which branched off before the patch releases of the older one"
+        )
+    if boundary.also_changed:
+        details.append(f"these changed too: {', '.join(boundary.also_changed)}")
+    details += [runs, f"the chance that this is luck: {_luck(boundary)}", boundary.compare]
     for detail in details:
         if detail:
             yield f"    {detail}", ""
@@ -261,7 +264,7 @@ def _meaning(boundary: Boundary) -> str | None:
 
 
 def _stack(result: CellResult, shown: set[str | None]) -> Iterator[Line]:
-    """A stack is shown once for each signature."""
+    """Yield a result's stack, unless one with the same signature was shown already."""
     if not result.signature:
         return
     yield f"    signature: {_short(result.signature)}", ""
@@ -303,7 +306,9 @@ def _span(span: Span) -> Iterator[Line]:
     told = f"{first}{_aside(first, span.evidence)}"
     if len(span.counts) > 1:
         told += f" in {span.counts[first]} of {span.runs} runs"
-    yield f"{span.extent}: {told}" + "".join(f", {o} in {span.counts[o]}" for o in others), ""
+    for outcome in others:
+        told += f", {outcome} in {span.counts[outcome]}"
+    yield f"{span.extent}: {told}", ""
     if len(span.signatures) > 1:
         outcomes = {signature.partition(":")[0] for signature in span.signatures}
         drifts = len(outcomes) < len(span.signatures)

@@ -36,7 +36,7 @@ Band = dict[str, tuple[list[str], int]]
 
 
 def grid(cells: Sequence[CellResult], width: int, rule: str) -> Iterator[Styled]:
-    """One table if it fits, with short words if need be; otherwise several, then a legend."""
+    """Yield the grid and its legend. Abbreviate, or split it into tables, to fit `width`."""
     layout = Grid(cells)
     longest = max(cell_len(label) for label, _ in _labelled(list(layout.rows)))
     label_width = max(1, min(longest, _MAX_LABEL, width // 2))
@@ -79,15 +79,15 @@ def _mark(cell: CellResult | None, *, short: bool) -> Styled:
     word = _SHORT.get(cell.outcome, cell.outcome) if short else cell.outcome
     if cell.needs_attention:
         style = "bold red"
+    elif cell.outcome.skipped:
+        style = "dim"
     else:
-        style = (
-            "dim" if cell.outcome.skipped else "green" if cell.outcome is Outcome.PASS else "yellow"
-        )
+        style = "green" if cell.outcome is Outcome.PASS else "yellow"
     return word + ("~" if cell.flaky else "") + ("!" if cell.verdict.unexpected else ""), style
 
 
 def _labelled(rows: Sequence[Row]) -> Iterator[tuple[str, Row | None]]:
-    """A repro with one row is that row; one with more is a heading above them."""
+    """Yield each row with its label. A repro with several rows gets a heading first."""
     for repro, own in rows_by_repro(rows).items():
         if len(own) == 1:
             yield one_line(f"{repro} {short_row(own[0][1])}"), own[0]
@@ -127,16 +127,16 @@ def _upright(
 
 
 def _transposed(layout: Grid, width: int, rule: str) -> Iterator[Styled]:
-    """For one script on many releases."""
-    rows = [
-        [(one_line(name), ""), *(_mark(row.get(name), short=False) for row in layout.rows.values())]
-        for name in layout.columns
-    ]
+    """Draw the grid with a row for each environment, which suits few cases on many releases."""
+    rows = []
+    for name in layout.columns:
+        marks = [_mark(row.get(name), short=False) for row in layout.rows.values()]
+        rows.append([(one_line(name), ""), *marks])
     headings = [[], *([one_line(repro), one_line(short_row(row))] for repro, row in layout.rows)]
-    widths = [
-        max(map(cell_len, [*heading, *(text for text, _ in column)])) + 1
-        for heading, column in zip(headings, zip(*rows, strict=True), strict=True)
-    ]
+    widths = []
+    for heading, column in zip(headings, zip(*rows, strict=True), strict=True):
+        texts = [*heading, *(text for text, _ in column)]
+        widths.append(max(map(cell_len, texts)) + 1)
     while sum(widths) + len(widths) - 1 > width and max(widths) > 2:
         widths[widths.index(max(widths))] -= 1
     return _table(list(zip(headings, widths, strict=True)), rows, rule)
@@ -145,20 +145,21 @@ def _transposed(layout: Grid, width: int, rule: str) -> Iterator[Styled]:
 def _table(
     columns: list[tuple[list[str], int]], rows: list[list[Styled]], rule: str
 ) -> Iterator[Styled]:
-    """Not rich's table: importing that would add a tenth to a small run."""
+    """Draw a table by hand, since importing rich's would add a tenth to a small run."""
     widths = [width for _, width in columns]
-    headings = [
-        [(piece, "bold") for line in lines for piece in chop_cells(line, width)]
-        for lines, width in columns
-    ]
+    headings = []
+    for lines, width in columns:
+        heading: list[Styled] = []
+        for text in lines:
+            heading += [(piece, "bold") for piece in chop_cells(text, width)]
+        headings.append(heading)
     for line in reversed(list(zip_longest(*map(reversed, headings), fillvalue=("", "")))):
         yield from _line(line, widths)
     yield rule * (sum(widths) + len(widths) - 1) + "\n", ""
     for row in rows:
-        pieces = (
-            [(piece, style) for piece in chop_cells(text, width)]
-            for (text, style), width in zip(row, widths, strict=True)
-        )
+        pieces = []
+        for (text, style), width in zip(row, widths, strict=True):
+            pieces.append([(piece, style) for piece in chop_cells(text, width)])
         for line in zip_longest(*pieces, fillvalue=("", "")):
             yield from _line(line, widths)
     yield "\n", ""

@@ -30,9 +30,11 @@ def junit(run: Run) -> str:
         suite = SubElement(root, "testsuite", name="crashmatrix")
         case = SubElement(suite, "testcase", classname="crashmatrix", name="the run", time="0")
         SubElement(case, "error", type="incomplete", message=one_line(problem))
-    for repro, cells in by_repro(c for c in run.cells if not _is_told_by_test(c)).items():
+    for repro, cells in by_repro(
+        cell for cell in run.cells if not _is_reported_per_test(cell)
+    ).items():
         SubElement(root, "testsuite", name=one_line(repro)).extend(map(_test_case, cells))
-    for cell in filter(_is_told_by_test, run.cells):
+    for cell in filter(_is_reported_per_test, run.cells):
         SubElement(root, "testsuite", name=one_line(cell.id)).extend(_cases_of_tests(cell))
     if run.notes:
         suite = SubElement(root, "testsuite", name="not tested")
@@ -49,18 +51,18 @@ def junit(run: Run) -> str:
 
 
 def _nothing_ran(cells: Sequence[CellResult]) -> str:
-    """Most readers show a file of skipped tests as a success."""
+    """Return an error text if every cell was skipped, which CI would show as a success."""
     return "NOTHING RAN" if all(cell.outcome.skipped for cell in cells) else ""
 
 
-def _is_told_by_test(cell: CellResult) -> bool:
-    """Not where a repro expects its suite to fail, since the verdict is on the whole."""
+def _is_reported_per_test(cell: CellResult) -> bool:
+    """Tell whether a cell's tests are listed singly. An expected failure is judged whole."""
     return cell.tests is not None and set(cell.expected) <= {Outcome.PASS}
 
 
 def _cases_of_tests(cell: CellResult) -> Iterator[Element]:
     assert cell.tests
-    failures = {each.id: each for each in cell.tests.failures}
+    failures = {failure.id: failure for failure in cell.tests.failures}
     for entry in cell.tests.results:
         # Readers merge cases of one class and name, so the class tells the environment.
         names = {"classname": one_line(cell.id), "name": one_line(entry.id)}
@@ -106,5 +108,5 @@ def _details(cell: CellResult) -> str:
 
 
 def _inert(text: str) -> str:
-    """Jenkins and GitLab attach whatever file a test's output names in this way."""
+    """Escape output, also the marker that makes Jenkins and GitLab attach a file."""
     return printable(text).replace("[[ATTACHMENT|", "[[ATTACHMENT\\|")

@@ -64,7 +64,7 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     left_out = [f"- {code(note)}" for note in run.notes]
     # Each section may fill a share of the room that is left, so that none crowds out the others.
     sections = (
-        ("Answer", 0.2, [fenced(each.text) for each in run.answers]),
+        ("Answer", 0.2, [fenced(answer.text) for answer in run.answers]),
         *(
             (f"What {words(found.python)} breaks", 0.2, list(breakage_blocks(found)))
             for found in run.breakage
@@ -75,7 +75,7 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
         (
             "Unexpected",
             0.25,
-            list(_unexpected([c for c in cells if not suites.has_failed_tests(c)])),
+            list(_unexpected([cell for cell in cells if not suites.has_failed_tests(cell)])),
         ),
         ("Not tested", 0.1, [*left_out, *_skipped(cells, Outcome.ERROR, Outcome.UNAVAILABLE)]),
         ("Found by checks", 0.1, list(_reasons("expected", expected_findings(cells)))),
@@ -93,15 +93,15 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
 
 def _tests(cells: Sequence[CellResult]) -> Iterator[str]:
     tested = suites.cells_with_tests(cells)
-    rows = ([words(each) for each in row] for row in suites.count_rows(tested))
+    rows = (list(map(words, row)) for row in suites.count_rows(tested))
     yield from _tables(["environment", "Python", "result", "tests"], rows)
     places = suites.places_of(tested)
     for signature, tests in suites.failure_groups(filter(suites.has_failed_tests, cells)).items():
-        lines = [
-            f"- {code(where_of(seen[0].failure))}: {words(suites.environments_of(seen, places))}"
-            + "".join(f"\n  - {words(remark)}" for remark in suites.remarks_on(seen, places))
-            for seen in list(tests.values())[:_CELLS_SHOWN]
-        ]
+        lines = []
+        for sightings in list(tests.values())[:_CELLS_SHOWN]:
+            environments = suites.environments_of(sightings, places)
+            lines.append(f"- {code(where_of(sightings[0].failure))}: {words(environments)}")
+            lines += [f"  - {words(remark)}" for remark in suites.remarks_on(sightings, places)]
         if len(tests) > _CELLS_SHOWN:
             lines.append(f"- and {counted(len(tests) - _CELLS_SHOWN, 'more test')}")
         first = next(iter(tests.values()))[0]
@@ -115,12 +115,13 @@ def _tests(cells: Sequence[CellResult]) -> Iterator[str]:
 def _unexpected(cells: Sequence[CellResult]) -> Iterator[str]:
     for title, group in unexpected_groups(cells).items():
         first = group[0]
-        lines = [
-            f"- **unexpected**: {code(cell.id)}: {outcome_with_rate(cell)}, "
-            f"expected {expectation_of(cell)}"
-            + "".join(f"\n  - {words(note)}" for note in cell.notes)
-            for cell in group[:_CELLS_SHOWN]
-        ]
+        lines = []
+        for cell in group[:_CELLS_SHOWN]:
+            lines.append(
+                f"- **unexpected**: {code(cell.id)}: {outcome_with_rate(cell)}, "
+                f"expected {expectation_of(cell)}"
+            )
+            lines += [f"  - {words(note)}" for note in cell.notes]
         if len(group) > _CELLS_SHOWN:
             lines.append(f"- and {counted(len(group) - _CELLS_SHOWN, 'more cell')}")
         parts = [f"### {words(title) if not first.signature else code(title)}", "\n".join(lines)]
@@ -149,7 +150,7 @@ def _evidence(cell: CellResult) -> Iterator[str]:
 
 
 def _end_of(output: str) -> str:
-    """Its last whole lines, unless one line is all there is room for."""
+    """Return the last whole lines of long output, or the end of its last line."""
     if len(output) <= _OUTPUT_SHOWN:
         return output
     end = output[-_OUTPUT_SHOWN:].rstrip()
@@ -178,7 +179,7 @@ def _repros(repros: dict[str, list[CellResult]]) -> Iterator[str]:
 
 
 def _tables(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """In pieces, so that the size limit need not cost a long table all its rows."""
+    """Yield a long table as several, so that the size limit drops only some rows."""
     rest = iter(rows)
     while piece := list(islice(rest, _MAX_ROWS)):
         yield markup.table(headings, piece)
@@ -198,30 +199,27 @@ def _summary(cells: Sequence[CellResult]) -> Iterator[str]:
 def _grids(layout: Grid) -> Iterator[str]:
     rows = [(_row_title(row, cells), cells) for (_, row), cells in layout.rows.items()]
     headings = {column: _heading(layout, column) for column in layout.columns}
+    table_rows = []
     if len(rows) < min(len(headings), _MAX_COLUMNS // 2):
-        yield from _tables(
-            ["environment", *(title for title, _ in rows)],
-            (
-                [heading, *(_mark(cells.get(column)) for _, cells in rows)]
-                for column, heading in headings.items()
-            ),
-        )
+        for column, heading in headings.items():
+            table_rows.append([heading, *(_mark(cells.get(column)) for _, cells in rows)])
+        yield from _tables(["environment", *(title for title, _ in rows)], table_rows)
         return
     columns = list(headings)
     for start in range(0, len(columns), _MAX_COLUMNS):
         band = columns[start : start + _MAX_COLUMNS]
-        yield from _tables(
-            ["case", *(headings[column] for column in band)],
-            ([title, *(_mark(cells.get(column)) for column in band)] for title, cells in rows),
-        )
+        table_rows = []
+        for title, cells in rows:
+            table_rows.append([title, *(_mark(cells.get(column)) for column in band)])
+        yield from _tables(["case", *(headings[column] for column in band)], table_rows)
 
 
 def _row_title(row: str, cells: dict[str, CellResult]) -> str:
-    return f"{words(row)} (control)" if any(c.control for c in cells.values()) else words(row)
+    return f"{words(row)} (control)" if any(cell.control for cell in cells.values()) else words(row)
 
 
 def _heading(layout: Grid, column: str) -> str:
-    """With the release that a floating request came to."""
+    """Return a column's heading, with the release that a request such as `3.13` resolved to."""
     release = layout.release_in(column)
     return words(" ".join(layout.columns[column])) + (f" ({words(release)})" if release else "")
 
@@ -233,7 +231,9 @@ def _mark(cell: CellResult | None) -> str:
         return f"_{cell.outcome}_"
     word = str(cell.outcome) if cell.outcome is Outcome.PASS else f"**{cell.outcome}**"
     if cell.flaky:
-        others = "".join(f"; **{each}** {cell.counts[each]}" for each in other_failures(cell))
+        others = "".join(
+            f"; **{outcome}** {cell.counts[outcome]}" for outcome in other_failures(cell)
+        )
         word += f" (flaky, {cell.counts[cell.outcome]}/{cell.runs}{others})"
     if cell.older_than:
         word += " (older)"

@@ -26,7 +26,7 @@ def code(text: str) -> str:
 
 
 def words(text: str) -> str:
-    """A name or a phrase, on one line: as it is where that is harmless, otherwise as code."""
+    """Return text on one line, as code if Markdown would otherwise interpret it."""
     line = one_line(text)
     return line if _PLAIN_WORDS.fullmatch(line) and not _ACTIVE_WORDS.search(line) else code(line)
 
@@ -40,30 +40,30 @@ def as_text(markdown: str) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A table of cells that are Markdown already, such as `code` and `words` give."""
+    """Return a Markdown table. The cells must be escaped already, by `code` or `words`."""
     lines = (headings, ["---"] * len(headings), *rows)
     return "\n".join(f"| {' | '.join(map(_without_bars, line))} |" for line in lines)
 
 
 def fenced(text: str, language: str = "text") -> str:
-    """A block of code. It must start a line, outside any list or quotation."""
+    """Return a fenced code block, which must start a line outside any list or quotation."""
     body = printable(text).strip("\n")
     fence = _more_backticks_than(body + " ``")
     return f"{fence}{language}\n{body}\n{fence}"
 
 
 def folded(summary: str, markdown: str) -> str:
-    """A section that opens on a click. The summary is the caller's own wording."""
+    """Return a collapsed `<details>` section. `summary` is not escaped."""
     return f"<details>\n<summary>{summary}</summary>\n\n{markdown}\n\n</details>"
 
 
 def alert(kind: str, markdown: str) -> str:
-    """One line that GitHub sets off as a NOTE, WARNING or CAUTION, and others as a quotation."""
+    """Return a GitHub alert of one line. `kind` is NOTE, WARNING or CAUTION."""
     return f"> [!{kind}]\n> {markdown}"
 
 
 def within(limit: int, blocks: Iterable[str], rest: str) -> list[str]:
-    """The first blocks that fit in `limit` bytes, and then `rest` if any is left out."""
+    """Return the first blocks that fit in `limit` bytes, and `rest` if any is left out."""
     kept: list[str] = []
     room = limit - size_of([rest])
     for block in blocks:
@@ -83,7 +83,7 @@ def document(blocks: Iterable[str]) -> str:
 
 
 def size_of(blocks: Iterable[str]) -> int:
-    """In bytes, with a blank line after each."""
+    """Return the blocks' size in bytes, with a blank line after each."""
     return sum(len(block.encode()) + 2 for block in blocks)
 
 

@@ -1,6 +1,7 @@
 """Several runs or shards as one run that knows what it lacks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -12,27 +13,26 @@ from crashmatrix.model.results import CellResult, LaterAttempt
 from crashmatrix.model.shards import Shard
 from crashmatrix.model.text import counted, listed, printable_json
 from crashmatrix.reports.order import cell_order
-from crashmatrix.reports.runs import End, Keep, Run, changed_inputs, read_run
+from crashmatrix.reports.runs import Keep, Run, RunEnd, changed_inputs, read_run
 
 SUFFIXES = (".jsonl", ".json")
 
 
 def files_in(paths: Sequence[Path], *, other_than: Sequence[Path] = ()) -> list[Path]:
-    """The runs that `paths` name. A folder is searched at every depth, but not for `other_than`."""
+    """Return the results files at or below `paths`. Folder searches skip `other_than`."""
     files: list[Path] = []
     left_out = {path.resolve() for path in other_than}
     for path in paths:
         if not path.is_dir():
             files.append(path)
             continue
-        found = [
-            each
-            for each in sorted(path.rglob("*.json*"))
-            if each.suffix in SUFFIXES
-            and not each.is_dir()
-            and not any(part.startswith(".") for part in each.relative_to(path).parts)
-            and each.resolve() not in left_out
-        ]
+        found = []
+        for file in sorted(path.rglob("*.json*")):
+            if file.suffix not in SUFFIXES or file.is_dir():
+                continue
+            is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+            if not is_hidden and file.resolve() not in left_out:
+                found.append(file)
         if not found:
             raise UsageError(f"{path} holds no results files (*.jsonl or *.json)")
         files += found
@@ -40,7 +40,9 @@ def files_in(paths: Sequence[Path], *, other_than: Sequence[Path] = ()) -> list[
 
 
 def newest_in(folder: Path, *others: Path) -> Path:
-    found = (path for each in (folder, *others) for path in each.glob("[!.]*.jsonl"))
+    found: list[Path] = []
+    for searched in (folder, *others):
+        found += searched.glob("[!.]*.jsonl")
     runs = sorted(found, key=lambda path: (path.stat().st_mtime_ns, path))
     if not runs:
         raise UsageError(f"there is no run in {folder}/; name one, or start with `crashmatrix run`")
@@ -52,12 +54,14 @@ def read_merged(files: Sequence[Path], keep: Keep = lambda cell: cell) -> Run:
 
 
 def merged(named_runs: Sequence[tuple[str, Run]]) -> Run:
-    """For one id, the run that started later wins; in a tie, the one named later. But one that
-    could not run the cell only marks the result that there is as older."""
-    named_runs = sorted(named_runs, key=lambda each: each[1].started)
+    """Merge runs. For each cell the run that started last wins, or in a tie the last named.
+
+    A later run that could not run a cell only marks the earlier result as older.
+    """
+    named_runs = sorted(named_runs, key=lambda named_run: named_run[1].started)
     runs = [run for _, run in named_runs]
     cells: dict[str, CellResult] = {}
-    for cell in (cell for run in runs for cell in run.cells):
+    for cell in chain.from_iterable(run.cells for run in runs):
         known = cells.get(cell.id)
         if known and cell.outcome.unanswered and not known.outcome.unanswered:
             older = replace(known, older_than=LaterAttempt(cell.outcome, cell.message))
@@ -85,7 +89,7 @@ def _rechecks_that_hold(runs: Sequence[Run], cells: Mapping[str, CellResult]) ->
     """Leave out the further runs of any cell that a later run has replaced."""
     for run in runs:
         kept = {cell.id for cell in run.cells if cells[cell.id] is cell}
-        yield from (one for one in run.rechecks if {one.id, one.baseline} <= kept)
+        yield from (recheck for recheck in run.rechecks if {recheck.id, recheck.baseline} <= kept)
 
 
 def results_file(run: Run) -> bytes:
@@ -96,14 +100,14 @@ def result_lines(records: Sequence[msgspec.Struct]) -> bytes:
     return printable_json(msgspec.json.Encoder().encode_lines(records))
 
 
-def ending_of(run: Run) -> list[End]:
-    """An incomplete run gets no end line, so that no reader takes it for a whole one."""
-    end = End(end=run.started, cells=len(run.cells), answers=run.answers, rechecks=run.rechecks)
+def ending_of(run: Run) -> list[RunEnd]:
+    """Return a run's end record, or none if the run is incomplete."""
+    end = RunEnd(end=run.started, cells=len(run.cells), answers=run.answers, rechecks=run.rechecks)
     return [end] if run.complete else []
 
 
 def _cut_short(named_runs: Sequence[tuple[str, Run]]) -> Iterator[str]:
-    """A run that stopped early is made good by a later, whole run of the same cells."""
+    """Yield why runs are incomplete. A later, complete run of the same cells makes up for one."""
     last_finished = {
         run.plan: position
         for position, (_, run) in enumerate(named_runs)

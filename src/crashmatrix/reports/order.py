@@ -35,7 +35,7 @@ class Grid:
         }
 
     def release_in(self, column: str) -> str:
-        """The releases that ran, where the column's own words do not say."""
+        """Return the releases that ran in a column, or "" if its heading names them already."""
         cells = [row[column] for row in self.rows.values() if column in row]
         releases = {cell.environment.python for cell in cells if cell.environment}
         asked = Release.parse(cells[0].request.python or "")
@@ -59,7 +59,7 @@ def rows_by_repro(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def cell_order(cell: CellResult) -> tuple[object, ...]:
-    """For cells as they come from a results file, where they stand in the order they ended."""
+    """Return the key that sorts cells by repro, case and environment, for display."""
     return (
         _natural(cell.repro),
         cell.control,

@@ -19,7 +19,7 @@ AS_EXPECTED, NOT_RUN = "as expected", "NOT RUN"
 _FEW_CASES = 6
 
 
-class Entry(msgspec.Struct, frozen=True):
+class OutlineEntry(msgspec.Struct, frozen=True):
     """One case, or several of which the very same phrases are true."""
 
     # Empty for a script's only case, and for a line about a whole repro.
@@ -35,7 +35,7 @@ class Entry(msgspec.Struct, frozen=True):
 def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> str:
     """Say whether the repros did as expected, with trouble in capitals. `quote` escapes a name."""
     repros = by_repro(cells)
-    unexpected, reproduced, passed, not_run, stayed_away = [], [], [], [], []
+    unexpected, reproduced, passed, not_run, did_not_show = [], [], [], [], []
     for repro, own in repros.items():
         if any(cell.verdict.unexpected for cell in own):
             unexpected.append(quote(repro))
@@ -44,7 +44,7 @@ def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> 
         elif any(failed(cell.outcome) for cell in _without_controls(own)):
             reproduced.append(repro)
         elif any(map(_missed_a_flaky_bug, own)):
-            stayed_away.append(repro)
+            did_not_show.append(repro)
         elif not unchecked_text(own):
             passed.append(repro)
     unchecked = unchecked_text(cells)
@@ -62,8 +62,8 @@ def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> 
     for names, noun, verb in ((reproduced, "bug", "reproduced"), (passed, "repro", "passed")):
         if names:
             sentences.append(f"{_subject(len(names), len(repros), noun)} {verb} as expected.")
-    if stayed_away:
-        sentences.append(f"{_subject(len(stayed_away), len(repros), 'flaky bug')} did not show.")
+    if did_not_show:
+        sentences.append(f"{_subject(len(did_not_show), len(repros), 'flaky bug')} did not show.")
     if not_run:
         sentences.append(f"{NOT_RUN}: {listed(not_run, 3)}.")
     elif any(cell.outcome is Outcome.UNAVAILABLE or cell.older_than for cell in cells):
@@ -87,7 +87,7 @@ def status_of(cells: Sequence[CellResult]) -> str:
     return ", ".join(troubles) or (AS_EXPECTED if _has_run(cells) else NOT_RUN)
 
 
-def entries_by_repro(cells: Sequence[CellResult]) -> dict[str, list[Entry]]:
+def entries_by_repro(cells: Sequence[CellResult]) -> dict[str, list[OutlineEntry]]:
     """Return the entries of each repro. Repros that need attention come first."""
     repros = sorted(by_repro(cells).items(), key=lambda item: _urgency(item[1]))
     cases = {repro: list(_cases(own)) for repro, own in repros}
@@ -112,7 +112,7 @@ def _subject(count: int, repros: int, noun: str) -> str:
 
 
 def _without_controls(cells: Sequence[CellResult]) -> Sequence[CellResult]:
-    """A control says nothing about the bug, unless nothing else was asked for."""
+    """Drop the control cells, which say nothing about the bug, unless there are no others."""
     return [cell for cell in cells if not cell.control] or cells
 
 
@@ -120,28 +120,34 @@ def _has_run(cells: Sequence[CellResult]) -> bool:
     return not all(cell.outcome.skipped for cell in _without_controls(cells))
 
 
-def _cases(cells: Sequence[CellResult]) -> Iterator[Entry]:
+def _cases(cells: Sequence[CellResult]) -> Iterator[OutlineEntry]:
     space, tracks = axes.Space.of(cells), axes.tracks(cells)
     for name, track in tracks.items():
         title = name if len(tracks) > 1 else short_row(name)
         if track[0].control:
             title += " (control)"
-        yield Entry((title.strip(),) if title else (), tuple(phrases(track, space)), tuple(track))
+        yield OutlineEntry(
+            (title.strip(),) if title else (), tuple(phrases(track, space)), tuple(track)
+        )
 
 
-def _in_brief(cases: Sequence[Entry], cells: Sequence[CellResult]) -> list[Entry]:
+def _in_brief(cases: Sequence[OutlineEntry], cells: Sequence[CellResult]) -> list[OutlineEntry]:
     """Keep a repro's failing cases, and those that ran nowhere. Otherwise sum it up in a line."""
     entries = []
     for case in cases:
         # A control that is known to fail somewhere is no finding.
         is_control = case.cells[0].control and not all(cell.control for cell in cells)
-        news = [p for p in case.phrases if p.unexpected or (failed(p.outcome) and not is_control)]
-        if news:
-            entries.append(replace(case, phrases=tuple(news)))
+        notable = [
+            phrase
+            for phrase in case.phrases
+            if phrase.unexpected or (failed(phrase.outcome) and not is_control)
+        ]
+        if notable:
+            entries.append(replace(case, phrases=tuple(notable)))
         elif not is_control and _has_run(cells) and not _has_run(case.cells):
             entries.append(case)
     if entries:
-        return _join_twins(entries)
+        return _merge_identical(entries)
     if len(cases) == 1:
         return [_without_outages(cases[0])]
     outcomes = Counter(cell.outcome for cell in _without_controls(cells))
@@ -149,23 +155,27 @@ def _in_brief(cases: Sequence[Entry], cells: Sequence[CellResult]) -> list[Entry
     for outcome in [Outcome.PASS] if _has_run(cells) else outcomes:
         remark = str(outcome) if outcome.skipped else ""
         totals.append(Phrase(outcome, f"in {counted(outcomes[outcome], 'cell')}", remark, False))
-    return [Entry((), tuple(totals), tuple(cells))]
+    return [OutlineEntry((), tuple(totals), tuple(cells))]
 
 
-def _without_outages(case: Entry) -> Entry:
+def _without_outages(case: OutlineEntry) -> OutlineEntry:
     """Leave out missing environments and errors, which the end of a report tells once."""
     if not _has_run(case.cells):
         return case
-    return replace(case, phrases=tuple(p for p in case.phrases if not p.outcome.unanswered))
+    return replace(
+        case, phrases=tuple(phrase for phrase in case.phrases if not phrase.outcome.unanswered)
+    )
 
 
-def _join_twins(cases: Sequence[Entry]) -> list[Entry]:
+def _merge_identical(cases: Sequence[OutlineEntry]) -> list[OutlineEntry]:
     """Let two neighboring cases share their phrases, where those are several and the same."""
-    entries: list[Entry] = []
+    entries: list[OutlineEntry] = []
     for case in cases:
         last = entries[-1] if entries else None
         if last and len(last.cases) == 1 and len(case.phrases) > 1 and last.phrases == case.phrases:
-            entries[-1] = Entry(last.cases + case.cases, case.phrases, last.cells + case.cells)
+            entries[-1] = OutlineEntry(
+                last.cases + case.cases, case.phrases, last.cells + case.cells
+            )
         else:
             entries.append(case)
     return entries

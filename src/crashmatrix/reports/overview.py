@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import one_line
 from crashmatrix.reports import outline
-from crashmatrix.reports.outline import Entry
+from crashmatrix.reports.outline import OutlineEntry
 from crashmatrix.reports.ranges import Phrase, failed
 from crashmatrix.reports.screen import Styled
 
@@ -35,12 +35,15 @@ def overview(cells: Sequence[CellResult], width: int) -> Iterator[Styled]:
     yield "\n", ""
 
 
-def _table(repros: dict[str, list[Entry]], width: int) -> list[Row]:
+def _table(repros: dict[str, list[OutlineEntry]], width: int) -> list[Row]:
     """Align all repros, unless it saves lines to give each its own columns, or a heading."""
 
     def height(rows: Sequence[Row]) -> int:
-        lengths = (sum(cell_len(text) for text, _ in spans) for _, spans in rows)
-        return sum(math.ceil(length / max(1, width)) for length in lengths)
+        lines = 0
+        for _, spans in rows:
+            length = sum(cell_len(text) for text, _ in spans)
+            lines += math.ceil(length / max(1, width))
+        return lines
 
     repro_width = _column_width(list(repros))
     case_width = _column_width([entry.title for own in repros.values() for entry in own])
@@ -57,7 +60,7 @@ def _table(repros: dict[str, list[Entry]], width: int) -> list[Row]:
 
 
 def _rows(
-    repro: str, entries: Sequence[Entry], repro_width: int, case_width: int, width: int
+    repro: str, entries: Sequence[OutlineEntry], repro_width: int, case_width: int, width: int
 ) -> Iterator[Row]:
     room = max(_LEAST_ROOM, width - repro_width - case_width)
     for entry in entries:

@@ -9,7 +9,7 @@ import msgspec
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import axes
-from crashmatrix.reports.axes import Axis
+from crashmatrix.reports.axes import ResultAxis
 from crashmatrix.reports.ranges import failed
 from crashmatrix.reports.summary import grouped
 
@@ -80,7 +80,7 @@ def strips_of(cells: Sequence[CellResult]) -> Iterator[Strip]:
             yield from _python_strips(axes.environments(own), f"with {version}")
 
 
-def _versions_of(cell: CellResult, packages: Sequence[Axis]) -> str:
+def _versions_of(cell: CellResult, packages: Sequence[ResultAxis]) -> str:
     names = []
     for package in packages:
         point = package.points.get(cell.id)
@@ -89,7 +89,7 @@ def _versions_of(cell: CellResult, packages: Sequence[Axis]) -> str:
     return ", ".join(names)
 
 
-def _python_strips(environments: Axis, caption: str = "") -> list[Strip]:
+def _python_strips(environments: ResultAxis, caption: str = "") -> list[Strip]:
     strips, scattered = [], []
     for kind, of_kind in groupby(environments.cells, key=lambda point: point.kind):
         every_series = grouped((point.series, point) for point in of_kind)
@@ -112,7 +112,7 @@ def _python_strips(environments: Axis, caption: str = "") -> list[Strip]:
     return strips
 
 
-def _package_strip(package: Axis, cells: Sequence[CellResult], caption: str = "") -> Strip:
+def _package_strip(package: ResultAxis, cells: Sequence[CellResult], caption: str = "") -> Strip:
     ids = {cell.id for cell in cells}
     marks = []
     for point, at_point in package.cells.items():

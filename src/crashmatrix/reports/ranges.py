@@ -12,7 +12,7 @@ import msgspec
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted, from_to, listed
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports.axes import Point, Space
+from crashmatrix.reports.axes import AxisValue, Space
 from crashmatrix.reports.regions import Cover, Region
 
 _STRETCHES_SHOWN = 8
@@ -156,11 +156,11 @@ def _where(space: Space, cover: Cover, region: Region) -> str:
     return f"{pythons} {with_packages}"
 
 
-def _versions(stretches: list[list[Point]]) -> str:
+def _versions(stretches: list[list[AxisValue]]) -> str:
     return listed(list(map(_stretch, stretches)), _STRETCHES_SHOWN)
 
 
-def _stretch(points: list[Point]) -> str:
+def _stretch(points: list[AxisValue]) -> str:
     ends = from_to(points[0].label, points[-1].label)
     if all(later.follows(earlier) for earlier, later in pairwise(points)):
         return ends

@@ -11,7 +11,7 @@ import msgspec
 from crashmatrix.model.breakage import Recheck
 from crashmatrix.model.errors import Error, UsageError
 from crashmatrix.model.results import CellResult
-from crashmatrix.reports.runs import Answer, End, Header, now
+from crashmatrix.reports.runs import Answer, Header, RunEnd, now
 
 
 class RunWriter:
@@ -46,7 +46,7 @@ class RunWriter:
             self._written = self._written.replace(self.path)
 
     def finish(self, *answers: Answer, rechecks: tuple[Recheck, ...] = ()) -> None:
-        self._write(End(end=now(), cells=self._cells, answers=answers, rechecks=rechecks))
+        self._write(RunEnd(end=now(), cells=self._cells, answers=answers, rechecks=rechecks))
         self.close()
         if self.path.is_symlink():
             shutil.move(self._written, self.path.resolve())
@@ -73,10 +73,10 @@ def draft_of(path: Path) -> Path:
 
 
 def earlier_runs(folder: Path, name: str | None) -> Iterator[tuple[str, Path, Header]]:
-    """The name, file and header of each run or draft of that name, or of any; the newest first."""
+    """Yield the name, file and header of the named run, or of every run, newest first."""
     named = folder / f"{name}.jsonl"
     files = filter(Path.is_file, (named, draft_of(named)) if name else folder.glob("*.jsonl"))
-    for path in sorted(files, key=lambda each: -each.stat().st_mtime_ns):
+    for path in sorted(files, key=lambda file: -file.stat().st_mtime_ns):
         try:
             with path.open("rb") as file:
                 header = msgspec.json.decode(file.readline(1 << 20), type=Header)

@@ -11,14 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.model.results import CellResult
-from crashmatrix.reports.axes import Point, Position, Space
+from crashmatrix.reports.axes import AxisValue, Position, Space
 
 Predicate = Callable[[CellResult], bool]
 
 
 class Region(msgspec.Struct, frozen=True):
     # For each axis of the space, the chosen points in order. Python is the first axis.
-    points: tuple[tuple[Point, ...], ...]
+    points: tuple[tuple[AxisValue, ...], ...]
     # A cell is inside if it has all the required traits and none of the excluded ones.
     required: tuple[str, ...]
     excluded: tuple[str, ...] = ()
@@ -26,7 +26,7 @@ class Region(msgspec.Struct, frozen=True):
     def admits(self, traits: Sequence[str]) -> bool:
         return set(self.required) <= set(traits) and set(self.excluded).isdisjoint(traits)
 
-    def along(self, axis: int, points: Sequence[Point]) -> "Region":
+    def along(self, axis: int, points: Sequence[AxisValue]) -> "Region":
         """Return the same region with other points on one axis."""
         return replace(self, points=(*self.points[:axis], tuple(points), *self.points[axis + 1 :]))
 
@@ -77,12 +77,16 @@ class Cover:
         others = (cell for cell in self._inside(region) if cell.id not in self._member_ids)
         return list(filter(self._contradicts, others))
 
-    def stretches(self, region: Region, axis: int) -> list[list[Point]]:
+    def stretches(self, region: Region, axis: int) -> list[list[AxisValue]]:
         """Split the region's points on one axis into runs that can be written "A to B"."""
         chosen = set(region.points[axis])
         points = list(self._space.points[axis])
         if axis == 0:
-            points = [p for p in points if p in chosen or self._interrupts(region.along(0, [p]))]
+            points = [
+                point
+                for point in points
+                if point in chosen or self._interrupts(region.along(0, [point]))
+            ]
         return [list(run) for is_chosen, run in groupby(points, chosen.__contains__) if is_chosen]
 
     def _interrupts(self, one_python: Region) -> bool:

@@ -47,7 +47,7 @@ class Answer(msgspec.Struct, frozen=True):
     text: str
 
 
-class End(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RunEnd(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     end: str
     cells: int
     answers: tuple[Answer, ...] = ()
@@ -72,9 +72,11 @@ class Run(Header, frozen=True, kw_only=True):
 
     @property
     def uncompared_cells(self) -> list[CellResult]:
-        """The cells of which `breakage` says nothing."""
-        findings = [finding for found in self.breakage for finding in found.packages]
-        compared = {name for finding in findings for name in (finding.id, finding.baseline)}
+        """Return the cells that no comparison in `breakage` covers."""
+        compared: set[str] = set()
+        for breakage in self.breakage:
+            for finding in breakage.packages:
+                compared.update((finding.id, finding.baseline))
         return [cell for cell in self.cells if cell.id not in compared]
 
     @property
@@ -160,14 +162,14 @@ def read_run(path: Path, keep: Keep = lambda cell: cell) -> Run:
 
 def _read_lines(
     path: Path, lines: Iterator[tuple[int, str]], keep: Keep
-) -> tuple[list[CellResult], End | None]:
+) -> tuple[list[CellResult], RunEnd | None]:
     cells: list[CellResult] = []
     end = None
     for number, line in lines:
         try:
             record = msgspec.json.decode(line)
             if isinstance(record, dict) and "end" in record:
-                end = msgspec.convert(record, End)
+                end = msgspec.convert(record, RunEnd)
             else:
                 cells.append(keep(upgraded(msgspec.convert(record, CellResult))))
                 end = None
@@ -188,7 +190,7 @@ def _checked(path: Path, header: Header) -> Header:
 
 
 def document_chunks(path: Path, run: Run) -> Iterator[bytes]:
-    """A finished results file as the `--json` document, without holding it in memory.
+    """Stream a finished results file as the `--json` document, without holding it in memory.
 
     The file has the cells as they ended; they come in the order of `run`, which is the plan's.
     """
@@ -210,7 +212,7 @@ def document_chunks(path: Path, run: Run) -> Iterator[bytes]:
 
 
 def slim(result: CellResult) -> CellResult:
-    """What the closing summary needs. The rest is on disk, so memory stays flat."""
+    """Drop what the closing summary does not need from a result, to keep memory flat."""
     shown = 8 if result.verdict.unexpected else 0
     return replace(
         result,

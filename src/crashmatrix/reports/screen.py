@@ -45,7 +45,7 @@ def print_spans(file: TextIO, spans: Iterable[Styled]) -> None:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A table as lines, with each column as wide as its longest text."""
+    """Format a table as lines, with each column as wide as its longest text."""
     texts = [list(map(one_line, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in texts]

@@ -29,7 +29,7 @@ class Sighting(msgspec.Struct, frozen=True):
 
 
 def is_of_tests(cell: CellResult) -> bool:
-    """Whether `test` made it, though no test may have run."""
+    """Tell whether a cell comes from `crashmatrix test`, even if no test ran."""
     return bool(cell.rerun_arguments and cell.rerun_arguments.pytest_args is not None)
 
 
@@ -38,12 +38,12 @@ def cells_with_tests(cells: Iterable[CellResult]) -> list[CellResult]:
 
 
 def has_failed_tests(cell: CellResult) -> bool:
-    """And so is shown test by test, and not as a whole."""
+    """Tell whether a cell has unexpected test failures, which are shown test by test."""
     return bool(cell.tests and cell.tests.failures and cell.verdict is Verdict.BROKEN)
 
 
 def places_of(cells: Sequence[CellResult]) -> dict[str, str]:
-    """For each cell's id, as little as tells it from the others."""
+    """Map each cell's id to the shortest label that tells it from the other cells."""
     many_repros = len({cell.repro for cell in cells}) > 1
     many_cases = len({cell.case for cell in cells}) > 1
     many_extras = len({row_of(cell).removeprefix(cell.case) for cell in cells}) > 1
@@ -57,7 +57,7 @@ def places_of(cells: Sequence[CellResult]) -> dict[str, str]:
 
 
 def counts_of(cell: CellResult) -> str:
-    """Such as "1,400 pass, 1 segfault, 7 skipped"."""
+    """Return a cell's test counts, such as "1,400 pass, 1 segfault, 7 skipped"."""
     if cell.tests is None:
         if cell.wheel and cell.outcome is Outcome.ERROR:
             return "none counted"  # they may have run, but not on the wheel
@@ -80,26 +80,29 @@ def count_rows(cells: Sequence[CellResult]) -> list[list[str]]:
 
 
 def failure_groups(cells: Iterable[CellResult]) -> dict[str, dict[str, list[Sighting]]]:
-    """By signature and then by test, across environments; crashes first."""
-    seen = [Sighting(c, each) for c in cells if c.tests for each in c.tests.failures]
+    """Group test failures by signature and then by test, with crashes first."""
+    seen = []
+    for cell in cells:
+        if cell.tests:
+            seen += [Sighting(cell, failure) for failure in cell.tests.failures]
     groups: dict[str, dict[str, list[Sighting]]] = {}
-    for each in sorted(seen, key=_usefulness, reverse=True):
-        tests = groups.setdefault(each.failure.signature or each.failure.outcome, {})
-        tests.setdefault(each.failure.id, []).append(each)
+    for sighting in sorted(seen, key=_usefulness, reverse=True):
+        tests = groups.setdefault(sighting.failure.signature or sighting.failure.outcome, {})
+        tests.setdefault(sighting.failure.id, []).append(sighting)
     return groups
 
 
 def _usefulness(sighting: Sighting) -> tuple[int, ...]:
-    """A group's commands are for its first, so that should be a test that needs few others."""
+    """Rank a failure as its group's example: severe, and needing few other tests."""
     failure = sighting.failure
     return *rank_of(failure.outcome), failure.alone is failure.outcome, bool(failure.after)
 
 
 def environments_of(sightings: Sequence[Sighting], places: dict[str, str]) -> str:
-    def place(each: Sighting) -> str:
-        runs = as_cell(each.cell, each.failure)
+    def place(sighting: Sighting) -> str:
+        runs = as_cell(sighting.cell, sighting.failure)
         rate = f" ({outcome_with_rate(runs).partition(', ')[2]})" if runs.flaky else ""
-        return places[each.cell.id] + rate
+        return places[sighting.cell.id] + rate
 
     return listed(list(map(place, sightings)), 12)
 
@@ -116,9 +119,9 @@ def remarks_on(sightings: Sequence[Sighting], places: dict[str, str]) -> Iterato
     if first.during is Phase.COLLECTION and not first.id.startswith("("):
         yield "none of its tests ran"
     alone: dict[str, list[str]] = {}
-    for each in sightings:
-        if text := alone_text(each.failure):
-            alone.setdefault(text, []).append(places[each.cell.id])
+    for sighting in sightings:
+        if text := alone_text(sighting.failure):
+            alone.setdefault(text, []).append(places[sighting.cell.id])
     for text, where in alone.items():
         yield text if len(where) == len(sightings) else f"on {listed(where)}, {text}"
 

@@ -19,19 +19,19 @@ _LONGEST_CYCLE, _FEWEST_REPEATS = 32, 3
 
 
 def row_of(cell: CellResult) -> str:
-    """The case, and whatever else its id adds to the environment."""
+    """Return a cell's row name: its case, and the packages and options in its id."""
     extras = cell.id.removeprefix(f"{cell.repro}/{cell.case}@{cell.request.label}")
     return cell.case if extras == cell.id or not extras else f"{cell.case} {extras[1:-1]}"
 
 
 def short_row(row: str) -> str:
-    """A row without the name that a script's only case gets."""
+    """Return a row's name without "default", the name of a script's only case."""
     case, _, extras = row.partition(" ")
     return extras if case == "default" else row
 
 
 def outcome_with_rate(cell: CellResult) -> str:
-    """With every failure that occurred."""
+    """Return a cell's outcome, with the rate of each kind of failure if it is flaky."""
     if cell.test and cell.outcome.skipped:
         return cell.message.partition(":")[0]  # in pytest's words
     if not cell.flaky:
@@ -46,7 +46,7 @@ def other_failures(cell: CellResult) -> list[Outcome]:
 
 
 def latest(cell: CellResult) -> CellResult:
-    """The cell as the newest of the merged runs had it."""
+    """Return the cell as the newest of the merged runs had it."""
     if cell.older_than is None:
         return cell
     asked = ("id", "repro", "case", "control", "request", "requested_packages", "path", "rerun")
@@ -59,8 +59,10 @@ def caveats_of(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
 
 
 def expected_findings(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
-    """By the sentence of the first with each signature, since lines move between releases."""
-    found = (c for c in cells if c.outcome is Outcome.SANITIZER and not c.verdict.unexpected)
+    """Group expected check findings by signature, keyed by each group's first message."""
+    found = (
+        cell for cell in cells if cell.outcome is Outcome.SANITIZER and not cell.verdict.unexpected
+    )
     return {group[0].message: group for group in by_signature(found).values()}
 
 
@@ -72,7 +74,7 @@ def grouped(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
 
 
 def and_more(group: Sequence[CellResult]) -> str:
-    """What follows the id of a group's first cell."""
+    """Return " and N more", to follow the id of a group's first cell."""
     return f" and {len(group) - 1:,} more" if len(group) > 1 else ""
 
 
@@ -89,7 +91,7 @@ def expectation_of(cell: CellResult) -> str:
 
 
 def environment_of(cell: CellResult) -> str:
-    """Such as "CPython 3.11.1, release, glibc, x86_64, from conda-forge"."""
+    """Describe an environment, as in "CPython 3.11.1, release, glibc, x86_64, from apt"."""
     if (found := cell.environment) is None:
         return ""
     words = (
@@ -99,13 +101,13 @@ def environment_of(cell: CellResult) -> str:
         found.libc,
         f"{found.arch} (emulated)" if found.emulated else found.arch,
         f"from {found.provider} {found.distribution}".strip(),
-        found.image and f"in {found.image}",
+        f"in {found.image}" if found.image else "",
     )
     return ", ".join(filter(None, words))
 
 
 def stacks_of(cell: CellResult) -> list[tuple[str, tuple[Frame, ...]]]:
-    """Each with a title; innermost frame first."""
+    """Return a cell's stacks with their titles, innermost frame first."""
     stacks = [("Native stack", cell.frames), ("Python stack", cell.python_stack)]
     stacks += stacks_of_cause(cell.cause)
     for thread in cell.threads:
@@ -131,7 +133,8 @@ def python_lines(frames: Sequence[Frame]) -> list[str]:
     own = [frame for frame in frames if frame.file in own_files]
     lines = [f"Python: {frame}" for frame in frames[:_PYTHON_FRAMES_SHOWN]]
     if own and (depth := frames.index(own[0])) >= _PYTHON_FRAMES_SHOWN:
-        lines += ["Python: ..."] if depth > _PYTHON_FRAMES_SHOWN else []
+        if depth > _PYTHON_FRAMES_SHOWN:
+            lines.append("Python: ...")
         lines.append(f"Python: {own[0]}")
     return lines
 
@@ -152,13 +155,13 @@ def packaged_libraries(cell: CellResult, most: int = 40) -> str:
 
 
 def folded_stack(frames: Sequence[Frame]) -> list[str]:
-    """As lines, with a recursion written once."""
+    """Format a stack as lines, with each recursion written once."""
     lines: list[str] = []
     at = 0
     while at < len(frames):
         size, times = max(
             ((size, _repeats(frames, at, size)) for size in range(1, _LONGEST_CYCLE + 1)),
-            key=lambda each: each[0] * (each[1] - 1),
+            key=lambda cycle: cycle[0] * (cycle[1] - 1),  # the lines that folding saves
         )
         if times < _FEWEST_REPEATS:
             size = times = 1
@@ -177,8 +180,11 @@ def _repeats(frames: Sequence[Frame], start: int, size: int) -> int:
 
 
 def tops_of_cause(cause: Cause | None) -> list[str]:
-    """Such as "Freed: drop at faulty.c:11"."""
-    return [f"{title}: {frame}" for title, frames in stacks_of_cause(cause) for frame in frames[:3]]
+    """Return the top frames of a finding's stacks, such as "Freed: drop at faulty.c:11"."""
+    lines = []
+    for title, frames in stacks_of_cause(cause):
+        lines += [f"{title}: {frame}" for frame in frames[:3]]
+    return lines
 
 
 def outputs_of(cell: CellResult) -> list[tuple[str, str]]:
@@ -187,7 +193,9 @@ def outputs_of(cell: CellResult) -> list[tuple[str, str]]:
 
 
 def skip_reasons(cells: Iterable[CellResult], outcome: Outcome) -> dict[str, list[CellResult]]:
-    return grouped((" ".join(c.message.split()), c) for c in cells if c.outcome is outcome)
+    return grouped(
+        (" ".join(cell.message.split()), cell) for cell in cells if cell.outcome is outcome
+    )
 
 
 def unexpected_groups(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
@@ -210,7 +218,7 @@ def unchecked_text(cells: Iterable[CellResult]) -> str:
 
 
 def counts_line(cells: Sequence[CellResult]) -> str:
-    """Such as "12 cells: 9 expected, 1 unexpected; 2 SKIPPED: 2 unavailable"."""
+    """Count the cells, as in "12 cells: 9 expected, 1 unexpected; 2 SKIPPED: 2 unavailable"."""
     verdicts = Counter(cell.verdict.in_words for cell in cells)
     outcomes = Counter(cell.outcome for cell in cells)
     ran = [f"{verdicts[word]} {word}" for word in ("expected", "unexpected") if verdicts[word]]
@@ -221,7 +229,8 @@ def counts_line(cells: Sequence[CellResult]) -> str:
         line += f" ({flaky} flaky)"
     if older := sum(cell.older_than is not None for cell in cells):
         line += f"; {older} OLDER, which a later run could not repeat"
-    if skipped := [f"{outcomes[o]} {o}" for o in Outcome if outcomes[o] and o.skipped]:
+    skips = [outcome for outcome in Outcome if outcomes[outcome] and outcome.skipped]
+    if skipped := [f"{outcomes[outcome]} {outcome}" for outcome in skips]:
         line += f"; {verdicts[Verdict.SKIPPED]} SKIPPED: {', '.join(skipped)}"
     return f"{line}; {unchecked}" if unchecked else line
 
@@ -232,7 +241,7 @@ def origin_of(run: Run) -> str:
 
 
 def incomplete_line(run: Run, name: str = "RUN") -> str:
-    """Empty for a complete run."""
+    """Return a line that says why a run is incomplete, or "" for a complete run."""
     reasons = "; ".join(run.incomplete) or "it stops before its end"
     return "" if run.complete else f"INCOMPLETE {name}: {reasons}"
 

@@ -46,7 +46,7 @@ _WHERE_REASONS_ARE = " (--grid says why)"
 
 
 def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
-    """With `whole`, it has the grid and names every unexpected cell."""
+    """Print a run's summary. With `whole`, add the grid and name every unexpected cell."""
     cells, width = run.cells, width_of(file)
     for found in run.breakage:
         print_lines(file, breakage_lines(found, width))
@@ -88,7 +88,7 @@ def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
 
 
 def print_report(file: TextIO, run: Run, *, whole: bool = False) -> None:
-    """What a stored run lacks is said first and last."""
+    """Print a stored run, with any warning that it is incomplete both first and last."""
     warning = [] if run.complete else [(incomplete_line(run), "bold red")]
     print_lines(file, [*warning, ("", "")] if warning else [])
     print_lines(file, ((answer.text.rstrip() + "\n", "") for answer in run.answers))

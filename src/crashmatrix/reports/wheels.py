@@ -34,7 +34,9 @@ def _headline(run: Run) -> str:
     tested = [cell for cell in cells if cell.wheel and not cell.outcome.skipped]
     failed = [places[cell.id] for cell in tested if cell.outcome is not Outcome.PASS]
     lacking = [places[cell.id] for cell in cells if _lacks_a_wheel(cell)]
-    untested = [places[c.id] for c in cells if c.outcome.skipped and not _lacks_a_wheel(c)]
+    untested = [
+        places[cell.id] for cell in cells if cell.outcome.skipped and not _lacks_a_wheel(cell)
+    ]
     sentences = []
     if failed:
         sentences.append(f"The wheels fail their tests on {listed(failed)}.")

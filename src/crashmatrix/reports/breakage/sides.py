@@ -55,7 +55,10 @@ def _series(cell: PackageCell) -> tuple[int, ...]:
 
 
 def _placed(result: CellResult, environment: Environment | None) -> PackageCell | None:
-    """A cell that stopped early goes by what ran for other packages, or by what was asked for."""
+    """Pair a result with its Python release, or return None if that is unknown.
+
+    A cell that stopped early takes the release that ran for other packages, or the requested one.
+    """
     known = result.environment or environment
     release = known.release if known else Release.parse(result.request.python or "")
     source = known or result.request

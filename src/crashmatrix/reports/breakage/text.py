@@ -91,7 +91,9 @@ def _failing_tests(found: Breakage, names: dict[str, str]) -> Iterator[Item]:
     for package, kinds in sorted(by_package.items()):
         commonest = max(kinds, key=lambda affected: len(affected.tests))
         tests = [*commonest.tests]
-        tests += (test for other in kinds if other is not commonest for test in other.tests)
+        for other in kinds:
+            if other is not commonest:
+                tests += other.tests
         message = commonest.message[:_MAX_MESSAGE]
         yield Item(f"{names[package]}: {listed(tests, 1)}", (message,), commonest.rerun)
 

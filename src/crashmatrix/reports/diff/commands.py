@@ -12,7 +12,7 @@ from crashmatrix.model.requirements import at_version, name_of, url_of
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import Release, is_path
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports.diff.causes import Cause, checkouts_of
+from crashmatrix.reports.diff.causes import PossibleCause, checkouts_of
 from crashmatrix.reports.order import version_of
 
 _MAX_PACKAGES = 4
@@ -22,8 +22,10 @@ def rerun(cell: CellResult) -> tuple[str, ...]:
     return (cell.rerun,) if cell.rerun else ()
 
 
-def locating(cell: CellResult, causes: Sequence[Cause], old: CellResult | None) -> tuple[str, ...]:
-    """A `bisect` for Python and one for the packages that moved, or else for the cell's series.
+def locating(
+    cell: CellResult, causes: Sequence[PossibleCause], old: CellResult | None
+) -> tuple[str, ...]:
+    """Return `bisect` commands for the Python and packages that changed, or else the series.
 
     They lead from the old versions to the new, one axis at a time, so that one of them crosses
     the change even if it takes two upgrades together. Build requirements are bisected one by one,
@@ -33,12 +35,15 @@ def locating(cell: CellResult, causes: Sequence[Cause], old: CellResult | None) 
     if stored is None or found is None or cell.published or cell.wheel:
         return rerun(cell)
     arguments = replace(stored.with_settings(unshared), requirements=stored.requirements)
-    moved = {
-        each.name: (each.old, each.new, span)
-        for each in causes
-        if each.axis in ("package", "build requirement") and each.name not in cell.projects
-        if (span := _range(each.old, each.new))
-    }
+    moved = {}
+    for cause in causes:
+        is_package = cause.axis in ("package", "build requirement")
+        if (
+            is_package
+            and cause.name not in cell.projects
+            and (span := _range(cause.old, cause.new))
+        ):
+            moved[cause.name] = (cause.old, cause.new, span)
     if in_project := _in_project(cell, causes, arguments, old):
         return (in_project,)
     # A local project's version is not a release that could be installed.
@@ -46,11 +51,12 @@ def locating(cell: CellResult, causes: Sequence[Cause], old: CellResult | None) 
         asked = set(map(name_of, cell.requested_packages))
         moved = {name: versions for name, versions in moved.items() if name in asked}
     pins = {name: before for name, (before, _, _) in moved.items()}
-    of_builds = {each.name for each in causes if each.axis == "build requirement"}
+    of_builds = {cause.name for cause in causes if cause.axis == "build requirement"}
     bisect = partial(_bisection, of_builds)
     # Configure flags make it free-threaded by themselves.
     release = Release(found.release.version) if cell.request.configure else found.release
-    python = next((_range(c.old, c.new, release) for c in causes if c.axis == "python"), None)
+    upgrade = next((cause for cause in causes if cause.axis == "python"), None)
+    python = _range(upgrade.old, upgrade.new, release) if upgrade else None
     commands = []
     if commits := _commits(cell, causes):
         commands.append(bisect(replace(arguments, python=()), pins, *commits))
@@ -74,7 +80,7 @@ def locating(cell: CellResult, causes: Sequence[Cause], old: CellResult | None) 
 
 
 def _between_environments(
-    old: CellResult, new: CellResult, causes: Sequence[Cause], moved: Container[str]
+    old: CellResult, new: CellResult, causes: Sequence[PossibleCause], moved: Container[str]
 ) -> tuple[list[str], list[Option]] | None:
     """Return the changed packages, and a `--good` and `--bad` for them, if there are several.
 
@@ -99,10 +105,13 @@ def _between_environments(
 
 
 def _in_project(
-    cell: CellResult, causes: Sequence[Cause], arguments: CommandLine, old: CellResult | None
+    cell: CellResult,
+    causes: Sequence[PossibleCause],
+    arguments: CommandLine,
+    old: CellResult | None,
 ) -> str | None:
-    """Between two commits of the project; where edits that git lacks have a part, the rerun."""
-    cause = next((each for each in causes if each.axis == "project"), None)
+    """Return a bisection of the project's commits, or the rerun if it has uncommitted edits."""
+    cause = next((cause for cause in causes if cause.axis == "project"), None)
     if cause is None or old is None:
         return None
     checkouts, is_suite = checkouts_of(cell), arguments.pytest_args is not None
@@ -110,19 +119,22 @@ def _in_project(
     if len(paths) != 1 or " " in f"{cause.old}{cause.new}":
         return cell.rerun
     ends = (cause.new, cause.old) if cell.outcome is Outcome.PASS else (cause.old, cause.new)
-    others = tuple(each for each in arguments.requirements if each not in checkouts)
+    others = tuple(line for line in arguments.requirements if line not in checkouts)
     options = zip(("--git", "--good", "--bad"), (paths[0].partition("@")[0], *ends), strict=True)
     return replace(arguments, requirements=others).text("bisect", *options)
 
 
 def _range(old: str | None, new: str | None, like: Release | None = None) -> str | None:
-    ends = {Version(v.public) for each in (old, new) if (v := version_of((each or "").rstrip("+")))}
+    ends = set()
+    for text in (old, new):
+        if version := version_of((text or "").rstrip("+")):
+            ends.add(Version(version.public))
     spelled = like.spelled if like else str
     return f">={spelled(min(ends))},<={spelled(max(ends))}" if len(ends) == 2 else None
 
 
-def _commits(cell: CellResult, causes: Sequence[Cause]) -> list[Option]:
-    """For `--python DIR@BRANCH`, where the branch has moved."""
+def _commits(cell: CellResult, causes: Sequence[PossibleCause]) -> list[Option]:
+    """Return the options that bisect `--python DIR@BRANCH`, if the branch has moved."""
     folder, at, _ = (cell.request.python or "").rpartition("@")
     for cause in causes:
         if at and cause.axis == "commit":
@@ -142,7 +154,7 @@ def _is_own(cell: CellResult) -> bool:
 
 
 def _over(python: str, cell: CellResult, arguments: CommandLine) -> CommandLine:
-    """In place of the one interpreter. An image or a path gives way to releases of its kind."""
+    """Set the Python range to search. An image or a path becomes releases of its kind."""
     if _is_own(cell) and (found := cell.environment):
         axes = {axis: (getattr(found, axis),) for axis in ("build", "libc", "arch")}
         arguments = replace(arguments, image=(), provider=None, **axes)
@@ -152,10 +164,10 @@ def _over(python: str, cell: CellResult, arguments: CommandLine) -> CommandLine:
 def _bisection(
     of_builds: Container[str], arguments: CommandLine, pins: Mapping[str, str | None], *own: Option
 ) -> str:
-    """`pins` replace the packages' own; None leaves a package to the search."""
+    """Return a `bisect` command with packages pinned. A pin of None is left to the search."""
 
     def pinned(given: tuple[str, ...], *, for_build: bool) -> tuple[str, ...]:
-        kept = (each for each in given if name_of(each) not in pins)
+        kept = (line for line in given if name_of(line) not in pins)
         names = (name for name in pins if pins[name] and (name in of_builds) is for_build)
         return *kept, *(f"{name}=={pins[name]}" for name in names)
 

@@ -15,7 +15,7 @@ from crashmatrix.model.suites import paired
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.axes import environments
 from crashmatrix.reports.diff import causes, commands
-from crashmatrix.reports.diff.causes import Cause
+from crashmatrix.reports.diff.causes import PossibleCause
 from crashmatrix.reports.diff.kinds import ChangeKind, as_counted, conclusion_of, kind_of_change
 from crashmatrix.reports.order import Grid, cell_order
 from crashmatrix.reports.picture import urgency
@@ -35,7 +35,7 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
     conclusion: Conclusion | None = None
     # For a cell that appeared: the release before it, if that has another outcome.
     neighbour: CellResult | None = None
-    causes: tuple[Cause, ...] = ()
+    causes: tuple[PossibleCause, ...] = ()
     commands: tuple[str, ...] = ()
 
 
@@ -53,12 +53,14 @@ class Diff(msgspec.Struct, frozen=True, kw_only=True):
     doubts: tuple[Doubt, ...]
 
     def by_kind(self) -> dict[ChangeKind, list[Change]]:
-        groups = {kind: [each for each in self.changes if each.kind is kind] for kind in ChangeKind}
+        groups: dict[ChangeKind, list[Change]] = {kind: [] for kind in ChangeKind}
+        for change in self.changes:
+            groups[change.kind].append(change)
         return {kind: group for kind, group in groups.items() if group}
 
 
 def compare(old: Run, new: Run, added_up: Container[str] = ()) -> Diff:
-    """`added_up` are the cells whose new counts are those of several runs, compared after each."""
+    """Compare two runs. `added_up` has the ids of cells whose counts sum several reruns."""
     before, after = _signed(old.cells), _signed(map(latest, new.cells))
     before = _at_other_commits(before, after)
     neighbours = dict(_neighbours(after))
@@ -82,8 +84,10 @@ def compare(old: Run, new: Run, added_up: Container[str] = ()) -> Diff:
 def _subjects(
     old: CellResult | None, new: CellResult | None
 ) -> Iterator[tuple[str | None, CellResult | None, CellResult | None]]:
-    """The cell, or each test of a suite. A test that is added and passes is no change, and nor is
-    one that another failure kept from running."""
+    """Yield the pairs to compare: the cell itself, or each test of a suite.
+
+    Skip a new test that passes, and a test that another failure kept from running.
+    """
     if not (old and old.tests and new and new.tests):
         yield None, old, new
         return
@@ -97,11 +101,11 @@ def _subjects(
 def _at_other_commits(
     before: dict[str, CellResult], after: dict[str, CellResult]
 ) -> dict[str, CellResult]:
-    """The old cells, under the ids of new ones that differ only in a project's commit."""
+    """Give old cells the ids of the new cells that differ only in a project's commit."""
 
     def unmatched(own: dict[str, CellResult], other: Container[str]) -> dict[str, list[CellResult]]:
         return grouped(
-            (_at_any_commit(each), each) for each in own.values() if each.id not in other
+            (_at_any_commit(cell), cell) for cell in own.values() if cell.id not in other
         )
 
     old, new = unmatched(before, after), unmatched(after, before)
@@ -119,7 +123,7 @@ def _at_any_commit(cell: CellResult) -> str:
 
 
 def comparable() -> Keep:
-    """For `read_run`: all of a cell that a comparison needs, with equal parts held once."""
+    """Return a `read_run` filter that keeps what a comparison needs, and shares equal parts."""
     held: dict[object, Any] = {}
 
     def keep(cell: CellResult) -> CellResult:
@@ -138,7 +142,7 @@ def _signed(cells: Iterable[CellResult]) -> dict[str, CellResult]:
 
 
 def _with_signature(cell: CellResult) -> CellResult:
-    """Today's, since the runs may come from different versions of this tool."""
+    """Recompute a cell's signature, since the runs may come from different tool versions."""
     today = signature_of(cell)
     return cell if today == cell.signature else replace(cell, signature=today)
 
@@ -148,7 +152,7 @@ def _neighbours(cells: dict[str, CellResult]) -> Iterator[tuple[str, CellResult]
         releases = environments([cell for cell in row.values() if not cell.outcome.skipped]).cells
         for before, after in pairwise(releases):
             # `3.12` and `3.12.15` may be one release, and a pass must not hide a failure.
-            earlier, later = (min(releases[each], key=urgency) for each in (before, after))
+            earlier, later = (min(releases[release], key=urgency) for release in (before, after))
             if before.kind == after.kind and earlier.outcome is not later.outcome:
                 yield later.id, earlier
 

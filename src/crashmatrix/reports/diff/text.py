@@ -132,7 +132,7 @@ def _subject(change: Change, quote: Quote) -> str:
 def _transition(change: Change) -> str:
     if change.old is None and change.new and change.new.verdict.unexpected and not change.test:
         return f"{outcome_with_rate(change.new)}, expected {expectation_of(change.new)}"
-    old, new = (outcome_with_rate(c) if c else "absent" for c in (change.old, change.new))
+    old, new = (outcome_with_rate(cell) if cell else "absent" for cell in (change.old, change.new))
     verdict = change.new.verdict if change.new else None
     return f"{old} → {new}" + (" (not expected)" if verdict and verdict.unexpected else "")
 
@@ -148,7 +148,7 @@ def _details(change: Change, quote: Quote) -> Iterator[str]:
     if change.conclusion and (meaning := explanation(change.conclusion, quote)):
         yield meaning
     if change.new and change.new.tests and (failures := change.new.tests.failures):
-        yield f"failing: {listed([quote(each.id) for each in failures])}"
+        yield f"failing: {listed([quote(failure.id) for failure in failures])}"
     for caveat in change.new.caveats if change.new else ():
         yield f"note: {quote(caveat)}"
     if change.neighbour:

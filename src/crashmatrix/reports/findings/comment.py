@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from packaging.version import Version
 
 from crashmatrix.engine.evidence import Evidence
+from crashmatrix.investigate.bisect.findings import Span
 from crashmatrix.investigate.conditions import DEBUG_BUILD
 from crashmatrix.investigate.findings import (
     PYTHON,
@@ -33,7 +34,7 @@ from crashmatrix.reports.summary import caveats_of
 
 
 def comment(cases: Sequence[Findings], command: str, notes: Sequence[str] = ()) -> str:
-    """`notes` are paragraphs that hold for all the cases."""
+    """Return the comment to paste, as Markdown. `notes` are paragraphs true of all cases."""
     blocks: list[str] = []
     questions: list[str] = []
     for findings in cases:
@@ -127,7 +128,9 @@ def _history(findings: Findings, failure: Failure) -> Iterator[str]:
             yield from ranges.open_ends(bisection)
     if failure.sample.standing.rate.passes and found.is_explained:
         yield "Since it is flaky, a release that passed may still have it, more rarely"
-    spans = [span for bisection in found.of_python for span in bisection.spans]
+    spans: list[Span] = []
+    for bisection in found.of_python:
+        spans += bisection.spans
     spared = [span.extent for span in spans if span.evidence is Evidence.CLEAN]
     if found.of_packages and spared:
         yield f"The same packages do not show it on CPython {in_prose(spared)}"
@@ -154,9 +157,9 @@ def _blame(findings: Findings, failure: Failure) -> Iterator[str]:
             extent = from_to(affected[0], affected[-1])
             yield f"The release of {words(other.axis)} does not matter ({extent})"
     others = (found.newest, *found.other_pythons)
-    others += tuple(
-        probe for other in found.bisections for probe in other.probes.values() if other.undecided
-    )
+    for other in found.bisections:
+        if other.undecided:
+            others += tuple(other.probes.values())
     was_ever_gone = found.is_explained or any(map(failure.is_gone_in, others))
     has_rivals = len(failure.sample.result.packages) > 1 or not found.owners
     if at_fault and has_rivals and not was_ever_gone:

@@ -57,8 +57,10 @@ def remedy(findings: Findings, command: str) -> str | None:
     obstacles, claim = findings.all(Obstacle), findings.claim
     options = [_option_for(obstacle, claim) for obstacle in obstacles]
     if all(options):
-        words_of_all = dict.fromkeys(option for found in options for option in found)
-        return f"This would settle it: {code(' '.join([command, *words_of_all]))}"
+        words_of_all: list[str] = []
+        for option_words in options:
+            words_of_all += option_words
+        return f"This would settle it: {code(' '.join([command, *dict.fromkeys(words_of_all)]))}"
     # An edited plan may do without a command that cannot be used.
     others = [found for found in obstacles if found.hindrance is not Hindrance.UNUSABLE_COMMAND]
     remedies = {obstacle.remedy for obstacle in others}

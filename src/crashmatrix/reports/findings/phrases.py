@@ -135,7 +135,7 @@ def command_of(case: Case, options: CellOptions, *, whole_case: bool = False) ->
 
 def phrases_of(claim: Claim) -> list[str]:
     """List what was read, in plain text, such as "Python 3.11.3", "msgspec 0.15.0" and "abort"."""
-    phrases = [claim.python and f"Python {claim.python}", claim.system]
+    phrases = [f"Python {claim.python}" if claim.python else "", claim.system]
     phrases += (condition.noun for condition in conditions_of(claim))
     phrases += (f"{name} {version or '(no version)'}" for name, version in claim.packages.items())
     phrases.append(symptom_of(claim))

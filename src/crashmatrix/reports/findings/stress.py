@@ -116,7 +116,10 @@ def _headline(project: str, findings: Sequence[StressFinding], coverage: Sequenc
     if others:
         text += f" Could not run: {', '.join(others)}."
     unproved = (SetAside.NOT_REPEATED, SetAside.NO_PROGRAM)
-    if doubts := sum(entry.set_aside.get(reason, 0) for entry in coverage for reason in unproved):
+    doubts = 0
+    for reason in unproved:
+        doubts += sum(entry.set_aside.get(reason, 0) for entry in coverage)
+    if doubts:
         text += f" {_crashes(doubts)} could not be repeated."
     if unconfirmed:
         text += f" There was no time to confirm {_crashes(unconfirmed)}; raise `--budget`."
@@ -124,7 +127,7 @@ def _headline(project: str, findings: Sequence[StressFinding], coverage: Sequenc
 
 
 def sentence(finding: StressFinding) -> str:
-    """Such as "`lru.LRU` crashes when it is used after `__new__` alone"."""
+    """Describe a finding, as in "`lru.LRU` crashes when it is used after `__new__` alone"."""
     verbs = {Outcome.TIMEOUT: "hangs", Outcome.FAIL: "leads to a `SystemError`"}
     return (
         f"{code(finding.subjects[0])} {verbs.get(finding.outcome, 'crashes')} {_WHEN[finding.way]}"
@@ -186,7 +189,9 @@ def coverage_line(entry: Coverage) -> str:
     ]
     parts = [", ".join([tried, *counts])]
     parts += [
-        f"{entry.statuses[s]:,} {text}" for s, text in _STATUSES.items() if s in entry.statuses
+        f"{entry.statuses[status]:,} {text}"
+        for status, text in _STATUSES.items()
+        if status in entry.statuses
     ]
     parts += [
         text.format(entry.counts[key]) for key, text in _NOT_TRIED.items() if entry.counts.get(key)
