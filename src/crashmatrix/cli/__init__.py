@@ -79,9 +79,9 @@ class _Commands(click.Group):
             require_linux()
             raise
         command.epilog = epilog_of(cmd_name)
-        for each in (command, *getattr(command, "commands", {}).values()):
-            if not any("-v" in parameter.opts for parameter in each.params):
-                _verbose_option(each)
+        for subcommand in (command, *getattr(command, "commands", {}).values()):
+            if not any("-v" in parameter.opts for parameter in subcommand.params):
+                _verbose_option(subcommand)
         return command
 
     def resolve_command(
@@ -104,7 +104,7 @@ def _stop(number: int, frame: object) -> NoReturn:
 
 
 def main() -> NoReturn:
-    """A command returns its exit status; every expected failure is caught here, once."""
+    """Run a command and exit with its status. Every expected error is caught here."""
     # Start-up makes many objects and no garbage; collecting would take a tenth of its time.
     gc.set_threshold(100_000)
     _open_closed_streams()

@@ -17,7 +17,7 @@ from crashmatrix.workflows.triage.workflow import UNCONFINED, isolation_of
 
 
 def asking_for_consent(request: TriageRequest, subject: Subject) -> TriageRequest:
-    """With nobody to ask, the request stays as it is, and the triage refuses it."""
+    """Ask the user's consent. With nobody to ask, return the request for `triage` to refuse."""
     click.echo(describe(subject, request.options), err=True)
     with open_services(request.settings()) as services:
         isolation = isolation_of(services, request, subject)

@@ -77,7 +77,7 @@ def _advice(source: str, seen: scaffold.Seen, written: list[Path]) -> list[str]:
                 f"The workflow runs the sets `default` and `prerelease`. If {MATRIX_FILE} lacks "
                 'the second, add:\n\n[[sets.prerelease]]\npython = "prerelease"'
             )
-    return [each.rstrip() for each in advice]
+    return [paragraph.rstrip() for paragraph in advice]
 
 
 def _mentions(path: Path, word: str) -> bool:

@@ -40,9 +40,13 @@ def command(as_json: bool, write_pins: Path | None, **given: object) -> int:
         source = choice.outcome or f"{choice.release} from {choice.provider}".strip()
         click.echo(printable(f"{cell.id:{width}}  {source}"))
     problems = dict.fromkeys(
-        f"{c.choice.outcome}: {c.choice.problem}" for c in cells if c.choice.outcome
+        f"{cell.choice.outcome}: {cell.choice.problem}" for cell in cells if cell.choice.outcome
     )
-    hidden = [] if selection.sets else [r.name for r in selection.load_repros() if not r.default]
+    hidden = (
+        []
+        if selection.sets
+        else [repro.name for repro in selection.load_repros() if not repro.default]
+    )
     if hidden:
         problems[f"not run by default: {', '.join(hidden)}"] = None
     click.echo(printable("\n".join([*problems, f"{len(cells)} cells"])), err=True)

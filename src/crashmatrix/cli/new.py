@@ -22,7 +22,7 @@ _NAME = re.compile(r"\w[\w.+-]{0,59}")
 @click.option("--embedding", "--embed", is_flag=True, help="A C program that embeds Python.")
 def command(name: str, **languages: bool) -> int:
     """Start a repro in repros/NAME. It passes until you put the crash in."""
-    language, *others = [each for each, chosen in languages.items() if chosen] or ["python"]
+    language, *others = [flag for flag, chosen in languages.items() if chosen] or ["python"]
     if others:
         raise UsageError("give one of --python, --c, --cython, --pybind11 and --embedding")
     name = name.removeprefix(f"{DEFAULT_REPROS}/").rstrip("/")

@@ -47,7 +47,9 @@ axis_options = combined(
         "--provider",
         metavar="NAME",
         help="Take interpreters from this provider alone.",
-        shell_complete=lambda _c, _p, typed: [e for e in PROVIDER_NAMES if e.startswith(typed)],
+        shell_complete=lambda _context, _parameter, typed: [
+            name for name in PROVIDER_NAMES if name.startswith(typed)
+        ],
     ),
     _many("--configure", "configure", "Build from source with this flag.", metavar="FLAG"),
 )

@@ -74,9 +74,11 @@ class Keywords:
         """Return an option's numbers, which must be integers if `lowest` is an integer."""
         value: Any = self._take(name)
         kind = type(lowest)
-        items: list[Any] = (
-            [*value] if isinstance(value, list | tuple) else [] if value is None else [value]
-        )
+        items: list[Any] = []
+        if isinstance(value, list | tuple):
+            items += value
+        elif value is not None:
+            items.append(value)
         for item in items:
             if type(item) not in (int, kind) or not lowest <= item <= highest:
                 wanted = "a whole number" if kind is int else "a number"
