@@ -50,7 +50,10 @@ def plan(
         chosen = [repro for repro in repros if _runs_on(repro, selected)]
         if chosen:
             wanted.append((selected, chosen))
-    _check_size(sum(_cell_count(repro, options) for _, chosen in wanted for repro in chosen))
+    fewest_cells = 0
+    for _, chosen in wanted:
+        fewest_cells += sum(_cell_count(repro, options) for repro in chosen)
+    _check_size(fewest_cells)
 
     choices: dict[Repro, list[tuple[Choice, CellOptions]]] = {repro: [] for repro in repros}
     for selected, chosen in wanted:

@@ -259,7 +259,10 @@ def _detail_for(sample: Sample, whole: Tally) -> Detail:
 
 
 def interleaved(cells: Sequence[Cell], batch_size: int) -> list[Cell]:
-    """Order cells so that workers seldom wait for the same thing: controls first, then mixed."""
+    """Put controls first and alternate environments, so that workers seldom wait on each other.
+
+    Each batch of environments is finished before the next, so that the cache can evict it.
+    """
     seen: Counter[object] = Counter()
     batches: dict[object, int] = {}
     ranked: list[tuple[int, int, int, Cell]] = []

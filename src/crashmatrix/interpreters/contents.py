@@ -47,8 +47,12 @@ def packages_of(services: Services, interpreter: Interpreter, cell: Cell) -> Pac
     for wheel in wheels:
         of_commits += wheel.source_settings
     # As those of --with-requirements do, a suite's constraints give way to what the user names.
-    found = [line for file in cell.repro.requirement_files for line in file.constraints]
-    named = [line for file in cell.options.requirement_files for line in file.requirements]
+    found: list[str] = []
+    for file in cell.repro.requirement_files:
+        found += file.constraints
+    named: list[str] = []
+    for file in cell.options.requirement_files:
+        named += file.requirements
     named += [*cell.axis_requirements, *cell.options.requirements]
     files = requirement_files(cell.repro, cell.options)
     sources = sources_of(services, cell, of_commits)

@@ -75,7 +75,7 @@ class Interpreter(msgspec.Struct, frozen=True, kw_only=True, eq=False):
         return self.runtime.toolchain(language, self.environment.libc)
 
     def job(self, *argv: str, timeout: float) -> Job:
-        """A job with this interpreter's variables, and none of the harness's."""
+        """Return a job with this interpreter's variables, and none of crashmatrix's own."""
         env = self.runtime.env | self.installation.env | QUIET_SANITIZERS
         return Job(argv=argv, env=env, timeout=timeout, sysroot=self.installation.sysroot)
 

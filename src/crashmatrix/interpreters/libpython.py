@@ -16,7 +16,9 @@ _IN_A_COMPLAINT = re.compile(
 
 
 def is_named_by(cell: Cell) -> bool:
-    flags = (flag.encode() for native in cell.case.native for flag in native.ldflags)
+    flags = []
+    for native in cell.case.native:
+        flags += [flag.encode() for flag in native.ldflags]
     programs = (text for name, text in cell.repro.files.items() if not name.endswith(".md"))
     return cell.case.embeds_python or any(map(_IN_A_PROGRAM.search, (*flags, *programs)))
 

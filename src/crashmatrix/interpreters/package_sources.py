@@ -46,7 +46,9 @@ def sources_for(
     of_commits: Sequence[SourceSettings] = (),
 ) -> PackageSources:
     files = requirement_files(repro, options)
-    listed = [requirement for file in files for requirement in file.requirements]
+    listed: list[str] = []
+    for file in files:
+        listed += file.requirements
     with _stopping_the_cell():
         if repro.script_with_sources:
             raise UsageError(

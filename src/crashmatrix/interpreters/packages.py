@@ -265,7 +265,7 @@ class _Installer:
         return urls | given_urls((*constraints, *requirements), self._interpreter.markers)
 
     def _check_no_binary(self, pins: tuple[str, ...]) -> None:
-        """Say so where the user wants a package built from source, and it cannot be."""
+        """Raise or warn if a package must be built from source, but only wheels are allowed."""
         names = (name_of(pin) for pin in pins if not url_of(pin))
         unbuilt = [name for name in names if self._sources.forbids_wheel(name)]
         if not (unbuilt and self._wheels_only):

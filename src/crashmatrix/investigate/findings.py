@@ -329,7 +329,7 @@ class Findings:
     """All that was found for one case. Of most kinds, a later finding replaces an earlier one."""
 
     def __init__(self, claim: Claim | None, findings: Iterable[Finding]) -> None:
-        """`claim` is None unless a report is triaged."""
+        """Collect one case's findings. `claim` is None unless a report is being triaged."""
         self.claim, self._findings = claim, list(findings)
         # All that was run, by the cell's id. It is filled in when the steps have ended.
         self.samples: dict[str, Sample] = {}

@@ -18,7 +18,8 @@ from crashmatrix.engine.classify.frames import (
     is_of_cpython,
     without_numbering,
 )
-from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, is_corruption
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
+from crashmatrix.investigate.sameness import has_damaged_heap
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.vocabulary import Outcome
 
@@ -110,8 +111,7 @@ def _may_be_one_fault(pasted: Sequence[Frame], run: CellResult) -> bool:
     if not (ours and _has_named_top(pasted) and _has_named_top(run.frames)):
         return True
     stops_anywhere = run.outcome is Outcome.TIMEOUT or run.message == STACK_OVERFLOW
-    has_damaged_heap = run.outcome is Outcome.ABORT and is_corruption(run.outcome, run.message)
-    if stops_anywhere or has_damaged_heap or run.other_signatures:
+    if stops_anywhere or has_damaged_heap(run) or run.other_signatures:
         return True
     # The names of the allocator's and the collector's frames count, though signatures omit them.
     tops = [frame.function or "" for frame in (*pasted[:_TOP], *run.frames[:_TOP])]
@@ -145,7 +145,7 @@ def _may_be_inlined(pasted: Sequence[Frame], own: Sequence[Frame]) -> bool:
 
 
 def _names(frames: Sequence[Frame]) -> list[str]:
-    """Return the telling functions, without namespaces and without Cython's numbering."""
+    """Return the informative functions, without namespaces and without Cython's numbering."""
     names = []
     for function in informative_functions(frames):
         parts = function.split("::")

@@ -40,7 +40,7 @@ def are_different_failures(before: Sequence[CellResult], after: Sequence[CellRes
         stacks = [[traceback_of(run) for run in side] for side in (before, after)]
         return names[0].isdisjoint(names[1]) and _python_stack_moved(*stacks)
     # Once the allocator has found its heap damaged, any of these crashes may come of that.
-    if any(map(_has_damaged_heap, (*before, *after))):
+    if any(map(has_damaged_heap, (*before, *after))):
         return False
     # A second bug with another outcome, on one side, must not hide that the first has moved.
     shared = {run.outcome for run in before} & {run.outcome for run in after}
@@ -91,7 +91,7 @@ def _stops_anywhere(run: CellResult) -> bool:
     return bool(BYSTANDER.search(_top_function(run)))
 
 
-def _has_damaged_heap(run: CellResult) -> bool:
+def has_damaged_heap(run: CellResult) -> bool:
     return run.outcome is Outcome.ABORT and is_corruption(run.outcome, run.message)
 
 

@@ -295,7 +295,7 @@ def _messages(cell: Cell) -> list[str]:
 
 
 def _require_modules(result: CellResult, cell: Cell) -> None:
-    """An interpreter that came without a part of CPython tells nothing of a bug in that part."""
+    """Raise `Unsupported` if the run failed because this interpreter lacks an optional module."""
     missing = _NO_OPTIONAL_MODULE.match(result.message) if result.outcome is Outcome.FAIL else None
     if missing and not any(message in result.message for message in _messages(cell)):
         raise Unsupported(

@@ -77,7 +77,7 @@ def reads_digest(reads: Reads, sources: Sources, variables: dict[str, str]) -> s
 
 
 def may_compare_times(sources: Sources, root: Path, opened: Iterable[str]) -> bool:
-    """Whether a build that opened these files in the copy may have gone by their times."""
+    """Tell whether a build that opened these files may have compared their modification times."""
     for name in opened:
         entry, path = sources.entries.get(name), root / name
         if entry is None or entry.kind != "file" or _COMPILED.search(name):

@@ -58,7 +58,7 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def digests(self) -> dict[str, str]:
-        """The digest of each file and link but the repros, by its path from the project."""
+        """Map the path of each file and link, except the repros, to its digest."""
         return {
             _printable(os.path.relpath(f"/{name}", f"/{self.prefix}")): entry.digest
             for name, entry in self.entries.items()
@@ -69,7 +69,7 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
         return f"{name}/".startswith((f"{self.prefix}{DEFAULT_REPROS}/", f"{DEFAULT_REPROS}/"))
 
     def is_in_project(self, name: str) -> bool:
-        """Whether an entry is in the project's folder or linked from it, and not just beside it."""
+        """Tell whether an entry is in the project's folder or linked from there."""
         return name.startswith((self.prefix, LINKED))
 
 

@@ -143,7 +143,7 @@ def _dead_links(
 
 
 def _is_in(tree: set[str], name: str) -> bool:
-    """Whether the tree has a file, itself or through a link to a folder above it."""
+    """Tell whether the tree has a file, either itself or through a link to a parent folder."""
     return not tree.isdisjoint((name, *map(str, Path(name).parents)))
 
 

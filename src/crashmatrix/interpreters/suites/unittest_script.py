@@ -182,7 +182,7 @@ class Recorder:
             self.waiting.setdefault(scope, {})[name] = None
 
     def takes_placeholder(self, test: Any) -> bool:
-        """unittest's loader makes up a test for whatever it could not load."""
+        """Tell whether to keep a test that unittest's loader made up for a failed import."""
         error, module = getattr(test, "_exception", None), test._testMethodName
         if LEFT_OUT in str(error):
             return False
@@ -403,7 +403,7 @@ def follow(unittest: Any) -> None:
 
 
 def follow_imports_of(regrtest: Any) -> None:
-    """regrtest imports each test file itself, through its module's global `importlib`."""
+    """Hook regrtest's global `importlib`, through which regrtest imports each test file."""
     if hasattr(regrtest, "importlib"):
         load = partial(import_tests, import_module, import_module("unittest").SkipTest)
         regrtest.importlib = SimpleNamespace(**{**vars(regrtest.importlib), "import_module": load})

@@ -55,7 +55,7 @@ class History:
         return None
 
     def path(self, old: str, new: str) -> list[str]:
-        """Each commit is a parent of the next: the first one that still leads back to `old`."""
+        """List the commits from `old` to `new`, along the first parents that lead to `old`."""
         listed = self._git("rev-list", "--parents", "--ancestry-path", f"{old}..{new}", "--")
         parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
         path = [new]

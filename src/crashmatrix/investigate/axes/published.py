@@ -91,7 +91,7 @@ class ReleaseIndex:
     """
 
     def __init__(self, lab: Lab, pythons: Sequence[Choice], compiled: Collection[str] = ()) -> None:
-        """`pythons` are oldest first. For the `compiled` packages, a pure wheel does not count."""
+        """Index releases for `pythons`, oldest first. `compiled` packages need a native wheel."""
         self._lab, self.pythons, self._compiled = lab, list(pythons), compiled
         self._newest_of_each_series = [series[-1] for series in by_series(pythons)]
         self._published: dict[str, list[Published]] = {}
@@ -196,7 +196,7 @@ class ReleaseIndex:
         return self._published[name]
 
     def _without_unusable_wheels(self, release: Published) -> Published:
-        """Strip their tags. They still tell the release's day, and whether it was yanked."""
+        """Clear the tags of unusable wheels, but keep their upload day and yanked state."""
         needs_native_code = release.name in self._compiled and release.is_compiled
         files = []
         for file in release.files:

@@ -158,7 +158,10 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def needs(self) -> list[Need]:
-        return [need for search in self.searches for need in search.needs]
+        needs: list[Need] = []
+        for search in self.searches:
+            needs += search.needs
+        return needs
 
     def limited_by(self, *limitations: Limitation) -> "Explanation":
         both = dict.fromkeys((*self.limitations, *limitations))

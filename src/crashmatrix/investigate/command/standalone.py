@@ -97,7 +97,10 @@ class StandaloneSearch:
         plan, arguments = plan_of(self._command), self._command.case.run
         log = log_of(self._trials.original)
         programs = own_programs(arguments, self._folder, log, plan.tests, self._environment)
-        links = links_to_data(self._folder, [name for copy in programs for name in copy.files])
+        copied: list[str] = []
+        for copy in programs:
+            copied += copy.files
+        links = links_to_data(self._folder, copied)
         # If slicing has taken too much, the imports stay for now.
         for copy in [*(_without_modules(copy, plan.missing) for copy in programs), *programs]:
             if self._trials.has_crash(self._cell(copy, links)):

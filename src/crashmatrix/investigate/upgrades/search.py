@@ -189,7 +189,9 @@ class UpgradeSearch:
             # None of them runs without the others, though their metadata does not say so.
             needed = [sum(minimum.kept, ())]
         applied = self._differences.names_for(minimum.kept)
-        prerequisites = applied - {change.name for group in needed for change in group}
+        prerequisites = set(applied)
+        for group in needed:
+            prerequisites -= {change.name for change in group}
         culprits = []
         for group in needed:
             changes = self._leader_first(group)

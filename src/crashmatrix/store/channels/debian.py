@@ -47,7 +47,7 @@ def distribution() -> tuple[str, str] | None:
 
 
 def repositories(services: Services) -> list[AptRepository]:
-    """The machine's sources for its own release, without those of third parties."""
+    """List the machine's apt sources for its own release, except third parties' sources."""
 
     def read() -> list[AptRepository]:
         if (found := distribution()) is None:
@@ -73,7 +73,7 @@ def main_mirror(services: Services) -> str:
 
 
 def is_not_found(log: str) -> bool:
-    """Whether the mirror answered apt, and has no such file."""
+    """Tell whether apt's log shows that the mirror answered 404."""
     return re.search(r"\b404 +\w", log) is not None
 
 

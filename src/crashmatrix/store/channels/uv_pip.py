@@ -49,7 +49,7 @@ class UvPip:
         *,
         wheels_only: bool = False,
     ) -> None:
-        """`markers` describe the interpreter. With `wheels_only`, no setting leads to a build."""
+        """Set up uv for an interpreter's `markers`. With `wheels_only`, uv never builds."""
         self._services = services
         self._sources = sources
         self._assignments = sources.assignments_for(markers)

@@ -118,7 +118,7 @@ def _is_open(pair: Pair) -> bool:
 
 
 def _is_worth_a_whole_suite(pair: Pair, runs: int) -> bool:
-    """A suite may take long, so it is repeated only while that is likely to prove something."""
+    """Tell whether repeating the whole suite, which may be slow, is likely to prove something."""
     assert pair.old and pair.new
     if runs > _MOST_RUNS_OF_A_SUITE:
         return False

@@ -70,10 +70,10 @@ def _possible_victims(result: CellResult) -> list[SuiteFailure]:
 
 
 class Blamer:
-    """Remembers what it has found, so that a failure in many cells is searched for once."""
+    """Finds the earlier tests behind failures. A failure in many cells is searched for once."""
 
     def __init__(self, suites: Sampler, trials: Sampler, progress: Progress) -> None:
-        """`suites` has the runs of the whole cells, and `trials` makes the further ones."""
+        """Take the runs of whole cells from `suites`, and make further runs with `trials`."""
         self._suites, self._trials, self._progress = suites, trials, progress
         self._searches_left = _MAX_SEARCHES
         # By a test's id and outcome: the earlier tests that it needs, or none if none was found.

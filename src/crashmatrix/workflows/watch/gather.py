@@ -27,7 +27,11 @@ class Gathered(msgspec.Struct, frozen=True):
 
     @property
     def started(self) -> dict[str, str]:
-        return {cell.id: run.started for _, run in self.parts for cell in run.cells}
+        started = {}
+        for _, run in self.parts:
+            for cell in run.cells:
+                started[cell.id] = run.started
+        return started
 
     def write(self, path: Path) -> None:
         """Write the merged run as one results file, reading each cell's output again in turn."""

@@ -229,7 +229,7 @@ class Session:
             }
 
     def _is_dismissed_worker(self, event: Event) -> bool:
-        """A process pool terminates its workers when they are done, or when one has crashed."""
+        """Tell whether a process pool ended this worker, when done or after another's crash."""
         number = event.crash.signal if event.crash else -(event.status or 0)
         if number != SIGTERM or event.pid == self._main or event.pid not in self._steps:
             return False
