@@ -20,7 +20,7 @@ from crashmatrix.reading.claim import Claim
 from crashmatrix.reading.statements import Topic, statements_matching
 
 
-class Interpreter(msgspec.Struct, frozen=True):
+class InterpreterSetting(msgspec.Struct, frozen=True):
     """A kind of interpreter. `Target`, `Claim` and `Expectation` all have the field."""
 
     field: str
@@ -85,7 +85,7 @@ class Condition(msgspec.Struct, frozen=True, kw_only=True):
     # The factor's value with the condition and without it, as JSON and `claims.toml` have them.
     value: str
     usual: str
-    setting: Interpreter | Variable
+    setting: InterpreterSetting | Variable
     # The factor as the subject of a sentence, and its two values as objects of "with". Markdown.
     title: str
     noun: str
@@ -113,7 +113,7 @@ def _build(build: Build, noun: str, signs: str, options: str = "") -> Condition:
         factor="build",
         value=build,
         usual=Build.RELEASE,
-        setting=Interpreter("build", build, Build.RELEASE),
+        setting=InterpreterSetting("build", build, Build.RELEASE),
         title="The kind of build",
         noun=noun,
         usual_noun="a release build",
@@ -183,7 +183,7 @@ CONDITIONS = (
         factor="free-threading",
         value="free-threaded",
         usual="with the GIL",
-        setting=Interpreter("free_threaded", value=True, usual=False),
+        setting=InterpreterSetting("free_threaded", value=True, usual=False),
         title="Free-threading",
         noun="a free-threaded build",
         usual_noun="the GIL",
@@ -206,7 +206,7 @@ CONDITIONS = (
         factor="libc",
         value=Libc.MUSL,
         usual=Libc.GLIBC,
-        setting=Interpreter("libc", Libc.MUSL, Libc.GLIBC),
+        setting=InterpreterSetting("libc", Libc.MUSL, Libc.GLIBC),
         title="The libc",
         noun="musl",
         usual_noun="glibc",
@@ -217,7 +217,7 @@ CONDITIONS = (
         factor="architecture",
         value=Arch.AARCH64,
         usual=Arch.X86_64,
-        setting=Interpreter("arch", Arch.AARCH64, Arch.X86_64),
+        setting=InterpreterSetting("arch", Arch.AARCH64, Arch.X86_64),
         title="The architecture",
         noun="aarch64",
         usual_noun="x86_64",
@@ -263,7 +263,7 @@ def with_conditions(claim: Claim, report: str) -> Claim:
             statements.append(replace(best, is_doubtful=best.is_doubtful or is_contradicted))
     claim = replace(claim, statements=tuple(statements))
     for condition in conditions_of(claim):
-        if isinstance(condition.setting, Interpreter):
+        if isinstance(condition.setting, InterpreterSetting):
             fields[condition.setting.field] = condition.setting.value
     return replace(claim, **fields)
 

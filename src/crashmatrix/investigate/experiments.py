@@ -46,7 +46,7 @@ _SLOW_SECONDS, _SLOW_RATE = 0.15, 0.25
 _VERY_SLOW_SECONDS = 0.6
 
 
-class OutOfTime(HarnessError):
+class InstallOutOfTime(HarnessError):
     """The budget ended while packages were being installed."""
 
 
@@ -83,7 +83,7 @@ class Experiments(msgspec.Struct, frozen=True):
         except BuildError:  # that is the cell's result, and nothing is installed
             pins = {name_of(line): pinned_version(line) for line in cell.packages()[0]}
             return Contents(versions={name: pin for name, pin in pins.items() if pin})
-        raise OutOfTime("time ran out")
+        raise InstallOutOfTime("time ran out")
 
     def measure(
         self, cells: Sequence[Cell], runs: int, share: float, *, bugs: int = 1

@@ -21,7 +21,7 @@ from crashmatrix.reading.claim import Claim
 PYTHON = "python"
 
 
-class Status(StrEnum):
+class TriageStatus(StrEnum):
     """A triage's overall answer. With several cases, the first member that any has is used."""
 
     NO_ANSWER = "no-answer"
@@ -34,7 +34,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """One thing that a step has found."""
 
 
-class Start(Finding, frozen=True, kw_only=True):
+class StartingPoint(Finding, frozen=True, kw_only=True):
     """The program, with the reporter's Python and packages."""
 
     cell: Cell
@@ -43,7 +43,7 @@ class Start(Finding, frozen=True, kw_only=True):
     # Its number, if the report has several.
     block: int | None = None
     # What the report asks for and could not be had, though the program can run without.
-    lacks: tuple["Obstacle", ...] = ()
+    lacks: tuple["TriageObstacle", ...] = ()
 
 
 class Approach(Enum):
@@ -104,8 +104,8 @@ class Failure(Finding, frozen=True, kw_only=True):
         return compare(self.sample.tally, sample.tally, self.sample.sought).looks_like_a_fix
 
 
-class Hindrance(Enum):
-    """What an `Obstacle` is about. The comments say what its `subject` is."""
+class ObstacleKind(Enum):
+    """What a `TriageObstacle` is about. The comments say what its `subject` is."""
 
     STOPPED = auto()
     OUT_OF_TIME = auto()
@@ -144,10 +144,10 @@ class Remedy(Enum):
     TRY_AGAIN = auto()
 
 
-class Obstacle(Finding, frozen=True, kw_only=True):
+class TriageObstacle(Finding, frozen=True, kw_only=True):
     """Why there is no answer."""
 
-    hindrance: Hindrance
+    hindrance: ObstacleKind
     subject: str = ""
     # Why a command cannot be used.
     reason: str = ""
@@ -344,21 +344,21 @@ class Findings:
         return next(reversed(self.all(kind)), None)
 
     @property
-    def start(self) -> Start:
-        return self.all(Start)[-1]
+    def start(self) -> StartingPoint:
+        return self.all(StartingPoint)[-1]
 
     @property
     def ranges(self) -> Ranges:
         return self.last(Ranges) or Ranges()
 
     @property
-    def status(self) -> Status:
+    def status(self) -> TriageStatus:
         failure = self.last(Failure)
-        if self.last(Obstacle):
-            return Status.NO_ANSWER
+        if self.last(TriageObstacle):
+            return TriageStatus.NO_ANSWER
         if failure is None:
-            return Status.NOT_REPRODUCED
-        return Status.REPRODUCED if failure.is_as_reported else Status.DIFFERENT_CRASH
+            return TriageStatus.NOT_REPRODUCED
+        return TriageStatus.REPRODUCED if failure.is_as_reported else TriageStatus.DIFFERENT_CRASH
 
     @property
     def followed(self) -> Sample | None:

@@ -8,7 +8,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from crashmatrix.interpreters.resolve import Resolver
-from crashmatrix.investigate.conditions import CONDITIONS, Interpreter
+from crashmatrix.investigate.conditions import CONDITIONS, InterpreterSetting
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
@@ -88,7 +88,7 @@ class Pythons:
         found = None if release_of(like).free_threaded else self.from_provider("apt", requests)
         return [found] if found else []
 
-    def of_kind(self, settings: Iterable[Interpreter]) -> tuple[list[Choice], list[Choice]]:
+    def of_kind(self, settings: Iterable[InterpreterSetting]) -> tuple[list[Choice], list[Choice]]:
         """Return the releases that are prebuilt with all these settings, as `prebuilt` does."""
         served, refused = self.releases, list[Choice]()
         for setting in settings:
@@ -111,7 +111,9 @@ class Pythons:
         settings = []
         for condition in CONDITIONS:
             setting = condition.setting
-            if isinstance(setting, Interpreter) and setting.holds(cell) != setting.holds(usual):
+            if isinstance(setting, InterpreterSetting) and setting.holds(cell) != setting.holds(
+                usual
+            ):
                 settings.append(setting)
         releases = dict.fromkeys([*self.of_kind(settings)[0], cell.choice])
         return sorted(releases, key=lambda choice: release_of(choice).version)

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from crashmatrix.investigate.conditions import CONDITIONS, Condition, Interpreter, Variable
+from crashmatrix.investigate.conditions import CONDITIONS, Condition, InterpreterSetting, Variable
 
 from support.world import World, summary
 
@@ -37,7 +37,7 @@ JIT = Condition(
 def world_that_needs(condition):
     def behaviour(place):
         setting = condition.setting
-        if isinstance(setting, Interpreter):
+        if isinstance(setting, InterpreterSetting):
             return "segfault" if getattr(place, setting.field) == setting.value else "pass"
         return "segfault" if place.variables.get(setting.name) == setting.value else "pass"
 
@@ -49,7 +49,7 @@ def assert_is_told_and_saved(condition, answer, folder):
     assert said.startswith("**Reproduced: segfault on "), said
     assert f"**Needs {condition.noun}**" in said or f"- Run with {condition.noun}" in said
     case = tomllib.loads((folder / "repro.toml").read_text())["cases"]["default"]
-    if isinstance(setting, Interpreter):
+    if isinstance(setting, InterpreterSetting):
         key = setting.field.replace("_", "-")
         assert [entry[key] for entry in case["expect"]] == [setting.value]
     else:

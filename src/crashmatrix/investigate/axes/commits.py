@@ -25,7 +25,7 @@ from crashmatrix.store.channels import conda
 from crashmatrix.store.services import Services
 
 
-class Commits:
+class CommitSearch:
     """Bisects a range of commits. `at` makes the cell for a commit."""
 
     def __init__(self, history: History, at: Callable[[str], Cell], package: str | None) -> None:

@@ -21,7 +21,7 @@ from crashmatrix.investigate.command.cells import (
 )
 from crashmatrix.investigate.command.findings import Need, NeedKind, SetSearch
 from crashmatrix.investigate.command.places import is_own_file, modules_on_the_stacks, top_level
-from crashmatrix.investigate.command.proofs import Trials, Verdict
+from crashmatrix.investigate.command.proofs import Necessity, Trials
 from crashmatrix.investigate.command.secrets import shown_value
 from crashmatrix.investigate.minimize import Minimum
 from crashmatrix.model.cells import Cell
@@ -30,7 +30,7 @@ from crashmatrix.model.module_names import is_standard_module
 from crashmatrix.model.privacy import shareable, shareable_path
 from crashmatrix.model.user_environment import PrivateEnvironment
 
-_Proved = tuple[Need, tuple[Verdict, int]]
+_Proved = tuple[Need, tuple[Necessity, int]]
 
 
 class NeedsSearch:
@@ -123,7 +123,7 @@ class NeedsSearch:
             without, whole = (without_modules(cell, [module]) for cell in (smallest, self._whole))
             proof = self._trials.prove(smallest, without, whole, needs_the_line=is_used)
             proved.append((replace(self._need_of(NeedKind.IMPORT, module), is_used=is_used), proof))
-            if proof[0] is not Verdict.UNPROVED or not self._is_own(module):
+            if proof[0] is not Necessity.UNPROVED or not self._is_own(module):
                 self._movable.append(module)
         return _summary(NeedKind.IMPORT, found, proved)
 
@@ -246,12 +246,12 @@ def _top_level_loads(log: HookLog) -> dict[str, ModuleLoad]:
 
 
 def _summary(kind: NeedKind, found: Minimum[str], proved: Sequence[_Proved]) -> SetSearch:
-    needs: dict[Verdict, list[Need]] = {verdict: [] for verdict in Verdict}
+    needs: dict[Necessity, list[Need]] = {verdict: [] for verdict in Necessity}
     for need, (verdict, clean_runs) in proved:
         needs[verdict].append(replace(need, clean_runs=clean_runs))
     return SetSearch(
         kind=kind,
-        needs=tuple(needs[Verdict.NEEDED]),
-        partial_needs=tuple(needs[Verdict.PARTLY_NEEDED]),
+        needs=tuple(needs[Necessity.NEEDED]),
+        partial_needs=tuple(needs[Necessity.PARTLY_NEEDED]),
         dropped=found.dropped,
     )

@@ -17,7 +17,7 @@ SCRIPT = "repro.py"
 _MAX_LINKS = 500
 
 
-class Program(msgspec.Struct, frozen=True):
+class OwnProgram(msgspec.Struct, frozen=True):
     files: dict[str, bytes]
     # What follows `python`.
     arguments: tuple[str, ...]
@@ -29,7 +29,7 @@ def own_programs(
     log: HookLog,
     tests: tuple[str, ...] | None,
     environment: PrivateEnvironment,
-) -> list[Program]:
+) -> list[OwnProgram]:
     """Return the program as one script, if it can be made one, and then with its own modules.
 
     Raise `UsageError` if its files cannot be read, or pass the limits of a repro.
@@ -49,17 +49,17 @@ def own_programs(
         given = started.program[2:] if started.program[:1] == ("-m",) else started.program[1:]
         # Naming the tests leaves other files uncollected, and their import may be what it needs.
         choices = dict.fromkeys([tests or given, given])
-        return [Program(files, (*started.flags, "-m", "pytest", *words)) for words in choices]
+        return [OwnProgram(files, (*started.flags, "-m", "pytest", *words)) for words in choices]
 
     first, rest, package = started.program[:1], started.program[2:], ""
     if first == ("-m",):
         module = started.program[1].replace(".", "/")
         main = _main_file(module, folder, paths)
         if main is None:
-            return [Program(files, arguments)]
+            return [OwnProgram(files, arguments)]
         files[main[0]] = source = _content(main[1])
         package = main[0].rpartition("/")[0].replace("/", ".")
-        whole = Program(files, arguments)
+        whole = OwnProgram(files, arguments)
     else:
         if first == ("-c",):
             source = os.fsencode(started.program[1])
@@ -67,10 +67,10 @@ def own_programs(
             source, rest = _content(folder / started.script), started.program[1:]
         else:
             return []
-        whole = Program(files | {SCRIPT: source}, (*started.flags, SCRIPT, *rest))
+        whole = OwnProgram(files | {SCRIPT: source}, (*started.flags, SCRIPT, *rest))
     extensions = {name: content for name, content in files.items() if not name.endswith(".py")}
     script = extensions | {SCRIPT: as_one_script(source, files, package)}
-    return [Program(script, (*started.flags, SCRIPT, *rest)), whole]
+    return [OwnProgram(script, (*started.flags, SCRIPT, *rest)), whole]
 
 
 def links_to_data(folder: Path, files: Collection[str]) -> dict[str, str]:

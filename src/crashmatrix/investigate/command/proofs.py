@@ -29,7 +29,7 @@ _BUGS, _MAX_RUNS = 3, 100
 _QUICK = 1 / 3
 
 
-class Verdict(Enum):
+class Necessity(Enum):
     NEEDED = auto()
     # The smallest program needs it. The whole command, or another heap layout, does not.
     PARTLY_NEEDED = auto()
@@ -83,7 +83,7 @@ class Trials(msgspec.Struct, frozen=True, kw_only=True):
 
     def prove(
         self, failing: Cell, changed: Cell, whole: Cell, *, needs_the_line: bool = False
-    ) -> tuple[Verdict, int]:
+    ) -> tuple[Necessity, int]:
         """Tell whether a change takes the crash away, and in how many runs it did.
 
         Args:
@@ -95,7 +95,7 @@ class Trials(msgspec.Struct, frozen=True, kw_only=True):
         """
         (first,) = self.measure([changed], 1)
         if not (self._has_survived(first) and self._came_far_enough(first, needs_the_line)):
-            return Verdict.UNPROVED, 0
+            return Necessity.UNPROVED, 0
         (crashing,) = self.measure([failing], _MAX_RUNS, _BUGS)
         rate = self.rate + crashing.standing.rate
         others = [whole]
@@ -108,10 +108,10 @@ class Trials(msgspec.Struct, frozen=True, kw_only=True):
         clean, *elsewhere = (self.sampler.sample(cell, self.sought) for cell, _ in goals)
         has_enough = clean.standing.runs >= runs_to_prove(rate) and crashing.standing.has_bug
         if not (is_finished and has_enough and self._has_survived(clean)):
-            return Verdict.UNPROVED, 0
+            return Necessity.UNPROVED, 0
         if any(sample.standing.has_bug or sample.standing.outcome.crashed for sample in elsewhere):
-            return Verdict.PARTLY_NEEDED, clean.standing.runs
-        return Verdict.NEEDED, clean.standing.runs
+            return Necessity.PARTLY_NEEDED, clean.standing.runs
+        return Necessity.NEEDED, clean.standing.runs
 
     def _has_survived(self, sample: Sample) -> bool:
         """Tell whether the program was loaded, and none of its runs crashed or hung."""

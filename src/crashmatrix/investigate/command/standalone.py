@@ -21,7 +21,7 @@ from crashmatrix.investigate.command.cells import (
     without_variables,
 )
 from crashmatrix.investigate.command.findings import Standalone
-from crashmatrix.investigate.command.own_code import Program, links_to_data, own_programs
+from crashmatrix.investigate.command.own_code import OwnProgram, links_to_data, own_programs
 from crashmatrix.investigate.command.places import is_own_file, top_level
 from crashmatrix.investigate.command.proofs import Trials
 from crashmatrix.investigate.command.secrets import (
@@ -80,7 +80,7 @@ class StandaloneSearch:
         (whole,) = self._trials.measure([self._cell(program, links)], 1)
         return [*self._confirmed([_tidied(reduced), reduced], links), self._described(whole)]
 
-    def _confirmed(self, programs: list[Program], links: dict[str, str]) -> list[Standalone]:
+    def _confirmed(self, programs: list[OwnProgram], links: dict[str, str]) -> list[Standalone]:
         """Describe the first program that has the crash, if possible without data or input."""
         for program in programs:
             cell = self._cell(program, links)
@@ -92,7 +92,7 @@ class StandaloneSearch:
                     return [self._described(sample)]
         return []
 
-    def _first_that_crashes(self) -> tuple[Program, dict[str, str]] | None:
+    def _first_that_crashes(self) -> tuple[OwnProgram, dict[str, str]] | None:
         """Return the simplest copy that has the crash, and links to the data beside the code."""
         plan, arguments = plan_of(self._command), self._command.case.run
         log = log_of(self._trials.original)
@@ -107,7 +107,7 @@ class StandaloneSearch:
                 return copy, links
         return None
 
-    def _cell(self, program: Program, links: dict[str, str]) -> Cell:
+    def _cell(self, program: OwnProgram, links: dict[str, str]) -> Cell:
         cell = without_variables(self._command, ["PYTHONPATH"])
         plan, missing = plan_of(cell), plan_of(cell).missing
         for name, content in program.files.items():
@@ -185,7 +185,7 @@ class StandaloneSearch:
         return tuple(packages)
 
 
-def _without_modules(program: Program, modules: Collection[str]) -> Program:
+def _without_modules(program: OwnProgram, modules: Collection[str]) -> OwnProgram:
     files = {}
     for name, content in program.files.items():
         if name.split("/")[0].partition(".")[0] not in modules:
@@ -193,7 +193,7 @@ def _without_modules(program: Program, modules: Collection[str]) -> Program:
     return replace(program, files=files)
 
 
-def _statements_of(program: Program) -> list[tuple[str, StatementId]]:
+def _statements_of(program: OwnProgram) -> list[tuple[str, StatementId]]:
     everything = []
     for name, content in program.files.items():
         if name.endswith(".py"):
@@ -201,7 +201,7 @@ def _statements_of(program: Program) -> list[tuple[str, StatementId]]:
     return everything
 
 
-def _with_statements(program: Program, kept: Sequence[tuple[str, StatementId]]) -> Program:
+def _with_statements(program: OwnProgram, kept: Sequence[tuple[str, StatementId]]) -> OwnProgram:
     files = dict(program.files)
     for name, content in program.files.items():
         if name.endswith(".py"):
@@ -211,7 +211,7 @@ def _with_statements(program: Program, kept: Sequence[tuple[str, StatementId]]) 
     return replace(program, files=files)
 
 
-def _undefined_names(program: Program) -> set[tuple[str, str]]:
+def _undefined_names(program: OwnProgram) -> set[tuple[str, str]]:
     """Return each file's global names that it uses and never binds, built-in ones included."""
     undefined = set()
     for file, content in program.files.items():
@@ -232,7 +232,7 @@ def _undefined_names(program: Program) -> set[tuple[str, str]]:
     return undefined
 
 
-def _tidied(program: Program) -> Program:
+def _tidied(program: OwnProgram) -> OwnProgram:
     """Drop comments, which may say anything, and the files and arguments that are left over."""
     files = {}
     for name, content in program.files.items():
@@ -245,5 +245,5 @@ def _tidied(program: Program) -> Program:
     code = b"\n".join(files.values())
     reads_arguments = any(word in code for word in (b"argv", b"parse_", b"click", b"typer"))
     if scripts and not reads_arguments and "pytest" not in program.arguments:
-        return Program(files, program.arguments[: scripts[0] + 1])
-    return Program(files, program.arguments)
+        return OwnProgram(files, program.arguments[: scripts[0] + 1])
+    return OwnProgram(files, program.arguments)

@@ -17,8 +17,8 @@ from crashmatrix.investigate.findings import (
     Findings,
     Interrupted,
     LeftOut,
-    Obstacle,
     OneTest,
+    TriageObstacle,
 )
 from crashmatrix.model.about import VERSION
 from crashmatrix.model.text import counted, from_to, in_prose, listed
@@ -41,7 +41,7 @@ def comment(cases: Sequence[Findings], command: str, notes: Sequence[str] = ()) 
         if len(cases) > 1:
             blocks.append(f"### Case {code(findings.cell.case.name)}")
         blocks += filter(None, [headline(findings), _bullets(_summary(findings, command))])
-        if findings.claim and findings.last(Obstacle) and not findings.last(Interrupted):
+        if findings.claim and findings.last(TriageObstacle) and not findings.last(Interrupted):
             questions += obstacles.questions(findings)
             blocks += filter(None, [_bullets(details.left_out(findings)[:3], "Left out: ")])
         else:
@@ -60,7 +60,7 @@ def _bullets(lines: Sequence[str], opening: str = "") -> str:
 
 def _summary(findings: Findings, command: str) -> list[str]:
     failure, lines = findings.last(Failure), list[str]()
-    if findings.last(Obstacle):
+    if findings.last(TriageObstacle):
         lines += filter(None, [obstacles.remedy(findings, command)])
     if failure:
         for part in (_measured, _cause, _history, _blame, _commits, needs, conditions):
@@ -68,7 +68,7 @@ def _summary(findings: Findings, command: str) -> list[str]:
         caveats = failure.sample.result.caveats
     else:
         lines += _not_found(findings)
-        samples = [] if findings.last(Obstacle) else list(findings.samples.values())
+        samples = [] if findings.last(TriageObstacle) else list(findings.samples.values())
         caveats = tuple(caveats_of(sample.result for sample in samples))
     lines += other_crashes(findings)
     lines += (f"Note: {words(caveat)}" for caveat in caveats)
@@ -206,7 +206,7 @@ def _not_found(findings: Findings) -> Iterator[str]:
                 some = "" if len(errors) == len(attempt.ran) else "some "
                 ending = f", {some}ending in an error such as {phrases.quoted(errors[0].message)}"
             yield f"Tried {phrases.approach_of(attempt)}: {phrases.extent_of(attempt)}{ending}"
-    if findings.last(Obstacle):
+    if findings.last(TriageObstacle):
         return
     for bisection in findings.ranges.bisections:
         for span in bisection.affected:

@@ -12,7 +12,7 @@ from crashmatrix.investigate.findings import (
     Findings,
     LayoutCheck,
     LeftOut,
-    Obstacle,
+    TriageObstacle,
     Variation,
 )
 from crashmatrix.model.privacy import with_credentials_marked
@@ -72,7 +72,7 @@ def _omissions(findings: Findings) -> Iterator[tuple[str, str]]:
         for change in found.undecided:
             reason = f"{change.from_} changes to {change.to}, but that was not confirmed"
             yield f"{name}{change.before} to {change.after}", reason
-    told = {obstacle.run.message for obstacle in findings.all(Obstacle) if obstacle.run}
+    told = {obstacle.run.message for obstacle in findings.all(TriageObstacle) if obstacle.run}
     for attempt in findings.all(Attempt):
         # An outage words each of its errors differently, and one example is enough.
         examples: dict[Outcome, str] = {}

@@ -10,8 +10,8 @@ from crashmatrix.investigate.findings import (
     BuiltWith,
     Failure,
     Findings,
-    Hindrance,
-    Obstacle,
+    ObstacleKind,
+    TriageObstacle,
     comes_and_goes,
 )
 from crashmatrix.investigate.pythons import release_of
@@ -29,8 +29,8 @@ from crashmatrix.reports.markup import code, words
 def headline(findings: Findings) -> str:
     failure, claim, clean = findings.last(Failure), findings.claim, clean_samples(findings)
     if reason := why_no_answer(findings):
-        hindrances = {obstacle.hindrance for obstacle in findings.all(Obstacle)}
-        if failure or not clean or Hindrance.ENDS_OTHERWISE in hindrances:
+        hindrances = {obstacle.hindrance for obstacle in findings.all(TriageObstacle)}
+        if failure or not clean or ObstacleKind.ENDS_OTHERWISE in hindrances:
             return f"**No answer**: {reason}."
         return f"**No answer**: {reason}. No {_absent(findings)} {phrases.setups_of(clean)}."
     if not failure:
@@ -60,7 +60,7 @@ def _absent(findings: Findings) -> str:
         return f"{phrases.symptom_of(claim).removeprefix('a ')} as reported"
     own = [sample for sample in findings.samples.values() if not sample.result.check]
     has_hung = any(Outcome.TIMEOUT in sample.tally.counts for sample in own)
-    return "crash" if has_hung or findings.all(Obstacle) else "crash or hang"
+    return "crash" if has_hung or findings.all(TriageObstacle) else "crash or hang"
 
 
 def _reported(claim: Claim, failure: Failure) -> str:

@@ -6,9 +6,9 @@ from crashmatrix.investigate.conditions import conditions_of
 from crashmatrix.investigate.findings import (
     Failure,
     Findings,
-    Hindrance,
-    Obstacle,
+    ObstacleKind,
     OtherBlock,
+    TriageObstacle,
 )
 from crashmatrix.investigate.likeness import StackComparison, StackMatch
 from crashmatrix.investigate.symptoms import has_version
@@ -66,7 +66,9 @@ def _sources(findings: Findings, claim: Claim) -> Iterator[str]:
         return
     unused = [said for said in claim.statements if said.topic is Topic.UNUSABLE_COMMAND]
     # With no answer, the headline has told of the first.
-    is_told = any(found.hindrance is Hindrance.UNUSABLE_COMMAND for found in findings.all(Obstacle))
+    is_told = any(
+        found.hindrance is ObstacleKind.UNUSABLE_COMMAND for found in findings.all(TriageObstacle)
+    )
     for said in unused[is_told:][:_MAX_STEPS]:
         yield f"Not used, from line {said.line}: {phrases.quoted(said.value)} ({words(said.name)})"
     for lack in findings.start.lacks if failure else ():

@@ -293,7 +293,7 @@ def _over_commits(
         )
 
     def along_commits(cell: Cell, search: _Search) -> CaseBisection:
-        line = commits.Commits(history, lambda commit: at(cell, commit=commit), package)
+        line = commits.CommitSearch(history, lambda commit: at(cell, commit=commit), package)
         return line.bisect(old, new, search)
 
     return Varied(request=request, choices=[choice], bisect=along_commits, package=package)

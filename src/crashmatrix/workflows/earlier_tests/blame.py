@@ -14,7 +14,7 @@ from crashmatrix.model.suites import arguments_for, outcomes_in
 from crashmatrix.model.vocabulary import Outcome, Phase
 from crashmatrix.store.services import Services
 from crashmatrix.workflows.earlier_tests.search import (
-    Search,
+    EarlierTestSearch,
     has_only_passed,
     run_with,
 )
@@ -128,7 +128,9 @@ class Blamer:
     def _examined(self, cell: Cell, failure: SuiteFailure, suite_seconds: float) -> SuiteFailure:
         key = failure.id, failure.outcome
         known = self._known.setdefault(key, ())
-        search = Search(self._trials, cell, run_with(self._suites, cell, failure), failure)
+        search = EarlierTestSearch(
+            self._trials, cell, run_with(self._suites, cell, failure), failure
+        )
         if not search.suspects:
             return failure
         started, seconds = time.monotonic(), _seconds_for_suite_runs(suite_seconds)

@@ -41,7 +41,7 @@ def run_with(sampler: Sampler, cell: Cell, failure: SuiteFailure) -> CellResult:
     raise LookupError(failure.id)
 
 
-class Search:
+class EarlierTestSearch:
     def __init__(
         self, sampler: Sampler, cell: Cell, run: CellResult, failure: SuiteFailure
     ) -> None:

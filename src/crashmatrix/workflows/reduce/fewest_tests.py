@@ -13,7 +13,7 @@ from crashmatrix.model.suites import arguments_for, as_cell, file_of
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome, Phase
 from crashmatrix.store.services import Services
-from crashmatrix.workflows.earlier_tests.search import Needs, Search, run_with
+from crashmatrix.workflows.earlier_tests.search import EarlierTestSearch, Needs, run_with
 from crashmatrix.workflows.earlier_tests.subsets import with_arguments
 
 # A failure seen once gets this many runs, with all the earlier tests, to appear again.
@@ -49,7 +49,9 @@ def fewest_tests(
     needs, original = Needs(()), as_cell(result, failure)
     if failure.during in (Phase.TEST, Phase.EXIT) and failure.alone is not failure.outcome:
         deadline = time.monotonic() + seconds
-        search = Search(quiet_sampler(services), cell, run_with(sampler, cell, failure), failure)
+        search = EarlierTestSearch(
+            quiet_sampler(services), cell, run_with(sampler, cell, failure), failure
+        )
         with services.progress.activity(f"looking for the tests that {failure.id} needs"):
             if search.suspects and not search.alone(deadline).standing.has_bug:
                 needs = search.narrow(deadline, tries=_TRIES) or Needs(tuple(search.suspects))

@@ -8,9 +8,9 @@ from crashmatrix.investigate.findings import (
     Failure,
     Findings,
     LayoutCheck,
-    Obstacle,
     OneTest,
-    Status,
+    TriageObstacle,
+    TriageStatus,
     Variation,
     comes_and_goes,
 )
@@ -24,7 +24,7 @@ from crashmatrix.workflows.identify.answer import Identification
 
 class CaseAnswer(msgspec.Struct, frozen=True, kw_only=True):
     case: str
-    status: Status
+    status: TriageStatus
     # None with no answer, and then `obstacle` says why.
     reproduced: bool | None
     obstacle: str | None
@@ -51,7 +51,7 @@ class CaseAnswer(msgspec.Struct, frozen=True, kw_only=True):
 class Triage(Header, frozen=True, kw_only=True):
     """The answer of `triage`, with the fields of its `--json`."""
 
-    status: Status
+    status: TriageStatus
     # What was read from a report. For a script or a repro, it is empty.
     claim: Claim
     cells: tuple[CellResult, ...]
@@ -66,14 +66,14 @@ def case_answer(findings: Findings) -> CaseAnswer:
     failure, reason = findings.last(Failure), why_no_answer(findings)
     at_fault = [*findings.ranges.of_packages, *findings.ranges.of_python]
     at_fault += [cython.bisection for cython in findings.all(BuiltWith)]
-    asks = findings.claim and findings.last(Obstacle)
+    asks = findings.claim and findings.last(TriageObstacle)
     one = findings.last(OneTest)
     return CaseAnswer(
         test=one.test if one else None,
         after=one.after if one else (),
         case=findings.cell.case.name,
         status=findings.status,
-        reproduced=None if reason else findings.status is Status.REPRODUCED,
+        reproduced=None if reason else findings.status is TriageStatus.REPRODUCED,
         obstacle=reason and as_text(reason),
         questions=tuple(questions(findings)) if asks else (),
         cell=failure.sample.cell.id if failure else None,

@@ -12,7 +12,7 @@ from crashmatrix.config.keywords import Keywords
 from crashmatrix.config.request import Request
 from crashmatrix.engine.lab import Lab
 from crashmatrix.investigate.bisect.search import Rules
-from crashmatrix.investigate.findings import Findings, Obstacle, Status
+from crashmatrix.investigate.findings import Findings, TriageObstacle, TriageStatus
 from crashmatrix.investigate.pythons import release_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.command_line import CommandLine
@@ -123,7 +123,7 @@ def _ranges(request: AnyBisectRequest, context: Context) -> Bisected:
     findings = first_findings(context, context.subject.repro.cases[0])
     run_steps(context, findings, RANGE_STEPS)
     ranges = findings.ranges
-    found = () if findings.last(Obstacle) else (*ranges.of_packages, *ranges.of_python)
+    found = () if findings.last(TriageObstacle) else (*ranges.of_packages, *ranges.of_python)
     notes = [as_text(headline(findings)), *(f"mended: {mend}" for mend in findings.start.mends)]
     notes += notes_on_confinement(context, [findings])
     bisected = answer_of(request, findings.cell.repro.name, found, tuple(map(one_line, notes)))
@@ -132,5 +132,5 @@ def _ranges(request: AnyBisectRequest, context: Context) -> Bisected:
         replace(sample.result, rerun=request.command(), rerun_arguments=None)
         for sample in findings.samples.values()
     )
-    answered = bisected.answer.answered or findings.status is Status.NOT_REPRODUCED
+    answered = bisected.answer.answered or findings.status is TriageStatus.NOT_REPRODUCED
     return replace(bisected, answer=replace(bisected.answer, probes=probes, answered=answered))

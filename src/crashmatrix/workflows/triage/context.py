@@ -14,7 +14,7 @@ from crashmatrix.investigate.axes.releases import releases_of
 from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.investigate.conditions import (
     Condition,
-    Interpreter,
+    InterpreterSetting,
     condition_named,
     conditions_of,
 )
@@ -86,7 +86,9 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         conditions = []
         for condition in conditions_of(self.claim or Claim(), doubtful=doubtful):
             setting = condition.setting
-            if not isinstance(setting, Interpreter) or setting.request_for(releases[-1], on=True):
+            if not isinstance(setting, InterpreterSetting) or setting.request_for(
+                releases[-1], on=True
+            ):
                 conditions.append(condition)
         return conditions
 
@@ -138,6 +140,6 @@ def _overridden(
     for statement in claim.statements:
         condition = condition_named(statement.name) if statement.topic is Topic.CONDITION else None
         setting = condition.setting if condition else None
-        if not (isinstance(setting, Interpreter) and getattr(asked, setting.field, None)):
+        if not (isinstance(setting, InterpreterSetting) and getattr(asked, setting.field, None)):
             statements.append(statement)
     return replace(claim, packages=packages, versions=versions, statements=tuple(statements))

@@ -11,7 +11,7 @@ from crashmatrix.engine.evidence import ANY_WRONG_OUTPUT, Evidence, has_frame, s
 from crashmatrix.engine.judge import judge
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.bisect.findings import CaseBisection, Span
-from crashmatrix.investigate.conditions import CONDITIONS, Interpreter
+from crashmatrix.investigate.conditions import CONDITIONS, InterpreterSetting
 from crashmatrix.investigate.findings import Effect, Failure, Findings, LayoutCheck, Variation
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.repro import Expectation
@@ -66,7 +66,7 @@ def _conditions(findings: Findings) -> dict[str, Any]:
     selectors: dict[str, Any] = {}
     for condition in CONDITIONS:
         setting, effect = condition.setting, effects.get(condition.factor, Effect.UNTESTED)
-        if not isinstance(setting, Interpreter):
+        if not isinstance(setting, InterpreterSetting):
             continue
         if setting.holds(findings.cell) and effect is not Effect.NONE:
             selectors[setting.field] = setting.value

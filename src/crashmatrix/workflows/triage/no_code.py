@@ -2,7 +2,7 @@
 
 from msgspec.structs import asdict
 
-from crashmatrix.investigate.findings import Findings, Hindrance, Obstacle, Status
+from crashmatrix.investigate.findings import Findings, ObstacleKind, TriageObstacle, TriageStatus
 from crashmatrix.model.about import VERSION
 from crashmatrix.reports.findings.comment import asking
 from crashmatrix.reports.findings.obstacles import questions, why_no_answer
@@ -19,7 +19,7 @@ from crashmatrix.workflows.triage.subject import NothingToRun
 def answer_without_code(report: NothingToRun, command: str) -> tuple[Triage, str]:
     """Return the answer, and in plain text why it is none."""
     found = identified(report.seen, load_known(())) if report.seen else None
-    no_code = Obstacle(hindrance=Hindrance.NO_CODE, subject="a stack" if found else "")
+    no_code = TriageObstacle(hindrance=ObstacleKind.NO_CODE, subject="a stack" if found else "")
     findings = Findings(report.claim, [*unusable_commands(report.claim), no_code])
     reason = why_no_answer(findings) or ""
     matches = found.matches if found else ()
@@ -33,7 +33,7 @@ def answer_without_code(report: NothingToRun, command: str) -> tuple[Triage, str
     )
     answer = Triage(
         **asdict(new_header()),
-        status=Status.NO_ANSWER,
+        status=TriageStatus.NO_ANSWER,
         claim=report.claim,
         cells=(),
         boundaries=(),

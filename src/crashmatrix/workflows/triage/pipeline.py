@@ -11,8 +11,8 @@ from crashmatrix.investigate.findings import (
     Finding,
     Findings,
     LeftOut,
-    Obstacle,
-    Start,
+    StartingPoint,
+    TriageObstacle,
 )
 from crashmatrix.investigate.symptoms import failure_in
 from crashmatrix.model.cells import Cell, options_for, version_axes
@@ -67,7 +67,7 @@ def first_findings(context: Context, case: Case) -> Findings:
     cell = Cell(
         repro=repro, case=case, choice=python, versions=versions, options=options_for(case, options)
     )
-    findings = Findings(context.claim, [Start(cell=cell)])
+    findings = Findings(context.claim, [StartingPoint(cell=cell)])
     for (name, version), *others in axes:
         if others:
             findings.add(LeftOut(what=f"{name} other than {version}", why="choose one with --with"))
@@ -88,7 +88,7 @@ def run_steps(context: Context, findings: Findings, steps: Sequence[Step]) -> No
     try:
         add(reproduce(context, findings))
         for step in steps:
-            if (failure := findings.last(Failure)) and not findings.last(Obstacle):
+            if (failure := findings.last(Failure)) and not findings.last(TriageObstacle):
                 add(step(context, findings, failure))
     finally:
         _count_all_runs(context, findings)
@@ -106,7 +106,7 @@ def _count_all_runs(context: Context, findings: Findings) -> None:
     if ranges.newest:
         findings.add(replace(ranges, newest=experiments.sample(ranges.newest.cell)))
     if ranges.of_python or not (
-        failure or findings.last(Obstacle) or named_packages(findings.cell)
+        failure or findings.last(TriageObstacle) or named_packages(findings.cell)
     ):
         for note in notes_of(context.pythons.releases):
             findings.add(LeftOut(what="Some releases", why=note))

@@ -17,10 +17,10 @@ from crashmatrix.investigate.findings import (
     Commits,
     Failure,
     Findings,
-    Hindrance,
     Interrupted,
-    Obstacle,
-    Status,
+    ObstacleKind,
+    TriageObstacle,
+    TriageStatus,
 )
 from crashmatrix.model.errors import Stopped, UsageError
 from crashmatrix.model.progress import Progress
@@ -103,10 +103,10 @@ def triage_in(
             raise
         found[-1].add(Interrupted())
         if not found[-1].last(Failure):
-            found[-1].add(Obstacle(hindrance=Hindrance.STOPPED))
+            found[-1].add(TriageObstacle(hindrance=ObstacleKind.STOPPED))
         raise StoppedEarly(stop.number, _answer(request, context, found)) from None
     answer = _answer(request, context, found)
-    if request.save and answer.status is not Status.NO_ANSWER:
+    if request.save and answer.status is not TriageStatus.NO_ANSWER:
         save(request.save, found, f"# {request.save.absolute().name}\n\n{answer.markdown}")
     return answer
 
@@ -114,7 +114,7 @@ def triage_in(
 def notes_on_confinement(context: Context, found: list[Findings]) -> list[str]:
     if not context.options.confined:
         return []
-    have_failed = all(findings.status is Status.REPRODUCED for findings in found)
+    have_failed = all(findings.status is TriageStatus.REPRODUCED for findings in found)
     return [IF_IT_WAS_REFUSED if have_failed else IF_IT_NEEDS_MORE]
 
 
@@ -138,7 +138,7 @@ def _answer(request: TriageRequest, context: Context, found: list[Findings]) -> 
         cells = [replace(cell, rerun=request.command(), rerun_arguments=None) for cell in cells]
     return Triage(
         **asdict(replace(new_header(), notes=notes_of(context.pythons.releases))),
-        status=min((findings.status for findings in found), key=list(Status).index),
+        status=min((findings.status for findings in found), key=list(TriageStatus).index),
         claim=context.subject.claim,
         cells=tuple(cells),
         boundaries=tuple(boundaries),

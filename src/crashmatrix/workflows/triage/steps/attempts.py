@@ -17,7 +17,7 @@ from crashmatrix.investigate.conditions import (
     DEBUG_BUILD,
     GIL_KEPT_OFF,
     Condition,
-    Interpreter,
+    InterpreterSetting,
     Variable,
     layouts_of,
     under_valgrind,
@@ -231,7 +231,7 @@ class Planner:
         plan = PlannedAttempt(Approach.CONDITIONS, [], self._runs, tuple(conditions))
         if all(setting.holds(start) for setting in settings):
             return plan
-        if kinds := [setting for setting in settings if isinstance(setting, Interpreter)]:
+        if kinds := [setting for setting in settings if isinstance(setting, InterpreterSetting)]:
             served, refused = self._context.pythons.of_kind(kinds)
             served = [choice for choice in served if self._can_run_on(choice)]
             # Where an outage leaves none, its cell shows that this was not tried.
@@ -282,7 +282,7 @@ class Planner:
         Plan nothing if a prebuilt debug build has served as well.
         """
         context, setting = self._context, DEBUG_BUILD.setting
-        assert isinstance(setting, Interpreter)
+        assert isinstance(setting, InterpreterSetting)
         wanted = self._releases[::-1]
         stated = context.stated_pythons(self._releases)
         if stated and DEBUG_BUILD in context.claimed_conditions():

@@ -89,5 +89,5 @@ def _between(
         without = cell.with_options(requirements=others)
         at = partial(commits.with_project_at, without, history.folder, checkout.compiler_launcher())
     experiments, rules = context.following(bad), replace(context.rules_for(failing), sweep=False)
-    line = commits.Commits(history, at, None if is_cpython else found.axis)
+    line = commits.CommitSearch(history, at, None if is_cpython else found.axis)
     return line.bisect(old, new, lambda axis: experiments.bisect(axis, rules, 0.8, cell))

@@ -17,11 +17,11 @@ from crashmatrix.investigate.findings import (
     Failure,
     Finding,
     Findings,
-    Hindrance,
-    Obstacle,
+    ObstacleKind,
     Ranges,
     Remedy,
-    Start,
+    StartingPoint,
+    TriageObstacle,
 )
 from crashmatrix.investigate.symptoms import failure_in
 from crashmatrix.model.errors import CellStopped, UsageError
@@ -41,7 +41,9 @@ _MISSING_MODULE = re.compile(r"No module named '?(\w+)")
 class Search:
     """The attempts that were made with one program, and the failure that they have shown."""
 
-    def __init__(self, context: Context, start: Start, obstacle: Obstacle | None = None) -> None:
+    def __init__(
+        self, context: Context, start: StartingPoint, obstacle: TriageObstacle | None = None
+    ) -> None:
         self._context, self.start, self.obstacle = context, start, obstacle
         # A later attempt of the same kind takes in the cells of the earlier one.
         self._attempts: dict[object, Attempt] = {}
@@ -140,8 +142,8 @@ def _reproduce_report(context: Context) -> Iterator[Finding]:
     yield best_of(everything).start
     for program, search in claimed:
         if program.read.is_inert and not search.obstacle:
-            search.obstacle = Obstacle(
-                hindrance=Hindrance.NEVER_CALLED, remedy=Remedy.EDIT_THE_PLAN
+            search.obstacle = TriageObstacle(
+                hindrance=ObstacleKind.NEVER_CALLED, remedy=Remedy.EDIT_THE_PLAN
             )
     for search in everything:
         if not best_of(everything).is_reproduced:
@@ -164,7 +166,7 @@ def _reproduce_report(context: Context) -> Iterator[Finding]:
     yield from claimed[0][1].findings()
 
 
-def _reproduce_own_code(context: Context, start: Start) -> Iterator[Finding]:
+def _reproduce_own_code(context: Context, start: StartingPoint) -> Iterator[Finding]:
     cell = start.cell
     with suppress(CellStopped):
         if pins := context.index.pins_of(cell):

@@ -9,7 +9,7 @@ from crashmatrix.config.declared_needs import requirements_in
 from crashmatrix.config.project import text_of
 from crashmatrix.interpreters.projects.origins import SourceTree
 from crashmatrix.investigate.axes.published import Published
-from crashmatrix.investigate.findings import Hindrance, Obstacle, Start
+from crashmatrix.investigate.findings import ObstacleKind, StartingPoint, TriageObstacle
 from crashmatrix.model.errors import CellStopped, Outage, Unavailable
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import Origin
@@ -29,7 +29,9 @@ class NoSources(Unavailable):
     """No tree that can be had holds the report's tests."""
 
 
-def with_its_sources(context: Context, program: Program, start: Start) -> tuple[Program, Start]:
+def with_its_sources(
+    context: Context, program: Program, start: StartingPoint
+) -> tuple[Program, StartingPoint]:
     """Fetch the tree, and give the program its tests' needs. Raises `NoSources`."""
     case = start.cell.case
     assert case.origin
@@ -50,7 +52,7 @@ def with_its_sources(context: Context, program: Program, start: Start) -> tuple[
     repro = replace(start.cell.repro, cases=(case,), dependencies=tuple(needs.values()))
     cell = replace(start.cell, repro=repro, case=case)
     installs = (at_version(tree.origin.package, release.version),) if release else ()
-    obstacles = (Obstacle(hindrance=Hindrance.NO_SOURCES, subject=lack) for lack in lacks)
+    obstacles = (TriageObstacle(hindrance=ObstacleKind.NO_SOURCES, subject=lack) for lack in lacks)
     program = replace(program, repro=replace(program.repro, dependencies=installs))
     return program, replace(start, cell=cell, lacks=tuple(obstacles))
 

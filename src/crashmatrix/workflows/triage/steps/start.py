@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from crashmatrix.engine.classify.tracebacks import raised_at
 from crashmatrix.engine.execute.missing_packages import TESTS_HELPER, missing_plugins
 from crashmatrix.interpreters.contents import Contents
-from crashmatrix.investigate.experiments import OutOfTime
-from crashmatrix.investigate.findings import Hindrance, Obstacle, Remedy, Start
+from crashmatrix.investigate.experiments import InstallOutOfTime
+from crashmatrix.investigate.findings import ObstacleKind, Remedy, StartingPoint, TriageObstacle
 from crashmatrix.investigate.symptoms import script_of
 from crashmatrix.model.cells import Cell, options_for
 from crashmatrix.model.errors import CellStopped, Outage, Unavailable, Unsupported
@@ -40,7 +40,7 @@ _UNDEFINED = re.compile(r"NameError: name '([a-z]\w{3,})' is not defined")
 _MISSING_LIBRARY = re.compile(r"Error: (lib[\w+-]+?)(?:-[\d.]+)?\.so[\d.]*: cannot open shared")
 
 
-def start_of(context: Context, program: Program) -> tuple[Start, Obstacle | None]:
+def start_of(context: Context, program: Program) -> tuple[StartingPoint, TriageObstacle | None]:
     """Run the program once with the reporter's versions, mending it while that helps."""
     releases = context.pythons.releases
     bare = Cell(
@@ -51,10 +51,12 @@ def start_of(context: Context, program: Program) -> tuple[Start, Obstacle | None
     )
     has_several = len({other.read.block for other in context.subject.programs}) > 1
     block = program.read.block if has_several and not bare.case.origin else None
-    start = Start(cell=bare, mends=program.read.mends, block=block)
+    start = StartingPoint(cell=bare, mends=program.read.mends, block=block)
     if error := program.read.syntax_error:
         remedy = Remedy.EDIT_THE_PLAN
-        return start, Obstacle(hindrance=Hindrance.SYNTAX_ERROR, subject=error, remedy=remedy)
+        return start, TriageObstacle(
+            hindrance=ObstacleKind.SYNTAX_ERROR, subject=error, remedy=remedy
+        )
     if context.claim and context.claim.symptom == LEAK and bare.check is Check.NONE:
         start = _under_the_leak_check(start)
     try:
@@ -73,7 +75,7 @@ def start_of(context: Context, program: Program) -> tuple[Start, Obstacle | None
         return start, _obstacle_of(stop)
 
 
-def _built_if_need_be(context: Context, program: Program, start: Start) -> Start:
+def _built_if_need_be(context: Context, program: Program, start: StartingPoint) -> StartingPoint:
     """Do without what cannot be had: first the needs of a project's tests, and then builds."""
     try:
         return _mended(context, program, start)
@@ -82,7 +84,7 @@ def _built_if_need_be(context: Context, program: Program, start: Start) -> Start
             repro = replace(start.cell.repro, dependencies=("pytest",))
             start = replace(start, cell=replace(start.cell, repro=repro))
             subject = "the requirements of their tests were left out, to install the rest"
-            lack = Obstacle(hindrance=Hindrance.NO_SOURCES, subject=subject)
+            lack = TriageObstacle(hindrance=ObstacleKind.NO_SOURCES, subject=subject)
             return _built_if_need_be(context, program, replace(start, lacks=(*start.lacks, lack)))
         index, built = context.index, context.index.buildable
         for name in built:
@@ -93,20 +95,20 @@ def _built_if_need_be(context: Context, program: Program, start: Start) -> Start
     return _mended(context, program, replace(start, mends=(*start.mends, mend)), may_build=False)
 
 
-def _obstacle_of(stop: CellStopped) -> Obstacle:
-    if isinstance(stop, OutOfTime):
-        return Obstacle(hindrance=Hindrance.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
+def _obstacle_of(stop: CellStopped) -> TriageObstacle:
+    if isinstance(stop, InstallOutOfTime):
+        return TriageObstacle(hindrance=ObstacleKind.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
     if isinstance(stop, NoSources):
         remedy = Remedy.EDIT_THE_PLAN
-        return Obstacle(hindrance=Hindrance.NO_SOURCES, subject=str(stop), remedy=remedy)
+        return TriageObstacle(hindrance=ObstacleKind.NO_SOURCES, subject=str(stop), remedy=remedy)
     if isinstance(stop, NoPackage):
         remedy = Remedy.NAME_THE_PACKAGE
-        return Obstacle(hindrance=Hindrance.NO_PACKAGE, subject=str(stop), remedy=remedy)
+        return TriageObstacle(hindrance=ObstacleKind.NO_PACKAGE, subject=str(stop), remedy=remedy)
     remedy = Remedy.TRY_AGAIN if isinstance(stop, Outage) else Remedy.EDIT_THE_PLAN
-    return Obstacle(hindrance=Hindrance.CANNOT_INSTALL, subject=str(stop), remedy=remedy)
+    return TriageObstacle(hindrance=ObstacleKind.CANNOT_INSTALL, subject=str(stop), remedy=remedy)
 
 
-def _under_the_leak_check(start: Start) -> Start:
+def _under_the_leak_check(start: StartingPoint) -> StartingPoint:
     """The check repeats the program itself, so a loop that would never end is cut short."""
     cell, mends = start.cell, start.mends
     if cell.case.endless:
@@ -119,7 +121,9 @@ def _under_the_leak_check(start: Start) -> Start:
     return replace(start, cell=cell.with_options(check=Check.LEAKS), mends=mends)
 
 
-def _mended(context: Context, program: Program, start: Start, *, may_build: bool = True) -> Start:
+def _mended(
+    context: Context, program: Program, start: StartingPoint, *, may_build: bool = True
+) -> StartingPoint:
     bare, supplier = start.cell, Supplier(context, start.cell.case, may_build=may_build)
     modules = [*filter(None, [bare.case.console_script]), *program.read.modules]
     for _ in range(_MAX_MENDS):
@@ -191,7 +195,7 @@ def _missing_library(run: CellResult, cell: Cell) -> str | None:
     return SYSTEM_LIBRARIES.get(found[1]) if found and is_isolated else None
 
 
-def _past_exceptions(context: Context, start: Start) -> Start:
+def _past_exceptions(context: Context, start: StartingPoint) -> StartingPoint:
     """Skip variants that raise above the one that crashes. Keep that only if it then does."""
     cell, mended = start.cell, Mended(script_of(start.cell).decode(), start.mends)
     for _ in range(_MAX_MENDS):

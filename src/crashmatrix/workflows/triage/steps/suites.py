@@ -20,7 +20,7 @@ from crashmatrix.model.requirements import name_of
 from crashmatrix.model.results import SuiteFailure
 from crashmatrix.model.suites import as_cell
 from crashmatrix.model.vocabulary import Phase
-from crashmatrix.workflows.earlier_tests.search import Search, has_only_passed
+from crashmatrix.workflows.earlier_tests.search import EarlierTestSearch, has_only_passed
 from crashmatrix.workflows.earlier_tests.subsets import with_arguments
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.scripts import renamed
@@ -34,7 +34,7 @@ def narrow_to_one_test(context: Context, findings: Findings, failure: Failure) -
     failing = failure.sample
     if test := _reported_test(context, failing):
         whole = replace(failing.cell, case=replace(failing.cell.case, suite=suite_of(failing.cell)))
-        search = Search(context.lab.sampler, whole, failing.result, test)
+        search = EarlierTestSearch(context.lab.sampler, whole, failing.result, test)
         deadline = time.monotonic() + _SHARE * context.following(failing).seconds_left
         earlier: tuple[str, ...] = ()
         if has_only_passed(search.alone(deadline)) and (needs := search.narrow(deadline, tries=2)):

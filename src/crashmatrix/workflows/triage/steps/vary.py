@@ -10,7 +10,7 @@ from crashmatrix.investigate.compare import compare
 from crashmatrix.investigate.conditions import (
     CONDITIONS,
     Condition,
-    Interpreter,
+    InterpreterSetting,
     Variable,
     moved_to,
     value_of,
@@ -44,7 +44,7 @@ def vary_conditions(context: Context, findings: Findings, failure: Failure) -> I
         else:
             # Each further kind of interpreter would need the packages once more.
             is_worth_adding = baseline == condition.usual and not findings.ranges.of_packages
-        is_needed = holds and (condition.is_varied or isinstance(setting, Interpreter))
+        is_needed = holds and (condition.is_varied or isinstance(setting, InterpreterSetting))
         if not (is_needed or (condition.is_varied and is_fatal and is_worth_adding)):
             continue
         if context.claim and not (holds or variator.can_wait):
@@ -109,7 +109,7 @@ class _Variator:
             return replace(change, remark=f"-E and -I ignore {setting.name}")
         return self._shown_by(change, self._failing, self._tried(cell, self._failing, _SHARE))
 
-    def among_prebuilt(self, change: Variation, setting: Interpreter) -> Variation:
+    def among_prebuilt(self, change: Variation, setting: InterpreterSetting) -> Variation:
         """Try one release of each provider, the failure's own provider first."""
         own, on = self._cell.choice.provider, not setting.holds(self._cell)
         requests = [setting.request_for(choice, on=on) for choice in self._affected]
@@ -132,7 +132,7 @@ class _Variator:
         return tries[0] if tries else replace(change, remark=remark)
 
     def from_source(
-        self, untested: Variation, condition: Condition, setting: Interpreter
+        self, untested: Variation, condition: Condition, setting: InterpreterSetting
     ) -> Variation:
         on = not setting.holds(self._cell)
         requests = [setting.request_for(choice, on=on) for choice in self._affected]
