@@ -38,9 +38,16 @@ class BuiltPackages:
         }
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if path is not None or name not in self.places:
+        parts = name.split(".")
+        if parts[0] not in self.places:
             return None
-        spec = PathFinder.find_spec(name, [self.places[name]])
+        # A namespace has no file. Its `-nspkg.pth` would put site-packages before the tree.
+        parent = sys.modules.get(name.rpartition(".")[0])
+        if path is not None and (parent is None or getattr(parent, "__dict__", {}).get("__file__")):
+            return None
+        spec = PathFinder.find_spec(name, [os.path.join(self.places[parts[0]], *parts[:-1])])
+        if path is not None and spec and spec.submodule_search_locations is None:
+            return None  # it may be a test module, whose assertions pytest has to rewrite
         return spec if spec and spec.has_location else None  # a namespace has other parts
 
 

@@ -29,6 +29,8 @@ def reason_of(report: Any) -> str:
         return str(report.longrepr[2]).replace("Skipped: ", "", 1)
     crash = getattr(report.longrepr, "reprcrash", None)
     lines = report.longreprtext.strip().splitlines() or [""]
+    if lines[-1].startswith("HINT: "):
+        return str(lines[0].rstrip(":"))
     raised = [line[1:].strip() for line in lines if line.startswith("E ")]
     return str(crash.message if crash else raised[-1] if raised else lines[-1])
 
