@@ -88,6 +88,17 @@ def unittest_command(project: Path, modules: Iterable[Path] | None = None) -> st
     return "; ".join(commands)
 
 
+def needs_load_tests(modules: Iterable[Path]) -> bool:
+    """Tell whether test modules rely on `load_tests`, which pytest ignores, and not on pytest."""
+    sources = []
+    for file in modules:
+        if _FOR_UNITTEST.fullmatch(file.name) or _FOR_PYTEST.fullmatch(file.name):
+            sources.append(_content_of(file))
+        elif file.name == "__init__.py" and _LOAD_TESTS.search(source := _content_of(file)):
+            sources.append(source)
+    return any(map(_LOAD_TESTS.search, sources)) and not any(map(_NEEDS_PYTEST.search, sources))
+
+
 def _python_files(project: Path) -> Iterator[Path]:
     """Yield the project's own modules, without those of environments and nested projects."""
     for folder, subfolders, names in os.walk(project):

@@ -3,7 +3,7 @@
 import pytest
 
 from crashmatrix.config.request import Request
-from crashmatrix.config.suite_commands import unittest_command
+from crashmatrix.config.suite_commands import needs_load_tests, unittest_command
 from crashmatrix.config.suites import SuiteRequest, load_suite
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.suite_commands import SHELL, text_of, with_arguments, words_of
@@ -72,3 +72,15 @@ def test_plain_pytest_is_the_usual_suite(text, tmp_path):
 def test_unittest_is_chosen_only_if_it_finds_more_and_misses_nothing(files, options, tmp_path):
     expected = "" if options is None else f"python -m unittest discover{options}"
     assert unittest_command(write(tmp_path, files)) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (f"{CASE}\ndef load_tests(loader, tests, pattern): ...", True),
+        (f"{CASE}\ndef load_tests(loader, tests, pattern): ...\ndef test_plain(): ...", False),
+        (CASE, False),
+    ],
+)
+def test_load_tests_decides_unless_some_tests_need_pytest(source, expected, tmp_path):
+    assert needs_load_tests([write(tmp_path, {"tests.py": source}) / "tests.py"]) is expected

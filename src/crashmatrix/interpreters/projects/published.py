@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from crashmatrix.config.project import Project
-from crashmatrix.config.suite_commands import unittest_command
+from crashmatrix.config.suite_commands import needs_load_tests, unittest_command
 from crashmatrix.config.suite_layout import own_modules, pytest_options
 from crashmatrix.config.suites import SuiteRequest, suite_case
 from crashmatrix.interpreters.package_sources import user_sources
@@ -116,10 +116,11 @@ def _repro_of(
         name, requires_python = name or tree.name, None
     files = [member.name for member in members_of(tree) if member.open]
     options = pytest_options(tree, files)
-    if options is None and not (request.arguments or request.command or request.needs_pytest):
+    if not (request.arguments or request.command or request.needs_pytest):
         # Only unittest finds the tests of `load_tests`, or those in a package's `__init__.py`.
         modules = [tree / path for path in own_modules(files)]
-        request = replace(request, command=unittest_command(tree, modules))
+        if options is None or needs_load_tests(modules):
+            request = replace(request, command=unittest_command(tree, modules))
     # With arguments such as `--doctest-modules`, pytest may find tests anywhere.
     has_tests = options is not None or bool(request.arguments or request.command)
     case = suite_case(replace(suite, project=str(tree), has_tests=has_tests), request)
