@@ -85,6 +85,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     display: str | None = None
     # None for a tool. The runtime fills in the limits that are left open.
     limits: Limits | None = None
+    # The cache entry that a build fills. Its growth counts towards the disk limit.
+    entry: str | None = None
     confinement: Confinement | None = None
 
     def mentions(self, pattern: bytes) -> bool:

@@ -62,6 +62,7 @@ _NO_NETWORK = re.compile(
     r"|Network is unreachable|Failed to connect to|Connection refused"
 )
 _REFUSED_DOWNLOAD = re.compile(r"urlopen error|NewConnectionError|you're using offline mode")
+_OF_A_BUILD_SYSTEM = re.compile(r"\S*meson\.build:|CMake Error")
 _MISSING_TOOL = re.compile(
     r"^.{0,150}(: (command )?not found$|_config executable not found|pkg-config.{0,80}not found"
     r"|not found in the pkg-config|development packages are installed).{0,100}",
@@ -328,7 +329,8 @@ class ProjectBuild:
 
     def _confined(self, job: Job) -> Job:
         """Return a stranger's job, which may read its compilers wherever they are installed."""
-        job = self._runtime.confining(replace(job, limits=Limits()), is_stranger=True)
+        limited = replace(job, limits=Limits(), entry=str(self._folder))
+        job = self._runtime.confining(limited, is_stranger=True)
         for toolchain in self._compilers.toolchains.values():
             compiling = replace(job, argv=toolchain.command)
             rules = self._runtime.confining(compiling, is_stranger=True).confinement
@@ -352,6 +354,9 @@ class ProjectBuild:
         """Return the error for a failed build. Never use `build-error`, which blames the repro."""
         if report.timed_out:
             return HarnessError(f"building {self._name} took over {self._hours} h", report.output)
+        if report.exceeded:
+            message = f"the build of {self._name} went over the {report.exceeded} limit"
+            return HarnessError(message, report.output)
         stop = steps.failure(report, self._name)
         if not isinstance(stop, BuildError):
             return stop
@@ -378,7 +383,9 @@ class ProjectBuild:
 
     def _obstacle(self, log: str, diagnosis: re.Match[str] | None) -> CellStopped | None:
         """Tell whether this machine or the confinement, and not a stranger's code, is at fault."""
-        if not diagnosis and (_NO_NETWORK.search(log) or _REFUSED_DOWNLOAD.search(log)):
+        # Meson and CMake report a download that failed as an error in their own files.
+        may_be_a_download = not diagnosis or _OF_A_BUILD_SYSTEM.match(diagnosis[0])
+        if may_be_a_download and (_NO_NETWORK.search(log) or _REFUSED_DOWNLOAD.search(log)):
             return Unsupported(f"the build of {self._name} needs the network, and is confined", log)
         missing = diagnosis and _MISSING_FILE.search(diagnosis[0])
         if missing and not _HEADER_OF_PYTHON.fullmatch(name := missing[1] or missing[2]):

@@ -35,6 +35,7 @@ class LimitWatch:
         """Start to watch, once `home` holds the job's files. A job may have no limits."""
         self._limits, self._memory, self._group = job["limits"], memory, group
         self._scratch = _GrowingFolder(home)
+        self._entry = _GrowingFolder(job["entry"]) if job["entry"] else None
         discarded = job["confinement"] and job["confinement"]["discarded"]
         self._discarded = _GrowingFolder(discarded) if discarded else None
         self._segments_before = usage.used_on(memory.FOLDER)
@@ -101,7 +102,7 @@ class LimitWatch:
     def _measure(
         self, processes: dict[int, usage.ProcessUsage], piped_bytes: int
     ) -> dict[str, int]:
-        output, disk, in_memory = piped_bytes, 0, 0
+        output, disk, in_memory, in_entry = piped_bytes, 0, 0, 0
         for file in usage.open_files(processes):
             if file.path.startswith("/memfd:"):
                 in_memory += file.size
@@ -112,12 +113,17 @@ class LimitWatch:
                 disk += file.size
                 # That is how pytest captures a test's output.
                 output += file.size if file.descriptor in (1, 2) else 0
+            elif file.is_deleted and self._entry and file.device == self._entry.device:
+                in_entry += file.size
         matters_from = self._limits[DISK] - disk
         if self._scratch.is_in_memory:
             matters_from = min(matters_from, self._limits[MEMORY] // 16)
         # What others free on the same disk can hide growth, so the last sample always walks.
         disk += self._scratch.growth(matters_from) if processes else self._scratch.walk()
         in_memory += disk if self._scratch.is_in_memory else 0
+        if self._entry:
+            room = self._limits[DISK] - disk - in_entry
+            disk += in_entry + (self._entry.growth(room) if processes else self._entry.walk())
         if self._discarded:
             discarded = self._discarded.growth_of_its_file_system()
             disk, in_memory = disk + discarded, in_memory + discarded
