@@ -6,6 +6,9 @@ import textwrap
 import pytest
 
 from crashmatrix.config.settings import Settings
+from crashmatrix.model.jobs import Job
+from crashmatrix.model.limits import Limits
+from crashmatrix.runtimes.host import host_runtime
 
 from support.index import Index
 from support.mirror import tarball
@@ -171,3 +174,60 @@ def test_each_package_that_cannot_be_tested_says_why(project, index):
     assert cells["cm-untested"]["published"]["has_tests"] is False
     assert "no source distribution" in cells["cm-wheel"]["message"]
     assert "hash" in cells["cm-changed"]["message"]
+
+
+def test_a_fallback_on_python_is_no_pass(project, index):
+    test = """
+        try:
+            import fast
+        except ImportError:
+            pass
+        def test_it(): pass
+    """
+    files = {"fast.c": EXTENSION % "extern void gone(void); gone()", "test_it.py": test}
+    publish_sdist(index, "cm-fallback", files, WITH_EXTENSION)
+
+    cell = cells_of(project, index, "cm-fallback")["cm-fallback"]
+
+    assert cell["outcome"] == "unsupported"
+    assert "passed without fast" in cell["message"]
+
+
+def test_tests_inside_a_namespace_package_of_setuptools(project, index):
+    files = {
+        "src/space/__init__.py": "__import__('pkg_resources').declare_namespace(__name__)",
+        "src/space/part/__init__.py": "",
+        "src/space/part/tests.py": "def test_it(): pass",
+    }
+    setup = (
+        "packages=['space', 'space.part'], package_dir={'': 'src'}, namespace_packages=['space']"
+    )
+    publish_sdist(index, "cm-space", files, setup)
+
+    cell = cells_of(project, index, "cm-space")["cm-space"]
+
+    assert (cell["outcome"], cell["tests"]["counts"]) == ("pass", {"pass": 1})
+
+
+def test_the_disk_limit_counts_the_entry_that_a_build_fills(services, tmp_path):
+    runtime = host_runtime(services)
+    argv = ("/bin/sh", "-c", "head -c 30000000 /dev/zero > large")
+    limits = Limits(disk=10**7)
+    job = Job(argv=argv, env={}, cwd=str(tmp_path), timeout=60, limits=limits, entry=str(tmp_path))
+
+    report = runtime.run_writing(runtime.confining(job, is_stranger=True), tmp_path)
+
+    assert report.exceeded == "disk"
+
+
+def test_a_download_that_cmake_or_meson_reports_is_not_the_packages_fault(project, index):
+    before = """
+        print("../source/meson.build:14:14: ERROR: Git command failed")
+        raise SystemExit("fatal: Could not resolve host: example.org")
+    """
+    publish_sdist(index, "cm-fetching", {}, before=before)
+
+    cell = cells_of(project, index, "cm-fetching")["cm-fetching"]
+
+    assert cell["outcome"] == "unsupported"
+    assert "needs the network" in cell["message"]

@@ -75,6 +75,8 @@ class PackageFinding(msgspec.Struct, frozen=True, kw_only=True):
     other_changes: tuple[str, ...] = ()
     # On a free-threaded Python, it turned the GIL back on.
     gil_enabled: bool = False
+    # Whether its build made an extension module. None if the two cells cannot be compared.
+    has_extension: bool | None = None
 
 
 class Breakage(msgspec.Struct, frozen=True, kw_only=True):

@@ -96,7 +96,7 @@ def test_only_what_was_proved_to_get_worse_is_broken():
         ({"it": "pass"}, {"it": "fail"}, "unclear", "was not run again", 3),
         ({"it": "skipped"}, {"it": "segfault"}, "unclear", "did not run on 3.12.4", 3),
         ({"it": "pass"}, {"it": "not-run"}, "unclear", "did not run on 3.13.4", 3),
-        ({"ok": "fail"}, {"ok": "fail"}, "not-compared", "on 3.12.4, no test passes", 0),
+        ({"ok": "fail"}, {"ok": "fail"}, "not-compared", "no test passes (1 failure): assert", 0),
         ({}, {"version": "2.0", "ok": "fail"}, "not-compared", "1.0 on 3.12.4, and 2.0 on", 0),
     ],
 )
@@ -215,3 +215,33 @@ def test_the_page_has_the_same_findings_as_the_terminal():
     page = html(surveyed(*cells, rechecks=[recheck("clay", "it")]))
     assert "<h2>Python 3.13.4 breaks 1 of 2 packages compared with 3.12.4: clay.</h2>" in page
     assert "clay 1.0: t.py::it" in page
+
+
+@pytest.mark.parametrize(
+    ("imported_before", "outcome", "status", "exit_status"),
+    [
+        (("fast",), "unsupported", "unclear", 3),
+        ((), "unsupported", "not-compared", 0),
+        ((), "fail", "not-compared", 0),
+    ],
+)
+def test_a_run_without_the_extension_is_no_proof(imported_before, outcome, status, exit_status):
+    tests = {"old": "fail"} if outcome == "fail" else {}
+    old, new = suite("kiln", "3.12", **tests), suite("kiln", "3.13", **tests)
+    run = surveyed(
+        replace(old, extensions=("fast",), imported_extensions=imported_before),
+        replace(new, extensions=("fast",), imported_extensions=(), outcome=Outcome(outcome)),
+    )
+    assert (finding_of(run).status, exit_status_of(run, strict=True)) == (status, exit_status)
+    assert "Built without any extension module\n  fine\n" in printed(run)
+
+
+def test_a_failure_of_both_pythons_is_told_once():
+    run = surveyed(suite("kiln", "3.12", ok="fail"), suite("kiln", "3.13", ok="fail"))
+    assert finding_of(run).reason == "no test passes (1 failure): assert 1 == 2"
+
+
+def test_a_package_that_unittest_runs_is_in_the_same_summary():
+    cells = suite("kiln", "3.12"), suite("kiln", "3.13")
+    run = surveyed(*(replace(side, id=f"{side.id}[command=python -m unittest]") for side in cells))
+    assert printed(run).startswith("Python 3.13.4 breaks none of 2 packages compared with 3.12.4.")

@@ -224,7 +224,11 @@ def _built(
         if wheel.given_as:
             prepared.wheel, prepared.given_wheel = wheel.given_as, wheel
         prepared.build_packages |= wheel.tools
-        prepared.extensions += omissions.extensions_in(omissions.installed_names(wheel.path))
+        if cell.case.suite and cell.case.suite.published:
+            # The tests must import one of these, so a library for ctypes must not be among them.
+            prepared.extensions += omissions.importable_extensions(wheel.path)
+        else:
+            prepared.extensions += omissions.extensions_in(omissions.installed_names(wheel.path))
         prepared.untranslated += wheel.untranslated
         prepared.blind_spots += wheel.caveats
     return wheels

@@ -20,7 +20,7 @@ from crashmatrix.model.breakage import (
 )
 from crashmatrix.model.comparison import Effect
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import counted
+from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Aside, Outcome
 from crashmatrix.reports.breakage.sides import PackageCell, with_baselines
 from crashmatrix.reports.diff import causes
@@ -88,7 +88,8 @@ def _of_a_package(
     if finding.reason:
         # Without tests it is no regression, but a failure that is new must not go by as green.
         is_worse = old.result.outcome is Outcome.PASS and new.result.verdict.unexpected
-        if is_worse and _ships_no_tests(new.result):
+        has_fallen_back = old.result.imported_extensions and _ran_no_extension(new.result)
+        if (is_worse and _ships_no_tests(new.result)) or has_fallen_back:
             finding = replace(finding, status=PackageStatus.UNCLEAR)
         return finding, []
     ids = finding.id, finding.baseline
@@ -128,7 +129,11 @@ def _of_a_package(
         unclear=tuple(unclear),
         other_changes=tuple(_other_changes(old.result, new.result)),
         gil_enabled=new.result.gil_enabled,
+        has_extension=bool(new.result.extensions),
     )
+    if finding.status is PackageStatus.UNAFFECTED and _ran_no_extension(new.result):
+        reason = f"its tests did not import {listed(new.result.extensions, 3)}"
+        finding = replace(finding, status=PackageStatus.NOT_COMPARED, reason=reason)
     return finding, broken
 
 
@@ -153,16 +158,32 @@ def _obstacle(old: PackageCell, new: PackageCell) -> str:
         if new.result.outcome is Outcome.PASS:
             return "it ships no tests, and was only imported"
         problems[old.python] = "it can be imported, and ships no tests"
-    elif old.result.tests is None:
-        problems[old.python] = old.result.message or old.result.outcome
-    elif not old.result.tests.counts.keys() & {Outcome.PASS, Aside.XPASSED}:
-        failed = counted(len(old.result.tests.failures), "failure")
-        problems[old.python] = f"no test passes ({failed}): {old.result.message}"
+    elif old.result.tests is None or _no_test_passes(old.result):
+        problems[old.python] = _problem_of(old.result)
     if new.result.outcome.skipped or (problems and new.result.outcome is not Outcome.PASS):
-        problems[new.python] = new.result.message or new.result.signature or new.result.outcome
+        problems[new.python] = _problem_of(new.result)
     if len(problems) > 1 and len(set(problems.values())) == 1:
         return problems[new.python]
     return "; ".join(f"on {python}, {problem}" for python, problem in problems.items())
+
+
+def _no_test_passes(cell: CellResult) -> bool:
+    return bool(cell.tests and not cell.tests.counts.keys() & {Outcome.PASS, Aside.XPASSED})
+
+
+def _problem_of(cell: CellResult) -> str:
+    """Say what is wrong with a cell, in words that two Pythons with one fault share."""
+    if cell.tests and cell.tests.failures and _no_test_passes(cell):
+        failures = cell.tests.failures
+        why = failures[0].message or signature_of(failures[0]) or cell.outcome
+        return f"no test passes ({counted(len(failures), 'failure')}): {known_cause(why) or why}"
+    if cell.outcome is Outcome.FAIL and (cause := known_cause(cell.message)):
+        return cause
+    return cell.message or cell.signature or cell.outcome
+
+
+def _ran_no_extension(cell: CellResult) -> bool:
+    return bool(cell.extensions) and cell.imported_extensions == ()
 
 
 def _ships_no_tests(cell: CellResult) -> bool:

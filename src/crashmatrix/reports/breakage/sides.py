@@ -19,7 +19,8 @@ class PackageCell(msgspec.Struct, frozen=True):
 
     @property
     def python(self) -> str:
-        return f"{self.release} {self.kind}".strip()
+        # A package's own test command must not give it a summary apart from the others.
+        return f"{self.release} {self.kind.partition('command=')[0]}".strip(" ,")
 
 
 def with_baselines(cells: Sequence[CellResult]) -> Iterator[tuple[PackageCell, PackageCell]]:

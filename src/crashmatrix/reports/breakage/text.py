@@ -5,7 +5,14 @@ from collections.abc import Iterator
 
 import msgspec
 
-from crashmatrix.model.breakage import Affected, Break, Breakage, BreakKind, PackageStatus
+from crashmatrix.model.breakage import (
+    Affected,
+    Break,
+    Breakage,
+    BreakKind,
+    PackageFinding,
+    PackageStatus,
+)
 from crashmatrix.model.text import counted, listed, one_line
 from crashmatrix.reports.markup import code, words
 from crashmatrix.reports.screen import Line
@@ -41,7 +48,7 @@ def headline(found: Breakage) -> str:
 
 def sections(found: Breakage) -> dict[str, list[Item]]:
     """Return what follows the headline, by title. Every package is named at least once."""
-    names = {one.package: f"{one.package} {one.version or ''}".strip() for one in found.packages}
+    names = {finding.package: _name_of(finding) for finding in found.packages}
     parts = {}
     for kind, title in _TITLES.items():
         parts[title] = [_of_a_break(one, names) for one in found.breaks if one.kind is kind]
@@ -69,9 +76,17 @@ def sections(found: Breakage) -> dict[str, list[Item]]:
     parts |= {title: [Item(", ".join(entries))] for title, entries in lists.items()}
     if with_gil := [finding.package for finding in found.packages if finding.gil_enabled]:
         parts["Ran with the GIL turned back on"] = [Item(", ".join(with_gil))]
+    if pure := [finding.package for finding in found.packages if finding.has_extension is False]:
+        parts["Built without any extension module"] = [Item(", ".join(pure))]
     if unaffected := [names[one.package] for one in found.with_status(PackageStatus.UNAFFECTED)]:
         parts["Nothing got worse"] = [Item(", ".join(unaffected))]
     return {title: items for title, items in parts.items() if items}
+
+
+def _name_of(finding: PackageFinding) -> str:
+    """Return a package's name and version. Of several releases, each has its pin in its name."""
+    has_version = not finding.version or finding.package.endswith(f"=={finding.version}")
+    return finding.package if has_version else f"{finding.package} {finding.version}"
 
 
 def _of_a_break(found: Break, names: dict[str, str]) -> Item:

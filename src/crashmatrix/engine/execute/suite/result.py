@@ -13,7 +13,7 @@ from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.execute.suite import commands
 from crashmatrix.engine.execute.suite.runner import SuiteRunner
 from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
-from crashmatrix.engine.execute.suite.wheel_proof import with_wheel_proved
+from crashmatrix.engine.execute.suite.wheel_proof import with_extension_proved, with_wheel_proved
 from crashmatrix.interpreters.suites.setup import suite_of
 from crashmatrix.interpreters.suites.windows import says_no_display
 from crashmatrix.model.cells import Cell
@@ -102,6 +102,8 @@ def run_suite(
         result = replace(result, may_hide_steps=True).with_caveats(_HIDDEN_STEPS)
     # A single test need not use an extension.
     wheel = None if wishes.only else prepared.given_wheel
+    if suite.published and not wishes.only and starter.options == arguments:
+        result = with_extension_proved(result)
     return with_wheel_proved(result, runner.whole_runs[-1].session, wheel), runner.reports
 
 

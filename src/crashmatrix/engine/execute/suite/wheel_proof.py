@@ -1,4 +1,4 @@
-"""For `test --wheels`: whether what the tests imported was the wheel's code."""
+"""For `test --wheels` and `--package`: whether what the tests imported was the built code."""
 
 from pathlib import PurePosixPath
 
@@ -11,6 +11,18 @@ from crashmatrix.interpreters.projects.wheels import Wheel
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import listed
 from crashmatrix.model.vocabulary import Outcome
+
+
+def with_extension_proved(result: CellResult) -> CellResult:
+    """Turn a pass into `unsupported` if the tests imported none of the built extensions.
+
+    Many packages fall back on Python, in silence, when their extension cannot be imported.
+    """
+    if result.outcome is Outcome.PASS and result.extensions and result.imported_extensions == ():
+        names = listed(result.extensions, 3)
+        message = f"its tests passed without {names}; check that it can be imported"
+        return replace(result, outcome=Outcome.UNSUPPORTED, message=message)
+    return result
 
 
 def with_wheel_proved(result: CellResult, session: Session, wheel: Wheel | None) -> CellResult:
