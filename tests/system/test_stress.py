@@ -162,3 +162,4 @@ def test_ctrl_c_gives_what_has_been_found(faulty):
         answer = json.loads(process.communicate()[0])
     assert (process.returncode, answer["answered"]) == (130, False)
     assert answer["findings"][0]["mode"] == "uninitialized"
+    assert answer["coverage"][-1]["hindrance"] == "stopped"

@@ -74,6 +74,8 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
     requirement_files: tuple[RequirementsFile, ...] = ()
     # In place of those of the same name that a local project is built with.
     build_requirements: tuple[str, ...] = ()
+    # Added to each compilation of a local project.
+    project_cflags: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
     # Those of `env` that `--env NAME` took from the user's shell. Only their names are recorded.
     passed_env: tuple[tuple[str, str], ...] = ()

@@ -21,6 +21,7 @@ from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Outcome, StressMode
 from crashmatrix.reports.findings.stress import as_markdown, as_plain_text, report_blocks
 from crashmatrix.workflows.stress.repros import repro_with
+from crashmatrix.workflows.stress.targets import Obstacle, most_telling
 from crashmatrix.workflows.stress.workflow import is_answered
 
 from support.results import cell
@@ -126,6 +127,19 @@ def test_there_is_an_answer_only_if_what_was_asked_for_has_run():
     said = as_plain_text(report_blocks("ext", [], [replace(ran, total=5, left_out=4), missing]))
     assert said.startswith("Found no fault in ext with gc. Could not run: threads.")
     assert "1 of 5 tests; 4 left out for lack of time" in said
+
+
+def test_a_compile_error_is_told_rather_than_a_newer_python_that_is_missing():
+    missing = Obstacle(Hindrance.UNAVAILABLE, "on 3.15t, cannot download")
+    broken = [Obstacle(Hindrance.NOT_BUILT, f"on {python}, error") for python in ("3.14t", "3.13t")]
+    assert most_telling([missing, *broken]) == broken[0]
+    assert most_telling([missing]) == missing
+    assert most_telling([]).hindrance is Hindrance.NO_FREE_THREADING
+
+
+def test_a_call_that_crashes_with_no_stress_is_named():
+    entry = coverage("uninitialized", crashing_calls=("obj = ext.Map(); obj.put(4)",))
+    assert "`obj = ext.Map(); obj.put(4)`" in as_markdown(report_blocks("ext", [], [entry]))
 
 
 def test_a_tests_name_and_a_script_stay_text():

@@ -66,7 +66,8 @@ class Wheel(msgspec.Struct, frozen=True):
 def wheels_of(
     services: Services, interpreter: Interpreter, cell: Cell
 ) -> dict[LocalProject, Wheel]:
-    wheels, recipe = {}, (CHECK_CFLAGS.get(cell.check, ()), cell.options.build_requirements)
+    cflags = (*CHECK_CFLAGS.get(cell.check, ()), *cell.options.project_cflags)
+    wheels, recipe = {}, (cflags, cell.options.build_requirements)
     for project in local_projects(cell.packages()[0]):
         if (suite := cell.case.suite) and suite.wheels and _is_suite_of(suite, project):
             if project.revision is not None:

@@ -36,6 +36,8 @@ if {condition}"{name}" not in os.environ:  # {reason}
     os.execv(sys.executable, [sys.executable, *getattr(sys, "orig_argv", [0, *sys.argv])[1:]])
 
 """
+# The fields of `_RESTART`, for each environment variable that a program needs.
+_Variables = tuple[dict[str, str], ...]
 _DEBUG_ALLOCATOR = {
     "name": "PYTHONMALLOC",
     "value": "debug",
@@ -95,15 +97,15 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
 
     def confirm(self, candidate: Candidate, found: Sequence[StressFinding]) -> Confirmed | SetAside:
         """Try the candidate's programs in turn. A fault among `found` is not proved anew."""
-        variables: list[dict[str, str] | None] = [None, _DEBUG_ALLOCATOR]
-        if self.mode is StressMode.THREADS:
-            variables = [_GIL_OFF if self.target.survey.gil_enabled else None]
+        needs_gil_off = self.mode is StressMode.THREADS and self.target.survey.gil_enabled
+        needed: _Variables = (_GIL_OFF,) if needs_gil_off else ()
+        choices = needed, (*needed, _DEBUG_ALLOCATOR)
         scripts = [program for program in candidate.programs if not program.file]
         in_project = [program for program in candidate.programs if program.file]
         reasons = [SetAside.NO_PROGRAM]
-        for programs, variable in itertools.product((scripts, in_project), variables):
+        for programs, variables in itertools.product((scripts, in_project), choices):
             for program in programs:
-                verdict = self._try(candidate, program, variable, found)
+                verdict = self._try(candidate, program, variables, found)
                 if isinstance(verdict, Confirmed) or verdict is SetAside.DELIBERATE:
                     return verdict
                 reasons.append(verdict)
@@ -113,29 +115,29 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
         return min(reasons, key=list(SetAside).index)
 
     def _cell(
-        self, candidate: Candidate, program: Program, text: str, variable: dict[str, str] | None
+        self, candidate: Candidate, program: Program, text: str, variables: _Variables
     ) -> Cell:
         suite = self.target.suite
         if not program.file:
-            # A script is for pasting, so it sets its variable itself.
-            text = (_RESTART.format(**variable) if variable else "") + shareable(
-                text, suite.secrets
-            )
+            # A script is for pasting, so it sets its variables itself.
+            restarts = "".join(_RESTART.format(**variable) for variable in variables)
+            text = restarts + shareable(text, suite.secrets)
         timeout = _HANG_SECONDS if candidate.may_hang else _TIMEOUT
         cell = program_cell(suite, self.mode, replace(program, text=text), candidate.test, timeout)
-        if variable and program.file:
-            return cell.with_options(env=(*cell.options.env, (variable["name"], variable["value"])))
+        if program.file:
+            env = [(variable["name"], variable["value"]) for variable in variables]
+            return cell.with_options(env=(*cell.options.env, *env))
         return cell
 
     def _try(
         self,
         candidate: Candidate,
         program: Program,
-        variable: dict[str, str] | None,
+        variables: _Variables,
         found: Sequence[StressFinding],
     ) -> Confirmed | SetAside:
-        cell = self._cell(candidate, program, program.text, variable)
-        control = self._cell(candidate, program, program.control, variable)
+        cell = self._cell(candidate, program, program.text, variables)
+        control = self._cell(candidate, program, program.control, variables)
         symptom = ANY_CRASH if candidate.may_hang else _CRASH
         if candidate.error:
             symptom = Expectation(outcome=(Outcome.FAIL,), message=candidate.error)
@@ -151,9 +153,9 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
             sample = self._run(cell, sought, until(_MAX_RUNS, bugs=_FAILURES))
         run, reason = self._best_run(sample, candidate)
         is_elsewhere = not self._finding(candidate, run).location and candidate.way is not Way.NEW
-        is_damage = variable is _DEBUG_ALLOCATOR or run.outcome is Outcome.ABORT or is_elsewhere
+        is_damage = _DEBUG_ALLOCATOR in variables or run.outcome is Outcome.ABORT or is_elsewhere
         if is_damage and run.outcome.crashed and not is_race and reason in (None, SetAside.CPYTHON):
-            run = self._with_cause(run, self._cell(candidate, program, program.text, None))
+            run = self._with_cause(run, self._cell(candidate, program, program.text, ()))
             reason = why_not_own(run, candidate, self.target.libraries_in(run))
         if reason:
             return reason

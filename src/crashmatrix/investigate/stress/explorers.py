@@ -86,7 +86,7 @@ def exploring_cell(suite: Cell, explorer: Explorer, plan: Plan) -> Cell:
     # The debug allocator makes a use of freed or unset memory crash at once.
     env = {"PYTHONHASHSEED": str(plan.seed), "PYTHONMALLOC": "debug"}
     if explorer.mode is StressMode.THREADS:
-        env = {"PYTHONHASHSEED": str(plan.seed), "PYTHON_GIL": "0"}
+        env["PYTHON_GIL"] = "0"
     case = replace(
         cell.case,
         name=explorer.name,

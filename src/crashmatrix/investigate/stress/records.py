@@ -59,6 +59,8 @@ class Hindrance(StrEnum):
     """Why a mode did not run."""
 
     NOT_BUILT = "not-built"
+    # The Python, or a tool that the build needs, could not be had.
+    UNAVAILABLE = "unavailable"
     NO_NATIVE_CODE = "no-native-code"
     NO_FREE_THREADING = "no-free-threading"
     NO_TESTS = "no-tests"
@@ -67,6 +69,7 @@ class Hindrance(StrEnum):
     NOTHING_TRIED = "nothing-tried"
     DID_NOT_START = "did-not-start"
     OUT_OF_TIME = "out-of-time"
+    STOPPED = "stopped"
 
 
 class Program(msgspec.Struct, frozen=True):
@@ -108,6 +111,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     units: dict[str, Status] = {}
     counts: dict[str, int] = {}
     set_aside: dict[SetAside, int] = {}
+    crashing_calls: tuple[str, ...] = ()
     # Only those of the last turn.
     candidates: tuple[Candidate, ...] = ()
     offered: dict[str, int] = {}
@@ -184,5 +188,7 @@ class Coverage(msgspec.Struct, frozen=True, kw_only=True):
     # Such as `points`, `failures` and `calls`.
     counts: dict[str, int] = {}
     set_aside: dict[SetAside, int] = {}
+    # Guessed calls that crashed on a sound object. They are among those set aside.
+    crashing_calls: tuple[str, ...] = ()
     # Crashes that there was no time to confirm.
     unconfirmed: int = 0

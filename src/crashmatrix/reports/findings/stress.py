@@ -37,6 +37,7 @@ _WHEN = {
 }
 _HINDRANCES = {
     Hindrance.NOT_BUILT: "the project could not be built",
+    Hindrance.UNAVAILABLE: "something that it needs could not be had",
     Hindrance.NO_NATIVE_CODE: "the project has no extension module",
     Hindrance.NO_FREE_THREADING: "it needs a free-threaded Python, as in `--python 3.14t`",
     Hindrance.NO_TESTS: "no tests were found",
@@ -44,6 +45,7 @@ _HINDRANCES = {
     Hindrance.NOTHING_TRIED: "nothing could be tried",
     Hindrance.DID_NOT_START: "it could not start",
     Hindrance.OUT_OF_TIME: "there was no time left",
+    Hindrance.STOPPED: "the run was stopped first",
 }
 _STATUSES = {
     Status.FAILING: "failed or skipped without the stress",
@@ -52,6 +54,8 @@ _STATUSES = {
     Status.REFUSED: "not supported there",
     Status.KNOWN: "left once their type had crashed",
 }
+# `threads` can share only what a variable holds before a later line of the test.
+_STATUSES_OF_THREADS = _STATUSES | {Status.IDLE: "with no variable whose object could be shared"}
 _SET_ASIDE = {
     SetAside.CPYTHON: "not shown to be the project's",
     SetAside.GENERATOR: "in the binding generator's code",
@@ -188,9 +192,10 @@ def coverage_line(entry: Coverage) -> str:
         counted(entry.counts[key], noun) for key, noun in _COUNTS.items() if entry.counts.get(key)
     ]
     parts = [", ".join([tried, *counts])]
+    statuses = _STATUSES_OF_THREADS if entry.explorer == "threads" else _STATUSES
     parts += [
         f"{entry.statuses[status]:,} {text}"
-        for status, text in _STATUSES.items()
+        for status, text in statuses.items()
         if status in entry.statuses
     ]
     parts += [
@@ -201,6 +206,9 @@ def coverage_line(entry: Coverage) -> str:
     if entry.set_aside:
         reasons = [f"{count:,} {_SET_ASIDE[reason]}" for reason, count in entry.set_aside.items()]
         parts.append(f"crashes set aside: {', '.join(reasons)}")
+    if entry.crashing_calls:
+        calls = listed(list(map(code, entry.crashing_calls)), 3)
+        parts.append(f"guessed calls that crashed on a sound object: {calls}")
     if entry.hindrance is Hindrance.DID_NOT_START:
         parts.append(f"not finished, since {_why_not_run(entry)}")
     return f"{name} on {entry.python}: {'; '.join(parts)}"

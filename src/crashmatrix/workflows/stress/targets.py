@@ -28,6 +28,8 @@ from crashmatrix.workflows.stress.request import StressRequest
 _TRIES = 4
 # The last series whose collector runs inside an allocation, which shows the most.
 _SERIES_FOR_GC = "3.11"
+# A function that ends in a call would leave the stack, and its crash would seem to be CPython's.
+_NO_TAIL_CALLS = ("-fno-optimize-sibling-calls",)
 _WITH_TESTS = {explorer.mode for explorer in EXPLORERS if explorer.unit == "test"}
 _IMPORT = """\
 import importlib, sys
@@ -85,7 +87,7 @@ class Targets:
         # Naming a check keeps the sets of a matrix.toml from applying.
         entry = replace(request.selection.entry, python=pythons, check=(Check.NONE,))
         selection = replace(request.selection, entry=entry)
-        options = replace(request.options, timeout=None)
+        options = replace(request.options, timeout=None, project_cflags=_NO_TAIL_CALLS)
         return plan(selection, options, self._resolver.resolve, self._published)
 
     def _cells_for(self, mode: StressMode) -> list[Cell]:
@@ -118,7 +120,7 @@ class Targets:
             is_pure = built.hindrance is Hindrance.NO_NATIVE_CODE and not built.detail
             if is_pure or built.hindrance is Hindrance.NO_TESTS:
                 break
-        return obstacles[0] if obstacles else Obstacle(Hindrance.NO_FREE_THREADING)
+        return most_telling(obstacles)
 
     def _obstacle_for_tests(self, target: Target) -> Obstacle | None:
         """Install what the tests need, which may not exist for this Python."""
@@ -141,7 +143,9 @@ class Targets:
         label = suite.choice.request.label
         result = self._sampler.measure(script_cell(suite, "build", ""))
         if result.outcome is not Outcome.PASS:
-            return Obstacle(Hindrance.NOT_BUILT, f"on {label}, {result.message}", result)
+            is_unavailable = result.outcome is Outcome.UNAVAILABLE
+            hindrance = Hindrance.UNAVAILABLE if is_unavailable else Hindrance.NOT_BUILT
+            return Obstacle(hindrance, f"on {label}, {result.message}", result)
         if not result.extensions:
             return Obstacle(Hindrance.NO_NATIVE_CODE, "; ".join(result.caveats[:-1]), result)
         script = _IMPORT.format(names=result.extensions, count=len(result.extensions))
@@ -156,6 +160,13 @@ class Targets:
         name = name_of(suite.repro.name)
         distribution = name if name in result.projects else next(iter(result.projects))
         return Target(suite=suite, survey=result, distribution=distribution, extensions=imported)
+
+
+def most_telling(obstacles: Sequence[Obstacle]) -> Obstacle:
+    """Return the first obstacle that is in the project, rather than a Python that is missing."""
+    if not obstacles:
+        return Obstacle(Hindrance.NO_FREE_THREADING)
+    return min(obstacles, key=lambda obstacle: obstacle.hindrance is Hindrance.UNAVAILABLE)
 
 
 def _is_free_threaded(cell: Cell) -> bool:

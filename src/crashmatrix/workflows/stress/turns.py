@@ -49,13 +49,15 @@ class Exploration:
         total = self.report.total
         return not self.obstacle and (total is None or len(self.report.units) < total)
 
-    def coverage(self) -> Coverage:
+    def coverage(self, *, was_stopped: bool = False) -> Coverage:
         report, statuses = self.report, Counter(self.report.units.values())
         set_aside = Counter(report.set_aside)
         set_aside.update(v for v in self.verdicts.values() if isinstance(v, SetAside))
         obstacle = self.obstacle
         if not (obstacle or statuses[Status.TRIED] or self.verdicts):
-            hindrance = Hindrance.OUT_OF_TIME if self.is_unfinished else Hindrance.NOTHING_TRIED
+            hindrance = Hindrance.NOTHING_TRIED
+            if self.is_unfinished:
+                hindrance = Hindrance.STOPPED if was_stopped else Hindrance.OUT_OF_TIME
             if report.total == 0:
                 hindrance = (
                     Hindrance.NO_TESTS if self.explorer.unit == "test" else Hindrance.NO_TYPES
@@ -73,6 +75,7 @@ class Exploration:
             left_out=max(0, (report.total or 0) - len(report.units)),
             counts=report.counts,
             set_aside=dict(set_aside),
+            crashing_calls=report.crashing_calls,
             unconfirmed=len({candidate.key for candidate in self.waiting} - self.verdicts.keys()),
         )
 

@@ -60,9 +60,10 @@ def stress_project(request: StressRequest, progress: Progress) -> Stressed:
         except Stopped as stopped:
             stop = stopped
     findings = _known_or_saved(request, targets.suite, turns.confirmed)
-    coverage = tuple(exploration.coverage() for exploration in turns.explorations)
+    was_stopped = stop is not None
+    coverage = tuple(entry.coverage(was_stopped=was_stopped) for entry in turns.explorations)
     project = targets.suite.repro.name
-    blocks = wording.report_blocks(project, findings, coverage, was_stopped=stop is not None)
+    blocks = wording.report_blocks(project, findings, coverage, was_stopped=was_stopped)
     answer = Stress(
         **asdict(header),
         project=project,

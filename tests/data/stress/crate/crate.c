@@ -128,11 +128,11 @@ static PyObject *peek(PyObject *module, PyObject *address) {
     return PyErr_Occurred() ? NULL : PyLong_FromLong(*(volatile long *)pointer);
 }
 
-static const long usual_limit = 100;
-static const long *volatile limit;
+static const char *volatile limit;
 
 static PyObject *get_limit(PyObject *module, PyObject *unused) {
-    return PyLong_FromLong(*limit); /* lifecycle */
+    /* A tail call: with the usual flags, this function is off the stack when it crashes. */
+    return PyLong_FromString(limit, NULL, 10); /* lifecycle */
 }
 
 static void module_free(void *module) {
@@ -144,7 +144,7 @@ static void module_free(void *module) {
 
 static int module_exec(PyObject *module) {
     State *state = PyModule_GetState(module);
-    limit = &usual_limit;
+    limit = "100";
     if (!(state->box = (PyTypeObject *)PyType_FromSpec(&box_spec))) return -1;
     return PyModule_Add(module, "Crate", PyType_FromSpec(&crate_spec));
 }

@@ -73,12 +73,14 @@ for _ in range(2):
 _FORK = """\
 import os
 import sys
+import time
 
 
 {use}
 
 calls = load()
 results = use(calls)
+time.sleep(0.01)  # lets any thread of the module's get to work, and take its locks
 child = {stress}
 use(calls + load())
 if child and os.waitpid(child, 0)[1]:

@@ -39,9 +39,10 @@ def explore(session: Session) -> None:
 
 
 def _try_type(session: Session, survey: Survey, specimen: Specimen) -> None:
-    for result in specimen.calls.values():
+    for trial, result in specimen.calls.items():
         if result.kind == "crashed":
             session.count("set_aside", "without-stress")
+            session.report["crashing_calls"].append(f"{trial.steps}; {trial.call}")
     uses = _uses(survey, specimen)
     known: set[object] = set()
     for way, variants in _ways(session, survey, specimen):
