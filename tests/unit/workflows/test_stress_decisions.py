@@ -126,6 +126,7 @@ def test_there_is_an_answer_only_if_what_was_asked_for_has_run():
     assert not is_answered((replace(ran, unconfirmed=1),), ())
     said = as_plain_text(report_blocks("ext", [], [replace(ran, total=5, left_out=4), missing]))
     assert said.startswith("Found no fault in ext with gc. Could not run: threads.")
+    assert "There was time for only part of gc." in " ".join(said.split())
     assert "1 of 5 tests; 4 left out for lack of time" in said
 
 

@@ -119,6 +119,9 @@ def _headline(project: str, findings: Sequence[StressFinding], coverage: Sequenc
         text = f"{found} in {words(project)} with {in_prose(ran, 'or')}."
     if others:
         text += f" Could not run: {', '.join(others)}."
+    cut_short = {entry.mode for entry in coverage if entry.left_out}
+    if unfinished := [mode for mode in ran if mode in cut_short]:
+        text += f" There was time for only part of {in_prose(unfinished)}."
     unproved = (SetAside.NOT_REPEATED, SetAside.NO_PROGRAM)
     doubts = 0
     for reason in unproved:
