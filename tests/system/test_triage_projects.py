@@ -62,14 +62,14 @@ def sources(name, version, files):
     return {"pyproject.toml": build + project, "backend.py": BACKEND, "STEM": stem, **files}
 
 
-def publish_sources(index, name, version, files):
+def publish_sources(index, name, version, files, day=None):
     packed, files = io.BytesIO(), sources(name, version, files)
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for path, text in files.items():
             member = tarfile.TarInfo(f"{files['STEM']}/{path}")
             member.size, member.mtime = len(text), 1_700_000_000
             archive.addfile(member, io.BytesIO(text.encode()))
-    index.publish_file(name, f"{files['STEM']}.tar.gz", packed.getvalue())
+    index.publish_file(name, f"{files['STEM']}.tar.gz", packed.getvalue(), day)
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,29 @@ def served():
         # Neither a wheel nor a build without the extension shows that the sources compile.
         index.publish("cm-fast", "1.2", None, {"fast.py": ""})
         publish_sources(index, "cm-fast", "1.2.1", {"cm_fast.py": ""})
+        publish_makers(index)
         yield index
+
+
+def publish_makers(index):
+    """Publish a project whose dependency crashes, and one whose C a stand-in for Cython writes."""
+    crash = "*(volatile int *)0 = 1;"
+    tests = {"test_it.py": "import unittest\nclass Case(unittest.TestCase):\n"}
+    tests["test_it.py"] += "    def test_loads(self): import fast\n"
+    publish_sources(index, "cm-user", "1.0", tests)
+    for version, body in {"1.0": "", "1.1": crash, "1.2": ""}.items():
+        publish_sources(index, "cm-native", version, {"fast.c": MODULE % body})
+    bodies = {"3.0": "", "3.1": crash, "3.2": crash, "3.3": "", "4.0": "unknown_name;"}
+    for version, body in bodies.items():
+        day = "2025-01-10" if version == "4.0" else f"2023-0{int(version[-1]) + 1}-10"
+        index.publish("cython", version, day, {"cython.py": f"C = {MODULE % body!r}"})
+    write = '    import cython; open("fast.c", "w").write(cython.C)\n'
+    for name, needs in {"cm-made": '["cython<4"]', "cm-open": '["cython"]'}.items():
+        for version, day in {"1.0": "2023-01-01", "1.1": "2023-06-01"}.items():
+            files = sources(name, version, tests)
+            files["pyproject.toml"] = files["pyproject.toml"].replace("[]", needs)
+            files["backend.py"] = BACKEND.replace("    if os.path", write + "    if os.path")
+            publish_sources(index, name, version, files, day)
 
 
 @pytest.fixture
@@ -177,6 +199,7 @@ def test_the_crashing_test_is_held_still_across_releases_and_saved(project, inde
     (finding,) = found["findings"]
     assert finding["test"] == "test_it.py::Case::test_c_works"
     assert finding["after"] == ["test_it.py::Case::test_a_arms"]
+    assert "python -m unittest\n```\n\nOf its tests, only" in found["markdown"]
     saved = (project.path / "kept/repro.toml").read_text(encoding="utf-8")
     assert tomllib.loads(saved)["project"] == {"package": "cm-suite==1.1"}
     assert "store/" not in saved
@@ -255,3 +278,22 @@ def test_a_failed_build_is_bisected_by_its_error(project, index):
     assert {cell["outcome"] for cell in cells} == {"build-error", "pass"}
     bisected = project.json("bisect", "report.md", *PYTHON, "--package", "cm-fast")
     assert ("1.2", "1.3") in [(end["before"], end["after"]) for end in bisected["boundaries"]]
+
+
+def test_a_dependency_without_wheels_is_bisected(project, index):
+    lines = "pip download cm-user==1.0\npip install . cm-native==1.1\npython -m unittest"
+    found = triage(project, lines)
+    assert headline(found) == "**Reproduced: segfault with cm-native 1.1. Fixed in 1.2.**"
+
+
+def test_the_reporters_cython_is_tried_and_bisected(project, index):
+    found = triage(project, "pip download cm-made==1.0\npython -m unittest\nCython 3.2")
+    assert "the Cython that builds it, and comes with 3.1 to 3.2" in headline(found)
+    assert "not proven" not in found["markdown"]
+
+
+def test_an_old_release_is_also_built_with_the_newest_tools(project, index):
+    error = "fast.c:3:5: error: 'unknown_name' undeclared (first use in this function)"
+    project.write("report.md", f"```\n$ pip install cm-open==1.0\n{error}\n```\n")
+    found = project.json("triage", "report.md", *PYTHON)
+    assert "the Cython that builds it, and comes with 4.0" in headline(found)

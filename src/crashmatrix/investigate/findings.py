@@ -179,6 +179,11 @@ class Ranges(Finding, frozen=True, kw_only=True):
         return any(map(_has_a_clean_side, self.bisections))
 
     @property
+    def suspects(self) -> list[str]:
+        """Return the packages that were bisected, any of which may decide how a run ends."""
+        return [found.axis for found in self.bisections if found.axis != PYTHON]
+
+    @property
     def of_python(self) -> list[CaseBisection]:
         return [found for found in self.bisections if found.axis == PYTHON]
 

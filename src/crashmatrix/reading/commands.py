@@ -155,7 +155,7 @@ def _read_command(words: list[str], piped: str | None, step: Step, clues: Clues)
         if "<" in redirections:
             arguments = [*(word for word in arguments if word != "-"), redirections["<"]]
         if is_local and split_flags(arguments)[1][:2] == ["-m", "test"]:
-            clues.cannot_run(command.text, line, "released builds stand in for its checkout")
+            clues.cannot_run("the reporter's build of CPython", line, "releases stand in for it")
         _read_python(arguments, command, given, step, clues)
     elif reason or UTILITIES.fullmatch(program) or {"--version", "-V"} & set(arguments):
         pass

@@ -33,10 +33,15 @@ _PLACES = [
         rf"(?:BUILD|TEST) START: \W*(?:\S*/)?{_NAME}-{_VERSION}-",  # conda-build
         rf"/conda-bld/{_NAME}_\d{{9}}",
         rf"/runner/work/{_NAME}/(?P=name)\b",  # GitHub Actions
-        rf"\brootdir: \S*/{_NAME}(?:,|$)",
+        rf"\brootdir: \S*/(?<!/home/)(?<!/Users/){_NAME}(?:,|$)",
         rf"File \"/\S*/{_NAME}(?:-{_VERSION})?/tests?/\S+\", line \d+ in test",
     )
 ]
+# Folders that any project may be in. A package of such a name is somebody else's.
+_ANY_FOLDER = re.compile(
+    r"python|site-packages|sources?|src|build|app|code|project|repo|work(dir|space)?|tests?"
+    r"|root|tmp|io|main|master|pkgbuilddir"
+)
 # What distributions and repositories put around a package's name.
 _AFFIXES = re.compile(r"^(python3?(\.\d+)?|py3)-|-python$")
 # What build services put before each line: OBS the seconds, and Nix the package.
@@ -111,6 +116,7 @@ def _mentions(log: str, patterns: list[re.Pattern[str]]) -> Iterator[Mention]:
         for (number, line), (_, following) in zip(lines, [*lines[1:], (0, "")], strict=True):
             # Debian's reports have the version on the next line.
             found = pattern.search(f"{line} {following}" if "Version: " in following else line)
-            if found and (name := package_name(found["name"])) not in ("python", "site-packages"):
+            name = package_name(found["name"]) if found else ""
+            if found and not _ANY_FOLDER.fullmatch(name):
                 version = found.groupdict().get("version")
                 yield Mention(name, version if version and is_version(version) else None, number)

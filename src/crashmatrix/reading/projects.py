@@ -30,9 +30,9 @@ _TAG = re.compile(r"(?:[A-Za-z][\w-]*?[-_/])?v?(\d+(?:\.\d+)+\w*)")
 _ARCHIVE = re.compile(r"\.(tar\.\w+|tgz|zip)$")
 # These change nothing in what is built or run, or the harness does the same by itself.
 _HARMLESS = re.compile(
-    r"(ls|ll|pwd|mkdir|echo|cat|which|uname|lsb_release|nproc|ulimit|source|\.|virtualenv|pyenv"
+    r"(ls|ll|pwd|mkdir|echo|cat|which|uname|lsb_release|nproc|source|\.|virtualenv|pyenv"
     r"|(de)?activate|grep|head|tail|set -\w+|git (log|status|show|describe|rev-parse|submodule)"
-    r"|pip\S* (list|freeze|show|check)|cythonize"
+    r"|pip\S* (list|freeze|show|check)|cythonize|ulimit( -[SH]?c ?\w+| -\w+)?$"
     r"|(apt(-get)?|dnf|yum|apk) (?!.*python3-(?!dbg|de|ve))\S*"
     r"|python\S* (-m (venv|virtualenv|pip|build|ensurepip)|setup\.py (build\w*|install|develop)))"
     r"(?![\w-]).*|.* (--version|-VV?)"
@@ -41,7 +41,7 @@ _HARMLESS = re.compile(
 _INDIRECT = re.compile(r"(python\S* -m )?(tox|nox)( .*)?|make .*(test|check).*|.*setup\.py test.*")
 # Options for reports, coverage and workers, which need plugins and the reporter's folders.
 _LEFT_OUT = re.compile(
-    r"--(cov|junit|numprocesses|dist|basetemp|rootdir|html)\S*|-n\w*|.*(\$|=/).*"
+    r"--(cov|junit|numprocesses|dist|basetemp|rootdir|html|pdb)\S*|-n\w*|.*(\$|=/).*"
 )
 _TAKES_A_VALUE = re.compile(r"-n|--(cov-\w+|junit-?xml|numprocesses|dist|basetemp|rootdir|html)")
 
@@ -234,7 +234,7 @@ def _test_run(words: Sequence[str], line: int, recipe: ProjectRecipe) -> TestRun
             kept.append(word)
     if kept != rest:
         dropped = shlex.join(word for word in rest if word not in kept)
-        recipe.cannot_use(dropped, line, "options for coverage, workers and paths are left out")
+        recipe.cannot_use(dropped, line, "options for reports, workers, pdb and paths are left out")
     recipe.note("test", text, line)
     return TestRun(line=line, arguments=(*flags, *kept), is_guess=is_guess)
 

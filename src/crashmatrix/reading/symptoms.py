@@ -51,6 +51,7 @@ _COMPILER_ERROR = re.compile(
     r"|^\s*[^\s:]+\.(?:pyx|pxd|pxi):\d+:\d+: (.+)|\.py:\d+:\d+: (Compiler crash.+)"
     # Without a place, only the compiler's way of quoting tells it from an installer's error.
     r"|^\s*error: ((?!command ).*(?:\u2018.+\u2019|'\w+').*)"
+    r"|^\s*fatal error: (\S+\.h: No such file.*)"
 )
 _EXCEPTION_NAME = r"(?:\w+\.)*([A-Z]\w*(?:Error|Exception))"
 # A name such as `struct.error` says nothing without its module.

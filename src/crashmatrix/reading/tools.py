@@ -36,6 +36,7 @@ _UNUSABLE = {
     r"|(c?make|configure|ninja|meson|cargo|maturin|spin)( (?!--v)|$)": "it builds from source",
     rf"{_PIP}(://|/|\.whl|\.tar\.)": "it installs from outside the package index",
     r"(docker|podman)[ -](run|build|compose|exec)": "it needs a container image",
+    r"ulimit (.* )?-[SH]?[dmnsuv] ?\w": "a report's limits are not set",
     r"(wget|curl) ": "it fetches from the network",
     r"(tox|nox)( |$)": "it runs the tests of a checkout",
     r"(ba|z)?sh (-\S+ )*\S+\.sh|\S+\.sh( |$)": "it runs a shell script",

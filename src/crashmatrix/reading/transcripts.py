@@ -11,7 +11,7 @@ KNOWN_COMMAND = (
     r"(?:python[\d.]*[td]{0,2}(?:-dbg|\.exe|\.bat)?|py|ipython3?|pip[\d.]*|uv|pytest|cythonize|cython"
     r"|gcc|g\+\+|cc|clang(?:\+\+)?|cat|echo|export|env|gdb|valgrind|cd|git|conda|sudo|make|time|RUN|ENV"
     r"|(?:micro)?mamba|uvx|pipx|poetry|docker|podman|cmake|meson|tox|nox|wget|curl|apt(?:-get)?"
-    r"|bash|xvfb-run|tar(?= -?x)|unzip|gh(?= repo)|(?<=\./)[\w.-]+)"
+    r"|bash|xvfb-run|ulimit|tar(?= -?x)|unzip|gh(?= repo)|(?<=\./)[\w.-]+)"
     r"(?: +(?![=(:]| )|$)"
 )
 _PROMPT = re.compile(

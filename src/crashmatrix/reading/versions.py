@@ -25,7 +25,7 @@ _FILLER = re.compile(
 _NOT_A_NAME = re.compile(
     r"in|on|at|to|of|and|or|but|the|with|from|since|under|than|before|after|about|latest|my|an?"
     r"|system|information|environment|platform|that|this|it|for|ago|tried|newest|also|only|until"
-    r"|checkout"
+    r"|checkout|avg"
 )
 # An argument or an item of a list, if the number has only one dot.
 _IN_CODE = re.compile(r'(\w\(|\[| ==? |": )[-\d., ]*$')
@@ -80,7 +80,8 @@ def version_statements(text: str) -> list[Statement]:
         implied = list(filter(is_python, (f"3.{minor}" for minor in _IN_PATH.findall(line))))
         for python in [*implied, "main"] if _DEVELOPMENT.search(line) else implied:
             statement = Statement(topic=Topic.VERSION, name=PYTHON, value=python, line=number)
-            found.append((statement, Plainness.PATH))
+            is_compiled_for = re.search(rf" -I\S*/python{python}", line)
+            found.append((statement, Plainness.FIELD if is_compiled_for else Plainness.PATH))
         if not names and _ASKS_FOR_VERSIONS.search(line) and len(line) < 120:
             labels = _names_in_label(line)
         elif line.startswith("#") or (not names and len(line) >= 30):
@@ -122,6 +123,8 @@ def _in_line(
             names = [_canonical(owner[1])]
         elif re.search(r"platform \w+ -- Python $", before):  # pytest's header
             names, plainness = [PYTHON], Plainness.ANSWER
+        elif re.search(r"\b(py\.?test|pip)-$", before) and re.fullmatch(r"3\.\d+", version):
+            names = [PYTHON]  # a distribution's name for the command
         elif opens and is_python(version) and re.match(r" [(|]", after):
             names = [PYTHON]
         elif labels is not None and (opens or (stands_alone and not names[0])):

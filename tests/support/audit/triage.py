@@ -29,7 +29,7 @@ FACTORS |= {"libc": "libc", "architecture": "architecture", "build": "build"}
 class TriageAudit(RangeAudit):
     HARMLESS = (
         r"- Tried .*|- Not tested: .*|- No other release .*|- Note: .*|- The signature is not .*"
-        r"|- The newest of everything: (error:|not tested) .*"
+        r"|- The newest packages: (error:|not tested) .*"
     )
 
     def __init__(self, world, answer):
@@ -254,7 +254,7 @@ class TriageAudit(RangeAudit):
     def owner(self, package):
         return ("segfault elsewhere" in self.bugs) == (package == "helper")
 
-    @reads(rf"- The newest of everything: (\w+) in {RUNS} (with (.*) on \S+).*")
+    @reads(rf"- The newest packages: (\w+) in {RUNS} (with (.*) on \S+).*")
     def newest(self, outcome, count, runs, where, packages):
         # A package that the user pinned stays as it is, unless it is the suspect.
         has_newest = any(

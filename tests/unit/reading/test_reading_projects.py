@@ -95,7 +95,7 @@ def test_a_test_command_is_kept_or_said_to_differ(command, run, is_followed):
 def test_cpythons_tests_run_on_released_builds():
     reading = read("./python -m test -R 3:3 test_index")
     assert reading.programs[0].table.run == ("-m", "test", "-R", "3:3", "test_index")
-    assert unusable(reading) == ["./python -m test -R 3:3 test_index"]
+    assert unusable(reading) == ["the reporter's build of CPython"]
 
 
 @pytest.mark.parametrize(
@@ -151,3 +151,32 @@ def test_a_failed_build_is_of_the_package_that_did_not_compile(lines):
     (program,) = reading.programs
     assert program.table.from_source == "sample"
     assert (reading.claim.packages, reading.claim.symptom) == ({"sample": "1.2"}, "build-error")
+
+
+@pytest.mark.parametrize("folder", ["/build/source", "/app", "/home/sam", "/root"])
+def test_a_folder_that_any_project_may_be_in_names_no_package(folder):
+    with pytest.raises(NoCode):
+        read(f"=== test session starts ===\nrootdir: {folder}\nFatal Python error: Aborted")
+
+
+def test_the_number_in_a_commands_name_is_pythons():
+    reading = read("+ pytest-3.13 -v\nrootdir: /build/sample-1.2")
+    assert (reading.claim.python, reading.claim.versions.get("pytest")) == ("3.13", None)
+
+
+@pytest.mark.parametrize("start", ["", "pip download sample==1.2\n"])
+@pytest.mark.parametrize(("limit", "matters"), [("-s 256", True), ("-c unlimited", False)])
+def test_a_limit_is_not_dropped_in_silence(start, limit, matters):
+    reading = read(f"{start}ulimit {limit}\npython -m {'pytest' if start else 'test test_json'}")
+    assert unusable(reading) == ([f"ulimit {limit}"] if matters else [])
+
+
+def test_the_compilers_python_goes_before_one_in_a_sentence():
+    log = f"gcc -fPIC -I/usr/include/python3.12 -c fast.c\n{ERROR}\nFailed to build sample"
+    reading = read_report(f"We once pinned this for the sake of python 3.6 users.\n```\n{log}\n```")
+    assert reading.claim.python == "3.12"
+
+
+def test_a_missing_header_is_a_build_error_without_its_place():
+    reading = read_report("```\nfatal error: code.h: No such file\nFailed to build sample\n```")
+    assert (reading.claim.symptom, reading.claim.message) == ("build-error", "code.h: No such file")

@@ -182,7 +182,7 @@ def test_a_budget_that_ends_leaves_open_ends_and_tells_every_boundary(monkeypatc
 def test_too_few_passes_do_not_show_that_the_newest_is_without_it(monkeypatch):
     behaviour = crashes_with(*MANY_SAMPLES[3:9])
     for answer in triaged_within(range(24, 40, 2), behaviour, monkeypatch):
-        passes = re.search(r"The newest of everything: pass in (\d+)", summary(answer))
+        passes = re.search(r"The newest packages: pass in (\d+)", summary(answer))
         is_proven = bool(passes) and int(passes[1]) >= 10
         assert is_proven or "It does not show" not in headline(answer), summary(answer)
 

@@ -181,6 +181,8 @@ class ReleaseIndex:
         python = self.python_for(self.pins_of(cell), near) or self.python_for([release], near)
         if python is None:
             return None
+        if newest and release.may_build:  # sources are not tied to the Pythons of their time
+            python = (self.series_for(self.pins_of(cell)) or [python])[-1]
         dated = cell.with_options(as_of=None if newest else release.day_on(python))
         return with_release(replace(moved_to(dated, python), ceilings=()), release)
 

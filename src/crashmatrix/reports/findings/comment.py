@@ -11,6 +11,7 @@ from crashmatrix.investigate.findings import (
     PYTHON,
     Approach,
     Attempt,
+    BuiltWith,
     Commits,
     Diagnosis,
     Failure,
@@ -160,20 +161,22 @@ def _blame(findings: Findings, failure: Failure) -> Iterator[str]:
     for other in found.bisections:
         if other.undecided:
             others += tuple(other.probes.values())
-    was_ever_gone = found.is_explained or any(map(failure.is_gone_in, others))
+    is_explained = found.is_explained or findings.last(BuiltWith)
+    was_ever_gone = is_explained or any(map(failure.is_gone_in, others))
     has_rivals = len(failure.sample.result.packages) > 1 or not found.owners
     if at_fault and has_rivals and not was_ever_gone:
         yield "No release was seen to pass, so it is not proven whose bug it is"
-    if findings.cell.case.origin and found.bisections and not (at_fault or found.is_explained):
+    if findings.cell.case.origin and found.bisections and not (at_fault or is_explained):
         yield "Only Python was varied, so it is not proven whose bug it is"
     if found.owners and at_fault and found.owners[0] not in at_fault:
         verb = "crashes" if failure.sample.result.outcome.crashed else "fails"
         yield f"It {verb} in the code of {words(found.owners[0])}"
     if found.newest and found.newest.was_tried:
-        yield f"The newest of everything: {phrases.ending_of(found.newest, at_fault)}"
+        yield f"The newest packages: {phrases.ending_of(found.newest, found.suspects)}"
     alike = list(filter(failure.is_in, found.other_pythons))
     if alike and not found.of_python:
-        yield f"It also shows on Python {phrases.pythons_of(alike)}"
+        pythons = phrases.pythons_of(alike).replace(" releases ", " releases of Python ")
+        yield f"It also shows on {'' if 'Python' in pythons else 'Python '}{pythons}"
 
 
 def _commits(findings: Findings, failure: Failure) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from crashmatrix.investigate.findings import (
     PYTHON,
     Attempt,
@@ -17,6 +19,7 @@ from crashmatrix.investigate.findings import (
 )
 from crashmatrix.model.privacy import with_credentials_marked
 from crashmatrix.model.results import Frame
+from crashmatrix.model.suite_commands import is_test_id
 from crashmatrix.model.text import counted, from_to, listed
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.reports.findings import phrases
@@ -60,7 +63,9 @@ def left_out(findings: Findings) -> list[str]:
 def _omissions(findings: Findings) -> Iterator[tuple[str, str]]:
     """Yield what was left out, as Markdown, and why, as plain text."""
     bisections = findings.ranges.bisections
-    for found in (*bisections, *(commits.bisection for commits in findings.all(Commits))):
+    further = [found.bisection for found in findings.all(BuiltWith)]
+    further += [found.bisection for found in findings.all(Commits)]
+    for found in (*bisections, *further):
         name = "" if found.axis == PYTHON else f"{words(found.axis)} "
         if found.axis == PYTHON and len({other.axis for other in bisections}) > 1:
             name = "CPython "
@@ -186,7 +191,14 @@ def _stack(frames: Sequence[Frame]) -> str:
 
 def _program(findings: Findings) -> Iterator[str]:
     cell, failure = findings.cell, findings.last(Failure)
-    yield fenced(phrases.command_of(cell.case, cell.options), "sh")
+    # Only pytest takes the ids of tests as arguments.
+    tests = [word for word in cell.case.run if cell.suite_command and is_test_id(word)]
+    case = replace(cell.case, run=tuple(word for word in cell.case.run if word not in tests))
+    yield fenced(phrases.command_of(case, cell.options), "sh")
+    if tests:
+        yield f"Of its tests, only these ran: {', '.join(map(code, tests))}."
+    if tools := cell.options.build_requirements:
+        yield f"Built with {', '.join(map(code, tools))}."
     for native in cell.case.native:
         flags = (*native.cython_flags, *native.cflags, *native.ldflags)
         recipe = " ".join([*native.sources, *flags])

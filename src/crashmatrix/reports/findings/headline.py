@@ -123,6 +123,7 @@ def _fate(findings: Findings) -> Iterator[str]:
         yield "It is flaky and comes and goes, so other releases may have it too."
     if found.newest and found.is_gone_in_the_newest and found.of_packages:
         if not any(bisection.fixes for bisection in found.blamed):
-            yield f"It does not show {phrases.setup_of(found.newest, 'CPython ', [tried[0].axis])}."
+            setup = phrases.setup_of(found.newest, "CPython ", found.suspects)
+            yield f"It does not show {setup}."
     elif not are_several:
         yield from (f"{said}." for said in map(ranges.still_there, found.of_packages) if said)

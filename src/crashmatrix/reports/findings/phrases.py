@@ -30,7 +30,7 @@ _APPROACHES = {
     Approach.OTHER_PYTHONS: "on other Pythons",
     Approach.LISTED_PACKAGES: "with the other packages that the report names",
     Approach.FROM_SOURCE: "built from source",
-    Approach.NEWEST_BUILD_TOOLS: "with the newest build tools",
+    Approach.NEWEST_BUILD_TOOLS: "with other build tools",
     Approach.DISTRIBUTIONS_PYTHON: "on this distribution's Python",
     Approach.LAYOUTS: "with other path lengths and flags",
     Approach.REPEATED: "many times over",

@@ -34,7 +34,7 @@ from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.builds import (
     from_source,
     unbuilt_project,
-    with_newest_tools,
+    with_other_tools,
 )
 from crashmatrix.workflows.triage.steps.packages import conda_packages_of
 
@@ -82,10 +82,10 @@ class Planner:
         else:
             yield PlannedAttempt(Approach.AS_GIVEN, self._on(stated) or [start], self._runs)
         yield from map(self._under, together_then_each)
-        if start.options.must_build:
-            yield PlannedAttempt(Approach.NEWEST_BUILD_TOOLS, with_newest_tools(context, start), 1)
-        elif unbuilt_project(context, start):
+        if unbuilt_project(context, start):
             yield PlannedAttempt(Approach.FROM_SOURCE, from_source(context, start), self._runs)
+        if start.options.must_build or start.case.origin:
+            yield PlannedAttempt(Approach.NEWEST_BUILD_TOOLS, with_other_tools(context, start), 1)
         if not self._has_packages:
             yield PlannedAttempt(
                 Approach.AS_GIVEN, self._on([*stated, start.choice, *ends_of(releases)]), 1

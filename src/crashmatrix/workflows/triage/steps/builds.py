@@ -26,6 +26,8 @@ from crashmatrix.workflows.triage.context import Context
 # Where a report names no version, so many of the releases without wheels are built.
 _SAMPLED = 8
 _CYTHON = "cython"
+# So many earlier series of Cython are tried, each at the cost of a build.
+_OLDER_CYTHONS = 4
 
 
 def built_release(context: Context, cell: Cell) -> Published | None:
@@ -72,16 +74,22 @@ def from_source(context: Context, start: Cell) -> list[Cell]:
     return cells
 
 
-def with_newest_tools(context: Context, start: Cell) -> list[Cell]:
-    """Build as pip would today. An old release otherwise gets the tools of its time."""
-    pins = []
+def with_other_tools(context: Context, start: Cell) -> list[Cell]:
+    """Build with the report's tools, then with today's. An old release otherwise gets its own."""
+    release = built_release(context, start) or unbuilt_project(context, start)
+    stated, newest = [], []
     for tool in (_CYTHON, "setuptools"):
-        for release in _tools_allowed(context, start, tool)[-1:]:
-            pins.append(f"{tool}=={release.version}")
-    given = start.options.build_requirements
-    return (
-        [start.with_options(build_requirements=(*overridden(pins, given), *given))] if pins else []
-    )
+        allowed = _tools_allowed(context, start, tool, release)
+        reported = context.index.release(tool, context.subject.packages.listed.get(tool))
+        if reported and reported in allowed:
+            stated.append(f"{tool}=={reported.version}")
+        if allowed and (tool == _CYTHON or start.options.must_build):
+            newest.append(f"{tool}=={allowed[-1].version}")
+    cell = start.with_options(must_build=release.name) if release else start
+    given, cells = start.options.build_requirements, []
+    for pins in filter(None, [stated, newest]):
+        cells.append(cell.with_options(build_requirements=(*overridden(pins, given), *given)))
+    return cells
 
 
 def vary_cython(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
@@ -103,20 +111,21 @@ def vary_cython(context: Context, findings: Findings, failure: Failure) -> Itera
             pin = (f"{_CYTHON}=={cython.version}",)
             others = overridden(cell.options.build_requirements, pin)
             cells[cython.version] = cell.with_options(build_requirements=(*others, *pin))
-    # The newest, and the last of the series before its own.
-    older = [version for version in cells if version.release[:2] < own.version.release[:2]]
-    rivals = [cells[version] for version in (max(cells), *older[-1:]) if version != own.version]
+    last_of_series = {version.release[:2]: version for version in cells}
+    older = [last for series, last in last_of_series.items() if series < own.version.release[:2]]
+    rivals = [*reversed(older[-_OLDER_CYTHONS:]), *list(cells)[-1:]]
     experiments, runs = context.following(failing), runs_to_clear(failing)
-    if own.version not in cells or not any(
-        map(failure.is_gone_in, experiments.measure(rivals, runs, 0.3))
-    ):
+    samples = (experiments.measure([cells[version]], runs, 0.3)[0] for version in rivals)
+    if not any(map(failure.is_gone_in, samples)):
         return
-    # A wheel or the shipped C may be another Cython's work, so its own must be seen to fail.
-    if failure.is_in(experiments.measure([cells[own.version]], runs, 0.3)[0]):
-        points = tuple(Point(name=str(version), cell=built) for version, built in cells.items())
-        rules = replace(context.rules_for(failing), start=list(cells).index(own.version))
-        axis = Axis(name=_CYTHON, points=points)
-        yield BuiltWith(bisection=experiments.bisect(axis, rules, 0.6, cells[own.version]))
+    # A wheel or the shipped C may be another Cython's work, so one must be seen to fail.
+    for version in (own.version, allowed[-1].version):
+        if version in cells and failure.is_in(experiments.measure([cells[version]], runs, 0.3)[0]):
+            points = tuple(Point(name=str(name), cell=built) for name, built in cells.items())
+            rules = replace(context.rules_for(failing), start=list(cells).index(version))
+            axis = Axis(name=_CYTHON, points=points)
+            yield BuiltWith(bisection=experiments.bisect(axis, rules, 0.6, cells[version]))
+            return
 
 
 def _tools_allowed(

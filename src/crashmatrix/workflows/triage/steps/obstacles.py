@@ -64,6 +64,8 @@ def obstacles_to_a_pass(
         )
         demands.append((lack, lambda sample: bool(sample.cell.options.must_build)))
     lacks = _unmet(demands, [sample for sample in samples if sample.standing.runs])
+    if lacks and not first.standing.runs and (error := _harness_error(attempts)):
+        lacks = [error]  # the reporter's versions were had, but their run went wrong
     # An exception from the last line may be a fix, or show that the call was never made.
     passes = [sample for sample in samples if sample.standing.counts.get(_CLEAN_PASS)]
     passes = [sample for sample in passes if Outcome.PASS in sample.tally.counts]

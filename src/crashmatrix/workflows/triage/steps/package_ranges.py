@@ -62,6 +62,10 @@ class PackageSearch:
         self._is_built = bool(built := built_release(context, self._cell))
         if built:
             self._index.allow_builds(built.name)
+        for name in compiled if self._cell.options.builds_sdists else ():
+            release = self._index.release(name, contents.versions.get(name))
+            if release and not release.wheels_for(self._cell.choice):
+                self._index.allow_builds(name)
         self._from_conda = conda_packages_of(self._cell)
         self._owners = self._packages_on_the_stacks()
         named = named_packages(self._cell)
@@ -192,6 +196,8 @@ class PackageSearch:
         pythons = self._index.pythons if may_move_others else [self._cell.choice]
         series = from_to(release_of(pythons[0]).series, release_of(pythons[-1]).series)
         gap = f"it has no wheel for Python {series}"
+        if release.name in self._index.buildable:
+            gap += ", and only the nearest releases are built"
         return Point(name=name, gap=gap, gap_kind=EndKind.NO_WHEEL)
 
     def _conda_points(self, name: str) -> list[Point]:

@@ -8,8 +8,9 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from crashmatrix.interpreters.contents import Contents
+from crashmatrix.interpreters.projects.confined_builds import tool_days
 from crashmatrix.investigate.axes.published import Published, named_packages
-from crashmatrix.investigate.pythons import by_series
+from crashmatrix.investigate.pythons import by_series, release_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported, UsageError
 from crashmatrix.model.repro import Case
@@ -182,7 +183,11 @@ class Supplier:
                 requirements.append(wanted[name])
             else:
                 requirements.append(at_version(wanted[name]))
-        day = bare.options.as_of or max(filter(None, days), default=None)
+        day = max(filter(None, days), default=None)
+        if day and bare.case.origin and not claim.day:
+            # A packager tests an old release with a pytest that knows the new Python.
+            day = tool_days(day, release_of(python), is_old=True)[0]
+        day = bare.options.as_of or day
         cell = replace(bare, choice=python).with_options(requirements=(*requirements,), as_of=day)
         return (
             cell.with_options(builds_sdists=True) if index.buildable.intersection(order) else cell
