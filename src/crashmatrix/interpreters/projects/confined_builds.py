@@ -164,8 +164,8 @@ class Builder(msgspec.Struct, frozen=True):
                     if name == must_build and isinstance(failure, DoesNotCompile):
                         raise BuildError(str(failure), failure.log) from failure
                     kind = Unavailable if isinstance(failure, Unavailable) else Unsupported
-                    message = f"{name} has no wheel for this Python, and {failure}"
-                    raise kind(message, failure.log) from failure
+                    why = "" if name == must_build else f"{name} has no wheel for this Python, and "
+                    raise kind(f"{why}{failure}", failure.log) from failure
                 requirements += (f"{name} @ {wheel.as_uri()}",)
 
     def _wheel_of(self, name: str, sdist: Distribution, pins: tuple[str, ...]) -> Path:
