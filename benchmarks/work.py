@@ -5,9 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
-from crashmatrix.interpreters.providers.conda_forge import cpython_builds
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.interpreter import Interpreter, interpreter_for
+from crashmatrix.environments.providers.conda_forge import cpython_builds
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.machine import host_arch
 from crashmatrix.store.channels import conda

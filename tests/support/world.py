@@ -20,9 +20,9 @@ from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.ledger import Execution
 from crashmatrix.engine.sampler import Sampler
-from crashmatrix.interpreters.contents import Contents
-from crashmatrix.interpreters.package_releases import PackageReleases
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.environments.contents import Contents
+from crashmatrix.environments.package_releases import PackageReleases
+from crashmatrix.environments.resolve import Resolver
 from crashmatrix.model.cells import Cell, cells_of, target_of
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import Unsupported, stop_for

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from crashmatrix.interpreters.projects.commits import checked_out
+from crashmatrix.environments.projects.commits import checked_out
 from crashmatrix.investigate.axes.history import History
 from crashmatrix.model.errors import UsageError
 

@@ -9,8 +9,8 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.interpreter import interpreter_for
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest
 
 from support.index import CRASH, Index

@@ -9,9 +9,9 @@ import pytest
 from packaging.version import Version
 
 from crashmatrix.config.repros import load_repro
-from crashmatrix.interpreters.package_releases import releases_for
-from crashmatrix.interpreters.package_sources import user_sources
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.package_releases import releases_for
+from crashmatrix.environments.package_sources import user_sources
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.investigate.axes.packages import package_axis, parse_package
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import EnvRequest

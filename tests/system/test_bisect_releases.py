@@ -8,7 +8,7 @@ import pytest
 from crashmatrix.config.repros import load_repro
 from crashmatrix.engine.evidence import Sought
 from crashmatrix.engine.sampler import open_sampler
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.investigate.axes.releases import release_axis, releases_of
 from crashmatrix.investigate.bisect.run import bisect_axis
 from crashmatrix.investigate.bisect.search import Rules

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.interpreter import interpreter_for
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.channels import conda

@@ -4,7 +4,7 @@ import pytest
 
 from crashmatrix.config.request import Request
 from crashmatrix.engine.plan import plan_here
-from crashmatrix.interpreters.contents import contents_of
+from crashmatrix.environments.contents import contents_of
 
 from support.index import wheel_of
 

@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
-from crashmatrix.interpreters.package_sources import user_sources
-from crashmatrix.interpreters.packages import harness_interpreter, packages_for
+from crashmatrix.environments.package_sources import user_sources
+from crashmatrix.environments.packages import harness_interpreter, packages_for
 from crashmatrix.store.package_bytecode import reusing_bytecode
 
 from support.index import wheel_of

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from crashmatrix.interpreters.package_sources import user_sources
-from crashmatrix.interpreters.packages import harness_interpreter, packages_for, python_with
+from crashmatrix.environments.package_sources import user_sources
+from crashmatrix.environments.packages import harness_interpreter, packages_for, python_with
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.store.channels.package_index import distributions_of, pypi
 
@@ -512,7 +512,7 @@ def test_a_space_in_a_password(project, private, monkeypatch):
 
 def test_a_tool_that_the_sources_lack(project, private, monkeypatch, request):
     monkeypatch.setenv("PIP_INDEX_URL", private.url)
-    monkeypatch.setattr("crashmatrix.interpreters.packages._PYTHON_OF_TOOLS", PYTHON[1])
+    monkeypatch.setattr("crashmatrix.environments.packages._PYTHON_OF_TOOLS", PYTHON[1])
     with pytest.raises(Unsupported, match="crashmatrix itself needs shrinkray"):
         python_with(request.getfixturevalue("services"), "shrinkray")
 

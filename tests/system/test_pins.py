@@ -6,7 +6,7 @@ import pytest
 
 from crashmatrix.config.selection import Selection
 from crashmatrix.engine.pins import pin
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.environments.resolve import Resolver
 from crashmatrix.model.cells import CellOptions, Choice
 from crashmatrix.model.vocabulary import Outcome
 

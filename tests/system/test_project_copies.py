@@ -7,13 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.interpreters.projects import listing
-from crashmatrix.interpreters.projects.build_copy import BuildCopy
-from crashmatrix.interpreters.projects.commits import checked_out
-from crashmatrix.interpreters.projects.reads import Reads, reads_digest, sources_digest
-from crashmatrix.interpreters.projects.repositories import lend_history
-from crashmatrix.interpreters.projects.sources import copy_to, survey
-from crashmatrix.interpreters.projects.variables import machine_digest
+from crashmatrix.environments.projects import listing
+from crashmatrix.environments.projects.build_copy import BuildCopy
+from crashmatrix.environments.projects.commits import checked_out
+from crashmatrix.environments.projects.reads import Reads, reads_digest, sources_digest
+from crashmatrix.environments.projects.repositories import lend_history
+from crashmatrix.environments.projects.sources import copy_to, survey
+from crashmatrix.environments.projects.variables import machine_digest
 from crashmatrix.model.errors import HarnessError
 from crashmatrix.runtimes.local import open_services
 

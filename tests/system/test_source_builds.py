@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.interpreters.providers import PROVIDERS
-from crashmatrix.interpreters.providers.source import libraries
+from crashmatrix.environments.providers import PROVIDERS
+from crashmatrix.environments.providers.source import libraries
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import HarnessError, Unavailable, UsageError
 from crashmatrix.model.machine import host_arch, host_libc

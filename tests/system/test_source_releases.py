@@ -4,8 +4,8 @@ import pytest
 from packaging.version import Version
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.interpreters.providers.source import releases
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.providers.source import releases
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Outage, UsageError
 from crashmatrix.runtimes.local import open_services

@@ -10,9 +10,9 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.providers import PROVIDERS, standalone
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.interpreter import interpreter_for
+from crashmatrix.environments.providers import PROVIDERS, standalone
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest, Target
 from crashmatrix.model.errors import Outage, Unavailable
 from crashmatrix.model.machine import host_arch

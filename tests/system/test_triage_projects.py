@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.interpreters.projects import clones
+from crashmatrix.environments.projects import clones
 from crashmatrix.model.errors import Unavailable
 from crashmatrix.runtimes.local import open_services
 

@@ -12,8 +12,8 @@ import pytest
 
 from crashmatrix.config.request import Request
 from crashmatrix.engine.plan import plan_here
-from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.user_environment import (
+from crashmatrix.environments.interpreter import interpreter_for
+from crashmatrix.environments.user_environment import (
     describe_environment,
     installed_in,
     python_version_in,

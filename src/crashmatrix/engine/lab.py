@@ -7,12 +7,12 @@ import msgspec
 from packaging.requirements import Requirement
 
 from crashmatrix.engine.sampler import Sampler, open_sampler
-from crashmatrix.interpreters.contents import Contents, contents_of
-from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.package_releases import PackageReleases, releases_for
-from crashmatrix.interpreters.package_sources import user_sources
-from crashmatrix.interpreters.projects.origins import SourceTree, source_tree
-from crashmatrix.interpreters.resolve import Resolver, resolver_for
+from crashmatrix.environments.contents import Contents, contents_of
+from crashmatrix.environments.interpreter import interpreter_for
+from crashmatrix.environments.package_releases import PackageReleases, releases_for
+from crashmatrix.environments.package_sources import user_sources
+from crashmatrix.environments.projects.origins import SourceTree, source_tree
+from crashmatrix.environments.resolve import Resolver, resolver_for
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.package_sources import PackageSources
 from crashmatrix.model.progress import Progress

@@ -12,8 +12,8 @@ from packaging.version import Version
 from crashmatrix.config.request import Request
 from crashmatrix.config.selection import Selection
 from crashmatrix.engine.plan import plan, published_repros
-from crashmatrix.interpreters.package_sources import sources_of
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.package_sources import sources_of
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.cells import Cell, CellOptions, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import CellStopped, Unsupported, UsageError

@@ -19,7 +19,7 @@ from crashmatrix.config.matrix import (
 from crashmatrix.config.request import Request
 from crashmatrix.config.selection import Selection
 from crashmatrix.engine.previous_series import with_previous_series
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.cells import Cell, CellOptions, Choice, cells_of, version_axes
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
@@ -91,7 +91,7 @@ def published_repros(
     request = selection.suite
     if not (request and request.packages):
         return []
-    from crashmatrix.interpreters.projects.published import repro_of_package
+    from crashmatrix.environments.projects.published import repro_of_package
 
     names = Counter(map(name_of, request.packages))
 

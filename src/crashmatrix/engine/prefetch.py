@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from crashmatrix.engine.execute.one_run import Detail, run_once, stopped
 from crashmatrix.engine.ledger import Execution
-from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.providers.conda_forge import CondaForge
+from crashmatrix.environments.interpreter import interpreter_for
+from crashmatrix.environments.providers.conda_forge import CondaForge
 from crashmatrix.model.cells import Cell, Choice, target_of
 from crashmatrix.model.errors import CellStopped, HarnessError
 from crashmatrix.model.text import counted

@@ -11,7 +11,7 @@ from crashmatrix.engine.chance import runs_to_expose
 from crashmatrix.engine.evidence import Evidence, Sought, evidence
 from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.sampler import Goal, Sample, until
-from crashmatrix.interpreters.contents import Contents
+from crashmatrix.environments.contents import Contents
 from crashmatrix.investigate.bisect.axis import Axis
 from crashmatrix.investigate.bisect.findings import CaseBisection
 from crashmatrix.investigate.bisect.run import bisect_axis

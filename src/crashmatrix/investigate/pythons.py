@@ -7,7 +7,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.environments.resolve import Resolver
 from crashmatrix.investigate.conditions import CONDITIONS, InterpreterSetting
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest

@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from crashmatrix.engine.plan import notes_of
-from crashmatrix.interpreters.projects.sources import survey
-from crashmatrix.interpreters.providers.source import checkouts
+from crashmatrix.environments.projects.sources import survey
+from crashmatrix.environments.providers.source import checkouts
 from crashmatrix.model.cells import Cell, CellOptions, published_names
 from crashmatrix.model.errors import Error
 from crashmatrix.model.privacy import shareable_requirement

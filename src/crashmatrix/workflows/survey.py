@@ -10,8 +10,8 @@ from crashmatrix.config.scaffold import Seen
 from crashmatrix.config.selection import DEFAULT_REPROS
 from crashmatrix.config.settings import Settings
 from crashmatrix.engine.plan import choices_for_project
-from crashmatrix.interpreters.projects.its_tests import is_test_module
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.projects.its_tests import is_test_module
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.progress import Progress

@@ -7,7 +7,7 @@ import pytest
 from crashmatrix.config.package_sources.decide import decide, read_user_configuration
 from crashmatrix.config.package_sources.uv_config import project_settings
 from crashmatrix.config.requirements_file import read_requirements
-from crashmatrix.interpreters.pinned_lines import (
+from crashmatrix.environments.pinned_lines import (
     given_urls,
     with_hashes,
     with_secrets,

@@ -12,7 +12,7 @@ from crashmatrix.engine.evidence import says
 from crashmatrix.engine.execute.redaction import redacted
 from crashmatrix.engine.judge import judge
 from crashmatrix.engine.tally import Tally
-from crashmatrix.interpreters.suites.ids_script import StableIds, selection_by
+from crashmatrix.environments.suites.ids_script import StableIds, selection_by
 from crashmatrix.model.cells import Cell, CellOptions, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.jobs import JobReport

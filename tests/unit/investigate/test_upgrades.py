@@ -14,7 +14,7 @@ from crashmatrix.engine.execute.one_run import described
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.ledger import Execution
 from crashmatrix.engine.sampler import Sampler
-from crashmatrix.interpreters.package_releases import PackageReleases
+from crashmatrix.environments.package_releases import PackageReleases
 from crashmatrix.investigate.upgrades.changes import Differences, Installed
 from crashmatrix.investigate.upgrades.findings import Problem, UpgradeFinding
 from crashmatrix.investigate.upgrades.search import UpgradeSearch

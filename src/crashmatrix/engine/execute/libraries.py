@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.frames import without_own_library
 from crashmatrix.engine.execute.prepare import Prepared
-from crashmatrix.interpreters.installed import installed_conda_packages, installed_wheels
-from crashmatrix.interpreters.ownership import LibraryOwners, conda_wholes
+from crashmatrix.environments.installed import installed_conda_packages, installed_wheels
+from crashmatrix.environments.ownership import LibraryOwners, conda_wholes
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import CellResult, Library
 from crashmatrix.model.vocabulary import Outcome

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.package_sources import sources_of
-from crashmatrix.interpreters.projects.sources import survey
-from crashmatrix.interpreters.suites.needs import found_missing, needs_of
+from crashmatrix.environments.interpreter import interpreter_for
+from crashmatrix.environments.package_sources import sources_of
+from crashmatrix.environments.projects.sources import survey
+from crashmatrix.environments.suites.needs import found_missing, needs_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped
 from crashmatrix.model.module_names import is_standard_module, packages_providing, provided_name

@@ -23,8 +23,8 @@ from crashmatrix.engine.execute.prepare import Prepared, prepare
 from crashmatrix.engine.execute.redaction import redacted
 from crashmatrix.engine.execute.suite.result import run_suite, signed
 from crashmatrix.engine.ledger import Execution
-from crashmatrix.interpreters import libpython
-from crashmatrix.interpreters.suites import windows
+from crashmatrix.environments import libpython
+from crashmatrix.environments.suites import windows
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
 from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job, JobReport

@@ -7,27 +7,27 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.interpreters import libpython, optimised
-from crashmatrix.interpreters.builds import CHECK_CFLAGS
-from crashmatrix.interpreters.checks import refuse_hopeless, sanitizers, setup_for
-from crashmatrix.interpreters.console_scripts import script_folders, with_console_script
-from crashmatrix.interpreters.contents import packages_of
-from crashmatrix.interpreters.display import with_display
-from crashmatrix.interpreters.in_place import with_hook
-from crashmatrix.interpreters.interpreter import Interpreter, interpreter_for
-from crashmatrix.interpreters.native import embedding
-from crashmatrix.interpreters.native.modules import build_all
-from crashmatrix.interpreters.packages import PackageSet
-from crashmatrix.interpreters.projects import omissions
-from crashmatrix.interpreters.projects.backend import DoesNotCompile
-from crashmatrix.interpreters.projects.origins import with_sources
-from crashmatrix.interpreters.projects.wheels import Wheel, wheels_of
-from crashmatrix.interpreters.suites.cpython import with_cpython_tests
-from crashmatrix.interpreters.suites.needs import without_measuring
-from crashmatrix.interpreters.suites.setup import in_project, suite_of, with_runner
-from crashmatrix.interpreters.suites.shell_variables import withheld_caveats
-from crashmatrix.interpreters.suites.windows import needs_display
-from crashmatrix.interpreters.suites.without_tests import importing
+from crashmatrix.environments import libpython, optimised
+from crashmatrix.environments.builds import CHECK_CFLAGS
+from crashmatrix.environments.checks import refuse_hopeless, sanitizers, setup_for
+from crashmatrix.environments.console_scripts import script_folders, with_console_script
+from crashmatrix.environments.contents import packages_of
+from crashmatrix.environments.display import with_display
+from crashmatrix.environments.in_place import with_hook
+from crashmatrix.environments.interpreter import Interpreter, interpreter_for
+from crashmatrix.environments.native import embedding
+from crashmatrix.environments.native.modules import build_all
+from crashmatrix.environments.packages import PackageSet
+from crashmatrix.environments.projects import omissions
+from crashmatrix.environments.projects.backend import DoesNotCompile
+from crashmatrix.environments.projects.origins import with_sources
+from crashmatrix.environments.projects.wheels import Wheel, wheels_of
+from crashmatrix.environments.suites.cpython import with_cpython_tests
+from crashmatrix.environments.suites.needs import without_measuring
+from crashmatrix.environments.suites.setup import in_project, suite_of, with_runner
+from crashmatrix.environments.suites.shell_variables import withheld_caveats
+from crashmatrix.environments.suites.windows import needs_display
+from crashmatrix.environments.suites.without_tests import importing
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import BuildError, Unavailable, Unsupported, stop_for

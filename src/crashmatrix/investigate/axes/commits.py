@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.environments.resolve import Resolver
 from crashmatrix.investigate.axes import links
 from crashmatrix.investigate.axes.history import History
 from crashmatrix.investigate.axes.releases import resolved

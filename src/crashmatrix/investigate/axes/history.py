@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from crashmatrix.interpreters.providers.source import checkouts
+from crashmatrix.environments.providers.source import checkouts
 from crashmatrix.model.errors import HarnessError, UsageError
 from crashmatrix.store.services import Services
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
-from crashmatrix.interpreters.package_releases import PackageReleases
+from crashmatrix.environments.package_releases import PackageReleases
 from crashmatrix.investigate.axes import links
 from crashmatrix.investigate.bisect.axis import Axis, Point
 from crashmatrix.investigate.bisect.findings import CaseBisection, EndKind

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from crashmatrix.engine.lab import Lab
-from crashmatrix.interpreters.projects.confined_builds import tool_days
+from crashmatrix.environments.projects.confined_builds import tool_days
 from crashmatrix.investigate.conditions import moved_to
 from crashmatrix.investigate.pythons import by_series, release_of
 from crashmatrix.model.cells import Cell, Choice, target_of

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from packaging.version import Version
 
-from crashmatrix.interpreters.resolve import Resolver
+from crashmatrix.environments.resolve import Resolver
 from crashmatrix.investigate.axes import links
 from crashmatrix.investigate.bisect.axis import Axis, Point
 from crashmatrix.model.cells import Cell, Choice

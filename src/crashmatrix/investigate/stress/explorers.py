@@ -6,7 +6,7 @@ import re
 import msgspec
 from msgspec.structs import replace
 
-from crashmatrix.interpreters.stress import PACKAGE, PROBE, explorer_files
+from crashmatrix.environments.stress import PACKAGE, PROBE, explorer_files
 from crashmatrix.investigate.stress.records import Plan, Program, Report
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.repro import PYTEST, Case

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from crashmatrix.interpreters.contents import packages_of
-from crashmatrix.interpreters.installed import installed_wheels
-from crashmatrix.interpreters.interpreter import interpreter_for
-from crashmatrix.interpreters.package_sources import sources_of
-from crashmatrix.interpreters.projects.wheels import wheels_of
+from crashmatrix.environments.contents import packages_of
+from crashmatrix.environments.installed import installed_wheels
+from crashmatrix.environments.interpreter import interpreter_for
+from crashmatrix.environments.package_sources import sources_of
+from crashmatrix.environments.projects.wheels import wheels_of
 from crashmatrix.investigate.upgrades.changes import Installed
 from crashmatrix.investigate.upgrades.envs import Env
 from crashmatrix.model.cells import Cell

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 
 from crashmatrix.config.package_sources.values import path_of
 from crashmatrix.config.requirements_file import read_requirements
-from crashmatrix.interpreters.user_environment import installed_in, python_version_in
+from crashmatrix.environments.user_environment import installed_in, python_version_in
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import expanded, shareable, shareable_path
 from crashmatrix.model.requirements import (

@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from crashmatrix.engine.lab import Lab
-from crashmatrix.interpreters.package_releases import PackageReleases
+from crashmatrix.environments.package_releases import PackageReleases
 from crashmatrix.investigate.axes import links
 from crashmatrix.investigate.bisect.axis import Axis, Point
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, EndKind

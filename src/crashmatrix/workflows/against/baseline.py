@@ -10,10 +10,10 @@ from crashmatrix.config.project import Project
 from crashmatrix.config.repros import is_repro, load_repro
 from crashmatrix.config.suites import with_dependencies
 from crashmatrix.config.tables import located
-from crashmatrix.interpreters.projects.commits import cloned
-from crashmatrix.interpreters.projects.sources import survey
-from crashmatrix.interpreters.providers.source import checkouts
-from crashmatrix.interpreters.suites.tree import sources_at
+from crashmatrix.environments.projects.commits import cloned
+from crashmatrix.environments.projects.sources import survey
+from crashmatrix.environments.providers.source import checkouts
+from crashmatrix.environments.suites.tree import sources_at
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, UsageError
 from crashmatrix.model.privacy import shareable_path

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.ledger import Execution
 from crashmatrix.engine.sampler import Sampler
-from crashmatrix.interpreters.projects.its_tests import is_for_tests
+from crashmatrix.environments.projects.its_tests import is_for_tests
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.comparison import Comparison, Difference, Effect
 from crashmatrix.model.progress import Progress

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from crashmatrix.config.tables import located
 from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.plan import notes_of
-from crashmatrix.interpreters.package_sources import sources_of
+from crashmatrix.environments.package_sources import sources_of
 from crashmatrix.investigate.axes.releases import resolved
 from crashmatrix.investigate.upgrades.ends import base_cell
 from crashmatrix.investigate.upgrades.envs import Env, read_env

@@ -6,8 +6,8 @@ from functools import partial
 
 import msgspec
 
-from crashmatrix.interpreters.providers import PROVIDERS
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.providers import PROVIDERS
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import Error, Unavailable
 from crashmatrix.model.machine import host_arch, host_libc

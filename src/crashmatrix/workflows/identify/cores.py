@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, read_signal
-from crashmatrix.interpreters.packages import python_with
+from crashmatrix.environments.packages import python_with
 from crashmatrix.model.errors import CellStopped, Error, Unavailable, UsageError
 from crashmatrix.model.results import Frame
 from crashmatrix.model.text import listed

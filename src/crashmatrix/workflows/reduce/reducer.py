@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.interpreters.packages import python_with
+from crashmatrix.environments.packages import python_with
 from crashmatrix.runtimes import backchannel
 from crashmatrix.store.services import Services
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.plan import plan, published_repros
 from crashmatrix.engine.sampler import Sampler
-from crashmatrix.interpreters.resolve import resolver_for
+from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.investigate.stress.confirm import Target
 from crashmatrix.investigate.stress.explorers import EXPLORERS, script_cell
 from crashmatrix.investigate.stress.records import Hindrance

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from crashmatrix.engine.lab import Lab, open_lab
 from crashmatrix.engine.plan import notes_of
-from crashmatrix.interpreters.package_sources import sources_for
+from crashmatrix.environments.package_sources import sources_for
 from crashmatrix.investigate.axes.commits import ccache_launcher
 from crashmatrix.investigate.axes.history import History
 from crashmatrix.investigate.findings import (

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from crashmatrix.engine.classify.python_stack import every_stack_in_dump
 from crashmatrix.engine.execute.one_run import result_of_report
 from crashmatrix.engine.execute.redaction import with_texts_cleaned
-from crashmatrix.interpreters.user_environment import describe_environment
+from crashmatrix.environments.user_environment import describe_environment
 from crashmatrix.investigate.clashes import find_clashes
 from crashmatrix.investigate.command.cells import cell_of
 from crashmatrix.investigate.command.findings import Explanation, Limitation

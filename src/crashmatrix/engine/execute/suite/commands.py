@@ -7,7 +7,7 @@ from crashmatrix.engine.classify.failed_tests import ran_no_test, with_failed_te
 from crashmatrix.engine.classify.outcome import classify
 from crashmatrix.engine.classify.tracebacks import has_traceback
 from crashmatrix.engine.execute.suite.runner import SuiteRunner
-from crashmatrix.interpreters.suites.ids_script import is_among
+from crashmatrix.environments.suites.ids_script import is_among
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import SuiteFailure
 from crashmatrix.model.suites import file_of

@@ -14,8 +14,8 @@ from crashmatrix.engine.execute.suite import commands
 from crashmatrix.engine.execute.suite.runner import SuiteRunner
 from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
 from crashmatrix.engine.execute.suite.wheel_proof import with_extension_proved, with_wheel_proved
-from crashmatrix.interpreters.suites.setup import suite_of
-from crashmatrix.interpreters.suites.windows import says_no_display
+from crashmatrix.environments.suites.setup import suite_of
+from crashmatrix.environments.suites.windows import says_no_display
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.module_names import REMOVED_MODULES

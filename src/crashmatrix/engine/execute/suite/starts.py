@@ -10,7 +10,7 @@ from crashmatrix.engine.classify.findings import why_unchecked
 from crashmatrix.engine.execute.redaction import without_scratch
 from crashmatrix.engine.execute.suite.failures import OUTPUT_MARK, Problems, problems_in
 from crashmatrix.engine.execute.suite.journal import Session
-from crashmatrix.interpreters.suites import bytecode
+from crashmatrix.environments.suites import bytecode
 from crashmatrix.model.errors import CellStopped, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.vocabulary import Check, Outcome

@@ -5,9 +5,9 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from crashmatrix.engine.execute.suite.journal import Session
-from crashmatrix.interpreters.projects.its_tests import is_for_tests
-from crashmatrix.interpreters.projects.omissions import importable_extensions
-from crashmatrix.interpreters.projects.wheels import Wheel
+from crashmatrix.environments.projects.its_tests import is_for_tests
+from crashmatrix.environments.projects.omissions import importable_extensions
+from crashmatrix.environments.projects.wheels import Wheel
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import listed
 from crashmatrix.model.vocabulary import Outcome

@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from crashmatrix.interpreters.projects.confined_builds import tool_days
+from crashmatrix.environments.projects.confined_builds import tool_days
 from crashmatrix.investigate.axes.published import (
     Published,
     coarse_to_fine,

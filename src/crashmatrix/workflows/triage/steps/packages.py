@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from crashmatrix.interpreters.contents import Contents
-from crashmatrix.interpreters.projects.confined_builds import tool_days
+from crashmatrix.environments.contents import Contents
+from crashmatrix.environments.projects.confined_builds import tool_days
 from crashmatrix.investigate.axes.published import Published, named_packages
 from crashmatrix.investigate.pythons import by_series, release_of
 from crashmatrix.model.cells import Cell

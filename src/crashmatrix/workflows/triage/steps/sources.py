@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from crashmatrix.config.declared_needs import requirements_in
 from crashmatrix.config.project import text_of
-from crashmatrix.interpreters.projects.origins import SourceTree
+from crashmatrix.environments.projects.origins import SourceTree
 from crashmatrix.investigate.axes.published import Published
 from crashmatrix.investigate.findings import ObstacleKind, StartingPoint, TriageObstacle
 from crashmatrix.model.errors import CellStopped, Outage, Unavailable

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.tracebacks import raised_at
 from crashmatrix.engine.execute.missing_packages import TESTS_HELPER, missing_plugins
-from crashmatrix.interpreters.contents import Contents
+from crashmatrix.environments.contents import Contents
 from crashmatrix.investigate.experiments import InstallOutOfTime
 from crashmatrix.investigate.findings import ObstacleKind, Remedy, StartingPoint, TriageObstacle
 from crashmatrix.investigate.symptoms import script_of
