@@ -4,7 +4,7 @@ import msgspec
 
 
 class HookPlan(msgspec.Struct, frozen=True, kw_only=True):
-    """What `interpreters/startup_hook/sitecustomize.py` changes. Modules are top-level ones."""
+    """What `environments/startup_hook/sitecustomize.py` changes. Modules are top-level ones."""
 
     # Code in any other folder is the user's own.
     library_folders: tuple[str, ...] = ()

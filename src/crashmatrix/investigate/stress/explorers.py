@@ -21,7 +21,7 @@ _START_SECONDS = 90.0
 
 
 class Explorer(msgspec.Struct, frozen=True):
-    # Its module in `interpreters/stress/explorer/`.
+    # Its module in `environments/stress/explorer/`.
     name: str
     mode: StressMode
     # What it goes through.

@@ -1,4 +1,4 @@
-"""What `interpreters/checks/leaks_script.py` reports."""
+"""What `environments/checks/leaks_script.py` reports."""
 
 import re
 from contextlib import suppress
