@@ -245,3 +245,13 @@ def test_a_package_that_unittest_runs_is_in_the_same_summary():
     cells = suite("kiln", "3.12"), suite("kiln", "3.13")
     run = surveyed(*(replace(side, id=f"{side.id}[command=python -m unittest]") for side in cells))
     assert printed(run).startswith("Python 3.13.4 breaks none of 2 packages compared with 3.12.4.")
+
+
+def test_a_passing_test_that_always_crashes_its_child_is_not_called_failing():
+    cells = []
+    for python in ("3.12", "3.13"):
+        passed = suite("kiln", python)
+        crashes = (SuiteFailure(id="t.py::ok", outcome=Outcome.ABORT, child=True),)
+        cells.append(replace(passed, tests=replace(passed.tests, child_crashes=crashes)))
+    finding = finding_of(surveyed(*cells))
+    assert (finding.status, finding.already_failing) == ("unaffected", ())

@@ -119,6 +119,11 @@ def _of_a_package(
             already_failing.append(pair.test or "")
         else:
             flaky.append(pair.test or "")
+    # A test that crashes its child on purpose, and passes, is no failure to set aside.
+    if tests := new.result.tests:
+        failing = {failure.id for failure in tests.failures}
+        passing = {crash.id for crash in tests.child_crashes} - failing
+        already_failing = [test for test in already_failing if test not in passing]
     status = PackageStatus.UNCLEAR if doubts else PackageStatus.UNAFFECTED
     finding = replace(
         finding,
