@@ -303,23 +303,31 @@ class PackageSearch:
     def _on_nearby_pythons(self) -> list[Sample]:
         """Build for the next series, and for older ones until one is without the failure."""
         own, samples = release_of(self._cell.choice).version.minor, list[Sample]()
+        # The next is left out if it would take a build of a dependency, which may be NumPy.
+        with_wheels = self._index.series_for(self._installed_releases())
         for choice in reversed(self._index.series_for(self._index.pins_of(self._cell))):
-            if (minor := release_of(choice).version.minor) == own + 1 or minor < own:
+            minor = release_of(choice).version.minor
+            if minor < own or (minor == own + 1 and choice in with_wheels):
                 runs = runs_to_clear(self._failure.sample)
                 samples += self._experiments.measure([moved_to(self._cell, choice)], runs, 0.3)
                 if minor < own and not self._failure.is_in(samples[-1]):
                     break
         return samples
 
+    def _installed_releases(self) -> list[Published]:
+        """Return the failing cell's pinned releases, and those of packages worth varying."""
+        releases = self._index.pins_of(self._cell)
+        for name in self._worth_varying(self._failure.sample):
+            releases += filter(None, [self._index.release(name, self._contents.versions.get(name))])
+        return releases
+
     def _on_other_pythons(self, *, is_explained: bool) -> list[Sample]:
         """Try the series furthest from the failure's; the less is known, the more besides."""
         if self._is_built:
             return self._on_nearby_pythons
         own = release_of(self._cell.choice)
-        pins = list(self._index.pins_of(self._cell))
-        for name in self._worth_varying(self._failure.sample):
-            pins += filter(None, [self._index.release(name, self._contents.versions.get(name))])
-        series = [] if self._from_conda else self._index.series_for(pins)
+        releases = self._installed_releases()
+        series = [] if self._from_conda else self._index.series_for(releases)
         series.sort(key=lambda choice: abs(release_of(choice).version.minor - own.version.minor))
         chosen = series[-1:] if is_explained else [*series[:1], *series[-1:]]
         if series and not (self._owners or is_explained):
