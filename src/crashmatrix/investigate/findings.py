@@ -166,6 +166,9 @@ class Ranges(Finding, frozen=True, kw_only=True):
     bisections: tuple[CaseBisection, ...] = ()
     # The packages on the failure's stacks, innermost first.
     owners: tuple[str, ...] = ()
+    # The package whose own tests fail. A new Python may only expose its fault, so it stays a
+    # suspect until CPython is seen to have fixed the bug.
+    project: str | None = None
     # Where packages are involved: the newest of everything, and the same packages elsewhere.
     newest: Sample | None = None
     is_gone_in_the_newest: bool = False
@@ -195,7 +198,9 @@ class Ranges(Finding, frozen=True, kw_only=True):
             if mattering := list(filter(matters, tried)):
                 return mattering
             if any(map(matters, self.of_python)):
-                return []
+                if any(found.fixes for found in self.of_python):
+                    return []
+                return [found for found in tried if found.axis == self.project]
         return tried[:1]
 
     @property

@@ -2,8 +2,11 @@
 
 import re
 import time
+from types import SimpleNamespace
 
 import pytest
+
+from crashmatrix.investigate.findings import Ranges
 
 from support.world import World, summary
 
@@ -223,3 +226,13 @@ def test_releases_without_a_wheel_are_built_only_beside_a_boundary():
     answer = world.triage(python="3.12", with_=["sample==1.1"])
     assert steps(answer) == [("sample", "1.2", "1.3")]
     assert "1.0" not in {place.package for place in world.seen}
+
+
+def test_a_project_whose_tests_crash_on_a_new_python_stays_a_suspect_until_that_fixes_it():
+    began = SimpleNamespace(clean_side="3.13.0")
+    project = SimpleNamespace(axis="sample", boundaries=[], fixes=[])
+    unfixed = SimpleNamespace(axis="python", boundaries=[began], fixes=[])
+    fixed = SimpleNamespace(axis="python", boundaries=[began], fixes=[object()])
+    assert Ranges(bisections=(project, unfixed), project="sample").of_packages == [project]
+    assert Ranges(bisections=(project, fixed), project="sample").of_packages == []
+    assert Ranges(bisections=(project, unfixed)).of_packages == []

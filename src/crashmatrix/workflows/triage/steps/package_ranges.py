@@ -78,7 +78,12 @@ class PackageSearch:
 
     def ranges(self) -> Iterator[Ranges]:
         """Yield the answer each time that it gets better."""
-        ranges = Ranges(owners=tuple(self._owners), requires_python=self._requires_python())
+        origin = self._cell.case.origin
+        ranges = Ranges(
+            owners=tuple(self._owners),
+            project=name_of(origin.package) if origin else None,
+            requires_python=self._requires_python(),
+        )
         waiting, done, crash = self.suspects[:1], list[str](), self._failure.sample.result
         while waiting and len(done) < _MAX_SUSPECTS:
             done.append(waiting.pop(0))
