@@ -37,6 +37,12 @@ def with_each_failure(
     )
 
 
+def tolerated_crashes(tests: SuiteResult) -> dict[str, SuiteFailure]:
+    """Return the crashes of child processes in tests that did not fail, by the test's id."""
+    failing = {failure.id for failure in tests.failures}
+    return {crash.id: crash for crash in tests.child_crashes if crash.id not in failing}
+
+
 def where_of(failure: SuiteFailure) -> str:
     """Return a failed test's id, or a phrase such as "during the collection of test_x.py"."""
     return {

@@ -20,6 +20,7 @@ from crashmatrix.model.breakage import (
 )
 from crashmatrix.model.comparison import Effect
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import tolerated_crashes
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Aside, Outcome
 from crashmatrix.reports.breakage.sides import PackageCell, with_baselines
@@ -121,8 +122,7 @@ def _of_a_package(
             flaky.append(pair.test or "")
     # A test that crashes its child on purpose, and passes, is no failure to set aside.
     if tests := new.result.tests:
-        failing = {failure.id for failure in tests.failures}
-        passing = {crash.id for crash in tests.child_crashes} - failing
+        passing = tolerated_crashes(tests)
         already_failing = [test for test in already_failing if test not in passing]
     status = PackageStatus.UNCLEAR if doubts else PackageStatus.UNAFFECTED
     finding = replace(

@@ -20,7 +20,7 @@ from crashmatrix.investigate.sides import Side
 from crashmatrix.model.comparison import Difference, Effect
 from crashmatrix.model.results import CellResult, SuiteResult
 from crashmatrix.model.severity import Severity, severity
-from crashmatrix.model.suites import outcomes_in, paired, suite_result
+from crashmatrix.model.suites import outcomes_in, paired, suite_result, tolerated_crashes
 from crashmatrix.model.text import listed
 from crashmatrix.model.vocabulary import Aside, Outcome, Phase
 from crashmatrix.reports.diff.kinds import explanation
@@ -96,8 +96,7 @@ def _pairs_of_outcomes(old: CellResult | None, new: CellResult) -> Iterator[Pair
     if not (old and old.tests and new.tests):
         yield _pair_of_cells(old, new)
         return
-    failing = {failure.id for failure in new.tests.failures}
-    tolerated = {crash.id for crash in new.tests.child_crashes} - failing
+    tolerated = tolerated_crashes(new.tests)
     for name, before, after in paired(_with_child_crashes(old), _with_child_crashes(new)):
         pair = _pair_of_tests(name, before, after)
         if old.may_hide_steps and before is None and pair.effect is Effect.BREAKS:
@@ -112,11 +111,9 @@ def _with_child_crashes(cell: CellResult) -> CellResult:
     """Count a child's crash as its test's failure, so that it is compared like any other."""
     assert cell.tests
     tests = cell.tests
-    failing = {failure.id for failure in tests.failures}
-    crashes = [crash for crash in tests.child_crashes if crash.id not in failing]
-    if not crashes:
+    if not (crashes := tolerated_crashes(tests)):
         return cell
-    failures = (*tests.failures, *crashes)
+    failures = (*tests.failures, *crashes.values())
     return replace(cell, tests=suite_result(tests.results, failures, tests.options))
 
 
