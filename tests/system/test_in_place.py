@@ -22,6 +22,8 @@ from crashmatrix.model.jobs import InPlaceReport
 from crashmatrix.model.machine import host_arch
 from crashmatrix.model.vocabulary import Arch, Outcome
 
+from support.project import wait_until
+
 pytestmark = pytest.mark.skipif(host_arch() is not Arch.X86_64, reason="Python stacks need x86-64")
 
 PYTHON = sys.executable
@@ -112,6 +114,7 @@ class Session:
                 assert self.process.wait(PATIENCE) == 0
         finally:
             self.process.kill()
+            self.process.wait()
             os.close(self.terminal)
             os.close(self._theirs)
 
@@ -284,12 +287,17 @@ def test_a_pager_gets_its_keys_from_standard_error():
 
 
 def test_ctrl_z_and_fg():
-    write("start", shlex.join(["exec", *driver(PYTHON, "-c", "print('got', input('name? '))")]))
+    code = "import os; print('got', input(f'pid {os.getpid()} asks: name? '))"
+    write("start", shlex.join(["exec", *driver(PYTHON, "-c", code)]))
     with Session(["bash", "--norc", "+o", "history", "-i"]) as session:
         session.type(b"sh start\n")
-        session.expect(b"name? ")
+        session.expect(b"pid ")
+        status = Path(f"/proc/{int(session.expect(b' asks: name? '))}/status")
         session.type(b"\x1a")
         session.expect(b"Stopped")
+        session.expect(b"sh start")
+        # Until the program has left its read, it would take the keys that are meant for the shell.
+        wait_until(lambda: "state:\tt" in status.read_text().lower(), "the program has stopped")
         session.type(b"fg; exit\n")
         session.expect(b"sh start")
         session.type(b"Ada\n")
