@@ -32,7 +32,7 @@ _RANGES = {
 }
 
 
-class _Table(msgspec.Struct, frozen=True, rename="kebab"):
+class _ProjectTable(msgspec.Struct, frozen=True, rename="kebab"):
     name: str = ""
     requires_python: str | None = None
     optional_dependencies: dict[str, list[str]] = {}
@@ -43,7 +43,7 @@ class _Backend(msgspec.Struct, frozen=True, rename="kebab"):
 
 
 class _ProjectFile(msgspec.Struct, frozen=True, rename="kebab"):
-    project: _Table = _Table()
+    project: _ProjectTable = _ProjectTable()
     build_system: _Backend = _Backend()
     dependency_groups: dict[str, Any] = {}
 

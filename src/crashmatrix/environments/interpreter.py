@@ -19,7 +19,7 @@ from crashmatrix.model.jobs import Job
 from crashmatrix.model.versions import OLDEST_SUPPORTED, SpecKind, is_path, parse_python
 from crashmatrix.model.vocabulary import Arch, Build, Libc, canonical_word
 from crashmatrix.runtimes.host import host_runtime
-from crashmatrix.runtimes.protocol import Language, Runtime, Toolchain
+from crashmatrix.runtimes.protocol import CompiledLanguage, Runtime, Toolchain
 from crashmatrix.runtimes.selection import check_runtime, needs_container, runtime_for
 from crashmatrix.store.services import Services
 from crashmatrix.store.threads import together
@@ -71,7 +71,7 @@ class Interpreter(msgspec.Struct, frozen=True, kw_only=True, eq=False):
             "platform_machine": str(self.environment.arch),
         }
 
-    def toolchain(self, language: Language) -> Toolchain:
+    def toolchain(self, language: CompiledLanguage) -> Toolchain:
         return self.runtime.toolchain(language, self.environment.libc)
 
     def job(self, *argv: str, timeout: float) -> Job:

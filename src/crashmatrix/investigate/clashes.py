@@ -50,7 +50,7 @@ _USUAL_EXTENSIONS = {
 _FILES_KEPT = 3
 
 
-class _Crash(msgspec.Struct, frozen=True, kw_only=True):
+class _CrashFacts(msgspec.Struct, frozen=True, kw_only=True):
     environment: PrivateEnvironment
     signal: str | None
     frames: Sequence[Frame]
@@ -79,21 +79,21 @@ def find_clashes(
         frames: The native stack, innermost first.
         stderr: What the program wrote to standard error.
     """
-    crash = _Crash(environment=environment, signal=signal, frames=frames, stderr=stderr)
+    crash = _CrashFacts(environment=environment, signal=signal, frames=frames, stderr=stderr)
     clashes: list[Clash] = []
     for find in _FINDERS:
         clashes += find(crash)
     return tuple(sorted(clashes, key=lambda clash: not clash.touches_crash))
 
 
-def _two_openmp_runtimes(crash: _Crash) -> Iterator[Clash]:
+def _two_openmp_runtimes(crash: _CrashFacts) -> Iterator[Clash]:
     runtimes = crash.loaded(_OPENMP)
     if len(runtimes) > 1:
         touches = crash.is_through(runtimes) or bool(_OPENMP_MESSAGE.search(crash.stderr))
         yield _clash_of(ClashKind.TWO_OPENMP_RUNTIMES, runtimes, touches)
 
 
-def _two_blas_libraries(crash: _Crash) -> Iterator[Clash]:
+def _two_blas_libraries(crash: _CrashFacts) -> Iterator[Clash]:
     # One BLAS may be several files in a folder: MKL's parts, or libblas in front of OpenBLAS.
     copies: dict[tuple[str, str], LoadedLibrary] = {}
     generic = []
@@ -115,7 +115,7 @@ def _two_blas_libraries(crash: _Crash) -> Iterator[Clash]:
         yield _clash_of(ClashKind.TWO_BLAS_LIBRARIES, libraries, touches)
 
 
-def _two_cxx_runtimes(crash: _Crash) -> Iterator[Clash]:
+def _two_cxx_runtimes(crash: _CrashFacts) -> Iterator[Clash]:
     runtimes = crash.loaded(_CXX)
     touches = crash.is_through(runtimes)
     # On musl every wheel has its own.
@@ -123,13 +123,13 @@ def _two_cxx_runtimes(crash: _Crash) -> Iterator[Clash]:
         yield _clash_of(ClashKind.TWO_CXX_RUNTIMES, runtimes, touches)
 
 
-def _two_qts(crash: _Crash) -> Iterator[Clash]:
+def _two_qts(crash: _CrashFacts) -> Iterator[Clash]:
     if len(cores := crash.loaded(_QT)) > 1:
         touches = any((frame.module or "").startswith("libQt") for frame in crash.frames)
         yield _clash_of(ClashKind.DUPLICATE_LIBRARY, cores, touches)
 
 
-def _duplicate_libraries(crash: _Crash) -> Iterator[Clash]:
+def _duplicate_libraries(crash: _CrashFacts) -> Iterator[Clash]:
     """Yield one lead for each set of packages that have libraries in common."""
     copies_by_stem: dict[str, list[LoadedLibrary]] = {}
     for library in crash.environment.loaded:
@@ -150,7 +150,7 @@ def _duplicate_libraries(crash: _Crash) -> Iterator[Clash]:
         yield _clash_of(ClashKind.DUPLICATE_LIBRARY, copies, crash.is_through(copies))
 
 
-def _displaced_libraries(crash: _Crash) -> Iterator[Clash]:
+def _displaced_libraries(crash: _CrashFacts) -> Iterator[Clash]:
     """Yield one lead for each variable."""
     displacements = crash.environment.displacements
     for variable in dict.fromkeys(displacement.variable for displacement in displacements):
@@ -166,7 +166,7 @@ def _displaced_libraries(crash: _Crash) -> Iterator[Clash]:
         )
 
 
-def _numpy_abi(crash: _Crash) -> Iterator[Clash]:
+def _numpy_abi(crash: _CrashFacts) -> Iterator[Clash]:
     modules = [library for library in crash.environment.loaded if library.is_for_numpy_1]
     versions = {package.name: package.version for package in crash.environment.public.packages}
     has_complained = bool(_NUMPY_MESSAGE.search(crash.stderr))
@@ -180,7 +180,7 @@ def _numpy_abi(crash: _Crash) -> Iterator[Clash]:
         )
 
 
-def _shared_files(crash: _Crash) -> Iterator[Clash]:
+def _shared_files(crash: _CrashFacts) -> Iterator[Clash]:
     for overlap in crash.environment.overlaps:
         yield Clash(
             kind=ClashKind.SHARED_FILES,
@@ -192,7 +192,7 @@ def _shared_files(crash: _Crash) -> Iterator[Clash]:
         )
 
 
-def _missing_instruction(crash: _Crash) -> Iterator[Clash]:
+def _missing_instruction(crash: _CrashFacts) -> Iterator[Clash]:
     environment, innermost = crash.environment, next(iter(crash.frames), Frame())
     if crash.signal != "SIGILL" or not environment.cpu_extensions:
         return
@@ -214,7 +214,7 @@ def _missing_instruction(crash: _Crash) -> Iterator[Clash]:
 
 
 # The most telling first.
-_FINDERS: tuple[Callable[[_Crash], Iterator[Clash]], ...] = (
+_FINDERS: tuple[Callable[[_CrashFacts], Iterator[Clash]], ...] = (
     _missing_instruction,
     _numpy_abi,
     _displaced_libraries,

@@ -301,7 +301,7 @@ class Commits(Finding, frozen=True, kw_only=True):
     bisection: CaseBisection
 
 
-class Effect(StrEnum):
+class ConditionEffect(StrEnum):
     NONE = "does not matter"
     MATTERS = "matters"
     CHANGES = "changes the crash"
@@ -314,7 +314,7 @@ class Variation(Finding, frozen=True, kw_only=True):
     factor: str
     baseline: str
     changed_to: str
-    effect: Effect = Effect.UNTESTED
+    effect: ConditionEffect = ConditionEffect.UNTESTED
     # The id of the cell that shows it.
     result: str | None = None
     remark: str = ""

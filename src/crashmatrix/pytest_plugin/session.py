@@ -62,7 +62,7 @@ def _start(config: pytest.Config, paths: list[Path]) -> None:
         config.pluginmanager.register(_Controller(packed))
     else:
         cells = plan_here(services, request)
-        _Cells(config, services, ReproFinder(config), cells, strict=request.strict)
+        _CellsPlugin(config, services, ReproFinder(config), cells, strict=request.strict)
     header = replace(new_header(), notes=notes_of(cell.choice for cell in cells))
     folder = request.results or config.rootpath / "results"
     recorder = ResultRecorder(folder, header, notes.texts, nothing_planned=not cells)
@@ -86,7 +86,7 @@ def start_worker(config: pytest.Config, packed: bytes) -> None:
     planned = given.pins.planned if remote else 0.0
     settings = Settings.from_environment(offline=given.offline, lists_not_before=planned)
     services = _open(config, settings, Progress())
-    _Cells(
+    _CellsPlugin(
         config,
         services,
         ReproFinder(config, given.folder_names),
@@ -114,7 +114,7 @@ class _Controller:
         node.workerinput["crashmatrix_remote"] = not node.gateway.spec.popen
 
 
-class _Cells:
+class _CellsPlugin:
     """Puts the cells into pytest's tree, and their results into its reports."""
 
     def __init__(

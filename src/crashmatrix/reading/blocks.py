@@ -19,7 +19,7 @@ _END_OF_PREFORMATTED = re.compile(r"</(?:code|pre)>", re.I)
 _LONG_SPAN = re.compile(r"\n\n`([^`\n]{1,500}\n[^`]{1,20000})`\n(?:\n|$)")
 
 
-class Block(msgspec.Struct, frozen=True, kw_only=True):
+class CodeBlock(msgspec.Struct, frozen=True, kw_only=True):
     text: str
     line: int
     info: str = ""
@@ -43,7 +43,7 @@ def _parser() -> MarkdownIt:
     return parser
 
 
-def blocks_of(text: str) -> Iterator[Block]:
+def blocks_of(text: str) -> Iterator[CodeBlock]:
     """Yield the code blocks, the code spans, and each line of prose that has no span."""
     line = 1
     for post in text.split(POST_BREAK):
@@ -52,7 +52,7 @@ def blocks_of(text: str) -> Iterator[Block]:
         line += post.count("\n") + POST_BREAK.count("\n")
 
 
-def _blocks_of_post(text: str, first_line: int, *, is_nested: bool = False) -> Iterator[Block]:
+def _blocks_of_post(text: str, first_line: int, *, is_nested: bool = False) -> Iterator[CodeBlock]:
     lead: list[str] = []
     for token in _parser().parse(text):
         line = first_line + (token.map[0] if token.map else 0)
@@ -61,10 +61,10 @@ def _blocks_of_post(text: str, first_line: int, *, is_nested: bool = False) -> I
             for child in token.children or ():
                 if child.type == "code_inline":
                     above = content.count("\n", 0, max(0, content.find(child.content, 0, 10_000)))
-                    yield Block(text=child.content, line=line + above, kind="span")
+                    yield CodeBlock(text=child.content, line=line + above, kind="span")
             for number, prose in enumerate(content.split("\n"), line):
                 if "`" not in prose:
-                    yield Block(text=prose, line=number, kind="prose")
+                    yield CodeBlock(text=prose, line=number, kind="prose")
             lead.append(content)
             continue
         if token.type == "html_block" and (opening := _PREFORMATTED.search(content)):
@@ -79,6 +79,6 @@ def _blocks_of_post(text: str, first_line: int, *, is_nested: bool = False) -> I
             yield from _blocks_of_post(content, line, is_nested=True)
         else:
             line += token.type == "fence"
-            block = Block(text=content, line=line, info=token.info.strip(), lead=tuple(lead))
+            block = CodeBlock(text=content, line=line, info=token.info.strip(), lead=tuple(lead))
             yield replace(block, kind="indented") if token.type == "code_block" else block
         lead = []

@@ -15,7 +15,7 @@ from crashmatrix.reading.names import inside
 from crashmatrix.reading.sessions import PROMPT, read_session
 from crashmatrix.reading.statements import seems_unaffected
 from crashmatrix.reading.tools import UTILITIES, why_unusable
-from crashmatrix.reading.transcripts import Step, steps_of, words_of
+from crashmatrix.reading.transcripts import ShellStep, steps_of, words_of
 
 PYTHON_PROGRAM = re.compile(r"python[\d.]*[td]{0,2}(-dbg|_d)?(\.exe|\.bat)?|py|ipython3?")
 _WRAPPED = re.compile(
@@ -106,7 +106,7 @@ def _redirected(words: list[str]) -> tuple[list[str], dict[str, str]]:
     return kept, redirections
 
 
-def _read_command(words: list[str], piped: str | None, step: Step, clues: Clues) -> str | None:
+def _read_command(words: list[str], piped: str | None, step: ShellStep, clues: Clues) -> str | None:
     """Note what a simple command shows. Return what it would write, if that is plain."""
     line = step.line
     words, redirections = _redirected(words)
@@ -201,7 +201,7 @@ def _variables(words: Sequence[str], line: int, clues: Clues) -> dict[str, str]:
 
 
 def _read_file(
-    argv: list[str], targets: dict[str, str], given: str | None, step: Step, clues: Clues
+    argv: list[str], targets: dict[str, str], given: str | None, step: ShellStep, clues: Clues
 ) -> str | None:
     """Note the file that `cat`, `tee` or `echo` shows or writes. Return the command's output."""
     program, *words = argv
@@ -248,7 +248,7 @@ def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _read_python(
-    arguments: list[str], command: Command, given: str | None, step: Step, clues: Clues
+    arguments: list[str], command: Command, given: str | None, step: ShellStep, clues: Clues
 ) -> None:
     flags, rest = split_flags(arguments)
     module = rest[1] if rest[:1] == ["-m"] and rest[1:] else ""

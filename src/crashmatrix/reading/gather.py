@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from crashmatrix.reading import languages, mending, names, recipes, transcripts
-from crashmatrix.reading.blocks import Block, blocks_of
+from crashmatrix.reading.blocks import CodeBlock, blocks_of
 from crashmatrix.reading.clues import Clues, Command, Source
 from crashmatrix.reading.commands import read_sessions, read_transcript
 from crashmatrix.reading.installs import read_conda_listings, read_install
@@ -36,7 +36,7 @@ def gather(text: str) -> Clues:
     """Collect the code and the commands of a report."""
     # Valid Python is no Markdown, whatever its indented lines and docstrings look like.
     if is_python(text):
-        return _read_blocks([Block(text=text, line=1)], text)
+        return _read_blocks([CodeBlock(text=text, line=1)], text)
     blocks = list(blocks_of(text))
     clues = _read_blocks(blocks, text)
     has_code = clues.sources or any(command.code for command in clues.commands)
@@ -59,38 +59,38 @@ def gather(text: str) -> Clues:
     return clues
 
 
-def _with_unfenced(blocks: list[Block], text: str, *, has_code: bool) -> list[Block]:
+def _with_unfenced(blocks: list[CodeBlock], text: str, *, has_code: bool) -> list[CodeBlock]:
     """Add the code outside any fence, which Markdown takes for prose and indented blocks."""
     lines, fences = text.split("\n"), [block for block in blocks if block.kind == "fence"]
     for number in _lines_of(fences):
         lines[number - 1 : number] = [""]
     outside = "\n".join(lines)
     if not has_code and (PROMPT.search(outside) or _opens_with_command(outside, ())):
-        return [*fences, Block(text=outside, line=1)]
+        return [*fences, CodeBlock(text=outside, line=1)]
     above = before_first_prompt(outside)
     found = list(unfenced_blocks(above))
     indented = {block.line for block in blocks if block.kind == "indented"}
     if has_code and indented.isdisjoint(_lines_of(found)):
         return blocks
     if has_prompt(outside):
-        found.append(Block(text=outside[len(above) :], line=above.count("\n") + 1))
+        found.append(CodeBlock(text=outside[len(above) :], line=above.count("\n") + 1))
     covered = _lines_of(found)
     found += (block for block in blocks if block.kind == "fence" or block.line not in covered)
     return sorted(found, key=lambda block: block.line)
 
 
-def _lines_of(blocks: Iterable[Block]) -> set[int]:
+def _lines_of(blocks: Iterable[CodeBlock]) -> set[int]:
     return {block.line + n for block in blocks for n in range(block.text.count("\n"))}
 
 
-def _read_blocks(blocks: list[Block], report: str) -> Clues:
+def _read_blocks(blocks: list[CodeBlock], report: str) -> Clues:
     clues = Clues(report=report, tools=tools_in(report))
     for block in blocks:
         _read_block(block, clues)
     return clues
 
 
-def _read_block(block: Block, clues: Clues) -> None:
+def _read_block(block: CodeBlock, clues: Clues) -> None:
     text = block.text
     is_tagged_shell = block.info.lower() in _SHELL_TAGS or re.match(r"FROM \S+\n", text)
     if block.kind == "prose":
@@ -123,7 +123,7 @@ def _opens_with_command(text: str, tools: Collection[str]) -> bool:
     return is_command(next(lines, ""), tools)
 
 
-def _read_code(block: Block, clues: Clues) -> None:
+def _read_code(block: CodeBlock, clues: Clues) -> None:
     for part in _files_in(block):
         name = names.stated_name(part)
         mended = Mended(without_output(part.text))
@@ -164,14 +164,14 @@ def _is_said_to_work(code: str, lead: tuple[str, ...]) -> bool:
     return bool(_SAID_TO_WORK.search(re.split(r"[.!?]\s", paragraph.strip())[-1]))
 
 
-def _files_in(block: Block) -> list[Block]:
+def _files_in(block: CodeBlock) -> list[CodeBlock]:
     """Split a block that holds several files, each under a comment with its name."""
     lines = block.text.split("\n")
     starts = [n for n, line in enumerate(lines) if line[:1] in ("#", "/") and names.label_in(line)]
     if len(starts) < 2 or "".join(lines[: starts[0]]).strip():
         return [block]
     return [
-        Block(text="\n".join(lines[start:end]).rstrip("\n") + "\n", line=block.line + start)
+        CodeBlock(text="\n".join(lines[start:end]).rstrip("\n") + "\n", line=block.line + start)
         for start, end in zip(starts, [*starts[1:], len(lines)], strict=True)
     ]
 

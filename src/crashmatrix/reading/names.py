@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Collection, Iterator
 
-from crashmatrix.reading.blocks import Block
+from crashmatrix.reading.blocks import CodeBlock
 from crashmatrix.reading.clues import Language
 from crashmatrix.reading.languages import SUFFIXES, language_of_name
 
@@ -46,7 +46,7 @@ def label_in(line: str) -> str | None:
     return inside(found[1]) if found else None
 
 
-def stated_name(block: Block) -> str | None:
+def stated_name(block: CodeBlock) -> str | None:
     """Return the name in the fence's info or the first comment, which leave no doubt."""
     if found := _NAME.search(block.info[:300]):
         return inside(found[0])
@@ -54,7 +54,9 @@ def stated_name(block: Block) -> str | None:
     return label_in(opening[0]) if opening else None
 
 
-def name_in_prose(block: Block, language: Language | None, taken: Collection[str]) -> str | None:
+def name_in_prose(
+    block: CodeBlock, language: Language | None, taken: Collection[str]
+) -> str | None:
     """Return the last file of a fitting kind that the words before the block mention."""
     kinds: tuple[Language | None, ...] = (language,)
     if language == "python" and not re.search(r"^(import|from) ", block.text, re.M):

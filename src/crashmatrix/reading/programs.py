@@ -24,7 +24,7 @@ _FOLDER = re.compile(r"( \.|/|(^| [^- ]\S*|=\S*) (?!check$|format$|run$)\w[\w/]*
 _LACKS_FILE = "it needs a file that the report does not show"
 
 
-class Candidate(msgspec.Struct, frozen=True, kw_only=True):
+class CandidateProgram(msgspec.Struct, frozen=True, kw_only=True):
     command: Command
     # What `command` runs. None for a module that is not in the report.
     source: Source | None
@@ -56,7 +56,7 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True):
         return f"line {self.line}: {' ... '.join(part[:70] for part in parts if part)}"
 
 
-def programs_of(clues: Clues) -> list[Candidate]:
+def programs_of(clues: Clues) -> list[CandidateProgram]:
     """List the programs in the report's order, and name the blocks that commands run."""
     found = []
     for command in [*clues.commands, *_implied_commands(clues)]:
@@ -78,8 +78,8 @@ def programs_of(clues: Clues) -> list[Candidate]:
             continue
         if not (is_data(source.text) or asks_version(source.text)):
             command = read_shebang(source, clues)
-            found.append(Candidate(command=command, source=source, shown_running=False))
-    distinct: dict[object, Candidate] = {}
+            found.append(CandidateProgram(command=command, source=source, shown_running=False))
+    distinct: dict[object, CandidateProgram] = {}
     for program in found:
         command = program.command
         words = (command.tool, command.flags, command.arguments, *sorted(command.env.items()))
@@ -103,7 +103,7 @@ def _implied_commands(clues: Clues) -> Iterator[Command]:
                 yield Command(line=scripts[0].line, tool=tool)
 
 
-def _tool_program(command: Command, clues: Clues) -> Candidate | None:
+def _tool_program(command: Command, clues: Clues) -> CandidateProgram | None:
     """Give a console script its input, under the name that the command uses."""
     arguments, source = list(command.arguments), None
     for index, word in enumerate(arguments):
@@ -133,29 +133,29 @@ def _tool_program(command: Command, clues: Clues) -> Candidate | None:
     _note_missing_files(command, clues)
     is_suspect = command.shows_crash or is_about(str(command.tool), clues.report)
     is_shown = is_suspect or command.tool in RUNNERS
-    return Candidate(command=command, source=source, shown_running=is_shown)
+    return CandidateProgram(command=command, source=source, shown_running=is_shown)
 
 
-def _python_program(command: Command, clues: Clues) -> Candidate | None:
+def _python_program(command: Command, clues: Clues) -> CandidateProgram | None:
     if command.code is not None:
         source = Source(language="python", text=command.code, line=command.line)
-        return Candidate(command=command, source=source)
+        return CandidateProgram(command=command, source=source)
     first, *rest = command.arguments
     if first != "-m":
         script, command = _script(first, command, clues), replace(command, arguments=tuple(rest))
         if script:
             _note_missing_files(command, clues)
-        return Candidate(command=command, source=script) if script else None
+        return CandidateProgram(command=command, source=script) if script else None
     if tested := [word.partition("::")[0] for word in rest if re.search(r"\.py(::|$)", word)]:
         if not (script := _script(tested[0], command, clues)):
             return None
         rest = [word.replace(tested[0], str(script.name)) for word in rest]
-        return Candidate(command=replace(command, arguments=(first, *rest)), source=script)
+        return CandidateProgram(command=replace(command, arguments=(first, *rest)), source=script)
     has_tests = any("def test" in source.text for source in clues.sources)
     if rest[0] == "pytest" and not (has_tests or "--pyargs" in rest):
         clues.cannot_run(command.text, command.line, "it runs tests that the report does not show")
         return None
-    return Candidate(command=command, source=clues.file(f"{rest[0].replace('.', '/')}.py"))
+    return CandidateProgram(command=command, source=clues.file(f"{rest[0].replace('.', '/')}.py"))
 
 
 def _note_missing_files(command: Command, clues: Clues) -> None:
@@ -190,7 +190,7 @@ def _script(path: str, command: Command, clues: Clues, *, any_name: bool = False
     return script
 
 
-def chosen(programs: Sequence[Candidate], numbers: Sequence[int]) -> Candidate:
+def chosen(programs: Sequence[CandidateProgram], numbers: Sequence[int]) -> CandidateProgram:
     """Return the program of that number, counted from 1. Several are joined into one script."""
     if any(number > len(programs) for number in numbers):
         listing = (f"{n}. {program}" for n, program in enumerate(programs[:_MAX_LISTED], start=1))
@@ -201,8 +201,10 @@ def chosen(programs: Sequence[Candidate], numbers: Sequence[int]) -> Candidate:
     return replace(last, source=joined)
 
 
-def by_likelihood(programs: Sequence[Candidate], guessed: Sequence[Source]) -> list[Candidate]:
-    def doubt(program: Candidate) -> tuple[object, ...]:
+def by_likelihood(
+    programs: Sequence[CandidateProgram], guessed: Sequence[Source]
+) -> list[CandidateProgram]:
+    def doubt(program: CandidateProgram) -> tuple[object, ...]:
         command, source = program.command, program.source
         # A command that fits several nameless blocks says little about which of them crashes.
         is_run = program.shown_running and source not in guessed

@@ -22,7 +22,13 @@ from crashmatrix.reading.mending import runs_for_ever
 from crashmatrix.reading.modules import files_read, foreign_modules
 from crashmatrix.reading.names import inside
 from crashmatrix.reading.natives import imports_of, named_natives, natives_of, with_compiled_python
-from crashmatrix.reading.programs import SCRIPT, Candidate, by_likelihood, chosen, programs_of
+from crashmatrix.reading.programs import (
+    SCRIPT,
+    CandidateProgram,
+    by_likelihood,
+    chosen,
+    programs_of,
+)
 from crashmatrix.reading.projects import read_project, version_of_tag
 from crashmatrix.reading.sessions import PROMPT
 from crashmatrix.reading.statements import Statement
@@ -159,7 +165,7 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
 
 
 def _project_programs(
-    clues: Clues, others: Sequence[Candidate]
+    clues: Clues, others: Sequence[CandidateProgram]
 ) -> tuple[list[Extraction], tuple[Statement, ...]]:
     """Return the runs of a project's tests, or else its build, and the steps that lead there."""
     symptom = next((stated.name for stated in symptom_statements(clues.report)), None)
@@ -306,7 +312,7 @@ def text_of(data: bytes) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def _importing_programs(clues: Clues) -> list[Candidate]:
+def _importing_programs(clues: Clues) -> list[CandidateProgram]:
     """Make a script that imports the extensions of a report that has no Python at all."""
     clues.sources = named_natives(clues.sources, clues.recipes, "", ())
     files = {source.name: source.text for source in clues.sources if source.name}
@@ -316,10 +322,12 @@ def _importing_programs(clues: Clues) -> list[Candidate]:
     code = "".join(f"import {native.name}\n" for native in built)
     line = next(source.line for source in clues.sources if source.name in built[0].sources)
     command = Command(line=clues.sources[-1].line, env=clues.exported)
-    return [Candidate(command=command, source=Source(language="python", text=code, line=line))]
+    return [
+        CandidateProgram(command=command, source=Source(language="python", text=code, line=line))
+    ]
 
 
-def _read_script_block(program: Candidate, clues: Clues) -> str | None:
+def _read_script_block(program: CandidateProgram, clues: Clues) -> str | None:
     """Note a PEP 723 block's packages and return its Pythons. Paths and flags are left out."""
     keys = script_keys(program.code.encode())
     wanted, python = keys.pop("dependencies", []), keys.pop("requires-python", None)
@@ -331,7 +339,7 @@ def _read_script_block(program: Candidate, clues: Clues) -> str | None:
 
 
 def _run_of(
-    program: Candidate, sources: Sequence[Source]
+    program: CandidateProgram, sources: Sequence[Source]
 ) -> tuple[tuple[str, ...], dict[str, str], str | None]:
     """Return what follows `python`, each named file as it then stands, and the script's name."""
     command, main = program.command, program.source

@@ -32,7 +32,7 @@ _C_STRING = re.compile(r"(?<= )\$'((?:[^'\\]|\\.)*)'")
 _MAX_CONTINUATIONS = 300
 
 
-class Step(msgspec.Struct, frozen=True, kw_only=True):
+class ShellStep(msgspec.Struct, frozen=True, kw_only=True):
     words: tuple[str, ...]
     line: int
     heredoc: str | None = None
@@ -64,7 +64,7 @@ def before_first_prompt(text: str) -> str:
     return "".join(f"{line}\n" for line in lines[:first])
 
 
-def steps_of(text: str, first_line: int, tools: Collection[str]) -> Iterator[Step]:
+def steps_of(text: str, first_line: int, tools: Collection[str]) -> Iterator[ShellStep]:
     """Yield the commands. Where there are no prompts, each line that begins like one counts."""
     lines = text.removesuffix("\n").split("\n")
     if is_prompted := has_prompt(text):
@@ -85,7 +85,7 @@ def steps_of(text: str, first_line: int, tools: Collection[str]) -> Iterator[Ste
         output = "".join(f"{line}\n" for line in lines[at:end])
         between = () if is_prompted or end == len(lines) else map(str.strip, lines[at:end][:20])
         unread = tuple(line for line in between if line[:1] not in ("", "#"))
-        yield Step(words=words, line=number, heredoc=heredoc, output=output, unread=unread)
+        yield ShellStep(words=words, line=number, heredoc=heredoc, output=output, unread=unread)
         at = end
 
 

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from crashmatrix.reading.blocks import Block
+from crashmatrix.reading.blocks import CodeBlock
 from crashmatrix.reading.languages import OUTPUT, tree_of
 
 _OPENS_A_FILE = re.compile(
@@ -22,7 +22,7 @@ _STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*"""
 _GLUED_SENTENCE = re.compile(r"(?<=[a-z\d_)\]\"'])[A-Z]")
 
 
-def unfenced_blocks(text: str) -> Iterator[Block]:
+def unfenced_blocks(text: str) -> Iterator[CodeBlock]:
     """Yield each stretch of code. Sentences within one become comments."""
     lines = text.replace("\xa0", " ").split("\n")
     spans: list[list[int]] = []
@@ -46,7 +46,7 @@ def unfenced_blocks(text: str) -> Iterator[Block]:
     for first, last in spans:
         lead = tuple(line.removeprefix("# ") for line in lines[max(0, first - 2) : first] if line)
         code = "\n".join(lines[first : last + 1])
-        yield Block(text=f"{code}\n", line=first + 1, lead=lead)
+        yield CodeBlock(text=f"{code}\n", line=first + 1, lead=lead)
 
 
 def _code_in(line: str, follows_code: bool) -> str | None:

@@ -10,7 +10,7 @@ from crashmatrix.reading import mending
 from crashmatrix.reading.commands import variables_in_prose
 from crashmatrix.reading.languages import ABOUT_SYNTAX
 from crashmatrix.reading.mending import Mended
-from crashmatrix.reading.programs import Candidate
+from crashmatrix.reading.programs import CandidateProgram
 from crashmatrix.reading.tools import versioned_words
 
 # Linux refuses a longer argument.
@@ -21,7 +21,7 @@ _SPAWNS = re.compile(r"multiprocessing|ProcessPoolExecutor")
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
-    program: Candidate
+    program: CandidateProgram
     mends: tuple[str, ...] = ()
     # `-c`, or a module that runs the script.
     runner: str | None = None
@@ -30,7 +30,7 @@ class Variant(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def variants_of(
-    program: Candidate, programs: Sequence[Candidate], report: str
+    program: CandidateProgram, programs: Sequence[CandidateProgram], report: str
 ) -> Iterator[Variant]:
     """Yield the variants of a program, the nearest to the report first."""
     source, command = program.source, program.command

@@ -8,7 +8,7 @@ from rich.cells import cell_len, chop_cells
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import one_line
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports.order import Grid, Row, rows_by_repro
+from crashmatrix.reports.order import Grid, RowKey, rows_by_repro
 from crashmatrix.reports.screen import Styled
 from crashmatrix.reports.summary import short_row
 
@@ -86,7 +86,7 @@ def _mark(cell: CellResult | None, *, short: bool) -> Styled:
     return word + ("~" if cell.flaky else "") + ("!" if cell.verdict.unexpected else ""), style
 
 
-def _labelled(rows: Sequence[Row]) -> Iterator[tuple[str, Row | None]]:
+def _labelled(rows: Sequence[RowKey]) -> Iterator[tuple[str, RowKey | None]]:
     """Yield each row with its label. A repro with several rows gets a heading first."""
     for repro, own in rows_by_repro(rows).items():
         if len(own) == 1:

@@ -16,14 +16,14 @@ _PINNED = re.compile(r"(?<===)([0-9][\w.]*)")
 NEWEST = Version("9999")
 
 # A repro, and its case with whatever else the id adds to the environment.
-Row = tuple[str, str]
+RowKey = tuple[str, str]
 
 
 class Grid:
     """Cells by row, in the order given, and by column, in order of kind and release."""
 
     def __init__(self, cells: Iterable[CellResult]) -> None:
-        self.rows: dict[Row, dict[str, CellResult]] = {}
+        self.rows: dict[RowKey, dict[str, CellResult]] = {}
         requests: dict[EnvRequest, str] = {}
         for cell in cells:
             if cell.request not in requests:
@@ -54,7 +54,7 @@ def by_repro(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
     return grouped((cell.repro, cell) for cell in cells)
 
 
-def rows_by_repro(rows: Iterable[Row]) -> dict[str, list[Row]]:
+def rows_by_repro(rows: Iterable[RowKey]) -> dict[str, list[RowKey]]:
     return grouped((row[0], row) for row in rows)
 
 

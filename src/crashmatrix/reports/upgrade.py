@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.failed_tests import ran_no_test, with_failed_tests
 from crashmatrix.engine.classify.signature import signature_of
-from crashmatrix.engine.execute.redaction import Failure, with_texts_cleaned
+from crashmatrix.engine.execute.redaction import _Redactable, with_texts_cleaned
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.privacy import shareable, shareable_setting
 from crashmatrix.model.results import CellResult, SuiteFailure, SuiteResult
@@ -120,7 +120,7 @@ def _with_secrets_hidden(
     def hide(text: str) -> str:
         return _with_variables_hidden(text, variables)
 
-    def signed(record: Failure) -> Failure:
+    def signed(record: _Redactable) -> _Redactable:
         # A signature has the message with its numbers changed, where a secret may not be found.
         signature = signature_of(record) if HIDDEN in record.message else record.signature
         return replace(record, signature=signature, rerun=hide(record.rerun))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.bisect.findings import Boundary
-from crashmatrix.investigate.upgrades.changes import ChangeKind, PackageChange
+from crashmatrix.investigate.upgrades.changes import PackageChange, PackageChangeKind
 from crashmatrix.investigate.upgrades.findings import Culprit, Problem, UpgradeFinding
 from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.vocabulary import Outcome
@@ -50,9 +50,9 @@ def _bug(finding: UpgradeFinding) -> str:
 
 def _change(change: PackageChange) -> str:
     name, good, bad = (words(text or "") for text in (change.name, change.good, change.bad))
-    if change.kind in (ChangeKind.ADDITION, ChangeKind.REMOVAL):
+    if change.kind in (PackageChangeKind.ADDITION, PackageChangeKind.REMOVAL):
         return f"the {change.kind} of {name} {good or bad}"
-    if change.kind is ChangeKind.REPLACEMENT:
+    if change.kind is PackageChangeKind.REPLACEMENT:
         return f"the replacement of {name} {good} by {bad} from another source"
     return f"the {change.kind} of {name} from {good} to {bad}"
 

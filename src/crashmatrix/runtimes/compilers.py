@@ -6,7 +6,7 @@ import shutil
 
 from crashmatrix.model.machine import host_arch
 from crashmatrix.model.vocabulary import Arch
-from crashmatrix.runtimes.protocol import Language, Runtime, Toolchain
+from crashmatrix.runtimes.protocol import CompiledLanguage, Runtime, Toolchain
 from crashmatrix.store.channels import conda
 from crashmatrix.store.channels.conda_downloads import subdir
 from crashmatrix.store.services import Services
@@ -14,7 +14,7 @@ from crashmatrix.store.services import Services
 _NAMES = {"c": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
 
 
-def machine_compiler(language: Language) -> list[str] | None:
+def machine_compiler(language: CompiledLanguage) -> list[str] | None:
     """Return the command in CC or CXX, or else the first usual compiler on PATH."""
     variable, *names = _NAMES[language]
     candidates = [[name] for name in names]
@@ -37,7 +37,7 @@ def of_this_machine(host: Runtime, command: list[str]) -> Toolchain:
 
 
 def from_conda_forge(
-    services: Services, host: Runtime, arch: Arch, language: Language
+    services: Services, host: Runtime, arch: Arch, language: CompiledLanguage
 ) -> Toolchain:
     platform, triplet = subdir(arch), f"{arch}-conda-linux-gnu"
     package, driver = ("gcc", "gcc") if language == "c" else ("gxx", "g++")

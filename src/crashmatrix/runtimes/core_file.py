@@ -48,7 +48,7 @@ class Core(msgspec.Struct, frozen=True, kw_only=True):
     is_cut_short: bool
 
 
-class _Memory:
+class _CoreMemory:
     def __init__(self, file: BinaryIO, elf: ELFFile) -> None:
         self._file = file
         self._segments = [segment.header for segment in elf.iter_segments("PT_LOAD")]
@@ -71,7 +71,7 @@ def read_core(library: str, file: BinaryIO) -> Core:
         raise ELFError("it is a program or a library")
     if elf["e_machine"] not in _REGISTER_COUNTS:
         raise ELFError("it is of neither x86-64 nor arm64")
-    memory, notes = _Memory(file, elf), _first_notes(elf)
+    memory, notes = _CoreMemory(file, elf), _first_notes(elf)
     if not {"NT_PRSTATUS", "NT_FILE"} <= notes.keys():
         raise ELFError("it lists no threads or no files; QEMU's own cores do not")
     status, count = notes["NT_PRSTATUS"]["n_descdata"], _REGISTER_COUNTS[elf["e_machine"]]
@@ -140,7 +140,7 @@ def _mappings(files: Any) -> list[tuple[range, str]]:
     return [(range(mapping.vm_start, mapping.vm_end), os.fsdecode(name)) for mapping, name in pairs]
 
 
-def _binaries(files: Any, memory: _Memory) -> dict[str, int]:
+def _binaries(files: Any, memory: _CoreMemory) -> dict[str, int]:
     """Map the path of each ELF file in the core to its load address."""
     starts: dict[str, int] = {}
     for mapping, name in zip(files.Elf_Nt_File_Entry, files.filename, strict=True):
@@ -149,7 +149,7 @@ def _binaries(files: Any, memory: _Memory) -> dict[str, int]:
     return starts
 
 
-def _is_same(path: str, start: int, memory: _Memory) -> bool:
+def _is_same(path: str, start: int, memory: _CoreMemory) -> bool:
     """Tell whether the file at `path` is the binary that the crashed process had loaded.
 
     A core holds each binary's first page, with its build id and the sizes of its parts. Another
@@ -163,7 +163,7 @@ def _is_same(path: str, start: int, memory: _Memory) -> bool:
     return False
 
 
-def _last_words(binaries: dict[str, int], memory: _Memory) -> str:
+def _last_words(binaries: dict[str, int], memory: _CoreMemory) -> str:
     """Return the message that glibc stored as it aborted."""
     for path, start in binaries.items():
         if os.path.basename(path).startswith(("libc.so", "libc-2.")):

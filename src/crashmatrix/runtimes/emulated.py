@@ -13,10 +13,10 @@ from crashmatrix.model.vocabulary import Arch, Libc
 from crashmatrix.runtimes import compilers, gdb
 from crashmatrix.runtimes.host import host_runtime
 from crashmatrix.runtimes.protocol import (
+    CompiledLanguage,
     Debugger,
     Image,
     ImageContents,
-    Language,
     Runtime,
     Toolchain,
 )
@@ -84,7 +84,7 @@ class EmulatedRuntime:
     def confining(self, job: Job, *, is_stranger: bool, project: Path | None = None) -> Job:
         return self._inner.confining(job, is_stranger=is_stranger, project=project)
 
-    def toolchain(self, language: Language, libc: Libc) -> Toolchain:
+    def toolchain(self, language: CompiledLanguage, libc: Libc) -> Toolchain:
         if self._cross:
             return self._cross_toolchain(language)
         return replace(self._inner.toolchain(language, libc), runtime=self, identity=self.identity)
@@ -143,7 +143,7 @@ class EmulatedRuntime:
         prefix = conda.tools(self._services, "glibc for arm64", specs, arch=Arch.AARCH64)
         return f"{prefix}/aarch64-conda-linux-gnu/sysroot"
 
-    def _cross_toolchain(self, language: Language) -> Toolchain:
+    def _cross_toolchain(self, language: CompiledLanguage) -> Toolchain:
         host = host_runtime(self._services)
         return compilers.from_conda_forge(self._services, host, Arch.AARCH64, language)
 

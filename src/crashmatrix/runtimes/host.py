@@ -20,10 +20,10 @@ from crashmatrix.runtimes.allowance import allowance_of
 from crashmatrix.runtimes.local import LocalLink, tool_environment
 from crashmatrix.runtimes.pool import SupervisorPool
 from crashmatrix.runtimes.protocol import (
+    CompiledLanguage,
     Debugger,
     Image,
     ImageContents,
-    Language,
     Runtime,
     Toolchain,
 )
@@ -139,7 +139,7 @@ class _HostRuntime:
         )
         return replace(job, confinement=rules)
 
-    def toolchain(self, language: Language, libc: Libc) -> Toolchain:
+    def toolchain(self, language: CompiledLanguage, libc: Libc) -> Toolchain:
         if libc is not host_libc():
             if language == "c++":
                 raise Unsupported("there is no C++ compiler for musl here; use an Alpine --image")

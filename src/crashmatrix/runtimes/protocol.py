@@ -9,7 +9,7 @@ from packaging.version import Version
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.vocabulary import Libc
 
-Language = Literal["c", "c++"]
+CompiledLanguage = Literal["c", "c++"]
 
 
 class Toolchain(msgspec.Struct, frozen=True, kw_only=True):
@@ -90,7 +90,7 @@ class Runtime(Protocol):
         A stranger's job cannot read the user's files either. `project` holds the user's program.
         """
 
-    def toolchain(self, language: Language, libc: Libc) -> Toolchain:
+    def toolchain(self, language: CompiledLanguage, libc: Libc) -> Toolchain:
         """Return the compiler for programs that run here. Raise `CellStopped` if there is none."""
 
     def for_builds(self) -> "Runtime":

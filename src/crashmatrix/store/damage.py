@@ -22,15 +22,15 @@ T = TypeVar("T")
 # How long a check of all an entry's files holds, where no cell can have written to it.
 _TRUSTED_SECONDS = 60.0
 # An entry, and when it was made.
-_Mark = tuple[Path, int | None]
+_EntryStamp = tuple[Path, int | None]
 
 
 class Use:
     """The entries that one attempt used, and the reasons to check them afterwards."""
 
-    def __init__(self, watch: Callable[[Path], _Mark]) -> None:
+    def __init__(self, watch: Callable[[Path], _EntryStamp]) -> None:
         self._watch = watch
-        self.marks: list[_Mark] = []
+        self.marks: list[_EntryStamp] = []
         # Its program was able to write to the cache.
         self.exposed = False
         # It ended in a way that damage can cause.
@@ -47,12 +47,12 @@ class DamageGuard:
         self._store = store
         self._provisioned = provisioned
         self._lock = threading.Lock()
-        self._checked: dict[_Mark, float] = {}
-        self._seen: set[_Mark] = set()
+        self._checked: dict[_EntryStamp, float] = {}
+        self._seen: set[_EntryStamp] = set()
         # Only once a cell has turned out to be able to write to the cache.
         self._tripwire: Tripwire | None = None
         # Entries that may have been written to in a way that the tripwire did not see.
-        self._doubted: set[_Mark] = set()
+        self._doubted: set[_EntryStamp] = set()
 
     def on_whole_entries(self, attempt: Callable[[Use], T]) -> T:
         """Return the result of `attempt`, retrying once if an entry that it used was damaged."""
@@ -69,7 +69,7 @@ class DamageGuard:
         if self._tripwire:
             self._tripwire.close()
 
-    def _watch(self, entry: Path) -> _Mark:
+    def _watch(self, entry: Path) -> _EntryStamp:
         mark = entry, made_at(entry)
         with self._lock:
             self._seen.add(mark)
@@ -93,7 +93,7 @@ class DamageGuard:
             self._store.discard_if_damaged(entry)
         return bool(damaged)
 
-    def _is_whole(self, mark: _Mark, suspect: bool) -> bool:
+    def _is_whole(self, mark: _EntryStamp, suspect: bool) -> bool:
         entry, made = mark
         if made is None or made != made_at(entry):
             return False

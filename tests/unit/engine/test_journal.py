@@ -5,7 +5,7 @@ import json
 import pytest
 
 from crashmatrix.engine.execute.suite.failures import problems_in
-from crashmatrix.engine.execute.suite.journal import Session
+from crashmatrix.engine.execute.suite.journal import SessionState
 from crashmatrix.model.jobs import Job, JobReport
 
 CONTROLLER, FIRST, SECOND = 1, 2, 3
@@ -28,7 +28,7 @@ def blamed(*events, is_command=False):
     )
     report = JobReport(exit_code=1, journal="\n".join(lines))
     job = Job(argv=("python",), env={}, timeout=10)
-    session = Session(report, is_command=is_command)
+    session = SessionState(report, is_command=is_command)
     failures = problems_in(session, job, report, child_crashes=True).failures
     return {name: each.outcome for name, each in failures.items()}
 

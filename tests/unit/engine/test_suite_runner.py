@@ -6,7 +6,7 @@ import random
 import pytest
 
 from crashmatrix.engine.execute.suite.failures import problems_in
-from crashmatrix.engine.execute.suite.journal import Session
+from crashmatrix.engine.execute.suite.journal import SessionState
 from crashmatrix.engine.execute.suite.runner import SuiteRunner
 from crashmatrix.engine.execute.suite.starts import Start, Wishes
 from crashmatrix.model.jobs import Job, JobReport
@@ -54,7 +54,7 @@ class SimulatedPytest:
         events = self.events_of(plan, forks=wishes.search and self.can_fork)
         lines = (json.dumps({"event": kind, "pid": pid, **fields}) for kind, pid, fields in events)
         report = JobReport(exit_code=0, journal="\n".join(lines))
-        session = Session(report)
+        session = SessionState(report)
         return Start(report, session, problems_in(session, JOB, report, child_crashes=False))
 
     def events_of(self, plan, *, forks):

@@ -9,7 +9,7 @@ from crashmatrix.investigate.stress.blame import are_one_fault, location_in, why
 from crashmatrix.investigate.stress.confirm import Confirmed
 from crashmatrix.investigate.stress.explorers import EXPLORERS
 from crashmatrix.investigate.stress.records import (
-    Candidate,
+    CandidateCrash,
     Coverage,
     Hindrance,
     Status,
@@ -42,7 +42,7 @@ def run_with(*frames, outcome="segfault", message=""):
 
 
 def candidate(way, **fields):
-    return Candidate(key="key", way=way, **fields)
+    return CandidateCrash(key="key", way=way, **fields)
 
 
 def finding(mode=StressMode.ALLOCATION, way=Way.ALLOCATION, **fields):

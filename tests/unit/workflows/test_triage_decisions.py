@@ -7,7 +7,7 @@ import pytest
 from crashmatrix.config.settings import Settings
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.conditions import value_of
-from crashmatrix.investigate.findings import Effect
+from crashmatrix.investigate.findings import ConditionEffect
 from crashmatrix.investigate.symptoms import sought_after, sought_at_first
 from crashmatrix.model.cells import Cell, CellOptions, Choice
 from crashmatrix.model.environment import EnvRequest
@@ -31,25 +31,33 @@ STEADY, RARE = [CRASH] * 20, [CRASH] * 20 + [cell()] * 180
 @pytest.mark.parametrize(
     ("baseline", "varied", "effect"),
     [
-        (STEADY, [CRASH], Effect.NONE),
-        (STEADY, [cell("segfault")], Effect.NONE),
-        (STEADY, [cell("segfault", stack=["g"])], Effect.CHANGES),
-        (STEADY, [cell("assert", stack=["f"])], Effect.CHANGES),
-        (STEADY, [cell()] * 10, Effect.MATTERS),
-        (STEADY, [raised("ValueError: refused", line=5)] * 10, Effect.MATTERS),
-        (STEADY, [raised("OSError: unrelated", line=2)] * 10, Effect.UNTESTED),
-        (STEADY, [raised("NameError: x", line=5)] * 10, Effect.UNTESTED),
-        ([*STEADY, raised("KeyError", line=9)], [raised("KeyError", line=9)] * 10, Effect.MATTERS),
-        (STEADY, [cell(gil_enabled=True)] * 10, Effect.UNTESTED),
-        (STEADY, [cell()] * 3 + [cell("error")], Effect.UNTESTED),
-        (STEADY, [CRASH, cell("error")], Effect.NONE),
-        (RARE, [cell()] * 10, Effect.UNTESTED),
-        (RARE, [cell()] * 100, Effect.MATTERS),
-        (STEADY, [], Effect.UNTESTED),
-        (STEADY, [cell("timeout")], Effect.UNTESTED),
-        (STEADY, [cell("build-error")], Effect.UNTESTED),
-        (STEADY, [raised("ImportError: no _ctypes", line=5)] * 10, Effect.UNTESTED),
-        *((STEADY, [cell(outcome)], Effect.UNTESTED) for outcome in Outcome if outcome.skipped),
+        (STEADY, [CRASH], ConditionEffect.NONE),
+        (STEADY, [cell("segfault")], ConditionEffect.NONE),
+        (STEADY, [cell("segfault", stack=["g"])], ConditionEffect.CHANGES),
+        (STEADY, [cell("assert", stack=["f"])], ConditionEffect.CHANGES),
+        (STEADY, [cell()] * 10, ConditionEffect.MATTERS),
+        (STEADY, [raised("ValueError: refused", line=5)] * 10, ConditionEffect.MATTERS),
+        (STEADY, [raised("OSError: unrelated", line=2)] * 10, ConditionEffect.UNTESTED),
+        (STEADY, [raised("NameError: x", line=5)] * 10, ConditionEffect.UNTESTED),
+        (
+            [*STEADY, raised("KeyError", line=9)],
+            [raised("KeyError", line=9)] * 10,
+            ConditionEffect.MATTERS,
+        ),
+        (STEADY, [cell(gil_enabled=True)] * 10, ConditionEffect.UNTESTED),
+        (STEADY, [cell()] * 3 + [cell("error")], ConditionEffect.UNTESTED),
+        (STEADY, [CRASH, cell("error")], ConditionEffect.NONE),
+        (RARE, [cell()] * 10, ConditionEffect.UNTESTED),
+        (RARE, [cell()] * 100, ConditionEffect.MATTERS),
+        (STEADY, [], ConditionEffect.UNTESTED),
+        (STEADY, [cell("timeout")], ConditionEffect.UNTESTED),
+        (STEADY, [cell("build-error")], ConditionEffect.UNTESTED),
+        (STEADY, [raised("ImportError: no _ctypes", line=5)] * 10, ConditionEffect.UNTESTED),
+        *(
+            (STEADY, [cell(outcome)], ConditionEffect.UNTESTED)
+            for outcome in Outcome
+            if outcome.skipped
+        ),
     ],
 )
 def test_what_a_variation_proves(baseline, varied, effect):

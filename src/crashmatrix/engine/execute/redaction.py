@@ -16,7 +16,7 @@ from crashmatrix.model.secrets import inherited_secrets
 from crashmatrix.model.suites import with_each_failure
 from crashmatrix.model.vocabulary import Outcome
 
-Failure = TypeVar("Failure", CellResult, SuiteFailure)
+_Redactable = TypeVar("_Redactable", CellResult, SuiteFailure)
 _MESSAGE_LIMIT = 500
 
 
@@ -61,7 +61,7 @@ def redacted(
 def _with_short_messages(result: CellResult) -> CellResult:
     """Cut what the program said. Before hiding, a secret's length would decide what is left."""
 
-    def shortened(record: Failure) -> Failure:
+    def shortened(record: _Redactable) -> _Redactable:
         if not (record.outcome is Outcome.FAIL or record.outcome.is_fatal):
             return record  # the message is crashmatrix's own, and may end in a remedy
         return replace(record, message=shortened_message(record.message, _MESSAGE_LIMIT))
@@ -76,7 +76,7 @@ def _with_short_messages(result: CellResult) -> CellResult:
 def with_texts_cleaned(result: CellResult, clean: Callable[[str], str]) -> CellResult:
     """Apply `clean` to everything in a result that a program or a tool wrote."""
 
-    def cleaned(record: Failure, *fields: str) -> Failure:
+    def cleaned(record: _Redactable, *fields: str) -> _Redactable:
         stack = []
         for frame in record.python_stack:
             stack.append(replace(frame, file=frame.file and clean(frame.file)))

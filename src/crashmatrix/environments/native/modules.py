@@ -14,7 +14,7 @@ from crashmatrix.model.errors import BuildError, Unavailable, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.limits import Limits
 from crashmatrix.model.repro import Native, Repro
-from crashmatrix.runtimes.protocol import Language, Toolchain
+from crashmatrix.runtimes.protocol import CompiledLanguage, Toolchain
 from crashmatrix.store.services import Services
 
 # Unoptimised and with assertions: a repro's own fault should be neither removed nor hidden.
@@ -50,7 +50,7 @@ def build_all(
     libraries: list[NativeArtifact] = []
     for native in natives:
         linked = tuple(libraries) if native.ldflags else ()
-        builder = _Builder(services, interpreter, packages, repro, native, linked, contained)
+        builder = _NativeBuilder(services, interpreter, packages, repro, native, linked, contained)
         key = ("native", interpreter, packages.entry, repro, native, linked, contained)
         built.append(services.provisioned(key, builder.build))
         if native.kind == "library":
@@ -58,11 +58,11 @@ def build_all(
     return built
 
 
-def _language(source: str) -> Language:
+def _language(source: str) -> CompiledLanguage:
     return "c" if source.endswith(".c") else "c++"
 
 
-class _Builder:
+class _NativeBuilder:
     def __init__(
         self,
         services: Services,
@@ -97,7 +97,7 @@ class _Builder:
                     self._contained,
                 )
                 files, sources[index] = files | generated, next(iter(generated))
-        language: Language = "c++" if "c++" in map(_language, sources) else "c"
+        language: CompiledLanguage = "c++" if "c++" in map(_language, sources) else "c"
         toolchain = interpreter.toolchain(language)
         leaves_container = interpreter.runtime.in_container and not toolchain.runtime.in_container
         if self._contained and leaves_container:
@@ -140,7 +140,9 @@ class _Builder:
             *interpreter.installation.cflags,
         ]
 
-    def _command(self, toolchain: Toolchain, language: Language, sources: list[str]) -> list[str]:
+    def _command(
+        self, toolchain: Toolchain, language: CompiledLanguage, sources: list[str]
+    ) -> list[str]:
         native, site = self._native, self._packages.site
         includes = [".", *dict.fromkeys(str(PurePosixPath(source).parent) for source in sources)]
         if site:
@@ -174,7 +176,7 @@ class _Builder:
     def _compile(
         self,
         toolchain: Toolchain,
-        language: Language,
+        language: CompiledLanguage,
         command: list[str],
         files: dict[str, bytes],
         folder: Path,
@@ -197,7 +199,7 @@ class _Builder:
             "outside": {path: steps.stamp_of(path) for path in outside},
         }
 
-    def _check_toolchain(self, toolchain: Toolchain, language: Language) -> None:
+    def _check_toolchain(self, toolchain: Toolchain, language: CompiledLanguage) -> None:
         """Raise `Unavailable` if even an empty module fails to build: the repro is not at fault."""
         openmp = {"-fopenmp"} & {*self._native.cflags, *self._native.ldflags}
         needs_python = self._native.kind != "library"

@@ -79,13 +79,13 @@ def cloned(services: Services, top: Path, commit: str) -> Iterator[Path]:
     assert repository
     with services.store.scratch() as scratch:
         clone = scratch.resolve() / f"{top.name}@{commit[:12]}"
-        checkout = _Checkout(services, repository, commit, clone, repository.top)
+        checkout = _RepositoryCheckout(services, repository, commit, clone, repository.top)
         for link in checkout.make():
             _lead_to_original(services, link, clone, repository.top)
         yield clone
 
 
-class _Checkout:
+class _RepositoryCheckout:
     """One repository's part of a checkout. `original` is that part in the user's working tree."""
 
     def __init__(
@@ -208,7 +208,7 @@ class _Checkout:
                 f"this clone lacks its submodule {name}; check that commit out once, and run "
                 "`git submodule update --init`"
             )
-        return _Checkout(self._services, repository, commit, folder, original).make()
+        return _RepositoryCheckout(self._services, repository, commit, folder, original).make()
 
     def _former_submodule(self, name: str) -> Repository | None:
         """Find what git has kept of a submodule that has since been moved or removed."""

@@ -11,14 +11,17 @@ from crashmatrix.environments.interpreter import Interpreter
 from crashmatrix.environments.native import preprocessor, steps
 from crashmatrix.model.errors import CellStopped, Unavailable, Unsupported
 from crashmatrix.model.jobs import Job
-from crashmatrix.runtimes.protocol import Language, Toolchain
+from crashmatrix.runtimes.protocol import CompiledLanguage, Toolchain
 
-_VARIABLES: dict[Language, str] = {"c": "CC", "c++": "CXX"}
+_VARIABLES: dict[CompiledLanguage, str] = {"c": "CC", "c++": "CXX"}
 # A Makefile may call the compiler by its usual name. These scripts, in a folder that comes first on
 # the build's PATH, are the wrappers too, or such code would lack a sanitizer.
 ALIASES = "aliases"
-_GNU_NAMES: dict[Language, tuple[str, ...]] = {"c": ("cc", "gcc"), "c++": ("c++", "g++")}
-_CLANG_NAMES: dict[Language, tuple[str, ...]] = {"c": ("cc", "clang"), "c++": ("c++", "clang++")}
+_GNU_NAMES: dict[CompiledLanguage, tuple[str, ...]] = {"c": ("cc", "gcc"), "c++": ("c++", "g++")}
+_CLANG_NAMES: dict[CompiledLanguage, tuple[str, ...]] = {
+    "c": ("cc", "clang"),
+    "c++": ("c++", "clang++"),
+}
 # Build systems disagree on what CFLAGS means, and many projects strip when they link.
 # After the real compilation, the script writes down what went into it.
 _WRAPPER = r"""#!/bin/sh
@@ -61,9 +64,9 @@ _KEEP_LINKS = "-fno-canonical-system-headers"
 
 
 class Compilers(msgspec.Struct, frozen=True):
-    toolchains: dict[Language, Toolchain]
+    toolchains: dict[CompiledLanguage, Toolchain]
     # Why a language has none. That matters only if the project asks for it.
-    missing: dict[Language, CellStopped]
+    missing: dict[CompiledLanguage, CellStopped]
     cflags: tuple[str, ...]
 
     @property

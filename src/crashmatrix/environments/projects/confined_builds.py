@@ -148,7 +148,7 @@ class Builder(msgspec.Struct, frozen=True):
                 forced[must_build] = chosen_sdist(files, line, as_of)
         while True:
             try:
-                resolver = _Resolver(self, constraints, as_of, no_deps)
+                resolver = _SourceReleaseFinder(self, constraints, as_of, no_deps)
                 sdists, forced = forced or resolver.needed_sdists(requirements), {}
             except Unsupported:
                 if not as_of:
@@ -223,7 +223,7 @@ class Builder(msgspec.Struct, frozen=True):
         )
 
 
-class _Resolver:
+class _SourceReleaseFinder:
     """Finds the releases without a wheel that pip would choose, and runs none of their code."""
 
     def __init__(

@@ -12,7 +12,7 @@ from crashmatrix.model.errors import Unavailable, Unsupported
 from crashmatrix.model.versions import Release
 from crashmatrix.model.vocabulary import Build, Libc
 from crashmatrix.store.channels import conda
-from crashmatrix.store.channels.conda_downloads import Package
+from crashmatrix.store.channels.conda_downloads import CondaPackage
 from crashmatrix.store.entries import CacheEntry
 from crashmatrix.store.services import Services
 
@@ -20,7 +20,7 @@ from crashmatrix.store.services import Services
 _CPYTHON = re.compile(r"(h[0-9a-f]{7}_)?\d+(_cpython|_cp\d+(?P<free_threaded>t)?)?")
 
 
-def cpython_builds(builds: Sequence[Package], *, free_threaded: bool) -> list[Package]:
+def cpython_builds(builds: Sequence[CondaPackage], *, free_threaded: bool) -> list[CondaPackage]:
     """Return the builds that are CPython, with or without the GIL as asked."""
     wanted = []
     for package in builds:
@@ -73,7 +73,7 @@ class CondaForge:
             raise Unavailable(f"conda-forge does not list Python {release} for this machine")
         return specs
 
-    def _builds(self, services: Services, target: Target) -> list[Package]:
+    def _builds(self, services: Services, target: Target) -> list[CondaPackage]:
         if target.build is not Build.RELEASE or target.libc is not Libc.GLIBC or target.configure:
             raise Unavailable("has only release builds for glibc")
         builds = conda.builds_of(services, "python", target.arch)

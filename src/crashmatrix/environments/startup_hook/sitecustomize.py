@@ -32,7 +32,7 @@ def _read_plan() -> dict[str, Any]:
     return dict(eval("".join(parts)))
 
 
-class _Log:
+class _LogWriter:
     def __init__(self) -> None:
         self._folder = os.environ[_LOG_VARIABLE]
         self._written: set[tuple[object, ...]] = set()
@@ -238,7 +238,7 @@ def _run_the_users_sitecustomize() -> None:
 
 
 _NO_ERRORS = (SystemExit, StopIteration, GeneratorExit)
-_plan, _log = _read_plan(), _Log()
+_plan, _log = _read_plan(), _LogWriter()
 _LIBRARY_FOLDERS = tuple(f"{folder.rstrip('/')}/" for folder in _plan["library_folders"])
 _SCRATCH = os.path.dirname(os.environ[_LOG_VARIABLE])
 _to_import_first = list(_plan["imported_first"])

@@ -179,7 +179,7 @@ class Recorder:
         self.reports.append(report)
 
 
-class Session:
+class SessionRecorder:
     """Records the end of the pytest session, and lost workers. Every process has one."""
 
     def __init__(self, journal: Any) -> None:
@@ -224,7 +224,7 @@ def pytest_configure(config: Any) -> None:
     # pytest has just taken faulthandler for itself, and turns it off when it ends.
     JOURNAL.dump_stacks_here()
     config.add_cleanup(JOURNAL.dump_stacks_here)
-    config.pluginmanager.register(Session(JOURNAL))
+    config.pluginmanager.register(SessionRecorder(JOURNAL))
 
 
 @pytest.hookimpl(tryfirst=True)

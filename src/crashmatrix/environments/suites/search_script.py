@@ -65,7 +65,7 @@ def can_fork() -> bool:
     return has_one_thread()
 
 
-class Search:
+class CrashSearch:
     def __init__(self, journal: Any, recorder: Any) -> None:
         self.journal, self.recorder = journal, recorder
         self.shared = memoryview(mmap.mmap(-1, 3 * 8)).cast("q")

@@ -51,11 +51,11 @@ FIXTURES = {
 }
 
 
-class Process:
+class ProcessState:
     """What this process is doing."""
 
     introduced_as = 0
-    recorder: Recorder | None = None
+    recorder: UnittestRecorder | None = None
     failures = 0
     # The modules whose failure to import has been told.
     not_imported: set[str] = set()
@@ -63,10 +63,10 @@ class Process:
 
 def is_followed() -> bool:
     """Tell whether this is the command's own test runner, and introduce it to the journal."""
-    if Process.recorder or shared.IN_TESTS in os.environ or "crashmatrix_suite" in sys.modules:
+    if ProcessState.recorder or shared.IN_TESTS in os.environ or "crashmatrix_suite" in sys.modules:
         return False
-    if Process.introduced_as != os.getpid():
-        Process.introduced_as = os.getpid()
+    if ProcessState.introduced_as != os.getpid():
+        ProcessState.introduced_as = os.getpid()
         JOURNAL.introduce_process("hello")
     # regrtest takes faulthandler for itself.
     JOURNAL.dump_stacks_here()
@@ -108,7 +108,7 @@ def is_asked_for(test: Any, name: str) -> bool:
 def failure_from(error: Any, where: str = "") -> dict[str, str]:
     """Return the journal's fields for an exception, given as `sys.exc_info()` has it."""
     kind, value, trace = error
-    Process.failures += 1
+    ProcessState.failures += 1
     try:
         text = str(value).strip().partition("\n")[0]
         frames = [
@@ -120,7 +120,7 @@ def failure_from(error: Any, where: str = "") -> dict[str, str]:
     except Exception:  # a test may have replaced what that needs
         text, lines = "", []
     message = where + ": ".join(filter(None, (kind.__name__, text)))
-    details = "".join(lines) if Process.failures <= shared.FAILURES_DETAILED else ""
+    details = "".join(lines) if ProcessState.failures <= shared.FAILURES_DETAILED else ""
     return {
         "outcome": "fail",
         "message": shared.as_text(message[: shared.MESSAGE_KEPT]),
@@ -128,7 +128,7 @@ def failure_from(error: Any, where: str = "") -> dict[str, str]:
     }
 
 
-class Recorder:
+class UnittestRecorder:
     """Follows one run of an outermost suite."""
 
     def __init__(self, result: Any) -> None:
@@ -186,7 +186,7 @@ class Recorder:
         error, module = getattr(test, "_exception", None), test._testMethodName
         if LEFT_OUT in str(error):
             return False
-        is_told = any(f".{module}." in f".{name}." for name in Process.not_imported)
+        is_told = any(f".{module}." in f".{name}." for name in ProcessState.not_imported)
         file = file_of_module(module) if module in sys.modules else ""
         if error and not is_told and is_file_asked_for(file):
             failure = failure_from((type(error), error, error.__traceback__))
@@ -204,11 +204,11 @@ class Recorder:
         own = dict(vars(self.result))
         for method in methods:
             setattr(self.result, method, partial(self.hear, method, getattr(self.result, method)))
-        Process.recorder, os.environ[shared.IN_TESTS] = self, "1"
+        ProcessState.recorder, os.environ[shared.IN_TESTS] = self, "1"
         try:
             yield
         finally:
-            Process.recorder = None
+            ProcessState.recorder = None
             os.environ.pop(shared.IN_TESTS, None)
             for method in methods:
                 vars(self.result).pop(method, None)
@@ -298,7 +298,7 @@ class Recorder:
 def run_suite(original: Any, suite: Any, result: Any, *others: Any, **keywords: Any) -> Any:
     if not (hasattr(result, "__dict__") and hasattr(result, "addSuccess") and is_followed()):
         return original(suite, result, *others, **keywords)
-    recorder = Recorder(result)
+    recorder = UnittestRecorder(result)
     recorder.select(suite)
     JOURNAL.add("configured", maxfail=int(bool(getattr(result, "failfast", False))))
     JOURNAL.add("plan", ids=list(recorder.names.values()))
@@ -315,7 +315,11 @@ def run_suite(original: Any, suite: Any, result: Any, *others: Any, **keywords: 
 
 def run_fixture(original: Any, suite: Any, *arguments: Any) -> Any:
     """Stand in for one of `FIXTURES`. Their arguments are the next test, if any, and the result."""
-    recorder, result, call = Process.recorder, arguments[-1], partial(original, suite, *arguments)
+    recorder, result, call = (
+        ProcessState.recorder,
+        arguments[-1],
+        partial(original, suite, *arguments),
+    )
     if recorder is None or recorder.result is not result or recorder.running:
         return call()
     sets_up, kind = FIXTURES[original.__name__]
@@ -370,7 +374,7 @@ def import_tests(load: Any, refusal: type[Exception], name: str, *others: Any) -
     except BaseException as error:
         # The name may go on into a class, and then the module itself was imported.
         if module not in sys.modules:
-            Process.not_imported.add(module)
+            ProcessState.not_imported.add(module)
             if isinstance(error, sys.modules["unittest"].SkipTest):
                 ending = {"outcome": "skipped", "message": shared.as_text(error)[:200]}
             else:

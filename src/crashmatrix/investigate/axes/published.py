@@ -28,7 +28,7 @@ def _is_pure(file: Distribution) -> bool:
     return any(tag.platform == "any" for tag in file.tags)
 
 
-class Published(msgspec.Struct, frozen=True, eq=False):
+class PublishedRelease(msgspec.Struct, frozen=True, eq=False):
     """One release of a package. Days are those of uploads, as in 2023-06-13."""
 
     name: str
@@ -94,7 +94,7 @@ class ReleaseIndex:
         """Index releases for `pythons`, oldest first. `compiled` packages need a native wheel."""
         self._lab, self.pythons, self._compiled = lab, list(pythons), compiled
         self._newest_of_each_series = [series[-1] for series in by_series(pythons)]
-        self._published: dict[str, list[Published]] = {}
+        self._published: dict[str, list[PublishedRelease]] = {}
         self.buildable: set[str] = set()
 
     def allow_builds(self, name: str, *, allowed: bool = True) -> None:
@@ -102,13 +102,13 @@ class ReleaseIndex:
         self.buildable = self.buildable | {name} if allowed else self.buildable - {name}
         self._published.pop(name, None)
 
-    def release(self, name: str, version: str | None) -> Published | None:
+    def release(self, name: str, version: str | None) -> PublishedRelease | None:
         with suppress(InvalidVersion):
             wanted = Version(version or "")
             return next((found for found in self._all(name) if found.version == wanted), None)
         return None
 
-    def releases(self, name: str, around: str | None = None) -> list[Published]:
+    def releases(self, name: str, around: str | None = None) -> list[PublishedRelease]:
         """Return the final releases, oldest first; around a pre-release, its siblings too."""
         near = Version(around) if around else None
         early = near.base_version if near and near.is_prerelease else None
@@ -127,22 +127,22 @@ class ReleaseIndex:
             releases.pop()
         return releases or self._all(name)
 
-    def usable(self, name: str, around: str | None = None) -> list[Published]:
+    def usable(self, name: str, around: str | None = None) -> list[PublishedRelease]:
         return [release for release in self.releases(name, around) if self.series_for([release])]
 
-    def series_for(self, releases: Sequence[Published]) -> list[Choice]:
+    def series_for(self, releases: Sequence[PublishedRelease]) -> list[Choice]:
         """Return the newest Python of each series for which all the releases have wheels."""
         pythons = self._newest_of_each_series
         for release in releases:
             pythons = list(filter(release.files_for, pythons))
         return pythons
 
-    def pythons_for(self, releases: Sequence[Published]) -> list[Choice]:
+    def pythons_for(self, releases: Sequence[PublishedRelease]) -> list[Choice]:
         series = {release_of(python).series for python in self.series_for(releases)}
         return [python for python in self.pythons if release_of(python).series in series]
 
     def python_for(
-        self, releases: Sequence[Published], near: Choice | None = None
+        self, releases: Sequence[PublishedRelease], near: Choice | None = None
     ) -> Choice | None:
         """Choose a Python of the releases' own time: the nearest to `near`, or else the newest."""
         fitting = contemporary = self.series_for(releases)
@@ -157,7 +157,7 @@ class ReleaseIndex:
         fits = all(release.files_for(near) for release in releases)
         return near if is_same_series and fits else nearest
 
-    def pins_of(self, cell: Cell) -> list[Published]:
+    def pins_of(self, cell: Cell) -> list[PublishedRelease]:
         """Return the releases that the cell asks the index for by their exact version."""
         pins = []
         for requirement in cell.packages()[0]:
@@ -166,7 +166,12 @@ class ReleaseIndex:
         return list(filter(None, pins))
 
     def as_released(
-        self, cell: Cell, release: Published, kept: Collection[str] = (), *, newest: bool = False
+        self,
+        cell: Cell,
+        release: PublishedRelease,
+        kept: Collection[str] = (),
+        *,
+        newest: bool = False,
     ) -> Cell | None:
         """Return the cell with this release, and the Python and other packages of its day.
 
@@ -186,18 +191,18 @@ class ReleaseIndex:
         dated = cell.with_options(as_of=None if newest else release.day_on(python))
         return with_release(replace(moved_to(dated, python), ceilings=()), release)
 
-    def _all(self, name: str) -> list[Published]:
+    def _all(self, name: str) -> list[PublishedRelease]:
         if name not in self._published:
             files = sorted(self._lab.distributions(name), key=lambda file: file.version)
             self._published[name] = [
                 self._without_unusable_wheels(
-                    Published(name, version, list(group), name in self.buildable)
+                    PublishedRelease(name, version, list(group), name in self.buildable)
                 )
                 for version, group in groupby(files, lambda file: file.version)
             ]
         return self._published[name]
 
-    def _without_unusable_wheels(self, release: Published) -> Published:
+    def _without_unusable_wheels(self, release: PublishedRelease) -> PublishedRelease:
         """Clear the tags of unusable wheels, but keep their upload day and yanked state."""
         needs_native_code = release.name in self._compiled and release.is_compiled
         files = []
@@ -232,7 +237,7 @@ def is_for_its_tests(cell: Cell, name: str) -> bool:
     return is_needed and cell.case.origin is not None and name != name_of(cell.case.origin.package)
 
 
-def with_release(cell: Cell, release: Published) -> Cell:
+def with_release(cell: Cell, release: PublishedRelease) -> Cell:
     """Return the cell with this release, which is built if it has no wheel."""
     cell = with_version(cell, release.name, release.version)
     return cell if release.wheels_for(cell.choice) else cell.with_options(builds_sdists=True)
@@ -246,7 +251,7 @@ def with_version(cell: Cell, name: str, version: object) -> Cell:
     return cell.with_options(requirements=tuple(requirements.values()))
 
 
-def coarse_to_fine(releases: Sequence[Published]) -> Iterator[Published]:
+def coarse_to_fine(releases: Sequence[PublishedRelease]) -> Iterator[PublishedRelease]:
     """Yield the newest, then always the middle of the widest gap, to meet a short range early."""
     yield from releases[-1:]
     gaps = [(-1, len(releases) - 1)]

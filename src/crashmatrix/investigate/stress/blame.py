@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from crashmatrix.engine.classify.frames import function_name, is_informative, library_of
 from crashmatrix.engine.classify.outcome import is_corruption
-from crashmatrix.investigate.stress.records import Candidate, SetAside, StressFinding, Way
+from crashmatrix.investigate.stress.records import CandidateCrash, SetAside, StressFinding, Way
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.vocabulary import Outcome, StressMode
 
@@ -43,7 +43,7 @@ def location_in(frames: Sequence[Frame], libraries: Collection[str]) -> Frame | 
 
 
 def why_not_own(
-    run: CellResult, candidate: Candidate, libraries: Collection[str]
+    run: CellResult, candidate: CandidateCrash, libraries: Collection[str]
 ) -> SetAside | None:
     """Return why a run that failed under stress is not the candidate, or not the project's."""
     if candidate.error:
@@ -69,7 +69,7 @@ def why_not_own(
     return None if is_collecting and is_alone else SetAside.CPYTHON
 
 
-def _is_deliberate(run: CellResult, candidate: Candidate, libraries: Collection[str]) -> bool:
+def _is_deliberate(run: CellResult, candidate: CandidateCrash, libraries: Collection[str]) -> bool:
     """Tell whether the project chose to end the process, as many do when memory runs out."""
     if run.outcome is not Outcome.ABORT or is_corruption(run.outcome, run.message):
         return False
@@ -84,7 +84,9 @@ def _is_deliberate(run: CellResult, candidate: Candidate, libraries: Collection[
     return False
 
 
-def _is_the_explored_crash(run: CellResult, candidate: Candidate, location: Frame | None) -> bool:
+def _is_the_explored_crash(
+    run: CellResult, candidate: CandidateCrash, location: Frame | None
+) -> bool:
     """The script fails other allocations too, and CPython mishandles some of those itself."""
     top = next(filter(is_informative, run.frames), None)
     if not candidate.crash:

@@ -14,7 +14,13 @@ from crashmatrix.engine.sampler import Goal, Sample, Sampler, until
 from crashmatrix.engine.tally import Standing
 from crashmatrix.investigate.stress.blame import are_one_fault, location_in, why_not_own
 from crashmatrix.investigate.stress.explorers import program_cell
-from crashmatrix.investigate.stress.records import Candidate, Program, SetAside, StressFinding, Way
+from crashmatrix.investigate.stress.records import (
+    CandidateCrash,
+    SetAside,
+    StressFinding,
+    StressProgram,
+    Way,
+)
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.privacy import shareable
 from crashmatrix.model.repro import Expectation
@@ -58,7 +64,7 @@ class OutOfTime(Exception):
     pass
 
 
-class Target(msgspec.Struct, frozen=True, kw_only=True):
+class BuiltProject(msgspec.Struct, frozen=True, kw_only=True):
     """The project, as it has been built for one Python."""
 
     # The cell that would run its tests.
@@ -88,14 +94,16 @@ class Confirmed(msgspec.Struct, frozen=True):
 
 class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
     sampler: Sampler
-    target: Target
+    target: BuiltProject
     mode: StressMode
     # What looks for the cause of a crash that may come of damage done earlier.
     check: Check
     # A `time.monotonic()`, after which `OutOfTime` is raised.
     deadline: float
 
-    def confirm(self, candidate: Candidate, found: Sequence[StressFinding]) -> Confirmed | SetAside:
+    def confirm(
+        self, candidate: CandidateCrash, found: Sequence[StressFinding]
+    ) -> Confirmed | SetAside:
         """Try the candidate's programs in turn. A fault among `found` is not proved anew."""
         needs_gil_off = self.mode is StressMode.THREADS and self.target.survey.gil_enabled
         needed: _Variables = (_GIL_OFF,) if needs_gil_off else ()
@@ -115,7 +123,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
         return min(reasons, key=list(SetAside).index)
 
     def _cell(
-        self, candidate: Candidate, program: Program, text: str, variables: _Variables
+        self, candidate: CandidateCrash, program: StressProgram, text: str, variables: _Variables
     ) -> Cell:
         suite = self.target.suite
         if not program.file:
@@ -131,8 +139,8 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
 
     def _try(
         self,
-        candidate: Candidate,
-        program: Program,
+        candidate: CandidateCrash,
+        program: StressProgram,
         variables: _Variables,
         found: Sequence[StressFinding],
     ) -> Confirmed | SetAside:
@@ -191,7 +199,9 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
             raise OutOfTime
         return self.sampler.sample(cell, sought)
 
-    def _best_run(self, sample: Sample, candidate: Candidate) -> tuple[CellResult, SetAside | None]:
+    def _best_run(
+        self, sample: Sample, candidate: CandidateCrash
+    ) -> tuple[CellResult, SetAside | None]:
         """A race crashes now here and now there, so prefer a run with the project on its stack."""
         judged = []
         for run in (sample.result, *(group.first for group in sample.tally.groups)):
@@ -215,7 +225,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
             stacks[name] = frames[frames.index(location) :] if location else ()
         return replace(run, cause=replace(cause, **stacks)) if any(stacks.values()) else run
 
-    def _finding(self, candidate: Candidate, run: CellResult) -> StressFinding:
+    def _finding(self, candidate: CandidateCrash, run: CellResult) -> StressFinding:
         libraries = self.target.libraries_in(run)
         location = location_in(run.frames, libraries)
         allocation = location_in(candidate.allocation, libraries)

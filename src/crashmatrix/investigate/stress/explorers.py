@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.environments.stress import PACKAGE, PROBE, explorer_files
-from crashmatrix.investigate.stress.records import Plan, Program, Report
+from crashmatrix.investigate.stress.records import Plan, Report, StressProgram
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.repro import PYTEST, Case
 from crashmatrix.model.requirements import LocalProject
@@ -58,7 +58,7 @@ def script_cell(suite: Cell, name: str, text: str, timeout: float = 60.0) -> Cel
     return replace(suite, repro=repro, case=case)
 
 
-def program_cell(suite: Cell, name: str, program: Program, test: str, timeout: float) -> Cell:
+def program_cell(suite: Cell, name: str, program: StressProgram, test: str, timeout: float) -> Cell:
     """Return a cell that runs a candidate's script, or its test in a copy of the project."""
     if not program.file:
         return script_cell(suite, name, program.text, timeout)

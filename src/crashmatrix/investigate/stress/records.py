@@ -72,7 +72,7 @@ class Hindrance(StrEnum):
     STOPPED = "stopped"
 
 
-class Program(msgspec.Struct, frozen=True):
+class StressProgram(msgspec.Struct, frozen=True):
     text: str
     # The same steps with no stress.
     control: str
@@ -80,7 +80,7 @@ class Program(msgspec.Struct, frozen=True):
     file: str = ""
 
 
-class Candidate(msgspec.Struct, frozen=True, kw_only=True):
+class CandidateCrash(msgspec.Struct, frozen=True, kw_only=True):
     """A crash that an explorer has seen. It counts only once one of its programs shows it."""
 
     # Candidates with one key are of one fault.
@@ -91,7 +91,7 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True):
     test: str = ""
     # The methods or attributes that crash.
     reached_by: tuple[str, ...] = ()
-    programs: tuple[Program, ...] = ()
+    programs: tuple[StressProgram, ...] = ()
     # Words of the SystemError, if it is that and no crash.
     error: str = ""
     # The project's line that made the failed allocation, and the line that crashed.
@@ -113,7 +113,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     set_aside: dict[SetAside, int] = {}
     crashing_calls: tuple[str, ...] = ()
     # Only those of the last turn.
-    candidates: tuple[Candidate, ...] = ()
+    candidates: tuple[CandidateCrash, ...] = ()
     offered: dict[str, int] = {}
     memory: dict[str, Any] = {}
 

@@ -20,7 +20,7 @@ class Installed(msgspec.Struct, frozen=True, kw_only=True):
     requires: dict[str, SpecifierSet] = {}
 
 
-class ChangeKind(StrEnum):
+class PackageChangeKind(StrEnum):
     UPGRADE = "upgrade"
     DOWNGRADE = "downgrade"
     ADDITION = "addition"
@@ -31,7 +31,7 @@ class ChangeKind(StrEnum):
 
 class PackageChange(msgspec.Struct, frozen=True):
     name: str
-    kind: ChangeKind
+    kind: PackageChangeKind
     # Its version in each environment, or None where it is absent.
     good: str | None
     bad: str | None
@@ -39,7 +39,7 @@ class PackageChange(msgspec.Struct, frozen=True):
     @property
     def has_releases_between(self) -> bool:
         """Tell whether both sides are releases, so that there may be others between them."""
-        return self.kind in (ChangeKind.UPGRADE, ChangeKind.DOWNGRADE)
+        return self.kind in (PackageChangeKind.UPGRADE, PackageChangeKind.DOWNGRADE)
 
 
 # Changes that move together, since their packages pin each other.
@@ -117,17 +117,17 @@ def _fits_only_its_own(
 
 def _change(name: str, good: Installed | None, bad: Installed | None) -> PackageChange | None:
     if good is None or bad is None:
-        kind = ChangeKind.REMOVAL if good else ChangeKind.ADDITION
+        kind = PackageChangeKind.REMOVAL if good else PackageChangeKind.ADDITION
     elif good.line == bad.line:
         return None
     elif not (pinned_version(good.line) and pinned_version(bad.line)):
-        kind = ChangeKind.REPLACEMENT
+        kind = PackageChangeKind.REPLACEMENT
     else:
         try:
             old, new = Version(good.version), Version(bad.version)
             if old == new:
                 return None
-            kind = ChangeKind.UPGRADE if old < new else ChangeKind.DOWNGRADE
+            kind = PackageChangeKind.UPGRADE if old < new else PackageChangeKind.DOWNGRADE
         except InvalidVersion:
-            kind = ChangeKind.REPLACEMENT
+            kind = PackageChangeKind.REPLACEMENT
     return PackageChange(name, kind, good.version if good else None, bad.version if bad else None)

@@ -11,7 +11,7 @@ from crashmatrix.environments.package_releases import PackageReleases
 from crashmatrix.investigate.axes import links
 from crashmatrix.investigate.bisect.axis import Axis, Point
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, EndKind
-from crashmatrix.investigate.upgrades.changes import ChangeKind, Group, PackageChange
+from crashmatrix.investigate.upgrades.changes import Group, PackageChange, PackageChangeKind
 from crashmatrix.investigate.upgrades.ends import with_packages
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.requirements import name_of, pinned_version
@@ -37,7 +37,7 @@ def axis_for(lab: Lab, changes: Group, good: Cell, bad: Cell, dependencies: set[
     ends = [Point(name=good_name, cell=good), Point(name=bad_name, cell=bad)]
     if not change.has_releases_between:
         return Axis(name=change.name, points=tuple(ends), package=change.name)
-    oldest, newest = ends if change.kind is ChangeKind.UPGRADE else ends[::-1]
+    oldest, newest = ends if change.kind is PackageChangeKind.UPGRADE else ends[::-1]
     releases = _releases(lab, bad, change.name)
     followers = {other.name for other in changes[1:]}
     points = [oldest]

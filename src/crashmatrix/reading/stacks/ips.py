@@ -15,28 +15,28 @@ _COMMA = re.compile(r"\s*,?\s*")
 _Item = TypeVar("_Item")
 
 
-class _Frame(msgspec.Struct, rename="camel"):
+class _IpsFrame(msgspec.Struct, rename="camel"):
     image_index: int | None = None
     symbol: str = ""
     source_file: str | None = None
     source_line: int | None = None
 
 
-class _Thread(msgspec.Struct):
+class _IpsThread(msgspec.Struct):
     triggered: bool = False
-    frames: list[_Frame] = []
+    frames: list[_IpsFrame] = []
 
 
-class _Image(msgspec.Struct):
+class _IpsImage(msgspec.Struct):
     name: str | None = None
 
 
 def native_stack(text: str) -> tuple[Frame, ...]:
     """Return the frames of the thread that triggered the report, innermost first."""
-    threads = _items(text, "threads", _Thread)
-    crashed = next((thread for thread in threads if thread.triggered), _Thread())
+    threads = _items(text, "threads", _IpsThread)
+    crashed = next((thread for thread in threads if thread.triggered), _IpsThread())
     modules: dict[int | None, str | None] = {
-        index: image.name for index, image in enumerate(_items(text, "usedImages", _Image))
+        index: image.name for index, image in enumerate(_items(text, "usedImages", _IpsImage))
     }
     return tuple(
         Frame(

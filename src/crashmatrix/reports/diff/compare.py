@@ -24,7 +24,7 @@ from crashmatrix.reports.runs import Keep, Run
 from crashmatrix.reports.summary import grouped, latest
 
 
-class Change(msgspec.Struct, frozen=True, kw_only=True):
+class CellChange(msgspec.Struct, frozen=True, kw_only=True):
     kind: ChangeKind
     id: str
     # Of a suite, one test. `old` and `new` are then that test as a cell.
@@ -49,11 +49,11 @@ class Doubt(msgspec.Struct, frozen=True):
 class Diff(msgspec.Struct, frozen=True, kw_only=True):
     old: Run
     new: Run
-    changes: tuple[Change, ...]
+    changes: tuple[CellChange, ...]
     doubts: tuple[Doubt, ...]
 
-    def by_kind(self) -> dict[ChangeKind, list[Change]]:
-        groups: dict[ChangeKind, list[Change]] = {kind: [] for kind in ChangeKind}
+    def by_kind(self) -> dict[ChangeKind, list[CellChange]]:
+        groups: dict[ChangeKind, list[CellChange]] = {kind: [] for kind in ChangeKind}
         for change in self.changes:
             groups[change.kind].append(change)
         return {kind: group for kind, group in groups.items() if group}
@@ -163,8 +163,8 @@ def _explained(
     old: CellResult | None,
     new: CellResult | None,
     neighbour: CellResult | None,
-) -> Change:
-    change = Change(kind=kind, id=cell_id, old=old, new=new)
+) -> CellChange:
+    change = CellChange(kind=kind, id=cell_id, old=old, new=new)
     if new is None:
         return change
     if new.outcome.skipped or kind is ChangeKind.NOT_RUN:

@@ -7,7 +7,7 @@ import msgspec
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted, listed, one_line, printable_json
 from crashmatrix.reports import markup
-from crashmatrix.reports.diff.compare import Change, Diff
+from crashmatrix.reports.diff.compare import CellChange, Diff
 from crashmatrix.reports.diff.kinds import ChangeKind, explanation, second_crashes
 from crashmatrix.reports.markup import code, fenced, words
 from crashmatrix.reports.runs import SCHEMA
@@ -118,18 +118,18 @@ def _headline(diff: Diff) -> str:
     return f"{counted(len(diff.changes), 'change')}: {', '.join(kinds)}" if kinds else "No changes"
 
 
-def _block(change: Change) -> str:
+def _block(change: CellChange) -> str:
     lines = [f"- {_subject(change, code)}: {_transition(change)}"]
     lines += [f"  - {detail}" for detail in _details(change, code)]
     commands = [fenced("\n".join(change.commands), "sh")] if change.commands else []
     return "\n\n".join(["\n".join(lines), *commands])
 
 
-def _subject(change: Change, quote: Quote) -> str:
+def _subject(change: CellChange, quote: Quote) -> str:
     return f"{quote(change.test)} in {quote(change.id)}" if change.test else quote(change.id)
 
 
-def _transition(change: Change) -> str:
+def _transition(change: CellChange) -> str:
     if change.old is None and change.new and change.new.verdict.unexpected and not change.test:
         return f"{outcome_with_rate(change.new)}, expected {expectation_of(change.new)}"
     old, new = (outcome_with_rate(cell) if cell else "absent" for cell in (change.old, change.new))
@@ -137,7 +137,7 @@ def _transition(change: Change) -> str:
     return f"{old} → {new}" + (" (not expected)" if verdict and verdict.unexpected else "")
 
 
-def _details(change: Change, quote: Quote) -> Iterator[str]:
+def _details(change: CellChange, quote: Quote) -> Iterator[str]:
     for title, cell in (("was", change.old), ("now", change.new)):
         said = cell and (cell.message if cell.outcome.skipped else cell.signature)
         if cell and said and said != cell.outcome:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from crashmatrix.investigate.conditions import CONDITIONS
 from crashmatrix.investigate.findings import (
-    Effect,
+    ConditionEffect,
     Failure,
     Findings,
     Hidden,
@@ -56,7 +56,7 @@ def conditions(findings: Findings, failure: Failure) -> Iterator[str]:
     is_allocator_told = findings.last(Hidden) or (layout and layout.sensitive)
     by_factor: dict[str, list[Variation]] = {variation.factor: [] for variation in variations}
     for variation in variations:
-        if variation.effect is not Effect.UNTESTED:
+        if variation.effect is not ConditionEffect.UNTESTED:
             by_factor[variation.factor].append(variation)
     for factor, tested in by_factor.items():
         if tested and not (is_allocator_told and factor == "allocator"):
@@ -77,16 +77,16 @@ def _factor_line(tested: list[Variation], findings: Findings, failure: Failure) 
         result, setting = sample.result, phrases.setting_of(variation)
         python = release_of(sample.cell.choice)
         is_known = result.signature in failure.sample.signatures
-        if variation.effect is Effect.MATTERS:
+        if variation.effect is ConditionEffect.MATTERS:
             ending = (
                 "passes" if result.outcome is Outcome.PASS else f"ends in {code(result.message)}"
             )
             hiding[variation.changed_to] = (
                 f"with {setting}, {python} {ending} in {result.runs} runs"
             )
-        elif variation.effect is Effect.CHANGES and is_known and result.runs > 1:
+        elif variation.effect is ConditionEffect.CHANGES and is_known and result.runs > 1:
             changes.append(f"With {setting} its rate differs: {sample} on {python}")
-        elif variation.effect is Effect.CHANGES:
+        elif variation.effect is ConditionEffect.CHANGES:
             changes.append(f"With {setting} it ends as {code(result.signature or '')}")
     if hiding:
         need = f"{entry.title} matters"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from crashmatrix.engine.evidence import Evidence, evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.findings import (
-    Effect,
+    ConditionEffect,
     Failure,
     Findings,
     Variation,
@@ -39,7 +39,7 @@ def _signatures_told(findings: Findings) -> set[str | None]:
     """Return those of the variations, and of the failures that border on a range."""
     samples = []
     for variation in findings.all(Variation):
-        if variation.result and variation.effect is not Effect.UNTESTED:
+        if variation.result and variation.effect is not ConditionEffect.UNTESTED:
             samples.append(findings.samples[variation.result])
     for found in findings.ranges.blamed:
         for boundary in found.boundaries:

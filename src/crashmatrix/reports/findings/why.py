@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from crashmatrix.engine.evidence import has_new_complaint
 from crashmatrix.investigate.command.findings import Explanation, Limitation, Need, NeedKind
-from crashmatrix.investigate.upgrades.changes import ChangeKind
+from crashmatrix.investigate.upgrades.changes import PackageChangeKind
 from crashmatrix.model.about import VERSION
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.jobs import REFUSED
@@ -176,7 +176,7 @@ def _guilty_releases(explanation: Explanation) -> Iterator[str]:
     first_bad = {end.axis: end.after for end in upgrade.boundaries if end.begins_bug}
     for change in upgrade.guilty:
         name = words(change.name)
-        if change.kind is ChangeKind.UPGRADE and change.name in first_bad:
+        if change.kind is PackageChangeKind.UPGRADE and change.name in first_bad:
             yield f"{name} {words(first_bad[change.name])}"
         else:
             yield (

@@ -25,10 +25,10 @@ from crashmatrix.runtimes.container.containers import (
 from crashmatrix.runtimes.container.tools import MountedTools, mounted_tools
 from crashmatrix.runtimes.emulated import EmulatedRuntime, check_can_run
 from crashmatrix.runtimes.protocol import (
+    CompiledLanguage,
     Debugger,
     Image,
     ImageContents,
-    Language,
     Runtime,
     Toolchain,
 )
@@ -119,7 +119,7 @@ class _ContainerRuntime:
     def confining(self, job: Job, *, is_stranger: bool, project: Path | None = None) -> Job:
         return job
 
-    def toolchain(self, language: Language, libc: Libc) -> Toolchain:
+    def toolchain(self, language: CompiledLanguage, libc: Libc) -> Toolchain:
         musl_recipe = self._image.from_recipe and libc is Libc.MUSL
         if musl_recipe and language == "c++":
             raise Unsupported("the musl image has no C++ compiler; use an Alpine --image")

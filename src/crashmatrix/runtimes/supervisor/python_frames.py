@@ -51,7 +51,7 @@ _DAMAGED = (OSError, OverflowError, ValueError, LookupError, struct.error)
 def read(tid: int, runtime: int) -> str:
     """Return every thread's stack, or nothing. `runtime` is the address of `_PyRuntime`."""
     with suppress(*_DAMAGED), open(f"/proc/{tid}/mem", "rb", 0) as memory:
-        return "\n".join(_Interpreter(memory.fileno(), runtime).threads(tid))
+        return "\n".join(_InterpreterMemory(memory.fileno(), runtime).threads(tid))
     return ""
 
 
@@ -82,7 +82,7 @@ def _signed_number(data: bytes) -> int:
     return -(value >> 1) if value & 1 else value >> 1
 
 
-class _Interpreter:
+class _InterpreterMemory:
     def __init__(self, memory: int, runtime: int) -> None:
         self._memory, self._runtime = memory, runtime
         words = _HEADER.unpack(os.pread(memory, _HEADER.size, runtime))

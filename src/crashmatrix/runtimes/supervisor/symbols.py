@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from .demangle import demangled
-from .libdw import Attribute, Die, Symbol, Word
+from .libdw import Attribute, Die, DwarfWord, Symbol
 from .places import Places
 
 _SUBPROGRAM, _INLINED, _NAMESPACE = 0x2E, 0x1D, 0x39
@@ -39,22 +39,22 @@ class Symbols:
         module: int | None = self._dw.dwfl_addrmodule(self._session, address)
         if module is None:
             return None
-        start, end = Word(), Word()
+        start, end = DwarfWord(), DwarfWord()
         self._dw.dwfl_module_info(module, None, byref(start), byref(end), None, None, None, None)
         return module if start.value <= address < end.value else None
 
     def elf(self, address: int) -> int | None:
         module = self.module(address)
-        return module and self._dw.dwfl_module_getelf(module, byref(Word()))
+        return module and self._dw.dwfl_module_getelf(module, byref(DwarfWord()))
 
     def start_of_module(self, address: int) -> int:
-        module, start = self.module(address), Word()
+        module, start = self.module(address), DwarfWord()
         if module:
             self._dw.dwfl_module_info(module, None, byref(start), *[None] * 5)
         return start.value
 
     def has_unwind_table(self, address: int, *, in_debug_information: bool = True) -> bool:
-        module, bias = self.module(address), Word()
+        module, bias = self.module(address), DwarfWord()
         finders = (self._dw.dwfl_module_eh_cfi, self._dw.dwfl_module_dwarf_cfi)
         for find in finders if in_debug_information else finders[:1]:
             table = module and find(module, byref(bias))
@@ -65,7 +65,7 @@ class Symbols:
 
     def symbol(self, address: int) -> tuple[str | None, int]:
         """Return the name and start of the function that covers the address, not a near one."""
-        module, offset, symbol = self.module(address), Word(), Symbol()
+        module, offset, symbol = self.module(address), DwarfWord(), Symbol()
         name = module and self._dw.dwfl_module_addrinfo(
             module, address, byref(offset), symbol, None, None, None
         )
@@ -75,7 +75,7 @@ class Symbols:
         return demangled(name, self._dw._name) or _text(name), address - offset.value
 
     def frames_at(self, address: int) -> list[dict[str, Any]]:
-        module, start = self.module(address), Word()
+        module, start = self.module(address), DwarfWord()
         if not module:
             return [{}]
         path = self._dw.dwfl_module_info(module, None, byref(start), *[None] * 5)
@@ -89,7 +89,7 @@ class Symbols:
         return [frame | {"module": name} for frame in frames]
 
     def _from_debug_information(self, module: int, address: int) -> list[dict[str, Any]]:
-        bias = Word()
+        bias = DwarfWord()
         unit = self._dw.dwfl_module_addrdie(module, address, byref(bias))
         if not unit:
             # clang writes no address index, so each unit has to be asked.
@@ -137,7 +137,7 @@ class Symbols:
             yield scope
 
     def _read_scopes(self, parent: Any) -> Iterator[_Scope]:
-        child, bounds = Die(), (Word(), Word(), Word())
+        child, bounds = Die(), (DwarfWord(), DwarfWord(), DwarfWord())
         pointers, (_, low, high) = [byref(bound) for bound in bounds], bounds
         more = self._dw.dwarf_child(parent, child) == 0
         while more:
@@ -157,7 +157,7 @@ class Symbols:
         return {"file": file, "line": self._number(function, _CALL_LINE)}
 
     def _number(self, die: Any, name: int) -> int | None:
-        value, storage = Word(), Attribute()
+        value, storage = DwarfWord(), Attribute()
         attribute = self._dw.dwarf_attr(die, name, storage)
         found = attribute and self._dw.dwarf_formudata(attribute, byref(value)) == 0
         return value.value if found else None

@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 from . import libdw, stack_scan
-from .libdw import Word
+from .libdw import DwarfWord
 from .places import Places
 from .symbols import Symbols
 
@@ -136,7 +136,7 @@ class Unwinder:
         addresses: list[int] = []
 
         def on_frame(frame: int, _: int) -> int:
-            pc, interrupted = Word(), c_bool()
+            pc, interrupted = DwarfWord(), c_bool()
             self._dw.dwfl_frame_pc(frame, byref(pc), None)
             if addresses and self._is_bare_entry_point(pc.value - 1):
                 addresses.append(pc.value - 1)
@@ -182,5 +182,5 @@ class Unwinder:
         # On x86-64 the program counter is DWARF's register 16; on arm64 it has no number.
         values = self._registers[:32]
         self._dw.dwfl_thread_state_register_pc(thread, self._registers[-1])
-        array = (Word * len(values))(*values)
+        array = (DwarfWord * len(values))(*values)
         return bool(self._dw.dwfl_thread_state_registers(thread, 0, len(values), array))

@@ -11,7 +11,7 @@ import msgspec
 from crashmatrix.model.errors import Unavailable, Unsupported
 from crashmatrix.model.machine import host_arch
 from crashmatrix.model.vocabulary import Arch
-from crashmatrix.store.channels.conda_downloads import Package, subdir
+from crashmatrix.store.channels.conda_downloads import CondaPackage, subdir
 from crashmatrix.store.entries import CacheEntry
 from crashmatrix.store.lean import bytecode
 from crashmatrix.store.services import Services
@@ -24,16 +24,16 @@ _SPARE_LOCALES = "*/sysroot/usr/lib64/locale/locale-archive.*"
 
 
 class _Solution(msgspec.Struct, frozen=True):
-    packages: tuple[Package, ...] = ()
+    packages: tuple[CondaPackage, ...] = ()
     conflict: str = ""
 
 
-def builds_of(services: Services, name: str, arch: Arch) -> list[Package]:
+def builds_of(services: Services, name: str, arch: Arch) -> list[CondaPackage]:
     """List every build of a package, the most recent rebuild of each version first."""
     return services.listings.get(
         f"conda-forge's list of {name} for {arch}",
         services.settings.conda_channel,
-        list[Package],
+        list[CondaPackage],
         lambda: _client(services).search(name, subdir(arch)),
     )
 
@@ -118,7 +118,7 @@ def _inputs(services: Services, specs: object, arch: Arch) -> object:
     return services.settings.conda_channel, specs, arch
 
 
-def _listed(packages: Sequence[Package]) -> dict[str, Any]:
+def _listed(packages: Sequence[CondaPackage]) -> dict[str, Any]:
     return {"packages": {package.name: (package.version, package.build) for package in packages}}
 
 

@@ -21,7 +21,7 @@ from crashmatrix.store.services import Services
 GUEST_GLIBC = "2.34"
 
 
-class Package(msgspec.Struct, frozen=True):
+class CondaPackage(msgspec.Struct, frozen=True):
     name: str
     version: str
     build: str
@@ -38,7 +38,7 @@ class Package(msgspec.Struct, frozen=True):
 
 
 class Archive(msgspec.Struct, frozen=True, kw_only=True):
-    package: Package
+    package: CondaPackage
     platform: str
     url: str
     sha256: bytes | None
@@ -54,7 +54,7 @@ def check_may_fetch(services: Services, name: str) -> None:
 
 
 @contextmanager
-def cache_layers(services: Services, packages: Iterable[Package]) -> Iterator[list[Path]]:
+def cache_layers(services: Services, packages: Iterable[CondaPackage]) -> Iterator[list[Path]]:
     """Yield py-rattler's cache folders for one install. Only one install fetches each package."""
     store = services.store
     names = [package.folder for package in packages]
@@ -89,7 +89,7 @@ def no_cache(services: Services) -> Iterator[list[Path]]:
         yield [own]
 
 
-def missing(services: Services, packages: Iterable[Package]) -> list[Package]:
+def missing(services: Services, packages: Iterable[CondaPackage]) -> list[CondaPackage]:
     shared = services.store.cache_dir / "downloads/conda"
     return [package for package in packages if not (shared / package.folder).exists()]
 

@@ -18,7 +18,7 @@ from crashmatrix.model.privacy import without_addresses
 from crashmatrix.store.channels.conda_downloads import (
     GUEST_GLIBC,
     Archive,
-    Package,
+    CondaPackage,
     cache_layers,
     check_may_fetch,
     missing,
@@ -47,7 +47,7 @@ class RattlerClient:
             client=self._downloader,
         )
 
-    def search(self, name: str, platform: str) -> list[Package]:
+    def search(self, name: str, platform: str) -> list[CondaPackage]:
         """List a package's builds, except those that pin a build which the channel lacks.
 
         For example, a `python` may reach a mirror before its `libpython` does.
@@ -66,7 +66,7 @@ class RattlerClient:
         # A build may be there in both of conda's formats.
         return list({package.spec: package for package in map(_package, records)}.values())
 
-    def solve(self, specs: Sequence[str], platform: str) -> tuple[Package, ...]:
+    def solve(self, specs: Sequence[str], platform: str) -> tuple[CondaPackage, ...]:
         packages = map(_package, self._solve(specs, platform))
         return tuple(sorted(packages, key=lambda package: package.name))
 
@@ -92,7 +92,7 @@ class RattlerClient:
 
     def install(
         self, what: str, specs: Sequence[str], platform: str, folder: Path, *, keep_downloads: bool
-    ) -> list[Package]:
+    ) -> list[CondaPackage]:
         services, records = self._services, self._solve(specs, platform)
         packages = list(map(_package, records))
         wanted = missing(services, packages) if keep_downloads else packages
@@ -186,8 +186,10 @@ def _pins_a_build(need: str) -> bool:
     return re.fullmatch(r"\w[\w.-]* (==)?\d[\w.]* \w+", need) is not None and need[0] != "_"
 
 
-def _package(record: rattler.RepoDataRecord) -> Package:
-    return Package(record.name.normalized, str(record.version), str(record.build), record.size or 0)
+def _package(record: rattler.RepoDataRecord) -> CondaPackage:
+    return CondaPackage(
+        record.name.normalized, str(record.version), str(record.build), record.size or 0
+    )
 
 
 def _subdirs(platform: str) -> list[rattler.Subdir]:

@@ -21,7 +21,7 @@ _PLAIN_DATA, _LOADED, _COMPRESSED, _ZLIB = 1, 0x2, 0x800, 1
 _BLOCK = 4096
 
 
-class _Section(NamedTuple):
+class _ElfSection(NamedTuple):
     name: int
     kind: int
     flags: int
@@ -74,7 +74,7 @@ def write_with_hole(path: str, content: bytearray | memoryview, hole: range, mod
         file.truncate(len(content))
 
 
-def _debug_sections(content: bytearray) -> Iterator[tuple[int, _Section]]:
+def _debug_sections(content: bytearray) -> Iterator[tuple[int, _ElfSection]]:
     """Yield the first contiguous run of debug sections, each with the offset of its header."""
     if not content.startswith(_MAGIC):
         return
@@ -82,7 +82,7 @@ def _debug_sections(content: bytearray) -> Iterator[tuple[int, _Section]]:
     if kind not in (_PROGRAM, _LIBRARY):
         return
     places = [table + number * _SECTION.size for number in range(count)]
-    sections = [_Section(*_SECTION.unpack_from(content, place)) for place in places]
+    sections = [_ElfSection(*_SECTION.unpack_from(content, place)) for place in places]
     end = None
     for place, section in sorted(
         zip(places, sections, strict=True), key=lambda pair: pair[1].offset

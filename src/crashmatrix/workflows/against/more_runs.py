@@ -18,11 +18,11 @@ _STEADY_RUNS = 5
 
 Measure = Callable[[Cell], CellResult]
 # The commit's cell, and the working tree's.
-Cells = tuple[Cell, Cell]
+CellPair = tuple[Cell, Cell]
 
 
 def settled(
-    cells: Cells,
+    cells: CellPair,
     old: CellResult,
     new: CellResult,
     measure: Measure,
@@ -53,7 +53,7 @@ def settled(
 
 
 def _settled_by_themselves(
-    firsts: Sequence[Pair], cells: Cells, measure: Measure
+    firsts: Sequence[Pair], cells: CellPair, measure: Measure
 ) -> dict[str | None, Pair]:
     """Run tests without the rest of their suite. Leave out those that behave otherwise there."""
     found: dict[str | None, Pair] = {}
@@ -81,7 +81,7 @@ def _settled_by_themselves(
 
 
 def _measured(
-    cells: Cells, waiting: Sequence[Pair], runs: int, measure: Measure
+    cells: CellPair, waiting: Sequence[Pair], runs: int, measure: Measure
 ) -> tuple[CellResult, CellResult]:
     old_runs = max(_runs_for(pair.old, pair.new, runs) for pair in waiting)
     new_runs = max(_runs_for(pair.new, pair.old, runs) for pair in waiting)

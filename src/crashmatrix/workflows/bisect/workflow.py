@@ -44,7 +44,7 @@ from crashmatrix.store.services import Services
 from crashmatrix.workflows.bisect.answer import Bisection
 
 _DEFAULTS = Rules()
-_Search = Callable[[Axis], CaseBisection]
+_AxisSearch = Callable[[Axis], CaseBisection]
 
 
 class BisectRequest(Request, frozen=True, kw_only=True):
@@ -127,7 +127,7 @@ class Varied(msgspec.Struct, frozen=True, kw_only=True):
     # The request again, with whatever floats fixed.
     request: BisectRequest
     choices: list[Choice]
-    bisect: Callable[[Cell, _Search], CaseBisection]
+    bisect: Callable[[Cell, _AxisSearch], CaseBisection]
     package: str | None = None
 
 
@@ -172,7 +172,7 @@ def over_releases(lab: Lab, request: BisectRequest, repro: Repro) -> Varied:
         wanted = parse_package(request.package)
         request, choice = _on_one_interpreter(lab, request, repro, "--package")
 
-        def along_package(cell: Cell, search: _Search) -> CaseBisection:
+        def along_package(cell: Cell, search: _AxisSearch) -> CaseBisection:
             return bisect_package(cell, wanted, lab.package_releases(cell, wanted), search)
 
         package = name_of(wanted.name)
@@ -292,7 +292,7 @@ def _over_commits(
             f"that holds {' or '.join(PROJECT_FILES)}"
         )
 
-    def along_commits(cell: Cell, search: _Search) -> CaseBisection:
+    def along_commits(cell: Cell, search: _AxisSearch) -> CaseBisection:
         line = commits.CommitSearch(history, lambda commit: at(cell, commit=commit), package)
         return line.bisect(old, new, search)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from crashmatrix.engine.plan import plan, published_repros
 from crashmatrix.engine.sampler import Sampler
 from crashmatrix.environments.resolve import resolver_for
-from crashmatrix.investigate.stress.confirm import Target
+from crashmatrix.investigate.stress.confirm import BuiltProject
 from crashmatrix.investigate.stress.explorers import EXPLORERS, script_cell
 from crashmatrix.investigate.stress.records import Hindrance
 from crashmatrix.model.cells import Cell
@@ -66,14 +66,14 @@ class Targets:
             self._cells
         ):
             raise UsageError("stress takes one Python, and one more that is free-threaded")
-        self._built: dict[str, Target | Obstacle] = {}
+        self._built: dict[str, BuiltProject | Obstacle] = {}
 
     @property
     def suite(self) -> Cell:
         return self._cells[0]
 
-    def for_modes(self, modes: Sequence[StressMode]) -> dict[StressMode, Target | Obstacle]:
-        def work(mode: StressMode) -> tuple[StressMode, Target | Obstacle]:
+    def for_modes(self, modes: Sequence[StressMode]) -> dict[StressMode, BuiltProject | Obstacle]:
+        def work(mode: StressMode) -> tuple[StressMode, BuiltProject | Obstacle]:
             return mode, self._first_built(self._cells_for(mode), needs_tests=mode in _WITH_TESTS)
 
         # Each of these needs a build of its own.
@@ -106,15 +106,15 @@ class Targets:
         best = [cell for cell in usual if cell.choice.request.python == _SERIES_FOR_GC]
         return (best if mode is StressMode.GC else []) + (usual or cells)[:_TRIES]
 
-    def _first_built(self, cells: list[Cell], *, needs_tests: bool) -> Target | Obstacle:
+    def _first_built(self, cells: list[Cell], *, needs_tests: bool) -> BuiltProject | Obstacle:
         obstacles = []
         for cell in cells:
             if cell.id not in self._built:
                 self._built[cell.id] = self._build(cell)
             built = self._built[cell.id]
-            if isinstance(built, Target) and needs_tests:
+            if isinstance(built, BuiltProject) and needs_tests:
                 built = self._obstacle_for_tests(built) or built
-            if isinstance(built, Target):
+            if isinstance(built, BuiltProject):
                 return built
             obstacles.append(built)
             is_pure = built.hindrance is Hindrance.NO_NATIVE_CODE and not built.detail
@@ -122,7 +122,7 @@ class Targets:
                 break
         return most_telling(obstacles)
 
-    def _obstacle_for_tests(self, target: Target) -> Obstacle | None:
+    def _obstacle_for_tests(self, target: BuiltProject) -> Obstacle | None:
         """Install what the tests need, which may not exist for this Python."""
         suite = target.suite
         if suite.case.suite and not suite.case.suite.has_tests:
@@ -134,7 +134,7 @@ class Targets:
             return None
         return Obstacle(Hindrance.DID_NOT_START, f"on {target.python}, {result.message}", result)
 
-    def _build(self, suite: Cell) -> Target | Obstacle:
+    def _build(self, suite: Cell) -> BuiltProject | Obstacle:
         if not (suite.case.suite and suite.case.suite.project):  # a package that was not fetched
             result = self._sampler.measure(suite)
             return Obstacle(Hindrance.NOT_BUILT, result.message, result)
@@ -159,7 +159,9 @@ class Targets:
             self._services.progress.note(f"{name} cannot be imported on {label}, and is left out")
         name = name_of(suite.repro.name)
         distribution = name if name in result.projects else next(iter(result.projects))
-        return Target(suite=suite, survey=result, distribution=distribution, extensions=imported)
+        return BuiltProject(
+            suite=suite, survey=result, distribution=distribution, extensions=imported
+        )
 
 
 def most_telling(obstacles: Sequence[Obstacle]) -> Obstacle:

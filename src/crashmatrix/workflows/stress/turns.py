@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.sampler import Sampler
 from crashmatrix.investigate.stress.blame import are_one_fault
-from crashmatrix.investigate.stress.confirm import Confirmed, Confirmer, OutOfTime, Target
+from crashmatrix.investigate.stress.confirm import BuiltProject, Confirmed, Confirmer, OutOfTime
 from crashmatrix.investigate.stress.explorers import Explorer, exploring_cell, report_in
 from crashmatrix.investigate.stress.records import (
-    Candidate,
+    CandidateCrash,
     Coverage,
     Hindrance,
     Plan,
@@ -35,12 +35,12 @@ _TEST_SECONDS, _LEAST_GRACE = 10.0, 15.0
 class Exploration:
     """One explorer's state between its turns."""
 
-    def __init__(self, explorer: Explorer, target: Target | Obstacle) -> None:
+    def __init__(self, explorer: Explorer, target: BuiltProject | Obstacle) -> None:
         self.explorer = explorer
-        self.target = target if isinstance(target, Target) else None
+        self.target = target if isinstance(target, BuiltProject) else None
         self.obstacle = target if isinstance(target, Obstacle) else _obstacle_in(explorer, target)
         self.report = Report()
-        self.waiting: list[Candidate] = []
+        self.waiting: list[CandidateCrash] = []
         # By the key of its candidates, a fault's index among the findings, or why it is none.
         self.verdicts: dict[str, int | SetAside] = {}
 
@@ -80,14 +80,14 @@ class Exploration:
         )
 
 
-def _obstacle_in(explorer: Explorer, target: Target) -> Obstacle | None:
+def _obstacle_in(explorer: Explorer, target: BuiltProject) -> Obstacle | None:
     environment = target.survey.environment
     if explorer.mode is StressMode.THREADS and not (environment and environment.free_threaded):
         return Obstacle(Hindrance.NO_FREE_THREADING)
     return None
 
 
-class Turns:
+class ExplorerTurns:
     def __init__(
         self,
         sampler: Sampler,
@@ -178,7 +178,9 @@ class Turns:
                     return
                 exploration.waiting.remove(candidate)
 
-    def _decide(self, exploration: Exploration, candidate: Candidate, confirmer: Confirmer) -> None:
+    def _decide(
+        self, exploration: Exploration, candidate: CandidateCrash, confirmer: Confirmer
+    ) -> None:
         if isinstance(index := exploration.verdicts.get(candidate.key), int):
             self._merge(index, confirmer.mode, candidate)
             return
@@ -195,7 +197,7 @@ class Turns:
             self.confirmed.append(verdict)
             self._tell(verdict.finding)
 
-    def _merge(self, index: int, mode: StressMode, candidate: Candidate) -> None:
+    def _merge(self, index: int, mode: StressMode, candidate: CandidateCrash) -> None:
         """Note on a finding what else has reached its fault."""
         finding = self.confirmed[index].finding
         if mode is not finding.mode:

@@ -27,7 +27,7 @@ from crashmatrix.workflows.stress.answer import Stress
 from crashmatrix.workflows.stress.repros import repro_with, repros_under, save
 from crashmatrix.workflows.stress.request import StressRequest
 from crashmatrix.workflows.stress.targets import Targets
-from crashmatrix.workflows.stress.turns import Exploration, Turns
+from crashmatrix.workflows.stress.turns import Exploration, ExplorerTurns
 
 
 class Stressed(msgspec.Struct, frozen=True):
@@ -46,7 +46,7 @@ def stress_project(request: StressRequest, progress: Progress) -> Stressed:
         sampler = quiet_sampler(services)
         targets = Targets(services, sampler, request)
         by_mode = targets.for_modes(modes)
-        turns = Turns(
+        turns = ExplorerTurns(
             sampler,
             request,
             progress,
@@ -106,7 +106,7 @@ def _known_or_saved(
     return findings
 
 
-def _cells(turns: Turns, findings: list[StressFinding]) -> tuple[CellResult, ...]:
+def _cells(turns: ExplorerTurns, findings: list[StressFinding]) -> tuple[CellResult, ...]:
     cells = {}
     for number, (entry, finding) in enumerate(zip(turns.confirmed, findings, strict=True), 1):
         run, case = entry.result, f"{number}-{finding.names[0]}"

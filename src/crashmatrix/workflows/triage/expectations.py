@@ -12,7 +12,13 @@ from crashmatrix.engine.judge import judge
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.bisect.findings import CaseBisection, Span
 from crashmatrix.investigate.conditions import CONDITIONS, InterpreterSetting
-from crashmatrix.investigate.findings import Effect, Failure, Findings, LayoutCheck, Variation
+from crashmatrix.investigate.findings import (
+    ConditionEffect,
+    Failure,
+    Findings,
+    LayoutCheck,
+    Variation,
+)
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult
@@ -65,12 +71,12 @@ def _conditions(findings: Findings) -> dict[str, Any]:
     effects = {variation.factor: variation.effect for variation in findings.all(Variation)}
     selectors: dict[str, Any] = {}
     for condition in CONDITIONS:
-        setting, effect = condition.setting, effects.get(condition.factor, Effect.UNTESTED)
+        setting, effect = condition.setting, effects.get(condition.factor, ConditionEffect.UNTESTED)
         if not isinstance(setting, InterpreterSetting):
             continue
-        if setting.holds(findings.cell) and effect is not Effect.NONE:
+        if setting.holds(findings.cell) and effect is not ConditionEffect.NONE:
             selectors[setting.field] = setting.value
-        elif effect in (Effect.MATTERS, Effect.CHANGES):
+        elif effect in (ConditionEffect.MATTERS, ConditionEffect.CHANGES):
             selectors.setdefault(setting.field, setting.usual)
     return {key: value if isinstance(value, bool) else (value,) for key, value in selectors.items()}
 

@@ -59,13 +59,13 @@ class _Post(msgspec.Struct, frozen=True):
     created_at: str = ""
 
 
-class _Cell(msgspec.Struct, frozen=True):
+class _NotebookCell(msgspec.Struct, frozen=True):
     cell_type: str
     source: str | list[str] = ""
 
 
 class _Notebook(msgspec.Struct, frozen=True):
-    cells: list[_Cell]
+    cells: list[_NotebookCell]
 
 
 def address_in(path: Path) -> Address | None:

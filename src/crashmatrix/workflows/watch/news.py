@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports.diff.compare import Change, Diff, compare
+from crashmatrix.reports.diff.compare import CellChange, Diff, compare
 from crashmatrix.reports.diff.kinds import ChangeKind
 from crashmatrix.reports.runs import SCHEMA, Run
 
@@ -130,7 +130,7 @@ def _remembered(old: CellResult, new: CellResult) -> tuple[CellResult, dict[Outc
     return replace(example, counts=old.counts), new.counts
 
 
-def _is_news(change: Change) -> bool:
+def _is_news(change: CellChange) -> bool:
     """Tell whether a change is worth reporting.
 
     A removed test, or a new cell that does as expected, is the maintainer's own doing.

@@ -10,7 +10,7 @@ from crashmatrix.engine.classify.findings import leaks, sanitizers, why_tool_gav
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
 from crashmatrix.engine.classify.python_stack import python_stack
 from crashmatrix.engine.execute.backtraces import native_frames
-from crashmatrix.engine.execute.suite.journal import OUTER_PHASES, Event, Fate, Session
+from crashmatrix.engine.execute.suite.journal import OUTER_PHASES, Event, Fate, SessionState
 from crashmatrix.model.jobs import Job, JobReport, Log
 from crashmatrix.model.results import Frame, SuiteFailure
 from crashmatrix.model.vocabulary import Outcome, Phase
@@ -34,7 +34,9 @@ class Problems(msgspec.Struct, frozen=True, kw_only=True):
     unchecked: dict[str, str] = {}
 
 
-def problems_in(session: Session, job: Job, report: JobReport, *, child_crashes: bool) -> Problems:
+def problems_in(
+    session: SessionState, job: Job, report: JobReport, *, child_crashes: bool
+) -> Problems:
     """Collect the failures of one start. With `child_crashes`, a child's crash fails its test."""
     failures = {failure.id: failure for failure in _told_by_pytest(session)}
     logs: dict[str, list[Log]] = {}
@@ -71,7 +73,7 @@ def problems_in(session: Session, job: Job, report: JobReport, *, child_crashes:
     return Problems(failures=failures | fatal, child_crashes=tolerated, unchecked=unchecked)
 
 
-def _told_by_pytest(session: Session) -> Iterator[SuiteFailure]:
+def _told_by_pytest(session: SessionState) -> Iterator[SuiteFailure]:
     for ending in session.endings.values():
         if ending.outcome == Outcome.FAIL:
             yield SuiteFailure(

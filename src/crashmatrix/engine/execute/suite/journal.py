@@ -44,7 +44,7 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
     threads: tuple[Stack, ...] = ()
 
 
-class Step(msgspec.Struct, frozen=True):
+class SuiteStep(msgspec.Struct, frozen=True):
     phase: Phase
     id: str = ""
     # While a fixture that outlives a test is torn down: the fixture, and the tests that used it.
@@ -55,7 +55,7 @@ class Step(msgspec.Struct, frozen=True):
     def name(self) -> str:
         return self.id or f"({self.phase})"
 
-    def blamed(self) -> "Step":
+    def blamed(self) -> "SuiteStep":
         """Charge a fixture's teardown to its last user, which reproduces it when run alone.
 
         pytest tears the fixture down in the last test of its scope, which may not use it at all.
@@ -68,7 +68,7 @@ class Fate(msgspec.Struct, kw_only=True):
     """How a process ended, and what it or the pytest above it was doing then."""
 
     pid: int
-    step: Step
+    step: SuiteStep
     # Whether it is none of pytest's own processes.
     child: bool
     status: int | None = None
@@ -83,9 +83,9 @@ class Fate(msgspec.Struct, kw_only=True):
     unsanitized: bool = False
 
 
-class Session:
+class SessionState:
     def __init__(self, report: JobReport, *, is_command: bool = False) -> None:
-        self._first_step = Step(Phase.COMMAND if is_command else Phase.START_UP)
+        self._first_step = SuiteStep(Phase.COMMAND if is_command else Phase.START_UP)
         self._is_command = is_command
         # Whether a command started the cell's Python, and any other that imported the project.
         self.has_own_python = False
@@ -103,7 +103,7 @@ class Session:
         self.has_started_a_test = False
         self._lost_a_worker = False
         self._main: int | None = None
-        self._steps: dict[int, list[Step]] = {}
+        self._steps: dict[int, list[SuiteStep]] = {}
         self._parents: dict[int, int] = {}
         self._workers: dict[str | None, int] = {}
         # What dies or fails after that was only taken along, and its test runs again.
@@ -117,7 +117,7 @@ class Session:
             self._take(Event(event="ended", pid=self._main or 0, status=status))
 
     @property
-    def unfinished_steps(self) -> list[Step]:
+    def unfinished_steps(self) -> list[SuiteStep]:
         """The steps in which pytest's own processes ended, apart from start-up and exit."""
         steps = (fate.step for fate in self.fates.values() if not fate.child)
         return [step for step in steps if step.phase not in OUTER_PHASES]
@@ -161,7 +161,7 @@ class Session:
             case "imported":
                 self._take_imports(event)
             case "forked":
-                self._steps[pid] = [Step(Phase.SESSION)]
+                self._steps[pid] = [SuiteStep(Phase.SESSION)]
             case "lost":
                 if (worker := self._workers.get(event.worker)) is not None:
                     self._fate(worker)
@@ -171,21 +171,21 @@ class Session:
             case _ if pid in self._steps and not self._is_over:
                 self._take_step(event, self._steps[pid])
 
-    def _take_step(self, event: Event, steps: list[Step]) -> None:
+    def _take_step(self, event: Event, steps: list[SuiteStep]) -> None:
         match event.event:
             case "configured":
                 self.configured = self.configured or event
                 self._workers[event.worker] = event.pid
-                steps[:] = [Step(Phase.COLLECTION if event.worker else Phase.SESSION)]
+                steps[:] = [SuiteStep(Phase.COLLECTION if event.worker else Phase.SESSION)]
             case "collecting":
-                steps.append(Step(Phase.COLLECTION, event.id.removeprefix(".") and event.id))
+                steps.append(SuiteStep(Phase.COLLECTION, event.id.removeprefix(".") and event.id))
             case "plan":
                 # A command may run several suites.
                 more = event.ids if self._is_command or not self.plan else ()
                 self.plan = tuple(dict.fromkeys((*(self.plan or ()), *more)))
-                steps[:] = [Step(Phase.SESSION)]
+                steps[:] = [SuiteStep(Phase.SESSION)]
             case "start":
-                steps.append(Step(Phase.TEST, event.id))
+                steps.append(SuiteStep(Phase.TEST, event.id))
                 self.has_started_a_test = True
             case "setup" | "teardown":
                 steps[-1] = replace(steps[-1], fixture=event.fixture, fixture_users=event.ids)
@@ -198,7 +198,7 @@ class Session:
                 self._fate(event.pid).message = event.message
             case "finish":
                 self._take_imports(event)
-                steps[:] = [Step(Phase.EXIT)]
+                steps[:] = [SuiteStep(Phase.EXIT)]
 
     def _take_imports(self, event: Event) -> None:
         self.has_gil |= event.gil

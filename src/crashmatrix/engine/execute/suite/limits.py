@@ -6,7 +6,7 @@ running may be innocent, and a test is blamed only if it passes the limit by its
 
 from msgspec.structs import replace
 
-from crashmatrix.engine.execute.suite.journal import Session
+from crashmatrix.engine.execute.suite.journal import SessionState
 from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
 from crashmatrix.model.results import SuiteFailure
 from crashmatrix.model.vocabulary import Phase
@@ -29,7 +29,7 @@ def blame_for_limit(
     return replace(seen, id=f"({Phase.SESSION})", during=Phase.SESSION, teardown_of="")
 
 
-def _suspects(session: Session, seen: SuiteFailure) -> list[str]:
+def _suspects(session: SessionState, seen: SuiteFailure) -> list[str]:
     """Return the tests that were running, and the slowest of those that had just ended."""
     recent, seconds = [], 0.0
     for ending in reversed(session.endings.values()):

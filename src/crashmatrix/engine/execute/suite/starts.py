@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from crashmatrix.engine.classify.findings import why_unchecked
 from crashmatrix.engine.execute.redaction import without_scratch
 from crashmatrix.engine.execute.suite.failures import OUTPUT_MARK, Problems, problems_in
-from crashmatrix.engine.execute.suite.journal import Session
+from crashmatrix.engine.execute.suite.journal import SessionState
 from crashmatrix.environments.suites import bytecode
 from crashmatrix.model.errors import CellStopped, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
@@ -38,7 +38,7 @@ class Wishes(msgspec.Struct, frozen=True, kw_only=True):
 
 class Start(msgspec.Struct, frozen=True):
     report: JobReport
-    session: Session
+    session: SessionState
     problems: Problems
 
 
@@ -101,7 +101,7 @@ class Starter:
             **{name: without_scratch(getattr(report, name), report) for name in _TEXTS},
             logs=tuple(replace(log, text=without_scratch(log.text, report)) for log in report.logs),
         )
-        session = Session(report, is_command=self.is_command)
+        session = SessionState(report, is_command=self.is_command)
         if self._paths is None and session.configured:
             self._paths = session.configured.paths
         problems = problems_in(session, job, report, child_crashes=self._child_crashes)

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
-from crashmatrix.engine.execute.suite.journal import Session
+from crashmatrix.engine.execute.suite.journal import SessionState
 from crashmatrix.environments.projects.its_tests import is_for_tests
 from crashmatrix.environments.projects.omissions import importable_extensions
 from crashmatrix.environments.projects.wheels import Wheel
@@ -25,7 +25,7 @@ def with_extension_proved(result: CellResult) -> CellResult:
     return result
 
 
-def with_wheel_proved(result: CellResult, session: Session, wheel: Wheel | None) -> CellResult:
+def with_wheel_proved(result: CellResult, session: SessionState, wheel: Wheel | None) -> CellResult:
     """Turn a pass into an `error` unless the project's modules came from the wheel.
 
     With `wheel`, the tests must also have used its native code, and not a fallback in Python.

@@ -13,7 +13,7 @@ from crashmatrix.model.jobs import JobReport
 from crashmatrix.store.services import Services
 
 # Relative path to a digest of what the file holds.
-Contents = dict[str, str]
+FileDigests = dict[str, str]
 
 
 def file_digest(path: Path) -> str:
@@ -27,11 +27,11 @@ def content_of(path: Path) -> str:
     return file_digest(path) + ("x" if path.stat().st_mode & 0o100 else "")
 
 
-def folder_contents(folder: Path) -> Contents:
+def folder_contents(folder: Path) -> FileDigests:
     return _contents(folder, [str(path.relative_to(folder)) for path in folder.rglob("*")])
 
 
-def working_tree(services: Services, folder: Path) -> Contents:
+def working_tree(services: Services, folder: Path) -> FileDigests:
     """Digest a working tree, with edits and new files but without what git ignores.
 
     It is read once, so that all cells of a run have the same sources.
@@ -39,7 +39,7 @@ def working_tree(services: Services, folder: Path) -> Contents:
     return services.once(("working tree", folder), lambda: _working_tree(services, folder))
 
 
-def _working_tree(services: Services, folder: Path) -> Contents:
+def _working_tree(services: Services, folder: Path) -> FileDigests:
     if (folder / ".git").exists():
         wanted = ("--cached", "--others", "--exclude-standard")
         return _contents(folder, git(services, folder, "ls-files", "-z", *wanted).split("\0"))
@@ -69,7 +69,7 @@ def exported(services: Services, folder: Path, commit: str) -> Iterator[Path]:
         yield scratch / "tree"
 
 
-def _contents(folder: Path, names: list[str]) -> Contents:
+def _contents(folder: Path, names: list[str]) -> FileDigests:
     paths = {name: folder / name for name in names}
     return {
         name: content_of(path)

@@ -11,7 +11,7 @@ import msgspec
 
 from crashmatrix.environments.providers.source import cpython
 from crashmatrix.environments.providers.source.builder import BuildFailed, SourceBuilder
-from crashmatrix.environments.providers.source.checkouts import Contents, content_of
+from crashmatrix.environments.providers.source.checkouts import FileDigests, content_of
 from crashmatrix.model.errors import HarnessError
 from crashmatrix.store.files import digest, write_atomically
 
@@ -35,7 +35,7 @@ class BuildTree:
         # Exists only while no step is under way: a kill can leave half a file that looks new.
         self._state = self._work / "contents.json"
 
-    def build(self, source: Path, contents: Contents, entry: Path) -> None:
+    def build(self, source: Path, contents: FileDigests, entry: Path) -> None:
         """Install `contents`, which are files of `source`, into `entry`."""
         store = self._builder.services.store
         store.leases.hold(f"build-trees/{self._name}")
@@ -55,16 +55,16 @@ class BuildTree:
             cpython.configure(self._builder, self._work, self._arguments)
             return self._make(contents, entry)
 
-    def _take_state(self) -> Contents:
+    def _take_state(self) -> FileDigests:
         """Read and delete the record of what the tree was last built from."""
         try:
-            return msgspec.json.decode(self._state.read_bytes(), type=Contents)
+            return msgspec.json.decode(self._state.read_bytes(), type=FileDigests)
         except (OSError, msgspec.DecodeError):
             return {}
         finally:
             self._state.unlink(missing_ok=True)
 
-    def _make(self, contents: Contents, entry: Path) -> None:
+    def _make(self, contents: FileDigests, entry: Path) -> None:
         state = msgspec.json.encode(contents)
         try:
             cpython.compile_tree(self._builder, self._work, _LIST_HEADERS)
@@ -75,7 +75,7 @@ class BuildTree:
             raise
         write_atomically(self._state, state)
 
-    def _update(self, source: Path, before: Contents, after: Contents) -> None:
+    def _update(self, source: Path, before: FileDigests, after: FileDigests) -> None:
         """Copy the changed files into the tree, and touch the sources that must be recompiled."""
         changed = _changed(before, after)
         for name in changed & before.keys():
@@ -97,7 +97,7 @@ class BuildTree:
             os.utime(self._tree / name, ns=(now, now), follow_symlinks=False)
 
 
-def _changed(before: Contents, after: Contents) -> set[str]:
+def _changed(before: FileDigests, after: FileDigests) -> set[str]:
     return {name for name, _ in before.items() ^ after.items()}
 
 

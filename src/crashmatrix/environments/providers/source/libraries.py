@@ -17,7 +17,7 @@ from crashmatrix.store.services import Services
 _CFLAGS = "-g -O1 -fPIC -Wno-implicit-function-declaration"
 
 
-class _Library(msgspec.Struct, frozen=True, kw_only=True):
+class _LibraryRecipe(msgspec.Struct, frozen=True, kw_only=True):
     package: str
     link_name: str
     configure: tuple[str, ...]
@@ -27,7 +27,7 @@ class _Library(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _LIBRARIES = (
-    _Library(
+    _LibraryRecipe(
         package="libffi",
         link_name="ffi",
         configure=tuple(
@@ -38,7 +38,7 @@ _LIBRARIES = (
         archive=".libs/libffi.a",
         headers=("include/ffi.h", "include/ffitarget.h"),
     ),
-    _Library(
+    _LibraryRecipe(
         package="zlib",
         link_name="z",
         configure=("--static",),
@@ -47,7 +47,7 @@ _LIBRARIES = (
         headers=("zlib.h", "zconf.h"),
     ),
 )
-_MPDECIMAL = _Library(
+_MPDECIMAL = _LibraryRecipe(
     package="mpdecimal",
     link_name="mpdec",
     configure=("--disable-cxx", "--disable-shared"),
@@ -69,13 +69,13 @@ def supply(builder: SourceBuilder, folder: Path, *, with_mpdecimal: bool) -> Non
             _supply_one(builder, folder, _MPDECIMAL)
 
 
-def _supply_one(builder: SourceBuilder, folder: Path, library: _Library) -> None:
+def _supply_one(builder: SourceBuilder, folder: Path, library: _LibraryRecipe) -> None:
     probe = ("sh", "-c", _CAN_LINK, "sh", Path(library.headers[0]).name, library.link_name)
     if not builder.attempt(folder, *probe).ok:
         shutil.copytree(_built(builder, library), folder, dirs_exist_ok=True)
 
 
-def _built(parent: SourceBuilder, library: _Library) -> Path:
+def _built(parent: SourceBuilder, library: _LibraryRecipe) -> Path:
     services = parent.services
 
     def make(entry: Path) -> None:

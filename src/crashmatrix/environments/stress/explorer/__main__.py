@@ -1,5 +1,5 @@
 """Starts a mode that needs no tests."""
 
-from .session import Session
+from .session import ExplorerSession
 
-Session().explore_and_exit()
+ExplorerSession().explore_and_exit()

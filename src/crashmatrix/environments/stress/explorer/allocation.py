@@ -14,10 +14,10 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from .excerpt import Stress, block_at, function_of, parse, programs_for
+from .excerpt import Stressor, block_at, function_of, parse, programs_for
 from .native import probe
 from .plugin import run_test, status_of
-from .session import CRASHES, Session
+from .session import CRASHES, ExplorerSession
 
 _PRELUDE = """\
 import _testcapi
@@ -73,16 +73,16 @@ _SHALLOW = 5
 _DRAINED_EXECUTIONS = 3
 
 
-class Position(NamedTuple):
+class SourcePosition(NamedTuple):
     file: str
     line: int
     execution: int
 
 
-class _Tracer:
+class _StatementTracer:
     """Tells the probe which statement of a test or a fixture is running."""
 
-    def __init__(self, session: Session, item: Any, failures: mmap.mmap) -> None:
+    def __init__(self, session: ExplorerSession, item: Any, failures: mmap.mmap) -> None:
         self._session, self._failures = session, failures
         functions = [function_of(item)]
         for definitions in item._fixtureinfo.name2fixturedefs.values():
@@ -93,7 +93,7 @@ class _Tracer:
             if code.co_filename.startswith(session.folder):
                 self._starts[code.co_filename] = _statement_starts(code.co_filename)
         self._executions: dict[tuple[str, int], int] = {}
-        self._running: dict[int, Position] = {}
+        self._running: dict[int, SourcePosition] = {}
 
     def start(self) -> None:
         # In a large suite, time is better spent on further tests than on the same points again.
@@ -137,15 +137,17 @@ class _Tracer:
         if self._running.get(id(frame), ())[:2] == statement:
             return 0
         execution = self._executions[statement] = self._executions.get(statement, 0) + 1
-        self._running[id(frame)] = position = Position(*statement, execution)
+        self._running[id(frame)] = position = SourcePosition(*statement, execution)
         return self._encoded(position)
 
-    def _encoded(self, position: Position) -> int:
+    def _encoded(self, position: SourcePosition) -> int:
         file = list(self._starts).index(position.file)
         return position.execution << 32 | position.line << 8 | file
 
-    def decoded(self, number: int) -> Position:
-        return Position(list(self._starts)[number & 0xFF], number >> 8 & 0xFFFFFF, number >> 32)
+    def decoded(self, number: int) -> SourcePosition:
+        return SourcePosition(
+            list(self._starts)[number & 0xFF], number >> 8 & 0xFFFFFF, number >> 32
+        )
 
 
 _STARTS: dict[str, dict[int, int]] = {}
@@ -162,7 +164,7 @@ def _statement_starts(file: str) -> dict[int, int]:
     return _STARTS[file]
 
 
-def explore(session: Session) -> None:
+def explore(session: ExplorerSession) -> None:
     if not find_spec("_testcapi"):
         session.report["obstacle"] = "this Python has no _testcapi; try --provider conda-forge"
         return
@@ -172,7 +174,7 @@ def explore(session: Session) -> None:
         failures[int(point)] = count
     for name in session.pending(list(session.tests)):
         item = session.tests[name]
-        tracer = _Tracer(session, item, failures)
+        tracer = _StatementTracer(session, item, failures)
         ending = run_test(item, before=tracer.start, after=tracer.after_phase)
         status = status_of(ending)
         is_idle = status == "tried" and not ending.noted("has_allocated")
@@ -189,7 +191,9 @@ def explore(session: Session) -> None:
     session.report["counts"].update(points=len(points), failures=sum(points.values()))
 
 
-def _examine(session: Session, item: Any, position: Position, child: dict[str, Any]) -> None:
+def _examine(
+    session: ExplorerSession, item: Any, position: SourcePosition, child: dict[str, Any]
+) -> None:
     """Offer a candidate for a child that ended badly, unless CPython is to blame."""
     native, allocation, crash = session.native, child["allocation"], child.get("crash", [])
     missing = _MISSING.search(child.get("error", ""))
@@ -225,7 +229,9 @@ def _examine(session: Session, item: Any, position: Position, child: dict[str, A
         )
 
 
-def _stresses(position: Position, number: int, missing: re.Match[str] | None) -> list[Stress]:
+def _stresses(
+    position: SourcePosition, number: int, missing: re.Match[str] | None
+) -> list[Stressor]:
     """Return a wide range of numbers first, since a fix or another Python shifts them.
 
     The narrower ones get past another fault of the same statement, or one of CPython's.
@@ -249,5 +255,5 @@ def _stresses(position: Position, number: int, missing: re.Match[str] | None) ->
             _PRELUDE.format(numbers=numbers, execution=position.execution, handling=handling)
             for numbers in (f"{start}, {number + min(number // 4, 50) + 12}", "0")
         )
-        stresses.append(Stress(prelude, control, edit, position.file, position.line))
+        stresses.append(Stressor(prelude, control, edit, position.file, position.line))
     return stresses

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .session import Session
+from .session import ExplorerSession
 
 _COMMON = ("4", "'a'", "b'a'", "[1, 2]", "{'a': 1}", "1.5", "len", "None")
 _RARE = ("0", "64", "'1'", "['a']", "[('a', 1)]", "int", "bytes(32)", "bytearray(8)", "(1, 2)")
@@ -54,13 +54,13 @@ class Result(NamedTuple):
     stack: Sequence[int] = ()
 
 
-def imports_for(session: Session, text: str) -> list[str]:
+def imports_for(session: ExplorerSession, text: str) -> list[str]:
     """Return the import statements that generated calls need."""
     names = ["contextlib", "gc", "io", *_module_names(session)]
     return [f"import {name}" for name in names if re.search(rf"(?<![\w.]){name}\.", text)]
 
 
-def _module_names(session: Session) -> list[str]:
+def _module_names(session: ExplorerSession) -> list[str]:
     """Return the extension modules and the packages above them, the outermost first."""
     names: set[str] = set()
     for name in session.native.modules:
@@ -68,7 +68,9 @@ def _module_names(session: Session) -> list[str]:
     return sorted(names, key=lambda name: (name.count("."), name))
 
 
-def run_trials(session: Session, trials: Sequence[Trial], enough: int = 0) -> dict[Trial, Result]:
+def run_trials(
+    session: ExplorerSession, trials: Sequence[Trial], enough: int = 0
+) -> dict[Trial, Result]:
     """Run many trials in each child, and go on in a new one after a crash.
 
     A group also ends once `enough` of its trials have returned.
@@ -95,7 +97,7 @@ def run_trials(session: Session, trials: Sequence[Trial], enough: int = 0) -> di
     return results
 
 
-def _run_here(session: Session, trials: Sequence[Trial], enough: int) -> None:
+def _run_here(session: ExplorerSession, trials: Sequence[Trial], enough: int) -> None:
     with open("/proc/self/statm") as sizes:
         limit = int(sizes.read().split()[0]) * resource.getpagesize() + _MORE_MEMORY
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
@@ -145,7 +147,7 @@ class Specimen:
 class Survey:
     """The project's types and functions, found by calling all that its modules offer."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ExplorerSession) -> None:
         self._session = session
         session.native.load()
         self._types = {id(cls): cls for cls in _subclasses(object)}

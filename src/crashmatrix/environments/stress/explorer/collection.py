@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .excerpt import Stress, programs_for
+from .excerpt import Stressor, programs_for
 from .plugin import run_test, status_of
-from .session import Session
+from .session import ExplorerSession
 
 _PRELUDE = """\
 import functools
@@ -46,7 +46,7 @@ def stressed(test):
 _CONTROL = "def stressed(test):\n    return test\n"
 
 
-def explore(session: Session) -> None:
+def explore(session: ExplorerSession) -> None:
     extensions = set(session.native.extensions)
     # Otherwise it could not be seen whether the tests ever import them.
     if not extensions.isdisjoint(sys.modules):
@@ -67,7 +67,7 @@ def explore(session: Session) -> None:
         if status == "tried" and ending.crashed:
             key = str(session.native.place_in(ending.noted("crash", [])))
             if session.wants(key):
-                programs = programs_for(item, [Stress(_PRELUDE, _CONTROL)])
+                programs = programs_for(item, [Stressor(_PRELUDE, _CONTROL)])
                 session.offer(key, way="collection", test=name, programs=programs)
         elif status == "tried" and not ending.noted("is_native"):
             status = "idle"

@@ -24,7 +24,7 @@ _SET_UP = ("setUp", "setup", "__")
 _LONGEST_VALUE = 2000
 
 
-class Stress(NamedTuple):
+class Stressor(NamedTuple):
     prelude: str
     # The same with the stress turned off.
     control: str
@@ -72,14 +72,14 @@ def names_in(*nodes: ast.AST) -> set[str]:
     return {part.id for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
-def programs_for(item: Any, stresses: list[Stress]) -> list[dict[str, str]]:
+def programs_for(item: Any, stresses: list[Stressor]) -> list[dict[str, str]]:
     """Return a script for each stress, and then the test's file under the first."""
 
     def describe(test: object) -> None:
         # In a child, and with the fixtures as the test would get them.
         for stress in stresses:
             with suppress(Exception):
-                _note(stress, "", _Script(item, stress).text())
+                _note(stress, "", _ScriptWriter(item, stress).text())
         with suppress(Exception):
             file = function_of(item).__code__.co_filename
             if stresses[0].file in ("", file) and not os.path.relpath(file).startswith(".."):
@@ -89,13 +89,13 @@ def programs_for(item: Any, stresses: list[Stress]) -> list[dict[str, str]]:
     return [note for note in run_test(item, wrap=describe).notes if "text" in note]
 
 
-def _note(stress: Stress, file: str, parts: tuple[str, str]) -> None:
+def _note(stress: Stressor, file: str, parts: tuple[str, str]) -> None:
     head, tail = parts
     text, control = (f"{head}{prelude}\n\n{tail}\n" for prelude in (stress.prelude, stress.control))
     SESSION.note(file=file, text=text, control=control)
 
 
-def _whole_file(item: Any, stress: Stress, file: str) -> tuple[str, str]:
+def _whole_file(item: Any, stress: Stressor, file: str) -> tuple[str, str]:
     tree = parse(file)
     definition = definition_of(function_of(item), tree)
     stress.edit(tree)
@@ -128,8 +128,8 @@ class _WithoutPytest(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-class _Script:
-    def __init__(self, item: Any, stress: Stress) -> None:
+class _ScriptWriter:
+    def __init__(self, item: Any, stress: Stressor) -> None:
         self._item, self._stress = item, stress
         self._trees: dict[str, ast.Module] = {}
         self._imports: dict[str, None] = {}

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from .blind import Survey, imports_for, telling_calls
-from .session import Ending, Session
+from .session import ChildEnding, ExplorerSession
 
 _USE = """\
 def load():
@@ -104,23 +104,25 @@ _MOST_CALLS = 300
 _HANG_SECONDS = 5.0
 
 
-class Step(NamedTuple):
+class LifecycleStep(NamedTuple):
     template: str
     stress: str
     control: str
 
 
 _STEPS = {
-    "reimport": Step(_REIMPORT, "del sys.modules[name]", "pass"),
-    "subinterpreter": Step(
+    "reimport": LifecycleStep(_REIMPORT, "del sys.modules[name]", "pass"),
+    "subinterpreter": LifecycleStep(
         _SUBINTERPRETER, '_testcapi.run_in_subinterp(CHECK + CODE + "use(load())")', "use(load())"
     ),
-    "fork": Step(_FORK, "os.fork()", "0"),
-    "exit": Step(_EXIT, "# They are still alive when the interpreter exits.", "del sys.kept"),
+    "fork": LifecycleStep(_FORK, "os.fork()", "0"),
+    "exit": LifecycleStep(
+        _EXIT, "# They are still alive when the interpreter exits.", "del sys.kept"
+    ),
 }
 
 
-def explore(session: Session) -> None:
+def explore(session: ExplorerSession) -> None:
     modules_before = set(sys.modules)
     survey = Survey(session)
     own = list(session.native.modules)
@@ -143,7 +145,7 @@ def explore(session: Session) -> None:
 
 
 class _StepTrial:
-    def __init__(self, session: Session, way: str, modules: list[str]) -> None:
+    def __init__(self, session: ExplorerSession, way: str, modules: list[str]) -> None:
         self._session, self._way, self._modules = session, way, modules
         self._step = _STEPS[way]
         self._seconds = _HANG_SECONDS
@@ -199,7 +201,7 @@ class _StepTrial:
         ending = self._ending(calls, self._step.stress)
         return ending.status != 0 if self._way == "fork" else ending.crashed
 
-    def _ending(self, calls: list[str], stress: str) -> Ending:
+    def _ending(self, calls: list[str], stress: str) -> ChildEnding:
         return self._session.run_script(self._script(calls, stress), self._seconds)
 
     def _script(self, calls: list[str], stress: str) -> str:

@@ -8,13 +8,13 @@ from typing import Any
 
 from .excerpt import programs_for
 from .plugin import run_test, status_of
-from .session import Session
+from .session import ExplorerSession
 from .threads import PRELUDE, stress_with, type_in
 
 _CALL = "in_threads(lambda: test(*args, **kwargs))"
 
 
-def explore(session: Session) -> None:
+def explore(session: ExplorerSession) -> None:
     session.native.load()
     for name in session.pending(list(session.tests)):
         item = session.tests[name]
@@ -36,7 +36,7 @@ def explore(session: Session) -> None:
                 )
 
 
-def _with_a_burst(session: Session, item: Any, parallel: Any) -> Any:
+def _with_a_burst(session: ExplorerSession, item: Any, parallel: Any) -> Any:
     """The plugin's threads wait for each other at each repeat, so short tests seldom overlap."""
     variables: dict[str, Any] = {}
     exec(PRELUDE.format(threads=4, seconds=0, call="pass"), variables)

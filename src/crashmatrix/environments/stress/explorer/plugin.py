@@ -9,14 +9,14 @@ from typing import Any, Callable
 import pytest
 from _pytest.runner import runtestprotocol
 
-from .session import Ending, Session
+from .session import ChildEnding, ExplorerSession
 
-SESSION = Session()
+SESSION = ExplorerSession()
 # What the child that runs a test does to the test's function, and after each phase.
 HOOKS: dict[str, Callable[..., Any]] = {}
 
 
-def run_test(item: Any, **hooks: Callable[..., Any]) -> Ending:
+def run_test(item: Any, **hooks: Callable[..., Any]) -> ChildEnding:
     """Run a test with its fixtures in a child, which notes whether it has `passed`.
 
     `before` is called first, `wrap` replaces the test's function, and `after` sees each phase.
@@ -31,7 +31,7 @@ def run_test(item: Any, **hooks: Callable[..., Any]) -> Ending:
     return SESSION.attempt(work)
 
 
-def status_of(ending: Ending) -> str:
+def status_of(ending: ChildEnding) -> str:
     """Return the status of a test that ran to its end, or did not, with no stress."""
     return "slow" if ending.status is None else "tried" if ending.noted("passed") else "failing"
 

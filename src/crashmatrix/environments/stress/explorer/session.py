@@ -26,7 +26,7 @@ CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.
 CANDIDATES_FOR_A_FAULT = 3
 
 
-class Ending(NamedTuple):
+class ChildEnding(NamedTuple):
     """How a child ended, and what it had noted."""
 
     # As `os.waitstatus_to_exitcode` gives it, or None if the child ran out of time.
@@ -41,7 +41,7 @@ class Ending(NamedTuple):
         return next((note[key] for note in reversed(self.notes) if key in note), default)
 
 
-class Session:
+class ExplorerSession:
     """`investigate/stress/records.py` describes the plan and the report."""
 
     def __init__(self) -> None:
@@ -106,7 +106,7 @@ class Session:
         self.count("offered", key)
         self.report["candidates"].append({"key": key, **candidate})
 
-    def attempt(self, work: Callable[[], object], seconds: float | None = None) -> Ending:
+    def attempt(self, work: Callable[[], object], seconds: float | None = None) -> ChildEnding:
         """Call `work` in a forked child, whose crash or hang is only a result."""
         with tempfile.TemporaryFile() as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
@@ -119,9 +119,9 @@ class Session:
             for line in file:
                 with suppress(ValueError):
                     notes.append(json.loads(line))
-        return Ending(status, notes)
+        return ChildEnding(status, notes)
 
-    def run_script(self, script: str, seconds: float) -> Ending:
+    def run_script(self, script: str, seconds: float) -> ChildEnding:
         """Run a program in a new interpreter, to its very end."""
         command = [sys.executable, "-c", script]
         return self.attempt(lambda: os.execv(command[0], command), seconds)

@@ -7,9 +7,9 @@ import sys
 from functools import partial
 from typing import Any
 
-from .excerpt import Stress, block_at, definition_of, function_of, names_in, parse, programs_for
+from .excerpt import Stressor, block_at, definition_of, function_of, names_in, parse, programs_for
 from .plugin import run_test, status_of
-from .session import Session
+from .session import ExplorerSession
 
 PRELUDE = """\
 import contextlib
@@ -51,12 +51,12 @@ _CALL = "test(*args, **kwargs)"
 _SECONDS_FOR_ALL, _LEAST_SECONDS, _MOST_SECONDS = 8.0, 0.2, 2.0
 
 
-def stress_with(call: str, **fields: Any) -> Stress:
+def stress_with(call: str, **fields: Any) -> Stressor:
     prelude = PRELUDE.format(threads=4, seconds=5, call=call)
-    return Stress(prelude, PRELUDE.format(threads=1, seconds=0.3, call=call), **fields)
+    return Stressor(prelude, PRELUDE.format(threads=1, seconds=0.3, call=call), **fields)
 
 
-def type_in(session: Session, variables: dict[str, Any]) -> tuple[str, str] | None:
+def type_in(session: ExplorerSession, variables: dict[str, Any]) -> tuple[str, str] | None:
     """Return a variable that holds one of the project's objects, and the name of its type."""
     for name, value in list(variables.items()):
         held = list(getattr(value, "__dict__", {}).values()) if name == "self" else [value]
@@ -66,14 +66,14 @@ def type_in(session: Session, variables: dict[str, Any]) -> tuple[str, str] | No
     return None
 
 
-def explore(session: Session) -> None:
+def explore(session: ExplorerSession) -> None:
     session.native.load()
     seconds = max(_LEAST_SECONDS, min(_MOST_SECONDS, _SECONDS_FOR_ALL / (len(session.tests) or 1)))
     for name in session.pending(list(session.tests)):
         session.finish(name, _try_test(session, session.tests[name], seconds))
 
 
-def _try_test(session: Session, item: Any, seconds: float) -> str:
+def _try_test(session: ExplorerSession, item: Any, seconds: float) -> str:
     function = function_of(item)
     plain = run_test(item, before=partial(_watch_for_object, session, function))
     if status_of(plain) != "tried":
@@ -111,7 +111,7 @@ def _try_test(session: Session, item: Any, seconds: float) -> str:
     return "tried"
 
 
-def _watch_for_object(session: Session, function: Any) -> None:
+def _watch_for_object(session: ExplorerSession, function: Any) -> None:
     """Note the first line of the test at which a variable holds one of the project's objects."""
 
     def on_line(frame: Any, event: str, argument: object) -> Any:

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator
 
 from .blind import Result, Specimen, Survey, Trial, imports_for, run_trials, telling_calls
-from .session import Session
+from .session import ExplorerSession
 
 _SCRIPT = """\
 {imports}
@@ -28,7 +28,7 @@ _WRONG_VALUES = ("None", "-1", "'a'", "object()", "[None]", "2**62")
 _FAILED_INITS, _USES_IN_A_SCRIPT = 4, 12
 
 
-def explore(session: Session) -> None:
+def explore(session: ExplorerSession) -> None:
     survey = Survey(session)
     specimens = {specimen.name: specimen for specimen in survey.specimens.values()}
     for name in session.pending(list(specimens)):
@@ -38,7 +38,7 @@ def explore(session: Session) -> None:
         session.finish(name, "slow" if is_cut else "tried")
 
 
-def _try_type(session: Session, survey: Survey, specimen: Specimen) -> None:
+def _try_type(session: ExplorerSession, survey: Survey, specimen: Specimen) -> None:
     for trial, result in specimen.calls.items():
         if result.kind == "crashed":
             session.count("set_aside", "without-stress")
@@ -77,7 +77,9 @@ def _uses(survey: Survey, specimen: Specimen) -> list[Trial]:
     return uses
 
 
-def _ways(session: Session, survey: Survey, specimen: Specimen) -> Iterator[tuple[str, list[str]]]:
+def _ways(
+    session: ExplorerSession, survey: Survey, specimen: Specimen
+) -> Iterator[tuple[str, list[str]]]:
     """Yield each way to spoil an object, with the statements of its variants."""
     cls, arguments = specimen.expression, specimen.arguments
     bare = [f"obj = {cls}.__new__({cls})"]
@@ -102,7 +104,7 @@ def _ways(session: Session, survey: Survey, specimen: Specimen) -> Iterator[tupl
     yield "deleted-attribute", [f"{steps}\ndel obj.{name}" for steps in sound for name in names]
 
 
-def _failing_arguments(session: Session, steps: str, working: list[str]) -> list[str]:
+def _failing_arguments(session: ExplorerSession, steps: str, working: list[str]) -> list[str]:
     """Return arguments with which `__init__` fails, one for each error that it has."""
     guesses = ["", *_WRONG_VALUES]
     for listed in filter(None, working):
@@ -119,7 +121,9 @@ def _failing_arguments(session: Session, steps: str, working: list[str]) -> list
     return [by_error[error] for error in errors[:_FAILED_INITS]]
 
 
-def _offer(session: Session, specimen: Specimen, way: str, crashes: dict[Trial, Result]) -> None:
+def _offer(
+    session: ExplorerSession, specimen: Specimen, way: str, crashes: dict[Trial, Result]
+) -> None:
     def obscurity(trial: Trial) -> tuple[object, ...]:
         depth = session.native.depth_in(list(crashes[trial].stack))
         return depth is None, trial.group.startswith("_"), depth or 0
@@ -154,7 +158,7 @@ def _offer(session: Session, specimen: Specimen, way: str, crashes: dict[Trial, 
     )
 
 
-def _script(session: Session, steps: str, calls: list[str]) -> str:
+def _script(session: ExplorerSession, steps: str, calls: list[str]) -> str:
     uses = "\n".join(f"    lambda obj: {call}," for call in calls)
     imports = "\n".join(imports_for(session, f"contextlib. {steps} {uses}"))
     return _SCRIPT.format(imports=imports, steps=textwrap.indent(steps, "    "), uses=uses)

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import Evidence, exception_name
-from crashmatrix.investigate.axes.published import Published, coarse_to_fine, with_version
+from crashmatrix.investigate.axes.published import PublishedRelease, coarse_to_fine, with_version
 from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.investigate.conditions import (
     CONDITIONS,
@@ -189,7 +189,7 @@ class Planner:
                 cells += [replace(sample.cell, choice=python) for python in pythons]
         return cells[:_NEAR]
 
-    def _with_releases(self, releases: Iterable[Published | None]) -> list[Cell]:
+    def _with_releases(self, releases: Iterable[PublishedRelease | None]) -> list[Cell]:
         index, kept = self._context.index, self._context.options.requirements
         others = [release for release in dict.fromkeys(releases) if release not in self._pins]
         cells = [index.as_released(self._start, other, kept) for other in others if other]
@@ -306,7 +306,7 @@ def can_compile_on(cell: Cell) -> bool:
     return not (is_strangers and request.arch is Arch.AARCH64)
 
 
-def unused_packages(context: Context, cell: Cell) -> list[Published]:
+def unused_packages(context: Context, cell: Cell) -> list[PublishedRelease]:
     """Return the native packages that the report names and the cell lacks."""
     listed, sample = context.subject.packages.listed, context.seeking(cell).sample(cell)
     releases = []

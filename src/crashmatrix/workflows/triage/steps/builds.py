@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from crashmatrix.environments.projects.confined_builds import tool_days
 from crashmatrix.investigate.axes.published import (
-    Published,
+    PublishedRelease,
     coarse_to_fine,
     named_packages,
     with_release,
@@ -30,7 +30,7 @@ _CYTHON = "cython"
 _OLDER_CYTHONS = 4
 
 
-def built_release(context: Context, cell: Cell) -> Published | None:
+def built_release(context: Context, cell: Cell) -> PublishedRelease | None:
     """Return the release that the cell builds from source, if it does."""
     for release in context.index.pins_of(cell) if cell.options.builds_sdists else ():
         is_built = release.name == cell.options.must_build or not release.wheels_for(cell.choice)
@@ -39,7 +39,7 @@ def built_release(context: Context, cell: Cell) -> Published | None:
     return None
 
 
-def unbuilt_project(context: Context, cell: Cell) -> Published | None:
+def unbuilt_project(context: Context, cell: Cell) -> PublishedRelease | None:
     """Return the project's release if its tests run on a wheel, where the reporter compiled it."""
     origin = cell.case.origin
     for release in (
@@ -129,8 +129,8 @@ def vary_cython(context: Context, findings: Findings, failure: Failure) -> Itera
 
 
 def _tools_allowed(
-    context: Context, cell: Cell, tool: str, release: Published | None = None
-) -> list[Published]:
+    context: Context, cell: Cell, tool: str, release: PublishedRelease | None = None
+) -> list[PublishedRelease]:
     """Return the releases of a tool that the built project allows, or none if it has no need."""
     release, origin = release or built_release(context, cell), cell.case.origin
     if release:

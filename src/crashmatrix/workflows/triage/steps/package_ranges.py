@@ -19,7 +19,7 @@ from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.axes import links
 from crashmatrix.investigate.axes.packages import unbuilt_between
 from crashmatrix.investigate.axes.published import (
-    Published,
+    PublishedRelease,
     ReleaseIndex,
     named_packages,
     with_release,
@@ -182,7 +182,7 @@ class PackageSearch:
         rules = replace(self._context.rules_for(self._failure.sample), start=start)
         return self._experiments.bisect(axis, rules, _SHARE, self._cell)
 
-    def _point(self, release: Published, may_move_others: bool) -> Point:
+    def _point(self, release: PublishedRelease, may_move_others: bool) -> Point:
         """Offer the release with all else held, then with the rest of its day, then with any."""
         name, current = str(release.version), Version(self._contents.versions[release.name])
         if release.version == current:
@@ -213,7 +213,7 @@ class PackageSearch:
             points.append(Point(name=text, cell=cell))
         return points
 
-    def _held_but_for(self, sample: Sample, release: Published) -> Cell | None:
+    def _held_but_for(self, sample: Sample, release: PublishedRelease) -> Cell | None:
         """Return the sample's cell with this release, and the other packages pinned as they ran."""
         cell, day = sample.cell, release.day_on(sample.cell.choice)
         if not release.files_for(cell.choice):
@@ -319,7 +319,7 @@ class PackageSearch:
                     break
         return samples
 
-    def _installed_releases(self) -> list[Published]:
+    def _installed_releases(self) -> list[PublishedRelease]:
         """Return the failing cell's pinned releases, and those of packages worth varying."""
         releases = self._index.pins_of(self._cell)
         for name in self._worth_varying(self._failure.sample):

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from crashmatrix.environments.contents import Contents
 from crashmatrix.environments.projects.confined_builds import tool_days
-from crashmatrix.investigate.axes.published import Published, named_packages
+from crashmatrix.investigate.axes.published import PublishedRelease, named_packages
 from crashmatrix.investigate.pythons import by_series, release_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported, UsageError
@@ -158,7 +158,7 @@ class Supplier:
         index, claim = self._index, self._claim
         order = [name for name in dict.fromkeys([*claim.packages, *wanted]) if name in wanted]
         indexed = [name for name in order if not (is_local(name) or url_of(wanted[name]))]
-        pins: dict[str, Published] = {}
+        pins: dict[str, PublishedRelease] = {}
         for name in indexed:
             release = self._stated(wanted[name])
             if release and index.series_for([*pins.values(), release]):
@@ -193,7 +193,7 @@ class Supplier:
             cell.with_options(builds_sdists=True) if index.buildable.intersection(order) else cell
         )
 
-    def _stated(self, requirement: str) -> Published | None:
+    def _stated(self, requirement: str) -> PublishedRelease | None:
         """Return the stated release, or else the nearest with a wheel, if possible an older one."""
         name, version = name_of(requirement), self._version_of(requirement)
         if not (version and is_version(version)):
@@ -204,7 +204,7 @@ class Supplier:
         older = [release for release in usable if release.version <= Version(version)]
         return next(iter(older[-1:] or usable[:1]), None)
 
-    def _likeliest(self, requirement: str, pins: list[Published]) -> Published | None:
+    def _likeliest(self, requirement: str, pins: list[PublishedRelease]) -> PublishedRelease | None:
         """Return the newest release that the reporter can have had."""
         index, name = self._index, name_of(requirement)
         if pinned_version(requirement) and name in self._given:

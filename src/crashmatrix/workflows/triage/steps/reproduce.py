@@ -38,7 +38,7 @@ from crashmatrix.workflows.triage.subject import Program
 _MISSING_MODULE = re.compile(r"No module named '?(\w+)")
 
 
-class Search:
+class ReproductionSearch:
     """The attempts that were made with one program, and the failure that they have shown."""
 
     def __init__(
@@ -110,12 +110,12 @@ def reproduce(context: Context, findings: Findings) -> Iterator[Finding]:
         yield from _reproduce_own_code(context, findings.start)
 
 
-def first_runs(context: Context) -> list[tuple[Program, Search]]:
+def first_runs(context: Context) -> list[tuple[Program, ReproductionSearch]]:
     """Run a report's programs in turn, with its versions, until one fails as reported."""
-    searches: list[tuple[Program, Search]] = []
+    searches: list[tuple[Program, ReproductionSearch]] = []
     for program in context.subject.programs:
         try:
-            search = Search(context, *start_of(context, program))
+            search = ReproductionSearch(context, *start_of(context, program))
         except NeedsConsent:
             if program.read.is_claimed or not searches:
                 raise
@@ -126,10 +126,10 @@ def first_runs(context: Context) -> list[tuple[Program, Search]]:
     return searches
 
 
-def best_of(searches: Iterable[Search]) -> Search:
+def best_of(searches: Iterable[ReproductionSearch]) -> ReproductionSearch:
     """Prefer the reported failure, then any failure, then a program that can run."""
 
-    def merit(search: Search) -> tuple[bool, bool, bool]:
+    def merit(search: ReproductionSearch) -> tuple[bool, bool, bool]:
         return search.is_reproduced, search.failure is not None, search.obstacle is None
 
     return max(searches, key=merit)
@@ -171,7 +171,7 @@ def _reproduce_own_code(context: Context, start: StartingPoint) -> Iterator[Find
     with suppress(CellStopped):
         if pins := context.index.pins_of(cell):
             cell = replace(cell, choice=context.index.python_for(pins) or cell.choice)
-    search = Search(context, replace(start, cell=cell))
+    search = ReproductionSearch(context, replace(start, cell=cell))
     search.try_quickly()
     samples = [sample for attempt in search.attempts for sample in attempt.samples]
     if not any(sample.standing.has_run for sample in samples):

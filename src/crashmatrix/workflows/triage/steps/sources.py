@@ -8,7 +8,7 @@ from packaging.version import Version
 from crashmatrix.config.declared_needs import requirements_in
 from crashmatrix.config.project import text_of
 from crashmatrix.environments.projects.origins import SourceTree
-from crashmatrix.investigate.axes.published import Published
+from crashmatrix.investigate.axes.published import PublishedRelease
 from crashmatrix.investigate.findings import ObstacleKind, StartingPoint, TriageObstacle
 from crashmatrix.model.errors import CellStopped, Outage, Unavailable
 from crashmatrix.model.python_arguments import PythonArguments
@@ -59,7 +59,7 @@ def with_its_sources(
 
 def _choose(
     context: Context, asked: Origin, run: tuple[str, ...]
-) -> tuple[SourceTree, Published | None, list[str]]:
+) -> tuple[SourceTree, PublishedRelease | None, list[str]]:
     """Return the tree, the release to install unless the tree is built, and what differs."""
     release, is_stated = _release(context, asked)
     is_of_a_commit = bool(asked.revision and not version_of_tag(asked.revision))
@@ -97,7 +97,7 @@ def _choose(
     raise NoSources("; ".join(problems))
 
 
-def _release(context: Context, asked: Origin) -> tuple[Published | None, bool]:
+def _release(context: Context, asked: Origin) -> tuple[PublishedRelease | None, bool]:
     """Return the reporter's release, or else the newest that they can have had, and which it is."""
     name, listed = name_of(asked.package), context.subject.packages.listed
     given = {name_of(line): pinned_version(line) for line in context.options.requirements}

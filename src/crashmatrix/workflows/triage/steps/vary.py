@@ -16,7 +16,7 @@ from crashmatrix.investigate.conditions import (
     value_of,
 )
 from crashmatrix.investigate.experiments import AMPLE_SECONDS, MAX_RUNS, runs_to_clear
-from crashmatrix.investigate.findings import Effect, Failure, Finding, Findings, Variation
+from crashmatrix.investigate.findings import ConditionEffect, Failure, Finding, Findings, Variation
 from crashmatrix.investigate.pythons import SOURCE
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.vocabulary import Check, Outcome
@@ -51,7 +51,9 @@ def vary_conditions(context: Context, findings: Findings, failure: Failure) -> I
             yield replace(change, remark=_with_more_time("each hang takes long", "it"))
         elif isinstance(setting, Variable):
             yield variator.of_variable(change, setting, on=not holds)
-        elif (variation := variator.among_prebuilt(change, setting)).effect is Effect.UNTESTED:
+        elif (
+            variation := variator.among_prebuilt(change, setting)
+        ).effect is ConditionEffect.UNTESTED:
             to_build.append((variation, condition, setting))
         else:
             yield variation
@@ -60,27 +62,32 @@ def vary_conditions(context: Context, findings: Findings, failure: Failure) -> I
         yield variator.from_source(variation, condition, setting)
 
 
-def effect_of(baseline: Sample, varied: Sample) -> tuple[Effect, str]:
+def effect_of(baseline: Sample, varied: Sample) -> tuple[ConditionEffect, str]:
     """Return what a variation's runs prove, and a remark. This is pure."""
     if not varied.was_tried:
-        return Effect.UNTESTED, "time ran out"
+        return ConditionEffect.UNTESTED, "time ran out"
     standing, old, new = varied.standing, baseline.result, varied.result
     if new.gil_enabled and not old.gil_enabled:
-        return Effect.UNTESTED, "an extension module turned the GIL back on"
+        return ConditionEffect.UNTESTED, "an extension module turned the GIL back on"
     if new.outcome is Outcome.TIMEOUT and Outcome.TIMEOUT not in baseline.tally.counts:
-        return Effect.UNTESTED, varied.hindrance  # such a build may just be slow
+        return ConditionEffect.UNTESTED, varied.hindrance  # such a build may just be slow
     conclusion = compare(baseline.tally, varied.tally, baseline.sought)
     if standing.has_bug or new.outcome.crashed:
         # With no frames, or no names for them, a signature has only the outcome to go by.
         are_named = all(any(frame.function for frame in run.frames) for run in (old, new))
         are_comparable = are_named or bool(old.message and new.outcome is not Outcome.TIMEOUT)
         differs = are_comparable and set(varied.signatures).isdisjoint(baseline.signatures)
-        return Effect.NONE if conclusion.looks_alike and not differs else Effect.CHANGES, ""
+        return (
+            ConditionEffect.NONE
+            if conclusion.looks_alike and not differs
+            else ConditionEffect.CHANGES,
+            "",
+        )
     if not conclusion.looks_like_a_fix or standing.is_stuck:
-        return Effect.UNTESTED, varied.hindrance
+        return ConditionEffect.UNTESTED, varied.hindrance
     if (clean := standing.count(Evidence.CLEAN)) < runs_to_clear(baseline):
-        return Effect.UNTESTED, f"{clean} runs without it are too few for so rare a crash"
-    return Effect.MATTERS, ""
+        return ConditionEffect.UNTESTED, f"{clean} runs without it are too few for so rare a crash"
+    return ConditionEffect.MATTERS, ""
 
 
 def _with_more_time(remark: str, what: str) -> str:
@@ -125,7 +132,7 @@ class _Variator:
         tries = []
         for choice in first_of_each.values():
             tries.append(self._compared(change, choice, _SHARE))
-            if tries[-1].effect is not Effect.UNTESTED:
+            if tries[-1].effect is not ConditionEffect.UNTESTED:
                 return tries[-1]
         errors = [choice.problem for choice in refused if choice.outcome is Outcome.ERROR]
         remark = errors[0] if errors else "no provider has an affected release prebuilt that way"
@@ -153,7 +160,7 @@ class _Variator:
         varied = self._tried(moved_to(self._cell, choice), baseline, share)
         found = self._shown_by(change, baseline, varied)
         environment = varied.result.environment if varied.was_tried else None
-        if found.effect in (Effect.NONE, Effect.UNTESTED) or not environment:
+        if found.effect in (ConditionEffect.NONE, ConditionEffect.UNTESTED) or not environment:
             return found
         if environment.provider == own.provider:
             return found
@@ -162,11 +169,11 @@ class _Variator:
             peer = self._tried(moved_to(self._cell, same), self._failing, share)
             if peer.standing.has_bug:
                 return self._shown_by(change, peer, self._tried(varied.cell, peer, share))
-        if found.effect is Effect.CHANGES:
+        if found.effect is ConditionEffect.CHANGES:
             return found
         there = f"{environment.provider}'s {own.release}"
         remark = f"no crash was seen on {there} without the change either"
-        return replace(found, effect=Effect.UNTESTED, remark=remark)
+        return replace(found, effect=ConditionEffect.UNTESTED, remark=remark)
 
     def _tried(self, cell: Cell, baseline: Sample, share: float) -> Sample:
         # Among many variations of a flaky crash, one would now and then be lucky for long enough.
@@ -177,8 +184,11 @@ class _Variator:
 
     def _shown_by(self, change: Variation, baseline: Sample, varied: Sample) -> Variation:
         effect, remark = effect_of(baseline, varied)
-        if effect is Effect.CHANGES and varied.result.outcome is not baseline.result.outcome:
+        if (
+            effect is ConditionEffect.CHANGES
+            and varied.result.outcome is not baseline.result.outcome
+        ):
             # A bug that ends in several ways may do so here by chance.
-            effect = Effect.NONE if varied.result.signature in self._signatures else effect
+            effect = ConditionEffect.NONE if varied.result.signature in self._signatures else effect
         cell = varied.cell.id if varied.was_tried else None
         return replace(change, effect=effect, remark=remark, result=cell)
