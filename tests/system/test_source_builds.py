@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.environments.providers import PROVIDERS
+from crashmatrix.environments.providers import provider_named
 from crashmatrix.environments.providers.source import libraries
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import HarnessError, Unavailable, UsageError
@@ -88,7 +88,7 @@ def install(tmp_path, monkeypatch):
 
     def in_a_run_of_its_own(source, target=HERE):
         with open_services(Settings(cache_dir=tmp_path / "the cache")) as cold:
-            return PROVIDERS["source"].install(
+            return provider_named("source").install(
                 cold, str(source), target, lambda: host_runtime(cold)
             )
 
@@ -120,7 +120,7 @@ def test_from_3_15_the_compiler_is_given_libmpdec(checkout, services, monkeypatc
             "Makefile.pre.in": makefile.replace("$(CC)", f"$(CC) {flags}"),
         }
     )
-    built = PROVIDERS["source"].install(
+    built = provider_named("source").install(
         services, str(checkout.path), HERE, lambda: host_runtime(services)
     )
     assert Version(says(built)) >= Version("2.5")

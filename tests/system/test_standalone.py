@@ -11,7 +11,7 @@ from uv import find_uv_bin
 
 from crashmatrix.config.settings import Settings
 from crashmatrix.environments.interpreter import interpreter_for
-from crashmatrix.environments.providers import PROVIDERS, standalone
+from crashmatrix.environments.providers import provider_named, standalone
 from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.environment import EnvRequest, Target
 from crashmatrix.model.errors import Outage, Unavailable
@@ -74,9 +74,11 @@ def name_own_list(monkeypatch, tmp_path, mirror, variants):
 
 def test_listing_needs_no_network(tmp_path, mirror):
     with open_services(Settings(cache_dir=tmp_path, offline=True)) as offline:
-        musl = PROVIDERS["standalone"].releases(offline, Target(libc=Libc.MUSL, arch=Arch.AARCH64))
+        musl = provider_named("standalone").releases(
+            offline, Target(libc=Libc.MUSL, arch=Arch.AARCH64)
+        )
         threaded = Target(libc=Libc.GLIBC, arch=Arch.X86_64, free_threaded=True)
-        free = PROVIDERS["standalone"].releases(offline, threaded)
+        free = provider_named("standalone").releases(offline, threaded)
     assert Version("3.13.7") in musl
     assert Version("3.11.1") not in musl
     assert Version("3.14.0") in free
@@ -87,13 +89,15 @@ def test_listing_needs_no_network(tmp_path, mirror):
 @pytest.mark.parametrize("kind", [{"build": Build.ASAN}, {"configure": ("--with-lto",)}])
 def test_other_builds_are_refused(cold, kind):
     with pytest.raises(Unavailable, match="only release and debug"):
-        PROVIDERS["standalone"].releases(cold, Target(libc=Libc.GLIBC, arch=Arch.X86_64, **kind))
+        provider_named("standalone").releases(
+            cold, Target(libc=Libc.GLIBC, arch=Arch.X86_64, **kind)
+        )
 
 
 def test_uv_has_a_debug_build_for_each_release_that_it_lists(cold, tmp_path):
     keys = [
         f"cpython-{each}+debug-linux-x86_64-gnu"
-        for each in PROVIDERS["standalone"].releases(cold, GLIBC)
+        for each in provider_named("standalone").releases(cold, GLIBC)
     ]
     options = ["--no-bin", "--no-cache", "-i", tmp_path, "--mirror", tmp_path.as_uri()]
     said = subprocess.run(
@@ -140,7 +144,9 @@ def test_the_unstripped_archive_is_preferred(cold, mirror, release, target, endi
     content = archive(".".join(release.split(".")[:2]), "echo here")
     publish(cold, mirror, release, target, content)
     mirror.answers[".*"] = content
-    installed = PROVIDERS["standalone"].install(cold, release, target, lambda: host_runtime(cold))
+    installed = provider_named("standalone").install(
+        cold, release, target, lambda: host_runtime(cold)
+    )
     _, request = mirror.requests
     assert (
         request == f"/{installed.distribution}/cpython-{release}+{installed.distribution}-{ending}"
@@ -151,11 +157,11 @@ def test_the_unstripped_archive_is_preferred(cold, mirror, release, target, endi
 def test_a_prerelease(cold, mirror):
     # uv drops the pre-releases of older series, so none can be named here.
     newest = max(
-        each for each in PROVIDERS["standalone"].releases(cold, GLIBC) if each.is_prerelease
+        each for each in provider_named("standalone").releases(cold, GLIBC) if each.is_prerelease
     )
     mirror.answers[f".*cpython-{newest}.*"] = content = archive(f"3.{newest.minor}", "echo early")
     publish(cold, mirror, str(newest), GLIBC, content)
-    installed = PROVIDERS["standalone"].install(
+    installed = provider_named("standalone").install(
         cold, str(newest), GLIBC, lambda: host_runtime(cold)
     )
     assert subprocess.check_output(installed.executable) == b"early\n"
@@ -165,7 +171,7 @@ def test_the_unstripped_archive_is_verified(cold, mirror):
     publish(cold, mirror, "3.12.8", GLIBC, b"the real one")
     mirror.answers[".*"] = archive("3.12")
     with pytest.raises(Outage, match="Hash mismatch"):
-        PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
+        provider_named("standalone").install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
     assert mirror.requests[-1].endswith("install_only.tar.gz")
 
 
@@ -175,7 +181,7 @@ def test_a_mirror_without_it_is_asked_for_the_stripped_one(cold, mirror, has_che
         publish(cold, mirror, "3.12.8", GLIBC, b"")
     mirror.answers[".*_stripped.tar.gz"] = archive("3.12")
     with pytest.raises(Outage, match=r"uv cannot download Python 3\.12\.8.*Hash mismatch"):
-        PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
+        provider_named("standalone").install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
     assert mirror.requests[-1].endswith("install_only_stripped.tar.gz")
     assert any(each.endswith("only.tar.gz") for each in mirror.requests) == has_checksums
 
@@ -188,7 +194,9 @@ def test_the_users_taste_in_interpreters_does_not_count(cold, mirror, monkeypatc
     monkeypatch.setenv(*setting.split("="))
     mirror.answers[".*tar.gz"] = content = archive("3.12", "echo here")
     publish(cold, mirror, "3.12.8", GLIBC, content)
-    installed = PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
+    installed = provider_named("standalone").install(
+        cold, "3.12.8", GLIBC, lambda: host_runtime(cold)
+    )
     assert subprocess.check_output(installed.executable) == b"here\n"
 
 
@@ -196,7 +204,9 @@ def test_a_debug_build_is_its_own_archive(cold, mirror, monkeypatch, tmp_path):
     name_own_list(monkeypatch, tmp_path, mirror, [None, "debug"])
     mirror.answers[".*/debug.tar.gz"] = archive("3.11", "echo debug")
     target = Target(libc=Libc.GLIBC, arch=host_arch(), build=Build.DEBUG)
-    installed = PROVIDERS["standalone"].install(cold, "3.11.1", target, lambda: host_runtime(cold))
+    installed = provider_named("standalone").install(
+        cold, "3.11.1", target, lambda: host_runtime(cold)
+    )
     assert subprocess.check_output(installed.executable) == b"debug\n"
 
 
@@ -204,7 +214,7 @@ def test_a_debug_build_that_uv_lacks_is_unavailable(cold, mirror, monkeypatch, t
     name_own_list(monkeypatch, tmp_path, mirror, [None])
     target = Target(libc=Libc.GLIBC, arch=host_arch(), build=Build.DEBUG)
     with pytest.raises(Unavailable, match="--provider source"):
-        PROVIDERS["standalone"].install(cold, "3.11.1", target, lambda: host_runtime(cold))
+        provider_named("standalone").install(cold, "3.11.1", target, lambda: host_runtime(cold))
 
 
 @pytest.mark.parametrize(
@@ -213,6 +223,6 @@ def test_a_debug_build_that_uv_lacks_is_unavailable(cold, mirror, monkeypatch, t
 def test_a_failed_download_is_an_outage_and_leaves_nothing(cold, mirror, answer):
     mirror.answers[".*"] = answer
     with pytest.raises(Outage, match=r"uv cannot download Python 3\.12\.8") as raised:
-        PROVIDERS["standalone"].install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
+        provider_named("standalone").install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
     assert "127.0.0.1" not in str(raised.value) + raised.value.log
     assert list((cold.store.root / "interpreters").iterdir()) == []

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from crashmatrix.engine.execute.one_run import Detail
-from crashmatrix.engine.execute.suite.result import with_tests_passed
 from crashmatrix.engine.ledger import Execution
 from crashmatrix.engine.tally import Tally
 from crashmatrix.model.cells import Cell
@@ -65,6 +64,8 @@ def _try_untraced(cell: Cell, first: Execution, detail: Detail, run: RunAgain) -
 
 def _try_tests_untraced(cell: Cell, first: Execution, run: RunAgain) -> None:
     """Try each failing test by itself, so that the rest of the suite keeps its traced results."""
+    from crashmatrix.engine.execute.suite.result import with_tests_passed  # slow to import
+
     assert first.result.tests
     suspects = []
     for failure in first.result.tests.failures:

@@ -10,6 +10,8 @@ from crashmatrix.model.vocabulary import Build, Check
 QUIET_SANITIZERS = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "report_bugs=0"}
 # What a check adds to the flags of a repro's native code and of the user's project.
 CHECK_CFLAGS = {Check.ADDRESS: ("-fsanitize=address,undefined", "-fno-omit-frame-pointer")}
+# Under a prefix: the races that CPython's own tests know of, from `Tools/tsan`.
+TSAN_SUPPRESSIONS = "share/tsan"
 
 
 class BuildKind(msgspec.Struct, frozen=True, kw_only=True):

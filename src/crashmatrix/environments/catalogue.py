@@ -2,7 +2,7 @@
 
 from packaging.version import Version
 
-from crashmatrix.environments.providers import PROVIDERS
+from crashmatrix.environments.providers import provider_named
 from crashmatrix.environments.providers.base import vouches_for
 from crashmatrix.model.environment import EnvRequest, Target
 from crashmatrix.runtimes.selection import check_runtime
@@ -23,9 +23,9 @@ class Catalogue:
 
         With `exact`, the list may hold only that one.
         """
-        if exact and vouches_for(PROVIDERS[provider], self._services, target, exact):
+        if exact and vouches_for(provider_named(provider), self._services, target, exact):
             return [exact]
-        return PROVIDERS[provider].releases(self._services, target)
+        return provider_named(provider).releases(self._services, target)
 
     def check_runtime(self, request: EnvRequest) -> None:
         if self._check_runtimes:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from crashmatrix.environments.contents import contents_of
 from crashmatrix.environments.interpreter import Interpreter
-from crashmatrix.environments.packages import PYTHON_SHEBANG, PackageSet
+from crashmatrix.environments.package_set import PackageSet
+from crashmatrix.environments.packages import PYTHON_SHEBANG
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.jobs import Job

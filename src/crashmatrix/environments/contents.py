@@ -11,8 +11,9 @@ from crashmatrix.environments.installed import (
 )
 from crashmatrix.environments.interpreter import Interpreter, interpreter_for
 from crashmatrix.environments.ownership import pinned_by
+from crashmatrix.environments.package_set import PackageSet
 from crashmatrix.environments.package_sources import requirement_files, sources_of
-from crashmatrix.environments.packages import PackageSet, packages_for
+from crashmatrix.environments.packages import packages_for
 from crashmatrix.environments.projects.confined_builds import Builder
 from crashmatrix.environments.projects.origins import with_sources
 from crashmatrix.environments.projects.wheels import wheels_of, with_projects_built

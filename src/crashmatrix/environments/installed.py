@@ -5,12 +5,10 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from email.parser import HeaderParser
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import msgspec
-from packaging.requirements import Requirement
 
 from crashmatrix.model.requirements import name_of, pinned_version
 
@@ -91,6 +89,8 @@ def installed_wheels(site: Path, markers: Mapping[str, str]) -> list[InstalledPa
 
 def read_python_package(record: Path, markers: Mapping[str, str]) -> InstalledPackage | None:
     """Read a dist-info or an egg-info. Return None for the remains of a removed package."""
+    from email.parser import HeaderParser  # slow to import
+
     site = record.parent
     # distutils writes the metadata as one file.
     text = _text(record / "METADATA") or _text(record / "PKG-INFO") or _text(record)
@@ -243,6 +243,8 @@ def _egg_requirements(record: Path) -> list[str]:
 
 
 def _wheel_dependencies(lines: Sequence[str], markers: Mapping[str, str]) -> dict[str, str | None]:
+    from packaging.requirements import Requirement  # slow to import
+
     dependencies = {}
     for line in lines:
         with suppress(ValueError):  # old wheels have lines that only uv mends

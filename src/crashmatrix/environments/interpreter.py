@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from crashmatrix.environments.builds import QUIET_SANITIZERS
-from crashmatrix.environments.providers import PROVIDERS
+from crashmatrix.environments.providers import provider_named
 from crashmatrix.environments.providers.base import Installation, LazyRuntime, vouches_for
 from crashmatrix.environments.providers.conda_forge import CondaForge
 from crashmatrix.model.cells import Choice, target_of
@@ -135,7 +135,7 @@ def _inputs(services: Services, choice: Choice) -> tuple[str, ...]:
     if choice.provider != "path" or not needs_container(choice.request):
         return ()
     target = target_of(choice.request)
-    installation = PROVIDERS["path"].install(
+    installation = provider_named("path").install(
         services, choice.release, target, lambda: host_runtime(services)
     )
     facts = msgspec.convert(_probe(installation, host_runtime(services)), Facts)
@@ -145,10 +145,10 @@ def _inputs(services: Services, choice: Choice) -> tuple[str, ...]:
 def _install(services: Services, choice: Choice, runtime: LazyRuntime) -> Installation:
     target = target_of(choice.request)
     try:
-        return PROVIDERS[choice.provider].install(services, choice.release, target, runtime)
+        return provider_named(choice.provider).install(services, choice.release, target, runtime)
     except Outage:
         for name in choice.substitutes:
-            provider = PROVIDERS[name]
+            provider = provider_named(name)
             with suppress(Outage, Unavailable):
                 release = Version(choice.release)
                 vouched = vouches_for(provider, services, target, release)

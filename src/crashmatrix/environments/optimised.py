@@ -4,7 +4,7 @@ from pathlib import Path
 
 from crashmatrix.environments.interpreter import Interpreter
 from crashmatrix.environments.optimised_script import imported_by
-from crashmatrix.environments.packages import NOT_COMPILED, PackageSet
+from crashmatrix.environments.package_set import NOT_COMPILED, PackageSet
 from crashmatrix.model.jobs import Job
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.store.seals import made_at

@@ -18,6 +18,7 @@ from crashmatrix.environments.builds import QUIET_SANITIZERS
 from crashmatrix.environments.install_order import overwriting_packages
 from crashmatrix.environments.installed import installed_wheels
 from crashmatrix.environments.interpreter import Interpreter, interpreter_for
+from crashmatrix.environments.package_set import NOT_COMPILED, PackageSet
 from crashmatrix.environments.package_sources import user_sources
 from crashmatrix.environments.pinned_lines import (
     given_urls,
@@ -55,28 +56,11 @@ T = TypeVar("T")
 
 _WITHOUT_VERSIONS = re.compile(r"(?:no versions? of|only) ([\w.-]+)")
 _WITHOUT_WHEELS = re.compile(r"[Ww]heels (?:are required |are available )?for `([\w.-]+)`")
-# Python would write the bytecode of a file named `.py` in the place of that of `py.py`.
-NOT_COMPILED = r"/(Cython|tests)/|/\.py$"
 _PYTHON_OF_TOOLS = "3.12"
 # Part of the cache key. Raise it when the same pins come to give different files.
 _LAYOUT = 2
 # The start of a Python script. For a long path, uv writes a shell command that Python ignores.
 PYTHON_SHEBANG = re.compile(rb"#!.*python.*\n|#!/bin/sh\n'''exec' .*\n' '''\n")
-
-
-class PackageSet(msgspec.Struct, frozen=True, kw_only=True):
-    executable: str
-    entry: Path | None = None
-    site: Path | None = None
-    versions: dict[str, str] = {}
-    builds: dict[str, str] = {}
-    # Without credentials.
-    pins: tuple[str, ...] = ()
-    sources: PackageSources = PackageSources()
-    # Why the packages are today's, though those of a day were asked for.
-    missed_day: str = ""
-    # What a published package's tests asked for and did not get.
-    caveats: tuple[str, ...] = ()
 
 
 class NoWheels(Unsupported):

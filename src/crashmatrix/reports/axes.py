@@ -6,10 +6,10 @@ from functools import cache
 
 import msgspec
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from crashmatrix.model.environment import EnvRequest
+from crashmatrix.model.requirements import name_of
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.versions import Release
 from crashmatrix.reports.order import NEWEST, version_of
@@ -167,7 +167,7 @@ def _naming_latest(
     package: str, placed: list[tuple[AxisValue, CellResult]]
 ) -> list[tuple[AxisValue, CellResult]]:
     """Call "latest" by its version, if every cell got the same and it is newer than the rest."""
-    latest, name = AxisValue("latest", NEWEST), canonicalize_name(package)
+    latest, name = AxisValue("latest", NEWEST), name_of(package)
     installed = {cell.packages.get(name, "") for point, cell in placed if point == latest} - {""}
     if len(installed) != 1 or not (version := version_of(label := installed.pop())):
         return placed

@@ -143,12 +143,13 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
     with open_services(settings, progress) as services:
         start_supervisors(services, min(request.jobs, 2))
         # Imported while those start on another core.
-        from crashmatrix.engine.pins import plan_from_pins
         from crashmatrix.engine.plan import plan_here
         from crashmatrix.engine.sampler import open_sampler
         from crashmatrix.workflows.run_header import header_of
 
         if pins and request.pins:
+            from crashmatrix.engine.pins import plan_from_pins
+
             everything = plan_from_pins(services, request, pins, request.pins)
         else:
             everything = plan_here(services, request)

@@ -6,7 +6,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from crashmatrix.engine.plan import notes_of
-from crashmatrix.environments.projects.sources import survey
 from crashmatrix.environments.providers.source import checkouts
 from crashmatrix.model.cells import Cell, CellOptions, published_names
 from crashmatrix.model.errors import Error
@@ -84,6 +83,8 @@ def _sources(services: Services, cells: list[Cell]) -> dict[str, str]:
             if revision is not None:
                 state = checkouts.commit_of(services, path, revision)
             elif named in projects:
+                from crashmatrix.environments.projects.sources import survey  # slow to import
+
                 state = survey(services, path).digests
             elif path.is_dir():
                 state = checkouts.working_tree(services, path.resolve())

@@ -1,7 +1,7 @@
 """Run a cell's program once. `evidence.py` and `judge.py` decide what the run means."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -17,14 +17,11 @@ from crashmatrix.engine.execute import interference
 from crashmatrix.engine.execute.backtraces import python_frames
 from crashmatrix.engine.execute.further_runs import FurtherRuns
 from crashmatrix.engine.execute.libraries import with_libraries
-from crashmatrix.engine.execute.missing_packages import add_missing_packages
 from crashmatrix.engine.execute.observed import observed
 from crashmatrix.engine.execute.prepare import Prepared, prepare
 from crashmatrix.engine.execute.redaction import redacted
-from crashmatrix.engine.execute.suite.result import run_suite, signed
 from crashmatrix.engine.ledger import Execution
 from crashmatrix.environments import libpython
-from crashmatrix.environments.suites import windows
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import CellStopped, HarnessError, Unsupported
 from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job, JobReport
@@ -77,22 +74,8 @@ def run_once(services: Services, cell: Cell, detail: Detail) -> list[Execution]:
         if with_libpython:
             _excuse_for_setup(attempts[-1], "it needs libpython, which was then installed")
             attempts.append(run_again(Prepared()))
-        if prepared.lacks_display and windows.lacked_a_display(attempts[-1][0].result):
-            windows.repros_that_asked(services).add(cell.repro)
-            # Qt aborts without a display. Any other crash that was seen still counts.
-            if not _has_other_crash((lacking := attempts[-1])[0].result):
-                _excuse_for_setup(lacking, "the tests need a display, which they then got")
-            attempts.append(run_again(Prepared()))
-        for _ in range(_ROUNDS_OF_ADDING):
-            lacking = attempts[-1]
-            if not (added := add_missing_packages(services, cell, lacking[0].result)):
-                break
-            attempts.append(run_again(Prepared()))
-            # A crash that was seen is set aside only for another.
-            if attempts[-1][0].result.outcome.is_fatal or not lacking[0].result.outcome.is_fatal:
-                _excuse_for_setup(
-                    lacking, f"the tests need {in_prose(added)}, which was then added"
-                )
+        if prepared.lacks_display or cell.case.suite:
+            _supply_what_tests_lacked(services, cell, prepared, attempts, run_again)
 
     try:
         services.guard.on_whole_entries(attempt)
@@ -159,20 +142,39 @@ def described(cell: Cell, prepared: Prepared) -> CellResult:
     ).with_rerun(cell.rerun(exact, prepared.packages))
 
 
+def _supply_what_tests_lacked(
+    services: Services,
+    cell: Cell,
+    prepared: Prepared,
+    attempts: list[list[Execution]],
+    run_again: Callable[[Prepared], list[Execution]],
+) -> None:
+    """Run a suite again with the display or the packages that it missed, and add to `attempts`."""
+    from crashmatrix.engine.execute.missing_packages import add_missing_packages
+    from crashmatrix.environments.suites import windows
+
+    if prepared.lacks_display and windows.lacked_a_display(attempts[-1][0].result):
+        windows.repros_that_asked(services).add(cell.repro)
+        # Qt aborts without a display. Any other crash that was seen still counts.
+        if not windows.has_other_crash((lacking := attempts[-1])[0].result):
+            _excuse_for_setup(lacking, "the tests need a display, which they then got")
+        attempts.append(run_again(Prepared()))
+    for _ in range(_ROUNDS_OF_ADDING):
+        lacking = attempts[-1]
+        if not (added := add_missing_packages(services, cell, lacking[0].result)):
+            break
+        attempts.append(run_again(Prepared()))
+        # A crash that was seen is set aside only for another.
+        if attempts[-1][0].result.outcome.is_fatal or not lacking[0].result.outcome.is_fatal:
+            _excuse_for_setup(lacking, f"the tests need {in_prose(added)}, which was then added")
+
+
 def _excuse_for_setup(executions: list[Execution], measured: str) -> None:
     for execution in executions:
         outcome = execution.result.outcome
         execution.excuses = [
             ExcusedRun(outcome=outcome, disturbance=Disturbance.SETUP, measured=measured)
         ]
-
-
-def _has_other_crash(result: CellResult) -> bool:
-    """Tell whether a suite crashed or hung without saying that it has no display."""
-    for failure in result.tests.failures if result.tests else ():
-        if failure.outcome.is_fatal and not windows.says_no_display(failure.details):
-            return True
-    return False
 
 
 def _misses_libpython(result: CellResult) -> bool:
@@ -215,6 +217,8 @@ def _run(
             job = runtime.confining(job, is_stranger=is_stranger, project=cell.repro.path)
         unwinding, blank = _with_unwinding(runtime, job, detail), described(cell, prepared)
         if job.journal:
+            from crashmatrix.engine.execute.suite.result import run_suite
+
             alone = bool(detail.explain)
             result, reports = run_suite(blank, cell, prepared, runtime, unwinding, alone=alone)
             report = reports[0]
@@ -259,7 +263,11 @@ def _finished(
 ) -> CellResult:
     """Return the result without this machine's paths or any secret, and with its signature."""
     result = redacted(result, cell, report, services.settings)
-    return replace(signed(result), signature=signature_of(result))
+    if result.tests is not None:
+        from crashmatrix.engine.execute.suite.result import signed
+
+        result = signed(result)
+    return replace(result, signature=signature_of(result))
 
 
 def _further_execution(result: CellResult, explained: CellResult) -> Execution:

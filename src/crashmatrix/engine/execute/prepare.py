@@ -1,8 +1,12 @@
-"""Everything up to the moment when a cell's program can start."""
+"""Everything up to the moment when a cell's program can start.
+
+A step that only some cells need imports its own modules, so that a plain script starts quickly.
+"""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -10,35 +14,26 @@ from msgspec.structs import replace
 from crashmatrix.environments import libpython, optimised
 from crashmatrix.environments.builds import CHECK_CFLAGS
 from crashmatrix.environments.checks import refuse_hopeless, sanitizers, setup_for
-from crashmatrix.environments.console_scripts import script_folders, with_console_script
-from crashmatrix.environments.contents import packages_of
-from crashmatrix.environments.display import with_display
 from crashmatrix.environments.in_place import with_hook
 from crashmatrix.environments.interpreter import Interpreter, interpreter_for
 from crashmatrix.environments.native import embedding
 from crashmatrix.environments.native.modules import build_all
-from crashmatrix.environments.packages import PackageSet
-from crashmatrix.environments.projects import omissions
-from crashmatrix.environments.projects.backend import DoesNotCompile
-from crashmatrix.environments.projects.origins import with_sources
-from crashmatrix.environments.projects.wheels import Wheel, wheels_of
-from crashmatrix.environments.suites.cpython import with_cpython_tests
-from crashmatrix.environments.suites.needs import without_measuring
-from crashmatrix.environments.suites.setup import in_project, suite_of, with_runner
-from crashmatrix.environments.suites.shell_variables import withheld_caveats
-from crashmatrix.environments.suites.windows import needs_display
-from crashmatrix.environments.suites.without_tests import importing
+from crashmatrix.environments.package_set import PackageSet
+from crashmatrix.environments.suites.cells import suite_of, without_measuring
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import BuildError, Unavailable, Unsupported, stop_for
 from crashmatrix.model.jobs import LIMITS_PAGE, OUTPUT_BYTES_KEPT, Job
 from crashmatrix.model.privacy import removed_secrets_text
-from crashmatrix.model.python_arguments import PythonArguments
-from crashmatrix.model.requirements import LocalProject, name_of, pinned_version
+from crashmatrix.model.repro import Suite
+from crashmatrix.model.requirements import LocalProject, is_local, name_of, pinned_version
 from crashmatrix.model.secrets import HIDDEN
 from crashmatrix.model.versions import python_matches
 from crashmatrix.runtimes.protocol import Runtime
 from crashmatrix.store.services import Services
+
+if TYPE_CHECKING:
+    from crashmatrix.environments.projects.wheels import Wheel
 
 _REPORT_BYTES = 32 << 20
 
@@ -52,7 +47,7 @@ class Prepared(msgspec.Struct, kw_only=True):
     projects: dict[str, str] = {}
     build_packages: dict[str, str] = {}
     wheel: str | None = None
-    given_wheel: Wheel | None = None
+    given_wheel: "Wheel | None" = None
     extensions: tuple[str, ...] = ()
     untranslated: tuple[str, ...] = ()
     compiler: str | None = None
@@ -82,7 +77,10 @@ def prepare(
     Each step is noted in `prepared`, and `uses` is called with each cache entry. If `logged` is
     false, a check reports to standard error.
     """
-    cell = with_sources(services, cell)
+    if cell.case.origin:
+        from crashmatrix.environments.projects.origins import with_sources
+
+        cell = with_sources(services, cell)
     pypi, conda = cell.packages()
     logged = logged and not cell.case.explores
     if cell.case.suite and cell.case.suite.obstacle:
@@ -120,20 +118,24 @@ def prepare(
         prepared.package_builds = {name: " ".join(parts) for name, parts in installed.items()}
 
     packages, copies = PackageSet(executable=installation.executable), {}
-    suite, wheels = suite_of(cell), _built(services, interpreter, cell, prepared)
+    suite = suite_of(cell)
+    wheels = _built(services, interpreter, cell, prepared) if any(map(is_local, pypi)) else {}
     paths = [wheel.path for wheel in wheels.values()]
     prepared.blind_spots += sanitizers.unwatched_code(services, interpreter, cell, paths)
     for requirement in pypi:
         if (name := name_of(requirement)) == cell.options.must_build:
             # A build error too says which release it is of.
             prepared.packages |= {name: pinned_version(requirement) or ""}
-    if pypi or cell.case.native or cell.options.isolated:
+    if pypi or cell.options.isolated:
+        from crashmatrix.environments.contents import packages_of
+
         packages = packages_of(services, interpreter, cell)
         uses(packages.entry)
         prepared.blind_spots += packages.caveats
         prepared.sites += (packages.site,) if packages.site else ()
         prepared.packages |= packages.versions
         prepared.package_builds |= packages.builds
+    if cell.case.native:
         is_apart = cell.options.confined or interpreter.runtime.in_container
         contained = cell.options.wheels_only and is_apart
         cflags = CHECK_CFLAGS.get(cell.check, ())
@@ -168,51 +170,37 @@ def prepare(
     if cell.case.embeds_python:
         job = embedding.embedded(job, cell, interpreter, packages)
     job = sanitizers.with_options(job, interpreter, cell, logged=logged)
-    if suite and not suite.has_tests:
-        job, caveat = importing(job, paths[0])
-        prepared.blind_spots += (caveat,)
-    elif suite:
-        is_own_command = suite.command and suite.project
-        if PythonArguments.of(cell.arguments).ignore_variables and not is_own_command:
-            raise Unsupported(
-                "a project's tests need PYTHONPATH, which -E and -I ignore; drop them"
-            )
-        if suite.project:
-            # A stranger's tests must not get the user to pass on a secret.
-            if not (suite.published or cell.case.origin):
-                prepared.blind_spots += withheld_caveats(services, suite, cell.env)
-            job = in_project(
-                services, interpreter, job, suite, wheels, packages.site, logged=logged
-            )
-        else:
-            job, caveats = with_cpython_tests(services, interpreter, job, uses)
-            prepared.blind_spots += caveats
-        job = with_runner(services, interpreter, cell, job, suite, logged=logged)
-        if job.is_own_program and not check.sees_children:
+    if suite:
+        from crashmatrix.environments.suites.job import suite_job
+
+        job, caveats = suite_job(
+            services, interpreter, cell, job, suite, wheels, packages.site, uses, logged=logged
+        )
+        prepared.blind_spots += caveats
+        if suite.has_tests and job.is_own_program and not check.sees_children:
             raise Unsupported(
                 f"the {cell.check} check follows no child process; "
                 "give a --command that starts with `python`"
             )
-    if cell.case.display:
-        job = with_display(services, interpreter, cell, job)
-    elif suite and needs_display(services, cell, suite, prepared.packages):
-        try:
-            job = with_display(services, interpreter, cell, job)
-        except (Unavailable, Unsupported) as reason:
-            prepared.blind_spots += (f"some tests may need a display, and got none: {reason}",)
-    else:
-        prepared.lacks_display = suite is not None and "DISPLAY" not in cell.env
+    if suite or cell.case.display:
+        job = _with_any_display(services, interpreter, cell, job, suite, prepared)
     if cell.case.in_place:
         job = with_hook(job, cell.case.in_place, _users_variables(cell, packages))
     job = check.applied(job, logged=logged)
     if cell.case.console_script:
+        from crashmatrix.environments.console_scripts import script_folders, with_console_script
+
         job = with_console_script(services, job, cell, script_folders(cell, interpreter, packages))
     return interpreter.runtime, job
 
 
 def _built(
     services: Services, interpreter: Interpreter, cell: Cell, prepared: Prepared
-) -> dict[LocalProject, Wheel]:
+) -> "dict[LocalProject, Wheel]":
+    from crashmatrix.environments.projects import omissions
+    from crashmatrix.environments.projects.backend import DoesNotCompile
+    from crashmatrix.environments.projects.wheels import wheels_of
+
     try:
         wheels = wheels_of(services, interpreter, cell)
     except DoesNotCompile as failure:
@@ -232,6 +220,30 @@ def _built(
         prepared.untranslated += wheel.untranslated
         prepared.blind_spots += wheel.caveats
     return wheels
+
+
+def _with_any_display(
+    services: Services,
+    interpreter: Interpreter,
+    cell: Cell,
+    job: Job,
+    suite: Suite | None,
+    prepared: Prepared,
+) -> Job:
+    """Give the job a display if its case asks for one, or if its suite seems to need one."""
+    from crashmatrix.environments.display import with_display
+    from crashmatrix.environments.suites.windows import needs_display
+
+    if cell.case.display:
+        return with_display(services, interpreter, cell, job)
+    if suite and needs_display(services, cell, suite, prepared.packages):
+        try:
+            return with_display(services, interpreter, cell, job)
+        except (Unavailable, Unsupported) as reason:
+            prepared.blind_spots += (f"some tests may need a display, and got none: {reason}",)
+    else:
+        prepared.lacks_display = "DISPLAY" not in cell.env
+    return job
 
 
 def _files(
@@ -295,6 +307,8 @@ def _variables(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> di
     base = interpreter.runtime.env | interpreter.installation.env
     folders = [os.path.dirname(packages.executable)]
     if cell.case.console_script:
+        from crashmatrix.environments.console_scripts import script_folders
+
         folders += map(str, script_folders(cell, interpreter, packages))
     path = ":".join((*dict.fromkeys(folders), base["PATH"]))
     env = base | {"PATH": path, "PYTHONNOUSERSITE": "1"}

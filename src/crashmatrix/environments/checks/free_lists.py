@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crashmatrix.environments.interpreter import Interpreter
 from crashmatrix.environments.native.modules import build_all
-from crashmatrix.environments.packages import PackageSet
+from crashmatrix.environments.package_set import PackageSet
 from crashmatrix.model.errors import BuildError, Unavailable, Unsupported
 from crashmatrix.model.repro import Native, Repro
 from crashmatrix.store.services import Services

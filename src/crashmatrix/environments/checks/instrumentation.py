@@ -7,7 +7,6 @@ linking a prebuilt library, or by using another language. So the result is exami
 import re
 from io import BytesIO
 from pathlib import Path, PurePosixPath
-from zipfile import ZipFile
 
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _SOURCE = re.compile(r"\.(c|cc|cpp|cxx|c\+\+|f|f\d\d|for)$", re.I)
@@ -24,6 +23,8 @@ def uninstrumented_parts(wheel: Path) -> dict[str, list[str]]:
 
     A part is a source file, or the library itself if none of it has the sanitizer.
     """
+    from zipfile import ZipFile  # slow to import
+
     parts = {}
     with ZipFile(wheel) as archive:
         for name in filter(_SHARED_LIBRARY.search, archive.namelist()):

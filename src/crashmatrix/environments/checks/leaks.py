@@ -2,7 +2,7 @@
 
 from crashmatrix.environments.checks.setup import Setup, cached_copy
 from crashmatrix.environments.interpreter import Interpreter
-from crashmatrix.environments.suites.setup import suite_of
+from crashmatrix.environments.suites.cells import suite_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.jobs import LOGS

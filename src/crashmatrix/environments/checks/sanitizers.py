@@ -8,12 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from crashmatrix.environments.builds import BUILD_KINDS, CHECK_CFLAGS
+from crashmatrix.environments.builds import BUILD_KINDS, CHECK_CFLAGS, TSAN_SUPPRESSIONS
 from crashmatrix.environments.checks.free_lists import ANY_LINK_ORDER
 from crashmatrix.environments.checks.instrumentation import uninstrumented_parts
 from crashmatrix.environments.checks.setup import Setup, require_native_glibc, watching_objects
 from crashmatrix.environments.interpreter import Interpreter
-from crashmatrix.environments.providers.source.cpython import TSAN_SUPPRESSIONS
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.jobs import LOGS, Job

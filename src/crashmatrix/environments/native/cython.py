@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from crashmatrix.environments.interpreter import Interpreter
 from crashmatrix.environments.native import steps
-from crashmatrix.environments.packages import PackageSet, harness_interpreter, packages_for
+from crashmatrix.environments.package_set import PackageSet
+from crashmatrix.environments.packages import harness_interpreter, packages_for
 from crashmatrix.model.errors import CellStopped, Unsupported
 from crashmatrix.model.limits import Limits
 from crashmatrix.model.repro import Native

@@ -6,7 +6,7 @@ import shlex
 from msgspec.structs import replace
 
 from crashmatrix.environments.interpreter import Interpreter
-from crashmatrix.environments.packages import PackageSet
+from crashmatrix.environments.package_set import PackageSet
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Unavailable, Unsupported
 from crashmatrix.model.jobs import Job

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from crashmatrix.environments.builds import BUILD_KINDS
 from crashmatrix.environments.interpreter import Interpreter
-from crashmatrix.environments.native import cython, embedding, preprocessor, steps
-from crashmatrix.environments.packages import PackageSet
+from crashmatrix.environments.native import embedding, preprocessor, steps
+from crashmatrix.environments.package_set import PackageSet
 from crashmatrix.model.errors import BuildError, Unavailable, Unsupported
 from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.limits import Limits
@@ -87,6 +87,8 @@ class _NativeBuilder:
         sources = list(native.sources)
         for index, source in enumerate(sources):
             if source.endswith(".pyx"):
+                from crashmatrix.environments.native import cython
+
                 generated = cython.translate(
                     self._services,
                     interpreter,

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from crashmatrix.environments.builds import QUIET_SANITIZERS
 from crashmatrix.environments.interpreter import Interpreter
 from crashmatrix.environments.native import preprocessor, steps
-from crashmatrix.environments.packages import PackageSet
+from crashmatrix.environments.package_set import PackageSet
 from crashmatrix.environments.projects import named_files, omissions, rust
 from crashmatrix.environments.projects.build_copy import BuildCopy
 from crashmatrix.environments.projects.compilers import (

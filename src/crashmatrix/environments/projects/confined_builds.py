@@ -18,7 +18,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
 from crashmatrix.environments.interpreter import Interpreter
-from crashmatrix.environments.packages import NoWheels, PackageSet, packages_for, wheel_pins
+from crashmatrix.environments.package_set import PackageSet
+from crashmatrix.environments.packages import NoWheels, packages_for, wheel_pins
 from crashmatrix.environments.projects.backend import (
     CompilerError,
     DoesNotCompile,

@@ -1,18 +1,21 @@
 """Who provides interpreters. A new one is a module, a line here and one in `PROVIDER_NAMES`."""
 
-from crashmatrix.environments.providers.apt import AptProvider
-from crashmatrix.environments.providers.base import Provider
-from crashmatrix.environments.providers.conda_forge import CondaForge
-from crashmatrix.environments.providers.image import ImageProvider
-from crashmatrix.environments.providers.path import PathProvider
-from crashmatrix.environments.providers.source import SourceProvider
-from crashmatrix.environments.providers.standalone import StandaloneProvider
+from importlib import import_module
 
-PROVIDERS: dict[str, Provider] = {
-    "conda-forge": CondaForge(),
-    "apt": AptProvider(),
-    "standalone": StandaloneProvider(),
-    "source": SourceProvider(),
-    "path": PathProvider(),
-    "image": ImageProvider(),
+from crashmatrix.environments.providers.base import Provider
+
+_MODULES_AND_CLASSES = {
+    "conda-forge": ("conda_forge", "CondaForge"),
+    "apt": ("apt", "AptProvider"),
+    "standalone": ("standalone", "StandaloneProvider"),
+    "source": ("source.provider", "SourceProvider"),
+    "path": ("path", "PathProvider"),
+    "image": ("image", "ImageProvider"),
 }
+
+
+def provider_named(name: str) -> Provider:
+    """Import and return a provider. Most runs ask only one, so the others are never imported."""
+    module, class_name = _MODULES_AND_CLASSES[name]
+    provider: Provider = getattr(import_module(f"{__name__}.{module}"), class_name)()
+    return provider

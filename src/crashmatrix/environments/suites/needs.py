@@ -1,7 +1,7 @@
 """What a published package's tests get: what it declares, and what a run has missed."""
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
@@ -24,11 +24,6 @@ from crashmatrix.store.channels.package_index import allows, distributions_of, i
 from crashmatrix.store.services import Services
 
 _IMPORT = re.compile(r"""(?m)(?:^\s*(?:import|from) +|importorskip\(\s*["'])([\w.]+)""")
-# How each plugin's options begin, and the one that turns it off.
-_MEASURING = {
-    "pytest-cov": ("--cov", "--no-cov"),
-    "pytest-benchmark": ("--benchmark", "--benchmark-disable"),
-}
 _UPPER_BOUNDS = ("<", "<=", "==", "===", "~=")
 
 
@@ -86,22 +81,6 @@ def with_test_requirements(
         else:
             caveats.append(f"the tests ran without {name_of(line)}: {reason}")
     return installable, tuple(caveats)
-
-
-def without_measuring(cell: Cell, installed: Container[str]) -> dict[str, str]:
-    """Return the variable that keeps a published package's pytest from coverage and timing.
-
-    Both are slow, and fail a suite for reasons that are not the package's, most of all on a new
-    Python. The user's own arguments may ask for them.
-    """
-    suite, options = cell.case.suite, []
-    for plugin, (prefix, switch) in _MEASURING.items():
-        is_asked_for = any(argument.startswith(prefix) for argument in cell.case.run)
-        if plugin in installed and not is_asked_for:
-            options.append(switch)
-    if not (suite and suite.published and options) or suite.command:
-        return {}
-    return {"PYTEST_ADDOPTS": " ".join((cell.env.get("PYTEST_ADDOPTS", ""), *options))}
 
 
 def _extras_of(wheel: Path, interpreter: Interpreter) -> dict[str, list[str]]:

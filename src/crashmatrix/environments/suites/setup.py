@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from crashmatrix.config.selection import DEFAULT_REPROS
 from crashmatrix.environments.installed import installed_wheels
 from crashmatrix.environments.interpreter import Interpreter
 from crashmatrix.environments.projects.omissions import installed_names
@@ -19,8 +18,8 @@ from crashmatrix.model.errors import Unsupported
 from crashmatrix.model.jobs import LOGS, Job
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import PYTEST, Suite
-from crashmatrix.model.requirements import LocalProject, local_projects
-from crashmatrix.model.suite_commands import PYTHONS, runs_cpython_tests, with_arguments
+from crashmatrix.model.requirements import LocalProject
+from crashmatrix.model.suite_commands import PYTHONS, with_arguments
 from crashmatrix.store.services import Services
 
 _NOT_A_MODULE = r"\.\./|bin/|[^/]+\.dist-info/"
@@ -40,25 +39,6 @@ _SCRIPTS_FOR_COMMANDS = {
 }
 # The shell finds the program, and says so if there is none.
 _STARTER = ("/bin/sh", "-c", 'export CRASHMATRIX_START="$PWD"; exec "$@"', "sh")
-
-
-def suite_of(cell: Cell) -> Suite | None:
-    """Return the suite that the cell runs, or None for an ordinary program.
-
-    A repro counts as a suite if it runs pytest among a given project's tests, or CPython's tests.
-    """
-    has_own_tests = any(name == "test.py" or name.startswith("test/") for name in cell.repro.files)
-    if not (cell.case.suite or has_own_tests) and runs_cpython_tests(("python", *cell.arguments)):
-        return Suite(project="", command=("python",))
-    if cell.case.suite or PythonArguments.of(cell.arguments).program[:2] != PYTEST:
-        return cell.case.suite
-    folder = cell.repro.path.resolve()
-    for project in local_projects(cell.packages()[0]) if folder.is_dir() else ():
-        if folder.is_relative_to(root := project.path.resolve()):
-            inside = folder.relative_to(root)
-            if not inside.is_relative_to(DEFAULT_REPROS):
-                return Suite(project=str(project.path), folder="/".join(inside.parts))
-    return None
 
 
 def in_project(

@@ -57,6 +57,14 @@ def lacked_a_display(result: CellResult) -> bool:
     return any(map(says_no_display, texts))
 
 
+def has_other_crash(result: CellResult) -> bool:
+    """Tell whether a suite crashed or hung without saying that it has no display."""
+    for failure in result.tests.failures if result.tests else ():
+        if failure.outcome.is_fatal and not says_no_display(failure.details):
+            return True
+    return False
+
+
 def says_no_display(text: str) -> bool:
     return _LACK_OF_A_DISPLAY.search(text) is not None
 

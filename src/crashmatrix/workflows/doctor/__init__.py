@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from crashmatrix.environments.providers import PROVIDERS
+from crashmatrix.environments.providers import provider_named
 from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.environment import Target
 from crashmatrix.model.errors import Error, Unavailable
@@ -66,7 +66,7 @@ def _provider(name: str, services: Services) -> str:
     for kind, axes in kinds.items():
         target = msgspec.structs.replace(Target(libc=host_libc(), arch=host_arch()), **axes)
         try:
-            listed = PROVIDERS[name].releases(services, target)
+            listed = provider_named(name).releases(services, target)
         except Unavailable as refusal:
             refusals.append(refusal)
             continue

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from typing import TYPE_CHECKING
 
 from crashmatrix.engine.classify.findings.diagnosis import ToolFinding, fault_at, without_tools
 from crashmatrix.engine.classify.stack_text import Section, function_in, sections_in
 from crashmatrix.model.jobs import JobReport
 from crashmatrix.model.results import Cause, Frame
 from crashmatrix.model.vocabulary import Fault
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 XML_LOG, TEXT_LOG = "memcheck", "valgrind"
 _ERROR = re.compile(
@@ -88,8 +91,10 @@ def refusal_in(report: JobReport, stderr: str = "") -> str | None:
     return None
 
 
-def _element(tag: str, text: str) -> Element | None:
+def _element(tag: str, text: str) -> "Element | None":
     """Parse only the first element with this tag: a killed program's XML is incomplete."""
+    from xml.etree.ElementTree import ParseError, fromstring  # slow to import
+
     start, end = text.find(f"<{tag}>"), text.find(f"</{tag}>")
     try:
         return fromstring(f"{text[start:end]}</{tag}>") if 0 <= start < end else None
@@ -97,7 +102,7 @@ def _element(tag: str, text: str) -> Element | None:
         return None
 
 
-def _frames(parent: Element) -> tuple[Frame, ...]:
+def _frames(parent: "Element") -> tuple[Frame, ...]:
     return tuple(
         Frame(
             function=function_in(frame.findtext("fn", "")),

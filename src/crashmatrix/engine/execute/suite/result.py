@@ -14,7 +14,7 @@ from crashmatrix.engine.execute.suite import commands
 from crashmatrix.engine.execute.suite.runner import SuiteRunner
 from crashmatrix.engine.execute.suite.starts import Start, Starter, Wishes
 from crashmatrix.engine.execute.suite.wheel_proof import with_extension_proved, with_wheel_proved
-from crashmatrix.environments.suites.setup import suite_of
+from crashmatrix.environments.suites.cells import suite_of
 from crashmatrix.environments.suites.windows import says_no_display
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.jobs import Job, JobReport
@@ -109,8 +109,7 @@ def run_suite(
 
 def signed(result: CellResult) -> CellResult:
     """Add each failure's signature and command, which are made of redacted text."""
-    if result.tests is None:
-        return result
+    assert result.tests is not None
 
     def sign(failure: SuiteFailure) -> SuiteFailure:
         line = arguments_for(result, failure)

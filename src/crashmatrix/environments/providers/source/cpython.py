@@ -8,14 +8,13 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from crashmatrix.environments.builds import TSAN_SUPPRESSIONS
 from crashmatrix.environments.providers.source import libraries
 from crashmatrix.environments.providers.source.builder import SourceBuilder
 from crashmatrix.environments.providers.source.flags import PREFIX
 from crashmatrix.model.errors import Unavailable
 
 TREE = "cpython"
-# Under the prefix: the races that CPython's own tests know of, from `Tools/tsan`.
-TSAN_SUPPRESSIONS = "share/tsan"
 
 _HOLDS_PREFIX = (
     "bin/*",

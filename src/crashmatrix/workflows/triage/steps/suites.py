@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from crashmatrix.engine.evidence import Evidence, evidence
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.environments.projects.its_tests import is_test_module
-from crashmatrix.environments.suites.setup import suite_of
+from crashmatrix.environments.suites.cells import suite_of
 from crashmatrix.investigate.axes.published import named_packages, with_version
 from crashmatrix.investigate.bisect.ends import with_open_end
 from crashmatrix.investigate.bisect.findings import EndKind
