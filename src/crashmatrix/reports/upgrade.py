@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.engine.classify.failed_tests import ran_no_test, with_failed_tests
-from crashmatrix.engine.classify.signature import signature_of
+from crashmatrix.engine.classify.signature import signature_of, upgraded_signature
 from crashmatrix.engine.execute.redaction import _Redactable, with_texts_cleaned
 from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.privacy import shareable, shareable_setting
@@ -51,6 +51,9 @@ def upgraded(cell: CellResult) -> CellResult:
         cell = replace(
             cell, other_signatures=tuple(note.removeprefix(_ALSO_SEEN) for note in notes)
         )
+    if cell.signature and upgraded_signature(cell.signature) != cell.signature:
+        cell = replace(cell, signature=signature_of(cell))
+    cell = replace(cell, other_signatures=tuple(map(upgraded_signature, cell.other_signatures)))
     return _without_secrets(cell)
 
 

@@ -90,3 +90,26 @@ def test_a_mangled_name_loses_its_types(full, bare):
 def test_a_fractions_digits_are_no_identifier():
     said = ("took 0.1234567890123456", "took 0.12345678901234567")
     assert {signature(Outcome.ABORT, each) for each in said} == {"abort: took N"}
+
+
+@pytest.mark.parametrize("folder", ["<cache>/store/a1/lib", "<scratch>/tmp", "~/app", "/usr/lib"])
+def test_a_signature_names_a_file_without_its_folder(folder):
+    said = f"ImportError: cannot import name 'x' ({folder}/urls.py)"
+    assert signature(Outcome.FAIL, said) == "fail: ImportError: cannot import name 'x' (urls.py)"
+
+
+@pytest.mark.parametrize(
+    ("last_line", "detail"),
+    [
+        ("This plugin does not support grabbing the keyboard", "f"),
+        ("QStandardPaths: XDG_RUNTIME_DIR not set, defaulting to '/tmp/runtime-a'", "f"),
+        (
+            "Available platform plugins are: eglfs, xcb.",
+            "no Qt platform plugin could be initialized",
+        ),
+        ("QThread: Destroyed while thread is still running", None),
+    ],
+)
+def test_qts_last_line_is_the_signature_only_if_it_says_why(last_line, detail):
+    outcome, message = read_signal(signal.SIGABRT, f"starting\n{last_line}\n")
+    assert signature(outcome, message, [frame("f f.c ext.so")]) == f"abort: {detail or last_line}"

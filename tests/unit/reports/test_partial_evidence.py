@@ -13,8 +13,10 @@ from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.diff import text
 from crashmatrix.reports.diff.compare import comparable, compare
+from crashmatrix.reports.diff.kinds import second_crashes
 from crashmatrix.reports.outline import headline
 from crashmatrix.reports.ranges import place_of
+from crashmatrix.reports.upgrade import upgraded
 from crashmatrix.workflows.watch.message import message
 from crashmatrix.workflows.watch.news import Known, news_of
 
@@ -150,3 +152,20 @@ def test_a_list_of_places_names_no_cell_twice():
             cells.append(cell(python=python, id=f"bug/default@{python}[six=={six}]", **pinned))
     some = [cells[0], cells[2], cells[3]]
     assert place_of(some, cells) == "with six 1.15 on 3.12.4, 3.13.4; with six 1.16 on 3.13.4"
+
+
+@pytest.mark.parametrize(
+    ("message", "stored"),
+    [
+        ("cannot read <cache>/store/a1/urls.py", "abort: cannot read <cache>urls.py"),
+        ("cannot read ~/app/urls.py", "abort: cannot read ~urls.py"),
+        ("Available platform plugins are: xcb.", "abort: Available platform plugins are: xcb."),
+        ("This plugin does not support raise()", "abort: This plugin does not support raise()"),
+    ],
+)
+def test_a_signature_that_was_stored_under_older_rules_still_matches(message, stored):
+    today = cell("abort", message=message, stack=["f"])
+    assert today.signature != stored
+    assert upgraded(replace(today, signature=stored)) == today
+    old = upgraded(replace(CRASH, other_signatures=(stored,)))
+    assert not second_crashes(old, replace(CRASH, other_signatures=(today.signature,)))

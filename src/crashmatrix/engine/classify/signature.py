@@ -21,11 +21,21 @@ _CYCLE_NAMES = 3
 _DETAIL_LIMIT = 200
 
 _WAITING_FOR_CHILD = re.compile(r"os_wait(pid|id|3|4)?(_impl)?$")
+# What is left of `<cache>/lib/urls.py` or `~/lib/urls.py` once the folders are gone.
+_PATH_ROOT = re.compile(r"<(?:cache|scratch)>(?=[\w.])|(?<![\w:])~(?=[\w.-]+\.[A-Za-z])")
+# An abort's message may be just its last line of output. Qt prints these and carries on.
+_QT_WARNING = re.compile(
+    r"This plugin does not support |qt\.[\w.]+: |Qt: Session management error"
+    r"|Q(StandardPaths|FontDatabase|Layout|Painter(::\w+)?|Object::[\w~]+): "
+)
+# The last line of one fatal message, which differs with the plugins that are installed.
+_QT_PLUGIN_LIST = "Available platform plugins are: "
 # What differs between two runs of one program, or between two builds of one source.
 _NOISE = (
     (re.compile(r"0x[0-9a-fA-F]+"), "0x"),
     (re.compile(r"(\.(?:c|cc|cpp|h|pyx|py|rs)):\d+(:\d+)?"), r"\1"),
     (re.compile(r"(?<![\w.])/(?:[^\s/'\"]+/)+"), ""),
+    (_PATH_ROOT, ""),
     (re.compile(r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )+(?:\d+ \w{3}|\w{3} +\d+)"), "DATE"),
     (re.compile(r"\b\d{4}([-/])\d\d\1\d\dT?|\b\d\d?/\d\d?/\d{2,4}\b"), "DATE "),
     (re.compile(r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"), "TIME"),
@@ -64,7 +74,8 @@ def signature(
         detail = place  # os.abort() has no message, whatever was written before it
     elif outcome is Outcome.ABORT:
         # Python began to put the function's name in front of a fatal error in 3.9.
-        detail = _without_noise(re.sub(r"^\w*_\w+: (?=.)", "", message)) or place_of(frames)
+        reason = _reason_for_abort(re.sub(r"^\w*_\w+: (?=.)", "", message))
+        detail = _without_noise(reason) or place_of(frames)
     elif outcome is Outcome.BUILD_ERROR:
         detail = _without_noise(message.rpartition("error: ")[2])
     else:
@@ -81,6 +92,14 @@ def signature_of(result: CellResult | SuiteFailure) -> str | None:
     )
 
 
+def upgraded_signature(stored: str) -> str:
+    """Apply today's rules to a stored signature, as far as that can be done without its stack."""
+    kind, _, detail = _PATH_ROOT.sub("", stored).partition(": ")
+    if kind == Outcome.ABORT:
+        detail = _reason_for_abort(detail)
+    return f"{kind}: {detail}" if detail else kind
+
+
 def stuck_thread(threads: Sequence[Stack]) -> Stack | None:
     """Pick the thread that explains a hang: a main thread that is not just waiting for a child."""
     for thread in threads:
@@ -88,6 +107,13 @@ def stuck_thread(threads: Sequence[Stack]) -> Stack | None:
         if thread.main_thread and not any(map(_WAITING_FOR_CHILD.match, names)):
             return thread
     return threads[0] if threads else None
+
+
+def _reason_for_abort(message: str) -> str:
+    """Return what an abort's message says of its cause, or "" if it is only a warning."""
+    if message.startswith(_QT_PLUGIN_LIST):
+        return "no Qt platform plugin could be initialized"
+    return "" if _QT_WARNING.match(message) else message
 
 
 def _finding_detail(cause: Cause, frames: Sequence[Frame]) -> str:
