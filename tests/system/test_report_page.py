@@ -174,6 +174,13 @@ def test_a_command_is_copied(show):
     assert copied == "crashmatrix run bug.py --python 3.11.1"
 
 
+def test_a_cell_without_a_saved_repro_offers_no_command(show):
+    page = show([cell("abort", rerun="")], "#bug/default@3.12")
+    expect(page.locator("#no-rerun")).to_be_visible()
+    expect(page.locator("#rerun")).to_be_hidden()
+    expect(page.locator("#detail .copy").first).to_be_hidden()
+
+
 def test_a_link_restores_the_view_and_back_undoes_each_step(show):
     page = show(RELEASES)
     page.get_by_role("tab", name="Signatures").click()

@@ -105,8 +105,9 @@ def _tests(cells: Sequence[CellResult]) -> Iterator[str]:
         if len(tests) > _CELLS_SHOWN:
             lines.append(f"- and {counted(len(tests) - _CELLS_SHOWN, 'more test')}")
         first = next(iter(tests.values()))[0]
-        commands = fenced("\n".join(suites.commands_for(first)), "sh")
-        parts = [f"### {code(signature)}", "\n".join(lines), commands]
+        parts = [f"### {code(signature)}", "\n".join(lines)]
+        if commands := "\n".join(suites.commands_for(first)):
+            parts.append(fenced(commands, "sh"))
         if evidence := "\n\n".join(_evidence(as_cell(first.cell, first.failure))):
             parts.append(folded("Stacks and output of the first", evidence))
         yield "\n\n".join(parts)

@@ -161,7 +161,8 @@ def earlier_text(ids: Sequence[str]) -> str:
 def commands_for(sighting: Sighting) -> Iterator[str]:
     """Yield the command that reruns a failure, and those that bisect and reduce it if they can."""
     cell, failure = sighting.cell, sighting.failure
-    yield failure.rerun or cell.rerun
+    if rerun := failure.rerun or cell.rerun:
+        yield rerun
     arguments = arguments_for(cell, failure)
     # Neither command takes a limit for a bug, a folder of wheels or a published package.
     is_own = not (cell.wheel or cell.published)

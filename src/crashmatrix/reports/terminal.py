@@ -119,7 +119,8 @@ def _unexpected(cells: Sequence[CellResult], *, whole: bool) -> Iterator[Line]:
             yield f"  unexpected: {cell.id}: {outcome_with_rate(cell)}, expected {expected}", ""
             for detail in filter(None, (cell.message, *cell.notes)):
                 yield f"    - {' '.join(detail.splitlines())}", ""
-            yield f"    {cell.rerun}", "cyan"
+            if cell.rerun:
+                yield f"    {cell.rerun}", "cyan"
         for repro, rest in by_repro(group[len(named) :]).items():
             where = place_of(rest, repros[repro])
             yield f"  and {len(rest):,} more of {one_line(repro)}, {where}", ""
@@ -140,7 +141,7 @@ def _reasons(title: str, reasons: dict[str, list[CellResult]]) -> Iterator[Line]
         else:
             yield f"{title}: {group[0].id}{and_more(group)}", style
         yield f"    - {one_line(reason)}", ""
-        if title == Outcome.ERROR:
+        if title == Outcome.ERROR and group[0].rerun:
             yield f"    {group[0].rerun}", "cyan"
     if (left := len(reasons) - _MAX_REASONS) > 0:
         yield f"{title}: {left} more reasons are in the results file", style

@@ -89,3 +89,20 @@ def test_a_bisection_under_a_check_seeks_its_finding():
 def test_only_one_check_is_followed(command):
     with pytest.raises(UsageError, match="--check"):
         getattr(world_of(plain=[], checked=[]), command)(check=["memory", "leaks"])
+
+
+@pytest.mark.parametrize("ending", ["segfault", "error"])
+@pytest.mark.parametrize("save", [None, "kept"])
+def test_a_reports_cell_has_a_command_only_if_a_repro_was_saved(
+    ending, save, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bug.md").write_text("It segfaults on Python 3.12.0.\n\n```python\nprint(1)\n```\n")
+    world = World(RELEASES, lambda place: ending)
+    cells = world.triage_report("bug.md", python="3.12", save=save).cells
+    assert cells
+    for cell in cells:
+        if save and ending == "segfault":
+            assert cell.rerun.startswith(f"crashmatrix run kept --python {cell.request.python}")
+        else:
+            assert (cell.rerun, cell.rerun_arguments) == ("", None)

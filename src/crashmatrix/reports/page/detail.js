@@ -11,6 +11,8 @@ function showDetail(number, chosen) {
   $("#detail-id").textContent = texts[cell.id];
   // In pieces, so that no line breaks inside an option.
   $("#rerun").replaceChildren(...texts[cell.rerun].split(/(?<= )/).map((word) => element("span", word)));
+  $("#rerun").parentNode.hidden = !texts[cell.rerun];
+  $("#no-rerun").hidden = Boolean(texts[cell.rerun]);
   $(".copy", detail).textContent = "Copy";
   const facts = cell.facts.flatMap(([title, text]) => [element("dt", texts[title]), element("dd", texts[text])]);
   $("#detail dl").replaceChildren(...facts);

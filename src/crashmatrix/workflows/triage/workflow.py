@@ -104,11 +104,21 @@ def triage_in(
         found[-1].add(Interrupted())
         if not found[-1].last(Failure):
             found[-1].add(TriageObstacle(hindrance=ObstacleKind.STOPPED))
-        raise StoppedEarly(stop.number, _answer(request, context, found)) from None
+        answer = _as_unsaved(_answer(request, context, found), context)
+        raise StoppedEarly(stop.number, answer) from None
     answer = _answer(request, context, found)
-    if request.save and answer.status is not TriageStatus.NO_ANSWER:
-        save(request.save, found, f"# {request.save.absolute().name}\n\n{answer.markdown}")
+    if not request.save or answer.status is TriageStatus.NO_ANSWER:
+        return _as_unsaved(answer, context)
+    save(request.save, found, f"# {request.save.absolute().name}\n\n{answer.markdown}")
     return answer
+
+
+def _as_unsaved(answer: Triage, context: Context) -> Triage:
+    """Drop the commands of a report's cells, since `crashmatrix run` needs a saved repro."""
+    if not context.claim:
+        return answer
+    cells = tuple(replace(cell, rerun="", rerun_arguments=None) for cell in answer.cells)
+    return replace(answer, cells=cells)
 
 
 def notes_on_confinement(context: Context, found: list[Findings]) -> list[str]:
@@ -133,9 +143,6 @@ def _answer(request: TriageRequest, context: Context, found: list[Findings]) -> 
         cython = [built.bisection for built in findings.all(BuiltWith)]
         for bisection in (*findings.ranges.bisections, *cython, *commits):
             boundaries += list(bisection.boundaries)
-    if context.claim and not request.save:
-        # `crashmatrix run` cannot read a report.
-        cells = [replace(cell, rerun=request.command(), rerun_arguments=None) for cell in cells]
     return Triage(
         **asdict(replace(new_header(), notes=notes_of(context.pythons.releases))),
         status=min((findings.status for findings in found), key=list(TriageStatus).index),
