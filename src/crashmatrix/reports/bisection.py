@@ -138,9 +138,10 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
     for version in found.too_rare:
         yield f"{version}: {found.untested[version]}", "yellow"
     ran = [version for version in found.probes if version in (*found.run, *found.too_rare)]
-    for title, versions in (("ran", ran), ("inferred", found.inferred)):
-        if versions:
-            yield f"{title}: {_listed(versions)}", ""
+    if ran:
+        yield f"ran: {_listed(ran)}", ""
+    if found.inferred:
+        yield f"inferred: {ranges.inferred_versions(found)}", ""
     by_reason: dict[str, list[str]] = {}
     for version, reason in found.untested.items():
         if version not in found.too_rare:
@@ -151,7 +152,7 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
         yield f"note: {_short(caveat)}", "yellow"
     if found.rate_ruled_out:
         percent = math.ceil(100 * found.rate_ruled_out)
-        yield f"a version that passed may still fail in under {percent}% of its runs", ""
+        yield f"where it passed, a failure in under {percent}% of runs could have been missed", ""
 
 
 def _in_short(found: CaseBisection) -> Iterator[str]:

@@ -166,7 +166,7 @@ class BisectionAudit(RangeAudit):
 
     @reads(r"(ran|inferred): (.*)")
     def coverage(self, how, versions):
-        return all((version in self.seen) == (how == "ran") for version in versions_in(versions))
+        return all((version in self.seen) == (how == "ran") for version in self.in_ranges(versions))
 
     @reads(r"untested: (.*?) \((.*)\)")
     def untested(self, versions, reason):
@@ -192,7 +192,7 @@ class BisectionAudit(RangeAudit):
     def errors(self, count):
         return int(count) == sum("error" in endings for endings in self.seen.values())
 
-    @reads(r"a version that passed may still fail in under (\d+)% of its runs")
+    @reads(r"where it passed, a failure in under (\d+)% of runs could have been missed")
     def ruled_out(self, percent):
         passing = (version for version in self.case.run if not self.worst(version))
         fewest = min(self.seen[version]["pass"] for version in passing)

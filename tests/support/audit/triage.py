@@ -42,7 +42,7 @@ class TriageAudit(RangeAudit):
         self.bugs = self._followed_bugs() if self.found else set()
         varied = (self.by_id.get(found.result) for found in self.finding.variations)
         self.varied_pythons = {runs.place.python for runs in varied if runs}
-        self.inferred = versions_in("".join(re.findall(r"both neighbours: .*", answer.markdown)))
+        self.inferred = self.in_ranges("".join(re.findall(r"both sides: .*", answer.markdown)))
 
     def _followed_bugs(self):
         """Return the bugs that triage follows: all that came while it first measured the rate."""

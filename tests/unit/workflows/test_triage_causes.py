@@ -1,5 +1,6 @@
 """What a triage makes of the memory check, in invented worlds."""
 
+import re
 import tomllib
 
 import pytest
@@ -106,3 +107,11 @@ def test_a_reports_cell_has_a_command_only_if_a_repro_was_saved(
             assert cell.rerun.startswith(f"crashmatrix run kept --python {cell.request.python}")
         else:
             assert (cell.rerun, cell.rerun_arguments) == ("", None)
+
+
+def test_releases_that_were_not_run_are_named_as_ranges():
+    world = World(" ".join(f"3.12.{patch}" for patch in range(40)), lambda place: "segfault")
+    for text in (world.triage(python="3.12").markdown, world.bisect(python="3.12").text):
+        (inferred,) = re.findall(r"(?:both sides|inferred): (.*)", text)
+        assert inferred.startswith("3.12.1 to 3.12.")
+        assert len(inferred) < 100

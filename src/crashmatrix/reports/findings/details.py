@@ -22,7 +22,7 @@ from crashmatrix.model.results import Frame
 from crashmatrix.model.suite_commands import is_test_id
 from crashmatrix.model.text import counted, from_to, listed
 from crashmatrix.model.vocabulary import Check, Outcome
-from crashmatrix.reports.findings import phrases
+from crashmatrix.reports.findings import phrases, ranges
 from crashmatrix.reports.markup import code, fenced, folded, table, words
 from crashmatrix.reports.summary import packaged_libraries, stacks_of_cause
 
@@ -129,8 +129,8 @@ def _releases(findings: Findings) -> Iterator[str]:
         else:
             pairs = (f"{name} on {phrases.python_of(found.probes[name])}" for name in found.run)
             ran = f"Run: {', '.join(pairs)}"
-        inferred = listed(found.inferred, 100)
-        like = f" Taken to be like both neighbours: {inferred}." if inferred else ""
+        inferred = ranges.inferred_versions(found)
+        like = f" Inferred from the releases on both sides: {inferred}." if inferred else ""
         yield f"{ran}, on {where.libc} and {where.arch}.{like}"
         lines = []
         for change in found.boundaries:

@@ -1,12 +1,13 @@
 """Sentences about a bug's ranges and their ends. An open end never reads like a boundary."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from crashmatrix.engine.evidence import Evidence, evidence, exception_name
 from crashmatrix.engine.sampler import Sample
 from crashmatrix.investigate.bisect.findings import Boundary, CaseBisection, EndKind, RangeEnd
 from crashmatrix.investigate.findings import PYTHON
-from crashmatrix.model.text import counted, from_to, in_prose
+from crashmatrix.model.text import counted, from_to, in_prose, listed
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.findings.phrases import python_of, quoted, setup_of
 from crashmatrix.reports.markup import words
@@ -117,6 +118,16 @@ def forms(found: CaseBisection) -> str | None:
         return None
     told = [f"as {outcomes} on {in_prose(versions)}" for outcomes, versions in releases.items()]
     return f"It ends {'; '.join(told)}"
+
+
+def inferred_versions(found: CaseBisection) -> str:
+    """Name the versions that were not run, as in "3.12.3 to 3.12.7, 3.12.9"."""
+    inferred, stretches = set(found.inferred), []
+    for is_inferred, group in groupby(found.versions, inferred.__contains__):
+        if is_inferred:
+            versions = list(group)
+            stretches.append(from_to(versions[0], versions[-1]))
+    return listed(stretches, 30)
 
 
 def rate_on(found: CaseBisection, version: str) -> str:
