@@ -53,7 +53,7 @@ def test_one_table_has_what_is_fixed_and_broken(project):
     rows = [line.split()[:2] for line in said.splitlines()]
     assert ["breaks", "tests/test_it.py::test_answer"] in rows
     assert ["fixes", "tests/test_it.py::test_crash"] in rows
-    assert "WORSE" in said
+    assert said.startswith("The working tree is WORSE than buggy")
 
 
 def test_a_test_that_comes_with_its_fix_is_run_on_the_old_code(project):

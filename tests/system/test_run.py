@@ -61,7 +61,7 @@ def test_the_summary_has_a_line_for_each_repro_reruns_and_counts(project):
     done = project.crashmatrix("run", *ONE, status=1)
     lines = [line.split() for line in done.stdout.splitlines()]
     assert list(map(" ".join, lines[:5])) == [
-        "1 UNEXPECTED result, in crash. 1 repro passed as expected. NOT RUN: later.",
+        "UNEXPECTED segfault in crash. 1 repro passed as expected. NOT RUN: later.",
         "",
         "! crash segfault on 3.11.2 (unexpected)",
         "later not run on 3.11.2 (unsupported)",

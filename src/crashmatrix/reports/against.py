@@ -6,16 +6,18 @@ from collections.abc import Iterator, Sequence
 from crashmatrix.model.comparison import Comparison, Difference, Effect
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import listed
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.order import column_of
 from crashmatrix.reports.screen import Line, aligned
 from crashmatrix.reports.suites import is_of_tests, places_of
-from crashmatrix.reports.summary import outcome_with_rate, short_row
+from crashmatrix.reports.summary import exit_status, outcome_with_rate, short_row
 
 _ROWS_SHOWN, _DROPS_SHOWN = 40, 5
 _STYLES = {Effect.BREAKS: "bold red", Effect.FIXES: "green", Effect.UNKNOWN: "bold yellow"}
 
 
 def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator[Line]:
+    """Yield whether anything got worse than at the commit, and then a table of the differences."""
     by_id, places = {cell.id: cell for cell in cells}, places_of(cells)
     groups: dict[tuple[Effect, str, str, str, str], list[str]] = {}
     ordered = sorted(
@@ -38,9 +40,11 @@ def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator
         if counts[effect] <= (_DROPS_SHOWN if effect is Effect.DROPS else _ROWS_SHOWN):
             shown.append((effect, note))
             rows.append([effect, subject, old, new, listed(where, 12)])
-    name = found.revision
+    effects_and_subjects = {key[:2] for key in groups}
+    yield _headline(found, Counter(effect for effect, _ in effects_and_subjects), cells)
+    yield "", ""
     if rows:
-        heading, *lines = aligned([["", "", name, "working tree", "on"], *rows])
+        heading, *lines = aligned([["", "", found.revision, "working tree", "on"], *rows])
         yield heading, "bold"
         for line, (effect, note) in zip(lines, shown, strict=True):
             yield line, _STYLES.get(effect, "")
@@ -49,16 +53,21 @@ def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator
         if left := counts.total() - len(rows):
             yield f"and {left:,} more, which --json has", ""
         yield "", ""
-    effects_and_subjects = {key[:2] for key in groups}
-    subjects = Counter(effect for effect, _ in effects_and_subjects)
-    totals = [f"{effect} {subjects[effect]:,}" for effect in Effect if subjects[effect]]
-    worse = subjects[Effect.BREAKS]
-    verdict = "WORSE" if worse else "NO ANSWER" if subjects[Effect.UNKNOWN] else "nothing got worse"
-    details = ", ".join(totals) or "no differences"
-    yield (
-        f"against {name} ({found.commit[:12]}): {verdict}; {details}",
-        "bold red" if worse else "bold",
-    )
+
+
+def _headline(found: Comparison, counts: Counter[Effect], cells: Sequence[CellResult]) -> Line:
+    """Give the verdict. `counts` has the number of tests or repros with each effect."""
+    commit = f"{found.revision} ({found.commit[:12]})"
+    totals = ", ".join(f"{effect} {counts[effect]:,}" for effect in Effect if counts[effect])
+    if counts[Effect.BREAKS]:
+        return f"The working tree is WORSE than {commit}: {totals}.", "bold red"
+    if counts[Effect.UNKNOWN] or exit_status(cells, strict=False) == 3:
+        details = totals or "not everything could be tested"
+        return f"NO ANSWER on whether anything got worse since {commit}: {details}.", "bold yellow"
+    text = f"Since {commit}, nothing got worse: {totals or 'no differences'}."
+    if any(cell.outcome is Outcome.UNAVAILABLE for cell in cells):
+        text += " Not every cell could run."
+    return text, "bold"
 
 
 def _subject(difference: Difference, cell: CellResult) -> str:

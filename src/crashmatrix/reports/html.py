@@ -39,7 +39,6 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     layout, repros = Grid(cells), by_repro(cells)
-    judged = [cell for cell in cells if not (run.answers or suites.is_of_tests(cell))]
     verdicts = Counter(cell.verdict.in_words for cell in cells)
     outcomes = Counter(cell.outcome for cell in cells)
     signatures = summary.by_signature(cells)
@@ -55,7 +54,7 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         layout=layout,
         repros=repros,
         rows_of=rows_by_repro(layout.rows),
-        judged=judged,
+        headline=outline.headline_of_run(run),
         outline=outline,
         ranges=ranges,
         suites=suites,

@@ -16,6 +16,7 @@ from crashmatrix.reports.summary import (
     environment_of,
     expectation_of,
     incomplete_line,
+    no_verdict_text,
     outcome_with_rate,
     stacks_of,
     unchecked_text,
@@ -26,7 +27,7 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 def junit(run: Run) -> str:
     root = Element("testsuites", name="crashmatrix")
-    if problem := incomplete_line(run) or unchecked_text(run.cells) or _nothing_ran(run.cells):
+    if problem := incomplete_line(run) or unchecked_text(run.cells) or _all_skipped(run.cells):
         suite = SubElement(root, "testsuite", name="crashmatrix")
         case = SubElement(suite, "testcase", classname="crashmatrix", name="the run", time="0")
         SubElement(case, "error", type="incomplete", message=one_line(problem))
@@ -50,9 +51,9 @@ def junit(run: Run) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _nothing_ran(cells: Sequence[CellResult]) -> str:
+def _all_skipped(cells: Sequence[CellResult]) -> str:
     """Return an error text if every cell was skipped, which CI would show as a success."""
-    return "NOTHING RAN" if all(cell.outcome.skipped for cell in cells) else ""
+    return no_verdict_text(cells) if all(cell.outcome.skipped for cell in cells) else ""
 
 
 def _is_reported_per_test(cell: CellResult) -> bool:

@@ -57,9 +57,8 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
         reasons = listed([words(reason) for reason in run.incomplete])
         blocks.append(markup.alert("CAUTION", f"**INCOMPLETE RUN:** {reasons}"))
     blocks += (f"**{words(headline(found))}**" for found in run.breakage)
-    judged = [cell for cell in cells if not suites.is_of_tests(cell)]
-    if judged and not run.answers:
-        blocks.append(f"**{outline.headline(judged, quote=words)}**")
+    if lead := outline.headline_of_run(run, quote=words):
+        blocks.append(f"**{lead}**")
     blocks += [f"**{counts_line(cells)}**", words(origin_of(run))]
     left_out = [f"- {code(note)}" for note in run.notes]
     # Each section may fill a share of the room that is left, so that none crowds out the others.

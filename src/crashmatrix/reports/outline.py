@@ -7,12 +7,13 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import counted, listed
+from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports import axes
+from crashmatrix.reports import axes, suites
 from crashmatrix.reports.order import by_repro
 from crashmatrix.reports.ranges import Phrase, failed, phrases
-from crashmatrix.reports.summary import short_row, unchecked_text
+from crashmatrix.reports.runs import Run
+from crashmatrix.reports.summary import no_verdict_text, short_row, unchecked_text
 
 AS_EXPECTED, NOT_RUN = "as expected", "NOT RUN"
 # A run with no more cases than this has room to say where they pass, too.
@@ -49,12 +50,12 @@ def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> 
             passed.append(repro)
     unchecked = unchecked_text(cells)
     if all(cell.outcome.skipped for cell in cells):
-        return f"NO VERDICT: {unchecked}." if unchecked else "NOTHING RAN."
+        return f"NO VERDICT: {unchecked}." if unchecked else f"{no_verdict_text(cells)}."
 
     sentences = []
     if unexpected:
-        results = counted(sum(cell.verdict.unexpected for cell in cells), "UNEXPECTED result")
-        sentences.append(f"{results}, in {listed(unexpected, 3)}.")
+        outcomes = dict.fromkeys(cell.outcome.noun for cell in cells if cell.verdict.unexpected)
+        sentences.append(f"UNEXPECTED {in_prose(list(outcomes))} in {listed(unexpected, 3)}.")
     if errors := sum(cell.outcome is Outcome.ERROR for cell in cells):
         sentences.append(f"{counted(errors, 'cell')} ended in an ERROR.")
     if unchecked:
@@ -69,6 +70,17 @@ def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> 
     elif any(cell.outcome is Outcome.UNAVAILABLE or cell.older_than for cell in cells):
         sentences.append("Not every cell could run.")
     return " ".join(sentences)
+
+
+def headline_of_run(run: Run, quote: Callable[[str], str] = str) -> str:
+    """Return the sentences that lead a run, or "" if it has an answer of another kind."""
+    if run.answers:
+        return ""
+    repro_cells = [cell for cell in run.cells if not suites.is_of_tests(cell)]
+    parts = [headline(repro_cells, quote)] if repro_cells else []
+    if not (run.breakage or run.wheels):
+        parts.append(suites.headline(list(filter(suites.is_of_tests, run.cells)), quote))
+    return " ".join(parts).strip()
 
 
 def needs_attention(cells: Sequence[CellResult]) -> bool:

@@ -1,6 +1,6 @@
 """What every format says of a project's tests: their counts, and their failures by signature."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from crashmatrix.reports.order import column_of
 from crashmatrix.reports.screen import Line, aligned
 from crashmatrix.reports.summary import (
     FRAMES_SHOWN,
+    grouped,
     outcome_with_rate,
     python_lines,
     row_of,
@@ -54,6 +55,34 @@ def places_of(cells: Sequence[CellResult]) -> dict[str, str]:
         return f"{before.strip()} {column_of(cell.request)}{after}".strip()
 
     return {cell.id: place(cell) for cell in cells}
+
+
+def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> str:
+    """Say where the tests crash, fail and pass, the worst first. `quote` escapes a name."""
+    places = places_of(cells)
+    ordered = sorted(cells, key=lambda cell: (not cell.outcome.is_fatal, not cell.needs_attention))
+    by_opening = grouped((_opening_for(cell), quote(places[cell.id])) for cell in ordered)
+    return " ".join(f"{opening} {listed(where)}." for opening, where in by_opening.items())
+
+
+def _opening_for(cell: CellResult) -> str:
+    """Return the start of a sentence about a suite's outcome, which its environments complete."""
+    outcome = cell.outcome
+    if outcome.skipped:
+        return "There is NO VERDICT on"
+    if outcome is Outcome.BUILD_ERROR:
+        return "The build FAILS on"
+    if cell.published and not cell.published.has_tests:
+        verb = "works" if outcome is Outcome.PASS else "FAILS"
+        return f"There are no tests, and the import {verb} on"
+    if outcome is Outcome.PASS:
+        return "The tests pass on"
+    if outcome is Outcome.SANITIZER:
+        return "Tests LEAK on" if cell.check is Check.LEAKS else "The check finds a FAULT on"
+    if outcome.is_limit:
+        return "Tests go OVER A LIMIT on"
+    verb = {Outcome.TIMEOUT: "HANG", Outcome.FAIL: "FAIL"}.get(outcome, "CRASH")
+    return f"Tests {verb} on"
 
 
 def counts_of(cell: CellResult) -> str:

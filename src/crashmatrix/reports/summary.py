@@ -217,13 +217,19 @@ def unchecked_text(cells: Iterable[CellResult]) -> str:
     return f"{counted(tests, 'UNCHECKED test')} in {counted(where, 'cell')}" if tests else ""
 
 
+def no_verdict_text(cells: Sequence[CellResult]) -> str:
+    """Sum up cells that were all skipped. Some may have run, and proved nothing."""
+    has_started = any(cell.tests or cell.exit_code is not None for cell in cells)
+    return "NO VERDICT" if has_started else "NOTHING RAN"
+
+
 def counts_line(cells: Sequence[CellResult]) -> str:
     """Count the cells, as in "12 cells: 9 expected, 1 unexpected; 2 SKIPPED: 2 unavailable"."""
     verdicts = Counter(cell.verdict.in_words for cell in cells)
     outcomes = Counter(cell.outcome for cell in cells)
     ran = [f"{verdicts[word]} {word}" for word in ("expected", "unexpected") if verdicts[word]]
     unchecked = unchecked_text(cells)
-    judged = ", ".join(ran) or ("NO VERDICT" if unchecked else "NOTHING RAN")
+    judged = ", ".join(ran) or no_verdict_text(cells)
     line = f"{len(cells)} {'cell' if len(cells) == 1 else 'cells'}: {judged}"
     if flaky := sum(cell.flaky for cell in cells):
         line += f" ({flaky} flaky)"

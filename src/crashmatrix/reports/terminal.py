@@ -19,6 +19,7 @@ from crashmatrix.reports.suites import (
     count_lines,
     failure_lines,
     has_failed_tests,
+    headline,
     is_of_tests,
     places_of,
     stack_lines,
@@ -28,6 +29,7 @@ from crashmatrix.reports.summary import (
     by_signature,
     caveats_of,
     counts_line,
+    exit_status,
     expectation_of,
     expected_findings,
     incomplete_line,
@@ -48,6 +50,8 @@ _WHERE_REASONS_ARE = " (--grid says why)"
 def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
     """Print a run's summary. With `whole`, add the grid and name every unexpected cell."""
     cells, width = run.cells, width_of(file)
+    if run.against:
+        print_lines(file, comparison_lines(run.against, cells))
     for found in run.breakage:
         print_lines(file, breakage_lines(found, width))
     if run.breakage and not whole and not (cells := tuple(run.uncompared_cells)):
@@ -55,6 +59,10 @@ def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
         print_lines(file, [*notes, (_WHERE_CELLS_ARE, "dim")])
         return
     suites = cells_with_tests(cells)
+    tested = list(filter(is_of_tests, cells))
+    if tested and not (run.against or run.answers or run.breakage or run.wheels):
+        style = "bold green" if exit_status(tested, strict=True) == 0 else "bold red"
+        print_lines(file, [(one_line(headline(tested)), style), ("", "")])
     if others := [cell for cell in cells if not is_of_tests(cell)]:
         print_spans(file, overview(others, width))
         if whole:
@@ -82,8 +90,6 @@ def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
         lines += _reasons(outcome, skip_reasons(cells, outcome))
     lines += ((note, "yellow") for note in run.notes)
     lines.append((counts, "bold red" if any(cell.needs_attention for cell in cells) else "bold"))
-    if run.against:
-        lines += [("", ""), *comparison_lines(run.against, cells)]
     print_lines(file, lines)
 
 

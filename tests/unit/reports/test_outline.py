@@ -70,7 +70,7 @@ def test_one_unexpected_cell_among_hundreds_comes_first_and_is_marked(baseline):
     broken = {"outcome": Outcome.ABORT, "verdict": Verdict.BROKEN, "counts": {Outcome.ABORT: 1}}
     cells = [replace(old, **broken) if old.id == changed else old for old in baseline.cells]
     lines = [" ".join(line.split()) for line in terminal(run_of(*cells)).splitlines()]
-    assert lines[0] == "1 UNEXPECTED result, in openmp-team-size. 4 bugs reproduced as expected."
+    assert lines[0] == "UNEXPECTED abort in openmp-team-size. 4 bugs reproduced as expected."
     assert lines[2].startswith("openmp-team-size")
     marked = [line for line in lines if line.startswith("!")]
     assert marked == ["! one-thread (control) abort on 3.13 (unexpected)"]
@@ -97,9 +97,10 @@ HEADLINES = {
         cell("abort", **KNOWN),
         cell(repro="other"),
     ],
-    "1 UNEXPECTED result, in bug.": [cell("abort", **KNOWN), cell("pass", "3.13", verdict="fixed")],
+    "UNEXPECTED pass in bug.": [cell("abort", **KNOWN), cell("pass", "3.13", verdict="fixed")],
     "NOT RUN: bug.": [cell("unsupported"), CONTROL],
     "NOTHING RAN.": [cell("unavailable")],
+    "NO VERDICT.": [cell("unsupported", exit_code=0, message="every test was skipped")],
     "1 cell ended in an ERROR. The repro passed as expected.": [cell(), cell("error", "3.13")],
     "The repro passed as expected. Not every cell could run.": [
         cell(),

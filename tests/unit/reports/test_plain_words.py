@@ -1,11 +1,18 @@
 """What a reader needs to see in a summary."""
 
+import pytest
+from msgspec.structs import replace
+
+from crashmatrix.model.command_line import CommandLine
+from crashmatrix.model.comparison import Comparison, Difference, Effect
 from crashmatrix.model.results import Frame, SuiteResult
 from crashmatrix.model.vocabulary import Check
+from crashmatrix.reports.junit import junit
 from crashmatrix.reports.suites import count_rows
 from crashmatrix.reports.summary import python_lines
 
-from support.results import cell
+from support.results import cell, run_of
+from support.summaries import FORMATS, terminal
 
 IN_A_LIBRARY = [Frame(function=name, file="lib/core.py", line=1) for name in "abcde"]
 
@@ -28,3 +35,39 @@ def test_a_leak_is_counted_as_a_leak():
     tests = SuiteResult(counts={"pass": 2, "sanitizer": 1})
     (row,) = count_rows([cell("sanitizer", tests=tests, check=Check.LEAKS)])
     assert row[2:] == ["leak", "2 pass, 1 leak"]
+
+
+def suite(outcome, python, **more):
+    return cell(outcome, python, rerun_arguments=CommandLine(paths=(".",), pytest_args=()), **more)
+
+
+@pytest.mark.parametrize("render", FORMATS)
+def test_a_projects_tests_are_summed_up_with_the_worst_first(render):
+    outcomes = {"3.10": "pass", "3.11": "fail", "3.12": "abort", "3.13": "pass", "3.14": "error"}
+    run = run_of(*(suite(outcome, python) for python, outcome in outcomes.items()))
+    said = "Tests CRASH on 3.12. Tests FAIL on 3.11. There is NO VERDICT on 3.14. "
+    assert f"{said}The tests pass on 3.10, 3.13." in render(run)
+    assert terminal(run).startswith(said)
+
+
+@pytest.mark.parametrize("render", [*FORMATS, junit])
+def test_tests_that_ran_and_proved_nothing_are_not_said_not_to_have_run(render):
+    said = render(run_of(suite("error", "3.12", exit_code=0, message="the wheel was not used")))
+    assert "NO VERDICT" in said
+    assert "NOTHING RAN" not in said
+
+
+@pytest.mark.parametrize(
+    ("outcome", "effect", "opening"),
+    [
+        ("abort", Effect.BREAKS, "The working tree is WORSE than main (abc): breaks 1."),
+        ("abort", Effect.UNKNOWN, "NO ANSWER on whether anything got worse since main (abc)"),
+        ("error", None, "NO ANSWER on whether anything got worse since main (abc)"),
+        ("pass", None, "Since main (abc), nothing got worse: no differences."),
+    ],
+)
+def test_a_comparison_with_a_commit_leads_with_its_verdict(outcome, effect, opening):
+    now = suite(outcome, "3.12")
+    differences = (Difference(effect=effect, id=now.id, old=None, new=now),) if effect else ()
+    against = Comparison(revision="main", commit="abc", cells=(), differences=differences)
+    assert terminal(replace(run_of(now), against=against)).startswith(opening)

@@ -52,7 +52,7 @@ def test_103_releases_fit_one_screen_however_many_fail():
     failing = {f"3.{minor}.{patch}": "segfault" for minor in (10, 11, 12) for patch in range(9)}
     text = terminal(run_of(*every_release("bug", failing)))
     assert text.startswith(
-        "27 UNEXPECTED results, in bug.\n\n! bug  segfault on 3.10.0 to 3.10.8, 3.11.0 to 3.11.8, "
+        "UNEXPECTED segfault in bug.\n\n! bug  segfault on 3.10.0 to 3.10.8, 3.11.0 to 3.11.8, "
     )
     assert "and 26 more of bug, on 3.10.1 to 3.10.8" in text
     assert len(text.splitlines()) < 24

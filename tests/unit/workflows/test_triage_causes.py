@@ -94,9 +94,7 @@ def test_only_one_check_is_followed(command):
 
 @pytest.mark.parametrize("ending", ["segfault", "error"])
 @pytest.mark.parametrize("save", [None, "kept"])
-def test_a_reports_cell_has_a_command_only_if_a_repro_was_saved(
-    ending, save, tmp_path, monkeypatch
-):
+def test_a_reports_cell_has_a_command_only_once_saved(ending, save, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "bug.md").write_text("It segfaults on Python 3.12.0.\n\n```python\nprint(1)\n```\n")
     world = World(RELEASES, lambda place: ending)
@@ -110,8 +108,9 @@ def test_a_reports_cell_has_a_command_only_if_a_repro_was_saved(
 
 
 def test_releases_that_were_not_run_are_named_as_ranges():
-    world = World(" ".join(f"3.12.{patch}" for patch in range(40)), lambda place: "segfault")
-    for text in (world.triage(python="3.12").markdown, world.bisect(python="3.12").text):
+    releases = [f"3.{minor}.{patch}" for minor in (11, 12) for patch in range(30)]
+    world = World(" ".join(releases), lambda place: "segfault")
+    for text in (world.triage().markdown, world.bisect().text):
         (inferred,) = re.findall(r"(?:both sides|inferred): (.*)", text)
-        assert inferred.startswith("3.12.1 to 3.12.")
+        assert inferred.startswith("3.11.1 to 3.11.")
         assert len(inferred) < 100

@@ -39,7 +39,9 @@ Quote = Callable[[str], str]
 
 def terminal_lines(diff: Diff) -> Iterator[Line]:
     warnings = [(warning, "bold red") for warning in _warnings(diff)]
-    yield from [*warnings, ("", "")] if warnings else ()
+    yield from warnings
+    yield _headline(diff), "bold"
+    yield "", ""
     for kind, changes in diff.by_kind().items():
         yield f"{kind} ({len(changes):,})", _STYLES.get(kind, "bold red")
         for change in changes:
@@ -56,7 +58,6 @@ def terminal_lines(diff: Diff) -> Iterator[Line]:
     yield f"OLD: {counts_line(diff.old.cells)}", "dim"
     yield f"NEW: {counts_line(diff.new.cells)}", "dim"
     yield from warnings
-    yield _headline(diff), "bold"
 
 
 def markdown(diff: Diff, limit: int = MAX_BYTES) -> str:
