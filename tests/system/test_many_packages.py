@@ -75,5 +75,5 @@ def test_shards_of_a_set_tell_what_a_python_breaks(project, index):
     assert "kilnone 1.0: tests/test_it.py::test_newly" in report
     assert "PyEval_CallObject is not defined (2 packages)" in report
     assert "kilnfive 1.0: tests/test_it.py - ModuleNotFoundError" in report
-    assert "too kilnone (1 test)" in report
-    assert "Not compared kilnfour 1.0: it ships no tests" in report
+    assert "too - kilnone (1 test)" in report
+    assert "Not compared - kilnfour 1.0: it ships no tests" in report

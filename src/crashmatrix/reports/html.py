@@ -16,6 +16,7 @@ from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports import outline, ranges, suites, summary, wheels
 from crashmatrix.reports.answers import lead_as_html, to_copy
 from crashmatrix.reports.breakage import text as breakage
+from crashmatrix.reports.markup import document
 from crashmatrix.reports.order import Grid, by_repro, column_of, rows_by_repro
 from crashmatrix.reports.picture import Mark, strips_of, tone_of, urgency
 from crashmatrix.reports.runs import Run
@@ -63,7 +64,8 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         lead_as_html=lead_as_html,
         to_copy=to_copy,
         breakage=breakage,
-        wheels="\n\n".join(wheels.wheel_blocks(run)),
+        document=document,
+        wheels=wheels.wheel_blocks(run),
         signatures=sorted(signatures.items(), key=lambda item: min(map(urgency, item[1]))),
         verdicts={word: verdicts[word] for word in _VERDICTS if verdicts[word]},
         outcomes={outcome: outcomes[outcome] for outcome in Outcome if outcomes[outcome]},

@@ -8,7 +8,7 @@ from crashmatrix.model.suites import as_cell, where_of
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import markup, outline, suites, wheels
-from crashmatrix.reports.breakage.text import breakage_blocks, headline
+from crashmatrix.reports.breakage import text as breakage
 from crashmatrix.reports.markup import code, fenced, folded, words
 from crashmatrix.reports.order import Grid, by_repro
 from crashmatrix.reports.runs import Run
@@ -56,7 +56,7 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     if not run.complete:
         reasons = listed([words(reason) for reason in run.incomplete])
         blocks.append(markup.alert("CAUTION", f"**INCOMPLETE RUN:** {reasons}"))
-    blocks += (f"**{words(headline(found))}**" for found in run.breakage)
+    blocks += (f"**{words(breakage.headline(found))}**" for found in run.breakage)
     if lead := outline.headline_of_run(run, quote=words):
         blocks.append(f"**{lead}**")
     blocks += [f"**{counts_line(cells)}**", words(origin_of(run))]
@@ -65,7 +65,7 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     sections = (
         ("Answer", 0.2, [fenced(answer.text) for answer in run.answers]),
         *(
-            (f"What {words(found.python)} breaks", 0.2, list(breakage_blocks(found)))
+            (f"What {words(found.python)} breaks", 0.2, list(breakage.blocks(found)))
             for found in run.breakage
         ),
         ("Wheels", 0.1, wheels.wheel_blocks(run)),

@@ -1,7 +1,6 @@
-"""The lines with which a run leads in a terminal: its headline, and where each case fails."""
+"""The table below a run's headline in a terminal, which says where each case fails."""
 
 import math
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
@@ -11,7 +10,7 @@ from crashmatrix.model.text import one_line
 from crashmatrix.reports import outline
 from crashmatrix.reports.outline import OutlineEntry
 from crashmatrix.reports.ranges import Phrase, failed
-from crashmatrix.reports.screen import Styled
+from crashmatrix.reports.screen import Styled, wrapped
 
 _GAP = 2
 _LEAST_ROOM = 20
@@ -24,8 +23,7 @@ Row = tuple[bool, Spans]
 
 
 def overview(cells: Sequence[CellResult], width: int) -> Iterator[Styled]:
-    style = "bold red" if outline.needs_attention(cells) else "bold green"
-    yield one_line(outline.headline(cells)) + "\n\n", style
+    """Yield a table of where each repro and case fails."""
     mark = _UNEXPECTED_MARK if any(cell.verdict.unexpected for cell in cells) else ""
     for is_unexpected, spans in _table(outline.entries_by_repro(cells), width - len(mark)):
         if mark:
@@ -90,12 +88,8 @@ def _lines(phrases: Sequence[Phrase], room: int) -> Iterator[Row]:
         yield any(phrase.unexpected for phrase in phrases), spans[1:]
         return
     for phrase, text in zip(phrases, texts, strict=True):
-        # No line breaks inside a range, so that it can be read and found as one.
-        glued = text.replace(" to ", "\xa0to\xa0").replace(" tried)", "\xa0tried)")
-        for line in textwrap.wrap(
-            glued, room, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
-        ):
-            yield phrase.unexpected, [(line.replace("\xa0", " "), _style(phrase))]
+        for line in wrapped(text, room, hanging="  "):
+            yield phrase.unexpected, [(line, _style(phrase))]
 
 
 def _style(phrase: Phrase) -> str:

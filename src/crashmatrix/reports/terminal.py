@@ -6,9 +6,11 @@ from typing import TextIO
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import listed, one_line
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reports import outline, prose
 from crashmatrix.reports.against import comparison_lines
-from crashmatrix.reports.breakage.text import breakage_lines
+from crashmatrix.reports.breakage import text as breakage
 from crashmatrix.reports.grid import grid
+from crashmatrix.reports.markup import document, words
 from crashmatrix.reports.order import by_repro
 from crashmatrix.reports.overview import overview
 from crashmatrix.reports.ranges import place_of
@@ -38,7 +40,7 @@ from crashmatrix.reports.summary import (
     skipped_cells,
     unexpected_groups,
 )
-from crashmatrix.reports.wheels import wheel_lines
+from crashmatrix.reports.wheels import wheel_blocks
 
 _MAX_REASONS, _MAX_ROUTINE_REASONS = 12, 3
 # Without the grid, so many signatures get their stack, and so many cells of each are named.
@@ -53,7 +55,7 @@ def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
     if run.against:
         print_lines(file, comparison_lines(run.against, cells))
     for found in run.breakage:
-        print_lines(file, breakage_lines(found, width))
+        print_lines(file, _prose([words(breakage.headline(found)), *breakage.blocks(found)]))
     if run.breakage and not whole and not (cells := tuple(run.uncompared_cells)):
         notes = [(note, "yellow") for note in run.notes]
         print_lines(file, [*notes, (_WHERE_CELLS_ARE, "dim")])
@@ -64,12 +66,14 @@ def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
         style = "bold green" if exit_status(tested, strict=True) == 0 else "bold red"
         print_lines(file, [(one_line(headline(tested)), style), ("", "")])
     if others := [cell for cell in cells if not is_of_tests(cell)]:
+        style = "bold red" if outline.needs_attention(others) else "bold green"
+        print_lines(file, [(one_line(outline.headline(others)), style), ("", "")])
         print_spans(file, overview(others, width))
         if whole:
             rule = "─" if (file.encoding or "utf-8").lower().startswith("utf") else "-"
             print_spans(file, grid(others, width, rule))
     lines = [
-        *wheel_lines(run, width),
+        *_prose(wheel_blocks(run)),
         *(count_lines(suites) if suites else ()),
         *(_signatures(cells) if whole else ()),
         *failure_lines(list(filter(has_failed_tests, cells)), places_of(suites)),
@@ -103,6 +107,11 @@ def print_report(file: TextIO, run: Run, *, whole: bool = False) -> None:
     elif run.cells:
         print_lines(file, [(counts_line(run.cells), "bold")])
     print_lines(file, warning)
+
+
+def _prose(blocks: Sequence[str]) -> list[Line]:
+    """Lay out blocks of Markdown, with a blank line after them."""
+    return [*prose.terminal_lines(document(blocks)), ("", "")] if blocks else []
 
 
 def _signatures(cells: Sequence[CellResult]) -> Iterator[Line]:

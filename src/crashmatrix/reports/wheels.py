@@ -1,27 +1,15 @@
 """What `test --wheels` adds to a report: which wheel each environment got, and which none did."""
 
-import textwrap
-from collections.abc import Iterator
-
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.markup import code, table, words
 from crashmatrix.reports.runs import Run
-from crashmatrix.reports.screen import Line, aligned
 from crashmatrix.reports.suites import cells_with_tests, places_of
 
 
-def wheel_lines(run: Run, width: int) -> Iterator[Line]:
-    if not run.wheels:
-        return
-    yield textwrap.fill(_headline(run), width), "bold"
-    yield from ((f"  {row}", "") for row in aligned(_rows(run)))
-    yield "", ""
-
-
 def wheel_blocks(run: Run) -> list[str]:
-    """Return the same as Markdown."""
+    """Return the verdict and the table of wheels as Markdown, or nothing without `--wheels`."""
     if not run.wheels:
         return []
     rows = [(words(place), code(wheel)) for place, wheel in _rows(run)]

@@ -19,7 +19,8 @@ from crashmatrix.investigate.stress.records import (
 from crashmatrix.model.repro import Case, Expectation, Repro
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Outcome, StressMode
-from crashmatrix.reports.findings.stress import as_markdown, as_plain_text, report_blocks
+from crashmatrix.reports.findings.stress import as_plain_text, report_blocks
+from crashmatrix.reports.markup import document
 from crashmatrix.workflows.stress.repros import repro_with
 from crashmatrix.workflows.stress.targets import Obstacle, most_telling
 from crashmatrix.workflows.stress.workflow import is_answered
@@ -140,14 +141,14 @@ def test_a_compile_error_is_told_rather_than_a_newer_python_that_is_missing():
 
 def test_a_call_that_crashes_with_no_stress_is_named():
     entry = coverage("uninitialized", crashing_calls=("obj = ext.Map(); obj.put(4)",))
-    assert "`obj = ext.Map(); obj.put(4)`" in as_markdown(report_blocks("ext", [], [entry]))
+    assert "`obj = ext.Map(); obj.put(4)`" in document(report_blocks("ext", [], [entry]))
 
 
 def test_a_tests_name_and_a_script_stay_text():
     hostile = finding(test="t.py::test[@octocat <b>\x1b[31m]", script="'''\n```\n'''\n")
     blocks = report_blocks("ext", [hostile], [coverage("allocation")])
-    assert "`t.py::test[@octocat <b>]`" in as_markdown(blocks)
-    assert "````python\n" in as_markdown(blocks)
+    assert "`t.py::test[@octocat <b>]`" in document(blocks)
+    assert "````python\n" in document(blocks)
     assert "\x1b" not in as_plain_text(blocks)
 
 

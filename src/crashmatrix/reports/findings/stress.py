@@ -1,8 +1,6 @@
 """The words for what `stress` has found and covered, for a terminal and as Markdown."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
 
 from crashmatrix.investigate.stress.records import (
     Coverage,
@@ -13,9 +11,11 @@ from crashmatrix.investigate.stress.records import (
     Way,
 )
 from crashmatrix.model.results import Frame
-from crashmatrix.model.text import counted, in_prose, listed, printable
+from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.vocabulary import Outcome
-from crashmatrix.reports.markup import as_text, code, document, fenced, words
+from crashmatrix.reports.markup import code, document, fenced, words
+from crashmatrix.reports.prose import terminal_lines
+from crashmatrix.reports.screen import wrapped_lines
 from crashmatrix.reports.summary import stacks_of_cause
 
 _WIDTH = 80
@@ -73,33 +73,26 @@ _NOT_TRIED = {
 }
 
 
-class Block(NamedTuple):
-    kind: Literal["heading", "paragraph", "finding", "item", "command", "script"]
-    # Markdown on one line, but for a command or a script.
-    text: str
-
-
 def report_blocks(
     project: str,
     findings: Sequence[StressFinding],
     coverage: Sequence[Coverage],
     *,
     was_stopped: bool = False,
-) -> list[Block]:
-    """Return the whole answer. Its first block is the headline."""
+) -> list[str]:
+    """Return the whole answer as blocks of Markdown. The first is the headline."""
     headline = ("Stopped early. " if was_stopped else "") + _headline(project, findings, coverage)
-    blocks = [Block("paragraph", headline)]
+    blocks = [headline]
     new = [finding for finding in findings if not finding.known]
     for number, finding in enumerate(new, 1):
-        first, *details = finding_blocks(finding)
-        blocks += [first._replace(text=f"{number}. {first.text}"), *details]
+        blocks += finding_blocks(finding, f"{number}. ")
     if known := [finding for finding in findings if finding.known]:
-        blocks.append(Block("paragraph", "Known already:"))
+        blocks.append("Known already:")
         for finding in known:
-            blocks.append(Block("item", f"{sentence(finding)} ({code(finding.known or '')})"))
+            blocks.append(f"- {sentence(finding)} ({code(finding.known or '')})")
     if len({entry.hindrance for entry in coverage}) > 1 or any(entry.total for entry in coverage):
-        blocks.append(Block("paragraph", "What was tried:"))
-        blocks += [Block("item", line) for line in dict.fromkeys(map(coverage_line, coverage))]
+        blocks.append("What was tried:")
+        blocks += [f"- {line}" for line in dict.fromkeys(map(coverage_line, coverage))]
     return blocks
 
 
@@ -141,14 +134,14 @@ def sentence(finding: StressFinding) -> str:
     )
 
 
-def finding_blocks(finding: StressFinding) -> list[Block]:
+def finding_blocks(finding: StressFinding, number: str = "") -> list[str]:
     label = " (porting work)" if finding.is_porting_work else ""
-    blocks = [Block("finding", sentence(finding) + label)]
-    blocks += [Block("item", line) for line in _details(finding)]
+    blocks = [f"### {number}{sentence(finding)}{label}"]
+    blocks += [f"- {line}" for line in _details(finding)]
     if finding.script:
-        return [*blocks, Block("script", finding.script)]
+        return [*blocks, fenced(finding.script, "python")]
     unproved = "No stand-alone script showed it, so there is none to save. This finds it again:"
-    return [*blocks, Block("item", unproved), Block("command", finding.command)]
+    return [*blocks, f"- {unproved}", fenced(finding.command, "sh")]
 
 
 def _details(finding: StressFinding) -> Iterator[str]:
@@ -226,33 +219,13 @@ def _crashes(count: int) -> str:
     return "1 crash" if count == 1 else f"{count} crashes"
 
 
-def as_markdown(blocks: Sequence[Block]) -> str:
-    forms = {"heading": "# {}", "paragraph": "{}", "finding": "### {}", "item": "- {}"}
-    parts = []
-    for kind, text in blocks:
-        if kind in forms:
-            parts.append(forms[kind].format(text))
-        else:
-            parts.append(fenced(text, "python" if kind == "script" else "sh"))
-    return document(parts)
-
-
-def as_plain_text(blocks: Sequence[Block]) -> str:
-    lines: list[str] = []
-    for kind, text in blocks:
-        if kind == "script" and (length := text.count("\n")) > _SCRIPT_LINES:
-            kind, text = "item", f"Its script has {length} lines; `--save` or `--json` gives it"
-        if kind in ("script", "command"):
-            lines += ["", *textwrap.indent(printable(text).rstrip(), "      ").splitlines()]
-            continue
-        first, later = {"item": ("   - ", "     "), "finding": ("", "   ")}.get(kind, ("", ""))
-        lines += [""] if kind != "item" and lines else []
-        lines += textwrap.wrap(
-            as_text(text),
-            _WIDTH,
-            initial_indent=first,
-            subsequent_indent=later,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-    return "\n".join(lines) + "\n"
+def as_plain_text(blocks: Sequence[str]) -> str:
+    """Lay the answer out for a terminal, without its long scripts."""
+    kept = []
+    for block in blocks:
+        # Two of a fenced block's lines are its fences.
+        if block.startswith("```") and (length := block.count("\n") - 1) > _SCRIPT_LINES:
+            block = f"- Its script has {length} lines; `--save` or `--json` gives it"
+        kept.append(block)
+    lines = wrapped_lines(terminal_lines(document(kept)), _WIDTH)
+    return "".join(f"{text}\n" for text, _ in lines)

@@ -22,8 +22,8 @@ from crashmatrix.model.errors import UsageError
 from crashmatrix.model.repro import Case, Expectation, Repro
 from crashmatrix.model.requirements import LocalProject, at_version
 from crashmatrix.model.vocabulary import Outcome, StressMode
-from crashmatrix.reports.findings.stress import Block, as_markdown, finding_blocks, sentence
-from crashmatrix.reports.markup import as_text
+from crashmatrix.reports.findings.stress import finding_blocks, sentence
+from crashmatrix.reports.markup import as_text, document
 
 _CONTROL = "control.py"
 
@@ -76,7 +76,7 @@ def save(parent: Path, finding: StressFinding, suite: Cell) -> Path:
         timeout=15.0 if finding.outcome is Outcome.TIMEOUT else 60.0,
         cases={"control": CaseTable(run=(_CONTROL,), control=True), name: case},
     )
-    readme = as_markdown([Block("heading", folder.name), *finding_blocks(finding)])
+    readme = document([f"# {folder.name}", *finding_blocks(finding)])
     files = {SCRIPT: finding.script, _CONTROL: finding.control, "README.md": readme}
     write_repro(folder, table, {n: text.encode() for n, text in files.items()}, suite.secrets)
     return folder

@@ -19,7 +19,7 @@ from crashmatrix.model.progress import Progress
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Outcome, StressMode
 from crashmatrix.reports.findings import stress as wording
-from crashmatrix.reports.markup import as_text
+from crashmatrix.reports.markup import as_text, document
 from crashmatrix.reports.recording import RunWriter
 from crashmatrix.reports.runs import Answer, new_header
 from crashmatrix.runtimes.local import open_services
@@ -67,14 +67,14 @@ def stress_project(request: StressRequest, progress: Progress) -> Stressed:
     answer = Stress(
         **asdict(header),
         project=project,
-        headline=as_text(blocks[0].text),
+        headline=as_text(blocks[0]),
         answered=is_answered(coverage, request.modes) and not stop,
         findings=tuple(findings),
         coverage=coverage,
         seed=request.seed,
         cells=_cells(turns, findings),
         text=wording.as_plain_text(blocks),
-        markdown=wording.as_markdown(blocks),
+        markdown=document(blocks),
     )
     status = 1 if any(not finding.known for finding in findings) else 0 if answer.answered else 3
     return Stressed(answer, 128 + stop.number if stop else status, _record(request, answer))
