@@ -136,7 +136,7 @@ def test_size_prune_and_clear(project, mirror):
     assert_recovers(project, mirror)
     assert project.json("cache", "size")["kinds"]["interpreters"] > 1 << 20
     half_made = project.write("a caché/store/builds/0123456789abcdef/built.so", "")
-    assert project.crashmatrix("cache", "prune", status=0).stdout == "removed 1 entries\n"
+    assert project.crashmatrix("cache", "prune", status=0).stdout == "removed 1 entry\n"
     assert not half_made.exists()
     assert "installing" not in project.crashmatrix("run", *RUN, status=0).stderr
     project.crashmatrix("cache", "clear", status=0)

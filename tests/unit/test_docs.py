@@ -57,3 +57,9 @@ def test_bash_completes(typed, offered):
     path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
     said = subprocess.check_output(["bash", "-c", script], env={"PATH": path}, text=True)
     assert said == f"{offered}\n"
+
+
+def test_the_list_of_commands_cuts_no_description_short():
+    listing = cli.get_help(click.Context(cli, terminal_width=78)).partition("Commands:")[2]
+    assert "why" in listing
+    assert "..." not in listing

@@ -96,7 +96,13 @@ class _Commands(click.Group):
 @_verbose_option
 @click.version_option(VERSION, prog_name="crashmatrix")
 def cli() -> None:
-    """Run a native crash reproducer across CPython releases, builds, libcs and architectures."""
+    """Find out why a Python program crashes, whose bug it is, and which releases have it.
+
+    Start with `why` for a command that dies, `triage` for a bug report, or `test` for a project.
+
+    A repro is a script or a folder that shows one bug. A cell is one repro in one environment,
+    such as a release of Python. A signature names a crash, so that two can be compared.
+    """
 
 
 def _stop(number: int, frame: object) -> NoReturn:

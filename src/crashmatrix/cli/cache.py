@@ -8,7 +8,7 @@ from crashmatrix.runtimes.container.daemon import own_images
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store import upkeep
 
-_HOLDS = {
+_CONTENTS = {
     "build-trees": "CPython's objects, for bisecting its commits",
     "builds": "compiled extension modules",
     "downloads": "what conda, apt and uv have fetched",
@@ -47,9 +47,9 @@ def size(as_json: bool) -> None:
         described = {"path": str(folder), "bytes": total, "kinds": sizes}
         print_json(described | {"max_bytes": cap, "images": images})
         return
-    click.echo(folder)
+    click.echo(f"The cache takes {in_units(total)}, in {folder}")
     for kind, amount in sorted(sizes.items(), key=lambda pair: -pair[1]):
-        click.echo(f"  {kind:14}{in_units(amount):>10}  {_HOLDS[kind]}")
+        click.echo(f"  {kind:14}{in_units(amount):>10}  {_CONTENTS[kind]}")
     click.echo(
         f"  {'total':14}{in_units(total):>10}  of at most {in_units(cap)} (CRASHMATRIX_CACHE_MAX)"
     )
@@ -70,7 +70,7 @@ def verify(as_json: bool) -> int:
     else:
         for name in verified.damaged:
             click.echo(f"{name} was damaged and is removed; the next run that needs it makes it")
-        click.echo(f"checked {verified.checked} entries; {len(verified.damaged)} damaged")
+        click.echo(f"checked {_entries(verified.checked)}; {len(verified.damaged)} damaged")
     return 1 if verified.damaged else 0
 
 
@@ -86,7 +86,7 @@ def prune(days: float) -> None:
     """Remove what has not been used lately, and what killed runs left half made."""
     with open_services(Settings.from_environment()) as services:
         pruned = upkeep.prune(services.store, days)
-    _tell(pruned)
+    _print_pruned(pruned)
 
 
 @command.command()
@@ -94,9 +94,13 @@ def clear() -> None:
     """Remove everything. Container images stay with the engine."""
     with open_services(Settings.from_environment()) as services:
         pruned = upkeep.clear(services.store)
-    _tell(pruned)
+    _print_pruned(pruned)
 
 
-def _tell(pruned: upkeep.Pruned) -> None:
+def _print_pruned(pruned: upkeep.Pruned) -> None:
     kept = f"; kept {pruned.in_use} that a run is using" if pruned.in_use else ""
-    click.echo(f"removed {pruned.removed} entries{kept}")
+    click.echo(f"removed {_entries(pruned.removed)}{kept}")
+
+
+def _entries(count: int) -> str:
+    return "1 entry" if count == 1 else f"{count} entries"

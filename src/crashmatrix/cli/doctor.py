@@ -8,7 +8,7 @@ from crashmatrix.cli import options
 from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.output import print_json
 from crashmatrix.config.settings import Settings
-from crashmatrix.reports.screen import new_console
+from crashmatrix.reports.screen import new_console, print_lines
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.workflows.doctor import examine
 
@@ -24,6 +24,11 @@ def command(as_json: bool, offline: bool, refresh: bool) -> int:
     if as_json:
         print_json({"findings": findings})
         return 0
+    if missing := [finding.name for finding in findings if not finding.available]:
+        headline = f"This machine lacks: {'; '.join(missing)}.", "bold yellow"
+    else:
+        headline = "Everything that was tried works on this machine.", "bold green"
+    print_lines(sys.stdout, [headline, ("", "")])
     table = Table.grid(padding=(0, 2))
     for _ in range(3):
         table.add_column(overflow="fold")

@@ -26,7 +26,7 @@ from crashmatrix.workflows.identify.workflow import identify_file
 def command(
     path: Path, against: tuple[Path, ...], as_json: bool, offline: bool, refresh: bool
 ) -> None:
-    """Give the signature of a crash that has no repro, and say what else has it.
+    """Say whether a pasted stack or a core file is a known crash.
 
     FILE is a core file, or holds what faulthandler, gdb, lldb, valgrind or a sanitizer printed;
     - is standard input.

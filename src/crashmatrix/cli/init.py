@@ -21,7 +21,9 @@ _EXAMPLE = DEFAULT_REPROS / "example"
     help="What the workflow and nox install crashmatrix from; by default, this copy's git URL.",
 )
 def command(source: str | None) -> int:
-    """Write matrix.toml, an example repro, nox sessions and GitHub workflows here.
+    """Set up this folder to run repros locally and in CI.
+
+    It writes matrix.toml, an example repro, nox sessions and GitHub workflows.
 
     In a project, they follow its range of Pythons, build it and run its tests. A file that exists
     is left as it is.

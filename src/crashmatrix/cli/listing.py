@@ -6,7 +6,7 @@ from crashmatrix.cli import options
 from crashmatrix.cli.display import showing_progress
 from crashmatrix.cli.output import print_json
 from crashmatrix.model.cells import Cell
-from crashmatrix.model.text import printable
+from crashmatrix.model.text import counted, printable
 from crashmatrix.reports.runs import SCHEMA
 from crashmatrix.workflows.run import RunRequest, list_cells
 
@@ -49,7 +49,7 @@ def command(as_json: bool, write_pins: Path | None, **given: object) -> int:
     )
     if hidden:
         problems[f"not run by default: {', '.join(hidden)}"] = None
-    click.echo(printable("\n".join([*problems, f"{len(cells)} cells"])), err=True)
+    click.echo(printable("\n".join([*problems, counted(len(cells), "cell")])), err=True)
     return 0
 
 

@@ -40,7 +40,7 @@ axis_options = combined(
     _many("--build", "build", "Kind of build.", type=Word(Build)),
     _many("--libc", "libc", "C library.", type=Word(Libc)),
     _many("--arch", "arch", "Architecture; amd64 and arm64 work too.", type=Word(Arch)),
-    _many("--check", "check", "Look for faults that need not crash it.", type=Word(Check)),
+    _many("--check", "check", "Also find faults that cause no crash.", type=Word(Check)),
     _many("--image", "image", "Use the Python in this OCI image.", metavar="REF"),
     click.option("--container", is_flag=True, help="Put every environment in a container."),
     click.option(
@@ -53,7 +53,7 @@ axis_options = combined(
     ),
     _many("--configure", "configure", "Build from source with this flag.", metavar="FLAG"),
 )
-case_option = _many("--case", "case", "Only this case; its controls still gate it.", metavar="NAME")
+case_option = _many("--case", "case", "Only this case, and its controls.", metavar="NAME")
 matrix_option = click.option(
     "--matrix", type=click.Path(path_type=Path), help="Read this instead of ./matrix.toml."
 )

@@ -47,7 +47,7 @@ run_options = options.combined(
 @options.paths_argument
 @run_options
 def command(as_json: bool, grid: bool, **given: object) -> int:
-    """Run repros across environments.
+    """Run a script or repros on many Python releases and builds.
 
     A PATH is a script, a repro folder or a folder of repros; by default, repros/.
     """

@@ -45,7 +45,7 @@ from crashmatrix.workflows.stress.workflow import stress_project
 @options.json_option
 @options.network_options
 def command(as_json: bool, **given: object) -> int:
-    """Provoke crashes in a project's extension modules, before its users meet them.
+    """Provoke crashes in a project's extension modules.
 
     It fails allocations, uses half-made objects, imports again, shares objects between threads
     and collects garbage. Only confirmed faults of the project itself are reported. One that has a

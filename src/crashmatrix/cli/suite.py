@@ -21,7 +21,7 @@ def command(
     """Build a project for each environment, and run its own tests.
 
     PROJECT is by default this folder, and may be a file or a test in a project. A crash or a hang
-    is charged to its test, and the others still run. --timeout is for each test; by default, 300.
+    fails only its own test, and the others still run. --timeout is for each test; by default, 300.
 
     pytest runs the tests, or else --command: 'python -m unittest', 'make test', or
     'python -m test test_os' for CPython's. What follows -- is added to it.

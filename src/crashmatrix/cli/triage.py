@@ -58,7 +58,9 @@ from crashmatrix.workflows.triage.workflow import (
 @options.json_option
 @options.network_options
 def command(as_json: bool, extract_only: bool, **given: object) -> int:
-    """From a bug report to a comment: which releases crash, where, and what matters.
+    """Reproduce a bug report, and write a comment on it.
+
+    The comment says which releases crash, where, and under which conditions.
 
     FILE is a report in Markdown or plain text, the address of a GitHub issue, a saved plan, a
     script or a repro folder; - is standard input.

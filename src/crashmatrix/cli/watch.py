@@ -27,7 +27,9 @@ _FILE = click.Path(path_type=Path, dir_okay=False)
 @click.option("--quiet", is_flag=True, help="Leave out the counts on standard error, for cron.")
 @options.strict_option
 def command(quiet: bool, strict: bool | None, **given: Any) -> int:
-    """Print what is new in a scheduled run, as Markdown, or nothing if nothing is.
+    """Say what is new in a scheduled run.
+
+    It prints Markdown, or nothing if nothing is new.
 
     A RUN is a results file or a folder of shards. Exit with 1 on a change, and with 3 whenever
     the run is incomplete, a cell is in error or nothing ran.

@@ -43,7 +43,9 @@ from crashmatrix.workflows.why.start import needs_no_explanation, run_command
 @click.option("--offline", is_flag=True, help="Use only what is cached.")
 @options.json_option
 def command(as_json: bool, output: Path | None, **given: object) -> int:
-    """Run a command that dies, and find the imports, upgrade or earlier test that did it.
+    """Run a command that crashes, and find out why.
+
+    It finds the imports, the upgrade or the earlier test that the crash needs.
 
     The first run is your own, in this folder and with your variables. Further runs are confined,
     so that the command's side effects happen once.

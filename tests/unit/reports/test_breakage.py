@@ -123,7 +123,7 @@ def test_a_package_that_cannot_be_set_up_is_listed_with_its_reason(old, new, exi
         stopped("kiln", "3.13", new, "no clay") if new else suite("kiln", "3.13", it="segfault"),
     )
     assert (finding_of(run).status, run.breakage[0].breaks) == ("not-compared", ())
-    assert "no clay" in printed(run).partition("Not compared\n  kiln")[2]
+    assert "no clay" in printed(run).partition("Not compared\n  - kiln")[2]
     assert exit_status_of(run, strict=False) == exit_status
 
 
@@ -233,7 +233,7 @@ def test_a_run_without_the_extension_is_no_proof(imported_before, outcome, statu
         replace(new, extensions=("fast",), imported_extensions=(), outcome=Outcome(outcome)),
     )
     assert (finding_of(run).status, exit_status_of(run, strict=True)) == (status, exit_status)
-    assert "Built without any extension module\n  fine\n" in printed(run)
+    assert "Built without any extension module\n  - fine\n" in printed(run)
 
 
 def test_a_failure_of_both_pythons_is_told_once():

@@ -9,7 +9,7 @@ from crashmatrix.engine.classify.findings import valgrind
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.identify.known import KnownCrashes, load_known, matches_of
-from crashmatrix.workflows.identify.text import markdown_blocks
+from crashmatrix.workflows.identify.text import markdown_blocks, terminal_lines
 from crashmatrix.workflows.identify.traces import sighting_in
 from crashmatrix.workflows.identify.workflow import identified
 
@@ -120,6 +120,17 @@ def bases(text, *names, **changes):
 )
 def test_what_is_the_same_crash(text, recorded, matched):
     assert bases(text, *recorded.split()) == matched
+
+
+def test_the_first_line_says_how_sure_a_match_is():
+    def headline(text):
+        (run,) = World("3.12.0", lambda _: "segfault").run(python="3.12")
+        known = KnownCrashes([], {Path("run.jsonl"): [run]}, [])
+        return next(terminal_lines(identified(sighting_in(text), known)))[0]
+
+    assert headline(gdb("culprit")) == "This looks like a known crash: repro."
+    assert headline(dump(("repro.py", 3, "<module>"))) == "This may be a known crash: repro."
+    assert headline(gdb("other")).startswith("This crash was not recognized: no match among")
 
 
 def test_one_message_from_two_places_is_two_crashes():

@@ -20,17 +20,15 @@ _BASES = {
 
 
 def terminal_lines(found: Identification) -> Iterator[Line]:
-    yield one_line(found.signature), "bold"
+    yield one_line(_headline(found)), "bold"
+    yield f"signature: {one_line(found.signature)}", ""
     if found.cause:
         yield one_line(found.message), ""
-    yield "", ""
     for match in found.matches:
         title = f": {match.title}" if match.title else ""
-        yield one_line(f"like {match.repro}{title}"), "bold red"
+        yield "\n" + one_line(f"like {match.repro}{title}"), "bold red"
         for fact in _facts(match, str):
             yield f"    {one_line(fact)}", ""
-    if not found.matches:
-        yield _no_match(found), "yellow"
     for title, frames in _stacks(found):
         yield f"\n{title}:", ""
         for line in _shown(frames):
@@ -52,6 +50,15 @@ def markdown_blocks(found: Identification) -> Iterator[str]:
     for title, frames in _stacks(found):
         stacks.append(f"{title}:\n\n" + fenced("\n".join(_shown(frames))))
     yield folded("Stacks", "\n\n".join(stacks))
+
+
+def _headline(found: Identification) -> str:
+    if not found.matches:
+        return f"This crash was not recognized: {_no_match(found)}."
+    # A match on less than the native stack is only a lead.
+    alike = [match for match in found.matches if match.by in (Basis.SIGNATURE, Basis.STACK)]
+    names = listed([match.repro for match in alike or found.matches], 3)
+    return f"This {'looks like' if alike else 'may be'} a known crash: {names}."
 
 
 def _facts(match: Match, quoted: Callable[[str], str]) -> Iterator[str]:
