@@ -21,6 +21,7 @@ from crashmatrix.reports.summary import FRAMES_SHOWN, caveats_of, python_lines
 
 _COMMIT = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{28}(?:[0-9a-f]{24})?\b")
 _LIST_CHARACTERS = 1000
+_VERSIONS_LISTED = 12
 
 
 def headline_lines(repro: str, bisections: Sequence[CaseBisection]) -> Iterator[Line]:
@@ -119,7 +120,7 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
         yield from _boundary(found, boundary, shown)
     for boundary in found.undecided:
         yield f"undecided: {_change(found, boundary)}", "bold yellow"
-        yield f"    the chance that this is luck: {_luck(boundary)}", ""
+        yield f"    {ranges.luck_of(boundary)}", ""
     for change in found.rate_changes:
         yield f"{change.trend}: {_named(found, change.before)} -> {change.after}", "bold yellow"
         before, after = _failures_on(found, change.before), _failures_on(found, change.after)
@@ -138,10 +139,13 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
     for version in found.too_rare:
         yield f"{version}: {found.untested[version]}", "yellow"
     ran = [version for version in found.probes if version in (*found.run, *found.too_rare)]
-    if ran:
+    if len(ran) > _VERSIONS_LISTED:
+        gaps = ", except those listed as untested" if found.untested else ""
+        yield f"ran: {ranges.as_ranges(ran, found.versions)}{gaps}", ""
+    elif ran:
         yield f"ran: {_listed(ran)}", ""
     if found.inferred:
-        yield f"inferred: {ranges.inferred_versions(found)}", ""
+        yield f"inferred: {ranges.as_ranges(found.inferred, found.versions)}", ""
     by_reason: dict[str, list[str]] = {}
     for version, reason in found.untested.items():
         if version not in found.too_rare:
@@ -189,12 +193,6 @@ def _change_in_words(found: CaseBisection, boundary: Boundary) -> str:
     if boundary.change == "introduced":
         return f"The {after} was introduced by {version}."
     return f"The outcome changes from {boundary.from_} to {boundary.to} with {version}."
-
-
-def _luck(boundary: Boundary) -> str:
-    """Say how likely it is that luck made the two sides differ."""
-    risk = 1 - boundary.confidence
-    return "under 0.1%" if risk < 0.001 else f"{math.ceil(round(1000 * risk, 6)) / 10:g}%"
 
 
 def _setting(result: CellResult, axis: str) -> str:
@@ -246,7 +244,7 @@ def _boundary(found: CaseBisection, boundary: Boundary, shown: set[str | None]) 
         )
     if boundary.also_changed:
         details.append(f"these changed too: {', '.join(boundary.also_changed)}")
-    details += [runs, f"the chance that this is luck: {_luck(boundary)}", boundary.compare]
+    details += [runs, ranges.luck_of(boundary), boundary.compare]
     for detail in details:
         if detail:
             yield f"    {detail}", ""

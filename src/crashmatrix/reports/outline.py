@@ -54,7 +54,7 @@ def headline(cells: Sequence[CellResult], quote: Callable[[str], str] = str) -> 
 
     sentences = []
     if unexpected:
-        outcomes = dict.fromkeys(cell.outcome.noun for cell in cells if cell.verdict.unexpected)
+        outcomes = dict.fromkeys(_noun_for(cell) for cell in cells if cell.verdict.unexpected)
         sentences.append(f"UNEXPECTED {in_prose(list(outcomes))} in {listed(unexpected, 3)}.")
     if errors := sum(cell.outcome is Outcome.ERROR for cell in cells):
         sentences.append(f"{counted(errors, 'cell')} ended in an ERROR.")
@@ -106,6 +106,10 @@ def entries_by_repro(cells: Sequence[CellResult]) -> dict[str, list[OutlineEntry
     if sum(map(len, cases.values())) <= _FEW_CASES:
         return {repro: list(map(_without_outages, own)) for repro, own in cases.items()}
     return {repro: _in_brief(cases[repro], own) for repro, own in repros}
+
+
+def _noun_for(cell: CellResult) -> str:
+    return cell.cause.kind.in_words if cell.cause else cell.outcome.noun
 
 
 def _missed_a_flaky_bug(cell: CellResult) -> bool:

@@ -1,5 +1,7 @@
 """What a reader needs to see in a summary."""
 
+from itertools import count
+
 import pytest
 from msgspec.structs import replace
 
@@ -7,12 +9,14 @@ from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.comparison import Comparison, Difference, Effect
 from crashmatrix.model.results import Frame, SuiteResult
 from crashmatrix.model.vocabulary import Check
+from crashmatrix.reports.findings.ranges import as_ranges
 from crashmatrix.reports.junit import junit
 from crashmatrix.reports.suites import count_rows
 from crashmatrix.reports.summary import python_lines
 
 from support.results import cell, run_of
 from support.summaries import FORMATS, terminal
+from support.world import World
 
 IN_A_LIBRARY = [Frame(function=name, file="lib/core.py", line=1) for name in "abcde"]
 
@@ -71,3 +75,18 @@ def test_a_comparison_with_a_commit_leads_with_its_verdict(outcome, effect, open
     differences = (Difference(effect=effect, id=now.id, old=None, new=now),) if effect else ()
     against = Comparison(revision="main", commit="abc", cells=(), differences=differences)
     assert terminal(replace(run_of(now), against=against)).startswith(opening)
+
+
+def test_long_lists_of_releases_are_ranges():
+    releases = [f"3.12.{patch}" for patch in range(20)]
+    some = [*releases[1:8], releases[9]]
+    assert as_ranges(some, releases) == "3.12.1 to 3.12.7, 3.12.9"
+    world = World(" ".join(releases), lambda place: "segfault")
+    assert "ran: 3.12.0 to 3.12.19\n" in world.bisect(python="3.12").text
+
+
+def test_a_very_rare_crash_is_not_said_to_come_in_no_runs():
+    runs = count()
+    world = World("3.12.0", lambda place: "pass" if next(runs) else "segfault")
+    said = world.triage(python="3.12.0").markdown
+    assert "(under 1%, flaky)" in said

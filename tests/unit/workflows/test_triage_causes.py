@@ -1,6 +1,5 @@
 """What a triage makes of the memory check, in invented worlds."""
 
-import re
 import tomllib
 
 import pytest
@@ -105,12 +104,3 @@ def test_a_reports_cell_has_a_command_only_once_saved(ending, save, tmp_path, mo
             assert cell.rerun.startswith(f"crashmatrix run kept --python {cell.request.python}")
         else:
             assert (cell.rerun, cell.rerun_arguments) == ("", None)
-
-
-def test_releases_that_were_not_run_are_named_as_ranges():
-    releases = [f"3.{minor}.{patch}" for minor in (11, 12) for patch in range(30)]
-    world = World(" ".join(releases), lambda place: "segfault")
-    for text in (world.triage().markdown, world.bisect().text):
-        (inferred,) = re.findall(r"(?:both sides|inferred): (.*)", text)
-        assert inferred.startswith("3.11.1 to 3.11.")
-        assert len(inferred) < 100

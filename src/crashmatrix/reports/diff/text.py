@@ -135,7 +135,7 @@ def _transition(change: CellChange) -> str:
         return f"{outcome_with_rate(change.new)}, expected {expectation_of(change.new)}"
     old, new = (outcome_with_rate(cell) if cell else "absent" for cell in (change.old, change.new))
     verdict = change.new.verdict if change.new else None
-    return f"{old} → {new}" + (" (not expected)" if verdict and verdict.unexpected else "")
+    return f"{old} → {new}" + (" (unexpected)" if verdict and verdict.unexpected else "")
 
 
 def _details(change: CellChange, quote: Quote) -> Iterator[str]:

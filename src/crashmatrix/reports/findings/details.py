@@ -129,15 +129,15 @@ def _releases(findings: Findings) -> Iterator[str]:
         else:
             pairs = (f"{name} on {phrases.python_of(found.probes[name])}" for name in found.run)
             ran = f"Run: {', '.join(pairs)}"
-        inferred = ranges.inferred_versions(found)
+        inferred = ranges.as_ranges(found.inferred, found.versions)
         like = f" Inferred from the releases on both sides: {inferred}." if inferred else ""
         yield f"{ran}, on {where.libc} and {where.arch}.{like}"
         lines = []
         for change in found.boundaries:
             step = phrases.linked(from_to(change.before, change.after), change.compare)
+            luck = ranges.luck_of(change)
             others = "".join(f"; also {code(other)}" for other in change.also_changed)
-            confidence = f"confidence {min(change.confidence, 0.999):.1%}"
-            lines.append(f"- {step}: {change.from_} to {change.to}, {confidence}{others}")
+            lines.append(f"- {step}: {change.from_} to {change.to}; {luck}{others}")
         yield "\n".join(lines)
 
 

@@ -1,5 +1,6 @@
 """Sentences about a bug's ranges and their ends. An open end never reads like a boundary."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -120,14 +121,21 @@ def forms(found: CaseBisection) -> str | None:
     return f"It ends {'; '.join(told)}"
 
 
-def inferred_versions(found: CaseBisection) -> str:
-    """Name the versions that were not run, as in "3.12.3 to 3.12.7, 3.12.9"."""
-    inferred, stretches = set(found.inferred), []
-    for is_inferred, group in groupby(found.versions, inferred.__contains__):
-        if is_inferred:
-            versions = list(group)
-            stretches.append(from_to(versions[0], versions[-1]))
+def as_ranges(chosen: Sequence[str], versions: Sequence[str]) -> str:
+    """Name some of the ordered `versions`, as in "3.12.3 to 3.12.7, 3.12.9"."""
+    stretches = []
+    for is_chosen, group in groupby(versions, set(chosen).__contains__):
+        if is_chosen:
+            neighbors = list(group)
+            stretches.append(from_to(neighbors[0], neighbors[-1]))
     return listed(stretches, 30)
+
+
+def luck_of(boundary: Boundary) -> str:
+    """Say how likely it is that luck made the two sides of a boundary differ."""
+    risk = 1 - boundary.confidence
+    percent = "under 0.1%" if risk < 0.001 else f"{math.ceil(round(1000 * risk, 6)) / 10:g}%"
+    return f"the chance that this is luck: {percent}"
 
 
 def rate_on(found: CaseBisection, version: str) -> str:
