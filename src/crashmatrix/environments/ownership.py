@@ -66,6 +66,10 @@ class LibraryOwners:
             for folder in package.folders:
                 self._by_folder[os.path.realpath(folder)] = owner
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.by_path or self._by_folder)
+
     def owner_of(self, real_path: str) -> str | None:
         if owner := self.by_path.get(real_path):
             return owner

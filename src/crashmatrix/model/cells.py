@@ -257,7 +257,8 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
             f"build-with={shareable_requirement(text)}" for text in options.build_requirements
         )
         extras = [*self.requested_packages, *files, *builds, *day, *settings, *padding, *check]
-        if command := options.shareable_command(self.suite_command):
+        if self.suite_command:
+            command = options.shareable_command(self.suite_command)
             extras.append(f"command={shareable(text_of(command))}".replace("\n", "\\n"))
         if options.must_build != self.case.from_source:
             extras.append("from-source")

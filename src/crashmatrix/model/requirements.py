@@ -104,10 +104,9 @@ def with_extras(name: str, extras: Iterable[str]) -> str:
 
 
 def name_of(requirement: str) -> str:
-    from packaging.utils import canonicalize_name
-
+    # As `packaging.utils` normalizes it, which is slow to import.
     match = _NAME.match(requirement)
-    return canonicalize_name(match[0]) if match else requirement
+    return re.sub(r"[-_.]+", "-", match[0]).lower() if match else requirement
 
 
 def pinned_version(requirement: str) -> str | None:

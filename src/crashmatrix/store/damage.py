@@ -9,13 +9,15 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from crashmatrix.model.errors import HarnessError
 from crashmatrix.store.entries import Store
 from crashmatrix.store.once import Once
 from crashmatrix.store.seals import is_intact, made_at
-from crashmatrix.store.tripwire import Tripwire
+
+if TYPE_CHECKING:
+    from crashmatrix.store.tripwire import Tripwire
 
 T = TypeVar("T")
 
@@ -81,6 +83,8 @@ class DamageGuard:
         """Remove the damaged entries that an attempt used, and tell whether there were any."""
         with self._lock:
             if use.exposed and self._tripwire is None:
+                from crashmatrix.store.tripwire import Tripwire  # slow to import
+
                 self._doubted |= self._seen
                 self._tripwire = Tripwire()
         damaged = [mark[0] for mark in use.marks if not self._is_whole(mark, use.suspect)]

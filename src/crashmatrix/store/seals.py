@@ -1,5 +1,6 @@
 """The files beside an entry that say that it is complete, and what it held then."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,8 @@ def files_of(entry: Path) -> manifest.Manifest:
 def made_at(entry: Path) -> int | None:
     """Return a time that changes whenever the entry is remade, or None if it is missing."""
     try:
-        return entry.with_suffix(".files").stat().st_mtime_ns
+        # Not `with_suffix`, which is slow: each run asks twice for every entry that it uses.
+        return os.stat(f"{entry}.files").st_mtime_ns
     except OSError:
         return None
 

@@ -65,7 +65,8 @@ def _named(
     libraries = []
     for path in paths:
         # The name is as the program saw it. In a container, only the cache's links are the host's.
-        name, owner = os.path.basename(path), owners.owner_of(os.path.realpath(path))
+        name = os.path.basename(path)
+        owner = None if owners.is_empty else owners.owner_of(os.path.realpath(path))
         # A suite runs in a copy of its project, which has copies of what was built.
         if not owner and path.startswith(f"{folder}/"):
             owner = built_files.get(name)

@@ -8,7 +8,6 @@ import datetime
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +78,8 @@ def tool_days(release_day: str | None, python: Release, *, is_old: bool) -> list
 
 def refuse_addresses(wheel: Path, extras: Iterable[str] | None = None) -> None:
     """Raise `Unsupported` if a wheel, with these extras or with any, requires a URL or a path."""
+    from importlib.metadata import distributions  # slow to import
+
     for distribution in distributions(path=[str(wheel)]):
         for line in distribution.requires or ():
             try:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 
 from packaging.version import Version
 
@@ -32,8 +33,8 @@ def cpython_builds(builds: Sequence[CondaPackage], *, free_threaded: bool) -> li
 
 class CondaForge:
     def releases(self, services: Services, target: Target) -> list[Version]:
-        named = map(Release.parse, {package.version for package in self._builds(services, target)})
-        return sorted({release.version for release in named if release})
+        versions = frozenset(package.version for package in self._builds(services, target))
+        return list(_sorted_releases(versions))
 
     def install(
         self, services: Services, release: str, target: Target, runtime: LazyRuntime
@@ -77,7 +78,15 @@ class CondaForge:
         if target.build is not Build.RELEASE or target.libc is not Libc.GLIBC or target.configure:
             raise Unavailable("has only release builds for glibc")
         builds = conda.builds_of(services, "python", target.arch)
-        return cpython_builds(builds, free_threaded=target.free_threaded)
+        return services.once(
+            ("CPython builds", target.arch, target.free_threaded),
+            lambda: cpython_builds(builds, free_threaded=target.free_threaded),
+        )
+
+
+@cache  # each `--python` asks again
+def _sorted_releases(versions: frozenset[str]) -> tuple[Version, ...]:
+    return tuple(sorted({release.version for release in map(Release.parse, versions) if release}))
 
 
 def _installation(entry: CacheEntry) -> Installation:

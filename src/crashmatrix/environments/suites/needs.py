@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -85,6 +84,8 @@ def with_test_requirements(
 
 def _extras_of(wheel: Path, interpreter: Interpreter) -> dict[str, list[str]]:
     """Return what each extra of a wheel adds on this interpreter."""
+    from importlib.metadata import distributions  # slow to import
+
     extras: dict[str, list[str]] = {}
     for distribution in distributions(path=[str(wheel)]):
         for extra in distribution.metadata.get_all("Provides-Extra") or ():
