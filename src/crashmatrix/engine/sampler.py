@@ -108,6 +108,10 @@ class Sample(msgspec.Struct, frozen=True, dict=True):
         return f"{outcome} in {count} of {counted(self.result.runs, 'run')}"
 
 
+class DeadlinePassed(Exception):
+    """Time ran out before the cells had enough runs."""
+
+
 class Sampler:
     """Runs cells until the ledger holds enough of their runs. Safe to share between threads."""
 
@@ -203,6 +207,14 @@ class Sampler:
         finally:
             out_of_time.set()
         return not left
+
+    def measure_in_time(
+        self, cells: Sequence[Cell], goal: Goal, sought: Sought, deadline: float | None
+    ) -> list[Sample]:
+        """Run each cell until the goal is met and return the samples, or raise `DeadlinePassed`."""
+        if not self.extend([(cell, goal) for cell in cells], sought, deadline):
+            raise DeadlinePassed
+        return [self.sample(cell, sought) for cell in cells]
 
     def _reach(
         self,

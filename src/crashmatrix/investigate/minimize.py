@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.chance import Rate, runs_to_expose
 from crashmatrix.engine.evidence import Evidence, Sought
-from crashmatrix.engine.sampler import Goal, Sample, Sampler, until
+from crashmatrix.engine.sampler import DeadlinePassed, Goal, Sample, Sampler, until
 from crashmatrix.engine.tally import Standing
 from crashmatrix.investigate.compare import compare
 from crashmatrix.model.cells import Cell
@@ -47,10 +47,6 @@ class Minimum(msgspec.Struct, Generic[Item], frozen=True, kw_only=True):
         if item not in self.without:
             return False
         return compare(self.sample.tally, self.without[item].tally, self.sample.sought).is_fix
-
-
-class _OutOfTime(Exception):
-    pass
 
 
 class Minimizer(Generic[Item]):
@@ -95,7 +91,7 @@ class Minimizer(Generic[Item]):
                 self._rate = whole.standing.rate
             self._narrow()
             without = self._prove() if proves else {}
-        except _OutOfTime:
+        except DeadlinePassed:
             return replace(self._best(), is_finished=False)
         return replace(self._best(), without=without)
 
@@ -176,9 +172,7 @@ class Minimizer(Generic[Item]):
 
     def _measure(self, subsets: Sequence[tuple[Item, ...]], goal: Goal) -> list[Sample]:
         cells = list(map(self._cell_with, subsets))
-        if not self._sampler.extend([(cell, goal) for cell in cells], self._sought, self._deadline):
-            raise _OutOfTime
-        return [self._sampler.sample(cell, self._sought) for cell in cells]
+        return self._sampler.measure_in_time(cells, goal, self._sought, self._deadline)
 
     def _best(self) -> Minimum[Item]:
         kept = set(self._smallest)
@@ -194,9 +188,9 @@ def until_cleared(failing: Sample) -> Goal:
     return _until_settled(runs_to_prove(failing.standing.rate))
 
 
-def runs_to_find(rate: Rate) -> int:
+def runs_to_find(rate: Rate, at_most: int = _MAX_RUNS) -> int:
     """Return how many runs will most likely show a bug that comes at this rate."""
-    return runs_to_expose(rate, _SEARCH_RISK, _MAX_RUNS) if rate.passes else 1
+    return runs_to_expose(rate, _SEARCH_RISK, at_most) if rate.passes else 1
 
 
 def runs_to_prove(rate: Rate) -> int:

@@ -60,10 +60,6 @@ _GIL_OFF = {
 }
 
 
-class OutOfTime(Exception):
-    pass
-
-
 class BuiltProject(msgspec.Struct, frozen=True, kw_only=True):
     """The project, as it has been built for one Python."""
 
@@ -98,7 +94,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
     mode: StressMode
     # What looks for the cause of a crash that may come of damage done earlier.
     check: Check
-    # A `time.monotonic()`, after which `OutOfTime` is raised.
+    # A `time.monotonic()`, after which `DeadlinePassed` is raised.
     deadline: float
 
     def confirm(
@@ -195,9 +191,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
         return Confirmed(finding, replace(run, counts=sample.result.counts))
 
     def _run(self, cell: Cell, sought: Sought, goal: Goal) -> Sample:
-        if not self.sampler.extend([(cell, goal)], sought, self.deadline):
-            raise OutOfTime
-        return self.sampler.sample(cell, sought)
+        return self.sampler.measure_in_time([cell], goal, sought, self.deadline)[0]
 
     def _best_run(
         self, sample: Sample, candidate: CandidateCrash

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.evidence import ANY_CRASH, ANY_FAILURE, Evidence, Sought
 from crashmatrix.engine.lab import Lab
-from crashmatrix.engine.sampler import Goal, Sample, until
+from crashmatrix.engine.sampler import DeadlinePassed, Goal, Sample, until
 from crashmatrix.investigate.bisect.run import bisect_axis
 from crashmatrix.investigate.bisect.search import STEADY_RATE, Rules
 from crashmatrix.investigate.bisect.versions import crashes_elsewhere
@@ -65,10 +65,6 @@ def bisect_environments(
     return UpgradeSearch(lab, cell, differences, sought, deadline, rules).run(finding)
 
 
-class _DeadlinePassed(Exception):
-    pass
-
-
 class UpgradeSearch:
     def __init__(
         self,
@@ -88,7 +84,7 @@ class UpgradeSearch:
         finding = replace(finding, changes=self._differences.changes)
         try:
             problem = self._check_ends()
-        except _DeadlinePassed:
+        except DeadlinePassed:
             problem = Problem.OUT_OF_TIME
         finding = replace(finding, problem=problem) if problem else self._find_causes(finding)
         good, bad = self._sample(()), self._sample(self._everything)
@@ -155,7 +151,7 @@ class UpgradeSearch:
             rest = differences.names_for(groups)
             try:
                 undone = self._measure(rest, until_cleared(minimum.sample))
-            except _DeadlinePassed:
+            except DeadlinePassed:
                 return finding
             if not (undone.standing.has_bug and groups):
                 return replace(
@@ -243,6 +239,5 @@ class UpgradeSearch:
         return self._lab.sampler.sample(self._cell(moved), self._sought)
 
     def _measure(self, moved: Collection[str], goal: Goal) -> Sample:
-        if not self._lab.sampler.extend([(self._cell(moved), goal)], self._sought, self._deadline):
-            raise _DeadlinePassed
-        return self._sample(moved)
+        cells = [self._cell(moved)]
+        return self._lab.sampler.measure_in_time(cells, goal, self._sought, self._deadline)[0]

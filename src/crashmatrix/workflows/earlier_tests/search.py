@@ -10,7 +10,7 @@ from crashmatrix.engine.chance import Rate, runs_to_expose
 from crashmatrix.engine.evidence import Sought
 from crashmatrix.engine.sampler import Goal, Sample, Sampler, until
 from crashmatrix.investigate.compare import compare
-from crashmatrix.investigate.minimize import Minimizer, until_cleared
+from crashmatrix.investigate.minimize import Minimizer, runs_to_find, until_cleared
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.repro import Expectation
 from crashmatrix.model.results import CellResult, SuiteFailure
@@ -18,7 +18,9 @@ from crashmatrix.model.suites import as_cell, file_of
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.workflows.earlier_tests.subsets import Subsets
 
-_MAX_RUNS, _RISK = 100, 0.05
+_MAX_RUNS = 100
+# The accepted chance that a command which shows a flaky failure passes all its runs.
+_RISK = 0.005
 # While a hang is searched for, a test gets so many times what the slowest sound one took.
 _HANG_FACTOR, _SHORTEST_TIMEOUT = 5, 2.0
 
@@ -58,7 +60,7 @@ class EarlierTestSearch:
         self._short_timeout: float | None = None
         failures = failure.counts.get(failure.outcome, 1)
         self._rate = Rate(failures, max(0, sum(failure.counts.values()) - failures))
-        self._tries = runs_to_expose(self._rate, _RISK, _MAX_RUNS) if self._rate.passes else 1
+        self._tries = runs_to_find(self._rate, at_most=_MAX_RUNS)
 
     def alone(self, deadline: float) -> Sample:
         """Run the test by itself, once. A hang's search is timed by that run."""
@@ -108,7 +110,7 @@ class EarlierTestSearch:
         """Return pytest's arguments for these suspects and the test, if they gave the failure."""
         # The search may have seen it to be flaky.
         rate = self.sample(suspects).standing.rate
-        tries = runs_to_expose(rate, _RISK / 10, _MAX_RUNS) if rate.passes else self._tries + 1
+        tries = runs_to_expose(rate, _RISK, _MAX_RUNS) if rate.passes else self._tries + 1
         for arguments in self._subsets.spellings(suspects, self._victim):
             cell = self._subsets.command(arguments, self._victim)
             if self._measure(cell, until(tries), None).standing.has_bug:

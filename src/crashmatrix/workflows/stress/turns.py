@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from crashmatrix.engine.sampler import Sampler
+from crashmatrix.engine.sampler import DeadlinePassed, Sampler
 from crashmatrix.investigate.stress.blame import are_one_fault
-from crashmatrix.investigate.stress.confirm import BuiltProject, Confirmed, Confirmer, OutOfTime
+from crashmatrix.investigate.stress.confirm import BuiltProject, Confirmed, Confirmer
 from crashmatrix.investigate.stress.explorers import Explorer, exploring_cell, report_in
 from crashmatrix.investigate.stress.records import (
     CandidateCrash,
@@ -174,7 +174,7 @@ class ExplorerTurns:
                 candidate = min(exploration.waiting, key=lambda c: c.key in exploration.verdicts)
                 try:
                     self._decide(exploration, candidate, confirmer)
-                except OutOfTime:
+                except DeadlinePassed:
                     return
                 exploration.waiting.remove(candidate)
 
