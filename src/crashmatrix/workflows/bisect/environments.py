@@ -109,14 +109,16 @@ def _answer(
     of_releases = [found for found in bisections if ABSENT not in found.versions]
     lines += evidence_lines(repro, of_releases, notes, request.command())
     samples = [lab.sampler.sample(cell, sought_in(cell)) for cell in lab.sampler.cells]
-    answer = replace(
-        answer_with_lines(request, bisections, notes, lines).answer,
-        probes=tuple(sample.result for sample in samples if sample.was_tried),
-        boundaries=tuple(boundary for finding in findings for boundary in finding.boundaries),
-        environments=tuple(summaries),
+    return answer_with_lines(
+        request,
+        bisections,
+        notes,
+        lines,
+        probes=[sample.result for sample in samples if sample.was_tried],
+        boundaries=[boundary for finding in findings for boundary in finding.boundaries],
         answered=any(finding.boundaries for finding in findings),
+        environments=summaries,
     )
-    return Bisected(answer, lines)
 
 
 def _interpreters(

@@ -41,7 +41,7 @@ from crashmatrix.reports.recording import RunWriter
 from crashmatrix.reports.runs import Answer, new_header
 from crashmatrix.reports.screen import Line
 from crashmatrix.store.services import Services
-from crashmatrix.workflows.bisect.answer import Bisection
+from crashmatrix.workflows.bisect.answer import Bisection, EnvironmentSummary
 
 _DEFAULTS = Rules()
 _AxisSearch = Callable[[Axis], CaseBisection]
@@ -215,7 +215,15 @@ def answer_of(
 ) -> Bisected:
     lines = list(headline_lines(repro, found))
     lines += evidence_lines(repro, found, notes, request.command())
-    return answer_with_lines(request, found, notes, lines)
+    probes: list[CellResult] = []
+    boundaries: list[Boundary] = []
+    for bisection in found:
+        probes += [probe.result for probe in bisection.probes.values()]
+        boundaries += bisection.boundaries
+    answered = _is_answered(found, strict=request.strict)
+    return answer_with_lines(
+        request, found, notes, lines, probes=probes, boundaries=boundaries, answered=answered
+    )
 
 
 def answer_with_lines(
@@ -223,20 +231,20 @@ def answer_with_lines(
     found: Sequence[CaseBisection],
     notes: tuple[str, ...],
     lines: list[Line],
+    *,
+    probes: Sequence[CellResult],
+    boundaries: Sequence[Boundary],
+    answered: bool,
+    environments: Sequence[EnvironmentSummary] = (),
 ) -> Bisected:
-    probes: list[CellResult] = []
-    boundaries: list[Boundary] = []
-    summaries = []
-    for bisection in found:
-        probes += [probe.result for probe in bisection.probes.values()]
-        boundaries += bisection.boundaries
-        summaries.append(msgspec.convert(bisection, CaseSummary, from_attributes=True))
+    summaries = [msgspec.convert(case, CaseSummary, from_attributes=True) for case in found]
     answer = Bisection(
         **asdict(replace(new_header(), notes=notes)),
         probes=tuple(probes),
         boundaries=tuple(boundaries),
         cases=tuple(summaries),
-        answered=_is_answered(found, strict=request.strict),
+        environments=tuple(environments),
+        answered=answered,
         rerun=request.command(),
         text=printable("\n".join(text for text, _ in lines)),
     )
