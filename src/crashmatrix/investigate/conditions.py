@@ -15,7 +15,7 @@ from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.text import suggestion
-from crashmatrix.model.vocabulary import Arch, Build, Check, Libc, StressMode
+from crashmatrix.model.vocabulary import Arch, Build, Check, Libc
 from crashmatrix.reading.claim import Claim
 from crashmatrix.reading.statements import Topic, statements_matching
 
@@ -224,31 +224,6 @@ CONDITIONS = (
         signs=r"(?i)aarch64|arm64|graviton",
         unless=r"(?i)x86.64|amd64|\bx64\b|mac ?os|darwin",
     ),
-)
-
-
-def _stress(mode: StressMode, noun: str) -> Condition:
-    return Condition(
-        factor="stress",
-        value=mode,
-        usual="none",
-        # The repro's script applies the stress. The variable tells which one that is.
-        setting=Variable("CRASHMATRIX_STRESS", mode, ""),
-        title="The stress",
-        noun=noun,
-        usual_noun="no stress",
-        options=f"--mode {mode}",
-        is_varied=False,
-    )
-
-
-# Only `stress` tries these, in this order. A report is never held to need one.
-STRESSES = (
-    _stress(StressMode.UNINITIALIZED, "half-made objects"),
-    _stress(StressMode.LIFECYCLE, "further imports, a fork and the exit"),
-    _stress(StressMode.ALLOCATION, "failing allocations"),
-    _stress(StressMode.GC, "constant garbage collection"),
-    _stress(StressMode.THREADS, "several threads"),
 )
 
 

@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 import crashmatrix
-from crashmatrix.investigate.conditions import CONDITIONS, STRESSES
+from crashmatrix.investigate.conditions import CONDITIONS
 from crashmatrix.investigate.stress.blame import are_one_fault, location_in, why_not_own
 from crashmatrix.investigate.stress.confirm import Confirmed
-from crashmatrix.investigate.stress.explorers import EXPLORERS
+from crashmatrix.investigate.stress.explorers import EXPLORERS, STRESS_MODES
 from crashmatrix.investigate.stress.records import (
     CandidateCrash,
     Coverage,
@@ -153,9 +153,9 @@ def test_a_tests_name_and_a_script_stay_text():
 
 
 def test_each_mode_has_an_explorer_and_a_condition_that_triage_does_not_try():
-    assert {entry.value for entry in STRESSES} == {entry.mode for entry in EXPLORERS}
-    assert {entry.value for entry in STRESSES} == set(StressMode)
-    assert not any(entry in CONDITIONS for entry in STRESSES)
+    assert {entry.value for entry in STRESS_MODES} == {entry.mode for entry in EXPLORERS}
+    assert {entry.value for entry in STRESS_MODES} == set(StressMode)
+    assert not any(entry in CONDITIONS for entry in STRESS_MODES)
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,8 @@ EXPLORERS = (
         pytest_args=("--parallel-threads=4", "--iterations=5"),
     ),
 )
+# In the order in which `stress` tries them.
+STRESS_MODES = tuple(dict.fromkeys(explorer.mode for explorer in EXPLORERS))
 
 
 def script_cell(suite: Cell, name: str, text: str, timeout: float = 60.0) -> Cell:

@@ -12,7 +12,6 @@ from crashmatrix.config.saving import write_repro
 from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.classify.frames import function_name
 from crashmatrix.engine.evidence import shows
-from crashmatrix.investigate.conditions import STRESSES, Variable
 from crashmatrix.investigate.minimize import runs_to_find
 from crashmatrix.investigate.stress.confirm import Confirmed
 from crashmatrix.investigate.stress.explorers import SCRIPT
@@ -24,6 +23,9 @@ from crashmatrix.model.requirements import LocalProject, at_version
 from crashmatrix.model.vocabulary import Outcome, StressMode
 from crashmatrix.reports.findings.stress import finding_blocks, sentence
 from crashmatrix.reports.markup import as_text, document
+
+# A saved repro's script applies the stress. This variable only records which mode that is.
+_MODE_VARIABLE = "CRASHMATRIX_STRESS"
 
 _CONTROL = "control.py"
 
@@ -49,7 +51,7 @@ def repro_with(confirmed: Confirmed, repros: Sequence[Repro]) -> Repro | None:
 def _expects(case: Case, confirmed: Confirmed) -> bool:
     finding, run = confirmed.finding, confirmed.result
     failures = [entry for entry in case.expect if Outcome.PASS not in entry.outcome]
-    if _variable_of(finding.mode).name in case.env:
+    if _MODE_VARIABLE in case.env:
         return case.name in finding.names and bool(failures)
     function = finding.location and function_name(finding.location)
     return any(function and entry.frame == function and shows(run, entry) for entry in failures)
@@ -61,10 +63,9 @@ def save(parent: Path, finding: StressFinding, suite: Cell) -> Path:
     name = finding.names[0]
     folders = (parent / (f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
     folder = next(folder for folder in folders if not os.path.lexists(folder))
-    variable = _variable_of(finding.mode)
     case = CaseTable(
         run=(SCRIPT,),
-        env={variable.name: str(variable.value)},
+        env={_MODE_VARIABLE: str(finding.mode)},
         repeat=runs_to_find(Rate(finding.failures, finding.runs - finding.failures)),
         expect=_expectations(finding),
     )
@@ -80,12 +81,6 @@ def save(parent: Path, finding: StressFinding, suite: Cell) -> Path:
     files = {SCRIPT: finding.script, _CONTROL: finding.control, "README.md": readme}
     write_repro(folder, table, {n: text.encode() for n, text in files.items()}, suite.secrets)
     return folder
-
-
-def _variable_of(mode: StressMode) -> Variable:
-    setting = next(condition.setting for condition in STRESSES if condition.value == mode)
-    assert isinstance(setting, Variable)
-    return setting
 
 
 def _requirement(suite: Cell, folder: Path) -> str:

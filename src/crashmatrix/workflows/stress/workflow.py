@@ -8,9 +8,8 @@ from msgspec.structs import asdict, replace
 
 from crashmatrix.config.selection import DEFAULT_REPROS
 from crashmatrix.engine.sampler import quiet_sampler
-from crashmatrix.investigate.conditions import STRESSES
 from crashmatrix.investigate.stress.confirm import Confirmed
-from crashmatrix.investigate.stress.explorers import EXPLORERS
+from crashmatrix.investigate.stress.explorers import EXPLORERS, STRESS_MODES
 from crashmatrix.investigate.stress.records import Coverage, StressFinding
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import Stopped
@@ -40,8 +39,7 @@ class Stressed(msgspec.Struct, frozen=True):
 def stress_project(request: StressRequest, progress: Progress) -> Stressed:
     """Ctrl-C ends the search, and what is known by then is returned."""
     header, stop = new_header(), None
-    modes = [StressMode(condition.value) for condition in STRESSES]
-    modes = [mode for mode in modes if mode in (request.modes or modes)]
+    modes = [mode for mode in STRESS_MODES if not request.modes or mode in request.modes]
     with open_services(request.settings(), progress) as services:
         sampler = quiet_sampler(services)
         targets = Targets(services, sampler, request)
