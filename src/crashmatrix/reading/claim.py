@@ -97,8 +97,7 @@ def read_claim(
             distinct.setdefault((name, version.value), replace(version, name=name))
     statements = [*distinct.values(), *symptom_statements(text), *_system_statements(text)]
     claim, packages = claim_of(statements, modules, installs, title)
-    stacks = {"frames": native_stack(text), "python_stack": python_stack(text) or ()}
-    return replace(claim, **stacks), packages
+    return replace(claim, frames=native_stack(text), python_stack=python_stack(text)), packages
 
 
 def claim_of(

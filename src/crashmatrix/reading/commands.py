@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from posixpath import basename
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from crashmatrix.reading.names import inside
 from crashmatrix.reading.sessions import PROMPT, read_session
 from crashmatrix.reading.statements import seems_unaffected
 from crashmatrix.reading.tools import UTILITIES, why_unusable
-from crashmatrix.reading.transcripts import ShellStep, steps_of, words_of
+from crashmatrix.reading.transcripts import ShellStep, index_of_first, steps_of, words_of
 
 PYTHON_PROGRAM = re.compile(r"python[\d.]*[td]{0,2}(-dbg|_d)?(\.exe|\.bat)?|py|ipython3?")
 _WRAPPED = re.compile(
@@ -56,9 +57,7 @@ def read_shebang(source: Source, clues: Clues) -> Command:
     """Return how a script starts itself, as by `#!/usr/bin/env -S NAME=value python -X dev`."""
     first = source.text.partition("\n")[0]
     words = list(words_of(first[2:300]) or ()) if first.startswith("#!") else []
-    start = next(
-        (n for n, w in enumerate(words) if PYTHON_PROGRAM.fullmatch(basename(w))), len(words)
-    )
+    start = index_of_first(PYTHON_PROGRAM.fullmatch, list(map(basename, words)))
     env = clues.exported | _variables(words[:start], source.line, clues)
     return Command(line=source.line, flags=tuple(split_flags(words[start + 1 :])[0]), env=env)
 
@@ -113,7 +112,7 @@ def _read_command(words: list[str], piped: str | None, step: ShellStep, clues: C
     given = step.heredoc if "<<" in redirections else redirections.get("<<<", piped)
     while words[:1] in (["do"], ["then"], ["while"], ["RUN"]):
         words = words[1:]
-    start = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word)), len(words))
+    start = index_of_first(lambda word: not _ASSIGNMENT.fullmatch(word), words)
     if words[start:] and _WRAPPER.fullmatch(words[start]):
         words, start = _unwrapped(words, start, line, clues)
     if start == len(words):
@@ -176,16 +175,24 @@ def _unwrapped(words: list[str], start: int, line: int, clues: Clues) -> tuple[l
     """Return the words, and the index of the program that a wrapper such as `uv run` starts."""
     joined = tuple(f"{option}=" for option in _WRAPPER_OPTIONS)
     words = [part for word in words for part in word.split("=", int(word.startswith(joined)))]
-    own = [n for n in range(start + 1, len(words)) if words[n - 1] not in _WRAPPER_OPTIONS]
-    known = [n for n in own if _WRAPPED.fullmatch(basename(words[n]))]
-    # A word of the title may also be a wrapper's subcommand.
-    tools = [n for n in own if words[n] in clues.tools and words[n] not in ("run", "tool", "add")]
-    files = [n for n in own if words[n].endswith(".py") or words[n].startswith("./")]
+    # The positions of the words that may be the program.
+    known, tools, files = [], [], []
+    for index, (before, word) in enumerate(pairwise(words[start:]), start + 1):
+        if before in _WRAPPER_OPTIONS:
+            continue
+        if _WRAPPED.fullmatch(basename(word)):
+            known.append(index)
+        # A word of the title may also be a wrapper's subcommand.
+        if word in clues.tools and word not in ("run", "tool", "add"):
+            tools.append(index)
+        if word.endswith(".py") or word.startswith("./"):
+            files.append(index)
     starts_tools = words[start] in ("uvx", "pipx") or "run" in words or not known
     if starts_tools and not {"install", "add"} & set(words):
         known = sorted(known + tools)
     start = [*known, *files, len(words)][0]
-    read_install([words[n + 1] for n in range(start - 1) if words[n] == "--with"], line, clues)
+    added = [word for before, word in pairwise(words[:start]) if before == "--with"]
+    read_install(added, line, clues)
     return words, start
 
 

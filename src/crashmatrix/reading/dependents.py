@@ -8,7 +8,7 @@ import ast
 import builtins
 from collections.abc import Collection, Iterator
 
-from crashmatrix.reading.source_edits import Replaceable, blocks_of
+from crashmatrix.reading.source_edits import Replaceable, bodies_of
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
@@ -112,7 +112,7 @@ class Dependents:
         else:
             # Any one of the branches may be the one that runs.
             after = set[str]()
-            for block in blocks_of(node):
+            for block in bodies_of(node):
                 inside = lost | after if hasattr(node, "handlers") else set(lost)
                 self._visit_block(block, inside, functions)
                 after |= inside

@@ -80,7 +80,10 @@ def _with_unfenced(blocks: list[CodeBlock], text: str, *, has_code: bool) -> lis
 
 
 def _lines_of(blocks: Iterable[CodeBlock]) -> set[int]:
-    return {block.line + n for block in blocks for n in range(block.text.count("\n"))}
+    numbers: set[int] = set()
+    for block in blocks:
+        numbers.update(range(block.line, block.line + block.text.count("\n")))
+    return numbers
 
 
 def _read_blocks(blocks: list[CodeBlock], report: str) -> Clues:
@@ -167,7 +170,10 @@ def _is_said_to_work(code: str, lead: tuple[str, ...]) -> bool:
 def _files_in(block: CodeBlock) -> list[CodeBlock]:
     """Split a block that holds several files, each under a comment with its name."""
     lines = block.text.split("\n")
-    starts = [n for n, line in enumerate(lines) if line[:1] in ("#", "/") and names.label_in(line)]
+    starts = []
+    for index, line in enumerate(lines):
+        if line[:1] in ("#", "/") and names.label_in(line):
+            starts.append(index)
     if len(starts) < 2 or "".join(lines[: starts[0]]).strip():
         return [block]
     return [

@@ -7,6 +7,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from crashmatrix.model.requirements import name_of
 from crashmatrix.reading.clues import Clues
+from crashmatrix.reading.statements import line_at
 
 _TAKES_A_VALUE = re.compile(
     r"-[ceftipC]|--(constraint|editable|find-links|target|(extra-|default-)?index(-url)?|prefix|root"
@@ -96,7 +97,7 @@ def read_conda_install(arguments: Iterable[str], clues: Clues) -> None:
 def read_conda_listings(report: str, clues: Clues) -> None:
     """Note the packages of an environment.yml and of `conda list`."""
     for listing in _ENVIRONMENT_FILE.finditer(report):
-        line = report.count("\n", 0, listing.start()) + 1
+        line = line_at(report, listing.start())
         items = re.findall(r"^( *)- *[\"']?([^#\n\"']*)", listing[1], re.M)
         for margin, item in items:
             if margin == items[0][0]:

@@ -68,13 +68,17 @@ def parsed(code: str | bytes) -> ast.Module | None:
         return None
 
 
-def tree_of(code: str) -> ast.Module:
+def tree_of(code: str | bytes) -> ast.Module:
     """Parse code, and take what does not parse for an empty module."""
     return parsed(code) or ast.Module([], [])
 
 
 def nodes_of(code: str, kind: type[_Node]) -> list[_Node]:
     return [node for node in ast.walk(tree_of(code)) if isinstance(node, kind)]
+
+
+def is_import(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Import | ast.ImportFrom)
 
 
 def name_in(node: ast.AST) -> str:

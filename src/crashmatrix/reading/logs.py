@@ -7,7 +7,7 @@ import msgspec
 
 from crashmatrix.model.requirements import name_of
 from crashmatrix.reading.stacks import python_stack, without_prefixes
-from crashmatrix.reading.statements import numbered_lines
+from crashmatrix.reading.statements import line_at, numbered_lines
 from crashmatrix.reading.versions import is_version
 
 _NAME = r"(?P<name>[A-Za-z][\w.-]{0,60}?)"
@@ -102,7 +102,7 @@ def dying_test(log: str) -> tuple[int, tuple[str, ...]] | None:
     for frame in reversed(python_stack(log)):
         file, function = frame.file or "", frame.function or ""
         if re.fullmatch(r"test\w+", function) and re.search(r"(^|/|_)test[\w/]*\.py$", file):
-            number = log.count("\n", 0, log.find(f" in {function}")) + 1
+            number = line_at(log, log.find(f" in {function}"))
             return number, (file, "-k", function)
     for number, line in numbered_lines(log):
         if found := _FAILED_TEST.search(line):

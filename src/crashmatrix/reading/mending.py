@@ -12,7 +12,7 @@ from typing import cast
 
 import msgspec
 
-from crashmatrix.reading.languages import CRASH, name_in, nodes_of, parsed, tree_of
+from crashmatrix.reading.languages import CRASH, is_import, name_in, nodes_of, parsed, tree_of
 
 _MAX_PROSE_LINES = 20
 _PROSE = re.compile(r"[A-Za-z][\w'-]*,?( +[^\s=(\[{]+)+")
@@ -64,10 +64,10 @@ def with_plain_characters(own: Mended) -> Mended:
 def without_prose(own: Mended) -> Mended:
     """Turn the sentences between statements into comments, if that makes it all valid."""
     lines = own.code.split("\n")
-    prose = [n for n, line in enumerate(lines) if _is_prose(line)]
+    prose = list(filter(_is_prose, lines))
     if not prose or len(prose) > _MAX_PROSE_LINES or parsed(own.code):
         return own
-    mended = "\n".join(f"# {line}" if n in prose else line for n, line in enumerate(lines))
+    mended = "\n".join(f"# {line}" if line in prose else line for line in lines)
     if not nodes_of(mended, ast.Call):
         return own
     return own.changed(mended, "turned the sentences among the code into comments")
@@ -137,7 +137,7 @@ def with_earlier_blocks(own: Mended, earlier: Sequence[tuple[int, str]]) -> Mend
     for line, code in reversed(earlier):
         if not (needed := set(unbound_names(own.code)) & bound_names(code)):
             continue
-        imports = [n for n in tree_of(code).body if isinstance(n, ast.Import | ast.ImportFrom)]
+        imports = filter(is_import, tree_of(code).body)
         head = "".join(f"{ast.unparse(statement)}\n" for statement in imports)
         if needed <= bound_names(head):
             mend = f"took the imports from the block at line {line}"
@@ -230,7 +230,8 @@ def _unused(tree: ast.Module) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def _is_test_case(node: ast.AST) -> bool:
-    return isinstance(node, ast.ClassDef) and any("TestCase" in ast.unparse(b) for b in node.bases)
+    bases = node.bases if isinstance(node, ast.ClassDef) else []
+    return any("TestCase" in ast.unparse(base) for base in bases)
 
 
 def _call_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str | None:
@@ -269,12 +270,12 @@ def is_data(code: str) -> bool:
 def with_crashing_lines(own: Mended) -> Mended:
     """Uncomment the lines that a comment, beside or above them, says crash."""
     lines = own.code.split("\n")
-    for n, line in enumerate(lines[:2000]):
+    for index, line in enumerate(lines[:2000]):
         found = re.fullmatch(r"(\s*)# ?(\w.*[(\[].*)", line)
-        said = " ".join(lines[max(0, n - 1) : n + 1])
+        said = " ".join(lines[max(0, index - 1) : index + 1])
         hinted = CRASH.search(said) or re.search(r"uncomment|\b(crash(es)?|hangs?)\b", said, re.I)
         if found and hinted and parsed(found[2]):
-            lines[n] = found[1] + found[2]
+            lines[index] = found[1] + found[2]
     code = "\n".join(lines)
     if code == own.code or not parsed(code):
         return own

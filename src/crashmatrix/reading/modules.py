@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 from crashmatrix.model.module_names import is_standard_module, provided_name
 from crashmatrix.reading.languages import name_in, nodes_of, parsed
+from crashmatrix.reading.names import top_module
 from crashmatrix.reading.natives import imports_of
 
 # Neither an address, nor a file that every Linux has.
@@ -20,7 +21,7 @@ _WRITING_MODE = re.compile(r"[wax][bt+-]{0,2}([:|]\w*)?")
 
 def foreign_modules(files: dict[str, str], built: Collection[str]) -> list[str]:
     """Return the modules that need a package, in order. What a `try` guards may be missing."""
-    own = {re.split(r"[./]", name)[0] for name in (*files, *built)}
+    own = {top_module(name) for name in (*files, *built)}
     found: list[str] = []
     for name, code in files.items():
         if name.endswith(".py") and (tree := parsed(code)):

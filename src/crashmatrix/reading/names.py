@@ -40,6 +40,11 @@ def inside(name: str) -> str | None:
     return "/".join([*folders, last]) if plain and len(folders) <= _MAX_DEPTH else last
 
 
+def top_module(name: str) -> str:
+    """Return the top-level module of a path or a dotted name: `app` for `app/model.py`."""
+    return re.split(r"[./]", name)[0]
+
+
 def label_in(line: str) -> str | None:
     """Return the name in a comment such as `# helper.py` or `/* file: hook.c */`."""
     found = len(line) < 300 and _LABEL.fullmatch(line.strip())

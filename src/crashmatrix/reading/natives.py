@@ -11,6 +11,7 @@ from crashmatrix.model.repro import Native
 from crashmatrix.reading import recipes
 from crashmatrix.reading.clues import Recipe, Source
 from crashmatrix.reading.languages import SUFFIXES, language_of_name
+from crashmatrix.reading.names import top_module
 
 _MODULE = re.compile(r"\b(?:PyInit_|PYBIND11_MODULE\( *)(\w+)", re.A)
 _IMPORT = re.compile(r"(?:^|;)[ \t]*(?:from +(\w+)[\w.]* +c?import|c?import +([\w., ]+))", re.M)
@@ -29,8 +30,8 @@ def with_compiled_python(sources: Sequence[Source], known: Sequence[Recipe]) -> 
     """Turn into Cython the Python blocks that a recipe builds, since much Cython is Python."""
     sources = list(sources)
     has_nameless = any(source.language == "cython" and not source.name for source in sources)
-    for name in (name for recipe in known for name in recipe.sources if name.endswith(".pyx")):
-        if any(source.name == name for source in sources):
+    for name in _sources_of(known):
+        if not name.endswith(".pyx") or any(source.name == name for source in sources):
             continue
         stem = name.removesuffix(".pyx")
         scripts = [source for source in sources if source.language == "python"]
@@ -48,8 +49,8 @@ def named_natives(
 ) -> list[Source]:
     """Give nameless native blocks the names by which the rest of the report speaks of them."""
     taken = {source.name for source in sources}
-    built = [name for recipe in known for name in recipe.sources if name not in taken]
-    stems = {re.split(r"[./]", name)[0] for name in taken if name}
+    built = [name for name in _sources_of(known) if name not in taken]
+    stems = {top_module(name) for name in taken if name}
     stems |= {name for source in sources for name in _MODULE.findall(source.text)}
     foreign = {*sys.stdlib_module_names, *installed, *stems, "cython", "pyximport", "numpy"}
     unmet = sorted(imports_of(code) - foreign)
@@ -64,16 +65,18 @@ def named_natives(
             fitting = [name for name in built if language_of_name(name) == source.language]
             own = [name for name in fitting if name.removesuffix(suffix) in guesses]
             options = (*own, *fitting, *(guess + suffix for guess in guesses))
-            source = replace(source, name=next((n for n in options if n not in taken), None))
+            free = (name for name in options if name not in taken)
+            source = replace(source, name=next(free, None))
             taken.add(source.name)
         named.append(source)
     return named
 
 
 def natives_of(files: dict[str, str], known: Sequence[Recipe]) -> tuple[list[Native], list[str]]:
-    """Return all that could be built, libraries first, and the flags that were refused."""
+    """Return the libraries and then the extensions to build, and the flags that were refused."""
     compiled = [name for name in files if name.endswith(SOURCE_SUFFIXES)]
-    known = [*known, *(recipes.from_comments(n, files[n]) for n in compiled if n.endswith(".pyx"))]
+    cython = [name for name in compiled if name.endswith(".pyx")]
+    known = [*known, *(recipes.from_comments(name, files[name]) for name in cython)]
     natives: dict[str, Native] = {}
     refused: list[str] = []
     used: set[str] = set()
@@ -83,8 +86,8 @@ def natives_of(files: dict[str, str], known: Sequence[Recipe]) -> tuple[list[Nat
         # The compiler's line may name the C file that Cython wrote.
         spellings = {main, *(main.replace(".pyx", suffix) for suffix in (".c", ".cpp"))}
         own = [recipe for recipe in known if spellings & set(recipe.sources)]
-        others = [name for recipe in own for name in recipe.sources if name in compiled]
-        sources = tuple(dict.fromkeys([main, *(n for n in others if not n.endswith(".pyx"))]))
+        others = [name for name in _sources_of(own) if name in compiled and name not in cython]
+        sources = tuple(dict.fromkeys([main, *others]))
         used.update(sources)
         given = next((recipe.name for recipe in own if recipe.name), "")
         module = _module_name(main, files[main])
@@ -92,8 +95,9 @@ def natives_of(files: dict[str, str], known: Sequence[Recipe]) -> tuple[list[Nat
             fits = main.endswith(".pyx") or given.rpartition(".")[2] == module
             module = given if fits else module
         library = given if re.fullmatch(r"\w+", given) else re.split(r"\W", main)[-2]
-        cflags, ldflags, others = recipes.sorted_flags(f for recipe in own for f in recipe.flags)
-        refused += others
+        flags = [flag for recipe in own for flag in recipe.flags]
+        cflags, ldflags, unsafe = recipes.sorted_flags(flags)
+        refused += unsafe
         name = module or library.removeprefix("lib") or library
         natives[name] = Native(
             name=name,
@@ -105,6 +109,10 @@ def natives_of(files: dict[str, str], known: Sequence[Recipe]) -> tuple[list[Nat
             package_includes=_NUMPY_INCLUDES if _USES_NUMPY.search(files[main]) else (),
         )
     return sorted(natives.values(), key=lambda native: native.kind != "library"), refused
+
+
+def _sources_of(known: Sequence[Recipe]) -> list[str]:
+    return [name for recipe in known for name in recipe.sources]
 
 
 def _module_name(name: str, code: str) -> str | None:

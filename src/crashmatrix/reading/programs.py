@@ -12,7 +12,7 @@ from crashmatrix.model.errors import UsageError
 from crashmatrix.reading.clues import Clues, Command, Source
 from crashmatrix.reading.commands import asks_version, read_shebang
 from crashmatrix.reading.mending import is_data
-from crashmatrix.reading.names import inside
+from crashmatrix.reading.names import inside, top_module
 from crashmatrix.reading.natives import imports_of
 from crashmatrix.reading.tools import CHECKERS, RUNNERS, is_about, versioned_words
 
@@ -71,7 +71,7 @@ def programs_of(clues: Clues) -> list[CandidateProgram]:
     texts += [(program.source, program.code) for program in found if program.source]
     imported = [(owner, imports_of(text)) for owner, text in texts]
     for source in clues.sources:
-        top = re.split(r"[./]", source.name or "")[0]
+        top = top_module(source.name or "")
         is_module = any(top in names for owner, names in imported if owner != source)
         is_module |= (source.name or "").endswith(("__init__.py", "conftest.py"))
         if source.language != "python" or is_module or source.text.strip() in taken:
@@ -193,7 +193,8 @@ def _script(path: str, command: Command, clues: Clues, *, any_name: bool = False
 def chosen(programs: Sequence[CandidateProgram], numbers: Sequence[int]) -> CandidateProgram:
     """Return the program of that number, counted from 1. Several are joined into one script."""
     if any(number > len(programs) for number in numbers):
-        listing = (f"{n}. {program}" for n, program in enumerate(programs[:_MAX_LISTED], start=1))
+        numbered = enumerate(programs[:_MAX_LISTED], start=1)
+        listing = (f"{number}. {program}" for number, program in numbered)
         raise UsageError("\n  ".join(["--block: the report has only these to run:", *listing]))
     parts = [programs[number - 1] for number in numbers]
     last = parts[-1]

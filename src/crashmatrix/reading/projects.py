@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 from posixpath import basename
 
 import msgspec
@@ -200,7 +201,7 @@ def _read_revision(revision: str, recipe: ProjectRecipe) -> bool:
 
 def _read_install(arguments: list[str], recipe: ProjectRecipe) -> None:
     """Note what is the project's own. Plain requirements are read with those of any report."""
-    for before, word in zip(["", *arguments], arguments, strict=False):
+    for before, word in pairwise(["", *arguments]):
         if before in ("-r", "--requirement"):
             recipe.requirement_files += (word,)
         elif word.startswith("git+") and not recipe.name:
@@ -227,10 +228,9 @@ def _test_run(words: Sequence[str], line: int, recipe: ProjectRecipe) -> TestRun
             return None
     else:
         return None
-    kept = []
-    for before, word in zip(["", *rest], rest, strict=False):
-        is_pytests = tuple(rest[:2]) == PYTEST
-        if not (is_pytests and (_LEFT_OUT.fullmatch(word) or _TAKES_A_VALUE.fullmatch(before))):
+    kept, is_pytest = [], tuple(rest[:2]) == PYTEST
+    for before, word in pairwise(["", *rest]):
+        if not (is_pytest and (_LEFT_OUT.fullmatch(word) or _TAKES_A_VALUE.fullmatch(before))):
             kept.append(word)
     if kept != rest:
         dropped = shlex.join(word for word in rest if word not in kept)

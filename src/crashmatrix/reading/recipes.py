@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from crashmatrix.config.repro_file import SOURCE_SUFFIXES
@@ -42,7 +43,7 @@ def from_compiler(arguments: Sequence[str]) -> Iterator[Recipe]:
 def from_cythonize(arguments: Sequence[str]) -> Iterator[Recipe]:
     given = {"--cplus" if word == "-+" else word for word in arguments}
     flags: list[str] = [flag for flag in ("--cplus", "-2") if flag in given]
-    for before, word in zip(["", *arguments], arguments, strict=False):
+    for before, word in pairwise(["", *arguments]):
         if before in ("-X", "--directive") or word.startswith(("-X", "--directive=")):
             directive = word.removeprefix("-X").removeprefix("--directive=")
             flags += ["-X", directive] if _DIRECTIVE.fullmatch(directive) else []
@@ -80,10 +81,12 @@ def _extension(given: dict[Any, Any]) -> Recipe:
         value = given.get(key)
         return list(value) if isinstance(value, list | tuple) else []
 
-    defined = listed("define_macros")
-    macros = [macro if isinstance(macro, list | tuple) else [macro] for macro in defined]
+    defines = []
+    for macro in listed("define_macros"):
+        parts = macro if isinstance(macro, list | tuple) else [macro]
+        defines.append("-D" + "=".join(str(part) for part in parts if part is not None))
     flags = (
-        *("-D" + "=".join(str(part) for part in macro if part is not None) for macro in macros),
+        *defines,
         *(f"-U{macro}" for macro in listed("undef_macros")),
         *map(str, listed("extra_compile_args") + listed("extra_link_args")),
         *(f"-l{library}" for library in listed("libraries")),

@@ -33,7 +33,7 @@ from crashmatrix.reading.projects import read_project, version_of_tag
 from crashmatrix.reading.sessions import PROMPT
 from crashmatrix.reading.statements import Statement
 from crashmatrix.reading.symptoms import symptom_statements
-from crashmatrix.reading.tools import RUNNERS
+from crashmatrix.reading.tools import RUNNERS, executes_its_input
 from crashmatrix.reading.variants import Variant, variants_of
 
 MAX_REPORT_BYTES = 1 << 20
@@ -154,14 +154,19 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
         # The report's code may only quote the project.
         number, is_build = len(programs) + 1, bool(of_project[0].table.from_source)
         found.append(replace(of_project[0], block=number, is_claimed=is_build))
-    modules = dict.fromkeys(module for extraction in found for module in extraction.modules)
-    installs = [wanted for extraction in found for wanted in extraction.table.dependencies]
-    if any(name.endswith(".pyx") for extraction in found for name in extraction.files):
-        installs.insert(0, "cython")
-    claim, packages = read_claim(text, list(modules), installs)
+    claim, packages = read_claim(text, *modules_and_installs(found))
     found = [_with_conda(extraction, claim, packages, clues) for extraction in found]
     unusable = clues.obstacles()
     return Reading(programs=tuple(found), claim=claim, packages=packages, unusable=unusable)
+
+
+def modules_and_installs(programs: Sequence[Extraction]) -> tuple[list[str], list[str]]:
+    """Return the modules that the programs import from packages, and their requirements."""
+    modules = dict.fromkeys(module for program in programs for module in program.modules)
+    installs = [wanted for program in programs for wanted in program.table.dependencies]
+    if any(name.endswith(".pyx") for program in programs for name in program.files):
+        installs.insert(0, "cython")
+    return list(modules), installs
 
 
 def _project_programs(
@@ -223,7 +228,7 @@ def _extraction(number: int, variant: Variant, lines: set[int], clues: Clues) ->
     if script and variant.runner:
         started = ("-c", program.code) if variant.runner == "-c" else ("-m", variant.runner, script)
         run = tuple(part for word in run for part in (started if word == script else (word,)))
-    runs_code = not program.checker and (not tool or tool in RUNNERS or "run" in (*run, tool[-3:]))
+    runs_code = not program.checker and executes_its_input(tool, run)
     executed = dict(files) if runs_code else {}
     scripts = [code for name, code in executed.items() if name.endswith(".py")]
     for name in files_read("\n".join(scripts)) if variant.is_claimed else ():
@@ -233,8 +238,6 @@ def _extraction(number: int, variant: Variant, lines: set[int], clues: Clues) ->
     if "-m" in run[:-1] and (not tool or run[0] == "python"):
         executed["-m.py"] = f"import {run[run.index('-m') + 1]}"
     heading = re.match(r"\s*# +(.{1,200})\n", clues.report) if program.line > 1 else None
-    imported = imports_of(program.code)
-    helpers = [code for name, code in files.items() if name.removesuffix(".py") in imported]
     is_python = runs_code and not ABOUT_SYNTAX.search(clues.report)
     return Extraction(
         block=number,
@@ -255,9 +258,16 @@ def _extraction(number: int, variant: Variant, lines: set[int], clues: Clues) ->
         is_claimed=variant.is_claimed,
         is_inert=variant.is_inert,
         line=program.line,
-        is_endless=runs_code and runs_for_ever(program.code, *helpers),
+        is_endless=runs_code and is_endless(program.code, files),
         syntax_error=syntax_error_in(program.code) if is_python else None,
     )
+
+
+def is_endless(code: str, files: dict[str, str]) -> bool:
+    """Tell whether a script, or one of the files that it imports, loops with no way out."""
+    imported = imports_of(code)
+    helpers = [text for name, text in files.items() if name.removesuffix(".py") in imported]
+    return runs_for_ever(code, *helpers)
 
 
 def _with_tools(requirements: Sequence[str], command: Command, clues: Clues) -> tuple[str, ...]:

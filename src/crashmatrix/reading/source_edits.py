@@ -11,7 +11,7 @@ _REST_OF_LINE = re.compile(rb"[ \t\f]*;?[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n|\Z)"
 _SEMICOLON = re.compile(rb"[ \t\f]*;[ \t\f]*")
 
 
-def blocks_of(node: ast.AST) -> Iterator[list[ast.stmt]]:
+def bodies_of(node: ast.AST) -> Iterator[list[ast.stmt]]:
     """Yield the lists of statements directly within a module or a compound statement."""
     for _, value in ast.iter_fields(node):
         if not (isinstance(value, list) and value):
@@ -36,7 +36,7 @@ def edited(
     for parent in ast.walk(tree):
         if not isinstance(parent, ast.Module | ast.stmt):
             continue
-        for block in blocks_of(parent):
+        for block in bodies_of(parent):
             is_emptied = parent is not tree and all(node in dropped for node in block)
             for node in block:
                 if node in dropped:

@@ -61,6 +61,11 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
         yield number, line[:_LINE_CHARACTERS]
 
 
+def line_at(text: str, position: int) -> int:
+    """Return the number of the line that holds a position in the text, counted from 1."""
+    return text.count("\n", 0, position) + 1
+
+
 def seems_unaffected(before: str, after: str) -> bool:
     """Tell whether a clause denies the words between `before` and `after`, or says they work."""
     clause = f"{_CLAUSE_END.split(before[-200:])[-1]} {_CLAUSE_END.split(after[:200])[0]}"

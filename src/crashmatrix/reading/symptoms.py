@@ -11,6 +11,7 @@ from crashmatrix.reading.statements import (
     NEGATION,
     Statement,
     Topic,
+    line_at,
     numbered_lines,
     statements_matching,
 )
@@ -124,13 +125,13 @@ def _symptom(name: str, value: str, line: int) -> Statement:
 def _sign_of(kind: str, text: str, denial: re.Pattern[str]) -> Statement | None:
     """Find a symptom's message, or else its first sign that is not denied, as "no crash" is."""
     if kind in _MESSAGES and (match := re.search(_MESSAGES[kind], text)):
-        return _symptom(kind, "".join(match.groups("")), text.count("\n", 0, match.start()) + 1)
+        return _symptom(kind, "".join(match.groups("")), line_at(text, match.start()))
     start, is_denied = -1, True
     for match in re.finditer(_SIGNS[kind], text):
         start = match.start()
         if not (is_denied := bool(denial.search(text[max(start - 40, 0) : start].split("\n")[-1]))):
             break
-    sign = _symptom(kind, "", text.count("\n", 0, start) + 1)
+    sign = _symptom(kind, "", line_at(text, start))
     return replace(sign, is_doubtful=is_denied) if start >= 0 else None
 
 
@@ -189,7 +190,7 @@ def _unlabelled_outputs(text: str) -> Iterator[tuple[bool, list[tuple[int, str]]
     """Yield a session's last result, and the outputs that a sentence or a comment gives."""
     *_, shown = None, *_SHOWN.finditer(text)
     if shown and shown[1]:
-        yield False, [(text.count("\n", 0, shown.start(1)) + 1, shown[1].rstrip())]
+        yield False, [(line_at(text, shown.start(1)), shown[1].rstrip())]
     for number, line in numbered_lines(text):
         if both := _BOTH_IN_A_COMMENT.search(line):
             yield False, [(number, both[1].strip("` "))]

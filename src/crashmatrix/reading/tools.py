@@ -1,6 +1,7 @@
 """Telling what a command starts: a Python tool, a shell utility, or something that cannot run."""
 
 import re
+from collections.abc import Sequence
 
 from crashmatrix.model.requirements import name_of
 
@@ -49,6 +50,11 @@ _UNUSABLE = {
 def why_unusable(command: str) -> str | None:
     """Return the reason that a command cannot be run, if the command alone shows one."""
     return next((reason for start, reason in _UNUSABLE.items() if re.match(start, command)), None)
+
+
+def executes_its_input(tool: str | None, arguments: Sequence[str]) -> bool:
+    """Tell whether a console script seems to run the code it is given. None stands for Python."""
+    return not tool or tool in RUNNERS or tool.endswith("run") or "run" in arguments
 
 
 def tools_in(report: str) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import msgspec
 
@@ -41,6 +41,11 @@ class ShellStep(msgspec.Struct, frozen=True, kw_only=True):
     unread: tuple[str, ...] = ()
 
 
+def index_of_first(is_wanted: Callable[[str], object], items: Sequence[str]) -> int:
+    """Return the index of the first item that is wanted, or the number of items if none is."""
+    return next((index for index, item in enumerate(items) if is_wanted(item)), len(items))
+
+
 def has_prompt(text: str) -> bool:
     return any(map(_PROMPT.match, text.split("\n")))
 
@@ -60,7 +65,7 @@ def command_in_prose(line: str, tools: Collection[str]) -> str | None:
 
 def before_first_prompt(text: str) -> str:
     lines = text.split("\n")
-    first = next((n for n, line in enumerate(lines) if _PROMPT.match(line)), len(lines))
+    first = index_of_first(_PROMPT.match, lines)
     return "".join(f"{line}\n" for line in lines[:first])
 
 
@@ -68,7 +73,7 @@ def steps_of(text: str, first_line: int, tools: Collection[str]) -> Iterator[She
     """Yield the commands. Where there are no prompts, each line that begins like one counts."""
     lines = text.removesuffix("\n").split("\n")
     if is_prompted := has_prompt(text):
-        typed = [found and line[found.end() :] for line in lines for found in [_PROMPT.match(line)]]
+        typed = [prompt and prompt.string[prompt.end() :] for prompt in map(_PROMPT.match, lines)]
     else:
         typed = [line if is_command(line, tools) else None for line in lines]
     at = 0
@@ -81,7 +86,9 @@ def steps_of(text: str, first_line: int, tools: Collection[str]) -> Iterator[She
         heredoc = None
         if "<<" in words[:-1]:
             heredoc, at = _heredoc(words[words.index("<<") + 1].lstrip("-"), lines, at)
-        end = next((n for n in range(at, len(lines)) if typed[n] is not None), len(lines))
+        end = at
+        while end < len(lines) and typed[end] is None:
+            end += 1
         output = "".join(f"{line}\n" for line in lines[at:end])
         between = () if is_prompted or end == len(lines) else map(str.strip, lines[at:end][:20])
         unread = tuple(line for line in between if line[:1] not in ("", "#"))
@@ -94,7 +101,7 @@ def words_of(command: str) -> tuple[str, ...] | None:
 
     def spelled_out(found: re.Match[str]) -> str:
         escapes = {"n": "\n", "t": "\t"}
-        return shlex.quote(re.sub(r"\\(.)", lambda m: escapes.get(m[1], m[1]), found[1]))
+        return shlex.quote(re.sub(r"\\(.)", lambda pair: escapes.get(pair[1], pair[1]), found[1]))
 
     # A Windows path to the program, whose backslashes escape nothing.
     command = re.sub(r"^[\w.:\\-]+\\(?=\w)", "", command)

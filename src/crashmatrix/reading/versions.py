@@ -77,7 +77,9 @@ def version_statements(text: str) -> list[Statement]:
         for statement, plainness in _in_line(line, number, labels):
             found.append((statement, Plainness.TITLE if is_title else plainness))
             names.add(statement.name)
-        implied = list(filter(is_python, (f"3.{minor}" for minor in _IN_PATH.findall(line))))
+        implied = list(
+            filter(is_python_version, (f"3.{minor}" for minor in _IN_PATH.findall(line)))
+        )
         for python in [*implied, "main"] if _DEVELOPMENT.search(line) else implied:
             statement = Statement(topic=Topic.VERSION, name=PYTHON, value=python, line=number)
             is_compiled_for = re.search(rf" -I\S*/python{python}", line)
@@ -125,15 +127,15 @@ def _in_line(
             names, plainness = [PYTHON], Plainness.ANSWER
         elif re.search(r"\b(py\.?test|pip)-$", before) and re.fullmatch(r"3\.\d+", version):
             names = [PYTHON]  # a distribution's name for the command
-        elif opens and is_python(version) and re.match(r" [(|]", after):
+        elif opens and is_python_version(version) and re.match(r" [(|]", after):
             names = [PYTHON]
         elif labels is not None and (opens or (stands_alone and not names[0])):
             names, plainness = _labelled(version, labels), Plainness.ANSWER
         elif _LEADS_TO_A_VERSION.search(before) and not _NAMES_THE_OWNER.search(before):
-            names = [PYTHON if is_python(version) else "", *filter(None, names)]
+            names = [PYTHON if is_python_version(version) else "", *filter(None, names)]
         elif opens or not names[0]:
             continue
-        if names[0] == PYTHON and not is_python(version):
+        if names[0] == PYTHON and not is_python_version(version):
             continue
         was_left = _UPGRADED_FROM.search(before) and re.match(r"\W* (to|->|→) ", after)
         works = bool(was_left or _THEN_WORKS.match(after)) or seems_unaffected(before, after)
@@ -145,7 +147,7 @@ def _in_line(
 
 def _labelled(version: str, labels: list[str]) -> list[str]:
     others = [label for label in labels if label != PYTHON]
-    if PYTHON in labels and (is_python(version) or not others):
+    if PYTHON in labels and (is_python_version(version) or not others):
         return [PYTHON]
     return others or [""]
 
@@ -177,5 +179,5 @@ def is_version(text: str) -> bool:
     return True
 
 
-def is_python(version: str) -> bool:
+def is_python_version(version: str) -> bool:
     return re.fullmatch(r"3\.([5-9]|1\d)(\.\d{1,2})?((a|b|rc)\d+)?\+?", version) is not None

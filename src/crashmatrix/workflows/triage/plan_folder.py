@@ -22,16 +22,15 @@ from crashmatrix.model.results import Frame
 from crashmatrix.model.text import suggestion
 from crashmatrix.reading.claim import Claim, claim_of
 from crashmatrix.reading.languages import syntax_error_in
-from crashmatrix.reading.mending import only_defines, runs_for_ever
+from crashmatrix.reading.mending import only_defines
 from crashmatrix.reading.modules import foreign_modules
-from crashmatrix.reading.natives import imports_of
 from crashmatrix.reading.programs import SCRIPT
-from crashmatrix.reading.report import Extraction, Reading
+from crashmatrix.reading.report import Extraction, Reading, is_endless, modules_and_installs
 from crashmatrix.reading.restrictions import check_like_a_report
 from crashmatrix.reading.statements import Statement, Topic
 from crashmatrix.reading.symptoms import SYMPTOMS
-from crashmatrix.reading.tools import CHECKERS, RUNNERS
-from crashmatrix.reading.versions import PYTHON, is_python, is_version
+from crashmatrix.reading.tools import CHECKERS, executes_its_input
+from crashmatrix.reading.versions import PYTHON, is_python_version, is_version
 
 FORMAT_VERSION = 1
 _HEADER = """\
@@ -105,13 +104,10 @@ def read_plan(folder: Path, blocks: Sequence[int] = ()) -> Reading:
                 programs.append(_read_program(folder / name, folder, entry))
     if not programs:
         raise UsageError(f"--block: the plan has no block {blocks[0]}; --extract-only lists them")
-    modules = dict.fromkeys(module for program in programs for module in program.modules)
-    installs = [wanted for program in programs for wanted in program.table.dependencies]
+    modules, installs = modules_and_installs(programs)
     # Of two pins the later wins, and that should be the likeliest program's.
     installs += programs[0].table.dependencies
-    if any(name.endswith(".pyx") for program in programs for name in program.files):
-        installs.insert(0, "cython")
-    claim, packages = claim_of(claims.statements, list(modules), installs, programs[0].table.title)
+    claim, packages = claim_of(claims.statements, modules, installs, programs[0].table.title)
     claim = replace(claim, day=claims.day, frames=claims.frames, python_stack=claims.python_stack)
     claim = replace(claim, expected_output=programs[0].table.prints or claim.expected_output)
     return Reading(programs=tuple(programs), claim=claim, packages=packages)
@@ -156,7 +152,7 @@ def _check_statement(statement: Statement) -> None:
         raise UsageError(f'{name!r} is no name of a package; write one such as "numpy" or "python"')
     is_valid = is_version(value.removesuffix("+")) and value == value.strip()
     if name.lower() == PYTHON:
-        is_valid = value == "main" or is_python(value)
+        is_valid = value == "main" or is_python_version(value)
     if not is_valid:
         raise UsageError(f'{value!r} is no version of {name}; write one such as "3.12.1"')
 
@@ -182,14 +178,10 @@ def _extraction_of(table: ReproTable, files: dict[str, str], entry: ProgramTable
     is_python = not tool or run[:1] == ("python",)
     following = dict(pairwise(run)) if is_python else {}
     module, code = following.get("-m"), following.get("-c", files.get(script or "", ""))
-    runs_code = module not in CHECKERS and (
-        not tool or tool in RUNNERS or "run" in (*run, tool[-3:])
-    )
+    runs_code = module not in CHECKERS and executes_its_input(tool, run)
     executed = files | {"-c.py": following.get("-c", "")} if runs_code else {}
     executed["-m.py"] = f"import {module}" if module else ""
     modules = foreign_modules(executed, [native.name for native in table.native])
-    imported = imports_of(code)
-    helpers = [text for name, text in files.items() if name.removesuffix(".py") in imported]
     return Extraction(
         block=entry.block,
         table=table,
@@ -201,7 +193,7 @@ def _extraction_of(table: ReproTable, files: dict[str, str], entry: ProgramTable
         is_claimed=entry.should_fail,
         is_inert=not (tool or module) and only_defines(code),
         line=entry.line,
-        is_endless=runs_code and runs_for_ever(code, *helpers),
+        is_endless=runs_code and is_endless(code, files),
         syntax_error=syntax_error_in(code) if runs_code and entry.should_parse else None,
         conda_modules=tuple(
             name for name in entry.conda_modules if table.conda and name in modules
