@@ -144,7 +144,7 @@ class Remedy(Enum):
     TRY_AGAIN = auto()
 
 
-class TriageObstacle(Finding, frozen=True, kw_only=True):
+class TriageObstacle(Finding, frozen=True):
     """Why there is no answer."""
 
     hindrance: ObstacleKind

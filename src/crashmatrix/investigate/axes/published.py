@@ -130,6 +130,11 @@ class ReleaseIndex:
     def usable(self, name: str, around: str | None = None) -> list[PublishedRelease]:
         return [release for release in self.releases(name, around) if self.series_for([release])]
 
+    def unusable(self, name: str) -> list[PublishedRelease]:
+        """Return the package's releases that cannot be installed on any of the Pythons."""
+        usable = self.usable(name)
+        return [release for release in self.releases(name) if release not in usable]
+
     def series_for(self, releases: Sequence[PublishedRelease]) -> list[Choice]:
         """Return the newest Python of each series for which all the releases have wheels."""
         pythons = self._newest_of_each_series

@@ -26,7 +26,6 @@ from crashmatrix.reports.markup import as_text, document
 
 # A saved repro's script applies the stress. This variable only records which mode that is.
 _MODE_VARIABLE = "CRASHMATRIX_STRESS"
-
 _CONTROL = "control.py"
 
 

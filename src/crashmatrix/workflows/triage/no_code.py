@@ -19,7 +19,7 @@ from crashmatrix.workflows.triage.subject import NothingToRun
 def answer_without_code(report: NothingToRun, command: str) -> tuple[Triage, str]:
     """Return the answer, and in plain text why it is none."""
     found = identified(report.seen, load_known(())) if report.seen else None
-    no_code = TriageObstacle(hindrance=ObstacleKind.NO_CODE, subject="a stack" if found else "")
+    no_code = TriageObstacle(ObstacleKind.NO_CODE, subject="a stack" if found else "")
     findings = Findings(report.claim, [*unusable_commands(report.claim), no_code])
     reason = why_no_answer(findings) or ""
     matches = found.matches if found else ()

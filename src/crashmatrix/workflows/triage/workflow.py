@@ -103,7 +103,7 @@ def triage_in(
             raise
         found[-1].add(Interrupted())
         if not found[-1].last(Failure):
-            found[-1].add(TriageObstacle(hindrance=ObstacleKind.STOPPED))
+            found[-1].add(TriageObstacle(ObstacleKind.STOPPED))
         answer = _as_unsaved(_answer(request, context, found), context)
         raise StoppedEarly(stop.number, answer) from None
     answer = _answer(request, context, found)

@@ -218,10 +218,10 @@ class Planner:
 
     def _with_listed_packages(self) -> list[Cell]:
         """With the user's full rights, nothing is installed that they have not seen."""
+        if self._context.allowed is not None:
+            return []
         cell = self._start
-        for release in (
-            unused_packages(self._context, cell) if self._context.allowed is None else ()
-        ):
+        for release in unused_packages(self._context, cell):
             cell = with_version(cell, release.name, release.version)
         return [] if cell is self._start else [cell]
 
@@ -309,11 +309,11 @@ def can_compile_on(cell: Cell) -> bool:
 def unused_packages(context: Context, cell: Cell) -> list[PublishedRelease]:
     """Return the native packages that the report names and the cell lacks."""
     listed, sample = context.subject.packages.listed, context.seeking(cell).sample(cell)
+    if len(listed) > MAX_LISTED or not sample.standing.runs:
+        return []
     releases = []
-    for name in listed if len(listed) <= MAX_LISTED and sample.standing.runs else ():
-        release = (
-            None if name in sample.result.packages else context.index.release(name, listed[name])
-        )
+    for name, version in listed.items():
+        release = None if name in sample.result.packages else context.index.release(name, version)
         if release and release.is_compiled and release.files_for(cell.choice):
             releases.append(release)
     return releases

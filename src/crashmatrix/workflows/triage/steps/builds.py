@@ -42,10 +42,10 @@ def built_release(context: Context, cell: Cell) -> PublishedRelease | None:
 def unbuilt_project(context: Context, cell: Cell) -> PublishedRelease | None:
     """Return the project's release if its tests run on a wheel, where the reporter compiled it."""
     origin = cell.case.origin
-    for release in (
-        context.index.pins_of(cell) if origin and not built_release(context, cell) else ()
-    ):
-        if origin and release.name == name_of(origin.package) and release.is_compiled:
+    if not origin or built_release(context, cell):
+        return None
+    for release in context.index.pins_of(cell):
+        if release.name == name_of(origin.package) and release.is_compiled:
             return release
     return None
 
@@ -63,9 +63,7 @@ def from_source(context: Context, start: Cell) -> list[Cell]:
         is_elsewhere = release_of(cell.choice).series != release_of(start.choice).series
         releases = [own] if is_elsewhere else []
     else:
-        usable = context.index.usable(own.name)
-        unbuilt = [release for release in context.index.releases(own.name) if release not in usable]
-        releases = list(islice(coarse_to_fine(unbuilt), _SAMPLED))
+        releases = list(islice(coarse_to_fine(context.index.unusable(own.name)), _SAMPLED))
     cells = []
     for release in (replace(release, may_build=True) for release in releases):
         if release.files_for(cell.choice):

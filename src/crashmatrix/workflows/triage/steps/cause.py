@@ -25,9 +25,10 @@ from crashmatrix.investigate.findings import (
     LeftOut,
 )
 from crashmatrix.model.vocabulary import Check
+from crashmatrix.reading.languages import is_import
+from crashmatrix.reading.names import top_module
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.scripts import (
-    is_import,
     only_imports,
     statements_of,
     with_script,
@@ -69,7 +70,7 @@ def made_certain(context: Context, findings: Findings, failure: Failure) -> Diag
 def comes_with_the_imports(context: Context, checked: Sample) -> bool:
     """Tell whether a finding is some library's own, which any program that uses it would have."""
     cell = checked.cell
-    own = {re.split(r"[./]", name)[0] for name in cell.repro.files}
+    own = {top_module(name) for name in cell.repro.files}
     own.update(native.name.partition(".")[0] for native in cell.case.native)
     lines = map(ast.unparse, filter(is_import, statements_of(cell)))
     imports = [line for line in lines if own.isdisjoint(re.findall(r"\w+", line))]
@@ -78,7 +79,7 @@ def comes_with_the_imports(context: Context, checked: Sample) -> bool:
     ending = replace(cell, case=replace(cell.case, endless=False, prints=None))
     variant = with_script(ending, "\n".join(imports), "imports")
     (alone,) = _checking(context, checked).measure([variant], 1, _SHARE)
-    return alone.standing.has_bug and alone.signatures[:1] == checked.signatures[:1]
+    return _has_the_finding_of(checked, alone)
 
 
 def _diagnose(context: Context, findings: Findings, failure: Failure) -> Diagnosis | None:
@@ -95,9 +96,13 @@ def _diagnose(context: Context, findings: Findings, failure: Failure) -> Diagnos
     if not (top and top == top_checked) and comes_with_the_imports(context, checked):
         return Diagnosis(checked=checked, is_unrelated=True)
     for sample in fixed:
-        if sample.standing.has_bug and sample.signatures[:1] == checked.signatures[:1]:
+        if _has_the_finding_of(checked, sample):
             return Diagnosis(checked=checked, remains_in=sample)
     return Diagnosis(checked=checked)
+
+
+def _has_the_finding_of(checked: Sample, other: Sample) -> bool:
+    return other.standing.has_bug and other.signatures[:1] == checked.signatures[:1]
 
 
 def _checking(context: Context, failing: Sample) -> Experiments:

@@ -10,10 +10,11 @@ from crashmatrix.investigate.minimize import Minimizer
 from crashmatrix.investigate.symptoms import script_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.vocabulary import Outcome
+from crashmatrix.reading.languages import is_import, tree_of
 from crashmatrix.reading.modules import foreign_modules
 from crashmatrix.reading.slicing import imported_modules, without_imports
 from crashmatrix.workflows.triage.context import Context
-from crashmatrix.workflows.triage.steps.scripts import is_import, statements_of, with_script
+from crashmatrix.workflows.triage.steps.scripts import statements_of, with_script
 
 _SHARE = 0.2
 
@@ -42,7 +43,7 @@ def find_needed_imports(
     for module, sample in ordered.items():
         yield NeededImport(module=module, without=sample, before=crashing)
 
-    used = {node.id for node in ast.walk(_tree_of(cell)) if isinstance(node, ast.Name)}
+    used = {node.id for node in ast.walk(tree_of(script_of(cell))) if isinstance(node, ast.Name)}
     unused = []
     for module, statements in imports.items():
         if module != crashing and module not in ordered and used.isdisjoint(_bound_by(statements)):
@@ -99,7 +100,7 @@ def _crashing_module(failing: Sample, imports: dict[str, list[ast.stmt]]) -> str
             return module
     lines = [frame.line for frame in stack if frame.file in failing.cell.case.run]
     names = set()
-    for node in ast.walk(_tree_of(failing.cell)):
+    for node in ast.walk(tree_of(script_of(failing.cell))):
         if isinstance(node, ast.Name) and node.lineno in lines[:1]:
             names.add(node.id)
     for module, statements in reversed(imports.items()):
@@ -115,7 +116,3 @@ def _bound_by(imports: Sequence[ast.stmt]) -> set[str]:
         if isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
     return names
-
-
-def _tree_of(cell: Cell) -> ast.Module:
-    return ast.Module(statements_of(cell), [])

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -29,6 +29,7 @@ from crashmatrix.workflows.triage.steps.builds import unbuilt_project
 from crashmatrix.workflows.triage.steps.scripts import only_imports
 from crashmatrix.workflows.triage.subject import Program
 
+OUT_OF_TIME = TriageObstacle(ObstacleKind.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
 _CLEAN_PASS = Evidence.CLEAN, Outcome.PASS
 _EVENT_LOOP = re.compile(rb"mainloop\(|MainLoop\(|\.exec_?\(\)|event\.(get|wait)\(|Gtk\.main\(")
 _Demand = tuple[TriageObstacle, Callable[[Sample], bool]]
@@ -38,30 +39,26 @@ def obstacles_to_a_pass(
     context: Context, start: StartingPoint, attempts: Sequence[Attempt], program: Program | None
 ) -> list[TriageObstacle]:
     """Return what keeps the attempts from showing that the failure is absent, if anything does."""
-    samples = [sample for attempt in attempts for sample in attempt.samples]
-    plain = [sample for attempt in attempts if attempt.is_plain for sample in attempt.samples]
+    samples = samples_of(attempts)
+    plain = samples_of(attempt for attempt in attempts if attempt.is_plain)
     obstacle = why_nothing_ran(attempts)
     if not (obstacle or any(sample.standing.count(Evidence.CLEAN) for sample in plain)):
         obstacle = _commonest_ending(plain)
-    unfinished = list(filter(None, [_harness_error(attempts) or _out_of_time(attempts)]))
+    interruption = _harness_error(attempts) or _out_of_time(attempts)
+    unfinished = [interruption] if interruption else []
     if not (context.claim and program):
         return [obstacle] if obstacle else unfinished
     obstacles = [*start.lacks, *unusable_commands(context.claim)]
     first = context.seeking(start.cell).sample(start.cell)
     if not context.claim.symptoms and first.standing.has_run:
         ending = first.result if first.standing.fails else None
-        remedy = Remedy.EDIT_THE_PLAN
-        return [
-            *obstacles,
-            TriageObstacle(hindrance=ObstacleKind.NO_SYMPTOM, run=ending, remedy=remedy),
-        ]
+        obstacle = TriageObstacle(ObstacleKind.NO_SYMPTOM, run=ending, remedy=Remedy.EDIT_THE_PLAN)
+        return [*obstacles, obstacle]
     if obstacle:
         return [obstacle, *obstacles]
     demands = list(_demands(context, context.claim, program))
     if release := unbuilt_project(context, start.cell):
-        lack = TriageObstacle(
-            hindrance=ObstacleKind.MISSING_PACKAGE, subject=f"a build of {release.name}"
-        )
+        lack = TriageObstacle(ObstacleKind.MISSING_PACKAGE, subject=f"a build of {release.name}")
         demands.append((lack, lambda sample: bool(sample.cell.options.must_build)))
     lacks = _unmet(demands, [sample for sample in samples if sample.standing.runs])
     if lacks and not first.standing.runs and (error := _harness_error(attempts)):
@@ -74,19 +71,19 @@ def obstacles_to_a_pass(
     return [*obstacles, *_blind_spots(context, context.claim, start, program), *lacks] or unfinished
 
 
+def samples_of(attempts: Iterable[Attempt]) -> list[Sample]:
+    return [sample for attempt in attempts for sample in attempt.samples]
+
+
 def why_nothing_ran(attempts: Sequence[Attempt]) -> TriageObstacle | None:
     """Return an obstacle if no run has reached the code under test and ended."""
-    samples = [sample for attempt in attempts for sample in attempt.samples]
+    samples = samples_of(attempts)
     ran = [sample for sample in samples if sample.standing.has_run]
-    if not samples:
-        return TriageObstacle(hindrance=ObstacleKind.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
     if ran and all(sample.standing.outcome is Outcome.TIMEOUT for sample in ran):
         if _EVENT_LOOP.search(script_of(ran[0].cell)):
-            return TriageObstacle(
-                hindrance=ObstacleKind.WAITS_FOR_A_USER, remedy=Remedy.EDIT_THE_PLAN
-            )
+            return TriageObstacle(ObstacleKind.WAITS_FOR_A_USER, remedy=Remedy.EDIT_THE_PLAN)
         remedy = Remedy.LONGER_TIMEOUT
-        return TriageObstacle(hindrance=ObstacleKind.TOO_SLOW, run=ran[0].result, remedy=remedy)
+        return TriageObstacle(ObstacleKind.TOO_SLOW, run=ran[0].result, remedy=remedy)
     return None if ran else _commonest_ending(samples)
 
 
@@ -94,14 +91,14 @@ def unusable_commands(claim: Claim) -> Iterator[TriageObstacle]:
     commands = [stated for stated in claim.statements if stated.topic is Topic.UNUSABLE_COMMAND]
     for command in [stated for stated in commands if not stated.is_doubtful][:1]:
         yield TriageObstacle(
-            hindrance=ObstacleKind.UNUSABLE_COMMAND, subject=command.value, reason=command.name
+            ObstacleKind.UNUSABLE_COMMAND, subject=command.value, reason=command.name
         )
 
 
 def _commonest_ending(samples: Sequence[Sample]) -> TriageObstacle:
     results = [sample.result for sample in samples if sample.was_tried]
     if not results:
-        return TriageObstacle(hindrance=ObstacleKind.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
+        return OUT_OF_TIME
     telling = [result for result in results if not result.outcome.skipped] or results
     counts = Counter((result.outcome, result.message) for result in telling)
     run = max(telling, key=lambda result: counts[result.outcome, result.message])
@@ -110,7 +107,7 @@ def _commonest_ending(samples: Sequence[Sample]) -> TriageObstacle:
         remedy = Remedy.HIGHER_LIMIT
     elif run.outcome is Outcome.ERROR:
         remedy = Remedy.TRY_AGAIN
-    return TriageObstacle(hindrance=ObstacleKind.ENDS_EARLY, run=run, remedy=remedy)
+    return TriageObstacle(ObstacleKind.ENDS_EARLY, run=run, remedy=remedy)
 
 
 def _harness_error(attempts: Sequence[Attempt]) -> TriageObstacle | None:
@@ -118,17 +115,14 @@ def _harness_error(attempts: Sequence[Attempt]) -> TriageObstacle | None:
         for run in (sample.tally.obstacle for sample in attempt.samples):
             if run and run.outcome is Outcome.ERROR and (attempt.is_plain or not attempt.ran):
                 remedy, hindrance = Remedy.TRY_AGAIN, ObstacleKind.HARNESS_ERROR
-                return TriageObstacle(hindrance=hindrance, run=run, attempt=attempt, remedy=remedy)
+                return TriageObstacle(hindrance, run=run, attempt=attempt, remedy=remedy)
     return None
 
 
 def _out_of_time(attempts: Sequence[Attempt]) -> TriageObstacle | None:
     for attempt in attempts:
         if attempt.missed:
-            remedy = Remedy.MORE_TIME
-            return TriageObstacle(
-                hindrance=ObstacleKind.OUT_OF_TIME, attempt=attempt, remedy=remedy
-            )
+            return replace(OUT_OF_TIME, attempt=attempt)
     return None
 
 
@@ -149,14 +143,10 @@ def _demands(context: Context, claim: Claim, program: Program) -> Iterator[_Dema
     for name, version in stated.items():
         if version and (name in claim.packages or name in claim.versions):
             subject, remedy = f"{name} {version}", Remedy.GIVE_A_BUILD
-            lack = TriageObstacle(
-                hindrance=ObstacleKind.MISSING_PACKAGE, subject=subject, remedy=remedy
-            )
+            lack = TriageObstacle(ObstacleKind.MISSING_PACKAGE, subject=subject, remedy=remedy)
             yield lack, partial(has_version, name=name, version=version)
     if program.repro.conda:
-        lack = TriageObstacle(
-            hindrance=ObstacleKind.MISSING_PACKAGE, subject="conda-forge's packages"
-        )
+        lack = TriageObstacle(ObstacleKind.MISSING_PACKAGE, subject="conda-forge's packages")
         yield lack, lambda sample: program.repro.conda[0] in sample.cell.repro.conda
     can_build = context.pythons.can_build
     if python := claim.python:
@@ -164,16 +154,15 @@ def _demands(context: Context, claim: Claim, program: Program) -> Iterator[_Dema
         # For a package, another patch release of the series is as good.
         parts = python.split(".")[: 2 if claim.packages else 3] if is_released else [python]
         remedy = Remedy.BUILD_PYTHON if is_released and can_build else Remedy.RUN_ELSEWHERE
-        lack = TriageObstacle(hindrance=ObstacleKind.MISSING_PYTHON, subject=python, remedy=remedy)
+        lack = TriageObstacle(ObstacleKind.MISSING_PYTHON, subject=python, remedy=remedy)
         yield lack, lambda sample: sample.cell.choice.release.split(".")[: len(parts)] == parts
     for condition in context.claimed_conditions():
         remedy = Remedy.BUILD_PYTHON if can_build and condition.options else Remedy.RUN_ELSEWHERE
-        hindrance = ObstacleKind.MISSING_CONDITION
-        lack = TriageObstacle(hindrance=hindrance, subject=condition.name, remedy=remedy)
+        lack = TriageObstacle(ObstacleKind.MISSING_CONDITION, subject=condition.name, remedy=remedy)
         yield lack, _has_condition(condition)
     if system := claim.system:
         remedy = Remedy.RUN_ELSEWHERE
-        lack = TriageObstacle(hindrance=ObstacleKind.MISSING_SYSTEM, subject=system, remedy=remedy)
+        lack = TriageObstacle(ObstacleKind.MISSING_SYSTEM, subject=system, remedy=remedy)
         yield lack, lambda sample: False
 
 
@@ -186,19 +175,18 @@ def _blind_spots(
 ) -> Iterator[TriageObstacle]:
     """Yield the reasons why a pass here says little about the reporter's machine."""
     if claim.symptom == LEAK:
-        yield TriageObstacle(hindrance=ObstacleKind.LEAK_UNSEEN)
+        yield TriageObstacle(ObstacleKind.LEAK_UNSEEN)
     for pin in context.index.pins_of(start.cell)[:1]:
-        usable = context.index.usable(pin.name)
-        left_out = [found for found in context.index.releases(pin.name) if found not in usable]
+        left_out = context.index.unusable(pin.name)
         if left_out and not claim.packages.get(pin.name):
             extent = from_to(left_out[0].version, left_out[-1].version)
             subject = f"{counted(len(left_out), 'release')} of {pin.name} ({extent})"
-            yield TriageObstacle(hindrance=ObstacleKind.RELEASES_WITHOUT_WHEELS, subject=subject)
+            yield TriageObstacle(ObstacleKind.RELEASES_WITHOUT_WHEELS, subject=subject)
     may_install = context.allowed is None or not any(start.cell.packages())
     for release in () if may_install else unused_packages(context, start.cell):
         subject, remedy = f"{release.name} {release.version}", Remedy.NAME_THE_PACKAGE
-        yield TriageObstacle(hindrance=ObstacleKind.MISSING_PACKAGE, subject=subject, remedy=remedy)
+        yield TriageObstacle(ObstacleKind.MISSING_PACKAGE, subject=subject, remedy=remedy)
     # What two imports do to each other depends on all else that they find and load.
     has_listed_all = len(context.subject.packages.listed) > MAX_LISTED
     if len(program.read.modules) > 1 and only_imports(start.cell) and not has_listed_all:
-        yield TriageObstacle(hindrance=ObstacleKind.UNKNOWN_PACKAGES)
+        yield TriageObstacle(ObstacleKind.UNKNOWN_PACKAGES)

@@ -53,7 +53,7 @@ class PackageSearch:
     def __init__(self, context: Context, failing: Sample) -> None:
         """Raise `CellStopped` if the packages cannot be installed or listed."""
         self._context, self._failure, self._cell = context, Failure(sample=failing), failing.cell
-        self._experiments = context.following(failing)
+        self._failing, self._experiments = failing, context.following(failing)
         self._contents = contents = self._experiments.contents(self._cell)
         # Cython writes the same C whether or not it is compiled itself.
         compiled = set(contents.libraries.values()) - {"cython"}
@@ -84,7 +84,7 @@ class PackageSearch:
             project=name_of(origin.package) if origin else None,
             requires_python=self._requires_python(),
         )
-        waiting, done, crash = self.suspects[:1], list[str](), self._failure.sample.result
+        waiting, done, crash = self.suspects[:1], list[str](), self._failing.result
         while waiting and len(done) < _MAX_SUSPECTS:
             done.append(waiting.pop(0))
             found, leads = self._bisect_alone(done[-1])
@@ -94,7 +94,7 @@ class PackageSearch:
             newest, is_gone = self._newest_of_everything()
             yield (ranges := replace(ranges, newest=newest, is_gone_in_the_newest=is_gone))
             if newest and is_gone:
-                leads += self._changed(self._failure.sample, newest)
+                leads += self._changed(self._failing, newest)
             leads = [name for name in leads if name not in done and self._has_releases(name)]
             waiting = list(dict.fromkeys([*waiting, *leads]))
             if not (waiting or ranges.is_explained):
@@ -106,15 +106,15 @@ class PackageSearch:
         has_an_owner = is_in_a_library or (self._owners and not crash.outcome.is_fatal)
         is_open = not (has_an_owner or ranges.is_explained or self._from_conda)
         if is_open or any(map(self._failure.is_gone_in, pythons)):
-            rules, cell = self._context.rules_for(self._failure.sample), self._cell
+            rules, cell = self._context.rules_for(self._failing), self._cell
             of_python = bisect_pythons(self._experiments, cell, self._pythons(), rules)
             yield replace(ranges, bisections=(*ranges.bisections, *of_python))
 
     def _packages_on_the_stacks(self) -> list[str]:
-        result, contents = self._failure.sample.result, self._contents
+        result, contents = self._failing.result, self._contents
         names = [contents.libraries.get(frame.module or "") for frame in result.frames]
         names.append(contents.modules.get((exception_name(result) or "").partition(".")[0]))
-        for frame in self._failure.sample.sought.stack:
+        for frame in self._failing.sought.stack:
             path = (frame.file or "").rpartition("site-packages/")[2]
             names.append(contents.modules.get(path.partition("/")[0].removesuffix(".py")))
         if any(name.endswith(".pyx") for built in self._cell.case.native for name in built.sources):
@@ -179,7 +179,7 @@ class PackageSearch:
             compare=lambda before, after: links.between_releases(addresses, before, after),
         )
         start = [point.cell for point in points if point.cell].index(self._cell)
-        rules = replace(self._context.rules_for(self._failure.sample), start=start)
+        rules = replace(self._context.rules_for(self._failing), start=start)
         return self._experiments.bisect(axis, rules, _SHARE, self._cell)
 
     def _point(self, release: PublishedRelease, may_move_others: bool) -> Point:
@@ -187,7 +187,7 @@ class PackageSearch:
         name, current = str(release.version), Version(self._contents.versions[release.name])
         if release.version == current:
             return Point(name=name, cell=self._cell)
-        options = [self._held_but_for(self._failure.sample, release)]
+        options = [self._held_but_for(self._failing, release)]
         if may_move_others:
             followers = self._contents.pins.get(release.name, ())
             given = self._context.options.requirements
@@ -245,9 +245,9 @@ class PackageSearch:
         names = [name for name in names if name not in followers or name in self.suspects]
         return sorted(names, key=lambda name: (name not in self._owners, name not in self.suspects))
 
-    def _changed(self, one: Sample, other: Sample) -> list[str]:
-        before, after = one.result.packages, other.result.packages
-        return [name for name in self._worth_varying(one) if before[name] != after.get(name)]
+    def _changed(self, sample: Sample, other: Sample) -> list[str]:
+        before, after = sample.result.packages, other.result.packages
+        return [name for name in self._worth_varying(sample) if before[name] != after.get(name)]
 
     def _makes_the_difference(self, name: str, bad: Sample, good: Sample) -> bool | None:
         """Tell whether the package's release alone decides. Return None if that cannot be tried."""
@@ -257,7 +257,7 @@ class PackageSearch:
         for base, other in ((bad, good), (good, bad)):
             release = self._index.release(name, other.result.packages.get(name))
             if cell := release and self._held_but_for(base, release):
-                runs = runs_to_clear(self._failure.sample)
+                runs = runs_to_clear(self._failing)
                 (crossed,) = self._experiments.measure([cell], runs, 0.3)
                 if self._failure.is_in(crossed):
                     return other is bad
@@ -267,7 +267,7 @@ class PackageSearch:
 
     def _newest_of_everything(self) -> tuple[Sample | None, bool]:
         """Also tell whether it ran without the failure as often as a fix must."""
-        name, failing = self.suspects[0], self._failure.sample
+        name, failing = self.suspects[0], self._failing
         version = self._contents.versions[name]
         usable = [] if self._from_conda else self._index.usable(name, version)
         cell = self._index.as_released(self._cell, usable[-1], newest=True) if usable else None
@@ -280,7 +280,7 @@ class PackageSearch:
 
     def _another_that_matters(self, done: list[str]) -> list[str]:
         """Find a package of which another release is without the failure, all else held still."""
-        failing, python = self._failure.sample, self._cell.choice
+        failing, python = self._failing, self._cell.choice
         others = [name for name in self._worth_varying(failing) if name not in done]
         for name in list(filter(self._has_releases, others))[:_MAX_SUSPECTS]:
             if name in self._from_conda:
@@ -313,7 +313,7 @@ class PackageSearch:
         for choice in reversed(self._index.series_for(self._index.pins_of(self._cell))):
             minor = release_of(choice).version.minor
             if minor < own or (minor == own + 1 and choice in with_wheels):
-                runs = runs_to_clear(self._failure.sample)
+                runs = runs_to_clear(self._failing)
                 samples += self._experiments.measure([moved_to(self._cell, choice)], runs, 0.3)
                 if minor < own and not self._failure.is_in(samples[-1]):
                     break
@@ -322,7 +322,7 @@ class PackageSearch:
     def _installed_releases(self) -> list[PublishedRelease]:
         """Return the failing cell's pinned releases, and those of packages worth varying."""
         releases = self._index.pins_of(self._cell)
-        for name in self._worth_varying(self._failure.sample):
+        for name in self._worth_varying(self._failing):
             releases += filter(None, [self._index.release(name, self._contents.versions.get(name))])
         return releases
 
@@ -339,7 +339,7 @@ class PackageSearch:
             chosen = ends_of(self._pythons())
         others = [choice for choice in dict.fromkeys(chosen) if choice != self._cell.choice]
         cells = [moved_to(self._cell, choice) for choice in others]
-        return self._experiments.measure(cells, runs_to_clear(self._failure.sample), 0.3)
+        return self._experiments.measure(cells, runs_to_clear(self._failing), 0.3)
 
     def _requires_python(self) -> str | None:
         """Return a specifier with only the bounds beyond which a Python was seen to lack wheels."""

@@ -29,7 +29,11 @@ from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.attempts import PlannedAttempt, Planner
 from crashmatrix.workflows.triage.steps.cause import comes_with_the_imports
-from crashmatrix.workflows.triage.steps.obstacles import obstacles_to_a_pass, why_nothing_ran
+from crashmatrix.workflows.triage.steps.obstacles import (
+    obstacles_to_a_pass,
+    samples_of,
+    why_nothing_ran,
+)
 from crashmatrix.workflows.triage.steps.packages import NeedsConsent
 from crashmatrix.workflows.triage.steps.python_ranges import bisect_pythons
 from crashmatrix.workflows.triage.steps.start import start_of
@@ -142,9 +146,7 @@ def _reproduce_report(context: Context) -> Iterator[Finding]:
     yield best_of(everything).start
     for program, search in claimed:
         if program.read.is_inert and not search.obstacle:
-            search.obstacle = TriageObstacle(
-                hindrance=ObstacleKind.NEVER_CALLED, remedy=Remedy.EDIT_THE_PLAN
-            )
+            search.obstacle = TriageObstacle(ObstacleKind.NEVER_CALLED, remedy=Remedy.EDIT_THE_PLAN)
     for search in everything:
         if not best_of(everything).is_reproduced:
             search.try_quickly()
@@ -156,10 +158,10 @@ def _reproduce_report(context: Context) -> Iterator[Finding]:
         return
     # It is not reproduced only if each block that should fail has passed as the reporter ran it.
     for program, search in claimed:
-        obstacles = [search.obstacle] if search.obstacle else []
-        obstacles = obstacles or obstacles_to_a_pass(
-            context, search.start, search.attempts, program
-        )
+        if search.obstacle:
+            obstacles = [search.obstacle]
+        else:
+            obstacles = obstacles_to_a_pass(context, search.start, search.attempts, program)
         if obstacles:
             yield from (*search.findings(), *obstacles)
             return
@@ -173,7 +175,7 @@ def _reproduce_own_code(context: Context, start: StartingPoint) -> Iterator[Find
             cell = replace(cell, choice=context.index.python_for(pins) or cell.choice)
     search = ReproductionSearch(context, replace(start, cell=cell))
     search.try_quickly()
-    samples = [sample for attempt in search.attempts for sample in attempt.samples]
+    samples = samples_of(search.attempts)
     if not any(sample.standing.has_run for sample in samples):
         _refuse_missing_import(samples)
     search.try_thoroughly()

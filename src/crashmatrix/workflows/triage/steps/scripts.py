@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from crashmatrix.investigate.symptoms import script_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.repro import Repro
-from crashmatrix.reading.languages import parsed
+from crashmatrix.reading.languages import is_import, tree_of
 
 
 def renamed(cell: Cell, suffix: str, repro: Repro | None = None) -> Cell:
@@ -31,12 +31,7 @@ def with_script(cell: Cell, code: str, suffix: str) -> Cell:
 
 def statements_of(cell: Cell) -> list[ast.stmt]:
     """Return the script's top-level statements, or none if this Python cannot parse it."""
-    tree = parsed(script_of(cell))
-    return tree.body if tree else []
-
-
-def is_import(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Import | ast.ImportFrom)
+    return tree_of(script_of(cell)).body
 
 
 def only_imports(cell: Cell) -> bool:

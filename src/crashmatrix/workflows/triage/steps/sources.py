@@ -52,7 +52,7 @@ def with_its_sources(
     repro = replace(start.cell.repro, cases=(case,), dependencies=tuple(needs.values()))
     cell = replace(start.cell, repro=repro, case=case)
     installs = (at_version(tree.origin.package, release.version),) if release else ()
-    obstacles = (TriageObstacle(hindrance=ObstacleKind.NO_SOURCES, subject=lack) for lack in lacks)
+    obstacles = (TriageObstacle(ObstacleKind.NO_SOURCES, subject=lack) for lack in lacks)
     program = replace(program, repro=replace(program.repro, dependencies=installs))
     return program, replace(start, cell=cell, lacks=tuple(obstacles))
 
@@ -102,8 +102,8 @@ def _release(context: Context, asked: Origin) -> tuple[PublishedRelease | None, 
     name, listed = name_of(asked.package), context.subject.packages.listed
     given = {name_of(line): pinned_version(line) for line in context.options.requirements}
     names = (name, f"python-{name}")
-    stated = next(filter(None, [given.get(name), pinned_version(asked.package)]), None)
-    stated = stated or next(filter(None, map(listed.get, names)), None)
+    stated = given.get(name) or pinned_version(asked.package)
+    stated = stated or listed.get(names[0]) or listed.get(names[1])
     for candidate in names:
         if release := context.index.release(candidate, stated):
             return release, True
@@ -133,9 +133,11 @@ def _in_the_tree(run: tuple[str, ...], tree: SourceTree) -> tuple[str, ...] | No
             continue
         # A log has the reporter's folders in front, and a command may have run in a subfolder.
         parts = path.strip("/").split("/")
-        endings = ("/" + "/".join(parts[start:]) for start in range(len(parts)))
-        found = (own for ending in endings for own in paths if f"/{own}".endswith(ending))
-        if not (own := next(found, None)):
+        for start in range(len(parts)):
+            ending = "/" + "/".join(parts[start:])
+            if own := next((known for known in paths if f"/{known}".endswith(ending)), None):
+                break
+        else:
             return None
         function = test.partition("[")[0].rpartition("::")[2]
         if function and not any(

@@ -19,6 +19,7 @@ from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.reading.mending import Mended, going_on_after
 from crashmatrix.reading.symptoms import LEAK
 from crashmatrix.workflows.triage.context import Context
+from crashmatrix.workflows.triage.steps.obstacles import OUT_OF_TIME
 from crashmatrix.workflows.triage.steps.packages import SYSTEM_LIBRARIES, NoPackage, Supplier
 from crashmatrix.workflows.triage.steps.scripts import renamed, with_script
 from crashmatrix.workflows.triage.steps.sources import NoSources, with_its_sources
@@ -54,9 +55,7 @@ def start_of(context: Context, program: Program) -> tuple[StartingPoint, TriageO
     start = StartingPoint(cell=bare, mends=program.read.mends, block=block)
     if error := program.read.syntax_error:
         remedy = Remedy.EDIT_THE_PLAN
-        return start, TriageObstacle(
-            hindrance=ObstacleKind.SYNTAX_ERROR, subject=error, remedy=remedy
-        )
+        return start, TriageObstacle(ObstacleKind.SYNTAX_ERROR, subject=error, remedy=remedy)
     if context.claim and context.claim.symptom == LEAK and bare.check is Check.NONE:
         start = _under_the_leak_check(start)
     try:
@@ -84,7 +83,7 @@ def _built_if_need_be(context: Context, program: Program, start: StartingPoint) 
             repro = replace(start.cell.repro, dependencies=("pytest",))
             start = replace(start, cell=replace(start.cell, repro=repro))
             subject = "the requirements of their tests were left out, to install the rest"
-            lack = TriageObstacle(hindrance=ObstacleKind.NO_SOURCES, subject=subject)
+            lack = TriageObstacle(ObstacleKind.NO_SOURCES, subject=subject)
             return _built_if_need_be(context, program, replace(start, lacks=(*start.lacks, lack)))
         index, built = context.index, context.index.buildable
         for name in built:
@@ -97,15 +96,15 @@ def _built_if_need_be(context: Context, program: Program, start: StartingPoint) 
 
 def _obstacle_of(stop: CellStopped) -> TriageObstacle:
     if isinstance(stop, InstallOutOfTime):
-        return TriageObstacle(hindrance=ObstacleKind.OUT_OF_TIME, remedy=Remedy.MORE_TIME)
-    if isinstance(stop, NoSources):
-        remedy = Remedy.EDIT_THE_PLAN
-        return TriageObstacle(hindrance=ObstacleKind.NO_SOURCES, subject=str(stop), remedy=remedy)
+        return OUT_OF_TIME
     if isinstance(stop, NoPackage):
-        remedy = Remedy.NAME_THE_PACKAGE
-        return TriageObstacle(hindrance=ObstacleKind.NO_PACKAGE, subject=str(stop), remedy=remedy)
-    remedy = Remedy.TRY_AGAIN if isinstance(stop, Outage) else Remedy.EDIT_THE_PLAN
-    return TriageObstacle(hindrance=ObstacleKind.CANNOT_INSTALL, subject=str(stop), remedy=remedy)
+        kind, remedy = ObstacleKind.NO_PACKAGE, Remedy.NAME_THE_PACKAGE
+    elif isinstance(stop, NoSources):
+        kind, remedy = ObstacleKind.NO_SOURCES, Remedy.EDIT_THE_PLAN
+    else:
+        kind = ObstacleKind.CANNOT_INSTALL
+        remedy = Remedy.TRY_AGAIN if isinstance(stop, Outage) else Remedy.EDIT_THE_PLAN
+    return TriageObstacle(kind, subject=str(stop), remedy=remedy)
 
 
 def _under_the_leak_check(start: StartingPoint) -> StartingPoint:

@@ -110,7 +110,7 @@ def rule_out_a_loop(context: Context, findings: Findings, failure: Failure) -> I
         elif name.endswith(SOURCE_SUFFIXES):
             has_loop |= bool(_ENDLESS_LOOP.search(code)) and not _WAY_OUT.search(code)
     if is_at_work and has_loop and not context.following(failure.sample).is_surely_hung(hung):
-        yield TriageObstacle(hindrance=ObstacleKind.ENDLESS, remedy=Remedy.EDIT_THE_PLAN)
+        yield TriageObstacle(ObstacleKind.ENDLESS, remedy=Remedy.EDIT_THE_PLAN)
 
 
 def confirm_hang(context: Context, findings: Findings, failure: Failure) -> Iterator[Finding]:
@@ -133,7 +133,7 @@ def confirm_hang(context: Context, findings: Findings, failure: Failure) -> Iter
         is_slow = sample.result.seconds >= hung.seconds / 2
         if sample.standing.has_run and not sample.standing.has_bug and is_slow:
             remedy = Remedy.LONGER_TIMEOUT
-            yield TriageObstacle(hindrance=ObstacleKind.TOO_SLOW, run=sample.result, remedy=remedy)
+            yield TriageObstacle(ObstacleKind.TOO_SLOW, run=sample.result, remedy=remedy)
             return
 
 

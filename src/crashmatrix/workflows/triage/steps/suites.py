@@ -48,9 +48,8 @@ def narrow_to_one_test(context: Context, findings: Findings, failure: Failure) -
     cell, origin = failure.sample.cell, failure.sample.cell.case.origin
     if origin and (name := name_of(origin.package)) not in named_packages(cell):
         for release in context.index.releases(name)[-1:]:
-            if released := _also_failing(
-                context, failure, with_version(cell, name, release.version)
-            ):
+            newest = with_version(cell, name, release.version)
+            if released := _also_failing(context, failure, newest):
                 yield released
 
 

@@ -19,6 +19,7 @@ from crashmatrix.investigate.experiments import AMPLE_SECONDS, MAX_RUNS, runs_to
 from crashmatrix.investigate.findings import ConditionEffect, Failure, Finding, Findings, Variation
 from crashmatrix.investigate.pythons import SOURCE
 from crashmatrix.model.cells import Cell, Choice
+from crashmatrix.model.results import CellResult
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.attempts import can_compile_on
@@ -32,7 +33,7 @@ def vary_conditions(context: Context, findings: Findings, failure: Failure) -> I
     failing = failure.sample
     if failing.cell.check is not Check.NONE:
         return
-    variator, to_build = _Variator(context, findings, failing), []
+    runner, to_build = _VariationRunner(context, findings, failing), []
     is_fatal = failing.standing.outcome.is_fatal
     for condition in CONDITIONS:
         setting, holds = condition.setting, condition.holds(failing.cell)
@@ -47,19 +48,19 @@ def vary_conditions(context: Context, findings: Findings, failure: Failure) -> I
         is_needed = holds and (condition.is_varied or isinstance(setting, InterpreterSetting))
         if not (is_needed or (condition.is_varied and is_fatal and is_worth_adding)):
             continue
-        if context.claim and not (holds or variator.can_wait):
+        if context.claim and not (holds or runner.can_wait):
             yield replace(change, remark=_with_more_time("each hang takes long", "it"))
         elif isinstance(setting, Variable):
-            yield variator.of_variable(change, setting, on=not holds)
-        elif (
-            variation := variator.among_prebuilt(change, setting)
-        ).effect is ConditionEffect.UNTESTED:
-            to_build.append((variation, condition, setting))
+            yield runner.of_variable(change, setting, on=not holds)
         else:
-            yield variation
+            variation = runner.among_prebuilt(change, setting)
+            if variation.effect is ConditionEffect.UNTESTED:
+                to_build.append((variation, condition, setting))
+            else:
+                yield variation
     # Last, since each takes minutes.
     for variation, condition, setting in to_build:
-        yield variator.from_source(variation, condition, setting)
+        yield runner.from_source(variation, condition, setting)
 
 
 def effect_of(baseline: Sample, varied: Sample) -> tuple[ConditionEffect, str]:
@@ -74,15 +75,11 @@ def effect_of(baseline: Sample, varied: Sample) -> tuple[ConditionEffect, str]:
     conclusion = compare(baseline.tally, varied.tally, baseline.sought)
     if standing.has_bug or new.outcome.crashed:
         # With no frames, or no names for them, a signature has only the outcome to go by.
-        are_named = all(any(frame.function for frame in run.frames) for run in (old, new))
+        are_named = _has_named_frames(old) and _has_named_frames(new)
         are_comparable = are_named or bool(old.message and new.outcome is not Outcome.TIMEOUT)
         differs = are_comparable and set(varied.signatures).isdisjoint(baseline.signatures)
-        return (
-            ConditionEffect.NONE
-            if conclusion.looks_alike and not differs
-            else ConditionEffect.CHANGES,
-            "",
-        )
+        is_alike = conclusion.looks_alike and not differs
+        return ConditionEffect.NONE if is_alike else ConditionEffect.CHANGES, ""
     if not conclusion.looks_like_a_fix or standing.is_stuck:
         return ConditionEffect.UNTESTED, varied.hindrance
     if (clean := standing.count(Evidence.CLEAN)) < runs_to_clear(baseline):
@@ -90,11 +87,15 @@ def effect_of(baseline: Sample, varied: Sample) -> tuple[ConditionEffect, str]:
     return ConditionEffect.MATTERS, ""
 
 
+def _has_named_frames(run: CellResult) -> bool:
+    return any(frame.function for frame in run.frames)
+
+
 def _with_more_time(remark: str, what: str) -> str:
     return f"{remark}; with --budget {2 * AMPLE_SECONDS}, {what} is tried"
 
 
-class _Variator:
+class _VariationRunner:
     def __init__(self, context: Context, findings: Findings, failing: Sample) -> None:
         self._pythons, self._experiments = context.pythons, context.following(failing)
         self._failing, self._cell = failing, failing.cell
@@ -184,11 +185,10 @@ class _Variator:
 
     def _shown_by(self, change: Variation, baseline: Sample, varied: Sample) -> Variation:
         effect, remark = effect_of(baseline, varied)
-        if (
-            effect is ConditionEffect.CHANGES
-            and varied.result.outcome is not baseline.result.outcome
-        ):
+        if effect is ConditionEffect.CHANGES:
             # A bug that ends in several ways may do so here by chance.
-            effect = ConditionEffect.NONE if varied.result.signature in self._signatures else effect
+            ends_otherwise = varied.result.outcome is not baseline.result.outcome
+            if ends_otherwise and varied.result.signature in self._signatures:
+                effect = ConditionEffect.NONE
         cell = varied.cell.id if varied.was_tried else None
         return replace(change, effect=effect, remark=remark, result=cell)
