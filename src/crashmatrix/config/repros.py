@@ -215,7 +215,7 @@ def _script_block(source: bytes) -> dict[str, Any]:
 
 
 def script_keys(source: bytes) -> dict[str, Any]:
-    """Return those keys of a PEP 723 block that `repro.toml` has too."""
+    """Return the keys of a PEP 723 block that `repro.toml` has too."""
     block = _script_block(source)
     tools = block.pop("tool", {})
     keys = tools.get("crashmatrix", {}) if isinstance(tools, dict) else None

@@ -29,7 +29,7 @@ _WANTED = {str: "text in quotes", bool: "true or false", int: "a whole number", 
 
 
 class _Float(float):
-    """Remembers its spelling, since 3.10 and 3.1 are the same number."""
+    """A number that remembers its spelling, since 3.10 and 3.1 are the same number."""
 
     text: str
 

@@ -48,7 +48,9 @@ def releases_for(services: Services, cell: Cell, wanted: Requirement) -> Package
     """List a package's releases: conda-forge's if the cell uses conda for it, else the indexes'."""
     name = name_of(wanted.name)
     environment = interpreter_for(services, cell.choice).environment
-    pypi, from_conda = ({name_of(line): line for line in side} for side in cell.packages())
+    requirements, conda_specs = cell.packages()
+    pypi = {name_of(line): line for line in requirements}
+    from_conda = {name_of(spec): spec for spec in conda_specs}
     if name in from_conda:
         # conda-forge tells `_` from `-`.
         spelled = re.split(r"[^\w.-]", from_conda[name])[0]

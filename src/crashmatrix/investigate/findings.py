@@ -71,7 +71,7 @@ class Attempt(Finding, frozen=True, kw_only=True):
 
     @property
     def is_plain(self) -> bool:
-        """Tell whether it varied nothing but versions."""
+        """Tell whether the attempt varied nothing but versions."""
         others = (Approach.OTHER_RELEASES, Approach.OTHER_PYTHONS, Approach.FROM_SOURCE)
         return self.approach in (Approach.AS_GIVEN, *others)
 

@@ -199,7 +199,7 @@ def runs_to_prove(rate: Rate) -> int:
 
 
 def _until_settled(runs: int, bugs: int = 1) -> Goal:
-    """Like `until`, but a program that stops before the code under test is not run again."""
+    """Return a goal like `until`'s, also met if the program stops before the code under test."""
     has_enough = until(runs, bugs=bugs)
 
     def is_met(standing: Standing) -> bool:

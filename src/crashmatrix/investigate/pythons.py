@@ -37,7 +37,7 @@ def ends_of(choices: Sequence[Choice]) -> list[Choice]:
 
 
 def nearest_to(version: str | None, choices: Sequence[Choice]) -> list[Choice]:
-    """Return that release; for a series its two ends; for a missing release, its neighbours."""
+    """Return the release of a version, the two ends of a series, or a missing one's neighbours."""
     if not (wanted := Release.parse(version or "")):
         return []
     series = [choice for choice in choices if release_of(choice).series == wanted.series]

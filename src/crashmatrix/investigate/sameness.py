@@ -36,9 +36,9 @@ def are_different_failures(before: Sequence[CellResult], after: Sequence[CellRes
     if before[0].outcome is Outcome.FAIL:
         if {run.wrong_output for run in before}.isdisjoint(run.wrong_output for run in after):
             return True
-        names = [{exception_name(run) for run in side} for side in (before, after)]
-        stacks = [[traceback_of(run) for run in side] for side in (before, after)]
-        return names[0].isdisjoint(names[1]) and _python_stack_moved(*stacks)
+        if not set(map(exception_name, before)).isdisjoint(map(exception_name, after)):
+            return False
+        return _python_stack_moved(list(map(traceback_of, before)), list(map(traceback_of, after)))
     # Once the allocator has found its heap damaged, any of these crashes may come of that.
     if any(map(has_damaged_heap, (*before, *after))):
         return False
@@ -75,8 +75,8 @@ def _both_stacks_moved(before: Sequence[CellResult], after: Sequence[CellResult]
 def _native_stack_moved(before: Sequence[CellResult], after: Sequence[CellResult]) -> bool:
     if any(map(_stops_anywhere, (*before, *after))):
         return False
-    for one, other in ((before, after), (after, before)):
-        tops = {_top_function(run) for run in one} - {""}
+    for side, other in ((before, after), (after, before)):
+        tops = {_top_function(run) for run in side} - {""}
         if len(tops) != 1 or any(tops & _names_near_the_top(run) for run in other):
             return False
     return True

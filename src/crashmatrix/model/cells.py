@@ -107,7 +107,7 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def secrets(self) -> Secrets:
-        """The secrets in its variables, and whatever value `--env NAME` passes on."""
+        """The secrets in the options' variables, and whatever value `--env NAME` passes on."""
         passed = Secrets.of_values(value for _, value in self.passed_env)
         return Secrets.of_variables(dict(self.env)) | passed.without_words()
 
@@ -173,7 +173,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def axis_requirements(self) -> tuple[str, ...]:
-        """`versions`, as an installer takes them."""
+        """The cell's `versions`, written as requirements for an installer."""
         return tuple(
             name if version == "latest" else f"{name}=={version}" for name, version in self.versions
         )
@@ -192,12 +192,12 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def env(self) -> dict[str, str]:
-        """The variables that its case and its options set."""
+        """The environment variables that the cell's case and options set."""
         return self.case.env | variables_of(self.suite_command) | dict(self.options.env)
 
     @property
     def given_secrets(self) -> Secrets:
-        """The secrets that its program can read."""
+        """The secrets that the cell's program can read."""
         in_command = _secrets_in_command(self.suite_command)
         return Secrets.of_variables(self.case.env) | self.options.secrets | in_command
 
@@ -216,7 +216,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        """All that follows `python`; nothing, where another program runs.
+        """The arguments that follow `python`, or none if the case runs another program.
 
         A console script stands here by its name, since its path is known only once it is installed.
         """
@@ -298,7 +298,7 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
         return *self.ceilings, *overridden(listed, named)
 
     def rerun(self, python: str | None = None, installed: Mapping[str, str] = {}) -> CommandLine:
-        """The arguments for this cell alone, with floating versions fixed at those that ran."""
+        """Return the command that runs just this cell, with the versions that ran pinned."""
 
         def pinned(requirement: str) -> str:
             name = name_of(requirement)

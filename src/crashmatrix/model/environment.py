@@ -22,7 +22,7 @@ class EnvRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def words(self) -> tuple[str, ...]:
-        """What sets this request apart from a release build on glibc and x86-64."""
+        """The words that set this request apart from a release build on glibc and x86-64."""
         words = (
             self.image,
             self.python,
@@ -41,7 +41,7 @@ class EnvRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def for_sharing(self) -> "EnvRequest":
-        """As results and listings show it: a configure flag may name the home folder."""
+        """Return the request without the home folder, which a configure flag may name."""
         return msgspec.structs.replace(self, configure=tuple(map(shareable, self.configure)))
 
 

@@ -57,6 +57,6 @@ class Stopped(BaseException):
 
 
 def stop_for(outcome: Outcome, message: str) -> CellStopped:
-    """The exception for an outcome that is `skipped`."""
+    """Return the exception that stands for a skipped outcome."""
     kinds = {Outcome.UNSUPPORTED: Unsupported, Outcome.UNAVAILABLE: Unavailable}
     return kinds.get(outcome, Outage)(message)

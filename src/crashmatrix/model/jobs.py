@@ -90,7 +90,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     confinement: Confinement | None = None
 
     def mentions(self, pattern: bytes) -> bool:
-        """Whether one of the repro's own files matches."""
+        """Tell whether the pattern matches in one of the repro's own files."""
         return any(re.search(pattern, content) for content in self.files.values())
 
 
@@ -198,7 +198,7 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
         return self.stdout + self.stderr
 
     def says(self, pattern: str) -> bool:
-        """Whether it did not pass, and matches in its output or in that of a test."""
+        """Tell whether the job failed with the pattern in its output or in a test's."""
         return not self.ok and any(re.search(pattern, text) for text in (self.output, self.journal))
 
     def with_caveat(self, caveat: str) -> "JobReport":

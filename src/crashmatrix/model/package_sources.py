@@ -48,7 +48,7 @@ class Assignment(msgspec.Struct, frozen=True, kw_only=True):
     markers: tuple[str, ...] = ()
 
     def applies(self, environment: Mapping[str, str]) -> bool:
-        """`environment` has the marker variables that differ from this process's."""
+        """Tell whether the marker holds. `environment` overrides this process's variables."""
         from packaging.markers import Marker
 
         return all(Marker(marker).evaluate(dict(environment)) for marker in self.markers)
@@ -119,7 +119,7 @@ class PackageSources(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def identity(self) -> str:
-        """For cache keys: all that decides which files are chosen, without credentials."""
+        """A cache key of the settings that decide which files are chosen, without credentials."""
         places = []
         for group in (self.indexes, self.find_links, self.local_indexes):
             places.append([msgspec.structs.replace(index, origin="") for index in group])

@@ -136,7 +136,7 @@ def without_addresses(text: str) -> str:
 
 
 def shareable_path(path: Path) -> str:
-    """A path that works again from this folder and does not name the user's home."""
+    """Return a path that works from the current folder and does not name the user's home."""
     absolute, here = os.path.abspath(path), os.getcwd()
     shortened = home_pattern().sub("~", absolute, count=1)
     above_home = shortened != absolute and not home_pattern().match(here)

@@ -7,17 +7,17 @@ from contextlib import contextmanager
 class Progress:
     @contextmanager
     def activity(self, text: str) -> Iterator[None]:
-        """A download or a build lasts as long as this block."""
+        """Show a download or a build as under way while the `with` block runs."""
         yield
 
     def note(self, text: str) -> None:
-        """Something that the user should know, though the work goes on."""
+        """Tell the user something while the work goes on."""
 
     def finding(self, text: str) -> None:
-        """The answer so far. A later one takes its place."""
+        """Show the answer so far, in place of any earlier one."""
 
     def expect(self, steps: int) -> None:
-        """That many more steps are to come."""
+        """Add to the number of steps that are still to come."""
 
     def step(self, text: str) -> None:
-        """A cell has ended."""
+        """Count one finished step, such as a cell."""

@@ -147,12 +147,12 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def suite_arguments(self) -> tuple[str, ...]:
-        """What follows `--` for a suite: the arguments for pytest or for its command."""
+        """The arguments for a suite's pytest or command, which the user gives after `--`."""
         return self.run if self.suite and self.suite.command else self.run[len(PYTEST) :]
 
     @property
     def sought_lines(self) -> tuple[str, ...]:
-        """The lines of output by which its expectations know a failure."""
+        """The lines of output by which the case's expectations recognise a failure."""
         return normalised_lines("\n".join(entry.printed or "" for entry in self.expect))
 
     @property

@@ -25,7 +25,7 @@ class Shard(msgspec.Struct, frozen=True):
         return f"{self.index}/{self.count}"
 
     def take(self, cells: Sequence[Cell]) -> list[Cell]:
-        """This shard's cells. It depends on their ids alone, not on order or on the machine.
+        """Return this shard's cells, chosen by their ids alone and not by order or machine.
 
         An environment's cells stay together, so that one machine installs it. With fewer
         environments than shards they are split by repro and packages, which keeps each control

@@ -19,7 +19,7 @@ def printable(text: str) -> str:
 
 
 def printable_json(encoded: bytes) -> bytes:
-    """The same JSON, spelled without the "##" that begins a workflow command."""
+    """Escape each "##" in JSON, since CI takes it for the start of a workflow command."""
     return encoded.replace(b"##", b"#\\u0023")
 
 

@@ -78,7 +78,7 @@ class PythonSpec(msgspec.Struct, frozen=True):
         )
 
     def select(self, releases: Iterable[Version], *, unreleased: bool = False) -> list[Version]:
-        """Those of `releases` that the spec stands for, oldest first.
+        """Return the releases that the spec stands for, oldest first.
 
         With `unreleased`, a series that has no final release gives its newest pre-release.
         """
@@ -144,7 +144,7 @@ def parse_python(text: str) -> PythonSpec:
 
 @cache
 def parse_specifier(text: str) -> SpecifierSet:
-    """A version specifier, in which a bare `3.11` is that series and `3.11.1` that release."""
+    """Parse a version specifier. A bare `3.11` means the series, and `3.11.1` one release."""
     text = text.strip()
     if text[:1].isdigit():
         return SpecifierSet(f"=={text}.*" if _SERIES.fullmatch(text) else f"=={text}")
@@ -153,7 +153,10 @@ def parse_specifier(text: str) -> SpecifierSet:
 
 @cache
 def python_matches(specifier: str, version: str) -> bool:
-    """A pre-release counts as its final release, unless the specifier names a pre-release."""
+    """Tell whether a version of Python satisfies a specifier.
+
+    A pre-release counts as its final release, unless the specifier names a pre-release.
+    """
     wanted, found = parse_specifier(specifier), Version(version)
     names_one = any(re.search(r"\d(a|b|c|rc|\.?dev)", clause.version) for clause in wanted)
     return wanted.contains(found if names_one else Version(found.base_version), prereleases=True)

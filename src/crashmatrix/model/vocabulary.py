@@ -28,27 +28,27 @@ class Outcome(StrEnum):
 
     @property
     def skipped(self) -> bool:
-        """The repro did not run, so this says nothing about the bug."""
+        """Whether the repro did not run, so that the outcome says nothing about the bug."""
         return self in {"unsupported", "unavailable", "error"}
 
     @property
     def unanswered(self) -> bool:
-        """This machine, this time, could not tell. It never replaces what is known of a cell."""
+        """Whether this machine could not run the cell this time. Earlier results then stand."""
         return self in {"unavailable", "error"}
 
     @property
     def is_fatal(self) -> bool:
-        """The program did not end by itself: a crash, a hang or a limit."""
+        """Whether the program was ended by a crash, a timeout or a limit."""
         return self.crashed or self.is_limit or self == "timeout"
 
     @property
     def is_limit(self) -> bool:
-        """The program was ended for what it used, so it is not known how it would have ended."""
+        """Whether the program was killed at a resource limit, so its own ending is unknown."""
         return self in {"out-of-memory", "over-limit"}
 
     @property
     def crashed(self) -> bool:
-        """A process died of a signal, or a check stopped it."""
+        """Whether a process died of a signal, or a check stopped it."""
         return self in {"segfault", "assert", "abort", "signal", "sanitizer"}
 
 

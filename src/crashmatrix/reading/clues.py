@@ -57,7 +57,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Clues(msgspec.Struct, kw_only=True):
-    """All that a report offers to run, collected block by block."""
+    """The code, commands and packages of a report, collected block by block."""
 
     report: str = ""
     # The words that may start a console script, each with its package.

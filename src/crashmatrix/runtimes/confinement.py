@@ -34,7 +34,10 @@ MAY_CRASH_OF_A_REFUSAL = (
 def confinement_for(
     settings: Settings, *, is_stranger: bool, project: Path | None, program: str
 ) -> Confinement:
-    """`project` holds the user's own code, and `program` is the file that the job starts."""
+    """Decide which files a confined job may reach.
+
+    `project` holds the user's own code, and `program` is the file that the job starts.
+    """
     homes = _home_folders()
     shadowed = [*homes, *map(os.path.realpath, _TEMPORARY)]
     caches = dict.fromkeys((settings.cache_location, settings.cache_dir))

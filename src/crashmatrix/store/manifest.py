@@ -21,7 +21,7 @@ def _stamp(status: os.stat_result) -> Stamp:
 
 
 def _same(found: Stamp | None, listed: Stamp) -> bool:
-    """A CI cache's tar file may have cut the time to whole seconds."""
+    """Compare two stamps, allowing for a CI cache that cut the time to whole seconds."""
     return found == listed or found == (listed[0], listed[1] - listed[1] % 10**9)
 
 

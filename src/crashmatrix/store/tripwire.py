@@ -34,7 +34,7 @@ class Tripwire:
                 self._quiet.add(key)
 
     def is_quiet(self, key: Hashable) -> bool:
-        """Tell whether it is certain that only bytecode was written to an entry since `arm`."""
+        """Tell whether nothing but bytecode can have been written to an entry since `arm`."""
         with self._guard:
             events = self._events.read(timeout=0) if self._events else ()
             for event in events:

@@ -98,8 +98,10 @@ def stopped(cell: Cell, stop: CellStopped, prepared: Prepared | None = None) -> 
     log, half = stop.log, OUTPUT_BYTES_KEPT // 2
     if len(log) > OUTPUT_BYTES_KEPT + 100:
         middle = without_quoted_source(log[half:-half]).splitlines()
-        firsts = (next((line for line in middle if text in line), "") for text in _messages(cell))
-        kept = "".join(f"{line[:1000]}\n[...]\n" for line in firsts if line)
+        kept = ""
+        for text in _messages(cell):
+            if first := next((line for line in middle if text in line), ""):
+                kept += f"{first[:1000]}\n[...]\n"
         gap = f"\n[... {len(log) - 2 * half:,} bytes left out ...]\n"
         log = log[:half] + gap + kept + log[-half:]
     result = described(cell, prepared or Prepared())

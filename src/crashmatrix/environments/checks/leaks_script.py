@@ -171,9 +171,9 @@ def growth_of(census: Callable[[], dict[str, int]], run: Callable[[], None]) -> 
     with open(path) as file:
         counts = [json.loads(line) for line in file][1:]
     os.remove(path)
-    growth = {
-        name: steady_growth([snapshot.get(name, 0) for snapshot in counts]) for name in counts[-1]
-    }
+    growth = {}
+    for name in counts[-1]:
+        growth[name] = steady_growth([snapshot.get(name, 0) for snapshot in counts])
     return +Counter(growth)
 
 

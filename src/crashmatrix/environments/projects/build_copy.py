@@ -134,7 +134,7 @@ class BuildCopy:
                     path.unlink()
 
     def _is_no_edit(self, name: str) -> bool:
-        """Whether git is to overlook a tracked file: a test, or one that only the copy changed."""
+        """Tell whether git must overlook a tracked file: a test, or one changed in the copy."""
         entry = self._sources.entries.get(name)
         if entry is None:
             return not self._sources.is_in_project(name) or is_test_or_repro(self._sources, name)

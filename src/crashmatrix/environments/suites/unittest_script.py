@@ -100,7 +100,7 @@ def id_of(test: Any) -> str:
 
 
 def is_asked_for(test: Any, name: str) -> bool:
-    """Also accept unittest's own name of the test, or of its class."""
+    """Tell whether a test was selected, by its id or by unittest's name for it or its class."""
     dotted = test.id()
     return not ONLY or ids.is_among(name, ONLY) or bool({dotted, dotted.rpartition(".")[0]} & ONLY)
 

@@ -43,11 +43,11 @@ class PublishedRelease(msgspec.Struct, frozen=True, eq=False):
 
     @property
     def is_compiled(self) -> bool:
-        """Tell whether it has Linux wheels. A pure wheel beside those lacks the native code."""
+        """Tell whether the release has Linux wheels. A pure wheel beside them lacks native code."""
         return any("linux" in tag.platform for file in self.files for tag in file.tags)
 
     def files_for(self, python: Choice) -> list[Distribution]:
-        """Return its wheels for this Python, or else the sources if those may be built."""
+        """Return the release's wheels for a Python, or else its sources if building is allowed."""
         names = [file.filename for file in self.files]
         # An installer would take a pure wheel before the sources.
         if (
@@ -98,7 +98,7 @@ class ReleaseIndex:
         self.buildable: set[str] = set()
 
     def allow_builds(self, name: str, *, allowed: bool = True) -> None:
-        """From now on, count the package's releases that have only sources, or no longer."""
+        """Allow or forbid building the package's releases that have no wheel."""
         self.buildable = self.buildable | {name} if allowed else self.buildable - {name}
         self._published.pop(name, None)
 

@@ -30,7 +30,7 @@ class Versions:
     def __init__(
         self, samples: Sequence[Sampled], sought: Sought, crash: Sampled | None = None
     ) -> None:
-        """If `crash` is given, only that crash is the bug: a steady crash elsewhere is not."""
+        """Hold each version's runs. With `crash`, a steady crash elsewhere is not the bug."""
         self._samples, self._sought, self._crash = list(samples), sought, crash
         self._compared: dict[tuple[int, int], tuple[Tally, Tally, Conclusion]] = {}
         self.standings = [sample.standing for sample in samples]

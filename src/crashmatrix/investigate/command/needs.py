@@ -98,7 +98,7 @@ class NeedsSearch:
         smaller = without_variables(cell, found.dropped)
         # A missing variable may bring a like crash of its own, which needs none of the imports.
         for module in self._imports.kept if self._imports and found.dropped else ():
-            without, control = (without_modules(one, [module]) for one in (smaller, cell))
+            without, control = without_modules(smaller, [module]), without_modules(cell, [module])
             if self._trials.has_crash(without) and not self._trials.has_crash(control):
                 return
         self._variables, self._smallest = found, smaller

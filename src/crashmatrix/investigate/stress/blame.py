@@ -87,7 +87,10 @@ def _is_deliberate(run: CellResult, candidate: CandidateCrash, libraries: Collec
 def _is_the_explored_crash(
     run: CellResult, candidate: CandidateCrash, location: Frame | None
 ) -> bool:
-    """The script fails other allocations too, and CPython mishandles some of those itself."""
+    """Tell whether a script's run crashed where the explorer saw the candidate crash.
+
+    The script fails other allocations too, and CPython mishandles some of those itself.
+    """
     top = next(filter(is_informative, run.frames), None)
     if not candidate.crash:
         return location is not None and location == top

@@ -184,9 +184,8 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
             return SetAside.NOT_REPEATED
         finding = replace(finding, failures=rate.failures, runs=rate.runs)
         if not program.file:
-            script, unchanged = (
-                next(iter(c.repro.files.values())).decode() for c in (cell, control)
-            )
+            script = next(iter(cell.repro.files.values())).decode()
+            unchanged = next(iter(control.repro.files.values())).decode()
             finding = replace(finding, script=script, control=unchanged)
         return Confirmed(finding, replace(run, counts=sample.result.counts))
 
@@ -196,7 +195,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
     def _best_run(
         self, sample: Sample, candidate: CandidateCrash
     ) -> tuple[CellResult, SetAside | None]:
-        """A race crashes now here and now there, so prefer a run with the project on its stack."""
+        """Pick a run with the project on its stack, since a race crashes in varying places."""
         judged = []
         for run in (sample.result, *(group.first for group in sample.tally.groups)):
             if evidence(run, sample.sought) is Evidence.BUG:

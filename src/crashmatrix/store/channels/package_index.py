@@ -69,7 +69,7 @@ class Distribution(msgspec.Struct, frozen=True):
     sha256: str = ""
 
     def is_out_by(self, day: str | None) -> bool:
-        """Tell whether it was uploaded by the end of a day. None is today."""
+        """Tell whether the file was uploaded by the end of a day. None means today."""
         return not (day and self.day) or self.day <= day
 
 

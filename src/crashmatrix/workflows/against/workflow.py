@@ -80,7 +80,7 @@ def _of_unbuilt_edits(edited: set[str], old: CellResult, new: CellResult) -> lis
 def _without_weakened_tests(
     baseline: Baseline, sampler: Sampler, cell: Cell, pairs: list[Pair]
 ) -> list[Pair]:
-    """Call it no fix where a test passes only because the tests were edited."""
+    """Withdraw each fix whose test passes only because the tests were edited."""
     fixed = [pair.old for pair in pairs if pair.effect is Effect.FIXES and pair.old]
     if not (fixed and any(map(is_for_tests, baseline.edited_files(cell)))):
         return pairs

@@ -1,6 +1,5 @@
 """Findings as repros: telling which have one already, and saving the others."""
 
-import itertools
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -60,8 +59,10 @@ def save(parent: Path, finding: StressFinding, suite: Cell) -> Path:
     """Write a finding that has a script into a new folder in `parent`, and return that."""
     assert finding.script and finding.control
     name = finding.names[0]
-    folders = (parent / (f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
-    folder = next(folder for folder in folders if not os.path.lexists(folder))
+    folder, number = parent / name, 1
+    while os.path.lexists(folder):
+        number += 1
+        folder = parent / f"{name}-{number}"
     case = CaseTable(
         run=(SCRIPT,),
         env={_MODE_VARIABLE: str(finding.mode)},
@@ -78,7 +79,8 @@ def save(parent: Path, finding: StressFinding, suite: Cell) -> Path:
     )
     readme = document([f"# {folder.name}", *finding_blocks(finding)])
     files = {SCRIPT: finding.script, _CONTROL: finding.control, "README.md": readme}
-    write_repro(folder, table, {n: text.encode() for n, text in files.items()}, suite.secrets)
+    contents = {path: text.encode() for path, text in files.items()}
+    write_repro(folder, table, contents, suite.secrets)
     return folder
 
 

@@ -52,7 +52,9 @@ class Exploration:
     def coverage(self, *, was_stopped: bool = False) -> Coverage:
         report, statuses = self.report, Counter(self.report.units.values())
         set_aside = Counter(report.set_aside)
-        set_aside.update(v for v in self.verdicts.values() if isinstance(v, SetAside))
+        for verdict in self.verdicts.values():
+            if isinstance(verdict, SetAside):
+                set_aside[verdict] += 1
         obstacle = self.obstacle
         if not (obstacle or statuses[Status.TRIED] or self.verdicts):
             hindrance = Hindrance.NOTHING_TRIED
@@ -95,7 +97,7 @@ class ExplorerTurns:
         progress: Progress,
         tell: Callable[[StressFinding], None],
     ) -> None:
-        """`tell` is given each new finding."""
+        """Prepare the explorers' turns. `tell` is called with each new finding."""
         self._sampler, self._request, self._progress, self._tell = sampler, request, progress, tell
         self.explorations: list[Exploration] = []
         self.confirmed: list[Confirmed] = []
@@ -171,7 +173,9 @@ class ExplorerTurns:
         with self._progress.activity(f"{mode}: confirming what crashed"):
             while exploration.waiting:
                 # Each fault gets its first try before any gets a second.
-                candidate = min(exploration.waiting, key=lambda c: c.key in exploration.verdicts)
+                candidate = min(
+                    exploration.waiting, key=lambda waiting: waiting.key in exploration.verdicts
+                )
                 try:
                     self._decide(exploration, candidate, confirmer)
                 except DeadlinePassed:
@@ -189,8 +193,10 @@ class ExplorerTurns:
         if isinstance(verdict, SetAside):
             exploration.verdicts[candidate.key] = verdict
             return
-        same = (n for n, known in enumerate(findings) if are_one_fault(verdict.finding, known))
-        exploration.verdicts[candidate.key] = index = next(same, len(findings))
+        index = 0
+        while index < len(findings) and not are_one_fault(verdict.finding, findings[index]):
+            index += 1
+        exploration.verdicts[candidate.key] = index
         if index < len(findings):
             self._merge(index, confirmer.mode, candidate)
         else:

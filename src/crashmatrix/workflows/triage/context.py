@@ -81,7 +81,7 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return mentioned
 
     def claimed_conditions(self, *, doubtful: bool = False) -> list[Condition]:
-        """Return those that the report names, and that the reporter's Python can have."""
+        """Return the conditions that the report names and the reporter's Python can have."""
         releases = self.stated_pythons(self.pythons.releases) or self.pythons.releases
         conditions = []
         for condition in conditions_of(self.claim or Claim(), doubtful=doubtful):

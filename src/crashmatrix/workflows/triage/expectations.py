@@ -82,14 +82,14 @@ def _conditions(findings: Findings) -> dict[str, Any]:
 
 
 def _releases(span: Span, found: CaseBisection) -> str:
-    """Where nothing shows an end, the package's next release is expected to be the same."""
+    """Return a specifier for a span. With no end in sight, it covers later releases too."""
     if span is found.spans[-1] and not found.expired:
         return f">={span.first}"
     return f"=={span.first}" if span.first == span.last else f">={span.first},<={span.last}"
 
 
 def _pythons(span: Span, found: CaseBisection) -> str:
-    """Where nothing shows an end, the series' next release is expected to be the same."""
+    """Return a specifier for a span. With no end in sight, it covers the rest of the series."""
     first, last = (Version(name.removesuffix("t")) for name in (span.first, span.last))
     known = [Version(name.removesuffix("t")) for name in (*found.run, *found.untested)]
     if any(other > last and other.minor == last.minor for other in known):

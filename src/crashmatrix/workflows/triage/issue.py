@@ -82,7 +82,7 @@ def address_in(path: Path) -> Address | None:
 
 
 def fetch_issue(address: Address, settings: Settings) -> tuple[str, str | None, list[str]]:
-    """Its text as one Markdown document, the day on which it was filed, and what was left out."""
+    """Return an issue as one Markdown text, the day it was filed, and notes on omissions."""
     if settings.offline:
         raise UsageError("--offline forbids fetching an issue; save it as a file")
     path, notes = f"{address.api}/repos/{address.repository}/issues/{address.number}", []
@@ -220,7 +220,7 @@ def _ask(address: str, shape: type[Any], settings: Settings) -> Any:
 
 
 def _get(address: str, settings: Settings, limit: int, token: str = "") -> bytes:
-    """Each address on the way must be GitHub's, and only the user's own API gets the token."""
+    """Download from GitHub, refusing redirects elsewhere. Only the user's API gets the token."""
     import requests
 
     server = own_server()

@@ -53,7 +53,7 @@ class TriageRequest(Request, frozen=True, kw_only=True):
         return self.yes or self.unconfined
 
     def command(self) -> str:
-        """With the options that decide its answer."""
+        """Return the command that repeats this triage, with the options that decide its answer."""
         line = replace(self.command_line(), paths=(spelled(self.one_path()),))
         git = ("--git", self.git and shareable_path(self.git))
         blocks = [("--block", number) for number in self.blocks]

@@ -56,7 +56,7 @@ class StoppedEarly(Stopped):
 
 
 def isolation_of(services: Services, request: TriageRequest, subject: Subject) -> Isolation:
-    """A report runs in containers, or else confined. The user's own code runs as it is."""
+    """Choose a container or else confinement for a report, and neither for the user's own code."""
     if request.unconfined or not subject.is_report:
         return Isolation.NONE
     return first_available(services, Isolation.CONTAINER, Isolation.CONFINED)

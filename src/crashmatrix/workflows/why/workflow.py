@@ -74,7 +74,7 @@ def _calls_for_more(request: WhyRequest, run: InPlaceReport, explanation: Explan
 
 
 def _has_a_crash(explanation: Explanation) -> bool:
-    """Tell whether it crashed or hung. A signal from outside, such as SIGKILL, is neither."""
+    """Tell whether the command crashed or hung. An outside signal, such as SIGKILL, is neither."""
     result = explanation.result
     is_from_outside = result.outcome is Outcome.SIGNAL and not result.frames
     return result.outcome.is_fatal and not is_from_outside

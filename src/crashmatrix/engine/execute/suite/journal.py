@@ -118,13 +118,13 @@ class SessionState:
 
     @property
     def unfinished_steps(self) -> list[SuiteStep]:
-        """The steps in which pytest's own processes ended, apart from start-up and exit."""
+        """Return the steps in which pytest's processes ended, apart from start-up and exit."""
         steps = (fate.step for fate in self.fates.values() if not fate.child)
         return [step for step in steps if step.phase not in OUTER_PHASES]
 
     @property
     def running_tests(self) -> list[str]:
-        """The tests that any process was at when pytest ended."""
+        """Return the tests that were running in any process when pytest ended."""
         return [steps[-1].id for steps in self._steps.values() if steps[-1].phase is Phase.TEST]
 
     @property

@@ -89,8 +89,9 @@ class _StatementTracer:
             functions.append(inspect.unwrap(definitions[-1].func))
         # By file and line, the first line of the statement.
         self._starts: dict[str, dict[int, int]] = {}
-        for code in filter(None, (getattr(f, "__code__", None) for f in functions)):
-            if code.co_filename.startswith(session.folder):
+        for function in functions:
+            code = getattr(function, "__code__", None)
+            if code and code.co_filename.startswith(session.folder):
                 self._starts[code.co_filename] = _statement_starts(code.co_filename)
         self._executions: dict[tuple[str, int], int] = {}
         self._running: dict[int, SourcePosition] = {}

@@ -92,8 +92,9 @@ def run_trials(
         else:
             kind = "crashed" if ending.crashed else "left"
             results[last] = Result(kind, stack=ending.noted("crash", ()))
-        is_fatal = last not in results or results[last].kind in ("crashed", "left")
-        waiting = [t for t in waiting[index + 1 :] if not (is_fatal and t.group == last.group)]
+        waiting = waiting[index + 1 :]
+        if last not in results or results[last].kind in ("crashed", "left"):
+            waiting = [trial for trial in waiting if trial.group != last.group]
     return results
 
 
@@ -231,7 +232,7 @@ class Survey:
         for trial, result in results.items():
             if result.kind != "returned" or result.detail not in self._types:
                 continue
-            recipe = re.sub(r"\bobj\b", lambda _, t=trial: t.steps[len("obj = ") :], trial.call)  # type: ignore[misc]
+            recipe = trial.steps[len("obj = ") :].join(re.split(r"\bobj\b", trial.call))
             cls = self._types[result.detail]
             specimen = self.specimens.setdefault(id(cls), Specimen(cls, f"type({recipe})"))
             if not specimen.recipes:

@@ -69,7 +69,10 @@ def block_at(root: ast.AST, line: int) -> tuple[list[ast.stmt], int]:
 
 
 def names_in(*nodes: ast.AST) -> set[str]:
-    return {part.id for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)}
+    names: set[str] = set()
+    for node in nodes:
+        names.update(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+    return names
 
 
 def programs_for(item: Any, stresses: list[Stressor]) -> list[dict[str, str]]:
@@ -109,7 +112,9 @@ class _WithoutPytest(ast.NodeTransformer):
     """Takes out the marks, and turns `pytest.raises` into `contextlib.suppress`."""
 
     def visit_FunctionDef(self, node: Any) -> Any:
-        node.decorator_list = [d for d in node.decorator_list if "pytest" not in names_in(d)]
+        node.decorator_list = [
+            decorator for decorator in node.decorator_list if "pytest" not in names_in(decorator)
+        ]
         # An annotation may name what is imported only for a type checker.
         for part in ast.walk(node):
             if isinstance(part, ast.arg):
@@ -170,7 +175,8 @@ class _ScriptWriter:
             return
         self._main.append(f"case = {cls.__name__}()")
         if set_up := getattr(cls, "setup_method", None):
-            self._main.append(f"case.setup_method({'None' * (set_up.__code__.co_argcount > 1)})")
+            argument = "None" if set_up.__code__.co_argcount > 1 else ""
+            self._main.append(f"case.setup_method({argument})")
         self._main.append(f"case.{method}({arguments})")
 
     def _argument(self, name: str, fixture: str = "") -> str:
@@ -194,9 +200,8 @@ class _ScriptWriter:
             return f"{name}=None"
         if not any(line.startswith(f"{name}_value =") for line in self._main):
             self._need(function.__name__, function.__globals__)
-            listed = ", ".join(
-                self._argument(p, name) for p in inspect.signature(function).parameters
-            )
+            parameters = inspect.signature(function).parameters
+            listed = ", ".join(self._argument(parameter, name) for parameter in parameters)
             call = f"{function.__name__}({listed})"
             if inspect.isgeneratorfunction(function):
                 call = f"next({name}_fixture := {call})"
@@ -237,7 +242,11 @@ class _ScriptWriter:
             if name not in _bound_by(node):
                 continue
             if isinstance(node, ast.Import):
-                kept = [a for a in node.names if (a.asname or a.name.partition(".")[0]) == name]
+                kept = [
+                    alias
+                    for alias in node.names
+                    if (alias.asname or alias.name.partition(".")[0]) == name
+                ]
                 self._imports[ast.unparse(ast.Import(kept))] = None
                 continue
             if not isinstance(node, (ast.FunctionDef, ast.ClassDef)):

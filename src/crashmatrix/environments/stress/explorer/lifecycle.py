@@ -206,7 +206,8 @@ class _StepTrial:
 
     def _script(self, calls: list[str], stress: str) -> str:
         listed = "".join(f"\n        {call}," for call in calls) + ("\n    " if calls else "")
-        imports = [*imports_for(self._session, listed), *(f"import {m}" for m in self._modules)]
+        imports = list(imports_for(self._session, listed))
+        imports += [f"import {module}" for module in self._modules]
         indented = textwrap.indent("\n".join(dict.fromkeys(imports)), "    ")
         packages = sorted({name.partition(".")[0] for name in self._session.native.modules})
         use = _USE.format(imports=indented, calls=listed)

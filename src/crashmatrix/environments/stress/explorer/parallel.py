@@ -27,7 +27,7 @@ def explore(session: ExplorerSession) -> None:
         if ending.crashed:
             path, _ = session.native.place_in(ending.noted("crash", []))
             library, names = os.path.basename(path).partition(".")[0], session.native.extensions
-            module = next((n for n in names if n.rpartition(".")[2] == library), names[0])
+            module = next((name for name in names if name.rpartition(".")[2] == library), names[0])
             subject = ending.noted("shared", module)
             if session.wants(subject):
                 programs = programs_for(item, [stress_with(_CALL)])
@@ -37,7 +37,10 @@ def explore(session: ExplorerSession) -> None:
 
 
 def _with_a_burst(session: ExplorerSession, item: Any, parallel: Any) -> Any:
-    """The plugin's threads wait for each other at each repeat, so short tests seldom overlap."""
+    """Return the plugin's parallel test, followed by a burst of concurrent calls.
+
+    The plugin's threads wait for each other at each repeat, so short tests seldom overlap.
+    """
     variables: dict[str, Any] = {}
     exec(PRELUDE.format(threads=4, seconds=0, call="pass"), variables)
 

@@ -52,7 +52,9 @@ def _try_type(session: ExplorerSession, survey: Survey, specimen: Specimen) -> N
             if all(result.kind == "returned" for result in results.values()):
                 results = run_trials(session, [use._replace(steps=steps) for use in uses])
             session.count("counts", "calls", len(results))
-            crashes.update({t: r for t, r in results.items() if r.kind == "crashed"})
+            for trial, result in results.items():
+                if result.kind == "crashed":
+                    crashes[trial] = result
         # A failed __init__ often just leaves the object as __new__ has made it.
         crashes = {trial: crash for trial, crash in crashes.items() if trial.group not in known}
         if way == "new":
@@ -97,8 +99,9 @@ def _ways(
                 failing = f"with contextlib.suppress(Exception):\n    obj.__init__({wrong})"
                 variants.append(f"{steps}\n{failing}")
         yield "failed-init", variants
-        again = [(first, second) for first in arguments for second in arguments]
-        yield "second-init", [f"obj = {cls}({one})\nobj.__init__({two})" for one, two in again]
+        pairs = [(first, second) for first in arguments for second in arguments]
+        again = [f"obj = {cls}({first})\nobj.__init__({second})" for first, second in pairs]
+        yield "second-init", again
     members = survey.members_of(specimen)
     names = [name for name, member in members.items() if hasattr(type(member), "__delete__")]
     yield "deleted-attribute", [f"{steps}\ndel obj.{name}" for steps in sound for name in names]

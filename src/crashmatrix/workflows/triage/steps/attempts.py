@@ -150,7 +150,7 @@ class Planner:
         return [*self._context.stated_pythons(choices), *ends_of(choices)]
 
     def _everywhere(self) -> list[Choice]:
-        """With a series stated, the middle of the others is not worth its downloads."""
+        """Return the Pythons to try, the likeliest first. A stated series spares the others."""
         choices = self._releases
         stated = {release_of(choice).series for choice in self._context.stated_pythons(choices)}
         middle = [choice for choice in choices if release_of(choice).series in stated]
@@ -217,7 +217,7 @@ class Planner:
         return self._with_releases([*neighbors, *coarse_to_fine(usable)])
 
     def _with_listed_packages(self) -> list[Cell]:
-        """With the user's full rights, nothing is installed that they have not seen."""
+        """Add the other native packages that the report lists, unless its code runs unconfined."""
         if self._context.allowed is not None:
             return []
         cell = self._start
@@ -300,7 +300,10 @@ class Planner:
 
 
 def can_compile_on(cell: Cell) -> bool:
-    """A stranger's native code is compiled only in a container, which arm64's cannot do."""
+    """Tell whether the cell's native code can be built.
+
+    A stranger's is compiled only in a container, and one for arm64 cannot compile.
+    """
     request = cell.choice.request
     is_strangers = cell.options.wheels_only and request.container and cell.case.native
     return not (is_strangers and request.arch is Arch.AARCH64)

@@ -54,7 +54,7 @@ def find_cause(context: Context, findings: Findings, failure: Failure) -> Iterat
 
 
 def made_certain(context: Context, findings: Findings, failure: Failure) -> Diagnosis | None:
-    """For a crash that may stay away, return a finding of the check that comes in every run."""
+    """Run a flaky crash under valgrind. Return its finding if every run has one."""
     layout = findings.last(LayoutCheck)
     depends_on_layout = layout and layout.sensitive and not layout.certain_with
     if not (failure.sample.standing.rate.passes or depends_on_layout):

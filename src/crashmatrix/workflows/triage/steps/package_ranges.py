@@ -266,7 +266,7 @@ class PackageSearch:
         return None
 
     def _newest_of_everything(self) -> tuple[Sample | None, bool]:
-        """Also tell whether it ran without the failure as often as a fix must."""
+        """Run the newest packages. Return the runs, and whether they prove the failure gone."""
         name, failing = self.suspects[0], self._failing
         version = self._contents.versions[name]
         usable = [] if self._from_conda else self._index.usable(name, version)

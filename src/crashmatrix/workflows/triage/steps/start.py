@@ -108,7 +108,7 @@ def _obstacle_of(stop: CellStopped) -> TriageObstacle:
 
 
 def _under_the_leak_check(start: StartingPoint) -> StartingPoint:
-    """The check repeats the program itself, so a loop that would never end is cut short."""
+    """Turn on the leak check, and bound an endless loop, since the check repeats the program."""
     cell, mends = start.cell, start.mends
     if cell.case.endless:
         script = script_of(cell).decode()
@@ -195,7 +195,7 @@ def _missing_library(run: CellResult, cell: Cell) -> str | None:
 
 
 def _past_exceptions(context: Context, start: StartingPoint) -> StartingPoint:
-    """Skip variants that raise above the one that crashes. Keep that only if it then does."""
+    """Catch the exceptions of a script's earlier statements, if a later one then crashes."""
     cell, mended = start.cell, Mended(script_of(start.cell).decode(), start.mends)
     for _ in range(_MAX_MENDS):
         sample = context.seeking(cell).sample(cell)
