@@ -97,7 +97,7 @@ def clear() -> None:
     _print_pruned(pruned)
 
 
-def _print_pruned(pruned: upkeep.Pruned) -> None:
+def _print_pruned(pruned: upkeep.PruneResult) -> None:
     kept = f"; kept {pruned.in_use} that a run is using" if pruned.in_use else ""
     click.echo(f"removed {_entries(pruned.removed)}{kept}")
 

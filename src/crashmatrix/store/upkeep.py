@@ -9,12 +9,12 @@ from crashmatrix.store import inventory, seals
 from crashmatrix.store.entries import Store
 
 
-class Pruned(msgspec.Struct, frozen=True, kw_only=True):
+class PruneResult(msgspec.Struct, frozen=True, kw_only=True):
     removed: int
     in_use: int
 
 
-class Verified(msgspec.Struct, frozen=True, kw_only=True):
+class VerifyResult(msgspec.Struct, frozen=True, kw_only=True):
     checked: int
     # Each as `KIND/NAME`.
     damaged: list[str]
@@ -33,7 +33,7 @@ def sizes(store: Store) -> dict[str, int]:
     return dict(totals)
 
 
-def prune(store: Store, unused_days: float) -> Pruned:
+def prune(store: Store, unused_days: float) -> PruneResult:
     """Remove build trees, half-made entries, those unused for so long, and their downloads."""
     removed = in_use = 0
     before = time.time() - unused_days * 86400
@@ -47,10 +47,10 @@ def prune(store: Store, unused_days: float) -> Pruned:
                 removed += 1
     if removed or not unused_days:
         _remove_leftovers(store)
-    return Pruned(removed=removed, in_use=in_use)
+    return PruneResult(removed=removed, in_use=in_use)
 
 
-def clear(store: Store) -> Pruned:
+def clear(store: Store) -> PruneResult:
     pruned = prune(store, unused_days=0)
     if not pruned.in_use:
         for item in inventory.records(store.cache_dir):
@@ -59,7 +59,7 @@ def clear(store: Store) -> Pruned:
     return pruned
 
 
-def verify(store: Store) -> Verified:
+def verify(store: Store) -> VerifyResult:
     """Read every entry, and remove those that are not as they were made."""
     checked, damaged = 0, []
     for item in inventory.entries(store.cache_dir):
@@ -76,7 +76,7 @@ def verify(store: Store) -> Verified:
     if damaged:
         # Entries are linked or copied from downloads and shared files.
         _remove_leftovers(store)
-    return Verified(checked=checked, damaged=damaged)
+    return VerifyResult(checked=checked, damaged=damaged)
 
 
 def _remove_leftovers(store: Store) -> None:

@@ -106,7 +106,7 @@ def _wheel_folder(keywords: Keywords) -> Path | None:
     return keywords.path("wheels")
 
 
-class Finished(msgspec.Struct, frozen=True):
+class FinishedRun(msgspec.Struct, frozen=True):
     run: Run
     exit_status: int
     # Where it is recorded, if it is.
@@ -130,7 +130,7 @@ def _whole(cell: CellResult) -> CellResult:
     return cell
 
 
-def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> Finished:
+def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> FinishedRun:
     """Run the cells, and return results in the plan's order, each as `keep` has trimmed it."""
     if request.results is None and (request.name or request.resume):
         raise UsageError("--name and --resume are about a recorded run; give --results too")
@@ -201,7 +201,7 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
             run, status = replace(run, against=found), exit_status_of(found, run.cells, status)
     if not everything:
         progress.note("nothing ran, since no cell is selected")
-    return Finished(run, status, writer.path if writer else None)
+    return FinishedRun(run, status, writer.path if writer else None)
 
 
 def _tell_needs(cell: Cell, progress: Progress) -> None:

@@ -75,7 +75,7 @@ def test_an_entry_without_checksums_is_made_again_and_not_used(store):
     entry.with_suffix(".sums").unlink()
     assert not store.has("interpreters", "3.11")
     assert (make_entry(store, "new") / "content").read_text() == "new"
-    assert upkeep.verify(store) == upkeep.Verified(checked=1, damaged=[])
+    assert upkeep.verify(store) == upkeep.VerifyResult(checked=1, damaged=[])
 
 
 def test_pruning_takes_an_old_cache_however_recently_it_was_used(project, store):

@@ -32,7 +32,7 @@ class Invented:
     def __init__(self, message_of):
         self.message_of, self.starts = message_of, 0
         self.sampler = Sampler(self.execute, Progress())
-        self.blamer = blame.Blamer(self.sampler, self.sampler, Progress())
+        self.blamer = blame.PolluterFinder(self.sampler, self.sampler, Progress())
 
     def execute(self, cell, detail):
         self.starts += 1

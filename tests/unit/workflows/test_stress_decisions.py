@@ -6,7 +6,7 @@ from msgspec.structs import replace
 import crashmatrix
 from crashmatrix.investigate.conditions import CONDITIONS
 from crashmatrix.investigate.stress.blame import are_one_fault, location_in, why_not_own
-from crashmatrix.investigate.stress.confirm import Confirmed
+from crashmatrix.investigate.stress.confirm import ConfirmedFinding
 from crashmatrix.investigate.stress.explorers import EXPLORERS, STRESS_MODES
 from crashmatrix.investigate.stress.records import (
     CandidateCrash,
@@ -14,7 +14,7 @@ from crashmatrix.investigate.stress.records import (
     Hindrance,
     Status,
     StressFinding,
-    Way,
+    StressStep,
 )
 from crashmatrix.model.repro import Case, Expectation, Repro
 from crashmatrix.model.results import Frame
@@ -46,7 +46,7 @@ def candidate(way, **fields):
     return CandidateCrash(key="key", way=way, **fields)
 
 
-def finding(mode=StressMode.ALLOCATION, way=Way.ALLOCATION, **fields):
+def finding(mode=StressMode.ALLOCATION, way=StressStep.ALLOCATION, **fields):
     usual = {"outcome": Outcome.SEGFAULT, "signature": "segfault", "frames": (), "script": "x\n"}
     return StressFinding(mode=mode, way=way, subjects=("put",), **(usual | fields))
 
@@ -57,7 +57,7 @@ def coverage(mode, **fields):
 
 
 PUT, EVAL = own("put"), cpython("_PyEval_EvalFrameDefault")
-ALLOCATION = candidate(Way.ALLOCATION, crash=(PUT,))
+ALLOCATION = candidate(StressStep.ALLOCATION, crash=(PUT,))
 
 
 @pytest.mark.parametrize(
@@ -69,13 +69,13 @@ ALLOCATION = candidate(Way.ALLOCATION, crash=(PUT,))
         (run_with(cpython("dictresize"), own("put", 99)), ALLOCATION, "cpython"),
         (run_with(cpython("list_repr"), EVAL), ALLOCATION, "cpython"),
         (run_with(own("__Pyx_AddTraceback"), PUT), ALLOCATION, "generator"),
-        (run_with(own("__Pyx_PyList_Append"), PUT), candidate(Way.NEW), None),
-        (run_with(own("pybind11::detail::clear_instance")), candidate(Way.NEW), "generator"),
+        (run_with(own("__Pyx_PyList_Append"), PUT), candidate(StressStep.NEW), None),
+        (run_with(own("pybind11::detail::clear_instance")), candidate(StressStep.NEW), "generator"),
         # A tail call.
-        (run_with(cpython("PyDict_Size"), EVAL), candidate(Way.NEW, is_cause=True), None),
-        (run_with(cpython("PyDict_Size"), EVAL), candidate(Way.SHARED), "cpython"),
+        (run_with(cpython("PyDict_Size"), EVAL), candidate(StressStep.NEW, is_cause=True), None),
+        (run_with(cpython("PyDict_Size"), EVAL), candidate(StressStep.SHARED), "cpython"),
         # The project has only called the Python code that crashed.
-        (run_with(cpython("list_repr"), EVAL, PUT), candidate(Way.SHARED), "cpython"),
+        (run_with(cpython("list_repr"), EVAL, PUT), candidate(StressStep.SHARED), "cpython"),
         (run_with(cpython("_Py_FatalErrorFunc"), PUT, outcome="abort"), ALLOCATION, "deliberate"),
         (run_with(PUT, outcome="abort", message="std::bad_alloc"), ALLOCATION, "deliberate"),
         (run_with(PUT, outcome="abort", message="free(): double free"), ALLOCATION, None),
@@ -115,7 +115,7 @@ def test_a_finding_is_known_while_a_repro_expects_it(tmp_path, name, env, expect
     entry = Expectation(**{"outcome": (Outcome.SEGFAULT,), **expected})
     case = Case(name=name, run=(), env=env, expect=(entry,))
     repro = Repro(name="bug", path=tmp_path, cases=(case,), files={})
-    confirmed = Confirmed(finding(location=PUT), run_with(PUT))
+    confirmed = ConfirmedFinding(finding(location=PUT), run_with(PUT))
     assert (repro_with(confirmed, [repro]) is repro) == is_known
 
 

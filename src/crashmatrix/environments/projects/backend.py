@@ -108,7 +108,7 @@ class CompilerError(DoesNotCompile):
     """A compiler refused the sources, so the build's own scripts did work."""
 
 
-class Made(msgspec.Struct, frozen=True):
+class BuildRecord(msgspec.Struct, frozen=True):
     wheel: str
     # The versions of the build's requirements.
     tools: dict[str, str]
@@ -185,7 +185,7 @@ class ProjectBuild:
 
     def run(
         self, variables: dict[str, str], launcher: tuple[str, ...], pins: tuple[str, ...]
-    ) -> Made:
+    ) -> BuildRecord:
         """Build the wheel. `pins` replace the project's build requirements of the same names."""
         system = build_system_of(self._source, self._name)
         env, is_strangers = self._variables(variables, launcher), self._sources.is_strangers
@@ -222,7 +222,7 @@ class ProjectBuild:
         wheel.rename(self._folder / name)
         named = set(map(name_of, requires[1:]))
         tools = {tool: version for tool, version in packages.versions.items() if tool in named}
-        return Made(name, tools, reads, generated, omitted, untranslated)
+        return BuildRecord(name, tools, reads, generated, omitted, untranslated)
 
     def _omitted(self, wheel: Path, compiled: list[Compilation], report: JobReport) -> str:
         """Fail a build that went on without an extension, as many do to fall back on Python.

@@ -20,9 +20,9 @@ from crashmatrix.environments.interpreter import Interpreter
 from crashmatrix.environments.package_set import PackageSet
 from crashmatrix.environments.packages import NoWheels, packages_for, wheel_pins
 from crashmatrix.environments.projects.backend import (
+    BuildRecord,
     CompilerError,
     DoesNotCompile,
-    Made,
     ProjectBuild,
     build_requirements,
 )
@@ -49,9 +49,9 @@ from crashmatrix.store.services import Services
 _FIRST_DAY, _FIRST_FREE_THREADED_DAY = "2021-06-30", "2025-06-30"
 
 
-class Built(msgspec.Struct, frozen=True):
+class BuiltWheel(msgspec.Struct, frozen=True):
     wheel: Path
-    made: Made
+    made: BuildRecord
     # Says so if only the tools of another time could build it.
     caveat: str = ""
 
@@ -110,7 +110,7 @@ class Builder(msgspec.Struct, frozen=True):
         days: list[str | None],
         cflags: tuple[str, ...] = (),
         pins: tuple[str, ...] = (),
-    ) -> Built:
+    ) -> BuiltWheel:
         """Build a stranger's tree with the tools of the first of the days that can do it."""
         try:
             return self._build_as_of(tree, days[0], cflags, pins)
@@ -189,7 +189,7 @@ class Builder(msgspec.Struct, frozen=True):
 
     def _build_as_of(
         self, tree: Path, day: str | None, cflags: tuple[str, ...], pins: tuple[str, ...]
-    ) -> Built:
+    ) -> BuiltWheel:
         services, interpreter = self.services, self.interpreter
         runtime = interpreter.runtime.for_builds()
         if not runtime.in_container and (reason := why_unconfinable(services)):
@@ -214,9 +214,11 @@ class Builder(msgspec.Struct, frozen=True):
 
         inputs = (tree, tools, day, pins, machine, interpreter.identity, compilers.identity)
         activity = f"building {tree.name} for Python {interpreter.environment.release}"
-        entry = services.store.get("projects", (*inputs, Made.__struct_fields__), build, activity)
-        made = msgspec.convert(entry.info["made"], Made)
-        return Built(entry.path / made.wheel, made)
+        entry = services.store.get(
+            "projects", (*inputs, BuildRecord.__struct_fields__), build, activity
+        )
+        made = msgspec.convert(entry.info["made"], BuildRecord)
+        return BuiltWheel(entry.path / made.wheel, made)
 
     def _install(self, requirements: tuple[str, ...], day: str | None) -> PackageSet:
         built = self.with_releases_built(requirements, as_of=day)

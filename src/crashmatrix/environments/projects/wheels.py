@@ -15,7 +15,7 @@ from crashmatrix.environments.interpreter import Interpreter
 from crashmatrix.environments.package_sources import settings_of_project, sources_of
 from crashmatrix.environments.packages import packages_for
 from crashmatrix.environments.projects import omissions, ready_wheels
-from crashmatrix.environments.projects.backend import Made, ProjectBuild, build_system_of
+from crashmatrix.environments.projects.backend import BuildRecord, ProjectBuild, build_system_of
 from crashmatrix.environments.projects.commits import checked_out
 from crashmatrix.environments.projects.compilers import compilers_for
 from crashmatrix.environments.projects.confined_builds import Builder, refuse_addresses, tool_days
@@ -196,7 +196,7 @@ def _wheel_of(
     inputs: tuple[object, ...] = (
         *(sources_digest(sources), sources.description, significant_variables(variables), machine),
         *(interpreter.identity, compilers.identity, pins, package_sources.identity),
-        Made.__struct_fields__,  # an entry that records less is of no use
+        BuildRecord.__struct_fields__,  # an entry that records less is of no use
     )
     is_new = False
 
@@ -212,7 +212,7 @@ def _wheel_of(
     activity = f"building {path.name} for Python {interpreter.environment.release}"
     while True:
         entry = services.store.get("projects", inputs, build, activity)
-        made = msgspec.convert(entry.info["made"], Made)
+        made = msgspec.convert(entry.info["made"], BuildRecord)
         used = reads_digest(made.reads, sources, significant_variables(variables))
         if is_new or used == entry.info["used"]:
             break
@@ -248,7 +248,9 @@ def _top_of(original: Path, sources: Sources) -> Path:
     return Path(str(original.resolve()).removesuffix(f"/{sources.prefix}".rstrip("/")))
 
 
-def _refuse_mixed_build(services: Services, original: Path, commit: Sources, made: Made) -> None:
+def _refuse_mixed_build(
+    services: Services, original: Path, commit: Sources, made: BuildRecord
+) -> None:
     """Raise `HarnessError` if a commit's build read a file that the working tree has changed."""
     top = _top_of(original, commit)
     for path in (Path(os.path.realpath(name)) for name in made.reads.outside):
@@ -263,7 +265,7 @@ def _refuse_mixed_build(services: Services, original: Path, commit: Sources, mad
             )
 
 
-def _caveats(sources: Sources, made: Made, wheel: Path) -> tuple[str, ...]:
+def _caveats(sources: Sources, made: BuildRecord, wheel: Path) -> tuple[str, ...]:
     caveats = [
         made.omitted and f"the build left out an extension: {made.omitted}",
         omissions.pure_python_caveat(sources, omissions.installed_names(wheel)),

@@ -94,7 +94,7 @@ class Standalone(msgspec.Struct, frozen=True, kw_only=True):
         return tuple(requirements)
 
 
-class Saved(msgspec.Struct, frozen=True, kw_only=True):
+class SavedRepro(msgspec.Struct, frozen=True, kw_only=True):
     folder: str
     # As `--python` takes it.
     python: str
@@ -147,7 +147,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     upgrade: UpgradeFinding | None = None
     searches: tuple[SetSearch, ...] = ()
     standalone: Standalone | None = None
-    saved: Saved | None = None
+    saved: SavedRepro | None = None
     limitations: tuple[Limitation, ...] = ()
 
     @property

@@ -5,7 +5,12 @@ from collections.abc import Collection, Sequence
 
 from crashmatrix.engine.classify.frames import function_name, is_informative, library_of
 from crashmatrix.engine.classify.outcome import is_corruption
-from crashmatrix.investigate.stress.records import CandidateCrash, SetAside, StressFinding, Way
+from crashmatrix.investigate.stress.records import (
+    CandidateCrash,
+    SetAside,
+    StressFinding,
+    StressStep,
+)
 from crashmatrix.model.results import CellResult, Frame
 from crashmatrix.model.vocabulary import Outcome, StressMode
 
@@ -55,9 +60,9 @@ def why_not_own(
     location = location_in(run.frames, libraries)
     # Generated code makes and checks its own allocations, whoever has called it.
     is_atop = in_library and _GENERATED.match(in_library[0].function or "")
-    if (in_library and not location) or (is_atop and candidate.way is Way.ALLOCATION):
+    if (in_library and not location) or (is_atop and candidate.way is StressStep.ALLOCATION):
         return SetAside.GENERATOR
-    if candidate.way is Way.ALLOCATION:
+    if candidate.way is StressStep.ALLOCATION:
         return None if _is_the_explored_crash(run, candidate, location) else SetAside.CPYTHON
     if location or candidate.is_cause:
         return None
@@ -65,7 +70,7 @@ def why_not_own(
         return None
     # A type's tp_traverse has misled the collector, and has returned since.
     is_collecting = any(_COLLECTOR.match(function_name(frame) or "") for frame in run.frames)
-    is_alone = candidate.way is Way.COLLECTION and not run.test
+    is_alone = candidate.way is StressStep.COLLECTION and not run.test
     return None if is_collecting and is_alone else SetAside.CPYTHON
 
 
@@ -73,7 +78,7 @@ def _is_deliberate(run: CellResult, candidate: CandidateCrash, libraries: Collec
     """Tell whether the project chose to end the process, as many do when memory runs out."""
     if run.outcome is not Outcome.ABORT or is_corruption(run.outcome, run.message):
         return False
-    if _OUT_OF_MEMORY.search(run.message) and candidate.way is Way.ALLOCATION:
+    if _OUT_OF_MEMORY.search(run.message) and candidate.way is StressStep.ALLOCATION:
         return True
     for callee, caller in zip(run.frames, run.frames[1:], strict=False):
         is_fatal_error = re.fullmatch(

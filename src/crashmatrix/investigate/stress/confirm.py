@@ -19,7 +19,7 @@ from crashmatrix.investigate.stress.records import (
     SetAside,
     StressFinding,
     StressProgram,
-    Way,
+    StressStep,
 )
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.privacy import shareable
@@ -83,7 +83,7 @@ class BuiltProject(msgspec.Struct, frozen=True, kw_only=True):
         return names
 
 
-class Confirmed(msgspec.Struct, frozen=True):
+class ConfirmedFinding(msgspec.Struct, frozen=True):
     finding: StressFinding
     result: CellResult
 
@@ -99,7 +99,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
 
     def confirm(
         self, candidate: CandidateCrash, found: Sequence[StressFinding]
-    ) -> Confirmed | SetAside:
+    ) -> ConfirmedFinding | SetAside:
         """Try the candidate's programs in turn. A fault among `found` is not proved anew."""
         needs_gil_off = self.mode is StressMode.THREADS and self.target.survey.gil_enabled
         needed: _Variables = (_GIL_OFF,) if needs_gil_off else ()
@@ -110,7 +110,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
         for programs, variables in itertools.product((scripts, in_project), choices):
             for program in programs:
                 verdict = self._try(candidate, program, variables, found)
-                if isinstance(verdict, Confirmed) or verdict is SetAside.DELIBERATE:
+                if isinstance(verdict, ConfirmedFinding) or verdict is SetAside.DELIBERATE:
                     return verdict
                 reasons.append(verdict)
                 # The later scripts do less, which helps only if this one failed in another way.
@@ -139,7 +139,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
         program: StressProgram,
         variables: _Variables,
         found: Sequence[StressFinding],
-    ) -> Confirmed | SetAside:
+    ) -> ConfirmedFinding | SetAside:
         cell = self._cell(candidate, program, program.text, variables)
         control = self._cell(candidate, program, program.control, variables)
         symptom = ANY_CRASH if candidate.may_hang else _CRASH
@@ -156,7 +156,9 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
         if is_race:
             sample = self._run(cell, sought, until(_MAX_RUNS, bugs=_FAILURES))
         run, reason = self._best_run(sample, candidate)
-        is_elsewhere = not self._finding(candidate, run).location and candidate.way is not Way.NEW
+        is_elsewhere = (
+            not self._finding(candidate, run).location and candidate.way is not StressStep.NEW
+        )
         is_damage = _DEBUG_ALLOCATOR in variables or run.outcome is Outcome.ABORT or is_elsewhere
         if is_damage and run.outcome.crashed and not is_race and reason in (None, SetAside.CPYTHON):
             run = self._with_cause(run, self._cell(candidate, program, program.text, ()))
@@ -165,7 +167,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
             return reason
         finding = self._finding(candidate, run)
         if any(are_one_fault(finding, known) for known in found):
-            return Confirmed(finding, run)
+            return ConfirmedFinding(finding, run)
 
         sample = self._run(cell, sought, until(_MAX_RUNS, bugs=_FAILURES))
         rate = sample.standing.rate
@@ -187,7 +189,7 @@ class Confirmer(msgspec.Struct, frozen=True, kw_only=True):
             script = next(iter(cell.repro.files.values())).decode()
             unchanged = next(iter(control.repro.files.values())).decode()
             finding = replace(finding, script=script, control=unchanged)
-        return Confirmed(finding, replace(run, counts=sample.result.counts))
+        return ConfirmedFinding(finding, replace(run, counts=sample.result.counts))
 
     def _run(self, cell: Cell, sought: Sought, goal: Goal) -> Sample:
         return self.sampler.measure_in_time([cell], goal, sought, self.deadline)[0]

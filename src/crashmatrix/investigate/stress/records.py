@@ -10,7 +10,7 @@ from crashmatrix.model.results import Cause, Frame
 from crashmatrix.model.vocabulary import Outcome, StressMode
 
 
-class Way(StrEnum):
+class StressStep(StrEnum):
     """The step of a mode that brings a fault out."""
 
     NEW = "new"
@@ -85,7 +85,7 @@ class CandidateCrash(msgspec.Struct, frozen=True, kw_only=True):
 
     # Candidates with one key are of one fault.
     key: str
-    way: Way
+    way: StressStep
     # The type or the module, where the fault is known by that.
     subject: str = ""
     test: str = ""
@@ -133,7 +133,7 @@ class StressFinding(msgspec.Struct, frozen=True, kw_only=True):
     """One fault. Its outcome, signature and frames are those of a confirmed run."""
 
     mode: StressMode
-    way: Way
+    way: StressStep
     outcome: Outcome
     signature: str | None
     frames: tuple[Frame, ...]

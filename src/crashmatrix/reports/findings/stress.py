@@ -8,7 +8,7 @@ from crashmatrix.investigate.stress.records import (
     SetAside,
     Status,
     StressFinding,
-    Way,
+    StressStep,
 )
 from crashmatrix.model.results import Frame
 from crashmatrix.model.text import counted, in_prose, listed
@@ -22,18 +22,18 @@ _WIDTH = 80
 # A longer script would bury the other findings in a terminal.
 _SCRIPT_LINES = 24
 _WHEN = {
-    Way.NEW: "when it is used after `__new__` alone",
-    Way.FAILED_INIT: "when it is used after `__init__` has failed",
-    Way.SECOND_INIT: "when `__init__` is called a second time",
-    Way.DELETED_ATTRIBUTE: "when an attribute is deleted",
-    Way.REIMPORT: "when it is imported again",
-    Way.SUBINTERPRETER: "when it is used in a subinterpreter too",
-    Way.FORK: "when it is used after a fork",
-    Way.EXIT: "when Python exits with its objects alive",
-    Way.COLLECTION: "when garbage is collected often",
-    Way.SHARED: "when several threads use one object",
-    Way.PARALLEL: "when a test runs in several threads at once",
-    Way.ALLOCATION: "when an allocation fails",
+    StressStep.NEW: "when it is used after `__new__` alone",
+    StressStep.FAILED_INIT: "when it is used after `__init__` has failed",
+    StressStep.SECOND_INIT: "when `__init__` is called a second time",
+    StressStep.DELETED_ATTRIBUTE: "when an attribute is deleted",
+    StressStep.REIMPORT: "when it is imported again",
+    StressStep.SUBINTERPRETER: "when it is used in a subinterpreter too",
+    StressStep.FORK: "when it is used after a fork",
+    StressStep.EXIT: "when Python exits with its objects alive",
+    StressStep.COLLECTION: "when garbage is collected often",
+    StressStep.SHARED: "when several threads use one object",
+    StressStep.PARALLEL: "when a test runs in several threads at once",
+    StressStep.ALLOCATION: "when an allocation fails",
 }
 _HINDRANCES = {
     Hindrance.NOT_BUILT: "the project could not be built",
@@ -157,7 +157,7 @@ def _details(finding: StressFinding) -> Iterator[str]:
         stacks = [f"{what.lower()} in {_place(top)}" for what, (top, *_) in stacks_of_cause(cause)]
         yield "; ".join([f"Cause: {cause.kind.in_words}", *stacks])
     if finding.reached_by:
-        what = "Attributes" if finding.way is Way.DELETED_ATTRIBUTE else "Reached by"
+        what = "Attributes" if finding.way is StressStep.DELETED_ATTRIBUTE else "Reached by"
         yield f"{what}: {listed(list(map(code, finding.reached_by)), 24)}"
     if len(finding.subjects) > 1:
         yield f"The same for {listed(list(map(code, finding.subjects[1:])))}"

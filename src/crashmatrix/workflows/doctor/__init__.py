@@ -20,13 +20,13 @@ from crashmatrix.store.services import Services
 from crashmatrix.workflows.doctor import trials
 
 
-class Checked(msgspec.Struct, frozen=True):
+class DoctorCheck(msgspec.Struct, frozen=True):
     name: str
     available: bool
     detail: str
 
 
-def examine(services: Services) -> Iterator[Checked]:
+def examine(services: Services) -> Iterator[DoctorCheck]:
     """Run each of `doctor`'s checks, and yield its result."""
     checks: dict[str, Callable[[Services], str]] = {
         "machine": lambda _: f"Linux on {host_arch()} with {host_libc()}",
@@ -44,9 +44,9 @@ def examine(services: Services) -> Iterator[Checked]:
     }
     for name, check in checks.items():
         try:
-            yield Checked(name, True, check(services))
+            yield DoctorCheck(name, True, check(services))
         except (Error, OSError) as problem:
-            yield Checked(name, False, str(problem))
+            yield DoctorCheck(name, False, str(problem))
 
 
 def _cache(services: Services) -> str:

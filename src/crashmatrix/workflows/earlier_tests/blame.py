@@ -44,10 +44,10 @@ def measure_and_blame(
                 waiting[result.id] = result
             else:
                 yield result
-        blamer = Blamer(sampler, quiet_sampler(services), services.progress)
+        finder = PolluterFinder(sampler, quiet_sampler(services), services.progress)
         for cell in cells:
             if cell.id in waiting:
-                result = blamer.explained(cell, waiting[cell.id])
+                result = finder.explained(cell, waiting[cell.id])
                 del waiting[cell.id]
                 yield result
     except GeneratorExit:
@@ -69,7 +69,7 @@ def _possible_victims(result: CellResult) -> list[SuiteFailure]:
     ]
 
 
-class Blamer:
+class PolluterFinder:
     """Finds the earlier tests behind failures. A failure in many cells is searched for once."""
 
     def __init__(self, suites: Sampler, trials: Sampler, progress: Progress) -> None:

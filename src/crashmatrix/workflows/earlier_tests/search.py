@@ -25,7 +25,7 @@ _RISK = 0.005
 _HANG_FACTOR, _SHORTEST_TIMEOUT = 5, 2.0
 
 
-class Needs(msgspec.Struct, frozen=True):
+class NeededTests(msgspec.Struct, frozen=True):
     """The smallest set of suspects with which a failure was seen, in the order of their run."""
 
     suspects: tuple[str, ...]
@@ -71,7 +71,9 @@ class EarlierTestSearch:
             self._short_timeout = timeout if timeout < sample.cell.timeout else None
         return sample
 
-    def narrow(self, deadline: float, *, tries: int, likely: Collection[str] = ()) -> Needs | None:
+    def narrow(
+        self, deadline: float, *, tries: int, likely: Collection[str] = ()
+    ) -> NeededTests | None:
         """Find the fewest suspects that the failure needs, or None if `tries` runs all miss it.
 
         Short runs come first: after the `likely` suspects, and after the tests of the same file.
@@ -89,22 +91,22 @@ class EarlierTestSearch:
             if sample.standing.has_bug:
                 return self._minimize(suspects, self._rate + sample.standing.rate, deadline)
             if not goal(sample.standing):
-                return Needs(self._subsets.in_order(set(self.suspects)), is_out_of_time=True)
+                return NeededTests(self._subsets.in_order(set(self.suspects)), is_out_of_time=True)
         return None
 
-    def _minimize(self, suspects: Sequence[str], rate: Rate, deadline: float) -> Needs:
+    def _minimize(self, suspects: Sequence[str], rate: Rate, deadline: float) -> NeededTests:
         search = Minimizer(self._sampler, self._sought, self._trial, deadline=deadline, rate=rate)
         found = search.search(suspects)
         kept = self._subsets.in_order(set(found.kept))
         if not (found.is_finished and kept):
-            return Needs(kept, is_out_of_time=bool(kept))
+            return NeededTests(kept, is_out_of_time=bool(kept))
         goal = until_cleared(found.sample)
         alone = self._measure(self._trial(()), goal, deadline)
         if alone.standing.has_bug:
-            return Needs(())
+            return NeededTests(())
         is_needed = compare(found.sample.tally, alone.tally, self._sought).is_fix
         is_proved = is_needed and has_only_passed(alone)
-        return Needs(kept, is_proved, is_out_of_time=not (is_proved or goal(alone.standing)))
+        return NeededTests(kept, is_proved, is_out_of_time=not (is_proved or goal(alone.standing)))
 
     def arguments_that_show(self, suspects: Collection[str]) -> tuple[str, ...]:
         """Return pytest's arguments for these suspects and the test, if they gave the failure."""
@@ -121,7 +123,7 @@ class EarlierTestSearch:
         """Return the test's runs so far after just these suspects."""
         return self._sampler.sample(self._trial(suspects), self._sought)
 
-    def blamed(self, failure: SuiteFailure, needs: Needs) -> SuiteFailure:
+    def blamed(self, failure: SuiteFailure, needs: NeededTests) -> SuiteFailure:
         """Return the failure with what the search found."""
         if not needs.suspects:
             return replace(failure, alone=failure.outcome)

@@ -13,7 +13,7 @@ from crashmatrix.model.suites import arguments_for, as_cell, file_of
 from crashmatrix.model.text import counted, listed
 from crashmatrix.model.vocabulary import Outcome, Phase
 from crashmatrix.store.services import Services
-from crashmatrix.workflows.earlier_tests.search import EarlierTestSearch, Needs, run_with
+from crashmatrix.workflows.earlier_tests.search import EarlierTestSearch, NeededTests, run_with
 from crashmatrix.workflows.earlier_tests.subsets import with_arguments
 
 # A failure seen once gets this many runs, with all the earlier tests, to appear again.
@@ -46,7 +46,7 @@ def fewest_tests(
     """Minimize the tests for the failure of `test`, or else for the cell's most severe failure."""
     failure = _chosen(result, test)
     notes: tuple[str, ...] = ()
-    needs, original = Needs(()), as_cell(result, failure)
+    needs, original = NeededTests(()), as_cell(result, failure)
     if failure.during in (Phase.TEST, Phase.EXIT) and failure.alone is not failure.outcome:
         deadline = time.monotonic() + seconds
         search = EarlierTestSearch(
@@ -54,7 +54,7 @@ def fewest_tests(
         )
         with services.progress.activity(f"looking for the tests that {failure.id} needs"):
             if search.suspects and not search.alone(deadline).standing.has_bug:
-                needs = search.narrow(deadline, tries=_TRIES) or Needs(tuple(search.suspects))
+                needs = search.narrow(deadline, tries=_TRIES) or NeededTests(tuple(search.suspects))
             failure = search.blamed(failure, needs)
             if needs.suspects and not needs.is_proved and len(needs.suspects) <= _MAX_IDS:
                 arguments = search.arguments_that_show(set(needs.suspects))
@@ -96,7 +96,7 @@ def _chosen(result: CellResult, test: str | None) -> SuiteFailure:
     return failures[test] if test else result.tests.failures[0]
 
 
-def _file_to_reduce(cell: Cell, failure: SuiteFailure, needs: Needs) -> str:
+def _file_to_reduce(cell: Cell, failure: SuiteFailure, needs: NeededTests) -> str:
     if not failure.id.startswith("("):
         return file_of(failure.id)
     given = [word for word in cell.case.run if ".py" in word]

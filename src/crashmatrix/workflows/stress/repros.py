@@ -12,9 +12,9 @@ from crashmatrix.engine.chance import Rate
 from crashmatrix.engine.classify.frames import function_name
 from crashmatrix.engine.evidence import shows
 from crashmatrix.investigate.minimize import runs_to_find
-from crashmatrix.investigate.stress.confirm import Confirmed
+from crashmatrix.investigate.stress.confirm import ConfirmedFinding
 from crashmatrix.investigate.stress.explorers import SCRIPT
-from crashmatrix.investigate.stress.records import StressFinding, Way
+from crashmatrix.investigate.stress.records import StressFinding, StressStep
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.repro import Case, Expectation, Repro
@@ -38,7 +38,7 @@ def repros_under(folders: Iterable[Path]) -> list[Repro]:
     return repros
 
 
-def repro_with(confirmed: Confirmed, repros: Sequence[Repro]) -> Repro | None:
+def repro_with(confirmed: ConfirmedFinding, repros: Sequence[Repro]) -> Repro | None:
     """Return a repro that still expects this fault, whether `--save` or a person wrote it."""
     for repro in repros:
         if any(_expects(case, confirmed) for case in repro.cases):
@@ -46,7 +46,7 @@ def repro_with(confirmed: Confirmed, repros: Sequence[Repro]) -> Repro | None:
     return None
 
 
-def _expects(case: Case, confirmed: Confirmed) -> bool:
+def _expects(case: Case, confirmed: ConfirmedFinding) -> bool:
     finding, run = confirmed.finding, confirmed.result
     failures = [entry for entry in case.expect if Outcome.PASS not in entry.outcome]
     if _MODE_VARIABLE in case.env:
@@ -69,7 +69,7 @@ def save(parent: Path, finding: StressFinding, suite: Cell) -> Path:
         repeat=runs_to_find(Rate(finding.failures, finding.runs - finding.failures)),
         expect=_expectations(finding),
     )
-    oldest = ">=3.12" if finding.way is Way.SUBINTERPRETER else ">=3.9"
+    oldest = ">=3.12" if finding.way is StressStep.SUBINTERPRETER else ">=3.9"
     table = ReproTable(
         title=as_text(sentence(finding)),
         requires_python=",".join(filter(None, (oldest, suite.case.requires_python))),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.sampler import DeadlinePassed, Sampler
 from crashmatrix.investigate.stress.blame import are_one_fault
-from crashmatrix.investigate.stress.confirm import BuiltProject, Confirmed, Confirmer
+from crashmatrix.investigate.stress.confirm import BuiltProject, ConfirmedFinding, Confirmer
 from crashmatrix.investigate.stress.explorers import Explorer, exploring_cell, report_in
 from crashmatrix.investigate.stress.records import (
     CandidateCrash,
@@ -100,7 +100,7 @@ class ExplorerTurns:
         """Prepare the explorers' turns. `tell` is called with each new finding."""
         self._sampler, self._request, self._progress, self._tell = sampler, request, progress, tell
         self.explorations: list[Exploration] = []
-        self.confirmed: list[Confirmed] = []
+        self.confirmed: list[ConfirmedFinding] = []
         self._end = 0.0
 
     def run(self) -> None:

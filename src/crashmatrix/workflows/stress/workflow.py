@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from crashmatrix.config.selection import DEFAULT_REPROS
 from crashmatrix.engine.sampler import quiet_sampler
-from crashmatrix.investigate.stress.confirm import Confirmed
+from crashmatrix.investigate.stress.confirm import ConfirmedFinding
 from crashmatrix.investigate.stress.explorers import EXPLORERS, STRESS_MODES
 from crashmatrix.investigate.stress.records import Coverage, StressFinding
 from crashmatrix.model.cells import Cell
@@ -85,7 +85,7 @@ def is_answered(coverage: tuple[Coverage, ...], asked: tuple[StressMode, ...]) -
 
 
 def _known_or_saved(
-    request: StressRequest, suite: Cell, confirmed: list[Confirmed]
+    request: StressRequest, suite: Cell, confirmed: list[ConfirmedFinding]
 ) -> list[StressFinding]:
     folders = [DEFAULT_REPROS, *filter(None, [request.save])]
     if suite.case.suite and not suite.case.suite.published:

@@ -19,7 +19,7 @@ from crashmatrix.reports.summary import latest
 from crashmatrix.reports.upgrade import upgraded_text
 
 
-class Gathered(msgspec.Struct, frozen=True):
+class MergedRun(msgspec.Struct, frozen=True):
     # Merged, without the programs' output, and incomplete unless it has every planned cell.
     run: Run
     # The runs that it was made of, the oldest first.
@@ -54,7 +54,7 @@ class Gathered(msgspec.Struct, frozen=True):
 
 def gather(
     paths: Sequence[Path], pins: Sequence[Path], other_than: Sequence[Path] = ()
-) -> Gathered:
+) -> MergedRun:
     """Read and merge the shards' runs. `other_than` are files among them that are not runs."""
     gaps: list[str] = []
     files: list[Path] = []
@@ -92,4 +92,4 @@ def gather(
         if pins or not (cell.outcome is Outcome.UNAVAILABLE and asks_for_prerelease(cell.request))
     )
     reasons = (*run.incomplete, *gaps)
-    return Gathered(replace(run, incomplete=reasons, cells=cells, complete=not reasons), parts)
+    return MergedRun(replace(run, incomplete=reasons, cells=cells, complete=not reasons), parts)

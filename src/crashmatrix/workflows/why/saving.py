@@ -10,7 +10,7 @@ from crashmatrix.config.repro_file import ReproTable
 from crashmatrix.config.repros import load_repro
 from crashmatrix.config.saving import write_repro
 from crashmatrix.engine.lab import Lab
-from crashmatrix.investigate.command.findings import Explanation, Saved
+from crashmatrix.investigate.command.findings import Explanation, SavedRepro
 from crashmatrix.investigate.minimize import runs_to_find
 from crashmatrix.model.cells import Cell, CellOptions
 from crashmatrix.model.environment import EnvRequest
@@ -43,7 +43,7 @@ def save_and_try(lab: Lab, folder: Path, explanation: Explanation) -> Iterator[E
     readme = f"# {folder.absolute().name}\n\n{report(explanation)}".encode()
     write_repro(folder, table, {"README.md": readme, **standalone.files}, NO_SECRETS)
     python = environment.python + ("t" if environment.is_free_threaded else "")
-    saved = Saved(folder=shareable_path(folder), python=python)
+    saved = SavedRepro(folder=shareable_path(folder), python=python)
     yield replace(explanation, saved=saved)
     if standalone.data_files:
         return

@@ -10,7 +10,12 @@ from crashmatrix.engine.classify.findings import leaks, sanitizers, why_tool_gav
 from crashmatrix.engine.classify.outcome import STACK_OVERFLOW, Ending, classify
 from crashmatrix.engine.classify.python_stack import python_stack
 from crashmatrix.engine.execute.backtraces import native_frames
-from crashmatrix.engine.execute.suite.journal import OUTER_PHASES, Event, Fate, SessionState
+from crashmatrix.engine.execute.suite.journal import (
+    OUTER_PHASES,
+    Event,
+    ProcessEnding,
+    SessionState,
+)
 from crashmatrix.model.jobs import Job, JobReport, Log
 from crashmatrix.model.results import Frame, SuiteFailure
 from crashmatrix.model.vocabulary import Outcome, Phase
@@ -94,7 +99,7 @@ def _phase_of(ending: Event) -> Phase:
 
 
 def _report_of_a_process(
-    fate: Fate, job: Job, report: JobReport, logs: tuple[Log, ...]
+    fate: ProcessEnding, job: Job, report: JobReport, logs: tuple[Log, ...]
 ) -> JobReport:
     """Return the report that this process would have had as a program of its own."""
     status, crash = fate.status, fate.crash
@@ -113,7 +118,9 @@ def _report_of_a_process(
     )
 
 
-def _failure_of_a_process(fate: Fate, own: JobReport, ending: Ending) -> SuiteFailure | None:
+def _failure_of_a_process(
+    fate: ProcessEnding, own: JobReport, ending: Ending
+) -> SuiteFailure | None:
     step = fate.step
     failure = SuiteFailure(
         id=step.name,
@@ -155,7 +162,7 @@ def _failure_of_a_process(fate: Fate, own: JobReport, ending: Ending) -> SuiteFa
     )
 
 
-def _how_it_left(fate: Fate) -> str:
+def _how_it_left(fate: ProcessEnding) -> str:
     if fate.message:
         return f"it stopped pytest: {fate.message}"
     if fate.status is None:

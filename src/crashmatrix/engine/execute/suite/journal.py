@@ -64,7 +64,7 @@ class SuiteStep(msgspec.Struct, frozen=True):
         return replace(self, id=self.fixture_users[-1]) if is_teardown else self
 
 
-class Fate(msgspec.Struct, kw_only=True):
+class ProcessEnding(msgspec.Struct, kw_only=True):
     """How a process ended, and what it or the pytest above it was doing then."""
 
     pid: int
@@ -94,7 +94,7 @@ class SessionState:
         self.plan: tuple[str, ...] | None = None
         # Of tests, and of files that were skipped whole or could not be collected.
         self.endings: dict[str, Event] = {}
-        self.fates: dict[int, Fate] = {}
+        self.fates: dict[int, ProcessEnding] = {}
         self.has_gil = False
         # The project's modules that were imported, once a process has come to its end.
         self.imported: set[str] | None = None
@@ -237,7 +237,7 @@ class SessionState:
         has_crashed = any(fate.crash and not fate.child for fate in self.fates.values())
         return self._is_command and event.pid not in self.fates and (is_done or has_crashed)
 
-    def _fate(self, pid: int) -> Fate:
+    def _fate(self, pid: int) -> ProcessEnding:
         if pid not in self.fates:
             owner, seen = pid, {pid}
             while owner not in self._steps and self._parents.get(owner, pid) not in seen:
@@ -245,5 +245,5 @@ class SessionState:
             steps = self._steps.get(owner) or self._steps.get(self._main or 0)
             step = steps[-1].blamed() if steps else self._first_step
             is_own = pid in self._steps or self._main in (pid, None)
-            self.fates[pid] = Fate(pid=pid, step=step, child=not is_own)
+            self.fates[pid] = ProcessEnding(pid=pid, step=step, child=not is_own)
         return self.fates[pid]

@@ -43,7 +43,7 @@ class NoPackage(Unsupported):
     """No wheel is known to provide the module, which is the exception's text."""
 
 
-class Supplier:
+class PackageSupplier:
     def __init__(self, context: Context, case: Case, *, may_build: bool) -> None:
         assert context.claim
         self._project = name_of(case.origin.package) if case.origin else case.from_source

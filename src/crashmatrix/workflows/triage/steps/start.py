@@ -20,7 +20,7 @@ from crashmatrix.reading.mending import Mended, going_on_after
 from crashmatrix.reading.symptoms import LEAK
 from crashmatrix.workflows.triage.context import Context
 from crashmatrix.workflows.triage.steps.obstacles import OUT_OF_TIME
-from crashmatrix.workflows.triage.steps.packages import SYSTEM_LIBRARIES, NoPackage, Supplier
+from crashmatrix.workflows.triage.steps.packages import SYSTEM_LIBRARIES, NoPackage, PackageSupplier
 from crashmatrix.workflows.triage.steps.scripts import renamed, with_script
 from crashmatrix.workflows.triage.steps.sources import NoSources, with_its_sources
 from crashmatrix.workflows.triage.subject import Program
@@ -123,7 +123,7 @@ def _under_the_leak_check(start: StartingPoint) -> StartingPoint:
 def _mended(
     context: Context, program: Program, start: StartingPoint, *, may_build: bool = True
 ) -> StartingPoint:
-    bare, supplier = start.cell, Supplier(context, start.cell.case, may_build=may_build)
+    bare, supplier = start.cell, PackageSupplier(context, start.cell.case, may_build=may_build)
     modules = [*filter(None, [bare.case.console_script]), *program.read.modules]
     for _ in range(_MAX_MENDS):
         cell, contents = supplier.supplied(bare, program.repro.dependencies, modules)
