@@ -31,11 +31,14 @@ class Places:
         self._earlier = earlier or {}
         self._folder, self._scratch = folder, os.fsencode(scratch)
         self._known: dict[str, dict[str, Frames]] = {}
+        self._identities: dict[bytes, str] = {}
         # By file, then by offset in it.
         self.learnt: dict[str, dict[str, Frames]] = {}
 
     def frames_at(self, path: bytes, offset: int, look_up: Callable[[], Frames]) -> Frames:
-        identity = _identity(path)
+        if path not in self._identities:
+            self._identities[path] = _identity(path)
+        identity = self._identities[path]
         name = f"{zlib.crc32(identity.encode()):08x}"
         # The name is short, and two files may share it.
         known, place = self._of_file(name), f"{identity} {offset}"
