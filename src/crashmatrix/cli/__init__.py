@@ -128,7 +128,7 @@ def main() -> NoReturn:
 
 
 def _open_closed_streams() -> None:
-    """Or the first file to be opened would take the place of one, and get what is printed."""
+    """Point closed standard streams at /dev/null, or a file would get their descriptor."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

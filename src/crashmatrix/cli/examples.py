@@ -1,4 +1,4 @@
-"""What ends each command's --help."""
+"""The examples at the end of each command's --help."""
 
 EXAMPLES = {
     "why": {
@@ -68,6 +68,6 @@ EXAMPLES = {
 
 
 def epilog_of(command: str) -> str:
-    """click leaves a paragraph unwrapped if it starts with a backspace."""
+    """Return a command's examples. The leading backspace stops click from wrapping them."""
     lines = (f"  # {why}\n  crashmatrix {line}" for line, why in EXAMPLES[command].items())
     return "\b\nExamples:\n" + "\n".join(lines)

@@ -13,11 +13,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Word(click.Choice[StrEnum]):
+    """A choice among an enum's values that also accepts their aliases, such as arm64."""
+
     def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
         return canonical_word(str(choice))
 
 
 def combined(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Return one decorator that applies several, with their options in the order given."""
+
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -149,7 +153,7 @@ strict_option = click.option(
 
 
 class WithPytestArguments(click.Command):
-    """What follows `--` is for pytest, though no path comes before it."""
+    """A command that passes what follows `--` to pytest, even if no path is given."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args and self.runs_tests(args) else len(args)

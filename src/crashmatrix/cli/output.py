@@ -39,7 +39,7 @@ def print_json(document: object) -> None:
 
 
 def show(output: Path | None, printer: Callable[[TextIO], None]) -> None:
-    """Text for a terminal. A file gets no colour."""
+    """Let `printer` write to standard output, or to the file `output` without colour."""
     if output is None:
         printer(sys.stdout)
     else:

@@ -53,7 +53,7 @@ def command(
     refuse_overwriting(output, files)
     run = with_breakage(merge.read_merged(files))
     if form == "table":
-        show(output, partial(print_report, run=run, whole=grid))
+        show(output, partial(print_report, run=run, with_grid=grid))
     else:
         write(
             output, merge.results_file(run) if form == "jsonl" else _DOCUMENTS[form](run).encode()

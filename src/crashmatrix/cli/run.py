@@ -63,7 +63,7 @@ def run_and_show(request: RunRequest, *, as_json: bool, grid: bool) -> int:
         sys.stdout.buffer.writelines(map(printable_json, chunks))
         click.echo(counts_line(finished.run.cells), err=True)
     else:
-        print_run(sys.stdout, finished.run, whole=grid)
+        print_run(sys.stdout, finished.run, with_grid=grid)
     sys.stdout.flush()
     click.echo(f"results: {shareable_path(finished.file)}", err=True)
     return finished.exit_status

@@ -22,7 +22,7 @@ from crashmatrix.workflows.why.workflow import explain
 def explain_and_print(
     request: WhyRequest, run: InPlaceReport, output: Path | None, *, as_json: bool
 ) -> int:
-    """Return the exit status."""
+    """Run the experiments on a command's crash, print the answer, and return the exit status."""
     with showing_progress() as progress:
         explanation = explain(request, run, progress)
     answer = answer_of(explanation)
@@ -30,18 +30,18 @@ def explain_and_print(
         print_json(answer)
     elif answer.outcome is Outcome.PASS:
         # Standard output stays the command's own, so that a step in a pipeline can be wrapped.
-        _tell(f"crashmatrix: {answer.headline}", *answer.notes)
+        _print_notes(f"crashmatrix: {answer.headline}", *answer.notes)
     else:
         _print_report(explanation, answer, output)
     if output:
         write(output, answer.markdown.encode())
     if request.save:
-        _tell(*map(as_text, saved_lines(explanation)))
+        _print_notes(*map(as_text, saved_lines(explanation)))
     return 0 if answer.outcome is Outcome.PASS else 1
 
 
 def _print_report(explanation: Explanation, answer: Why, output: Path | None) -> None:
-    """Spare a terminal the long lists. The command cannot simply be run again to get them."""
+    """Print the whole report to a pipe. For a terminal, print a summary and save the rest."""
     if not (output or sys.stdout.isatty()):
         click.echo(printable(f"\n{answer.markdown}"), nl=False)
         return
@@ -51,9 +51,9 @@ def _print_report(explanation: Explanation, answer: Why, output: Path | None) ->
             file.write(answer.markdown.encode())
         output = Path(file.name)
     if output:
-        _tell(f"The whole report, with the environment: {output}")
+        _print_notes(f"The whole report, with the environment: {output}")
 
 
-def _tell(*lines: str) -> None:
+def _print_notes(*lines: str) -> None:
     for line in lines:
         click.echo(printable(line), err=True)

@@ -1,4 +1,4 @@
-"""One table of what the working tree fixes and breaks."""
+"""The answer of `--against` in a terminal: a verdict, and a table of what is fixed and broken."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -71,6 +71,7 @@ def _headline(found: Comparison, counts: Counter[Effect], cells: Sequence[CellRe
 
 
 def _subject(difference: Difference, cell: CellResult) -> str:
+    """Name what differs: a test, or else a repro with its case, pinned packages and check."""
     if is_of_tests(cell):
         return difference.test or "all tests"
     extras = "".join(f" {package}" for package in cell.requested_packages if "==" in package)
@@ -83,6 +84,7 @@ def _subject(difference: Difference, cell: CellResult) -> str:
 
 
 def _side(result: CellResult | None) -> str:
+    """Describe one side of a difference, as in "pass 5/5", or "-" if it is absent."""
     if result is None:
         return "-"
     if result.outcome.skipped:

@@ -74,7 +74,7 @@ Position = tuple[AxisValue, ...]
 
 
 class Space(msgspec.Struct, frozen=True):
-    """Where each cell of one repro lies. Here a Python is a version, and its kind is traits."""
+    """The position of each cell of one repro. Kinds of build, such as "debug", are `traits`."""
 
     # Of the axes. Python is the first.
     names: tuple[str, ...]
@@ -88,7 +88,7 @@ class Space(msgspec.Struct, frozen=True):
     def of(cls, cells: Sequence[CellResult]) -> "Space":
         builds = environments(cells).points
         axes = [_pythons(cells, builds)]
-        for axis in others(cells):
+        for axis in package_axes(cells):
             placed = ((axis.points.get(cell.id, AxisValue("unpinned")), cell) for cell in cells)
             axes.append(ResultAxis.of(axis.name, placed))
         ranks, positions = [], {}
@@ -104,13 +104,14 @@ class Space(msgspec.Struct, frozen=True):
         )
 
     def order_of(self, cell: CellResult) -> tuple[object, ...]:
-        """Sort the plainest builds first, and then the oldest versions."""
+        """Return a key that sorts the plainest builds first, and then the oldest versions."""
         traits, position = self.traits[cell.id], self.positions[cell.id]
         ranks = [ranks[point] for ranks, point in zip(self.points, position, strict=True)]
         return len(traits), traits, ranks
 
 
 def environments(cells: Sequence[CellResult]) -> ResultAxis:
+    """Return the axis of Python environments, each a release and a kind of build."""
     # A cell that did not run knows only its series, which another cell may have pinned down.
     ran = {cell.request: cell.environment.release for cell in cells if cell.environment}
     placed = []
@@ -120,7 +121,7 @@ def environments(cells: Sequence[CellResult]) -> ResultAxis:
     return ResultAxis.of(PYTHON, placed)
 
 
-def others(cells: Sequence[CellResult]) -> list[ResultAxis]:
+def package_axes(cells: Sequence[CellResult]) -> list[ResultAxis]:
     """Return an axis for each package that has several versions, and one for commits."""
     placed: dict[str, list[tuple[AxisValue, CellResult]]] = {}
     for cell in cells:
@@ -134,9 +135,9 @@ def others(cells: Sequence[CellResult]) -> list[ResultAxis]:
     return [axis for axis in found if len(axis.cells) > 1]
 
 
-def tracks(cells: Sequence[CellResult]) -> dict[str, list[CellResult]]:
+def cells_by_case(cells: Sequence[CellResult]) -> dict[str, list[CellResult]]:
     """Group the cells that differ only in versions, keyed by their case and shared options."""
-    varied = {axis.name for axis in others(cells)}
+    varied = {axis.name for axis in package_axes(cells)}
     found: dict[str, list[CellResult]] = {}
     for cell in cells:
         case, _, extras = row_of(cell).partition(" ")
@@ -179,6 +180,7 @@ def _naming_latest(
 
 
 def _axis_of(requirement: str) -> str | None:
+    """Return the name of the axis that a requirement pins, or None if it pins nothing."""
     if pin := _PIN.fullmatch(requirement):
         return pin[1]
     return COMMIT if _AT_COMMIT.fullmatch(requirement) else None

@@ -1,4 +1,4 @@
-"""The answer as text to paste into a bug report."""
+"""The answer of `bisect`, as plain text to paste into a bug report."""
 
 import math
 import re
@@ -28,7 +28,7 @@ def headline_lines(repro: str, bisections: Sequence[CaseBisection]) -> Iterator[
     """Yield the answer in a paragraph of its own."""
     for found in bisections:
         case = f"{_case_name(repro, found)}: " if len(bisections) > 1 else ""
-        first, *open_ends = (as_text(sentence) for sentence in _in_short(found))
+        first, *open_ends = (as_text(sentence) for sentence in _headline_sentences(found))
         yield _COMMIT.sub(r"\1", case + first), "bold"
         yield from ((sentence, "") for sentence in open_ends)
     yield "", ""
@@ -37,6 +37,7 @@ def headline_lines(repro: str, bisections: Sequence[CaseBisection]) -> Iterator[
 def evidence_lines(
     repro: str, bisections: Sequence[CaseBisection], notes: Sequence[str], command: str
 ) -> Iterator[Line]:
+    """Yield what follows the headline: each case's evidence, the notes, and the command."""
     for found in bisections:
         for text, style in _bisection(repro, found):
             yield _COMMIT.sub(r"\1", text), style
@@ -54,7 +55,7 @@ def upgrade_lines(cell: Cell, finding: UpgradeFinding) -> Iterator[Line]:
     packages = f" with {', '.join(cell.axis_requirements)}" if cell.versions else ""
     names = _short(finding.good_name), _short(finding.bad_name)
     yield f"{cell.repro.name}/{cell.case.name}{packages}, between {' and '.join(names)}", "bold"
-    if finding.bad and (setting := _setting(finding.bad.result, "")):
+    if finding.bad and (setting := _fixed_environment(finding.bad.result, "")):
         yield setting, ""
     elif cell.choice.version:
         yield f"Python {cell.choice.version}", ""
@@ -76,7 +77,7 @@ def upgrade_lines(cell: Cell, finding: UpgradeFinding) -> Iterator[Line]:
 
 
 def two_pythons_lines(good: Env, bad: Env, findings: Sequence[UpgradeFinding]) -> Iterator[Line]:
-    """Say so if two virtual environments differ in their Python too."""
+    """Yield a warning if the good and the bad environment also differ in their Python."""
     if not (good.python and bad.python and good.python != bad.python):
         return
     problems = [finding.problem for finding in findings]
@@ -110,10 +111,11 @@ def _case_name(repro: str, found: CaseBisection) -> str:
 
 
 def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
+    """Yield one case's boundaries, its ranges, and the versions that ran and did not."""
     over = {"python": "Python releases", "commit": "commits"}.get(found.axis)
     yield f"{_case_name(repro, found)}, over {over or f'{found.axis} releases'}", "bold"
     if found.run:
-        yield _setting(found.probes[found.run[-1]].result, found.axis), ""
+        yield _fixed_environment(found.probes[found.run[-1]].result, found.axis), ""
     yield "", ""
     shown: set[str | None] = set()
     for boundary in found.boundaries:
@@ -122,13 +124,16 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
         yield f"undecided: {_change(found, boundary)}", "bold yellow"
         yield f"    {ranges.luck_of(boundary)}", ""
     for change in found.rate_changes:
-        yield f"{change.trend}: {_named(found, change.before)} -> {change.after}", "bold yellow"
+        yield (
+            f"{change.trend}: {_full_name(found, change.before)} -> {change.after}",
+            "bold yellow",
+        )
         before, after = _failures_on(found, change.before), _failures_on(found, change.after)
         yield f"    {before}, and {after}", ""
     for span in found.affected:
         if span.already_bad:
             within = f" of {span.series}" if span.series else ""
-            where = _named(found, span.first)
+            where = _full_name(found, span.first)
             yield f"already bad in the oldest version{within} tried: {where}", "bold red"
             yield from _stack(found.probes[span.first].result, shown)
     for conclusion in _conclusions(found):
@@ -159,7 +164,7 @@ def _bisection(repro: str, found: CaseBisection) -> Iterator[Line]:
         yield f"where it passed, a failure in under {percent}% of runs could have been missed", ""
 
 
-def _in_short(found: CaseBisection) -> Iterator[str]:
+def _headline_sentences(found: CaseBisection) -> Iterator[str]:
     """Word the ranges of releases, and their open ends, as a triage's comment does."""
     # With nothing expected, any failure is the bug, and several kinds would read as one.
     kinds = {frozenset(span.signatures) for span in found.spans_with_bug}
@@ -170,7 +175,7 @@ def _in_short(found: CaseBisection) -> Iterator[str]:
         outcomes = " or ".join(ranges.outcomes_in([found]))
         where = "on CPython" if found.axis == "python" else f"with {ranges.axis_name(found.axis)}"
         first = f"{outcomes} {where} {ranges.extent_of([found])}."
-        yield " ".join([first, *ranges.fates([found], with_names=False)])
+        yield " ".join([first, *ranges.fix_sentences([found], with_names=False)])
         yield from ranges.open_ends(found)
     elif found.boundaries:
         yield " ".join(_change_in_words(found, boundary) for boundary in found.boundaries)
@@ -184,7 +189,7 @@ def _in_short(found: CaseBisection) -> Iterator[str]:
 
 def _change_in_words(found: CaseBisection, boundary: Boundary) -> str:
     """Word a boundary that is no end of a range of releases, such as one between commits."""
-    version = words(_named(found, boundary.after))
+    version = words(_full_name(found, boundary.after))
     if boundary.untested:
         version += f" or {counted(len(boundary.untested), 'untested version')} before it"
     before, after = boundary.from_.noun, boundary.to.noun
@@ -195,7 +200,8 @@ def _change_in_words(found: CaseBisection, boundary: Boundary) -> str:
     return f"The outcome changes from {boundary.from_} to {boundary.to} with {version}."
 
 
-def _setting(result: CellResult, axis: str) -> str:
+def _fixed_environment(result: CellResult, axis: str) -> str:
+    """Describe the environment that was held fixed while `axis` was varied."""
     if (found := result.environment) is None:
         return ""
     varies = axis == "python" or (axis == "commit" and "@" in (result.request.python or ""))
@@ -208,17 +214,18 @@ def _setting(result: CellResult, axis: str) -> str:
     return f"{build}, {found.libc}, {found.arch}{emulated}, from {source}{check}"
 
 
-def _named(found: CaseBisection, version: str) -> str:
+def _full_name(found: CaseBisection, version: str) -> str:
     return f"{'Python' if found.axis == 'python' else found.axis} {version}"
 
 
 def _change(found: CaseBisection, boundary: Boundary) -> str:
-    versions = f"{_named(found, boundary.before)} -> {boundary.after}"
-    before = f"{boundary.from_}{_aside(boundary.from_, boundary.from_evidence)}"
-    return f"{versions}, {before} -> {boundary.to}{_aside(boundary.to, boundary.to_evidence)}"
+    versions = f"{_full_name(found, boundary.before)} -> {boundary.after}"
+    before = f"{boundary.from_}{_if_unrelated(boundary.from_, boundary.from_evidence)}"
+    after = f"{boundary.to}{_if_unrelated(boundary.to, boundary.to_evidence)}"
+    return f"{versions}, {before} -> {after}"
 
 
-def _aside(outcome: Outcome, kind: Evidence) -> str:
+def _if_unrelated(outcome: Outcome, kind: Evidence) -> str:
     return "" if kind is Evidence.BUG or outcome is Outcome.PASS else " (not the expected failure)"
 
 
@@ -227,7 +234,7 @@ def _boundary(found: CaseBisection, boundary: Boundary, shown: set[str | None]) 
     yield f"{boundary.change}: {_change(found, boundary)}", style
     sides = (boundary.before, boundary.after)
     runs = "; ".join(f"{side}: {found.probes[side]}" for side in sides)
-    details: list[str | None] = [_meaning(boundary)]
+    details: list[str | None] = [_explanation(boundary)]
     if boundary.subject:
         details.append(f"{boundary.after} is: {boundary.subject}")
     if boundary.merged_by:
@@ -252,8 +259,8 @@ def _boundary(found: CaseBisection, boundary: Boundary, shown: set[str | None]) 
         yield from _stack(found.probes[side].result, shown)
 
 
-def _meaning(boundary: Boundary) -> str | None:
-    """Say what the two outcomes alone do not."""
+def _explanation(boundary: Boundary) -> str | None:
+    """Explain a boundary that two outcomes alone do not, such as a crash that became an error."""
     if boundary.raises:
         where = " in the code under test, which counts as a fix" if boundary.is_fix else ""
         return f"raises {boundary.raises} from {boundary.after}{where}"
@@ -282,6 +289,7 @@ def _stack(result: CellResult, shown: set[str | None]) -> Iterator[Line]:
 
 
 def _conclusions(found: CaseBisection) -> Iterator[str]:
+    """Yield a line for each reason why the search found no boundary, or is incomplete."""
     if found.too_rare:
         yield f"too rare to decide: it failed on {_listed(found.too_rare)}, but too seldom"
     if found.expired:
@@ -302,7 +310,7 @@ def _conclusions(found: CaseBisection) -> Iterator[str]:
 
 def _span(span: Span) -> Iterator[Line]:
     first, *others = span.outcomes
-    told = f"{first}{_aside(first, span.evidence)}"
+    told = f"{first}{_if_unrelated(first, span.evidence)}"
     if len(span.counts) > 1:
         told += f" in {span.counts[first]} of {span.runs} runs"
     for outcome in others:

@@ -97,6 +97,7 @@ def _labelled(rows: Sequence[RowKey]) -> Iterator[tuple[str, RowKey | None]]:
 
 
 def _bands(layout: Grid, width: int, *, short: bool) -> list[Band]:
+    """Split the columns into groups that each fit in `width`."""
     widest = dict.fromkeys(layout.columns, 0)
     for row in layout.rows.values():
         for column, cell in row.items():
@@ -117,6 +118,7 @@ def _bands(layout: Grid, width: int, *, short: bool) -> list[Band]:
 def _upright(
     layout: Grid, band: Band, label_width: int, rule: str, *, short: bool
 ) -> Iterator[Styled]:
+    """Draw one group of columns, with a row for each case."""
     shown = [row for row, cells in layout.rows.items() if not cells.keys().isdisjoint(band)]
     rows = []
     for label, row in _labelled(shown):

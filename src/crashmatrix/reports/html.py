@@ -21,7 +21,7 @@ from crashmatrix.reports.order import Grid, by_repro, column_of, rows_by_repro
 from crashmatrix.reports.picture import Mark, strips_of, tone_of, urgency
 from crashmatrix.reports.runs import Run
 
-# Of stacks and output, so that a browser still opens the page. Equal texts count once.
+# The most characters of stacks and output, so that a browser still opens the page.
 MAX_EVIDENCE = 20_000_000
 _POLICY = "default-src 'none'; img-src data:; style-src {style}; script-src {script}"
 _SCRIPTS = ("views.js", "detail.js", "keyboard.js", "address.js")
@@ -77,7 +77,7 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
 
 
 def _details(cells: Sequence[CellResult], room: int) -> str:
-    """JSON for the detail panel, in which a number stands for one of `texts`."""
+    """Return the detail panel's JSON. Each text is stored once, and referred to by its index."""
     texts: dict[str, int] = {}
 
     def number(text: str) -> int:
@@ -90,7 +90,7 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
                 room -= len(text)
             kept = text if room >= 0 or text in texts else _LEFT_OUT
             evidence.setdefault(cell.id, []).append((number(title), number(kept)))
-    # They matter least, so they get the room that is left.
+    # Libraries matter least, so they get the room that is left.
     libraries: dict[str, int] = {}
     for cell in sorted((cell for cell in cells if cell.libraries), key=urgency):
         text = "\n".join(summary.library_lines(cell.libraries))
@@ -120,7 +120,7 @@ def _details(cells: Sequence[CellResult], room: int) -> str:
 
 
 def _tags(cell: CellResult) -> Iterator[str]:
-    """Words that the search finds it by, though the panel may not show them."""
+    """Yield further words by which the page's search finds a cell."""
     yield from (cell.outcome, *cell.counts, cell.verdict)
     traits = {
         "unexpected": cell.verdict.unexpected,
@@ -135,6 +135,7 @@ def _tags(cell: CellResult) -> Iterator[str]:
 
 
 def _facts(cell: CellResult) -> Iterator[tuple[str, str | None]]:
+    """Yield the labelled values at the top of a cell's detail panel."""
     if not cell.outcome.skipped:
         yield "Expected", summary.expectation_of(cell) + (" (flaky)" if cell.expected_flaky else "")
     if cell.tests:
@@ -155,6 +156,7 @@ def _facts(cell: CellResult) -> Iterator[tuple[str, str | None]]:
 
 
 def _evidence(cell: CellResult) -> Iterator[tuple[str, str]]:
+    """Yield a cell's stacks and output, each with its title."""
     for title, frames in summary.stacks_of(cell):
         yield title, "\n".join(summary.folded_stack(frames))
     for failure in cell.tests.failures if cell.tests else ():

@@ -17,7 +17,7 @@ _ACTIVE_WORDS = re.compile(r"^\d+[.)]( |$)|www\.|gh-\d", re.IGNORECASE)
 
 
 def code(text: str) -> str:
-    """Inline code, on one line. Nothing for empty text."""
+    """Return text as inline code on one line, or "" for empty text."""
     if not (line := one_line(text)):
         return ""
     ticks = _more_backticks_than(line)
@@ -74,7 +74,7 @@ def within(limit: int, blocks: Iterable[str], rest: str) -> list[str]:
 
 
 def document(blocks: Iterable[str]) -> str:
-    """Blocks with a blank line between them, except between the items of a list."""
+    """Join blocks with a blank line between them, except between the items of a list."""
     text, in_list = [], False
     for block in blocks:
         text += ["\n" if in_list and block.startswith("- ") else "\n\n", block]

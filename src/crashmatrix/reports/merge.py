@@ -1,4 +1,4 @@
-"""Several runs or shards as one run that knows what it lacks."""
+"""Merging several runs or shards into one run, which records why it is incomplete, if it is."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -40,6 +40,7 @@ def files_in(paths: Sequence[Path], *, other_than: Sequence[Path] = ()) -> list[
 
 
 def newest_in(folder: Path, *others: Path) -> Path:
+    """Return the most recently written results file in any of the folders."""
     found: list[Path] = []
     for searched in (folder, *others):
         found += searched.glob("[!.]*.jsonl")
@@ -142,6 +143,7 @@ def _missing_shards(named_runs: Sequence[tuple[str, Run]]) -> Iterator[str]:
 
 
 def _mixed(present: Mapping[tuple[str | None, int], object], count: int) -> str:
+    """Return a remark if the shards come from runs that selected different cells."""
     splits = sum(other == count for _, other in present)
     return f" from one of {splits} runs that selected different cells" if splits > 1 else ""
 

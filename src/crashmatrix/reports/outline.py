@@ -21,7 +21,7 @@ _FEW_CASES = 6
 
 
 class OutlineEntry(msgspec.Struct, frozen=True):
-    """One case, or several of which the very same phrases are true."""
+    """A line of the summary: one case, or several cases that fail in the same way."""
 
     # Empty for a script's only case, and for a line about a whole repro.
     cases: tuple[str, ...]
@@ -88,7 +88,7 @@ def needs_attention(cells: Sequence[CellResult]) -> bool:
 
 
 def status_of(cells: Sequence[CellResult]) -> str:
-    """Judge one repro or case. A missing environment is the whole run's news, and not told here."""
+    """Sum up one repro or case, as in "1 UNEXPECTED". Missing environments do not count."""
     counts = {
         "UNEXPECTED": sum(cell.verdict.unexpected for cell in cells),
         "in ERROR": sum(cell.outcome is Outcome.ERROR for cell in cells),
@@ -122,6 +122,7 @@ def _urgency(cells: Sequence[CellResult]) -> tuple[bool, bool]:
 
 
 def _subject(count: int, repros: int, noun: str) -> str:
+    """Return the subject of a sentence, such as "The bug", "Both bugs" or "3 bugs"."""
     if count < repros:
         return counted(count, noun)
     return {1: f"The {noun}", 2: f"Both {noun}s"}.get(count, f"All {counted(count, noun)}")
@@ -137,13 +138,13 @@ def _has_run(cells: Sequence[CellResult]) -> bool:
 
 
 def _cases(cells: Sequence[CellResult]) -> Iterator[OutlineEntry]:
-    space, tracks = axes.Space.of(cells), axes.tracks(cells)
-    for name, track in tracks.items():
-        title = name if len(tracks) > 1 else short_row(name)
-        if track[0].control:
+    space, cases = axes.Space.of(cells), axes.cells_by_case(cells)
+    for name, case_cells in cases.items():
+        title = name if len(cases) > 1 else short_row(name)
+        if case_cells[0].control:
             title += " (control)"
         yield OutlineEntry(
-            (title.strip(),) if title else (), tuple(phrases(track, space)), tuple(track)
+            (title.strip(),) if title else (), tuple(phrases(case_cells, space)), tuple(case_cells)
         )
 
 
@@ -151,7 +152,7 @@ def _in_brief(cases: Sequence[OutlineEntry], cells: Sequence[CellResult]) -> lis
     """Keep a repro's failing cases, and those that ran nowhere. Otherwise sum it up in a line."""
     entries = []
     for case in cases:
-        # A control that is known to fail somewhere is no finding.
+        # A control that is known to fail somewhere is not worth a line.
         is_control = case.cells[0].control and not all(cell.control for cell in cells)
         notable = [
             phrase
@@ -175,7 +176,7 @@ def _in_brief(cases: Sequence[OutlineEntry], cells: Sequence[CellResult]) -> lis
 
 
 def _without_outages(case: OutlineEntry) -> OutlineEntry:
-    """Leave out missing environments and errors, which the end of a report tells once."""
+    """Drop missing environments and errors, which the end of a report lists once."""
     if not _has_run(case.cells):
         return case
     return replace(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from rich.cells import cell_len
 
@@ -44,7 +45,7 @@ def _table(repros: dict[str, list[OutlineEntry]], width: int) -> list[Row]:
         return lines
 
     repro_width = _column_width(list(repros))
-    case_width = _column_width([entry.title for own in repros.values() for entry in own])
+    case_width = _column_width([entry.title for entry in chain(*repros.values())])
     aligned: list[Row] = []
     compact: list[Row] = []
     for repro, entries in repros.items():

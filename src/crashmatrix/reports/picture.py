@@ -1,4 +1,4 @@
-"""A picture of one repro: a strip of marks for each series of Python, and for each package."""
+"""The page's picture of one repro: a row of marks for each Python series and each package."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,8 @@ _FEW_IN_A_SERIES = 2
 
 
 class Mark(msgspec.Struct, frozen=True):
+    """One button in the picture, which stands for one or more cells."""
+
     text: str
     name: str
     # The most urgent comes first, and gives the mark its look.
@@ -31,12 +33,14 @@ class Mark(msgspec.Struct, frozen=True):
 
     @property
     def outcomes(self) -> str:
-        """Count its cells, as in "1 segfault, 2 pass"."""
+        """Count the mark's cells by outcome, as in "1 segfault, 2 pass"."""
         counts = Counter(cell.outcome for cell in self.cells)
         return ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
 
 
 class Strip(msgspec.Struct, frozen=True):
+    """One row of marks."""
+
     title: str
     marks: list[Mark]
     # Its marks are patch releases, known by their numbers alone.
@@ -60,7 +64,7 @@ def urgency(cell: CellResult) -> tuple[bool, ...]:
 
 
 def strips_of(cells: Sequence[CellResult]) -> Iterator[Strip]:
-    environments, packages = axes.environments(cells), axes.others(cells)
+    environments, packages = axes.environments(cells), axes.package_axes(cells)
     versions = {cell.id: _versions_of(cell, packages) for cell in cells}
     combinations = {(environments.points[cell.id], versions[cell.id]) for cell in cells}
     if len(combinations) == len(environments.cells) * len(set(versions.values())):

@@ -1,6 +1,6 @@
 """Where one case fails, in words. The terminal, Markdown and the page all print these phrases.
 
-A phrase is true of every cell that it takes in and that ran. A phrase about a pass takes in no
+A phrase is true of every cell in its range that ran. The range of a phrase about a pass has no
 cell that did not run.
 """
 
@@ -20,7 +20,7 @@ _REGIONS_SHOWN = 6
 
 
 class _Fact(msgspec.Struct, frozen=True):
-    """What is said of a cell. Only cells with the same fact share a phrase."""
+    """How a cell ended. Only cells with equal facts are described by one phrase."""
 
     outcome: Outcome
     unexpected: bool
@@ -31,14 +31,14 @@ class _Fact(msgspec.Struct, frozen=True):
 
     @property
     def urgency(self) -> tuple[int, ...]:
-        """Lowest first."""
+        """Return a key that sorts the facts that most need to be seen first."""
         outcome = self.outcome
         signs = (self.unexpected, outcome.crashed, failed(outcome), outcome.unanswered)
         return *(not sign for sign in signs), list(Outcome).index(outcome), self.flaky, self.rare
 
 
 class Phrase(msgspec.Struct, frozen=True):
-    """Such as "segfault on 3.12.0 to 3.12.1 (unexpected)"."""
+    """An outcome and where it occurs, such as "segfault on 3.12.0 to 3.12.1 (unexpected)"."""
 
     outcome: Outcome
     where: str
@@ -139,7 +139,7 @@ def _rates(outcome: Outcome, cells: Sequence[CellResult]) -> str:
 
 
 def _where(space: Space, cover: Cover, region: Region) -> str:
-    """Name the Pythons, each package that narrows the region, and the longest axis in any case."""
+    """Describe a region, as in "on 3.12.0 to 3.12.1 debug with numpy 2.1"."""
     pythons = " ".join(["on", _versions(cover.stretches(region, 0)), *region.required])
     if region.excluded:
         pythons += f" except {' or '.join(region.excluded)}"
@@ -161,6 +161,7 @@ def _versions(stretches: list[list[AxisValue]]) -> str:
 
 
 def _stretch(points: list[AxisValue]) -> str:
+    """Write neighboring versions as a range, and say how many were tried if it has gaps."""
     ends = from_to(points[0].label, points[-1].label)
     if all(later.follows(earlier) for earlier, later in pairwise(points)):
         return ends

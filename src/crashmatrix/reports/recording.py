@@ -15,9 +15,9 @@ from crashmatrix.reports.runs import Answer, Header, RunEnd, now
 
 
 class RunWriter:
-    """Each line goes to the kernel as it is added, so a killed run keeps its finished cells.
+    """Writes a results file line by line, so that a killed run keeps its finished cells.
 
-    A file that exists is replaced only by a finished run, which until then is a draft beside it.
+    An existing file is replaced only when the run finishes. Until then, a draft is written.
     """
 
     def __init__(self, folder: Path, header: Header, name: str | None = None) -> None:
@@ -41,7 +41,7 @@ class RunWriter:
         self._cells += 1
 
     def take_over(self) -> None:
-        """Replace the file now. For one that holds nothing but an earlier part of this run."""
+        """Replace the existing file now. Use this only if it holds an earlier part of this run."""
         if not self.path.is_symlink():
             self._written = self._written.replace(self.path)
 
@@ -68,7 +68,7 @@ class RunWriter:
 
 
 def draft_of(path: Path) -> Path:
-    """Hidden, so that no report takes it for a run."""
+    """Return the path of a run's draft, which is hidden so that reports do not pick it up."""
     return path.with_name(f".{path.name}")
 
 

@@ -32,10 +32,10 @@ class Region(msgspec.Struct, frozen=True):
 
 
 class Cover:
-    """The regions that hold the `members` of some cells, and no cell that `contradicts` them.
+    """Finds regions that contain the `members` and avoid each cell that `contradicts` them.
 
-    Any other cell is neutral: a region may hold it, but never rests on it. Only a contradicting
-    cell with the very position and traits of a member cannot be kept out.
+    Other cells may lie in a region, but are no evidence for it. A contradicting cell is included
+    only if it has the same position and traits as a member.
     """
 
     def __init__(
@@ -90,39 +90,40 @@ class Cover:
         return [list(run) for is_chosen, run in groupby(points, chosen.__contains__) if is_chosen]
 
     def _interrupts(self, one_python: Region) -> bool:
-        """A Python that was only tried as another kind of build need not split a range."""
+        """Tell whether a Python splits a range. One tried only as another build does not."""
         is_tried = any(self._is_exact(one_python, cell) for cell in self._inside(one_python))
         return is_tried or bool(self.contradictions_in(one_python))
 
     def _grow_from(self, seed: CellResult) -> Region:
+        """Widen a region from one cell, axis by axis, while every position in it has a member."""
         points = tuple((point,) for point in self._space.positions[seed.id])
         region = Region(points, required=self._space.traits[seed.id])
-        region = self._excluding_contradictions(region, at_any_cost=True)
+        region = self._excluding_contradictions(region, any_trait=True)
         if self.contradictions_in(region):
             return region
         for axis, candidates in enumerate(self._space.points):
             chosen = []
             for point in candidates:
                 part = self._excluding_contradictions(region.along(axis, [point]))
-                if self._is_witnessed(part) and not self.contradictions_in(part):
+                if self._has_member_everywhere(part) and not self.contradictions_in(part):
                     chosen.append(point)
                     region = replace(region, excluded=part.excluded)
             region = region.along(axis, chosen)
         return region
 
-    def _excluding_contradictions(self, region: Region, *, at_any_cost: bool = False) -> Region:
-        """Exclude traits that no member has; with `at_any_cost`, also those that some have."""
+    def _excluding_contradictions(self, region: Region, *, any_trait: bool = False) -> Region:
+        """Exclude traits that no member has, or if asked, also traits that some members have."""
         for cell in sorted(self.contradictions_in(region), key=self._space.order_of):
             traits = self._space.traits[cell.id]
             if not region.admits(traits):
                 continue
             choices = [trait for trait in traits if trait not in self._member_traits]
-            if at_any_cost:
+            if any_trait:
                 choices += [trait for trait in traits if trait not in region.required]
             region = replace(region, excluded=(*region.excluded, *choices[:1]))
         return region
 
-    def _is_witnessed(self, region: Region) -> bool:
+    def _has_member_everywhere(self, region: Region) -> bool:
         """Tell whether each position has a member with the required traits and no others."""
         members = (cell for cell in self.members_in(region) if self._is_exact(region, cell))
         seen = {self._space.positions[cell.id] for cell in members}

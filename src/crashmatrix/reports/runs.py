@@ -27,7 +27,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     plan: str | None = None
     # The same in all shards of one run, so that a shard of another cannot stand in for one.
     whole: str | None = None
-    # A digest for each thing whose edit makes cells of two runs unfit to be mixed.
+    # A digest of each input, such as a repro. Runs with different digests must not be mixed.
     inputs: dict[str, str] = {}
     # What was asked for and has no cell.
     notes: tuple[str, ...] = ()
@@ -67,7 +67,7 @@ class Run(Header, frozen=True, kw_only=True):
 
     @property
     def is_only_an_answer(self) -> bool:
-        """Tell whether it has an answer and no cells, as that of `why` has."""
+        """Tell whether the run has an answer and no cells, as a run of `why` does."""
         return bool(self.answers and not self.cells)
 
     @property
@@ -122,6 +122,7 @@ def new_header() -> Header:
 
 
 def changed_inputs(old: Header, new: Header) -> list[str]:
+    """Return the names of the inputs that were edited between two runs."""
     return [
         name for name in old.inputs | new.inputs if old.inputs.get(name) != new.inputs.get(name)
     ]

@@ -1,4 +1,4 @@
-"""What every format says of a project's tests: their counts, and their failures by signature."""
+"""A project's tests in a report: their counts, and their failures grouped by signature."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -25,6 +25,8 @@ _TESTS_SHOWN, _GROUPS_SHOWN = 10, 20
 
 
 class Sighting(msgspec.Struct, frozen=True):
+    """One test's failure in one cell."""
+
     cell: CellResult
     failure: SuiteFailure
 
@@ -128,6 +130,8 @@ def _usefulness(sighting: Sighting) -> tuple[int, ...]:
 
 
 def environments_of(sightings: Sequence[Sighting], places: dict[str, str]) -> str:
+    """List the environments in which a test failed, with its rate where it is flaky."""
+
     def place(sighting: Sighting) -> str:
         runs = as_cell(sighting.cell, sighting.failure)
         rate = f" ({outcome_with_rate(runs).partition(', ')[2]})" if runs.flaky else ""
@@ -137,6 +141,7 @@ def environments_of(sightings: Sequence[Sighting], places: dict[str, str]) -> st
 
 
 def remarks_on(sightings: Sequence[Sighting], places: dict[str, str]) -> Iterator[str]:
+    """Yield what else is known of one test's failure, such as whether it fails alone."""
     first = sightings[0].failure
     # A failure's signature is its message, but for what changes from run to run.
     if first.outcome.is_fatal and first.message not in (first.signature or ""):

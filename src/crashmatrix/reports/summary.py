@@ -1,4 +1,4 @@
-"""What every format says about a run: rows, columns, counts and the exit status."""
+"""Phrases and groupings that all formats share, and a run's exit status."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -46,7 +46,7 @@ def other_failures(cell: CellResult) -> list[Outcome]:
 
 
 def latest(cell: CellResult) -> CellResult:
-    """Return the cell as the newest of the merged runs had it."""
+    """Return a merged cell as its newest run had it, even if that run could not run it."""
     if cell.older_than is None:
         return cell
     asked = ("id", "repro", "case", "control", "request", "requested_packages", "path", "rerun")
@@ -55,6 +55,7 @@ def latest(cell: CellResult) -> CellResult:
 
 
 def caveats_of(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
+    """Group cells by each warning that they carry."""
     return grouped((caveat, cell) for cell in cells for caveat in cell.caveats)
 
 
@@ -253,6 +254,7 @@ def incomplete_line(run: Run, name: str = "RUN") -> str:
 
 
 def exit_status(cells: Sequence[CellResult], *, strict: bool) -> int:
+    """Return 0 if all is as expected, 1 if something is not, and 3 if that cannot be told."""
     outcomes = {latest(cell).outcome for cell in cells}
     nothing_ran = all(outcome.skipped for outcome in outcomes)
     if nothing_ran or Outcome.ERROR in outcomes or (strict and Outcome.UNAVAILABLE in outcomes):

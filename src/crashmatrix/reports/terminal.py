@@ -1,4 +1,4 @@
-"""How a run ends in a terminal: where each repro fails, what needs attention, and the counts."""
+"""A run's summary in a terminal: where each repro fails, what needs attention, and the counts."""
 
 from collections.abc import Iterator, Sequence
 from typing import TextIO
@@ -49,14 +49,14 @@ _WHERE_CELLS_ARE = "`crashmatrix report --grid` shows each cell, with its failur
 _WHERE_REASONS_ARE = " (--grid says why)"
 
 
-def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
-    """Print a run's summary. With `whole`, add the grid and name every unexpected cell."""
+def print_run(file: TextIO, run: Run, *, with_grid: bool = False) -> None:
+    """Print a run's summary. With `with_grid`, add the grid and name every unexpected cell."""
     cells, width = run.cells, width_of(file)
     if run.against:
         print_lines(file, comparison_lines(run.against, cells))
     for found in run.breakage:
         print_lines(file, _prose([words(breakage.headline(found)), *breakage.blocks(found)]))
-    if run.breakage and not whole and not (cells := tuple(run.uncompared_cells)):
+    if run.breakage and not with_grid and not (cells := tuple(run.uncompared_cells)):
         notes = [(note, "yellow") for note in run.notes]
         print_lines(file, [*notes, (_WHERE_CELLS_ARE, "dim")])
         return
@@ -69,23 +69,23 @@ def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
         style = "bold red" if outline.needs_attention(others) else "bold green"
         print_lines(file, [(one_line(outline.headline(others)), style), ("", "")])
         print_spans(file, overview(others, width))
-        if whole:
+        if with_grid:
             rule = "─" if (file.encoding or "utf-8").lower().startswith("utf") else "-"
             print_spans(file, grid(others, width, rule))
     lines = [
         *_prose(wheel_blocks(run)),
         *(count_lines(suites) if suites else ()),
-        *(_signatures(cells) if whole else ()),
+        *(_signatures(cells) if with_grid else ()),
         *failure_lines(list(filter(has_failed_tests, cells)), places_of(suites)),
-        *_unexpected([cell for cell in cells if not has_failed_tests(cell)], whole=whole),
-        *(_flaky(cells) if whole else ()),
+        *_unexpected([cell for cell in cells if not has_failed_tests(cell)], with_grid=with_grid),
+        *(_flaky(cells) if with_grid else ()),
         *_reasons("found, as expected", expected_findings(cells)),
         *_reasons("note", caveats_of(cells)),
     ]
     has_run = not all(cell.outcome.skipped for cell in cells)
     counts = counts_line(cells)
     unsupported = skip_reasons(cells, Outcome.UNSUPPORTED)
-    if has_run and not whole and len(unsupported) > _MAX_ROUTINE_REASONS:
+    if has_run and not with_grid and len(unsupported) > _MAX_ROUTINE_REASONS:
         if len(counts + _WHERE_REASONS_ARE) <= width:
             counts += _WHERE_REASONS_ARE
     else:
@@ -97,13 +97,13 @@ def print_run(file: TextIO, run: Run, *, whole: bool = False) -> None:
     print_lines(file, lines)
 
 
-def print_report(file: TextIO, run: Run, *, whole: bool = False) -> None:
+def print_report(file: TextIO, run: Run, *, with_grid: bool = False) -> None:
     """Print a stored run, with any warning that it is incomplete both first and last."""
     warning = [] if run.complete else [(incomplete_line(run), "bold red")]
     print_lines(file, [*warning, ("", "")] if warning else [])
     print_lines(file, ((answer.text.rstrip() + "\n", "") for answer in run.answers))
-    if not run.answers or (whole and run.cells):
-        print_run(file, run, whole=whole)
+    if not run.answers or (with_grid and run.cells):
+        print_run(file, run, with_grid=with_grid)
     elif run.cells:
         print_lines(file, [(counts_line(run.cells), "bold")])
     print_lines(file, warning)
@@ -122,13 +122,13 @@ def _signatures(cells: Sequence[CellResult]) -> Iterator[Line]:
         yield "", ""
 
 
-def _unexpected(cells: Sequence[CellResult], *, whole: bool) -> Iterator[Line]:
+def _unexpected(cells: Sequence[CellResult], *, with_grid: bool) -> Iterator[Line]:
     repros = by_repro(cells)
     for number, (signature, group) in enumerate(unexpected_groups(cells).items()):
         yield signature, "bold red"
-        if whole or number < _STACKS_SHOWN:
+        if with_grid or number < _STACKS_SHOWN:
             yield from stack_lines(group[0])
-        named = group if whole or len(group) <= _CELLS_SHOWN else group[:1]
+        named = group if with_grid or len(group) <= _CELLS_SHOWN else group[:1]
         for cell in named:
             expected = expectation_of(cell)
             yield f"  unexpected: {cell.id}: {outcome_with_rate(cell)}, expected {expected}", ""
@@ -149,6 +149,7 @@ def _flaky(cells: Sequence[CellResult]) -> Iterator[Line]:
 
 
 def _reasons(title: str, reasons: dict[str, list[CellResult]]) -> Iterator[Line]:
+    """Yield each reason once, under `title`, with the cells that it applies to."""
     style = "bold red" if title == Outcome.ERROR else "yellow"
     for reason, group in list(reasons.items())[:_MAX_REASONS]:
         if title == Outcome.UNAVAILABLE:

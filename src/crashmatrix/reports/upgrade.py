@@ -1,7 +1,6 @@
-"""The one place where a stored cell gains what the crashmatrix that wrote it did not record.
+"""Bringing a stored cell up to date: adding newer fields, and hiding secrets that it recorded.
 
 Whatever reads a stored cell calls `read_cell`, so no other code needs to know a result's age.
-It also loses the secrets that an earlier crashmatrix recorded.
 """
 
 import re

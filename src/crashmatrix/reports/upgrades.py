@@ -21,7 +21,7 @@ def sentences(finding: UpgradeFinding) -> list[str]:
         again = " as well" if found else ""
         found.append(f"T{changes[1:]} {verb} the {_bug(finding)}{again}")
     if found:
-        found[-1] += _the_rest(finding)
+        found[-1] += _other_changes_clause(finding)
         found = [f"{sentence}." for sentence in found]
     for cause in finding.causes:
         if len(cause) > 1:
@@ -67,7 +67,8 @@ def _culprit(culprit: Culprit) -> str:
     return _changes(culprit.changes) + together
 
 
-def _the_rest(finding: UpgradeFinding) -> str:
+def _other_changes_clause(finding: UpgradeFinding) -> str:
+    """Return a clause on whether the remaining changes matter, or "" if there are none."""
     named = {*finding.guilty, *finding.dependents}
     for culprit in finding.culprits:
         named.update(culprit.prerequisites)
@@ -81,6 +82,7 @@ def _the_rest(finding: UpgradeFinding) -> str:
 
 
 def _releases(culprit: Culprit) -> Iterator[str]:
+    """Yield a sentence on the release that brought the bug, if the upgrade skipped releases."""
     change = culprit.changes[0]
     if not change.has_releases_between:
         return
@@ -116,6 +118,7 @@ def _runs(sample: Sample | None) -> str:
 
 
 def _problem(finding: UpgradeFinding) -> Iterator[str]:
+    """Yield why the search has no answer, or only a partial one."""
     good = f"good environment, {code(finding.good_name)},"
     bad = f"bad environment, {code(finding.bad_name)},"
     bug = _bug(finding)

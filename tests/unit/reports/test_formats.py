@@ -34,7 +34,7 @@ def printed(printer, what):
 
 
 def table(run):
-    return printed(partial(print_report, whole=True), run)
+    return printed(partial(print_report, with_grid=True), run)
 
 
 def summary(run):

@@ -1,6 +1,6 @@
-"""From a stored run of many packages to what each Python breaks. This is pure.
+"""Working out what each Python breaks, from a stored run of many packages.
 
-What a difference means is decided as for `--against`, with the older Python in the commit's place.
+A difference is judged as for `--against`, with the older Python in place of the commit.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,7 +35,7 @@ def with_breakage(run: Run) -> Run:
     findings: dict[tuple[str, str], list[PackageFinding]] = {}
     regressions: dict[tuple[str, str], list[CellResult]] = {}
     for old, new in sorted(compared_cells(run), key=lambda sides: sides[1].release):
-        finding, broken = _of_a_package(old, new, run.rechecks)
+        finding, broken = _compare_package(old, new, run.rechecks)
         findings.setdefault((new.python, old.python), []).append(finding)
         regressions.setdefault((new.python, old.python), []).extend(broken)
     breakage = []
@@ -74,7 +74,7 @@ def exit_status_of(run: Run, *, strict: bool) -> int:
     return int(any(cell.verdict.unexpected for cell in run.uncompared_cells))
 
 
-def _of_a_package(
+def _compare_package(
     old: PackageCell, new: PackageCell, rechecks: Sequence[Recheck]
 ) -> tuple[PackageFinding, list[CellResult]]:
     """Return the package's finding, and each test that is broken, as a cell."""
@@ -94,7 +94,7 @@ def _of_a_package(
             finding = replace(finding, status=PackageStatus.UNCLEAR)
         return finding, []
     ids = finding.id, finding.baseline
-    settled = {one.test: one.effect for one in rechecks if (one.id, one.baseline) == ids}
+    settled = {rerun.test: rerun.effect for rerun in rechecks if (rerun.id, rerun.baseline) == ids}
     broken, already_failing, flaky, unclear = [], [], [], []
     doubts: list[str] = []
     for pair in pairs_of(old.result, new.result):
@@ -143,7 +143,7 @@ def _of_a_package(
 
 
 def _seems_worse(pair: Pair) -> bool:
-    """Tell whether it now fails, and either did not fail before or has a crash that it had not."""
+    """Tell whether a test now fails that did not before, or now crashes in a new way."""
     if pair.new is None or pair.new.outcome is Outcome.PASS or pair.new.outcome.skipped:
         return False
     if pair.old is None or pair.old.outcome.skipped:
@@ -154,7 +154,7 @@ def _seems_worse(pair: Pair) -> bool:
 
 
 def _obstacle(old: PackageCell, new: PackageCell) -> str:
-    """Say why the two cells cannot be compared, if they cannot."""
+    """Return why the two cells cannot be compared, or "" if they can."""
     before, after = _version_of(old.result), _version_of(new.result)
     if before and after and before != after:
         return f"its release is {before} on {old.python}, and {after} on {new.python}"

@@ -1,4 +1,4 @@
-"""Which cell of a package each of its other cells is compared with. This is pure."""
+"""Pairing each cell of a package with the cell on an older Python that it is compared with."""
 
 from collections.abc import Iterator, Sequence
 

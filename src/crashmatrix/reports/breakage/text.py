@@ -41,7 +41,8 @@ def blocks(found: Breakage) -> Iterator[str]:
     names = {finding.package: _name_of(finding) for finding in found.packages}
     parts = {}
     for kind, title in _TITLES.items():
-        parts[title] = [_of_a_break(one, names) for one in found.breaks if one.kind is kind]
+        causes = [cause for cause in found.breaks if cause.kind is kind]
+        parts[title] = [_item_for_break(cause, names) for cause in causes]
     parts["Failing tests"] = list(_failing_tests(found, names))
     parts["Also changed, and could be the cause"] = [
         _item(f"{names[finding.package]}: {listed(finding.other_changes, 5)}")
@@ -52,7 +53,8 @@ def blocks(found: Breakage) -> Iterator[str]:
         (PackageStatus.UNCLEAR, "Cannot tell"),
         (PackageStatus.NOT_COMPARED, "Not compared"),
     ):
-        by_reason = grouped((one.reason, names[one.package]) for one in found.with_status(status))
+        findings = found.with_status(status)
+        by_reason = grouped((finding.reason, names[finding.package]) for finding in findings)
         parts[title] = [_item(f"{', '.join(group)}: {why}") for why, group in by_reason.items()]
     lists: dict[str, list[str]] = {}
     for finding in found.packages:
@@ -68,8 +70,9 @@ def blocks(found: Breakage) -> Iterator[str]:
         parts["Ran with the GIL turned back on"] = [_item(", ".join(with_gil))]
     if pure := [finding.package for finding in found.packages if finding.has_extension is False]:
         parts["Built without any extension module"] = [_item(", ".join(pure))]
-    if unaffected := [names[one.package] for one in found.with_status(PackageStatus.UNAFFECTED)]:
-        parts["Nothing got worse"] = [_item(", ".join(unaffected))]
+    if unaffected := found.with_status(PackageStatus.UNAFFECTED):
+        packages = ", ".join(names[finding.package] for finding in unaffected)
+        parts["Nothing got worse"] = [_item(packages)]
     for title, items in parts.items():
         if items:
             yield f"### {words(title)}"
@@ -88,7 +91,7 @@ def _name_of(finding: PackageFinding) -> str:
     return finding.package if has_version else f"{finding.package} {finding.version}"
 
 
-def _of_a_break(found: Break, names: dict[str, str]) -> str:
+def _item_for_break(found: Break, names: dict[str, str]) -> str:
     details = []
     for affected in found.affected:
         details.append(f"{names[affected.package]}: {listed(affected.tests, 1) or 'its build'}")
@@ -99,8 +102,8 @@ def _of_a_break(found: Break, names: dict[str, str]) -> str:
 def _failing_tests(found: Breakage, names: dict[str, str]) -> Iterator[str]:
     """Yield an item for each package, with its commonest failure."""
     by_package: dict[str, list[Affected]] = {}
-    for one in found.breaks:
-        for affected in one.affected if one.kind is BreakKind.FAILURE else ():
+    for cause in found.breaks:
+        for affected in cause.affected if cause.kind is BreakKind.FAILURE else ():
             by_package.setdefault(affected.package, []).append(affected)
     for package, kinds in sorted(by_package.items()):
         commonest = max(kinds, key=lambda affected: len(affected.tests))

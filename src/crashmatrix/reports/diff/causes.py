@@ -1,4 +1,4 @@
-"""What differs in the surroundings of two results. All of this is pure."""
+"""What differs between the environments of two results, and so may explain a change."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The commands that would locate a change. All of this is pure."""
+"""The `bisect` commands that would find the cause of a change between two runs."""
 
 from collections.abc import Container, Mapping, Sequence
 from functools import partial

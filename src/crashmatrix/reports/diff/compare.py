@@ -1,4 +1,4 @@
-"""The changes between two runs, cell by cell and test by test. All of this is pure."""
+"""The changes between two runs, cell by cell and test by test."""
 
 from collections.abc import Container, Iterable, Iterator
 from itertools import pairwise
@@ -148,6 +148,7 @@ def _with_signature(cell: CellResult) -> CellResult:
 
 
 def _neighbours(cells: dict[str, CellResult]) -> Iterator[tuple[str, CellResult]]:
+    """Yield each cell's id with the previous release's cell, if their outcomes differ."""
     for row in Grid(cell for cell in cells.values() if cell.environment).rows.values():
         releases = environments([cell for cell in row.values() if not cell.outcome.skipped]).cells
         for before, after in pairwise(releases):
@@ -164,6 +165,7 @@ def _explained(
     new: CellResult | None,
     neighbour: CellResult | None,
 ) -> CellChange:
+    """Return a change with its likely causes, and the commands that would confirm them."""
     change = CellChange(kind=kind, id=cell_id, old=old, new=new)
     if new is None:
         return change

@@ -1,4 +1,4 @@
-"""What `compare` concludes of each test, for `--against` and many packages. This is pure."""
+"""Whether a change fixes or breaks each test, for `--against` and for runs of many packages."""
 
 from collections.abc import Iterator
 
@@ -39,7 +39,7 @@ _LEAK_NOISE = 1.05
 _CANNOT_IMPORT = f"{Aside.SKIPPED}: could not import"
 
 # An effect, or None for nothing worth telling, and a note.
-_Told = tuple[Effect | None, str]
+_Judgement = tuple[Effect | None, str]
 
 
 class Pair(msgspec.Struct, frozen=True, kw_only=True):
@@ -72,13 +72,13 @@ def pairs_of(old: CellResult | None, new: CellResult) -> Iterator[Pair]:
     """Yield the cell or, of a suite, each test that does not simply pass on both sides."""
     yield from _pairs_of_outcomes(old, new)
     if old and new.projects and not (new.outcome.skipped or new.outcome is Outcome.BUILD_ERROR):
-        effect, note = _of_lost_extensions(old, new)
+        effect, note = _effect_of_lost_extensions(old, new)
         if effect:
             yield Pair(test=None, old=old, new=new, effect=effect, note=note)
 
 
-def _of_lost_extensions(old: CellResult, new: CellResult) -> _Told:
-    """Tell of native code that ran at the commit. Without it, a package may fall back on Python."""
+def _effect_of_lost_extensions(old: CellResult, new: CellResult) -> _Judgement:
+    """Check for extensions that no longer run. A package may hide that with a fallback."""
     if lost := [name for name in old.extensions if name not in new.extensions]:
         is_renamed = len(new.extensions) >= len(old.extensions)
         effect = Effect.CHANGES if is_renamed else Effect.BREAKS
@@ -101,7 +101,7 @@ def _pairs_of_outcomes(old: CellResult | None, new: CellResult) -> Iterator[Pair
         pair = _pair_of_tests(name, before, after)
         if old.may_hide_steps and before is None and pair.effect is Effect.BREAKS:
             pair = replace(pair, effect=Effect.UNKNOWN, note=_NOT_REACHED)
-        yield _of_a_tolerated_crash(pair) if name in tolerated else pair
+        yield _as_tolerated_crash(pair) if name in tolerated else pair
     hidden = _HIDDEN_STEPS if new.may_hide_steps else ""
     if gap := _gap_in_the_tests(old.tests, new.tests) or hidden:
         yield Pair(test=None, old=old, new=new, effect=Effect.UNKNOWN, note=gap)
@@ -117,7 +117,7 @@ def _with_child_crashes(cell: CellResult) -> CellResult:
     return replace(cell, tests=suite_result(tests.results, failures, tests.options))
 
 
-def _of_a_tolerated_crash(pair: Pair) -> Pair:
+def _as_tolerated_crash(pair: Pair) -> Pair:
     if pair.effect in (None, Effect.STILL_FAILS):
         return replace(pair, effect=None)
     # A new test may well crash a child on purpose.
@@ -126,7 +126,7 @@ def _of_a_tolerated_crash(pair: Pair) -> Pair:
 
 
 def _gap_in_the_tests(old: SuiteResult, new: SuiteResult) -> str:
-    """Say why the working tree's tests do not show that nothing got worse, if they do not."""
+    """Return why the working tree's tests are too few to clear it, or ""."""
     if Aside.UNCHECKED in new.counts:
         return "the check could not examine every test in the working tree"
     phases = {failure.during for failure in new.failures}
@@ -188,11 +188,11 @@ def _pair_of_tests(name: str, old: CellResult | None, new: CellResult | None) ->
 def _compared(test: str | None, old: CellResult, new: CellResult) -> Pair:
     found = compare(old, new)
     if found.needs_more_runs:
-        effect, note = _of_an_unproven_change(found, old, new)
+        effect, note = _effect_of_unproven_change(found, old, new)
     elif found.change in (Change.SAME, Change.FLAKY):
-        effect, note = _of_one_failure(found, test, old, new)
+        effect, note = _effect_of_same_ending(found, test, old, new)
     else:
-        effect, note = _of_a_change(found, old, new)
+        effect, note = _effect_of_change(found, old, new)
     # An exception may fix a flaky crash, but a test that used to pass at times now never does.
     if (
         test
@@ -205,7 +205,8 @@ def _compared(test: str | None, old: CellResult, new: CellResult) -> Pair:
     return Pair(test=test, old=old, new=new, conclusion=found, effect=effect, note=note)
 
 
-def _of_a_change(found: Conclusion, old: CellResult, new: CellResult) -> _Told:
+def _effect_of_change(found: Conclusion, old: CellResult, new: CellResult) -> _Judgement:
+    """Return the effect of a change whose two sides end differently."""
     note = explanation(found)
     match found.apparent:
         case Change.FIXED:
@@ -230,8 +231,9 @@ def _of_a_change(found: Conclusion, old: CellResult, new: CellResult) -> _Told:
             return Effect.BREAKS, new.message if says_why else ""
 
 
-def _of_an_unproven_change(found: Conclusion, old: CellResult, new: CellResult) -> _Told:
-    effect, note = _of_a_change(found, old, new)
+def _effect_of_unproven_change(found: Conclusion, old: CellResult, new: CellResult) -> _Judgement:
+    """Return the effect of a change that too few runs support."""
+    effect, note = _effect_of_change(found, old, new)
     if effect is Effect.FIXES:
         return Effect.FLAKY, "it passes, but failed too seldom at the commit for that to be a fix"
     if effect is not Effect.BREAKS:
@@ -245,7 +247,10 @@ def _of_an_unproven_change(found: Conclusion, old: CellResult, new: CellResult) 
     return (Effect.FLAKY, "") if is_one_slip else (Effect.UNKNOWN, _TOO_RARE)
 
 
-def _of_one_failure(found: Conclusion, test: str | None, old: CellResult, new: CellResult) -> _Told:
+def _effect_of_same_ending(
+    found: Conclusion, test: str | None, old: CellResult, new: CellResult
+) -> _Judgement:
+    """Return the effect where both sides pass, or both have the same failure."""
     if new.outcome is Outcome.PASS:
         return None, ""
     if found.trend:

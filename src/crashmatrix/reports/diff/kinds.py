@@ -1,6 +1,6 @@
-"""The words in which `diff` and `watch` tell what `compare` concludes. All of this is pure.
+"""The kinds of change that `diff` and `watch` report.
 
-They also list differences that are too small to be another bug, such as a new signature.
+They include differences that are too small to be another bug, such as a new signature.
 """
 
 from collections import Counter
@@ -101,7 +101,7 @@ def second_crashes(old: CellResult, new: CellResult) -> list[str]:
 
 
 def explanation(found: Conclusion, quote: Callable[[str], str] = str) -> str:
-    """Say what the two sides' outcomes do not show by themselves, if there is anything."""
+    """Explain a change that the two outcomes alone do not, or return ""."""
     if found.change is found.apparent is Change.DIFFERENT_CRASH:
         return "it is a different failure, which may hide the earlier one"
     if found.trend:
@@ -167,7 +167,7 @@ def _failures(cell: CellResult) -> set[Outcome]:
 
 
 def _other_outcome(old: CellResult, new: CellResult, found: Conclusion) -> ChangeKind | str | None:
-    """Every failure counts, and not only the one that a cell is shown by."""
+    """Compare all outcomes among the repeats, and not only each cell's main one."""
     if unseen := _failures(new) - _failures(old):
         if _are_all_expected(old, new):
             return f"{old.outcome} became {min(unseen)}, and the repro expects either"

@@ -29,7 +29,7 @@ from crashmatrix.reports.findings import details, obstacles, phrases, ranges
 from crashmatrix.reports.findings.headline import clean_samples, headline
 from crashmatrix.reports.findings.matters import conditions, needs
 from crashmatrix.reports.findings.other_crashes import other_crashes
-from crashmatrix.reports.findings.the_report import of_the_report
+from crashmatrix.reports.findings.the_report import comparison_with_report
 from crashmatrix.reports.markup import code, words
 from crashmatrix.reports.summary import caveats_of
 
@@ -64,23 +64,24 @@ def _summary(findings: Findings, command: str) -> list[str]:
     if findings.last(TriageObstacle):
         lines += filter(None, [obstacles.remedy(findings, command)])
     if failure:
-        for part in (_measured, _cause, _history, _blame, _commits, needs, conditions):
+        for part in (_signature_and_rate, _cause, _history, _blame, _commits, needs, conditions):
             lines += part(findings, failure)
         caveats = failure.sample.result.caveats
     else:
-        lines += _not_found(findings)
+        lines += _attempts_without_failure(findings)
         samples = [] if findings.last(TriageObstacle) else list(findings.samples.values())
         caveats = tuple(caveats_of(sample.result for sample in samples))
     lines += other_crashes(findings)
     lines += (f"Note: {words(caveat)}" for caveat in caveats)
     if findings.claim:
-        lines += of_the_report(findings, findings.claim)
+        lines += comparison_with_report(findings, findings.claim)
     if findings.last(Interrupted):
         lines.append("**It was stopped**, so this is only what was known by then")
     return lines
 
 
-def _measured(findings: Findings, failure: Failure) -> Iterator[str]:
+def _signature_and_rate(findings: Findings, failure: Failure) -> Iterator[str]:
+    """Yield the failure's signature, its test and its rate."""
     sample = failure.sample
     result, rate = sample.result, sample.standing.rate
     yield f"Signature: {code(result.signature or '')}"
@@ -104,6 +105,7 @@ def _measured(findings: Findings, failure: Failure) -> Iterator[str]:
 
 
 def _cause(findings: Findings, failure: Failure) -> Iterator[str]:
+    """Yield what the memory check found."""
     diagnosis = findings.last(Diagnosis)
     if run := findings.explained:
         tool = f", found with {code(f'--check {run.check}')}" if run.check else ""
@@ -120,10 +122,11 @@ def _cause(findings: Findings, failure: Failure) -> Iterator[str]:
 
 
 def _history(findings: Findings, failure: Failure) -> Iterator[str]:
+    """Yield when the failure began and ended, and what is not known of that."""
     found = findings.ranges
     yield from ranges.changes(found.blamed, with_names=bool(found.of_packages))
     for bisection in (*found.of_packages, *found.of_python):
-        yield from filter(None, [ranges.forms(bisection)])
+        yield from filter(None, [ranges.outcomes_by_release(bisection)])
         yield from ranges.rate_changes(bisection)
         if bisection.axis != PYTHON or not found.of_packages or bisection.boundaries:
             yield from ranges.open_ends(bisection)
@@ -149,6 +152,7 @@ def _history(findings: Findings, failure: Failure) -> Iterator[str]:
 
 
 def _blame(findings: Findings, failure: Failure) -> Iterator[str]:
+    """Yield the evidence on which package, or Python itself, is at fault."""
     found = findings.ranges
     at_fault = [bisection.axis for bisection in found.of_packages]
     for other in found.bisections:
@@ -197,7 +201,8 @@ def _commits(findings: Findings, failure: Failure) -> Iterator[str]:
                 yield line
 
 
-def _not_found(findings: Findings) -> Iterator[str]:
+def _attempts_without_failure(findings: Findings) -> Iterator[str]:
+    """Yield what was tried, for a failure that did not reproduce."""
     attempts, claim = findings.all(Attempt), findings.claim
     for attempt in attempts:
         if attempt.ran:

@@ -1,4 +1,4 @@
-"""The folded parts of the comment."""
+"""The collapsed sections of a triage's comment: releases, stacks, the program and omissions."""
 
 from collections.abc import Iterator, Sequence
 

@@ -11,7 +11,7 @@ _VALUE_CHARACTERS = 300
 
 
 def clash_sentence(clash: Clash) -> str:
-    """Word a lead on one line: what was seen, and what is worth trying."""
+    """Describe a possible clash on one line: what was seen, and what is worth trying."""
     libraries = _some([_library(library) for library in clash.libraries])
     packages = _some([words(name) for name in clash.packages])
     match clash.kind:

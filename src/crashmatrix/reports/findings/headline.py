@@ -32,11 +32,13 @@ def headline(findings: Findings) -> str:
         hindrances = {obstacle.hindrance for obstacle in findings.all(TriageObstacle)}
         if failure or not clean or ObstacleKind.ENDS_OTHERWISE in hindrances:
             return f"**No answer**: {reason}."
-        return f"**No answer**: {reason}. No {_absent(findings)} {phrases.setups_of(clean)}."
+        return (
+            f"**No answer**: {reason}. No {_missing_symptom(findings)} {phrases.setups_of(clean)}."
+        )
     if not failure:
-        return f"**Not reproduced**: no {_absent(findings)} {phrases.setups_of(clean)}."
+        return f"**Not reproduced**: no {_missing_symptom(findings)} {phrases.setups_of(clean)}."
     first = f"{_what(findings, failure)} {_where(findings, failure.sample)}."
-    text = " ".join([first, *_fate(findings)])
+    text = " ".join([first, *_fix_status(findings)])
     if failure.is_as_reported or not claim:
         return f"**Reproduced: {text}**"
     kind = "crash" if failure.sample.result.outcome.is_fatal else "failure"
@@ -54,7 +56,8 @@ def clean_samples(findings: Findings) -> list[Sample]:
     return clean
 
 
-def _absent(findings: Findings) -> str:
+def _missing_symptom(findings: Findings) -> str:
+    """Name what did not happen, such as "crash or hang"."""
     claim = findings.claim
     if claim and claim.symptom in NO_CRASH:
         return f"{phrases.symptom_of(claim).removeprefix('a ')} as reported"
@@ -64,6 +67,7 @@ def _absent(findings: Findings) -> str:
 
 
 def _reported(claim: Claim, failure: Failure) -> str:
+    """Describe the failure that the report claims."""
     if failure.is_elsewhere and failure.stacks:
         return f"a crash in {code(failure.stacks.theirs)}"
     message = claim.message or claim.wrong_output
@@ -83,6 +87,7 @@ def _what(findings: Findings, failure: Failure) -> str:
 
 
 def _where(findings: Findings, failing: Sample) -> str:
+    """Name the versions that have the failure, as in "with numpy 2.1 to 2.2"."""
     found, choice = findings.ranges, findings.cell.choice
     if not found.bisections:
         return phrases.setup_of(failing, "CPython ")
@@ -110,15 +115,16 @@ def _where(findings: Findings, failing: Sample) -> str:
     return ", ".join(parts)
 
 
-def _fate(findings: Findings) -> Iterator[str]:
+def _fix_status(findings: Findings) -> Iterator[str]:
+    """Yield whether the failure was fixed, became another one, or is still there."""
     found = findings.ranges
     tried = (*found.of_packages, *found.of_python)
     are_several = len({bisection.axis for bisection in tried if bisection.boundaries}) > 1
-    yield from ranges.fates(found.blamed, with_names=are_several)
+    yield from ranges.fix_sentences(found.blamed, with_names=are_several)
     if cython := findings.last(BuiltWith):
         extent = ranges.extent_of([cython.bisection])
         yield f"It depends on the Cython that builds it, and comes with {extent}."
-        yield from ranges.fates([cython.bisection], with_names=True)
+        yield from ranges.fix_sentences([cython.bisection], with_names=True)
     if any(map(comes_and_goes, tried)):
         yield "It is flaky and comes and goes, so other releases may have it too."
     if found.newest and found.is_gone_in_the_newest and found.of_packages:

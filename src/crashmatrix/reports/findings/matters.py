@@ -20,7 +20,7 @@ from crashmatrix.reports.markup import code, words
 
 
 def needs(findings: Findings, failure: Failure) -> Iterator[str]:
-    """Tell of the imports, the layout and the allocator without which the failure hides."""
+    """Yield a line for each import, heap layout or allocator that the failure needs."""
     for needed in findings.all(NeededImport):
         statement, ending = code(f"import {needed.module}"), phrases.ending_of(needed.without)
         if needed.before:
@@ -51,7 +51,7 @@ def needs(findings: Findings, failure: Failure) -> Iterator[str]:
 
 
 def conditions(findings: Findings, failure: Failure) -> Iterator[str]:
-    """Tell for each factor whether it matters."""
+    """Yield a line for each factor, such as the libc, on whether the failure depends on it."""
     layout, variations = findings.last(LayoutCheck), findings.all(Variation)
     is_allocator_told = findings.last(Hidden) or (layout and layout.sensitive)
     by_factor: dict[str, list[Variation]] = {variation.factor: [] for variation in variations}

@@ -21,12 +21,12 @@ _MAX_SIGNATURES, _MAX_PLACES = 3, 4
 
 def other_crashes(findings: Findings) -> Iterator[str]:
     """Yield one line for each outcome."""
-    told = _signatures_told(findings)
+    told = _covered_signatures(findings)
     signatures: dict[Outcome, dict[str, None]] = {}
     places: dict[Outcome, dict[str, None]] = {}
     for sample in findings.samples.values():
         for run in (group.first for group in sample.tally.groups):
-            if run.signature not in told and _is_news(run, sample, findings):
+            if run.signature not in told and _is_unaccounted_for(run, sample, findings):
                 signatures.setdefault(run.outcome, {})[code(run.signature or "")] = None
                 place = phrases.setup_of(sample).removeprefix("on ")
                 places.setdefault(run.outcome, {})[place] = None
@@ -35,8 +35,8 @@ def other_crashes(findings: Findings) -> Iterator[str]:
         yield f"Also seen {'' if where.startswith('with ') else 'on '}{where}: {what}"
 
 
-def _signatures_told(findings: Findings) -> set[str | None]:
-    """Return those of the variations, and of the failures that border on a range."""
+def _covered_signatures(findings: Findings) -> set[str | None]:
+    """Return the signatures that the lines on variations and on ranges already cover."""
     samples = []
     for variation in findings.all(Variation):
         if variation.result and variation.effect is not ConditionEffect.UNTESTED:
@@ -50,7 +50,8 @@ def _signatures_told(findings: Findings) -> set[str | None]:
     return {sample.result.signature for sample in samples}
 
 
-def _is_news(run: CellResult, sample: Sample, findings: Findings) -> bool:
+def _is_unaccounted_for(run: CellResult, sample: Sample, findings: Findings) -> bool:
+    """Tell whether a run has a crash that the rest of the comment does not account for."""
     failure, found, kind = findings.last(Failure), findings.ranges, evidence(run, sample.sought)
     if not run.outcome.is_fatal or kind is Evidence.NONE:
         return False

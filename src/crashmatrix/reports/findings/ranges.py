@@ -50,8 +50,8 @@ def extent_of(bisections: Sequence[CaseBisection]) -> str:
     return in_prose([from_to(*ends) for ends in ranges])
 
 
-def fates(bisections: Sequence[CaseBisection], *, with_names: bool) -> Iterator[str]:
-    """Tell where the bug was fixed, and where it ends in a way that shows no fix."""
+def fix_sentences(bisections: Sequence[CaseBisection], *, with_names: bool) -> Iterator[str]:
+    """Yield a sentence on where the bug was fixed, and on where it became another failure."""
     fixed, others = [], dict[str, list[str]]()
     for found in bisections:
         for boundary in (boundary for boundary in found.boundaries if boundary.ends_bug):
@@ -82,7 +82,7 @@ def still_there(found: CaseBisection) -> str | None:
 
 
 def changes(bisections: Sequence[CaseBisection], *, with_names: bool) -> Iterator[str]:
-    """Tell where the bug was introduced, and what the releases after it do if they do not pass."""
+    """Yield where the bug was introduced, and how later releases end if they do not pass."""
     releases: dict[tuple[str, str], list[str]] = {}
     for found in bisections:
         for boundary in found.boundaries:
@@ -94,7 +94,7 @@ def changes(bisections: Sequence[CaseBisection], *, with_names: bool) -> Iterato
 
 
 def open_ends(found: CaseBisection) -> Iterator[str]:
-    """Give the reason for each open end that no line on a change accounts for."""
+    """Yield why a range may reach further than it was measured."""
     name = "" if found.axis == PYTHON else f"{words(found.axis)} "
     introduced = {boundary.after for boundary in found.boundaries if boundary.clean_side}
     ended = {boundary.before for boundary in found.boundaries}
@@ -108,8 +108,8 @@ def open_ends(found: CaseBisection) -> Iterator[str]:
             yield f"It may go on after {name}{span.last}. {_why_open(newer, found)}"
 
 
-def forms(found: CaseBisection) -> str | None:
-    """Tell how the bug ends on each release that ran, if it does not end alike on all."""
+def outcomes_by_release(found: CaseBisection) -> str | None:
+    """List the bug's outcomes by release, or return None if all releases end alike."""
     releases: dict[str, list[str]] = {}
     affected = set(found.versions_with_bug)
     for version, probe in found.probes.items():

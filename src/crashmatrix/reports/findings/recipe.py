@@ -1,4 +1,4 @@
-"""How to get a crash again on another machine, written so that `triage` can read it too."""
+"""The steps that reproduce a crash on another machine, in a form that `triage` can read."""
 
 from collections.abc import Iterator
 

@@ -22,7 +22,7 @@ from crashmatrix.reports.markup import code, words
 _MAX_STEPS = 5
 
 
-def of_the_report(findings: Findings, claim: Claim) -> Iterator[str]:
+def comparison_with_report(findings: Findings, claim: Claim) -> Iterator[str]:
     failure, start = findings.last(Failure), findings.start
     if failure:
         yield from filter(None, [failure.stacks and _stack_line(failure.stacks)])
@@ -47,7 +47,7 @@ def of_the_report(findings: Findings, claim: Claim) -> Iterator[str]:
 
 
 def _sources(findings: Findings, claim: Claim) -> Iterator[str]:
-    """Tell which sources were used, and which of the report's steps were not."""
+    """Yield which sources were built, and which of the report's steps were not run."""
     cell, failure = findings.cell, findings.last(Failure)
     if origin := cell.case.origin:
         tree = f"the source distribution of {code(origin.package)}"
@@ -76,7 +76,7 @@ def _sources(findings: Findings, claim: Claim) -> Iterator[str]:
 
 
 def _stated_versions(findings: Findings, claim: Claim, failure: Failure) -> Iterator[str]:
-    """Tell of each stated version that was not run, or that behaved otherwise than is said."""
+    """Yield each version in the report that was not run, or that behaves otherwise."""
     samples = [sample for sample in findings.samples.values() if sample.standing.has_run]
     for name, version in claim.packages.items():
         if not (version and name in failure.sample.result.packages):

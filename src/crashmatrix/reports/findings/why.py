@@ -109,6 +109,7 @@ def saved_lines(explanation: Explanation) -> Iterator[str]:
 
 
 def _on_another_ending(explanation: Explanation, other: CellResult) -> str:
+    """Explain that the command ended differently when it was run again."""
     first, how = explanation.result, "confined, " if explanation.is_confined else ""
     ending = _ending(other)
     is_complaining = has_new_complaint(other, first)
@@ -279,6 +280,7 @@ def _setting(need: Need) -> str:
 
 
 def _dropped(explanation: Explanation) -> Iterator[str]:
+    """Yield the imports, variables and tests that the crash was shown not to need."""
     parts = []
     for search in explanation.searches:
         if search.dropped and search.kind is NeedKind.IMPORT:
