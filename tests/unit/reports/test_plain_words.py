@@ -90,3 +90,11 @@ def test_a_very_rare_crash_is_not_said_to_come_in_no_runs():
     world = World("3.12.0", lambda place: "pass" if next(runs) else "segfault")
     said = world.triage(python="3.12.0").markdown
     assert "(under 1%, flaky)" in said
+
+
+def test_one_error_on_many_releases_is_quoted_once_in_what_was_left_out():
+    releases = " ".join(f"3.12.{patch}" for patch in range(12))
+    world = World(releases, lambda place: "segfault" if place.python == "3.12.11" else "no module")
+    left_out = world.triage(python="3.12").markdown.partition("What was left out")[2]
+    assert "3.12.0, 3.12.1, " in left_out
+    assert left_out.count("ImportError") == 1
