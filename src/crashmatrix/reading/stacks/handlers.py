@@ -18,6 +18,7 @@ _HANDLER = re.compile(
     r"(?i)faulthandler_fatal|(sig(nal|segv|abrt)?|segv|crash|fault)_?handler"
     r"|handle_?(fatal_?)?(sig|segv|crash)"
 )
+_FAULTHANDLER = re.compile(r"faulthandler_.*", re.S)
 _ABORTS = re.compile(r"_*(GI_+)?abort")
 _RAISES = re.compile(r"_*(GI_+)?(raise|gsignal|pthread_kill\w*)")
 # So many frames may lie between the top of a stack and its trampoline.
@@ -33,10 +34,10 @@ def without_handler(frames: tuple[Frame, ...], *, is_self_printed: bool) -> tupl
     """
     if not frames:
         return ()
-    named = [index for index, frame in enumerate(frames) if _is_trampoline(frame)]
+    named = [index for index, frame in enumerate(frames) if _has([frame], _TRAMPOLINE)]
     if named:
         handler, rest = frames[: named[-1]], frames[named[-1] + 1 :]
-        is_reporting = any(map(_is_faulthandler, handler)) or is_of_the_system(frames[0])
+        is_reporting = _has(handler, _FAULTHANDLER) or is_of_the_system(frames[0])
         # Otherwise the handler may be where the program crashed.
         return rest if is_self_printed or is_reporting or not handler else (UNKNOWN_TOP, *rest)
     leading = list(takewhile(is_of_the_system, frames))
@@ -53,7 +54,7 @@ def without_handler(frames: tuple[Frame, ...], *, is_self_printed: bool) -> tupl
 def has_taken_a_signal(frames: Sequence[Frame]) -> bool:
     """Tell whether the thread is in a signal handler, or is raising a signal."""
     top = frames[:_HANDLER_DEPTH]
-    return any(map(_is_trampoline, frames)) or _has(top, _ABORTS) or _has(top, _RAISES)
+    return _has(frames, _TRAMPOLINE) or _has(top, _ABORTS) or _has(top, _RAISES)
 
 
 def _after_unnamed_trampoline(frames: tuple[Frame, ...], start: int) -> tuple[Frame, ...]:
@@ -67,14 +68,6 @@ def _after_unnamed_trampoline(frames: tuple[Frame, ...], start: int) -> tuple[Fr
             if any(not is_of_the_system(below) and below.function != "_start" for below in rest):
                 return rest
     return ()
-
-
-def _is_trampoline(frame: Frame) -> bool:
-    return bool(_TRAMPOLINE.fullmatch(frame.function or ""))
-
-
-def _is_faulthandler(frame: Frame) -> bool:
-    return (frame.function or "").startswith("faulthandler_")
 
 
 def _has(frames: Sequence[Frame], name: re.Pattern[str]) -> bool:

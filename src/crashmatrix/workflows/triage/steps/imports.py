@@ -11,6 +11,7 @@ from crashmatrix.investigate.symptoms import script_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reading.languages import is_import, tree_of
+from crashmatrix.reading.mending import bound_names
 from crashmatrix.reading.modules import foreign_modules
 from crashmatrix.reading.slicing import imported_modules, without_imports
 from crashmatrix.workflows.triage.context import Context
@@ -111,8 +112,4 @@ def _crashing_module(failing: Sample, imports: dict[str, list[ast.stmt]]) -> str
 
 
 def _bound_by(imports: Sequence[ast.stmt]) -> set[str]:
-    names = set()
-    for node in ast.walk(ast.Module(list(imports), [])):
-        if isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-    return names
+    return bound_names("\n".join(map(ast.unparse, imports)))
