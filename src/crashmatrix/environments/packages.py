@@ -30,7 +30,7 @@ from crashmatrix.environments.pinned_lines import (
 from crashmatrix.environments.resolve import resolver_for
 from crashmatrix.model.cells import Choice
 from crashmatrix.model.environment import EnvRequest
-from crashmatrix.model.errors import Unsupported
+from crashmatrix.model.errors import CellStopped, Unsupported
 from crashmatrix.model.machine import host_libc
 from crashmatrix.model.package_sources import PackageSources
 from crashmatrix.model.privacy import shareable_requirement, without_credentials
@@ -174,6 +174,15 @@ def _copy_scripts(source: Path, destination: Path) -> None:
                 content = b"#!/usr/bin/env python\n" + content[shebang.end() :]
             copy.write_bytes(content)
             copy.chmod(0o755)
+
+
+def _has_pytest_plugins(site: Path) -> bool:
+    entry_points = site.glob("*.dist-info/entry_points.txt")
+    return any(b"[pytest11]" in path.read_bytes() for path in entry_points)
+
+
+def _run_writing(interpreter: Interpreter, folder: Path, *command: str) -> None:
+    interpreter.runtime.run_writing(interpreter.job(*command, timeout=600), folder)
 
 
 class _Installer:
@@ -362,11 +371,13 @@ class _Installer:
             _copy_scripts(site / "bin", folder / "bin")
         _forget_queries(site)
         # Cells cannot write bytecode, and would compile a large package again on every run.
-        if not emulated and any(name_of(pin) != "cython" for pin in pins):
-            self._write_bytecode(folder)
-        if runs_pytest:
+        if any(name_of(pin) != "cython" for pin in pins) and (compiler := self._compiler()):
+            self._write_bytecode(folder, compiler)
+        if runs_pytest and _has_pytest_plugins(site):
             # pytest has bytecode of its own for its plugins, which it writes by importing them.
-            self._run_writing(folder, f"{folder}/bin/python", "-m", "pytest", "--help")
+            _run_writing(
+                self._interpreter, folder, f"{folder}/bin/python", "-m", "pytest", "--help"
+            )
         share(self._services.store.cache_dir, folder)
         versions, builds = {}, {}
         for record in sorted(site.glob("*.dist-info")):
@@ -390,9 +401,27 @@ class _Installer:
         unpacked = sum(size for size, modified in stamps if modified >= self._started)
         self._services.store.budget.add(unpacked)
 
-    def _write_bytecode(self, folder: Path) -> None:
-        """Compile the sources that this interpreter has not compiled for an earlier set."""
-        installation, site = self._interpreter.installation, self._site(folder)
+    def _compiler(self) -> Interpreter | None:
+        """Return the interpreter that is to write the packages' bytecode, if any can do so quickly.
+
+        Bytecode is the same on every architecture. So for an emulated interpreter, the host's
+        build of the same release writes it.
+        """
+        environment = self._interpreter.environment
+        if not environment.emulated:
+            return self._interpreter
+        if environment.provider != "conda-forge":
+            return None
+        request = EnvRequest(python=str(environment.release), provider=environment.provider)
+        (choice,) = resolver_for(self._services).resolve(request)
+        try:
+            return interpreter_for(self._services, choice)
+        except CellStopped:  # the cell is only slower without
+            return None
+
+    def _write_bytecode(self, folder: Path, compiler: Interpreter) -> None:
+        """Compile the sources that `compiler` has not compiled for an earlier set."""
+        installation, site = compiler.installation, self._site(folder)
         series = self._interpreter.markers["python_version"]
         with reusing_bytecode(
             self._services.store,
@@ -408,10 +437,7 @@ class _Installer:
                 compileall = (installation.executable, "-I", "-S", "-m", "compileall", "-qq")
                 # `-d` keeps this set's path out of the bytecode. Python puts the real one in.
                 options = ("--invalidation-mode=timestamp", "-d", site.name, "-x", NOT_COMPILED)
-                self._run_writing(folder, *compileall, *options, str(site))
-
-    def _run_writing(self, folder: Path, *command: str) -> None:
-        self._interpreter.runtime.run_writing(self._interpreter.job(*command, timeout=600), folder)
+                _run_writing(compiler, folder, *compileall, *options, str(site))
 
     def _site(self, folder: Path) -> Path:
         return folder / f"lib/python{self._series}/site-packages"

@@ -156,6 +156,12 @@ def version_from(description: str) -> str:
     return tag if distance == "0" else f"{tag}+{distance}.{commit}"
 
 
+def can_run_git(interpreter: Interpreter) -> bool:
+    """Tell whether a build for the interpreter runs where the machine's own git does."""
+    is_native = interpreter.environment.arch is host_arch()
+    return is_native and not interpreter.runtime.for_builds().in_container
+
+
 class ProjectBuild:
     def __init__(
         self,
@@ -289,10 +295,7 @@ class ProjectBuild:
         env["CMAKE_ARGS"] = f"{env.get('CMAKE_ARGS', '')} -DCMAKE_STRIP=/bin/true".strip()
         env["GIT_CEILING_DIRECTORIES"] = str(self._folder)
         env["PYTHONNOUSERSITE"] = "1"
-        has_git = (
-            not self._runtime.in_container and self._interpreter.environment.arch is host_arch()
-        )
-        has_git = has_git and self._copy.lend_history()
+        has_git = can_run_git(self._interpreter) and self._copy.lend_history()
         if not (has_git or (self._source / "PKG-INFO").exists()):
             version = version_from(self._sources.description)
             env.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", version)

@@ -15,7 +15,12 @@ from crashmatrix.environments.interpreter import Interpreter
 from crashmatrix.environments.package_sources import settings_of_project, sources_of
 from crashmatrix.environments.packages import packages_for
 from crashmatrix.environments.projects import omissions, ready_wheels
-from crashmatrix.environments.projects.backend import BuildRecord, ProjectBuild, build_system_of
+from crashmatrix.environments.projects.backend import (
+    BuildRecord,
+    ProjectBuild,
+    build_system_of,
+    can_run_git,
+)
 from crashmatrix.environments.projects.commits import checked_out
 from crashmatrix.environments.projects.compilers import compilers_for
 from crashmatrix.environments.projects.confined_builds import Builder, refuse_addresses, tool_days
@@ -192,9 +197,13 @@ def _wheel_of(
     machine = ""
     if not runtime.in_container:
         machine = services.once("machine", lambda: machine_digest(variables["PATH"]))
+    description = sources.description
+    if description and can_run_git(interpreter) and "." in sources.repositories:
+        # Such a build has to ask git, and is seen to. Others need not follow each commit.
+        description = "ask git"
     # Only a digest of all these together is stored, since a variable may hold a secret.
     inputs: tuple[object, ...] = (
-        *(sources_digest(sources), sources.description, significant_variables(variables), machine),
+        *(sources_digest(sources), description, significant_variables(variables), machine),
         *(interpreter.identity, compilers.identity, pins, package_sources.identity),
         BuildRecord.__struct_fields__,  # an entry that records less is of no use
     )
