@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -200,7 +201,7 @@ class World:
         for version in self.index.get(name, ()):
             series = self.wheels.get(f"{name} {version}", "").replace(".", "").split()
             for abi in [f"cp{digits}-cp{digits}" for digits in series] or ["cp39-abi3"]:
-                files.append(Distribution(Version(version), parse_tag(f"{abi}-{_PLATFORMS}"), None))
+                files.append(Distribution(Version(version), _wheel_tags(abi), None))
             if f"{name} {version}" in self.sdists:
                 files.append(Distribution(Version(version), frozenset(), None, filename="s.tar.gz"))
         return files
@@ -284,14 +285,20 @@ class World:
         """Resolve the cell's packages to the newest that fit together, or raise `Unsupported`."""
         asked = [line for line in cell.packages()[0] if self.index.get(name_of(line))]
         series = cell.choice.release.rpartition(".")[0]
-        newest_first = [releases[::-1] or [None] for releases in self.index.values()]
+        newest_first = []
+        for name, releases in self.index.items():
+            own_lines = [line for line in asked if name_of(line) == name]
+            allowed = [
+                version for version in releases if all(_allows(line, version) for line in own_lines)
+            ]
+            newest_first.append(allowed[::-1] if releases else [None])
         for versions in product(*newest_first):
             chosen = dict(zip(self.index, versions, strict=True))
             needed = [self.requires.get(f"{name} {chosen[name]}") for name in map(name_of, asked)]
             lines = [*asked, *filter(None, needed)]
             installed = {name: chosen[name] for name in map(name_of, lines)}
             lines += [line for line in cell.ceilings if name_of(line) in installed]
-            fit = all(installed[name_of(line)] in Requirement(line).specifier for line in lines)
+            fit = all(_allows(line, installed[name_of(line)]) for line in lines)
             built = self.sdists if cell.options.builds_sdists else ()
             releases = set(map(" ".join, installed.items())).difference(built)
             wheels = (self.wheels.get(release, series) for release in releases)
@@ -330,6 +337,16 @@ class World:
         )
         result = replace(described(cell, Prepared(environment=environment)), **ENDINGS[name])
         return replace(result, signature=signature_of(result), packages=self._installed(cell))
+
+
+@cache
+def _allows(requirement, version):
+    return version in Requirement(requirement).specifier
+
+
+@cache
+def _wheel_tags(abi):
+    return parse_tag(f"{abi}-{_PLATFORMS}")
 
 
 def _as_detailed(result, detail):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -103,6 +104,7 @@ def with_extras(name: str, extras: Iterable[str]) -> str:
     return f"{name}[{listed}]" if listed else name
 
 
+@lru_cache(maxsize=4096)
 def name_of(requirement: str) -> str:
     # As `packaging.utils` normalizes it, which is slow to import.
     match = _NAME.match(requirement)

@@ -6,8 +6,13 @@ whatever is not plainly harmless is written as code.
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
 
 from crashmatrix.model.text import one_line, printable
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
 
 _BACKTICKS = re.compile(r"`+")
 _PLAIN_WORDS = re.compile(
@@ -33,10 +38,15 @@ def words(text: str) -> str:
 
 def as_text(markdown: str) -> str:
     """Return one line of Markdown as plain text, for a terminal."""
+    (line,) = _parser().parseInline(markdown)
+    return "".join(token.content for token in line.children or ())
+
+
+@cache
+def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt  # slow to import, and most commands have no need
 
-    (line,) = MarkdownIt("commonmark").parseInline(markdown)
-    return "".join(token.content for token in line.children or ())
+    return MarkdownIt("commonmark")
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
