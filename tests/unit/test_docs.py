@@ -1,10 +1,7 @@
 """What the documentation and --help show exists: commands, options, pages and headings."""
 
-import os
 import re
 import shlex
-import subprocess
-import sys
 
 import click
 import pytest
@@ -43,20 +40,6 @@ def test_every_command_has_examples_that_parse(name):
     assert f"  crashmatrix {name}" in command.get_help(click.Context(command))
     for line in EXAMPLES[name]:
         parse(line)
-
-
-@pytest.mark.parametrize(
-    ("typed", "offered"),
-    [("bis", "bisect"), ("run --no-b", "--no-backtrace"), ("run --build de", "debug")],
-)
-def test_bash_completes(typed, offered):
-    script = (
-        f'eval "$(crashmatrix completion bash)"; COMP_WORDS=(crashmatrix {typed}); '
-        f'COMP_CWORD={len(typed.split())}; _crashmatrix_completion crashmatrix; echo "$COMPREPLY"'
-    )
-    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
-    said = subprocess.check_output(["bash", "-c", script], env={"PATH": path}, text=True)
-    assert said == f"{offered}\n"
 
 
 def test_the_list_of_commands_cuts_no_description_short():

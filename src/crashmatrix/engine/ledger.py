@@ -70,11 +70,11 @@ def key_of(cell: Cell) -> Hashable:
     How often a cell runs, and whether its stacks are taken, are no part of that.
     """
     repro, choice = cell.repro, cell.choice
-    controls = [case for case in repro.cases if case.control and not cell.case.control]
+    controls = [case.key for case in repro.cases if case.control and not cell.case.control]
     return (
         (repro.name, repro.path, tuple(repro.files.items()), repro.dependencies, repro.conda),
         repro.requirement_files,
-        repr((cell.case, controls)),
+        (cell.case.key, *controls),
         (choice.request, choice.provider, choice.release),
         (cell.versions, cell.ceilings, replace(cell.options, repeat=None, backtrace=True)),
     )

@@ -128,8 +128,6 @@ class CellOptions(msgspec.Struct, frozen=True, kw_only=True):
 
     def shareable_command(self, words: Sequence[str]) -> tuple[str, ...]:
         """Hide the secrets in a suite's command, also those that only the command names."""
-        if not words:
-            return ()
         secrets = self._secrets_in_arguments() | _secrets_in_command(words)
         return tuple(map(secrets.hide, words))
 

@@ -1,5 +1,6 @@
 """A repro as it has been loaded and checked: a snapshot that later edits do not touch."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -107,7 +108,7 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
     obstacle: tuple[Outcome, str] | None = None
 
 
-class Case(msgspec.Struct, frozen=True, kw_only=True):
+class Case(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     name: str
     run: tuple[str, ...]
     control: bool = False
@@ -144,6 +145,11 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     build_with: tuple[str, ...] = ()
     # Set where it is the user's own command.
     in_place: InPlace | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """A text that only equal cases share. A case has dicts, so it cannot be hashed."""
+        return repr(self)
 
     @property
     def suite_arguments(self) -> tuple[str, ...]:

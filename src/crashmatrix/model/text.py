@@ -15,6 +15,8 @@ def printable(text: str) -> str:
     """Escape whatever a terminal, a CI log or XML would act on in a program's output."""
     text = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")
     text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    if "::" not in text and "##" not in text:
+        return text  # the search below is slow
     return _WORKFLOW_COMMAND.sub(lambda found: found[0] + "\\", text)
 
 

@@ -4,6 +4,7 @@ import html
 import re
 import textwrap
 from collections.abc import Iterator
+from functools import cache
 from typing import Literal
 
 import msgspec
@@ -34,6 +35,7 @@ def _comment_or_pre(state: StateBlock, start: int, end: int, silent: bool) -> bo
     return state.src.startswith(("<!--", "<pre"), at) and html_block(state, start, end, silent)
 
 
+@cache
 def _parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark")
     interrupts = ["paragraph", "reference", "blockquote"]

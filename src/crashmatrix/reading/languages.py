@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import TypeVar
 
@@ -68,8 +69,9 @@ def parsed(code: str | bytes) -> ast.Module | None:
         return None
 
 
+@lru_cache(maxsize=16)
 def tree_of(code: str | bytes) -> ast.Module:
-    """Parse code, and take what does not parse for an empty module."""
+    """Parse code, or return an empty module. The tree is shared, and must not be changed."""
     return parsed(code) or ast.Module([], [])
 
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib.resources import files
 
 import jinja2
@@ -32,18 +33,11 @@ _LEFT_OUT = "Left out of this page for size. The results file has it."
 def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
     cells = run.cells
     style, script = _part("report.css"), "".join(map(_part, _SCRIPTS))
-    environment = jinja2.Environment(
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
     layout, repros = Grid(cells), by_repro(cells)
     verdicts = Counter(cell.verdict.in_words for cell in cells)
     outcomes = Counter(cell.outcome for cell in cells)
     signatures = summary.by_signature(cells)
-    return environment.from_string(_part("report.html")).render(
+    return _template().render(
         run=run,
         summary=summary,
         counted=counted,
@@ -168,6 +162,18 @@ def _evidence(cell: CellResult) -> Iterator[tuple[str, str]]:
         if failure.rerun:
             yield "Run that test again", failure.rerun
     yield from summary.outputs_of(cell)
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    return environment.from_string(_part("report.html"))
 
 
 def _part(name: str) -> str:

@@ -6,6 +6,7 @@ Whatever reads a stored cell calls `read_cell`, so no other code needs to know a
 import re
 import shlex
 from collections import Counter
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -179,6 +180,7 @@ def _with_clean_test_ids(cell: CellResult, tests: SuiteResult, secrets: Secrets)
     )
 
 
+@lru_cache(maxsize=1024)
 def _parse_rerun_command(command: str) -> CommandLine | None:
     """Return the arguments of a `crashmatrix run` command, or None for any other text."""
     try:
