@@ -24,7 +24,8 @@ class History:
     def tag_of(self, version: str) -> str | None:
         """Find the tag of a release, such as `v1.2`, `1.2.0`, `name-1.2` or `REL_1_2`."""
         for tag in sorted(self._git("tag", "--list").split(), key=len):
-            number = re.sub(r"(?<=\d)_(?=\d)", ".", re.sub(r"^.*?(?=\d+[._]\d)", "", tag))
+            without_prefix = re.sub(r"^.*?(?=\d+[._]\d)", "", tag, count=1)
+            number = re.sub(r"(?<=\d)_(?=\d)", ".", without_prefix)
             with suppress(InvalidVersion):
                 if Version(number) == Version(version):
                     return f"refs/tags/{tag}"
