@@ -4,7 +4,7 @@ import pytest
 
 from crashmatrix.investigate.clashes import find_clashes
 from crashmatrix.model.results import Frame
-from crashmatrix.model.user_environment import LoadedLibrary, Package
+from crashmatrix.model.user_environment import Displacement, LoadedLibrary, Overlap, Package
 from crashmatrix.reports.findings.environment import clash_sentence
 
 from support.installed import environment_with
@@ -137,3 +137,24 @@ def test_a_deliberate_illegal_instruction_is_no_lead():
     assert not illegal_instruction(Frame(function="std::process::abort", module="fast.so"))
     assert not illegal_instruction(Frame(module="libc.so.6"))
     assert not illegal_instruction(Frame(module="fast.so"), stderr="thread 'main' panicked at")
+
+
+def test_a_variable_that_displaces_libraries_is_one_lead():
+    intruder = LoadedLibrary(path="/opt/libhdf5.so.310")
+    displacements = tuple(
+        Displacement(by=intruder, package=package, variable="LD_LIBRARY_PATH")
+        for package in ("h5py", "netcdf4")
+    )
+    environment = environment_with({"/s/h5py/h5f.so": "h5py"}, displacements=displacements)
+    for module, touches_crash in (("h5f.so", True), ("other.so", False)):
+        (clash,) = find_clashes(environment, "SIGSEGV", [Frame(module=module)], "")
+        assert (clash.variable, clash.packages) == ("LD_LIBRARY_PATH", ("h5py", "netcdf4"))
+        assert clash.touches_crash == touches_crash
+
+
+def test_packages_that_share_files_are_a_lead():
+    overlap = Overlap(packages=("cv", "cv-lite"), installers=("pip", "pip"), files=tuple("abcde"))
+    environment = environment_with({"/s/cv2/cv2.so": "cv"}, overlaps=(overlap,))
+    (clash,) = find_clashes(environment, "SIGSEGV", [Frame(module="cv2.so")], "")
+    assert (clash.kind, clash.touches_crash) == ("shared-files", True)
+    assert (clash.files, clash.file_count) == (("a", "b", "c"), 5)

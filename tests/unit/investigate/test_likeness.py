@@ -111,3 +111,8 @@ def test_python_stacks_never_differ(theirs, ours, match):
     )
     found = compare((), crash(*GRID, python_stack=tuple(own)), python=pasted)
     assert (found.match, found.is_native) == (match, False)
+
+
+def test_a_python_stack_in_another_function_settles_nothing():
+    comparison = compare((), crash("culprit"), python=(replace(WORK, function="other"),))
+    assert comparison.match is StackMatch.UNCLEAR

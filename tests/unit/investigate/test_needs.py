@@ -1,30 +1,33 @@
 """What `why` says that a crash needs, for invented programs."""
 
+import itertools
 import random
 import time
 
 import pytest
-from msgspec.structs import replace
 
 from crashmatrix.engine.chance import Rate
-from crashmatrix.engine.execute.one_run import described
-from crashmatrix.engine.execute.prepare import Prepared
-from crashmatrix.engine.ledger import Execution
-from crashmatrix.engine.sampler import Sampler
-from crashmatrix.investigate.command.cells import cell_of, plan_of
+from crashmatrix.investigate.command.cells import cell_of, plan_of, without_variables
 from crashmatrix.investigate.command.needs import NeedsSearch
 from crashmatrix.investigate.command.proofs import Trials
 from crashmatrix.model.cells import CellOptions
 from crashmatrix.model.in_place import HookLog, ModuleLoad
 from crashmatrix.model.jobs import Process
-from crashmatrix.model.progress import Progress
 from crashmatrix.model.results import Frame
-from crashmatrix.model.user_environment import Platform, PrivateEnvironment, UserEnvironment
+from crashmatrix.model.user_environment import (
+    Package,
+    Platform,
+    PrivateEnvironment,
+    UserEnvironment,
+)
 
+from support.installed import environment_with
+from support.simulated import result_of, sampler_with
 from support.world import ENDINGS
 
 # The program imports these in this order, and crashes in `extension`.
 MODULES = ("first", "second", "extension", "last")
+LINE = Frame(function="<module>", file="app.py", line=3)
 ENVIRONMENT = PrivateEnvironment(
     public=UserEnvironment(
         python="3.12.1",
@@ -37,34 +40,55 @@ ENVIRONMENT = PrivateEnvironment(
 )
 
 
-def found_for(ending_of, rate=None):
-    """Return the needs and the partial needs. `ending_of(loaded, cell)` names a run's ending."""
+def found_for(
+    ending_of,
+    rate=None,
+    *,
+    tests=(),
+    inside=None,
+    modules=MODULES,
+    line=LINE,
+    environment=ENVIRONMENT,
+):
+    """Return the needs and the partial needs. `ending_of(loaded, cell)` names a run's ending.
 
-    def execute(cell, detail):
+    The last of `tests` is the one that crashes. `inside` maps a module to those that import it.
+    """
+    inside = inside or {}
+
+    def execute(cell):
         plan = plan_of(cell)
         loaded = [
-            m for m in dict.fromkeys((*plan.imported_first, *MODULES)) if m not in plan.missing
+            name
+            for name in dict.fromkeys((*plan.imported_first, *modules))
+            if name not in plan.missing and set(inside.get(name, ())).isdisjoint(plan.missing)
         ]
         ending = ending_of(loaded, cell)
+        loads = []
+        for name in loaded:
+            file = "/home/own.py" if name == "own" else f"/site/{name}.so"
+            loads.append(ModuleLoad(name=name, file=file, inside=inside.get(name, ())))
         log = HookLog(
-            modules=tuple(ModuleLoad(name=name, file=f"/site/{name}.so") for name in loaded),
-            own_imports=dict.fromkeys(MODULES, ("<string>", 1)),
+            modules=tuple(loads),
+            own_imports=dict.fromkeys(set(modules) - set(inside), ("<string>", 1)),
             passed_the_line=bool(plan.watched_line) and ending in ("pass", "leaked"),
+            tests=tests,
+            running_test=tests[-1] if tests else None,
+            passed_tests=tests if ending == "pass" else (),
         )
-        ending = ENDINGS[ending.removesuffix(" before the line")]
-        return [Execution(result=replace(described(cell, Prepared()), **ending, hook_log=log))]
+        return ENDINGS[ending.removesuffix(" before the line")] | {"hook_log": log}
 
     env = {"PATH": "/bin", "MODE": "fast", "EDITOR": "vi"}
     cell = cell_of(Process(executable="/python", arguments=(), folder="/", env=env), CellOptions())
-    crashes = (run.result for _ in range(99) for run in execute(cell, None) if run.result.frames)
+    runs = (result_of(cell, execute(cell)) for _ in range(99))
     trials = Trials(
-        sampler=Sampler(execute, Progress()),
-        original=next(crashes),
+        sampler=sampler_with(execute),
+        original=next(run for run in runs if run.frames),
         rate=rate or Rate(failures=3),
-        line=Frame(function="<module>", file="app.py", line=3),
+        line=line,
         deadline=time.monotonic() + 600,
     )
-    search = NeedsSearch(trials, cell, ENVIRONMENT)
+    search = NeedsSearch(trials, cell, environment)
     search.narrow()
     needs, partial = [], []
     for found in search.prove():
@@ -129,3 +153,80 @@ def test_a_flaky_crash_gets_no_innocent_blamed(seed):
     chance = random.Random(seed)
     world = crash_if(lambda loaded, cell: "second" in loaded and chance.random() < 0.4)
     assert found_for(world, Rate(3, 4)) == (["import second"], [])
+
+
+TESTS = ("test_a", "test_b", "test_c", "test_crash")
+
+
+def has_run(cell, test):
+    return test in (plan_of(cell).tests or TESTS)
+
+
+def test_an_earlier_test_is_named_if_the_crashing_one_passes_without_it():
+    def needs_b(otherwise):
+        return crash_if(lambda loaded, cell: has_run(cell, "test_b"), otherwise)
+
+    assert found_for(needs_b("pass"), tests=TESTS, modules=()) == (["test test_b"], [])
+    assert found_for(needs_b("pass before the line"), tests=TESTS, modules=()) == ([], [])
+
+
+def test_no_test_is_named_if_the_crash_needs_more_than_the_tests_that_ran():
+    world = crash_if(lambda loaded, cell: plan_of(cell).tests is None)
+    assert found_for(world, tests=TESTS) == ([], [])
+
+
+def test_an_exception_proves_nothing_if_the_crashs_line_is_unknown():
+    world = crash_if(lambda loaded, cell: "second" in loaded, "leaked")
+    assert found_for(world, line=None) == ([], [])
+
+
+def test_an_own_module_that_only_imports_the_needed_one_is_not_named():
+    world = crash_if(lambda loaded, cell: "second" in loaded)
+    modules = ("own", "second", "second._native", "extension")
+    assert found_for(world, modules=modules, inside={"second": ("own",)}) == (["import second"], [])
+
+
+def test_a_package_that_the_crashing_one_requires_is_moved_and_never_removed():
+    packages = (
+        Package(name="extension", version="1", modules=("extension",), requires=("first",)),
+        Package(name="first", version="1", modules=("first",)),
+    )
+    environment = environment_with(
+        {"/site/first.so": "first"},
+        packages,
+        library_folders=("/site",),
+        module_owners={"extension": "extension"},
+    )
+
+    def ending_of(loaded, cell):
+        assert "first" in loaded
+        return "segfault" if is_before(loaded, "first", "extension") else "pass"
+
+    assert found_for(ending_of, environment=environment) == (["order first"], [])
+
+
+def test_a_like_crash_that_a_missing_variable_brings_does_not_hide_the_import():
+    world = crash_if(lambda loaded, cell: "second" in loaded or "MODE" not in cell.env)
+    assert found_for(world) == (["import second"], [])
+
+
+@pytest.mark.parametrize(("seconds", "necessity"), [(1, "NEEDED"), (50, "UNPROVED")])
+def test_a_run_that_nearly_timed_out_does_not_show_that_a_hang_is_gone(seconds, necessity):
+    process = Process(executable="/python", arguments=(), folder="/", env={"MODE": "fast"})
+    cell = cell_of(process, CellOptions(timeout=60))
+    passed = ENDINGS["pass"] | {"seconds": seconds}
+    trials = Trials(
+        sampler=sampler_with(lambda cell: "hang" if cell.env else passed),
+        original=result_of(cell, "hang"),
+        rate=Rate(failures=2),
+        line=LINE,
+        deadline=time.monotonic() + 600,
+    )
+    without = without_variables(cell, ["MODE"])
+    assert trials.prove(cell, without, without)[0].name == necessity
+
+
+def test_a_crash_that_is_only_rarer_without_an_import_does_not_need_it():
+    rarely = itertools.cycle([False] * 5 + [True])
+    world = crash_if(lambda loaded, cell: "second" in loaded or next(rarely))
+    assert found_for(world)[0] == []

@@ -84,7 +84,7 @@ def copies(folder, files, condition=lambda cell: True, *, ending="segfault", **g
 def test_a_copy_keeps_what_the_crash_needs_and_the_names_that_this_uses(tmp_path):
     small, whole = copies(tmp_path, {"app.py": APP}, arguments=("app.py", "--fast"))
     code = small.files["repro.py"].decode()
-    assert code.split() == "import fast size = 3 def main(): fast.crash(size) main()".split()
+    assert code == "import fast\nsize = 3\n\ndef main():\n    fast.crash(size)\nmain()\n"
     assert (small.arguments, whole.arguments) == (("repro.py",), ("repro.py", "--fast"))
     assert b"print(unused)" in whole.files["repro.py"]
     assert (small.pypi_requirements, small.data_files) == (("fast==1.0",), ())

@@ -8,10 +8,17 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from crashmatrix.engine.sampler import DeadlinePassed
 from crashmatrix.investigate.stress.blame import why_not_own
 from crashmatrix.investigate.stress.confirm import BuiltProject, Confirmer
 from crashmatrix.investigate.stress.explorers import EXPLORERS, exploring_cell, report_in
-from crashmatrix.investigate.stress.records import CandidateCrash, Plan, Report, StressProgram
+from crashmatrix.investigate.stress.records import (
+    CandidateCrash,
+    Plan,
+    Report,
+    StressProgram,
+    StressStep,
+)
 from crashmatrix.model.repro import PYTEST, Case, Suite
 from crashmatrix.model.results import Cause, Frame, Library
 from crashmatrix.model.vocabulary import Check, Fault, Outcome, StressMode
@@ -31,7 +38,7 @@ def crash_in(*frames, outcome=Outcome.SEGFAULT, **fields):
 
 
 def candidate(way="reimport", **fields):
-    return replace(msgspec.convert({"key": "key", "way": way}, CandidateCrash), **fields)
+    return CandidateCrash(key="key", way=StressStep(way), **fields)
 
 
 def text_of(cell):
@@ -141,7 +148,9 @@ def test_a_race_is_known_by_a_run_with_the_project_on_its_stack(gil):
 
 def damage_freed_in(*frames):
     """Return a crash in CPython, for which the memory check tells who freed the memory."""
-    report = ENDINGS["use after free"] | {"cause": Cause(kind=Fault("use-after-free"), freed=frames)}
+    report = ENDINGS["use after free"] | {
+        "cause": Cause(kind=Fault("use-after-free"), freed=frames)
+    }
     return lambda cell: report if cell.check is Check.MEMORY else crash_in(CPYTHON)
 
 
@@ -156,9 +165,8 @@ def test_the_memory_check_is_left_out_when_time_is_short():
 
 
 def test_nothing_is_concluded_after_the_deadline():
-    with pytest.raises(Exception) as raised:
+    with pytest.raises(DeadlinePassed):
         confirm(crash_in(OWN), seconds=0)
-    assert raised.typename in ("OutOfTime", "DeadlinePassed")
 
 
 @pytest.mark.parametrize(("package", "is_own"), [("project", True), ("numpy", False)])
@@ -214,3 +222,9 @@ def test_the_last_report_counts_and_a_cut_one_is_none():
     assert report_in(results.cell(stdout=f"{line(1)}noise\n{line(2)}")).total == 2
     assert report_in(results.cell(stdout=line(1)[:-9])) is None
     assert report_in(results.cell(stdout="noise")) is None
+
+
+def test_a_crash_in_the_collector_is_the_projects_only_if_no_test_ran():
+    run = replace(results.cell(), **crash_in(replace(CPYTHON, function="gc_collect_main")))
+    assert why_not_own(run, candidate("collection"), {"_ext"}) is None
+    assert why_not_own(replace(run, test="test_x"), candidate("collection"), {"_ext"}) == "cpython"

@@ -1,6 +1,9 @@
 """The search between two environments, on invented packages."""
 
 import random
+import time
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -21,7 +24,10 @@ from crashmatrix.investigate.upgrades.search import UpgradeSearch
 from crashmatrix.model.cells import Cell, Choice
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.progress import Progress
-from crashmatrix.model.repro import Case, Repro
+from crashmatrix.model.repro import Case, Repro, Suite
+from crashmatrix.model.requirements import name_of, pinned_version
+from crashmatrix.model.suites import SuiteEntry, SuiteFailure, SuiteResult
+from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.upgrades import sentences
 
 from support.world import ENDINGS, World
@@ -48,23 +54,29 @@ def installed(versions, requires):
     return found
 
 
-def search(good, bad, ending_of, requires=None, deadline=None):
+def search(good, bad, ending_of, requires=None, deadline=None, unfit=(), base=CELL):
     """Return the finding and the number of environments. Every whole number is a release."""
 
     def execute(cell, detail):
-        pins = dict(line.split("==") for line in cell.options.requirements)
-        ending = ENDINGS[ending_of({name: int(version) for name, version in pins.items()})]
-        result = replace(described(cell, Prepared(packages=pins)), **ending)
+        pins = {name_of(line): pinned_version(line) for line in cell.options.requirements}
+        # A package that is free to move follows p00.
+        pins = {name: version or pins["p00"] for name, version in pins.items()}
+        ending = ending_of({name: int(version) for name, version in pins.items()})
+        fields = ending(cell) if callable(ending) else ENDINGS[ending]
+        result = replace(described(cell, Prepared(packages=pins)), **fields)
         return [Execution(result=replace(result, signature=signature_of(result)))]
 
     def releases(cell, wanted):
         versions = {Version(str(number)): str(number) for number in range(1, 20)}
-        return PackageReleases(source="the index", spelled=wanted.name, versions=versions)
+        gaps = {Version(version): "has no wheel" for version in unfit}
+        return PackageReleases(
+            source="the index", spelled=wanted.name, versions=versions, unfit=gaps
+        )
 
     sampler = Sampler(execute, Progress())
     lab = replace(World("3.12.0", None).lab(), sampler=sampler, package_releases=releases)
     differences = Differences(installed(good, requires or {}), installed(bad, requires or {}))
-    searching = UpgradeSearch(lab, CELL, differences, Sought(symptoms=(ANY_FAILURE,)), deadline)
+    searching = UpgradeSearch(lab, base, differences, Sought(symptoms=(ANY_FAILURE,)), deadline)
     return searching.run(UpgradeFinding(good_name="old", bad_name="new")), len(sampler.cells)
 
 
@@ -205,3 +217,82 @@ def test_an_end_that_is_not_as_claimed_gives_no_boundary(good, bad, told):
 def test_when_time_is_up_nothing_is_blamed():
     finding, _ = search({"x": 1}, {"x": 2}, lambda versions: "segfault", deadline=0)
     assert sentences(finding) == ["No answer: time ran out."]
+
+
+def test_a_release_without_a_wheel_is_named_as_untested():
+    finding, _ = search({"x": 1}, {"x": 5}, crashing(lambda found: found["x"] >= 3), unfit=["3"])
+    assert boundaries(finding) == [("x", "2", "4")]
+    assert finding.boundaries[0].untested == ("3",)
+
+
+@pytest.mark.parametrize("no_deps", [False, True])
+def test_a_pinned_package_follows_along_the_releases(no_deps):
+    requires = {("p00", version): {"p01": f"=={version}"} for version in (1, 5)}
+    ending_of = crashing(lambda versions: versions["p01"] >= 3)
+    base = CELL.with_options(no_deps=no_deps)
+    finding, _ = search(packages(2, 1), packages(2, 5), ending_of, requires, base=base)
+    assert boundaries(finding) == [("p00", "2", "3"), ("p01", "2", "3")]
+
+
+def test_another_crash_in_the_good_environment_is_not_the_bug_and_shows_no_cure():
+    finding, _ = search(
+        {"x": 1}, {"x": 2}, lambda found: "segfault" if found["x"] == 2 else "segfault elsewhere"
+    )
+    assert (finding.problem, finding.guilty) == (Problem.GOOD_IS_NOT_CLEAN, [])
+
+
+def test_changes_are_not_told_apart_if_no_mixture_of_them_runs_cleanly():
+    def ending_of(versions):
+        if set(versions.values()) == {1}:
+            return "pass"
+        return "segfault" if set(versions.values()) == {2} else "refused"
+
+    finding, _ = search(packages(2, 1), packages(2, 2), ending_of)
+    assert {change.name for change in (*finding.guilty, *finding.suspects)} == {"p00", "p01"}
+
+
+@pytest.mark.parametrize("is_old_failing", [False, True])
+def test_a_test_that_fails_in_both_environments_does_not_hide_a_new_failure(is_old_failing):
+    def run_tests(versions, cell):
+        failing = {"test_old": is_old_failing, "test_new": versions["p01"] == 2}
+        entries, failures = [], []
+        for test in cell.case.suite.only or failing:
+            entries.append(SuiteEntry(test, "fail" if failing[test] else "pass"))
+            if failing[test]:
+                failures.append(SuiteFailure(id=test, outcome=Outcome.FAIL, signature=test))
+        counts = Counter(entry.outcome for entry in entries)
+        tests = SuiteResult(counts=counts, failures=tuple(failures), results=tuple(entries))
+        return {"outcome": Outcome.FAIL if failures else Outcome.PASS, "tests": tests}
+
+    suite = replace(CELL, case=replace(CELL.case, suite=Suite(project="/app")))
+    finding, _ = search(
+        packages(3, 1), packages(3, 2), lambda found: partial(run_tests, found), base=suite
+    )
+    assert boundaries(finding) == [("p01", "1", "2")]
+
+
+def test_whenever_time_runs_out_only_the_guilty_change_is_blamed(monkeypatch):
+    problems = set()
+    for deadline in range(1, 60, 3):
+        runs = []
+        monkeypatch.setattr(time, "monotonic", runs.__len__)
+        ending_of = crashing(lambda found, runs=runs: runs.append(found) or found["p02"] == 2)
+        finding, _ = search(packages(4, 1), packages(4, 2), ending_of, deadline=deadline)
+        assert [change.name for change in finding.guilty] == ([] if finding.problem else ["p02"])
+        problems.add(finding.problem)
+    assert problems == {Problem.OUT_OF_TIME, None}
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "kinds"),
+    [
+        ("x==1.0", "x==1.0.0", []),
+        ("x==1.0", "x @ https://example.org/x.whl", ["replacement"]),
+        ("x===odd", "x==1.0", ["replacement"]),
+    ],
+)
+def test_only_another_release_is_an_upgrade(good, bad, kinds):
+    sides = [
+        {"x": Installed(line=line, version=pinned_version(line) or "1.0")} for line in (good, bad)
+    ]
+    assert [change.kind for change in Differences(*sides).changes] == kinds
