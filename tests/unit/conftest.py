@@ -34,10 +34,12 @@ def _no_threads_in_simulations(request):
         yield
 
 
-@pytest.fixture(autouse=True)
-def _offline(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("CRASHMATRIX_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "no cache"))
-    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a unit test connected"))
+@pytest.fixture(scope="module", autouse=True)
+def _offline(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CRASHMATRIX_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "no cache"))
+        patch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a unit test connected"))
+        yield
 
 
 @pytest.fixture

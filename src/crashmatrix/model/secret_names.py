@@ -1,6 +1,7 @@
 """Which variables hold a secret, judged by their names and values. This is pure."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -56,6 +57,7 @@ _OTHER_SECRETS = (
 _SHORTEST_TOKEN = 16
 
 
+@lru_cache(maxsize=1024)
 def is_secret_name(name: str) -> bool:
     """Tell whether a name such as API_TOKEN or dbPassword says that its value is a secret."""
     words = [word.upper() for word in _WORD.findall(name)]

@@ -73,6 +73,8 @@ class Secrets(msgspec.Struct, frozen=True):
 
     def hide(self, text: str) -> str:
         """Replace each secret with `<hidden>`, even if it is quoted, or was cut in the middle."""
+        if not (self.values or self.settings or HIDDEN in text):
+            return text
         was_cut = len(text) >= _SHORTEST_CUT_TEXT
         spellings = _spellings(self.values)
         for spelling in spellings:

@@ -1,6 +1,7 @@
 """The closed sets of words that configuration, results and reports share."""
 
 from enum import StrEnum
+from functools import cached_property
 
 
 class Outcome(StrEnum):
@@ -26,7 +27,7 @@ class Outcome(StrEnum):
         nouns = {"fail": "failure", "timeout": "hang", "sanitizer": "finding"}
         return nouns.get(self, str(self))
 
-    @property
+    @cached_property
     def skipped(self) -> bool:
         """Whether the repro did not run, so that the outcome says nothing about the bug."""
         return self in {"unsupported", "unavailable", "error"}
@@ -36,17 +37,17 @@ class Outcome(StrEnum):
         """Whether this machine could not run the cell this time. Earlier results then stand."""
         return self in {"unavailable", "error"}
 
-    @property
+    @cached_property
     def is_fatal(self) -> bool:
         """Whether the program was ended by a crash, a timeout or a limit."""
         return self.crashed or self.is_limit or self == "timeout"
 
-    @property
+    @cached_property
     def is_limit(self) -> bool:
         """Whether the program was killed at a resource limit, so its own ending is unknown."""
         return self in {"out-of-memory", "over-limit"}
 
-    @property
+    @cached_property
     def crashed(self) -> bool:
         """Whether a process died of a signal, or a check stopped it."""
         return self in {"segfault", "assert", "abort", "signal", "sanitizer"}

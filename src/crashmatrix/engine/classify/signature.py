@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from crashmatrix.engine.classify.failed_tests import failed_tests_in
 from crashmatrix.engine.classify.findings.sanitizers import fault_named
@@ -124,6 +125,7 @@ def _finding_detail(cause: Cause, frames: Sequence[Frame]) -> str:
     return " in ".join(filter(None, (what, " and ".join(places))))
 
 
+@lru_cache(maxsize=256)
 def _without_noise(message: str) -> str:
     """Replace the addresses, paths, times and ids that differ between runs."""
     for pattern, replacement in _NOISE:

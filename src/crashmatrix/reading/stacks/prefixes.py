@@ -1,6 +1,7 @@
 """What logs, terminals and quotations add to the lines that a program printed."""
 
 import re
+from functools import lru_cache
 
 from crashmatrix.model.text import printable
 
@@ -32,6 +33,7 @@ _MARGIN = re.compile(rf"^(?: {{0,8}}(?:{'|'.join(_PREFIXES)})){{1,8}}", re.M)
 _SPELLED_COLOUR = re.compile(r"(?:\^\[|\ufffd|\u241b)\[[\d;]{0,20}[mK]")
 
 
+@lru_cache(maxsize=4)
 def without_prefixes(text: str) -> str:
     """Return the lines as the program printed them, without colours and without a log's margin."""
     text = printable("\n".join(text.splitlines())).replace("\xa0", " ")
