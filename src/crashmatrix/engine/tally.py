@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -170,8 +171,8 @@ class Standing:
         # Whether a further run could show something that outranks those so far.
         self.may_hide_more = not (at_the_top or self.few_runs or self.is_stuck)
 
-    @classmethod
-    def of(cls, tally: Tally, sought: Sought) -> "Standing":
+    @staticmethod
+    def of(tally: Tally, sought: Sought) -> "Standing":
         counts: dict[tuple[Evidence, Outcome], int] = {}
         for group in tally.groups:
             kind = kind_of(group.first, sought)
@@ -180,7 +181,7 @@ class Standing:
         seeks_crash = any(
             outcome.is_fatal for symptom in sought.symptoms for outcome in symptom.outcome
         )
-        return cls(counts, blocked=unbuilt or tally.obstacle is not None, seeks_crash=seeks_crash)
+        return _standing(tuple(counts.items()), unbuilt or tally.obstacle is not None, seeks_crash)
 
     def count(self, *kinds: Evidence) -> int:
         return sum(count for (kind, _), count in self.counts.items() if kind in kinds)
@@ -195,3 +196,11 @@ class Standing:
         """Tell whether the cell cannot be judged. After a crash or the bug, it always can."""
         unbuilt = self.outcome is Outcome.BUILD_ERROR
         return self.is_stuck and not (self.has_bug or self.outcome.is_fatal or unbuilt)
+
+
+@lru_cache(maxsize=4096)
+def _standing(
+    counts: tuple[tuple[tuple[Evidence, Outcome], int], ...], blocked: bool, seeks_crash: bool
+) -> Standing:
+    """Share equal standings: one is needed after every run, and most cells count alike."""
+    return Standing(dict(counts), blocked=blocked, seeks_crash=seeks_crash)

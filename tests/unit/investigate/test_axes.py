@@ -188,3 +188,17 @@ def test_a_pure_wheel_beside_compiled_ones_is_not_of_a_pythons_time():
     pythons = lab.resolver.resolve(EnvRequest(python=">=3.11"))
     index = ReleaseIndex(replace(lab, distributions=lambda name: files), pythons)
     assert index.python_for(index.releases("sample")).release == "3.11.0"
+
+
+def test_an_untried_release_between_two_that_cannot_run_is_in_no_range():
+    axis, sought = package_axis(CELL, WANTED, releases(12)), Sought(symptoms=(ANY_CRASH,))
+    endings = {"sample==2": "error", "sample==4": "error", "sample==12": "segfault"}
+    sampler = sampler_with(lambda cell: endings.get(cell.packages()[0][0], "pass"))
+    for point in (axis.points[1], axis.points[3]):
+        sampler.measure(point.cell)
+    found = bisect_axis(sampler, axis, sought, Rules(min_rate=1))
+    assert [(span.first, span.last) for span in found.spans] == [
+        ("1", "1"),
+        ("5", "11"),
+        ("12", "12"),
+    ]

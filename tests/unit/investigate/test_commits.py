@@ -69,13 +69,13 @@ def history(git, tmp_path):
     return History(SimpleNamespace(progress=SimpleNamespace(note=git.notes.append)), folder)
 
 
-def bisect(history, *causes, unbuilt="", fix=None, newest="e"):
-    """A commit crashes if it has all the causes, and not the fix."""
+def bisect(history, *causes, fix=None, newest="e", **endings):
+    """A commit crashes if it has all the causes, and not the fix. `endings` are exceptions."""
 
     def ending_of(cell):
         commit = cell.options.requirements[0].rpartition("@")[2]
-        if commit in unbuilt.split():
-            return "no module"
+        if commit in endings:
+            return endings[commit]
         has_bug = {*causes} <= ancestors(commit) and fix not in ancestors(commit)
         return "segfault" if has_bug else "pass"
 
@@ -106,7 +106,7 @@ def test_a_merge_is_blamed_if_the_crash_needs_both_of_its_sides(history):
 
 
 def test_a_merge_is_not_blamed_alone_if_its_branch_cannot_be_tried(history):
-    (boundary,) = bisect(history, "y", unbuilt="y z").boundaries
+    (boundary,) = bisect(history, "y", y="no module", z="no module").boundaries
     assert (boundary.after, boundary.untested) == ("merge", ("y", "z"))
 
 
@@ -203,3 +203,8 @@ def test_commits_are_built_in_full_if_there_is_no_ccache(git, monkeypatch):
     assert git.notes == ["without ccache, every commit is built in full: offline"]
     monkeypatch.setattr(commits.shutil, "which", lambda name: f"/bin/{name}")
     assert {"CCACHE_DIR=/cache/ccache", "/bin/ccache"} <= set(commits.ccache_launcher(services))
+
+
+def test_another_failure_on_the_branch_is_not_taken_for_the_change(history):
+    (boundary,) = bisect(history, "x", y="unrelated").boundaries
+    assert (boundary.after, boundary.merged_by) == ("x", "merge")

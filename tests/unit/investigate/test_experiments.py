@@ -5,6 +5,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from crashmatrix.engine.classify.outcome import STACK_OVERFLOW
 from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought, evidence
 from crashmatrix.engine.sampler import until
 from crashmatrix.investigate.bisect.versions import Versions
@@ -123,6 +124,7 @@ def test_a_crash_that_wanders_is_never_in_other_code():
     after = replace(after, frames=(replace(after.frames[0], line=9),))
     assert is_in_other_code(before, after)
     assert not is_in_other_code(before, replace(after, other_signatures=("segfault in victim",)))
+    assert not is_in_other_code(before, replace(after, message=STACK_OVERFLOW))
 
 
 @pytest.mark.parametrize(("public", "shown"), [("~/lib", "~/lib"), ("~/<hidden>", None)])

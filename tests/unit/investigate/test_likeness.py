@@ -116,3 +116,8 @@ def test_python_stacks_never_differ(theirs, ours, match):
 def test_a_python_stack_in_another_function_settles_nothing():
     comparison = compare((), crash("culprit"), python=(replace(WORK, function="other"),))
     assert comparison.match is StackMatch.UNCLEAR
+
+
+def test_without_a_stack_on_both_sides_nothing_is_compared():
+    comparison = compare((), crash("culprit", python_stack=()), python=(WORK,))
+    assert comparison.match is StackMatch.TOO_FEW_NAMES

@@ -52,7 +52,8 @@ def found_for(
 ):
     """Return the needs and the partial needs. `ending_of(loaded, cell)` names a run's ending.
 
-    The last of `tests` is the one that crashes. `inside` maps a module to those that import it.
+    The last of `tests` is the one that crashes, or None for pytest's exit. `inside` maps a
+    module to those that import it. The modules "own" and "repro" are the user's.
     """
     inside = inside or {}
 
@@ -66,13 +67,13 @@ def found_for(
         ending = ending_of(loaded, cell)
         loads = []
         for name in loaded:
-            file = "/home/own.py" if name == "own" else f"/site/{name}.so"
+            file = f"/home/{name}.py" if name in ("own", "repro") else f"/site/{name}.so"
             loads.append(ModuleLoad(name=name, file=file, inside=inside.get(name, ())))
         log = HookLog(
             modules=tuple(loads),
             own_imports=dict.fromkeys(set(modules) - set(inside), ("<string>", 1)),
             passed_the_line=bool(plan.watched_line) and ending in ("pass", "leaked"),
-            tests=tests,
+            tests=tuple(filter(None, tests)),
             running_test=tests[-1] if tests else None,
             passed_tests=tests if ending == "pass" else (),
         )
@@ -230,3 +231,29 @@ def test_a_crash_that_is_only_rarer_without_an_import_does_not_need_it():
     rarely = itertools.cycle([False] * 5 + [True])
     world = crash_if(lambda loaded, cell: "second" in loaded or next(rarely))
     assert found_for(world)[0] == []
+
+
+def test_a_crash_at_exit_needs_a_test_although_pytest_fails_with_none():
+    def ending_of(loaded, cell):
+        tests = plan_of(cell).tests
+        return "segfault" if tests is None or "test_b" in tests else "unrelated"
+
+    assert found_for(ending_of, tests=("test_a", "test_b", None)) == (["test test_b"], [])
+
+
+def test_own_code_that_the_program_cannot_do_without_is_neither_named_nor_moved():
+    def ending_of(loaded, cell):
+        assert "repro" in loaded
+        assert not plan_of(cell).imported_first
+        return "segfault" if "own" in loaded else "unrelated"
+
+    assert found_for(ending_of, modules=("repro", "own", "extension")) == ([], [])
+
+
+def test_a_module_is_moved_with_its_native_parts():
+    def ending_of(loaded, cell):
+        is_first = "first" in loaded and is_before(loaded, "extension._native", "first")
+        return "segfault" if is_first else "pass"
+
+    modules = ("extension", "extension._native", "first")
+    assert found_for(ending_of, modules=modules) == (["import first", "order first"], [])

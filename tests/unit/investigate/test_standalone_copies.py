@@ -7,7 +7,13 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.chance import Rate
 from crashmatrix.investigate.command.cells import cell_of, in_place_of, without_modules
-from crashmatrix.investigate.command.findings import Explanation, Limitation
+from crashmatrix.investigate.command.findings import (
+    Explanation,
+    Limitation,
+    Need,
+    NeedKind,
+    SetSearch,
+)
 from crashmatrix.investigate.command.own_code import links_to_data, own_programs
 from crashmatrix.investigate.command.places import modules_on_the_stacks, own_frame, package_at
 from crashmatrix.investigate.command.proofs import Trials
@@ -259,3 +265,23 @@ def test_a_crash_in_a_native_thread_is_placed_at_the_main_threads_line():
     assert explanation.own_frame == OWN_LINE
     stopped = Limitation.STOPPED
     assert explanation.limited_by(stopped).limited_by(stopped).limitations == (stopped,)
+
+
+def test_an_argument_that_native_code_reads_is_kept(tmp_path):
+    files = {"app.py": "import fast\ndef main():\n    size = 3\n    fast.crash(size)\nmain()\n"}
+    small, _ = copies(
+        tmp_path, files, lambda cell: "--fast" in cell.case.run, arguments=("app.py", "--fast")
+    )
+    assert small.arguments == ("repro.py", "--fast")
+
+
+def test_a_crash_that_needs_the_exact_text_gets_no_other_copy(tmp_path):
+    text = APP.replace("\n", "\r\n")
+    found = copies(tmp_path, {"app.py": text}, lambda cell: code_of(cell) == text)
+    assert {copy.files["repro.py"] for copy in found} == {text.encode()}
+
+
+def test_only_proved_needs_are_the_explanations():
+    needed, partly = (Need(kind=NeedKind.IMPORT, name=name) for name in ("a", "b"))
+    search = SetSearch(kind=NeedKind.IMPORT, needs=(needed,), partial_needs=(partly,))
+    assert Explanation(command="", result=results.cell(), searches=(search,)).needs == [needed]

@@ -1,5 +1,6 @@
 """The search between two environments, on invented packages."""
 
+import itertools
 import random
 import time
 from collections import Counter
@@ -12,12 +13,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from crashmatrix.engine.classify.signature import signature_of
-from crashmatrix.engine.evidence import ANY_FAILURE, Sought
+from crashmatrix.engine.evidence import ANY_CRASH, ANY_FAILURE, Sought
 from crashmatrix.engine.execute.one_run import described
 from crashmatrix.engine.execute.prepare import Prepared
 from crashmatrix.engine.ledger import Execution
 from crashmatrix.engine.sampler import Sampler
 from crashmatrix.environments.package_releases import PackageReleases
+from crashmatrix.investigate.bisect.search import Rules
 from crashmatrix.investigate.upgrades.changes import Differences, Installed
 from crashmatrix.investigate.upgrades.findings import Problem, UpgradeFinding
 from crashmatrix.investigate.upgrades.search import UpgradeSearch
@@ -54,13 +56,24 @@ def installed(versions, requires):
     return found
 
 
-def search(good, bad, ending_of, requires=None, deadline=None, unfit=(), base=CELL):
+def search(
+    good,
+    bad,
+    ending_of,
+    requires=None,
+    deadline=None,
+    unfit=(),
+    base=CELL,
+    rules=None,
+    symptom=ANY_FAILURE,
+):
     """Return the finding and the number of environments. Every whole number is a release."""
 
     def execute(cell, detail):
         pins = {name_of(line): pinned_version(line) for line in cell.options.requirements}
-        # A package that is free to move follows p00.
-        pins = {name: version or pins["p00"] for name, version in pins.items()}
+        # If p01 is free to move it follows p00, and any other package has its first release.
+        free = {"p01": pins.get("p00")}
+        pins = {name: version or free.get(name, "1") for name, version in pins.items()}
         ending = ending_of({name: int(version) for name, version in pins.items()})
         fields = ending(cell) if callable(ending) else ENDINGS[ending]
         result = replace(described(cell, Prepared(packages=pins)), **fields)
@@ -76,7 +89,7 @@ def search(good, bad, ending_of, requires=None, deadline=None, unfit=(), base=CE
     sampler = Sampler(execute, Progress())
     lab = replace(World("3.12.0", None).lab(), sampler=sampler, package_releases=releases)
     differences = Differences(installed(good, requires or {}), installed(bad, requires or {}))
-    searching = UpgradeSearch(lab, base, differences, Sought(symptoms=(ANY_FAILURE,)), deadline)
+    searching = UpgradeSearch(lab, base, differences, Sought(symptoms=(symptom,)), deadline, rules)
     return searching.run(UpgradeFinding(good_name="old", bad_name="new")), len(sampler.cells)
 
 
@@ -251,10 +264,13 @@ def test_changes_are_not_told_apart_if_no_mixture_of_them_runs_cleanly():
     assert {change.name for change in (*finding.guilty, *finding.suspects)} == {"p00", "p01"}
 
 
-@pytest.mark.parametrize("is_old_failing", [False, True])
-def test_a_test_that_fails_in_both_environments_does_not_hide_a_new_failure(is_old_failing):
+@pytest.mark.parametrize(
+    ("is_old_failing", "breaking", "expected"),
+    [(False, 2, [("p01", "1", "2")]), (True, 2, [("p01", "1", "2")]), (True, None, [])],
+)
+def test_only_a_test_that_newly_fails_is_searched_for(is_old_failing, breaking, expected):
     def run_tests(versions, cell):
-        failing = {"test_old": is_old_failing, "test_new": versions["p01"] == 2}
+        failing = {"test_old": is_old_failing, "test_new": versions["p01"] == breaking}
         entries, failures = [], []
         for test in cell.case.suite.only or failing:
             entries.append(SuiteEntry(test, "fail" if failing[test] else "pass"))
@@ -268,7 +284,7 @@ def test_a_test_that_fails_in_both_environments_does_not_hide_a_new_failure(is_o
     finding, _ = search(
         packages(3, 1), packages(3, 2), lambda found: partial(run_tests, found), base=suite
     )
-    assert boundaries(finding) == [("p01", "1", "2")]
+    assert boundaries(finding) == expected
 
 
 def test_whenever_time_runs_out_only_the_guilty_change_is_blamed(monkeypatch):
@@ -296,3 +312,40 @@ def test_only_another_release_is_an_upgrade(good, bad, kinds):
         {"x": Installed(line=line, version=pinned_version(line) or "1.0")} for line in (good, bad)
     ]
     assert [change.kind for change in Differences(*sides).changes] == kinds
+
+
+def test_releases_with_another_failure_make_no_boundary_of_the_bug():
+    def ending_of(versions):
+        return "segfault" if versions["x"] >= 8 else "unrelated" if versions["x"] == 5 else "pass"
+
+    finding, _ = search({"x": 1}, {"x": 9}, ending_of, symptom=ANY_CRASH)
+    assert boundaries(finding) == [("x", "7", "8")]
+
+
+@pytest.mark.parametrize(
+    ("first_bad", "expected"),
+    [(2, [("added", "none", "1"), ("p00", "1", "2")]), (4, [("p00", "3", "4")])],
+)
+def test_a_companion_package_is_blamed_only_if_it_moves_at_the_boundary(first_bad, expected):
+    requires = {("p00", 5): {"added": "==1"}, ("added", 1): {"p00": ">=2"}}
+    ending_of = crashing(lambda versions: versions["p00"] >= first_bad)
+    finding, _ = search(packages(1, 1), packages(1, 5, added=1), ending_of, requires)
+    assert boundaries(finding) == expected
+
+
+def test_another_crash_that_remains_is_no_second_cause_and_clears_nothing():
+    def ending_of(versions):
+        if versions["p00"] == 2:
+            return "segfault"
+        return "segfault elsewhere" if versions["p02"] == 2 else "pass"
+
+    finding, _ = search(packages(3, 1), packages(3, 2), ending_of)
+    assert (boundaries(finding), finding.is_rest_cleared) == ([("p00", "1", "2")], False)
+    assert sentences(finding)[0] == "The upgrade of p00 from 1 to 2 brings the segfault."
+
+
+def test_a_good_end_that_crashes_late_in_the_search_withdraws_the_blame():
+    good_runs = itertools.count()
+    ending_of = crashing(lambda versions: versions["x"] == 2 or next(good_runs) >= 40)
+    finding, _ = search({"x": 1}, {"x": 2}, ending_of, rules=Rules())
+    assert (finding.problem, finding.guilty) == (Problem.GOOD_HAS_BUG, [])

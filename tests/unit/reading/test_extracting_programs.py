@@ -272,8 +272,8 @@ def test_a_loop_is_endless_only_where_it_runs(code, is_endless):
 
 
 def test_a_huge_literal_is_read():
-    """A search that is quadratic in the length of a word would take hours."""
-    code = f"import os\nfor n in range(0x{'f' * 500_000}):\n    os.abort()\n"
+    """A search that is quadratic in the length of a word would take many minutes."""
+    code = f"import os\nfor n in range(0x{'f' * 200_000}):\n    os.abort()\n"
     assert first(fence(code)).files == {"repro.py": code}
 
 

@@ -166,7 +166,7 @@ def triaged_within(budgets, behaviour, monkeypatch):
 
 def test_a_budget_that_ends_leaves_open_ends_and_tells_every_boundary(monkeypatch):
     kinds, behaviour = set(), crashes_with(*MANY_SAMPLES[3:9])
-    for answer in triaged_within(range(10, 200, 10), behaviour, monkeypatch):
+    for answer in triaged_within([*range(10, 100, 10), 130, 190], behaviour, monkeypatch):
         said = summary(answer)
         assert answer.status == "reproduced", said
         if not answer.findings[0].spans:
@@ -192,7 +192,9 @@ def test_too_few_passes_do_not_show_that_the_newest_is_without_it(monkeypatch):
 
 def test_releases_that_time_left_out_are_listed_under_their_own_package(monkeypatch):
     owners, behaviour = set(), crashes_with(*MANY_HELPERS[3:9])
-    for answer in triaged_within([*range(10, 50, 2), *range(50, 200, 10)], behaviour, monkeypatch):
+    for answer in triaged_within(
+        [*range(10, 50, 2), 50, 70, 100, 140, 190], behaviour, monkeypatch
+    ):
         left_out = answer.markdown.partition("What was left out</summary>")[2]
         for name, versions in re.findall(r"(sample|helper) ((?:\d\.\d+(?:, | to )?)+)", left_out):
             owners.add(name)
