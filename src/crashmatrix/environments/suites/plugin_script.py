@@ -238,7 +238,8 @@ def pytest_sessionstart(session: Any) -> None:
     recorder = Recorder(config, JOURNAL)
     config.pluginmanager.register(recorder)
     if WISHES["search"] and IS_FIRST:
-        config.pluginmanager.register(import_module("crashmatrix_search").Search(JOURNAL, recorder))
+        search = import_module("crashmatrix_search").CrashSearch(JOURNAL, recorder)
+        config.pluginmanager.register(search)
 
 
 AVOIDED = set(WISHES["avoid"])
