@@ -1,8 +1,10 @@
 """The memory check: valgrind's memcheck, on the interpreter as it is."""
 
+import glob
 import os
 import re
 import shutil
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -67,15 +69,22 @@ def _valgrind_for(services: Services, interpreter: Interpreter) -> tuple[str, bo
     path = None if interpreter.runtime.in_container else _system_valgrind(services)
     oldest = ".".join(map(str, _OLDEST))
     path = path or f"{conda.tools(services, 'valgrind', [f'valgrind >={oldest}'])}/bin/valgrind"
-    python = interpreter.facts.base_executable
-    job = interpreter.job(
-        path, "-q", "--vgdb=no", "--read-inline-info=no", python, "-V", timeout=120
-    )
-    report = interpreter.runtime.run(job)
-    if not report.ok and "must-be-redirected" not in report.output:
-        reason = report.output.strip().partition("\n")[0]
-        raise Unsupported(f"valgrind does not start here: {reason}", report.output)
-    return path, report.ok
+    runtime, python = interpreter.runtime, interpreter.facts.base_executable
+
+    def probe(_: Path) -> dict[str, bool]:
+        options = ("-q", "--vgdb=no", "--read-inline-info=no")
+        report = runtime.run(interpreter.job(path, *options, python, "-V", timeout=120))
+        if not report.ok and "must-be-redirected" not in report.output:
+            reason = report.output.strip().partition("\n")[0]
+            raise Unsupported(f"valgrind does not start here: {reason}", report.output)
+        return {"has_symbols": report.ok}
+
+    # The probe takes a second. Its answer lasts until valgrind, glibc or debug symbols change.
+    loader = LOADERS[interpreter.environment.arch]
+    files = [path, loader, *sorted(glob.glob("/usr/lib/debug/.build-id/*"))]
+    stamps = [os.stat(file).st_mtime_ns for file in files if os.path.exists(file)]
+    inputs = ("valgrind", path, interpreter.identity, stamps)
+    return path, services.store.get("facts", inputs, probe).info["has_symbols"]
 
 
 def _system_valgrind(services: Services) -> str | None:
