@@ -1,6 +1,8 @@
 #include <Python.h>
 #include <assert.h>
 #include <pthread.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 
 static int read_through(volatile int *pointer) { return *pointer; }
 
@@ -75,6 +77,10 @@ static PyObject *wide_overflow(PyObject *module, PyObject *unused) { return PyLo
 static PyObject *overrun(PyObject *module, PyObject *unused)
 {
     char buffer[16];
+#ifdef __aarch64__
+    /* QEMU has no guard above the stack, and may hang if its own memory there is overwritten. */
+    mprotect((void *)(getauxval(AT_EXECFN) & -getpagesize()), getpagesize(), PROT_READ);
+#endif
     /* Registers, since the loop overwrites whatever else is in the frame. */
     for (register volatile char *next = buffer;; next++)
         *next = ' ';

@@ -1,7 +1,9 @@
-"""One function for each way that a program can end. `python programs.py NAME` calls it."""
+"""One function for each way that a program can end. `python programs.py NAME` calls it.
+
+Most imports are in the functions, since each takes long under emulation.
+"""
 
 import os
-import signal
 import sys
 import time
 
@@ -57,6 +59,8 @@ def makes_a_group():
 
 
 def kills_its_group():
+    import signal
+
     os.killpg(0, signal.SIGKILL)
 
 
@@ -76,6 +80,8 @@ def leave_a_child(new_session):
 
 
 def never_ends():
+    import signal
+
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     leave_a_child(new_session=False)
     leave_a_child(new_session=True)
