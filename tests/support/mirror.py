@@ -12,10 +12,16 @@ import tarfile
 import threading
 import time
 import zipfile
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
+from crashmatrix.config.settings import Settings
+from crashmatrix.environments.interpreter import interpreter_for
+from crashmatrix.environments.resolve import resolver_for
+from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.machine import host_arch
+from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.channels.conda_downloads import subdir
 
 WHEEL = "tiny-1.0-py3-none-any.whl"
@@ -39,6 +45,28 @@ def conda_package(name, version, files):
     files["info/paths.json"] = json.dumps({"paths": paths, "paths_version": 1}).encode()
     content = tarball(files, "", "bz2")
     return content, index | {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content)}
+
+
+@cache
+def _stand_in_for(python, own_modules):
+    """Return the archive and record of a Python that installs in no time.
+
+    It starts the real one in the shared cache, which then takes `site-packages` and the standard
+    packages in `own_modules` from the stand-in's prefix.
+    """
+    with open_services(Settings.from_environment()) as services:
+        (choice,) = resolver_for(services).resolve(EnvRequest(python=python))
+        real = interpreter_for(services, choice).installation
+    library = "lib/python" + ".".join(choice.release.split(".")[:2])
+    files, script = {"share/ballast": os.urandom(1 << 20)}, "#!/bin/sh\n"
+    if own_modules:
+        script += f'own="${{0%/bin/*}}/{library}"\nexport PYTHONPATH="$own:$own/site-packages"\n'
+        files[f"{library}/site-packages/README.txt"] = ""
+    for package in own_modules:
+        for path in (real.entry / library / package).glob("*.py"):
+            files[f"{library}/{package}/{path.name}"] = path.read_bytes()
+    files["bin/python3"] = f'{script}exec {shlex.quote(real.executable)} "$@"\n'
+    return conda_package("python", choice.release, files)
 
 
 def wheel():
@@ -80,17 +108,13 @@ class Mirror(ThreadingHTTPServer):
         self.stalled, self.released = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
-    def serve_packages(self, executable):
+    def serve_packages(self, python="3.11.2", own_modules=()):
         """Become a conda channel and a PyPI index; return the variables that lead here."""
-        hands_over = f'#!/bin/sh\nexec {shlex.quote(executable)} "$@"\n'
-        contents = {
-            ("python", "3.11.2"): {"bin/python3": hands_over, "share/ballast": os.urandom(1 << 20)},
-            ("other", "1.0"): {"share/other": "text"},
-        }
+        other = conda_package("other", "1.0", {"share/other": "text"})
         folder, records = f"/conda/{subdir(host_arch())}", {}
-        for (name, version), files in contents.items():
-            file = f"{name}-{version}-0.tar.bz2"
-            self.answers[f"{folder}/{file}"], records[file] = conda_package(name, version, files)
+        for archive, record in (_stand_in_for(python, tuple(own_modules)), other):
+            file = f"{record['name']}-{record['version']}-0.tar.bz2"
+            self.answers[f"{folder}/{file}"], records[file] = archive, record
         self.answers |= {
             f"{folder}/repodata.json": json.dumps({"packages": records}).encode(),
             "/conda/noarch/repodata.json": b'{"packages": {}}',

@@ -56,6 +56,21 @@ class Project:
         assert status in (None, process.returncode), stdout[-3000:] + stderr[-3000:]
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
+    def stopped_at(self, text, *arguments):
+        """Run a search until it reports the text, then stop it and return the answer so far."""
+        # A file, since nothing reads the answer while the progress is being read.
+        with tempfile.TemporaryFile("w+", encoding="utf-8") as answer:
+            with self.start(*arguments, stdout=answer) as process:
+                said = ""
+                while text not in said and (line := process.stderr.readline()):
+                    said += line
+                process.terminate()
+                said += process.stderr.read()
+            assert text in said, said
+            assert "crashmatrix/cli/__init__.py" not in said, said
+            answer.seek(0)
+            return answer.read()
+
     def json(self, *arguments, **options):
         done = self.crashmatrix(*arguments, "--json", **options)
         assert done.stdout, done.stderr

@@ -1,12 +1,15 @@
 """The checks, with real tools, on a module in which each fault has a sound twin."""
 
+import json
 import os
 import shutil
 import subprocess
+from functools import cache
 
 import pytest
 
 from support import DATA, ROOT
+from support.project import Project
 
 FUNCTIONS = (
     *("use_after_free", "overflow", "double_free", "null", "undefined"),
@@ -20,32 +23,69 @@ builds_interpreters = pytest.mark.skipif(
 )
 
 
+def write_repro(project, keys="", native="", cases=""):
+    """Write the repro, with further keys for it and for its module, and further cases."""
+    shutil.copytree(DATA / "checks", project.path / "faulty", dirs_exist_ok=True)
+    for name in FUNCTIONS:
+        for twin in ("faulty", "sound"):
+            cases += f'[cases.{name}-{twin}]\nrun = ["call.py", "{name}", "{twin}"]\n'
+    # One run for all the twins, since valgrind takes seconds to start.
+    calls = f"import faulty; [getattr(faulty, name)(False) for name in {FUNCTIONS}]"
+    cases += f'[cases.sound]\nrun = ["-c", "{calls}"]\n'
+    module = f'[[native]]\nname = "faulty"\nsources = ["faulty.c"]\n{native}\n'
+    project.write("faulty/repro.toml", f"{keys}\n{module}{cases}")
+
+
 @pytest.fixture
 def faulty(project):
-    """Writes the repro, with further keys for it and for its module."""
+    write_repro(project)
 
-    def write(keys="", native=""):
-        shutil.copytree(DATA / "checks", project.path / "faulty", dirs_exist_ok=True)
-        cases = (
-            f'[cases.{name}-{twin}]\nrun = ["call.py", "{name}", "{twin}"]\n'
-            for name in FUNCTIONS
-            for twin in ("faulty", "sound")
-        )
-        module = f'[[native]]\nname = "faulty"\nsources = ["faulty.c"]\n{native}\n'
-        project.write("faulty/repro.toml", f"{keys}\n{module}{''.join(cases)}")
 
-    write()
-    return write
+def findings(project, cases, *options, sound="sound"):
+    """Return the cases' cells by name, once each has a finding and the sound case passes."""
+    chosen = (f"--case={case}" for case in (*cases, sound))
+    cells = {cell["case"]: cell for cell in project.cells("faulty", *chosen, *options, status=1)}
+    passed = cells.pop(sound)
+    assert (passed["outcome"], passed["cause"]) == ("pass", None), passed["message"]
+    for cell in cells.values():
+        assert cell["outcome"] == "sanitizer", cell["message"]
+    return cells
 
 
 def twins(project, name, *options):
-    """The faulty one's cell, once the sound one is seen to pass."""
-    cases = ("--case", f"{name}-faulty", "--case", f"{name}-sound")
-    cells = {each["case"]: each for each in project.cells("faulty", *cases, *options, status=1)}
-    sound, found = cells[f"{name}-sound"], cells[f"{name}-faulty"]
-    assert (sound["outcome"], sound["cause"]) == ("pass", None), sound["message"]
-    assert found["outcome"] == "sanitizer", found["message"]
-    return found
+    """Return the faulty twin's cell, once the sound one is seen to pass."""
+    return findings(project, [f"{name}-faulty"], *options, sound=f"{name}-sound")[f"{name}-faulty"]
+
+
+@pytest.fixture(scope="module")
+def on_the_host(tmp_path_factory):
+    """Return a function that gives the project and the cells of a check's one run."""
+
+    @cache
+    def run(check):
+        write_repro(project := Project(tmp_path_factory.mktemp(check)))
+        names = ["use_after_free", "overflow", "double_free", "null"]
+        if check == "address":
+            names.append("undefined")
+        cases = [f"{name}-faulty" for name in names]
+        return project, findings(project, cases, *PYTHON, "--check", check)
+
+    return run
+
+
+@pytest.fixture(scope="module", params=["memory", "address"])
+def in_a_container(request, engine, tmp_path_factory):
+    """The cells of an overflow: alone, under pytest, and in a child whose output is captured."""
+    project = Project(tmp_path_factory.mktemp("container"))
+    project.write("faulty/test_it.py", "import faulty\ndef test_it(): faulty.overflow(True)")
+    child = "[sys.executable, 'call.py', 'overflow', 'faulty']"
+    project.write(
+        "faulty/parent.py", f"import subprocess, sys\nsubprocess.run({child}, capture_output=True)"
+    )
+    cases = '[cases.suite]\nrun = "-m pytest -q test_it.py"\n[cases.parent]\nrun = "parent.py"\n'
+    write_repro(project, 'dependencies = ["pytest"]', cases=cases)
+    options = (*PYTHON, "--check", request.param, "--container")
+    return findings(project, ("overflow-faulty", "suite", "parent"), *options)
 
 
 def top(frames):
@@ -53,8 +93,9 @@ def top(frames):
 
 
 @pytest.mark.parametrize("check", ["memory", "address"])
-def test_a_use_after_free_is_told_with_its_history(project, faulty, check):
-    found = twins(project, "use_after_free", *PYTHON, "--check", check)
+def test_a_use_after_free_is_told_with_its_history(on_the_host, check):
+    project, cells = on_the_host(check)
+    found = cells["use_after_free-faulty"]
     assert found["signature"] == "sanitizer: use after free in use_after_free"
     assert found["cause"]["kind"] == "use-after-free"
     assert top(found["frames"]) == ("use_after_free", "faulty.c", 17)
@@ -76,16 +117,19 @@ def test_a_use_after_free_is_told_with_its_history(project, faulty, check):
         ("address", "undefined", "undefined-behaviour", 43),
     ],
 )
-def test_each_kind_of_fault(project, faulty, check, name, kind, line):
-    found = twins(project, name, *PYTHON, "--check", check)
+def test_each_kind_of_fault(on_the_host, check, name, kind, line):
+    found = on_the_host(check)[1][f"{name}-faulty"]
     assert (found["cause"]["kind"], top(found["frames"])) == (kind, (name, "faulty.c", line))
 
 
-@pytest.mark.parametrize("check", ["memory", "address", "leaks"])
-def test_in_a_container(project, faulty, engine, check):
-    name = "leak" if check == "leaks" else "overflow"
-    found = twins(project, name, *PYTHON, "--check", check, "--container")
-    assert (found["cause"]["kind"], found["environment"]["runtime"]) == (name, "container")
+def test_in_a_container(in_a_container):
+    found = in_a_container["overflow-faulty"]
+    assert (found["cause"]["kind"], found["environment"]["runtime"]) == ("overflow", "container")
+
+
+def test_a_leak_in_a_container(project, faulty, engine):
+    found = twins(project, "leak", *PYTHON, "--check", "leaks", "--container")
+    assert (found["cause"]["kind"], found["environment"]["runtime"]) == ("leak", "container")
 
 
 def test_a_matrix_entry_multiplies_by_its_checks(project):
@@ -161,31 +205,20 @@ def test_a_project_is_built_for_the_address_check(project):
     }
 
 
-@pytest.mark.parametrize("check", ["memory", "address"])
-@pytest.mark.parametrize("call", ["faulty.overflow(True)", "run([sys.executable, *CHILD])"])
-def test_no_test_runner_or_parent_swallows_the_report(project, faulty, engine, check, call):
-    faulty('dependencies = ["pytest"]')
-    project.write(
-        "faulty/test_it.py",
-        f"""
-        import sys, faulty
-        from subprocess import run
-        CHILD = ["call.py", "overflow", "faulty"]
-        def test_it():
-            {call}
-        """,
-    )
-    with (project.path / "faulty/repro.toml").open("a") as file:
-        file.write('[cases.suite]\nrun = ["-m", "pytest", "-q", "test_it.py"]\n')
-    cell = project.cell("faulty", "--case", "suite", *PYTHON, "--check", check, "--container")
-    assert (cell["signature"], cell["child"]) == ("sanitizer: overflow in overflow", "run" in call)
+@pytest.mark.parametrize("case", ["suite", "parent"])
+def test_no_test_runner_or_parent_swallows_the_report(in_a_container, case):
+    cell = in_a_container[case]
+    assert cell["signature"] == "sanitizer: overflow in overflow"
+    assert cell["child"] == (case == "parent")
     assert top(cell["cause"]["allocated"]) == ("overflow", "faulty.c", 23)
-    assert check == "memory" or "heap-buffer-overflow" in cell["stderr"]
+    assert cell["check"] == "memory" or "heap-buffer-overflow" in cell["stderr"]
 
 
 def test_a_silent_overflow_in_cpython_is_named_and_bisected(project):
     shutil.copy(TOKENIZER / "repro.py", project.path)
-    found = project.json("bisect", "repro.py", "--python", ">=3.11.0,<=3.11.1", "--check", "memory")
+    options = ("--python", ">=3.11.0,<=3.11.1", "--check", "memory", "--python-arg=-S")
+    # The fewest runs, since each takes seconds.
+    found = project.json("bisect", "repro.py", *options, "--confidence=0.6", "--min-rate=0.9")
     (boundary,) = found["boundaries"]
     assert [boundary[key] for key in ("before", "from", "to")] == ["3.11.0", "sanitizer", "pass"]
     bad = next(each for each in found["probes"] if each["cause"])
@@ -207,13 +240,15 @@ def test_a_finding_is_expected_compared_and_reduced(project, faulty):
     with (project.path / "faulty/repro.toml").open("a") as file:
         file.write(f'[cases.long]\nrun = ["long.py"]\ncheck = "address"\nexpect = {expect}\n')
     for name in ("old", "new"):
-        cell = project.cell("faulty", "--case", "long", *PYTHON, "--name", name, status=0)
+        options = ("--case", "long", *PYTHON, "--no-backtrace", "--name", name)
+        cell = project.cell("faulty", *options, status=0)
         assert (cell["outcome"], cell["check"]) == ("sanitizer", "address")
     project.crashmatrix("diff", "results/old.jsonl", "results/new.jsonl", status=0)
-    done = project.crashmatrix("reduce", "faulty", "--case", "long", *PYTHON, "--budget", 15)
-    assert done.returncode == 0, done.stderr
-    assert "overflow(True)" in done.stdout
-    assert "json" not in done.stdout
+    command = ("reduce", "faulty", "--case", "long", *PYTHON, "--json")
+    reduced = json.loads(project.stopped_at("it fails without importing json", *command))
+    assert reduced["verified"], reduced["notes"]
+    assert "overflow(True)" in reduced["source"]
+    assert "json" not in reduced["source"]
 
 
 @pytest.mark.parametrize(
@@ -241,8 +276,8 @@ def test_a_sound_program_raises_no_alarm(project, python):
     assert [(each["outcome"], each["message"]) for each in cells] == [("pass", "")] * 3
 
 
-def test_thread_sanitizer_preloaded_by_hand(project, faulty):
-    faulty(native='cflags = ["-fsanitize=thread"]')
+def test_thread_sanitizer_preloaded_by_hand(project):
+    write_repro(project, native='cflags = ["-fsanitize=thread"]')
     runtime = subprocess.check_output(["cc", "-print-file-name=libtsan.so"], text=True).strip()
     options = ("--case", "race-faulty", "--env", f"LD_PRELOAD={os.path.realpath(runtime)}")
     cell = project.cell("faulty", *PYTHON, *options)
@@ -273,9 +308,9 @@ def test_valgrind_in_a_shell_checks_the_interpreter(project, faulty, engine):
         (("--python=3.13.5t", "--build=tsan", "--check=threads"), "race"),
     ],
 )
-def test_a_sanitized_interpreter_with_a_dependency(project, faulty, monkeypatch, options, name):
+def test_a_sanitized_interpreter_with_a_dependency(project, monkeypatch, options, name):
     monkeypatch.setenv("CRASHMATRIX_PROVIDERS", "source")
-    faulty('dependencies = ["markupsafe"]')
+    write_repro(project, 'dependencies = ["markupsafe"]')
     with (project.path / "faulty/call.py").open("a") as file:
         file.write("import markupsafe._speedups\n")
     assert twins(project, name, *options)["frames"][0]["file"] == "faulty.c"

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from support import SLOWDOWN
 from support.project import NO_NAMESPACES, in_namespace, with_landlock, without_overlays
 
 PYTHON = ("--python", "3.12")
@@ -180,15 +179,18 @@ def test_reduce_cannot_delete_the_users_files(machine):
     machine.write(
         "a.py",
         f"""
-        import shutil
-        folder = {str(victim.parent)!r}
-        folder += "/cache"
-        shutil.rmtree(folder, ignore_errors=True)
-        {CRASH}
+        import ctypes, operator, shutil
+        parts = [{str(victim.parent)!r}]
+        operator.iadd(parts, ["cache"])
+        ctypes.string_at(shutil.rmtree("/".join(parts), ignore_errors=True))
         """,
     )
-    reduced = machine.json("reduce", "a.py", *PYTHON, "--budget", 20 * SLOWDOWN, status=0)
-    assert "shutil" not in reduced["source"]
+    # Without that import and its one use, the script deletes the whole folder.
+    command = ("reduce", "a.py", *PYTHON, "--json")
+    reduced = json.loads(machine.stopped_at("it fails without importing operator", *command))
+    assert reduced["verified"], reduced["notes"]
+    assert "rmtree" in reduced["source"]
+    assert '"cache"' not in reduced["source"]
     rerun = shlex.split(reduced["cells"][-1]["rerun"])
     assert "--confined" in rerun
     assert machine.json(*rerun[1:])["cells"][0]["outcome"] == "segfault"
@@ -211,20 +213,22 @@ def report_of(project, code):
     return project.write("report.md", f"# It segfaults\n\n```python\n{code}\n```\n")
 
 
+def reproduced(project, *arguments):
+    """Return a triage's answer as soon as it has the crash. Its later steps take long."""
+    return project.stopped_at("so far: Reproduced", "triage", *arguments, "--python", "3.12.1")
+
+
 def test_a_report_runs_confined_without_being_asked(machine, home_file):
     code = f"import os\nif os.path.exists('/usr') and open({str(home_file)!r}).read():\n    {CRASH}"
     report = report_of(machine, code)
     done = machine.crashmatrix("triage", report, "--python", "3.12.1", status=3)
     assert "It runs confined" in done.stderr
     assert "`--unconfined`" in done.stdout
-    done = machine.crashmatrix(
-        "triage", report, "--python", "3.12.1", "--unconfined", "--budget", 9
-    )
-    assert done.stdout.startswith("**Reproduced")
+    assert reproduced(machine, report, "--unconfined").startswith("**Reproduced")
 
 
 def test_a_confined_report_is_unwound(machine):
-    found = machine.json("triage", report_of(machine, CRASH), "--python", "3.12.1", "--budget", 9)
+    found = json.loads(reproduced(machine, report_of(machine, CRASH), "--json"))
     assert "string_at" in found["findings"][0]["signature"]
     assert "It ran confined" in found["markdown"]
 
@@ -235,11 +239,10 @@ def test_a_reports_c_code_cannot_include_the_users_files(machine, home_file):
         "#include <Python.h>\n{}\nPyMODINIT_FUNC PyInit_boom(void) {{ return *(PyObject **)0; }}"
     )
     text = "# It segfaults\n\n`boom.c`:\n\n```c\n{}\n```\n\n```python\nimport boom\n```\n"
-    options = ("triage", "report.md", "--python", "3.12.1", "--budget", 9)
     machine.write("report.md", text.format(module.format("")))
-    assert machine.crashmatrix(*options).stdout.startswith("**Reproduced")
+    assert reproduced(machine, "report.md").startswith("**Reproduced")
     machine.write("report.md", text.format(module.format(f'#include "{home_file}"')))
-    done = machine.crashmatrix(*options, status=3)
+    done = machine.crashmatrix("triage", "report.md", "--python", "3.12.1", "--budget", 9, status=3)
     assert "private word" not in done.stdout + done.stderr
 
 

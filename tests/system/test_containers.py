@@ -27,7 +27,7 @@ from crashmatrix.store.channels import debian
 from crashmatrix.store.files import digest
 
 from support import SLOWDOWN
-from support.project import processes_holding, wait_until
+from support.project import Project, processes_holding, wait_until
 
 pytestmark = pytest.mark.usefixtures("engine")
 INSIDE = ("--python", "3.12", "--container")
@@ -170,7 +170,10 @@ def image_for(engine, tmp_path_factory):
             with open_services(Settings.from_environment()) as services:
                 debian.unpack(services, arch, ["python3"], root, with_dependencies=True)
             archive = root.with_suffix(".tar")
-            subprocess.run(["tar", "-cf", archive, "-C", root, "."], check=True)
+            # The engine compresses all of it for each push.
+            unused = ("./usr/share", "gconv", "libdb-*", "libsqlite3*", "libcrypto*", "*krb5*")
+            excluded = (f"--exclude={pattern}" for pattern in unused)
+            subprocess.run(["tar", "-cf", archive, "-C", root, *excluded, "."], check=True)
             made[arch] = f"crashmatrix-test-{os.getpid()}-{arch.debian}"
             engine.import_image(str(archive), made[arch], "latest")
             shutil.rmtree(root)
@@ -305,8 +308,9 @@ def test_an_engine_that_is_killed_costs_no_finished_cell(project, engine, image_
     assert processes_holding(mark) == []
 
 
-@pytest.fixture
-def registry(project):
+@pytest.fixture(scope="module")
+def registry(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("registry"))
     if not shutil.which("docker-registry"):
         outcome = pytest.fail if os.environ.get("CRASHMATRIX_REQUIRE_ENGINE") else pytest.skip
         outcome("no registry to pull from: `sudo apt-get install docker-registry`")

@@ -12,6 +12,7 @@ import pytest
 from crashmatrix.config.settings import Settings
 from crashmatrix.reports.runs import read_run
 
+from support.mirror import Mirror
 from support.project import (
     NO_NAMESPACES,
     in_namespace,
@@ -217,9 +218,15 @@ def test_a_full_scratch_disk_is_an_error_and_not_a_failure(project):
 
 
 @pytest.fixture(scope="module")
-def cache(tmp_path_factory):
+def own_caches(tmp_path_factory):
+    """The variables for a cache with a real interpreter, and for one with a quick stand-in."""
     folder = tmp_path_factory.mktemp("own caché")
-    yield folder
+    with Mirror() as mirror:
+        channel = mirror.serve_packages(own_modules=("encodings", "json"))
+        yield {
+            "real": {"CRASHMATRIX_CACHE_DIR": str(folder / "real")},
+            "stand-in": {"CRASHMATRIX_CACHE_DIR": str(folder / "stand-in"), **channel},
+        }
     shutil.rmtree(folder)
 
 
@@ -227,38 +234,47 @@ class TestOwnCache:
     """These damage an interpreter, so they have a cache to themselves."""
 
     @pytest.fixture
-    def prefix(self, cache, project, monkeypatch):
-        monkeypatch.setenv("CRASHMATRIX_CACHE_DIR", str(cache))
+    def kind(self):
+        return "stand-in"
+
+    @pytest.fixture
+    def prefix(self, own_caches, kind, project, monkeypatch):
+        for name, value in own_caches[kind].items():
+            monkeypatch.setenv(name, value)
         project.write("a.py", "import json, _ctypes; print(json.dumps(1))")
         assert project.cell("a.py", *ONE)["stdout"] == "1\n"
-        (found,) = (path for path in cache.glob("store/interpreters/*") if path.is_dir())
-        return found
+        interpreters = Settings.from_environment().cache_dir / "store/interpreters"
+        (module,) = interpreters.glob("*/lib/python3.11/json")
+        return module.parents[2]
 
     @pytest.mark.parametrize(
-        ("pattern", "damage"),
+        ("kind", "pattern", "damage"),
         [
-            (".", shutil.rmtree),
-            ("bin/python3.11", lambda path: os.truncate(path, 100_000)),
-            ("lib/python3.11/lib-dynload/_ctypes.*", lambda path: os.truncate(path, 8192)),
-            ("lib/python3.11/json/__init__.py", lambda path: os.truncate(path, 0)),
-            ("lib/libssl.so.3", lambda path: os.truncate(path, 8192)),
-            ("../*.seal", lambda path: os.truncate(path, 10)),
+            ("stand-in", ".", shutil.rmtree),
+            ("real", "bin/python3.11", lambda path: os.truncate(path, 100_000)),
+            ("real", "lib/python3.11/lib-dynload/_ctypes.*", lambda path: os.truncate(path, 8192)),
+            ("stand-in", "lib/python3.11/json/__init__.py", lambda path: os.truncate(path, 0)),
+            ("real", "lib/libssl.so.3", lambda path: os.truncate(path, 8192)),
+            ("stand-in", "../*.seal", lambda path: os.truncate(path, 10)),
         ],
     )
     def test_damage_by_hand_is_repaired(self, project, prefix, pattern, damage):
         damage(prefix if pattern == "." else next(prefix.glob(pattern)))
-        assert project.cell("a.py", *ONE, status=0)["stdout"] == "1\n"
+        done = project.crashmatrix("run", "a.py", *ONE, "--json", status=0)
+        assert json.loads(done.stdout)["cells"][0]["stdout"] == "1\n"
+        assert "installing Python" in done.stderr
 
     @pytest.mark.parametrize("series", ["3.7", "3.8"])
-    def test_an_interpreter_that_cannot_start_is_repaired(
-        self, project, tmp_path, monkeypatch, series
-    ):
-        monkeypatch.setenv("CRASHMATRIX_CACHE_DIR", str(tmp_path / ".cache"))
+    def test_an_interpreter_that_cannot_start_is_repaired(self, project, tmp_path, series):
         project.write("a.py", "")
-        project.cell("a.py", "--python", series, status=0)
-        (module,) = tmp_path.glob(f".cache/store/*/*/lib/python{series}/encodings/__init__.py")
-        os.truncate(module, 0)
-        assert project.cell("a.py", "--python", series, status=0)["outcome"] == "pass"
+        with Mirror() as mirror:
+            env = mirror.serve_packages(series, own_modules=["encodings"])
+            env["CRASHMATRIX_CACHE_DIR"] = tmp_path / ".cache"
+            project.cell("a.py", "--python", series, env=env, status=0)
+            (module,) = tmp_path.glob(f".cache/store/*/*/lib/python{series}/encodings/__init__.py")
+            os.truncate(module, 0)
+            assert project.cell("a.py", "--python", series, env=env, status=0)["outcome"] == "pass"
+        assert module.stat().st_size
 
     @pytest.mark.parametrize("namespaces", [True, False])
     @pytest.mark.parametrize("first", [True, False])
@@ -296,9 +312,10 @@ class TestOwnCache:
             (cell,) = json.loads(run.communicate()[0])["cells"]
         assert cell["outcome"] == "pass"
 
-    def test_an_ordinary_user_gets_a_debug_build(self, project, prefix):
+    def test_an_ordinary_user_gets_a_debug_build(self, project, own_caches):
         user = in_namespace(project, "true")
         user.command = ("unshare", "--map-user=1000", "--map-group=1000", *project.command)
         project.write("who.py", "import os, sys; print(os.getuid(), sys.abiflags)")
-        cell = user.cell("who.py", "--python", "latest", "--build", "debug", env={"LC_ALL": "C"})
+        env = own_caches["real"] | {"LC_ALL": "C"}
+        cell = user.cell("who.py", "--python", "latest", "--build", "debug", env=env)
         assert cell["stdout"] == "1000 d\n", cell

@@ -8,9 +8,6 @@ import time
 import pytest
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.environments.interpreter import interpreter_for
-from crashmatrix.environments.resolve import resolver_for
-from crashmatrix.model.environment import EnvRequest
 from crashmatrix.runtimes.local import open_services
 from crashmatrix.store.channels import conda
 
@@ -20,11 +17,10 @@ RUN = ("a.py", "--python", "3.11", "--with", "tiny")
 
 
 @pytest.fixture
-def mirror(project, services, monkeypatch):
-    (choice,) = resolver_for(services).resolve(EnvRequest(python="3.11.2"))
+def mirror(project, monkeypatch):
     project.write("a.py", "import tiny; print(tiny.answer)")
     with Mirror() as server:
-        env = server.serve_packages(interpreter_for(services, choice).installation.executable)
+        env = server.serve_packages()
         for name, value in (env | {"CRASHMATRIX_CACHE_DIR": project.path / "a caché"}).items():
             monkeypatch.setenv(name, str(value))
         yield server

@@ -17,6 +17,8 @@ KINDS = {
     "3.14": (*COMMON, "range", "iterator", "method", "builtin", "operand"),
     "3.15": ("int", "complex"),
 }
+# With this, the first run says where an object was freed, which usually takes a second run.
+WHOLE_STACKS = 'env.ASAN_OPTIONS = "fast_unwind_on_malloc=0:malloc_context_size=12"'
 
 
 @pytest.fixture
@@ -24,10 +26,10 @@ def run(project):
     """Return a function that runs cases of the repro, and returns their cells by name."""
     shutil.copytree(DATA / "free_lists", project.path / "freed")
 
-    def run_cases(kinds, *options):
+    def run_cases(kinds, *options, keys=""):
         lines = ['[[native]]\nname = "freed"\nsources = "freed.c"', "[cases.sound]"]
         lines.append('run = "sound.py"')
-        lines += [f'[cases.{kind}]\nrun = "use.py {kind}"' for kind in kinds]
+        lines += [f'[cases.{kind}]\nrun = "use.py {kind}"\n{keys}' for kind in kinds]
         project.write("freed/repro.toml", "\n".join(lines))
         return {cell["case"]: cell for cell in project.cells("freed", *options)}
 
@@ -47,14 +49,16 @@ def assert_seen(cells):
 
 @pytest.mark.parametrize("python", KINDS)
 def test_the_address_check_sees_each_kind(run, python):
-    sound = assert_seen(run(KINDS[python], "--python", python, "--check", "address"))
+    options = ("--python", python, "--check", "address", "--no-backtrace")
+    sound = assert_seen(run(KINDS[python], *options, keys=WHOLE_STACKS))
     says_what_it_misses = any("without freeing them" in caveat for caveat in sound["caveats"])
     assert says_what_it_misses == (python not in ("3.14", "3.15"))
 
 
 @pytest.mark.parametrize("python", ["3.9", "3.14"])
 def test_the_memory_check_sees_them(run, python):
-    assert_seen(run(("tuple", "float"), "--python", python, "--check", "memory"))
+    # valgrind is slow, and the address check runs the same library at the full depth.
+    assert_seen(run(("tuple", "float"), "--python", python, "--check=memory", "--env=DEPTH=1000"))
 
 
 def test_a_debug_build_accepts_the_other_deallocators(run):

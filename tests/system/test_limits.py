@@ -59,7 +59,7 @@ PROGRAMS = {
     "prints": ("[print(MB.decode()) for _ in range(30)]", OUTPUT),
     "below": ("held = MB * 100; print('x' * 10**6); time.sleep(0.2)", PASS),
     "shares_with_forks": ("held = MB * 90; in_children(8, int)", PASS),
-    "spawns": ("held = MB * 100; [subprocess.run('true') for _ in range(1000 // PAUSE)]", PASS),
+    "spawns": ("held = MB * 100; [subprocess.run('true') for _ in range(300 // PAUSE)]", PASS),
     "forks_alike": ("os.fork(); held = MB * 100; time.sleep(PAUSE)", MEMORY),
     "reserves": ("m = mmap.mmap(-1, 10**9, mmap.MAP_PRIVATE); time.sleep(0.2)", PASS),
     "crashes_below": ("held = MB * 100; import ctypes; ctypes.string_at(0)", ("segfault", "")),

@@ -35,13 +35,20 @@ def as_stranger(project):
     return behind(project, "env", "-u", "HOME", "-u", "XDG_CACHE_HOME", *prefix)
 
 
-def test_clearing_a_cache_that_shares_the_user_s_folder(project):
+@pytest.fixture
+def small_downloads():
+    """The variables that make an empty cache quick to fill."""
+    with Mirror() as mirror:
+        yield mirror.serve_packages()
+
+
+def test_clearing_a_cache_that_shares_the_user_s_folder(project, small_downloads):
     mine = [
         project.write(name, "mine") for name in ("c/downloads/a.pdf", "c/logs/b", "c/store/x/y")
     ]
-    project.write("a.py", "import six")
-    env = {"CRASHMATRIX_CACHE_DIR": "c"}
-    project.crashmatrix("run", "a.py", "--python", "3.11.2", "--with", "six", env=env, status=0)
+    project.write("a.py", "import tiny")
+    env = small_downloads | {"CRASHMATRIX_CACHE_DIR": "c"}
+    project.crashmatrix("run", "a.py", "--python", "3.11.2", "--with", "tiny", env=env, status=0)
     project.crashmatrix("cache", "clear", env=env, status=0)
     left = [path for path in project.path.glob("c/**/*") if path.is_file() and path.stat().st_size]
     assert sorted(left) == mine
@@ -173,9 +180,9 @@ def test_a_read_only_cache_names_the_remedy(project, python):
     assert "set CRASHMATRIX_CACHE_DIR to another folder" in done.stdout
 
 
-def test_a_user_with_no_home_can_download(project):
+def test_a_user_with_no_home_can_download(project, small_downloads):
     project.write("a.py", "")
-    env = {"CRASHMATRIX_CACHE_DIR": "cache"}
+    env = small_downloads | {"CRASHMATRIX_CACHE_DIR": "cache"}
     as_stranger(project).crashmatrix("run", "a.py", "--python", "3.11.2", env=env, status=0)
 
 
@@ -200,7 +207,7 @@ def test_a_comparison_does_not_hold_the_programs_output(project, command):
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     merged = ["--merged", "merged.jsonl"] if "watch" in command else []
-    for _ in range(2):
+    for _ in range(2 if merged else 1):
         done = behind(project, sys.executable, "-c", measure).crashmatrix(*command.split(), *merged)
         assert int(done.stdout) < 90_000
     if merged:

@@ -53,7 +53,7 @@ def test_reports_can_still_be_read_there(project):
 def base_with_python(engine, services, tmp_path):
     """In place of Debian's image, with this machine's certificates and index."""
     root, name = tmp_path / "root", f"crashmatrix-test-{uuid.uuid4().hex}"
-    packages = ["python3-venv", "gcc", "libc6-dev", "libdw1", "dash", "coreutils", "libc-bin"]
+    packages = ["python3-venv", "libdw1", "dash", "coreutils", "libc-bin"]
     debian.unpack(services, host_arch(), packages, root, with_dependencies=True)
     certificates = "/etc/ssl/certs/ca-certificates.crt"
     with open(os.environ.get("SSL_CERT_FILE", certificates)) as trusted:
@@ -63,6 +63,7 @@ def base_with_python(engine, services, tmp_path):
     passed_on = ("PIP_INDEX_URL", "CRASHMATRIX_CONDA_CHANNEL", "HTTPS_PROXY", "https_proxy")
     env = {each: os.environ[each] for each in passed_on if each in os.environ}
     env |= {"PIP_CERT": certificates, "PATH": "/usr/sbin:/usr/bin"}
+    env["PIP_COMPILE"] = "0"  # most of what pip installs is never imported here
     changes = [f"ENV {key}={value}" for key, value in env.items()]
     engine.import_image(str(tmp_path / "root.tar"), name, "latest", changes=changes)
     yield name

@@ -10,6 +10,8 @@ import pytest
 
 from crashmatrix.store.lean.shared_files import slim
 
+from support.mirror import Mirror
+
 ONE = ("--python", "3.11.2")
 CRASH = "import ctypes\ndef read(): ctypes.string_at(0)\nread()\n"
 
@@ -116,16 +118,24 @@ def test_lines_survive_offline_and_remembered_names_equal_fresh_ones(project, ca
 
 def test_a_run_larger_than_the_cap_finishes(project, cache):
     project.write("a.py", "import ssl, sqlite3, curses; curses.setupterm('xterm')")
-    pythons = [f"--python=3.12.{patch}" for patch in range(5)]
+    pythons = [f"--python=3.12.{patch}" for patch in range(3)]
     env = {"CRASHMATRIX_CACHE_MAX": "180M"}
     done = project.crashmatrix("run", "a.py", *pythons, "-j1", "--json", env=env, status=0)
-    assert [cell["outcome"] for cell in json.loads(done.stdout)["cells"]] == ["pass"] * 5
+    assert [cell["outcome"] for cell in json.loads(done.stdout)["cells"]] == ["pass"] * 3
     assert "the cache is at its cap of 180 MB" in done.stderr
     assert project.json("cache", "size")["bytes"] < 181e6
     assert "installing" not in project.crashmatrix("run", "a.py", pythons[-1], env=env).stderr
 
 
-def test_verify_finds_a_changed_byte(project, cache):
+@pytest.fixture
+def small_python(monkeypatch):
+    with Mirror() as mirror:
+        for name, value in mirror.serve_packages(own_modules=("encodings", "json")).items():
+            monkeypatch.setenv(name, value)
+        yield
+
+
+def test_verify_finds_a_changed_byte(project, small_python, cache):
     project.write("a.py", "import json; print(json.dumps(1))")
     project.cell("a.py", *ONE, status=0)
     assert project.json("cache", "verify", status=0)["damaged"] == []

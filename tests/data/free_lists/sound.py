@@ -4,10 +4,14 @@ import asyncio
 import collections
 import contextvars
 import gc
+import os
 import subprocess
 import sys
 import threading
 import weakref
+
+# Deep enough to overflow the stack, if deallocation were to recurse.
+DEPTH = int(os.environ.get("DEPTH", "100000"))
 
 
 class Row(list):
@@ -19,7 +23,7 @@ class Ratio(float):
     pass
 
 
-def nest(wrap, depth=100_000):
+def nest(wrap, depth=DEPTH):
     nested = None
     for _ in range(depth):
         nested = wrap(nested)
@@ -41,9 +45,9 @@ def churn():
 nest(lambda inner: (inner,))
 nest(lambda inner: [inner])
 nest(lambda inner: {"inner": inner})
-nest(lambda inner: Row([inner]), 30_000)
-nest(lambda inner: collections.OrderedDict(inner=inner), 30_000)
-nest(slice, 10_000)
+nest(lambda inner: Row([inner]), DEPTH * 3 // 10)
+nest(lambda inner: collections.OrderedDict(inner=inner), DEPTH * 3 // 10)
+nest(slice, DEPTH // 10)
 assert asyncio.run(total()) == 67.5
 
 # What these objects own is released, and weak references to them are cleared.

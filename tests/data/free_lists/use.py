@@ -1,8 +1,6 @@
 """Reads a freed object of the kind that the argument names."""
 
-import contextvars
 import gc
-import subprocess
 import sys
 
 import freed
@@ -38,12 +36,14 @@ MAKERS = {
     "method": lambda: Plain().method,
     "builtin": lambda: [].append,
     "frame": lambda: sys._getframe(),
-    "context": contextvars.copy_context,
+    "context": lambda: __import__("contextvars").copy_context(),
     "asend": lambda: numbers().asend(None),
 }
 
 gc.collect()  # which resets the free lists
 if kind == "child":
+    import subprocess
+
     subprocess.run([sys.executable, __file__, "tuple"], check=False)
 elif kind == "operand":
     for _ in range(100):
