@@ -115,6 +115,9 @@ def read_report(text: str, blocks: Sequence[int] = ()) -> Reading:
     if text.count("\n") > MAX_LINES:
         raise UsageError(f"it is longer than the limit of {MAX_LINES:,} lines; cut its logs")
     text = _QUOTATION.sub(_unquoted_session, text)
+    if "\nTo reproduce it" in text:
+        # A report by `why` also names the command of the whole program, which it does not hold.
+        text = re.sub(r"(?m)^- Command: .*(?=\n- Signature: )", "-", text)
     clues = gather(text)
     if len(clues.sources) + len(clues.commands) + len(clues.recipes) > MAX_PIECES:
         raise UsageError(f"it has over {MAX_PIECES} blocks and commands; keep those that matter")

@@ -7,7 +7,15 @@ from enum import StrEnum
 from crashmatrix.model.repro import Table
 
 _LINE_CHARACTERS = 600
-_CLAUSE_END = re.compile(r"[.!?;](?:\s|$)|,\s(?!\d)|\b(?:but|and(?! \d)|while|whereas|though)\b")
+# A comma or "and" before a number goes on with a list of versions, unless it follows a verdict.
+_CLAUSE_END = re.compile(
+    r"[.!?;](?:\s|$)|,\s(?!\d)|\b(?:but|and(?! \d)|while|whereas|though)\b"
+    r"|(?:(?<=\bfine)|(?<=\b[oO][kK])|(?<=\bworks)|(?<=\bworked)"
+    r"|(?<=crashes)|(?<=faults)|(?<=\bfails)|(?<=\bhangs)|(?<=aborts))(?:,| and)\s"
+)
+# Brackets that speak of something else, as "(3.10 is fine)" does and "(works)" does not.
+_ASIDE = re.compile(r"(?<!\S)[(\[](?=[^()\[\]]*(?:\d|\b(?:on|with|in|under) ))[^()\[\]]*[)\]]")
+_OPEN_BRACKET = re.compile(r"(?<!\S)[(\[]([^()\[\]]*)$")
 _DOES_NOT_WORK = re.compile(r"(not|n't|no longer|stopped) (work|pass|fixed|build\b|compil)", re.I)
 NEGATION = re.compile(
     r"(\b(no|not|non|nor|without|instead of|rather than)|n't)"
@@ -68,12 +76,22 @@ def line_at(text: str, position: int) -> int:
 
 def seems_unaffected(before: str, after: str) -> bool:
     """Tell whether a clause denies the words between `before` and `after`, or says they work."""
-    clause = f"{_CLAUSE_END.split(before[-200:])[-1]} {_CLAUSE_END.split(after[:200])[0]}"
+    clause = _clause_around(before[-200:], after[:200])
     if _DOES_NOT_WORK.search(clause):
         return False
     if NEGATION.search(before[-40:]) or _DOES_NOT_FAIL.search(clause):
         return True
     return bool(_WORKS.search(clause)) and not _FAILS.search(clause)
+
+
+def _clause_around(before: str, after: str) -> str:
+    """Join the two halves of a clause. Brackets with a verdict are a clause of their own."""
+    if opened := _OPEN_BRACKET.search(before):
+        start, end = opened[1], re.split(r"[)\]]", after)[0]
+        if any(verdict.search(f"{start} {end}") for verdict in (_WORKS, _FAILS, _DOES_NOT_FAIL)):
+            before, after = start, end
+    before, after = _ASIDE.sub("", before), _ASIDE.sub("", after)
+    return f"{_CLAUSE_END.split(before)[-1]} {_CLAUSE_END.split(after)[0]}"
 
 
 def statements_matching(

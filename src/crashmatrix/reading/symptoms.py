@@ -33,6 +33,7 @@ _SIGNS: dict[str, str] = {
     r"|bus error|access violation|(code|status) (139|-11)\b|signal 11|0xC0000005|EXC_BAD_ACCESS)",
     Outcome.SIGNAL: r"SIGFPE|SIGILL|(?i:floating[ -]point exception|illegal instruction)",
     Outcome.TIMEOUT: r"(?i:\bhang(s|ing)?\b|\bhung\b|dead-?lock|\bfreezes\b|\bstuck\b"
+    r"|\*\*(still running|interrupted) after \d+ s\b"  # the headline of `why`
     r"|infinite loop|never (end|return|finish|exit|complete|terminate)"
     r"|(block|loop|wait|run|spin)\w* (for ?ever|indefinitely)"
     r"|(not|n't) (terminate|finish|return(?! (?!at all|when|after|if|on|from)[\w`]))\b)",

@@ -25,7 +25,7 @@ _FILLER = re.compile(
 _NOT_A_NAME = re.compile(
     r"in|on|at|to|of|and|or|but|the|with|from|since|under|than|before|after|about|latest|my|an?"
     r"|system|information|environment|platform|that|this|it|for|ago|tried|newest|also|only|until"
-    r"|checkout|avg"
+    r"|checkout|avg|not|while|whereas|try"
 )
 # An argument or an item of a list, if the number has only one dot.
 _IN_CODE = re.compile(r'(\w\(|\[| ==? |": )[-\d., ]*$')
@@ -33,7 +33,7 @@ _PYTHON_NAME = re.compile(r"c?python3?|py|sys")
 # After these a number is a version of whatever the report is about.
 _LEADS_TO_A_VERSION = re.compile(
     r"\b(in|on|with|since|from|to|under|using|the|and|or|versions?|release|at|latest"
-    r"|newest|that|tried|also|only|until|before|after)\W{1,3}$|\($",
+    r"|newest|that|tried|also|only|until|before|after|but not|while|whereas)\W{1,3}$|\($",
     re.I,
 )
 # These words before a number name its owner, as `Ubuntu` and `GEOS version:` do.
@@ -44,7 +44,16 @@ _NAMES_THE_OWNER = re.compile(
 )
 _ASKS_FOR_VERSIONS = re.compile(r"version|-VV?\b|^#* *(environment|system|platform)\b", re.I)
 _UPGRADED_FROM = re.compile(r"\b(upgrad|updat|bump|mov|migrat)\w+ .{0,40}\bfrom \S{0,30} ?$", re.I)
-_THEN_WORKS = re.compile(r"\W* and (the \w+ is gone|it works|all is (well|fine))")
+_THEN_WORKS = re.compile(
+    r"\W* (and (the \w+ is gone|it works|all is (well|fine))"
+    r"|(fixe|solve|resolve)[sd] (it|this|that|the)\b)"
+)
+_EXCEPTED = re.compile(r"\bbut not ((on|with|in|under) )?[\w.-]+[ =]{1,2}$")
+# A number is a version if it is said to work or to fail, as in "3.10 is fine, 3.11 crashes".
+_VERDICT = re.compile(
+    r" ((is|was) (fine|ok)|(still )?(works|worked|crashes|segfaults|aborts|hangs|fails|dies))\b",
+    re.I,
+)
 _IN_PATH = re.compile(r"\b(?:c?python-?|cp|Python|[Pp]y)3\.?(\d{1,2})(?![\d.]*\.\d)(?:t|m|d)?\b")
 _DEVELOPMENT = re.compile(r"\b(?:cpython|python)(?:'s)? main\b|\bmain branch of c?python", re.I)
 
@@ -107,6 +116,8 @@ def _in_line(
     line: str, number: int, labels: list[str] | None
 ) -> Iterator[tuple[Statement, Plainness]]:
     stands_alone = len(_WORD.findall(line)) <= 4 or bool(re.match(r"\W*Python \d\S+ [(|ef]", line))
+    # The line's previous version, and its owner.
+    previous = ("", "")
     for match in _VERSION.finditer(line):
         before, after = line[: match.start()], line[match.end() :]
         version, suffix = match[1], match[2] or ""
@@ -133,16 +144,27 @@ def _in_line(
             names, plainness = _labelled(version, labels), Plainness.ANSWER
         elif _LEADS_TO_A_VERSION.search(before) and not _NAMES_THE_OWNER.search(before):
             names = [PYTHON if is_python_version(version) else "", *filter(None, names)]
+        elif not names[0] and _VERDICT.match(after):
+            names = [_owner_of_bare(version, *previous)]
         elif opens or not names[0]:
             continue
         if names[0] == PYTHON and not is_python_version(version):
             continue
         was_left = _UPGRADED_FROM.search(before) and re.match(r"\W* (to|->|→) ", after)
-        works = bool(was_left or _THEN_WORKS.match(after)) or seems_unaffected(before, after)
+        is_excepted = was_left or _THEN_WORKS.match(after) or _EXCEPTED.search(before[-80:])
+        works = bool(is_excepted) or seems_unaffected(before, after)
         works &= not ("used to" in before and re.search(r"\bbut (it )?(raises|throws)", after))
+        previous = (version, names[0])
         for name in dict.fromkeys(names):
             statement = Statement(topic=Topic.VERSION, name=name, value=version, line=number)
             yield replace(statement, is_doubtful=works), plainness
+
+
+def _owner_of_bare(version: str, previous: str, owner: str) -> str:
+    """Guess whose a version without a name is, from the `previous` version and its `owner`."""
+    if is_python_version(version) and not (owner and previous.startswith("3.")):
+        return PYTHON
+    return "" if owner == PYTHON and not is_python_version(version) else owner
 
 
 def _labelled(version: str, labels: list[str]) -> list[str]:

@@ -46,6 +46,48 @@ def test_a_version_is_read_wherever_it_stands(prose):
 
 
 @pytest.mark.parametrize(
+    "prose",
+    [
+        "Seen on Python 3.11.2 (3.10.4 is fine), shapely 1.8.2 (1.7.1 works).",
+        "Python 3.10.4 is fine, 3.11.2 segfaults. Shapely 1.7.1 works, 1.8.2 crashes.",
+        "Python 3.10.4 works and 3.11.2 dies. Shapely 1.7.1 (no crash), shapely 1.8.2 (crash).",
+        "Downgrading to shapely 1.7.1 fixes the segfault. I use shapely 1.8.2 on Python 3.11.2 "
+        "(cannot reproduce on 3.10.4).",
+        "It dies on Python 3.11.2 but not 3.10.4, with shapely 1.8.2 (but not shapely 1.7.1).",
+    ],
+)
+def test_a_version_that_works_is_told_from_the_failing_one_beside_it(prose):
+    claim = reading(prose).claim
+    stated = [found for found in claim.statements if found.topic is Topic.VERSION]
+    assert (claim.python, claim.packages) == ("3.11.2", {"shapely": "1.8.2"})
+    assert {found.value for found in stated if found.is_doubtful} == {"3.10.4", "1.7.1"}
+
+
+@pytest.mark.parametrize("owner", ["orjson", "ubuntu"])
+def test_a_version_without_a_name_belongs_to_the_one_before_it(owner):
+    good, bad = ("3.9.1", "3.9.2") if owner == "orjson" else ("20.04", "22.04")
+    claim = reading(f"{owner} {good} is fine, {bad} crashes.").claim
+    assert (claim.python, claim.versions) == (None, {owner: (bad, good)})
+
+
+def test_a_condition_that_is_fine_in_brackets_is_not_claimed():
+    text = "It segfaults on Ubuntu (Alpine is fine)."
+    (alpine,) = statements_matching(text, Topic.CONDITION, "libc=musl", re.compile("Alpine"))
+    assert alpine.is_doubtful
+
+
+def test_of_a_report_by_why_only_the_recipe_is_run():
+    read = read_report(
+        "**still running after 4 s, in pyzmq 27.0.0**\n\n- Command: `python -m shop`\n"
+        "- Signature: `timeout: libzmq < zmq_ctx_term`\n\nTo reproduce it:\n\n"
+        '```python title="repro.py"\nimport zmq\nzmq.Context().term()\n```\n\n'
+        "```sh\npip install pyzmq==27.0.0\npython repro.py\n```\n"
+    )
+    assert [program.table.run for program in read.programs] == [("repro.py",)]
+    assert (read.claim.symptom, read.claim.packages) == ("timeout", {"pyzmq": "27.0.0"})
+
+
+@pytest.mark.parametrize(
     "prose", ["It works with shapely 1.8.2.", "Ubuntu 22.04, GEOS 3.10.2", "We need shapely>=1.8.2"]
 )
 def test_other_numbers_are_no_version_of_the_bug(prose):
