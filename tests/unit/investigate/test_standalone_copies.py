@@ -84,7 +84,11 @@ def copies(folder, files, condition=lambda cell: True, *, ending="segfault", **g
         line=None,
         deadline=time.monotonic() + 600,
     )
-    return StandaloneSearch(trials, command, ENVIRONMENT).find(trials.deadline)
+    search = StandaloneSearch(trials, command, ENVIRONMENT)
+    found = search.find(trials.deadline)
+    if "needs" in given:
+        return search.choose(found, given["needs"])
+    return [search.choose([copy], ()) for copy in found]
 
 
 def test_a_copy_keeps_what_the_crash_needs_and_the_names_that_this_uses(tmp_path):
@@ -94,6 +98,31 @@ def test_a_copy_keeps_what_the_crash_needs_and_the_names_that_this_uses(tmp_path
     assert (small.arguments, whole.arguments) == (("repro.py",), ("repro.py", "--fast"))
     assert b"print(unused)" in whole.files["repro.py"]
     assert (small.pypi_requirements, small.data_files) == (("fast==1.0",), ())
+
+
+@pytest.mark.parametrize("drifts", [False, True])
+@pytest.mark.parametrize("kind", [NeedKind.TEST, NeedKind.VARIABLE])
+def test_a_cut_that_brings_a_crash_of_its_own_is_not_chosen(tmp_path, kind, drifts):
+    name = "test_a.py::test_close" if kind is NeedKind.TEST else "CLOSE"
+
+    def condition(cell):
+        is_freed_early = drifts and "keep" not in code_of(cell)
+        return name in (*cell.case.run, *cell.case.env) or is_freed_early
+
+    chosen = copies(
+        tmp_path,
+        {"app.py": "import fast, sys\nkeep = 1  # a remark\nfast.crash(sys.argv)\n", "data": ""},
+        condition,
+        arguments=("app.py", "test_a.py::test_close"),
+        env={"CLOSE": "1"},
+        needs=[Need(kind=kind, name=name)],
+    )
+    assert (b"keep" in chosen.files["repro.py"]) == drifts
+    assert (b"remark" in chosen.files["repro.py"], chosen.data_files) == (False, ())
+
+
+def test_no_copy_is_chosen_without_a_module_that_the_crash_needs(tmp_path):
+    assert not copies(tmp_path, {"app.py": APP}, needs=[Need(kind=NeedKind.IMPORT, name="other")])
 
 
 def test_there_is_no_copy_unless_one_was_seen_to_crash(tmp_path):

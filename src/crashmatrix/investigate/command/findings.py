@@ -61,8 +61,6 @@ class Standalone(msgspec.Struct, frozen=True, kw_only=True):
     # It was run with more of the user's variables than those.
     needs_other_variables: bool = False
     needs_display: bool = False
-    # The top-level modules that it loads or holds.
-    modules: frozenset[str]
     input_file: str | None = None
     # Those whose modules or libraries it loads.
     packages: tuple[Package, ...]

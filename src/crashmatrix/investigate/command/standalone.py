@@ -20,7 +20,7 @@ from crashmatrix.investigate.command.cells import (
     plan_of,
     without_variables,
 )
-from crashmatrix.investigate.command.findings import Standalone
+from crashmatrix.investigate.command.findings import Need, NeedKind, Standalone
 from crashmatrix.investigate.command.own_code import OwnProgram, links_to_data, own_programs
 from crashmatrix.investigate.command.places import is_own_file, top_level
 from crashmatrix.investigate.command.proofs import Trials
@@ -58,8 +58,8 @@ class StandaloneSearch:
         self._trials, self._environment = replace(trials, is_tied_to_the_line=False), environment
         self._command, self._folder = smallest, smallest.repro.path
 
-    def find(self, deadline: float) -> list[Standalone]:
-        """Return the copies that have the crash: one cut down by the deadline, and a whole one."""
+    def find(self, deadline: float) -> list[Sample]:
+        """Return crashing runs of a copy that is cut down by the deadline, and of a whole one."""
         start = self._first_that_crashes()
         if start is None:
             return []
@@ -78,10 +78,42 @@ class StandaloneSearch:
         found = reducing.minimize(_statements_of(program), cell_with, needs_many=True)
         reduced = _with_statements(program, found.kept)
         (whole,) = self._trials.measure([self._cell(program, links)], 1)
-        return [*self._confirmed([_tidied(reduced), reduced], links), self._described(whole)]
+        return [*self._confirmed([_tidied(reduced), reduced], links), whole]
 
-    def _confirmed(self, programs: list[OwnProgram], links: dict[str, str]) -> list[Standalone]:
-        """Describe the first program that has the crash, if possible without data or input."""
+    def choose(self, copies: Sequence[Sample], needs: Sequence[Need]) -> Standalone | None:
+        """Describe the first copy whose crash needs what the command's crash needs.
+
+        A cut may bring a crash of its own with the same signature, as by dropping the reference
+        that kept a buffer alive.
+        """
+        modules = {need.name for need in needs if need.kind is NeedKind.IMPORT}
+        for copy in copies:
+            if not modules <= self._modules_in(log_of(copy.result)):
+                continue
+            if copy is not copies[-1] and not self._still_needs(copy.cell, needs):
+                continue
+            if copy is copies[-1] and len(copies) > 1:
+                # The whole copy has run only with its comments, and with all the data beside it.
+                program = OwnProgram(copy.cell.repro.files, copy.cell.case.run)
+                plainer = self._confirmed([_tidied(program), program], in_place_of(copy.cell).links)
+                return self._described(plainer[0] if plainer else copy)
+            return self._described(copy)
+        return None
+
+    def _still_needs(self, copy: Cell, needs: Sequence[Need]) -> bool:
+        """Tell whether the copy's crash stays away without each needed test and variable."""
+        controls = []
+        for need in needs:
+            if need.kind is NeedKind.VARIABLE:
+                controls.append(without_variables(copy, [need.name]))
+            elif need.kind is NeedKind.TEST and need.name in copy.case.run:
+                arguments = tuple(word for word in copy.case.run if word != need.name)
+                controls.append(replace(copy, case=replace(copy.case, run=arguments)))
+        samples = self._trials.measure(controls, runs_to_find(self._trials.rate))
+        return all(sample.was_tried and not sample.standing.has_bug for sample in samples)
+
+    def _confirmed(self, programs: list[OwnProgram], links: dict[str, str]) -> list[Sample]:
+        """Return runs of the first program with the crash, if possible without data or input."""
         for program in programs:
             cell = self._cell(program, links)
             alone = replace(in_place_of(cell), links={}, input_file=None)
@@ -89,7 +121,7 @@ class StandaloneSearch:
                 variant = replace(cell, case=replace(cell.case, in_place=in_place))
                 (sample,) = self._trials.measure([variant], runs_to_find(self._trials.rate))
                 if sample.standing.has_bug:
-                    return [self._described(sample)]
+                    return [sample]
         return []
 
     def _first_that_crashes(self) -> tuple[OwnProgram, dict[str, str]] | None:
@@ -150,7 +182,6 @@ class StandaloneSearch:
             packages=self._packages_loaded(sample),
             needs_other_variables=has_too_many,
             needs_display=has_windows(cell, self._environment),
-            modules=self._modules_in(log),
             input_file=input_file,
             data_files=tuple(dict.fromkeys([*names, *filter(None, [input_file])])),
             rate=self._trials.rate,

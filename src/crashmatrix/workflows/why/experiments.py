@@ -12,7 +12,7 @@ from crashmatrix.engine.evidence import ANY_CRASH, Evidence, Sought, has_new_com
 from crashmatrix.engine.lab import Lab
 from crashmatrix.engine.sampler import Sample, until
 from crashmatrix.investigate.command.cells import cell_of, has_windows, log_of
-from crashmatrix.investigate.command.findings import Explanation, Limitation, NeedKind, Standalone
+from crashmatrix.investigate.command.findings import Explanation, Limitation
 from crashmatrix.investigate.command.needs import NeedsSearch
 from crashmatrix.investigate.command.places import own_frame
 from crashmatrix.investigate.command.proofs import Trials
@@ -100,18 +100,15 @@ def experiments(
     needs = NeedsSearch(trials, cell, environment)
     with lab.progress.activity("leaving out tests, imports and variables"):
         smallest = needs.narrow()
-    cut_down: Callable[[], list[Standalone]]
-    cut_down = partial(_copies, request, trials, smallest, environment)
+    copier = StandaloneSearch(trials, smallest, environment)
+    cut_down: Callable[[], list[Sample]] = partial(_copies, request, trials, copier)
     if explanation.is_confined:
         cut_down = in_background(cut_down)
     with lab.progress.activity("proving what the crash needs"):
         for search in needs.prove():
             yield (explanation := replace(explanation, searches=(*explanation.searches, search)))
     with lab.progress.activity("cutting the code down"):
-        copies = cut_down()
-    # Without a module that the crash needs, a copy has a crash of its own.
-    needed = {need.name for need in explanation.needs if need.kind is NeedKind.IMPORT}
-    standalone = next((copy for copy in copies if needed <= copy.modules), None)
+        standalone = copier.choose(cut_down(), explanation.needs)
     explanation = replace(explanation, standalone=standalone)
     if time.monotonic() >= deadline:
         yield explanation.limited_by(Limitation.OUT_OF_TIME)
@@ -119,16 +116,14 @@ def experiments(
         yield explanation if standalone else explanation.limited_by(Limitation.NO_STANDALONE)
 
 
-def _copies(
-    request: WhyRequest, trials: Trials, smallest: Cell, environment: PrivateEnvironment
-) -> list[Standalone]:
+def _copies(request: WhyRequest, trials: Trials, copier: StandaloneSearch) -> list[Sample]:
     seconds = trials.original.seconds
-    end = trials.deadline - 3 * seconds - 1  # the result is run once more
+    end = trials.deadline - 5 * seconds - 1  # the result is run again, also without its needs
     if not request.save:
         end = min(end, time.monotonic() + _REDUCING_SECONDS + _REDUCING_RUNS * seconds)
     with suppress(UsageError):  # its files pass the limits of a repro
         if trials.original.hook_log:
-            return StandaloneSearch(trials, smallest, environment).find(end)
+            return copier.find(end)
     return []
 
 
