@@ -179,7 +179,7 @@ def _blame(findings: Findings, failure: Failure) -> Iterator[str]:
         yield f"The newest packages: {phrases.ending_of(found.newest, found.suspects)}"
     alike = list(filter(failure.is_in, found.other_pythons))
     if alike and not found.of_python:
-        pythons = phrases.pythons_of(alike).replace(" releases ", " releases of Python ")
+        pythons = phrases.pythons_of(alike)
         yield f"It also shows on {'' if 'Python' in pythons else 'Python '}{pythons}"
 
 

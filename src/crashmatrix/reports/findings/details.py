@@ -103,7 +103,7 @@ def _omissions(findings: Findings) -> Iterator[tuple[str, str]]:
 def _why_unexplained(diagnosis: Diagnosis) -> str:
     checked = diagnosis.checked
     if not checked.was_tried:
-        return "time ran out for the memory check"
+        return "too little time was left for the memory check; --budget gives more"
     if diagnosis.is_unrelated:
         return f"the memory check stops at an import ({checked.result.signature})"
     return f"the memory check finds nothing ({checked})" if checked.standing.runs else str(checked)

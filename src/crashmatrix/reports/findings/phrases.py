@@ -54,7 +54,7 @@ def python_of(sample: Sample) -> str:
 
 
 def pythons_of(samples: Sequence[Sample]) -> str:
-    return _few(sorted({release_of(sample.cell.choice) for sample in samples}), 3)
+    return _few(sorted({release_of(sample.cell.choice) for sample in samples}), 3, " of Python")
 
 
 def setup_of(sample: Sample, python: str = "", also: Sequence[str] = ()) -> str:

@@ -36,7 +36,8 @@ def lacking_parts(standalone: Standalone, *, has_binaries: bool = False) -> Iter
     if names := [name for name in standalone.data_files if name != "."]:
         yield f"the data in {in_prose(list(map(code, names)))}"
     elif standalone.data_files:
-        yield "data from the program's folder"
+        # No file was seen to be read. It only did not crash in a folder without the others.
+        yield "data from the program's folder (or just the heap layout that it has there)"
     for name in standalone.files:
         if not (name.endswith(".py") or has_binaries):
             yield f"the program's own {code(name)}"

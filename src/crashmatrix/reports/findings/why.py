@@ -227,7 +227,9 @@ def _facts(explanation: Explanation) -> Iterator[str]:
         how = ", confined" if explanation.is_confined else ""
         yield f"It came again in {rate.failures} of {counted(rate.runs, 'further run')}{how}"
     if explanation.upgrade:
-        yield from upgrades.sentences(explanation.upgrade)
+        for sentence in upgrades.sentences(explanation.upgrade):
+            # Only that search has no answer, and the rest of the report stands.
+            yield sentence.replace("No answer:", "No upgrade is named:", 1).removesuffix(".")
     for search in explanation.searches:
         for need in search.needs:
             yield f"**Needs {_need(need)}**{_source(need)}: {_evidence(need)}"
@@ -284,13 +286,16 @@ def _dropped(explanation: Explanation) -> Iterator[str]:
     parts = []
     for search in explanation.searches:
         if search.dropped and search.kind is NeedKind.IMPORT:
-            parts.append(f"importing {listed([code(name) for name in search.dropped], 12)}")
+            parts.append(f"without importing {listed([code(name) for name in search.dropped], 12)}")
         elif search.dropped and search.kind is not NeedKind.ORDER:
-            noun = "variable" if search.kind is NeedKind.VARIABLE else "earlier test"
             other = "other " if search.needs or search.partial_needs else ""
-            parts.append(counted(len(search.dropped), f"{other}{noun}"))
+            if search.kind is NeedKind.VARIABLE:
+                count = counted(len(search.dropped), f"{other}environment variable")
+                parts.append(f"with {count} unset")
+            else:
+                parts.append(f"without {counted(len(search.dropped), f'{other}earlier test')}")
     if parts:
-        yield f"It still comes without {'; without '.join(parts)}"
+        yield f"It still comes {', and '.join(parts)}"
 
 
 def _stacks(explanation: Explanation) -> Iterator[str]:

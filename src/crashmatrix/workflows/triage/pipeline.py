@@ -109,4 +109,5 @@ def _count_all_runs(context: Context, findings: Findings) -> None:
         failure or findings.last(TriageObstacle) or named_packages(findings.cell)
     ):
         for note in notes_of(context.pythons.releases):
-            findings.add(LeftOut(what="Some releases", why=note))
+            # The note begins with the label of the request, which the reporter never saw.
+            findings.add(LeftOut(what="Some releases of CPython", why=note.split(": ", 1)[-1]))

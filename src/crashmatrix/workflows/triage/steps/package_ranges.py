@@ -200,7 +200,7 @@ class PackageSearch:
             return Point(name=name, cell=cells[0], fallbacks=tuple(cells[1:]))
         pythons = self._index.pythons if may_move_others else [self._cell.choice]
         series = from_to(release_of(pythons[0]).series, release_of(pythons[-1]).series)
-        gap = f"it has no wheel for Python {series}"
+        gap = f"no wheel for Python {series}"
         if release.name in self._index.buildable:
             gap += ", and only the nearest releases are built"
         return Point(name=name, gap=gap, gap_kind=EndKind.NO_WHEEL)

@@ -19,7 +19,7 @@ from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.vocabulary import Check, Outcome
 from crashmatrix.workflows.triage.context import Context
 
-_GAP = "no build of it was among those to test"
+_GAP = "no build was among those to test"
 _UNLOADABLE = "not tried, since the code does not load at either end of the series"
 _SHARE = 0.7
 
