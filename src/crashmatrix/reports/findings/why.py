@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from crashmatrix.engine.classify.frames import function_name, is_informative
 from crashmatrix.engine.evidence import has_new_complaint
 from crashmatrix.investigate.command.findings import Explanation, Limitation, Need, NeedKind
 from crashmatrix.investigate.upgrades.changes import PackageChangeKind
@@ -103,9 +104,17 @@ def saved_lines(explanation: Explanation) -> Iterator[str]:
     if lacking := list(lacking_parts(standalone, has_binaries=True)):
         yield f"It also needs {in_prose(lacking)}, which you must add."
     if run := saved.result:
-        has_crash = explanation.result.signature in (run.signature, *run.other_signatures)
-        verdict = "has the same signature" if has_crash else f"instead ends in {_ending(run)}"
-        yield f"With newly installed packages it {verdict}."
+        yield f"With newly installed packages it {_likeness(explanation.result, run)}."
+
+
+def _likeness(original: CellResult, run: CellResult) -> str:
+    """Say how the saved repro's run compares with the user's own."""
+    if original.signature in (run.signature, *run.other_signatures):
+        return "has the same signature"
+    top = next(filter(is_informative, original.frames), None)
+    if run.outcome is original.outcome and top and not function_name(top):
+        return f"ends in {_ending(run)}, which may be the same: your build lacks function names"
+    return f"instead ends in {_ending(run)}"
 
 
 def _on_another_ending(explanation: Explanation, other: CellResult) -> str:

@@ -1,0 +1,55 @@
+"""Sentences in the report of `why` that must not say more than was shown."""
+
+import pytest
+
+from crashmatrix.engine.chance import Rate
+from crashmatrix.investigate.command.findings import (
+    Explanation,
+    NeedKind,
+    SavedRepro,
+    SetSearch,
+    Standalone,
+)
+from crashmatrix.investigate.upgrades.findings import Problem, UpgradeFinding
+from crashmatrix.model.results import Frame
+from crashmatrix.reports.findings.why import saved_lines, summary
+
+from support import results
+
+
+@pytest.mark.parametrize(
+    ("function", "outcome", "expected"),
+    [
+        (None, "segfault", "may be the same"),
+        ("dict_dealloc", "segfault", "instead ends in"),
+        (None, "pass", "instead ends in a pass"),
+    ],
+)
+def test_a_crash_without_function_names_is_not_called_another_one(function, outcome, expected):
+    frames = (Frame(function=function, module="python3.11"),)
+    again = results.cell(outcome, signature="segfault: type_dealloc")
+    explanation = Explanation(
+        command="python app.py",
+        result=results.cell("segfault", frames=frames, signature="segfault: python3"),
+        standalone=Standalone(
+            files={}, arguments=(), variables={}, packages=(), rate=Rate(), timeout=1
+        ),
+        saved=SavedRepro(folder="saved", python="3.11.2", result=again),
+    )
+    assert expected in list(saved_lines(explanation))[-1]
+
+
+def test_what_was_ruled_out_is_not_given_as_the_answer():
+    upgrade = UpgradeFinding(good_name="old.txt", bad_name="new", problem=Problem.NO_DIFFERENCE)
+    explanation = Explanation(
+        command="python app.py",
+        result=results.cell("segfault"),
+        upgrade=upgrade,
+        searches=(
+            SetSearch(kind=NeedKind.IMPORT, dropped=("six",)),
+            SetSearch(kind=NeedKind.VARIABLE, dropped=("A", "B")),
+        ),
+    )
+    *_, of_upgrade, dropped = summary(explanation)
+    assert of_upgrade.startswith("- No upgrade is named: `old.txt` and `new` have the same")
+    assert dropped.endswith("without importing `six`, and with 2 environment variables unset")
