@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from crashmatrix.config.suite_layout import own_modules
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.python_arguments import PythonArguments
 from crashmatrix.model.repro import PYTEST
@@ -24,6 +25,7 @@ _NEEDS_PYTEST = re.compile(
     rb"^(\s*(import|from) pytest\b|(async )?def test|class Test\w*(\(object\))?:)", re.M
 )
 _TEST_METHOD = re.compile(rb"^class \w+\(.*^\s+(async )?def test\w*\(self", re.M | re.S)
+_UNITTEST = re.compile(rb"unittest|TestCase")
 _LOAD_TESTS = re.compile(rb"^def load_tests\(", re.M)
 
 
@@ -61,11 +63,8 @@ def unittest_command(project: Path, modules: Iterable[Path] | None = None) -> st
 
     `modules` are the files to look at, by default all of the project's.
     """
-    for name in _PYTEST_SETTINGS:
-        if name.startswith("pytest") and (project / name).exists():
-            return ""
-        if re.search(rb"^\[(tool[.:])?pytest", _content_of(project / name), re.M):
-            return ""
+    if _has_pytest_settings(project):
+        return ""
     starts, is_missed = set[str](), False
     for file in _python_files(project) if modules is None else modules:
         is_collected = bool(_FOR_PYTEST.fullmatch(file.name))
@@ -77,7 +76,7 @@ def unittest_command(project: Path, modules: Iterable[Path] | None = None) -> st
         if is_collected and (_NEEDS_PYTEST.search(source) or (has_methods and not is_discovered)):
             return ""
         has_loader = bool(_LOAD_TESTS.search(source))
-        has_cases = has_methods and (is_collected or bool(re.search(rb"unittest|TestCase", source)))
+        has_cases = has_methods and (is_collected or bool(_UNITTEST.search(source)))
         if is_discovered and (has_loader or has_cases):
             is_missed |= has_loader or not is_collected
             starts.add(_import_root(file, project))
@@ -86,6 +85,43 @@ def unittest_command(project: Path, modules: Iterable[Path] | None = None) -> st
         option = "" if start == "." else f" -s {shlex.quote(start)}"
         commands.append(f"python -m unittest discover{option}")
     return "; ".join(commands)
+
+
+def options_for_unittest_modules(project: Path) -> str:
+    """Return the options with which pytest also collects modules such as `tests/tests.py`.
+
+    unittest finds those, and pytest silently does not. A project that has set pytest up has chosen
+    its tests, and gets no options.
+    """
+    if _has_pytest_settings(project):
+        return ""
+    paths = [str(file.relative_to(project)) for file in _python_files(project)]
+    missed = []
+    for path in own_modules(paths):
+        if path.name == "conftest.py":
+            return ""
+        if _FOR_UNITTEST.fullmatch(path.name) and not _FOR_PYTEST.fullmatch(path.name):
+            source = _content_of(project / path)
+            if _TEST_METHOD.search(source) and _UNITTEST.search(source):
+                missed.append(str(path))
+    if not missed:
+        return ""
+    options = ["-o", f"python_files={shlex.join(['test_*.py', '*_test.py', *missed])}"]
+    # pytest matches the end of a path, so `test.py` would bring in `examples/test.py` too.
+    endings = tuple(f"/{path}" for path in missed)
+    for other in sorted(set(paths) - set(missed)):
+        if other.endswith(endings):
+            options.append(f"--ignore={other}")
+    return shlex.join(options)
+
+
+def _has_pytest_settings(project: Path) -> bool:
+    for name in _PYTEST_SETTINGS:
+        if name.startswith("pytest") and (project / name).exists():
+            return True
+        if re.search(rb"^\[(tool[.:])?pytest", _content_of(project / name), re.M):
+            return True
+    return False
 
 
 def needs_load_tests(modules: Iterable[Path]) -> bool:

@@ -11,7 +11,12 @@ from msgspec.structs import replace
 
 from crashmatrix.config.project import Project, project_around
 from crashmatrix.config.repros import REPRO_FILE
-from crashmatrix.config.suite_commands import is_of_cpython, pytest_arguments, unittest_command
+from crashmatrix.config.suite_commands import (
+    is_of_cpython,
+    options_for_unittest_modules,
+    pytest_arguments,
+    unittest_command,
+)
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.privacy import shareable_requirement
 from crashmatrix.model.repro import PYTEST, Case, Repro, Suite
@@ -118,6 +123,9 @@ def load_suite(path: Path, request: SuiteRequest) -> Repro:
     )
     arguments = tuple(_from_the_root(argument, local.path) for argument in request.arguments)
     case = suite_case(suite, replace(request, arguments=arguments), inside)
+    runs_pytest = case.suite and not case.suite.command
+    if runs_pytest and (options := options_for_unittest_modules(local.path)):
+        case = replace(case, env={"PYTEST_ADDOPTS": options})
     if local.revision is None:
         case = replace(case, requires_python=project.requires_python)
     repro = Repro(name=project.name, path=local.path, cases=(case,), files={})

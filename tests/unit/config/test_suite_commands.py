@@ -1,5 +1,7 @@
 """Reading `--command`, and choosing unittest where pytest would miss tests."""
 
+import shlex
+
 import pytest
 
 from crashmatrix.config.request import Request
@@ -84,3 +86,32 @@ def test_unittest_is_chosen_only_if_it_finds_more_and_misses_nothing(files, opti
 )
 def test_load_tests_decides_unless_some_tests_need_pytest(source, expected, tmp_path):
     assert needs_load_tests([write(tmp_path, {"tests.py": source}) / "tests.py"]) is expected
+
+
+@pytest.mark.parametrize(
+    ("files", "asked"),
+    [
+        ({"tests/test_new.py": "def test_b(): pass"}, SuiteRequest()),
+        ({}, SuiteRequest(arguments=("-x",))),
+        ({}, SuiteRequest(needs_pytest=True)),
+    ],
+)
+def test_pytest_keeps_the_modules_that_only_unittest_would_find(files, asked, tmp_path):
+    others = {"tests/testutils.py": "import unittest", "examples/testdemo.py": CASE}
+    project = write(tmp_path, {"tests/tests.py": CASE, **others, **files})
+    (case,) = load_suite(project, asked).cases
+    assert case.env == {
+        "PYTEST_ADDOPTS": shlex.join(["-o", "python_files='test_*.py' '*_test.py' tests/tests.py"])
+    }
+
+
+def test_a_script_with_the_name_of_a_test_module_is_not_collected(tmp_path):
+    project = write(tmp_path, {"test.py": CASE, "examples/test.py": "exit(1)"})
+    (case,) = load_suite(project, SuiteRequest(needs_pytest=True)).cases
+    assert case.env["PYTEST_ADDOPTS"].endswith(" --ignore=examples/test.py")
+
+
+@pytest.mark.parametrize("name", ["pytest.ini", "tests/conftest.py"])
+def test_a_project_that_has_set_pytest_up_keeps_its_own_choice_of_tests(name, tmp_path):
+    project = write(tmp_path, {"tests/tests.py": CASE, name: ""})
+    assert load_suite(project, SuiteRequest()).cases[0].env == {}
