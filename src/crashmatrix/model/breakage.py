@@ -69,13 +69,17 @@ class PackageFinding(msgspec.Struct, frozen=True, kw_only=True):
     # The tests that are set aside: they fail on the older Python too, or only in some runs.
     already_failing: tuple[str, ...] = ()
     flaky: tuple[str, ...] = ()
+    # Of `already_failing`: the signatures of the crashes and hangs, and the files that could not
+    # be collected, whose tests were therefore not compared.
+    already_crashing: tuple[str, ...] = ()
+    uncollected: tuple[str, ...] = ()
     # The tests that fail, without proof that the Python is the cause.
     unclear: tuple[str, ...] = ()
     # What else differs between the two cells, as in "numpy 2.2.6 to 2.3.1".
     other_changes: tuple[str, ...] = ()
     # On a free-threaded Python, it turned the GIL back on.
     gil_enabled: bool = False
-    # Whether its build made an extension module. None if the two cells cannot be compared.
+    # Whether its build made an extension module. None if it does not build, or is not compared.
     has_extension: bool | None = None
 
 

@@ -11,7 +11,7 @@ from crashmatrix.model.comparison import Effect
 from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.results import Frame, Published, SuiteEntry, SuiteFailure
 from crashmatrix.model.suites import suite_result
-from crashmatrix.model.vocabulary import Build, Outcome
+from crashmatrix.model.vocabulary import Build, Outcome, Phase
 from crashmatrix.reports.breakage.findings import exit_status_of, with_breakage
 from crashmatrix.reports.html import html
 from crashmatrix.reports.markdown import markdown
@@ -255,3 +255,23 @@ def test_a_passing_test_that_always_crashes_its_child_is_not_called_failing():
         cells.append(replace(passed, tests=replace(passed.tests, child_crashes=crashes)))
     finding = finding_of(surveyed(*cells))
     assert (finding.status, finding.already_failing) == ("unaffected", ())
+
+
+def test_a_crash_on_both_pythons_is_named():
+    run = surveyed(*(suite("kiln", python, it="segfault") for python in ("3.12", "3.13")))
+    assert finding_of(run).already_crashing == ("segfault: list_dealloc",)
+    assert "fail on 3.12.4 too\n  - kiln 1.0: segfault: list_dealloc\n" in printed(run)
+
+
+def test_a_file_that_loads_on_neither_python_is_not_counted_as_one_test():
+    failure = SuiteFailure(id="u.py", outcome=Outcome.FAIL, during=Phase.COLLECTION)
+    entries = [SuiteEntry("t.py::ok", "pass"), SuiteEntry("u.py", "fail")]
+    facts = {"outcome": Outcome.FAIL, "tests": suite_result(entries, [failure], ())}
+    run = surveyed(*(replace(suite("kiln", python), **facts) for python in ("3.12", "3.13")))
+    assert "so their tests did not run\n  - kiln 1.0: u.py\n" in printed(run)
+    assert "1 test" not in printed(run)
+
+
+def test_a_failed_build_is_no_build_without_extensions():
+    run = surveyed(suite("kiln", "3.12"), stopped("kiln", "3.13", "build-error", "no clay"))
+    assert (finding_of(run).status, finding_of(run).has_extension) == ("broken", None)

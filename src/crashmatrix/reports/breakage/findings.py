@@ -22,7 +22,7 @@ from crashmatrix.model.comparison import Effect
 from crashmatrix.model.results import CellResult
 from crashmatrix.model.suites import tolerated_crashes
 from crashmatrix.model.text import counted, listed
-from crashmatrix.model.vocabulary import Aside, Outcome
+from crashmatrix.model.vocabulary import Aside, Outcome, Phase
 from crashmatrix.reports.breakage.sides import PackageCell, with_baselines
 from crashmatrix.reports.diff import causes
 from crashmatrix.reports.diff.effects import Pair, pairs_of
@@ -124,17 +124,26 @@ def _compare_package(
     if tests := new.result.tests:
         passing = tolerated_crashes(tests)
         already_failing = [test for test in already_failing if test not in passing]
+    crashes, uncollected = [], []
+    for failure in tests.failures if tests else ():
+        if failure.id in already_failing and failure.outcome.is_fatal:
+            crashes.append(signature_of(failure) or failure.outcome)
+        if failure.id in already_failing and failure.during is Phase.COLLECTION:
+            uncollected.append(failure.id)
+    is_built = new.result.outcome is not Outcome.BUILD_ERROR
     status = PackageStatus.UNCLEAR if doubts else PackageStatus.UNAFFECTED
     finding = replace(
         finding,
         status=PackageStatus.BROKEN if broken else status,
         reason="" if broken else "; ".join(doubts[:1]),
         already_failing=tuple(already_failing),
+        already_crashing=tuple(dict.fromkeys(crashes)),
+        uncollected=tuple(uncollected),
         flaky=tuple(flaky),
         unclear=tuple(unclear),
         other_changes=tuple(_other_changes(old.result, new.result)),
         gil_enabled=new.result.gil_enabled,
-        has_extension=bool(new.result.extensions),
+        has_extension=bool(new.result.extensions) if is_built else None,
     )
     if finding.status is PackageStatus.UNAFFECTED and _ran_no_extension(new.result):
         reason = f"its tests did not import {listed(new.result.extensions, 3)}"

@@ -56,10 +56,21 @@ def blocks(found: Breakage) -> Iterator[str]:
         findings = found.with_status(status)
         by_reason = grouped((finding.reason, names[finding.package]) for finding in findings)
         parts[title] = [_item(f"{', '.join(group)}: {why}") for why, group in by_reason.items()]
+    parts[f"Crashes and hangs in tests that fail on {found.baseline} too"] = [
+        _item(f"{names[finding.package]}: {listed(finding.already_crashing, 3)}")
+        for finding in found.packages
+        if finding.already_crashing
+    ]
+    parts["Test files that load on neither Python, so their tests did not run"] = [
+        _item(f"{names[finding.package]}: {listed(finding.uncollected, 3)}")
+        for finding in found.packages
+        if finding.uncollected
+    ]
     lists: dict[str, list[str]] = {}
     for finding in found.packages:
+        failing = [test for test in finding.already_failing if test not in finding.uncollected]
         for title, tests in (
-            (f"Set aside, since they fail on {found.baseline} too", finding.already_failing),
+            (f"Set aside, since they fail on {found.baseline} too", failing),
             ("Set aside as flaky", finding.flaky),
         ):
             if tests:
