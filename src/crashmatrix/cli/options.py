@@ -180,9 +180,12 @@ planning_options = combined(
         help="Only this architecture's environments; those that name none count as its own.",
     ),
 )
-suite_options = combined(
+needs_options = combined(
     _many("--group", "group", "What the tests need: this dependency group.", metavar="NAME"),
     _many("--extra", "extra", "What the tests need: this extra of the project.", metavar="NAME"),
+)
+suite_options = combined(
+    needs_options,
     click.option("--command", metavar="TEXT", help="Run the tests with this, and not with pytest."),
 )
 wheels_option = click.option(

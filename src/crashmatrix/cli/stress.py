@@ -37,7 +37,8 @@ from crashmatrix.workflows.stress.workflow import stress_project
     help="Write a repro for each new finding into this folder, such as repros.",
 )
 @options.unconfined_option
-@options.suite_options
+@options.needs_options
+@click.option("--command", hidden=True)  # taken only to say why it cannot be used
 @options.axis_options
 @options.cell_options
 @options.jobs_option

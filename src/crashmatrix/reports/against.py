@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from crashmatrix.model.comparison import Comparison, Difference, Effect
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.text import listed
+from crashmatrix.model.text import counted, listed, one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.order import column_of
 from crashmatrix.reports.screen import Line, aligned
@@ -13,11 +13,22 @@ from crashmatrix.reports.suites import is_of_tests, places_of
 from crashmatrix.reports.summary import exit_status, outcome_with_rate, short_row
 
 _ROWS_SHOWN, _DROPS_SHOWN = 40, 5
+_STORED_WIDTH = 80
 _STYLES = {Effect.BREAKS: "bold red", Effect.FIXES: "green", Effect.UNKNOWN: "bold yellow"}
 
 
-def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator[Line]:
-    """Yield whether anything got worse than at the commit, and then a table of the differences."""
+def comparison_text(found: Comparison, cells: Sequence[CellResult]) -> str:
+    """Return the answer as it is stored with the run."""
+    return "\n".join(text for text, _ in comparison_lines(found, cells, _STORED_WIDTH))
+
+
+def comparison_lines(
+    found: Comparison, cells: Sequence[CellResult], width: int | None = None
+) -> Iterator[Line]:
+    """Yield whether anything got worse than at the commit, and then a table of the differences.
+
+    If the table is wider than `width`, each difference gets two lines instead.
+    """
     by_id, places = {cell.id: cell for cell in cells}, places_of(cells)
     groups: dict[tuple[Effect, str, str, str, str], list[str]] = {}
     ordered = sorted(
@@ -45,7 +56,10 @@ def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator
     yield "", ""
     if rows:
         heading, *lines = aligned([["", "", found.revision, "working tree", "on"], *rows])
-        yield heading, "bold"
+        if width and max(map(len, (heading, *lines))) > width:
+            lines = [_in_two_lines(row, found.revision) for row in rows]
+        else:
+            yield heading, "bold"
         for line, (effect, note) in zip(lines, shown, strict=True):
             yield line, _STYLES.get(effect, "")
             if note:
@@ -55,10 +69,21 @@ def comparison_lines(found: Comparison, cells: Sequence[CellResult]) -> Iterator
         yield "", ""
 
 
+def _in_two_lines(row: Sequence[str], revision: str) -> str:
+    effect, subject, old, new, where = map(one_line, row)
+    return f"{effect} {subject}\n    on {where}: {old} at {revision}, {new} now"
+
+
 def _headline(found: Comparison, counts: Counter[Effect], cells: Sequence[CellResult]) -> Line:
     """Give the verdict. `counts` has the number of tests or repros with each effect."""
     commit = f"{found.revision} ({found.commit[:12]})"
-    totals = ", ".join(f"{effect} {counts[effect]:,}" for effect in Effect if counts[effect])
+    are_tests = all(difference.test for difference in found.differences)
+    parts = []
+    for effect in filter(counts.get, Effect):
+        is_verb = effect in (Effect.BREAKS, Effect.FIXES, Effect.CHANGES, Effect.DROPS)
+        count = counted(counts[effect], "test") if are_tests and is_verb else f"{counts[effect]:,}"
+        parts.append(f"{effect} {count}")
+    totals = ", ".join(parts)
     if counts[Effect.BREAKS]:
         return f"The working tree is WORSE than {commit}: {totals}.", "bold red"
     if counts[Effect.UNKNOWN] or exit_status(cells, strict=False) == 3:
@@ -84,9 +109,9 @@ def _subject(difference: Difference, cell: CellResult) -> str:
 
 
 def _side(result: CellResult | None) -> str:
-    """Describe one side of a difference, as in "pass 5/5", or "-" if it is absent."""
+    """Describe one side of a difference, as in "pass 5/5", or "absent"."""
     if result is None:
-        return "-"
+        return "absent"
     if result.outcome.skipped:
         return outcome_with_rate(result)
     rate = f" {result.counts.get(result.outcome, 0)}/{result.runs}" if result.runs > 1 else ""

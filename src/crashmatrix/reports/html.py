@@ -48,6 +48,7 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         numbers={cell.id: number for number, cell in enumerate(cells)},
         layout=layout,
         repros=repros,
+        noun=_noun_for(run),
         rows_of=rows_by_repro(layout.rows),
         headline=outline.headline_of_run(run),
         outline=outline,
@@ -68,6 +69,14 @@ def html(run: Run, max_evidence: int = MAX_EVIDENCE) -> str:
         policy=_POLICY.format(style=_hash(style), script=_hash(script)),
         details=_details(cells, max_evidence),
     )
+
+
+def _noun_for(run: Run) -> str:
+    """Return the word for the things that the run has tested."""
+    if run.published:
+        return "package"
+    is_stress = any(answer.command == "stress" for answer in run.answers)
+    return "project" if is_stress or all(map(suites.is_of_tests, run.cells)) else "repro"
 
 
 def _details(cells: Sequence[CellResult], room: int) -> str:

@@ -27,9 +27,15 @@ class Mark(msgspec.Struct, frozen=True):
 
     @property
     def other_tone(self) -> str:
-        """Return the tone of the most urgent cell that looks unlike the first, or ""."""
-        tones = dict.fromkeys(tone_of(cell.outcome) for cell in self.cells)
-        return list(tones)[1] if len(tones) > 1 else ""
+        """Return the tone of the most urgent cell that looks unlike the first, or "".
+
+        A control that passes does not count, since it does not try the bug.
+        """
+        for cell in self.cells:
+            is_passing_control = cell.control and cell.outcome is Outcome.PASS
+            if tone_of(cell.outcome) != tone_of(self.cells[0].outcome) and not is_passing_control:
+                return tone_of(cell.outcome)
+        return ""
 
     @property
     def outcomes(self) -> str:

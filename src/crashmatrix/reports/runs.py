@@ -40,10 +40,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Answer(msgspec.Struct, frozen=True):
-    """What `bisect`, `triage`, `why` or `stress` has found."""
+    """What `bisect`, `triage`, `why`, `stress` or `--against` has found."""
 
     command: str
-    # Markdown, but for the plain text of `bisect`.
+    # Markdown, but for the plain text of "bisect" and "against".
     text: str
 
 

@@ -19,6 +19,7 @@ from crashmatrix.reports.summary import (
     python_lines,
     row_of,
     tops_of_cause,
+    with_short_commits,
 )
 
 _TESTS_SHOWN, _GROUPS_SHOWN = 10, 20
@@ -54,7 +55,7 @@ def places_of(cells: Sequence[CellResult]) -> dict[str, str]:
     def place(cell: CellResult) -> str:
         before = f"{cell.repro if many_repros else ''} {cell.case if many_cases else ''}"
         after = row_of(cell).removeprefix(cell.case) if many_extras else ""
-        return f"{before.strip()} {column_of(cell.request)}{after}".strip()
+        return f"{before.strip()} {column_of(cell.request)}{with_short_commits(after)}".strip()
 
     return {cell.id: place(cell) for cell in cells}
 

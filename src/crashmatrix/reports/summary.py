@@ -1,5 +1,6 @@
 """Phrases and groupings that all formats share, and a run's exit status."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -22,6 +23,11 @@ def row_of(cell: CellResult) -> str:
     """Return a cell's row name: its case, and the packages and options in its id."""
     extras = cell.id.removeprefix(f"{cell.repro}/{cell.case}@{cell.request.label}")
     return cell.case if extras == cell.id or not extras else f"{cell.case} {extras[1:-1]}"
+
+
+def with_short_commits(text: str) -> str:
+    """Shorten each `/path/to/project@COMMIT` in a cell's id to `project@` and 12 digits."""
+    return re.sub(r"(?<![^\[, ])[~/][^\[,@]*/([^/\[,@]+@[0-9a-f]{12})[0-9a-f]*", r"\1", text)
 
 
 def short_row(row: str) -> str:

@@ -53,7 +53,7 @@ def print_run(file: TextIO, run: Run, *, with_grid: bool = False) -> None:
     """Print a run's summary. With `with_grid`, add the grid and name every unexpected cell."""
     cells, width = run.cells, width_of(file)
     if run.against:
-        print_lines(file, comparison_lines(run.against, cells))
+        print_lines(file, comparison_lines(run.against, cells, width if file.isatty() else None))
     for found in run.breakage:
         print_lines(file, _prose([words(breakage.headline(found)), *breakage.blocks(found)]))
     if run.breakage and not with_grid and not (cells := tuple(run.uncompared_cells)):
@@ -102,7 +102,9 @@ def print_report(file: TextIO, run: Run, *, with_grid: bool = False) -> None:
     warning = [] if run.complete else [(incomplete_line(run), "bold red")]
     print_lines(file, [*warning, ("", "")] if warning else [])
     print_lines(file, ((answer.text.rstrip() + "\n", "") for answer in run.answers))
-    if not run.answers or (with_grid and run.cells):
+    # The answer of `--against` has no stacks or commands of its own.
+    needs_cells = all(answer.command == "against" for answer in run.answers)
+    if needs_cells or (with_grid and run.cells):
         print_run(file, run, with_grid=with_grid)
     elif run.cells:
         print_lines(file, [(counts_line(run.cells), "bold")])

@@ -22,7 +22,7 @@ from crashmatrix.model.shards import Shard
 from crashmatrix.model.text import in_prose, listed
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.recording import RunWriter, earlier_runs
-from crashmatrix.reports.runs import Header, Keep, Run, changed_inputs, read_run
+from crashmatrix.reports.runs import Answer, Header, Keep, Run, changed_inputs, read_run
 from crashmatrix.reports.summary import exit_status
 from crashmatrix.runtimes.host import start_supervisors
 from crashmatrix.runtimes.local import open_services
@@ -191,14 +191,19 @@ def run_cells(request: RunRequest, progress: Progress, keep: Keep = _whole) -> F
             run = findings.with_breakage(replace(run, rechecks=rechecks))
             if run.breakage:
                 status = findings.exit_status_of(run, strict=request.strict)
-        if writer:
-            writer.finish(rechecks=run.rechecks)
-        if baseline:
-            from crashmatrix.workflows.against.workflow import compare, exit_status_of
+        answers = []
+        try:
+            if baseline:
+                from crashmatrix.reports.against import comparison_text
+                from crashmatrix.workflows.against.workflow import compare, exit_status_of
 
-            pairs = list(zip(cells, run.cells, strict=True))
-            found = compare(baseline, sampler, pairs, progress, request.jobs)
-            run, status = replace(run, against=found), exit_status_of(found, run.cells, status)
+                pairs = list(zip(cells, run.cells, strict=True))
+                found = compare(baseline, sampler, pairs, progress, request.jobs)
+                run, status = replace(run, against=found), exit_status_of(found, run.cells, status)
+                answers.append(Answer("against", comparison_text(found, run.cells)))
+        finally:  # the working tree's cells are complete, even if the comparison is stopped
+            if writer:
+                writer.finish(*answers, rechecks=run.rechecks)
     if not everything:
         progress.note("nothing ran, since no cell is selected")
     return FinishedRun(run, status, writer.path if writer else None)

@@ -1,5 +1,6 @@
 """What a reader needs to see in a summary."""
 
+import io
 from itertools import count
 
 import pytest
@@ -9,10 +10,15 @@ from crashmatrix.model.command_line import CommandLine
 from crashmatrix.model.comparison import Comparison, Difference, Effect
 from crashmatrix.model.results import Frame, SuiteResult
 from crashmatrix.model.vocabulary import Check
+from crashmatrix.reports.against import comparison_text
 from crashmatrix.reports.findings.ranges import as_ranges
+from crashmatrix.reports.html import html
 from crashmatrix.reports.junit import junit
+from crashmatrix.reports.picture import Mark
+from crashmatrix.reports.runs import Answer
 from crashmatrix.reports.suites import count_rows
-from crashmatrix.reports.summary import python_lines
+from crashmatrix.reports.summary import python_lines, with_short_commits
+from crashmatrix.reports.terminal import print_report
 
 from support.results import cell, run_of
 from support.summaries import FORMATS, terminal
@@ -98,3 +104,41 @@ def test_one_error_on_many_releases_is_quoted_once_in_what_was_left_out():
     left_out = world.triage(python="3.12").markdown.partition("What was left out")[2]
     assert "3.12.0, 3.12.1, " in left_out
     assert left_out.count("ImportError") == 1
+
+
+def comparison_of(test):
+    old, new = suite("pass", "3.12"), suite("abort", "3.12")
+    broken = Difference(effect=Effect.BREAKS, id=new.id, test=test, old=old, new=new)
+    return Comparison(revision="main", commit="abc", cells=(old,), differences=(broken,)), [new]
+
+
+def test_a_comparison_that_is_too_wide_for_a_table_takes_two_lines():
+    name = "tests/test_a.py::test_" + "long" * 10
+    assert comparison_text(*comparison_of(name)).splitlines() == [
+        "The working tree is WORSE than main (abc): breaks 1 test.",
+        "",
+        f"breaks {name}",
+        "    on 3.12: pass at main, abort now",
+    ]
+    assert "main  working tree  on" in comparison_text(*comparison_of("t.py::short"))
+
+
+def test_a_stored_comparison_leads_the_report_and_the_page():
+    found, cells = comparison_of("t.py::short")
+    run = replace(run_of(*cells), answers=(Answer("against", comparison_text(found, cells)),))
+    print_report(report := io.StringIO(), run)
+    assert report.getvalue().startswith("The working tree is WORSE than main")
+    assert cells[0].rerun in report.getvalue()
+    assert "<strong>The working tree is WORSE than main" in html(run)
+    assert "1 project in 1 environment" in html(run)
+
+
+def test_a_commit_is_named_without_its_path():
+    text = f"kiln/tests@3.13[~/my work/kiln@{'ab' * 20},command=/bin/make]"
+    assert with_short_commits(text) == "kiln/tests@3.13[kiln@abababababab,command=/bin/make]"
+
+
+def test_a_control_that_passes_does_not_make_a_crash_look_mixed():
+    crash, control = cell("segfault"), cell("pass", control=True)
+    assert Mark("", "", [crash, control]).other_tone == ""
+    assert Mark("", "", [crash, control, cell("pass")]).other_tone == "pass"

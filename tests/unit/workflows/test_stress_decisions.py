@@ -173,3 +173,10 @@ def test_each_mode_has_an_explorer_and_a_condition_that_triage_does_not_try():
 def test_wrong_usage_is_refused_before_anything_runs(options, said):
     with pytest.raises(crashmatrix.UsageError, match=said):
         crashmatrix.stress(**options)
+
+
+def test_a_finding_that_was_saved_is_not_said_to_need_saving():
+    long = finding(script="pass\n" * 50)
+    assert "--save" in as_plain_text(report_blocks("ext", [long], []))
+    said = as_plain_text(report_blocks("ext", [replace(long, saved="repros/it")], []))
+    assert said.rstrip().endswith("Saved as repros/it")

@@ -1,6 +1,7 @@
 """The words for what `stress` has found and covered, for a terminal and as Markdown."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from crashmatrix.investigate.stress.records import (
     Coverage,
@@ -21,6 +22,7 @@ from crashmatrix.reports.summary import stacks_of_cause
 _WIDTH = 80
 # A longer script would bury the other findings in a terminal.
 _SCRIPT_LINES = 24
+_SAVED_AS = "Saved as"
 _WHEN = {
     StressStep.NEW: "when it is used after `__new__` alone",
     StressStep.FAILED_INIT: "when it is used after `__init__` has failed",
@@ -168,7 +170,7 @@ def _details(finding: StressFinding) -> Iterator[str]:
     if finding.is_porting_work:
         yield "The GIL was forced off; the module does not declare that it can do without it"
     if finding.saved:
-        yield f"Saved as {code(finding.saved)}"
+        yield f"{_SAVED_AS} {code(finding.saved)}"
 
 
 def _place(frame: Frame) -> str:
@@ -222,9 +224,11 @@ def _crashes(count: int) -> str:
 def as_plain_text(blocks: Sequence[str]) -> str:
     """Lay the answer out for a terminal, without its long scripts."""
     kept = []
-    for block in blocks:
+    for previous, block in pairwise(("", *blocks)):
         # Two of a fenced block's lines are its fences.
         if block.startswith("```") and (length := block.count("\n") - 1) > _SCRIPT_LINES:
+            if previous.startswith(f"- {_SAVED_AS}"):
+                continue
             block = f"- Its script has {length} lines; `--save` or `--json` gives it"
         kept.append(block)
     lines = wrapped_lines(terminal_lines(document(kept)), _WIDTH)

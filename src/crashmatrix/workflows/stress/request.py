@@ -57,8 +57,6 @@ class StressRequest(Request, frozen=True, kw_only=True):
         if len(packages) + len(selection.paths) > 1:
             raise UsageError("name one project or one --package; pytest's arguments go after `--`")
         suite = replace(suite_request(keywords), must_build=True, packages=packages)
-        if suite.command:
-            raise UsageError("--command: stress runs the tests with pytest; name them after `--`")
         suite = replace(suite, needs_pytest=True)
         paths = selection.paths or (() if packages else (Path(),))
         return replace(selection, paths=paths, suite=suite)
