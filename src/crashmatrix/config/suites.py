@@ -123,9 +123,7 @@ def load_suite(path: Path, request: SuiteRequest) -> Repro:
     )
     arguments = tuple(_from_the_root(argument, local.path) for argument in request.arguments)
     case = suite_case(suite, replace(request, arguments=arguments), inside)
-    runs_pytest = case.suite and not case.suite.command
-    if runs_pytest and (options := options_for_unittest_modules(local.path)):
-        case = replace(case, env={"PYTEST_ADDOPTS": options})
+    case = with_unittest_modules(case, local.path)
     if local.revision is None:
         case = replace(case, requires_python=project.requires_python)
     repro = Repro(name=project.name, path=local.path, cases=(case,), files={})
@@ -145,6 +143,14 @@ def suite_case(suite: Suite, request: SuiteRequest, tests: tuple[str, ...] = ())
         child_crashes=False,
         suite=replace(suite, command=command),
     )
+
+
+def with_unittest_modules(case: Case, project: Path) -> Case:
+    """Return the case with the options that keep pytest from missing the project's tests."""
+    if not case.suite or case.suite.command:
+        return case
+    options = options_for_unittest_modules(project)
+    return replace(case, env={"PYTEST_ADDOPTS": options} if options else {})
 
 
 def cpython_tests(

@@ -126,9 +126,11 @@ def _compare_package(
         already_failing = [test for test in already_failing if test not in passing]
     crashes, uncollected = [], []
     for failure in tests.failures if tests else ():
-        if failure.id in already_failing and failure.outcome.is_fatal:
+        if failure.id not in already_failing:
+            continue
+        if failure.outcome.is_fatal:
             crashes.append(signature_of(failure) or failure.outcome)
-        if failure.id in already_failing and failure.during is Phase.COLLECTION:
+        if failure.during is Phase.COLLECTION and not failure.id.startswith("("):
             uncollected.append(failure.id)
     is_built = new.result.outcome is not Outcome.BUILD_ERROR
     status = PackageStatus.UNCLEAR if doubts else PackageStatus.UNAFFECTED

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crashmatrix.config.project import Project
 from crashmatrix.config.repros import is_repro, load_repro
-from crashmatrix.config.suites import with_dependencies
+from crashmatrix.config.suites import with_dependencies, with_unittest_modules
 from crashmatrix.config.tables import located
 from crashmatrix.environments.projects.commits import cloned
 from crashmatrix.environments.projects.sources import survey
@@ -72,7 +72,9 @@ class Baseline:
         repro = cell.repro
         # The commit may lack a group. If it cannot be checked out, the cell will say so.
         with suppress(UsageError, CellStopped):
-            then = Project(sources_at(self._services, project))
+            then = Project(sources := sources_at(self._services, project))
+            # Tests that a new conftest.py leaves out then show as dropped.
+            case = with_unittest_modules(case, sources)
             case = replace(case, requires_python=then.requires_python)
             repro = with_dependencies(repro, then, suite)
         return replace(cell, repro=replace(repro, cases=(case,)), case=case)
