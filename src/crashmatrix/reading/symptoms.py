@@ -115,6 +115,11 @@ def symptom_statements(text: str) -> list[Statement]:
     if not milder and _ASSERT.search(text) and (CRASH not in signs or signs[CRASH].is_doubtful):
         said = statements_matching(text, Topic.SYMPTOM, EXCEPTION, _FAILED_ASSERT)
         milder = [_symptom(EXCEPTION, "AssertionError", failed.line) for failed in said[:1]]
+    if not milder and not signs:
+        # Any other exception in a sentence may be one that the program is meant to raise.
+        said = statements_matching(text, Topic.SYMPTOM, EXCEPTION, re.compile(r"\bSystemError\b"))
+        lines = [mention.line for mention in said if not mention.is_doubtful]
+        milder = [_symptom(EXCEPTION, "SystemError", line) for line in lines[:1]]
     leak = [signs.pop(LEAK)] if LEAK in titled else []
     return [*leak, *milder, *signs.values()]
 

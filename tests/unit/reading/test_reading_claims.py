@@ -179,6 +179,8 @@ def traceback(last):
         (traceback("pyarrow.lib.ArrowInvalid: no"), ["exception"], "ArrowInvalid", "no"),
         (traceback("MemoryError"), ["exception"], "MemoryError", None),
         ("# SystemError from sort()", ["exception"], "SystemError", None),
+        ("Sorting twice raises SystemError: bad call.", ["exception"], "SystemError", None),
+        ("There is no SystemError any more.", [], None, None),
         ("# Crash instead of a TypeError", ["crash"], None, None),
         (
             traceback("KeyError: 1")
