@@ -205,6 +205,12 @@ SUITES = {
     "a new test fails": ({A: PASS}, {A: PASS, B: WRONG}, {B: "breaks"}),
     "one is skipped": ({A: PASS, B: PASS}, {A: PASS, B: "skipped"}, {B: "drops"}),
     "all are skipped": ({A: CRASH}, {A: "skipped"}, {A: "drops", None: "cannot tell"}),
+    "two of three are gone": ({A: PASS, B: PASS, C: PASS}, {A: PASS}, {B: "drops", C: "drops"}),
+    "most of many are gone": (
+        {A: PASS} | {f"{B}{number}": PASS for number in range(6)},
+        {A: PASS},
+        {None: "cannot tell"} | {f"{B}{number}": "drops" for number in range(6)},
+    ),
     "all are deselected": ({A: PASS}, {}, {A: "drops", None: "cannot tell"}),
     "none ever ran": ({A: "skipped"}, {A: "skipped"}, {None: "cannot tell"}),
     "most are skipped": (

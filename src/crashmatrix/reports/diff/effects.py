@@ -35,6 +35,8 @@ _HIDDEN_STEPS = (
 _NOT_REACHED = "at the commit, other failing tests may have stopped the command before this one"
 # A large leak's count varies a little, as containers grow in steps.
 _LEAK_NOISE = 1.05
+# A small suite may lose most of its tests in an ordinary edit.
+_TESTS_DELETED_BY_HAND = 5
 # How pytest.importorskip begins its reason.
 _CANNOT_IMPORT = f"{Aside.SKIPPED}: could not import"
 
@@ -143,6 +145,9 @@ def _gap_in_the_tests(old: SuiteResult, new: SuiteResult) -> str:
     newly_skipped = sum(bool({name, name.partition("::")[0]} & skipped) for name in ran_before)
     if 2 * newly_skipped > len(ran_before):
         return "most of the commit's tests are skipped in the working tree"
+    missing = len(ran_before) - len(outcomes_in(new))
+    if missing > _TESTS_DELETED_BY_HAND and 2 * missing > len(ran_before):
+        return "fewer than half as many tests ran in the working tree as at the commit"
     return ""
 
 
