@@ -1,7 +1,6 @@
 #include <Python.h>
 #include <assert.h>
 #include <pthread.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
 
 static int read_through(volatile int *pointer) { return *pointer; }
@@ -76,10 +75,14 @@ static PyObject *wide_overflow(PyObject *module, PyObject *unused) { return PyLo
 
 static PyObject *overrun(PyObject *module, PyObject *unused)
 {
-    char buffer[16];
 #ifdef __aarch64__
-    /* QEMU has no guard above the stack, and may hang if its own memory there is overwritten. */
-    mprotect((void *)(getauxval(AT_EXECFN) & -getpagesize()), getpagesize(), PROT_READ);
+    /* QEMU has no guard above the stack, and may hang if its own memory there is overwritten.
+       So a read-only page stands for the stack's end. */
+    char buffer[3 << 16];
+    size_t page = getpagesize();
+    mprotect((void *)(((size_t)buffer + 2 * page) & -page), page, PROT_READ);
+#else
+    char buffer[16];
 #endif
     /* Registers, since the loop overwrites whatever else is in the frame. */
     for (register volatile char *next = buffer;; next++)
