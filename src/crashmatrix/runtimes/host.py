@@ -86,9 +86,7 @@ class _HostRuntime:
         self.tool_env = tool_environment()
         self._services = services
         self.programs = SupervisorPool(self._start_protecting_cache)
-        self._tools = SupervisorPool(LocalLink)
         services.on_close(self.programs.close)
-        services.on_close(self._tools.close)
 
     def run(self, job: Job) -> JobReport:
         report = allowance_of(self._services).run(job, self._run_with_free_names)
@@ -121,7 +119,7 @@ class _HostRuntime:
         if job.confinement:
             rules = replace(job.confinement, writable=(str(folder),))
             return self.run(replace(job, confinement=rules))
-        return self._tools.run(job)
+        return self._services.run_as_tool(job)
 
     def run_helper(self, job: Job, *arguments: str) -> JobReport:
         env = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}

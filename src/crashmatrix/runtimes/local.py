@@ -109,6 +109,7 @@ def open_services(settings: Settings, progress: Progress | None = None) -> Servi
         listings=Listings(settings, progress),
         guard=DamageGuard(store, provisioned),
         run_tool=partial(_run_tool, tools),
+        run_as_tool=tools.run,
         once=RunLongMemo(store.leases),
         provisioned=provisioned,
         resources=ExitStack(),

@@ -8,7 +8,7 @@ from typing import Protocol, Self
 import msgspec
 
 from crashmatrix.config.settings import Settings
-from crashmatrix.model.jobs import JobReport
+from crashmatrix.model.jobs import Job, JobReport
 from crashmatrix.model.progress import Progress
 from crashmatrix.store.damage import DamageGuard
 from crashmatrix.store.entries import Store
@@ -36,6 +36,8 @@ class Services(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     listings: Listings
     guard: DamageGuard
     run_tool: ToolRunner
+    # Runs a job under the supervisors of the tools, which may write to the cache.
+    run_as_tool: Callable[[Job], JobReport]
     # For version lists and connections, which stay as they are for the whole invocation.
     once: Once
     # For whatever rests on cache entries: forgotten when one turns out to be damaged.
