@@ -13,8 +13,10 @@ import pytest
 import crashmatrix
 
 from support import DATA, ROOT
+from support.short_triage import shorten_triage
 
 SINCE_3_11_2 = "import ctypes, sys\nif sys.version_info >= (3, 11, 2): ctypes.string_at(0)"
+SHORTENING = "from support.short_triage import shorten_triage\nshorten_triage()\n"
 TWO = ">=3.11.1,<=3.11.2"
 
 
@@ -54,11 +56,13 @@ def test_results_are_written_when_asked_for_and_read_again(script):
     assert crashmatrix.read("asked").cells == run.cells
 
 
-def test_bisect_and_triage_in_a_running_event_loop(script):
+def test_bisect_and_triage_in_a_running_event_loop(script, monkeypatch):
+    shorten_triage(replace=monkeypatch.setattr)
+
     async def notebook_cell():
         # `refresh` makes it ask conda-forge, whose client has an event loop of its own.
         found = crashmatrix.bisect(script, python=TWO, min_rate=0.5, refresh=True)
-        return found, crashmatrix.triage(script, python="3.11.1", budget=60)
+        return found, crashmatrix.triage(script, python="3.11.1")
 
     bisection, triage = asyncio.run(notebook_cell())
     assert [(b.before, b.after, b.from_, b.to) for b in bisection.boundaries] == [
@@ -89,8 +93,8 @@ def test_the_examples_of_the_api_page_run(project):
     page = (ROOT / "docs/api.md").read_text()
     source = "".join(block.partition("```")[0] for block in page.split("```python\n")[1:])
     project.write("crash.py", SINCE_3_11_2)
-    example = project.write("example.py", source)
-    env = os.environ | {"CRASHMATRIX_PROVIDERS": "conda-forge"}
+    example = project.write("example.py", SHORTENING + source)
+    env = os.environ | {"CRASHMATRIX_PROVIDERS": "conda-forge", "PYTHONPATH": str(ROOT / "tests")}
     done = subprocess.run([sys.executable, example], cwd=project.path, env=env, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
     assert b"3.11.1 -> 3.11.2" in done.stdout

@@ -114,8 +114,8 @@ def test_a_venv_whose_pins_conflict_is_taken_as_it_is(index, project):
 
 
 def test_a_crash_that_comes_of_a_venv_s_python_blames_no_package(index, project, services):
-    for name, series, pin in (("old", "3.11", "cm-calm==1.0"), ("new", "3.12", "cm-calm==2.0")):
-        (choice,) = resolver_for(services).resolve(EnvRequest(python=series))
+    for name, python, pin in (("old", "3.11.2", "cm-calm==1.0"), ("new", "3.12", "cm-calm==2.0")):
+        (choice,) = resolver_for(services).resolve(EnvRequest(python=python))
         venv(project, name, pin, python=interpreter_for(services, choice).facts.base_executable)
     project.write("app.py", f"import sys\nif sys.version_info >= (3, 12): {CRASH}")
     answer = bisect(project, "old", "new", status=3)

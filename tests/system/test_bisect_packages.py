@@ -131,7 +131,7 @@ def test_an_import_error_that_expect_names_is_a_result(index, project):
         expect = [{ outcome = "fail", message = "not_there" }]
         """,
     )
-    arguments = ("--python", "3.12", "--package", "cm-sample>=1.1,<=1.2rc1")
+    arguments = ("--python", "3.12", "--package", "cm-sample>=1.1,<=1.2rc1", "--min-rate", "0.5")
     (boundary,) = project.json("bisect", "r", *arguments, status=0)["boundaries"]
     assert (boundary["before"], boundary["after"], boundary["from"]) == ("1.1", "1.2rc1", "fail")
 

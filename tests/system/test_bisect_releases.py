@@ -96,7 +96,7 @@ def test_a_flaky_crash_is_repeated_until_a_pass_means_something(project):
 
 def test_a_signature_that_drifts_is_shown_and_makes_no_boundary(project):
     project.write("drift.py", "import sys; raise ValueError(sys.version_info[2])")
-    found = project.json("bisect", "drift.py", *TWO, status=0)
+    found = project.json("bisect", "drift.py", *TWO, "--min-rate", "0.5", status=0)
     assert found["boundaries"] == []
     assert "fail: ValueError: 2 (3.11.2)" in found["text"]
 

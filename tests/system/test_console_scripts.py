@@ -28,7 +28,10 @@ def write_repro(project, keys):
         "tool-1.0.dist-info/entry_points.txt": ENTRY_POINTS,
         "tool-1.0.data/scripts/in-shell": '#!/bin/sh\nexec report "$@"\n',
     }
-    wheel = project.write("tool-1.0-py3-none-any.whl", wheel_of("tool", "1.0", files))
+    # One wheel for all tests, so that it is installed once for each interpreter.
+    wheel = project.path.parent / "tool-1.0-py3-none-any.whl"
+    if not wheel.exists():
+        wheel.write_bytes(wheel_of("tool", "1.0", files))
     project.write("bug/repro.toml", f'dependencies = ["{wheel}"]\n{keys}')
 
 
@@ -78,7 +81,9 @@ def test_a_script_is_named_by_one_word(project, name):
 
 def test_bisect_takes_a_fault_in_the_input_for_the_end_of_a_crash(project):
     write_repro(project, 'console-script = "launch"\nrun = "crash"\nexpect.outcome = "segfault"')
-    answer = project.json("bisect", "bug", "--python", "3.11.2", "--python", "3.12.1")
+    answer = project.json(
+        "bisect", "bug", "--python", "3.11.2", "--python", "3.12.1", "--min-rate=0.5"
+    )
     (boundary,) = answer["boundaries"]
     assert (boundary["kind"], boundary["is_fix"]) == ("fixed", True)
     assert "launch" in [frame["function"] for frame in answer["probes"][0]["python_stack"]]

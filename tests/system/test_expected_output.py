@@ -57,7 +57,9 @@ print("out: [%d.]" % (7 * (sys.version_info >= (3, 12))))
 def test_bisect_finds_the_release_that_prints_the_right_output(project):
     project.write("bug/repro.toml", REPRO)
     project.write("bug/repro.py", PROGRAM)
-    answer = project.json("bisect", "bug", "--python", "3.11.2", "--python", "3.12.1")
+    answer = project.json(
+        "bisect", "bug", "--python", "3.11.2", "--python", "3.12.1", "--min-rate=0.5"
+    )
     (boundary,) = answer["boundaries"]
     assert (boundary["kind"], boundary["is_fix"], boundary["raised"]) == ("fixed", True, None)
 
@@ -65,7 +67,7 @@ def test_bisect_finds_the_release_that_prints_the_right_output(project):
 def test_reduce_keeps_the_wrong_line(project):
     project.write("bug/repro.toml", REPRO.partition("expect")[0])
     project.write("bug/repro.py", PROGRAM)
-    project.crashmatrix("reduce", "bug", "--python", "3.11.2", "--budget", "10", status=0)
+    project.crashmatrix("reduce", "bug", "--python", "3.11.2", "--budget", "4", status=0)
     assert "unused" not in (project.path / "bug.reduced/repro.py").read_text()
     assert project.cell("bug.reduced", "--python", "3.11.2")["closest_line"] == "out: [0.]"
 

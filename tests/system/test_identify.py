@@ -8,6 +8,7 @@ import pytest
 import crashmatrix
 
 from support import DATA, ROOT
+from support.project import Project
 
 PYTHON = ("--python", "3.12.3")
 PROGRAMS = {
@@ -27,11 +28,20 @@ writes_cores = pytest.mark.skipif(
 )
 
 
-@pytest.fixture
-def recorded(project):
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("recorded"))
     for name, code in PROGRAMS.items():
         project.write(f"repros/{name}.py", code)
-    return {cell["repro"]: cell for cell in project.cells(*PYTHON, status=1)}
+    return project.path, project.cells(*PYTHON, status=1)
+
+
+@pytest.fixture
+def recorded(project, first_run):
+    """Give the project the programs and the results of their run, and return its cells."""
+    folder, cells = first_run
+    shutil.copytree(folder, project.path, dirs_exist_ok=True)
+    return {cell["repro"]: cell for cell in cells}
 
 
 def in_shell(project, name, commands):

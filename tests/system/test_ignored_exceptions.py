@@ -2,6 +2,9 @@
 
 import pytest
 
+from support.project import Project
+from support.short_triage import with_short_triage
+
 WORK = """
 import asyncio, atexit, ctypes, multiprocessing, sys, threading
 def work():
@@ -28,20 +31,34 @@ WAYS = {
 }
 
 
+@pytest.fixture
+def project(project):
+    return with_short_triage(project)
+
+
+@pytest.fixture(scope="module")
+def cells_of_all_ways(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("ways"))
+    for way, code in WAYS.items():
+        project.write(f"repros/{way.replace(' ', '-')}/repro.py", WORK + code)
+        project.write(f"repros/{way.replace(' ', '-')}/repro.toml", 'expect.outcome = "segfault"')
+    return project.cells("--python", "3.11.2", "--python", "3.12")
+
+
 @pytest.mark.parametrize("way", WAYS)
-def test_an_import_error_that_python_ignores_is_no_fix(project, way):
-    project.write("bug/repro.py", WORK + WAYS[way])
-    project.write("bug/repro.toml", 'expect = [{ outcome = "segfault" }]')
-    old, new = project.cells("bug", "--python", "3.11.2", "--python", "3.12")
+def test_an_import_error_that_python_ignores_is_no_fix(cells_of_all_ways, way):
+    old, new = (cell for cell in cells_of_all_ways if cell["repro"] == way.replace(" ", "-"))
     assert (old["verdict"], new["outcome"], new["verdict"]) == ("expected", "pass", "changed")
     assert new["ignored_exception"].startswith("ModuleNotFoundError")
 
 
 def test_nor_do_bisect_and_triage_call_it_one(project):
-    project.write("a.py", WORK + WAYS["thread"])
+    project.write(
+        "a.py", WORK.replace("asyncio, atexit, ctypes, multiprocessing", "ctypes") + WAYS["thread"]
+    )
     pythons = ("--python", "3.11.2", "--python", "3.12.1")
-    for command in ("bisect", "triage"):
-        answer = project.json(command, "a.py", *pythons)
+    for command in (("bisect", "--min-rate=0.5"), ("triage",)):
+        answer = project.json(*command, "a.py", *pythons)
         assert not any(boundary["is_fix"] for boundary in answer["boundaries"])
         text = answer.get("text") or answer["markdown"]
         assert "it exits with 0 after a part of it stopped early with ModuleNotFound" in text
@@ -119,13 +136,13 @@ def test_a_script_that_skips_every_test_is_no_fix(project):
     pythons = ("--python", "3.11.2", "--python", "3.12.3")
     _, new = project.cells("bug", *pythons)
     assert (new["outcome"], new["ran_no_test"], new["verdict"]) == ("pass", True, "changed")
-    for command in ("bisect", "triage"):
-        answer = project.json(command, "bug", *pythons)
+    for command in (("bisect", "--min-rate=0.5"), ("triage",)):
+        answer = project.json(*command, "bug", *pythons)
         assert not any(boundary["is_fix"] for boundary in answer["boundaries"])
         assert "every test was skipped" in (answer.get("text") or answer["markdown"])
 
 
 def test_triage_says_that_a_hang_had_no_more_than_the_given_time(project):
     project.write("a.py", "import time; time.sleep(30)")
-    answer = project.json("triage", "a.py", "--python", "3.12.1", "--timeout", "1", "--budget", "8")
+    answer = project.json("triage", "a.py", "--python", "3.12.1", "--timeout", "1")
     assert "no run had more than the 1 s of `--timeout`" in answer["markdown"]

@@ -7,6 +7,7 @@ from crashmatrix.engine.plan import plan_here
 from crashmatrix.environments.contents import contents_of
 
 from support.index import wheel_of
+from support.project import Project
 
 
 def write_wheel(project, name, files, requires=()):
@@ -48,14 +49,20 @@ def test_a_conda_metapackage_owns_the_files_of_the_packages_that_it_pins(project
     assert "json" not in contents.modules
 
 
-@pytest.mark.parametrize(("dependent", "dependency"), [("alpha", "omega"), ("omega", "alpha")])
-def test_a_package_overwrites_the_file_of_its_dependency(project, where, dependent, dependency):
+@pytest.fixture(scope="module", params=[("alpha", "omega"), ("omega", "alpha")], ids="-".join)
+def rival_wheels(request, tmp_path_factory):
+    """A wheel and its dependency, which have a file in common."""
+    project, (dependent, dependency) = Project(tmp_path_factory.mktemp("rivals")), request.param
     # Left to itself, uv comes to the large wheel's file last.
     ballast = {f"shared/{folder}/part.txt": "" for folder in range(300)}
     files = {**ballast, "shared/z/__init__.py": "print('dependency')  # the longer file"}
     below = write_wheel(project, dependency, files)
     files = {"shared/z/__init__.py": "print('dependent')"}
-    above = write_wheel(project, dependent, files, [dependency])
+    return write_wheel(project, dependent, files, [dependency]), below
+
+
+def test_a_package_overwrites_the_file_of_its_dependency(project, where, rival_wheels):
+    above, below = rival_wheels
     project.write("a.py", "import shared.z")
     alone = ("a.py", "--python", "3.12", *where, "--with", below)
     both = project.cell(*alone, "--with", above)

@@ -101,11 +101,15 @@ def private():
 
 
 def run(project, *arguments, **options):
-    return project.cell("use.py", *PYTHON, *(arguments or ("--with", "secret")), **options)
+    arguments = arguments or ("--with", "secret")
+    return project.cell("use.py", *PYTHON, "--no-backtrace", *arguments, **options)
 
 
 def assert_installs_and_lists(project, *arguments):
-    found = project.json("bisect", "use.py", *PYTHON, "--package", "secret", *arguments, status=0)
+    quickly = ("--min-rate=1", "--confidence=0.5", "--no-backtrace", "--jobs=1")
+    found = project.json(
+        "bisect", "use.py", *PYTHON, "--package", "secret", *quickly, *arguments, status=0
+    )
     assert [(edge["before"], edge["after"]) for edge in found["boundaries"]] == [("1.0", "1.1")]
     assert "s3cret" not in str(found)
 

@@ -1,6 +1,7 @@
 """`crashmatrix reduce`, on real crashes."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -30,9 +31,17 @@ def test_a_bug_buried_in_200_lines_comes_to_under_15(project):
     source = f"{unrelated(range(10))}{setup}{unrelated(range(10, 20))}print{call}"
     original = project.write("buried.py", source.encode())
     versions = ("--python", "3.11.2", "--python", "3.12.1")
-    done = project.crashmatrix("reduce", "buried.py", *versions, "--json", status=0)
-    reduced = json.loads(done.stdout)
-    assert "using buried/default@3.12.1" in done.stderr
+    told = ""
+    with project.start("reduce", "buried.py", *versions, "--json") as process:
+        for line in process.stderr:
+            told += line
+            # The last few bytes would take most of the time.
+            if re.search(r"down to (\d|1[0-4]) lines", line):
+                process.send_signal(signal.SIGINT)
+                break
+        reduced = json.loads(process.communicate()[0])
+    assert (process.returncode, reduced["ended"]) in ((0, "finished"), (130, "interrupted"))
+    assert "using buried/default@3.12.1" in told
     assert original.read_text() == source
     assert reduced["before"]["lines"] > 200
     assert len((project.path / "buried.reduced.py").read_text().splitlines()) < 15

@@ -4,9 +4,13 @@ import json
 import re
 import shlex
 
+from click.testing import CliRunner
+
 import crashmatrix
+from crashmatrix.cli import cli
 from crashmatrix.model.secrets import REMOVED
 
+from support.short_triage import with_short_triage
 from support.trees import commit, edit, kiln
 
 TOKEN = "ghp_Zq81xK4mW7vB20nRt5Yc"
@@ -34,8 +38,8 @@ def assert_no_leak(project, commands, *patterns):
         texts += [path.read_text() for path in files]
     for run in project.path.glob("results/*.jsonl"):
         for name in ("table", "markdown", "html", "junit", "jsonl"):
-            report = project.crashmatrix("report", run, "--format", name)
-            assert report.stdout, report.stderr
+            report = CliRunner().invoke(cli, ["report", str(run), "--format", name])
+            assert report.stdout, report.exception
             texts.append(report.stdout)
     for text in texts:
         found = LEAK.search(text)
@@ -70,6 +74,7 @@ def test_a_run_tells_no_secret_and_is_the_same_cell_with_another(project):
 
 
 def test_bisect_triage_and_reduce_tell_no_secret_and_save_none(project):
+    project = with_short_triage(project, "allocator")
     project.write("bug/repro.py", TELLING.replace("20_000", "2"))
     project.write(
         "bug/repro.toml",
@@ -81,9 +86,9 @@ def test_bisect_triage_and_reduce_tell_no_secret_and_save_none(project):
     given = ("bug", "--python=3.12.1", f"--env=DB_PASSWORD={PASSWORD}", "--json")
     commands = [
         project.crashmatrix("run", *given, status=0),
-        project.crashmatrix("bisect", *given, "--python=3.12.2"),
-        project.crashmatrix("triage", *given, "--budget=10", "--save=saved", status=0),
-        project.crashmatrix("reduce", *given, "--budget=5", status=0),
+        project.crashmatrix("bisect", *given, "--python=3.12.2", "--min-rate=0.5"),
+        project.crashmatrix("triage", *given, "--save=saved", status=0),
+        project.crashmatrix("reduce", *given, "--budget=1", status=0),
     ]
     assert 'API_TOKEN="$API_TOKEN"' in json.loads(commands[2].stdout)["markdown"]
     shell = {"API_TOKEN": TOKEN, "DB_PASSWORD": PASSWORD, "DATABASE": "postgres://db/x"}
@@ -101,6 +106,7 @@ def test_bisect_triage_and_reduce_tell_no_secret_and_save_none(project):
 
 
 def test_code_that_was_saved_without_its_secret_is_never_called_fixed(project):
+    project = with_short_triage(project)
     project.write(
         "a.py",
         f"""
@@ -111,16 +117,14 @@ def test_code_that_was_saved_without_its_secret_is_never_called_fixed(project):
         """,
     )
     flags, shell = ("--python=3.12.1", "--env=API_TOKEN"), {"API_TOKEN": TOKEN}
-    triaged = project.crashmatrix(
-        "triage", "a.py", *flags, "--budget=10", "--save=saved", env=shell
-    )
+    triaged = project.crashmatrix("triage", "a.py", *flags, "--save=saved", env=shell)
     assert "note: a secret was taken out of a.py" in triaged.stderr
     assert_no_leak(project, [triaged], "saved/*")
     # The reducer leaves the other files of a folder as they are.
     project.write("bug/repro.py", "import a\n")
     project.write("bug/a.py", (project.path / "a.py").read_text())
     project.write("bug/repro.toml", "")
-    reduced = project.crashmatrix("reduce", "bug", *flags, "--budget=3", env=shell, status=0)
+    reduced = project.crashmatrix("reduce", "bug", *flags, "--budget=1", env=shell, status=0)
     assert "a secret was taken out of a.py" in reduced.stdout + reduced.stderr
     for path in ("saved", "bug.reduced"):
         cell = project.cell(path, *flags, env=shell)

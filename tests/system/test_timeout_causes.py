@@ -14,6 +14,8 @@ from crashmatrix.runtimes.host import host_runtime
 from support.project import wait_until
 
 TIMEOUT = 4
+# For programs that keep a core busy all that time.
+SHORT_TIMEOUT = 1.5
 DEADLOCK = "import threading; lock = threading.Lock(); lock.acquire(); lock.acquire()"
 
 
@@ -22,8 +24,8 @@ def trace(request):
     return request.param
 
 
-def time_out(services, code, *, trace=True):
-    job = Job(argv=(sys.executable, "-S", "-c", code), env={}, timeout=TIMEOUT, trace=trace)
+def time_out(services, code, *, trace=True, timeout=TIMEOUT):
+    job = Job(argv=(sys.executable, "-S", "-c", code), env={}, timeout=timeout, trace=trace)
     report = host_runtime(services).run(job)
     assert report.timed_out, report.output
     return report
@@ -37,12 +39,12 @@ def test_a_deadlock_is_blocked(services, trace):
 
 def test_a_wait_for_a_spinning_child_is_not_blocked(services, trace):
     code = "import os\nif os.fork(): os.wait()\nwhile True: pass"
-    assert not time_out(services, code, trace=trace).all_blocked
+    assert not time_out(services, code, trace=trace, timeout=SHORT_TIMEOUT).all_blocked
 
 
 def test_a_program_that_waits_for_its_tracer_is_not_blocked(services):
     code = "import signal as s; s.signal(11, lambda *_: 0)\nwhile True: s.raise_signal(11)"
-    assert not time_out(services, code).all_blocked
+    assert not time_out(services, code, timeout=SHORT_TIMEOUT).all_blocked
 
 
 def test_a_job_whose_core_is_taken_is_starved(services, trace):
@@ -50,12 +52,12 @@ def test_a_job_whose_core_is_taken_is_starved(services, trace):
     spin = "while True: pass"
     with subprocess.Popen([sys.executable, "-c", f"{pin}\n{spin}"]) as rival:
         try:
-            report = time_out(services, f"{pin}; os.nice(19)\n{spin}", trace=trace)
+            report = time_out(services, f"{pin}; os.nice(19)\n{spin}", trace=trace, timeout=2)
         finally:
             rival.kill()
     assert not report.all_blocked
     # Where the kernel shares a core by session, `nice` does nothing and each gets half.
-    assert TIMEOUT / 3 < report.seconds_starved < TIMEOUT + 1
+    assert 2 / 3 < report.seconds_starved < 3
 
 
 def test_a_program_that_stops_itself_is_blocked(services, trace):

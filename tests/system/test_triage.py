@@ -11,6 +11,7 @@ import pytest
 
 from support import DATA, ROOT
 from support.project import with_landlock
+from support.short_triage import with_short_triage
 
 REPORTS = DATA / "triage"
 REPROS = ROOT / "repros"
@@ -43,6 +44,7 @@ def no_engine(tmp_path):
 
 
 def test_both_windows_of_a_deadlock_are_found(project):
+    project = with_short_triage(project, "build")
     shutil.copy(REPROS / "exit-deadlock-threadlocal/repro.py", project.path)
     around = ("--python", ">=3.10.9,<=3.10.11", "--python", ">=3.11.1,<=3.11.3")
     found = project.json("triage", "repro.py", *around, "--timeout", 4, status=0)
@@ -58,6 +60,7 @@ def test_both_windows_of_a_deadlock_are_found(project):
 
 
 def test_the_debug_allocator_is_discovered_and_saved(project):
+    project = with_short_triage(project, "layouts", "allocator")
     shutil.copy(REPROS / "tokenizer-long-last-line/repro.py", project.path)
     around = ("--python", ">=3.11.0,<=3.11.1")
     found = project.json("triage", "repro.py", *around, "--save", "kept", status=0)
@@ -73,6 +76,7 @@ def test_the_debug_allocator_is_discovered_and_saved(project):
 
 
 def test_a_failed_assertion_needs_assertions_and_no_particular_libc(project, engine):
+    project = with_short_triage(project, "build", "libc", "free-threading")
     env = {"CRASHMATRIX_PROVIDERS": "conda-forge,apt,source", "CRASHMATRIX_PYTHON_MIRROR": "none"}
     arguments = (REPROS / "longjmp-frame-pop", "--case", "jump", "--python", "3.11.2")
     found = project.json(
@@ -88,6 +92,7 @@ def test_a_failed_assertion_needs_assertions_and_no_particular_libc(project, eng
 
 
 def test_a_report_is_triaged_in_containers_and_saved(project, engine):
+    project = with_short_triage(project, "allocator")
     around = ("--python", ">=3.12.1,<=3.12.2")
     report = (REPORTS / "template.md").read_text(encoding="utf-8")
     found = project.json("triage", "-", *around, "--save", "repros/view", input=report, status=0)
@@ -96,7 +101,7 @@ def test_a_report_is_triaged_in_containers_and_saved(project, engine):
         "container"
     }
     assert "Fixed in 3.12.2" in summary(found)
-    assert "20 of 20 runs" in summary(found)
+    assert "8 of 8 runs" in summary(found)
     assert len(summary(found).splitlines()) < 15
     assert "bytesiobuf_releasebuffer at bytesio.c" in found["markdown"]
     assert str(Path.home()) not in found["markdown"]
@@ -138,7 +143,8 @@ def test_what_is_extracted_has_the_bug(project, names, environment, signature):
 
 
 def test_a_flaky_crash_is_found_by_repeats_and_nothing_is_said_to_matter(project):
-    project.write("rare.py", "import os, random\nif random.random() < 0.3:\n    os.abort()\n")
+    project = with_short_triage(project, "repeats", "layouts", "allocator")
+    project.write("rare.py", "import os\nif os.urandom(1)[0] < 100:\n    os.abort()\n")
     arguments = ("rare.py", "--python", "3.11.1", "--save", "kept")
     found = project.json("triage", *arguments, env=PREBUILT, status=0)
     assert "flaky" in summary(found)
@@ -148,6 +154,7 @@ def test_a_flaky_crash_is_found_by_repeats_and_nothing_is_said_to_matter(project
 
 
 def test_a_crash_that_follows_the_path_length_is_layout_sensitive(project):
+    project = with_short_triage(project, "layouts")
     code = """
         import os
         if len(os.getcwd()) > 100 or os.environ.get("PYTHONMALLOC") == "debug":

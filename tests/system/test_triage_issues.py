@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 from support.mirror import Mirror
+from support.short_triage import with_short_triage
 
 ISSUE = "/api/repos/owner/name/issues/7"
 CRASH = "import ctypes\nctypes.string_at(0)\n"
@@ -64,6 +65,7 @@ def notebook(*cells):
 
 
 def test_the_repro_may_be_in_a_comment_on_a_later_page(project, engine, github):
+    project = with_short_triage(project)
     comments = [*["Me too."] * 120, f"Shorter:\r\n```python\r\n{CRASH}```"]
     github.file("```python\nprint('the application')\n", comments, "Segfault on Python 3.11.1")
     found = json.loads(github.ask(project, "--python", "3.11.1", "--json").stdout)

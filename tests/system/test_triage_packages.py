@@ -9,7 +9,8 @@ import tomllib
 import pytest
 
 from support.index import CRASH, Index
-from support.project import with_landlock
+from support.project import Project, with_landlock
+from support.short_triage import with_short_triage
 
 PYTHON = ("--python", "3.11.1")
 TWO_SERIES = (*PYTHON, "--python", "3.12.1")
@@ -47,7 +48,12 @@ def index(served, monkeypatch):
 
 
 @pytest.fixture
-def on_the_host(tmp_path, monkeypatch):
+def project(project):
+    return with_short_triage(project)
+
+
+@pytest.fixture(autouse=True)
+def _without_an_engine(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no.sock")
 
 
@@ -64,7 +70,8 @@ def headline(found):
     return found["markdown"].partition("\n")[0]
 
 
-def test_a_package_is_blamed_and_its_range_is_saved(project, engine, index):
+def test_a_package_is_blamed_and_its_range_is_saved(project, index):
+    project = Project(project.path)  # the whole triage
     found = triage(project, "With cm-sample 1.2 on Python 3.11.1.", USE, "--save", "kept")
     assert headline(found) == FOUND
     assert found["status"] == "reproduced"
@@ -97,20 +104,20 @@ def test_a_package_is_blamed_and_its_range_is_saved(project, engine, index):
     ],
     ids=["no version", "the version that works", "a bare test", "missing at run time"],
 )
-def test_the_range_is_found_from_little(project, engine, index, prose, code, said):
+def test_the_range_is_found_from_little(project, index, prose, code, said):
     found = triage(project, prose, code)
     assert headline(found) == FOUND
     assert said in found["markdown"]
 
 
-def test_the_module_is_confirmed_from_the_wheel(project, engine, index):
+def test_the_module_is_confirmed_from_the_wheel(project, index):
     index.publish("py-cm-twin", "1.0", "2023-01-01", {"something_else.py": ""})
     index.publish("cm-twin", "1.0", "2023-01-01", {"cm_twin.py": CRASH})
     found = triage(project, "py-cm-twin 1.0", "import cm_twin")
     assert headline(found).startswith("**Reproduced: segfault with cm-twin 1.0")
 
 
-def test_a_dependency_is_blamed_for_its_own_bug(project, index, on_the_host):
+def test_a_dependency_is_blamed_for_its_own_bug(project, index):
     for version, day, work in [("1", "2023-01-01", CRASH), ("2", "2023-06-01", "pass")]:
         index.publish("cm-inner", f"{version}.0", day, {"cm_inner.py": f"def work():\n {work}"})
     for version, day in [("1.0", "2023-02-01"), ("1.1", "2023-07-01")]:
@@ -120,14 +127,14 @@ def test_a_dependency_is_blamed_for_its_own_bug(project, index, on_the_host):
     assert headline(found) == "**Reproduced: segfault with cm-inner 1.0. Fixed in 2.0.**"
 
 
-def test_cpython_is_blamed_though_a_package_is_imported(project, index, on_the_host):
+def test_cpython_is_blamed_though_a_package_is_imported(project, index):
     code = "import cm_sample, io, sys\ndef f():\n s = io.BytesIO(b'ab')\n v = s.getbuffer()\n"
     path = report(project, "cm-sample 2.0, Python 3.12.1", f"{code} c = sys._getframe()\nf()")
     found = project.json("triage", path, "--python", ">=3.12.1,<=3.12.2", "--yes", status=0)
     assert headline(found) == "**Reproduced: segfault on CPython 3.12.1. Fixed in 3.12.2.**"
 
 
-def test_a_pure_fallback_is_no_fix_of_cpythons(project, index, on_the_host):
+def test_a_pure_fallback_is_no_fix_of_cpythons(project, index):
     compiled = {"cm_fast.py": CRASH, "cm_speedups.so": ""}
     index.publish("cm-fast", "1.0", "2024-02-01", compiled, tag=f"cp311-cp311-linux_{MACHINE}")
     for version in ("1.0", "1.1"):
@@ -137,7 +144,7 @@ def test_a_pure_fallback_is_no_fix_of_cpythons(project, index, on_the_host):
     assert headline(found) == "**Reproduced: segfault with cm-fast 1.0. Fixed in 1.1.**"
 
 
-def test_a_wheel_for_a_newer_glibc_is_passed_over(project, index, on_the_host):
+def test_a_wheel_for_a_newer_glibc_is_passed_over(project, index):
     for tag in ("cp311-cp311-manylinux_2_17", "cp312-cp312-manylinux_2_99"):
         index.publish("cm-new", "1.0", "2024-02-01", {"cm_new.py": CRASH}, tag=f"{tag}_{MACHINE}")
     path = report(project, "With cm-new 1.0.", "import cm_new")
@@ -145,7 +152,7 @@ def test_a_wheel_for_a_newer_glibc_is_passed_over(project, index, on_the_host):
     assert headline(found).startswith("**Reproduced: segfault with cm-new 1.0.")
 
 
-def test_a_saved_message_is_the_one_that_each_python_has(project, index, on_the_host):
+def test_a_saved_message_is_the_one_that_each_python_has(project, index):
     code = "import ctypes, sys\nmore = b' at last' * (sys.version_info >= (3, 12))\n"
     code += "ctypes.pythonapi.Py_FatalError(b'it is gone' + more)"
     index.publish("cm-fatal", "1.0", "2024-02-01", {"cm_fatal.py": code})
@@ -164,7 +171,8 @@ ctypes.string_at(kind.value, 1)
 """
 
 
-def test_a_release_that_only_hides_a_use_after_free_is_no_fix(project, index, on_the_host):
+def test_a_release_that_only_hides_a_use_after_free_is_no_fix(project, index):
+    project = with_short_triage(project, "layouts")
     for version, code in [("1.0", CRASH), ("1.1", USE_AFTER_FREE), ("1.2", "")]:
         index.publish("cm-lucky", version, "2023-02-01", {"cm_lucky.py": code})
     found = triage(project, "cm-lucky 1.0", "import cm_lucky")
@@ -172,7 +180,7 @@ def test_a_release_that_only_hides_a_use_after_free_is_no_fix(project, index, on
     assert "**Hidden, not fixed**: pass in" in found["markdown"]
 
 
-def test_an_exception_from_the_crashing_line_of_a_test_case_is_a_fix(project, index, on_the_host):
+def test_an_exception_from_the_crashing_line_of_a_test_case_is_a_fix(project, index):
     for version, work in [("1.0", CRASH), ("1.1", "raise ValueError")]:
         index.publish("cm-strict", version, "2023-02-01", {"cm_strict.py": f"def work():\n {work}"})
     code = "import cm_strict, unittest\nclass T(unittest.TestCase):\n def test_it(self):\n"
@@ -180,7 +188,7 @@ def test_an_exception_from_the_crashing_line_of_a_test_case_is_a_fix(project, in
     assert headline(found) == "**Reproduced: segfault with cm-strict 1.0. Fixed in 1.1.**"
 
 
-def test_unconfined_an_unnamed_package_needs_more_than_yes(project, index, on_the_host):
+def test_unconfined_an_unnamed_package_needs_more_than_yes(project, index):
     project = with_landlock(project, 0)
     path = report(project, "It dies.")
     index.requests.clear()
@@ -190,7 +198,7 @@ def test_unconfined_an_unnamed_package_needs_more_than_yes(project, index, on_th
     assert headline(triage(project, "It dies.", USE, "--with", "cm-sample")) == FOUND
 
 
-def test_not_reproduced_names_the_versions(project, index, on_the_host):
+def test_not_reproduced_names_the_versions(project, index):
     found = triage(project, "cm-base 1.0", "import cm_base")
     assert found["status"] == "not-reproduced"
     assert "with cm-base 1.0 and 2.0 on 3.11.1" in headline(found)
@@ -210,20 +218,20 @@ def test_not_reproduced_names_the_versions(project, index, on_the_host):
         ("cm-base 1.0", "import cm_base\nopen('data.bin')\ncm_base.x()", "FileNotFoundError"),
     ],
 )
-def test_unmet_conditions_are_no_answer(project, index, on_the_host, prose, code, lacking):
+def test_unmet_conditions_are_no_answer(project, index, prose, code, lacking):
     found = triage(project, prose, code, status=3)
     assert found["status"] == "no-answer"
     assert lacking in headline(found)
     assert "settle it" in found["markdown"]
 
 
-def test_a_crash_unlike_the_reported_one_is_said_to_be_different(project, index, on_the_host):
+def test_a_crash_unlike_the_reported_one_is_said_to_be_different(project, index):
     found = triage(project, "cm-sample 1.2 ends in `Fatal Python error: lost the lock`")
     assert found["status"] == "different-crash"
     assert headline(found).startswith("**A different crash: segfault with cm-sample 1.1 to 1.2.")
 
 
-def test_ctrl_c_gives_the_best_comment_so_far(project, index, on_the_host):
+def test_ctrl_c_gives_the_best_comment_so_far(project, index):
     index.fault, index.faulty = "stall", "cm_slow-2.0"
     index.publish("cm-slow", "1.0", "2023-01-01", {"cm_slow.py": CRASH})
     index.publish("cm-slow", "2.0", "2023-02-01", {"cm_slow.py": ""})
@@ -243,7 +251,7 @@ def test_ctrl_c_gives_the_best_comment_so_far(project, index, on_the_host):
 
 
 @pytest.mark.parametrize("more", [(), ("--package", "cm-sample", "--min-rate", "0.5")])
-def test_bisect_takes_a_report(project, index, on_the_host, more):
+def test_bisect_takes_a_report(project, index, more):
     path = report(project, "cm-sample 1.2")
     found = project.json("bisect", path, *PYTHON, "--yes", *more, status=0)
     assert [(e["axis"], e["after"], e["to"]) for e in found["boundaries"]] == [
@@ -258,7 +266,7 @@ def test_a_script_with_a_pin_does_not_blame_python(project, index):
     assert headline(project.json("triage", *arguments, "--as-of", "2023-03-10", status=0)) == FOUND
 
 
-def test_an_index_with_a_password_is_listed_too(project, index, on_the_host, monkeypatch):
+def test_an_index_with_a_password_is_listed_too(project, index, monkeypatch):
     monkeypatch.setattr(index, "login", "me:s3cret")
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"corp={index.url}")
     monkeypatch.setenv("UV_INDEX_CORP_USERNAME", "me")
@@ -310,7 +318,7 @@ version = "1.2"
 """
 
 
-def test_with_a_checkout_it_goes_on_to_the_commit(project, engine, index, monkeypatch):
+def test_with_a_checkout_it_goes_on_to_the_commit(project, index, monkeypatch):
     # The build's own tools come from the usual index.
     monkeypatch.delenv("UV_DEFAULT_INDEX")
     monkeypatch.setenv("UV_INDEX", index.env["UV_DEFAULT_INDEX"])

@@ -16,6 +16,7 @@ from crashmatrix.model.errors import Unavailable
 from crashmatrix.runtimes.local import open_services
 
 from support.index import CRASH, Index, wheel_of
+from support.short_triage import with_short_triage
 
 PYTHON = ("--python", "3.12.1")
 # A back end that needs no package: it compiles `fast.c` if there is one, and packs the modules.
@@ -113,6 +114,11 @@ def publish_makers(index):
             files["pyproject.toml"] = files["pyproject.toml"].replace("[]", needs)
             files["backend.py"] = BACKEND.replace("    if os.path", write + "    if os.path")
             publish_sources(index, name, version, files, day)
+
+
+@pytest.fixture
+def project(project):
+    return with_short_triage(project)
 
 
 @pytest.fixture
@@ -230,7 +236,7 @@ def test_the_tests_come_from_the_tag_if_the_release_lacks_them(project, index, s
 def test_a_release_stands_in_for_a_clone_that_cannot_be_had(project, index, server):
     steps = f"git clone {server.address}/owner/cm-suite\ngit checkout main\n"
     steps += "pip install cm-suite==1.1\npython -m unittest test_it.Case.test_b_is_sound"
-    found = triage(project, steps, "--budget", "20", status=3)
+    found = triage(project, steps, status=3)
     assert found["status"] == "no-answer"
     assert "cm-suite cannot be cloned" in headline(found)
 
@@ -276,7 +282,7 @@ def test_a_failed_build_is_bisected_by_its_error(project, index):
     assert "after 1.2 (by 1.3)" in headline(found)
     cells = project.cells("kept", *PYTHON, status=0)
     assert {cell["outcome"] for cell in cells} == {"build-error", "pass"}
-    bisected = project.json("bisect", "report.md", *PYTHON, "--package", "cm-fast")
+    bisected = project.json("bisect", "report.md", *PYTHON, "--package", "cm-fast", "--min-rate=1")
     assert ("1.2", "1.3") in [(end["before"], end["after"]) for end in bisected["boundaries"]]
 
 

@@ -6,9 +6,15 @@ import tomllib
 import pytest
 
 from support.index import CRASH, Index
+from support.short_triage import with_short_triage
 
 PYTHON = ("--python", "3.11.1")
 NATIVE_TAG = f"cp311-cp311-linux_{platform.machine()}"
+
+
+@pytest.fixture
+def project(project):
+    return with_short_triage(project)
 
 
 @pytest.fixture

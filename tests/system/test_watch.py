@@ -16,6 +16,9 @@ import pytest
 import yaml
 
 from crashmatrix.config import scaffold
+from crashmatrix.environments.interpreter import interpreter_for
+from crashmatrix.environments.resolve import resolver_for
+from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Error
 from crashmatrix.model.machine import host_arch
 from crashmatrix.reports.merge import results_file
@@ -359,12 +362,23 @@ def test_a_state_in_the_cache_is_taken_over_once(project, actions, tonight):
     assert [tonight(result) for result in (CRASH, PASS, PASS)] == [False, True, False]
 
 
-def test_the_scheduled_workflows_commands_in_order(project, github, actions):
+@pytest.fixture
+def small_channel(actions, services, monkeypatch):
+    """Serve the workflow's empty cache a Python 3.11.2 that starts the one in the shared cache."""
+    (choice,) = resolver_for(services).resolve(EnvRequest(python="3.11.2", provider="conda-forge"))
+    executable = interpreter_for(services, choice).installation.executable
+    with Mirror() as mirror:
+        for name, value in mirror.serve_packages(executable).items():
+            monkeypatch.setenv(name, value)
+        yield
+
+
+def test_the_scheduled_workflows_commands_in_order(project, github, actions, small_channel):
     # The other architecture's jobs get no cells: here they would be emulated.
     entry = f'arch = "{host_arch()}"\npython = '
     project.write(
         "matrix.toml",
-        f'[[sets.full]]\n{entry}"3.11.1"\n[[sets.prerelease]]\n{entry}"{sys.executable}"',
+        f'[[sets.full]]\n{entry}"3.11.2"\n[[sets.prerelease]]\n{entry}"{sys.executable}"',
     )
     project.write("repros/steady.py", "")
     project.write("repros/moving.py", "")
@@ -379,12 +393,12 @@ def test_the_scheduled_workflows_commands_in_order(project, github, actions):
     assert "moving" in (report / "report.html").read_text()
     assert not github.issues
 
-    project.write("repros/moving.py", "import sys; sys.exit(sys.version_info[:3] == (3, 11, 1))")
+    project.write("repros/moving.py", f"import sys; sys.exit(sys.prefix != {sys.prefix!r})")
     assert actions.night(only="run") == []
     assert actions.night(only="report") == ["Tell what is new"]
     (issue,) = github.issues
     assert "1 newly broken" in issue["body"]
-    assert "moving/default@3.11.1" in issue["body"]
+    assert "moving/default@3.11.2" in issue["body"]
 
     lost = next(
         path.parent.name

@@ -10,6 +10,7 @@ import pytest
 import crashmatrix
 
 from support.index import Index
+from support.short_triage import with_short_triage
 
 CRASH = "import ctypes; ctypes.string_at(0)"
 # `victim.work()` crashes if `poison` was loaded before `victim`.
@@ -89,7 +90,8 @@ def test_an_import_order_behind_an_application_is_found_saved_and_triaged(projec
     cell = project.cell("kept", "--python", series, env=index.env, status=0)
     assert cell["outcome"] == "segfault"
 
-    triaged = project.json("triage", "report.md", "--budget", "25", "--python", series, env=env)
+    release = cell["environment"]["python"]
+    triaged = with_short_triage(project).json("triage", "report.md", "--python", release, env=env)
     assert triaged["status"] == "reproduced"
     assert triaged["cells"][0]["packages"] == {"cm-poison": "1.0", "cm-victim": "1.0"}
 

@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from support.mirror import Mirror
+from support.project import Project
+from support.short_triage import with_short_triage
 from support.trees import git
 
 OWN = ("--python", sys.executable)
@@ -42,35 +44,44 @@ def test_a_crash_among_expected_failures_is_a_change_everywhere(project):
         assert "segfault, flaky: 4 of 10 runs (40%), fail in 5" in each.stdout
 
 
-@pytest.mark.parametrize(
-    ("source", "verdict"),
-    [
-        ('import sys\nassert sys.gettotalrefcount() < 5, "leaked"', "changed"),
-        ('import sys\nassert (\n    sys.missing("leaked"),\n)[0]', "changed"),
-        ("def leaked():\n    1 / 0\nleaked()", "changed"),
-        ('import sys, warnings\nwarnings.warn("x"); "leaked"\nsys.exit(1)', "changed"),
-        (
-            'def f(): 1 / 0, "leaked"\ntry: f()\nexcept Exception as e:\n'
-            '    raise ExceptionGroup("", [e])',
-            "changed",
-        ),
-        ('assert False, "leaked"', "expected"),
-        ('import sys\nprint("  it leaked", file=sys.stderr)\n1 / 0', "expected"),
-        (
-            'import os\nfor t in b"x\\n" * 50_000, b"it leaked\\n", b"y\\n" * 50_000:\n'
-            "    os.write(2, t)\n1/0",
-            "expected",
-        ),
-        (
-            'import os, traceback\nos.write(2, b"x\\n" * 50_000)\ntry: 1 / 0, "leaked"\n'
-            'except Exception: traceback.print_exc()\nos.write(2, b"y\\n" * 50_000)\n1 / 0',
-            "changed",
-        ),
-    ],
-)
-def test_a_message_counts_where_it_was_said_and_not_where_it_is_quoted(project, source, verdict):
-    expecting(project, source, 'outcome = "fail", message = "leaked"')
-    cell = project.cell("bug", "--python", "3.13")
+SAYING_OR_QUOTING = [
+    ('import sys\nassert sys.gettotalrefcount() < 5, "leaked"', "changed"),
+    ('import sys\nassert (\n    sys.missing("leaked"),\n)[0]', "changed"),
+    ("def leaked():\n    1 / 0\nleaked()", "changed"),
+    ('import sys, warnings\nwarnings.warn("x"); "leaked"\nsys.exit(1)', "changed"),
+    (
+        'def f(): 1 / 0, "leaked"\ntry: f()\nexcept Exception as e:\n'
+        '    raise ExceptionGroup("", [e])',
+        "changed",
+    ),
+    ('assert False, "leaked"', "expected"),
+    ('import sys\nprint("  it leaked", file=sys.stderr)\n1 / 0', "expected"),
+    (
+        'import os\nfor t in b"x\\n" * 50_000, b"it leaked\\n", b"y\\n" * 50_000:\n'
+        "    os.write(2, t)\n1/0",
+        "expected",
+    ),
+    (
+        'import os, traceback\nos.write(2, b"x\\n" * 50_000)\ntry: 1 / 0, "leaked"\n'
+        'except Exception: traceback.print_exc()\nos.write(2, b"y\\n" * 50_000)\n1 / 0',
+        "changed",
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def cells_that_say_or_quote(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("messages"))
+    for number, (source, _) in enumerate(SAYING_OR_QUOTING):
+        expecting(project, source, 'outcome = "fail", message = "leaked"', f"repros/bug-{number}")
+    return {cell["repro"]: cell for cell in project.cells("--python", "3.13")}
+
+
+@pytest.mark.parametrize("number", range(len(SAYING_OR_QUOTING)))
+def test_a_message_counts_where_it_was_said_and_not_where_it_is_quoted(
+    cells_that_say_or_quote, number
+):
+    cell, verdict = cells_that_say_or_quote[f"bug-{number}"], SAYING_OR_QUOTING[number][1]
     assert (cell["outcome"], cell["verdict"]) == ("fail", verdict), cell["stderr"][-2000:]
 
 
@@ -238,20 +249,24 @@ PyMODINIT_FUNC PyInit_old(void) { return PyModule_Create(&module); }
 
 
 def test_a_module_that_turns_the_gil_on_is_noted_and_triage_keeps_it_off(project):
+    project = with_short_triage(project, "GIL", "free-threading")
     project.write("bug/old.c", NEEDS_THE_GIL)
     project.write("bug/repro.toml", '[[native]]\nname = "old"\nsources = "old.c"')
     source = "import old, os, sys\nif not sys._is_gil_enabled():\n    os.abort()"
     project.write("bug/repro.py", source)
-    cell = project.cell("bug", "--python", "3.13.1t", status=0)
+    cell = project.cell("bug", "--python", "3.14t", status=0)
+    release = cell["environment"]["python"]
     assert (cell["outcome"], cell["gil_enabled"]) == ("pass", True)
     for form in ("table", "markdown", "html", "junit"):
         assert (
             "old turned the GIL back on" in project.crashmatrix("report", "--format", form).stdout
         )
     env = {"CRASHMATRIX_PROVIDERS": "conda-forge"}
-    found = project.json("triage", "bug", "--python", "3.13.1", "--save", "kept", env=env, status=0)
-    assert found["markdown"].startswith("**Reproduced: abort on CPython 3.13.1t.**")
-    cells = project.cells("kept", "--case=default", "--python=3.13.1", "--python=3.13.1t", status=0)
+    found = project.json("triage", "bug", "--python", release, "--save", "kept", env=env, status=0)
+    assert found["markdown"].startswith(f"**Reproduced: abort on CPython {release}t.**")
+    cells = project.cells(
+        "kept", "--case=default", f"--python={release}", f"--python={release}t", status=0
+    )
     assert {cell["outcome"] for cell in cells} == {"unsupported", "abort"}
 
 
