@@ -140,9 +140,16 @@ def test_a_version_that_does_not_exist_is_unsupported(project):
 
 
 def test_packages_are_resolved_for_the_emulated_target(project):
-    project.write("a.py", "import markupsafe._speedups as compiled; print(compiled.__file__)")
+    project.write(
+        "a.py",
+        """
+        import os, markupsafe._speedups
+        print(os.path.exists(markupsafe.__cached__), markupsafe._speedups.__file__)
+        """,
+    )
     cell = project.cell("a.py", "--python", "3.12", "--arch", "arm64", "--with", "markupsafe")
     assert cell["stdout"].endswith("cpython-312-aarch64-linux-gnu.so\n"), cell
+    assert cell["stdout"].startswith("True "), "each start would compile the package, slowly"
 
 
 @pytest.mark.parametrize("debug_information", ["-g", "-g0"])

@@ -234,6 +234,8 @@ class _Installer:
         interpreter = self._interpreter.installation.identity
         contents = (*resolution.hashes, *local_file_stamps(self._services, self._sources, pins))
         contents += ("isolated",) if self._isolated else ()
+        # Earlier releases of crashmatrix left such a set without bytecode.
+        contents += ("compiled",) if self._interpreter.environment.emulated else ()
         entry = self._services.store.get(
             "packages",
             (interpreter, [*map(without_credentials, lines)], *recipe, *contents, _LAYOUT),
