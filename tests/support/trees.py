@@ -15,6 +15,8 @@ PYPROJECT = """
     version = "1.0"
     requires-python = ">=3.12"
 """
+# Without stacks, no failing test is run alone or after others, each in a new start of pytest.
+NO_FURTHER_RUNS = "--no-backtrace"
 _SETUP = """
     from setuptools import Extension, setup
 
@@ -24,7 +26,10 @@ _SETUP = """
 
 
 def kiln(project, pyproject=""):
-    """A package with two extensions, laid out so that its unbuilt sources are in the way."""
+    """A package with two extensions, laid out so that its unbuilt sources are in the way.
+
+    setuptools lists `tests/`, so only projects whose test files have the same names share a build.
+    """
     project.write("pyproject.toml", PYPROJECT + pyproject)
     project.write("setup.py", _SETUP)
     project.write("kiln/__init__.py", "from kiln.boom import answer, crash\n")

@@ -5,7 +5,7 @@ from textwrap import dedent
 
 import pytest
 
-from support.trees import commit, edit, kiln, snapshot
+from support.trees import NO_FURTHER_RUNS, commit, edit, kiln, snapshot
 
 TESTS = """
     import kiln
@@ -20,6 +20,7 @@ TESTS = """
 @pytest.fixture
 def project(project):
     kiln(project).write("tests/test_it.py", TESTS)
+    project.write("crash.py", "import kiln\nkiln.crash()\n")
     commit(project.path, "buggy")
     return project
 
@@ -49,7 +50,8 @@ def test_a_fix_is_proved_and_what_failed_before_does_not_count(project):
 def test_one_table_has_what_is_fixed_and_broken(project):
     fix_the_crash(project)
     edit(project.path / "kiln/boom.c", "42", "41")
-    said = project.crashmatrix("test", "--python", "3.12", "--against", "buggy", status=1).stdout
+    arguments = ("test", "--python=3.12", NO_FURTHER_RUNS, "--against", "buggy")
+    said = project.crashmatrix(*arguments, status=1).stdout
     rows = [line.split()[:2] for line in said.splitlines()]
     assert ["breaks", "tests/test_it.py::test_answer"] in rows
     assert ["fixes", "tests/test_it.py::test_crash"] in rows
@@ -59,18 +61,18 @@ def test_one_table_has_what_is_fixed_and_broken(project):
 def test_a_test_that_comes_with_its_fix_is_run_on_the_old_code(project):
     fix_the_crash(project)
     project.write("tests/test_it.py", "import kiln\ndef test_regression(): kiln.crash()\n")
-    found = effects(project, "test", status=0)
+    found = effects(project, "test", NO_FURTHER_RUNS, status=0)
     assert (found["test_regression"], found["test_fine"]) == ("fixes", "drops")
 
 
 def test_a_new_test_that_fails_is_worse(project):
-    project.write("tests/test_new.py", "def test_new(): assert False\n")
-    assert effects(project, "test", status=1)["test_new"] == "breaks"
+    project.write("tests/test_it.py", dedent(TESTS) + "def test_new(): assert False\n")
+    assert effects(project, "test", NO_FURTHER_RUNS, status=1)["test_new"] == "breaks"
 
 
 def test_a_tree_that_no_longer_compiles_is_worse(project):
     edit(project.path / "kiln/boom.c", "42", "undeclared")
-    assert effects(project, "test", status=1) == {"kiln/tests@3.12": "breaks"}
+    assert effects(project, "test", NO_FURTHER_RUNS, status=1) == {"kiln/tests@3.12": "breaks"}
 
 
 def test_one_unlucky_run_is_no_break(project, tmp_path_factory):
@@ -89,7 +91,6 @@ def test_one_unlucky_run_is_no_break(project, tmp_path_factory):
 
 
 def test_a_repro_is_run_on_both_builds(project):
-    project.write("crash.py", "import kiln\nkiln.crash()\n")
     fix_the_crash(project)
     assert list(effects(project, "run", "crash.py", "--with", ".", status=0).values()) == ["fixes"]
 
@@ -107,7 +108,6 @@ HIDDEN_CRASHES = {
 
 @pytest.mark.parametrize(("code", "exception"), HIDDEN_CRASHES.values(), ids=HIDDEN_CRASHES)
 def test_what_only_hides_a_crash_does_not_pass_the_gate(project, code, exception):
-    project.write("crash.py", "import kiln\nkiln.crash()\n")
     project.write("kiln/__init__.py", CRASH_IMPORT + code)
     arguments = ("crash.py", "--with", ".", "--python=3.12", "--timeout=3", "--against", "buggy")
     (difference,) = project.json("run", *arguments, status=1)["against"]["differences"]
@@ -115,7 +115,6 @@ def test_what_only_hides_a_crash_does_not_pass_the_gate(project, code, exception
 
 
 def test_a_crash_that_became_an_exception_is_told_by_its_name(project):
-    project.write("crash.py", "import kiln\nkiln.crash()\n")
     project.write("kiln/__init__.py", CRASH_IMPORT + "def crash(): raise ValueError('empty')\n")
     for command in (["run", "crash.py", "--with", "."], ["test"]):
         done = project.crashmatrix(*command, "--python=3.12", "--against", "buggy", status=0)
@@ -126,7 +125,7 @@ def test_a_suite_that_is_now_skipped_gives_no_answer(project):
     project.write(
         "tests/test_it.py", "import pytest\npytestmark = pytest.mark.skip\n" + dedent(TESTS)
     )
-    done = project.crashmatrix("test", "--python=3.12", "--against", "buggy")
+    done = project.crashmatrix("test", "--python=3.12", NO_FURTHER_RUNS, "--against", "buggy")
     assert done.returncode != 0
     assert "nothing got worse" not in done.stdout
 
@@ -154,7 +153,7 @@ def test_crashes_that_fail_no_test_are_differences(project):
     project.write("kiln/__init__.py", CRASH_IMPORT + "clean_up = answer\n")
     commit(project.path, "tidy")
     edit(project.path / "kiln/__init__.py", "= answer", "= crash")
-    assert effects(project, "test", against="tidy", status=1) == {
+    assert effects(project, "test", NO_FURTHER_RUNS, against="tidy", status=1) == {
         "(exit)": "breaks",
         "test_child": "breaks",
         "test_crash": "still fails",
@@ -175,7 +174,6 @@ def test_an_unknown_commit_is_refused(project):
 
 
 def test_diff_pairs_two_commits_of_a_project_and_names_it_as_the_cause(project):
-    project.write("crash.py", "import kiln\nkiln.crash()\n")
     fix_the_crash(project)
     commit(project.path, "fixed")
     for name in ("buggy", "fixed"):
@@ -190,7 +188,8 @@ def test_diff_and_watch_go_test_by_test(project, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
 
     def run_and_watch(name, status):
-        project.crashmatrix("test", "--python=3.12", "--results", folder, "--name", name, status=1)
+        options = ("--python=3.12", NO_FURTHER_RUNS, "--results", folder, "--name", name)
+        project.crashmatrix("test", *options, status=1)
         arguments = (folder / f"{name}.jsonl", "--state", folder / "state.json")
         return project.crashmatrix("watch", *arguments, status=status).stdout
 

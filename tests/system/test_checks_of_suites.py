@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support import DATA
-from support.trees import edit, kiln
+from support.trees import NO_FURTHER_RUNS, edit, kiln
 
 EMPTY_PROJECT = """
     [project]
@@ -19,7 +19,8 @@ EMPTY_PROJECT = """
 
 
 def suite(project, *options, **expected):
-    done = project.crashmatrix("test", "--python", "3.12", "--json", *options, **expected)
+    arguments = ("test", "--python", "3.12", NO_FURTHER_RUNS, "--json", *options)
+    done = project.crashmatrix(*arguments, **expected)
     (cell,) = json.loads(done.stdout)["cells"]
     return cell
 

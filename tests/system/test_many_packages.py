@@ -6,6 +6,7 @@ import pytest
 
 from support.index import Index, wheel_of
 from support.mirror import tarball
+from support.trees import NO_FURTHER_RUNS
 
 # A build back end that needs nothing, and hands over the wheel that the archive holds.
 BACKEND = """
@@ -66,6 +67,7 @@ def test_shards_of_a_set_tell_what_a_python_breaks(project, index):
     assert "kilnone/tests@3.12 " in listed
     publish(index, "kilnone", "2.0", {"tests/test_it.py": FINE})
     shared = ("test", "--set", "kilns", "--pins", "pins.json", "--results", "shards", "--refresh")
+    shared += (NO_FURTHER_RUNS,)
     crashmatrix(*shared, "--shard", "2/2", status=1)
     (found,) = json.loads(crashmatrix(*shared, "--shard", "1/2", "--json", status=1))["breakage"]
     assert len(found["packages"]) == 3

@@ -21,7 +21,10 @@ from support.trees import edit, git
 def test_each_example_crashes_at_a_line_with_a_readable_name(
     project, example, function, file, line
 ):
-    found = project.json("test", ROOT / "examples" / example, "--python", "3.12", status=1)
+    # Optimised, the two C++ examples take several times as long to compile.
+    env = {"CXXFLAGS": "-O0", "CMAKE_ARGS": "-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG"}
+    arguments = ("test", ROOT / "examples" / example, "--python", "3.12")
+    found = project.json(*arguments, env=env, status=1)
     (cell,) = found["cells"]
     assert cell["tests"] and cell["tests"]["counts"] == {"pass": 1, "segfault": 1}, cell["message"]
     places = [(each["function"], each["file"], each["line"]) for each in cell["frames"]]

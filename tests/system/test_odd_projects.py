@@ -14,7 +14,7 @@ from uv import find_uv_bin
 
 from support.odd_projects import CRASHES, OUTCOMES, VARIABLE, OddProject
 from support.project import Project
-from support.trees import git
+from support.trees import NO_FURTHER_RUNS, git
 
 SEEDS = range(1, 1 + int(os.environ.get("CRASHMATRIX_TEST_PROJECTS", "3")))
 SIGNALS = {-signal.SIGSEGV: "segfault", -signal.SIGABRT: "abort"}
@@ -83,7 +83,7 @@ def test_an_odd_project_has_the_results_of_plain_pytest(tmp_path, python, seed):
     odd = OddProject(tmp_path, seed)
     print(odd)
     variables = {VARIABLE: str(odd.old["variable"])}
-    test = ("test", "--python", "3.12")
+    test = ("test", "--python", "3.12", NO_FURTHER_RUNS)
     compared = odd.project.json(*test, "--against", odd.revision, env=variables)
 
     # One more edit, which the cache must not hide.

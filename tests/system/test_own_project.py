@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from support import DATA
-from support.trees import edit, git, snapshot
+from support.trees import commit, edit, snapshot
 
 PROJECTS = DATA / "projects"
 
@@ -58,9 +58,7 @@ def test_content_decides_what_is_built_again(project):
     suffix = "cpython-312-x86_64-linux-gnu.so"
     for stale in (f"boom.{suffix}", f"build/lib.linux-x86_64-cpython-312/boom.{suffix}"):
         project.write(folder / stale, "not a library")
-    git(folder, "init")
-    git(folder, "add", ".")
-    git(folder, "commit", "-m", "Start")
+    commit(folder, "v1")
     project.write("answer.py", "import boom\nprint(boom.answer())\n")
 
     def run():
@@ -74,6 +72,7 @@ def test_content_decides_what_is_built_again(project):
     assert run() == (True, True)
     (folder / "boom.c").touch()
     project.write(folder / "repros/new.py", "pass\n")
+    commit(folder, "v2")
     assert run() == (True, False)
     edit(folder / "boom.c", "42", "43")
     assert run() == (False, True)

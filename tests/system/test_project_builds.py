@@ -11,7 +11,7 @@ import pytest
 from crashmatrix.config.settings import Settings
 
 from support.project import Project, processes_holding, wait_until
-from support.trees import clone, commit, edit, git
+from support.trees import NO_FURTHER_RUNS, clone, commit, edit, git
 
 EXTENSION = """
     #include <Python.h>
@@ -49,7 +49,7 @@ def write_setup(project, first="", options=""):
 
 def run(project, **variables):
     """Return the outcome of the project's test, and whether the project was built for it."""
-    done = project.crashmatrix("test", "--python", "3.12", "--json", env=variables)
+    done = project.crashmatrix("test", "--python", "3.12", NO_FURTHER_RUNS, "--json", env=variables)
     return json.loads(done.stdout)["cells"][0]["outcome"], "building" in done.stderr
 
 
@@ -155,7 +155,7 @@ def test_a_break_is_found_in_the_clones_of_ci(project, kind):
     project.write("v.h", "#define VALUE 2\n")
     commit(project.path, "new")
     folder, revision = clone(project.path, kind, "old")
-    arguments = ("test", "--python", "3.12", "--against", revision)
+    arguments = ("test", "--python", "3.12", NO_FURTHER_RUNS, "--against", revision)
     (difference,) = Project(folder).json(*arguments, status=1)["against"]["differences"]
     assert (difference["effect"], difference["test"]) == ("breaks", "tests/test_v.py::test_value")
     if kind == "blobless":
@@ -213,7 +213,8 @@ def optional(project):
 
 
 def against_old(project, status, **variables):
-    found = project.json("test", "--python=3.12", "--against=old", status=status, env=variables)
+    arguments = ("test", "--python=3.12", NO_FURTHER_RUNS, "--against=old")
+    found = project.json(*arguments, status=status, env=variables)
     differences = found["against"]["differences"]
     return found["cells"][0], [(change["effect"], change["note"]) for change in differences]
 
@@ -280,7 +281,8 @@ def test_a_makefile_that_names_its_own_compiler_gets_the_sanitizer(project):
     project.write("lib.c", "int poke(char *block) { return block[10] = 1; }\n")
     project.write("v.h", "int poke(char *);\n#define VALUE poke(malloc(10))\n")
     write_setup(project, "subprocess.run(['make'], check=True)", "extra_objects=['lib.o']")
-    (cell,) = project.json("test", "--python", "3.12", "--check", "address", status=1)["cells"]
+    arguments = ("test", "--python", "3.12", NO_FURTHER_RUNS, "--check", "address")
+    (cell,) = project.json(*arguments, status=1)["cells"]
     assert (cell["outcome"], cell["frames"][0]["function"]) == ("sanitizer", "poke")
 
 

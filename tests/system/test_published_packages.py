@@ -13,6 +13,7 @@ from crashmatrix.runtimes.host import host_runtime
 from support.index import Index
 from support.mirror import tarball
 from support.project import NO_NAMESPACES, in_namespace, with_landlock
+from support.trees import NO_FURTHER_RUNS
 
 PYTHON = ("--python", "3.13")
 EXTENSION = """
@@ -40,9 +41,10 @@ def publish_sdist(index, name, files, setup="", before="", version="1.0"):
 
 
 def cells_of(project, index, *packages, **env):
-    arguments = ("test", "--package", *packages, *PYTHON)
+    # Several packages would be tested on the previous series too.
+    arguments = ("test", "--package", *packages, *PYTHON, "-k", "@3.13", NO_FURTHER_RUNS)
     cells = project.json(*arguments, env=index.env | env)["cells"]
-    return {cell["repro"]: cell for cell in cells if "@3.13" in cell["id"]}
+    return {cell["repro"]: cell for cell in cells}
 
 
 @pytest.mark.parametrize("has_namespaces", [True, False])

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.trees import commit, edit, kiln
+from support.trees import NO_FURTHER_RUNS, commit, edit, kiln
 
 MIXED = """
     import os, subprocess, sys, unittest
@@ -45,12 +45,21 @@ SHORT = """
 
 @pytest.fixture
 def project(project):
-    edit(kiln(project).path / "pyproject.toml", ">=3.12", ">=3.8")
+    edit(kiln(project).path / "pyproject.toml", ">=3.12", ">=3.7")
     return project
 
 
 def cell_of(project, command, *options, python="3.12", **expected):
-    arguments = ("test", "--json", "--python", python, "--command", command, *options)
+    arguments = (
+        "test",
+        "--json",
+        "--python",
+        python,
+        NO_FURTHER_RUNS,
+        "--command",
+        command,
+        *options,
+    )
     (cell,) = json.loads(project.crashmatrix(*arguments, **expected).stdout)["cells"]
     return cell
 
@@ -92,14 +101,14 @@ def test_a_unittest_suite_is_found_and_each_test_has_its_result(project):
 @pytest.mark.parametrize(
     ("command", "python"),
     [
-        ("python -c 'import kiln.selftest as t, unittest; unittest.main(t, exit=False)'", "3.8"),
+        ("python -c 'import kiln.selftest as t, unittest; unittest.main(t, exit=False)'", "3.7"),
         ("cd kiln && PYTHONPATH=.. python -m unittest -v kiln.selftest | cat", "3.14"),
         ("sh -c 'cd kiln; pytest selftest.py'", "3.12"),
     ],
 )
 def test_tests_are_followed_however_they_are_started(project, command, python):
     project.write("kiln/selftest.py", SHORT)
-    cell = cell_of(project, command, python=python, status=1)
+    cell = cell_of(project, command, NO_FURTHER_RUNS, python=python, status=1)
     assert outcomes(cell) == {"kiln/selftest.py::Short::test_crash": "segfault"}
     assert cell["tests"]["counts"] == {"pass": 1, "segfault": 1}
 
@@ -125,10 +134,10 @@ def test_any_other_command_is_one_test_and_keeps_its_secret(project):
 
 def test_the_timeout_is_for_the_command_or_else_for_each_test(project):
     project.write("stuck.py", "import time\ndef wait(): time.sleep(600)\nwait()")
+    project.write("tests.py", SHORT.replace("kiln.crash()", "import stuck"))
     cell = cell_of(project, "python stuck.py; true", "--timeout", 3, status=1)
     assert outcomes(cell) == {"(command)": "timeout"}
     assert cell["python_stack"][0]["function"] == "wait"
-    project.write("tests.py", SHORT.replace("kiln.crash()", "import stuck"))
     cell = cell_of(project, "python -m unittest", "--timeout", 3, status=1)
     assert cell["tests"]["counts"] == {"pass": 1, "timeout": 1}
 
@@ -145,7 +154,7 @@ def test_the_timeout_is_for_the_command_or_else_for_each_test(project):
     ],
 )
 def test_a_command_that_tests_nothing_is_neither_a_pass_nor_a_failure(project, command, reason):
-    cell = cell_of(project, command, python="3.8")
+    cell = cell_of(project, command, python="3.7")
     assert cell["outcome"] == "error" and reason in cell["message"], cell["message"]
 
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from support.trees import edit, kiln
+from support.trees import NO_FURTHER_RUNS, edit, kiln
 
 SHARED_STATE = """
     import pytest
@@ -83,7 +83,7 @@ def test_state_from_before_a_crash_lasts_until_exit(project):
         """,
     )
     project.write("tests/test_c.py", LARGE["tests/test_c.py"])
-    cell = run_tests(project)
+    cell = run_tests(project, NO_FURTHER_RUNS)
     assert outcomes(cell) == {
         "test_2": "segfault",
         "test_crash_if_filled": "segfault",
@@ -111,14 +111,12 @@ def test_a_search_keeps_the_state_of_earlier_tests(project, python):
 
 def test_with_a_thread_a_search_restarts_and_blames_no_lost_set_up(project):
     write_large_suite(project)
-    project.write(
-        "conftest.py",
-        """
-        import threading
-        threading.Thread(target=threading.Event().wait, daemon=True).start()
-        """,
-    )
-    cell = run_tests(project)
+    thread = """
+    import threading
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    """
+    project.write("tests/conftest.py", SHARED_STATE + thread)
+    cell = run_tests(project, NO_FURTHER_RUNS)
     assert outcomes(cell) == LARGE_FAILURES
     assert outcomes(cell, "restart_failures") == {
         "test_read": "fail",
@@ -128,11 +126,9 @@ def test_with_a_thread_a_search_restarts_and_blames_no_lost_set_up(project):
 
 
 def test_under_xdist_a_search_finds_the_crashes_in_the_workers(project):
-    project.write(
-        "tests/test_b.py", LARGE["tests/test_b.py"].replace("300", "900").replace("30", "150")
-    )
-    cell = run_tests(project, "--with", "pytest-xdist", pytest_args=["-n1"])
-    assert cell["tests"]["counts"] == {"pass": 894, "segfault": 6}
+    project.write("tests/test_it.py", LARGE["tests/test_b.py"].replace("% 30", "% 50"))
+    cell = run_tests(project, NO_FURTHER_RUNS, "--with", "pytest-xdist", pytest_args=["-n1"])
+    assert cell["tests"]["counts"] == {"pass": 294, "segfault": 6}
     assert any("4 tests crashed or hung after a restart" in caveat for caveat in cell["caveats"])
 
 
@@ -150,14 +146,14 @@ def test_a_crash_in_a_shared_fixtures_teardown_is_charged_once(project):
         """,
     )
     project.write("tests/test_b.py", "def test_later(): pass\n")
-    cell = run_tests(project)
+    cell = run_tests(project, NO_FURTHER_RUNS)
     assert outcomes(cell) == {"test_fire[3]": "segfault"}
     assert cell["tests"]["counts"] == {"pass": 4, "segfault": 1}
 
 
 def test_a_crash_in_a_fixtures_teardown_is_not_charged_to_a_bystander(project):
     project.write(
-        "tests/test_a.py",
+        "tests/test_it.py",
         """
         import kiln, pytest
         @pytest.fixture(scope="session")
@@ -186,7 +182,7 @@ def test_a_crash_in_a_fixtures_teardown_is_not_charged_to_a_bystander(project):
 
 def test_ids_from_addresses_and_from_sets_name_the_same_test_in_each_start(project):
     project.write(
-        "tests/test_a.py",
+        "tests/test_it.py",
         """
         import kiln, pytest, string
         @pytest.mark.parametrize("pot", [object(), object()], ids=repr)
@@ -230,13 +226,13 @@ def test_shuffled_tests_and_changing_ids_are_each_counted_once(project):
         def test_stamped(stamp, crashes): crashes and kiln.crash()
         """,
     )
-    cell = run_tests(project, pytest_args=["--doctest-modules", "tests"])
+    cell = run_tests(project, NO_FURTHER_RUNS, pytest_args=["--doctest-modules", "tests"])
     assert cell["tests"]["counts"] == {"pass": 7, "segfault": 4}
 
 
 def test_a_crash_counts_towards_maxfail(project):
     write_large_suite(project)
-    cell = run_tests(project, pytest_args=["--maxfail=2"])
+    cell = run_tests(project, NO_FURTHER_RUNS, pytest_args=["--maxfail=2"])
     assert outcomes(cell) == {"test_many[5]": "segfault", "test_many[35]": "segfault"}
     assert cell["tests"]["counts"] == {"pass": 35, "segfault": 2, "not-run": 269}
 
@@ -245,7 +241,10 @@ def test_a_named_test_runs_although_another_named_file_crashes_in_collection(pro
     project.write("tests/test_a.py", "import kiln\nkiln.crash()\ndef test_never(): pass\n")
     project.write("tests/test_b.py", "def test_it(): pass\n")
     named = ["tests/test_a.py::test_never", "tests/test_b.py::test_it"]
-    assert run_tests(project, pytest_args=named)["tests"]["counts"] == {"pass": 1, "segfault": 1}
+    assert run_tests(project, NO_FURTHER_RUNS, pytest_args=named)["tests"]["counts"] == {
+        "pass": 1,
+        "segfault": 1,
+    }
 
 
 def test_the_crash_of_a_child_process_is_recorded_for_a_test_that_passes(project):

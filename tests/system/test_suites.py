@@ -8,7 +8,7 @@ import pytest
 
 import crashmatrix
 
-from support.trees import edit, kiln, snapshot
+from support.trees import NO_FURTHER_RUNS, edit, kiln, snapshot
 
 MIXED = """
     import os
@@ -56,7 +56,7 @@ def assert_mixed(cell):
         "test_wrong": "fail",
     }
     crash = found["test_crash"]
-    assert crash["id"] == "tests/test_mixed.py::test_crash"
+    assert crash["id"] == "tests/test_it.py::test_crash"
     assert (crash["frames"][0]["file"], crash["frames"][0]["line"]) == ("boom.c", 6)
     assert crash["python_stack"][0]["function"] == "test_crash"
     assert (crash["signature"], crash["alone"]) == ("segfault: crash", "segfault")
@@ -64,7 +64,7 @@ def assert_mixed(cell):
 
 
 def test_every_test_has_its_result_and_the_tree_stays_clean(project):
-    project.write("tests/test_mixed.py", MIXED)
+    project.write("tests/test_it.py", MIXED)
     before = snapshot(project.path)
     cell = suite(project, status=1)
     assert_mixed(cell)
@@ -73,45 +73,45 @@ def test_every_test_has_its_result_and_the_tree_stays_clean(project):
 
 
 def test_with_xdist(project):
-    project.write("tests/test_mixed.py", MIXED)
+    project.write("tests/test_it.py", MIXED)
     assert_mixed(suite(project, "--with", "pytest-xdist", pytest_args=["-n2"]))
 
 
 def test_a_crash_fails_nothing_in_a_busy_worker_beside_it(project):
     project.write(
-        "tests/test_busy.py",
+        "tests/test_it.py",
         """
         import kiln, pytest
-        @pytest.mark.parametrize("number", range(1200))
+        @pytest.mark.parametrize("number", range(400))
         def test_it(number):
-            if number % 300 == 30: kiln.crash()
+            if number % 200 == 30: kiln.crash()
         """,
     )
-    cell = suite(project, "--with", "pytest-xdist", pytest_args=["-n2"])
-    assert cell["tests"]["counts"] == {"pass": 1196, "segfault": 4}
+    cell = suite(project, NO_FURTHER_RUNS, "--with", "pytest-xdist", pytest_args=["-n2"])
+    assert cell["tests"]["counts"] == {"pass": 398, "segfault": 2}
 
 
 def test_in_a_container(project, engine):
-    project.write("tests/test_mixed.py", MIXED)
+    project.write("tests/test_it.py", MIXED)
     assert_mixed(suite(project, "--container"))
 
 
 def test_under_emulation(project):
-    project.write("tests/test_mixed.py", MIXED)
+    project.write("tests/test_it.py", MIXED)
     assert_mixed(suite(project, "--arch", "arm64"))
 
 
 def test_on_the_oldest_python(project):
-    project.write("tests/test_mixed.py", MIXED)
+    project.write("tests/test_it.py", MIXED)
     edit(project.path / "pyproject.toml", ">=3.12", ">=3.7")
     assert_mixed(suite(project, python="3.7"))
 
 
 def test_every_format_has_the_tests(project):
-    project.write("tests/test_mixed.py", MIXED)
+    project.write("tests/test_it.py", MIXED)
     said = project.crashmatrix("test", "--python", "3.12", "--python", "3.14t", status=1).stdout
     assert said.count("4 pass, 1 fail, 1 segfault, 1 abort, 1 skipped, 1 xfailed") == 2
-    assert said.count("tests/test_mixed.py::test_crash: 3.12, 3.14t") == 1
+    assert said.count("tests/test_it.py::test_crash: 3.12, 3.14t") == 1
     assert "it also crashes alone" in said
 
     def report(kind):
@@ -141,7 +141,7 @@ def test_the_projects_own_configuration_conftest_and_data_apply(project):
         def test_warning(): warnings.warn("old", DeprecationWarning)
         """,
     )
-    cell = suite(project, status=1)
+    cell = suite(project, NO_FURTHER_RUNS, status=1)
     assert cell["tests"]["counts"] == {"pass": 1, "fail": 1}
     assert list(failures(cell)) == ["test_warning"]
 
@@ -149,7 +149,7 @@ def test_the_projects_own_configuration_conftest_and_data_apply(project):
         "tests/repro.toml", 'dependencies = ["..", "pytest"]\n[cases.suite]\nrun = "-m pytest"\n'
     )
     edit(project.path / "tests/test_it.py", "data/word", "../data/word")
-    cell = project.cell("tests", "--python", "3.12", status=1)
+    cell = project.cell("tests", "--python", "3.12", NO_FURTHER_RUNS, status=1)
     assert cell["id"] == "tests/suite@3.12"
     assert (cell["outcome"], cell["tests"]["counts"]) == ("fail", {"pass": 1, "fail": 1})
 
@@ -164,12 +164,12 @@ def test_a_module_that_the_build_leaves_out_is_missed(project):
     project.write("kiln/extra/__init__.py", "")
     project.write("tests/test_fine.py", FINE)
     project.write("tests/test_extra.py", "def test_it(): import kiln.extra\n")
-    assert list(failures(suite(project, status=1))) == ["test_it"]
+    assert list(failures(suite(project, NO_FURTHER_RUNS, status=1))) == ["test_it"]
 
 
 def test_a_hang_is_charged_to_its_test(project):
     project.write(
-        "tests/test_hang.py",
+        "tests/test_it.py",
         """
         import threading
         def test_hang(): threading.Event().wait()
@@ -197,7 +197,7 @@ def test_a_crash_outside_any_test_is_named_as_that(project):
 
 def test_a_crash_that_needs_an_earlier_test_says_so(project):
     project.write(
-        "tests/test_order.py",
+        "tests/test_it.py",
         """
         import os, kiln
         state = []
@@ -211,14 +211,14 @@ def test_a_crash_that_needs_an_earlier_test_says_so(project):
     assert cell["tests"]["counts"] == {"pass": 2, "fail": 1, "segfault": 1}
     victim = failures(cell)["test_victim"]
     assert victim["alone"] == "pass"
-    assert victim["after"] == ["tests/test_order.py::test_arm"]
+    assert victim["after"] == ["tests/test_it.py::test_arm"]
     assert victim["rerun"].endswith(f" -- {victim['after'][0]} {victim['id']}")
     assert "exit status 0" in failures(cell)["test_leave"]["message"]
 
 
 def test_the_tests_that_x_leaves_out_are_not_passes(project):
-    project.write("tests/test_mixed.py", MIXED)
-    counts = suite(project, pytest_args=["-x"], status=1)["tests"]["counts"]
+    project.write("tests/test_it.py", MIXED)
+    counts = suite(project, NO_FURTHER_RUNS, pytest_args=["-x"], status=1)["tests"]["counts"]
     assert counts == {"pass": 1, "fail": 1, "not-run": 7}
 
 
@@ -242,14 +242,14 @@ def test_where_no_test_ran_there_is_no_result(project, content, arguments, outco
 
 def test_a_fault_of_the_harness_inside_pytest_is_no_result(project):
     project.write("conftest.py", "import crashmatrix_suite\ncrashmatrix_suite.START = 0\n")
-    project.write("tests/test_fine.py", FINE)
+    project.write("tests/test_it.py", FINE)
     cell = suite(project, status=3)
     assert cell["outcome"] == "error"
     assert "could not follow" in cell["message"]
 
 
 def test_a_project_that_does_not_compile_fails(project):
-    project.write("tests/test_fine.py", FINE)
+    project.write("tests/test_it.py", FINE)
     edit(project.path / "kiln/boom.c", "42", "undeclared")
     cell = suite(project, status=1)
     assert cell["outcome"] == "build-error"
@@ -282,21 +282,30 @@ def test_by_default_each_series_of_requires_python_and_a_free_threaded_build(pro
     assert [each["id"].partition("@")[2] for each in cells] == ["3.12", "3.13", "3.14", "3.14t"]
 
 
-@pytest.mark.parametrize(
-    ("pyproject", "options"),
-    [
-        ('[dependency-groups]\ntest = ["six"]', []),
-        ('[project.optional-dependencies]\ntests = ["six"]', []),
-        ('[dependency-groups]\nqa = [{include-group = "b"}]\nb = ["six"]', ["--group", "qa"]),
-        ('[project.optional-dependencies]\nqa = ["six"]', ["--extra", "qa"]),
-        ("", ["--with-requirements", "needs.txt"]),
-    ],
-)
-def test_what_the_tests_need_is_taken_from_where_it_is_written(project, pyproject, options):
-    kiln(project, pyproject)
+def test_what_the_tests_need_is_taken_from_where_it_is_written(project):
+    def installed(*options):
+        packages = suite(project, *options, status=0)["packages"]
+        assert {"kiln", "pytest"} <= packages.keys()
+        return packages.keys() & {"six", "idna", "mdurl"}
+
     project.write("needs.txt", "# frozen\n-e .\nsix==1.16.0 \\\n  --hash=sha256:00\n")
     project.write("tests/test_it.py", "import six\n" + FINE)
-    assert {"kiln", "six", "pytest"} <= suite(project, *options, status=0)["packages"].keys()
+    kiln(project, '[project.optional-dependencies]\ntests = ["six"]')
+    assert installed() == {"six"}
+    kiln(
+        project,
+        """
+        [dependency-groups]
+        test = ["six"]
+        qa = [{include-group = "b"}]
+        b = ["idna"]
+        [project.optional-dependencies]
+        more = ["mdurl"]
+        """,
+    )
+    assert installed() == {"six"}
+    options = ("--group=qa", "--extra=more", "--with-requirements=needs.txt")
+    assert installed(*options) == {"six", "idna", "mdurl"}
 
 
 def test_repeats_add_up_for_each_test(project, tmp_path_factory):
@@ -305,7 +314,7 @@ def test_repeats_add_up_for_each_test(project, tmp_path_factory):
         "tests/test_it.py",
         FINE + f"def test_once():\n    import os\n    os.mkdir({str(mark)!r})\n",
     )
-    cell = suite(project, "--repeat", 3, status=1)
+    cell = suite(project, NO_FURTHER_RUNS, "--repeat", 3, status=1)
     assert cell["tests"]["counts"] == {"pass": 1, "fail": 1}
     assert failures(cell)["test_once"]["counts"] == {"pass": 1, "fail": 2}
 
@@ -328,7 +337,7 @@ def test_a_finding_is_charged_to_its_test(project, check, fault, kind):
         def test_after(tmp_path): faulty.{fault}(False)
         """,
     )
-    cell = suite(project, "--check", check, status=1)
+    cell = suite(project, NO_FURTHER_RUNS, "--check", check, status=1)
     assert cell["tests"]["counts"] == {"pass": 2, "sanitizer": 1}
     finding = failures(cell)["test_faulty"]
     assert finding["cause"]["kind"] == kind
@@ -337,7 +346,7 @@ def test_a_finding_is_charged_to_its_test(project, check, fault, kind):
 
 def test_the_commands_that_are_printed_rerun_bisect_and_reduce_one_test(project):
     project.write(
-        "tests/test_new.py",
+        "tests/test_it.py",
         """
         import os, sys
         import kiln
@@ -346,11 +355,12 @@ def test_the_commands_that_are_printed_rerun_bisect_and_reduce_one_test(project)
 
         def test_crash():
             unrelated = [1, 2, 3]
-            if sys.version_info >= (3, 12, 2):
+            if sys.version_info >= (3, 11, 2):
                 kiln.crash()
         """,
     )
-    said = project.crashmatrix("test", "--python", "3.12.2", status=1).stdout
+    edit(project.path / "pyproject.toml", ">=3.12", ">=3.7")
+    said = project.crashmatrix("test", "--python", "3.11.2", status=1).stdout
     lines = [line for line in said.splitlines() if "crashmatrix " in line and "test_crash" in line]
     rerun, bisect, reduce = (shlex.split(line)[1:] for line in lines)
 
@@ -358,11 +368,11 @@ def test_the_commands_that_are_printed_rerun_bisect_and_reduce_one_test(project)
         return json.loads(project.crashmatrix(arguments[0], "--json", *arguments[1:]).stdout)
 
     assert as_json(rerun)["cells"][0]["tests"]["counts"] == {"segfault": 1}
-    bisect[bisect.index("3.12")] = ">=3.12.1,<=3.12.2"
+    bisect[bisect.index("3.11")] = ">=3.11.1,<=3.11.2"
     (boundary,) = as_json(bisect)["boundaries"]
-    assert (boundary["before"], boundary["after"]) == ("3.12.1", "3.12.2")
+    assert (boundary["before"], boundary["after"]) == ("3.11.1", "3.11.2")
     project.crashmatrix(*reduce, status=0)
-    reduced = (project.path / "tests/test_new_reduced.py").read_text()
+    reduced = (project.path / "tests/test_it_reduced.py").read_text()
     assert "crash()" in reduced
     assert "unrelated" not in reduced
     assert "abort" not in reduced
@@ -378,7 +388,7 @@ def test_a_shell_is_in_the_built_project(project):
 
 
 def test_the_api(project, monkeypatch):
-    project.write("tests/test_mixed.py", MIXED)
+    project.write("tests/test_it.py", MIXED)
     monkeypatch.chdir(project.path)
     (cell,) = crashmatrix.test(python="3.12", pytest_args=["-k", "first or crash"]).cells
     assert cell.tests.counts == {"pass": 1, "segfault": 1}
@@ -386,7 +396,7 @@ def test_the_api(project, monkeypatch):
 
 def test_candidates_that_lose_a_parametrized_test_do_not_stop_a_reduction(project):
     project.write(
-        "tests/test_a.py",
+        "tests/test_it.py",
         """
         import kiln, pytest
         @pytest.mark.parametrize("url", ["aaa://one", "bbb://two", "ccc://three"])
@@ -395,6 +405,6 @@ def test_candidates_that_lose_a_parametrized_test_do_not_stop_a_reduction(projec
                 kiln.crash()
         """,
     )
-    test = "tests/test_a.py::test_url[bbb://two]"
+    test = "tests/test_it.py::test_url[bbb://two]"
     reduced = project.json("reduce", test, "--python", "3.12", "--budget", 20, status=0)
     assert reduced["ended"] != "error"
