@@ -93,7 +93,8 @@ def test_a_test_that_stops_the_tool_leaves_the_others_their_results(project, che
             ctypes.CDLL(None)._Znwm(ctypes.c_size_t(2**60))
 
         def test_wrong(): assert False
-        def test_sound(): faulty.use_after_free(False)
+        def test_faulty(): faulty.use_after_free(True)
+        def test_sound(tmp_path): faulty.use_after_free(False)
         """,
     )
     cell = suite(project, "--check", check, status=1)
@@ -101,9 +102,13 @@ def test_a_test_that_stops_the_tool_leaves_the_others_their_results(project, che
         "test_too_big": "pass",
         "test_new_cannot_throw": "unchecked",
         "test_wrong": "fail",
+        "test_faulty": "sanitizer",
         "test_sound": "pass",
     }
     assert any("could not examine 1 test" in caveat for caveat in cell["caveats"])
+    (finding,) = (found for found in cell["tests"]["failures"] if found["outcome"] == "sanitizer")
+    assert finding["cause"]["kind"] == "use-after-free"
+    assert "use_after_free" in [frame["function"] for frame in finding["frames"][:2]]
 
 
 def test_a_child_without_the_preloaded_runtime_leaves_its_test_unchecked(project):

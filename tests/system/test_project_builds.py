@@ -34,15 +34,29 @@ def project(tmp_path):
     project.write("v.c", EXTENSION)
     project.write("v.h", SOUND)
     project.write("tests/test_v.py", "import v\ndef test_value(): assert v.value() == 1\n")
-    write_setup(project)
+    write_setup(project, is_unique=False)
     return project
 
 
-def write_setup(project, first="", options=""):
-    """The first line is unique, so that no earlier test has left a build in the cache."""
+def use_unittest(project):
+    """For a comparison, which starts the tests a dozen times: pytest starts far more slowly."""
+    shutil.rmtree(project.path / "tests")
+    project.write(
+        "tests.py",
+        """
+        import unittest, v
+        class V(unittest.TestCase):
+            def test_value(self): self.assertEqual(v.value(), 1)
+        """,
+    )
+
+
+def write_setup(project, first="", options="", *, is_unique=True):
+    """With a unique first line, no earlier test has left a build in the cache."""
     project.write(
         "setup.py",
-        f"# {uuid.uuid4()}\nimport os, subprocess\nfrom setuptools import Extension, setup\n"
+        f"# {is_unique and uuid.uuid4()}\nimport os, subprocess\n"
+        "from setuptools import Extension, setup\n"
         f"{first}\nsetup(name='v', version='1', ext_modules=[Extension('v', ['v.c'], {options})])",
     )
 
@@ -151,13 +165,14 @@ def test_tracked_fixtures_of_any_name_and_links_to_the_parent(project):
 
 @pytest.mark.parametrize("kind", ["blobless", "shallow"])
 def test_a_break_is_found_in_the_clones_of_ci(project, kind):
+    use_unittest(project)
     commit(project.path, "old")
     project.write("v.h", "#define VALUE 2\n")
     commit(project.path, "new")
     folder, revision = clone(project.path, kind, "old")
     arguments = ("test", "--python", "3.12", NO_FURTHER_RUNS, "--against", revision)
     (difference,) = Project(folder).json(*arguments, status=1)["against"]["differences"]
-    assert (difference["effect"], difference["test"]) == ("breaks", "tests/test_v.py::test_value")
+    assert (difference["effect"], difference["test"]) == ("breaks", "tests.py::V::test_value")
     if kind == "blobless":
         done = Project(folder).crashmatrix(*arguments, "--offline", status=3)
         assert "cannot be checked out whole" in done.stdout + done.stderr
@@ -248,6 +263,7 @@ def test_a_probe_that_fails_and_a_library_that_is_missing_do_not_fail_the_build(
 
 
 def test_a_commit_is_not_built_from_the_working_trees_headers(project):
+    use_unittest(project)
     (project.path / "v.h").unlink()
     header = project.write("include/v.h", SOUND)
     commit(project.path, "old")

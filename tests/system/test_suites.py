@@ -322,12 +322,12 @@ def test_repeats_add_up_for_each_test(project, tmp_path_factory):
 @pytest.mark.parametrize(
     ("check", "fault", "kind"),
     [
-        ("memory", "use_after_free", "use-after-free"),
         ("address", "overflow", "overflow"),
         ("leaks", "leak", "leak"),
     ],
 )
 def test_a_finding_is_charged_to_its_test(project, check, fault, kind):
+    """`test_checks_of_suites.py` has the case of valgrind, under which each start is slow."""
     project.write(
         "tests/test_it.py",
         f"""
