@@ -50,16 +50,7 @@ def project(project):
 
 
 def cell_of(project, command, *options, python="3.12", **expected):
-    arguments = (
-        "test",
-        "--json",
-        "--python",
-        python,
-        NO_FURTHER_RUNS,
-        "--command",
-        command,
-        *options,
-    )
+    arguments = ("test", "--json", "--python", python, "--command", command, *options)
     (cell,) = json.loads(project.crashmatrix(*arguments, **expected).stdout)["cells"]
     return cell
 
