@@ -16,9 +16,6 @@ import pytest
 import yaml
 
 from crashmatrix.config import scaffold
-from crashmatrix.environments.interpreter import interpreter_for
-from crashmatrix.environments.resolve import resolver_for
-from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import Error
 from crashmatrix.model.machine import host_arch
 from crashmatrix.reports.merge import results_file
@@ -363,12 +360,10 @@ def test_a_state_in_the_cache_is_taken_over_once(project, actions, tonight):
 
 
 @pytest.fixture
-def small_channel(actions, services, monkeypatch):
+def small_channel(actions, monkeypatch):
     """Serve the workflow's empty cache a Python 3.11.2 that starts the one in the shared cache."""
-    (choice,) = resolver_for(services).resolve(EnvRequest(python="3.11.2", provider="conda-forge"))
-    executable = interpreter_for(services, choice).installation.executable
     with Mirror() as mirror:
-        for name, value in mirror.serve_packages(executable).items():
+        for name, value in mirror.serve_packages("3.11.2").items():
             monkeypatch.setenv(name, value)
         yield
 
