@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from crashmatrix.engine.classify.stack_text import FRAME_STARTS, Section, sections_in
 from crashmatrix.model.results import Frame
-from crashmatrix.reading.stacks import ips, pystack
+from crashmatrix.reading.stacks import ips, own, pystack
 from crashmatrix.reading.stacks.handlers import UNKNOWN_TOP, without_handler
 from crashmatrix.reading.stacks.prefixes import without_prefixes
 from crashmatrix.reading.stacks.threads import crashed_section
@@ -45,6 +45,8 @@ def native_stack(text: str) -> tuple[Frame, ...]:
     begins with a frame of which nothing is known if the place of the fault may be missing.
     """
     text = without_prefixes(text)
+    if ours := own.stack_titled("Native", text):
+        return ours
     section = crashed_section(sections_in(_unwrapped(text), _STARTS), text)
     section = section or Section("", ips.native_stack(text) or pystack.native_stack(text))
     is_self_printed = any(start.match(section.first_line) for start in _SELF_PRINTED)

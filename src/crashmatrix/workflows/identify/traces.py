@@ -35,6 +35,10 @@ _LAST_WORDS = re.compile(
 _FOREIGN_ASSERTION = re.compile(
     r"Assertion failed: (?:\((.{1,500})\), function [^,\n]{1,200}|(.{1,500})), file .*, line \d+.*"
 )
+# As the sanitizers, valgrind and our own signatures word it.
+_OVERFLOW = re.compile(
+    rf"Sanitizer: stack-overflow|Stack overflow in thread|segfault: {STACK_OVERFLOW}"
+)
 # A stack on which one function appears this often is taken to have overflowed.
 _RECURRING = 15
 
@@ -43,7 +47,7 @@ def sighting_in(text: str) -> ObservedCrash | None:
     """Read the crash in the text. Return None if it has neither a stack nor a failed assertion."""
     frames, python = native_stack(text), python_stack(text)
     text = without_prefixes(text)
-    overflowed = re.search(r"Sanitizer: stack-overflow|Stack overflow in thread", text)
+    overflowed = _OVERFLOW.search(text)
     finding = None if overflowed else sanitizers.finding_in(text) or valgrind.finding_in_text(text)
     if finding and finding.frames:
         return sighting_of(
