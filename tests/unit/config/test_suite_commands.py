@@ -7,6 +7,9 @@ import pytest
 from crashmatrix.config.request import Request
 from crashmatrix.config.suite_commands import needs_load_tests, unittest_command
 from crashmatrix.config.suites import SuiteRequest, load_suite
+from crashmatrix.environments.suites.cells import pytest_variables
+from crashmatrix.model.cells import Cell, Choice
+from crashmatrix.model.environment import EnvRequest
 from crashmatrix.model.errors import UsageError
 from crashmatrix.model.suite_commands import SHELL, text_of, with_arguments, words_of
 
@@ -115,3 +118,12 @@ def test_a_script_with_the_name_of_a_test_module_is_not_collected(tmp_path):
 def test_a_project_that_has_set_pytest_up_keeps_its_own_choice_of_tests(name, tmp_path):
     project = write(tmp_path, {"tests/tests.py": CASE, name: ""})
     assert load_suite(project, SuiteRequest()).cases[0].env == {}
+
+
+def test_the_users_options_for_pytest_do_not_replace_those_that_find_tests(tmp_path):
+    repro = load_suite(write(tmp_path, {"tests/tests.py": CASE}), SuiteRequest(needs_pytest=True))
+    (case,) = repro.cases
+    plain = Cell(repro=repro, case=case, choice=Choice(request=EnvRequest()))
+    given = plain.with_options(env=(("PYTEST_ADDOPTS", "-x"),))
+    assert pytest_variables(plain, ()) == case.env
+    assert pytest_variables(given, ()) == {"PYTEST_ADDOPTS": f"{case.env['PYTEST_ADDOPTS']} -x"}

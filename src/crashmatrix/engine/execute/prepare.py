@@ -19,7 +19,7 @@ from crashmatrix.environments.interpreter import Interpreter, interpreter_for
 from crashmatrix.environments.native import embedding
 from crashmatrix.environments.native.modules import build_all
 from crashmatrix.environments.package_set import PackageSet
-from crashmatrix.environments.suites.cells import suite_of, without_measuring
+from crashmatrix.environments.suites.cells import pytest_variables, suite_of
 from crashmatrix.model.cells import Cell
 from crashmatrix.model.environment import Environment
 from crashmatrix.model.errors import BuildError, Unavailable, Unsupported, stop_for
@@ -320,4 +320,4 @@ def _variables(cell: Cell, interpreter: Interpreter, packages: PackageSet) -> di
         b"cffi" in content for content in cell.repro.files.values()
     ):
         env["CPPFLAGS"] = "-g"
-    return env | cell.env | without_measuring(cell, packages.versions)
+    return env | cell.env | pytest_variables(cell, packages.versions)

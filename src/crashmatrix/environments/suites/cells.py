@@ -9,6 +9,7 @@ from crashmatrix.model.repro import PYTEST, Suite
 from crashmatrix.model.requirements import local_projects
 from crashmatrix.model.suite_commands import runs_cpython_tests
 
+_ADDOPTS = "PYTEST_ADDOPTS"
 # How each plugin's options begin, and the one that turns it off.
 _MEASURING = {
     "pytest-cov": ("--cov", "--no-cov"),
@@ -35,8 +36,20 @@ def suite_of(cell: Cell) -> Suite | None:
     return None
 
 
-def without_measuring(cell: Cell, installed: Container[str]) -> dict[str, str]:
-    """Return the variable that keeps a published package's pytest from coverage and timing.
+def pytest_variables(cell: Cell, installed: Container[str]) -> dict[str, str]:
+    """Return a suite's PYTEST_ADDOPTS: the options that find its tests, and then the user's.
+
+    The user's value must not replace ours, or pytest would silently collect fewer tests.
+    """
+    if not cell.case.suite:
+        return {}
+    ours, given = (env.get(_ADDOPTS, "") for env in (cell.case.env, cell.env))
+    parts = [*dict.fromkeys((ours, given)), *_without_measuring(cell, installed)]
+    return {_ADDOPTS: " ".join(filter(None, parts))} if any(parts) else {}
+
+
+def _without_measuring(cell: Cell, installed: Container[str]) -> list[str]:
+    """Return the options that keep a published package's pytest from coverage and timing.
 
     Both are slow, and fail a suite for reasons that are not the package's, most of all on a new
     Python. The user's own arguments may ask for them.
@@ -46,6 +59,4 @@ def without_measuring(cell: Cell, installed: Container[str]) -> dict[str, str]:
         is_asked_for = any(argument.startswith(prefix) for argument in cell.case.run)
         if plugin in installed and not is_asked_for:
             options.append(switch)
-    if not (suite and suite.published and options) or suite.command:
-        return {}
-    return {"PYTEST_ADDOPTS": " ".join((cell.env.get("PYTEST_ADDOPTS", ""), *options))}
+    return options if suite and suite.published and not suite.command else []
