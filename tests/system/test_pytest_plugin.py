@@ -93,7 +93,7 @@ def test_verdicts_become_pytest_outcomes(project):
         "repros/known/repro.toml::default[3.11.2]": "FAILED",
     }
     assert "fixed: expected abort, got pass" in output
-    assert "broken: expected pass, got segfault" in output
+    assert "expected pass, got segfault" in output
     assert "crashmatrix run repros/known --python 3.11.2" in output
     suite = ElementTree.parse(project.path / "junit.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["6", "2", "2"]

@@ -110,7 +110,7 @@ def _explained(result: CellResult) -> str:
     """Return the text of a failed test: the verdict, notes, stacks and the rerun command."""
     headline = _reason(result)
     if not result.outcome.skipped:
-        headline = f"{result.verdict}: expected {expectation_of(result)}, got {headline}"
+        headline = f"expected {expectation_of(result)}, got {headline}"
     lines = [
         headline,
         *result.notes,

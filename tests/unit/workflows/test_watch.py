@@ -11,7 +11,7 @@ from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports.merge import results_file
 from crashmatrix.reports.runs import Run
 from crashmatrix.workflows.watch.gather import gather
-from crashmatrix.workflows.watch.message import message
+from crashmatrix.workflows.watch.message import headline, message
 from crashmatrix.workflows.watch.news import Known, news_of
 
 
@@ -85,3 +85,9 @@ def test_the_lack_of_a_prerelease_is_no_trouble(project):
     run = run_of(PASS, cell("a", "unavailable", python="prerelease"))
     gathered = gather([project.write("run.jsonl", results_file(run))], []).run
     assert not news_of(gathered, Known(cells=())).troubles
+
+
+def test_the_title_says_what_kind_of_change_it_is():
+    known = news_of(run_of(PASS, cell("b", "segfault", "expected")), Known(cells=())).known
+    news = news_of(run_of(CRASH, cell("b", "segfault")), known)
+    assert headline(news) == "2 changes: 1 newly broken, 1 no longer as expected"

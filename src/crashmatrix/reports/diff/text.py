@@ -114,8 +114,13 @@ def _warnings(diff: Diff) -> list[str]:
     return list(filter(None, lines))
 
 
+def counts_by_kind(diff: Diff) -> list[str]:
+    """Return a phrase such as "2 fixed" for each kind of change."""
+    return [f"{len(group):,} {kind}" for kind, group in diff.by_kind().items()]
+
+
 def _headline(diff: Diff) -> str:
-    kinds = [f"{len(group):,} {kind}" for kind, group in diff.by_kind().items()]
+    kinds = counts_by_kind(diff)
     return f"{counted(len(diff.changes), 'change')}: {', '.join(kinds)}" if kinds else "No changes"
 
 

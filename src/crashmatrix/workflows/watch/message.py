@@ -21,7 +21,11 @@ _LEFT_OUT = "More are left out for size; the run's report lists them all."
 
 
 def headline(news: News) -> str:
-    parts = [counted(news.changes, "change")] if news.changes else []
+    """Say what kinds of news there are, as in "2 changes: 1 fixed, 1 no longer as expected"."""
+    kinds = text.counts_by_kind(news.diff)
+    if news.newly_unexpected:
+        kinds.append(f"{len(news.newly_unexpected):,} no longer as expected")
+    parts = [f"{counted(news.changes, 'change')}: {', '.join(kinds)}"] if kinds else []
     parts += [trouble for trouble in (NOTHING_RAN, INCOMPLETE) if trouble in news.troubles]
     if unanswered := sum(cell.outcome.unanswered for cell in news.run.cells):
         parts.append(f"{counted(unanswered, 'cell')} could not be run")
