@@ -40,7 +40,7 @@ _DIFFERING = {
     # What projects call themselves, where a report gives their version.
     "beautifulsoup": "beautifulsoup4", "messagepack": "msgpack", "ultrajson": "ujson",
 }  # fmt: skip
-_AFFIXES = re.compile(r"^(python-|py-?)|-(python|py|binary|bin|cpu|headless|ce|lts-cpu)$")
+_AFFIXES = re.compile(r"^(python3?-|py-?)|-(python|py|binary|bin|cpu|headless|ce|lts-cpu)$")
 
 
 def is_standard_module(module: str) -> bool:

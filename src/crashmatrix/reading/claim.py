@@ -11,23 +11,11 @@ from crashmatrix.model.requirements import name_of, pinned_version
 from crashmatrix.model.results import Frame
 from crashmatrix.model.vocabulary import Arch, Build, Libc
 from crashmatrix.reading.stacks import native_stack, python_stack
-from crashmatrix.reading.statements import Statement, Topic, statements_matching
+from crashmatrix.reading.statements import Statement, Topic
 from crashmatrix.reading.symptoms import EXCEPTION, WRONG_OUTPUT, symptom_statements
+from crashmatrix.reading.systems import system_statements
 from crashmatrix.reading.versions import PYTHON, version_statements
 
-_OTHER_SYSTEMS = {
-    "macOS": re.compile(
-        r"\bmac ?os|\bos ?x\b|\bdarwin\b|\bmacbook|EXC_BAD_ACCESS|Segmentation fault: 11", re.I
-    ),
-    "Windows": re.compile(
-        r"(?:(?<=\bon )|(?<=\bunder )|^\W*)windows\b(?! (of|are|that)\b)"
-        r"|\bwindows[ -](7|8|1[01]|server)\b"
-        r"|\b(os|platform|system)\W{1,6}windows\b|\b(in|for|using|and|or) (?-i:Windows)\b"
-        r"|\bwin32\b|\bwin_amd64\b|\bMSC v\.|\b[C-E]:\\\w",
-        re.I,
-    ),
-}
-_LINUX = re.compile(r"linux|ubuntu|debian|fedora|centos|\brhel\b|alpine|\bwsl|docker|\[GCC ", re.I)
 # A line of `pip freeze`, `pip list` or `conda list`, whose name is exact.
 _LISTED_NAME = re.compile(r"^[ -]{0,8}(\w[\w.-]{0,80})(?:==?| {2,80})\d", re.M)
 # These mark another distribution of the same module, where `python-` marks only a repository.
@@ -54,7 +42,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     other_versions: tuple[str, ...] = ()
     # The same of Python.
     other_pythons: tuple[str, ...] = ()
-    # Set only if it speaks of no Linux.
+    # What it was seen on, if no cell can have that: "macOS", "s390x" or "PyPy", say.
     system: str | None = None
     arch: Arch | None = None
     libc: Libc | None = None
@@ -95,7 +83,8 @@ def read_claim(
     for version in versions:
         if name := version.name or suspect:
             distinct.setdefault((name, version.value), replace(version, name=name))
-    statements = [*distinct.values(), *symptom_statements(text), *_system_statements(text)]
+    statements = [*distinct.values(), *symptom_statements(text)]
+    statements += system_statements(text, versions)
     claim, packages = claim_of(statements, modules, installs, title)
     return replace(claim, frames=native_stack(text), python_stack=python_stack(text)), packages
 
@@ -192,16 +181,6 @@ def _by_suspicion(
         spellings.setdefault(likeliest, set()).update(spellings_of(likeliest, module))
     titled = set(map(name_of, re.findall(r"\w[\w-]*", title)))
     return sorted(spellings, key=lambda name: (name in HELPERS, titled.isdisjoint(spellings[name])))
-
-
-def _system_statements(text: str) -> Iterator[Statement]:
-    """Yield each system but Linux that a report names. All are doubtful if Linux fails too."""
-    linux = statements_matching(text, Topic.SYSTEM, "Linux", _LINUX)
-    fails_on_linux = not all(statement.is_doubtful for statement in linux)
-    for name, sign in _OTHER_SYSTEMS.items():
-        if found := statements_matching(text, Topic.SYSTEM, name, sign):
-            best = min(found, key=lambda statement: statement.is_doubtful)
-            yield replace(best, is_doubtful=best.is_doubtful or fails_on_linux)
 
 
 def _likeliest_python(stated: Sequence[str]) -> str | None:

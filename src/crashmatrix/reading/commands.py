@@ -36,6 +36,7 @@ _SET_IN_PROSE = re.compile(
     r"(?: set)?(?: to |=)[`\"']?([\w.,:-]*\w)"
 )
 _BANNER = re.compile(r"^(?=Python \d\.\d+\.\d+\S* [(|ef])", re.M)
+_PROSE = re.compile(r"and|then|or|to|in|on|with|the|is|it|for|fails")
 _SETS_UP = ("venv", "virtualenv", "build", "ensurepip", "sysconfig", "site", "platform")
 _ASKS_VERSION = re.compile(
     r"(import|from) .*|.*(version|platform\.|sysconfig\.|show_config|show_runtime).*", re.I
@@ -143,11 +144,11 @@ def _read_command(words: list[str], piped: str | None, step: ShellStep, clues: C
     elif program == "cythonize":
         clues.recipes += recipes.from_cythonize(arguments)
     elif program.startswith("pip") and "install" in arguments:
-        read_install(arguments[arguments.index("install") + 1 :], line, clues)
+        read_install(_before_prose(arguments[arguments.index("install") + 1 :]), line, clues)
         if (crashes or "subprocess-exited-with-error" in step.output) and not reason:
             clues.cannot_run(command.text, line, "the installation itself is what fails")
     elif program in ("conda", "mamba", "micromamba") and {"install", "create"} & set(arguments):
-        read_conda_install(arguments[1:], clues)
+        read_conda_install(_before_prose(arguments[1:]), clues)
     elif program == "pytest" or PYTHON_PROGRAM.fullmatch(program):
         command = replace(command, env=clues.exported | _variables(words[:start], line, clues))
         arguments = ["-m", "pytest", *arguments] if program == "pytest" else arguments
@@ -169,6 +170,11 @@ def _read_command(words: list[str], piped: str | None, step: ShellStep, clues: C
     elif is_local or crashes:
         clues.cannot_run(command.text, line, "it runs a program that the report does not provide")
     return None
+
+
+def _before_prose(arguments: list[str]) -> list[str]:
+    """Cut off a sentence that goes on after a command, since its words may be names on PyPI."""
+    return arguments[: index_of_first(_PROSE.fullmatch, arguments)]
 
 
 def _unwrapped(words: list[str], start: int, line: int, clues: Clues) -> tuple[list[str], int]:
@@ -193,7 +199,9 @@ def _unwrapped(words: list[str], start: int, line: int, clues: Clues) -> tuple[l
     start = [*known, *files, len(words)][0]
     added = [word for before, word in pairwise(words[:start]) if before == "--with"]
     read_install(added, line, clues)
-    return words, start
+    # A requirement such as `name==1.2` would pass for a variable.
+    kept = [word for word in words[:start] if word not in ("--with", *added)]
+    return [*kept, *words[start:]], len(kept)
 
 
 def _variables(words: Sequence[str], line: int, clues: Clues) -> dict[str, str]:

@@ -12,10 +12,10 @@ from crashmatrix.reading.commands import read_sessions, read_transcript
 from crashmatrix.reading.installs import read_conda_listings, read_install
 from crashmatrix.reading.languages import is_python, language_of_name, parsed, without_output
 from crashmatrix.reading.mending import Mended
-from crashmatrix.reading.sessions import PROMPT
+from crashmatrix.reading.sessions import PROMPT, without_magics
 from crashmatrix.reading.tools import tools_in
 from crashmatrix.reading.transcripts import before_first_prompt, has_prompt, is_command
-from crashmatrix.reading.unfenced import unfenced_blocks
+from crashmatrix.reading.unfenced import OPENS_A_FILE, unfenced_blocks
 
 _SETUP = re.compile(r"^(from|import) (setuptools|distutils|Cython\.Build)\b", re.M)
 _SHELL_TAGS = ("sh", "bash", "shell", "zsh", "console", "dockerfile", "docker")
@@ -39,7 +39,7 @@ def gather(text: str) -> Clues:
         return _read_blocks([CodeBlock(text=text, line=1)], text)
     blocks = list(blocks_of(text))
     clues = _read_blocks(blocks, text)
-    has_code = clues.sources or any(command.code for command in clues.commands)
+    has_code = _has_code(clues)
     if not has_code:
         # What crashes the parser need not look like Python; then the tag is all there is.
         for block in blocks:
@@ -47,7 +47,7 @@ def gather(text: str) -> Clues:
             if is_tagged and (code := without_output(block.text)).strip():
                 clues.sources.append(Source(language="python", text=code, line=block.line))
     if not (has_code or clues.sources) or not any(block.kind == "fence" for block in blocks):
-        clues = _read_blocks(_with_unfenced(blocks, text, has_code=bool(has_code)), text)
+        clues = _read_blocks(_with_unfenced(blocks, text, has_code=has_code), text)
     read_conda_listings(text, clues)
     for number, path in clues.requirement_files:
         if listed := clues.file(names.inside(path)):
@@ -59,6 +59,10 @@ def gather(text: str) -> Clues:
     return clues
 
 
+def _has_code(clues: Clues) -> bool:
+    return bool(clues.sources) or any(command.code for command in clues.commands)
+
+
 def _with_unfenced(blocks: list[CodeBlock], text: str, *, has_code: bool) -> list[CodeBlock]:
     """Add the code outside any fence, which Markdown takes for prose and indented blocks."""
     lines, fences = text.split("\n"), [block for block in blocks if block.kind == "fence"]
@@ -66,7 +70,14 @@ def _with_unfenced(blocks: list[CodeBlock], text: str, *, has_code: bool) -> lis
         lines[number - 1 : number] = [""]
     outside = "\n".join(lines)
     if not has_code and (PROMPT.search(outside) or _opens_with_command(outside, ())):
-        return [*fences, CodeBlock(text=outside, line=1)]
+        transcript = [*fences, CodeBlock(text=outside, line=1)]
+        if _has_code(_read_blocks(transcript, text)):
+            return transcript
+        # A script may follow the command that installs its packages.
+        for block in unfenced_blocks(outside):
+            if OPENS_A_FILE.match(block.text.partition("\n")[0]):
+                transcript.append(block)
+        return transcript
     above = before_first_prompt(outside)
     found = list(unfenced_blocks(above))
     indented = {block.line for block in blocks if block.kind == "indented"}
@@ -132,7 +143,9 @@ def _read_code(block: CodeBlock, clues: Clues) -> None:
         mended = Mended(without_output(part.text))
         if not (mended.code.isascii() or languages.ABOUT_SYNTAX.search(clues.report)):
             mended = mending.with_plain_characters(mended)
-        mended = mending.without_prose(mended)
+        mended, shell_lines = without_magics(mending.without_prose(mended))
+        for command in shell_lines:
+            read_transcript(command, part.line, clues)
         language = languages.language_of(mended.code, part.info)
         if name is None:
             taken = [source.name for source in clues.sources if source.name]

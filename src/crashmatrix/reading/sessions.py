@@ -1,15 +1,18 @@
-"""Turning a `>>>` or IPython session into a script that does the same."""
+"""Turning a `>>>` or IPython session, or a notebook's cell, into a script that does the same."""
 
 import ast
 import doctest
 import re
 
 from crashmatrix.reading.clues import Clues, Source
-from crashmatrix.reading.languages import tree_of
-from crashmatrix.reading.mending import guarded
+from crashmatrix.reading.languages import parsed, tree_of
+from crashmatrix.reading.mending import Mended, guarded
 
 PROMPT = re.compile(r"^ *(>>>|In \[\d+\]:) +\S", re.M)
 _RAISED = re.compile(r"Traceback \(most recent call last\)|^\w*(Error|Exception)(:|$)", re.M)
+_TIMING = re.compile(r"\A%%?time(it)?(\s+(?![-\s])|$)")
+_SHELL_ESCAPES = ("!", "%pip ", "%conda ")
+_SETTINGS = ("%load_ext ", "%matplotlib", "%autoreload", "%config ")
 _NEVER_RAN = re.compile(r"^(Syntax|Indentation)Error\b", re.M)
 
 
@@ -19,7 +22,7 @@ def read_session(text: str, line: int, clues: Clues) -> tuple[str, list[str]]:
     examples = doctest.DocTestParser().get_examples(_as_doctest(text))
     for example in examples:
         source, is_last = example.source, example is examples[-1]
-        source = re.sub(r"\A%%?time(it)?\s+(?!-)", "", source)
+        source = _TIMING.sub("", source)
         first, _, rest = source.partition("\n")
         if first.startswith("%%cython"):
             cells += 1
@@ -27,7 +30,7 @@ def read_session(text: str, line: int, clues: Clues) -> tuple[str, list[str]]:
             name = f"cell_{cells}.pyx"
             clues.sources.append(Source(language="cython", text=code + rest, line=line, name=name))
             statements.append(f"from cell_{cells} import *\n")
-        elif first.startswith(("!", "%pip ")):
+        elif first.startswith(_SHELL_ESCAPES):
             shell_lines.append(first[1:])
         elif first.startswith("%") or first.endswith("?"):
             if not first.startswith("%load_ext"):
@@ -40,6 +43,23 @@ def read_session(text: str, line: int, clues: Clues) -> tuple[str, list[str]]:
             survived = _RAISED.search(example.want) and not is_last
             statements.append(guarded(shown) if survived else shown)
     return "".join(statements), shell_lines
+
+
+def without_magics(own: Mended) -> tuple[Mended, list[str]]:
+    """Return a notebook cell as plain Python, and the shell commands that it held.
+
+    The code stays as it is unless that makes it valid, since any other magic may run the bug.
+    """
+    lines, shell_lines = [], []
+    for line in own.code.split("\n"):
+        if line.startswith(_SHELL_ESCAPES):
+            shell_lines.append(line[1:])
+        is_no_code = line.startswith((*_SHELL_ESCAPES, *_SETTINGS))
+        lines.append(f"# {line}" if is_no_code else _TIMING.sub("", line))
+    code = "\n".join(lines)
+    if parsed(own.code) or not parsed(code):
+        return own, []
+    return own.changed(code, "left out the notebook's `%` and `!` commands"), shell_lines
 
 
 def _as_doctest(text: str) -> str:

@@ -31,7 +31,7 @@ _DOES_NOT_FAIL = re.compile(
 _FAILS = re.compile(r"\b(crash|segf|segmentation|abort|hang|fail|dies|br[eo]a?k|leak)", re.I)
 _WORKS = re.compile(
     r"\b(work(s|ed|ing)?|pass(es|ed)?(?= +(with|on|in|under)\b|\W*$)|fine|ok(ay)?"
-    r"|before|prior|previous|downgrad\w+)\b",
+    r"|before|prior|previous|downgrad\w+|(last|known)[ -]good|good(?=:| version| release))\b",
     re.I,
 )
 
@@ -45,7 +45,7 @@ class Topic(StrEnum):
     EXPECTED_OUTPUT = "expected-output"
     # `name` is an entry of the table of conditions, such as "libc=musl".
     CONDITION = "condition"
-    # `name` is an operating system other than Linux.
+    # `name` is an operating system, a processor or an interpreter that no cell can have.
     SYSTEM = "system"
     # `value` is a line that gets, installs or tests a project, and `name` says which.
     STEP = "step"

@@ -28,6 +28,10 @@ _FIRST_WORD = re.compile(r"(?:[A-Z_][A-Z_0-9]*=\S* +)*(?:\S{0,200}bin/)?([\w-]+)
 _ENGLISH = re.compile(
     r" (the|an?|and|is|are|was|it|my|on|in|to|for|with|then|\w+(ails|shes|rks))\b"
 )
+# zsh puts this before the command that has died.
+_SHELLS_NOTICE = re.compile(
+    r"^(segmentation fault|bus error|abort|illegal hardware instruction)( \(core dumped\))? +"
+)
 _C_STRING = re.compile(r"(?<= )\$'((?:[^'\\]|\\.)*)'")
 _MAX_CONTINUATIONS = 300
 
@@ -59,6 +63,7 @@ def is_command(line: str, tools: Collection[str] = ()) -> bool:
 def command_in_prose(line: str, tools: Collection[str]) -> str | None:
     """Return the command that makes up a line of prose, or the value of a form's field."""
     command = re.sub(r"^[\w *-]{1,60}:\** +|^[Rr]un +", "", line[:500]).strip()
+    command = _SHELLS_NOTICE.sub("", command)
     is_plain = _ARGUMENT.search(command) and not _ENGLISH.search(re.sub("[\"'].*", "", command))
     return command if is_plain and is_command(command, tools) else None
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from crashmatrix.reading.blocks import CodeBlock
 from crashmatrix.reading.languages import OUTPUT, tree_of
 
-_OPENS_A_FILE = re.compile(
+OPENS_A_FILE = re.compile(
     r"(lazy )?(c?import [\w.]+( as \w+)?(, ?[\w.]+( as \w+)?)* *($|[;#])|from [\w.]+ c?import )"
     r"|# *(cython|distutils) *:|#include"
 )
@@ -28,7 +28,7 @@ def unfenced_blocks(text: str) -> Iterator[CodeBlock]:
     spans: list[list[int]] = []
     depth, in_string, in_code, in_output = 0, False, False, False
     for number, line in enumerate(lines):
-        opens = _OPENS_A_FILE.match(line)
+        opens = OPENS_A_FILE.match(line)
         if not (in_string or opens) and line.strip()[:1] in ("", "#"):
             continue
         in_output = not opens and (in_output or bool(spans and OUTPUT.match(line)))

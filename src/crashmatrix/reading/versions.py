@@ -18,14 +18,17 @@ _VERSION = re.compile(
     r"(\+(?!\w)|\+\w[\w.]*|[.-]dev\b)?(?:t\b|\.final\.0|\.x|\.dist-info|(?![\w%]|\.\d))"
 )
 _WORD = re.compile(r"[A-Za-z][\w.-]*[A-Za-z0-9]|[A-Za-z]")
+# These say how a version behaves or how new it is, and not whose it is.
+_QUALIFIERS = "last|first|known|good|bad|working|broken|failing|affected|current|previous"
 _FILLER = re.compile(
-    r"(versions?|ver|v|is|was|package|library|lib|module|release|wheels?|installed|using|used)",
+    r"versions?|ver|v|is|was|package|library|lib|module|release|wheels?|installed|using|used"
+    rf"|{_QUALIFIERS}",
     re.I,
 )
 _NOT_A_NAME = re.compile(
     r"in|on|at|to|of|and|or|but|the|with|from|since|under|than|before|after|about|latest|my|an?"
     r"|system|information|environment|platform|that|this|it|for|ago|tried|newest|also|only|until"
-    r"|checkout|avg|not|while|whereas|try"
+    r"|checkout|avg|not|while|whereas|try|through"
 )
 # An argument or an item of a list, if the number has only one dot.
 _IN_CODE = re.compile(r'(\w\(|\[| ==? |": )[-\d., ]*$')
@@ -33,20 +36,23 @@ _PYTHON_NAME = re.compile(r"c?python3?|py|sys")
 # After these a number is a version of whatever the report is about.
 _LEADS_TO_A_VERSION = re.compile(
     r"\b(in|on|with|since|from|to|under|using|the|and|or|versions?|release|at|latest"
-    r"|newest|that|tried|also|only|until|before|after|but not|while|whereas)\W{1,3}$|\($",
+    r"|newest|that|tried|also|only|until|before|after|but not|while|whereas|good|bad|broken"
+    rf"|({_QUALIFIERS}) (version|release) (is|was))\W{{1,3}}$|\($",
     re.I,
 )
 # These words before a number name its owner, as `Ubuntu` and `GEOS version:` do.
 _NAMES_THE_OWNER = re.compile(
     r"(?i)(\b(mac ?)?os([ -]?x|-release)?|ubuntu|debian|linux|kernel"
-    r"|\b(?!(in|on|with|since|from|to|using|the|latest|this|my|is) versions?\W{1,3}$)"
+    rf"|\b(?!(in|on|with|since|from|to|using|the|latest|this|my|is|{_QUALIFIERS})"
+    r" versions?\W{1,3}$)"
     r"\w+ (package |library )?versions?)\W{1,3}$"
 )
 _ASKS_FOR_VERSIONS = re.compile(r"version|-VV?\b|^#* *(environment|system|platform)\b", re.I)
 _UPGRADED_FROM = re.compile(r"\b(upgrad|updat|bump|mov|migrat)\w+ .{0,40}\bfrom \S{0,30} ?$", re.I)
+_GOES_BACK = re.compile(r"\b(downgrad|revert|roll(ed|ing)? back)", re.I)
 _THEN_WORKS = re.compile(
     r"\W* (and (the \w+ is gone|it works|all is (well|fine))"
-    r"|(fixe|solve|resolve)[sd] (it|this|that|the)\b)"
+    r"|(fixe|solve|resolve|avoid)[sd] (it|this|that|the)\b|ma[kd]es? [\w ]{2,20} go away)"
 )
 _EXCEPTED = re.compile(r"\bbut not ((on|with|in|under) )?[\w.-]+[ =]{1,2}$")
 # A number is a version if it is said to work or to fail, as in "3.10 is fine, 3.11 crashes".
@@ -54,6 +60,10 @@ _VERDICT = re.compile(
     r" ((is|was) (fine|ok)|(still )?(works|worked|crashes|segfaults|aborts|hangs|fails|dies))\b",
     re.I,
 )
+# What stands between two versions of one thing, as in "1.2, 1.3" and "1.2 -> 1.3".
+_JOINER = re.compile(r", | ?(/|->|=>|→) ?| through ")
+_ARROW = re.compile(r" ?(->|=>|→) ?v?\d")
+_VERSION_INFO = re.compile(r"sys\.version_info\(major=(3), minor=(\d+), micro=(\d+)")
 _IN_PATH = re.compile(r"\b(?:c?python-?|cp|Python|[Pp]y)3\.?(\d{1,2})(?![\d.]*\.\d)(?:t|m|d)?\b")
 _DEVELOPMENT = re.compile(r"\b(?:cpython|python)(?:'s)? main\b|\bmain branch of c?python", re.I)
 
@@ -77,14 +87,18 @@ def version_statements(text: str) -> list[Statement]:
     found: list[tuple[Statement, Plainness]] = []
     # The names that the last heading or label gave, for numbers that stand alone below it.
     labels: list[str] | None = None
+    label_says_it_works = False
     for number, marked_up in numbered_lines(text):
-        line = re.sub(r"[`*]|<[^<>]{0,30}>|\\(?=_)", "", marked_up).strip()
+        line = _as_plain_text(marked_up)
         if re.fullmatch(r"(?!py3)(~~~)?\w*", line):
             continue
         is_title = number == 1 and marked_up.startswith("# ")
         names = set()
         for statement, plainness in _in_line(line, number, labels):
-            found.append((statement, Plainness.TITLE if is_title else plainness))
+            is_labelled = plainness is Plainness.ANSWER and labels is not None
+            is_doubtful = statement.is_doubtful or (is_labelled and label_says_it_works)
+            weighed = replace(statement, is_doubtful=is_doubtful)
+            found.append((weighed, Plainness.TITLE if is_title else plainness))
             names.add(statement.name)
         implied = list(
             filter(is_python_version, (f"3.{minor}" for minor in _IN_PATH.findall(line)))
@@ -94,13 +108,19 @@ def version_statements(text: str) -> list[Statement]:
             is_compiled_for = re.search(rf" -I\S*/python{python}", line)
             found.append((statement, Plainness.FIELD if is_compiled_for else Plainness.PATH))
         if not names and _ASKS_FOR_VERSIONS.search(line) and len(line) < 120:
-            labels = _names_in_label(line)
+            labels, label_says_it_works = _names_in_label(line), seems_unaffected(line, "")
         elif line.startswith("#") or (not names and len(line) >= 30):
             labels = None
         elif labels:
             labels = [label for label in labels if label not in names] or labels
     found.sort(key=lambda pair: (pair[0].is_doubtful, not pair[0].name, -pair[1]))
     return [statement for statement, _ in found if statement.name != _UNKNOWN]
+
+
+def _as_plain_text(line: str) -> str:
+    """Remove a line's markup, and write `sys.version_info` as a version."""
+    line = _VERSION_INFO.sub(r"Python \1.\2.\3", re.sub(r"<br ?/?>", "; ", line))
+    return re.sub(r"[`*]|<[^<>]{0,30}>|\\(?=_)", "", line).strip()
 
 
 def _names_in_label(line: str) -> list[str]:
@@ -122,7 +142,7 @@ def _in_line(
         before, after = line[: match.start()], line[match.end() :]
         version, suffix = match[1], match[2] or ""
         opens = not _WORD.search(before)
-        is_bound = not opens and re.search(r"(<|>|!=|>=|<=|~=) ?$", before[-3:])
+        is_bound = not opens and re.search(r"(<|(?<![-=])>|!=|>=|<=|~=) ?$", before[-3:])
         is_value = version.count(".") == 1 and _IN_CODE.search(before[-80:])
         if is_bound or is_value or not is_version(version):
             continue
@@ -131,7 +151,7 @@ def _in_line(
         elif suffix[1:].startswith("dev") and "dev" not in version:
             version += ".dev0"
         plainness = Plainness.FIELD if stands_alone or opens else Plainness.PROSE
-        names = [_name_before(before)]
+        names, is_guessed = [_name_before(before)], False
         if owner := re.match(r"\W? (?:release |version )?of (?:the )?([\w.-]*\w)", after):
             names = [_canonical(owner[1])]
         elif re.search(r"platform \w+ -- Python $", before):  # pytest's header
@@ -144,20 +164,29 @@ def _in_line(
             names, plainness = _labelled(version, labels), Plainness.ANSWER
         elif _LEADS_TO_A_VERSION.search(before) and not _NAMES_THE_OWNER.search(before):
             names = [PYTHON if is_python_version(version) else "", *filter(None, names)]
-        elif not names[0] and _VERDICT.match(after):
+        elif not names[0] and (_VERDICT.match(after) or _continues_a_list(before, previous[0])):
             names = [_owner_of_bare(version, *previous)]
+        elif not names[0] and previous[0] and version.count(".") == 2:
+            # Such as a further column of a table, which may be another package's.
+            names, is_guessed = [_owner_of_bare(version, *previous)], True
         elif opens or not names[0]:
             continue
         if names[0] == PYTHON and not is_python_version(version):
             continue
         was_left = _UPGRADED_FROM.search(before) and re.match(r"\W* (to|->|→) ", after)
-        is_excepted = was_left or _THEN_WORKS.match(after) or _EXCEPTED.search(before[-80:])
-        works = bool(is_excepted) or seems_unaffected(before, after)
+        was_replaced = _ARROW.match(after) and not _GOES_BACK.search(line)
+        is_excepted = _THEN_WORKS.match(after) or _EXCEPTED.search(before[-80:])
+        works = bool(was_left or was_replaced or is_excepted) or seems_unaffected(before, after)
         works &= not ("used to" in before and re.search(r"\bbut (it )?(raises|throws)", after))
         previous = (version, names[0])
         for name in dict.fromkeys(names):
             statement = Statement(topic=Topic.VERSION, name=name, value=version, line=number)
-            yield replace(statement, is_doubtful=works), plainness
+            yield replace(statement, is_doubtful=works or is_guessed), plainness
+
+
+def _continues_a_list(before: str, previous: str) -> bool:
+    """Tell whether only a joiner, such as a comma, has come since the line's `previous` version."""
+    return bool(previous and _JOINER.fullmatch(before.rpartition(previous)[2]))
 
 
 def _owner_of_bare(version: str, previous: str, owner: str) -> str:

@@ -204,3 +204,94 @@ def test_a_failed_test_is_an_assertion_error(line):
 def test_a_variable_may_be_set_in_prose(said, env):
     program = read_report(fence("import os\nos.getenv('FAST')") + said).programs[0]
     assert (program.table.env, len(program.mends)) == (env, len(env))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Last good version: 5.1.0\nFirst bad version: 5.2.0",
+        "Last known good: 5.1.0\nBroken: 5.2.0",
+        "good: ujson 5.1.0\nbad: ujson 5.2.0",
+        "The last good release is 5.1.0, and the first bad release is 5.2.0",
+        "### Last working version\n\n5.1.0\n\n### Version\n\n5.2.0",
+        "Previous version: 5.1.0\nCurrent version: 5.2.0",
+        "Affected versions: 5.2.0, 5.1.0",
+        "It began when I upgraded ujson 5.1.0 -> 5.2.0",
+        "ujson 5.1.0 → 5.2.0 broke this",
+        "Downgrading ujson 5.2.0 -> 5.1.0 helps",
+        "Reverting to ujson 5.1.0 makes it go away, I'm on ujson 5.2.0.",
+        "It crashes with version 5.2.0; 5.1.0 is not affected",
+        "**ujson version**: `5.2.0`<br>**Last good version**: `5.1.0`",
+    ],
+)
+def test_each_stated_version_is_read_and_the_failing_one_comes_first(text):
+    assert claim(text, "ujson").versions == {"ujson": ("5.2.0", "5.1.0")}
+
+
+def test_the_sentence_after_an_install_command_names_no_packages():
+    install = fence("pip install ujson==5.2.0 and then run the script")
+    (program,) = read_report(install + fence("import ujson\nujson.dumps(1)")).programs
+    assert program.table.dependencies == ("ujson==5.2.0",)
+
+
+def test_a_script_may_follow_its_install_command_without_a_fence():
+    script = "import ujson\nujson.dumps(1)\n"
+    (program,) = read_report(f"pip install ujson==5.2.0\nthen run this\n\n{script}").programs
+    assert program.table.dependencies == ("ujson==5.2.0",)
+    assert program.files == {"repro.py": script}
+
+
+def test_the_versions_in_a_table_of_results_are_tried_but_none_is_claimed():
+    table = "| Python | ujson | |\n|-|-|-|\n| 3.11.4 | 5.1.0 | ok |\n| 3.12.1 | 5.2.0 | segfault |"
+    found = claim(table, "ujson")
+    assert (found.packages, found.other_versions) == ({"ujson": None}, ("5.1.0", "5.2.0"))
+
+
+def test_versions_as_python_and_debian_print_them():
+    found = claim("sys.version_info(major=3, minor=10, micro=4)\npython3-ujson 5.2.0-1", "ujson")
+    assert (found.python, found.packages) == ("3.10.4", {"ujson": "5.2.0"})
+
+
+@pytest.mark.parametrize(
+    ("text", "system"),
+    [
+        ("It crashes on PyPy 7.3.12 (Python 3.10)", "PyPy"),
+        ("It crashes on PyPy, and CPython is fine", "PyPy"),
+        ("It crashes on PyPy 7.3 and on CPython 3.12", None),
+        ("It crashes with the wheel from PyPy", None),
+        ("It crashes on Python 2.7.18", "Python 2"),
+        ("It crashes on Python 2.7 and Python 3.9", None),
+        ("It crashes, though it was fine on Python 2.7", None),
+        ("It crashes on Fedora s390x, and x86_64 is fine", "s390x"),
+        ("It crashes on s390x and x86_64", None),
+        ("It crashes with thing-1.0-cp312-cp312-linux_armv7l.whl", "32-bit ARM"),
+        ("It crashes on FreeBSD 13.2", "BSD"),
+        ("It crashes on FreeBSD and on Debian", None),
+    ],
+)
+def test_a_system_that_no_cell_can_have_is_claimed(text, system):
+    assert claim(text).system == system
+
+
+def test_the_notice_of_zsh_is_not_part_of_the_command():
+    report = "zsh: segmentation fault  python3 crash.py\n" + fence("import os\nos.abort()")
+    (program,) = read_report(report).programs
+    assert (program.table.run, program.table.dependencies) == (("crash.py",), ())
+
+
+def test_a_requirement_of_uv_run_is_no_variable():
+    command = "uv run --with ujson==5.2.0 python -c 'import ujson; ujson.dumps(1)'"
+    (program,) = read_report(fence(command)).programs
+    assert (program.table.dependencies, program.table.env) == (("ujson==5.2.0",), {})
+
+
+def test_a_notebook_cell_becomes_a_script():
+    cell = "%%time\n!pip install ujson==5.2.0\n%matplotlib inline\nimport ujson\n%time ujson.f()"
+    (program,) = read_report(fence(cell, "python")).programs
+    assert (program.table.dependencies, program.syntax_error) == (("ujson==5.2.0",), None)
+    assert program.files["repro.py"].endswith("\nimport ujson\nujson.f()\n")
+
+
+def test_a_magic_that_may_run_the_bug_is_not_dropped():
+    (program,) = read_report(fence("import ujson\n%run crash.py", "python")).programs
+    assert program.syntax_error

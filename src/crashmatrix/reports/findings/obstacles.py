@@ -42,7 +42,7 @@ _QUESTIONS = {
     ObstacleKind.MISSING_PACKAGE: "Does it also happen with a released wheel from PyPI, and which?",
     ObstacleKind.MISSING_PYTHON: "Does it also happen on another release of Python, and which?",
     ObstacleKind.MISSING_CONDITION: "Does it also happen without {subject}?",
-    ObstacleKind.MISSING_SYSTEM: "Does it also happen on Linux?",
+    ObstacleKind.MISSING_SYSTEM: "Does it also happen with CPython 3 on x86-64 or arm64 Linux?",
     ObstacleKind.UNUSABLE_COMMAND: _FOR_A_SCRIPT,
     ObstacleKind.RELEASES_WITHOUT_WHEELS: "Which version do you have, and where did it come from?",
     ObstacleKind.LEAK_UNSEEN: "How much does memory grow with each call, and how is that measured?",
