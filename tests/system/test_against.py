@@ -58,6 +58,17 @@ def test_one_table_has_what_is_fixed_and_broken(project):
     assert said.startswith("The working tree is WORSE than buggy")
 
 
+def test_a_new_crash_comes_with_a_bisection_of_commits_and_not_of_pythons(project):
+    project.write("tests/test_it.py", "import kiln\ndef test_answer(): kiln.answer()\n")
+    commit(project.path, "sound")
+    project.write("kiln/__init__.py", CRASH_IMPORT + "answer = crash\n")
+    commit(project.path, "broken")
+    said = project.crashmatrix("test", "--python=3.12", "--against", "sound", status=1).stdout
+    (bisection,) = [line for line in said.splitlines() if "crashmatrix bisect" in line]
+    assert "--git . --good" in bisection
+    assert "test_answer" in bisection
+
+
 def test_a_test_that_comes_with_its_fix_is_run_on_the_old_code(project):
     fix_the_crash(project)
     project.write("tests/test_it.py", "import kiln\ndef test_regression(): kiln.crash()\n")

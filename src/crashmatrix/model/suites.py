@@ -148,6 +148,11 @@ def outcomes_in(run: SuiteResult, others: Iterable[SuiteFailure] = ()) -> dict[s
     return outcomes
 
 
+def is_of_tests(cell: CellResult) -> bool:
+    """Tell whether a cell comes from `crashmatrix test`, even if no test ran."""
+    return bool(cell.rerun_arguments and cell.rerun_arguments.pytest_args is not None)
+
+
 def arguments_for(cell: CellResult, failure: SuiteFailure) -> CommandLine | None:
     """Return the arguments that run a test alone or after those it needs, or the whole cell."""
     arguments = cell.rerun_arguments

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from crashmatrix.model.comparison import Comparison, Difference, Effect
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import is_of_tests
 from crashmatrix.model.text import counted, listed, one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports.order import column_of
 from crashmatrix.reports.screen import Line, aligned
-from crashmatrix.reports.suites import is_of_tests, places_of
+from crashmatrix.reports.suites import places_of
 from crashmatrix.reports.summary import exit_status, outcome_with_rate, short_row
 
 _ROWS_SHOWN, _DROPS_SHOWN = 40, 5

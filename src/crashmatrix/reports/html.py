@@ -11,7 +11,7 @@ import jinja2
 import msgspec
 
 from crashmatrix.model.results import CellResult
-from crashmatrix.model.suites import as_cell, where_of
+from crashmatrix.model.suites import as_cell, is_of_tests, where_of
 from crashmatrix.model.text import counted, listed, printable
 from crashmatrix.model.vocabulary import Outcome, Verdict
 from crashmatrix.reports import outline, ranges, suites, summary, wheels
@@ -76,7 +76,7 @@ def _noun_for(run: Run) -> str:
     if run.published:
         return "package"
     is_stress = any(answer.command == "stress" for answer in run.answers)
-    return "project" if is_stress or all(map(suites.is_of_tests, run.cells)) else "repro"
+    return "project" if is_stress or all(map(is_of_tests, run.cells)) else "repro"
 
 
 def _details(cells: Sequence[CellResult], room: int) -> str:

@@ -70,7 +70,7 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
         ),
         ("Wheels", 0.1, wheels.wheel_blocks(run)),
         ("Summary", 0.3, list(_summary(cells))),
-        ("Tests", 0.4, list(_tests(cells))),
+        ("Tests", 0.4, list(_tests(run))),
         (
             "Unexpected",
             0.25,
@@ -90,8 +90,8 @@ def markdown(run: Run, limit: int = MAX_BYTES) -> str:
     return markup.document(blocks)
 
 
-def _tests(cells: Sequence[CellResult]) -> Iterator[str]:
-    tested = suites.cells_with_tests(cells)
+def _tests(run: Run) -> Iterator[str]:
+    cells, tested = run.cells, suites.cells_with_tests(run.cells)
     rows = (list(map(words, row)) for row in suites.count_rows(tested))
     yield from _tables(["environment", "Python", "result", "tests"], rows)
     places = suites.places_of(tested)
@@ -105,7 +105,7 @@ def _tests(cells: Sequence[CellResult]) -> Iterator[str]:
             lines.append(f"- and {counted(len(tests) - _CELLS_SHOWN, 'more test')}")
         first = next(iter(tests.values()))[0]
         parts = [f"### {code(signature)}", "\n".join(lines)]
-        if commands := "\n".join(suites.commands_for(first)):
+        if commands := "\n".join(suites.commands_for(first, run.against)):
             parts.append(fenced(commands, "sh"))
         if evidence := "\n\n".join(_evidence(as_cell(first.cell, first.failure))):
             parts.append(folded("Stacks and output of the first", evidence))

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import is_of_tests
 from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import axes, suites
@@ -76,10 +77,10 @@ def headline_of_run(run: Run, quote: Callable[[str], str] = str) -> str:
     """Return the sentences that lead a run, or "" if it has an answer of another kind."""
     if run.answers:
         return ""
-    repro_cells = [cell for cell in run.cells if not suites.is_of_tests(cell)]
+    repro_cells = [cell for cell in run.cells if not is_of_tests(cell)]
     parts = [headline(repro_cells, quote)] if repro_cells else []
     if not (run.breakage or run.wheels):
-        parts.append(suites.headline(list(filter(suites.is_of_tests, run.cells)), quote))
+        parts.append(suites.headline(list(filter(is_of_tests, run.cells)), quote))
     return " ".join(parts).strip()
 
 

@@ -5,11 +5,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from crashmatrix.model.comparison import Comparison, Difference, Effect
 from crashmatrix.model.results import CellResult, SuiteFailure
-from crashmatrix.model.suites import arguments_for, as_cell, rank_of, teardown_text, where_of
+from crashmatrix.model.suites import (
+    arguments_for,
+    as_cell,
+    is_of_tests,
+    rank_of,
+    teardown_text,
+    where_of,
+)
 from crashmatrix.model.text import counted, in_prose, listed
 from crashmatrix.model.versions import is_path
 from crashmatrix.model.vocabulary import Check, Outcome, Phase, Verdict
+from crashmatrix.reports.diff.causes import between
+from crashmatrix.reports.diff.commands import locating
 from crashmatrix.reports.order import column_of
 from crashmatrix.reports.screen import Line, aligned
 from crashmatrix.reports.summary import (
@@ -30,11 +40,6 @@ class Sighting(msgspec.Struct, frozen=True):
 
     cell: CellResult
     failure: SuiteFailure
-
-
-def is_of_tests(cell: CellResult) -> bool:
-    """Tell whether a cell comes from `crashmatrix test`, even if no test ran."""
-    return bool(cell.rerun_arguments and cell.rerun_arguments.pytest_args is not None)
 
 
 def cells_with_tests(cells: Iterable[CellResult]) -> list[CellResult]:
@@ -193,8 +198,11 @@ def earlier_text(ids: Sequence[str]) -> str:
     return in_prose(names) + (" together" if len(names) > 1 else "")
 
 
-def commands_for(sighting: Sighting) -> Iterator[str]:
-    """Yield the command that reruns a failure, and those that bisect and reduce it if they can."""
+def commands_for(sighting: Sighting, against: Comparison | None) -> Iterator[str]:
+    """Yield the command that reruns a failure, and those that bisect and reduce it if they can.
+
+    If the failure is new since the commit in `against`, the bisection is of the project's commits.
+    """
     cell, failure = sighting.cell, sighting.failure
     if rerun := failure.rerun or cell.rerun:
         yield rerun
@@ -207,7 +215,9 @@ def commands_for(sighting: Sighting) -> Iterator[str]:
     request, found = cell.request, cell.environment
     has_releases = not (request.image or is_path(request.python or ""))
     is_short = crashes_alone or (failure.after_arguments and failure.outcome.is_fatal)
-    if is_short and found and has_releases and found.provider != "apt":
+    if broken := _broken_since(against, sighting):
+        yield from _bisection_of_commits(broken)
+    elif is_short and found and has_releases and found.provider != "apt":
         series = found.release.spelled(found.release.series)
         yield replace(arguments, python=(series,)).text("bisect")
     if crashes_alone:
@@ -218,6 +228,24 @@ def commands_for(sighting: Sighting) -> Iterator[str]:
         yield arguments.text("reduce", ("--test", failure.id))
 
 
+def _broken_since(against: Comparison | None, sighting: Sighting) -> Difference | None:
+    """Return the difference that shows the failure to be new since the commit, if one does."""
+    for difference in against.differences if against else ():
+        is_its_own = (difference.id, difference.test) == (sighting.cell.id, sighting.failure.id)
+        if is_its_own and difference.effect is Effect.BREAKS:
+            return difference
+    return None
+
+
+def _bisection_of_commits(broken: Difference) -> Iterator[str]:
+    """Yield the `bisect --git` command, unless the test is new or the edits are uncommitted."""
+    old, new = broken.old, broken.new
+    if old and new:
+        causes = [cause for cause in between(old, new) if cause.axis == "project"]
+        commands = locating(new, causes, old) if causes else ()
+        yield from (command for command in commands if command != new.rerun)
+
+
 def count_lines(cells: Sequence[CellResult]) -> Iterator[Line]:
     heading, *rows = aligned([[cells[0].repro, "Python", "result", "tests"], *count_rows(cells)])
     yield heading, "bold"
@@ -226,7 +254,9 @@ def count_lines(cells: Sequence[CellResult]) -> Iterator[Line]:
     yield "", ""
 
 
-def failure_lines(cells: Sequence[CellResult], places: dict[str, str]) -> Iterator[Line]:
+def failure_lines(
+    cells: Sequence[CellResult], places: dict[str, str], against: Comparison | None
+) -> Iterator[Line]:
     groups = failure_groups(cells)
     for number, (signature, tests) in enumerate(groups.items()):
         first = next(iter(tests.values()))[0]
@@ -241,7 +271,7 @@ def failure_lines(cells: Sequence[CellResult], places: dict[str, str]) -> Iterat
             yield from ((f"    - {remark}", "") for remark in remarks_on(sightings, places))
         if len(tests) > _TESTS_SHOWN:
             yield f"  and {len(tests) - _TESTS_SHOWN:,} more", ""
-        yield from ((f"    {command}", "cyan") for command in commands_for(first))
+        yield from ((f"    {command}", "cyan") for command in commands_for(first, against))
         yield "", ""
 
 

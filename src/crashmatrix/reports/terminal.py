@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from crashmatrix.model.results import CellResult
+from crashmatrix.model.suites import is_of_tests
 from crashmatrix.model.text import listed, one_line
 from crashmatrix.model.vocabulary import Outcome
 from crashmatrix.reports import outline, prose
@@ -22,7 +23,6 @@ from crashmatrix.reports.suites import (
     failure_lines,
     has_failed_tests,
     headline,
-    is_of_tests,
     places_of,
     stack_lines,
 )
@@ -76,7 +76,7 @@ def print_run(file: TextIO, run: Run, *, with_grid: bool = False) -> None:
         *_prose(wheel_blocks(run)),
         *(count_lines(suites) if suites else ()),
         *(_signatures(cells) if with_grid else ()),
-        *failure_lines(list(filter(has_failed_tests, cells)), places_of(suites)),
+        *failure_lines(list(filter(has_failed_tests, cells)), places_of(suites), run.against),
         *_unexpected([cell for cell in cells if not has_failed_tests(cell)], with_grid=with_grid),
         *(_flaky(cells) if with_grid else ()),
         *_reasons("found, as expected", expected_findings(cells)),

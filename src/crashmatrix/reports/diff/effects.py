@@ -20,11 +20,16 @@ from crashmatrix.investigate.sides import Side
 from crashmatrix.model.comparison import Difference, Effect
 from crashmatrix.model.results import CellResult, SuiteResult
 from crashmatrix.model.severity import Severity, severity
-from crashmatrix.model.suites import outcomes_in, paired, suite_result, tolerated_crashes
+from crashmatrix.model.suites import (
+    is_of_tests,
+    outcomes_in,
+    paired,
+    suite_result,
+    tolerated_crashes,
+)
 from crashmatrix.model.text import listed
 from crashmatrix.model.vocabulary import Aside, Outcome, Phase
 from crashmatrix.reports.diff.kinds import explanation
-from crashmatrix.reports.suites import is_of_tests
 
 _TOO_RARE = "the runs do not show whether it got worse; --repeat gives them more chances"
 _IN_A_CHILD = "the test passes, but a child process of it crashes"
