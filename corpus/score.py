@@ -25,12 +25,12 @@ def score(answer, truth):
     headline = answer["markdown"].partition("\n")[0]
     if answer["status"] != truth["status"]:
         return REFUSED if answer["status"] == "no-answer" else WRONG, answer["status"]
-    if unsaid := [each for each in truth.get("says", ()) if each not in headline]:
+    if unsaid := [text for text in truth.get("says", ()) if text not in headline]:
         return REFUSED, f"does not say {unsaid}"
     if truth["status"] != "reproduced":
         return RIGHT, ""
     (finding,) = answer["findings"]
-    crash = next(each for each in answer["cells"] if each["id"] == finding["cell"])
+    crash = next(cell for cell in answer["cells"] if cell["id"] == finding["cell"])
     if crash["outcome"] not in truth["outcomes"]:
         return WRONG, f"the outcome is {crash['outcome']}"
     if truth["axis"] not in finding["axes"]:
@@ -40,18 +40,18 @@ def score(answer, truth):
 
 def score_ranges(answer, truth):
     (finding,) = answer["findings"]
-    spans = [each for each in finding["spans"] if each["axis"] == truth["axis"]]
+    spans = [span for span in finding["spans"] if span["axis"] == truth["axis"]]
     # Such an answer says itself that the releases which passed may have the bug.
     bad = [] if finding["comes_and_goes"] else truth["bad"]
     for evidence, refuting in (("the bug", truth["good"]), ("clean", bad)):
-        for span in (each for each in spans if each["evidence"] == evidence):
+        for span in (span for span in spans if span["evidence"] == evidence):
             first, last = version(span["first"]), version(span["last"])
-            if within := [each for each in refuting if first <= version(each) <= last]:
+            if within := [release for release in refuting if first <= version(release) <= last]:
                 return WRONG, f"{within} are not {evidence}"
-    boundaries = [each for each in answer["boundaries"] if each["axis"] == truth["axis"]]
+    boundaries = [end for end in answer["boundaries"] if end["axis"] == truth["axis"]]
     for key, side in (("fixed_in", "from_evidence"), ("introduced_in", "to_evidence")):
-        found = {version(each["after"]) for each in boundaries if each[side] == "the bug"}
-        if missed := [each for each in truth.get(key, ()) if version(each) not in found]:
+        found = {version(end["after"]) for end in boundaries if end[side] == "the bug"}
+        if missed := [release for release in truth.get(key, ()) if version(release) not in found]:
             return REFUSED, f"{key} {missed} was not found"
     return RIGHT, ""
 
@@ -90,7 +90,7 @@ def main(names):
         times.append(seconds)
         print(f"{verdict:8}{report.stem:32}first {first:3.0f} s, all {seconds:3.0f} s  {reason}")
         print(f"        {answer['markdown'].partition(chr(10))[0] if answer else said}", flush=True)
-    counts = ", ".join(f"{verdicts[each]} {each}" for each in (RIGHT, REFUSED, WRONG))
+    counts = ", ".join(f"{verdicts[word]} {word}" for word in (RIGHT, REFUSED, WRONG))
     print(f"{counts}; median {statistics.median(times):.0f} s")
     return bool(verdicts[WRONG])
 
