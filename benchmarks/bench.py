@@ -96,11 +96,11 @@ class Bench:
         """Medians of runs taken in turn, after one each to warm up. Ratios are paired by round."""
         turns = range(self.rounds + warm_up)
         rounds = [{name: timer() for name, timer in timers.items()} for _ in turns][warm_up:]
-        medians = {name: statistics.median(each[name] for each in rounds) for name in timers}
+        medians = {name: statistics.median(times[name] for times in rounds) for name in timers}
         base = next(iter(timers))
         print(title)
         for name, seconds in medians.items():
-            ratios = sorted(each[name] / each[base] for each in rounds)
+            ratios = sorted(times[name] / times[base] for times in rounds)
             ratio = (
                 f"{statistics.median(ratios):7.2f} x {base} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
             )
@@ -232,7 +232,7 @@ class Bench:
         (found,) = work.interpreters(self.services, (suite.RELEASE,))
         python = found.installation.executable
         plain, tox = suite.plain_pytest(theirs, python), suite.tox(theirs, python)
-        needs = (f"--with={each}" for each in suite.NEEDS)
+        needs = (f"--with={requirement}" for requirement in suite.NEEDS)
         test = (work.tool("crashmatrix"), "test", f"--python={suite.RELEASE}", *needs)
         self.compare(
             f"the warm suite of {suite.PROJECT} {suite.VERSION}",

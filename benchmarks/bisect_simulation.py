@@ -124,8 +124,8 @@ def search(rng: random.Random, versions: list[Outcome | None], rate: float) -> T
         size=len(versions),
         truth=[(a, b) for a, b in pairwise(testable) if versions[a] is not versions[b]],
         found={pair: 1 - state.risk(*pair) for pair in changes if state.is_decided(*pair)},
-        versions=sum(bool(each.runs) or each.blocked for each in state.standings),
-        runs=sum(each.runs for each in state.standings),
+        versions=sum(bool(standing.runs) or standing.blocked for standing in state.standings),
+        runs=sum(standing.runs for standing in state.standings),
     )
 
 
@@ -138,7 +138,7 @@ def simulate(seed: int, shape: str, rate: float, trials: int) -> list[Trial]:
 
 def calibration(trials: list[Trial]) -> tuple[int, int, float]:
     """Boundaries reported, those that were wrong, and how many their confidence allows."""
-    stated = [(pair in each.truth, sure) for each in trials for pair, sure in each.found.items()]
+    stated = [(pair in trial.truth, sure) for trial in trials for pair, sure in trial.found.items()]
     return len(stated), sum(not right for right, _ in stated), sum(1 - sure for _, sure in stated)
 
 
@@ -166,8 +166,8 @@ def main() -> None:
         shapes = {
             shape: simulate(arguments.seed, shape, rate, arguments.trials) for shape in SHAPES
         }
-        trials = [trial for each in shapes.values() for trial in each]
-        worst = min(mean(trial.right for trial in each) for each in shapes.values())
+        trials = [trial for group in shapes.values() for trial in group]
+        worst = min(mean(trial.right for trial in group) for group in shapes.values())
         reported, wrong, allowed = calibration(trials)
         runs = mean(trial.runs for trial in shapes["introduced"] + shapes["fixed"])
         print(

@@ -55,7 +55,7 @@ def plain_pytest(tree: Path, python: str, needs: tuple[str, ...] = NEEDS) -> lis
 
 def tox(tree: Path, python: str) -> list[str]:
     """In the same tree, so that it has nothing to build or install when it is timed."""
-    deps = "".join(f"\n {each}" for each in NEEDS)
+    deps = "".join(f"\n {requirement}" for requirement in NEEDS)
     (tree / "bench.ini").write_text(
         f"[testenv:suite]\nbase_python = {python}\npackage = editable\ndeps = {deps}\n"
         "commands = python -m pytest\n"

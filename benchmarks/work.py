@@ -63,14 +63,18 @@ def archives(services: Services, spec: str) -> list[Archive]:
             b for b in cpython_builds(builds, free_threaded=False) if b.version == choice.release
         ]
         solved = client.archives([build.spec for build in own], subdir(host_arch()))
-        found |= {each.url: each for each in solved if each.package.name != "libpython"}
+        found |= {record.url: record for record in solved if record.package.name != "libpython"}
     return list(found.values())
 
 
 def download_and_unpack(services: Services, archives: list[Archive], folder: Path) -> None:
     """The cold floor: two at a time, and nothing else."""
     client = RattlerClient(services)
-    list(in_threads(lambda each: client.unpack(each, folder / each.package.folder), archives, 2))
+    list(
+        in_threads(
+            lambda archive: client.unpack(archive, folder / archive.package.folder), archives, 2
+        )
+    )
 
 
 def write_repros(folder: Path, copies: int) -> None:
@@ -90,7 +94,9 @@ def write_peers(folder: Path, pythons: list[Interpreter]) -> None:
     scripts = [f"{name}_0.py" for name in SCRIPTS]
     (folder / "noxfile.py").write_text(NOXFILE.format(releases=list(RELEASES), scripts=scripts))
     tox = [f"[tox]\nenv_list = {','.join(f'e{n}' for n in range(len(pythons)))}\nno_package = true"]
-    tox.append("[testenv]\ncommands =\n" + "".join(f"    - python {each}\n" for each in scripts))
+    tox.append(
+        "[testenv]\ncommands =\n" + "".join(f"    - python {script}\n" for script in scripts)
+    )
     for number, python in enumerate(pythons):
         tox.append(f"[testenv:e{number}]\nbase_python = {python.installation.executable}")
         output = f"faulty{python.facts.extension_suffix}"
@@ -102,7 +108,7 @@ def write_peers(folder: Path, pythons: list[Interpreter]) -> None:
 def floor(folder: Path, pythons: list[Interpreter], scripts: list[str]) -> list[str]:
     """xargs gives up when a command dies of a signal, so a shell stands between them."""
     listing = folder / f"floor-{len(pythons)}-{len(scripts)}.txt"
-    lines = (shlex.join([p.installation.executable, each]) for each in scripts for p in pythons)
+    lines = (shlex.join([p.installation.executable, script]) for script in scripts for p in pythons)
     listing.write_text("\n".join(lines) + "\n")
     as_in_a_cell = ("env", "-i", "LANG=C.UTF-8")
     return [*as_in_a_cell, "xargs", "-a", str(listing), "-P2", "-L1", "sh", "-c", '"$@"; :', "sh"]

@@ -34,7 +34,7 @@ def follow(page, folder, path):
             for line in shown:
                 pattern = re.escape(line)
                 pattern = pattern if EXACT.search(line) else re.sub(r"\d+", r"\\d+", pattern)
-                found = any(re.fullmatch(pattern, each.rstrip()) for each in lines)
+                found = any(re.fullmatch(pattern, line.rstrip()) for line in lines)
                 assert found, f"{command} did not print {line!r}:\n{done.stdout}"
 
 

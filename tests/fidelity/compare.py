@@ -54,7 +54,7 @@ def directly(python, modules):
 def as_cells(python, modules, container):
     # Several of these tests crash a child on purpose.
     config = f"child-crashes = false\ntimeout = {SECONDS}\n"
-    config += "".join(f'[cases.{each}]\nrun = ["driver.py", "{each}"]\n' for each in modules)
+    config += "".join(f'[cases.{module}]\nrun = ["driver.py", "{module}"]\n' for module in modules)
     with tempfile.TemporaryDirectory() as folder:
         (repro := Path(folder, "cpython")).mkdir()
         (repro / "repro.toml").write_text(config)
@@ -101,7 +101,7 @@ def main():
         (choice,) = resolver_for(services).resolve(request)
         python = interpreter_for(services, choice).installation.executable
         direct = directly(python, options.modules)
-        results = [results_in(*each) for each in direct.items()]
+        results = [results_in(*item) for item in direct.items()]
         kinds = [kind for _, others in results for kind in others.values()]
         print(
             f"directly: {sum(count for count, _ in results):,} tests in {len(results)} modules; "
@@ -113,7 +113,9 @@ def main():
             found = list(differences(direct, as_cells(python, options.modules, place != "cell")))
             print(f"{place}: {len(found)} differ", flush=True)
             for test, how in found:
-                reason = next((why for each, why in known.items() if re.search(each, test)), None)
+                reason = next(
+                    (why for pattern, why in known.items() if re.search(pattern, test)), None
+                )
                 unexplained += reason is None
                 print(f"  {test}: {reason or f'UNEXPLAINED: {how}'}", flush=True)
     sys.exit(unexplained > 0)

@@ -50,7 +50,7 @@ sync; echo u > /proc/sysrq-trigger; sleep 2; echo o > /proc/sysrq-trigger; sleep
 
 
 def run(*argv, **options):
-    subprocess.run([str(each) for each in argv], check=True, **options)
+    subprocess.run([str(word) for word in argv], check=True, **options)
 
 
 def make_system(arch, folder):

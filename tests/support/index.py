@@ -12,12 +12,12 @@ CRASH = "import ctypes; ctypes.string_at(0)"
 def wheel_of(name, version, files, requires=(), tag="py3-none-any"):
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = [f"Name: {name}", f"Version: {version}"]
-    metadata += (f"Requires-Dist: {each}" for each in requires)
+    metadata += (f"Requires-Dist: {requirement}" for requirement in requires)
     files = files | {
         f"{stem}.dist-info/METADATA": "\n".join(["Metadata-Version: 2.1", *metadata, ""]),
         f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
-    files[f"{stem}.dist-info/RECORD"] = "".join(f"{each},,\n" for each in files)
+    files[f"{stem}.dist-info/RECORD"] = "".join(f"{name},,\n" for name in files)
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for path, content in files.items():

@@ -80,8 +80,13 @@ def every_release(repro, failing):
     newest = {9: 23, 10: 19, 11: 17, 12: 15, 13: 14, 14: 7, 15: 1}
     releases = [f"3.{minor}.{n}" for minor, last in newest.items() for n in range(last + 1)]
     return [
-        cell(failing.get(each, "pass"), each, repro=repro, stack=["culprit"] * (each in failing))
-        for each in releases
+        cell(
+            failing.get(release, "pass"),
+            release,
+            repro=repro,
+            stack=["culprit"] * (release in failing),
+        )
+        for release in releases
     ]
 
 

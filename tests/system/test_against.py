@@ -32,8 +32,8 @@ def fix_the_crash(project):
 def effects(project, *arguments, status, against="buggy"):
     found = project.json(*arguments, "--python", "3.12", "--against", against, status=status)
     return {
-        (each["test"] or each["id"]).rpartition("::")[2]: each["effect"]
-        for each in found["against"]["differences"]
+        (difference["test"] or difference["id"]).rpartition("::")[2]: difference["effect"]
+        for difference in found["against"]["differences"]
     }
 
 
@@ -98,7 +98,7 @@ def test_one_unlucky_run_is_no_break(project, tmp_path_factory):
     project.write("tests/test_it.py", flaky)
     commit(project.path, "flaky")
     found = project.json("test", "--python", "3.12", "--against", "flaky", status=0)["against"]
-    assert [each["effect"] for each in found["differences"]] == ["flaky"]
+    assert [difference["effect"] for difference in found["differences"]] == ["flaky"]
 
 
 def test_a_repro_is_run_on_both_builds(project):
@@ -176,7 +176,7 @@ def test_without_a_project_the_repros_themselves_are_compared(project):
     commit(project.path, "sound")
     project.write("repros/one.py", "import os; os.abort()")
     found = project.json("run", "--python", "3.12", "--against", "sound", status=1)["against"]
-    assert [each["effect"] for each in found["differences"]] == ["breaks"]
+    assert [difference["effect"] for difference in found["differences"]] == ["breaks"]
 
 
 def test_an_unknown_commit_is_refused(project):

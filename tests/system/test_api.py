@@ -32,7 +32,7 @@ def script(project, monkeypatch, capfd):
     before, path = children(), project.write("crash.py", SINCE_3_11_2)
     yield "crash.py"
     assert (capfd.readouterr(), children()) == (("", ""), before)
-    assert {each.name for each in project.path.iterdir()} - {"asked"} == {path.name}
+    assert {entry.name for entry in project.path.iterdir()} - {"asked"} == {path.name}
 
 
 def as_json(record):

@@ -83,8 +83,8 @@ def index(tmp_path, monkeypatch):
 def test_both_forms_of_an_index_tell_what_is_yanked(index, services, form):
     index(form)
     listed = {
-        str(each.version): each.yanked
-        for each in distributions_of(services, user_sources(services), "cm-sample")
+        str(distribution.version): distribution.yanked
+        for distribution in distributions_of(services, user_sources(services), "cm-sample")
     }
     assert listed == {version: version == "1.3" for version in RELEASES}
     assert distributions_of(services, user_sources(services), "cm-other") == []
@@ -110,7 +110,7 @@ def test_a_crash_that_turns_into_a_wrong_result_is_no_fix(index, project):
     arguments = ("--python", "3.12", "--package", "CM_Sample", "--min-rate", "0.5")
     found = project.json("bisect", "use.py", *arguments, status=0)
     keys = ("axis", "before", "after", "from", "to", "untested")
-    assert [[each[key] for key in keys] for each in found["boundaries"]] == [
+    assert [[boundary[key] for key in keys] for boundary in found["boundaries"]] == [
         ["cm-sample", "1.0", "1.2", "pass", "segfault", ["1.1"]],
         ["cm-sample", "1.4", "1.5", "segfault", "fail", []],
     ]
@@ -143,7 +143,9 @@ def test_a_conda_package_varies_over_conda_forge_s_releases(services, project):
     cell = Cell(repro=repro, case=repro.cases[0], choice=choice)
     wanted = parse_package("typing-extensions>=4.9,<=4.11")
     axis = package_axis(cell, wanted, releases_for(services, cell, wanted))
-    offered = {each.version for each in conda.builds_of(services, "typing_extensions", host_arch())}
+    offered = {
+        build.version for build in conda.builds_of(services, "typing_extensions", host_arch())
+    }
     assert [point.cell.packages() for point in axis.points] == [
         ((), (f"typing_extensions=={version}",))
         for version in sorted(wanted.specifier.filter(offered), key=Version)

@@ -154,7 +154,7 @@ def test_a_deadline_leaves_versions_untested_and_infers_none(services, project):
 def test_a_range_does_not_reach_across_a_release_that_could_not_be_tested(project):
     project.write("a.py", "import os, sys\nif sys.version_info[2] == 1: import absent\nos.abort()")
     (found,) = project.json("bisect", "a.py", "--python", ">=3.11.0,<=3.11.2")["cases"]
-    spans = [(each["first"], each["last"], each["already_bad"]) for each in found["spans"]]
+    spans = [(span["first"], span["last"], span["already_bad"]) for span in found["spans"]]
     assert spans == [("3.11.0", "3.11.0", True), ("3.11.2", "3.11.2", False)]
 
 

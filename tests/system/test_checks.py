@@ -100,7 +100,7 @@ def test_a_use_after_free_is_told_with_its_history(on_the_host, check):
     assert found["cause"]["kind"] == "use-after-free"
     assert top(found["frames"]) == ("use_after_free", "faulty.c", 17)
     assert top(found["cause"]["freed"]) == ("drop", "faulty.c", 11)
-    assert "make" in [each["function"] for each in found["cause"]["allocated"]]
+    assert "make" in [frame["function"] for frame in found["cause"]["allocated"]]
     sentence = "use after free: read in use_after_free (faulty.c:17); freed in drop (faulty.c:11); "
     assert found["message"].startswith(f"{sentence}allocated in make (faulty.c:7)")
     assert f"--check {check}" in found["rerun"]
@@ -143,7 +143,7 @@ def test_a_matrix_entry_multiplies_by_its_checks(project):
         exclude = [{ python = "3.12.4", check = "leaks" }]
         """,
     )
-    ids = {each["id"].partition("@")[2] for each in project.cells(status=0)}
+    ids = {cell["id"].partition("@")[2] for cell in project.cells(status=0)}
     assert ids == {"3.12.3", "3.12.4", "3.12.3[check=leaks]"}
 
 
@@ -184,7 +184,7 @@ def test_a_pointer_that_was_never_set_is_named(project):
 def test_a_crash_under_the_leaks_check_has_only_its_own_stack(project):
     project.write("crash.py", "import ctypes\nctypes.string_at(8)\n")
     cell = project.cell("crash.py", *PYTHON, "--check", "leaks")
-    assert [each["function"] for each in cell["python_stack"]] == ["string_at", "<module>"]
+    assert [frame["function"] for frame in cell["python_stack"]] == ["string_at", "<module>"]
 
 
 def test_a_project_is_built_for_the_address_check(project):
@@ -199,7 +199,7 @@ def test_a_project_is_built_for_the_address_check(project):
     )
     project.write("use.py", "import faulty\nfaulty.overflow(True)\n")
     cells = project.cells("use.py", *PYTHON, "--with", "./proj", "--check=none", "--check=address")
-    assert {each["check"]: each["signature"] for each in cells} == {
+    assert {cell["check"]: cell["signature"] for cell in cells} == {
         None: None,
         "address": "sanitizer: overflow in overflow",
     }
@@ -221,7 +221,7 @@ def test_a_silent_overflow_in_cpython_is_named_and_bisected(project):
     found = project.json("bisect", "repro.py", *options, "--confidence=0.6", "--min-rate=0.9")
     (boundary,) = found["boundaries"]
     assert [boundary[key] for key in ("before", "from", "to")] == ["3.11.0", "sanitizer", "pass"]
-    bad = next(each for each in found["probes"] if each["cause"])
+    bad = next(probe for probe in found["probes"] if probe["cause"])
     assert (bad["cause"]["kind"], bad["cause"]["access"]) == ("overflow", "write")
     assert "tok_nextc" in bad["message"].partition(";")[0]
     assert "allocated in tok_reserve_buf" in bad["message"]
@@ -273,7 +273,7 @@ def test_a_sound_program_raises_no_alarm(project, python):
     shutil.copy(DATA / "checks/sound.py", project.path)
     checks = ("--check=memory", "--check=address", "--check=leaks")
     cells = project.cells("sound.py", "--python", python, "--with", "numpy", *checks)
-    assert [(each["outcome"], each["message"]) for each in cells] == [("pass", "")] * 3
+    assert [(cell["outcome"], cell["message"]) for cell in cells] == [("pass", "")] * 3
 
 
 def test_thread_sanitizer_preloaded_by_hand(project):

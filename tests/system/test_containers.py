@@ -43,7 +43,11 @@ MANIFESTS = {
 
 def containers_of(engine, run):
     everyone = engine.containers(all=True, filters={"label": OWNER_LABEL})
-    return [each["Id"] for each in everyone if each["Labels"][OWNER_LABEL].endswith(f"/{run.pid}")]
+    return [
+        container["Id"]
+        for container in everyone
+        if container["Labels"][OWNER_LABEL].endswith(f"/{run.pid}")
+    ]
 
 
 def sleeper(project, name="a.py"):
@@ -207,10 +211,12 @@ def helper_is_gone(project, monkeypatch):
 def test_a_recipe_is_built_on_a_local_base(project, engine, image_for):
     base = image_for(Arch.AARCH64)
     project.write("a.py", "import os; print(os.path.exists('/usr/bin/python3'))")
-    before = {each["Id"] for each in engine.images(filters={"label": "crashmatrix.recipe"})}
+    before = {listed["Id"] for listed in engine.images(filters={"label": "crashmatrix.recipe"})}
     cell = project.cell("a.py", *INSIDE, "--arch", "arm64", env={"CRASHMATRIX_BASE_IMAGE": base})
     for image in engine.images(filters={"label": "crashmatrix.recipe"}):
-        on_base = engine.inspect_image(base)["Id"] in {each["Id"] for each in engine.history(image)}
+        on_base = engine.inspect_image(base)["Id"] in {
+            layer["Id"] for layer in engine.history(image)
+        }
         if on_base and image["Id"] not in before:
             engine.remove_image(image["Id"], force=True)
     assert cell["stdout"] == "True\n", cell
@@ -380,9 +386,9 @@ def test_one_name_for_two_platforms(project, engine, image_for, registry):
             assert cell["stdout"] == f"{arch or 'x86_64'}\n", cell
             assert engine.inspect_image(name)["Architecture"] == "amd64"
     finally:
-        for each in (name, f"crashmatrix-pulled-arm64:{digest(name)}"):
+        for tag in (name, f"crashmatrix-pulled-arm64:{digest(name)}"):
             with suppress(docker.errors.NotFound):
-                engine.remove_image(each)
+                engine.remove_image(tag)
 
 
 @pytest.mark.usefixtures("helper_is_gone")

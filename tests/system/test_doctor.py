@@ -9,7 +9,7 @@ ONE_PROVIDER = {"CRASHMATRIX_PROVIDERS": "conda-forge"}
 
 def findings(project, **env):
     found = project.json("doctor", env=ONE_PROVIDER | env, status=0)["findings"]
-    return {each["name"]: (each["available"], each["detail"]) for each in found}
+    return {entry["name"]: (entry["available"], entry["detail"]) for entry in found}
 
 
 @pytest.fixture

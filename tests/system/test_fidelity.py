@@ -67,9 +67,9 @@ def test_what_a_sound_program_takes_for_granted(project, place):
 
 
 def crashes_with_a_segment(project, name):
-    for each in "ab":
+    for letter in "ab":
         project.write(
-            f"repros/{each}.py",
+            f"repros/{letter}.py",
             f"""
             import ctypes, time
             from multiprocessing.shared_memory import SharedMemory

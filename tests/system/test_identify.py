@@ -57,7 +57,11 @@ def core_of(project, name, python="python"):
 def test_a_faulthandler_dump_finds_its_run(project, recorded):
     dump = in_shell(project, "wild", "python -X faulthandler wild.py\n").stderr
     found = project.json("identify", "-", input=dump, status=0)
-    assert [each["function"] for each in found["python_stack"]] == ["string_at", "read", "<module>"]
+    assert [frame["function"] for frame in found["python_stack"]] == [
+        "string_at",
+        "read",
+        "<module>",
+    ]
     (match,) = found["matches"]
     assert (match["repro"], match["by"], match["releases"]) == ("wild", "python-stack", ["3.12.3"])
 
@@ -76,9 +80,9 @@ def test_a_core_has_the_signature_and_stacks_of_its_run(project, recorded, name,
     found = project.json("identify", core_of(project, name, python), status=0)
     assert found["signature"] == recorded[name]["signature"]
     assert found["frames"][:5] == recorded[name]["frames"][:5] or name == "deep"
-    lines = [[each["line"] for each in one["python_stack"]] for one in (found, recorded[name])]
+    lines = [[frame["line"] for frame in one["python_stack"]] for one in (found, recorded[name])]
     assert lines[0] == lines[1]
-    assert [each["repro"] for each in found["matches"]] == [name]
+    assert [match["repro"] for match in found["matches"]] == [name]
 
 
 @writes_cores
@@ -93,7 +97,9 @@ def test_a_core_is_not_read_with_another_builds_symbols(project):
 
     shutil.copy("/bin/true", module)
     found = project.json("identify", core, status=0)
-    assert [(each["function"], each["module"]) for each in found["frames"]] == [(None, module.name)]
+    assert [(frame["function"], frame["module"]) for frame in found["frames"]] == [
+        (None, module.name)
+    ]
     assert module.name in found["notes"][0]
 
     for size in (30, 3000, core.stat().st_size // 2):

@@ -125,9 +125,9 @@ def test_no_password_or_home_path_is_told_and_the_command_still_works(project, s
         )
     assert f"unexpected: {result.id}: abort" in again.stdout
     stored = [*project.path.glob("results/*"), project.path / "pins.json"]
-    for text in (*(each.stdout for each in told), *(path.read_text() for path in stored)):
+    for text in (*(done.stdout for done in told), *(path.read_text() for path in stored)):
         assert not re.search(r"hunter2|home/me", text)
-    assert not any("hunter2" in each.stderr for each in told)
+    assert not any("hunter2" in done.stderr for done in told)
 
 
 def test_a_user_with_no_home_is_told_what_to_set_and_then_runs(project):

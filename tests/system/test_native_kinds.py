@@ -27,7 +27,7 @@ def test_each_example_crashes_at_a_line_with_a_readable_name(
     found = project.json(*arguments, env=env, status=1)
     (cell,) = found["cells"]
     assert cell["tests"] and cell["tests"]["counts"] == {"pass": 1, "segfault": 1}, cell["message"]
-    places = [(each["function"], each["file"], each["line"]) for each in cell["frames"]]
+    places = [(frame["function"], frame["file"], frame["line"]) for frame in cell["frames"]]
     assert (function, file, line) in places[:4]
     assert cell["signature"].startswith(f"segfault: {function}")
 
@@ -76,7 +76,7 @@ def test_the_embedding_bug_of_the_catalogue(project):
     versions = ("--python", "3.12.4", "--python", "3.12.5")
     cells = project.cells(ROOT / "repros/embed-ssl-restart", *versions, status=0)
     crashed = [cell for cell in cells if cell["outcome"] != "pass"]
-    assert [(each["environment"]["python"], each["outcome"]) for each in crashed] == [
+    assert [(cell["environment"]["python"], cell["outcome"]) for cell in crashed] == [
         ("3.12.4", "segfault")
     ]
     assert ("main", "host.c") in [(e["function"], e["file"]) for e in crashed[0]["frames"]]

@@ -61,7 +61,7 @@ def base_with_python(engine, services, tmp_path):
     (root / "tmp").mkdir(exist_ok=True)
     subprocess.run(["tar", "-cf", tmp_path / "root.tar", "-C", root, "."], check=True)
     passed_on = ("PIP_INDEX_URL", "CRASHMATRIX_CONDA_CHANNEL", "HTTPS_PROXY", "https_proxy")
-    env = {each: os.environ[each] for each in passed_on if each in os.environ}
+    env = {name: os.environ[name] for name in passed_on if name in os.environ}
     env |= {"PIP_CERT": certificates, "PATH": "/usr/sbin:/usr/bin"}
     env["PIP_COMPILE"] = "0"  # most of what pip installs is never imported here
     changes = [f"ENV {key}={value}" for key, value in env.items()]

@@ -190,17 +190,17 @@ def test_signature(cells, name):
 )
 def test_frames_have_file_line_and_module(cells, name, function, source_line):
     frames = cells[name]["frames"]
-    (frame,) = (each for each in frames if each["function"] == function)
+    (frame,) = (frame for frame in frames if frame["function"] == function)
     source = (DATA / "outcomes/faults.c").read_text().splitlines()
     assert source_line in source[frame["line"] - 1]
     assert frame["file"] == "faults.c"
     assert frame["module"].startswith("faults.cpython-3")
-    assert "_PyEval_EvalFrameDefault" in [each["function"] for each in frames]
+    assert "_PyEval_EvalFrameDefault" in [frame["function"] for frame in frames]
 
 
 @pytest.mark.parametrize("name", ["null_read", "os_abort", "never_ends", "forked_child_crashes"])
 def test_python_stack(cells, name):
-    stack = [(each["file"], each["function"]) for each in cells[name]["python_stack"]]
+    stack = [(frame["file"], frame["function"]) for frame in cells[name]["python_stack"]]
     assert stack == [("programs.py", name), ("programs.py", "<module>")], cells[name]["notes"]
 
 

@@ -205,7 +205,11 @@ def test_wrong_options_are_usage_errors(project, argument, said):
 def test_every_option_is_one_of_runs():
     from crashmatrix.cli.run import command
 
-    flags = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+    flags = {
+        flag
+        for parameter in command.params
+        for flag in (*parameter.opts, *parameter.secondary_opts)
+    }
     assert {f"--{name}" for name in (*VALUE_OPTIONS, *SWITCHES)} <= flags
 
 

@@ -29,7 +29,7 @@ def test_shards_merge_and_a_missing_one_is_said(project):
     project.write("shards/two.json", second.stdout)
     project.crashmatrix("report", "shards", "--strict", "--format=jsonl", "-oall.jsonl", status=0)
     whole = read_run(project.path / "all.jsonl")
-    assert [each.id for each in whole.cells] == ["fine/default@3.11.1", "fine/default@3.11.2"]
+    assert [cell.id for cell in whole.cells] == ["fine/default@3.11.1", "fine/default@3.11.2"]
     assert "No changes" in project.crashmatrix("diff", "all.jsonl", "shards", status=0).stdout
     lost = project.crashmatrix("diff", "shards", "half.jsonl", status=1).stdout
     assert "INCOMPLETE NEW RUN: shard 2/2 is missing" in lost

@@ -92,8 +92,8 @@ def test_the_ranges_and_the_pictures_are_in_the_first_screen(show, size):
     expect(ranges).to_have_text(
         ["segfault on 3.12.0 to 3.12.1 (unexpected)", "abort on 3.9.23, 3.15.1 (unexpected)"]
     )
-    for each in ranges.all():
-        expect(each).to_be_in_viewport(ratio=1)
+    for phrase in ranges.all():
+        expect(phrase).to_be_in_viewport(ratio=1)
     edges = page.locator("[data-cell]:visible").evaluate_all(
         "all => all.map(mark => mark.getBoundingClientRect()).map(box => [box.left, box.right])"
     )
@@ -283,7 +283,7 @@ def test_the_search_knows_verdicts_and_whole_numbers(show):
 
 def test_long_headings_are_whole_and_paper_has_every_cell(show):
     images = [EnvRequest(image=f"registry.example/{'team/' * 14}python:{tag}") for tag in "ab"]
-    page = show([*RELEASES, *(cell(request=each) for each in images)], "#view=grid")
+    page = show([*RELEASES, *(cell(request=image) for image in images)], "#view=grid")
     heading = page.locator("#grid thead th").last
     assert heading.evaluate("each => each.scrollHeight <= each.clientHeight")
     page.emulate_media(media="print")
@@ -386,7 +386,7 @@ def test_a_programs_text_stays_text(show):
 
 
 def luminance(colour):
-    channels = [int(each) / 255 for each in colour.removeprefix("rgb(")[:-1].split(",")]
+    channels = [int(channel) / 255 for channel in colour.removeprefix("rgb(")[:-1].split(",")]
     linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
     return sum(weight * c for weight, c in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
 

@@ -27,7 +27,9 @@ def test_a_founding_bug_shows_on_its_release_and_not_on_the_next(project):
     )
     seen = {cell["environment"]["python"]: (cell["outcome"], cell["verdict"]) for cell in cells}
     assert seen == {"3.11.1": ("segfault", "expected"), "3.11.2": ("pass", "expected")}
-    assert {cell["id"] for cell in cells} == {f"frame-getback/frame-new@{each}" for each in seen}
+    assert {cell["id"] for cell in cells} == {
+        f"frame-getback/frame-new@{python}" for python in seen
+    }
 
 
 def test_debug_and_free_threaded_builds_are_what_they_claim(project):
@@ -213,7 +215,7 @@ def test_json_has_the_cells_in_the_order_of_the_plan_whichever_ends_first(projec
         f"""
         import pathlib, time
         results = pathlib.Path({str(project.path / "results")!r})
-        while not any(b'"id":"second/' in each.read_bytes() for each in results.iterdir()):
+        while not any(b'"id":"second/' in path.read_bytes() for path in results.iterdir()):
             time.sleep(0.01)
         """,
     )

@@ -27,7 +27,10 @@ def test_from_the_wheel_in_an_empty_folder_to_a_diff(project, tmp_path_factory):
         ("venv", "--python", sys.executable, folder / "venv"),
         ("pip", "install", "--python", folder / "venv/bin/python", "*.whl"),
     ):
-        arguments = [next(folder.glob(each)) if each == "*.whl" else each for each in arguments]
+        arguments = [
+            next(folder.glob(argument)) if argument == "*.whl" else argument
+            for argument in arguments
+        ]
         subprocess.run([find_uv_bin(), *arguments], env=mirror | os.environ, check=True)
     project.command = (folder / "venv/bin/crashmatrix",)
 
@@ -41,10 +44,10 @@ def test_from_the_wheel_in_an_empty_folder_to_a_diff(project, tmp_path_factory):
     changes = project.json("diff", "results/before.jsonl", "results/after.jsonl", status=1)[
         "changes"
     ]
-    assert {(each["kind"], each["new"]["outcome"]) for each in changes} == {
+    assert {(change["kind"], change["new"]["outcome"]) for change in changes} == {
         ("newly broken", "segfault")
     }
-    assert {each["id"].split("@")[0] for each in changes} == {"example/trigger"}
+    assert {change["id"].split("@")[0] for change in changes} == {"example/trigger"}
     assert len(changes) == 3
 
 
@@ -81,7 +84,7 @@ def test_init_follows_its_project_and_its_job_gates_a_pull_request(project, tmp_
     assert "kiln: built by setuptools for 3.12; with its tests" in said
     assert f"wrote {scaffold.STRESS}" in said
     cells = project.cells(status=0)
-    assert {(each["request"]["python"], *each["packages"]) for each in cells} == {("3.12", "kiln")}
+    assert {(cell["request"]["python"], *cell["packages"]) for cell in cells} == {("3.12", "kiln")}
 
     workflow = yaml.safe_load((project.path / scaffold.PULL_REQUEST).read_text())
     assert workflow["permissions"] == {"contents": "read"}

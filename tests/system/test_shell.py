@@ -157,7 +157,7 @@ def test_nothing_outlives_the_command(project, place, killed, request):
 
         def owners():
             found = engine.containers(all=True, filters={"label": OWNER_LABEL})
-            return [each["Labels"][OWNER_LABEL].rpartition("/")[2] for each in found]
+            return [entry["Labels"][OWNER_LABEL].rpartition("/")[2] for entry in found]
 
         wait_for(lambda: str(process.pid) not in owners())
 

@@ -130,7 +130,7 @@ def test_commits_build_incrementally_each_into_its_own_entry(checkout, install):
     second = checkout.commit(value("two"))
     third = checkout.commit({"other.c": "int another;\n"})
     two, one, three = install(second), install(checkout.first), install(third)
-    assert [says(each) for each in (one, two, three)] == ["one", "two", "two"]
+    assert [says(commit) for commit in (one, two, three)] == ["one", "two", "two"]
     assert (steps(two), steps(one), steps(three)) == (EVERYTHING, {"main.c"}, {"main.c", "other.c"})
     assert three.distribution == checkout.git("rev-parse", "HEAD")
     assert install(f"{checkout.path}@HEAD~1") == two
@@ -159,9 +159,9 @@ def test_a_change_to_the_build_system_builds_afresh(checkout, install):
 def test_a_file_that_a_commit_lacks_is_not_installed(checkout, install):
     later = install(checkout.commit({"Lib/new/module.py": ""}))
     assert (later.entry / "lib/python3.99/new/module.py").exists()
-    assert [each.name for each in (install(checkout.first).entry / "lib/python3.99").iterdir()] == [
-        "kept"
-    ]
+    assert [
+        entry.name for entry in (install(checkout.first).entry / "lib/python3.99").iterdir()
+    ] == ["kept"]
 
 
 def test_a_failed_incremental_build_is_tried_clean(checkout, install):
@@ -265,4 +265,4 @@ def test_a_musl_debug_build_has_ctypes_and_zlib_and_line_numbers(project, engine
     assert cell["outcome"] == "segfault", cell["message"]
     wanted = {"libc": "musl", "build": "debug", "provider": "source", "runtime": "container"}
     assert wanted.items() <= cell["environment"].items()
-    assert any(each["function"] == "string_at" and each["line"] for each in cell["frames"])
+    assert any(frame["function"] == "string_at" and frame["line"] for frame in cell["frames"])

@@ -72,8 +72,8 @@ def opened(tmp_path):
 
     workspaces = []
     yield open_one
-    for each in workspaces:
-        each.close()
+    for workspace in workspaces:
+        workspace.close()
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def resolved(services, python):
 
 
 def test_an_index_of_source_packages():
-    assert [(each.name, each.upstream) for each in debian_sources.parse(SOURCES, "x")] == [
+    assert [(source.name, source.upstream) for source in debian_sources.parse(SOURCES, "x")] == [
         ("python3.11", "3.11.2"),
         ("python3.14", "3.14.0~rc1"),
         ("zlib", "1.2.13.dfsg"),

@@ -64,8 +64,9 @@ def name_own_list(monkeypatch, tmp_path, mirror, variants):
     common = {"name": "cpython", "arch": {"family": host_arch()}, "os": "linux", "libc": "gnu"}
     common |= {"major": 3, "minor": 11, "patch": 1, "prerelease": ""}
     downloads = {
-        str(each): common | {"variant": each, "url": f"{mirror.address}/20250101/{each}.tar.gz"}
-        for each in variants
+        str(variant): common
+        | {"variant": variant, "url": f"{mirror.address}/20250101/{variant}.tar.gz"}
+        for variant in variants
     }
     (tmp_path / "list.json").write_text(json.dumps(downloads))
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS_JSON_URL", str(tmp_path / "list.json"))
@@ -96,8 +97,8 @@ def test_other_builds_are_refused(cold, kind):
 
 def test_uv_has_a_debug_build_for_each_release_that_it_lists(cold, tmp_path):
     keys = [
-        f"cpython-{each}+debug-linux-x86_64-gnu"
-        for each in provider_named("standalone").releases(cold, GLIBC)
+        f"cpython-{release}+debug-linux-x86_64-gnu"
+        for release in provider_named("standalone").releases(cold, GLIBC)
     ]
     options = ["--no-bin", "--no-cache", "-i", tmp_path, "--mirror", tmp_path.as_uri()]
     said = subprocess.run(
@@ -157,7 +158,9 @@ def test_the_unstripped_archive_is_preferred(cold, mirror, release, target, endi
 def test_a_prerelease(cold, mirror):
     # uv drops the pre-releases of older series, so none can be named here.
     newest = max(
-        each for each in provider_named("standalone").releases(cold, GLIBC) if each.is_prerelease
+        release
+        for release in provider_named("standalone").releases(cold, GLIBC)
+        if release.is_prerelease
     )
     mirror.answers[f".*cpython-{newest}.*"] = content = archive(f"3.{newest.minor}", "echo early")
     publish(cold, mirror, str(newest), GLIBC, content)
@@ -183,7 +186,7 @@ def test_a_mirror_without_it_is_asked_for_the_stripped_one(cold, mirror, has_che
     with pytest.raises(Outage, match=r"uv cannot download Python 3\.12\.8.*Hash mismatch"):
         provider_named("standalone").install(cold, "3.12.8", GLIBC, lambda: host_runtime(cold))
     assert mirror.requests[-1].endswith("install_only_stripped.tar.gz")
-    assert any(each.endswith("only.tar.gz") for each in mirror.requests) == has_checksums
+    assert any(path.endswith("only.tar.gz") for path in mirror.requests) == has_checksums
 
 
 @pytest.mark.parametrize(

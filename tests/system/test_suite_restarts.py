@@ -104,7 +104,9 @@ def test_a_search_keeps_the_state_of_earlier_tests(project, python):
     # Two whole runs that crash, the search, and the whole run that gives the results.
     assert "pytest was started 3 more times" in cell["stdout"]
     assert outcomes(cell, "restart_failures") == {"test_no_mess": "fail"}
-    found = next(each for each in cell["tests"]["failures"] if each["id"].endswith("[275]"))
+    found = next(
+        failure for failure in cell["tests"]["failures"] if failure["id"].endswith("[275]")
+    )
     assert found["signature"] == "segfault: crash"
     assert found["python_stack"][0]["function"] == "test_many"
 

@@ -44,13 +44,13 @@ def suite(project, *options, python="3.12", pytest_args=(), **expected):
 
 
 def failures(cell):
-    return {each["id"].rpartition("::")[2]: each for each in cell["tests"]["failures"]}
+    return {failure["id"].rpartition("::")[2]: failure for failure in cell["tests"]["failures"]}
 
 
 def assert_mixed(cell):
     assert cell["tests"] and cell["tests"]["counts"] == MIXED_COUNTS, cell["message"]
     found = failures(cell)
-    assert {name: each["outcome"] for name, each in found.items()} == {
+    assert {name: failure["outcome"] for name, failure in found.items()} == {
         "test_crash": "segfault",
         "test_abort": "abort",
         "test_wrong": "fail",
@@ -119,8 +119,8 @@ def test_every_format_has_the_tests(project):
 
     cases = list(ElementTree.fromstring(report("junit")).iter("testcase"))
     assert len(cases) == 18
-    assert len({(each.get("classname"), each.get("name")) for each in cases}) == 18
-    failed = [each.get("name") for each in cases if each.find("failure") is not None]
+    assert len({(case.get("classname"), case.get("name")) for case in cases}) == 18
+    failed = [case.get("name") for case in cases if case.find("failure") is not None]
     assert len(failed) == 6
     assert sum("test_crash" in name for name in failed) == 2
     for kind in ("markdown", "html"):
@@ -180,14 +180,17 @@ def test_a_hang_is_charged_to_its_test(project):
     assert cell["tests"]["counts"] == {"pass": 1, "timeout": 1}
     hang = failures(cell)["test_hang"]
     assert hang["alone"] == "timeout"
-    assert "test_hang" in [each["function"] for each in hang["python_stack"]]
+    assert "test_hang" in [frame["function"] for frame in hang["python_stack"]]
 
 
 def test_a_crash_outside_any_test_is_named_as_that(project):
     project.write("tests/test_a.py", "import kiln\nkiln.crash()\ndef test_never(): pass\n")
     project.write("tests/test_b.py", "import atexit, os\natexit.register(os.abort)\n" + FINE)
     cell = suite(project, status=1)
-    assert {(each["id"], each["during"], each["outcome"]) for each in failures(cell).values()} == {
+    assert {
+        (failure["id"], failure["during"], failure["outcome"])
+        for failure in failures(cell).values()
+    } == {
         ("tests/test_a.py", "collection", "segfault"),
         ("(exit)", "exit", "abort"),
     }
@@ -279,7 +282,7 @@ def test_a_build_that_reads_a_test_is_made_again_after_its_edit(project):
 def test_by_default_each_series_of_requires_python_and_a_free_threaded_build(project):
     edit(project.path / "pyproject.toml", ">=3.12", ">=3.12,<3.15")
     cells = project.json("list", "--tests", status=0)["cells"]
-    assert [each["id"].partition("@")[2] for each in cells] == ["3.12", "3.13", "3.14", "3.14t"]
+    assert [cell["id"].partition("@")[2] for cell in cells] == ["3.12", "3.13", "3.14", "3.14t"]
 
 
 def test_what_the_tests_need_is_taken_from_where_it_is_written(project):
@@ -341,7 +344,7 @@ def test_a_finding_is_charged_to_its_test(project, check, fault, kind):
     assert cell["tests"]["counts"] == {"pass": 2, "sanitizer": 1}
     finding = failures(cell)["test_faulty"]
     assert finding["cause"]["kind"] == kind
-    assert check == "leaks" or fault in [each["function"] for each in finding["frames"][:2]]
+    assert check == "leaks" or fault in [frame["function"] for frame in finding["frames"][:2]]
 
 
 def test_the_commands_that_are_printed_rerun_bisect_and_reduce_one_test(project):

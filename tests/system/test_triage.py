@@ -26,7 +26,9 @@ def boundaries(document):
 def variations(document):
     (findings,) = document["findings"]
     return {
-        each["changed_to"]: each for each in findings["variations"] if each["factor"] != "allocator"
+        variation["changed_to"]: variation
+        for variation in findings["variations"]
+        if variation["factor"] != "allocator"
     }
 
 

@@ -67,4 +67,6 @@ def test_a_flaky_crash_is_bisected_by_its_certain_finding(project):
     assert "**Reproduced: segfault on CPython 3.12.2. Fixed in 3.12.3.**" in summary(found)
     assert "freed in drop" in summary(found)
     assert "That check makes it certain" in summary(found)
-    assert [(each["from"], each["to"]) for each in found["boundaries"]] == [("sanitizer", "pass")]
+    assert [(boundary["from"], boundary["to"]) for boundary in found["boundaries"]] == [
+        ("sanitizer", "pass")
+    ]

@@ -20,7 +20,7 @@ class GitHub(Mirror):
         issue = {"title": title, "body": body, "created_at": "2023-05-06T07:08:09Z"}
         self.answers[ISSUE] = json.dumps(issue).encode()
         for page in range(len(comments) // 100 + 1):
-            batch = [{"body": each} for each in comments[100 * page :][:100]]
+            batch = [{"body": comment} for comment in comments[100 * page :][:100]]
             path = re.escape(f"{ISSUE}/comments?per_page=100&page={page + 1}")
             self.answers[path] = json.dumps(batch).encode()
 
@@ -96,8 +96,8 @@ def test_the_repro_may_be_in_a_comment_on_a_later_page(project, engine, github):
 def test_attachments_are_read(project, github, name, content, shown):
     github.file(f"See {github.attach(name, content)}.")
     text = github.ask(project).stdout
-    for each in (*shown, "| ctypes.string_at(0)"):
-        assert each in text
+    for expected in (*shown, "| ctypes.string_at(0)"):
+        assert expected in text
 
 
 def test_attachments_past_a_limit_or_from_elsewhere_are_left_out(project, github):
@@ -162,8 +162,8 @@ def test_only_the_api_is_given_the_token(project, github):
     with GitHub() as site:
         github.file(site.attach("crash.py", CRASH.encode()))
         github.ask(project, GITHUB_TOKEN="secret", GITHUB_SERVER_URL=site.address)
-        assert [each["Authorization"] for each in site.received.values()] == [None]
-    assert {each["Authorization"] for each in github.received.values()} == {"Bearer secret"}
+        assert [headers["Authorization"] for headers in site.received.values()] == [None]
+    assert {headers["Authorization"] for headers in github.received.values()} == {"Bearer secret"}
 
 
 def test_an_enterprise_server_is_asked_if_only_its_site_is_named(project, github):

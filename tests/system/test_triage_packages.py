@@ -80,14 +80,14 @@ def test_a_package_is_blamed_and_its_range_is_saved(project, index):
         ("cm-sample", "1.0", "1.1"),
         ("cm-sample", "1.2", "1.3"),
     ]
-    (crash,) = [each for each in found["cells"] if each["id"] == found["findings"][0]["cell"]]
+    (crash,) = [cell for cell in found["cells"] if cell["id"] == found["findings"][0]["cell"]]
     assert crash["packages"] == {"cm-sample": "1.2", "cm-base": "1.0"}
     table = tomllib.loads((project.path / "kept/repro.toml").read_text(encoding="utf-8"))
     (expected,) = table["cases"]["default"]["expect"]
     assert expected["packages"] == {"cm-sample": ">=1.1,<=1.2"}
     cells = project.cells("kept", *PYTHON, status=0)
-    assert {each["outcome"] for each in cells} == {"segfault", "pass"}
-    assert {each["verdict"] for each in cells} == {"expected"}
+    assert {cell["outcome"] for cell in cells} == {"segfault", "pass"}
+    assert {cell["verdict"] for cell in cells} == {"expected"}
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_a_saved_message_is_the_one_that_each_python_has(project, index):
     path = report(project, "cm-fatal 1.0 on Python 3.12.1", "import cm_fatal")
     project.json("triage", path, *TWO_SERIES, "--yes", "--save", "kept", status=0)
     table = tomllib.loads((project.path / "kept/repro.toml").read_text(encoding="utf-8"))
-    assert [each["message"] for each in table["cases"]["default"]["expect"]] == ["it is gone"]
+    assert [entry["message"] for entry in table["cases"]["default"]["expect"]] == ["it is gone"]
 
 
 USE_AFTER_FREE = """
@@ -194,7 +194,7 @@ def test_unconfined_an_unnamed_package_needs_more_than_yes(project, index):
     index.requests.clear()
     done = project.crashmatrix("triage", path, *PYTHON, "--yes", status=2)
     assert "--with cm-sample" in done.stderr
-    assert not [each for each in index.requests if each.endswith(".whl")]
+    assert not [path for path in index.requests if path.endswith(".whl")]
     assert headline(triage(project, "It dies.", USE, "--with", "cm-sample")) == FOUND
 
 
@@ -339,8 +339,8 @@ def test_with_a_checkout_it_goes_on_to_the_commit(project, index, monkeypatch):
             git("tag", subject)
     found = triage(project, "cm-sample 1.2", USE, "--git", "clone")
     assert headline(found) == FOUND
-    assert [each["subject"] for each in found["boundaries"][2:]] == ["Check the pointer"], found[
-        "markdown"
-    ]
+    assert [boundary["subject"] for boundary in found["boundaries"][2:]] == ["Check the pointer"], (
+        found["markdown"]
+    )
     assert "Fixed by commit" in found["markdown"]
     assert "the checkout has no tag for 1.0" in found["markdown"]

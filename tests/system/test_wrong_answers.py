@@ -40,8 +40,8 @@ def test_a_crash_among_expected_failures_is_a_change_everywhere(project):
     told = [project.crashmatrix("report", new, f"--format={f}") for f in ("markdown", "junit")]
     told.append(project.crashmatrix("diff", old, new, status=1))
     told.append(project.crashmatrix("watch", new, "--state=known", "--baseline", old, status=1))
-    for each in told:
-        assert "segfault, flaky: 4 of 10 runs (40%), fail in 5" in each.stdout
+    for done in told:
+        assert "segfault, flaky: 4 of 10 runs (40%), fail in 5" in done.stdout
 
 
 SAYING_OR_QUOTING = [

@@ -27,7 +27,11 @@ def test_every_public_name_is_there_and_on_the_api_page():
     ],
 )
 def test_keywords_follow_the_options(command, keywords, only_printed):
-    options = {each.name for each in command.command.params} - {"path", "as_json", "verbose"}
+    options = {parameter.name for parameter in command.command.params} - {
+        "path",
+        "as_json",
+        "verbose",
+    }
     if command is stress:
         options |= {"case", "pytest_args"}
     assert options - only_printed == keywords.__annotations__.keys()

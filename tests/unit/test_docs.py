@@ -31,7 +31,7 @@ def test_a_pages_commands_parse_and_its_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
-            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in titles]
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
 @pytest.mark.parametrize("name", cli.list_commands(None))

@@ -34,7 +34,7 @@ def test_captured_log(path):
     cause = ending.finding and ending.finding.cause
     frames = frames or (ending.finding.frames if cause else ())
     assert signature(ending.outcome, ending.message, frames, cause=cause) == right["signature"]
-    innermost = [each.function for each in python_stack(stderr) or ()][:1]
+    innermost = [frame.function for frame in python_stack(stderr) or ()][:1]
     assert innermost == right.get("python", "").split()
 
 
@@ -47,7 +47,7 @@ def test_compiler_suffixes_do_not_change_a_signature(suffix):
         replace(plain[0], function=f"f{suffix}"),
         replace(plain[1], function="g.lto_priv.0"),
     ]
-    assert {signature(Outcome.SEGFAULT, "", each) for each in (plain, optimised)} == {
+    assert {signature(Outcome.SEGFAULT, "", frames) for frames in (plain, optimised)} == {
         "segfault: f < g"
     }
 
@@ -89,7 +89,7 @@ def test_a_mangled_name_loses_its_types(full, bare):
 
 def test_a_fractions_digits_are_no_identifier():
     said = ("took 0.1234567890123456", "took 0.12345678901234567")
-    assert {signature(Outcome.ABORT, each) for each in said} == {"abort: took N"}
+    assert {signature(Outcome.ABORT, message) for message in said} == {"abort: took N"}
 
 
 @pytest.mark.parametrize("folder", ["<cache>/store/a1/lib", "<scratch>/tmp", "~/app", "/usr/lib"])

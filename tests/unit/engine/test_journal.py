@@ -30,7 +30,7 @@ def blamed(*events, is_command=False):
     job = Job(argv=("python",), env={}, timeout=10)
     session = SessionState(report, is_command=is_command)
     failures = problems_in(session, job, report, child_crashes=True).failures
-    return {name: each.outcome for name, each in failures.items()}
+    return {name: failure.outcome for name, failure in failures.items()}
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ IN_F = {"frames": (Frame(function="g"), Frame(function="f.isra.0"))}
     ],
 )
 def test_verdict(expectations, outcome, details, verdict):
-    entries = [convert(each, Expectation) for each in expectations]
+    entries = [convert(table, Expectation) for table in expectations]
     assert judged_alone(result(outcome, **details), entries).verdict == verdict
 
 
@@ -107,7 +107,7 @@ def test_a_frame_that_cannot_be_checked_is_said_to_be_unchecked():
 )
 def test_exit_status(cells, strict, status):
     assert (
-        exit_status([result(*each.split(":")) for each in cells.split()], strict=strict) == status
+        exit_status([result(*text.split(":")) for text in cells.split()], strict=strict) == status
     )
 
 

@@ -100,7 +100,7 @@ def test_exhaustive_finds_a_window_that_halving_infers_away():
 
 
 def test_without_a_sweep_equal_ends_end_the_search():
-    assert [bool(each) for each in runs(searched("..S..", sweep=False))] == [1, 0, 0, 0, 1]
+    assert [bool(count) for count in runs(searched("..S..", sweep=False))] == [1, 0, 0, 0, 1]
 
 
 def test_a_deterministic_crash_is_cheap():
@@ -135,7 +135,7 @@ def test_a_prior_rate_cuts_the_repeats():
 
 
 def test_repeat_is_the_least_that_makes_a_pass():
-    assert {each for each in runs(searched("S.....", least_runs=80))[1:] if each} == {80}
+    assert {count for count in runs(searched("S.....", least_runs=80))[1:] if count} == {80}
 
 
 def test_a_crash_that_is_too_rare_gives_no_boundary():

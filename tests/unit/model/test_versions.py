@@ -26,7 +26,9 @@ RELEASES = "3.6.15 3.10.9 3.11.0rc1 3.11.1 3.11.2 3.11.10 3.12.0 3.13.0b1"
 )
 def test_a_spec_selects(spec, selected):
     parsed = parse_python(spec)
-    assert [str(each) for each in parsed.select(map(Version, RELEASES.split()))] == selected.split()
+    assert [
+        str(version) for version in parsed.select(map(Version, RELEASES.split()))
+    ] == selected.split()
     assert parsed.free_threaded == ("1t" in spec)
 
 

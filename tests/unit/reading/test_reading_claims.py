@@ -280,7 +280,7 @@ def test_repetitive_text_is_read_quickly(piece):
 )
 def test_a_pasted_stack_is_read(stack):
     frames = reading(f"```\n{stack}\n```").claim.frames
-    assert [each.function for each in frames] == ["inner", "outer"]
+    assert [frame.function for frame in frames] == ["inner", "outer"]
 
 
 @pytest.mark.parametrize(
@@ -317,7 +317,7 @@ def test_each_mend_is_told(code, added, mend):
 
 
 def test_code_that_cannot_be_called_is_known_not_to_run():
-    assert all(each.is_inert for each in reading("", "def work(data):\n    print()").programs)
+    assert all(program.is_inert for program in reading("", "def work(data):\n    print()").programs)
 
 
 def test_a_traceback_from_a_string_means_dash_c():

@@ -251,7 +251,9 @@ def test_a_lone_cython_block_is_imported():
 )
 def test_each_of_two_programs_is_a_candidate(more):
     report = fence(CRASH) + "or" + fence(OTHER) + more
-    found = {each.block: each.files[each.script] for each in read_report(report).programs}
+    found = {
+        program.block: program.files[program.script] for program in read_report(report).programs
+    }
     assert found == {1: CRASH, 2: OTHER}
     assert list(read(report, blocks=[2]).files.values()) == [OTHER]
     assert list(read(report, blocks=[1, 2]).files.values()) == [CRASH + OTHER]

@@ -42,7 +42,7 @@ def summary(run):
 
 
 def against_passes(run):
-    passes = (cell(id=each.id, repro=each.repro) for each in run.cells)
+    passes = (cell(id=result.id, repro=result.repro) for result in run.cells)
     return compare(run_of(*passes), run)
 
 
@@ -62,7 +62,7 @@ EVERY_FORMAT = [summary, table, markdown, html, junit, diff_table, diff_markdown
 
 
 def tokens_of(text):
-    return [each for token in GFM.parse(text) for each in (token, *(token.children or ()))]
+    return [part for token in GFM.parse(text) for part in (token, *(token.children or ()))]
 
 
 @pytest.mark.parametrize("render", EVERY_FORMAT)
@@ -89,7 +89,7 @@ def test_markup_reads_back_as_the_text_that_went_in(text):
     (block,) = GFM.parse(markup.fenced(text))
     assert block.content == printable(text).strip("\n") + "\n"
     row = markup.table(["a", "b"], [[markup.code(text), markup.words(text)]])
-    for token in [each for each in GFM.parse(row) if each.type == "inline"][2:]:
+    for token in [part for part in GFM.parse(row) if part.type == "inline"][2:]:
         assert "".join(child.content for child in token.children) == one_line(text)
         assert all(
             c.type == "code_inline" or not set(c.content) & set("@#") for c in token.children
@@ -118,7 +118,9 @@ def test_a_report_names_passing_repros_and_says_when_nothing_ran(render):
 
 @pytest.mark.parametrize("render", [table, markdown, html])
 def test_expected_failures_are_grouped_by_signature(render):
-    known = [cell("segfault", each, stack=["f"], verdict="expected") for each in ("3.12", "3.13")]
+    known = [
+        cell("segfault", python, stack=["f"], verdict="expected") for python in ("3.12", "3.13")
+    ]
     grouped = (
         r"2  bug: segfault: f|`segfault: f` \| 2 \| bug|segfault: f</code>.*2 cells</span> of bug"
     )
@@ -175,18 +177,18 @@ def test_the_page_leaves_out_the_output_of_passes_first():
     cells = (cell(stdout="p" * 100), cell("segfault", "3.13", stdout="c" * 100))
     page = html(run_of(*cells), max_evidence=150)
     details = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
-    passed, crashed = (details["texts"][each["evidence"][0][1]] for each in details["cells"])
+    passed, crashed = (details["texts"][cell["evidence"][0][1]] for cell in details["cells"])
     assert crashed == "c" * 100
     assert "Left out" in passed
 
 
 def test_columns_and_rows_are_in_order_of_version():
     asked = ["3.9", "3.10", "3.11.2", "3.11.10", "3.11", "3.15.0a1", "prerelease", "3.13t"]
-    cells = [cell(python=each, ran="3.11.0") for each in asked]
+    cells = [cell(python=python, ran="3.11.0") for python in asked]
     cells.append(cell(request=EnvRequest(python="3.9", build=Build.DEBUG)))
     assert list(Grid(reversed(cells)).columns) == [*asked, "3.9-debug"]
     versions = ["0.29.37", "3.0.0b3", "3.0.0", "3.0.12", "latest"]
-    rows = [cell(id=f"bug/default@3.12[cython=={each}]") for each in versions]
+    rows = [cell(id=f"bug/default@3.12[cython=={version}]") for version in versions]
     assert sorted([*rows[2:], rows[1], rows[0]], key=cell_order) == rows
 
 
@@ -195,7 +197,7 @@ def test_the_grid_fits_100_columns_and_shows_every_cell(repros, releases):
     cells = many_cells(repros, releases)
     grid = table(run_of(*cells)).split("\n\n", 2)[2].partition("! unexpected")[0]
     assert max(map(len, grid.splitlines())) <= 100
-    crashes = sum(each.outcome.crashed for each in cells)
+    crashes = sum(cell.outcome.crashed for cell in cells)
     assert len(re.findall(r"\b(segv|segfault)!", grid)) == crashes
     assert len(re.findall(r"\bpass\b", grid)) == len(cells) - crashes
 

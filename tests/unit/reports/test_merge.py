@@ -21,7 +21,7 @@ def test_the_run_that_started_later_wins_in_any_order():
     old = run_of(cell(), cell(python="3.13"), started=MONDAY)
     new = run_of(cell("segfault"), started=TUESDAY)
     for run in (merge(old, new), merge(new, old)):
-        assert [each.outcome for each in run.cells] == ["segfault", "pass"]
+        assert [cell.outcome for cell in run.cells] == ["segfault", "pass"]
         assert run.complete
 
 

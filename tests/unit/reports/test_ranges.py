@@ -70,8 +70,10 @@ def test_a_range_reaches_across_nothing_that_is_unlike_it():
 
 
 def test_a_range_with_gaps_says_how_many_were_tried():
-    assert said(*(cell(python=each) for each in ("3.11.1", "3.11.3"))) == ["pass on 3.11.1, 3.11.3"]
-    assert said(*(cell(python=each) for each in ("3.10", "3.11", "3.12"))) == [
+    assert said(*(cell(python=python) for python in ("3.11.1", "3.11.3"))) == [
+        "pass on 3.11.1, 3.11.3"
+    ]
+    assert said(*(cell(python=python) for python in ("3.10", "3.11", "3.12"))) == [
         "pass on 3.10.4 to 3.12.4 (3 tried)"
     ]
 

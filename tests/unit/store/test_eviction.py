@@ -39,7 +39,7 @@ def open_store(tmp_path):
 def get(store, name, needs=()):
     def make(folder):
         (folder / "content").write_bytes(os.urandom(MEGABYTE))
-        return {"needs": [get(store, each).name for each in needs]}
+        return {"needs": [get(store, need).name for need in needs]}
 
     return store.get("interpreters", name, make)
 

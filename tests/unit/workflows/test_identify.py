@@ -38,7 +38,7 @@ def capture(name):
 
 
 def places(frames):
-    return [(each.function, each.file, each.line) for each in frames]
+    return [(frame.function, frame.file, frame.line) for frame in frames]
 
 
 @pytest.mark.parametrize("name", CAPTURES)
@@ -76,7 +76,7 @@ def test_a_race_has_both_threads():
 
 def test_a_hang_is_the_main_threads():
     stack = sighting_in(capture("timeout")).python_stack
-    assert [each.function for each in stack] == ["wait", "wait", "wait", "<module>"]
+    assert [frame.function for frame in stack] == ["wait", "wait", "wait", "<module>"]
 
 
 def test_a_stack_with_no_word_of_its_end_claims_none():
@@ -86,7 +86,7 @@ def test_a_stack_with_no_word_of_its_end_claims_none():
 
 def gdb(*names, said="Program received signal SIGSEGV", lines=True):
     where = "at a.c:3" if lines else "from /lib/extension.so"
-    return "\n".join([said, *(f"#{n}  0x01 in {each} () {where}" for n, each in enumerate(names))])
+    return "\n".join([said, *(f"#{n}  0x01 in {name} () {where}" for n, name in enumerate(names))])
 
 
 def dump(*frames):
@@ -97,9 +97,9 @@ def dump(*frames):
 
 def bases(text, *names, **changes):
     (run,) = World("3.12.0", lambda _: "segfault").run(python="3.12")
-    frames = tuple(Frame(function=each, line=1, module="extension.so") for each in names)
+    frames = tuple(Frame(function=name, line=1, module="extension.so") for name in names)
     known = KnownCrashes([], {Path("run.jsonl"): [replace(run, frames=frames, **changes)]}, [])
-    return [each.by for each in matches_of(sighting_in(text), known)]
+    return [match.by for match in matches_of(sighting_in(text), known)]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_an_assertion_is_known_by_its_expression():
     known = load_known([ROOT / "repros"])
     match, *others = matches_of(sighting_in(gdb("abort", said=said)), known)
     assert match.repro == "longjmp-frame-pop"
-    assert [each.repro for each in others] == ["real-cypari2", "real-cysignals"]
+    assert [match.repro for match in others] == ["real-cypari2", "real-cysignals"]
     assert "Python >=3.11, debug build" in match.expected
 
 

@@ -41,7 +41,7 @@ def nights(*results):
         news = news_of(run_of(cell("steady"), *filter(None, [result])), known)
         kinds = [str(change.kind) for change in news.diff.changes]
         kinds += ["unexpected"] * len(news.newly_unexpected)
-        told.append(" ".join(kinds + [each.split(":")[0] for each in news.new_troubles]))
+        told.append(" ".join(kinds + [trouble.split(":")[0] for trouble in news.new_troubles]))
         assert news.worth_telling == bool(told[-1])
         known = news.known
     return told

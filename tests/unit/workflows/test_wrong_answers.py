@@ -194,7 +194,7 @@ def test_a_crash_between_passes_starts_the_count_again():
 
 def test_crashes_add_up_to_another_rate():
     rare = [["segfault", *["pass"] * 3]] * 5
-    assert [each for each in nights(*rare, *["segfault"] * 6, repeat=4) if each] == ["changed rate"]
+    assert [told for told in nights(*rare, *["segfault"] * 6, repeat=4) if told] == ["changed rate"]
 
 
 def test_a_run_that_is_watched_again_counts_once():
@@ -287,7 +287,7 @@ def test_every_release_that_a_report_names_is_run(tmp_path):
 def test_a_series_that_cannot_load_the_code_is_not_run_release_by_release(tmp_path):
     world = World(FOUR_SERIES, since("3.12.0", "segfault", "no module"))
     answer = world.triage_report(report_of(tmp_path, "A segfault on Python 3.12.2:"))
-    assert {each.python for each in world.seen if each.python < "3.12"} == {"3.11.0", "3.11.3"}
+    assert {place.python for place in world.seen if place.python < "3.12"} == {"3.11.0", "3.11.3"}
     assert "3.11.1, 3.11.2: not tried" in answer.markdown
 
 
