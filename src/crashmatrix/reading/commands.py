@@ -32,8 +32,8 @@ FOREIGN_VARIABLE = re.compile(
     r"|PYTHON(STARTUP|INSPECT|USERBASE|PYCACHEPREFIX)"
 )
 _SET_IN_PROSE = re.compile(
-    r"\b(?:[Ss]et|[Ww]ith) (?:the )?(env\w* var\w* )?`?([A-Z][A-Z\d_]+)`?( env\w* var\w*)?"
-    r"(?: set)?(?: to |=)[`\"']?([\w.,:-]*\w)"
+    r"\b(?:[Ss]et|[Ww]ith|[Ww]hen|[Ii]f) (?:the )?(env\w* var\w* )?`?([A-Z][A-Z\d_]+)`?"
+    r"( env\w* var\w*)?(?: (?:is )?set)?(?: to |=)[`\"']?([\w.,:-]*\w)"
 )
 _BANNER = re.compile(r"^(?=Python \d\.\d+\.\d+\S* [(|ef])", re.M)
 _PROSE = re.compile(r"and|then|or|to|in|on|with|the|is|it|for|fails")

@@ -11,8 +11,9 @@ from crashmatrix.reading.clues import Clues, Command, Source
 from crashmatrix.reading.commands import read_sessions, read_transcript
 from crashmatrix.reading.installs import read_conda_listings, read_install
 from crashmatrix.reading.languages import is_python, language_of_name, parsed, without_output
+from crashmatrix.reading.manual_steps import note_manual_steps
 from crashmatrix.reading.mending import Mended
-from crashmatrix.reading.sessions import PROMPT, without_magics
+from crashmatrix.reading.sessions import PROMPT, cython_cell, without_magics
 from crashmatrix.reading.tools import tools_in
 from crashmatrix.reading.transcripts import before_first_prompt, has_prompt, is_command
 from crashmatrix.reading.unfenced import OPENS_A_FILE, unfenced_blocks
@@ -24,6 +25,10 @@ _SAID_TO_WORK = re.compile(
     r"|(\bno|\bnot|n't)\W{1,2}(\w+ )?(crash|segf|hang)",
     re.I,
 )
+_REMEDY = re.compile(
+    r"work-?around|(not|n't) tried|(went|goes) away|(fixe|solve|resolve)[sd] (it|this|the)\b", re.I
+)
+_SENTENCE_END = re.compile(r"[.!?]\s|\n")
 _ALL_GOOD = re.compile(
     r"\W{0,9}((this|it|all|is|runs) ){0,3}(good|fine|ok(ay)?|works( fine| as expected)?"
     r"|(no|does not|doesn't) (crash|segfault|hang|error|problem))( here| now)?\W{0,9}",
@@ -49,6 +54,7 @@ def gather(text: str) -> Clues:
     if not (has_code or clues.sources) or not any(block.kind == "fence" for block in blocks):
         clues = _read_blocks(_with_unfenced(blocks, text, has_code=has_code), text)
     read_conda_listings(text, clues)
+    note_manual_steps(blocks, clues)
     for number, path in clues.requirement_files:
         if listed := clues.file(names.inside(path)):
             lines = (line.partition("#")[0].strip() for line in listed.text.split("\n"))
@@ -112,7 +118,8 @@ def _read_block(block: CodeBlock, clues: Clues) -> None:
             read_transcript(command, block.line, clues)
     elif block.kind == "span":
         # A lone word, such as `make` or `./data`, is a name and no command.
-        if " " in text and is_command(text.removeprefix("$ "), clues.tools):
+        is_a_command = " " in text and is_command(text.removeprefix("$ "), clues.tools)
+        if is_a_command and not _is_a_remedy(block, clues.report):
             read_transcript(text, block.line, clues)
     elif is_python(text) and not is_command(text, clues.tools):
         _read_code(block, clues)
@@ -132,6 +139,17 @@ def _read_block(block: CodeBlock, clues: Clues) -> None:
         _read_code(block, clues)
 
 
+def _is_a_remedy(span: CodeBlock, report: str) -> bool:
+    """Tell whether a sentence offers an install command as a way out, and not as a step."""
+    start = report.find(span.text) if " install " in span.text else -1
+    if start < 0:
+        return False
+    end = start + len(span.text)
+    before = _SENTENCE_END.split(report[max(0, start - 200) : start])[-1]
+    after = _SENTENCE_END.split(report[end : end + 200])[0]
+    return bool(_REMEDY.search(f"{before} {after}"))
+
+
 def _opens_with_command(text: str, tools: Collection[str]) -> bool:
     lines = (line for line in text.split("\n") if line.strip() and not line.startswith("#"))
     return is_command(next(lines, ""), tools)
@@ -140,13 +158,14 @@ def _opens_with_command(text: str, tools: Collection[str]) -> bool:
 def _read_code(block: CodeBlock, clues: Clues) -> None:
     for part in _files_in(block):
         name = names.stated_name(part)
-        mended = Mended(without_output(part.text))
+        cell = cython_cell(part.text)
+        mended = Mended(without_output(cell or part.text))
         if not (mended.code.isascii() or languages.ABOUT_SYNTAX.search(clues.report)):
             mended = mending.with_plain_characters(mended)
         mended, shell_lines = without_magics(mending.without_prose(mended))
         for command in shell_lines:
             read_transcript(command, part.line, clues)
-        language = languages.language_of(mended.code, part.info)
+        language = languages.language_of(mended.code, "cython" if cell else part.info)
         if name is None:
             taken = [source.name for source in clues.sources if source.name]
             name = names.name_in_prose(part, language, taken)

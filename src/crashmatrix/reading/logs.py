@@ -35,6 +35,7 @@ _PLACES = [
         rf"/runner/work/{_NAME}/(?P=name)\b",  # GitHub Actions
         rf"\brootdir: \S*/(?<!/home/)(?<!/Users/){_NAME}(?:,|$)",
         rf"File \"/\S*/{_NAME}(?:-{_VERSION})?/tests?/\S+\", line \d+ in test",
+        rf"^\s*building '{_NAME}\.[\w.]+' extension",  # setuptools
     )
 ]
 # Folders that any project may be in. A package of such a name is somebody else's.

@@ -267,14 +267,15 @@ def is_data(code: str) -> bool:
     return bool(body) and printed and bool(unbound_names(code))
 
 
-def with_crashing_lines(own: Mended) -> Mended:
-    """Uncomment the lines that a comment, beside or above them, says crash."""
+def with_crashing_lines(own: Mended, report: str) -> Mended:
+    """Uncomment the lines that a comment beside or above them, or the report's prose, says to."""
     lines = own.code.split("\n")
+    is_asked_in_prose = "uncomment" in report.lower() and "uncomment" not in own.code.lower()
     for index, line in enumerate(lines[:2000]):
         found = re.fullmatch(r"(\s*)# ?(\w.*[(\[].*)", line)
         said = " ".join(lines[max(0, index - 1) : index + 1])
         hinted = CRASH.search(said) or re.search(r"uncomment|\b(crash(es)?|hangs?)\b", said, re.I)
-        if found and hinted and parsed(found[2]):
+        if found and (hinted or is_asked_in_prose) and parsed(found[2]):
             lines[index] = found[1] + found[2]
     code = "\n".join(lines)
     if code == own.code or not parsed(code):

@@ -10,7 +10,7 @@ from crashmatrix.reading.names import top_module
 from crashmatrix.reading.natives import imports_of
 
 # Neither an address, nor a file that every Linux has.
-_FILE = re.compile(r"(?!/(dev|etc|proc|sys|usr)/|\w+://)[\w./\\~: -]{0,200}\w\.[A-Za-z]\w{1,7}")
+_FILE = re.compile(r"(?!/(dev|etc|proc|sys|usr)/|\w+://)[\w./\\~: -]{0,200}\w\.\d?[A-Za-z]\w{1,7}")
 _READS = re.compile(
     r"(?i)open|read(?<!thread)|load(?!s$)|from_?(file|path|txt)|^scan_|^(iter)?parse$"
     r"|(file|dataset|document|capture|image)$"

@@ -23,12 +23,11 @@ def read_session(text: str, line: int, clues: Clues) -> tuple[str, list[str]]:
     for example in examples:
         source, is_last = example.source, example is examples[-1]
         source = _TIMING.sub("", source)
-        first, _, rest = source.partition("\n")
-        if first.startswith("%%cython"):
+        first = source.partition("\n")[0]
+        if code := cython_cell(source):
             cells += 1
-            code = "# distutils: language = c++\n" if "+" in first or "cplus" in first else ""
             name = f"cell_{cells}.pyx"
-            clues.sources.append(Source(language="cython", text=code + rest, line=line, name=name))
+            clues.sources.append(Source(language="cython", text=code, line=line, name=name))
             statements.append(f"from cell_{cells} import *\n")
         elif first.startswith(_SHELL_ESCAPES):
             shell_lines.append(first[1:])
@@ -43,6 +42,14 @@ def read_session(text: str, line: int, clues: Clues) -> tuple[str, list[str]]:
             survived = _RAISED.search(example.want) and not is_last
             statements.append(guarded(shown) if survived else shown)
     return "".join(statements), shell_lines
+
+
+def cython_cell(cell: str) -> str | None:
+    """Return a `%%cython` cell as the source of a .pyx file, or None for any other text."""
+    first, _, code = cell.partition("\n")
+    if not first.startswith("%%cython"):
+        return None
+    return f"# distutils: language = c++\n{code}" if "+" in first or "cplus" in first else code
 
 
 def without_magics(own: Mended) -> tuple[Mended, list[str]]:

@@ -9,10 +9,13 @@ from crashmatrix.reading.statements import Statement, Topic, statements_matching
 from crashmatrix.reading.versions import PYTHON
 
 _OTHER_SYSTEMS = {
-    "macOS": r"\bmac ?os|\bos ?x\b|\bdarwin\b|\bmacbook|EXC_BAD_ACCESS|Segmentation fault: 11",
+    "macOS": (
+        r"\bmac ?os|\bos ?x\b|\bdarwin\b|\bmacbook|\b(?-i:Mac)\b|\bapple (silicon|m\d)"
+        r"|EXC_BAD_ACCESS|Segmentation fault: 11"
+    ),
     "Windows": (
         r"(?:(?<=\bon )|(?<=\bunder )|^\W*)windows\b(?! (of|are|that)\b)"
-        r"|\bwindows[ -](7|8|1[01]|server)\b"
+        r"|\bwin(dows[ -]?)?(7|8|1[01]|server)\b|0xC0000005"
         r"|\b(os|platform|system)\W{1,6}windows\b|\b(in|for|using|and|or) (?-i:Windows)\b"
         r"|\bwin32\b|\bwin_amd64\b|\bMSC v\.|\b[C-E]:\\\w"
     ),
@@ -29,6 +32,7 @@ _OTHER_PROCESSORS = {
     "PowerPC": r"(?<![a-z])(ppc64|powerpc)",
     "32-bit x86": r"(?<![a-z])i[36]86\b",
     "32-bit ARM": r"(?<![a-z])arm(v[67]\w*|hf|el)\b",
+    "a 32-bit system": r"\b32[- ]?bit(\)| (system|platform|machine|arch|python|linux|os|rasp))",
     "RISC-V": r"(?<![a-z])risc-?v",
     "MIPS": r"(?<![a-z])mips(64|el)",
     "SPARC": r"(?<![a-z])sparc",

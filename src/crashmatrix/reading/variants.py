@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from crashmatrix.reading import mending
 from crashmatrix.reading.commands import variables_in_prose
 from crashmatrix.reading.languages import ABOUT_SYNTAX
+from crashmatrix.reading.manual_steps import with_calls_from_prose
 from crashmatrix.reading.mending import Mended
 from crashmatrix.reading.programs import CandidateProgram
 from crashmatrix.reading.tools import versioned_words
@@ -82,5 +83,10 @@ def variants_of(
         yield variant(own)
         if as_reported or (spawns and "__main__" not in own.code):
             yield variant(own, "-c", is_guess=True)
-    guesses = (called, mending.with_crashing_lines(own), mending.with_last_value_shown(own))
+    guesses = (
+        called,
+        mending.with_crashing_lines(own, report),
+        with_calls_from_prose(own, report),
+        mending.with_last_value_shown(own),
+    )
     yield from (variant(guess, is_guess=True) for guess in guesses if guess != own)

@@ -1,7 +1,7 @@
 """Every version that a report states, with whose it seems to be and how plainly it is said."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 
 from msgspec.structs import replace
@@ -63,6 +63,8 @@ _VERDICT = re.compile(
 # What stands between two versions of one thing, as in "1.2, 1.3" and "1.2 -> 1.3".
 _JOINER = re.compile(r", | ?(/|->|=>|→) ?| through ")
 _ARROW = re.compile(r" ?(->|=>|→) ?v?\d")
+_TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[ |:-]+")
+_LIST_OF_PYTHONS = re.compile(r"[Pp]ython ?[23]\.[\d.]+(,|/| and| or) ?$")
 _VERSION_INFO = re.compile(r"sys\.version_info\(major=(3), minor=(\d+), micro=(\d+)")
 _IN_PATH = re.compile(r"\b(?:c?python-?|cp|Python|[Pp]y)3\.?(\d{1,2})(?![\d.]*\.\d)(?:t|m|d)?\b")
 _DEVELOPMENT = re.compile(r"\b(?:cpython|python)(?:'s)? main\b|\bmain branch of c?python", re.I)
@@ -88,7 +90,7 @@ def version_statements(text: str) -> list[Statement]:
     # The names that the last heading or label gave, for numbers that stand alone below it.
     labels: list[str] | None = None
     label_says_it_works = False
-    for number, marked_up in numbered_lines(text):
+    for number, marked_up in _with_column_names(numbered_lines(text)):
         line = _as_plain_text(marked_up)
         if re.fullmatch(r"(?!py3)(~~~)?\w*", line):
             continue
@@ -115,6 +117,23 @@ def version_statements(text: str) -> list[Statement]:
             labels = [label for label in labels if label not in names] or labels
     found.sort(key=lambda pair: (pair[0].is_doubtful, not pair[0].name, -pair[1]))
     return [statement for statement, _ in found if statement.name != _UNKNOWN]
+
+
+def _with_column_names(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Put the name of its column before each version that fills a cell of a table."""
+    columns: list[str] = []
+    above = ""
+    for number, line in lines:
+        cells = [cell.strip(" `*") for cell in line.split("|")]
+        if _TABLE_RULE.fullmatch(line):
+            columns = [cell.strip(" `*") for cell in above.split("|")]
+        elif len(cells) != len(columns):
+            columns = []
+        for index, column in enumerate(columns):
+            if index < len(cells) and is_version(cells[index]):
+                cells[index] = f"{column} {cells[index]}"
+        yield number, " | ".join(cells) if columns else line
+        above = line
 
 
 def _as_plain_text(line: str) -> str:
@@ -144,7 +163,8 @@ def _in_line(
         opens = not _WORD.search(before)
         is_bound = not opens and re.search(r"(<|(?<![-=])>|!=|>=|<=|~=) ?$", before[-3:])
         is_value = version.count(".") == 1 and _IN_CODE.search(before[-80:])
-        if is_bound or is_value or not is_version(version):
+        is_python_2 = version.startswith(("2.6", "2.7")) and _LIST_OF_PYTHONS.search(before[-80:])
+        if is_bound or is_value or is_python_2 or not is_version(version):
             continue
         if suffix == "+":
             version += "+"
@@ -167,7 +187,7 @@ def _in_line(
         elif not names[0] and (_VERDICT.match(after) or _continues_a_list(before, previous[0])):
             names = [_owner_of_bare(version, *previous)]
         elif not names[0] and previous[0] and version.count(".") == 2:
-            # Such as a further column of a table, which may be another package's.
+            # It may also be another package's, so no answer may depend on it.
             names, is_guessed = [_owner_of_bare(version, *previous)], True
         elif opens or not names[0]:
             continue

@@ -241,10 +241,14 @@ def test_a_script_may_follow_its_install_command_without_a_fence():
     assert program.files == {"repro.py": script}
 
 
-def test_the_versions_in_a_table_of_results_are_tried_but_none_is_claimed():
-    table = "| Python | ujson | |\n|-|-|-|\n| 3.11.4 | 5.1.0 | ok |\n| 3.12.1 | 5.2.0 | segfault |"
-    found = claim(table, "ujson")
-    assert (found.packages, found.other_versions) == ({"ujson": None}, ("5.1.0", "5.2.0"))
+def test_a_version_in_a_table_belongs_to_its_column():
+    rows = ["| six | ujson | |", "|-|-|-|", "| 1.9.0 | 5.1.0 | ok |", "| 1.9.0 | 5.2.0 | crash |"]
+    found = claim("\n".join(rows), "ujson")
+    assert found.versions == {"six": ("1.9.0",), "ujson": ("5.2.0", "5.1.0")}
+
+
+def test_python_2_in_a_list_of_pythons_is_no_version_of_a_package():
+    assert claim("It hangs on Python 3.9.1 and 2.7.8", "regex").packages == {"regex": None}
 
 
 def test_versions_as_python_and_debian_print_them():
@@ -266,6 +270,11 @@ def test_versions_as_python_and_debian_print_them():
         ("It crashes on s390x and x86_64", None),
         ("It crashes with thing-1.0-cp312-cp312-linux_armv7l.whl", "32-bit ARM"),
         ("It crashes on FreeBSD 13.2", "BSD"),
+        ("### OS:\n\nMac aarch64", "macOS"),
+        ("It crashes on a MAC address", None),
+        ("OS: Win10 x64", "Windows"),
+        ("Only on my Raspberry Pi (Raspbian, 32-bit)", "a 32-bit system"),
+        ("It crashes on a 32-bit integer", None),
         ("It crashes on FreeBSD and on Debian", None),
     ],
 )
@@ -295,3 +304,69 @@ def test_a_notebook_cell_becomes_a_script():
 def test_a_magic_that_may_run_the_bug_is_not_dropped():
     (program,) = read_report(fence("import ujson\n%run crash.py", "python")).programs
     assert program.syntax_error
+
+
+CURSOR = "import lmdb\ncursor = lmdb.open('db').begin().cursor()\ncursor.get(1)"
+
+
+@pytest.mark.parametrize(
+    ("prose", "last_lines"),
+    [
+        ("Now call `cursor.first()` and it segfaults.", ["cursor.first()"]),
+        ("`cursor.get(10)` segfaults, but `cursor.get(2)` is fine.", ["cursor.get(10)"]),
+        ("It segfaults in `cursor.get()`.", []),
+        ("It segfaults in `mdb_get(txn)`.", []),
+    ],
+)
+def test_a_call_that_only_the_prose_makes_is_tried_too(prose, last_lines):
+    _, *guesses = read_report(fence(CURSOR) + prose).programs
+    assert [guess.files["repro.py"].splitlines()[-1] for guess in guesses] == last_lines
+
+
+def test_the_prose_may_ask_to_uncomment_a_line():
+    report = "Uncomment the last line for a segfault." + fence(f"{CURSOR}\n# cursor.first()")
+    assert read_report(report).programs[-1].files["repro.py"].endswith("\ncursor.first()\n")
+
+
+@pytest.mark.parametrize(
+    ("after", "steps"),
+    [
+        ("Run this and press Ctrl-C while it sleeps.", ["press Ctrl-C"]),
+        ("It is fine at first. Run the script a second time.", ["Run the script a second time"]),
+        (fence("-cursor.get(1)\n+cursor.get(0)", "diff"), ["-cursor.get(1)"]),
+        ("It hangs, so I have to press Ctrl-C.", []),
+        (fence("-    free(key);\n+    Py_DECREF(key);", "diff"), []),
+    ],
+)
+def test_a_step_that_is_left_to_the_reader_is_unusable(after, steps):
+    assert [step.value for step in read_report(fence(CURSOR) + after).unusable] == steps
+
+
+def test_an_install_that_cures_the_crash_is_not_made():
+    cure = "As a workaround I ran `pip install lmdb==1.3.0`. I have not tried `pip install plyvel`."
+    reading = read_report("lmdb 1.4.1 segfaults." + fence(CURSOR) + cure)
+    assert (reading.programs[0].table.dependencies, reading.claim.packages) == (
+        (),
+        {"lmdb": "1.4.1"},
+    )
+
+
+def test_a_variable_that_a_condition_names_is_set():
+    prose = "It hangs only when the environment variable `OMP_NUM_THREADS` is set to 64."
+    assert read_report(prose + fence(CURSOR)).programs[0].table.env == {"OMP_NUM_THREADS": "64"}
+
+
+@pytest.mark.parametrize("info", ["cython", "python", ""])
+def test_a_cython_cell_is_built_without_its_magic(info):
+    (program,) = read_report(fence("%%cython -a\nprint(1)", info)).programs
+    (native,) = program.table.native
+    assert program.files[native.sources[0]] == "print(1)\n"
+
+
+def test_a_log_of_setuptools_names_the_package_that_fails_to_build():
+    log = "building 'gsd.fl' extension\ngsd/fl.c:706:9: error: implicit declaration of 'f'"
+    reading = read_report("gsd 4.2.0 fails to build." + fence(log))
+    assert (reading.programs[0].table.from_source, reading.claim.packages) == (
+        "gsd",
+        {"gsd": "4.2.0"},
+    )
