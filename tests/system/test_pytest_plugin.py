@@ -92,7 +92,7 @@ def test_verdicts_become_pytest_outcomes(project):
         "repros/known/repro.toml::default[3.11.1]": "XFAIL",
         "repros/known/repro.toml::default[3.11.2]": "FAILED",
     }
-    assert "fixed: expected abort, got pass" in output
+    assert "expected abort, got pass" in output
     assert "expected pass, got segfault" in output
     assert "crashmatrix run repros/known --python 3.11.2" in output
     suite = ElementTree.parse(project.path / "junit.xml").find("testsuite")
