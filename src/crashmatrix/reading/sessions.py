@@ -64,7 +64,7 @@ def without_magics(own: Mended) -> tuple[Mended, list[str]]:
         is_no_code = line.startswith((*_SHELL_ESCAPES, *_SETTINGS))
         lines.append(f"# {line}" if is_no_code else _TIMING.sub("", line))
     code = "\n".join(lines)
-    if parsed(own.code) or not parsed(code):
+    if code == own.code or parsed(own.code) or not parsed(code):
         return own, []
     return own.changed(code, "left out the notebook's `%` and `!` commands"), shell_lines
 

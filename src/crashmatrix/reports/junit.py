@@ -88,7 +88,8 @@ def _test_case(cell: CellResult) -> Element:
         message = f"{cell.outcome}: {cell.message}"
         SubElement(case, tag, type=cell.outcome, message=one_line(message))
     elif cell.verdict.unexpected:
-        message = f"unexpected: {outcome_with_rate(cell)}, expected {expectation_of(cell)}"
+        expected = expectation_of(cell)
+        message = f"{cell.verdict.in_words}: {outcome_with_rate(cell)}, expected {expected}"
         SubElement(case, "failure", type=cell.verdict, message=message).text = _details(cell)
     elif cell.outcome is not Outcome.PASS or cell.caveats:
         SubElement(
